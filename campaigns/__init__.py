@@ -1,0 +1,1 @@
+"""The experiments, their reports, and the command line."""

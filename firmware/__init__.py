@@ -1,0 +1,1 @@
+"""C for the SoC, and the description of how it compiles."""

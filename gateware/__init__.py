@@ -1,0 +1,1 @@
+"""Migen cores and the LiteX SoC. Generates files and runs no tool."""

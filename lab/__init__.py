@@ -1,0 +1,1 @@
+"""Instruments: benches, the simulator, the power model and trace storage. Knows no cryptography."""

@@ -1,0 +1,16 @@
+"""Failures that a user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+
+
+class SidelabError(Exception):
+    """The job could not be done (exit status 1)."""
+
+
+class UsageError(SidelabError, ValueError):
+    """The request itself is wrong (exit status 2)."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[object]) -> UsageError:
+    """The error for a name that is not one of `valid`."""
+    return UsageError(f"unknown {kind} {name!r}; valid: {', '.join(map(str, valid)) or 'none'}")

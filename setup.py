@@ -1,0 +1,12 @@
+"""Installs each top-level folder X as the package sidelab.X."""
+
+from setuptools import find_packages, setup
+
+FOLDERS = ["gateware", "firmware", "lab", "analysis", "targets", "campaigns"]
+packages = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+
+setup(
+    packages=[f"sidelab.{package}" for package in packages],
+    package_dir={f"sidelab.{folder}": folder for folder in FOLDERS},
+    package_data={"": ["py.typed", *(f"**/*.{kind}" for kind in "c h S ld v sv j2 toml json".split())]},
+)

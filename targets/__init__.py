@@ -1,0 +1,1 @@
+"""Devices under test: each one a design and its meaning."""

@@ -1,0 +1,153 @@
+"""A target: a design and its meaning. Campaigns know targets only through these classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sidelab.gateware.accelerator import CoreSpec
+from sidelab.lab.design import Design
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.targets.fields import Field, Values
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A parameter for `--set`. Its default gives its type; without `choices`, the target checks it."""
+
+    name: str
+    default: int | str
+    summary: str
+    choices: tuple[int | str, ...] = ()
+
+    def parse(self, written: object) -> int | str:
+        try:
+            value = int(str(written), 0) if isinstance(self.default, int) else str(written)
+        except ValueError:
+            raise UsageError(f"setting {self.name} takes a whole number, not {written!r}") from None
+        if self.choices and value not in self.choices:
+            raise unknown(f"value of {self.name}", value, self.choices)
+        return value
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that goes into a design, as plain data that protections rewrite."""
+
+    cpu: str = "lite"
+    ram_bytes: int = 16 * 1024
+    #: Accelerators by block name. Firmware finds `ntt` at NTT_BASE.
+    cores: Mapping[str, CoreSpec] = field(default_factory=dict)
+    #: C files, relative to the firmware package. The runtime is always there.
+    sources: tuple[str, ...] = ()
+    defines: Mapping[str, int | str] = field(default_factory=dict)
+    #: The target's own choices, such as the accelerator's program.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def adding(self, *sources: str, **defines: int | str) -> "Recipe":
+        all_sources = tuple(dict.fromkeys(self.sources + sources))
+        return replace(self, sources=all_sources, defines={**self.defines, **defines})
+
+    def choosing(self, **options: Any) -> "Recipe":
+        return replace(self, options={**self.options, **options})
+
+
+@dataclass(frozen=True)
+class Protection:
+    """A countermeasure. Stacked ones apply by rising `order`, whatever order the user wrote."""
+
+    name: str
+    summary: str
+    apply: Callable[[Recipe], Recipe]
+    order: int = 0
+    conflicts: tuple[str, ...] = ()
+    #: Whether two executions on equal inputs differ.
+    randomized: bool = False
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    inputs: tuple[Field, ...]
+    outputs: tuple[Field, ...]
+    #: The right outputs, or None for inputs that the device must reject. Absent for some users' designs.
+    reference: Callable[[Values], Values | None] | None
+    #: An execution that runs longer has hung.
+    max_cycles: int
+    #: Firmware marks `pointwise-product` with `phase(PHASE_POINTWISE_PRODUCT)`.
+    phases: tuple[str, ...] = ()
+    #: Fills in the fields that are not given, where uniform values would not be valid.
+    complete: Callable[[np.random.Generator, Values], Values] | None = None
+    #: What else everybody knows, such as the public key of a secret input. `complete` may supply it.
+    published: tuple[Field, ...] = ()
+
+    def draw(self, rng: np.random.Generator, given: Values | None = None) -> Values:
+        """Whole inputs that keep the `given` ones."""
+        values = dict(given or {})
+        if self.complete:
+            values = {**self.complete(rng, values), **values}
+        for input_field in self.inputs:
+            if input_field.name not in values:
+                values[input_field.name] = input_field.encoding.draw(rng)
+        return values
+
+
+class Target(ABC):
+    """A device under test, with its settings chosen and its protections applied."""
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    settings: ClassVar[tuple[Setting, ...]] = ()
+    protections: ClassVar[tuple[Protection, ...]] = ()
+
+    def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
+        known = {setting.name: setting for setting in self.settings}
+        self.values: dict[str, Any] = {name: setting.default for name, setting in known.items()}
+        for name, written in (settings or {}).items():
+            if name not in known:
+                raise unknown(f"setting of {self.name}", name, known)
+            self.values[name] = known[name].parse(written)
+        self.protect = self._stack(protect)
+        self.recipe = self.base_recipe()
+        for protection in self.protect:
+            self.recipe = protection.apply(self.recipe)
+
+    @abstractmethod
+    def base_recipe(self) -> Recipe:
+        """The unprotected recipe for `self.values`. Raises UsageError for settings that cannot be built."""
+
+    @abstractmethod
+    def define_operations(self) -> tuple[Operation, ...]:
+        """The operations; the first is the one that campaigns take by default."""
+
+    @abstractmethod
+    def build(self) -> Design:
+        """The design of `self.recipe`."""
+
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        return self.define_operations()
+
+    @cached_property
+    def design(self) -> Design:
+        return self.build()
+
+    def operation(self, name: str | None = None) -> Operation:
+        for operation in self.operations:
+            if name in (None, operation.name):
+                return operation
+        raise unknown(f"operation of {self.name}", name, [operation.name for operation in self.operations])
+
+    def _stack(self, names: Iterable[str]) -> tuple[Protection, ...]:
+        known = {protection.name: protection for protection in self.protections}
+        chosen = dict.fromkeys(names)
+        for name in chosen:
+            if name not in known:
+                raise unknown(f"protection of {self.name}", name, known)
+            for other in known[name].conflicts:
+                if other in chosen:
+                    raise UsageError(f"the protections {name} and {other} cannot be combined")
+        return tuple(sorted((known[name] for name in chosen), key=lambda p: (p.order, p.name)))
