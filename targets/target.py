@@ -11,6 +11,8 @@ import numpy as np
 from sidelab.gateware.accelerator import CoreSpec
 from sidelab.lab.design import Design
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.contrasts import Contrast, contrasts_by_role
 from sidelab.targets.fields import Field, Values
 
 
@@ -126,6 +128,14 @@ class Target(ABC):
     @abstractmethod
     def build(self) -> Design:
         """The design of `self.recipe`."""
+
+    def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
+        """The attacks that apply to this recipe; the first is the default."""
+        return ()
+
+    def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
+        """The leakage tests of an operation; the first is the default."""
+        return contrasts_by_role(operation.inputs)
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:

@@ -1,0 +1,70 @@
+"""What the guesses of a part predict: traces × guesses, in forms that need not be held whole."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+#: An array of traces × guesses, or a function that gives some of its rows. `Lookup` and `Product` are such.
+Predictions = np.ndarray | Callable[[slice], np.ndarray]
+
+_BYTE_WEIGHTS = np.array([value.bit_count() for value in range(256)], np.uint8)
+
+
+def hamming_weight(values: np.ndarray) -> np.ndarray:
+    """The bits that are set in each element. Negative ones count in the width of their type."""
+    values = np.ascontiguousarray(values)
+    return _BYTE_WEIGHTS[values[..., None].view(np.uint8)].sum(axis=-1, dtype=np.uint8)
+
+
+def predicted_rows(predictions: Predictions, rows: slice) -> np.ndarray:
+    return predictions(rows) if callable(predictions) else predictions[rows]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """table[known[trace], guess]. Traces that share a known value are summed first, which is much faster."""
+
+    known: np.ndarray
+    table: np.ndarray
+
+    def __call__(self, rows: slice) -> np.ndarray:
+        return self.table[self.known[rows]]
+
+
+@dataclass(frozen=True)
+class Product:
+    """The bits that flip when (guess × known + addend) mod `modulus` overwrites `previous`.
+
+    `known`, `addend` and `previous` hold one integer a trace. Guesses run over 0 .. modulus - 1, which is at
+    most 65,535. A constant factor, such as Montgomery's, goes into `known`.
+    """
+
+    known: np.ndarray
+    modulus: int
+    addend: np.ndarray | int = 0
+    previous: np.ndarray | int = 0
+    #: False: guess × known + addend as it leaves a multiplier, in 32 bits of two's complement.
+    reduced: bool = True
+    #: Whether a result (or, unreduced, a guess) above modulus / 2 is held as a negative number, and if so in
+    #: how many bits.
+    signed_bits: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1 < self.modulus <= 1 << 16:
+            raise ValueError(f"the modulus of a Product must be in 2..65536, not {self.modulus}")
+
+    def __call__(self, rows: slice) -> np.ndarray:
+        from sidelab.targets import product_kernels
+
+        known, addend, previous = (
+            np.broadcast_to(values, len(self.known))[rows].astype(np.int64)
+            for values in (self.known, self.addend, self.previous)
+        )
+        flips = np.empty((len(known), self.modulus), np.uint8)
+        if self.reduced:
+            known, addend = known % self.modulus, addend % self.modulus
+        kernel = product_kernels.reduced_flips if self.reduced else product_kernels.unreduced_flips
+        negative_from = self.modulus // 2 + 1 if self.signed_bits else self.modulus
+        kernel(known, addend, previous, negative_from, (1 << (self.signed_bits or 32)) - 1, flips)
+        return flips
