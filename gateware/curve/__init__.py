@@ -1,0 +1,1 @@
+"""The programmable curve accelerator, with its assembler, scheduler and programs."""

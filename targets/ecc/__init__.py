@@ -1,0 +1,1 @@
+"""Scalar multiplication on elliptic curves, by the curve accelerator."""
