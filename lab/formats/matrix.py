@@ -1,0 +1,99 @@
+"""Arrays that stay on disk until a block of them is asked for."""
+
+import mmap
+import tempfile
+import weakref
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+
+_MAPPED_BYTES = 64 << 20
+_READ_BYTES = 256 << 10
+
+
+class Matrix(Protocol):
+    """A NumPy array, an HDF5 data set, or anything else that is sliced in two dimensions."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, block: tuple[slice, slice], /) -> np.ndarray: ...
+
+
+class Scratch:
+    """A temporary file that lasts as long as something refers to it."""
+
+    def __init__(self) -> None:
+        with tempfile.NamedTemporaryFile(prefix="sidelab-", delete=False) as file:
+            self.path = Path(file.name)
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+
+def require_bytes(name: object, announced: int, held: int) -> None:
+    if announced > held:
+        raise SidelabError(f"{name} is truncated: it announces {announced:,} bytes and holds {held:,}")
+
+
+@dataclass(frozen=True)
+class FileMatrix:
+    """Numbers at regular distances in a file. Only the block in use is mapped, so memory stays flat."""
+
+    path: Path
+    start: int
+    shape: tuple[int, int]
+    dtype: np.dtype
+    #: Bytes from one row to the next, and from one column to the next.
+    strides: tuple[int, int]
+    scratch: Scratch | None = field(default=None, compare=False)
+
+    @classmethod
+    def packed(
+        cls, file: Path | Scratch, start: int, shape: tuple[int, int], dtype: np.dtype
+    ) -> "FileMatrix":
+        """Rows that follow each other with no gap."""
+        strides = shape[1] * dtype.itemsize, dtype.itemsize
+        if isinstance(file, Scratch):
+            return cls(file.path, start, shape, dtype, strides, file)
+        return cls(file.absolute(), start, shape, dtype, strides)
+
+    def transpose(self) -> "FileMatrix":
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = (range(size)[part] for size, part in zip(self.shape, block, strict=True))
+        if not rows or not columns:
+            return np.empty((len(rows), len(columns)), self.dtype)
+        if self.strides[0] < self.strides[1]:
+            return self.transpose()[block[1], block[0]].T
+        if len(columns) * self.dtype.itemsize == self.strides[0]:
+            return self._view(rows, columns)
+        gathered = np.empty((len(rows), len(columns)), self.dtype)
+        step = max(1, _MAPPED_BYTES // self.strides[0])
+        for first in range(0, len(rows), step):
+            gathered[first : first + step] = self._view(rows[first : first + step], columns)
+        return gathered
+
+    def _view(self, rows: range, columns: range) -> np.ndarray:
+        row_bytes, column_bytes = self.strides
+        first = self.start + rows[0] * row_bytes + columns[0] * column_bytes
+        end = self.start + rows[-1] * row_bytes + columns[-1] * column_bytes + self.dtype.itemsize
+        require_bytes(self.path, end, self.path.stat().st_size)
+        buffer: Any
+        with self.path.open("rb") as file:
+            if end - first <= _READ_BYTES:
+                # A mapping holds a file descriptor, and callers may keep thousands of small blocks.
+                file.seek(first)
+                buffer, lead = bytearray(file.read(end - first)), 0
+            else:
+                lead = first % mmap.ALLOCATIONGRANULARITY
+                buffer = mmap.mmap(
+                    file.fileno(), end - first + lead, access=mmap.ACCESS_COPY, offset=first - lead
+                )
+        return np.ndarray((len(rows), len(columns)), self.dtype, buffer, lead, self.strides)
