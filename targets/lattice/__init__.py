@@ -1,0 +1,1 @@
+"""The lattice targets: the bare transform, NewHope and ML-KEM."""
