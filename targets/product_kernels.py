@@ -12,6 +12,29 @@ def _weight(typing_context: Any, value: Any) -> Any:
     return uint32(uint32), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
+@intrinsic
+def _almost_reduced(typing_context: Any, guess: Any, factor: Any, scaled: Any, modulus: Any) -> Any:
+    """Shoup's product, below 2 × modulus, with scaled = factor × 2^16 // modulus."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        guess, factor, scaled, modulus = arguments
+        quotient = builder.lshr(builder.mul(guess, scaled), guess.type(16))
+        return builder.sub(builder.mul(guess, factor), builder.mul(quotient, modulus))
+
+    return uint32(uint32, uint32, uint32, uint32), generate
+
+
+@intrinsic
+def _lowered(typing_context: Any, value: Any, limit: Any, step: Any) -> Any:
+    """value - step from `limit` on, else value."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        reached = builder.icmp_unsigned(">=", arguments[0], arguments[1])
+        return builder.select(reached, builder.sub(arguments[0], arguments[2]), arguments[0])
+
+    return uint32(uint32, uint32, uint32), generate
+
+
 @njit(cache=True, nogil=True)
 def reduced_flips(
     known: np.ndarray,
@@ -25,14 +48,11 @@ def reduced_flips(
     modulus, limit, kept = uint32(len(guesses)), uint32(negative_from), uint32(mask)
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
-        # Shoup's multiplication: the estimated quotient is at most one too small, so value < 2 × modulus.
         scaled = uint32((known[trace] << 16) // len(guesses))
         for index in range(len(guesses)):
-            quotient = uint32(uint32(guesses[index] * scaled) >> uint32(16))
-            value = uint32(guesses[index] * factor - quotient * modulus)
-            value = uint32(min(value, uint32(value - modulus)) + offset)
-            value = min(value, uint32(value - modulus))
-            value = uint32(value - modulus) if value >= limit else value
+            value = _almost_reduced(guesses[index], factor, scaled, modulus)
+            value = uint32(_lowered(value, modulus, modulus) + offset)
+            value = _lowered(_lowered(value, modulus, modulus), limit, modulus)
             flips[trace, index] = _weight(uint32((value ^ before) & kept))
 
 

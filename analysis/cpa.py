@@ -1,0 +1,152 @@
+"""Pearson correlation between traces and what each guess predicts (Brier, Clavier and Olivier, CHES 2004)."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+
+from sidelab.analysis.accumulator import (
+    Accumulator,
+    checked_traces,
+    flattened,
+    inverse_root,
+    require_same_shape,
+)
+from sidelab.analysis.class_sums import ClassSums
+from sidelab.analysis.moments import PowerSums
+
+_BATCH_ROWS = 1024
+_FEW_SAMPLES = 48
+
+
+class Cpa(Accumulator):
+    """For any predictions. It costs traces × guesses × samples."""
+
+    state = ("products",)
+    inner: ClassVar = {"traces": PowerSums, "predictions": PowerSums}
+
+    def __init__(self, guesses: int, samples: int) -> None:
+        self.traces, self.predictions = PowerSums(samples), PowerSums(guesses)
+        #: Samples × guesses: Σ (trace - its pivot) × (prediction - its pivot).
+        self.products = np.zeros((samples, guesses))
+
+    def update(self, traces: np.ndarray, predictions: np.ndarray) -> Self:
+        """`predictions` is traces × guesses."""
+        from sidelab.analysis import kernels
+
+        samples, guesses = self.products.shape
+        checked, predictions = checked_traces(traces, samples), np.asarray(predictions)
+        if predictions.shape != (len(checked), guesses) or predictions.dtype.kind not in "biuf":
+            raise ValueError(
+                f"expected {len(checked)} × {guesses} real predictions, "
+                f"got {predictions.dtype} of shape {predictions.shape}"
+            )
+        if predictions.dtype.kind == "f" and not np.isfinite(predictions).all():
+            raise ValueError("a prediction is not a finite number")
+        self.traces.update(traces)
+        self.predictions.update(predictions)
+        for top in range(0, len(checked), _BATCH_ROWS):
+            centred = np.subtract(checked[top : top + _BATCH_ROWS], self.traces.pivot, order="C")
+            some = checked_traces(predictions[top : top + _BATCH_ROWS])
+            if samples <= _FEW_SAMPLES:
+                kernels.add_products(*flattened(some), self.predictions.pivot, centred, self.products)
+            else:
+                self.products += centred.T @ (some - self.predictions.pivot)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        require_same_shape(self.products, other.products)
+        self.traces.merge(other.traces)
+        self.predictions.merge(other.predictions)
+        shifts = self.traces.pivot - other.traces.pivot, self.predictions.pivot - other.predictions.pivot
+        self.products += other._moved(*shifts)
+        return self
+
+    def correlation(self) -> np.ndarray:
+        """Guesses × samples. 0 where the sample or the prediction is constant."""
+        centres = self.traces.centre(), self.predictions.centre()
+        remainders = (
+            sums.sums[0] - sums.count * centre
+            for sums, centre in zip((self.traces, self.predictions), centres, strict=True)
+        )
+        covariance = self._moved(*centres)
+        covariance -= np.outer(next(remainders) / self.traces.count, next(remainders))
+        covariance *= inverse_root(self.traces.squares())[:, None]
+        covariance *= inverse_root(self.predictions.squares())
+        return np.clip(covariance, -1, 1, out=covariance).T
+
+    def _moved(self, trace_shift: np.ndarray, prediction_shift: np.ndarray) -> np.ndarray:
+        left = np.stack([trace_shift, self.traces.sums[0] - self.traces.count * trace_shift], axis=1)
+        return self.products - left @ np.stack([self.predictions.sums[0], prediction_shift])
+
+
+class ClassCpa(ClassSums):
+    """For predictions that depend on a trace only through a known class, such as a byte of the plaintext.
+
+    It costs traces × samples to fill, and any table (classes × guesses) can be tried on it afterwards.
+    """
+
+    def correlation(self, table: np.ndarray, variable: int = 0) -> np.ndarray:
+        """Guesses × samples. 0 where the sample or the prediction is constant."""
+        correlation = np.empty((np.shape(table)[-1], self.samples))
+        for samples, piece in self._pieces(table, variable):
+            np.clip(piece, -1, 1, out=correlation[:, samples])
+        return correlation
+
+    def peaks(self, table: np.ndarray, variable: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """As `peaks(self.correlation(...))`, without holding the correlations."""
+        found = [(*peaks(piece), samples.start) for samples, piece in self._pieces(table, variable)]
+        heights = np.array([height for height, _, _ in found])
+        places = np.array([place + start for _, place, start in found])
+        best = heights.argmax(axis=0), np.arange(heights.shape[1])
+        return np.minimum(heights[best], 1), places[best]
+
+    def _pieces(self, table: np.ndarray, variable: int) -> Iterator[tuple[slice, np.ndarray]]:
+        table, counts = np.asarray(table), self.counts[variable]
+        if table.ndim != 2 or len(table) != len(counts):
+            raise ValueError(f"expected a table of {len(counts)} classes × guesses, got {table.shape}")
+        scale = inverse_root(self.totals.squares())
+        model, counts = table[counts > 0].astype(np.float64), counts[counts > 0].astype(np.float64)
+        if not np.isfinite(model).all():
+            raise ValueError("a prediction is not a finite number")
+        # Taking a row off first leaves exactly 0 of a constant prediction.
+        model -= model[0].copy()
+        model -= counts @ model / self.count
+        model *= inverse_root(np.einsum("c,cg,cg->g", counts, model, model))
+        for samples, sums in self.centred(variable):
+            sums *= scale[samples]
+            yield samples, model.T @ sums
+
+
+def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each guess's largest magnitude, and the sample at which it lies."""
+    magnitudes = np.abs(correlation)
+    places = magnitudes.argmax(axis=1)
+    return magnitudes[np.arange(len(places)), places], places
+
+
+def chance_level(traces: int, tests: int, false_alarm: float = 1e-3) -> float:
+    """The |r| that noise exceeds in any of `tests` places with the probability `false_alarm` at most."""
+    from scipy.special import betaincinv
+
+    if traces < 3:
+        return 1.0
+    return float(np.sqrt(1 - betaincinv((traces - 2) / 2, 0.5, false_alarm / tests)))
+
+
+def detectable_correlation(traces: int, tests: int) -> float:
+    """The correlation that would pass `chance_level` nine times in ten."""
+    level = chance_level(traces, tests)
+    return (
+        float(np.tanh(np.arctanh(level) + 1.2816 / np.sqrt(traces - 3))) if traces > 3 and level < 1 else 1.0
+    )
+
+
+def chance_of(heights: np.ndarray, traces: int, samples: Sequence[int]) -> float:
+    """The probability that noise gives one guess such peaks in windows of these sizes (Fisher's method)."""
+    from scipy.special import betainc, chdtrc
+
+    if traces < 3:
+        return 1.0
+    chances = betainc((traces - 2) / 2, 0.5, 1 - np.square(heights)) * np.array(samples)
+    return float(chdtrc(2 * len(chances), -2 * np.log(np.clip(chances, 1e-300, 1)).sum()))

@@ -1,0 +1,47 @@
+"""Filters along time. Each keeps the length and the timing of a trace, so that samples keep their numbers."""
+
+import numpy as np
+
+from sidelab.analysis.accumulator import checked_traces, require_finite
+
+_BUTTERWORTH_ORDER = 4
+
+
+def band_pass(traces: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
+    """A Butterworth filter run both ways. Edges are fractions of the sampling rate; None is an open one."""
+    from scipy import signal
+
+    edges = [edge for edge in (low, high) if edge is not None]
+    if not edges or not all(0 < edge < 0.5 for edge in edges) or edges != sorted(set(edges)):
+        raise ValueError(f"a filter's edges must rise, between 0 and 0.5 of the sampling rate; got {edges}")
+    kind = "lowpass" if low is None else "highpass" if high is None else "bandpass"
+    sections = signal.butter(_BUTTERWORTH_ORDER, np.squeeze(edges), kind, fs=1, output="sos")
+    traces = _floats(traces)
+    return signal.sosfiltfilt(sections, traces, padlen=min(traces.shape[1] - 1, round(3 / edges[0])))
+
+
+def moving_average(traces: np.ndarray, width: int) -> np.ndarray:
+    from scipy import ndimage
+
+    if not 1 <= width <= np.shape(traces)[-1]:
+        raise ValueError(f"the width of an average must be in 1..{np.shape(traces)[-1]}, not {width}")
+    return ndimage.uniform_filter1d(_floats(traces), width, mode="nearest")
+
+
+def rectified(traces: np.ndarray) -> np.ndarray:
+    """The distance from each trace's own mean. With an average after it, the envelope of an EM trace."""
+    traces = _floats(traces)
+    return np.abs(traces - traces.mean(axis=1, keepdims=True))
+
+
+def standardized(traces: np.ndarray) -> np.ndarray:
+    """Each trace with mean 0 and variance 1, against drifting gain and offset."""
+    traces = _floats(traces)
+    deviation = traces.std(axis=1, keepdims=True)
+    return (traces - traces.mean(axis=1, keepdims=True)) / np.where(deviation > 0, deviation, 1)
+
+
+def _floats(traces: np.ndarray) -> np.ndarray:
+    traces = checked_traces(traces)
+    require_finite(traces)
+    return traces.astype(np.float64, copy=False)

@@ -1,0 +1,120 @@
+"""Welch's t-test to third order, and the verdict on it.
+
+Order 2 compares squared deviations from each group's mean, order 3 cubes of standardized ones (Schneider and
+Moradi, CHES 2015). A test that finds nothing bounds the leak at that order, and proves no more.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from sidelab.analysis.accumulator import Accumulator, checked_labels, inverse_root
+from sidelab.analysis.moments import PowerSums
+
+#: The chance of a false leak anywhere in a trace. On one sample it gives about the customary 4.5.
+FALSE_ALARM = 1e-5
+# The normal quantile at which a real effect is found nine times in ten.
+_POWER_QUANTILE = 1.2816
+
+
+class TTest(Accumulator):
+    inner: ClassVar = {"zeros": PowerSums, "ones": PowerSums}
+
+    def __init__(self, samples: int, order: int = 1) -> None:
+        if order not in (1, 2, 3):
+            raise ValueError(f"the order must be 1, 2 or 3, not {order}")
+        self.zeros, self.ones = PowerSums(samples, order > 1), PowerSums(samples, order > 1)
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return self.zeros.count, self.ones.count
+
+    def update(self, traces: np.ndarray, groups: np.ndarray, chosen: np.ndarray | bool = True) -> Self:
+        """Adds each trace to its group, 0 or 1. `chosen` is a mask that leaves the others out."""
+        groups = checked_labels(groups, len(traces), 2)
+        if groups.ndim != 1:
+            raise ValueError(f"expected one group a trace, got an array of shape {groups.shape}")
+        # Sums of floats are replaced rather than changed, so this is enough to undo half a batch.
+        before = vars(self.zeros).copy()
+        self.zeros.update(traces, np.flatnonzero((groups == 0) & chosen))
+        try:
+            self.ones.update(traces, np.flatnonzero((groups == 1) & chosen))
+        except ValueError:
+            vars(self.zeros).update(before)
+            raise
+        return self
+
+    def merge(self, other: Self) -> Self:
+        self.zeros.merge(other.zeros)
+        self.ones.merge(other.ones)
+        return self
+
+    def statistic(self, order: int = 1) -> np.ndarray:
+        """Group 0 less group 1. Where neither varies it is 0 if they agree, and infinite if they do not."""
+        if not 1 <= order <= len(self.zeros.sums) // 2:
+            raise ValueError(f"these sums do not reach order {order}")
+        if min(self.counts) < 2:
+            raise ValueError("each group needs two traces, but they have {} and {}".format(*self.counts))
+        origin = self.zeros.pivot + self.zeros.centre()
+        (mean0, error0), (mean1, error1) = (
+            _estimate(sums, order, origin) for sums in (self.zeros, self.ones)
+        )
+        difference, error = mean0 - mean1, np.sqrt(error0 + error1)
+        if order > 1:
+            rounding = 1e-12 * (np.abs(mean0) + np.abs(mean1) + (order == 3))
+            difference[np.abs(difference) <= rounding] = 0
+        certain = np.where(difference == 0, 0.0, np.copysign(np.inf, difference))
+        return np.divide(difference, error, out=certain, where=error > 0)
+
+
+def _estimate(sums: PowerSums, order: int, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of what the test compares, and the variance of that mean."""
+    moments = sums.central_sums() / sums.count
+    if order == 1:
+        mean, variance = sums.mean(origin), moments[1]
+    else:
+        mean, variance = moments[order - 1], moments[2 * order - 1] - moments[order - 1] ** 2
+    if order == 3:
+        scale = inverse_root(moments[1]) ** 3
+        mean, variance = mean * scale, variance * scale**2
+    return mean, np.maximum(variance, 0) / (sums.count - 1)
+
+
+def threshold(tests: int, smaller_group: int, false_alarm: float = FALSE_ALARM) -> float:
+    """The |t| that chance exceeds in any of `tests` places with the probability `false_alarm` at most.
+
+    It takes the fewest degrees of freedom that Welch's test can have, and is never below 4.5.
+    """
+    from scipy.special import stdtrit
+
+    return max(4.5, float(-stdtrit(smaller_group - 1, false_alarm / tests / 2)))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    t: np.ndarray
+    threshold: float
+    #: The samples above the threshold at which each half alone passes half of it, in the same direction.
+    confirmed: np.ndarray
+    #: The difference, in standard deviations, that these traces would show nine times in ten.
+    detectable_effect: float
+
+
+def assess(halves: tuple[TTest, TTest], order: int = 1, tests: int | None = None) -> Assessment:
+    """Judges two independent halves of a run. `tests` counts all places tested, if these are only some."""
+    whole = deepcopy(halves[0]).merge(halves[1])
+    if min(*halves[0].counts, *halves[1].counts) < 2:
+        raise ValueError(
+            "each group needs two traces in each half of the run; the groups have {} and {}".format(
+                *whole.counts
+            )
+        )
+    t = whole.statistic(order)
+    limit = threshold(tests or len(t), min(whole.counts))
+    confirmed = np.abs(t) > limit
+    for half in halves:
+        confirmed &= half.statistic(order) * np.where(t < 0, -1, 1) > limit / 2
+    effect = (limit + _POWER_QUANTILE) * np.sqrt(sum(1 / count for count in whole.counts))
+    return Assessment(t, limit, np.flatnonzero(confirmed), float(effect))
