@@ -1,0 +1,1 @@
+"""Correlation attacks on targets and on trace files."""

@@ -1,0 +1,176 @@
+"""The traces as an attack sees them: it asks for rankings, and they are computed by correlation."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from types import MappingProxyType
+
+import numpy as np
+
+from sidelab.analysis import cpa
+from sidelab.analysis.moments import PowerSums
+from sidelab.campaigns.cpa.columns import ColumnReader
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.traceset import TraceSet
+from sidelab.targets.attacks import Evidence, Leak, Part, Phases, Ranking
+from sidelab.targets.predictions import Lookup, predicted_rows
+
+#: Wider windows are taken a strip at a time, so that the sums fit in this.
+SUM_BYTES = 256 << 20
+_PREDICTIONS_AT_ONCE = 1 << 22
+_FALSE_ALARM = 1e-3
+
+
+class TraceEvidence(Evidence):
+    """`ranked` keeps each part's last ranking, for the scorer and the report."""
+
+    def __init__(
+        self,
+        traces: TraceSet,
+        public: Mapping[str, Sequence | np.ndarray],
+        phases: Phases = MappingProxyType({}),
+        samples_per_cycle: float = 1,
+    ) -> None:
+        self.reader = ColumnReader(traces)
+        self.count, self.phases, self.samples_per_cycle = traces.count, phases, samples_per_cycle
+        self.cycles = int(traces.samples / samples_per_cycle)
+        self.ranked: dict[int, tuple[Part, Ranking]] = {}
+        self._public = public
+
+    def public(self, name: str) -> Sequence:
+        if name not in self._public:
+            known = ", ".join(self._public) or "none"
+            raise UsageError(f"the attack needs each trace's {name}; the known values are: {known}")
+        return self._public[name]  # type: ignore[return-value]
+
+    def rank(self, parts: Sequence[Part]) -> list[Ranking]:
+        rankings = self._rankings(parts)
+        self.ranked |= {part.index: (part, ranking) for part, ranking in zip(parts, rankings, strict=True)}
+        return rankings
+
+    def correlate(self, known: np.ndarray, cycles: range | None = None) -> np.ndarray:
+        return self._by_cycle(
+            self.correlations(np.asarray(known)[:, None], self.samples_of(cycles))[0], cycles
+        )
+
+    def mean(self, cycles: range | None = None) -> np.ndarray:
+        samples = self.samples_of(cycles)
+        sums = PowerSums(len(samples))
+        for _, traces in self.reader.batches(range(self.count), samples):
+            sums.update(traces)
+        return self._by_cycle(sums.mean(), cycles)
+
+    def samples_of(self, cycles: range | None) -> range:
+        if cycles is None:
+            return range(self.reader.samples)
+        start, stop = (
+            int(cycles.start * self.samples_per_cycle),
+            int(np.ceil(cycles.stop * self.samples_per_cycle)),
+        )
+        samples = range(max(start, 0), min(stop, self.reader.samples))
+        if not samples:
+            raise SidelabError(
+                f"the attack needs cycles {cycles.start}:{cycles.stop}, but the traces hold {self.cycles}"
+            )
+        return samples
+
+    def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
+        """A few guesses' correlations against time."""
+        sums = cpa.Cpa(predictions.shape[1], len(samples))
+        for rows, traces in self.reader.batches(range(self.count), samples):
+            sums.update(traces, predictions[rows])
+        return sums.correlation()
+
+    def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
+        """For each part, counts × guesses: what the first traces alone would have given."""
+        return [_combined(heights) for heights, _ in self._peaks(parts, counts)]
+
+    def settled_by(self, ranking: Ranking) -> int:
+        """Traces by which chance can hardly change the best guess any more: its lead is ten errors wide."""
+        second, first = np.arctanh(np.minimum(np.partition(ranking.scores, -2)[-2:], 1 - 1e-6))
+        return int(min(self.count, 50 + (10 / max(first - second, 1e-6)) ** 2))
+
+    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
+        rankings = []
+        for part, (heights, places) in zip(parts, self._peaks(parts, [self.count]), strict=True):
+            scores = _combined(heights)[0]
+            best = scores.argmax()
+            widths = [len(self.samples_of(leak.cycles)) for leak in part.leaks]
+            chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
+            cycle = int(places[best] / self.samples_per_cycle)
+            rankings.append(Ranking(scores.astype(np.float32), chance < _FALSE_ALARM, cycle))
+        return rankings
+
+    def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each part, leaks × counts × guesses, and where each guess peaks on the first leak."""
+        passes: dict[tuple[range, int], list[_Peaks]] = defaultdict(list)
+        found = [[_Peaks(leak, len(counts), self.count) for leak in part.leaks] for part in parts]
+        for peaks in (each for of_part in found for each in of_part):
+            passes[self.samples_of(peaks.leak.cycles), peaks.classes].append(peaks)
+        for (samples, classes), together in passes.items():
+            width = max(64, SUM_BYTES // (8 * sum(classes or peaks.guesses for peaks in together)))
+            for start in range(0, len(samples), width):
+                fill = self._fill_by_class if classes else self._fill_by_prediction
+                fill(together, samples[start : start + width], counts)
+        return [(np.array([peaks.heights for peaks in each]), each[0].places[-1]) for each in found]
+
+    def _fill_by_class(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
+        lookups = [peaks.leak.predictions for peaks in together if isinstance(peaks.leak.predictions, Lookup)]
+        sums = cpa.ClassCpa(together[0].classes, len(samples), len(together))
+        for step, span in enumerate(spans(counts)):
+            for rows, traces in self.reader.batches(span, samples):
+                sums.update(traces, np.stack([lookup.known[rows] for lookup in lookups], axis=1))
+            for variable, (peaks, lookup) in enumerate(zip(together, lookups, strict=True)):
+                peaks.include(step, samples.start, *sums.peaks(lookup.table, variable))
+
+    def _fill_by_prediction(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
+        all_sums = [cpa.Cpa(peaks.guesses, len(samples)) for peaks in together]
+        most_rows = rows_at_once(max(peaks.guesses for peaks in together))
+        for step, span in enumerate(spans(counts)):
+            for rows, traces in self.reader.batches(span, samples, most_rows):
+                for peaks, sums in zip(together, all_sums, strict=True):
+                    sums.update(traces, predicted_rows(peaks.leak.predictions, rows))
+            for peaks, sums in zip(together, all_sums, strict=True):
+                peaks.include(step, samples.start, *cpa.peaks(sums.correlation()))
+
+    def _by_cycle(self, values: np.ndarray, cycles: range | None) -> np.ndarray:
+        """Of each cycle's samples, the one of the largest magnitude; 0 for cycles outside the traces."""
+        wanted, start = np.array(cycles or range(self.cycles)), self.samples_of(cycles).start
+        columns = (wanted[:, None] * self.samples_per_cycle).astype(int) - start
+        columns = columns + np.arange(max(1, int(self.samples_per_cycle)))
+        inside = np.where((columns >= 0) & (columns < len(values)), values.take(columns, mode="clip"), 0)
+        return inside[np.arange(len(inside)), np.abs(inside).argmax(axis=1)]
+
+
+class _Peaks:
+    """Each guess's highest correlation with one leak so far, at each count of traces."""
+
+    def __init__(self, leak: Leak, steps: int, traces: int) -> None:
+        predictions = leak.predictions
+        if isinstance(predictions, np.ndarray) and (predictions.ndim != 2 or len(predictions) != traces):
+            raise SidelabError(f"predictions must be {traces} traces × guesses, not {predictions.shape}")
+        self.leak, self.guesses = leak, guesses_of(leak)
+        self.classes = len(predictions.table) if isinstance(predictions, Lookup) else 0
+        self.heights = np.full((steps, self.guesses), -1.0)
+        self.places = np.zeros((steps, self.guesses), np.int64)
+
+    def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray) -> None:
+        self.places[step] = np.where(heights > self.heights[step], places + start, self.places[step])
+        np.maximum(self.heights[step], heights, out=self.heights[step])
+
+
+def guesses_of(leak: Leak) -> int:
+    return predicted_rows(leak.predictions, slice(0, 1)).shape[1]
+
+
+def rows_at_once(guesses: int) -> int:
+    return max(8, _PREDICTIONS_AT_ONCE // guesses // 8 * 8)
+
+
+def spans(counts: Sequence[int]) -> Iterator[range]:
+    """The traces that each of the rising counts adds."""
+    return (range(*pair) for pair in pairwise([0, *counts]))
+
+
+def _combined(heights: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(heights).mean(axis=0))
