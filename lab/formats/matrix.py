@@ -1,6 +1,7 @@
 """Arrays that stay on disk until a block of them is asked for."""
 
 import mmap
+import shutil
 import tempfile
 import weakref
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,12 @@ class Matrix(Protocol):
 class Scratch:
     """A temporary file that lasts as long as something refers to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: object, size: int = 0) -> None:
+        folder = tempfile.gettempdir()
+        if size > shutil.disk_usage(folder).free:
+            raise SidelabError(
+                f"unpacking {name} takes {size:,} bytes, more than {folder} has; set TMPDIR to a larger disk"
+            )
         with tempfile.NamedTemporaryFile(prefix="sidelab-", delete=False) as file:
             self.path = Path(file.name)
         weakref.finalize(self, self.path.unlink, missing_ok=True)
@@ -62,6 +68,13 @@ class FileMatrix:
         if isinstance(file, Scratch):
             return cls(file.path, start, shape, dtype, strides, file)
         return cls(file.absolute(), start, shape, dtype, strides)
+
+    @classmethod
+    def spilled(cls, name: object, array: np.ndarray) -> "FileMatrix":
+        """A copy on disk, so that a folder of files that load whole does not fill the memory."""
+        scratch = Scratch(name, array.nbytes)
+        array.tofile(scratch.path)
+        return cls.packed(scratch, 0, (array.shape[0], array.shape[1]), array.dtype)
 
     def transpose(self) -> "FileMatrix":
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
@@ -97,3 +110,28 @@ class FileMatrix:
                     file.fileno(), end - first + lead, access=mmap.ACCESS_COPY, offset=first - lead
                 )
         return np.ndarray((len(rows), len(columns)), self.dtype, buffer, lead, self.strides)
+
+
+@dataclass(frozen=True)
+class Transposed:
+    matrix: Matrix
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape[::-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
+        return self.matrix[block[1], block[0]].T
+
+
+def matrix_shape(name: object, shape: tuple[int, ...]) -> tuple[int, int]:
+    """Traces × samples for an array of any shape. A vector, lying or standing, is one trace."""
+    long = [size for size in shape if size != 1]
+    if len(long) > 2 or not shape:
+        raise SidelabError(f"{name} has the shape {shape}; traces need two dimensions, traces × samples")
+    count, samples = [1, 1, *long][-2:]
+    return count, samples

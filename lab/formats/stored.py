@@ -1,11 +1,15 @@
 """The trace set that every reader returns."""
 
-from collections.abc import Mapping
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import Matrix
+from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, SECRET_PREFIX, is_secret
 from sidelab.lab.traceset import TraceSet
 
 
@@ -22,9 +26,13 @@ class StoredTraces(TraceSet):
         offset: float = 0.0,
         unit: str = "",
         sample_interval_s: float | None = None,
+        channel: str = "",
+        channels: tuple[str, ...] = (),
     ) -> None:
-        self.name = str(name)
-        self._matrix = matrix
+        self.name, self.matrix = str(name), matrix
+        #: The channel or array that was read, and all that the file offers.
+        self.channel, self.channels = channel, channels
+        self.stated_lengths: np.ndarray | None = None
         self.count, self.samples = matrix.shape[0] if count is None else count, matrix.shape[1]
         if not self.count or not self.samples:
             raise SidelabError(f"{name} is empty: {self.count} traces of {self.samples} samples")
@@ -36,22 +44,82 @@ class StoredTraces(TraceSet):
             self.sample_interval_s = float(sample_interval_s)
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
-        block = self._matrix[_bounded(traces, self.count), _bounded(samples, self.samples)]
+        with reading(self.name):
+            block = self.matrix[_bounded(traces, self.count), _bounded(samples, self.samples)]
         return np.require(block, self.dtype, ["C", "A", "W"])
 
+    @property
+    def lengths(self) -> np.ndarray:
+        return super().lengths if self.stated_lengths is None else self.stated_lengths
 
-def attach(traces: TraceSet, values: Mapping[str, np.ndarray], origin: object, secret: bool = False) -> None:
-    """Adds known values or secrets, which need one row a trace."""
+
+@contextmanager
+def reading(name: object, *damage: type[Exception]) -> Iterator[None]:
+    """Turns the failures of the system, and of a library that meets a damaged file, into messages."""
+    try:
+        yield
+    except SidelabError:
+        raise
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, *damage) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise SidelabError(f"cannot read {error.filename or name}: {error.strerror}") from error
+        raise SidelabError(f"{name} is truncated or damaged: {error}") from error
+
+
+def physical_type(traces: TraceSet) -> np.dtype:
+    """The type of `physical` values: the stored one if there is no scale, else a float that is wide enough."""
+    if (traces.scale, traces.offset) == (1, 0):
+        return traces.dtype
+    return np.result_type(traces.dtype, np.float32)
+
+
+def physical(traces: TraceSet, stored: np.ndarray) -> np.ndarray:
+    if (traces.scale, traces.offset) == (1, 0):
+        return stored
+    values = stored.astype(physical_type(traces))
+    values *= traces.scale
+    values += traces.offset
+    return values
+
+
+def attach(traces: TraceSet, values: Mapping[str, np.ndarray], origin: object) -> None:
+    """Adds values with one row a trace. Their names say which of them are secrets."""
     for name, rows in values.items():
-        if len(rows) != traces.count:
-            raise SidelabError(
-                f"the counts differ: there are {traces.count:,} traces, "
-                f"but {origin} has {len(rows):,} rows of {name}"
-            )
-    if secret:
-        traces.secrets = {**traces.secrets, **values}
-    else:
-        traces.data = {**traces.data, **values}
+        rows = _one_row_a_trace(traces, name, rows, origin)
+        if is_secret(name):
+            traces.secrets = {**traces.secrets, name.removeprefix(SECRET_PREFIX): rows}
+        else:
+            traces.data = {**traces.data, name: rows}
+
+
+def _one_row_a_trace(traces: TraceSet, name: str, rows: np.ndarray, origin: object) -> np.ndarray:
+    rows = np.atleast_1d(rows)
+    if name in BYTE_STRINGS and rows.ndim == 1 and (traces.count == 1 or name == "key"):
+        rows = rows[None]
+    if name == "key" and len(rows) == 1:
+        rows = np.repeat(rows, traces.count, axis=0)
+    if name in SCALARS and rows.shape in ((1, traces.count), (traces.count, 1)):
+        rows = rows.reshape(-1)
+    if len(rows) != traces.count:
+        turned = "; if the traces are the file's columns, import it with --transpose"
+        raise SidelabError(
+            f"the counts differ: there are {traces.count:,} traces, but {origin} has {len(rows):,} rows "
+            f"of {name}{turned if len(rows) == traces.samples else ''}"
+        )
+    if name == "group":
+        if rows.ndim != 1 or not np.isin(rows, (0, 1)).all():
+            found = np.unique(rows)[:6].tolist() if rows.ndim == 1 else f"rows of {rows[0].size}"
+            raise SidelabError(f"{origin}: groups need one 0 or 1 a trace; found {found}")
+        return rows.astype(np.uint8)
+    if name in (*BYTE_STRINGS, *SCALARS) and rows.dtype.kind == "f":
+        if not (np.abs(rows) < 2**53).all() or (rows != np.rint(rows)).any():
+            raise SidelabError(f"{origin}: every {name} must be a whole number")
+        rows = rows.astype(np.int64)
+    if name in BYTE_STRINGS:
+        # Java and MATLAB programs store bytes with a sign.
+        fits = rows.dtype == np.int8 or (rows.size and rows.min() >= 0 and rows.max() < 256)
+        return rows.reshape(len(rows), -1).astype(np.uint8 if fits else rows.dtype, copy=False)
+    return rows
 
 
 def _bounded(part: slice, size: int) -> slice:

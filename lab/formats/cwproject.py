@@ -1,0 +1,107 @@
+"""ChipWhisperer projects: a `.cwp` file with its data folder, or the zip that holds both."""
+
+import configparser
+import posixpath
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.arrays import Entry, named_values
+from sidelab.lab.formats.joined import joined
+from sidelab.lab.formats.npy import ZIP_FAILURES, member_entry, npy_entry
+from sidelab.lab.formats.stored import StoredTraces, attach, reading
+
+# `knownkey.npy` is a pickle, and `keylist.npy` has the same key.
+_VALUE_FILES = ("textin", "textout", "keylist")
+_SETTINGS_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The files of a project, on disk or in a zip, by their paths from its root."""
+
+    root: Path | zipfile.Path
+    array: Callable[[str], Entry]
+
+    def holds(self, name: str) -> bool:
+        return (self.root / name).is_file()
+
+    def section(self, name: str, title: str) -> configparser.SectionProxy:
+        parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
+        with (self.root / name).open("r", encoding="utf-8-sig", errors="replace") as file:
+            # ConfigObj indents nested sections, which configparser would take for continued values.
+            parser.read_file((line.strip() for line in file.read(_SETTINGS_BYTES).splitlines()), name)
+        if title not in parser:
+            raise SidelabError(f"{self.root / name} is not from ChipWhisperer: it has no [{title}] section")
+        return parser[title]
+
+
+def read_project(path: Path, channel: str | None = None) -> StoredTraces:
+    return _project(path, _Folder(path.parent, lambda name: npy_entry(path.parent / name)), path.name)
+
+
+def read_zipped_project(path: Path, channel: str | None = None) -> StoredTraces:
+    with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if n.lower().endswith(".cwp") and not n.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise SidelabError(
+                f"{path} holds {len(names)} ChipWhisperer projects, not one; unpack it and name the files"
+            )
+        folder = _Folder(zipfile.Path(archive), lambda name: member_entry(path, archive, name))
+        return _project(path, folder, names[0])
+
+
+def _project(path: Path, folder: _Folder, name: str) -> StoredTraces:
+    with reading(path, configparser.Error, ValueError):
+        listing = folder.section(name, "Trace Management")
+        stated = [
+            _unquoted(file)
+            for key, file in listing.items()
+            if key.startswith("tracefile") and listing.getboolean(key.replace("tracefile", "enabled"), True)
+        ]
+        segments = [_segment(path, folder, _find(path, folder, name, file)) for file in stated]
+    filled = [segment for segment in segments if segment]
+    if not filled:
+        raise SidelabError(f"{path} is empty: the project has no enabled traces")
+    return joined(path, filled)
+
+
+def _unquoted(value: str | None) -> str:
+    return (value or "").strip("\"'")
+
+
+def _find(path: Path, folder: _Folder, project: str, stated: str) -> str:
+    """A segment's settings file. A project that was moved may still state the path on its old machine."""
+    parts = PureWindowsPath(stated).parts
+    for tail in (parts, parts[-3:]):
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(project), *tail))
+        if folder.holds(name):
+            return name
+    raise SidelabError(
+        f"{path} is incomplete: {stated} is missing; a project needs its _data folder beside it"
+    )
+
+
+def _segment(path: Path, folder: _Folder, settings_file: str) -> StoredTraces | None:
+    settings = folder.section(settings_file, "Trace Config")
+    count = int(_unquoted(settings.get("numTraces")))
+    if count <= 0:
+        return None
+    prefix = posixpath.join(posixpath.dirname(settings_file), _unquoted(settings.get("prefix")))
+    if not folder.holds(f"{prefix}traces.npy"):
+        raise SidelabError(f"{path} is incomplete: {prefix}traces.npy is missing")
+    matrix = folder.array(f"{prefix}traces.npy").matrix()
+    if count > matrix.shape[0]:
+        raise SidelabError(
+            f"{path} is truncated: it announces {count:,} traces and holds {matrix.shape[0]:,}"
+        )
+    rate = float(_unquoted(settings.get("scopeSampleRate")) or 0)
+    # The arrays have spare rows beyond the count.
+    traces = StoredTraces(path, matrix, count=count, sample_interval_s=1 / rate if rate else None)
+    files = {name: folder.array(file) for name in _VALUE_FILES if folder.holds(file := f"{prefix}{name}.npy")}
+    attach(
+        traces, {name: rows[:count] for name, rows in named_values(path, files).items() if rows.size}, path
+    )
+    return traces

@@ -1,0 +1,106 @@
+"""The many names that instruments and tools give to the same thing."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+from sidelab.lab.errors import UsageError
+
+#: Tells users about a choice that was made for them. Unconfigured, it prints to standard error.
+log = logging.getLogger("sidelab.formats")
+
+BYTE_STRINGS = ("plaintext", "ciphertext", "key")
+SCALARS = ("group", "label")
+#: Marks the secrets whose names would not tell.
+SECRET_PREFIX = "secret_"
+
+_VALUES = {
+    "plaintext": "plaintext plain textin pt ptxt input inputtext",
+    "ciphertext": "ciphertext cipher textout ct ctxt output outputtext",
+    "key": "key keylist knownkey secretkey",
+    "mask": "mask",
+    "group": "group tvlagroup tvlasetindex",
+    "label": "label",
+}
+_VALUE_NAMES = {
+    spelling + plural: name
+    for name, all_ in _VALUES.items()
+    for spelling in all_.split()
+    for plural in ("", "s")
+}
+_INTERVALS = (
+    "sampleintervals sampleinterval samplinginterval sampleperiod increment xinc xincrement tinc tinterval dt"
+)
+_RATES = "samplerate samplingrate samplingfrequency fs"
+_UNITS = {"v": "V", "volt": "V", "volts": "V", "a": "A", "amp": "A", "ampere": "A", "w": "W", "watt": "W"}
+_UNITS |= dict.fromkeys(("s", "sec", "second", "seconds"), "s")
+# U+FFFD is what remains of a µ from a Windows code page.
+_PREFIXES = {"m": 1e-3, "n": 1e-9, "p": 1e-12, "k": 1e3} | dict.fromkeys("uµμ\ufffd", 1e-6)
+
+
+class MissingChannelError(UsageError):
+    """The file is sound, but holds other channels."""
+
+
+def plain(name: str) -> str:
+    """Without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def value_name(name: str) -> str | None:
+    """Our name for a known value or a secret, if `name` is a usual spelling of one."""
+    if name.casefold().startswith(SECRET_PREFIX) and plain(name) != "secretkey":
+        return SECRET_PREFIX + name[len(SECRET_PREFIX) :]
+    return _VALUE_NAMES.get(re.sub(r"(array|hex|bytes)$", "", plain(name)))
+
+
+def value_name_of_file(stem: str) -> str | None:
+    """What a file holds, going by the last word of a name such as `lab3_textin`."""
+    if marked := re.search(rf"\.({SECRET_PREFIX}\w+)$", stem):
+        return marked[1]
+    words = [word for word in re.findall(r"[^\W\d_]+", stem) if word != "array"]
+    return value_name(stem) or (value_name(words[-1]) if words else None)
+
+
+def is_secret(name: str) -> bool:
+    return name in ("key", "mask") or name.startswith(SECRET_PREFIX)
+
+
+def stated_interval(settings: Mapping[str, object]) -> float | None:
+    """The sample interval among a file's settings, whose names are `plain`."""
+    for names, power in ((_INTERVALS, 1), (_RATES, -1)):
+        for name in names.split():
+            if isinstance(value := settings.get(name), float) and value > 0:
+                return value**power
+    return None
+
+
+def parse_unit(text: str) -> tuple[float, str] | None:
+    """The factor and base unit of `mV`, `(us)` or `Volt`."""
+    text = text.strip(" ()[]")
+    if base := _UNITS.get(text.casefold()):
+        return 1.0, base
+    if text[:1] in _PREFIXES and (base := _UNITS.get(text[1:].casefold())):
+        return _PREFIXES[text[0]], base
+    return None
+
+
+def scope_input(name: str) -> str | None:
+    """`2` for `CH2`, `C2`, `CH2V` or `Channel 2`; `a` for `Channel A`."""
+    match = re.fullmatch(r"(?:channel|kanal|canal|voie|ch|c(?=\d))(\d+|[a-h])v?", plain(name))
+    return match[1] if match else None
+
+
+def choose_channel(file: object, channels: Sequence[str], wanted: str | None) -> int:
+    """The position of the wanted channel, or of the first."""
+    if wanted is None:
+        return 0
+    for form in (str, plain, lambda name: scope_input(name) or plain(name)):
+        forms = [form(channel) for channel in channels]
+        if form(wanted) in forms:
+            return forms.index(form(wanted))
+    raise MissingChannelError(f"{file} has no channel {wanted!r}; it has: {listed(channels)}")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 10 else [*names[:8], "...", names[-1]])

@@ -1,0 +1,107 @@
+"""NumPy's `.npy` and `.npz`. Nothing is unpickled."""
+
+import math
+import shutil
+import struct
+import tokenize
+import zipfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.arrays import Entry, traces_among
+from sidelab.lab.formats.matrix import FileMatrix, Scratch, matrix_shape, require_bytes
+from sidelab.lab.formats.stored import StoredTraces, reading
+
+#: What `zipfile` raises for damage, encryption or an unknown compression.
+ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)
+_LOCAL_HEADER = struct.Struct("<26xHH")
+
+
+def read_npy(path: Path, channel: str | None = None) -> StoredTraces:
+    return StoredTraces(path, npy_entry(path).matrix())
+
+
+def read_npz(path: Path, channel: str | None = None) -> StoredTraces:
+    return traces_among(path, npz_entries(path), channel)
+
+
+def npy_entry(path: Path) -> Entry:
+    with path.open("rb") as file:
+        return _entry(str(path), file, path.stat().st_size, lambda: (path, 0))
+
+
+def npz_entries(path: Path) -> dict[str, Entry]:
+    with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        return {name.removesuffix(".npy"): member_entry(path, archive, name) for name in members}
+
+
+def member_entry(path: Path, archive: zipfile.ZipFile, name: str) -> Entry:
+    member = archive.getinfo(name)
+    with archive.open(member) as file:
+        return _entry(f"{name} in {path}", file, member.file_size, lambda: _located(path, member))
+
+
+def _located(path: Path, member: zipfile.ZipInfo) -> tuple[Path | Scratch, int]:
+    """Where a member's bytes can be read: in the archive itself, unless they are compressed."""
+    if member.compress_type == zipfile.ZIP_STORED:
+        with path.open("rb") as file:
+            file.seek(member.header_offset)
+            skipped = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
+            require_bytes(path, file.tell() + skipped + member.file_size, path.stat().st_size)
+            return path, file.tell() + skipped
+    scratch = Scratch(path, member.file_size)
+    with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive, scratch.path.open("wb") as unpacked:
+        shutil.copyfileobj(archive.open(member.filename), unpacked, 1 << 20)
+        require_bytes(path, member.file_size, unpacked.tell())
+    return scratch, 0
+
+
+def _entry(name: str, file: IO[bytes], size: int, locate: Callable[[], tuple[Path | Scratch, int]]) -> Entry:
+    shape, fortran_order, dtype = _header(name, file)
+    header_bytes = file.tell()
+    if not dtype.hasobject:
+        require_bytes(name, header_bytes + math.prod(shape) * dtype.itemsize, size)
+
+    def located() -> tuple[Path | Scratch, int]:
+        if dtype.hasobject:
+            raise SidelabError(
+                f"{name} holds pickled Python objects, and loading those could run any code. "
+                "If you trust the file, load it yourself and save it as a plain array of numbers"
+            )
+        source, start = locate()
+        return source, start + header_bytes
+
+    def load() -> np.ndarray:
+        source, start = located()
+        flat = np.fromfile(getattr(source, "path", source), dtype, math.prod(shape), offset=start)
+        return flat.reshape(shape, order="F" if fortran_order else "C")
+
+    def matrix() -> FileMatrix:
+        source, start = located()
+        count, samples = matrix_shape(name, shape)
+        packed = FileMatrix.packed(source, start, (count, samples), dtype)
+        by_column = dtype.itemsize, count * dtype.itemsize
+        return replace(packed, strides=by_column) if fortran_order and count > 1 else packed
+
+    return Entry(shape, dtype, load, matrix)
+
+
+def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    magic = file.read(np.lib.format.MAGIC_LEN)
+    if magic[:1] == b"\x80":
+        raise SidelabError(f"{name} is a pickled Python object, and loading it could run any code")
+    if not np.lib.format.MAGIC_PREFIX.startswith(magic[:6]):
+        raise SidelabError(f"{name} is not a NumPy .npy file: it starts with {magic!r}")
+    first_version = magic[6:7] == b"\x01"
+    read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+    with reading(name, ValueError, TypeError, SyntaxError, tokenize.TokenError):
+        shape, fortran_order, dtype = read(file)
+        if min(shape, default=0) < 0 or not dtype.itemsize:
+            raise ValueError(f"it announces {shape} values of type {dtype}")
+    return shape, fortran_order, dtype

@@ -1,0 +1,252 @@
+"""Oscilloscopes' CSV and text exports, and plain tables with one trace a row.
+
+The text is parsed once, a block at a time, into a temporary file of float64.
+"""
+
+import csv
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.dialect import Dialect, is_number, number, open_text
+from sidelab.lab.formats.layout import MANY_COLUMNS, Column, Layout, find_layout
+from sidelab.lab.formats.matrix import FileMatrix, Scratch
+from sidelab.lab.formats.names import choose_channel, log, stated_interval
+from sidelab.lab.formats.stored import StoredTraces, reading
+
+#: The `channel` that makes a trace of every column.
+ALL_COLUMNS = "all"
+_BLOCK_CHARACTERS = 1 << 20
+_FEW_COLUMNS = 8
+
+
+def read_text(path: Path, channel: str | None = None) -> StoredTraces:
+    with reading(path, csv.Error):
+        layout = find_layout(path)
+        if channel is None and _has_a_trace_a_row(layout):
+            return _read_rows(path, layout)
+        return _read_columns(path, layout, channel)
+
+
+def _has_a_trace_a_row(layout: Layout) -> bool:
+    if len(layout.channels) > MANY_COLUMNS:
+        return layout.axis is None or layout.axis.unit != "s"
+    return layout.axis is None and len(layout.channels) > 1 and not layout.channels[0].name
+
+
+def _read_rows(path: Path, layout: Layout) -> StoredTraces:
+    if len(layout.channels) <= _FEW_COLUMNS:
+        log.warning("%s: each row was read as a trace; if its columns are channels, give --channel 1", path)
+    matrix = _parse(path, layout, layout.channels, None)
+    first = layout.channels[0]
+    interval = stated_interval(layout.settings)
+    return StoredTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
+
+
+def _read_columns(path: Path, layout: Layout, channel: str | None) -> StoredTraces:
+    names = [column.name or str(index + 1) for index, column in enumerate(layout.channels)]
+    every = channel == ALL_COLUMNS and channel not in names
+    position = 0 if every else choose_channel(path, names, channel)
+    columns = layout.channels if every else [layout.channels[position]]
+    if len({(column.factor, column.unit) for column in columns}) > 1:
+        raise SidelabError(f"{path}: the columns have different units; choose one with --channel")
+    clock = _Clock()
+    matrix = _parse(path, layout, columns, clock)
+    samples = _segment_length(path, layout, clock)
+    if every and samples < clock.rows:
+        raise SidelabError(f"{path} holds a sequence of segments; choose one column with --channel")
+    if every:
+        matrix = matrix.transpose()
+    else:
+        assert matrix.scratch
+        matrix = FileMatrix.packed(matrix.scratch, 0, (clock.rows // samples, samples), matrix.dtype)
+    return StoredTraces(
+        path,
+        matrix,
+        scale=columns[0].factor,
+        unit=columns[0].unit,
+        sample_interval_s=_interval(layout, clock, samples),
+        channel=ALL_COLUMNS if every else names[position],
+        channels=tuple(names),
+    )
+
+
+class _Clock:
+    """Follows the time column, to find the interval and the rows at which segments start."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.restarts: list[int] = []
+        self.gaps: list[int] = []
+        #: Times printed with too few digits repeat, and then jump.
+        self.coarse = False
+        self._typical = self._elapsed = self._skipped = 0.0
+        self._last = np.empty(0)
+
+    def follow(self, times: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            steps = np.diff(np.concatenate([self._last, times]))
+            first_row = self.rows + 1 - len(self._last)
+            if not self._typical and len(steps):
+                self._typical = float(np.median(steps))
+            self.coarse |= bool((steps == 0).any())
+            self.restarts += (np.flatnonzero(~(steps >= 0)) + first_row).tolist()
+            self._elapsed += float(steps[steps > 0].sum())
+            if not self.coarse:
+                jumps = steps > 1.5 * self._typical
+                self.gaps += (np.flatnonzero(jumps) + first_row).tolist()
+                self._skipped += float(steps[jumps].sum())
+        self._last = times[-1:]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Rounded times make many small jumps. Lost rows and new acquisitions make few, or large ones."""
+        if self.coarse or not self.gaps:
+            return False
+        return len(self.gaps) <= max(1, self.rows // 100) or self._skipped > 3 * self._typical * len(
+            self.gaps
+        )
+
+    def interval(self, segments: int) -> float:
+        return (self._elapsed - self._skipped * self.has_gaps) / max(1, self.rows - segments)
+
+
+def _segment_length(path: Path, layout: Layout, clock: _Clock) -> int:
+    settings = {name: value for name, value in layout.settings.items() if isinstance(value, float)}
+    stated = next((settings[n] for n in ("segmentsize", "recordlength", "points") if n in settings), 0)
+    announced = stated * settings.get("segments", settings.get("fastframecount", 1))
+    if clock.rows < announced:
+        raise SidelabError(
+            f"{path} is truncated: it announces {announced:,.0f} samples and holds {clock.rows:,}"
+        )
+    starts = sorted(clock.restarts + (clock.gaps if clock.has_gaps else []))
+    if not starts:
+        return int(stated) if clock.rows == announced and stated >= 1 else clock.rows
+    if starts[0] == 1 or starts != list(range(starts[0], clock.rows, starts[0])) or clock.rows % starts[0]:
+        lengths = np.diff([0, *starts, clock.rows])[:5].tolist()
+        raise SidelabError(
+            f"{path} is truncated or out of order: its time jumps after {starts[0]:,} samples, "
+            f"which makes segments of {lengths} samples"
+        )
+    return starts[0]
+
+
+def _interval(layout: Layout, clock: _Clock, samples: int) -> float | None:
+    stated = stated_interval(layout.settings)
+    if layout.axis is None or layout.axis.unit != "s" or samples < 2:
+        return stated
+    measured = clock.interval(clock.rows // samples) * layout.axis.factor
+    return stated if stated and math.isclose(stated, measured, rel_tol=0.01) else float(f"{measured:.7g}")
+
+
+def _parse(path: Path, layout: Layout, columns: Sequence[Column], clock: _Clock | None) -> FileMatrix:
+    axis = [layout.axis] if clock and layout.axis else []
+    scratch, rows = Scratch(path), 0
+    with scratch.path.open("wb") as parsed:
+        for block in _blocks(path, layout, [column.position for column in [*axis, *columns]], len(axis)):
+            parsed.write(np.ascontiguousarray(block[:, len(axis) :]).data)
+            rows += len(block)
+            if clock:
+                if axis:
+                    clock.follow(block[:, 0])
+                clock.rows = rows
+    if not rows:
+        raise SidelabError(f"{path} is empty: the chosen column has no values")
+    return FileMatrix.packed(scratch, 0, (rows, len(columns)), np.dtype(np.float64))
+
+
+def _blocks(path: Path, layout: Layout, positions: list[int], leading: int) -> Iterator[np.ndarray]:
+    """The numbers at `positions` of each row. The first `leading` of them are times."""
+    careful = _CarefulParser(path, layout.dialect, positions, leading)
+    with open_text(path) as file:
+        line_number = 1 + sum(1 for _ in itertools.islice(file, layout.skipped))
+        # The first block is short, because settings beside the samples may need the careful parser.
+        size = 2048
+        while text := file.read(size) + file.readline():
+            block = None if careful.hole else _parse_quickly(text, layout.dialect, positions)
+            block = careful.parse(text, line_number) if block is None else block
+            if len(block):
+                careful.started = True
+                yield block
+            line_number += text.count("\n")
+            size = _BLOCK_CHARACTERS
+
+
+def _parse_quickly(text: str, dialect: Dialect, positions: list[int]) -> np.ndarray | None:
+    """None unless every row is regular."""
+    separator = dialect.separator
+    if dialect.decimal_comma:
+        text = text.replace(",", ".") if separator != "," else text.replace('","', '"\t"').replace(",", ".")
+        separator = "\t" if separator == "," else separator
+    plain_columns = separator is None and not dialect.texts
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            block = np.loadtxt(
+                text.replace("−", "-").split("\n"),
+                delimiter=separator,
+                usecols=None if plain_columns else positions,
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+    except ValueError:
+        return None
+    if plain_columns:
+        return block[:, positions] if block.shape[1] == dialect.width else None
+    return block if not separator or text.count(separator) == len(block) * (dialect.width - 1) else None
+
+
+class _CarefulParser:
+    """Parses row by row, to pass over what is harmless and to name the line of what is not."""
+
+    def __init__(self, path: Path, dialect: Dialect, positions: list[int], leading: int) -> None:
+        self._path, self._dialect, self._positions, self._leading = path, dialect, positions, leading
+        self.started = False
+        #: A line with a time and no sample. Keysight pads both ends of a record with those.
+        self.hole = 0
+
+    def parse(self, text: str, first_line: int) -> np.ndarray:
+        rows = []
+        for line_number, line in enumerate(text.split("\n"), first_line):
+            cells = self._dialect.cells(line)
+            if not any(cells) or cells[0].startswith(("#", "```")):
+                continue
+            if any(cells[self._dialect.width :]):
+                raise self._error(
+                    line_number, f"has {len(cells)} cells, and other rows {self._dialect.width}"
+                )
+            if len(cells) <= max(self._positions):
+                raise self._error(
+                    line_number, f"is truncated: it has {len(cells)} of {self._dialect.width} cells"
+                )
+            wanted = [cells[position] for position in self._positions]
+            if not any(wanted[self._leading :]):
+                self.hole = self.hole or (line_number if self.started else 0)
+                continue
+            if self.hole:
+                raise self._error(self.hole, "has no sample")
+            rows.append([self._number(cell, line_number) for cell in wanted])
+            self.started = True
+        return np.array(rows)
+
+    def _number(self, cell: str, line_number: int) -> float:
+        if not is_number(cell):
+            raise self._error(line_number, f"has {cell[:40]!r} where a number belongs")
+        if "," in cell and not self._dialect.decimal_comma and not self._may_be_decimal(cell):
+            raise self._error(
+                line_number, f"has {cell!r}, whose comma is ambiguous; save it without digit grouping"
+            )
+        return number(cell)
+
+    @staticmethod
+    def _may_be_decimal(cell: str) -> bool:
+        whole, _, fraction = cell.partition(",")
+        return len(fraction) != 3 or whole.lstrip("+-−") in ("", "0")
+
+    def _error(self, line_number: int, problem: str) -> SidelabError:
+        return SidelabError(f"{self._path}: line {line_number:,} {problem}")
