@@ -1,0 +1,138 @@
+"""What a bench runs: Verilog, memory images, probes, and a driver for inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from sidelab.lab.cache import digest
+
+if TYPE_CHECKING:
+    from sidelab.lab.sim.simulation import Simulation
+
+
+@dataclass(frozen=True)
+class Reset:
+    port: str
+    active: int = 1
+    cycles: int = 4
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """All that goes into synthesis. Wires inside instances are named `instance.wire`."""
+
+    #: Verilog, and the files that it reads, by name.
+    files: Mapping[str, str]
+    top: str
+    clock: str
+    #: The simulation starts just after this reset, which then stays inactive.
+    reset: Reset | None = None
+    #: Internal wires to keep readable. Outputs of `top` and registers always are.
+    probes: tuple[str, ...] = ()
+    #: Keeps the logic as written. An optimiser may build a net that combines two shares of a secret.
+    as_written: bool = True
+    #: Blocks by patterns of register and memory names; the first match counts. What none matches
+    #: belongs to its outermost instance, or to `top`.
+    blocks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """An effect that the design has on the world: the wires `data`, in a cycle with all of `valid` high."""
+
+    name: str
+    valid: tuple[str, ...]
+    data: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Probes:
+    """The wires by which the simulated bench follows an execution."""
+
+    trigger: str
+    #: Rises when the outputs can be read, and stays high.
+    done: str
+    #: The number of the current phase, counted from 1; 0 outside any.
+    phase: str | None = None
+    alarm: str | None = None
+    traps: tuple[str, ...] = ()
+    commits: tuple[Commit, ...] = ()
+
+    def wires(self) -> tuple[str, ...]:
+        committed = [wire for commit in self.commits for wire in commit.valid + commit.data]
+        named = [self.trigger, self.done, self.phase, self.alarm, *self.traps, *committed]
+        return tuple(dict.fromkeys(wire for wire in named if wire))
+
+
+class Status(StrEnum):
+    OK = "ok"
+    REJECTED = "rejected"
+    #: A countermeasure raised its alarm.
+    ALARM = "alarm"
+    TRAP = "trap"
+    HANG = "hang"
+    #: The capture's window ended first, so the rest was not run.
+    STOPPED = "stopped"
+
+
+@dataclass(frozen=True)
+class Execution:
+    """One operation on one input."""
+
+    #: The operation's place in its target's list.
+    operation: int
+    inputs: bytes
+    output_bytes: int
+    #: 32 bytes for the device's random generators. All zeros switches the protections' generator off.
+    entropy: bytes = bytes(32)
+    #: Decides the simulated measurement's noise and jitter.
+    noise_seed: int = 0
+
+
+class Driver(Protocol):
+    """Puts inputs into a simulated design and takes outputs out."""
+
+    def boot(self, simulation: Simulation) -> None:
+        """Runs from reset until the design waits for work."""
+
+    def start(self, simulation: Simulation, executions: Sequence[Execution]) -> None:
+        """Hands one execution to each lane of a booted design."""
+
+    def collect(self, simulation: Simulation, lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
+        """The status and `size` output bytes of finished lanes, released by the design or not."""
+
+
+class Image(NamedTuple):
+    words: np.ndarray
+    #: The file from which the Verilog's $readmemh fills the memory.
+    file: str
+
+
+@dataclass(frozen=True)
+class Design:
+    circuit: Circuit
+    probes: Probes
+    driver: Driver
+    #: Words that memories hold from the start, by memory name. Changing them repeats no synthesis.
+    images: Mapping[str, Image] = field(default_factory=dict)
+    #: The firmware with its symbols and source lines, if there is a processor.
+    elf: bytes | None = None
+    #: What the device reports when asked which build it is.
+    identifier: str = ""
+    clock_hz: float = 7_372_800
+
+    def hashes(self) -> dict[str, str]:
+        images = (image.words.tobytes() for image in self.images.values())
+        return {"gateware": digest(sorted(self.circuit.files.items())), "firmware": digest(*images)}
+
+    def standalone_files(self) -> dict[str, str]:
+        """The Verilog with its memory images, for any other simulator."""
+        images = {
+            image.file: "".join(f"{word:08x}\n" for word in image.words) for image in self.images.values()
+        }
+        return {**self.circuit.files, **images}

@@ -1,0 +1,49 @@
+"""The power model: a floor, plus a charge for each toggle of a net, by the class of the net.
+
+These constants serve every design. docs/simulator.md says how they were chosen. They are never
+adjusted to make an attack succeed or a countermeasure hold.
+"""
+
+from collections.abc import Callable
+
+from sidelab.lab.sim.counters import Counted
+from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
+from sidelab.lab.sim.schedule import net_blocks
+
+#: Leakage and the clock tree.
+FLOOR_MA = 42.0
+MA_PER_WEIGHT = 0.00025
+#: Weights follow the wire that a net drives: short inside a hard multiplier, routed between logic
+#: cells, fanned out from a register, and across a whole array at a memory's port.
+MULTIPLIER, LOGIC, REGISTER, MEMORY_PORT = 1, 4, 8, 16
+
+
+def net_weights(netlist: Netlist) -> dict[int, int]:
+    """The weight of each net that the hardware would have."""
+    weights = {net: MULTIPLIER if gate.origin.in_multiplier else LOGIC for net, gate in netlist.gates.items()}
+    weights.update((net, LOGIC) for nets in netlist.inputs.values() for net in nets)
+    weights.update((flip_flop.q, REGISTER) for flip_flop in netlist.flip_flops)
+    physical = netlist.physical_nets() - {ZERO, ONE}
+    for memory in netlist.memories:
+        if not any(physical.intersection(port.data) for port in memory.reads):
+            continue
+        weights.update(dict.fromkeys(memory.port_inputs(), MEMORY_PORT))
+        for port in memory.reads:
+            data = set(port.data)
+            if port.enable != ONE:
+                # An idle port's outputs hold, and in the netlist the gates behind it do the holding.
+                data = {net for net, gate in netlist.gates.items() if not data.isdisjoint(gate.inputs)}
+            weights.update(dict.fromkeys(data, MEMORY_PORT))
+    return {net: weight for net, weight in weights.items() if net in physical}
+
+
+def counting(netlist: Netlist, group_of: Callable[[int], int] = lambda net: 0) -> dict[int, Counted]:
+    """What a kernel counts: by default the whole design's current, in units of MA_PER_WEIGHT."""
+    return {net: Counted(group_of(net), weight) for net, weight in net_weights(netlist).items()}
+
+
+def counting_by_block(netlist: Netlist) -> tuple[list[str], dict[int, Counted]]:
+    """One group for each block, and the groups' names."""
+    blocks = net_blocks(netlist)
+    names = sorted({blocks[net] for net in net_weights(netlist)})
+    return names, counting(netlist, lambda net: names.index(blocks[net]))

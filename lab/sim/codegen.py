@@ -1,0 +1,276 @@
+"""LLVM IR for `void cycle(uint32_t *buffer)`, which takes every lane through one clock cycle."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from sidelab.lab.sim.counters import Counted, Tally, place_counters
+from sidelab.lab.sim.ir import ONES, ZEROS, Function
+from sidelab.lab.sim.layout import Layout, MemoryPlace
+from sidelab.lab.sim.memory_ports import WORK_PLANES, PortWriter
+from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
+from sidelab.lab.sim.schedule import (
+    Count,
+    Evaluate,
+    Fetch,
+    Hold,
+    Publish,
+    Stage,
+    Step,
+    Update,
+    operands,
+    schedule,
+)
+
+#: LLVM's time grows faster than a function's length, and only values that leave one are stored.
+STEPS_PER_FUNCTION = 400
+#: `changed | (new ^ old)`
+_NOTE_CHANGE = 0b1011_1110
+
+
+def generate(netlist: Netlist, lanes: int, counted: dict[int, Counted], ternary: bool) -> tuple[str, Layout]:
+    """The module's text and its buffer's layout. `ternary` uses AVX-512's three-input logic."""
+    generator = _Generator(netlist, lanes, counted, ternary)
+    return generator.module(), generator.layout
+
+
+class _Generator:
+    def __init__(self, netlist: Netlist, lanes: int, counted: dict[int, Counted], ternary: bool) -> None:
+        self.netlist, self.counted, self.ternary = netlist, counted, ternary
+        self.regions = [list(_cut(region.steps)) for region in schedule(netlist, set(counted))]
+        self.layout = Layout(lanes, len(self.regions), counters=place_counters(counted))
+        self.ports = PortWriter(self.layout, ternary)
+        self.functions: list[Function] = []
+        self.planes = -(-len(self.regions) // self.layout.plane_words)
+        #: The plane of each net that has one for good, and of those that borrow one within a region.
+        self.home: dict[int, int] = {}
+        self.free: list[int] = []
+        self.borrowed: set[int] = set()
+        #: By flip-flop, for Hold; by published net; by the identity of a memory port.
+        self.held: dict[int, int] = {}
+        self.published: dict[int, int] = {}
+        self.port_planes: dict[int, int] = {}
+        self.fetched: dict[int, int] = {}
+        self._find_users()
+        self._place_state()
+
+    def allocate(self, count: int = 1) -> int:
+        self.planes += count
+        return self.planes - count
+
+    def function(self, name: str = "") -> Function:
+        self.functions.append(Function(name or f"part{len(self.functions)}", self.layout.lanes, self.ternary))
+        return self.functions[-1]
+
+    def _find_users(self) -> None:
+        self.users: dict[int, set[int]] = defaultdict(set)
+        self.last_part: dict[int, list[Step]] = {}
+        self.memory_readers: dict[str, set[int]] = defaultdict(set)
+        for region, parts in enumerate(self.regions):
+            for part in parts:
+                for step in part:
+                    if isinstance(step, Fetch):
+                        self.memory_readers[step.memory.name].add(region)
+                    for net in operands(step, self.netlist):
+                        self.users[net].add(region)
+                        self.last_part[net] = part
+
+    def _place_state(self) -> None:
+        netlist, layout = self.netlist, self.layout
+        layout.first_state = self.planes
+        for net in [
+            *(net for nets in netlist.inputs.values() for net in nets),
+            *(ff.q for ff in netlist.flip_flops),
+        ]:
+            self.home[net] = self.allocate()
+        layout.state_planes = self.planes - layout.first_state
+        layout.inputs = {name: [self.home[net] for net in nets] for name, nets in netlist.inputs.items()}
+        for flip_flop in netlist.flip_flops:
+            planes = layout.registers.setdefault(flip_flop.register, [])
+            planes += [-1] * (flip_flop.bit + 1 - len(planes))
+            planes[flip_flop.bit] = self.home[flip_flop.q]
+        self.work = self.allocate(WORK_PLANES)
+        self.counter_planes = self.allocate(32 * layout.counter_rows)
+        layout.counter_offset = self.allocate(32 * layout.counter_rows) * layout.plane_words
+
+    def module(self) -> str:
+        parts = [
+            [_Part(self, region, part).name for part in parts] for region, parts in enumerate(self.regions)
+        ]
+        self._place_memories()
+        cycle = self.function("cycle")
+        awake = []
+        for region, names in enumerate(parts):
+            flag, after = cycle.word(region), cycle.label()
+            awake.append(cycle.value(f"icmp ne i32 {cycle.value(f'load i32, ptr {flag}')}, 0"))
+            cycle.unless(awake[-1], after)
+            cycle.line(f"store i32 0, ptr {flag}")
+            for name, part in zip(names, self.regions[region], strict=True):
+                cycle.call(name, "%base")
+                if part and isinstance(fetch := part[-1], Fetch):
+                    self._call_port(cycle, self.ports.read(fetch.memory, len(fetch.port.address)), fetch)
+            cycle.begin(after)
+        for region, condition in enumerate(awake):
+            after = cycle.label()
+            cycle.unless(condition, after)
+            self._end_region(cycle, [step for part in self.regions[region] for step in part])
+            cycle.begin(after)
+        self._read_out_counters(cycle)
+        self.layout.wires = {
+            name: [self.published[net] for net in nets] for name, nets in self.netlist.wires.items()
+        }
+        vector, bits = cycle.vector, self.layout.lanes
+        declarations = (
+            f"declare {vector} @llvm.x86.avx512.pternlog.d.{bits}({vector}, {vector}, {vector}, i32)\n"
+        )
+        attributes = (
+            f'attributes #0 = {{ "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}\n'
+        )
+        functions = [*self.functions, *self.ports.functions.values()]
+        return "".join(function.text() for function in functions) + declarations * self.ternary + attributes
+
+    def _place_memories(self) -> None:
+        layout = self.layout
+        layout.words = -(-self.planes * layout.plane_words // 16) * 16
+        for memory in self.netlist.memories:
+            place = layout.memories[memory.name] = MemoryPlace(layout.words, memory.depth, memory.width)
+            layout.words = layout.table_offset(place, place.tables)
+
+    def _call_port(self, f: Function, name: str, step: Fetch | Stage) -> None:
+        rows = f.word(self.layout.memories[step.memory.name].offset)
+        f.call(name, f.plane(self.port_planes[id(step.port)]), rows, f.plane(self.work))
+
+    def _end_region(self, cycle: Function, steps: list[Step]) -> None:
+        """What had to wait until every region had seen the old state."""
+        held = [step for step in steps if isinstance(step, Hold)]
+        for start in range(0, len(held), STEPS_PER_FUNCTION):
+            f = self.function()
+            changes = _Changes(f)
+            for q, _ in held[start : start + STEPS_PER_FUNCTION]:
+                changes.replace(self.home[q], f.load(self.held[q]), self.users[q])
+            changes.wake()
+            cycle.call(f.name, "%base")
+        for stage in (step for step in steps if isinstance(step, Stage)):
+            port, after = stage.port, cycle.label()
+            enables = list(dict.fromkeys(port.enables))
+            first, active = self.port_planes[id(port)] + len(port.address) + len(port.data), ZEROS
+            for index in range(len(enables)):
+                active = cycle.binary("or", active, cycle.load(first + index))
+            cycle.unless(cycle.any(active), after)
+            name = self.ports.write(stage.memory, len(port.address), tuple(map(enables.index, port.enables)))
+            self._call_port(cycle, name, stage)
+            for region in sorted(self.memory_readers[stage.memory.name]):
+                cycle.line(f"store i32 1, ptr {cycle.word(region)}")
+            cycle.begin(after)
+
+    def _read_out_counters(self, cycle: Function) -> None:
+        used = {place.row: place.shift + place.bits for place in self.layout.counters}
+        for row, bits in used.items():
+            planes = self.counter_planes + 32 * row
+            counts = cycle.word(self.layout.counter_offset + row * self.layout.lanes)
+            cycle.call(self.ports.transpose(bits, 32), cycle.plane(planes), counts, "null")
+            for bit in range(bits):
+                cycle.store(ZEROS, planes + bit)
+
+
+def _cut(steps: list[Step]) -> Iterator[list[Step]]:
+    """A function also ends at each fetch, which is a call and would spill every register."""
+    part: list[Step] = []
+    for step in steps:
+        part.append(step)
+        if isinstance(step, Fetch) or len(part) == STEPS_PER_FUNCTION:
+            yield part
+            part = []
+    yield part
+
+
+class _Changes:
+    """Wakes the regions that use a plane when the plane changes."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.changed: dict[frozenset[int], str] = defaultdict(lambda: ZEROS)
+
+    def replace(self, plane: int, value: str, users: Iterable[int]) -> None:
+        f = self.function
+        if users := frozenset(users):
+            self.changed[users] = f.gate(_NOTE_CHANGE, self.changed[users], value, f.load(plane))
+        f.store(value, plane)
+
+    def wake(self) -> None:
+        f = self.function
+        for region in sorted({region for users in self.changed for region in users}):
+            changed = ZEROS
+            for plane in (plane for users, plane in self.changed.items() if region in users):
+                changed = f.binary("or", changed, plane)
+            flag, woken = f.word(region), f.value(f"zext i1 {f.any(changed)} to i32")
+            earlier = f.value(f"load i32, ptr {flag}")
+            f.line(f"store i32 {f.value(f'or i32 {earlier}, {woken}')}, ptr {flag}")
+
+
+class _Part:
+    """Writes one function."""
+
+    def __init__(self, generator: _Generator, region: int, steps: list[Step]) -> None:
+        self.generator, self.region, self.steps = generator, region, steps
+        self.f = generator.function()
+        self.name = self.f.name
+        self.values = {ZERO: ZEROS, ONE: ONES}
+        self.changes = _Changes(self.f)
+        self.tally = Tally(self.f, generator.layout.counters, generator.counter_planes)
+        for step in steps:
+            self._write(step)
+        self.changes.wake()
+        self.tally.flush()
+        for net in {net for step in steps for net in operands(step, generator.netlist)}:
+            if net in generator.borrowed and generator.last_part[net] is steps:
+                generator.free.append(generator.home[net])
+
+    def _value(self, net: int) -> str:
+        return self.values.get(net) or self.f.load(self.generator.home[net])
+
+    def _write(self, step: Step) -> None:
+        generator, f = self.generator, self.f
+        match step:
+            case Evaluate(net):
+                self._evaluate(net)
+            case Count(net):
+                self._count(net, self._value(net), generator.allocate())
+            case Update(q, net):
+                self.changes.replace(generator.home[q], self._value(net), generator.users[q])
+            case Hold(q, net):
+                generator.held[q] = generator.allocate()
+                f.store(self._value(net), generator.held[q])
+            case Publish(net):
+                generator.published[net] = generator.allocate()
+                f.store(self._value(net), generator.published[net])
+            case Fetch() | Stage():
+                nets = operands(step, generator.netlist)
+                first = generator.port_planes[id(step.port)] = generator.allocate(len(nets))
+                for plane, net in enumerate(nets, first):
+                    f.store(self._value(net), plane)
+                if isinstance(step, Fetch):
+                    generator.fetched.update((net, generator.allocate()) for net in step.port.data)
+
+    def _evaluate(self, net: int) -> None:
+        generator, f = self.generator, self.f
+        others = generator.users[net] - {self.region}
+        if gate := generator.netlist.gates.get(net):
+            value = self.values[net] = f.gate(gate.table, *map(self._value, gate.inputs))
+        elif others or net in generator.counted:
+            value = f.load(generator.fetched[net])
+        else:
+            generator.home[net] = generator.fetched[net]
+            return
+        if others or net in generator.counted:
+            plane = generator.home[net] = generator.allocate()
+            if net in generator.counted:
+                self.tally.add(f.binary("xor", value, f.load(plane)), generator.counted[net])
+            self.changes.replace(plane, value, others)
+        elif generator.last_part[net] is not self.steps:
+            generator.home[net] = generator.free.pop() if generator.free else generator.allocate()
+            generator.borrowed.add(net)
+            f.store(value, generator.home[net])
+
+    def _count(self, net: int, value: str, previous: int) -> None:
+        self.tally.add(self.f.binary("xor", value, self.f.load(previous)), self.generator.counted[net])
+        self.f.store(value, previous)

@@ -1,0 +1,118 @@
+"""Writes LLVM functions over planes, as text."""
+
+from functools import cache
+from itertools import count, product
+
+from sidelab.lab.sim.simplify import evaluate
+
+ZEROS, ONES = "zeroinitializer", "splat (i32 -1)"
+_OPERANDS = (0xF0, 0xCC, 0xAA)
+
+
+def splat(value: int) -> str:
+    return f"splat (i32 {value})"
+
+
+class Function:
+    """`void name(ptr %base, ...)`, in which planes are addressed from `%base` unless another is given."""
+
+    def __init__(self, name: str, lanes: int, ternary: bool, *pointers: str) -> None:
+        self.name = name
+        self.elements = lanes // 32
+        self.vector = f"<{self.elements} x i32>"
+        self.ternary = ternary
+        self._signature = ", ".join(f"ptr {pointer}" for pointer in pointers or ["%base"])
+        self._lines: list[str] = ["entry:"]
+        self._names = count()
+
+    def text(self) -> str:
+        body = "\n".join(self._lines)
+        return f"define void @{self.name}({self._signature}) noinline nounwind #0 {{\n{body}\nret void\n}}\n"
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def value(self, expression: str) -> str:
+        name = f"%v{next(self._names)}"
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def label(self) -> str:
+        return f"block{next(self._names)}"
+
+    def begin(self, label: str) -> None:
+        """Starts a block, into which the current one falls."""
+        self.line(f"br label %{label}\n{label}:")
+
+    def unless(self, condition: str, label: str) -> None:
+        """Jumps to `label` if the condition is false."""
+        following = self.label()
+        self.line(f"br i1 {condition}, label %{following}, label %{label}\n{following}:")
+
+    def call(self, name: str, *pointers: str) -> None:
+        self.line(f"call void @{name}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+
+    def word(self, offset: int | str, base: str = "%base") -> str:
+        return self.value(f"getelementptr inbounds i32, ptr {base}, i64 {offset}")
+
+    def plane(self, index: int, base: str = "%base") -> str:
+        return self.word(index * self.elements, base)
+
+    def load(self, index: int, base: str = "%base") -> str:
+        return self.value(f"load {self.vector}, ptr {self.plane(index, base)}, align {4 * self.elements}")
+
+    def store(self, value: str, index: int, base: str = "%base") -> None:
+        self.line(f"store {self.vector} {value}, ptr {self.plane(index, base)}, align {4 * self.elements}")
+
+    def binary(self, operation: str, left: str, right: str) -> str:
+        return self.value(f"{operation} {self.vector} {left}, {right}")
+
+    def any(self, value: str) -> str:
+        whole = self.value(f"bitcast {self.vector} {value} to i{32 * self.elements}")
+        return self.value(f"icmp ne i{32 * self.elements} {whole}, 0")
+
+    def gate(self, table: int, *inputs: str) -> str:
+        """Any function of up to three planes, with the truth table of a netlist's gate."""
+        code = _ternary_code(table, len(inputs))
+        operands = (*inputs, inputs[0], inputs[0])[:3]
+        if self.ternary and _formulas()[code][0] > 1:
+            arguments = ", ".join(f"{self.vector} {operand}" for operand in operands)
+            intrinsic = f"llvm.x86.avx512.pternlog.d.{32 * self.elements}"
+            return self.value(f"call {self.vector} @{intrinsic}({arguments}, i32 {code})")
+        return self._formula(code, operands)
+
+    def _formula(self, code: int, operands: tuple[str, ...]) -> str:
+        leaves = {0: ZEROS, 0xFF: ONES, **dict(zip(_OPERANDS, operands, strict=True))}
+        if code in leaves:
+            return leaves[code]
+        _, operation, left, right = _formulas()[code]
+        first, second = self._formula(left, operands), self._formula(right, operands)
+        if operation == "and-not":
+            return self.binary("and", first, self.binary("xor", second, ONES))
+        return self.binary(operation, first, second)
+
+
+@cache
+def _ternary_code(table: int, inputs: int) -> int:
+    """The truth table in the order of x86's ternary logic, where the first operand is the highest bit."""
+    return sum(evaluate(table, [row >> 2 & 1, row >> 1 & 1, row & 1][:inputs]) << row for row in range(8))
+
+
+@cache
+def _formulas() -> dict[int, tuple[int, str, int, int]]:
+    """For each function of three operands, its shortest formula: (operations, last one, its operands)."""
+    best = dict.fromkeys((*_OPERANDS, 0, 255), (0, "", 0, 0))
+    for cost in count(1):
+        for (left, (first, *_)), (right, (second, *_)) in product(list(best.items()), repeat=2):
+            if first + second + 1 == cost:
+                results = {
+                    "and": left & right,
+                    "or": left | right,
+                    "xor": left ^ right,
+                    "and-not": left & ~right,
+                }
+                for operation, code in results.items():
+                    best.setdefault(code, (cost, operation, left, right))
+        if len(best) == 256:
+            break
+    return best

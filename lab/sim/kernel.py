@@ -1,0 +1,78 @@
+"""Compiles a netlist for this processor."""
+
+import os
+import pickle
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from sidelab.lab.cache import cached, digest, source_digest
+from sidelab.lab.progress import step
+from sidelab.lab.sim.codegen import generate
+from sidelab.lab.sim.counters import Counted
+from sidelab.lab.sim.layout import Layout
+from sidelab.lab.sim.netlist import Netlist
+
+#: Fewer lanes than this are no faster.
+NARROW_LANES = 128
+_MODULES = ["codegen", "counters", "ir", "kernel", "layout", "memory_ports", "schedule"]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    netlist: Netlist
+    layout: Layout
+    #: Of `void cycle(uint32_t *buffer)`, which stays loaded while `engine` lives.
+    address: int
+    engine: llvm.ExecutionEngine
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    """The name and features to compile for. Numba's variables override them, as they do for its own code."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if name := os.environ.get("NUMBA_CPU_NAME"):
+        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _has_avx512() -> bool:
+    return "+avx512vl" in _processor()[1]
+
+
+def widest_lanes() -> int:
+    return 512 if _has_avx512() else 256
+
+
+def lanes_for(runs: int) -> int:
+    """The width that gets through `runs` soonest."""
+    return NARROW_LANES if runs <= NARROW_LANES else widest_lanes()
+
+
+def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | None = None) -> Kernel:
+    """Machine code for 128, 256 or 512 lanes, which also counts the toggles of the nets in `counted`."""
+    counted = counted or {}
+    name, features = _processor()
+    code = source_digest(Path(__file__).with_name(f"{module}.py") for module in _MODULES)
+
+    def machine() -> llvm.TargetMachine:
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        return target.create_target_machine(name, features, opt=1, reloc="pic", codemodel="small", jit=True)
+
+    def build() -> bytes:
+        with step("Compiling the simulator"):
+            text, layout = generate(netlist, lanes, counted, _has_avx512())
+            module = llvm.parse_assembly(text)
+            module.triple = llvm.get_process_triple()
+            return pickle.dumps((machine().emit_object(module), layout))
+
+    key = digest(netlist.key, lanes, pickle.dumps(counted), name, features, code, llvmlite.__version__)
+    machine_code, layout = pickle.loads(cached("kernel", key, build))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+    engine.finalize_object()
+    return Kernel(netlist, layout, engine.get_function_address("cycle"), engine)

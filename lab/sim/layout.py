@@ -1,0 +1,88 @@
+"""Where a simulation keeps everything: one buffer of 32-bit words.
+
+A *plane* holds one net for all lanes. With E words in a plane, lane L is bit L // E of word L % E,
+which is the order in which a 32 × 32 bit transposition turns planes into one word for each lane.
+A memory keeps one *row* of such words for each address, and one such table for every 32 bits of width.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+#: Keeps the rows of a memory from falling into the same cache sets.
+ROW_PADDING = 16
+#: Reads outside a memory go to a row of zeros after its last, and lost writes to the row after that.
+SPARE_ROWS = 2
+
+
+class MemoryPlace(NamedTuple):
+    offset: int
+    depth: int
+    width: int
+
+    @property
+    def tables(self) -> int:
+        return -(-self.width // 32)
+
+
+class CounterPlace(NamedTuple):
+    """A group's toggles are the `bits` bits from `shift` up, in the counter row `row`."""
+
+    row: int
+    shift: int
+    bits: int
+
+
+@dataclass
+class Layout:
+    lanes: int
+    #: The buffer starts with one word for each region, which is nonzero if the region must be evaluated.
+    regions: int
+    #: The size of the buffer.
+    words: int = 0
+    #: Planes of the inputs, then of the flip-flops in the netlist's order, from the plane `first_state`.
+    first_state: int = 0
+    state_planes: int = 0
+    #: Planes by name, lowest bit first. A wire's planes show the cycle that was simulated last.
+    inputs: dict[str, list[int]] = field(default_factory=dict)
+    wires: dict[str, list[int]] = field(default_factory=dict)
+    #: A bit that synthesis removed has the plane -1.
+    registers: dict[str, list[int]] = field(default_factory=dict)
+    memories: dict[str, MemoryPlace] = field(default_factory=dict)
+    #: The offset of the unpadded rows that hold the last cycle's toggles, and each group's place in them.
+    counter_offset: int = 0
+    counters: list[CounterPlace] = field(default_factory=list)
+
+    @property
+    def plane_words(self) -> int:
+        return self.lanes // 32
+
+    @property
+    def row_words(self) -> int:
+        return self.lanes + ROW_PADDING
+
+    @property
+    def counter_rows(self) -> int:
+        return self.counters[-1].row + 1 if self.counters else 0
+
+    def table_offset(self, memory: MemoryPlace, table: int) -> int:
+        return memory.offset + table * (memory.depth + SPARE_ROWS) * self.row_words
+
+
+_BITS = np.arange(32, dtype=np.uint32)[:, None]
+
+
+def lane_bits(planes: np.ndarray) -> np.ndarray:
+    """Planes (..., words) as bits (..., lanes)."""
+    return (
+        (planes[..., None, :] >> _BITS & 1)
+        .astype(np.uint8)
+        .reshape(*planes.shape[:-1], 32 * planes.shape[-1])
+    )
+
+
+def as_planes(bits: np.ndarray) -> np.ndarray:
+    """Bits (..., lanes) as planes (..., words)."""
+    shaped = bits.reshape(*bits.shape[:-1], 32, bits.shape[-1] // 32).astype(np.uint32)
+    return np.bitwise_or.reduce(shaped << _BITS, axis=-2)

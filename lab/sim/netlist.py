@@ -1,0 +1,141 @@
+"""A flat, single-clock design: gates of up to three inputs, flip-flops and memories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+#: Nets are numbers, and these two are the constants.
+ZERO, ONE = 0, 1
+
+
+class Origin(NamedTuple):
+    instance: str
+    #: "file:line", where synthesis kept it.
+    source: str = ""
+    in_multiplier: bool = False
+
+
+class Gate(NamedTuple):
+    """Bit `a + 2b + 4c` of `table` is the output for the inputs (a, b, c)."""
+
+    table: int
+    inputs: tuple[int, ...]
+    origin: Origin
+
+
+class FlipFlop(NamedTuple):
+    register: str
+    bit: int
+    q: int
+    d: int
+    initial: int
+    block: str
+    source: str = ""
+
+
+class ReadPort(NamedTuple):
+    """Combinational. Nothing uses `data` in a cycle in which `enable` is low."""
+
+    address: tuple[int, ...]
+    data: tuple[int, ...]
+    enable: int = ONE
+
+
+class WritePort(NamedTuple):
+    address: tuple[int, ...]
+    data: tuple[int, ...]
+    #: One for each bit of `data`.
+    enables: tuple[int, ...]
+
+
+@dataclass
+class Memory:
+    """Words at addresses `first` and up. Reads outside them give zero, and writes there are lost."""
+
+    name: str
+    width: int
+    first: int
+    initial: list[int]
+    reads: list[ReadPort]
+    #: Of two writes to one bit in a cycle, the later one in this list stays.
+    writes: list[WritePort]
+    block: str
+
+    @property
+    def depth(self) -> int:
+        return len(self.initial)
+
+    def port_inputs(self) -> Iterator[int]:
+        for read in self.reads:
+            yield from (*read.address, read.enable)
+        for write in self.writes:
+            yield from (*write.address, *write.data, *write.enables)
+
+
+@dataclass
+class Netlist:
+    #: One more than the highest net.
+    nets: int
+    inputs: dict[str, tuple[int, ...]]
+    #: Readable wires: the outputs and the probes.
+    wires: dict[str, tuple[int, ...]]
+    outputs: tuple[str, ...]
+    #: By output net. Once simplified, each gate comes after the gates that feed it.
+    gates: dict[int, Gate]
+    flip_flops: list[FlipFlop]
+    memories: list[Memory]
+    #: Names the netlist in the cache. Whoever derives another netlist gives it another key.
+    key: str = ""
+    #: Names of nets, for messages.
+    labels: dict[int, str] = field(default_factory=dict)
+
+    def combinational_inputs(self) -> dict[int, tuple[int, ...]]:
+        """For each net that a gate or a read port drives, the nets that decide it within the cycle."""
+        feeds = {net: gate.inputs for net, gate in self.gates.items()}
+        for memory in self.memories:
+            for port in memory.reads:
+                feeds.update(dict.fromkeys(port.data, (*port.address, port.enable)))
+        return feeds
+
+    def influencing(self, roots: list[int]) -> set[int]:
+        """The nets that can reach `roots` in any number of cycles."""
+        feeds = self.combinational_inputs()
+        feeds.update((flip_flop.q, (flip_flop.d,)) for flip_flop in self.flip_flops)
+        for memory in self.memories:
+            stored = tuple(memory.port_inputs())
+            feeds.update((net, stored) for port in memory.reads for net in port.data)
+        reached, pending = set(), list(roots)
+        while pending:
+            if (net := pending.pop()) not in reached:
+                reached.add(net)
+                pending.extend(feeds.get(net, ()))
+        return reached
+
+    def physical_nets(self) -> set[int]:
+        """The nets that hardware would have. The others serve only probes."""
+        return self.influencing([net for name in self.outputs for net in self.wires[name]])
+
+
+class CombinationalLoop(Exception):
+    def __init__(self, nets: list[int]) -> None:
+        self.nets = nets
+
+
+def depth_first(root: int, feeds: dict[int, tuple[int, ...]], seen: set[int]) -> Iterator[int]:
+    """The nets of `feeds` that `root` needs and `seen` lacks, each after its inputs. Adds them to `seen`."""
+    if root in seen or root not in feeds:
+        return
+    path = {root: iter(feeds[root])}
+    while path:
+        net = next(reversed(path))
+        for source in path[net]:
+            if source in path:
+                nets = list(path)
+                raise CombinationalLoop(nets[nets.index(source) :])
+            if source in feeds and source not in seen:
+                path[source] = iter(feeds[source])
+                break
+        else:
+            del path[net]
+            seen.add(net)
+            yield net

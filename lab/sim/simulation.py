@@ -1,0 +1,200 @@
+"""A running design: many independent lanes that share one clock."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sidelab.lab.errors import unknown
+from sidelab.lab.sim.kernel import Kernel
+from sidelab.lab.sim.layout import SPARE_ROWS, as_planes, lane_bits
+from sidelab.lab.sim.stepping import run_cycles
+
+Lanes = slice | np.ndarray | list[int]
+ALL = slice(None)
+_Place = TypeVar("_Place")
+
+
+class StorageBit(NamedTuple):
+    """A bit of a register, or of the word `word` of a memory."""
+
+    name: str
+    bit: int
+    word: int = 0
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """One lane's whole state. It loads into any kernel of the same netlist."""
+
+    #: The inputs' bits, then the flip-flops'.
+    bits: np.ndarray
+    #: For each memory, (32-bit slices, words).
+    memories: Mapping[str, np.ndarray]
+
+
+class Recording(NamedTuple):
+    cycles: int
+    #: (cycle, bit of the recorded wires, word); `layout.lane_bits` unpacks them.
+    planes: np.ndarray
+    #: (cycle, row, lane), packed as `layout.counters` says. `Simulation.toggles` unpacks them.
+    counts: np.ndarray
+
+
+class Simulation:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.layout, self.lanes = kernel, kernel.layout, kernel.layout.lanes
+        layout, netlist = kernel.layout, kernel.netlist
+        unaligned = np.zeros(layout.words + 16, np.uint32)
+        self.buffer = unaligned[-unaligned.ctypes.data % 64 // 4 :][: layout.words]
+        self.planes = self.buffer.reshape(-1, layout.plane_words)
+        self.state = self.planes[layout.first_state :][: layout.state_planes]
+        #: For each memory, (32-bit slice, word, lane). Call `wake` after writing to it.
+        self.memories = {
+            name: self.buffer[place.offset : layout.table_offset(place, place.tables)].reshape(
+                place.tables, place.depth + SPARE_ROWS, layout.row_words
+            )[:, : place.depth, : self.lanes]
+            for name, place in layout.memories.items()
+        }
+        self._forces = np.zeros((0, 3), np.int64)
+        initial = [0] * (layout.state_planes - len(netlist.flip_flops)) + [
+            ff.initial for ff in netlist.flip_flops
+        ]
+        self.state[np.array(initial, bool)] = 0xFFFFFFFF
+        for memory in netlist.memories:
+            for index, table in enumerate(self.memories[memory.name] if any(memory.initial) else []):
+                table[:] = np.array([word >> 32 * index & 0xFFFFFFFF for word in memory.initial])[:, None]
+        self.wake()
+
+    def wake(self) -> None:
+        """Makes the next cycle evaluate everything, as it must after any change from outside."""
+        self.buffer[: self.layout.regions] = 1
+
+    def run(
+        self, cycles: int, *, until: str | None = None, record: Sequence[str] = (), toggles: bool = False
+    ) -> Recording:
+        """Runs `cycles`, or to the first cycle in which the wire `until` is high in every lane."""
+        layout, words = self.layout, self.layout.plane_words
+        stop = _named("wire", until, layout.wires)[0] * words if until else -1
+        offsets = np.array(
+            [p * words for name in record for p in _named("wire", name, layout.wires)], np.int64
+        )
+        planes = np.empty((cycles, len(offsets), words), np.uint32)
+        rows = layout.counter_rows if toggles else 0
+        counts = np.empty((cycles, rows * self.lanes), np.uint32)
+        done = run_cycles(
+            self.kernel.address,
+            self.buffer,
+            layout.regions,
+            self._forces,
+            stop,
+            offsets,
+            planes,
+            layout.counter_offset,
+            counts,
+        )
+        return Recording(done, planes[:done], counts[:done].reshape(done, rows, self.lanes))
+
+    def toggles(self, recording: Recording, group: int) -> np.ndarray:
+        """The group's weighted toggles, (cycle, lane). Those of the first cycle after `load` mean nothing."""
+        row, shift, bits = self.layout.counters[group]
+        return recording.counts[:, row] >> np.uint32(shift) & np.uint32((1 << bits) - 1)
+
+    def drive(self, port: str, values: ArrayLike, lanes: Lanes = ALL) -> None:
+        """Sets an input to one integer, to one for each lane, or to bits (lane, bit)."""
+        self._set(_named("input", port, self.layout.inputs), values, lanes)
+
+    def write(self, register: str, values: ArrayLike, lanes: Lanes = ALL) -> None:
+        """As `drive`, for a register."""
+        self._set(_named("register", register, self.layout.registers), values, lanes)
+
+    def read_bits(self, name: str) -> np.ndarray:
+        """(lane, bit) of a register as it is now, or else of a wire as it was in the last cycle."""
+        planes = np.array(self.layout.registers.get(name) or _named("wire", name, self.layout.wires))
+        return (lane_bits(self.planes[planes]) & (planes >= 0)[:, None]).T
+
+    def read(self, name: str) -> np.ndarray:
+        """As `read_bits`, with one integer for each lane."""
+        return as_integers(self.read_bits(name))
+
+    def read_memory(self, name: str, start: int, count: int, lanes: Lanes = ALL) -> np.ndarray:
+        """(lane, word) of a memory of up to 32 bits' width."""
+        return np.ascontiguousarray(_named("memory", name, self.memories)[0][start : start + count, lanes].T)
+
+    def write_memory(self, name: str, start: int, words: np.ndarray, lanes: Lanes = ALL) -> None:
+        """Writes the same words to all `lanes`, or else (lane, word)."""
+        columns = np.atleast_2d(words).T
+        _named("memory", name, self.memories)[0][start : start + len(columns), lanes] = columns
+        self.wake()
+
+    def save(self, lane: int) -> Snapshot:
+        bit, word = divmod(lane, self.layout.plane_words)
+        memories = {name: tables[:, :, lane].copy() for name, tables in self.memories.items()}
+        return Snapshot((self.state[:, word] >> np.uint32(bit) & 1).astype(bool), memories)
+
+    def load(self, snapshot: Snapshot, lanes: Lanes = ALL) -> None:
+        chosen = np.zeros(self.lanes, bool)
+        chosen[lanes] = True
+        mask = as_planes(chosen)
+        self.state[:] = self.state & ~mask | snapshot.bits[:, None] * mask
+        for name, tables in self.memories.items():
+            tables[:, :, lanes] = snapshot.memories[name][:, :, None]
+        self.wake()
+
+    def copy_state(self, other: "Simulation") -> None:
+        """Takes over every lane from another kernel of the same netlist and width."""
+        self.state[:] = other.state
+        for name, tables in self.memories.items():
+            tables[:] = other.memories[name]
+        self.wake()
+
+    def locate(self, storage: StorageBit, lane: int) -> tuple[int, int]:
+        """The offset in `buffer` of the word that holds a lane's bit, and the bit's mask."""
+        layout = self.layout
+        if place := layout.memories.get(storage.name):
+            if storage.bit < place.width and storage.word < place.depth:
+                table = layout.table_offset(place, storage.bit // 32)
+                return table + storage.word * layout.row_words + lane, 1 << storage.bit % 32
+        elif (plane := [*_named("register", storage.name, layout.registers)[storage.bit :], -1][0]) >= 0:
+            return plane * layout.plane_words + lane % layout.plane_words, 1 << lane // layout.plane_words
+        raise ValueError(f"the design does not store {storage}")
+
+    def flip(self, storage: StorageBit, lane: int) -> None:
+        offset, mask = self.locate(storage, lane)
+        self.buffer[offset] ^= np.uint32(mask)
+        self.wake()
+
+    def force(self, forced: Sequence[tuple[StorageBit, int, int]]) -> None:
+        """Holds each (bit, lane, level) in every cycle from now on, in place of what was forced before."""
+        places = [(*self.locate(storage, lane), level) for storage, lane, level in forced]
+        rows = [(offset, ~mask, mask * level) for offset, mask, level in places]
+        self._forces = np.array(rows, np.int64).reshape(-1, 3)
+        self.wake()
+
+    def _set(self, planes: list[int], values: ArrayLike, lanes: Lanes) -> None:
+        given = np.asarray(values, object if np.ndim(values) < 2 else np.uint8)
+        bits = (
+            given.T
+            if given.ndim == 2
+            else np.atleast_1d(given) >> np.arange(len(planes), dtype=object)[:, None] & 1
+        )
+        stored = np.array(planes) >= 0
+        places = np.array(planes)[stored]
+        current = lane_bits(self.planes[places])
+        current[:, lanes] = bits[stored]
+        self.planes[places] = as_planes(current)
+        self.wake()
+
+
+def as_integers(bits: np.ndarray) -> np.ndarray:
+    """(..., bit) as integers: `int64` up to 63 bits, and Python's beyond."""
+    kind = np.int64 if bits.shape[-1] < 64 else object
+    return bits.astype(kind) @ (1 << np.arange(bits.shape[-1]).astype(kind))
+
+
+def _named(kind: str, name: str, places: Mapping[str, _Place]) -> _Place:
+    if name not in places:
+        raise unknown(kind, name, places)
+    return places[name]
