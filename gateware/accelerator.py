@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from litex.gen.fhdl import verilog
 from migen import ClockDomain, Module, Mux, Signal
 
 ADDRESS_BITS = 18
@@ -77,6 +76,8 @@ class CoreSpec:
 
 def core_verilog(core: Accelerator, name: str) -> dict[str, str]:
     """The files of the core as module `name`, with the clock `sys_clk` and the reset `sys_rst`."""
+    from litex.gen.fhdl import verilog  # slow to import, and not needed once the Verilog is cached
+
     core.clock_domains.cd_sys = domain = ClockDomain("sys")
     ports = {*core.inputs(), *core.outputs(), domain.clk, domain.rst}
     return verilog_files(verilog.convert(core, ios=ports, name=name, platform=_NoPlatform()), name)

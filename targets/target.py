@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,6 +48,8 @@ class Recipe:
     defines: Mapping[str, int | str] = field(default_factory=dict)
     #: The target's own choices, such as the accelerator's program.
     options: Mapping[str, Any] = field(default_factory=dict)
+    #: Set when the gateware holds shares of a secret: see `Circuit.as_written`.
+    as_written: bool = False
 
     def adding(self, *sources: str, **defines: int | str) -> "Recipe":
         all_sources = tuple(dict.fromkeys(self.sources + sources))
@@ -141,6 +143,20 @@ class Target(ABC):
     def operations(self) -> tuple[Operation, ...]:
         return self.define_operations()
 
+    @property
+    def source(self) -> str:
+        """What `load_target` takes to find this target again."""
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the choices alone, and builds the design once for all its batches."""
+        return _rebuilt, (type(self), tuple(self.values.items()), tuple(p.name for p in self.protect))
+
+    @property
+    def phases(self) -> tuple[str, ...]:
+        """The phases of all operations. The design's phase probe counts them from 1."""
+        return tuple(dict.fromkeys(phase for operation in self.operations for phase in operation.phases))
+
     @cached_property
     def design(self) -> Design:
         return self.build()
@@ -161,3 +177,8 @@ class Target(ABC):
                 if other in chosen:
                     raise UsageError(f"the protections {name} and {other} cannot be combined")
         return tuple(sorted((known[name] for name in chosen), key=lambda p: (p.order, p.name)))
+
+
+@lru_cache(maxsize=8)
+def _rebuilt(kind: type[Target], settings: tuple[tuple[str, Any], ...], protect: tuple[str, ...]) -> Target:
+    return kind(dict(settings), protect)

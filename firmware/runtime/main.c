@@ -1,0 +1,70 @@
+/* The command loop. */
+#include "command.h"
+
+#define UART_EVENT_RX 2
+
+#define DESCRIBE(name) {(status_t (*)(const void *, void *))op_##name, sizeof(struct name##_out)},
+static const struct {
+    status_t (*run)(const void *input, void *output);
+    size_t output_bytes;
+} operations[] = {FOR_EACH_OPERATION(DESCRIBE)};
+
+NOINIT struct command command;
+static size_t released;
+
+size_t released_bytes(void) { return released; }
+
+status_t execute(void)
+{
+    status_t (*run)(const void *, void *) = operations[command.operation].run;
+    released = 0;
+    CONTROL_ALARM = 0;
+    /* Not the seed's own bits: the LFSR's output can be read from a trace. */
+    LFSR_WORD = (command.entropy[0] ^ command.entropy[7]) | 1;
+    random_restart();
+
+    CONTROL_TRIGGER = 1;
+    status_t status = run(&command.input, &command.output);
+    CONTROL_TRIGGER = 0;
+
+    CONTROL_PHASE = 0;
+    if (CONTROL_ALARM)
+        status = STATUS_ALARM;
+    if (status == STATUS_OK)
+        released = operations[command.operation].output_bytes;
+    return status;
+}
+
+static void finish(status_t status)
+{
+    command.status = status;
+    __asm__ volatile("" ::: "memory");
+    CONTROL_DONE = 1;
+}
+
+/* The state is no longer to be trusted, so only a reset brings the SoC back. */
+_Noreturn void on_trap(void)
+{
+    CONTROL_TRIGGER = 0;
+    finish(STATUS_TRAP);
+    simpleserial_acknowledge(STATUS_TRAP);
+    for (;;) {}
+}
+
+int main(void)
+{
+    target_init();
+    CONTROL_DONE = 1;
+    for (;;) {
+        if (CONTROL_REQUEST) {
+            CONTROL_REQUEST = 0;
+            __asm__ volatile("" ::: "memory");
+            finish(execute());
+        }
+        if (!UART_RXEMPTY) {
+            uint8_t byte = UART_RXTX;
+            UART_EV_PENDING = UART_EVENT_RX;
+            simpleserial_receive(byte);
+        }
+    }
+}

@@ -1,0 +1,12 @@
+"""Addresses and rates that gateware, firmware and the host agree on."""
+
+CPUS = ("minimal", "lite", "standard")
+RAM_BASE = 0x1000_0000
+#: A ChipWhisperer's default clock, and SimpleSerial 2.1's rate: 32 cycles a bit.
+CLOCK_HZ = 7_372_800
+BAUD_RATE = 230_400
+
+
+def core_base(index: int) -> int:
+    """The byte address of the accelerator at `index`, in the range that no cache holds."""
+    return 0x8000_0000 + (index << 24)

@@ -1,0 +1,165 @@
+"""Targets that run on the LiteX SoC: from a recipe to gateware, firmware and a driver."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sidelab.firmware import compilation
+from sidelab.gateware import memory_map
+from sidelab.gateware.accelerator import STATUS, WAIT
+from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
+from sidelab.lab.cache import cached, digest, source_digest
+from sidelab.lab.design import Circuit, Commit, Design, Execution, Image, Probes, Reset, Status
+from sidelab.lab.elf import memory_image, symbol_address
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.progress import step
+from sidelab.lab.tools import run_zig
+from sidelab.targets.headers import operations_header, soc_header
+from sidelab.targets.target import Recipe, Setting, Target
+
+if TYPE_CHECKING:
+    from sidelab.lab.sim.simulation import Simulation
+
+#: The codes of status_t in the firmware.
+STATUS_CODES = {0: Status.OK, 16: Status.REJECTED, 17: Status.ALARM, 18: Status.TRAP}
+RAM = "ram"
+_BOOT_CYCLES = 5_000_000
+_BLOCKS = {
+    "bus": ("ram*", "monitor_*", "csr_bus_*", "*_grant", "*_slaves"),
+    "io": ("*",),
+}
+_CPU_COMMITS = (
+    Commit("retired", ("cpu.lastStageIsFiring",), ("cpu.lastStagePc",)),
+    Commit(
+        "register",
+        ("cpu.lastStageRegFileWrite_valid",),
+        ("cpu.lastStageRegFileWrite_payload_address", "cpu.lastStageRegFileWrite_payload_data"),
+    ),
+    Commit(
+        "store",
+        ("cpu.dBusWishbone_ACK", "cpu.dBusWishbone_WE"),
+        ("cpu.dBusWishbone_ADR", "cpu.dBusWishbone_SEL", "cpu.dBusWishbone_DAT_MOSI"),
+    ),
+)
+
+
+def cpu_setting(default: str) -> Setting:
+    return Setting("cpu", default, "the VexRiscv variant", CPUS)
+
+
+class SocTarget(Target):
+    """Firmware on the SoC. It defines `target_init()`, and `op_NAME()` for each operation."""
+
+    def generated_files(self) -> dict[str, str]:
+        """C files and headers that follow from `self.recipe`, by name."""
+        return {}
+
+    def build(self) -> Design:
+        recipe = self.recipe
+        verilog, registers = _gateware(recipe)
+        elf, identifier = self._firmware(registers, digest(sorted(verilog.items())))
+        core_commits = (Commit(name, (f"{name}.commit",), (f"{name}.commit_data",)) for name in recipe.cores)
+        probes = Probes(
+            trigger="control_trigger",
+            done="control_done",
+            phase="control_phase",
+            alarm="control_alarm",
+            traps=("cpu.CsrPlugin_hadException", "monitor_unmapped"),
+            commits=(*_CPU_COMMITS, *core_commits),
+        )
+        blocks = {**{name: (f"{name}.*",) for name in ("cpu", *recipe.cores)}, **_BLOCKS}
+        circuit = Circuit(verilog, "top", "clk", Reset("rst"), probes.wires(), recipe.as_written, blocks)
+        input_bytes = max(
+            sum(field.padded_size for field in operation.inputs) for operation in self.operations
+        )
+        driver = CommandBuffer((symbol_address(elf, "command") - RAM_BASE) // 4, input_bytes // 4)
+        return Design(
+            circuit,
+            probes,
+            driver,
+            {RAM: Image(memory_image(elf, RAM_BASE), "top_ram.init")},
+            elf,
+            identifier,
+        )
+
+    def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
+        recipe = self.recipe
+        bases = {name: core_base(index) for index, name in enumerate(recipe.cores)}
+        files = {
+            **compilation.source_files(recipe.sources),
+            **self.generated_files(),
+            "soc.h": soc_header(registers, bases, {"ACCELERATOR_STATUS": STATUS, "ACCELERATOR_WAIT": WAIT}),
+            "operations.h": operations_header(self.operations, self.phases),
+            "memory.ld": f"_ram_base = {RAM_BASE:#x};\n_ram_bytes = {recipe.ram_bytes:#x};\n",
+        }
+        arguments = compilation.compiler_arguments(files, recipe.cpu, recipe.defines)
+        key = digest(gateware_digest, sorted(files.items()), arguments, version("ziglang"))
+        identifier = key[:16]
+
+        def compile_firmware() -> bytes:
+            with step("Compiling the firmware"):
+                return run_zig([*arguments, f'-DBUILD_IDENTIFIER="{identifier}"'], files, compilation.PRODUCT)
+
+        return cached("firmware", key, compile_firmware), identifier
+
+
+def _gateware(recipe: Recipe) -> tuple[dict[str, str], dict[str, int]]:
+    def generate() -> bytes:
+        from sidelab.gateware.soc import simulated_soc  # LiteX is slow to import
+
+        with step("Generating the SoC"):
+            return json.dumps(simulated_soc(recipe.cpu, recipe.ram_bytes, recipe.cores)).encode()
+
+    modules = [find_spec(core.factory.partition(":")[0]) for core in recipe.cores.values()]
+    sources = {*Path(memory_map.__file__).parent.rglob("*.py")}
+    sources |= {Path(module.origin) for module in modules if module and module.origin}
+    packages = [version(name) for name in ("litex", "migen", "pythondata-cpu-vexriscv")]
+    key = digest(source_digest(sources), packages, recipe.cpu, recipe.ram_bytes, list(recipe.cores.items()))
+    verilog, registers = json.loads(cached("verilog", key, generate))
+    return verilog, registers
+
+
+@dataclass(frozen=True)
+class CommandBuffer:
+    """Drives the firmware through `struct command`, which starts at the RAM word `address`."""
+
+    address: int
+    input_words: int
+
+    _STATUS = 1
+    _INPUT = 10
+
+    def boot(self, simulation: "Simulation") -> None:
+        simulation.drive("uart_rx", 1)
+        simulation.run(_BOOT_CYCLES, until="control_done")
+        if (
+            not simulation.read("control_done")[0]
+            or simulation.read_memory(RAM, self.address + self._STATUS, 1)[0, 0]
+        ):
+            raise SidelabError("the firmware did not reach its command loop: target_init() hung or trapped")
+
+    def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
+        commands = b"".join(
+            execution.operation.to_bytes(8, "little")
+            + execution.entropy
+            + execution.inputs.ljust(4 * self.input_words, b"\0")
+            for execution in executions
+        )
+        simulation.write_memory(
+            RAM, self.address, np.frombuffer(commands, "<u4").reshape(len(executions), -1)
+        )
+        simulation.write("control_done", 0)
+        simulation.write("control_request", 1)
+
+    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
+        codes = simulation.read_memory(RAM, self.address + self._STATUS, 1, lanes)[:, 0].tolist()
+        words = simulation.read_memory(RAM, self.address + self._INPUT + self.input_words, size // 4, lanes)
+        # A fault can leave any code, and the firmware releases the output on none but OK.
+        statuses = [STATUS_CODES.get(code, Status.REJECTED) for code in codes]
+        return [(status, row.tobytes()) for status, row in zip(statuses, words, strict=True)]
