@@ -1,0 +1,78 @@
+"""Writes a target's design out for other tools."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sidelab.campaigns.report import Report, Result, Table
+from sidelab.lab.design import Design
+from sidelab.lab.errors import unknown
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.sim.synthesis import synthesize
+from sidelab.targets.registry import load_target
+from sidelab.targets.target import Target
+
+BOARDS = ("sim",)
+
+
+def build(
+    target: str | Target,
+    board: str = "sim",
+    *,
+    settings: Mapping[str, object] | None = None,
+    protect: Iterable[str] = (),
+    folder: Path | str | None = None,
+) -> "BuildResult":
+    """For the board `sim`: the Verilog and memory images that the simulator runs, and the firmware's ELF."""
+    if board not in BOARDS:
+        raise unknown("board", board, BOARDS)
+    RunFolder.check_free(folder)
+    device = load_target(target, settings, protect)
+    design = device.design
+    size = simulated_size(design)
+    manifest = {"target": device.source, "settings": device.values, "board": board, "hashes": design.hashes()}
+    run = RunFolder.create(folder, "build", manifest | {"protect": [p.name for p in device.protect]})
+    files = design.standalone_files()
+    with run.writing():
+        for name, text in files.items():
+            (run.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (run.path / name).write_text(text, encoding="utf-8")
+        if design.elf:
+            (run.path / "firmware.elf").write_bytes(design.elf)
+        return BuildResult(device.name, board, size, sorted(files), design.identifier).saved_in(run)
+
+
+def simulated_size(design: Design) -> dict[str, int]:
+    """The size of the simulated netlist, less what serves only probes. Its LUTs have three inputs."""
+    netlist = synthesize(design.circuit)
+    physical = netlist.physical_nets()
+    return {
+        "luts": len(physical.intersection(netlist.gates)),
+        "flip_flops": sum(flip_flop.q in physical for flip_flop in netlist.flip_flops),
+        "memory_bits": sum(memory.width * memory.depth for memory in netlist.memories),
+    }
+
+
+@dataclass(frozen=True)
+class BuildResult(Result):
+    target: str
+    board: str
+    size: Mapping[str, Any]
+    files: list[str]
+    identifier: str
+
+    def values(self) -> dict[str, Any]:
+        return {"board": self.board, **self.size, "files": self.files, "identifier": self.identifier}
+
+    def report(self) -> Report:
+        facts = [
+            ("3-input LUTs", self.size["luts"]),
+            ("Flip-flops", self.size["flip_flops"]),
+            ("Memory bits", self.size["memory_bits"]),
+            ("Build identifier", self.identifier or None),
+            ("Files", ", ".join(self.files)),
+        ]
+        return Report(
+            f"Build of {self.target}", f"Built {self.target} for {self.board}.", [Table("Design", facts)]
+        )

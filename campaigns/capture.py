@@ -1,0 +1,165 @@
+"""Captures traces into a run folder."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Unpack
+
+import h5py
+import numpy as np
+
+from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.plots import draw_trace, mark_phases
+from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.lab.bench import Outcome
+from sidelab.lab.design import Status
+from sidelab.lab.errors import UsageError
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.lab.stored_traces import PART, StoredTraces, TraceWriter
+from sidelab.targets.fields import Field, Role, Values, unpack_fields
+from sidelab.targets.target import Target
+
+DEFAULT_TRACES = 100
+MAX_TRACES = 100_000_000
+#: Chooses inputs for an execution by its index. Keys that name no field are stored as public data.
+Chooser = Callable[[int], Values]
+
+
+def capture(
+    target: str | Target, n: int | None = None, *, fresh_secrets: bool = False, **options: Unpack[Options]
+) -> "CaptureResult":
+    """Stores `n` traces: by default one for each given input, or else 100.
+
+    If the operation has public inputs, they vary and the secret stays, unless `fresh_secrets` is set.
+    """
+    experiment = plan_capture(target, options, fresh_secrets)
+    count = check_count(n if n is not None else len(experiment.given) or DEFAULT_TRACES)
+    runner = Runner(options.get("jobs"))
+    run = create_run("capture", experiment, options, runner, count)
+    return finish(run, runner, experiment)
+
+
+def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> "CaptureResult":
+    experiment = experiment or Experiment.resumed(run)
+    with run.writing():
+        traces = store_traces(run, runner, experiment, run.manifest["count"])
+        statuses = traces.column("status").astype(str)
+        whole = traces.column("cycles")[statuses != Status.STOPPED]
+        cycles = float(whole.mean()) if len(whole) else float(experiment.pilot.cycles)
+        return CaptureResult(experiment, traces, cycles, dict(Counter(statuses.tolist()))).saved_in(run)
+
+
+def check_count(count: int, limit: int = MAX_TRACES) -> int:
+    if not 1 <= count <= limit:
+        raise UsageError(f"-n must be between 1 and {limit:,}, not {count:,}")
+    return count
+
+
+def plan_capture(target: str | Target, options: Options, fresh_secrets: bool = False) -> Experiment:
+    experiment = Experiment.plan(target, {**options, "window": None})
+    varies = any(field.role is Role.PUBLIC for field in experiment.operation.inputs)
+    return replace(experiment, one_secret=varies and not fresh_secrets).narrowed(options.get("window"))
+
+
+def create_run(
+    campaign: str, experiment: Experiment, options: Options, runner: Runner, count: int, **settings: Any
+) -> RunFolder:
+    """Readies the bench for `count` traces, and only then makes the folder."""
+    bench, design = experiment.bench, experiment.target.design
+    bench.prepare(design, bench.batch_size(count, experiment.runner(runner).workers), traces=True)
+    calibration = bench.calibration(design)._asdict()
+    manifest = {"count": count, **settings, "experiment": experiment.to_json(), "calibration": calibration}
+    return RunFolder.create(options.get("folder"), campaign, manifest)
+
+
+def store_traces(
+    run: RunFolder,
+    runner: Runner,
+    experiment: Experiment,
+    count: int,
+    choose: Chooser | None = None,
+    part: str = PART,
+) -> StoredTraces:
+    """Captures those of the first `count` traces that the run lacks. Call it again for more."""
+    runner = experiment.runner(runner)
+    size = experiment.bench.batch_size(count, runner.workers)
+    runner.fill(run, part, count, size, partial(_capture_batch, experiment, choose), "Capturing")
+    return StoredTraces(run, part, count)
+
+
+def _capture_batch(experiment: Experiment, choose: Chooser | None, batch: range, shard: h5py.File) -> None:
+    operation, writer = experiment.operation, TraceWriter(shard)
+    chosen = [choose(index) if choose else {} for index in batch]
+    inputs = [experiment.values(index, given) for index, given in zip(batch, chosen, strict=True)]
+    executions = [experiment.execution(index, values) for index, values in zip(batch, inputs, strict=True)]
+    design = experiment.target.design
+    outcomes = experiment.bench.execute(design, executions, operation.max_cycles, experiment.window, writer)
+
+    known = [field for field in operation.inputs + operation.published if field.name in inputs[0]]
+    columns = [(field, field.name, _column(field, inputs)) for field in known]
+    size = executions[0].output_bytes
+    outputs = [unpack_fields(operation.outputs, outcome.outputs.ljust(size, b"\0")) for outcome in outcomes]
+    columns += [(field, f"output_{field.name}", _column(field, outputs)) for field in operation.outputs]
+    data = {name: column for field, name, column in columns if field.role is Role.PUBLIC}
+    hidden = {name: column for field, name, column in columns if field.role is not Role.PUBLIC}
+    extras = chosen[0].keys() - {field.name for field in known}
+    data |= {name: np.array([given[name] for given in chosen]) for name in extras}
+    writer.finish(np.array([outcome.samples for outcome in outcomes]), data, hidden)
+    shard["cycles"] = [outcome.cycles for outcome in outcomes]
+    shard["status"] = np.array([outcome.status.encode() for outcome in outcomes], "S8")
+    shard["phases"] = outcomes[0].phases
+
+
+def _column(field: Field, rows: list[Values]) -> np.ndarray:
+    """The field in its wire form, one row of elements for each execution."""
+    encoding = field.encoding
+    data = b"".join(encoding.pack(row[field.name]) for row in rows)
+    return np.frombuffer(data, f"<u{encoding.element_bytes}").reshape(len(rows), -1)
+
+
+def first_phases(experiment: Experiment, traces: StoredTraces) -> list[tuple[str, int, int]]:
+    """Where the phases lie in a run's first trace."""
+    with traces.shards[0].open() as shard:
+        return experiment.phase_spans(Outcome(Status.OK, b"", 0, phases=shard["phases"][:]))
+
+
+@dataclass(frozen=True)
+class CaptureResult(Result):
+    experiment: Experiment
+    traces: StoredTraces
+    #: The mean time with the trigger high.
+    cycles: float
+    statuses: dict[str, int]
+
+    def values(self) -> dict[str, Any]:
+        traces = self.traces
+        return {
+            "traces": traces.count,
+            "samples": traces.samples,
+            "cycles": self.cycles,
+            "statuses": self.statuses,
+        }
+
+    def report(self) -> Report:
+        traces = self.traces
+
+        def draw(figure: Any) -> None:
+            axes = figure.subplots()
+            draw_trace(axes, traces.read(slice(1))[0, : traces.lengths[0]] * traces.scale + traces.offset)
+            mark_phases(axes, first_phases(self.experiment, traces))
+            axes.set(xlabel="Sample", ylabel=traces.unit)
+
+        failed = {
+            status: n for status, n in self.statuses.items() if status not in (Status.OK, Status.STOPPED)
+        }
+        verdict = (
+            f"Captured {traces.count:,} trace{'s' * (traces.count > 1)} of up to {traces.samples:,} samples."
+        )
+        verdict += "".join(f" {count:,} ended as {status}." for status, count in failed.items())
+        facts = [*self.experiment.describe(), ("Mean cycles", self.cycles)]
+        sections = (Plot("The first trace", draw), Table("Set-up", facts))
+        return Report(
+            f"Capture of {self.experiment.target.name}", verdict, sections, self.experiment.bench.caveat
+        )

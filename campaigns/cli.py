@@ -1,0 +1,48 @@
+"""The `sidelab` command. Each module of `commands` is one subcommand."""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from sidelab.campaigns import commands
+from sidelab.lab.errors import SidelabError, UsageError
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        for module in pkgutil.iter_modules(commands.__path__):
+            if module.name.rstrip("_") == name:
+                return import_module(f"{commands.__name__}.{module.name}").command
+        if context.resilient_parsing:
+            return None
+        raise click.UsageError(f"unknown command {name!r}; valid: {', '.join(self.list_commands(context))}")
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (SidelabError, ValueError, OSError, MemoryError) as error:
+            if os.environ.get("SIDELAB_DEBUG") or isinstance(error, BrokenPipeError):
+                raise
+            click.echo(f"Error: {_cause(error)}", err=True)
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="sidelab")
+def main() -> None:
+    """An open lab for side-channel and fault-injection evaluation."""

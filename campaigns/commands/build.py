@@ -1,0 +1,19 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns import options
+
+
+@click.command("build")
+@click.argument("target")
+@click.option(
+    "--board", default="sim", metavar="NAME", help="sim, the default, writes Verilog and memory images."
+)
+@options.stacked(options.settings, options.protect, options.folder)
+@options.shows_result
+def command(**arguments: Any) -> Any:
+    """Write a target's design for a board or for other simulators."""
+    from sidelab.campaigns.build import build
+
+    return build(**arguments)

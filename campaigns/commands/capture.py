@@ -1,0 +1,19 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns import options
+
+
+@click.command("capture")
+@click.argument("target")
+@options.count
+@click.option("--fresh-secrets", is_flag=True, help="A new secret in every trace, not one for the run.")
+@options.campaign
+@options.fail_on_finding
+@options.shows_result
+def command(**arguments: Any) -> Any:
+    """Store power traces of a target."""
+    from sidelab.campaigns.capture import capture
+
+    return capture(**arguments)

@@ -1,0 +1,17 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns import options
+
+
+@click.command("resume")
+@click.argument("folder")
+@options.jobs
+@options.fail_on_finding
+@options.shows_result
+def command(**arguments: Any) -> Any:
+    """Finish an interrupted run."""
+    from sidelab.campaigns.resume import resume
+
+    return resume(**arguments)

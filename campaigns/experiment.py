@@ -1,0 +1,273 @@
+"""What every campaign on a target shares: the operation, the bench, and each execution's inputs."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+
+from sidelab.lab.bench import Bench, Outcome, Window, open_bench
+from sidelab.lab.design import Execution
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.fields import Role, Values, format_fields, pack_fields, parse_fields
+from sidelab.targets.registry import load_target
+from sidelab.targets.target import Operation, Target
+
+MAX_INPUTS_BYTES = 1 << 30
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments that campaigns share, each named after its option on the command line."""
+
+    settings: Mapping[str, object]
+    protect: Iterable[str]
+    operation: str | None
+    #: Objects of field values, or the path of a JSON list of them. They repeat if there are too few.
+    inputs: Sequence[Mapping[str, Any]] | Path | str | None
+    #: "PHASE", "PHASE#VISIT" or "START:END"; a phase may be followed by ":START:END".
+    window: str | None
+    bench: Bench | str
+    seed: int | None
+    #: False switches the protections' random generator off, as a control.
+    generator: bool
+    jobs: int | None
+    folder: Path | str | None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Execution number `index` depends on these fields and on nothing else."""
+
+    target: Target
+    operation_name: str
+    bench: Bench
+    seed: int
+    given: tuple[Values, ...] = ()
+    window: Window | None = None
+    generator: bool = True
+    #: Whether secret inputs that are not given stay the same, as a device's key does.
+    one_secret: bool = False
+
+    @classmethod
+    def plan(cls, target: str | Target, options: Options, *, one_secret: bool = False) -> "Experiment":
+        """Checks all that a user asked for. Nothing is built unless there is a window to find."""
+        RunFolder.check_free(options.get("folder"))
+        device = load_target(target, options.get("settings"), options.get("protect", ()))
+        operation = device.operation(options.get("operation"))
+        bench, seed = options.get("bench", "sim"), options.get("seed")
+        experiment = cls(
+            device,
+            operation.name,
+            open_bench(bench) if isinstance(bench, str) else bench,
+            # Small enough for every JSON reader to hold exactly.
+            secrets.randbits(53) if seed is None else seed,
+            _given_inputs(operation, options.get("inputs")),
+            generator=options.get("generator", True),
+            one_secret=one_secret,
+        )
+        return experiment.narrowed(options.get("window"))
+
+    @property
+    def operation(self) -> Operation:
+        return self.target.operation(self.operation_name)
+
+    def runner(self, runner: Runner) -> Runner:
+        """`runner`, or one worker if there is only one of the bench."""
+        return runner if self.bench.parallel else Runner(1)
+
+    def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
+        """A generator of its own for each purpose and index."""
+        return np.random.default_rng(int.from_bytes(self._randomness(purpose, index, 16)))
+
+    def _randomness(self, purpose: str, index: int, size: int) -> bytes:
+        return hashlib.shake_128(f"{self.seed} {purpose} {index}".encode()).digest(size)
+
+    def values(self, index: int, given: Values | None = None) -> Values:
+        """The inputs of an execution and what is published with them. `given` overrides the user's."""
+        row = index % len(self.given) if self.given else 0
+        kept = self._kept_secrets(row) if self.one_secret else {}
+        users = self.given[row] if self.given else {}
+        return self.operation.draw(self.rng("inputs", index), {**kept, **users, **(given or {})})
+
+    def _kept_secrets(self, row: int) -> Values:
+        if row not in self._secrets:
+            operation = self.operation
+            drawn = operation.draw(self.rng("secret"), self.given[row] if self.given else {})
+            kept = [*(field for field in operation.inputs if field.role is Role.SECRET), *operation.published]
+            self._secrets[row] = {field.name: drawn[field.name] for field in kept if field.name in drawn}
+        return self._secrets[row]
+
+    @cached_property
+    def _secrets(self) -> dict[int, Values]:
+        return {}
+
+    def execution(self, index: int, values: Values) -> Execution:
+        operation = self.operation
+        randomness = self._randomness("execution", index, 40)
+        return Execution(
+            self.target.operations.index(operation),
+            pack_fields(operation.inputs, values),
+            sum(field.padded_size for field in operation.outputs),
+            randomness[:32] if self.generator else bytes(32),
+            int.from_bytes(randomness[32:]),
+        )
+
+    @cached_property
+    def pilot(self) -> Outcome:
+        """The whole of execution 0 in simulation, which shows how long the operation and its phases are."""
+        execution = self.execution(0, self.values(0))
+        return open_bench("sim").execute(self.target.design, [execution], self.operation.max_cycles)[0]
+
+    def narrowed(self, window: str | None) -> "Experiment":
+        """This experiment with a window, as `Options` describes it, checked against the pilot."""
+        if window is None:
+            return self
+        match = re.fullmatch(r"(?:([^\d:#][^:#]*)(?:#([1-9]\d*))?(?::|$))?(?:(\d*):(\d*))?", window)
+        if not window or not match:
+            raise UsageError(
+                f"the window {window!r} is none of PHASE, PHASE#VISIT, START:END or PHASE:START:END"
+            )
+        phase, visit, start, end = match.groups()
+        chosen = Window(start=int(start or 0), end=int(end) if end else None)
+        if chosen.end is not None and chosen.end <= chosen.start:
+            raise UsageError(f"the window {window!r} ends before it starts")
+        if phase and phase not in self.operation.phases:
+            raise unknown(f"phase of {self.operation_name}", phase, self.operation.phases)
+        length = self.pilot.cycles
+        if phase:
+            number = self.target.phases.index(phase) + 1
+            visits = [int(end - first) for which, first, end in self.pilot.phases if which == number]
+            first, last = (int(visit), int(visit)) if visit else (1, len(visits))
+            if not 1 <= last <= len(visits):
+                raise UsageError(
+                    f"the window {window!r} is outside the run, which is in {phase} {len(visits)} times"
+                )
+            chosen = replace(chosen, phase=number, first_visit=first, last_visit=last)
+            length = sum(visits[first - 1 : last])
+        if chosen.start >= length:
+            raise UsageError(
+                f"the window {window!r} is outside {phase or 'the run'}, which takes {length:,} cycles"
+            )
+        narrowed = replace(self, window=chosen)
+        narrowed.__dict__["pilot"] = self.pilot
+        return narrowed
+
+    def phase_spans(self, outcome: Outcome | None = None) -> list[tuple[str, int, int]]:
+        """(phase, first sample, end sample) within the trace of an outcome, by default the pilot."""
+        window, spans, position, visits = self.window or Window(), [], 0, 0
+        for number, first, end in (outcome or self.pilot).phases.tolist():
+            if window.phase is not None:
+                visits += number == window.phase
+                if number != window.phase or not window.first_visit <= visits <= (
+                    window.last_visit or visits
+                ):
+                    continue
+                first, end = position, position + end - first
+                position = end
+            first, end = max(first, window.start), min(end, window.end or end)
+            if first < end:
+                spans.append((self.target.phases[number - 1], first - window.start, end - window.start))
+        return spans
+
+    def describe(self) -> list[tuple[str, object]]:
+        """Rows for a report."""
+        return describe(self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "target": self.target.source,
+            "settings": self.target.values,
+            "protect": [protection.name for protection in self.target.protect],
+            "operation": self.operation_name,
+            "bench": self.bench.to_json(),
+            "seed": self.seed,
+            "window": self.window and asdict(self.window),
+            "generator": self.generator,
+            "one_secret": self.one_secret,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        fields = self.operation.inputs + self.operation.published
+        inputs = [format_fields(fields, values) for values in self.given]
+        return {**self._settings(), "inputs": inputs, "hashes": self.target.design.hashes()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], target: Target | None = None) -> "Experiment":
+        """The experiment of a manifest. It builds nothing, so it also serves runs of other versions."""
+        target = target or load_target(stored["target"], stored["settings"], stored["protect"])
+        return cls(
+            target,
+            stored["operation"],
+            open_bench(**stored["bench"]),
+            stored["seed"],
+            _given_inputs(target.operation(stored["operation"]), stored["inputs"] or None),
+            stored["window"] and Window(**stored["window"]),
+            stored["generator"],
+            stored["one_secret"],
+        )
+
+    @classmethod
+    def resumed(cls, run: RunFolder) -> "Experiment":
+        """The experiment of a run that is to be continued, which needs the very same design."""
+        stored = run.manifest["experiment"]
+        experiment = cls.from_json(stored)
+        if experiment.target.design.hashes() != stored["hashes"]:
+            raise SidelabError(
+                f"the design has changed since {run.path} was started with sidelab "
+                f"{run.manifest['packages']['sidelab']}; its finished batches can be read, but not continued"
+            )
+        return experiment
+
+
+def describe(stored: Mapping[str, Any]) -> list[tuple[str, object]]:
+    """Rows for a report, from an experiment's JSON form."""
+
+    def listed(settings: Mapping[str, Any]) -> str:
+        return ", ".join(
+            f"{name}={value}" for name, value in settings.items() if name != "name" and value is not None
+        )
+
+    off = "" if stored["generator"] else " (random generator off)"
+    return [
+        ("Target", f"{stored['target']}, operation {stored['operation']}"),
+        ("Settings", listed(stored["settings"]) or "none"),
+        ("Protections", (", ".join(stored["protect"]) or "none") + off),
+        ("Bench", f"{stored['bench']['name']} ({listed(stored['bench'])})"),
+        ("Seed", str(stored["seed"])),
+    ]
+
+
+def read_json(path: Path | str) -> Any:
+    if Path(path).stat().st_size > MAX_INPUTS_BYTES:
+        raise SidelabError(f"{path} is larger than the limit of {MAX_INPUTS_BYTES >> 20} MiB")
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise SidelabError(f"{path} is not valid JSON: {error}") from None
+
+
+def _given_inputs(operation: Operation, inputs: Any) -> tuple[Values, ...]:
+    if inputs is None:
+        return ()
+    origin = "the inputs"
+    if isinstance(inputs, str | Path):
+        origin, inputs = str(inputs), read_json(inputs)
+    rows = [inputs] if isinstance(inputs, Mapping) else inputs
+    if not isinstance(rows, Sequence) or not rows or not all(isinstance(row, Mapping) for row in rows):
+        names = ", ".join(field.name for field in operation.inputs)
+        raise UsageError(f"{origin} must be a list of one or more objects, with any of the fields {names}")
+    parsed = []
+    for number, row in enumerate(rows, 1):
+        try:
+            parsed.append(parse_fields(operation.inputs + operation.published, row))
+        except UsageError as error:
+            raise UsageError(f"{origin}, input {number}: {error}") from None
+    return tuple(parsed)

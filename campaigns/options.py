@@ -1,0 +1,126 @@
+"""The options that commands share. Together they give the keyword arguments of `experiment.Options`."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from sidelab.campaigns.report import Result
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+_EXIT_STATUS = {"none": 0, "found": 3, "inconclusive": 4}
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _assignments(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
+    for assignment in written:
+        if "=" not in assignment:
+            raise click.BadParameter(f"{assignment!r} is not NAME=VALUE")
+    return dict(assignment.split("=", 1) for assignment in written)
+
+
+def _names(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> list[str]:
+    return [name.strip() for names in written for name in names.split(",") if name.strip()]
+
+
+count = click.option("-n", type=int, help="How many executions.")
+settings = click.option(
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_assignments,
+    help="A setting of the target.",
+)
+protect = click.option(
+    "--protect", metavar="A,B", multiple=True, callback=_names, help="Countermeasures to stack."
+)
+operation = click.option("--operation", metavar="NAME", help="By default the target's first.")
+inputs = click.option("--inputs", metavar="FILE", help="A JSON list of objects; fields left out are drawn.")
+window = click.option("--window", metavar="PHASE|START:END", help="Only this phase, or these cycles.")
+seed = click.option("--seed", type=int, help="Decides every random choice. By default a fresh one.")
+generator = click.option(
+    "--no-generator",
+    "generator",
+    flag_value=False,
+    default=True,
+    help="A control: protections draw only zeros.",
+)
+jobs = click.option("--jobs", type=click.IntRange(1), help="Worker processes. By default all cores.")
+folder = click.option("-o", "folder", metavar="FOLDER", help="By default a new folder under runs/.")
+
+_BENCH_SETTINGS: dict[str, dict[str, Any]] = {
+    "noise": {"type": float, "metavar": "MA", "help": "Simulated noise on each sample; 0.5 by default."},
+    "jitter": {
+        "type": float,
+        "is_flag": False,
+        "flag_value": 2.0,
+        "metavar": "[CYCLES]",
+        "help": "Simulated drift of the sampling clock; 2 cycles if no number follows.",
+    },
+    "trigger_delay": {"type": float, "metavar": "CYCLES", "help": "Simulated random delay of each trace."},
+}
+
+
+def bench(command: Command) -> Command:
+    """Adds `--bench` and the benches' settings, and passes the one argument `bench`."""
+
+    @wraps(command)
+    def with_bench(bench: str, **arguments: Any) -> Any:
+        given = {name: value for name in _BENCH_SETTINGS if (value := arguments.pop(name)) is not None}
+        if not given:
+            return command(bench=bench, **arguments)
+        from sidelab.lab.bench import open_bench
+
+        return command(bench=open_bench(bench, **given), **arguments)
+
+    options = (click.option(f"--{name.replace('_', '-')}", **form) for name, form in _BENCH_SETTINGS.items())
+    choice = click.option(
+        "--bench", default="sim", metavar="NAME", help="Where the design runs; sim by default."
+    )
+    return stacked(choice, *options)(with_bench)
+
+
+#: Everything in `experiment.Options`.
+campaign = stacked(settings, protect, operation, inputs, window, bench, seed, generator, jobs, folder)
+fail_on_finding = click.option(
+    "--fail-on-finding",
+    is_flag=True,
+    help="Exit with 3 for a leak, a key or an undetected SDC, and 4 if inconclusive.",
+)
+
+
+def shows_result(command: Callable[..., "Result"]) -> Command:
+    """Adds `--json`, shows progress, and prints the result that the command returns. It goes innermost."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @wraps(command)
+    def showing(as_json: bool, fail_on_finding: bool = False, **arguments: Any) -> None:
+        from rich.console import Console
+
+        from sidelab.lab import progress
+
+        with progress.shown():
+            result = command(**arguments)
+        if as_json:
+            click.echo(result.json_text(), nl=False)
+        else:
+            result.report().print(Console(highlight=False))
+            if result.folder:
+                click.echo(f"\nReport: {result.folder / 'report.html'}")
+        if fail_on_finding:
+            sys.exit(_EXIT_STATUS[result.finding])
+
+    return showing

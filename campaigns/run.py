@@ -1,0 +1,98 @@
+"""Runs an operation on given inputs, and takes no traces."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Unpack
+
+from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.report import Report, Result, Table
+from sidelab.lab.design import Status
+from sidelab.lab.progress import step
+from sidelab.lab.runner import Runner, cut
+from sidelab.targets.fields import Values, format_fields, unpack_fields
+from sidelab.targets.target import Target
+
+#: The results are held in memory; `capture` has no such limit.
+MAX_RUNS = 1_000_000
+_SHOWN_ROWS = 20
+_SHOWN_CHARACTERS = 96
+
+
+class Answer(NamedTuple):
+    inputs: Values
+    #: Empty unless the status is OK.
+    outputs: Values
+    status: Status
+    cycles: int
+
+
+def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) -> "RunResult":
+    """Runs each of `inputs`, or `n` executions, on the bench. Fields left out are drawn from the seed."""
+    experiment = Experiment.plan(target, options)
+    count = check_count(n if n is not None else len(experiment.given) or 1, MAX_RUNS)
+    runner = experiment.runner(Runner(options.get("jobs")))
+    size = experiment.bench.batch_size(count, runner.workers)
+    experiment.values(0)  # inputs that cannot be completed fail before anything is built
+    experiment.bench.prepare(experiment.target.design, size, traces=False)
+    answers: list[Answer] = []
+    with step("Running", count) as advance:
+        for batch in runner.map(partial(_run_batch, experiment), list(cut([range(count)], size))):
+            answers += batch
+            advance(len(batch))
+    return RunResult(experiment, answers)
+
+
+def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
+    operation = experiment.operation
+    inputs = [experiment.values(index) for index in batch]
+    executions = [experiment.execution(index, values) for index, values in zip(batch, inputs, strict=True)]
+    outcomes = experiment.bench.execute(experiment.target.design, executions, operation.max_cycles)
+    return [
+        Answer(
+            values,
+            unpack_fields(operation.outputs, end.outputs) if end.outputs else {},
+            end.status,
+            end.cycles,
+        )
+        for values, end in zip(inputs, outcomes, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class RunResult(Result):
+    experiment: Experiment
+    results: list[Answer]
+
+    def values(self) -> dict[str, Any]:
+        return {"results": [self._row(answer) for answer in self.results], "seed": self.experiment.seed}
+
+    def _row(self, answer: Answer) -> dict[str, Any]:
+        operation = self.experiment.operation
+        return {
+            "inputs": format_fields(operation.inputs, answer.inputs),
+            "outputs": format_fields(operation.outputs, answer.outputs),
+            "cycles": answer.cycles,
+            "status": answer.status,
+        }
+
+    def report(self) -> Report:
+        def shortened(value: object) -> str:
+            return str(value) if len(str(value)) <= _SHOWN_CHARACTERS else f"{str(value)[:48]}…"
+
+        rows = []
+        for number, answer in enumerate(self.results[:_SHOWN_ROWS], 1):
+            outputs = "\n".join(
+                f"{name} = {shortened(value)}" for name, value in self._row(answer)["outputs"].items()
+            )
+            rows.append((number, answer.status, answer.cycles, outputs))
+        counts = ", ".join(f"{n:,} {status}" for status, n in Counter(a.status for a in self.results).items())
+        title = (
+            "Results"
+            if len(rows) == len(self.results)
+            else f"The first {len(rows)} results (--json gives all)"
+        )
+        table = Table(title, rows, ("Input", "Status", "Cycles", "Outputs"))
+        name = f"{self.experiment.target.name} {self.experiment.operation_name}"
+        return Report(name, f"{name}: {counts}.", [table], self.experiment.bench.caveat)

@@ -1,0 +1,116 @@
+"""A bench runs executions of a design, and measures them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from sidelab.lab.design import Design, Execution, Status
+from sidelab.lab.errors import UsageError, unknown
+
+BENCHES = {"sim": "sidelab.lab.simulated_bench:SimulatedBench"}
+
+#: Takes the traces of a batch in consecutive blocks of time: (execution, sample), `int16`.
+#: A trace that has ended is padded with zeros. The block is valid only during the call.
+TraceSink = Callable[[np.ndarray], None]
+
+
+@dataclass(frozen=True)
+class Window:
+    """The cycles that a trace holds: those with the trigger high, narrowed by each field that is set.
+
+    The execution is stopped once no later cycle can be in the window.
+    """
+
+    #: Only this phase, by its number, with its visits joined end to end.
+    phase: int | None = None
+    #: Only these visits to the phase, counted from 1.
+    first_visit: int = 1
+    last_visit: int | None = None
+    #: Only these of the cycles that are left.
+    start: int = 0
+    end: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    #: Empty unless the status is OK.
+    outputs: bytes
+    #: Cycles with the trigger high.
+    cycles: int
+    #: The length of its trace.
+    samples: int = 0
+    #: Rows of (phase, first cycle, end cycle), counted from the trigger, if the bench can see phases.
+    phases: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int64), compare=False)
+
+
+class Calibration(NamedTuple):
+    """A sample's physical value is stored × scale + offset."""
+
+    scale: float
+    offset: float
+    unit: str
+    sample_interval_s: float
+
+
+@dataclass(frozen=True)
+class Bench(ABC):
+    """A bench's fields are its settings, so that it can be stored in a manifest and sent to workers."""
+
+    name: ClassVar[str]
+    #: Whether several workers can each have one.
+    parallel: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def caveat(self) -> str:
+        """What a reader of a report must know about results from this bench."""
+
+    @abstractmethod
+    def batch_size(self, executions: int, workers: int) -> int:
+        """How many of `executions` to pass to `execute` at a time."""
+
+    @abstractmethod
+    def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
+        """Does the slow set-up, so that it fails before anything is written and no worker repeats it."""
+
+    @abstractmethod
+    def calibration(self, design: Design) -> Calibration: ...
+
+    @abstractmethod
+    def execute(
+        self,
+        design: Design,
+        executions: Sequence[Execution],
+        max_cycles: int,
+        window: Window | None = None,
+        sink: TraceSink | None = None,
+    ) -> list[Outcome]:
+        """Runs one batch. Traces are taken if there is a `sink`."""
+
+    def capture(
+        self, design: Design, executions: Sequence[Execution], max_cycles: int, window: Window | None = None
+    ) -> tuple[list[Outcome], np.ndarray]:
+        """As `execute`, with the traces returned in one array."""
+        blocks = [np.zeros((len(executions), 0), np.int16)]
+        outcomes = self.execute(
+            design, executions, max_cycles, window, lambda block: blocks.append(block.copy())
+        )
+        return outcomes, np.concatenate(blocks, axis=1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **asdict(self)}
+
+
+def open_bench(name: str = "sim", **settings: Any) -> Bench:
+    if name not in BENCHES:
+        raise unknown("bench", name, BENCHES)
+    module, _, class_name = BENCHES[name].partition(":")
+    bench = getattr(import_module(module), class_name)
+    for setting in settings.keys() - {known.name for known in fields(bench)}:
+        raise UsageError(f"the bench {name} has no setting --{setting.replace('_', '-')}")
+    return bench(**settings)

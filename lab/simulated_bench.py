@@ -1,0 +1,194 @@
+"""The default bench: the design's own netlist, with one execution in each lane."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sidelab.lab import power
+from sidelab.lab.bench import Bench, Calibration, Outcome, TraceSink, Window
+from sidelab.lab.design import Design, Execution, Status
+from sidelab.lab.follower import DONE, RUNNING, STOPPED, TRAPPED, Follower
+from sidelab.lab.measurement import DEFAULT_NOISE_MA, Chain, Probe
+from sidelab.lab.progress import step
+from sidelab.lab.sim.kernel import lanes_for, widest_lanes
+from sidelab.lab.sim.loaded import LoadedDesign, loaded
+from sidelab.lab.sim.simulation import Simulation
+
+_UNFINISHED = {RUNNING: Status.HANG, TRAPPED: Status.TRAP, STOPPED: Status.STOPPED}
+#: Lane-cycles simulated between looks at the lanes: their toggles stay in the second-level cache.
+_BLOCK = 1 << 17
+_SINK_SAMPLES = 8192
+
+
+@dataclass(frozen=True)
+class SimulatedBench(Bench):
+    name = "sim"
+
+    #: The standard deviation of each sample, in mA.
+    noise: float = DEFAULT_NOISE_MA
+    #: The sampling clock drifts by up to this many cycles within a trace.
+    jitter: float = 0.0
+    #: Each trace is late by up to this many cycles.
+    trigger_delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _ = self.chain
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain(self.noise, float(self.jitter), float(self.trigger_delay))
+
+    @property
+    def caveat(self) -> str:
+        return (
+            "These results are simulated. Zero-delay toggle counts show neither glitches nor coupling, "
+            "so a clean result does not prove that silicon is clean."
+        )
+
+    def batch_size(self, executions: int, workers: int) -> int:
+        # A narrow pass takes less time than a wide one, so it is worth it if the workers are free.
+        return min(widest_lanes(), -(-executions // workers)) if executions > lanes_for(1) else executions
+
+    def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
+        loaded(design).booted(lanes_for(batch_size), traces)
+
+    def calibration(self, design: Design) -> Calibration:
+        return Calibration(
+            self.chain.step_ma(loaded(design).total_weight), power.FLOOR_MA, "mA", 1 / design.clock_hz
+        )
+
+    def execute(
+        self,
+        design: Design,
+        executions: Sequence[Execution],
+        max_cycles: int,
+        window: Window | None = None,
+        sink: TraceSink | None = None,
+    ) -> list[Outcome]:
+        if len(executions) > widest_lanes():
+            raise ValueError(f"a batch holds at most {widest_lanes()} executions, not {len(executions)}")
+        return _Pass(self, loaded(design), executions, max_cycles, window or Window()).run(sink)
+
+
+class _Pass:
+    """One batch, from the booted design to its outcomes."""
+
+    def __init__(
+        self,
+        bench: SimulatedBench,
+        model: LoadedDesign,
+        executions: Sequence[Execution],
+        max_cycles: int,
+        window: Window,
+    ) -> None:
+        self.bench, self.model, self.executions = bench, model, executions
+        self.max_cycles, self.window = max_cycles, window
+        self.lanes = lanes_for(len(executions))
+        self.block = _BLOCK // self.lanes
+
+    def run(self, sink: TraceSink | None) -> list[Outcome]:
+        if sink is None:
+            self._start(counting=False)
+            self._advance_to(self.max_cycles)
+        else:
+            self._skip_to_window()
+            self._measure(sink)
+        return self._outcomes()
+
+    def _start(self, counting: bool) -> None:
+        self.simulation: Simulation = self.model.booted(self.lanes, counting)
+        # Spare lanes repeat an execution: they then wake nothing, and address what it addresses.
+        spare = [self.executions[0]] * (self.lanes - len(self.executions))
+        design = self.model.design
+        design.driver.start(self.simulation, [*self.executions, *spare])
+        self.follower = Follower(design.probes, self.simulation.layout, len(self.executions), self.window)
+
+    def _step(self, limit: int, toggles: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        cycles = min(self.block, limit - self.follower.cycle)
+        done = self.model.design.probes.done
+        recording = self.simulation.run(cycles, until=done, record=self.follower.wires, toggles=toggles)
+        return self.follower.advance(recording.planes), recording.counts
+
+    def _advance_to(self, limit: int) -> None:
+        while self.follower.cycle < limit and self.follower.running.any():
+            self._step(limit)
+
+    def _skip_to_window(self) -> None:
+        """Counts no toggles in the cycles that came before the window in the earlier batches."""
+        self.lead_key = (self.executions[0].operation, self.window)
+        margin = self.bench.chain.memory + 1
+        quiet = self.model.leads.get(self.lead_key, 0) * 15 // 16 - margin
+        if quiet > 8 * self.block:
+            self._start(counting=False)
+            self._advance_to(quiet)
+            counting = self.model.simulation(self.lanes, counting=True)
+            counting.copy_state(self.simulation)
+            ahead = self.simulation.run(margin, record=self.follower.wires)
+            if self.follower.running.all() and not self.follower.would_sample(ahead.planes):
+                self.simulation = counting
+                return
+        self._start(counting=True)
+
+    def _measure(self, sink: TraceSink) -> None:
+        chain, follower = self.bench.chain, self.follower
+        seeds = np.array([execution.noise_seed for execution in self.executions], np.uint64)
+        probe = Probe(chain, chain.step_ma(self.model.total_weight), seeds, self.block)
+        pending = _PendingSamples(len(seeds), sink)
+        first_cycle = follower.cycle
+        with step("Simulating", None):
+            while follower.cycle < self.max_cycles and follower.running.any():
+                cycle = follower.cycle
+                spans, counts = self._step(self.max_cycles, toggles=True)
+                if cycle == first_cycle:
+                    counts[0] = 0  # nets had no earlier values to differ from
+                probe.feed(counts[:, 0])
+                if len(spans):
+                    lead = cycle + int(spans[:, 1].min())
+                    self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
+                    lengths = follower.lanes["samples"]
+                    probe.sample(spans, pending.room_for(int(lengths.max())), pending.first)
+                    pending.release(
+                        int(lengths.min(where=follower.running, initial=lengths.max())), _SINK_SAMPLES
+                    )
+        pending.release(int(follower.lanes["samples"].max()), 1)
+
+    def _outcomes(self) -> list[Outcome]:
+        lanes = self.follower.lanes
+        done = np.flatnonzero(lanes["state"] == DONE)
+        size = max(execution.output_bytes for execution in self.executions)
+        replies = dict(
+            zip(done.tolist(), self.model.design.driver.collect(self.simulation, done, size), strict=True)
+        )
+        columns = (lanes[name].tolist() for name in ("state", "cycles", "samples"))
+        outcomes = []
+        for lane, (execution, state, cycles, samples, phases) in enumerate(
+            zip(self.executions, *columns, self.follower.phases(), strict=True)
+        ):
+            status, outputs = replies.get(lane) or (_UNFINISHED[state], b"")
+            released = outputs[: execution.output_bytes] if status is Status.OK else b""
+            outcomes.append(Outcome(status, released, cycles, samples, phases))
+        return outcomes
+
+
+class _PendingSamples:
+    """Holds the samples of lanes that are ahead until the others have caught up."""
+
+    def __init__(self, lanes: int, sink: TraceSink) -> None:
+        self.sink = sink
+        self.first = 0
+        self.samples = np.zeros((lanes, 0), np.int16)
+
+    def room_for(self, end: int) -> np.ndarray:
+        if (needed := end - self.first) > self.samples.shape[1]:
+            self.samples = np.pad(self.samples, ((0, 0), (0, needed + 32)))
+        return self.samples
+
+    def release(self, end: int, multiple: int) -> None:
+        if count := (end - self.first) // multiple * multiple:
+            self.sink(self.samples[:, :count])
+            kept = self.samples.shape[1] - count
+            self.samples[:, :kept] = self.samples[:, count:]
+            self.samples[:, kept:] = 0
+            self.first += count
