@@ -8,6 +8,9 @@ from sidelab.targets.target import Target
 
 BUILT_IN = {
     "ecc": "sidelab.targets.ecc:EccTarget",
+    "ntt": "sidelab.targets.lattice.ntt:NttTarget",
+    "newhope": "sidelab.targets.lattice.newhope:NewHopeTarget",
+    "mlkem": "sidelab.targets.lattice.mlkem:MlKemTarget",
 }
 
 

@@ -1,0 +1,27 @@
+/* Dual modular redundancy. OPERATION(name) defines op_name from the function `name`. */
+#pragma once
+#include "arithmetic.h"
+#include "runtime.h"
+
+#define WORDS_OF(object) (sizeof(object) / sizeof(word_t))
+
+/* Both take multiples of eight words. `difference` is zero if the two are equal. */
+uint32_t checksum(const volatile void *data, unsigned words);
+uint32_t difference(const volatile void *first, const volatile void *second, unsigned words);
+
+#ifdef DMR
+/* Both runs read the same input, so its checksum is taken before the first and after the second. */
+#define OPERATION(name)                                                             \
+    status_t op_##name(const struct name##_in *in, struct name##_out *out) {        \
+        struct name##_out twin;                                                     \
+        uint32_t wrong = checksum(in, WORDS_OF(*in));                               \
+        status_t first = name(in, &twin), second = name(in, out);                   \
+        phase(PHASE_REDUNDANCY);                                                    \
+        wrong ^= checksum(in, WORDS_OF(*in));                                       \
+        if (second == STATUS_OK) wrong |= difference(&twin, out, WORDS_OF(twin));   \
+        return wrong || first != second ? raise_alarm() : second;                   \
+    }
+#else
+#define OPERATION(name) \
+    status_t op_##name(const struct name##_in *in, struct name##_out *out) { return name(in, out); }
+#endif

@@ -1,0 +1,54 @@
+/* The bare transform, with both sides in natural order. */
+#include "dmr.h"
+#include "guard.h"
+
+void target_init(void) {}
+
+INLINE order_t input_order(int inverse) { return inverse ? REVERSED : NATURAL; }
+
+INLINE void transform(const void *in, void *out, int inverse) {
+    phase(PHASE_LOAD);
+    poly_load(0, input_order(inverse), in);
+    phase(PHASE_TRANSFORM);
+    (inverse ? guarded_inverse : guarded_forward)(0);
+    phase(PHASE_STORE);
+    poly_store(out, 0, input_order(!inverse));
+}
+
+#ifdef DMR
+static NOINIT coefficient_t result[N] __attribute__((aligned(32)));
+
+/* Nonzero if a coefficient is not below Q. The way back would reduce it and hide the fault. */
+static uint32_t unreduced(const coefficient_t *a) {
+    number_t signs = 0;
+#pragma unroll 8
+    for (unsigned i = 0; i < N; i++) signs |= a[i] | ((number_t)(Q - 1) - a[i]);
+    return signs >> (WORD_BITS - 1);
+}
+
+/* The second computation runs backwards, from the result to the input. It shares no loop with the first
+ * and meets the twiddles in another order, so a lasting fault in code or tables cannot cancel out.
+ * The output is written last and read back, which leaves it exposed for the shortest time. */
+INLINE status_t checked(const void *in, void *out, int inverse) {
+    /* Cleared only by the last check, in case a fault jumps past the others. */
+    static volatile uint32_t wrong;
+    wrong = 1;
+    transform(in, result, inverse);
+    phase(PHASE_REDUNDANCY);
+    uint32_t sum = checksum(result, POLY_WORDS), found = unreduced(result);
+    poly_load(0, input_order(!inverse), result);
+    (inverse ? poly_forward : poly_inverse)(0);
+    found |= difference(poly_output(0, input_order(inverse)), in, POLY_WORDS);
+    poly_copy(out, (word_t *)result);
+    wrong = found | (sum ^ checksum(out, POLY_WORDS));
+    return wrong ? raise_alarm() : guard_status();
+}
+#else
+INLINE status_t checked(const void *in, void *out, int inverse) {
+    transform(in, out, inverse);
+    return guard_status();
+}
+#endif
+
+status_t op_forward(const struct forward_in *in, struct forward_out *out) { return checked(in->a, out->a, 0); }
+status_t op_inverse(const struct inverse_in *in, struct inverse_out *out) { return checked(in->a, out->a, 1); }

@@ -1,0 +1,37 @@
+/* A secret polynomial as the sum of SHARES neighbouring slots: two with `mask`, otherwise one. */
+#pragma once
+#include "poly.h"
+#include "runtime.h"
+
+#ifdef MASK
+#define SHARES 2
+#else
+#define SHARES 1
+#endif
+
+/* Turns the plain polynomial in `slot` into shares. With the generator off, the first is the secret. */
+static inline void shares_split(unsigned slot, order_t order) {
+    if (SHARES == 1) return;
+    volatile word_t *pairs = poly_input(slot + 1, order);
+#pragma nounroll
+    for (unsigned i = 0; i < POLY_WORDS; i++) {
+        /* Two digits in base Q of a random fraction. Sixteen bits for each would be visibly biased. */
+        uint32_t fraction = random_word();
+        pairs[i] = high_product(fraction, Q) | high_product(fraction * Q, Q) << 16;
+    }
+    poly_subtract(slot, slot + 1);
+}
+
+INLINE void shares_join(unsigned slot) {
+    if (SHARES == 2) poly_add(slot, slot + 1);
+}
+
+INLINE void shares_transform(void (*transform)(unsigned), unsigned slot) {
+    for (unsigned share = 0; share < SHARES; share++) transform(slot + share);
+}
+
+/* Multiplies `secret` by the public `known`, into `result` or on top of it. */
+INLINE void shares_multiply(unsigned result, unsigned known, unsigned secret, int accumulate) {
+    for (unsigned share = 0; share < SHARES; share++)
+        (accumulate ? poly_multiply_add : poly_multiply)(result + share, known, secret + share);
+}

@@ -1,0 +1,90 @@
+"""The `mlkem` target: ML-KEM of FIPS 203, with its input checks and implicit rejection."""
+
+import numpy as np
+
+from sidelab.targets.contrasts import FIXED, Contrast
+from sidelab.targets.fields import Bytes, Field, Role, Values
+from sidelab.targets.lattice import codec, transform
+from sidelab.targets.lattice.base import KemTarget
+from sidelab.targets.lattice.mlkem_scheme import BITS, LEVELS, RING, SEED_BYTES, MlKem, sample
+from sidelab.targets.target import Operation, Recipe, Setting
+
+_SOFTWARE_CYCLES = 2_500_000
+_PRODUCT = ("sampling", "forward-transform", "expansion", "pointwise-product")
+
+
+class MlKemTarget(KemTarget):
+    name = "mlkem"
+    summary = "ML-KEM (FIPS 203), on the NTT and Keccak cores or in software"
+    settings = (Setting("level", 768, "the parameter set", tuple(LEVELS)), *KemTarget.settings)
+    ring = RING
+    # Enough for masked ML-KEM-1024, so that all variants share one core.
+    slots = 14
+
+    @property
+    def scheme(self) -> MlKem:
+        return LEVELS[self.values["level"]]
+
+    def base_recipe(self) -> Recipe:
+        scheme = self.scheme
+        return super().base_recipe().adding(RANK=scheme.rank, ETA1=scheme.eta1, DU=scheme.du, DV=scheme.dv)
+
+    def define_operations(self) -> tuple[Operation, ...]:
+        scheme, seed = self.scheme, Bytes(SEED_BYTES)
+        d, z, m = (Field(name, seed, Role.RANDOM) for name in "dzm")
+        ek, c = Field("ek", Bytes(scheme.ek_bytes)), Field("c", Bytes(scheme.ciphertext_bytes))
+        dk, k = Field("dk", Bytes(scheme.dk_bytes), Role.SECRET), Field("k", seed, Role.SECRET)
+        limit = self._cycle_limit(_SOFTWARE_CYCLES)
+        decryption = ("unpacking", "forward-transform", "pointwise-product", "inverse-transform", "decoding")
+        decaps = self._phases(*decryption, "hashing", "re-encryption", "comparison")
+        encaps = self._phases(
+            "hashing", *_PRODUCT, "inverse-transform", "adding-noise", "packing", "unpacking", "encoding"
+        )
+        keygen = self._phases("hashing", *_PRODUCT, "adding-noise", "packing")
+        return (
+            Operation("decaps", (dk, c), (k,), self._decaps, limit, decaps, self._complete_decaps, (ek,)),
+            Operation("encaps", (ek, m), (c, k), self._encaps, limit, encaps, self._complete_encaps),
+            Operation("keygen", (d, z), (ek, dk), self._keygen, limit, keygen),
+        )
+
+    def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
+        """No secret contrast varies a public key, whose every use would show as a leak."""
+        by_role = super().contrasts(operation)
+        if operation.name == "encaps":
+            return by_role
+        if operation.name == "keygen":
+            # The seed d makes the public matrix too, which is first used after this phase.
+            return (Contrast("secret", by_role[0].summary, by_role[0].inputs, "forward-transform"),)
+        summary = "fixed against random secret vector, with the rest of dk and c the same in both groups"
+        return (Contrast("secret", summary, self._vary_secret_vector), *by_role[1:])
+
+    def draw_keys(self, rng: np.random.Generator, given: Values) -> Values:
+        dk = given.get("dk") or self.scheme.keygen(rng.bytes(SEED_BYTES), rng.bytes(SEED_BYTES))[1]
+        return {"ek": self.scheme.ek_of(dk), "dk": dk}
+
+    def _vary_secret_vector(self, rng: np.random.Generator, fixed: Values, group: int) -> Values:
+        scheme, dk = self.scheme, fixed["dk"]
+        if group != FIXED:
+            secret = transform.forward(RING, sample(rng.bytes(SEED_BYTES), range(scheme.rank), scheme.eta1))
+            dk = codec.pack(secret, BITS) + dk[scheme.vector_bytes :]
+        return {"dk": dk, "c": fixed["c"]}
+
+    def _complete_encaps(self, rng: np.random.Generator, given: Values) -> Values:
+        return {} if "ek" in given else {"ek": self.draw_keys(rng, {})["ek"]}
+
+    def _complete_decaps(self, rng: np.random.Generator, given: Values) -> Values:
+        keys = self.draw_keys(rng, given)
+        # No ciphertext is valid under a malformed key, so any will do.
+        valid = "c" not in given and self.scheme.encaps(keys["ek"], rng.bytes(SEED_BYTES))
+        return {**keys, "c": valid[0]} if valid else keys
+
+    def _keygen(self, inputs: Values) -> Values:
+        return dict(zip(("ek", "dk"), self.scheme.keygen(inputs["d"], inputs["z"]), strict=True))
+
+    def _encaps(self, inputs: Values) -> Values | None:
+        result = self.scheme.encaps(inputs["ek"], inputs["m"])
+        return None if result is None else {"c": result[0], "k": result[1]}
+
+    def _decaps(self, inputs: Values) -> Values | None:
+        key = self.scheme.decaps(inputs["dk"], inputs["c"])
+        return None if key is None else {"k": key}

@@ -1,0 +1,97 @@
+"""The `newhope` target: NewHope1024-CPA-KEM, the scheme of the 2019 paper."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.targets.fields import Bytes, Field, Role, Values
+from sidelab.targets.lattice import codec
+from sidelab.targets.lattice import newhope_scheme as scheme
+from sidelab.targets.lattice.base import KemTarget
+from sidelab.targets.lattice.newhope_scheme import POLY_BYTES, SEED_BYTES, N, Q
+from sidelab.targets.target import Operation
+
+_SOFTWARE_CYCLES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Packed(Bytes):
+    """A byte string that starts with a packed polynomial."""
+
+    def parse(self, written: Any) -> bytes:
+        data = super().parse(written)
+        coefficients = scheme.polynomial(data)
+        if (index := int(np.argmax(coefficients >= Q))) or coefficients[0] >= Q:
+            raise ValueError(f"coefficient {index} is {coefficients[index]}, not in 0..{Q - 1}")
+        return data
+
+    def draw(self, rng: np.random.Generator) -> bytes:
+        return codec.pack(rng.integers(Q, size=N), scheme.BITS) + rng.bytes(self.length - POLY_BYTES)
+
+
+COINS = Field("coins", Bytes(SEED_BYTES), Role.RANDOM)
+PK = Field("pk", Packed(POLY_BYTES + SEED_BYTES))
+SK = Field("sk", Packed(POLY_BYTES), Role.SECRET)
+CT = Field("ct", Packed(POLY_BYTES + N * scheme.COMPRESSED_BITS // 8))
+SS = Field("ss", Bytes(SEED_BYTES), Role.SECRET)
+
+
+def draw_keys(rng: np.random.Generator, given: Values) -> Values:
+    """A key pair. A given secret key gets a public key that fits it."""
+    if "sk" not in given:
+        return dict(zip(("pk", "sk"), scheme.keygen(rng.bytes(SEED_BYTES)), strict=True))
+    if "pk" in given:
+        return {"pk": given["pk"], "sk": given["sk"]}
+    noise = scheme.sample(rng.bytes(SEED_BYTES), 0)
+    return {
+        "pk": scheme.public_key(scheme.polynomial(given["sk"]), rng.bytes(SEED_BYTES), noise),
+        "sk": given["sk"],
+    }
+
+
+def _complete_encaps(rng: np.random.Generator, given: Values) -> Values:
+    return {} if "pk" in given else {"pk": draw_keys(rng, {})["pk"]}
+
+
+def _complete_decaps(rng: np.random.Generator, given: Values) -> Values:
+    keys = draw_keys(rng, given)
+    return keys if "ct" in given else {**keys, "ct": scheme.encaps(keys["pk"], rng.bytes(SEED_BYTES))[0]}
+
+
+def _keygen(inputs: Values) -> Values:
+    return dict(zip(("pk", "sk"), scheme.keygen(inputs["coins"]), strict=True))
+
+
+def _encaps(inputs: Values) -> Values:
+    return dict(zip(("ct", "ss"), scheme.encaps(inputs["pk"], inputs["coins"]), strict=True))
+
+
+def _decaps(inputs: Values) -> Values:
+    return {"ss": scheme.decaps(inputs["sk"], inputs["ct"])}
+
+
+class NewHopeTarget(KemTarget):
+    name = "newhope"
+    summary = "NewHope1024-CPA-KEM, on the NTT and Keccak cores or in software"
+    ring = scheme.RING
+    slots = 4
+
+    def define_operations(self) -> tuple[Operation, ...]:
+        limit = self._cycle_limit(_SOFTWARE_CYCLES)
+        instance = (
+            "hashing",
+            "sampling",
+            "forward-transform",
+            "expansion",
+            "pointwise-product",
+            "adding-noise",
+            "packing",
+        )
+        decaps = self._phases("unpacking", "pointwise-product", "inverse-transform", "decoding", "hashing")
+        encaps = self._phases(*instance, "unpacking", "inverse-transform", "encoding")
+        return (
+            Operation("decaps", (SK, CT), (SS,), _decaps, limit, decaps, _complete_decaps, published=(PK,)),
+            Operation("encaps", (PK, COINS), (CT, SS), _encaps, limit, encaps, _complete_encaps),
+            Operation("keygen", (COINS,), (PK, SK), _keygen, limit, self._phases(*instance)),
+        )
