@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sidelab.lab.sim.netlist import ONE, Memory, Netlist, ReadPort, WritePort, depth_first
+from sidelab.lab.sim.netlist import Memory, Netlist, ReadPort, WritePort, depth_first
 
 
 class Evaluate(NamedTuple):
@@ -164,12 +164,13 @@ class _Scheduler:
         for index, region in enumerate(self.regions):
             after: dict[int, list[Step]] = defaultdict(list)
             for position, step in enumerate(region.steps):
-                if isinstance(step, Hold):
-                    last = max(last_use.get(step.q, (0, 0)), (index, position))
-                    # An update that reads another flip-flop cannot move past that one's update.
-                    movable = step.net <= ONE or step.net not in self.owner or last[1] == position
-                    if last[0] == index and movable:
-                        after[last[1]].append(Update(*step))
-                        continue
+                here = (index, position)
+                last = max(last_use.get(step.q, here), here) if isinstance(step, Hold) else here
+                if isinstance(step, Hold) and last == here:
+                    step = Update(*step)
+                # An update that reads another flip-flop cannot move past that one's update.
+                elif isinstance(step, Hold) and last[0] == index and step.net not in self.owner:
+                    after[last[1]].append(Update(*step))
+                    continue
                 after[position].insert(0, step)
             region.steps = [step for position in sorted(after) for step in after[position]]
