@@ -36,7 +36,7 @@ def capture(
     """
     experiment = plan_capture(target, options, fresh_secrets)
     count = check_count(n if n is not None else len(experiment.given) or DEFAULT_TRACES)
-    runner = Runner(options.get("jobs"))
+    runner = Runner.of(options)
     run = create_run("capture", experiment, options, runner, count)
     return finish(run, runner, experiment)
 

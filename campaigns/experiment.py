@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     #: False switches the protections' random generator off, as a control.
     generator: bool
     jobs: int | None
+    #: The address of a Dask scheduler. `Runner.of(options)` reads this and `jobs`.
+    cluster: str | None
     folder: Path | str | None
 
 
@@ -81,6 +83,8 @@ class Experiment:
 
     def runner(self, runner: Runner) -> Runner:
         """`runner`, or one worker if there is only one of the bench."""
+        if runner.cluster and not self.bench.parallel:
+            raise UsageError(f"--cluster is for the simulated bench, not for {self.bench.name}")
         return runner if self.bench.parallel else Runner(1)
 
     def rng(self, purpose: str, index: int = 0) -> np.random.Generator:

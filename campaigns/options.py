@@ -59,6 +59,8 @@ generator = click.option(
     help="A control: protections draw only zeros.",
 )
 jobs = click.option("--jobs", type=click.IntRange(1), help="Worker processes. By default all cores.")
+cluster = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers do the batches.")
+workers = stacked(jobs, cluster)
 folder = click.option("-o", "folder", metavar="FOLDER", help="By default a new folder under runs/.")
 
 _BENCH_SETTINGS: dict[str, dict[str, Any]] = {
@@ -94,7 +96,7 @@ def bench(command: Command) -> Command:
 
 
 #: Everything in `experiment.Options`.
-campaign = stacked(settings, protect, operation, inputs, window, bench, seed, generator, jobs, folder)
+campaign = stacked(settings, protect, operation, inputs, window, bench, seed, generator, workers, folder)
 fail_on_finding = click.option(
     "--fail-on-finding",
     is_flag=True,

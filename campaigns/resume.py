@@ -10,7 +10,7 @@ from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 
 
-def resume(folder: Path | str, *, jobs: int | None = None) -> Result:
+def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None = None) -> Result:
     """Does the batches that are missing or damaged, and gives the result of an unbroken run."""
     run = RunFolder(folder)
     name = f"sidelab.campaigns.{run.campaign}"
@@ -18,4 +18,4 @@ def resume(folder: Path | str, *, jobs: int | None = None) -> Result:
     finish = getattr(import_module(name), "finish", None) if known else None
     if finish is None:
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")
-    return finish(run, Runner(jobs))
+    return finish(run, Runner(jobs, cluster))

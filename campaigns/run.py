@@ -32,7 +32,7 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
     """Runs each of `inputs`, or `n` executions, on the bench. Fields left out are drawn from the seed."""
     experiment = Experiment.plan(target, options)
     count = check_count(n if n is not None else len(experiment.given) or 1, MAX_RUNS)
-    runner = experiment.runner(Runner(options.get("jobs")))
+    runner = experiment.runner(Runner.of(options))
     size = experiment.bench.batch_size(count, runner.workers)
     experiment.values(0)  # inputs that cannot be completed fail before anything is built
     experiment.bench.prepare(experiment.target.design, size, traces=False)

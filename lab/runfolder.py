@@ -49,8 +49,19 @@ def write_shard(folder: Path, batch: range, write: Callable[[h5py.File], None]) 
         # Through Python's file, a full disk is an OSError and no crash inside HDF5.
         with temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
             write(file)
-        path = folder / f"{batch.start:09}-{batch.stop:09}.{_checksum(temporary)}.h5"
-        publish(temporary, path)
+        return _published(temporary, batch)
+
+
+def store_shard(folder: Path, batch: range, contents: bytes) -> Shard:
+    """As `write_shard`, for a shard that was filled on another machine."""
+    with partial_file(folder, ".h5") as temporary:
+        temporary.write_bytes(contents)
+        return _published(temporary, batch)
+
+
+def _published(temporary: Path, batch: range) -> Shard:
+    path = temporary.with_name(f"{batch.start:09}-{batch.stop:09}.{_checksum(temporary)}.h5")
+    publish(temporary, path)
     return Shard(batch, path)
 
 

@@ -1,18 +1,22 @@
 """The one runner: cuts a run into batches, and has workers do those that are not on disk yet."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import h5py
 from joblib import Parallel, cpu_count, delayed
 
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.progress import step
-from sidelab.lab.runfolder import RunFolder, Shard, write_shard
+from sidelab.lab.runfolder import RunFolder, Shard, store_shard, write_shard
+
+if TYPE_CHECKING:
+    from sidelab.lab.cluster import Cluster
 
 #: Does one batch and writes what it found to a shard. It is pickled on its way to a worker.
 Work = Callable[[range, h5py.File], None]
@@ -24,17 +28,46 @@ _Result = TypeVar("_Result")
 class Runner:
     #: Worker processes; by default one for each core.
     jobs: int | None = None
+    #: The address of a Dask scheduler, whose workers then do all batches. They see none of our files.
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"--jobs must be at least 1, not {self.jobs}")
+        if self.cluster is not None:
+            if self.jobs is not None:
+                raise UsageError("--jobs counts processes on this machine, so it does not go with --cluster")
+            self._dask()  # an unreachable scheduler is reported before anything is built
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Runner":
+        """The runner that a campaign's options ask for."""
+        return cls(options.get("jobs"), options.get("cluster"))
 
     @property
     def workers(self) -> int:
-        return self.jobs or cpu_count()
+        return max(self._dask().workers, 1) if self.cluster else self.jobs or cpu_count()
 
-    def map(self, function: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
-        """The results in order. One item, or one worker, starts no process."""
+    def _dask(self) -> "Cluster":
+        from sidelab.lab.cluster import connected
+
+        return connected(str(self.cluster))
+
+    def map(
+        self,
+        function: Callable[[Any], _Result],
+        items: Sequence[_Item],
+        load: Callable[[_Item], Any] | None = None,
+    ) -> Iterator[_Result]:
+        """The results in order. One item, or one worker, starts no process.
+
+        Only `load` may read files: it runs on this machine, and `function` gets what it makes of an item.
+        """
+        if self.cluster:
+            yield from self._dask().map(function, map(load, items) if load else items)
+            return
+        if load:
+            function = partial(_on_loaded, function, load)
         if min(self.workers, len(items)) <= 1:
             yield from map(function, items)
             return
@@ -53,9 +86,15 @@ class Runner:
         if batches:
             with step(label, total) as advance:
                 advance(total - sum(map(len, batches)))
-                for shard in self.map(partial(_do_batch, run.path.resolve() / part, work), batches):
+                for shard in self._shards(run.path.resolve() / part, work, batches):
                     advance(len(shard.batch))
         return [shard for shard in run.shards(part) if shard.batch.start < total]
+
+    def _shards(self, folder: Path, work: Work, batches: list[range]) -> Iterator[Shard]:
+        if self.cluster:
+            contents = self.map(partial(_do_batch_in_memory, work), batches)
+            return map(partial(store_shard, folder), batches, contents)
+        return self.map(partial(_do_batch, folder, work), batches)
 
 
 def cut(spans: Iterable[range], size: int) -> Iterator[range]:
@@ -66,3 +105,13 @@ def cut(spans: Iterable[range], size: int) -> Iterator[range]:
 
 def _do_batch(folder: Path, work: Work, batch: range) -> Shard:
     return write_shard(folder, batch, partial(work, batch))
+
+
+def _do_batch_in_memory(work: Work, batch: range) -> bytes:
+    with h5py.File(contents := io.BytesIO(), "w") as shard:
+        work(batch, shard)
+    return contents.getvalue()
+
+
+def _on_loaded(function: Callable[[Any], _Result], load: Callable[[_Item], Any], item: _Item) -> _Result:
+    return function(load(item))

@@ -7,7 +7,7 @@ from sidelab.campaigns import options
 
 @click.command("resume")
 @click.argument("folder")
-@options.jobs
+@options.workers
 @options.fail_on_finding
 @options.shows_result
 def command(**arguments: Any) -> Any:
