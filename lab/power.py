@@ -11,8 +11,8 @@ from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
 from sidelab.lab.sim.schedule import net_blocks
 
 #: Leakage and the clock tree.
-FLOOR_MA = 42.0
-MA_PER_WEIGHT = 0.00025
+FLOOR_MA = 42.5
+MA_PER_WEIGHT = 0.0003
 #: Weights follow the wire that a net drives: short inside a hard multiplier, routed between logic
 #: cells, fanned out from a register, and across a whole array at a memory's port.
 MULTIPLIER, LOGIC, REGISTER, MEMORY_PORT = 1, 4, 8, 16
