@@ -135,6 +135,10 @@ class CommandBuffer:
     _STATUS = 1
     _INPUT = 10
 
+    @property
+    def output_address(self) -> int:
+        return self.address + self._INPUT + self.input_words
+
     def boot(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)
         simulation.run(_BOOT_CYCLES, until="control_done")
@@ -159,7 +163,7 @@ class CommandBuffer:
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
         codes = simulation.read_memory(RAM, self.address + self._STATUS, 1, lanes)[:, 0].tolist()
-        words = simulation.read_memory(RAM, self.address + self._INPUT + self.input_words, size // 4, lanes)
+        words = simulation.read_memory(RAM, self.output_address, size // 4, lanes)
         # A fault can leave any code, and the firmware releases the output on none but OK.
         statuses = [STATUS_CODES.get(code, Status.REJECTED) for code in codes]
         return [(status, row.tobytes()) for status, row in zip(statuses, words, strict=True)]

@@ -13,14 +13,19 @@ from sidelab.lab.tools import run_tool
 FLAGS = ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--x-assign", "0", "--x-initial", "0"]
 
 
-def verilate(files, top, harness, flags=(), optimise="-O1"):
+def verilate(files, top, harness, flags=(), optimise="-O1", optimise_runtime="-O0"):
     """Builds `files` with the C++ text `harness` into a library, and loads it."""
     version = subprocess.run(["verilator", "--version"], capture_output=True, text=True, check=True).stdout
     sources = [name for name in files if name.endswith((".v", ".sv", ".vlt"))]
     command = [
         *["verilator", "--cc", "--exe", "--build", "--top-module", top, "--prefix", "Vtop", *FLAGS, *flags],
         *["-CFLAGS", "-fPIC", "-LDFLAGS", "-shared", "-o", "model.so"],
-        *["-MAKEFLAGS", f"OPT_FAST='{optimise}' OPT_SLOW=-O0 OPT_GLOBAL=-O0", *sources, "harness.cpp"],
+        *[
+            "-MAKEFLAGS",
+            f"OPT_FAST='{optimise}' OPT_SLOW=-O0 OPT_GLOBAL={optimise_runtime}",
+            *sources,
+            "harness.cpp",
+        ],
     ]
     files = {**files, "harness.cpp": harness}
     library = cached(
