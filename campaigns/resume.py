@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from importlib.util import find_spec
+from keyword import iskeyword
 from pathlib import Path
 
 from sidelab.campaigns.report import Result
@@ -13,7 +14,7 @@ from sidelab.lab.runner import Runner
 def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None = None) -> Result:
     """Does the batches that are missing or damaged, and gives the result of an unbroken run."""
     run = RunFolder(folder)
-    name = f"sidelab.campaigns.{run.campaign}"
+    name = f"sidelab.campaigns.{run.campaign}{'_' * iskeyword(str(run.campaign))}"
     known = str(run.campaign).isidentifier() and find_spec(name)
     finish = getattr(import_module(name), "finish", None) if known else None
     if finish is None:

@@ -18,7 +18,7 @@ from sidelab.lab.formats.names import (
     stated_interval,
     value_name,
 )
-from sidelab.lab.formats.stored import StoredTraces, attach
+from sidelab.lab.formats.stored import FileTraces, attach
 
 _TRACES = ("traces", "trace", "tracearray", "waves", "wave", "waveforms", "waveform", "samples", "power")
 _NOT_TRACES = ("time", "times", "t", "lengths", "metadata")
@@ -40,7 +40,7 @@ class Entry:
         return math.prod(self.shape)
 
 
-def traces_among(path: Path, entries: Mapping[str, Entry], channel: str | None) -> StoredTraces:
+def traces_among(path: Path, entries: Mapping[str, Entry], channel: str | None) -> FileTraces:
     """`entries` are named as paths, with a slash after each group."""
     candidates = _candidates(entries)
     if channel in entries and channel not in candidates:
@@ -64,7 +64,7 @@ def traces_among(path: Path, entries: Mapping[str, Entry], channel: str | None) 
         matrix = Transposed(matrix)
     settings = _settings(entries[chosen], beside)
     factor, unit = _unit(settings)
-    traces = StoredTraces(
+    traces = FileTraces(
         path,
         matrix,
         scale=factor * _number(settings, ("scale", "yinc", "yincrement"), 1.0),

@@ -11,7 +11,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import Entry, named_values
 from sidelab.lab.formats.joined import joined
 from sidelab.lab.formats.npy import ZIP_FAILURES, member_entry, npy_entry
-from sidelab.lab.formats.stored import StoredTraces, attach, reading
+from sidelab.lab.formats.stored import FileTraces, attach, reading
 
 # `knownkey.npy` is a pickle, and `keylist.npy` has the same key.
 _VALUE_FILES = ("textin", "textout", "keylist")
@@ -38,11 +38,11 @@ class _Folder:
         return parser[title]
 
 
-def read_project(path: Path, channel: str | None = None) -> StoredTraces:
+def read_project(path: Path, channel: str | None = None) -> FileTraces:
     return _project(path, _Folder(path.parent, lambda name: npy_entry(path.parent / name)), path.name)
 
 
-def read_zipped_project(path: Path, channel: str | None = None) -> StoredTraces:
+def read_zipped_project(path: Path, channel: str | None = None) -> FileTraces:
     with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive:
         names = [n for n in archive.namelist() if n.lower().endswith(".cwp") and not n.startswith("__MACOSX")]
         if len(names) != 1:
@@ -53,7 +53,7 @@ def read_zipped_project(path: Path, channel: str | None = None) -> StoredTraces:
         return _project(path, folder, names[0])
 
 
-def _project(path: Path, folder: _Folder, name: str) -> StoredTraces:
+def _project(path: Path, folder: _Folder, name: str) -> FileTraces:
     with reading(path, configparser.Error, ValueError):
         listing = folder.section(name, "Trace Management")
         stated = [
@@ -84,7 +84,7 @@ def _find(path: Path, folder: _Folder, project: str, stated: str) -> str:
     )
 
 
-def _segment(path: Path, folder: _Folder, settings_file: str) -> StoredTraces | None:
+def _segment(path: Path, folder: _Folder, settings_file: str) -> FileTraces | None:
     settings = folder.section(settings_file, "Trace Config")
     count = int(_unquoted(settings.get("numTraces")))
     if count <= 0:
@@ -99,7 +99,7 @@ def _segment(path: Path, folder: _Folder, settings_file: str) -> StoredTraces | 
         )
     rate = float(_unquoted(settings.get("scopeSampleRate")) or 0)
     # The arrays have spare rows beyond the count.
-    traces = StoredTraces(path, matrix, count=count, sample_interval_s=1 / rate if rate else None)
+    traces = FileTraces(path, matrix, count=count, sample_interval_s=1 / rate if rate else None)
     files = {name: folder.array(file) for name in _VALUE_FILES if folder.holds(file := f"{prefix}{name}.npy")}
     attach(
         traces, {name: rows[:count] for name, rows in named_values(path, files).items() if rows.size}, path

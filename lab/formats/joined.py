@@ -9,12 +9,12 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.names import log
-from sidelab.lab.formats.stored import StoredTraces, physical, physical_type
+from sidelab.lab.formats.stored import FileTraces, physical, physical_type
 
 _INTERVAL_TOLERANCE = 1e-3
 
 
-def joined(name: object, parts: Sequence[StoredTraces]) -> StoredTraces:
+def joined(name: object, parts: Sequence[FileTraces]) -> FileTraces:
     """The parts one after another. If their scales differ, the result holds physical values."""
     first = parts[0]
     if len(parts) == 1:
@@ -22,7 +22,7 @@ def joined(name: object, parts: Sequence[StoredTraces]) -> StoredTraces:
     for part in parts:
         _require_alike(first, part)
     matrix = _Stack(parts)
-    traces = StoredTraces(
+    traces = FileTraces(
         name,
         matrix,
         scale=1.0 if matrix.rescaled else first.scale,
@@ -45,7 +45,7 @@ def joined(name: object, parts: Sequence[StoredTraces]) -> StoredTraces:
     return traces
 
 
-def _require_alike(first: StoredTraces, part: StoredTraces) -> None:
+def _require_alike(first: FileTraces, part: FileTraces) -> None:
     ours, theirs = first.sample_interval_s, part.sample_interval_s
     if ours and theirs and not math.isclose(ours, theirs, rel_tol=_INTERVAL_TOLERANCE):
         raise SidelabError(
@@ -56,7 +56,7 @@ def _require_alike(first: StoredTraces, part: StoredTraces) -> None:
 
 
 def _joined_values(
-    parts: Sequence[StoredTraces], values: Sequence[Mapping[str, np.ndarray]]
+    parts: Sequence[FileTraces], values: Sequence[Mapping[str, np.ndarray]]
 ) -> dict[str, np.ndarray]:
     whole = {}
     for name in dict.fromkeys(itertools.chain(*values)):
@@ -74,7 +74,7 @@ def _joined_values(
 
 
 class _Stack:
-    def __init__(self, parts: Sequence[StoredTraces]) -> None:
+    def __init__(self, parts: Sequence[FileTraces]) -> None:
         self._parts = parts
         self._starts = [0, *itertools.accumulate(part.count for part in parts)]
         self.rescaled = len({(part.scale, part.offset) for part in parts}) > 1
@@ -95,6 +95,6 @@ class _Stack:
                 target[:, measured.shape[1] :] = self._values(part, own, slice(-1, None))
         return stacked
 
-    def _values(self, part: StoredTraces, rows: slice, columns: slice) -> np.ndarray:
+    def _values(self, part: FileTraces, rows: slice, columns: slice) -> np.ndarray:
         stored = part.read(rows, columns)
         return physical(part, stored) if self.rescaled else stored

@@ -76,7 +76,9 @@ def _from_json(path: Path, default: str) -> dict[str, np.ndarray]:
     if isinstance(content, list) and content and all(isinstance(item, dict) for item in content):
         content = {name: [item.get(name) for item in content] for name in content[0]}
     values = {}
-    for title, items in (content if isinstance(content, dict) else {default: content}).items():
+    titled = content if isinstance(content, dict) else {default: content}
+    for title in list(filter(value_name, titled)) or titled:
+        items = titled[title]
         name = value_name(title) or title
         listed = [
             item if isinstance(item, list) else [item]
@@ -94,10 +96,12 @@ def _from_text(path: Path, default: str) -> dict[str, np.ndarray]:
     first = next((i for i, (_, cells) in enumerate(rows) if _holds_values(cells)), len(rows))
     if first == len(rows):
         return {}
-    titles, rows = rows[first - 1][1] if first else [], rows[first:]
+    above, rows = [cells for _, cells in rows[:first]], rows[first:]
+    titles = max(reversed(above), key=lambda cells: any(map(_title_name, cells)), default=[])
+    if titles[:1] == ["#"] and len(titles) > len(rows[0][1]):
+        titles = titles[1:]
     place = f"{path}: line"
-    # `pt0,pt1,...` are the bytes of one value.
-    names = [value_name(re.sub(r"[\W_]*\d+\W*$", "", title)) or title for title in titles]
+    names = [_title_name(title) or title for title in titles]
     if not any(map(value_name, names)):
         counted = len(titles) > 1 and titles[0].casefold() in _INDEX_TITLES
         rows = [(line, [cell for cell in cells[counted:] if cell]) for line, cells in rows]
@@ -110,6 +114,11 @@ def _from_text(path: Path, default: str) -> dict[str, np.ndarray]:
         own = [(line, [cells[p] if p < len(cells) else "" for p in positions]) for line, cells in rows]
         values[name] = _numbers(place, name, own)
     return values
+
+
+def _title_name(title: str) -> str | None:
+    """`pt0,pt1,...` are the bytes of one value."""
+    return value_name(re.sub(r"[\W_]*\d+\W*$", "", title))
 
 
 def _rows(path: Path) -> _Rows:
@@ -127,7 +136,7 @@ def _rows(path: Path) -> _Rows:
 
 
 def _holds_values(cells: Sequence[str]) -> bool:
-    if any(value_name(re.sub(r"[\W_]*\d+\W*$", "", cell)) for cell in cells) or not cells[0]:
+    if any(map(_title_name, cells)) or not cells[0]:
         return False
     if cells[0].startswith("#") or cells[0].endswith(":"):
         return False

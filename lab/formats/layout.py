@@ -27,6 +27,7 @@ class Column:
     name: str = ""
     factor: float = 1.0
     unit: str = ""
+    has_unknown_unit: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ def find_layout(path: Path) -> Layout:
     dialect = find_dialect(path)
     skipped, above, head = _split_head(path, dialect)
     beside = [[cell if i not in dialect.columns else "" for i, cell in enumerate(row)] for row in head]
+    if dialect.separator is None:
+        above = [_regrouped(row) for row in above]
     titles, units = _title_rows(above, dialect)
     # A setting may also stand as a title, with its value in the row of units.
     standing = [[*pair] for pair in itertools.zip_longest(titles, units, fillvalue="")] if units else []
@@ -94,9 +97,14 @@ def _holds_samples(row: Sequence[str], dialect: Dialect) -> bool:
     if len(cells) > MANY_COLUMNS and cells == [str(i) for i in range(len(cells))]:
         return False
     if len(cells) == 1:
-        return is_number(cells[0]) and (dialect.width > 1 or not any(row[1:]))
+        is_setting = dialect.columns == (1,) and _cell(row, 0)[:1].isalpha()
+        return is_number(cells[0]) and not is_setting and (dialect.width > 1 or not any(row[1:]))
     # A damaged first row must fail as a row of samples, not pass for a title.
-    named = any(plain(cell) in _TIME_NAMES for cell in cells[-1:])
+    if len(cells) > MANY_COLUMNS and not is_number(cells[0]):
+        return (
+            bool(cells[0]) and all(map(is_number, cells[1:])) and cells[1:3] not in (["0", "1"], ["1", "2"])
+        )
+    named = any(plain(cell) in _TIME_NAMES for cell in [*row[:1], cells[-1]])
     return is_number(cells[0]) and len(row) > dialect.columns[1] and not named
 
 
@@ -113,11 +121,10 @@ def _title_rows(above: Sequence[list[str]], dialect: Dialect) -> tuple[list[str]
 
     rows = [row for row in above if not row[0].startswith("```")]
     units = rows.pop() if rows and is_units(rows[-1]) else []
-    if rows and dialect.separator is None:
-        rows[-1] = _regrouped(rows[-1])
     if rows and (fills(rows[-1], dialect.columns[1:]) and fills(rows[-1], dialect.columns[-1:])):
         # Below `Sample Interval,1e-9` there is a table without titles.
         is_setting = len(dialect.columns) <= 2 and is_number(_cell(rows[-1], 1)) and not units
+        is_setting |= rows[-1][0].endswith(":")
         if not is_setting or plain(rows[-1][0]) in _TIME_NAMES:
             return rows[-1], units
     if above and above[0][0] == "" and fills(above[0], dialect.columns[1:]):
@@ -126,8 +133,11 @@ def _title_rows(above: Sequence[list[str]], dialect: Dialect) -> tuple[list[str]
 
 
 def _regrouped(words: Sequence[str]) -> list[str]:
-    """Titles between spaces, with `Channel A` and `Time (s)` put together again."""
-    return re.findall(r"(?i)(?:channel |ch )?[^\s#]\S*(?: [(\[]\S*)?", " ".join(words))
+    """The cells of a line above samples that only spaces separate, or that stand in one column."""
+    line = " ".join(words).lstrip("# ")
+    if re.search("[,;]", line):
+        return [cell.strip() for cell in line.split(";" if ";" in line else ",")]
+    return re.findall(r"(?i)[(\[]\S*|(?:channel |ch )?\S+(?: [(\[]\S*)?", line) or [""]
 
 
 def _pairs(row: Sequence[str]) -> Iterable[tuple[str, str | float]]:
@@ -153,7 +163,8 @@ def _column(position: int, titles: Sequence[str], units: Sequence[str]) -> Colum
         return Column(position, unit)
     if plain(name) in ("value", "ampl", "amplitude") and not unit:
         return Column(position, "" if plain(name) == "value" else name, 1.0, "V")
-    return Column(position, name, *(parse_unit(unit) or (1.0, "")))
+    parsed = parse_unit(unit)
+    return Column(position, name, *(parsed or (1.0, "")), has_unknown_unit=bool(unit) and not parsed)
 
 
 def _axes(columns: Sequence[Column], values: np.ndarray, settings: dict[str, str | float]) -> list[Column]:
@@ -166,11 +177,12 @@ def _axes(columns: Sequence[Column], values: np.ndarray, settings: dict[str, str
         unnamed_index = index == 0 and not name and bool(columns[-1].name)
         if not named and not unnamed_index:
             repeats = axes and len(own) > 2 and np.array_equal(own, values[:, 0])
-            may_lead = index == 0 and len(columns) > 1 and not column.unit and len(own) >= (8 if wide else 3)
+            at_an_end = index in (0, len(columns) - 1) and len(columns) > 1 and not axes
+            may_lead = at_an_end and not column.unit and len(own) >= (8 if wide or index else 3)
             if not (repeats or (may_lead and _rises_evenly(own))):
                 continue
         counts = name in _INDEX_NAMES or bool((np.diff(own) == 1).all() and (own == np.rint(own)).all())
-        if column.unit == "s" or counts:
+        if column.unit == "s" or counts or column.has_unknown_unit:
             axes.append(column)
         else:
             factor, _ = parse_unit(str(settings.get("horizontalunits", settings.get("xunits", "")))) or (

@@ -10,7 +10,7 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
 from sidelab.lab.formats.names import choose_channel, parse_unit
-from sidelab.lab.formats.stored import StoredTraces
+from sidelab.lab.formats.stored import FileTraces
 
 _FIELDS = {
     "wide": ("i2", 32),
@@ -34,7 +34,7 @@ _COMPLEX_RECORD = 5
 _INPUTS = 8
 
 
-def read_lecroy(path: Path, channel: str | None = None) -> StoredTraces:
+def read_lecroy(path: Path, channel: str | None = None) -> FileTraces:
     start, descriptor, order = _descriptor(path)
     dtype = np.dtype(f"{order}i{2 if descriptor['wide'] else 1}")
     total, segments = int(descriptor["samples"]), max(1, int(descriptor["segments"]))
@@ -54,7 +54,7 @@ def read_lecroy(path: Path, channel: str | None = None) -> StoredTraces:
         choose_channel(path, [source], channel)
     factor, unit = _unit(descriptor["vertical_unit"])
     timed = _unit(descriptor["horizontal_unit"]) == (1.0, "s")
-    return StoredTraces(
+    return FileTraces(
         path,
         FileMatrix.packed(path, start, (segments, total // segments), dtype),
         scale=float(descriptor["gain"]) * factor,

@@ -13,13 +13,13 @@ import scipy.io
 from sidelab.lab.formats.arrays import Entry, traces_among
 from sidelab.lab.formats.hdf5 import hdf5_entries
 from sidelab.lab.formats.matrix import FileMatrix, matrix_shape, require_bytes
-from sidelab.lab.formats.stored import StoredTraces, reading
+from sidelab.lab.formats.stored import FileTraces, reading
 
 _HEADER_BYTES = 128
 _BYTE_ORDERS = {b"IM": "<", b"MI": ">"}
 
 
-def read_matlab(path: Path, channel: str | None = None) -> StoredTraces:
+def read_matlab(path: Path, channel: str | None = None) -> FileTraces:
     with matlab_entries(path) as entries:
         return traces_among(path, entries, channel)
 

@@ -15,18 +15,18 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import Entry, traces_among
 from sidelab.lab.formats.matrix import FileMatrix, Scratch, matrix_shape, require_bytes
-from sidelab.lab.formats.stored import StoredTraces, reading
+from sidelab.lab.formats.stored import FileTraces, reading
 
 #: What `zipfile` raises for damage, encryption or an unknown compression.
 ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
-def read_npy(path: Path, channel: str | None = None) -> StoredTraces:
-    return StoredTraces(path, npy_entry(path).matrix())
+def read_npy(path: Path, channel: str | None = None) -> FileTraces:
+    return FileTraces(path, npy_entry(path).matrix())
 
 
-def read_npz(path: Path, channel: str | None = None) -> StoredTraces:
+def read_npz(path: Path, channel: str | None = None) -> FileTraces:
     return traces_among(path, npz_entries(path), channel)
 
 

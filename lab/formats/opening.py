@@ -21,7 +21,7 @@ from sidelab.lab.formats.names import (
     value_name,
     value_name_of_file,
 )
-from sidelab.lab.formats.stored import StoredTraces, attach, reading
+from sidelab.lab.formats.stored import FileTraces, attach, reading
 
 # Readers are imported on use: SciPy and h5py take longer to load than most files.
 _READERS = {
@@ -49,20 +49,21 @@ def open_traces(
     groups: File | np.ndarray | None = None,
     labels: File | np.ndarray | None = None,
     transpose: bool = False,
-) -> StoredTraces:
+) -> FileTraces:
     """The traces in files or folders, in order, read on demand.
 
     `channel` names an oscilloscope's channel or a file's array. `data` adds known values: each `FILE` or
     `NAME=FILE`, or a mapping from names to files or arrays. With `transpose`, each column is a trace.
     """
-    named = [Path(path) for path in _each(paths)]
+    named = [Path(path) for path in each_file(paths)]
     if not named:
         raise UsageError("no trace file was named")
-    given = _given_values(data, groups, labels)
+    given = given_values(data, groups, labels)
     taken = {Path(source).resolve() for _, source in given if not isinstance(source, np.ndarray)}
     files, beside = _expanded(named, taken)
     parts = _read_all(files, channel)
     traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
+    traces.files = files
     if channel is None and len(traces.channels) > 1:
         log.warning(
             "%s: reading %s; --channel chooses among %s", traces.name, traces.channel, listed(traces.channels)
@@ -83,11 +84,11 @@ def open_traces(
     return traces
 
 
-def _each(files: File | Sequence[File]) -> Sequence[File]:
+def each_file(files: File | Sequence[File]) -> Sequence[File]:
     return [files] if isinstance(files, str | os.PathLike) else files
 
 
-def _given_values(
+def given_values(
     data: Known | None, groups: File | np.ndarray | None, labels: File | np.ndarray | None
 ) -> list[tuple[str | None, File | np.ndarray]]:
     given: list[tuple[str | None, File | np.ndarray]] = []
@@ -96,7 +97,7 @@ def _given_values(
     elif isinstance(data, np.ndarray):
         given.append(("plaintext", data))
     else:
-        for file in _each(data or []):
+        for file in each_file(data or []):
             pair = None if Path(file).exists() else re.fullmatch(r"(\w+)=(.+)", str(file))
             given.append(
                 (value_name(pair[1]) or pair[1], Path(pair[2]).expanduser()) if pair else (None, file)
@@ -149,8 +150,8 @@ def _of_one_kind(folder: Path, files: Sequence[Path]) -> list[Path]:
     return [file for file in files if file.suffix.lower() in kinds]
 
 
-def _read_all(files: Sequence[Path], channel: str | None) -> list[StoredTraces]:
-    """Oscilloscopes that save a file for each channel put them all in one folder, so one channel's are kept."""
+def _read_all(files: Sequence[Path], channel: str | None) -> list[FileTraces]:
+    """Some oscilloscopes save a file for each channel, all in one folder. One channel's are kept."""
     parts, missing = [], []
     with progress.step("Reading the files", len(files)) as advance:
         for file in files:
@@ -172,7 +173,7 @@ def _read_all(files: Sequence[Path], channel: str | None) -> list[StoredTraces]:
     return parts
 
 
-def _read(file: Path, channel: str | None) -> StoredTraces:
+def _read(file: Path, channel: str | None) -> FileTraces:
     if file.suffix.lower() not in _READERS:
         raise SidelabError(f"{file} is of no known kind; these are read: {' '.join(SUFFIXES)}")
     module, function = _READERS[file.suffix.lower()].split(".")
@@ -182,7 +183,7 @@ def _read(file: Path, channel: str | None) -> StoredTraces:
         return getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, channel)
 
 
-def _transposed(part: StoredTraces) -> StoredTraces:
+def _transposed(part: FileTraces) -> FileTraces:
     if part.data or part.secrets:
         raise UsageError(f"{part.name} says which way its traces lie; leave out --transpose")
     part.matrix = Transposed(part.matrix)

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, SECRET_PREFIX, is_s
 from sidelab.lab.traceset import TraceSet
 
 
-class StoredTraces(TraceSet):
+class FileTraces(TraceSet):
     """A matrix of traces × samples, and what its file says about it."""
 
     def __init__(
@@ -32,6 +33,7 @@ class StoredTraces(TraceSet):
         self.name, self.matrix = str(name), matrix
         #: The channel or array that was read, and all that the file offers.
         self.channel, self.channels = channel, channels
+        self.files: list[Path] = []
         self.stated_lengths: np.ndarray | None = None
         self.count, self.samples = matrix.shape[0] if count is None else count, matrix.shape[1]
         if not self.count or not self.samples:
@@ -67,7 +69,7 @@ def reading(name: object, *damage: type[Exception]) -> Iterator[None]:
 
 
 def physical_type(traces: TraceSet) -> np.dtype:
-    """The type of `physical` values: the stored one if there is no scale, else a float that is wide enough."""
+    """The type of `physical` values: the stored one if there is no scale, else a wide enough float."""
     if (traces.scale, traces.offset) == (1, 0):
         return traces.dtype
     return np.result_type(traces.dtype, np.float32)

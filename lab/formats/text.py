@@ -17,7 +17,7 @@ from sidelab.lab.formats.dialect import Dialect, is_number, number, open_text
 from sidelab.lab.formats.layout import MANY_COLUMNS, Column, Layout, find_layout
 from sidelab.lab.formats.matrix import FileMatrix, Scratch
 from sidelab.lab.formats.names import choose_channel, log, stated_interval
-from sidelab.lab.formats.stored import StoredTraces, reading
+from sidelab.lab.formats.stored import FileTraces, reading
 
 #: The `channel` that makes a trace of every column.
 ALL_COLUMNS = "all"
@@ -25,7 +25,7 @@ _BLOCK_CHARACTERS = 1 << 20
 _FEW_COLUMNS = 8
 
 
-def read_text(path: Path, channel: str | None = None) -> StoredTraces:
+def read_text(path: Path, channel: str | None = None) -> FileTraces:
     with reading(path, csv.Error):
         layout = find_layout(path)
         if channel is None and _has_a_trace_a_row(layout):
@@ -39,16 +39,16 @@ def _has_a_trace_a_row(layout: Layout) -> bool:
     return layout.axis is None and len(layout.channels) > 1 and not layout.channels[0].name
 
 
-def _read_rows(path: Path, layout: Layout) -> StoredTraces:
+def _read_rows(path: Path, layout: Layout) -> FileTraces:
     if len(layout.channels) <= _FEW_COLUMNS:
         log.warning("%s: each row was read as a trace; if its columns are channels, give --channel 1", path)
     matrix = _parse(path, layout, layout.channels, None)
     first = layout.channels[0]
     interval = stated_interval(layout.settings)
-    return StoredTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
+    return FileTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
 
 
-def _read_columns(path: Path, layout: Layout, channel: str | None) -> StoredTraces:
+def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces:
     names = [column.name or str(index + 1) for index, column in enumerate(layout.channels)]
     every = channel == ALL_COLUMNS and channel not in names
     position = 0 if every else choose_channel(path, names, channel)
@@ -65,7 +65,7 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> StoredTrac
     else:
         assert matrix.scratch
         matrix = FileMatrix.packed(matrix.scratch, 0, (clock.rows // samples, samples), matrix.dtype)
-    return StoredTraces(
+    return FileTraces(
         path,
         matrix,
         scale=columns[0].factor,

@@ -13,7 +13,7 @@ from trsfile.traceparameter import ParameterType, TraceParameterDefinition
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.formats.names import parse_unit, plain, value_name
-from sidelab.lab.formats.stored import StoredTraces, attach, physical, reading
+from sidelab.lab.formats.stored import FileTraces, attach, physical, reading
 from sidelab.lab.traceset import TraceSet
 
 _TYPES = {
@@ -38,7 +38,7 @@ _MAX_COUNT = 2**31 - 1
 _Fields = dict[str, tuple[np.dtype, int, int]]
 
 
-def read_trs(path: Path, channel: str | None = None) -> StoredTraces:
+def read_trs(path: Path, channel: str | None = None) -> FileTraces:
     # The library checks the announced size, and otherwise fails with whatever its parser meets.
     with (
         reading(path, Exception),
@@ -57,7 +57,7 @@ def read_trs(path: Path, channel: str | None = None) -> StoredTraces:
         return FileMatrix(path.absolute(), first, (count, length), dtype, (record, dtype.itemsize))
 
     factor, unit = parse_unit(headers.get(Header.LABEL_Y, "")) or (1.0, "")
-    traces = StoredTraces(
+    traces = FileTraces(
         path,
         columns(sample_type, data_bytes, samples),
         scale=factor * (_decimal(headers.get(Header.SCALE_Y, 1)) or 1),

@@ -21,17 +21,22 @@ _TEXT_SAMPLES = 1 << 16
 _Batches = Iterable[tuple[slice, np.ndarray]]
 
 
-def require_writable_kind(path: Path) -> str:
+def require_writable(path: Path) -> str:
+    """The format for `path`. It lets a command refuse the name before it captures anything."""
     suffix = {".hdf5": ".h5", ".ets": ".h5"}.get(path.suffix.lower(), path.suffix.lower())
     if suffix not in WRITTEN_SUFFIXES:
         raise UsageError(f"cannot write {path}: its name must end in {', '.join(WRITTEN_SUFFIXES)}")
+    if path.exists():
+        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another name")
+    if not path.parent.is_dir():
+        raise SidelabError(f"cannot write {path}: there is no folder {path.parent}")
     return suffix
 
 
 def write_traces(traces: TraceSet, path: str | Path, *, secrets: bool = True) -> list[Path]:
     """Writes `path`, and beside it the values that its format cannot hold. Returns the files, all or none."""
     path = Path(path)
-    suffix = require_writable_kind(path)
+    suffix = require_writable(path)
     values = dict(traces.data)
     if secrets:
         values |= {

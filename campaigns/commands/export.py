@@ -1,0 +1,21 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns import options
+from sidelab.campaigns.commands.import_ import reader
+
+
+@click.command("export")
+@click.argument("source")
+@click.option("-o", "file", metavar="FILE", required=True, help="Ends in .npy, .h5, .trs or .csv.")
+@reader
+@click.option("--no-secrets", "secrets", flag_value=False, default=True, help="Leave stored keys out.")
+@options.stacked(options.count, options.settings, options.protect, options.operation, options.inputs)
+@options.stacked(options.window, options.bench, options.seed, options.jobs)
+@options.shows_result
+def command(**arguments: Any) -> Any:
+    """Write the traces of a run folder, a trace file or a target for other tools."""
+    from sidelab.campaigns.export import export_traces
+
+    return export_traces(**arguments)

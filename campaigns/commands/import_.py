@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns import options
+
+reader = options.stacked(
+    click.option("--channel", metavar="NAME", help="An oscilloscope's channel, or an array in the file."),
+    click.option(
+        "--data",
+        metavar="[NAME=]FILE",
+        multiple=True,
+        help="Known values, one row a trace: plaintext, unless NAME or the file says otherwise.",
+    ),
+    click.option("--groups", metavar="FILE", help="One 0 or 1 a trace, for tvla."),
+    click.option("--labels", metavar="FILE", help="One class a trace, for snr and template."),
+)
+
+
+@click.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@reader
+@click.option("--transpose", is_flag=True, help="The file's columns are the traces.")
+@options.folder
+@options.shows_result
+def command(**arguments: Any) -> Any:
+    """Make a run folder from trace files, or from a folder of them.
+
+    Reads ChipWhisperer projects (.cwp, .zip), .npy, .npz, HDF5 (ASCAD and ETS too), Riscure .trs,
+    LeCroy .trc, MATLAB .mat, and oscilloscopes' CSV and text exports.
+    """
+    from sidelab.campaigns.import_ import import_traces
+
+    return import_traces(**arguments)
