@@ -8,6 +8,7 @@ from sidelab.targets.target import Target
 
 BUILT_IN = {
     "ecc": "sidelab.targets.ecc:EccTarget",
+    "hecc": "sidelab.targets.hecc:HeccTarget",
     "ntt": "sidelab.targets.lattice.ntt:NttTarget",
     "newhope": "sidelab.targets.lattice.newhope:NewHopeTarget",
     "mlkem": "sidelab.targets.lattice.mlkem:MlKemTarget",

@@ -80,11 +80,11 @@ class _Assembler:
             raise ValueError(f"the register {name} is declared twice")
         # A family is aligned to its size, so that XOR with an index stays inside it.
         taken = set(self.registers.values())
-        for base in range(0, self.config.registers - size + 1, size):
+        for base in range(0, self.config.usable_registers - size + 1, size):
             if taken.isdisjoint(range(base, base + size)):
                 break
         else:
-            raise ValueError(f"no room for {declaration} in {self.config.registers} registers")
+            raise ValueError(f"no room for {declaration} in {self.config.usable_registers} registers")
         if size == 1:
             self.registers[name] = base
         else:
@@ -95,6 +95,8 @@ class _Assembler:
         form = _look_up("instruction", mnemonic, isa.INSTRUCTIONS)
         if mnemonic == "LAUNCH" and len(operands) == 1:
             operands = [*operands, "add"]
+        if mnemonic == "SETADDR" and self.config.random_addresses:
+            raise ValueError("with random addresses, the core alone fills the address table")
         if len(operands) != len(form.operands):
             raise ValueError(f"{mnemonic} takes {', '.join(form.operands) or 'no operand'}")
         values = [self._operand(kind, text) for kind, text in zip(form.operands, operands, strict=True)]

@@ -17,7 +17,9 @@ from sidelab.gateware.curve.key_unit import KeyUnit
 from sidelab.gateware.curve.multiplier import Multiplier
 from sidelab.gateware.curve.parts import Logic, Store, Transfer, Value, index_bits, masked, register
 from sidelab.gateware.curve.sequencer import Sequencer
+from sidelab.gateware.curve.trivium import Trivium
 from sidelab.gateware.curve.unit import Buses, Unit
+from sidelab.gateware.curve.wide_units import Inverter, Squarer
 
 
 class CurveCore(Accelerator, Logic):
@@ -54,8 +56,12 @@ class CurveCore(Accelerator, Logic):
             for name, number in config.units.items()
             if number >= isa.FIRST_MULTIPLIER
         ]
+        self.units += [Squarer(config, buses)] if config.binary else []
+        self.units += [Inverter(config, buses)] if config.inverter else []
         self.submodules += self.units
         self._write_back()
+        if config.randomized:
+            self._randomize()
         self._interlock()
         self._serve_bus(buses.a)
 
@@ -101,6 +107,7 @@ class CurveCore(Accelerator, Logic):
         row_a = Mux(self.busy, Cat(reading.word, slot_a), self._host_row())
         launched, mode = self.sequencer.operands("LAUNCH")
         return Buses(
+            running=self.busy,
             launch=self.launch,
             launched=launched,
             reading=reading,
@@ -154,6 +161,18 @@ class CurveCore(Accelerator, Logic):
         self.sync += If(self.storing, carry.eq(total[width]))
         return total[:width]
 
+    def _randomize(self) -> None:
+        self.submodules.generator = generator = Trivium(len(self.table.choice))
+        moves = self.writing.first if self.config.random_addresses else 0
+        self.comb += [
+            generator.load.eq(self.write & self._at(Bus.SEED)),
+            generator.word.eq(self.write_data),
+            generator.advance.eq(self.key.tosses | moves),
+            self.key.coin.eq(generator.bits[0]),
+            self.table.choice.eq(generator.bits),
+            self.table.overwritten.eq(self.store),
+        ]
+
     def _interlock(self) -> None:
         sequencer = self.sequencer
         launched, stored, awaited = (
@@ -177,8 +196,12 @@ class CurveCore(Accelerator, Logic):
             self.write & self._at(Bus.CODE), self.address, self.write_data[: isa.INSTRUCTION_BITS]
         )
         self.modulus.write(self.write & self._at(Bus.MODULUS), word, self.write_data)
-        rewind = self.write & self._at(Bus.KEY_LENGTH)
-        self.key.connect(self.write & self._at(Bus.KEY), word, rewind, self.write_data)
+        self.comb += [
+            self.key.write.eq(self.write & self._at(Bus.KEY)),
+            self.key.word.eq(word),
+            self.key.rewind.eq(self.write & self._at(Bus.KEY_LENGTH)),
+            self.key.data.eq(self.write_data),
+        ]
 
         asked = self.delayed("data_asked", self.read & self._at(Bus.DATA))
         data = self.file.part_of(operand, self.read, word, 32)

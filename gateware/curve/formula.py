@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from textwrap import dedent
 
 from sidelab.gateware.curve.fields import FiniteField
@@ -25,7 +26,7 @@ class Formula:
     """Assignments in Python's syntax, with +, -, *, small whole factors and small whole powers.
 
     Lines take effect in order. A name that is read before it is assigned is an input. `outputs` are stored,
-    and all other names are temporary. Equal subexpressions are computed once.
+    and all other names are temporary. Equal subexpressions are computed once, and unused ones never.
     """
 
     def __init__(self, text: str, outputs: str) -> None:
@@ -53,6 +54,20 @@ class Formula:
             self._names[name] = value
             if place in stored:
                 self.outputs[name] = value
+        self._drop_unused()
+
+    def _drop_unused(self) -> None:
+        used: set[Operand] = set(self.outputs.values())
+        for number in reversed(range(len(self.steps))):
+            if number in used:
+                used |= {self.steps[number].a, self.steps[number].b}
+        kept = [number for number in range(len(self.steps)) if number in used]
+        renumbered: dict[Operand, Operand] = {old: new for new, old in enumerate(kept)}
+        steps = (self.steps[number] for number in kept)
+        self.steps = [
+            Step(step.kind, renumbered.get(step.a, step.a), renumbered.get(step.b, step.b)) for step in steps
+        ]
+        self.outputs = {name: kept.index(step) for name, step in self.outputs.items()}
 
     @property
     def inputs(self) -> list[str]:
@@ -109,6 +124,12 @@ class Formula:
                 self._known[Step(kind, b, a)] = len(self.steps)
             self.steps.append(step)
         return self._known[step]
+
+
+@cache
+def for_each(line: str, names: tuple[str, ...]) -> Formula:
+    """The formula that assigns each name by `line`, in which {0} stands for it."""
+    return Formula("\n".join(line.format(name) for name in names), " ".join(names))
 
 
 def _assignment(statement: ast.stmt) -> tuple[str, ast.expr]:

@@ -10,7 +10,11 @@ REGISTER = "inverse"
 
 def emit_inversion(listing: Listing, field: FiniteField) -> None:
     listing.emit("invert:")
-    _exponentiate(listing, field.size - 2)
+    if listing.config.inverter:
+        listing.operate("invert", REGISTER, REGISTER, "r_squared")
+        listing.emit("RET")
+    else:
+        _exponentiate(listing, field.size - 2)
 
 
 def _exponentiate(listing: Listing, exponent: int) -> None:

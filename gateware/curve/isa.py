@@ -11,6 +11,8 @@ MAX_REGISTERS = 64
 MAX_MULTIPLIERS = 12
 CALL_DEPTH = 4
 COUNTER_BITS = 9
+#: The state of the core's random generator.
+SEED_WORDS = 9
 #: Set in a register operand: the index of the current key digit is XORed into the register's number.
 INDEXED = MAX_REGISTERS
 
@@ -37,6 +39,8 @@ class Flag(IntEnum):
     STARTED = 3
     #: Whether any digit is left.
     MORE = 4
+    #: Whether the current digit is below zero.
+    NEGATIVE = 5
 
 
 @dataclass(frozen=True)

@@ -71,16 +71,31 @@ class Listing:
 
     @property
     def temporaries(self) -> int:
-        return self.config.registers - sum(self._sizes.values())
+        return self.config.usable_registers - sum(self._sizes.values())
 
     def schedule_of(self, formula: Formula) -> Schedule:
         """Final once all code is in."""
         return schedule(formula, self.config, self.temporaries)
 
-    def assemble(self) -> Program:
+    def _declarations(self) -> list[tuple[str, int]]:
+        """Large families come first, so that their alignment leaves no gaps."""
         by_size = sorted(self._sizes.items(), key=lambda entry: -entry[1])
-        names = [name if size == 1 else f"{name}[{size}]" for name, size in by_size]
-        lines = [".reg " + ", ".join(names + [f"t{number}" for number in range(self.temporaries)])]
+        return by_size + [(f"t{number}", 1) for number in range(self.temporaries)]
+
+    @property
+    def registers(self) -> list[str]:
+        """In the order of their numbers. Final once all code is in."""
+        return [
+            name if size == 1 else f"{name}[{index}]"
+            for name, size in self._declarations()
+            for index in range(size)
+        ]
+
+    def assemble(self) -> Program:
+        lines = [
+            ".reg "
+            + ", ".join(name if size == 1 else f"{name}[{size}]" for name, size in self._declarations())
+        ]
         for item in self.items:
             lines += (
                 [item]

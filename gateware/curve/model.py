@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 
 from sidelab.gateware.curve.fields import FiniteField
 from sidelab.gateware.curve.formula import Formula
@@ -21,6 +22,27 @@ class Ladder:
 
 
 @dataclass(frozen=True)
+class Unified:
+    """One formula for every sum of two points, in coordinates of its own."""
+
+    lift: Formula
+    #: Q = Q + (X2, Y2, Z2).
+    add: Formula
+    #: Brings Q to the model's coordinates.
+    recover: Formula
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Steps on two points R0 = (X0, Y0) and R1 = (X1, Y1) that share their Z."""
+
+    #: R0 = Q and R1 = 2·Q.
+    start: Formula
+    #: R1 = R0 + R1, for distinct points.
+    step: Formula
+
+
+@dataclass(frozen=True)
 class Model:
     """Formulas between a point P, in `affine` coordinates, and a point Q, in `projective` ones.
 
@@ -37,10 +59,26 @@ class Model:
     #: P = -P, in the coordinates that change.
     negate: Formula
     double: Formula
-    #: Q = Q + P. Gives Z = 0 if Q is neutral or ±P, and also X = 0 if Q is P.
+    #: Q = Q + P. Gives Z = 0 if Q is neutral or ±P.
     add: Formula
     #: P = Q, from `inverse` = 1/Z.
     normalise: Formula
     #: Its outputs are all 0 just when P is on the curve.
     equation: Formula
+    #: The output of `add` that is 0 if Q is P, and not if Q is -P.
+    witness: str = "X"
+    #: Whether a valid input can end in Z = 0, which is then rejected.
+    may_vanish: bool = False
+    #: Whether some points of the curve have a smaller order than the generator.
+    small_orders: bool = False
     ladder: Ladder | None = None
+    unified: Unified | None = None
+    chain: Chain | None = None
+    #: Q = n·Q, by n.
+    multiples: Mapping[int, Formula] = dataclass_field(default_factory=dict)
+
+    def supports(self, algorithm: str, bases: tuple[int, ...]) -> bool:
+        formulas = {"ladder": self.ladder, "unified": self.unified, "eac": self.chain}.get(
+            algorithm, self.add
+        )
+        return formulas is not None and all(base in self.multiples for base in bases)

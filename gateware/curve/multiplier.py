@@ -16,6 +16,8 @@ class Multiplier(Unit):
     read the operands; u = t + a·b[i]; u + q·p + carry. With one block, the last two take turns on it.
 
     If a < p, then t < 2p throughout, for any b. In a binary field the same steps run without carries.
+
+    A balanced multiplier never rests while a program runs: it repeats its last product, and stores nothing.
     """
 
     def __init__(self, name: str, number: int, config: Config, buses: Buses) -> None:
@@ -37,14 +39,14 @@ class Multiplier(Unit):
         self.b.write(self.fed, buses.word, buses.b)
 
         # Every stage advances on `step`. The last one does its work on `settle`.
-        step = settle = self.busy
+        step = settle = working = self.wire(self.busy | buses.running) if config.balanced else self.busy
         if config.blocks == 1:
             turn = control(f"{name}_turn")
-            self.sync += turn.eq(self.busy & ~turn)
-            step, settle = self.wire(self.busy & turn), self.wire(self.busy & ~turn)
+            self.sync += turn.eq(working & ~turn & ~self.launch)
+            step, settle = self.wire(working & turn), self.wire(working & ~turn)
 
         # Read the operands.
-        head, body, group, row = self._steps(self.fed & (buses.word == config.starting_word), step)
+        head, body, group, row, wanted = self._steps(self.fed & (buses.word == config.starting_word), step)
         reading = self.wire(step & (head | body))
         a = self.a.read_row(reading, group)
         b = self.b.read_row(step & head, row)
@@ -54,6 +56,7 @@ class Multiplier(Unit):
         )
         self.comb += self.result.eq(self.t.part_of(t, self.fetch, fetched, width))
         stage = {"head": head, "body": body, "group": group, "last_row": row == config.words - 1}
+        stage |= {"wanted": wanted} if config.balanced else {}
         stage1 = self._staged(1, step, **stage, first_row=row == 0)
         stage2 = self._staged(2, step, **{key: stage1[key] for key in stage})
 
@@ -79,18 +82,19 @@ class Multiplier(Unit):
         ]
 
         # Dividing by 2^w puts each group of t one step behind, and the last one after the body.
-        stage3 = self._staged(3, step, **{key: stage2[key] for key in ("body", "group", "last_row")})
+        stage3 = self._staged(3, step, **{key: stage2[key] for key in stage if key != "head"})
         shifted = Mux(stage2["body"], total[:width], carry[:width])
         if config.lanes > 1:
             shifted = Cat(
                 self.delayed(f"{name}_rest", total[width:group_bits], accumulating), self.wire(shifted)
             )
         shifted = self.wire(shifted)
-        storing = self.wire(settle & stage3["body"])
+        storing = self.wire(settle & stage3["body"] & stage3.get("wanted", 1))
         self.t.write(storing, stage3["group"], shifted)
         row_ends = self.wire(storing & ~stage2["body"])
         self.sync += If(row_ends, overflow.eq(carry[width]))
         self.comb += self.finish.eq(row_ends & stage3["last_row"])
+        self.sync += If(self.finish, stage3["body"].eq(0))
 
         if not config.binary:
             borrow = register(f"{name}_borrow")
@@ -99,31 +103,30 @@ class Multiplier(Unit):
             self.sync += If(storing, borrow.eq(self.wire(shifted - earlier_p - borrowed, group_bits + 1)[-1]))
             self.comb += self.too_large.eq(overflow | ~borrow)
 
-    def _steps(self, start: Value, step: Value) -> tuple[Value, Value, Value, Value]:
-        """Counts through the rows. Returns whether the step is a head, or a body, and its group and row."""
+    def _steps(self, start: Value, step: Value) -> tuple[Value, ...]:
+        """Returns whether the step is a head, or a body; its group and row; and whether it was asked for."""
         config = self.config
         head, active = control(f"{self.name}_head"), control(f"{self.name}_active")
         group = control(f"{self.name}_group", index_bits(config.row_steps - 1))
         row = control(f"{self.name}_row", index_bits(config.words))
+        last_row = self.wire(row == config.words - 1)
+        stepping = 1 if config.balanced else active
+        ends = last_row & (group == config.groups - 1)
+        first_step = [head.eq(1), group.eq(0), row.eq(0)]
         next_step = (
             If(head, head.eq(0))
-            .Elif((row == config.words - 1) & (group == config.groups - 1), active.eq(0))
+            .Elif(ends, active.eq(0), *(first_step if config.balanced else []))
             .Elif(group == config.row_steps - 2, head.eq(1), group.eq(0), row.eq(row + 1))
             .Else(group.eq(group + 1))
         )
-        self.sync += If(start, active.eq(1), head.eq(1), group.eq(0), row.eq(0)).Elif(
-            active & step, next_step
-        )
-        return head, self.wire(active & ~head & (group <= config.groups - 1)), group, row
+        self.sync += If(start, active.eq(1), *first_step).Elif(step & stepping, next_step)
+        return head, self.wire(~head & (group <= config.groups - 1) & stepping), group, row, active
 
     def _staged(self, stage: int, step: Value, **values: Value) -> dict[str, Value]:
-        """The registers of a stage. They drain when the unit is idle."""
-        staged = {key: control(f"{self.name}_{key}{stage}", len(value)) for key, value in values.items()}
-        self.sync += [
-            If(step, *(staged[key].eq(value) for key, value in values.items())),
-            If(self.finish, staged["body"].eq(0)),
-        ]
-        return staged
+        return {
+            key: self.delayed(f"{self.name}_{key}{stage}", value, step, reset=True)
+            for key, value in values.items()
+        }
 
     def _product(self, a: Value, b: Value) -> Value:
         if not self.config.binary:

@@ -109,7 +109,7 @@ class _Graph:
         timeline, words = Timeline(self.config), self.config.words
         longest, slow_bonus = max(self.remaining_path), rng.uniform(0, 2 * words)
         head_start = [
-            words * (path / longest + rng.random() / 2) + (slow_bonus if units != ["add"] else 0)
+            words * (path / longest + rng.random() / 2) + (slow_bonus if units[0] == "mul0" else 0)
             for path, units in zip(self.remaining_path, self.units, strict=True)
         ]
         waiting = list(range(len(head_start)))

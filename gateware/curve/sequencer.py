@@ -36,7 +36,7 @@ class Sequencer(Logic):
         # Tests and flags.
         zero, counter = register("zero"), register("counter", isa.COUNTER_BITS)
         (flag,), (digit,), (count,) = self.operands("TST"), self.operands("CMPD"), self.operands("SETC")
-        testable = self.wire(Cat(self.flags, ~self.value_is_zero, key.started, ~key.exhausted))
+        testable = self.wire(Cat(self.flags, ~self.value_is_zero, key.started, ~key.exhausted, key.digit[-1]))
         chosen = self.wire(Cat(flag == number for number in isa.Flag))
         self.comb += key.advance.eq(self.issues("NEXTD"))
         self.sync += [

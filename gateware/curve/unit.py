@@ -9,6 +9,8 @@ from sidelab.gateware.curve.parts import Logic, Store, Transfer, Value, control
 
 @dataclass(frozen=True)
 class Buses:
+    #: A program runs.
+    running: Value
     #: LAUNCH issues in this cycle, for the unit `launched`.
     launch: Value
     launched: Value

@@ -4,17 +4,18 @@ from functools import cache
 
 from sidelab.gateware.curve.fields import PrimeField
 from sidelab.gateware.curve.formula import Formula
-from sidelab.gateware.curve.model import Ladder, Model
+from sidelab.gateware.curve.model import Chain, Ladder, Model, Unified
 
+# (X0, Y0) is the operand with the new Z.
 _DOUBLE = """
-    ZZ = Z * Z
     Y2 = 2 * Y
     YY2 = Y2 * Y
     M = {tangent}
-    S = (2 * X) * YY2
+    X0 = (2 * X) * YY2
+    Y0 = 2 * (YY2 * YY2)
     Z = Y2 * Z
-    X = M * M - 2 * S
-    Y = M * (S - X) - 2 * (YY2 * YY2)
+    {X} = M * M - 2 * X0
+    {Y} = M * (X0 - {X}) - Y0
 """
 _ADD = """
     ZZ = Z * Z
@@ -51,6 +52,33 @@ _LADDER_RECOVER = """
     X = X0 * D * Z
     Y = N * (Z * Z)
 """
+# Meloni's sum of two points with one Z, which also gives R0 the new Z.
+_SHARED_Z_ADD = """
+    H = X1 - X0
+    R = Y1 - Y0
+    HH = H * H
+    W = X1 * HH
+    X0 = X0 * HH
+    Y0 = Y0 * (W - X0)
+    Z = Z * H
+    X1 = R * R - (W + X0)
+    Y1 = R * (X0 - X1) - Y0
+"""
+# The complete formula of Renes, Costello and Batina, for x = X/Z and y = Y/Z on a curve of odd order.
+_UNIFIED = """
+    XX = X * X2
+    YY = Y * Y2
+    ZZ = Z * Z2
+    XZ = (X + Z) * (X2 + Z2) - (XX + ZZ)
+    XY = (X + Y) * (X2 + Y2) - (XX + YY)
+    YZ = (Y + Z) * (Y2 + Z2) - (YY + ZZ)
+    A = b3 * ZZ {plus_a_XZ}
+    B = b3 * XZ {plus_a_of_XX_minus_a_ZZ}
+    C = 3 * XX {plus_a_ZZ}
+    X = XY * (YY - A) - YZ * B
+    Y = (YY + A) * (YY - A) + C * B
+    Z = YZ * (YY + A) + XY * C
+"""
 
 
 @cache
@@ -63,8 +91,17 @@ def weierstrass(field: PrimeField, a: int, b: int) -> Model:
             return f"{sign} a * {factor}"
         return f"{'-' if sign == '+' else '+'} 3 * {factor}" if special else ""
 
-    tangent = "3 * ((X - ZZ) * (X + ZZ))" if special == -3 else "3 * (X * X) " + a_times("+", "(ZZ * ZZ)")
-    double = _DOUBLE.replace("    ZZ = Z * Z\n", "") if special == 0 else _DOUBLE
+    tangent = "3 * ((X - Z * Z) * (X + Z * Z))" if special == -3 else "3 * X**2 " + a_times("+", "Z**4")
+    chain_start = _DOUBLE.format(tangent=tangent, X="X1", Y="Y1")
+    triple = chain_start + _SHARED_Z_ADD
+    # With R0 = 2Q and R1 = Q, one step makes R1 = 3Q and the next 5Q.
+    exchanged = chain_start + "    T = X0; X0 = X1; X1 = T; T = Y0; Y0 = Y1; Y1 = T"
+    multiples = {3: triple, 5: exchanged + 2 * _SHARED_Z_ADD}
+    unified = _UNIFIED.format(
+        plus_a_XZ=a_times("+", "XZ"),
+        plus_a_ZZ=a_times("+", "ZZ"),
+        plus_a_of_XX_minus_a_ZZ=a_times("+", f"(XX {a_times('-', 'ZZ')})"),
+    )
     step = _LADDER_STEP.format(
         plus_a_B=a_times("+", "B"), plus_a_ZZ=a_times("+", "ZZ"), minus_a_ZZ=a_times("-", "ZZ")
     )
@@ -72,10 +109,10 @@ def weierstrass(field: PrimeField, a: int, b: int) -> Model:
         field,
         affine=("x", "y"),
         projective=("X", "Y", "Z"),
-        constants={"a": field.reduce(a), "b": b, "b4": field.reduce(4 * b)},
+        constants={"a": field.reduce(a), "b": b, "b3": field.reduce(3 * b), "b4": field.reduce(4 * b)},
         lift=Formula("ZZ = scale * scale; X = x * ZZ; Y = y * (ZZ * scale); Z = scale", "X Y Z"),
         negate=Formula("y = -y", "y"),
-        double=Formula(double.format(tangent=tangent), "X Y Z"),
+        double=Formula(_DOUBLE.format(tangent=tangent, X="X", Y="Y"), "X Y Z"),
         add=Formula(_ADD, "X Y Z"),
         normalise=Formula("II = inverse * inverse; x = X * II; y = Y * (II * inverse)", "x y"),
         equation=Formula(f"residue = x * (x * x) {a_times('+', 'x')} + b - y * y", "residue"),
@@ -85,4 +122,11 @@ def weierstrass(field: PrimeField, a: int, b: int) -> Model:
             step=Formula(step, "X0 Z0 X1 Z1"),
             recover=Formula(_LADDER_RECOVER.format(plus_a_Z0=a_times("+", "Z0")), "X Y Z"),
         ),
+        unified=Unified(
+            lift=Formula("X = x * scale; Y = y * scale; Z = scale", "X Y Z"),
+            add=Formula(unified, "X Y Z"),
+            recover=Formula("X = X * Z; Y = Y * (Z * Z)", "X Y"),
+        ),
+        chain=Chain(Formula(chain_start, "X0 Y0 X1 Y1 Z"), Formula(_SHARED_Z_ADD, "X0 Y0 X1 Y1 Z")),
+        multiples={n: Formula(text + "    X = X1; Y = Y1", "X Y Z") for n, text in multiples.items()},
     )

@@ -3,10 +3,17 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
 from sidelab.gateware.curve.fields import BinaryField, FiniteField, PrimeField
 
 #: Affine coordinates, or None for the neutral element.
 Point = tuple[int, ...] | None
+
+
+def draw_below(rng: np.random.Generator, limit: int) -> int:
+    """Uniform but for a bias of 2^-64."""
+    return int.from_bytes(rng.bytes(limit.bit_length() // 8 + 9), "little") % limit
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,10 @@ class Group(ABC):
                 total = self.add(total, point)
         return total
 
+    @abstractmethod
+    def draw(self, rng: np.random.Generator) -> tuple[int, ...]:
+        """A random multiple of the generator, other than the neutral element."""
+
 
 @dataclass(frozen=True)
 class PrimeCurve(Group):
@@ -66,6 +77,15 @@ class PrimeCurve(Group):
             return None
         x3 = (slope * slope - x1 - x2) % p
         return x3, (slope * (x1 - x3) - y1) % p
+
+    def draw(self, rng: np.random.Generator) -> tuple[int, ...]:
+        """By a square root. These curves have a prime order, and a modulus that is 3 modulo 4."""
+        p = self.field.modulus
+        while True:
+            x, sign = draw_below(rng, p), 1 - 2 * int(rng.integers(2))
+            y = sign * pow(x**3 + self.a * x + self.b, (p + 1) // 4, p) % p
+            if self.contains((x, y)):
+                return x, y
 
     def multiply(self, scalar: int, point: Point) -> Point:
         """In Jacobian coordinates, which need only one inversion."""
@@ -120,6 +140,19 @@ class BinaryCurve(Group):
             return None
         x3 = times(slope, slope) ^ slope ^ x1 ^ x2 ^ self.a
         return x3, times(slope, x1 ^ x3) ^ x3 ^ y1
+
+    def draw(self, rng: np.random.Generator) -> tuple[int, ...]:
+        """Four times a random point, to clear either cofactor. In an odd degree, a half-trace gives y/x."""
+        field = self.field
+        while True:
+            x = draw_below(rng, field.size)
+            root = term = x ^ self.a ^ field.multiply(self.b, field.invert(field.multiply(x, x)))
+            for _ in range(field.bits // 2):
+                # A fourth power spreads a polynomial's bits, as reading its binary digits in base 16 does.
+                root = field.reduce(int(f"{root:b}", 16)) ^ term
+            point = x, field.multiply(x, root)
+            if self.contains(point) and (multiple := self.multiply(4, point)):
+                return multiple
 
 
 _GF_2_233 = BinaryField(1 << 233 | 1 << 74 | 1)

@@ -26,6 +26,8 @@ class CurveBench(CoreBench):
     def load(self, program, field, values):
         self.program = program
         self.fill(Bus.CODE, program.words)
+        if "arrange" in program.labels:
+            self.run("arrange")
         self.fill(Bus.MODULUS, self.config.modulus_image(field))
         for name, value in values.items():
             self.put(name, value)
@@ -47,11 +49,11 @@ class CurveBench(CoreBench):
         return self.wait()
 
     def multiply(self, multiplication, scalar, length, point, scale=1):
-        """The resulting point, and the cycles of the three entries."""
+        """The resulting point, and the cycles of each entry."""
         model = multiplication.model
         self.load(multiplication.program, model.field, multiplication.constants)
         for name, value in zip((*model.affine, "scale"), (*point, scale), strict=True):
             self.put(name, value)
         self.put_key(scalar, length)
-        cycles = [self.run(entry) for entry in ("prepare", "loop", "finish")]
+        cycles = [self.run(entry) for entry in multiplication.entries]
         return tuple(self.get(name) for name in model.affine), cycles

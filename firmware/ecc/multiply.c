@@ -1,0 +1,135 @@
+/* The operation `mul`, for any curve that the accelerator has a program for. */
+#include "chain.h"
+#include "driver.h"
+#include "numbers.h"
+
+typedef struct {
+    uint32_t coordinate[COORDINATES][FIELD_WORDS];
+} __attribute__((may_alias)) point_t;
+
+_Static_assert(sizeof(struct mul_out) == sizeof(point_t), "the output is a point");
+_Static_assert(sizeof(struct mul_in) == 4 * SCALAR_WORDS + sizeof(point_t), "the input is k and a point");
+
+static const uint8_t point_registers[COORDINATES] = POINT_REGISTERS;
+
+void target_init(void) { curve_load(); }
+
+static bool is_valid(const uint32_t *k, const point_t *point)
+{
+    static const uint32_t scalar_limit[SCALAR_WORDS] = SCALAR_LIMIT, field_size[FIELD_WORDS] = FIELD_SIZE;
+    uint32_t any = 0, unused[SCALAR_WORDS + FIELD_WORDS];
+    for (size_t i = 0; i < SCALAR_WORDS; i++)
+        any |= k[i];
+    bool valid = (any != 0) & subtract(unused, k, scalar_limit, SCALAR_WORDS);
+    for (size_t i = 0; i < COORDINATES; i++)
+        valid &= subtract(unused, point->coordinate[i], field_size, FIELD_WORDS);
+    return valid;
+}
+
+static void put_scalar(const uint32_t *k)
+{
+#if defined BLINDING_WORDS
+    /* k + r·n, where r is a 1 followed by BLINDING_WORDS random words, so that its length hardly varies. */
+    static const uint32_t order[SCALAR_WORDS] = ORDER;
+    uint32_t blinded[SCALAR_WORDS + BLINDING_WORDS + 1];
+    memcpy(blinded, k, 4 * SCALAR_WORDS);
+    for (size_t i = 0; i <= BLINDING_WORDS; i++)
+        add_multiple(blinded + i, order, i < BLINDING_WORDS ? random_word() : 1);
+    curve_put_key(blinded, KEY_BITS);
+#elif defined ADDITION_CHAIN
+    uint32_t chain[KEY_WORDS];
+    curve_put_key(chain, find_chain(k, chain));
+#else
+    curve_put_key(k, KEY_BITS);
+#endif
+}
+
+/* The Z with which the point enters projective coordinates: 1, or a random odd number below the modulus. */
+static void put_scale(void)
+{
+    static uint32_t scale[FIELD_WORDS] = {1};
+#ifdef RANDOM_Z
+    for (size_t i = 0; i < FIELD_WORDS; i++)
+        scale[i] = random_word();
+    scale[FIELD_WORDS - 1] &= 0x7fffffff >> (32 * FIELD_WORDS - FIELD_BITS);
+    scale[0] |= 1;
+#endif
+    curve_put(REGISTER_SCALE, scale);
+}
+
+/* Returns false if the program checks points, and this one is not on the curve. */
+static bool put_point(const point_t *point)
+{
+    for (size_t i = 0; i < COORDINATES; i++)
+        curve_put(point_registers[i], point->coordinate[i]);
+    return curve_run(ENTRY_PREPARE);
+}
+
+static status_t multiply(const struct mul_in *in, point_t *result)
+{
+    const uint32_t *k = (const uint32_t *)in;
+    const point_t *point = (const point_t *)(k + SCALAR_WORDS);
+
+    phase(PHASE_LOAD);
+    if (!is_valid(k, point))
+        return STATUS_REJECTED;
+    curve_seed();
+    put_scalar(k);
+    put_scale();
+    if (!put_point(point))
+        return STATUS_REJECTED;
+
+#ifdef ENTRY_PRECOMPUTE
+    phase(PHASE_PRECOMPUTE);
+    curve_run(ENTRY_PRECOMPUTE);
+#endif
+
+    phase(PHASE_SCALAR_LOOP);
+    curve_run(ENTRY_LOOP);
+
+    phase(PHASE_TO_AFFINE);
+    if (!curve_run(ENTRY_FINISH))
+        return STATUS_REJECTED;
+    for (size_t i = 0; i < COORDINATES; i++)
+        curve_get(point_registers[i], result->coordinate[i]);
+    return STATUS_OK;
+}
+
+#ifdef DMR
+static bool differ(const volatile point_t *first, const volatile point_t *second)
+{
+    uint32_t difference = 0;
+    for (size_t i = 0; i < COORDINATES; i++)
+        for (size_t j = 0; j < FIELD_WORDS; j++)
+            difference |= first->coordinate[i][j] ^ second->coordinate[i][j];
+    return difference;
+}
+#endif
+
+status_t op_mul(const struct mul_in *in, struct mul_out *out)
+{
+    point_t *result = (point_t *)out;
+    status_t status = multiply(in, result);
+
+#ifdef DMR
+    /* The two runs share nothing in the accelerator: a fault in its code or constants would spoil both alike.
+     * The second reads the input again, and is compared with the very buffer that is released. */
+    point_t second;
+    phase(PHASE_RELOAD);
+    curve_load();
+    status_t second_status = multiply(in, &second);
+    phase(PHASE_COMPARE);
+    if (second_status != status || (status == STATUS_OK && differ(result, &second)))
+        return raise_alarm();
+#endif
+
+#ifdef CHECK_POINT
+    /* The result goes back in from the output buffer, so the check also covers its way out. */
+    if (status == STATUS_OK) {
+        phase(PHASE_CHECK_RESULT);
+        if (!put_point(result))
+            return raise_alarm();
+    }
+#endif
+    return status;
+}
