@@ -12,7 +12,7 @@ from sidelab.campaigns.commands.import_ import reader
 @reader
 @click.option("--no-secrets", "secrets", flag_value=False, default=True, help="Leave stored keys out.")
 @options.stacked(options.count, options.settings, options.protect, options.operation, options.inputs)
-@options.stacked(options.window, options.bench, options.seed, options.jobs)
+@options.stacked(options.window, options.bench, options.seed, options.workers)
 @options.shows_result
 def command(**arguments: Any) -> Any:
     """Write the traces of a run folder, a trace file or a target for other tools."""

@@ -60,6 +60,6 @@ def _flattened(path: Path, variables: Mapping[str, object], prefix: str) -> Iter
 
 def _entry(name: str, array: np.ndarray) -> Entry:
     def matrix() -> FileMatrix:
-        return FileMatrix.spilled(name, np.ascontiguousarray(array.reshape(matrix_shape(name, array.shape))))
+        return FileMatrix.spilled(name, array.reshape(matrix_shape(name, array.shape)))
 
     return Entry(array.shape, array.dtype, lambda: array, matrix)

@@ -73,8 +73,12 @@ class FileMatrix:
     def spilled(cls, name: object, array: np.ndarray) -> "FileMatrix":
         """A copy on disk, so that a folder of files that load whole does not fill the memory."""
         scratch = Scratch(name, array.nbytes)
-        array.tofile(scratch.path)
-        return cls.packed(scratch, 0, (array.shape[0], array.shape[1]), array.dtype)
+        count, samples = array.shape
+        if array.flags.c_contiguous:
+            array.tofile(scratch.path)
+            return cls.packed(scratch, 0, (count, samples), array.dtype)
+        np.ascontiguousarray(array.T).tofile(scratch.path)
+        return cls.packed(scratch, 0, (samples, count), array.dtype).transpose()
 
     def transpose(self) -> "FileMatrix":
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])

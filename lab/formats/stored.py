@@ -13,6 +13,8 @@ from sidelab.lab.formats.matrix import Matrix
 from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, SECRET_PREFIX, is_secret
 from sidelab.lab.traceset import TraceSet
 
+_STRIP_COLUMNS, _STRIP_VALUES = 128, 1 << 16
+
 
 class FileTraces(TraceSet):
     """A matrix of traces × samples, and what its file says about it."""
@@ -48,7 +50,14 @@ class FileTraces(TraceSet):
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         with reading(self.name):
             block = self.matrix[_bounded(traces, self.count), _bounded(samples, self.samples)]
-        return np.require(block, self.dtype, ["C", "A", "W"])
+        if block.flags.c_contiguous or not block.flags.f_contiguous:
+            return np.require(block, self.dtype, ["C", "A", "W"])
+        # NumPy transposes a large block several times slower than it does strips that stay in the cache.
+        rows = np.empty(block.shape, self.dtype)
+        strip = max(_STRIP_COLUMNS, _STRIP_VALUES // len(rows))
+        for first in range(0, rows.shape[1], strip):
+            rows[:, first : first + strip] = block[:, first : first + strip]
+        return rows
 
     @property
     def lengths(self) -> np.ndarray:

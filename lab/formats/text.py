@@ -183,7 +183,7 @@ def _parse_quickly(text: str, dialect: Dialect, positions: list[int]) -> np.ndar
     if dialect.decimal_comma:
         text = text.replace(",", ".") if separator != "," else text.replace('","', '"\t"').replace(",", ".")
         separator = "\t" if separator == "," else separator
-    plain_columns = separator is None and not dialect.texts
+    plain_columns = len(positions) == dialect.width or (separator is None and not dialect.texts)
     try:
         with warnings.catch_warnings(action="ignore"):
             block = np.loadtxt(
@@ -197,7 +197,7 @@ def _parse_quickly(text: str, dialect: Dialect, positions: list[int]) -> np.ndar
     except ValueError:
         return None
     if plain_columns:
-        return block[:, positions] if block.shape[1] == dialect.width else None
+        return block.take(positions, axis=1) if block.shape[1] == dialect.width else None
     return block if not separator or text.count(separator) == len(block) * (dialect.width - 1) else None
 
 
