@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
 from sidelab.targets.fields import Field, Values
+from sidelab.targets.simple_attacks import SimpleAttack
+
+if TYPE_CHECKING:
+    from sidelab.targets.ecc.scalar_loop import ScalarLoop
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,14 @@ class Target(ABC):
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         """The attacks that apply to this recipe; the first is the default."""
+        return ()
+
+    def scalar_loop(self) -> "ScalarLoop | None":
+        """The loop over a secret scalar that `spa` reads, if there is one."""
+        return None
+
+    def simple_attacks(self) -> tuple[SimpleAttack, ...]:
+        """What `spa` runs on a target without a scalar loop; the first is the default."""
         return ()
 
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
