@@ -12,13 +12,14 @@ import numpy as np
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.lab.batches import Outcomes
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.lab.stored_traces import PART, StoredTraces, TraceWriter
-from sidelab.targets.fields import Field, Role, Values, unpack_fields
+from sidelab.targets.fields import Role, Values, field_columns
 from sidelab.targets.target import Target
 
 DEFAULT_TRACES = 100
@@ -84,39 +85,34 @@ def store_traces(
 ) -> StoredTraces:
     """Captures those of the first `count` traces that the run lacks. Call it again for more."""
     runner = experiment.runner(runner)
-    size = experiment.bench.batch_size(count, runner.workers)
+    size = experiment.batch_size(count, runner.workers)
     runner.fill(run, part, count, size, partial(_capture_batch, experiment, choose), "Capturing")
     return StoredTraces(run, part, count)
 
 
 def _capture_batch(experiment: Experiment, choose: Chooser | None, batch: range, shard: h5py.File) -> None:
     operation, writer = experiment.operation, TraceWriter(shard)
-    chosen = [choose(index) if choose else {} for index in batch]
-    inputs = [experiment.values(index, given) for index, given in zip(batch, chosen, strict=True)]
-    executions = [experiment.execution(index, values) for index, values in zip(batch, inputs, strict=True)]
-    design = experiment.target.design
-    outcomes = experiment.bench.execute(design, executions, operation.max_cycles, experiment.window, writer)
+    chosen = list(map(choose, batch)) if choose else []
+    inputs = experiment.columns(batch, chosen)
+    executions, design = experiment.executions(batch, inputs), experiment.target.design
+    outcomes = Outcomes.of(
+        experiment.bench.execute(design, executions, operation.max_cycles, experiment.window, writer),
+        executions[0].output_bytes,
+    )
 
-    known = [field for field in operation.inputs + operation.published if field.name in inputs[0]]
-    columns = [(field, field.name, _column(field, inputs)) for field in known]
-    size = executions[0].output_bytes
-    outputs = [unpack_fields(operation.outputs, outcome.outputs.ljust(size, b"\0")) for outcome in outcomes]
-    columns += [(field, f"output_{field.name}", _column(field, outputs)) for field in operation.outputs]
-    data = {name: column for field, name, column in columns if field.role is Role.PUBLIC}
-    hidden = {name: column for field, name, column in columns if field.role is not Role.PUBLIC}
-    extras = chosen[0].keys() - {field.name for field in known}
-    data |= {name: np.array([given[name] for given in chosen]) for name in extras}
-    writer.finish(np.array([outcome.samples for outcome in outcomes]), data, hidden)
-    shard["cycles"] = [outcome.cycles for outcome in outcomes]
-    shard["status"] = np.array([outcome.status.encode() for outcome in outcomes], "S8")
-    shard["phases"] = outcomes[0].phases
-
-
-def _column(field: Field, rows: list[Values]) -> np.ndarray:
-    """The field in its wire form, one row of elements for each execution."""
-    encoding = field.encoding
-    data = b"".join(encoding.pack(row[field.name]) for row in rows)
-    return np.frombuffer(data, f"<u{encoding.element_bytes}").reshape(len(rows), -1)
+    outputs = field_columns(operation.outputs, outcomes.outputs)
+    known = [field for field in operation.inputs + operation.published if field.name in inputs]
+    columns = [(field, field.name, inputs[field.name]) for field in known]
+    columns += [(field, f"output_{field.name}", outputs[field.name]) for field in operation.outputs]
+    data: dict[str, np.ndarray] = {}
+    hidden: dict[str, np.ndarray] = {}
+    for field, name, column in columns:
+        elements = np.ascontiguousarray(column).view(f"<u{field.encoding.element_bytes}")
+        (data if field.role is Role.PUBLIC else hidden)[name] = elements
+    for name in chosen[0].keys() - inputs.keys() if chosen else ():
+        data[name] = np.array([given[name] for given in chosen])
+    writer.finish(outcomes.samples, data, hidden)
+    shard["cycles"], shard["status"], shard["phases"] = outcomes.cycles, outcomes.statuses, outcomes.phases(0)
 
 
 def first_phases(experiment: Experiment, traces: StoredTraces) -> list[tuple[str, int, int]]:

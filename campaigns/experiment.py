@@ -7,21 +7,35 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
+from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.bench import Bench, Outcome, Window, open_bench
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
-from sidelab.targets.fields import Role, Values, format_fields, pack_fields, parse_fields
+from sidelab.targets.fields import (
+    Role,
+    Values,
+    field_columns,
+    format_fields,
+    pack_fields,
+    parse_fields,
+    unpack_fields,
+)
 from sidelab.targets.registry import load_target
 from sidelab.targets.target import Operation, Target
 
 MAX_INPUTS_BYTES = 1 << 30
+#: A batch of short executions takes passes until it has this many cycles, which hides the cost of a shard.
+_BATCH_CYCLES = 1 << 14
+#: Should its executions hang, it still holds no more cycles than this in a lane.
+_HUNG_BATCH_CYCLES = 1 << 19
 
 
 class Options(TypedDict, total=False):
@@ -96,10 +110,85 @@ class Experiment:
 
     def values(self, index: int, given: Values | None = None) -> Values:
         """The inputs of an execution and what is published with them. `given` overrides the user's."""
-        row = index % len(self.given) if self.given else 0
+        settled = {**self._settled(index % (len(self.given) or 1)), **(given or {})}
+        if self._free_bits is None:
+            return self.operation.draw(self.rng("inputs", index), settled)
+        drawn = self._stream("inputs", range(index, index + 1), len(self._free_bits)) & self._free_bits
+        return {**unpack_fields(self.operation.inputs, drawn.tobytes()), **settled}
+
+    def _settled(self, row: int) -> Values:
         kept = self._kept_secrets(row) if self.one_secret else {}
-        users = self.given[row] if self.given else {}
-        return self.operation.draw(self.rng("inputs", index), {**kept, **users, **(given or {})})
+        return {**kept, **(self.given[row] if self.given else {})}
+
+    def _stream(self, purpose: str, batch: range, size: int) -> np.ndarray:
+        """`size` bytes for each index. Philox counts, so a row does not depend on where its batch starts."""
+        blocks, key = -(-size // 32), int.from_bytes(self._randomness(purpose, 0, 16))
+        words = np.random.Philox(key=key, counter=batch.start * blocks).random_raw(4 * blocks * len(batch))
+        return np.asarray(words, "<u8").view(np.uint8).reshape(len(batch), 32 * blocks)[:, :size]
+
+    @cached_property
+    def _free_bits(self) -> np.ndarray | None:
+        """The mask of the packed inputs, if any bits under it will do."""
+        fields = self.operation.inputs
+        masks = [field.encoding.free_bits() for field in fields]
+        if self.operation.complete or None in masks:
+            return None
+        padded = (
+            (mask or b"").ljust(field.padded_size, b"\0") for field, mask in zip(fields, masks, strict=True)
+        )
+        return np.frombuffer(b"".join(padded), np.uint8)
+
+    def columns(self, batch: range, chosen: Sequence[Values] | None = None) -> dict[str, np.ndarray]:
+        """`values` for a whole batch, in wire form: (execution, byte) for each field.
+
+        `chosen` has the `given` of each execution. It is fastest when a few objects repeat.
+        """
+        fields = self.operation.inputs + self.operation.published
+        if self._free_bits is None or self.operation.published:
+            rows = list(map(self.values, batch, chosen or repeat(None)))
+            return {
+                field.name: byte_rows(
+                    [field.encoding.pack(row[field.name]) for row in rows], field.encoding.size
+                )
+                for field in fields
+                if field.name in rows[0]
+            }
+        columns = field_columns(fields, self._stream("inputs", batch, len(self._free_bits)) & self._free_bits)
+
+        def overwrite(distinct: list[Values], which: np.ndarray) -> None:
+            for field in fields:
+                if (has := np.array([field.name in values for values in distinct])).any():
+                    packed = [
+                        field.encoding.pack(v[field.name]) if field.name in v else b"" for v in distinct
+                    ]
+                    rows = np.flatnonzero(has[which])
+                    columns[field.name][rows] = byte_rows(packed, field.encoding.size)[which[rows]]
+
+        used, which = np.unique(
+            np.arange(batch.start, batch.stop) % (len(self.given) or 1), return_inverse=True
+        )
+        overwrite([self._settled(row) for row in used.tolist()], which)
+        if chosen:
+            identities = np.fromiter(map(id, chosen), np.uint64, len(batch))
+            _, firsts, which = np.unique(identities, return_index=True, return_inverse=True)
+            overwrite([chosen[first] for first in firsts.tolist()], which)
+        return columns
+
+    def executions(self, batch: range, columns: Mapping[str, np.ndarray] | None = None) -> Executions:
+        """`execution` for a whole batch, by default on its own `columns`."""
+        fields, columns = self.operation.inputs, columns or self.columns(batch)
+        inputs = np.zeros((len(batch), sum(field.padded_size for field in fields)), np.uint8)
+        for name, column in field_columns(fields, inputs).items():
+            column[:] = columns[name]
+        return self._executions(batch, inputs)
+
+    def batch_size(self, count: int, workers: int) -> int:
+        """How many of `count` executions make a batch: several passes of the simulator, if they are short."""
+        size = self.bench.batch_size(count, workers)
+        passes = min(count // (4 * size * workers), _HUNG_BATCH_CYCLES // self.operation.max_cycles)
+        if passes < 4 or not self.bench.parallel:
+            return size
+        return size * max(1, min(passes, _BATCH_CYCLES // (self.pilot.cycles + 1)))
 
     def _kept_secrets(self, row: int) -> Values:
         if row not in self._secrets:
@@ -114,14 +203,17 @@ class Experiment:
         return {}
 
     def execution(self, index: int, values: Values) -> Execution:
-        operation = self.operation
-        randomness = self._randomness("execution", index, 40)
-        return Execution(
-            self.target.operations.index(operation),
-            pack_fields(operation.inputs, values),
-            sum(field.padded_size for field in operation.outputs),
-            randomness[:32] if self.generator else bytes(32),
-            int.from_bytes(randomness[32:]),
+        inputs = np.frombuffer(pack_fields(self.operation.inputs, values), np.uint8)
+        return self._executions(range(index, index + 1), inputs[None])[0]
+
+    def _executions(self, batch: range, inputs: np.ndarray) -> Executions:
+        operation, randomness = self.operation, self._stream("execution", batch, 40)
+        return Executions(
+            np.full(len(batch), self.target.operations.index(operation)),
+            inputs,
+            np.full(len(batch), sum(field.padded_size for field in operation.outputs)),
+            randomness[:, :32] * np.uint8(self.generator),
+            randomness[:, 32:].copy().view("<u8")[:, 0],
         )
 
     @cached_property

@@ -46,8 +46,13 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
 
 def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
     operation = experiment.operation
-    inputs = [experiment.values(index) for index in batch]
-    executions = [experiment.execution(index, values) for index, values in zip(batch, inputs, strict=True)]
+    columns = experiment.columns(batch)
+    executions = experiment.executions(batch, columns)
+    fields = [field for field in operation.inputs + operation.published if field.name in columns]
+    inputs = [
+        {field.name: field.encoding.unpack(columns[field.name][row].tobytes()) for field in fields}
+        for row in range(len(batch))
+    ]
     outcomes = experiment.bench.execute(experiment.target.design, executions, operation.max_cycles)
     return [
         Answer(

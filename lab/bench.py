@@ -89,12 +89,12 @@ class Bench(ABC):
         max_cycles: int,
         window: Window | None = None,
         sink: TraceSink | None = None,
-    ) -> list[Outcome]:
+    ) -> Sequence[Outcome]:
         """Runs one batch. Traces are taken if there is a `sink`."""
 
     def capture(
         self, design: Design, executions: Sequence[Execution], max_cycles: int, window: Window | None = None
-    ) -> tuple[list[Outcome], np.ndarray]:
+    ) -> tuple[Sequence[Outcome], np.ndarray]:
         """As `execute`, with the traces returned in one array."""
         blocks = [np.zeros((len(executions), 0), np.int16)]
         outcomes = self.execute(

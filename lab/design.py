@@ -125,6 +125,8 @@ class Design:
     #: What the device reports when asked which build it is.
     identifier: str = ""
     clock_hz: float = 7_372_800
+    #: Patterns of the registers that only drive the device under test. They are never faulted or ranked.
+    harness: tuple[str, ...] = ()
 
     def hashes(self) -> dict[str, str]:
         images = (image.words.tobytes() for image in self.images.values())

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from sidelab.lab import power
-from sidelab.lab.bench import Bench, Calibration, Outcome, TraceSink, Window
+from sidelab.lab.batches import Executions, Outcomes, byte_rows
+from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.follower import DONE, RUNNING, STOPPED, TRAPPED, Follower
 from sidelab.lab.measurement import DEFAULT_NOISE_MA, Chain, Probe
@@ -16,7 +17,8 @@ from sidelab.lab.sim.kernel import lanes_for, widest_lanes
 from sidelab.lab.sim.loaded import LoadedDesign, loaded
 from sidelab.lab.sim.simulation import Simulation
 
-_UNFINISHED = {RUNNING: Status.HANG, TRAPPED: Status.TRAP, STOPPED: Status.STOPPED}
+_ENDS = {RUNNING: Status.HANG, DONE: Status.OK, TRAPPED: Status.TRAP, STOPPED: Status.STOPPED}
+_STATUS_OF_STATE = np.array([_ENDS[state].encode() for state in range(len(_ENDS))], "S8")
 #: Lane-cycles simulated between looks at the lanes: their toggles stay in the second-level cache.
 _BLOCK = 1 << 17
 _SINK_SAMPLES = 8192
@@ -66,29 +68,53 @@ class SimulatedBench(Bench):
         max_cycles: int,
         window: Window | None = None,
         sink: TraceSink | None = None,
-    ) -> list[Outcome]:
-        if len(executions) > widest_lanes():
-            raise ValueError(f"a batch holds at most {widest_lanes()} executions, not {len(executions)}")
-        return _Pass(self, loaded(design), executions, max_cycles, window or Window()).run(sink)
+    ) -> Outcomes:
+        """With more executions than lanes, all traces are held in memory until the last pass ends."""
+        batch, model, lanes = Executions.of(executions), loaded(design), widest_lanes()
+        passes = [
+            _Pass(
+                self, model, batch, range(len(batch))[first : first + lanes], max_cycles, window or Window()
+            )
+            for first in range(0, len(batch), lanes)
+        ]
+        with step("Simulating", None):
+            if len(passes) == 1:
+                return passes[0].run(sink)
+            blocks: list[list[np.ndarray]] = [[] for _ in passes]
+            outcomes = Outcomes.joined(
+                [
+                    each.run(sink and (lambda block, kept=kept: kept.append(block.copy())))  # type: ignore[misc]
+                    for each, kept in zip(passes, blocks, strict=True)
+                ]
+            )
+        if sink and (samples := outcomes.samples.max()):
+            traces = np.zeros((len(batch), samples), np.int16)
+            for number, kept in enumerate(blocks):
+                if kept:
+                    whole = np.concatenate(kept, axis=1)
+                    traces[number * lanes :][: len(whole), : whole.shape[1]] = whole
+            sink(traces)
+        return outcomes
 
 
 class _Pass:
-    """One batch, from the booted design to its outcomes."""
+    """The executions `rows` of a batch, from the booted design to their outcomes."""
 
     def __init__(
         self,
         bench: SimulatedBench,
         model: LoadedDesign,
-        executions: Sequence[Execution],
+        batch: Executions,
+        rows: range,
         max_cycles: int,
         window: Window,
     ) -> None:
-        self.bench, self.model, self.executions = bench, model, executions
+        self.bench, self.model, self.executions = bench, model, batch[rows.start : rows.stop]
         self.max_cycles, self.window = max_cycles, window
-        self.lanes = lanes_for(len(executions))
+        self.lanes, self.output_bytes = lanes_for(len(batch)), int(batch.output_bytes.max())
         self.block = _BLOCK // self.lanes
 
-    def run(self, sink: TraceSink | None) -> list[Outcome]:
+    def run(self, sink: TraceSink | None) -> Outcomes:
         if sink is None:
             self._start(counting=False)
             self._advance_to(self.max_cycles)
@@ -100,9 +126,9 @@ class _Pass:
     def _start(self, counting: bool) -> None:
         self.simulation: Simulation = self.model.booted(self.lanes, counting)
         # Spare lanes repeat an execution: they then wake nothing, and address what it addresses.
-        spare = [self.executions[0]] * (self.lanes - len(self.executions))
+        rows = np.arange(self.lanes)
         design = self.model.design
-        design.driver.start(self.simulation, [*self.executions, *spare])
+        design.driver.start(self.simulation, self.executions[rows * (rows < len(self.executions))])
         self.follower = Follower(design.probes, self.simulation.layout, len(self.executions), self.window)
 
     def _step(self, limit: int, toggles: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -133,43 +159,41 @@ class _Pass:
 
     def _measure(self, sink: TraceSink) -> None:
         chain, follower = self.bench.chain, self.follower
-        seeds = np.array([execution.noise_seed for execution in self.executions], np.uint64)
+        seeds = self.executions.noise_seeds
         probe = Probe(chain, chain.step_ma(self.model.total_weight), seeds, self.block)
         pending = _PendingSamples(len(seeds), sink)
         first_cycle = follower.cycle
-        with step("Simulating", None):
-            while follower.cycle < self.max_cycles and follower.running.any():
-                cycle = follower.cycle
-                spans, counts = self._step(self.max_cycles, toggles=True)
-                if cycle == first_cycle:
-                    counts[0] = 0  # nets had no earlier values to differ from
-                probe.feed(counts[:, 0])
-                if len(spans):
-                    lead = cycle + int(spans[:, 1].min())
-                    self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
-                    lengths = follower.lanes["samples"]
-                    probe.sample(spans, pending.room_for(int(lengths.max())), pending.first)
-                    pending.release(
-                        int(lengths.min(where=follower.running, initial=lengths.max())), _SINK_SAMPLES
-                    )
+        while follower.cycle < self.max_cycles and follower.running.any():
+            cycle = follower.cycle
+            spans, counts = self._step(self.max_cycles, toggles=True)
+            if cycle == first_cycle:
+                counts[0] = 0  # nets had no earlier values to differ from
+            probe.feed(counts[:, 0])
+            if len(spans):
+                lead = cycle + int(spans[:, 1].min())
+                self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
+                lengths = follower.lanes["samples"]
+                probe.sample(spans, pending.room_for(int(lengths.max())), pending.first)
+                pending.release(
+                    int(lengths.min(where=follower.running, initial=lengths.max())), _SINK_SAMPLES
+                )
         pending.release(int(follower.lanes["samples"].max()), 1)
 
-    def _outcomes(self) -> list[Outcome]:
-        lanes = self.follower.lanes
+    def _outcomes(self) -> Outcomes:
+        lanes, size = self.follower.lanes, self.output_bytes
+        statuses, outputs = _STATUS_OF_STATE[lanes["state"]], np.zeros((len(lanes), size), np.uint8)
         done = np.flatnonzero(lanes["state"] == DONE)
-        size = max(execution.output_bytes for execution in self.executions)
-        replies = dict(
-            zip(done.tolist(), self.model.design.driver.collect(self.simulation, done, size), strict=True)
+        if replies := self.model.design.driver.collect(self.simulation, done, size):
+            answers, data = zip(*replies, strict=True)
+            outputs[done] = byte_rows(data, size)
+            if answers.count(Status.OK) < len(answers):
+                statuses[done] = [status.encode() for status in answers]
+        released = self.executions.output_bytes * (statuses == Status.OK.encode())
+        outputs *= np.arange(size) < released[:, None]
+        phases = cache(self.follower.phases)
+        return Outcomes(
+            statuses, outputs, released, lanes["cycles"], lanes["samples"], lambda lane: phases()[lane]
         )
-        columns = (lanes[name].tolist() for name in ("state", "cycles", "samples"))
-        outcomes = []
-        for lane, (execution, state, cycles, samples, phases) in enumerate(
-            zip(self.executions, *columns, self.follower.phases(), strict=True)
-        ):
-            status, outputs = replies.get(lane) or (_UNFINISHED[state], b"")
-            released = outputs[: execution.output_bytes] if status is Status.OK else b""
-            outcomes.append(Outcome(status, released, cycles, samples, phases))
-        return outcomes
 
 
 class _PendingSamples:

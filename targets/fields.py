@@ -53,6 +53,10 @@ class Encoding(ABC):
     def draw(self, rng: np.random.Generator) -> Any:
         """A uniform value."""
 
+    def free_bits(self) -> bytes | None:
+        """The mask that turns uniform bytes into the wire form of a uniform value, if there is one."""
+        return None
+
 
 def _hex_digits(written: Any) -> str:
     if not isinstance(written, str):
@@ -92,6 +96,9 @@ class Integer(Encoding):
     def draw(self, rng: np.random.Generator) -> int:
         return self.unpack(rng.bytes(self.size)) % (1 << self.bits)
 
+    def free_bits(self) -> bytes:
+        return self.pack((1 << self.bits) - 1)
+
 
 @dataclass(frozen=True)
 class Bytes(Encoding):
@@ -120,6 +127,9 @@ class Bytes(Encoding):
 
     def draw(self, rng: np.random.Generator) -> bytes:
         return rng.bytes(self.length)
+
+    def free_bits(self) -> bytes:
+        return b"\xff" * self.length
 
 
 @dataclass(frozen=True)
@@ -197,6 +207,15 @@ def pack_fields(fields: Iterable[Field], values: Values) -> bytes:
     return b"".join(
         field.encoding.pack(values[field.name]).ljust(field.padded_size, b"\0") for field in fields
     )
+
+
+def field_columns(fields: Iterable[Field], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Cuts packed fields, (execution, byte), into a view of each."""
+    columns, offset = {}, 0
+    for field in fields:
+        columns[field.name] = rows[:, offset : offset + field.encoding.size]
+        offset += field.padded_size
+    return columns
 
 
 def unpack_fields(fields: Iterable[Field], data: bytes) -> Values:

@@ -1,0 +1,106 @@
+"""Executions and outcomes as arrays. A short execution takes less time than a Python object of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.lab.bench import Outcome
+from sidelab.lab.design import Execution, Status
+
+
+def byte_rows(rows: Sequence[bytes], size: int) -> np.ndarray:
+    """(row, byte), with short rows padded by zeros."""
+    return np.array(rows, f"S{size or 1}").view(np.uint8).reshape(len(rows), size or 1)[:, :size]
+
+
+@dataclass(frozen=True, eq=False)
+class Executions(Sequence[Execution]):
+    """The fields of `Execution`, with one row for each."""
+
+    operations: np.ndarray
+    inputs: np.ndarray
+    output_bytes: np.ndarray
+    entropy: np.ndarray
+    noise_seeds: np.ndarray
+
+    @classmethod
+    def of(cls, executions: Sequence[Execution]) -> "Executions":
+        if isinstance(executions, cls):
+            return executions
+        inputs = [execution.inputs for execution in executions]
+        return cls(
+            np.array([execution.operation for execution in executions]),
+            byte_rows(inputs, max(map(len, inputs))),
+            np.array([execution.output_bytes for execution in executions]),
+            byte_rows([execution.entropy for execution in executions], 32),
+            np.array([execution.noise_seed for execution in executions], np.uint64),
+        )
+
+    def __len__(self) -> int:
+        return len(self.operations)
+
+    def __getitem__(self, index: Any) -> Any:
+        """An execution, or those that a slice or an array of indices selects."""
+        operation, inputs, output_bytes, entropy, seed = (column[index] for column in vars(self).values())
+        if np.ndim(operation):
+            return Executions(operation, inputs, output_bytes, entropy, seed)
+        return Execution(int(operation), inputs.tobytes(), int(output_bytes), entropy.tobytes(), int(seed))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes(Sequence[Outcome]):
+    """The fields of `Outcome`, with one row for each."""
+
+    #: Of the type "S8".
+    statuses: np.ndarray
+    #: (execution, byte), of which `output_bytes` are released and the rest zero.
+    outputs: np.ndarray
+    output_bytes: np.ndarray
+    cycles: np.ndarray
+    samples: np.ndarray
+    #: An execution's phases, by its place.
+    phases: Callable[[int], np.ndarray]
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome], output_bytes: int) -> "Outcomes":
+        if isinstance(outcomes, cls):
+            return outcomes
+        return cls(
+            np.array([outcome.status.encode() for outcome in outcomes], "S8"),
+            byte_rows([outcome.outputs for outcome in outcomes], output_bytes),
+            np.array([len(outcome.outputs) for outcome in outcomes]),
+            np.array([outcome.cycles for outcome in outcomes]),
+            np.array([outcome.samples for outcome in outcomes]),
+            lambda index: outcomes[index].phases,
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        """All but the last of `parts` are equally long."""
+        names = "statuses", "outputs", "output_bytes", "cycles", "samples"
+        columns: Any = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        size = len(parts[0])
+        return cls(*[*columns, lambda index: parts[index // size].phases(index % size)])
+
+    def __len__(self) -> int:
+        return len(self.statuses)
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[each] for each in place]
+        return Outcome(
+            Status(self.statuses[place].decode()),
+            self.outputs[place, : self.output_bytes[place]].tobytes(),
+            int(self.cycles[place]),
+            int(self.samples[place]),
+            self.phases(place),
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
