@@ -69,6 +69,34 @@ class Probes:
         return tuple(dict.fromkeys(wire for wire in named if wire))
 
 
+@dataclass(frozen=True)
+class Scope:
+    """The storage whose names match one of `patterns`."""
+
+    patterns: tuple[str, ...]
+    registers: bool = True
+    memories: bool = True
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the storage means to a fault campaign. A bare core needs none of it."""
+
+    #: Beside the circuit's blocks, which are scopes too unless one here has their name.
+    scopes: Mapping[str, Scope] = field(default_factory=dict)
+    #: Patterns of the registers and memories that software sees.
+    visible: tuple[str, ...] = ()
+    #: Patterns of the registers that count time, which a mere delay leaves different.
+    free_running: tuple[str, ...] = ()
+    #: For a memory that is larger than its use, the words below its stack that are allotted.
+    allotted: Mapping[str, int] = field(default_factory=dict)
+    #: The commit whose data is the address of an instruction that retires.
+    retirement: str | None = None
+    #: Patterns that match the one register that holds the instruction in decode, and the word of a NOP.
+    instruction: tuple[str, ...] = ()
+    nop: int = 0
+
+
 class Status(StrEnum):
     OK = "ok"
     REJECTED = "rejected"
@@ -125,6 +153,7 @@ class Design:
     #: What the device reports when asked which build it is.
     identifier: str = ""
     clock_hz: float = 7_372_800
+    architecture: Architecture = Architecture()
     #: Patterns of the registers that only drive the device under test. They are never faulted or ranked.
     harness: tuple[str, ...] = ()
 

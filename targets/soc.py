@@ -15,7 +15,18 @@ from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
 from sidelab.lab.cache import cached, digest, source_digest
-from sidelab.lab.design import Circuit, Commit, Design, Execution, Image, Probes, Reset, Status
+from sidelab.lab.design import (
+    Architecture,
+    Circuit,
+    Commit,
+    Design,
+    Execution,
+    Image,
+    Probes,
+    Reset,
+    Scope,
+    Status,
+)
 from sidelab.lab.elf import memory_image, symbol_address
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
@@ -60,6 +71,9 @@ class SocTarget(Target):
         """C files and headers that follow from `self.recipe`, by name."""
         return {}
 
+    def fault_scope(self) -> str:
+        return ",".join(self.recipe.cores) or "cpu"
+
     def build(self) -> Design:
         recipe = self.recipe
         verilog, registers = _gateware(recipe)
@@ -86,6 +100,7 @@ class SocTarget(Target):
             {RAM: Image(memory_image(elf, RAM_BASE), "top_ram.init")},
             elf,
             identifier,
+            architecture=_architecture(elf),
         )
 
     def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
@@ -107,6 +122,24 @@ class SocTarget(Target):
                 return run_zig([*arguments, f'-DBUILD_IDENTIFIER="{identifier}"'], files, compilation.PRODUCT)
 
         return cached("firmware", key, compile_firmware), identifier
+
+
+def _architecture(elf: bytes) -> Architecture:
+    register_file = "cpu.RegFilePlugin_regFile"
+    return Architecture(
+        scopes={
+            "cpu": Scope(("cpu.*",), memories=False),
+            "register-file": Scope((register_file,)),
+            "caches": Scope(("cpu.*ache*",), registers=False),
+            "ram": Scope((RAM,)),
+        },
+        visible=(register_file, RAM),
+        allotted={RAM: -((RAM_BASE - symbol_address(elf, "_end")) // 4)},
+        retirement="retired",
+        # With an instruction cache, and without.
+        instruction=("cpu.*.io_cpu_fetch_data_regNextWhen", "cpu.*_decodeInput_payload_rsp_inst"),
+        nop=0x13,
+    )
 
 
 def _gateware(recipe: Recipe) -> tuple[dict[str, str], dict[str, int]]:

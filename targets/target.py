@@ -13,6 +13,7 @@ from sidelab.lab.design import Design
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
+from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Field, Values
 from sidelab.targets.simple_attacks import SimpleAttack
 
@@ -146,6 +147,18 @@ class Target(ABC):
     def simple_attacks(self) -> tuple[SimpleAttack, ...]:
         """What `spa` runs on a target without a scalar loop; the first is the default."""
         return ()
+
+    def fault_attacks(self) -> tuple[FaultAttack, ...]:
+        """The directed attacks that apply to this recipe, whether or not a protection blocks them."""
+        return ()
+
+    def fault_scope(self) -> str:
+        """The logic that does the work, written as for `--scope`."""
+        return "all"
+
+    def fault_inputs(self, operation: Operation, rng: np.random.Generator, index: int) -> Values:
+        """Fields to fix in a fault campaign's input number `index`, such as an invalid ciphertext."""
+        return {}
 
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
         """The leakage tests of an operation; the first is the default."""

@@ -1,0 +1,95 @@
+"""How a target offers a directed fault attack.
+
+The attacker first searches a device of their own for faults that work, and then injects those into the
+victim, of which they see only public values.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sidelab.lab.design import Status
+from sidelab.lab.faults.models import Fault, Storage
+from sidelab.targets.fields import Values
+
+
+@dataclass(frozen=True)
+class Response:
+    status: Status
+    #: Empty unless the status is OK. Of the victim: its public outputs, and those of `FaultAttack.observed`.
+    outputs: Values
+    #: From the trigger until the device answered.
+    cycles: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """An execution without a fault. Cycles count from the trigger."""
+
+    response: Response
+    #: For each phase, the cycles of each visit.
+    phases: Mapping[str, Sequence[range]]
+
+
+class Device(ABC):
+    #: The public ones of the victim's fixed fields.
+    known: Values
+
+    @abstractmethod
+    def run(self, faults: Sequence[Fault | None], inputs: Values | Sequence[Values]) -> list[Response]:
+        """One execution for each fault, all on the same inputs or each on its own. None injects nothing.
+
+        Fields left out are drawn, once for each distinct dictionary object. A call costs about two
+        passes of the simulator for every 64 of these, and one more for every 448 faults that do not
+        die out, so ask for much at once. A fault whose time never comes injects nothing.
+        """
+
+
+class OwnDevice(Device):
+    """The attacker's copy of the design. It takes any inputs, secret ones too, and hides nothing."""
+
+    @abstractmethod
+    def storage(self, scope: str) -> list[Storage]:
+        """The registers and memories of a scope, written as for `--scope`."""
+
+    @abstractmethod
+    def profile(self, inputs: Values) -> Profile: ...
+
+    @abstractmethod
+    def watch(self, inputs: Values, name: str, cycles: range, word: int = 0) -> np.ndarray:
+        """The value of a register, a probe or a memory's word in each of `cycles`, without a fault."""
+
+    @abstractmethod
+    def functions(self, inputs: Values, cycles: range) -> list[str]:
+        """For each of `cycles`, the function of the last instruction that retired, inlined or not."""
+
+
+class FaultAttack(ABC):
+    name: str
+    summary: str
+    operation: str
+
+    @abstractmethod
+    def victim(self, rng: np.random.Generator, given: Values) -> Values:
+        """The fields that stay fixed: a fresh secret, unless `given` has one, and what is published of it.
+
+        Keys that name no field of the operation count as public.
+        """
+
+    def observed(self, outputs: Values) -> Values:
+        """What a protocol goes on to show of the victim's secret outputs, such as a key confirmation."""
+        return {}
+
+    @abstractmethod
+    def search(self, own: OwnDevice, rng: np.random.Generator) -> list[Fault]:
+        """The faults that work on the attacker's own device, best first. With none, the attack ends."""
+
+    @abstractmethod
+    def exploit(self, victim: Device, faults: Sequence[Fault], rng: np.random.Generator) -> Values | None:
+        """Injects into the victim, and returns the secret by name, or None. Values are `int` or `bytes`."""
+
+    @abstractmethod
+    def verify(self, secret: Values, victim: Device) -> bool:
+        """Whether the result of `exploit` agrees with public values."""
