@@ -91,9 +91,9 @@ class Sponge(Module):
 
         suffix = self._wire("suffix", Array(C(f.suffix, 8) for f in FUNCTIONS)[function])
         tail_length = self.word[TAIL_LENGTH_SHIFT : TAIL_LENGTH_SHIFT + 2]
+        in_tail = self._wire("in_tail", Array(C((1 << length) - 1, 4) for length in range(4))[tail_length])
         padded = Cat(
-            Mux(tail_length == i, suffix, Mux(tail_length > i, self.word[8 * i : 8 * i + 8], 0))
-            for i in range(4)
+            Mux(tail_length == i, suffix, Mux(in_tail[i], self.word[8 * i : 8 * i + 8], 0)) for i in range(4)
         )
         entering = self._wire("entering", Mux(self.finish, padded, self.word))
         words = [lane[half : half + 32] for lane in self.lanes for half in (0, 32)]

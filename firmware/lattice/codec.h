@@ -21,10 +21,9 @@ INLINE uint32_t bits_at(const word_t *words, unsigned offset, unsigned count) {
     return value & ((1u << count) - 1);
 }
 
-/* round(x 2^bits / Q) mod 2^bits. The reciprocal has 32 bits and the dividend 23, so the quotient is exact. */
+/* round(x 2^bits / Q) mod 2^bits. */
 INLINE uint32_t compress(uint32_t x, unsigned bits) {
-    if (bits == Q_BITS) return x;
-    return high_product((x << bits) + Q / 2, (1ull << (31 + Q_BITS)) / Q + 1) >> (Q_BITS - 1) & ((1u << bits) - 1);
+    return bits == Q_BITS ? x : quotient((x << bits) + Q / 2) & ((1u << bits) - 1);
 }
 
 INLINE uint32_t decompress(uint32_t y, unsigned bits) {

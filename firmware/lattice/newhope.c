@@ -84,7 +84,7 @@ static __attribute__((noinline)) void sample(unsigned slot, order_t order, struc
 static void encode_message(unsigned slot, const word_t *message) {
     volatile word_t *pairs = poly_input(slot, NATURAL);
     for (unsigned i = 0; i < QUARTER; i++) {
-        uint32_t bits = message[i / 16] >> 2 * (i % 16);
+        uint32_t bits = message[i / 16] >> 2 * (i % 16) & 3;
         uint32_t pair = opaque((bits | bits << 15) & BOTH(1)) * (Q / 2);
 #pragma unroll
         for (unsigned copy = 0; copy < 4; copy++) pairs[i + copy * QUARTER] = pair;

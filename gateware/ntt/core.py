@@ -59,20 +59,34 @@ class NttCore(Accelerator):
             self._two_words_each()
 
     def _two_to_a_word(self) -> None:
-        """A write stores its second coefficient as it is acknowledged; a read starts a cycle early."""
+        """The engine moves one coefficient a cycle, so the cycle of the acknowledgement is used too.
+
+        In it a write stores its second coefficient, and a read fetches the first of the next word.
+        Only a read that is out of sequence waits for its first coefficient.
+        """
         engine = self.engine
-        second = Signal(name_override="second_half")
-        first_value = Signal(16, name_override="first_half", reset_less=True)
+        address = self.address[: len(engine.index) - 1]
+        ahead = Signal(len(address), name_override="ahead_address")
+        first_half = Signal(16, name_override="ahead_value", reset_less=True)
+        primed, arriving = Signal(name_override="ahead_valid"), Signal(name_override="ahead_arriving")
         wanted = self.select & self.in_window & ~self.busy
-        begins = wanted & ~self.acknowledge & ~second
-        self.sync += [second.eq(begins), first_value.eq(engine.fetch_data)]
+        reading = self.read & self.in_window
         self.comb += [
-            self.preparing.eq(begins & ~self.write_enable),
-            engine.index.eq(Cat(second, self.address)),
-            engine.load.eq((begins | second) & self.write_enable),
-            engine.fetch.eq((begins | second) & ~self.write_enable),
-            engine.load_data.eq(Mux(second, self.write_data[16:], self.write_data[:16])),
-            self.read_data.eq(Cat(first_value, engine.fetch_data)),
+            self.preparing.eq(wanted & ~self.write_enable & ~(primed & (ahead == address))),
+            engine.load.eq(wanted & self.write_enable),
+            engine.load_data.eq(Mux(self.acknowledge, self.write_data[16:], self.write_data[:16])),
+            engine.fetch.eq(self.preparing | reading),
+            If(self.write_enable, engine.index.eq(Cat(self.acknowledge, address))).Else(
+                engine.index.eq(Cat(reading, Mux(self.acknowledge, ahead, address)))
+            ),
+            self.read_data.eq(Cat(first_half, engine.fetch_data)),
+        ]
+        self.sync += [
+            arriving.eq(self.preparing),
+            If(arriving, first_half.eq(engine.fetch_data)),
+            If(self.preparing & ~self.acknowledge, ahead.eq(address), primed.eq(1)),
+            If(reading, ahead.eq(ahead + 1)),
+            If(self.write, primed.eq(0)),
         ]
 
     def _one_to_a_word(self) -> None:
