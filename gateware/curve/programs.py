@@ -1,9 +1,10 @@
-"""Scalar multiplication for any model of curve. A program has entries that are run in turn:
+"""Scalar multiplication for any model of curve. A program has these entries, which are run in turn:
 
-`prepare` takes the point's coordinates, and `scale`, to Montgomery's form; `precompute`, for signed digits,
-fills the table of odd multiples; `loop` gives Q = k·P for the scalar in the key unit; `finish` puts Q's plain
-affine coordinates in place of the point's. One more, `arrange`, restores the address table before the constants
-are loaded.
+- `arrange` restores the address table, before the constants are loaded;
+- `prepare` takes the point's coordinates, and `scale`, to Montgomery's form;
+- `precompute`, for signed digits, fills the table of odd multiples;
+- `loop` gives Q = k·P for the scalar in the key unit;
+- `finish` puts Q's plain affine coordinates in place of the point's.
 """
 
 from dataclasses import dataclass
