@@ -23,6 +23,7 @@ def compiler_arguments(files: Iterable[str], cpu: str, defines: Mapping[str, int
         *["-std=gnu11", "-O2", "-g", "-gdwarf-4", "-fdebug-compilation-dir=.", "-Wall", "-nostdlib"],
         *["-fno-sanitize=all", "-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections"],
         *["-I.", "-Iruntime", *(f"-D{name}={value}" for name, value in sorted(defines.items()))],
+        *["-DDATA_CACHE"] * (cpu == "standard"),
         *["-Wl,--gc-sections", "-Wl,-T,runtime/link.ld", "-o", PRODUCT],
         *(name for name in files if name.endswith((".c", ".S"))),
     ]

@@ -142,6 +142,15 @@ def _architecture(elf: bytes) -> Architecture:
     )
 
 
+def gateware_key(recipe: Recipe) -> str:
+    """A hash of all that the recipe's Verilog follows from."""
+    modules = [find_spec(core.factory.partition(":")[0]) for core in recipe.cores.values()]
+    sources = {*Path(memory_map.__file__).parent.rglob("*.py")}
+    sources |= {Path(module.origin) for module in modules if module and module.origin}
+    packages = [version(name) for name in ("litex", "migen", "pythondata-cpu-vexriscv")]
+    return digest(source_digest(sources), packages, recipe.cpu, recipe.ram_bytes, list(recipe.cores.items()))
+
+
 def _gateware(recipe: Recipe) -> tuple[dict[str, str], dict[str, int]]:
     def generate() -> bytes:
         from sidelab.gateware.soc import simulated_soc  # LiteX is slow to import
@@ -149,12 +158,7 @@ def _gateware(recipe: Recipe) -> tuple[dict[str, str], dict[str, int]]:
         with step("Generating the SoC"):
             return json.dumps(simulated_soc(recipe.cpu, recipe.ram_bytes, recipe.cores)).encode()
 
-    modules = [find_spec(core.factory.partition(":")[0]) for core in recipe.cores.values()]
-    sources = {*Path(memory_map.__file__).parent.rglob("*.py")}
-    sources |= {Path(module.origin) for module in modules if module and module.origin}
-    packages = [version(name) for name in ("litex", "migen", "pythondata-cpu-vexriscv")]
-    key = digest(source_digest(sources), packages, recipe.cpu, recipe.ram_bytes, list(recipe.cores.items()))
-    verilog, registers = json.loads(cached("verilog", key, generate))
+    verilog, registers = json.loads(cached("verilog", gateware_key(recipe), generate))
     return verilog, registers
 
 

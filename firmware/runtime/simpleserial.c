@@ -57,6 +57,17 @@ static uint8_t load(const uint8_t *data, size_t size)
     return OK;
 }
 
+/* With empty caches an execution takes the cycles that it takes in simulation, whatever came before. */
+static void empty_caches(void)
+{
+#ifdef DATA_CACHE
+    __asm__ volatile(".word 0x500f" ::: "memory"); /* VexRiscv's own instruction */
+#endif
+#ifdef __riscv_mul /* the processors with a multiplier are those with an instruction cache */
+    __asm__ volatile(".word 0x100f" ::: "memory"); /* fence.i */
+#endif
+}
+
 static uint8_t run(uint8_t operation, const uint8_t *data, size_t size)
 {
     if (operation >= OPERATION_COUNT)
@@ -65,6 +76,7 @@ static uint8_t run(uint8_t operation, const uint8_t *data, size_t size)
         return BAD_LENGTH;
     command.operation = operation;
     memcpy(command.entropy, data, size);
+    empty_caches();
     return execute();
 }
 
