@@ -16,7 +16,8 @@ from sidelab.lab.sim.yosys_json import read_module
 from sidelab.lab.tools import run_yosys, yosys_version
 
 _MODULES = ["cells", "netlist", "reset", "simplify", "synthesis", "yosys_json"]
-_OPTIMISE = "opt -nodffe -nosdff -mux_undef"
+_OPTIMISE = "opt -nodffe -nosdff"
+_TO_GATES = "techmap * t:$alu %d t:$fa %d t:$mul %d t:$dff %d"
 # The fewest gates, however deep.
 _FEWEST_GATES = "+strash;dc2;dch;if,-a;mfs2;strash;dch;if,-a;mfs2;lutpack,-S,1"
 
@@ -63,7 +64,11 @@ def _script(circuit: Circuit) -> str:
         "proc -norom",
         # Of a flip-flop's many aliases, this marks the one that the Verilog declares.
         "setattr -set register 1 t:$*dff* %co:+[Q] w:* %i",
+        # An idle write port's operands are free to follow their sources. Any other x is zero.
+        "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]",
         "opt_clean",
+        "memory_collect",
+        "setundef -zero",
         # Otherwise redundant registers are merged, and their alarm becomes a constant.
         "setattr -set keep 1 t:$*dff*",
         _OPTIMISE,
@@ -71,11 +76,11 @@ def _script(circuit: Circuit) -> str:
         "wreduce * t:$*dff* %d t:$mem* %d",
         "alumacc * t:$mul %d",
         "maccmap",
-        "memory_collect",
         "async2sync",
         "dffunmap",
-        "techmap * t:$alu %d t:$fa %d t:$mul %d t:$dff %d",
+        _TO_GATES,
         f"{_OPTIMISE} -fast",
+        _TO_GATES,
         # Flattening last keeps each gate in its instance, and idle instances apart from busy ones.
         "" if circuit.as_written else f"abc -lut 3 -script {_FEWEST_GATES}",
         "opt_clean",
