@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.files import PARTIAL_PREFIX, partial_file, publish, written_atomically
+from sidelab.lab.hdf5 import new_hdf5
 
 FORMAT_VERSION = 1
 MANIFEST, RESULT, REPORT = "manifest.json", "result.json", "report.html"
@@ -46,8 +47,7 @@ class Shard:
 def write_shard(folder: Path, batch: range, write: Callable[[h5py.File], None]) -> Shard:
     """Has `write` fill a shard, which appears in `folder` only when it is whole."""
     with partial_file(folder, ".h5") as temporary:
-        # Through Python's file, a full disk is an OSError and no crash inside HDF5.
-        with temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
+        with new_hdf5(temporary) as file:
             write(file)
         return _published(temporary, batch)
 

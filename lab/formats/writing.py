@@ -123,9 +123,9 @@ def _write_npy(path: Path, traces: TraceSet, batches: _Batches) -> None:
 
 def _write_hdf5(path: Path, traces: TraceSet, values: Mapping[str, np.ndarray], batches: _Batches) -> None:
     """The ETS layout, with the samples as they are stored and their scale as attributes."""
-    import h5py
+    from sidelab.lab.hdf5 import new_hdf5
 
-    with h5py.File(path, "w") as file:
+    with new_hdf5(path) as file:
         samples = file.create_dataset("traces", (traces.count, traces.samples), traces.dtype)
         samples.attrs.update(scale=traces.scale, offset=traces.offset, unit=traces.unit)
         if traces.sample_interval_s:
