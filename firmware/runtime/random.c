@@ -2,7 +2,9 @@
  * a zero nonce, and blocks counted from zero. */
 #include "command.h"
 
-#define DOUBLE_ROUNDS 4
+#ifndef RANDOM_DOUBLE_ROUNDS
+#define RANDOM_DOUBLE_ROUNDS 4
+#endif
 
 static NOINIT uint32_t block[16];
 static uint32_t words_drawn;
@@ -27,7 +29,7 @@ static __attribute__((noinline)) void refill(uint32_t counter)
     for (int i = 0; i < 16; i++)
         x[i] = start[i];
 #pragma nounroll
-    for (int round = 0; round < DOUBLE_ROUNDS; round++) {
+    for (int round = 0; round < RANDOM_DOUBLE_ROUNDS; round++) {
         QUARTER(0, 4, 8, 12), QUARTER(1, 5, 9, 13), QUARTER(2, 6, 10, 14), QUARTER(3, 7, 11, 15);
         QUARTER(0, 5, 10, 15), QUARTER(1, 6, 11, 12), QUARTER(2, 7, 8, 13), QUARTER(3, 4, 9, 14);
     }

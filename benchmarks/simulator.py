@@ -1,0 +1,133 @@
+"""Simulated cycles a second on one core, beside Verilator on the same design, firmware and inputs.
+
+python benchmarks/simulator.py [CASE ...]
+
+Our figure counts the cycles that executions needed, not those that lanes idled after finishing, and
+takes in loading, reading the results and, where traces are stored, noise and the disk. Verilator's
+counts its loop of cycles alone. Both are CPU time.
+"""
+
+import ctypes
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from sidelab.campaigns.capture import create_run, store_traces
+from sidelab.campaigns.experiment import Experiment
+from sidelab.lab.runner import Runner
+from sidelab.lab.sim.kernel import widest_lanes
+from sidelab.lab.sim.loaded import loaded
+from support.verilated import verilate, with_inline_images
+
+#: Name: (target, options). Every lane gets inputs of its own.
+CASES = {
+    "cpu-lite": ("ntt", {"settings": {"cpu": "lite", "n": 256}}),
+    "cpu-standard": ("ntt", {"settings": {"cpu": "standard"}}),
+    "cpu-diverging": ("mlkem", {"settings": {"impl": "sw", "level": 512}, "operation": "keygen"}),
+    "ecc": ("ecc", {}),
+}
+VERILATOR_SECONDS = 2
+
+ACCESS = """`verilator_config
+public_flat_rw -module "top" -var "ram"
+public_flat_rw -module "top" -var "control_request"
+public_flat_rw -module "top" -var "control_done"
+"""
+HARNESS = """
+#include <ctime>
+#include "Vtop.h"
+#include "Vtop___024root.h"
+static void tick(Vtop &m) { m.clk = 0; m.eval(); m.clk = 1; m.eval(); }
+extern "C" double execute(unsigned *ram, int words, const unsigned *command, int at, int length) {
+    VerilatedContext context;
+    Vtop m(&context);
+    auto &root = *m.rootp;
+    m.eval();
+    for (int i = 0; i < words; i++) root.top__DOT__ram[i] = ram[i];
+    m.uart_rx = m.rst = 1;
+    for (int i = 0; i < 4; i++) tick(m);
+    m.rst = 0;
+    while (!root.top__DOT__control_done) tick(m);
+    for (int i = 0; i < length; i++) root.top__DOT__ram[at + i] = command[i];
+    root.top__DOT__control_done = 0;
+    root.top__DOT__control_request = 1;
+    clock_t start = clock();
+    while (!root.top__DOT__control_done) tick(m);
+    double seconds = double(clock() - start) / CLOCKS_PER_SEC;
+    for (int i = 0; i < words; i++) ram[i] = root.top__DOT__ram[i];
+    return seconds;
+}
+"""
+
+
+def verilator_rate(experiment, executions, outcomes):
+    design = experiment.target.design
+    # VexRiscv marks debugging signals as public, which would slow Verilator down.
+    sources = with_inline_images(design.circuit.files)
+    files = {name: re.sub(r"/\* verilator public \*/", "", text) for name, text in sources.items()}
+    flags = [
+        "-O3",
+        "--x-assign",
+        "fast",
+        "--x-initial",
+        "fast",
+        "--no-assert",
+        "-LDFLAGS",
+        "-static-libstdc++",
+    ]
+    library = verilate({"access.vlt": ACCESS, **files}, "top", HARNESS, flags, "-O3 -march=native", "-O3")
+    library.execute.restype = ctypes.c_double
+    image, driver = design.images["ram"].words, design.driver
+    seconds = cycles = 0
+    for execution, outcome in zip(executions, outcomes, strict=True):
+        ram = np.zeros(experiment.target.recipe.ram_bytes // 4, np.uint32)
+        ram[: len(image)] = image
+        command = execution.operation.to_bytes(8, "little") + execution.entropy + execution.inputs
+        seconds += library.execute(ram.ctypes, len(ram), command, driver.address, len(command) // 4)
+        assert ram[driver.output_address :].tobytes().startswith(outcome.outputs), "the simulators disagree"
+        cycles += outcome.cycles
+        if seconds > VERILATOR_SECONDS:
+            break
+    return cycles / seconds
+
+
+def measure(name, store):
+    target, options = CASES[name]
+    experiment, lanes = Experiment.plan(target, {**options, "seed": 1}), widest_lanes()
+    design, bench, limit = experiment.target.design, experiment.bench, experiment.operation.max_cycles
+    executions = [experiment.execution(index, experiment.values(index)) for index in range(lanes)]
+    bench.prepare(design, lanes, traces=False)
+    bench.execute(design, executions, 100)
+    start = time.process_time()
+    outcomes = bench.execute(design, executions, limit)
+    cycles = sum(outcome.cycles for outcome in outcomes)
+    rates = {name: cycles / (time.process_time() - start)}
+    baseline = verilator_rate(experiment, executions, outcomes)
+    if store:
+        with tempfile.TemporaryDirectory() as folder:
+            run = create_run("capture", experiment, {"folder": folder}, Runner(1), lanes)
+            bench.capture(design, executions, 1000)
+            start = time.process_time()
+            store_traces(run, Runner(1), experiment, lanes)
+            rates[f"{name}, storing traces"] = cycles / (time.process_time() - start)
+    gates = len(loaded(design).netlist.gates)
+    for label, rate in rates.items():
+        print(
+            f"| {label} | {gates:,} | {rate / 1e6:.1f} | {baseline / 1e6:.2f} | {rate / baseline:.1f}x |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    print(subprocess.check_output(["verilator", "--version"], text=True))
+    print(f"| Case, {widest_lanes()} lanes | Gates | Million cycles/s | Verilator | Ratio |")
+    print("|---|---|---|---|---|")
+    for case in sys.argv[1:] or CASES:
+        measure(case, store=case in ("cpu-standard", "ecc"))

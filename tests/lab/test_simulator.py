@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+
+from sidelab.lab import power
+from sidelab.lab.design import Circuit, Reset
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.sim import kernel
+from sidelab.lab.sim.kernel import compile_kernel
+from sidelab.lab.sim.netlist import depth_first
+from sidelab.lab.sim.simplify import evaluate
+from sidelab.lab.sim.simulation import Simulation, StorageBit
+from sidelab.lab.sim.synthesis import synthesize
+from support.oracle import Oracle, assert_same_cycles, assert_same_memories
+from support.random_circuits import WIDTH, random_circuit
+
+
+def simulate(verilog, lanes=128, reset=None):
+    return Simulation(compile_kernel(synthesize(Circuit({"top.v": verilog}, "top", "clk", reset)), lanes))
+
+
+def random_stimulus(rng, lanes):
+    """Turns of differing inputs, equal inputs and none: scattered addresses, common ones, and sleep."""
+
+    def stimulus(cycle):
+        if cycle % 40 > 25:
+            return {"wake": np.zeros(lanes, int)} if cycle % 40 == 26 else {}
+        drawn = {"a": 1 << WIDTH, "b": 1 << WIDTH, "wake": 4}
+        count = 1 if cycle < 40 else lanes
+        return {port: np.resize(rng.integers(limit, size=count), lanes) for port, limit in drawn.items()}
+
+    return stimulus
+
+
+def check_against_verilator(circuit, lanes, rng):
+    simulation = Simulation(compile_kernel(synthesize(circuit), lanes))
+    oracles = {lane: Oracle(circuit) for lane in (0, 37, lanes - 1)}
+    for oracle in oracles.values():
+        oracle.reset()
+    assert len(simulation.memories) >= 3
+    assert_same_cycles(simulation, oracles, 200, random_stimulus(rng, lanes))
+    assert_same_memories(simulation, oracles)
+
+
+@pytest.mark.parametrize(
+    "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 13))]
+)
+def test_random_circuits_agree_with_verilator(seed, rng):
+    check_against_verilator(random_circuit(seed, as_written=True), 128, rng)
+    check_against_verilator(random_circuit(seed, as_written=False), kernel.widest_lanes(), rng)
+
+
+def test_portable_code_agrees_with_verilator(monkeypatch, rng):
+    kernel.widest_lanes()
+    monkeypatch.setattr(kernel, "_processor", lambda: ("generic", ""))
+    check_against_verilator(random_circuit(1), 256, rng)
+
+
+def naive_nets(netlist, snapshot, inputs):
+    """Every net's value, gate by gate."""
+    values = {0: 0, 1: 1} | {
+        ff.q: int(bit) for ff, bit in zip(netlist.flip_flops[::-1], snapshot.bits[::-1], strict=False)
+    }
+    for port, value in inputs.items():
+        values |= {net: int(value) >> bit & 1 for bit, net in enumerate(netlist.inputs[port])}
+    reads = {
+        net: (m, port, bit) for m in netlist.memories for port in m.reads for bit, net in enumerate(port.data)
+    }
+    feeds, seen = netlist.combinational_inputs(), set()
+    for net in (net for root in feeds for net in depth_first(root, feeds, seen)):
+        if gate := netlist.gates.get(net):
+            values[net] = evaluate(gate.table, [values[source] for source in gate.inputs])
+        else:
+            memory, port, bit = reads[net]
+            address = sum(values[line] << place for place, line in enumerate(port.address))
+            values[net] = int(snapshot.memories[memory.name][bit // 32, address]) >> bit % 32 & 1
+    return values
+
+
+def test_toggles_by_block_equal_a_naive_count(rng):
+    netlist = synthesize(random_circuit(1))
+    names, counted = power.counting_by_block(netlist)
+    assert {"one", "two", "three"} <= set(names)
+    simulation, lane = Simulation(compile_kernel(netlist, 128, counted)), 77
+    stimulus, inputs, before = random_stimulus(rng, 128), {}, None
+    for cycle in range(40, 90):
+        for port, values in stimulus(cycle).items():
+            simulation.drive(port, values)
+            inputs[port] = values[lane]
+        now = naive_nets(netlist, simulation.save(lane), inputs)
+        recording = simulation.run(1, toggles=True)
+        expected = [0] * len(names)
+        for net, (group, weight) in counted.items() if before else ():
+            expected[group] += weight * (now[net] != before[net])
+        assert (
+            not before or [simulation.toggles(recording, g)[0, lane] for g in range(len(names))] == expected
+        )
+        before = now
+
+
+COUNTER = """
+module top(input clk, input [2:0] address, input write, output reg [7:0] count = 0, output [7:0] word);
+reg [7:0] log [2:6];
+always @(posedge clk) begin count <= count + 1; if (write) log[address] <= count; end
+assign word = log[address];
+endmodule
+"""
+
+
+def test_flips_and_forces_reach_only_their_lanes():
+    simulation = simulate(COUNTER)
+    simulation.flip(StorageBit("count", 4), 3)
+    simulation.force([(StorageBit("count", 1), 100, 0)])
+    simulation.flip(StorageBit("log", 7, word=1), 5)
+    simulation.drive("address", 3)
+    simulation.run(5)
+    assert {lane: count for lane, count in enumerate(simulation.read("count")) if count != 5} == {
+        3: 21,
+        100: 1,
+    }
+    assert {lane: word for lane, word in enumerate(simulation.read("word")) if word} == {5: 128}
+
+
+def test_a_saved_lane_continues_in_another_kernel():
+    first, second = simulate(COUNTER), simulate(COUNTER, 256)
+    first.drive("address", np.arange(128) % 8)
+    first.drive("write", 1)
+    first.run(9)
+    second.load(first.save(4), [200])
+    second.run(1)
+    assert (second.read("count")[200], second.read("word")[200], second.read("count")[199]) == (10, 8, 1)
+
+
+def test_addresses_outside_a_memory_read_zero_and_write_nothing():
+    simulation = simulate(COUNTER)
+    simulation.drive("write", 1)
+    simulation.drive("address", 7)
+    simulation.run(3)
+    assert not simulation.read("word").any() and not simulation.memories["log"].any()
+    simulation.drive("address", np.arange(128) % 8)
+    simulation.run(2)
+    assert simulation.read("word")[:8].tolist() == [0, 0, 3, 3, 3, 3, 3, 0]
+
+
+def test_redundant_registers_stay_apart():
+    simulation = simulate(
+        """module top(input clk, input rst, input d, output alarm);
+        reg a, b; always @(posedge clk) begin a <= d & !rst; b <= d & !rst; end
+        assign alarm = a != b; endmodule""",
+        reset=Reset("rst"),
+    )
+    simulation.flip(StorageBit("b", 0), 9)
+    simulation.run(1)
+    assert np.flatnonzero(simulation.read("alarm")).tolist() == [9]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("reg q; always @(negedge clk) q <= d; assign y = q;", r"q \(top.v:1\).*rising edge"),
+        ("wire p = d & y; assign y = p ^ e;", "combinational loop"),
+    ],
+)
+def test_what_cannot_be_simulated_is_refused(body, message):
+    with pytest.raises(SidelabError, match=message):
+        simulate(f"module top(input clk, d, e, output y); {body} endmodule")
