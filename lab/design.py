@@ -39,6 +39,10 @@ class Circuit:
     #: Blocks by patterns of register and memory names; the first match counts. What none matches
     #: belongs to its outermost instance, or to `top`.
     blocks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The files to read, in order, if others are only included. One `.sv` makes all SystemVerilog.
+    sources: tuple[str, ...] = ()
+    #: The instance under test, if `top` only joins it to a harness. Names inside it lose this prefix.
+    device: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 #: Nets are numbers, and these two are the constants.
 ZERO, ONE = 0, 1
+#: An instance of this name drives the device under test, and is no part of it.
+HARNESS = "sidelab_harness"
 
 
 class Origin(NamedTuple):
@@ -88,6 +90,8 @@ class Netlist:
     key: str = ""
     #: Names of nets, for messages.
     labels: dict[int, str] = field(default_factory=dict)
+    #: The wires that the designer of `Circuit.device` has named. Nets that reach no output are not evaluated.
+    declared: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     def combinational_inputs(self) -> dict[int, tuple[int, ...]]:
         """For each net that a gate or a read port drives, the nets that decide it within the cycle."""
@@ -112,8 +116,12 @@ class Netlist:
         return reached
 
     def physical_nets(self) -> set[int]:
-        """The nets that hardware would have. The others serve only probes."""
-        return self.influencing([net for name in self.outputs for net in self.wires[name]])
+        """The nets that hardware would have. The others serve only probes, or the harness."""
+        physical = self.influencing([net for name in self.outputs for net in self.wires[name]])
+        if harness := {flip_flop.q for flip_flop in self.flip_flops if flip_flop.block == HARNESS}:
+            harness.update(net for net, gate in self.gates.items() if gate.origin.instance == HARNESS)
+            harness.update(net for nets in self.inputs.values() for net in nets)
+        return physical - harness
 
 
 class CombinationalLoop(Exception):

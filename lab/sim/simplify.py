@@ -82,6 +82,7 @@ def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
     return replace(
         netlist,
         wires={name: each(nets) for name, nets in netlist.wires.items()},
+        declared={name: each(nets) for name, nets in netlist.declared.items()},
         flip_flops=[flip_flop._replace(d=new(flip_flop.d)) for flip_flop in netlist.flip_flops],
         memories=[memory_renamed(memory) for memory in netlist.memories],
     )
@@ -109,6 +110,8 @@ def _fuse(netlist: Netlist) -> None:
     """Moves a gate into its only user where three inputs are enough for both."""
     gates = netlist.gates
     users = Counter(_sinks(netlist) + [net for gate in gates.values() for net in gate.inputs])
+    # A wire that the designer has named stays, since it may be the one that leaks.
+    users.update({net for nets in netlist.declared.values() for net in nets})
     for net, gate in gates.items():
         for source in gate.inputs:
             inner, outer = gates.get(source), gates[net]
