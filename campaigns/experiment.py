@@ -298,7 +298,7 @@ class Experiment:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], target: Target | None = None) -> "Experiment":
         """The experiment of a manifest. It builds nothing, so it also serves runs of other versions."""
-        target = target or load_target(stored["target"], stored["settings"], stored["protect"])
+        target = target or load_target(stored["target"], stored["settings"], stored["protect"], stored=True)
         return cls(
             target,
             stored["operation"],

@@ -1,7 +1,9 @@
-"""Finds a target by name."""
+"""Finds a target by its name, or by the path of a user's file."""
 
+import re
 from collections.abc import Iterable, Mapping
 from importlib import import_module
+from pathlib import Path
 
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.target import Target
@@ -17,18 +19,35 @@ BUILT_IN = {
 
 def is_target(source: object) -> bool:
     """Whether a command's SOURCE is a target, and not a run folder or a trace file."""
-    return isinstance(source, Target) or (isinstance(source, str) and source in BUILT_IN)
+    return isinstance(source, Target) or (isinstance(source, str) and source in BUILT_IN) or _is_own(source)
+
+
+def _is_own(source: object) -> bool:
+    return isinstance(source, str | Path) and bool(
+        re.search(r"\.(toml|py|py:\w+)$", str(source), re.IGNORECASE)
+    )
 
 
 def load_target(
-    target: str | Target, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()
+    target: str | Path | Target,
+    settings: Mapping[str, object] | None = None,
+    protect: Iterable[str] = (),
+    *,
+    stored: bool = False,
 ) -> Target:
-    """The target with its settings and protections. A `Target` is taken as it is."""
+    """The target with its settings and protections. A `Target` is taken as it is.
+
+    `stored` says that the name comes from a run folder and not from the user: see `own.loading.target_class`.
+    """
     if isinstance(target, Target):
         if settings or protect:
             raise UsageError("a Target object has its settings and protections already")
         return target
-    if target not in BUILT_IN:
-        raise unknown("target", target, BUILT_IN)
+    if _is_own(target):
+        from sidelab.targets.own.loading import target_class
+
+        return target_class(str(target), stored=stored)(settings, protect)
+    if not isinstance(target, str) or target not in BUILT_IN:
+        raise unknown("target", str(target), [*BUILT_IN, "or a .toml or .py file, as `sidelab new` writes"])
     module, _, class_name = BUILT_IN[target].partition(":")
     return getattr(import_module(module), class_name)(settings, protect)

@@ -71,6 +71,10 @@ class SocTarget(Target):
         """C files and headers that follow from `self.recipe`, by name."""
         return {}
 
+    def compiler_flags(self) -> tuple[str, ...]:
+        """They follow the usual ones, and so override them."""
+        return ()
+
     def fault_scope(self) -> str:
         return ",".join(self.recipe.cores) or "cpu"
 
@@ -114,6 +118,7 @@ class SocTarget(Target):
             "memory.ld": f"_ram_base = {RAM_BASE:#x};\n_ram_bytes = {recipe.ram_bytes:#x};\n",
         }
         arguments = compilation.compiler_arguments(files, recipe.cpu, recipe.defines)
+        arguments += self.compiler_flags()
         key = digest(gateware_digest, sorted(files.items()), arguments, version("ziglang"))
         identifier = key[:16]
 
@@ -146,7 +151,9 @@ def gateware_key(recipe: Recipe) -> str:
     """A hash of all that the recipe's Verilog follows from."""
     modules = [find_spec(core.factory.partition(":")[0]) for core in recipe.cores.values()]
     sources = {*Path(memory_map.__file__).parent.rglob("*.py")}
-    sources |= {Path(module.origin) for module in modules if module and module.origin}
+    # A user's core may be made of any of the modules beside it.
+    folders = {Path(module.origin).parent for module in modules if module and module.origin}
+    sources |= {path for folder in folders for path in folder.glob("*.py")}
     packages = [version(name) for name in ("litex", "migen", "pythondata-cpu-vexriscv")]
     return digest(source_digest(sources), packages, recipe.cpu, recipe.ram_bytes, list(recipe.cores.items()))
 

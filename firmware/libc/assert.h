@@ -1,0 +1,8 @@
+/* A failed assertion ends the execution as a trap. */
+#undef assert
+#ifdef NDEBUG
+#define assert(condition) ((void)0)
+#else
+#define assert(condition) ((condition) ? (void)0 : __builtin_trap())
+#endif
+#define static_assert _Static_assert

@@ -1,0 +1,224 @@
+"""The harness around a bare core: Verilog that does the handshake, and the driver that feeds it.
+
+An execution's operands and results are rows of 32-bit words, with each share on a word boundary.
+Shares are split and joined by the driver, so the simulated logic never holds what they hide.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sidelab.lab.batches import Executions, byte_rows
+from sidelab.lab.design import Design, Execution, Probes, Reset, Status
+from sidelab.lab.sim.netlist import HARNESS
+from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
+from sidelab.targets.own.wiring import Value, Wiring
+
+if TYPE_CHECKING:
+    from sidelab.lab.sim.simulation import Simulation
+
+GO, OPERANDS, RESULTS = "sidelab_go", "sidelab_operands", "sidelab_results"
+TRIGGER, DONE, ALARM = "sidelab_trigger", "sidelab_done", "sidelab_alarm"
+_SEED_WORDS = 9
+
+# Operands reach the core one cycle after `go`, so that the toggles which they cause are counted.
+# The generator is Trivium (De Cannière and Preneel), from a random state and so without a warm-up.
+_MODULES = """
+module {harness} (
+    input wire clock, input wire go, input wire ready, input wire alarm,
+    input wire [{operands}:0] operands, input wire [{results}:0] outputs,
+    output wire [{operands}:0] inputs, output wire [{fresh}:0] fresh,
+    output wire start, output wire trigger, output wire over, output wire alarmed,
+    output wire [{results}:0] results
+);
+    reg applied = 0, started = 0, armed = 0, ended = 0, seen = 0;
+    reg [{counter}:0] count = 0;
+    reg [{results}:0] held = 0;
+    wire ends = trigger & {ends};
+    assign inputs = applied ? operands : 0;
+    assign trigger = applied & !ended;
+    assign start = {start};
+    assign {{over, alarmed, results}} = {{ended, seen, held}};
+    always @(posedge clock) begin
+        applied <= go;
+        started <= applied;
+        if (trigger) count <= count + 1'b1;
+        if (trigger & !ready) armed <= 1;
+        if (trigger & alarm) seen <= 1;
+        if (ends) {{ended, held}} <= {{1'b1, outputs}};
+    end
+{generator}
+endmodule
+
+module {top} (
+    input wire {clock}, input wire {reset}, input wire {go}, input wire [{operands}:0] {operands_port},
+    output wire {trigger}, output wire {done}, output wire {alarm}, output wire [{results}:0] {results_port},
+    output wire [{outputs}:0] sidelab_outputs
+);
+    wire [{operands}:0] sidelab_inputs;
+    wire [{fresh}:0] sidelab_fresh;
+    wire sidelab_start;
+    {device}
+    {harness} {harness} (
+        {clock}, {go}, {ready}, {alarming}, {operands_port}, {gathered}, sidelab_inputs, sidelab_fresh,
+        sidelab_start, {trigger}, {done}, {alarm}, {results_port}
+    );
+endmodule
+"""
+_GENERATOR = """
+    reg [288:1] state = 0, s;
+    reg [{fresh}:0] stream;
+    reg t1, t2, t3;
+    integer i;
+    always @* begin
+        s = state;
+        for (i = 0; i <= {fresh}; i = i + 1) begin
+            {{t1, t2, t3}} = {{s[66] ^ s[93], s[162] ^ s[177], s[243] ^ s[288]}};
+            stream[i] = t1 ^ t2 ^ t3;
+            s = {{s[287:178], t2 ^ s[175] & s[176] ^ s[264], s[176:94], t1 ^ s[91] & s[92] ^ s[171],
+                 s[92:1], t3 ^ s[286] & s[287] ^ s[69]}};
+        end
+    end
+    assign fresh = applied ? stream : 0;
+    always @(posedge clock) state <= applied ? s : operands[{operands} -: 288];
+"""
+
+
+def harnessed(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int) -> Design:
+    shapes = (
+        tuple((value.words, len(value.shares)) for value in side) for side in (wiring.inputs, wiring.outputs)
+    )
+    driver = PortDriver(next(shapes), next(shapes), _SEED_WORDS * bool(wiring.fresh), idle_cycles)
+    reset = Reset(RESET, cycles=reset_cycles) if "reset" in wiring.controls else None
+    probes = Probes(TRIGGER, DONE, alarm=ALARM if "alarm" in wiring.controls else None)
+    return Design(rtl.circuit(_verilog(rtl, wiring, driver), reset), probes, driver)
+
+
+def _verilog(rtl: Rtl, wiring: Wiring, driver: "PortDriver") -> str:
+    ports, controls = wiring.ports, wiring.controls
+    connections, lowest, outputs = _input_connections(wiring), {}, 0
+    for name in (name for name, port in ports.items() if port.direction == "output"):
+        connections[name], lowest[name] = f"sidelab_outputs[{outputs} +: {ports[name].bits}]", outputs
+        outputs += ports[name].bits
+
+    def level(key: str) -> str:
+        return "!" * controls[key].active_low + connections[controls[key].port] if key in controls else "1'b0"
+
+    pieces = []
+    for value in wiring.outputs:
+        for port, first in value.shares:
+            pieces.append(f"sidelab_outputs[{lowest[port] + first} +: {value.bits}]")
+            pieces += [f"{-value.bits % 32}'b0"] * bool(value.bits % 32)
+    highest = {
+        "operands": 32 * driver.operand_words - 1,
+        "results": 32 * sum(words * shares for words, shares in driver.outputs) - 1,
+        "fresh": max(sum(ports[name].bits for name in wiring.fresh), 1) - 1,
+    }
+    return _MODULES.format(
+        **highest,
+        outputs=outputs - 1,
+        counter=(wiring.cycles or 0).bit_length(),
+        ends="armed & ready" if wiring.cycles is None else f"(count == {wiring.cycles})",
+        start="trigger" if wiring.hold_start else "applied & !started",
+        generator=_GENERATOR.format(**highest) if wiring.fresh else "    assign fresh = 0;",
+        device=rtl.instance(connections),
+        ready=level("done"),
+        alarming=level("alarm"),
+        gathered=f"{{{', '.join(reversed(pieces))}}}",
+        **{"top": TOP, "harness": HARNESS, "clock": CLOCK, "reset": RESET, "go": GO},
+        **{
+            "trigger": TRIGGER,
+            "done": DONE,
+            "alarm": ALARM,
+            "operands_port": OPERANDS,
+            "results_port": RESULTS,
+        },
+    )
+
+
+def _input_connections(wiring: Wiring) -> dict[str, str]:
+    connections = {name: f"{wiring.ports[name].bits}'h{value:x}" for name, value in wiring.tied.items()}
+    for key, wire in (("clock", CLOCK), ("reset", RESET), ("start", "sidelab_start")):
+        if control := wiring.controls.get(key):
+            connections[control.port] = "!" * control.active_low + wire
+    first = 0
+    for name in wiring.fresh:
+        connections[name] = f"sidelab_fresh[{first} +: {wiring.ports[name].bits}]"
+        first += wiring.ports[name].bits
+    pieces, word = defaultdict(list), 0
+    for value, port in _in_operand_order(wiring.inputs):
+        pieces[port].insert(0, f"sidelab_inputs[{32 * word} +: {value.bits}]")
+        word += value.words
+    return connections | {port: f"{{{', '.join(parts)}}}" for port, parts in pieces.items()}
+
+
+def _in_operand_order(inputs: Sequence[Value]) -> list[tuple[Value, str]]:
+    """The first share of each value, where the packed inputs have the value, and then the masks."""
+    firsts = [(value, value.shares[0][0]) for value in inputs]
+    return firsts + [(value, port) for value in inputs for port, _ in value.shares[1:]]
+
+
+@dataclass(frozen=True)
+class PortDriver:
+    #: (words, shares) of each field.
+    inputs: tuple[tuple[int, int], ...]
+    outputs: tuple[tuple[int, int], ...]
+    seed_words: int
+    idle_cycles: int
+
+    @property
+    def operand_words(self) -> int:
+        return max(sum(words * shares for words, shares in self.inputs) + self.seed_words, 1)
+
+    def boot(self, simulation: "Simulation") -> None:
+        simulation.run(self.idle_cycles)
+
+    def operands(self, executions: Sequence[Execution]) -> np.ndarray:
+        """(execution, word). Masks and the generator's state come from each execution's entropy."""
+        batch, given = Executions.of(executions), sum(words for words, _ in self.inputs)
+        drawn = _expanded(batch.entropy, 4 * (self.operand_words - given))
+        operands = np.concatenate([batch.inputs[:, : 4 * given], drawn], axis=1).view("<u4")
+        first, mask = 0, given
+        for words, shares in self.inputs:
+            for _ in range(shares - 1):
+                operands[:, first : first + words] ^= operands[:, mask : mask + words]
+                mask += words
+            first += words
+        return operands
+
+    def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
+        from sidelab.lab.sim.transposing import words_as_planes
+
+        inputs = simulation.layout.inputs
+        simulation.planes[inputs[OPERANDS]] = words_as_planes(self.operands(executions))
+        simulation.planes[inputs[GO]] = 0xFFFFFFFF
+        simulation.wake()
+
+    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
+        from sidelab.lab.sim.transposing import planes_as_words
+
+        wires = simulation.layout.wires
+        results = planes_as_words(simulation.planes[wires[RESULTS] + wires[ALARM]])[lanes]
+        fields, first = [], 0
+        for words, shares in self.outputs:
+            columns = results[:, first : first + words * shares].reshape(len(results), shares, words)
+            fields.append(np.bitwise_xor.reduce(columns, axis=1))
+            first += words * shares
+        rows = np.ascontiguousarray(np.concatenate(fields, axis=1)[:, : size // 4], "<u4")
+        statuses = np.array([Status.OK, Status.ALARM], object)[results[:, -1]]
+        return list(zip(statuses.tolist(), rows.view(f"V{size}")[:, 0].tolist(), strict=True))
+
+
+def _expanded(entropy: np.ndarray, size: int) -> np.ndarray:
+    """`size` bytes for each seed. Zeros give zeros, which is how the generator is switched off."""
+    if size <= entropy.shape[1]:
+        return entropy[:, :size]
+    seeds = np.ascontiguousarray(entropy).view("V32")[:, 0].tolist()
+    return (
+        byte_rows([hashlib.shake_128(seed).digest(size) for seed in seeds], size)
+        * entropy.any(axis=1)[:, None]
+    )

@@ -1,0 +1,190 @@
+"""Makes a target of a `.toml` or a `.py` file."""
+
+import sys
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from importlib.machinery import ModuleSpec
+from inspect import isabstract
+from pathlib import Path
+from traceback import extract_tb
+from types import ModuleType
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+
+from sidelab.lab.cache import cache_folder, digest
+from sidelab.lab.design import Design
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.targets.own.core import CoreTarget
+from sidelab.targets.own.description import Section, described_protections
+from sidelab.targets.own.function import FunctionTarget
+from sidelab.targets.target import Operation, Target
+
+MAX_DESCRIPTION_BYTES = 1 << 22
+_TABLES = {"core": ("core", "ports"), "firmware": ("firmware",)}
+
+
+def target_class(written: str, *, stored: bool = False) -> type[Target]:
+    """The class of PATH.toml, PATH.py or PATH.py:CLASS.
+
+    A `stored` path comes from a run folder, which may be anybody's. Python is then run only if the user
+    has named that very file as a target before.
+    """
+    file, _, class_name = (
+        written.rpartition(":") if not written.lower().endswith((".py", ".toml")) else (written, "", "")
+    )
+    if not (path := Path(file).resolve()).is_file():
+        raise SidelabError(f"there is no file {file}" + ", which is the target of this run" * stored)
+    if path.stat().st_size > MAX_DESCRIPTION_BYTES:
+        raise SidelabError(f"{file} is larger than the limit of {MAX_DESCRIPTION_BYTES >> 20} MiB")
+    contents = path.read_bytes()
+    if file.lower().endswith(".toml"):
+        return _bound(_toml_class(path, contents), path, {}, "")
+    consent = cache_folder() / "trusted" / digest(str(path), contents)
+    if stored and not consent.exists():
+        raise SidelabError(
+            f"the target of this run is the Python file {path}, which you have not run as it is now. "
+            "Read it, and if you trust it, give it to `sidelab info` once"
+        )
+    consent.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    consent.touch()
+    return _python_class(path, contents, class_name)
+
+
+def _toml_class(path: Path, contents: bytes) -> type[Target]:
+    try:
+        tables = tomllib.loads(contents.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path.name} is not valid TOML in UTF-8: {error}") from None
+    whole = Section(path.name, tables, ("core", "ports", "firmware", "protections", "summary"))
+    if len(kinds := _TABLES.keys() & tables.keys()) != 1:
+        whole.fail("it needs either a [core] table, for RTL, or a [firmware] table, for C")
+    is_core = kinds == {"core"}
+    own = _TABLES[kinds.pop()]
+    Section(path.name, tables, (*own, "protections", "summary"))
+    switches = ("parameters", "defines") if is_core else ("defines",)
+    members = {
+        **{name: whole.get(name, dict) for name in own},
+        "summary": whole.get("summary", str, "a bare core" if is_core else "a C function"),
+        "protections": described_protections(path.name, tables.get("protections", {}), switches),
+    }
+    return type(path.stem, (CoreTarget if is_core else FunctionTarget,), members)
+
+
+def _python_class(path: Path, contents: bytes, class_name: str) -> type[Target]:
+    name = f"sidelab_target_{digest(str(path))[:12]}"
+    module = ModuleType(name)
+    module.__file__, module.__spec__ = str(path), ModuleSpec(name, None, origin=str(path))
+    modules = {name: module}
+    with _importable(path, modules):
+        exec(compile(contents, str(path), "exec", dont_inherit=True), vars(module))
+    classes = {
+        kind.__name__: kind
+        for kind in vars(module).values()
+        if isinstance(kind, type)
+        and issubclass(kind, Target)
+        and kind.__module__ == name
+        and not isabstract(kind)
+    }
+    if class_name:
+        Section(path.name, {}).check_choice("class", class_name, classes)
+    elif len(classes) != 1:
+        hint = f"; choose with {path.name}:CLASS from {', '.join(classes)}" if classes else ""
+        raise UsageError(f"{path.name} defines {len(classes)} complete subclasses of Target, not one{hint}")
+    return _bound(classes[class_name or next(iter(classes))], path, modules, class_name)
+
+
+@contextmanager
+def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
+    """Runs a user's code, with the modules beside its file importable, and adds those to `modules`.
+
+    They leave `sys.modules` again, so that they are pickled whole for workers that cannot import them.
+    """
+    if modules.keys() <= sys.modules.keys():
+        yield
+        return
+    before = set(sys.modules)
+    sys.modules.update(modules)
+    sys.path.insert(0, str(path.parent))
+    try:
+        yield
+    except SidelabError:
+        raise
+    except Exception as error:
+        own = [
+            frame
+            for frame in extract_tb(error.__traceback__)
+            if Path(frame.filename).is_relative_to(path.parent) and "site-packages" not in frame.filename
+        ]
+        place = f"{own[-1].filename}:{own[-1].lineno}" if own else path
+        raise SidelabError(f"{place}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+        for name in sys.modules.keys() - before:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "/")
+            beside = (
+                file.is_relative_to(path.parent / name.partition(".")[0])
+                or file == path.parent / f"{name}.py"
+            )
+            if name in modules or beside:
+                modules[name] = sys.modules.pop(name)
+
+
+def _bound(kind: type[Target], path: Path, modules: dict[str, ModuleType], class_name: str) -> type[Target]:
+    members: dict[str, Any] = {"path": path, "_source": f"{path}{':' * bool(class_name)}{class_name}"}
+    if getattr(kind, "name", CoreTarget.name) == CoreTarget.name:
+        members["name"] = path.stem
+    if not hasattr(kind, "summary"):
+        members["summary"] = CoreTarget.summary
+    bound = type(kind.__name__, (_FromFile, kind), members)
+    _modules[bound] = modules
+    return bound
+
+
+#: Kept apart from the classes, which are pickled. A worker has none.
+_modules: WeakKeyDictionary[type, dict[str, ModuleType]] = WeakKeyDictionary()
+
+
+class _FromFile(Target):
+    """Goes to workers with its code and its finished design, since they may not see its files."""
+
+    path: ClassVar[Path]
+    _source: ClassVar[str]
+
+    def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
+        with _importable(self.path, _modules.get(type(self), {})):
+            super().__init__(settings, protect)
+
+    @property
+    def source(self) -> str:
+        return self._source
+
+    @cached_property
+    def operations(self) -> tuple[Operation, ...]:
+        with _importable(self.path, _modules.get(type(self), {})):
+            return self.define_operations()
+
+    @cached_property
+    def design(self) -> Design:
+        with _importable(self.path, _modules.get(type(self), {})):
+            return self.build()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        _ = self.design, self.operations
+        state = {name: value for name, value in vars(self).items() if name != "operations"}
+        return cloudpickle.dumps((type(self), state))
+
+
+@lru_cache(maxsize=8)
+def _received(pickled: bytes) -> Target:
+    kind, state = cloudpickle.loads(pickled)
+    target = object.__new__(kind)
+    vars(target).update(state, _pickled=pickled)
+    return target

@@ -1,0 +1,59 @@
+"""Verilog of a user's Migen or LiteX module, in which signals have the names of their attributes."""
+
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from litex.gen.fhdl import verilog
+from litex.soc.interconnect.csr import CSR, CSRStatus, CSRStorage
+from migen import ClockDomain, Memory, Module, Record, Signal
+
+from sidelab.gateware.accelerator import verilog_files
+from sidelab.targets.own.description import Section
+from sidelab.targets.own.wiring import CONTROLS
+
+_TOP = "core"
+TOP_FILE = f"{_TOP}.v"
+#: What Migen calls the clock and the reset of the domain `sys`.
+MIGEN_CONTROLS = {"clock": "sys_clk", "reset": "sys_rst"}
+
+
+def migen_verilog(module: Module, core: Section, roles: Section) -> tuple[str, dict[str, str]]:
+    """The module's name and files. Its ports are the attributes that the description mentions."""
+    signals: dict[str, Any] = {}
+    for name, signal in _attributes(module, "", set()):
+        signal.name_override, signals[name] = name, signal
+    if not hasattr(module, "cd_sys"):
+        module.clock_domains.cd_sys = ClockDomain("sys")
+    domain = module.cd_sys
+    domain.clk.name_override, domain.rst.name_override = MIGEN_CONTROLS.values()
+    signals |= {signal.name_override: signal for signal in (domain.clk, domain.rst)}
+    mentioned = [core.get(key, str).lstrip("!~") for key in CONTROLS if key in core.entries]
+    for name, entry in roles.entries.items():
+        shares = entry.get("shares") if isinstance(entry, Mapping) else None
+        mentioned += shares if isinstance(shares, list | tuple) else [name]
+    for name in mentioned:
+        roles.check_choice(
+            f"signal of {type(module).__name__}", name, (n for n in signals if isinstance(signals[n], Signal))
+        )
+    ports = {domain.clk, domain.rst, *(signals[name] for name in mentioned)}
+    converted = verilog.convert(module, ios=ports, name=_TOP, platform=SimpleNamespace(device="any"))
+    return _TOP, verilog_files(converted, _TOP)
+
+
+def _attributes(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Signals and memories, outermost first. A CSR stands for the signal that holds its value."""
+    members = dict(enumerate(owner)) if isinstance(owner, list | tuple) else vars(owner)
+    inner = []
+    for attribute, member in members.items():
+        name = f"{prefix}{str(attribute).lstrip('_')}"
+        for kind, signal in ((CSRStorage, "storage"), (CSRStatus, "status"), (CSR, "re")):
+            member = getattr(member, signal) if isinstance(member, kind) else member
+        if id(member) not in seen and attribute not in ("_submodules", "_fragment", "layout"):
+            seen.add(id(member))
+            if isinstance(member, Signal | Memory):
+                yield name, member
+            elif isinstance(member, Module | Record | list | tuple):
+                inner.append((member, f"{name}_"))
+    for member, name in inner:
+        yield from _attributes(member, name, seen)

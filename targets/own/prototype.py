@@ -1,0 +1,83 @@
+"""Checks a function's description against what the compiler saw, since the linker checks nothing."""
+
+from collections.abc import Collection, Sequence
+from io import BytesIO
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+from sidelab.targets.own.arguments import RETURNED, Argument
+from sidelab.targets.own.description import Section
+
+_TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type")
+
+
+def check_prototype(
+    elf: bytes, sources: Collection[str], table: Section, arguments: Sequence[Argument]
+) -> None:
+    file, functions = ELFFile(BytesIO(elf)), {}
+    for unit in file.get_dwarf_info().iter_CUs():
+        if _name(top := unit.get_top_DIE()) in sources:
+            for entry in top.iter_children():
+                known = entry.attributes
+                if (
+                    entry.tag == "DW_TAG_subprogram"
+                    and "DW_AT_external" in known
+                    and "DW_AT_declaration" not in known
+                ):
+                    functions[_name(entry)] = entry
+    symbols: Any = next(file.iter_sections("SHT_SYMTAB"))
+    for key in (key for key in ("function", "setup") if key in table.entries):
+        # A function in assembly has a symbol and no prototype.
+        if not any(
+            symbol["st_shndx"] != "SHN_UNDEF"
+            for symbol in symbols.get_symbol_by_name(table.entries[key]) or ()
+        ):
+            table.check_choice(f"{key} (it must not be static)", table.entries[key], functions)
+    name = table.entries["function"]
+    if (function := functions.get(name)) is None:
+        return
+    parameters = [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
+    names = [_name(parameter) for parameter in parameters]
+    passed = [argument for argument in arguments if not argument.returned]
+    if len(parameters) != len(passed):
+        table.fail(f"{name} takes {len(parameters)} arguments ({', '.join(names)}), not {len(passed)}")
+    for number, (parameter, argument) in enumerate(zip(parameters, passed, strict=True), 1):
+        actual, described = _kind(parameter), _described(argument.bits)
+        # A constant of up to 32 bits fills one register, whatever its type; zero may be a null pointer.
+        fits = argument.constant is not None and argument.bits != 64 and actual != _described(64)
+        if actual != described and not (fits and actual.startswith(("a number", "a pointer"))):
+            table.fail(f"argument {number} of {name}, {names[number - 1]}, is {actual}, not {described}")
+        if argument.name in names and argument.name != names[number - 1]:
+            table.fail(f"{argument.name} is not argument {number} of {name}; the order is {', '.join(names)}")
+    returned = _kind(function)
+    for argument in (argument for argument in arguments if argument.returned):
+        if returned != _described(argument.bits):
+            table.fail(f"{name} {RETURNED} {returned}, not {_described(argument.bits)}")
+    if returned == "a structure or a float":
+        table.fail(f"{name} {RETURNED} {returned}; wrap it in a function that fills a buffer")
+
+
+def _name(entry: Any) -> str:
+    return (
+        entry.attributes["DW_AT_name"].value.decode(errors="replace")
+        if "DW_AT_name" in entry.attributes
+        else "?"
+    )
+
+
+def _described(bits: int | None) -> str:
+    return f"a number (bits = {bits})" if bits else "a pointer (bytes = ...)"
+
+
+def _kind(entry: Any) -> str:
+    while "DW_AT_type" in entry.attributes:
+        entry = entry.get_DIE_from_attribute("DW_AT_type")
+        if (tag := entry.tag.removeprefix("DW_TAG_")) == "pointer_type":
+            return _described(None)
+        if tag not in _TRANSPARENT:
+            is_float = tag == "base_type" and entry.attributes["DW_AT_encoding"].value == 4
+            if tag in ("base_type", "enumeration_type") and not is_float:
+                return _described(8 * entry.attributes["DW_AT_byte_size"].value)
+            return "a structure or a float"
+    return "nothing"

@@ -1,0 +1,94 @@
+"""A user's Verilog with its parameters and macros, and the ports that its top module then has."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sidelab.lab.cache import cached, digest
+from sidelab.lab.design import Circuit, Reset
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.progress import step
+from sidelab.lab.tools import run_yosys, yosys_version
+
+TOP, DEVICE, CLOCK, RESET = "sidelab_top", "sidelab_device", "sidelab_clock", "sidelab_reset"
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+class Port(NamedTuple):
+    #: "input", "output" or "inout".
+    direction: str
+    bits: int
+
+
+def module_texts(files: Mapping[str, str]) -> dict[str, str]:
+    """The text of each module, without comments. It is good for suggesting names, and is no parser."""
+    text = _COMMENT.sub(" ", "\n".join(files.values()))
+    pattern = r"\bmodule\s+(?:automatic\s+|static\s+)?(\w+)(.*?)\bendmodule\b"
+    return dict(re.findall(pattern, text, re.DOTALL))
+
+
+def parameter_names(module: str) -> list[str]:
+    declarations = re.findall(
+        r"\bparameter\b(.*?)(?=\b(?:localparam|input|output|inout)\b|;)", module, re.DOTALL
+    )
+    return list(dict.fromkeys(re.findall(r"(\w+)\s*(?:\[[^\]]*\]\s*)*=(?!=)", " ".join(declarations))))
+
+
+@dataclass(frozen=True)
+class Rtl:
+    files: Mapping[str, str]
+    #: Those of `files` that are compiled, in order.
+    sources: tuple[str, ...]
+    top: str
+    parameters: Mapping[str, int | str]
+    defines: Mapping[str, int | str]
+    system_verilog: bool
+
+    def instance(self, connections: Mapping[str, str]) -> str:
+        parameters = ", ".join(f".{name}({_literal(value)})" for name, value in self.parameters.items())
+        ports = ",".join(f"\n        .\\{port} ({wire})" for port, wire in connections.items())
+        return f"{self.top} {f'#({parameters}) ' * bool(parameters)}{DEVICE} ({ports});"
+
+    def circuit(self, modules: str, reset: Reset | None = None) -> Circuit:
+        """The sources followed by `modules`, of which one is TOP."""
+        name = f"{TOP}.{'sv' if self.system_verilog else 'v'}"
+        lines = [f"`define {macro} {value}" for macro, value in self.defines.items()]
+        lines += [f'`include "{source}"' for source in self.sources]
+        files = {**self.files, name: "\n".join([*lines, modules])}
+        return Circuit(files, TOP, CLOCK, reset, sources=(name,), device=DEVICE)
+
+    def ports(self) -> dict[str, Port]:
+        from sidelab.lab.sim.synthesis import reading_commands
+
+        circuit = self.circuit(f"module {TOP};\n    {self.instance({})}\nendmodule\n")
+        commands = [*reading_commands(circuit), f"hierarchy -top {TOP}", f"blackbox =* ={TOP} %d"]
+        script = "\n".join([*commands, "write_json ports.json\n"])
+
+        def elaborate() -> bytes:
+            try:
+                with step("Reading the design"):
+                    modules = json.loads(run_yosys(script, circuit.files, ["ports.json"])[0])["modules"]
+            except SidelabError as error:
+                if self.system_verilog or "syntax error" not in str(error):
+                    raise
+                raise SidelabError(
+                    f'{error}\nIf this is SystemVerilog, set language = "systemverilog".'
+                ) from None
+            kind = modules[TOP]["cells"][DEVICE]["type"]
+            if kind not in modules:
+                raise SidelabError(f"the files define no module {self.top} with these macros")
+            ports = modules[kind]["ports"]
+            return json.dumps(
+                {name: (port["direction"], len(port["bits"])) for name, port in ports.items()}
+            ).encode()
+
+        key = digest(script, sorted(circuit.files.items()), yosys_version())
+        return {name: Port(*port) for name, port in json.loads(cached("ports", key, elaborate)).items()}
+
+
+def _literal(value: int | str) -> str:
+    if isinstance(value, str) or -(1 << 31) <= value < 1 << 31:
+        return str(value)
+    return f"{'-' * (value < 0)}{max(value.bit_length() + (value < 0), 32)}'{'s' * (value < 0)}d{abs(value)}"

@@ -1,0 +1,168 @@
+"""What each port of a bare core is for, checked against the ports that it has."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sidelab.targets.fields import Field, Integer, Role
+from sidelab.targets.own.description import IDENTIFIER, MAX_FIELD_BITS, Section
+from sidelab.targets.own.rtl import Port
+
+CONTROLS = {"clock": "input", "reset": "input", "start": "input", "done": "output", "alarm": "output"}
+#: The direction of a role's ports, and the role of its field.
+ROLES = {
+    "secret": ("input", Role.SECRET),
+    "public": ("input", Role.PUBLIC),
+    "shared": ("input", Role.SECRET),
+    "random": ("input", Role.RANDOM),
+    "fresh": ("input", Role.RANDOM),
+    "output": ("output", Role.PUBLIC),
+    "secret-output": ("output", Role.SECRET),
+}
+MAX_CYCLES = 1 << 30
+MAX_FRESH_BITS = 4096
+
+
+class Control(NamedTuple):
+    port: str
+    active_low: bool
+
+
+class Value(NamedTuple):
+    """A field is the XOR of its shares. Each is a port, and the lowest bit that it takes there."""
+
+    field: Field
+    shares: tuple[tuple[str, int], ...]
+    bits: int
+
+    @property
+    def words(self) -> int:
+        return self.field.encoding.count
+
+
+@dataclass(frozen=True)
+class Wiring:
+    ports: Mapping[str, Port]
+    controls: Mapping[str, Control]
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    #: Ports with new random bits in every cycle.
+    fresh: tuple[str, ...]
+    tied: Mapping[str, int]
+    #: When the outputs are read, for a core without `done`.
+    cycles: int | None
+    hold_start: bool
+
+
+def read_wiring(core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> Wiring:
+    return _WiringReader(core, roles, top, ports).wiring
+
+
+class _WiringReader:
+    def __init__(self, core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> None:
+        self.top, self.ports = top, ports
+        #: The purpose of each input that has one.
+        self.used: dict[str, str] = {}
+        for name in (name for name, port in ports.items() if port.direction == "inout"):
+            core.fail(
+                f"cannot simulate the tristate port {name} of {top}; split it into an input and an output"
+            )
+        controls = {key: self._control(core, key) for key in CONTROLS if key in core.entries}
+        if ("done" in controls) == ("cycles" in core.entries):
+            core.fail("give either done, the port that rises when the outputs are ready, or else cycles")
+        values: dict[str, list[Value]] = {"input": [], "output": []}
+        fresh, tied = [], {}
+        for name, entry in roles.entries.items():
+            if isinstance(entry, int):
+                bits = self._claim(roles, name, "input", "a constant")
+                if not 0 <= entry < 1 << bits:
+                    roles.fail(
+                        f"{name} has the width {bits}, so it takes 0 to {(1 << bits) - 1}, not {entry}"
+                    )
+                tied[name] = int(entry)
+                continue
+            entries = entry if isinstance(entry, Mapping) else {"role": entry}
+            section = Section(f"{roles.place} {name}", entries, ("role", "shares", "bits"))
+            role = section.choice("role", ROLES)
+            value = self._value(section, name, role)
+            if role == "fresh":
+                fresh.append(name)
+            else:
+                values[ROLES[role][0]].append(value)
+        if missing := [
+            name for name, port in ports.items() if port.direction == "input" and name not in self.used
+        ]:
+            valid = ", ".join(f'"{role}"' for role, (direction, _) in ROLES.items() if direction == "input")
+            roles.fail(
+                f"every input of {top} needs a role, and {', '.join(missing)} has none; "
+                f"valid: {valid}, or a constant"
+            )
+        if not values["output"]:
+            roles.fail(f'no port is an "output"; {top} has the outputs {", ".join(self._named("output"))}')
+        if sum(ports[name].bits for name in fresh) > MAX_FRESH_BITS:
+            roles.fail(f"the fresh ports have more than the limit of {MAX_FRESH_BITS:,} bits")
+        self.wiring = Wiring(
+            ports,
+            controls,
+            tuple(values["input"]),
+            tuple(values["output"]),
+            tuple(fresh),
+            tied,
+            core.number("cycles", 0, MAX_CYCLES, None),
+            core.get("hold_start", bool, False),
+        )
+
+    def _named(self, direction: str) -> list[str]:
+        return [name for name, port in self.ports.items() if port.direction == direction]
+
+    def _claim(self, section: Section, name: str, direction: str, purpose: str) -> int:
+        """Returns the port's width."""
+        if name in self.ports and self.ports[name].direction != direction:
+            valid = ", ".join(self._named(direction))
+            section.fail(f"{name} is no {direction} of {self.top}, as {purpose} must be; valid: {valid}")
+        section.check_choice(f"{direction} of {self.top}", name, self._named(direction))
+        if direction == "input" and name in self.used:
+            section.fail(f"{name} cannot be both {self.used[name]} and {purpose}")
+        self.used[name] = purpose
+        return self.ports[name].bits
+
+    def _control(self, core: Section, key: str) -> Control:
+        written = core.get(key, str)
+        name = written.lstrip("!~") if key != "clock" else written
+        section = Section(f"{core.place} {key}", {})
+        if len(written) - len(name) > 1:
+            section.fail(f"{written!r} has more than one !")
+        if (bits := self._claim(section, name, CONTROLS[key], f"the {key}")) != 1:
+            valid = [other for other in self._named(CONTROLS[key]) if self.ports[other].bits == 1]
+            section.fail(f"{name} has {bits} bits, and the {key} takes 1; valid: {', '.join(valid)}")
+        return Control(name, name != written)
+
+    def _value(self, section: Section, name: str, role: str) -> Value:
+        direction, field_role = ROLES[role]
+        if role in ("fresh", "random") and "shares" in section.entries:
+            section.fail(f"{role} bits have no shares")
+        if isinstance(section.entries.get("shares"), list | tuple):
+            names = section.texts("shares")
+            widths = [self._claim(section, port, direction, f"a share of {name}") for port in names]
+            if len(set(names)) < max(len(names), 2):
+                section.fail("shares must name two or more different ports")
+            if len(set(widths)) > 1:
+                listed = ", ".join(f"{port} has {bits}" for port, bits in zip(names, widths, strict=True))
+                section.fail(f"shares must have the same number of bits, but {listed}")
+            if not IDENTIFIER.fullmatch(name):
+                section.fail("its name must consist of letters, digits and underscores")
+            bits, shares = widths[0], tuple((port, 0) for port in names)
+        else:
+            width = self._claim(section, name, direction, f'a port with the role "{role}"')
+            count = section.number("shares", 2, 64, 2 if role == "shared" else 1)
+            if width % count:
+                valid = ", ".join(str(n) for n in range(2, min(width, 64) + 1) if width % n == 0) or "none"
+                section.fail(f"its {width} bits do not divide into {count} shares; valid: {valid}")
+            bits = width // count
+            shares = tuple((name, index * bits) for index in range(count))
+        if (stated := section.get("bits", int, bits)) != bits:
+            section.fail(f"it has {bits} bits in {self.top}, not {stated}")
+        if bits > MAX_FIELD_BITS:
+            section.fail(f"it has more than the limit of {MAX_FIELD_BITS:,} bits")
+        return Value(Field(re.sub(r"\W", "_", name), Integer(bits), field_role), shares, bits)
