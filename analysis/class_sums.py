@@ -57,7 +57,7 @@ class ClassSums(Accumulator):
         if labels.size != len(checked) * variables:
             raise ValueError(f"expected {variables} labels a trace, got an array of shape {labels.shape}")
         labels = labels.reshape(len(checked), variables)
-        long_runs = len(checked) >= 16 * classes and checked.size >= 20_000 * classes
+        long_runs = len(checked) >= 16 * classes and self.samples >= 1024
         if variables == 1 and long_runs and checked.dtype.kind != "f":
             self._add_class_after_class(checked, labels[:, 0])
         else:
@@ -107,7 +107,8 @@ class ClassSums(Accumulator):
         chosen = slice(None) if len(present) == classes else present
         counts = self.counts[variable, present, None, None].astype(np.float64)
         centre = self._in_blocks(self.totals.centre())
-        step = max(4, _PIECE_BYTES // (8 * width * len(present)))
+        # A large table is read once for each piece, so its pieces are wider.
+        step = max(4, len(present) // 128, _PIECE_BYTES // (8 * width * len(present)))
         for first in range(0, len(self.sums), step):
             sums = self.sums[first : first + step, variable * classes : (variable + 1) * classes][:, chosen]
             piece = counts * centre[first : first + step]

@@ -16,7 +16,8 @@ from sidelab.analysis.class_sums import ClassSums
 from sidelab.analysis.moments import PowerSums
 
 _BATCH_ROWS = 1024
-_FEW_SAMPLES = 48
+_FEW = 48
+_XOR = np.bitwise_xor.outer(np.arange(256), np.arange(256))
 
 
 class Cpa(Accumulator):
@@ -46,12 +47,22 @@ class Cpa(Accumulator):
         self.traces.update(traces)
         self.predictions.update(predictions)
         for top in range(0, len(checked), _BATCH_ROWS):
-            centred = np.subtract(checked[top : top + _BATCH_ROWS], self.traces.pivot, order="C")
-            some = checked_traces(predictions[top : top + _BATCH_ROWS])
-            if samples <= _FEW_SAMPLES:
-                kernels.add_products(*flattened(some), self.predictions.pivot, centred, self.products)
+            measured, predicted = (
+                checked[top : top + _BATCH_ROWS],
+                checked_traces(predictions[top : top + _BATCH_ROWS]),
+            )
+            if samples <= _FEW:
+                centred = np.subtract(measured, self.traces.pivot, order="C")
+                kernels.add_products(*flattened(predicted), self.predictions.pivot, centred, self.products)
+            elif guesses <= _FEW:
+                centred, products = (
+                    np.subtract(predicted, self.predictions.pivot, order="C"),
+                    np.zeros((guesses, samples)),
+                )
+                kernels.add_products(*flattened(measured), self.traces.pivot, centred, products)
+                self.products += products.T
             else:
-                self.products += centred.T @ (some - self.predictions.pivot)
+                self.products += (measured - self.traces.pivot).T @ (predicted - self.predictions.pivot)
         return self
 
     def merge(self, other: Self) -> Self:
@@ -89,33 +100,68 @@ class ClassCpa(ClassSums):
     def correlation(self, table: np.ndarray, variable: int = 0) -> np.ndarray:
         """Guesses × samples. 0 where the sample or the prediction is constant."""
         correlation = np.empty((np.shape(table)[-1], self.samples))
-        for samples, piece in self._pieces(table, variable):
-            np.clip(piece, -1, 1, out=correlation[:, samples])
+        for _ in self._pieces(table, variable, correlation):
+            pass
         return correlation
 
     def peaks(self, table: np.ndarray, variable: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """As `peaks(self.correlation(...))`, without holding the correlations."""
-        found = [(*peaks(piece), samples.start) for samples, piece in self._pieces(table, variable)]
+        found = [(*peaks(piece), start) for start, piece in self._pieces(table, variable)]
         heights = np.array([height for height, _, _ in found])
         places = np.array([place + start for _, place, start in found])
         best = heights.argmax(axis=0), np.arange(heights.shape[1])
-        return np.minimum(heights[best], 1), places[best]
+        return heights[best], places[best]
 
-    def _pieces(self, table: np.ndarray, variable: int) -> Iterator[tuple[slice, np.ndarray]]:
+    def _pieces(
+        self, table: np.ndarray, variable: int, whole: np.ndarray | None = None
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """The correlations, some samples at a time, with the first of them. They also go into `whole`."""
         table, counts = np.asarray(table), self.counts[variable]
         if table.ndim != 2 or len(table) != len(counts):
             raise ValueError(f"expected a table of {len(counts)} classes × guesses, got {table.shape}")
-        scale = inverse_root(self.totals.squares())
-        model, counts = table[counts > 0].astype(np.float64), counts[counts > 0].astype(np.float64)
-        if not np.isfinite(model).all():
+        if not np.isfinite(table).all():
             raise ValueError("a prediction is not a finite number")
+        scale = inverse_root(self.totals.squares())
+        weights, occurring = (
+            counts[counts > 0].astype(np.float64),
+            table if counts.all() else table[counts > 0],
+        )
         # Taking a row off first leaves exactly 0 of a constant prediction.
-        model -= model[0].copy()
-        model -= counts @ model / self.count
-        model *= inverse_root(np.einsum("c,cg,cg->g", counts, model, model))
+        model = np.subtract(occurring, occurring[0], dtype=np.float64)
+        model -= weights @ model / self.count
+        by_guess = inverse_root(np.einsum("c,cg,cg->g", weights, model, model))
+        if table.shape == _XOR.shape and np.array_equal(table, table[0][_XOR]):
+            yield from self._xor_pieces(table[0], variable, by_guess, scale, whole)
+            return
+        model *= by_guess
         for samples, sums in self.centred(variable):
             sums *= scale[samples]
-            yield samples, model.T @ sums
+            piece = model.T @ sums
+            yield samples.start, np.clip(piece, -1, 1, out=piece if whole is None else whole[:, samples])
+
+    def _xor_pieces(
+        self,
+        model: np.ndarray,
+        variable: int,
+        by_guess: np.ndarray,
+        scale: np.ndarray,
+        whole: np.ndarray | None,
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        from sidelab.analysis.xor_kernel import BLOCK, correlate_block, transform
+
+        work = np.repeat(model - np.mean(model, dtype=np.float64), BLOCK).astype(np.float64)
+        transform(work)
+        spectrum, centre = work[::BLOCK] / len(model), self.totals.centre()
+        remainder = (self.totals.sums[0] - self.count * centre) / self.count
+        by_sample = np.stack([self._in_blocks(values) for values in (centre, remainder, scale)], axis=1)
+        counts, rows = self.counts[variable].astype(np.float64), slice(256 * variable, 256 * variable + 256)
+        for start in range(0, self.samples, 4 * BLOCK):
+            width = min(4 * BLOCK, self.samples - start)
+            piece, origin = (np.empty((256, width)), start) if whole is None else (whole, 0)
+            for left in range(start, start + width, BLOCK):
+                sums, of_block = self.sums[left // BLOCK, rows], by_sample[left // BLOCK]
+                correlate_block(sums, counts, spectrum, by_guess, of_block, work, piece, left - origin)
+            yield start, piece[:, start - origin :][:, :width]
 
 
 def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

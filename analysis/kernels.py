@@ -16,7 +16,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 BLOCK = 64
 # Samples whose sums stay in the second-level cache while traces stream past.
 _SPAN = 8192
-_GUESSES = 256
+_TILE_WIDTH = 256
 _PREFETCHED_ROWS = 24
 
 compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
@@ -71,22 +71,22 @@ def add_six_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums
 def add_products(
     flat: np.ndarray, stride: int, pivot: np.ndarray, centred: np.ndarray, sums: np.ndarray
 ) -> None:
-    """sums[sample, guess] += Σ centred[trace, sample] × (prediction - pivot), for a few samples.
+    """sums[k, i] += Σ centred[trace, k] × (flat[trace, i] - pivot[i]), where `centred` has few columns.
 
-    A matrix product would spend its time turning predictions into floats and packing them.
+    A matrix product would spend its time turning the wide side into floats and packing it.
     """
-    tile = np.zeros((8, _GUESSES))
-    for left in range(0, len(pivot), _GUESSES):
-        centre = pivot[left : left + _GUESSES]
+    tile = np.zeros((8, _TILE_WIDTH))
+    for left in range(0, len(pivot), _TILE_WIDTH):
+        centre = pivot[left : left + _TILE_WIDTH]
         for row in range(0, len(centred), 8):
             height = min(8, len(centred) - row)
             for k in range(height):
-                predictions, line = flat[(row + k) * stride + left :], tile[k]
+                values, line = flat[(row + k) * stride + left :], tile[k]
                 for i in range(len(centre)):
-                    line[i] = predictions[i] - centre[i]
+                    line[i] = values[i] - centre[i]
             tile[height:] = 0
-            for sample in range(len(sums)):
-                x, last, products = centred[row:, sample], height - 1, sums[sample, left:]
+            for column in range(len(sums)):
+                x, last, products = centred[row:, column], height - 1, sums[column, left:]
                 factors = (
                     x[0], x[min(1, last)], x[min(2, last)], x[min(3, last)],
                     x[min(4, last)], x[min(5, last)], x[min(6, last)], x[last],
@@ -96,6 +96,13 @@ def add_products(
                     for k in range(8):
                         total += tile[k, i] * factors[k]
                     products[i] = total
+
+
+@compiled
+def add_looked_up(tables: np.ndarray, indices: np.ndarray, total: np.ndarray) -> None:
+    for row in range(len(tables)):
+        for i in range(len(total)):
+            total[i] += tables[row, indices[row, i]]
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:

@@ -101,3 +101,21 @@ class TemplateBuilder(Accumulator):
     def _moved(self, shift: np.ndarray) -> np.ndarray:
         first, count = self.sums.totals.sums[0], self.sums.count
         return self.products - np.outer(shift, first) - np.outer(first - count * shift, shift)
+
+
+def class_of(lowest: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For classes that each take the values from their `lowest` up to the next one's. The ends are open."""
+    return np.searchsorted(lowest[1:], values, side="right")
+
+
+def guess_likelihoods(log_likelihoods: np.ndarray, lowest: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """For each guess, the sum over traces of the log-likelihood of the class that it predicts."""
+    from sidelab.analysis.kernels import add_looked_up
+
+    if predictions.dtype == np.uint8:
+        tables, indices = log_likelihoods[:, class_of(lowest, np.arange(256))], predictions
+    else:
+        tables, indices = log_likelihoods, class_of(lowest, predictions)
+    total = np.zeros(predictions.shape[1])
+    add_looked_up(np.ascontiguousarray(tables), np.ascontiguousarray(indices), total)
+    return total

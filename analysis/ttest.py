@@ -4,6 +4,7 @@ Order 2 compares squared deviations from each group's mean, order 3 cubes of sta
 Moradi, CHES 2015). A test that finds nothing bounds the leak at that order, and proves no more.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -50,6 +51,10 @@ class TTest(Accumulator):
         self.zeros.merge(other.zeros)
         self.ones.merge(other.ones)
         return self
+
+    @property
+    def samples(self) -> int:
+        return self.zeros.samples
 
     def statistic(self, order: int = 1) -> np.ndarray:
         """Group 0 less group 1. Where neither varies it is 0 if they agree, and infinite if they do not."""
@@ -118,3 +123,51 @@ def assess(halves: tuple[TTest, TTest], order: int = 1, tests: int | None = None
         confirmed &= half.statistic(order) * np.where(t < 0, -1, 1) > limit / 2
     effect = (limit + _POWER_QUANTILE) * np.sqrt(sum(1 / count for count in whole.counts))
     return Assessment(t, limit, np.flatnonzero(confirmed), float(effect))
+
+
+class Halves(Accumulator):
+    """The two independent tests that `assess` takes."""
+
+    inner: ClassVar = {"even": TTest, "odd": TTest}
+
+    def __init__(self, samples: int, order: int = 1) -> None:
+        self.even, self.odd = TTest(samples, order), TTest(samples, order)
+
+    @property
+    def samples(self) -> int:
+        return self.even.samples
+
+    def update(self, traces: np.ndarray, cells: np.ndarray) -> Self:
+        """`cells` holds each trace's group + 2 × its half."""
+        cells = checked_labels(cells, len(traces), 4)
+        self.even.update(traces, cells & 1, cells < 2)
+        self.odd.update(traces, cells & 1, cells >= 2)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        self.even.merge(other.even)
+        self.odd.merge(other.odd)
+        return self
+
+    @classmethod
+    def joined(cls, blocks: Sequence[Self], samples: int) -> Self:
+        """The first `samples` of tests that saw consecutive blocks of time of the same traces."""
+        parts = [block.to_arrays() for block in blocks]
+        return cls.from_arrays(
+            {
+                name: np.concatenate([part[name] for part in parts], -1)[..., :samples]
+                if first.ndim
+                else first
+                for name, first in parts[0].items()
+            }
+        )
+
+
+def looks_interleaved(groups: np.ndarray) -> bool:
+    """Whether the groups change about as often as random ones do, or more (Wald and Wolfowitz's runs test).
+
+    In groups that were measured one after the other, any drift passes for a leak.
+    """
+    count, share = len(groups), float(np.mean(groups))
+    rate = 2 * share * (1 - share)
+    return bool(np.count_nonzero(groups[1:] != groups[:-1]) >= rate * (count - 4 * np.sqrt(count)))

@@ -71,7 +71,7 @@ class AesAttack(CorrelationAttack):
     byte in its highest bits.
     """
 
-    parts, part_name = 16, "byte"
+    parts, part_name, movable = 16, "byte", True
 
     def __init__(self, model: str, operation: Operation | None = None) -> None:
         if model not in MODELS:

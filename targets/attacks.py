@@ -88,8 +88,11 @@ class CorrelationAttack(ABC):
     name: str
     summary: str
     operation: str
-    #: The capture starts with the first occurrence of this phase, and ends with it. None: the trigger window.
+    #: The capture holds the first `visits` to this phase, joined end to end. None: the trigger window.
     phase: str | None = None
+    visits: int = 1
+    #: Whether it seeks its leaks wherever they are, so that a user may choose the window.
+    movable: bool = False
     #: How many parts the secret has, and what one is called.
     parts: int
     part_name: str = "part"
@@ -109,7 +112,7 @@ class CorrelationAttack(ABC):
         return {}
 
     def cycles_needed(self, parts: int, phases: Phases) -> int | None:
-        """The length of the capture that holds the first `parts` parts, if it is not that of `phase`."""
+        """The length of the capture that holds the first `parts` parts, if it is less than all."""
         return None
 
     @abstractmethod

@@ -20,6 +20,8 @@ class Contrast:
     inputs: Callable[[np.random.Generator, Values, int], Values]
     #: The window that is tested by default. None: the trigger window.
     phase: str | None = None
+    #: False if `inputs` ignores its generator. It is then called once for each group, which is much faster.
+    draws: bool = True
 
 
 def contrasts_by_role(fields: tuple[Field, ...]) -> tuple[Contrast, ...]:
@@ -37,7 +39,7 @@ def contrasts_by_role(fields: tuple[Field, ...]) -> tuple[Contrast, ...]:
             return {field: fixed[field] for field in (held + varied if group == FIXED else held)}
 
         same = f", with the same {', '.join(held)} in both groups" if held else ""
-        return Contrast(name, f"fixed against random {', '.join(varied)}{same}", inputs)
+        return Contrast(name, f"fixed against random {', '.join(varied)}{same}", inputs, draws=False)
 
     candidates = ("secret", secret, public), ("input", public, secret)
     return tuple(varying(*candidate) for candidate in candidates if candidate[1])

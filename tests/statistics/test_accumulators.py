@@ -262,3 +262,21 @@ def test_chance_levels_match_their_distributions():
 
 def test_points_of_interest_keep_their_distance():
     assert snr.points_of_interest(np.array([0, 5, 9, 8, 1, 7, 0]), 2, spacing=2).tolist() == [2, 5]
+
+
+@given(runs(("int16", "float64")))
+def test_the_fast_path_of_xor_tables(run):
+    traces, _, batches = run
+    rng = np.random.default_rng(len(traces))
+    known = rng.integers(256, size=(len(traces), 2))
+    table = rng.integers(9, size=256, dtype=np.uint8)[np.bitwise_xor.outer(*[np.arange(256)] * 2)]
+    expected = pearson(table[known[:, 1]], traces)
+    sums = three_ways(lambda: ClassCpa(256, traces.shape[1], 2), batches, traces, known)
+    check([each.correlation(table, 1) for each in sums], expected, traces.dtype.kind != "f")
+    np.testing.assert_allclose(sums[0].peaks(table, 1)[0], np.abs(expected).max(axis=1), atol=1e-9)
+
+
+def test_classes_of_many_long_traces_take_their_own_path(rng):
+    traces, labels = rng.integers(-999, 999, (200, 1500), np.int16), rng.integers(1, 4, size=200)
+    sums = Snr(5, 1500).update(traces[:100], labels[:100]).update(traces[100:], labels[100:])
+    np.testing.assert_allclose(sums.means(), [traces[labels == c].mean(0) for c in (1, 2, 3)], atol=1e-10)

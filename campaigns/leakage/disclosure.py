@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from sidelab.analysis.key_rank import checkpoints, traces_to_disclosure
-from sidelab.campaigns.cpa.evidence import TraceEvidence
+from sidelab.campaigns.leakage.evidence import TraceEvidence
 
 
 def disclosure(evidence: TraceEvidence, right: Mapping[int, int], floor: int = 0) -> int:

@@ -1,15 +1,16 @@
 """The traces as an attack sees them: it asks for rankings, and they are computed by correlation."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from types import MappingProxyType
 
 import numpy as np
 
 from sidelab.analysis import cpa
+from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.moments import PowerSums
-from sidelab.campaigns.cpa.columns import ColumnReader
+from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.traceset import TraceSet
 from sidelab.targets.attacks import Evidence, Leak, Part, Phases, Ranking
@@ -18,11 +19,14 @@ from sidelab.targets.predictions import Lookup, predicted_rows
 #: Wider windows are taken a strip at a time, so that the sums fit in this.
 SUM_BYTES = 256 << 20
 _PREDICTIONS_AT_ONCE = 1 << 22
+_STRIP_SAMPLES = 1 << 14
 _FALSE_ALARM = 1e-3
 
 
 class TraceEvidence(Evidence):
     """`ranked` keeps each part's last ranking, for the scorer and the report."""
+
+    method, score_name = "Correlation attack", "peak correlation"
 
     def __init__(
         self,
@@ -35,6 +39,9 @@ class TraceEvidence(Evidence):
         self.count, self.phases, self.samples_per_cycle = traces.count, phases, samples_per_cycle
         self.cycles = int(traces.samples / samples_per_cycle)
         self.ranked: dict[int, tuple[Part, Ranking]] = {}
+        #: The calls of `rank` so far, and who is told of each newly ranked part.
+        self.stages = 0
+        self.on_ranked: Callable[[float], None] = lambda parts: None
         self._public = public
 
     def public(self, name: str) -> Sequence:
@@ -45,6 +52,8 @@ class TraceEvidence(Evidence):
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
         rankings = self._rankings(parts)
+        self.stages += 1
+        self.on_ranked(sum(part.index not in self.ranked for part in parts))
         self.ranked |= {part.index: (part, ranking) for part, ranking in zip(parts, rankings, strict=True)}
         return rankings
 
@@ -76,14 +85,21 @@ class TraceEvidence(Evidence):
 
     def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
         """A few guesses' correlations against time."""
-        sums = cpa.Cpa(predictions.shape[1], len(samples))
-        for rows, traces in self.reader.batches(range(self.count), samples):
-            sums.update(traces, predictions[rows])
-        return sums.correlation()
+        strips = []
+        for start in range(0, len(samples), _STRIP_SAMPLES):
+            strip = samples[start : start + _STRIP_SAMPLES]
+            sums = cpa.Cpa(predictions.shape[1], len(strip))
+            for rows, traces in self.reader.batches(range(self.count), strip):
+                sums.update(traces, predictions[rows])
+            strips.append(sums.correlation())
+        return np.hstack(strips)
 
     def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
         """For each part, counts × guesses: what the first traces alone would have given."""
         return [_combined(heights) for heights, _ in self._peaks(parts, counts)]
+
+    def log_likelihoods(self, ranking: Ranking) -> np.ndarray:
+        return correlation_log_likelihood(ranking.scores.astype(np.float64), self.count)
 
     def settled_by(self, ranking: Ranking) -> int:
         """Traces by which chance can hardly change the best guess any more: its lead is ten errors wide."""
@@ -98,7 +114,7 @@ class TraceEvidence(Evidence):
             widths = [len(self.samples_of(leak.cycles)) for leak in part.leaks]
             chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
             cycle = int(places[best] / self.samples_per_cycle)
-            rankings.append(Ranking(scores.astype(np.float32), chance < _FALSE_ALARM, cycle))
+            rankings.append(Ranking(scores.astype(np.float32), bool(chance < _FALSE_ALARM), cycle))
         return rankings
 
     def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -161,6 +177,20 @@ class _Peaks:
 
 def guesses_of(leak: Leak) -> int:
     return predicted_rows(leak.predictions, slice(0, 1)).shape[1]
+
+
+def column_of(leak: Leak, guess: int | np.ndarray, count: int) -> np.ndarray:
+    """What one guess, or one for each trace, predicts for the first `count` traces."""
+    guesses, size = np.broadcast_to(guess, count), rows_at_once(guesses_of(leak))
+    if isinstance(leak.predictions, Lookup):
+        return leak.predictions.table[leak.predictions.known[:count], guesses]
+    batches = (slice(top, min(top + size, count)) for top in range(0, count, size))
+    return np.concatenate(
+        [
+            np.take_along_axis(predicted_rows(leak.predictions, rows), guesses[rows, None], 1)[:, 0]
+            for rows in batches
+        ]
+    )
 
 
 def rows_at_once(guesses: int) -> int:

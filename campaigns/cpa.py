@@ -1,0 +1,57 @@
+"""Correlation power analysis, on a target or on traces that exist."""
+
+from functools import partial
+from typing import Unpack
+
+from sidelab.campaigns.leakage.attack_result import AttackResult
+from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
+from sidelab.campaigns.leakage.evidence import TraceEvidence
+from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
+from sidelab.campaigns.leakage.scoring import Attempt, until_success
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.registry import is_target
+
+
+def cpa(
+    source: Source,
+    n: int | None = None,
+    *,
+    model: str | None = None,
+    parts: int | None = None,
+    **options: Unpack[AnalysisOptions],
+) -> AttackResult:
+    """Attacks the first `parts` parts of the secret, by default all, with at most `n` traces.
+
+    On a target it captures more and more of them, until the key verifies. `model` is one of the target's
+    attacks, or of `targets.aes.MODELS`.
+    """
+    runner = Runner.of(options)
+    if is_target(source):
+        siege = Siege.plan(source, model, parts, n, options)
+        return finish(siege.create_run("cpa", options, runner), runner, siege)
+    recording = Recording.open(source, n, options)
+    result = _on_recording(recording, model, parts)
+    return saved(result, "cpa", recording, options, attack=result.model, parts=result.parts)
+
+
+def finish(run: RunFolder, runner: Runner, siege: Siege | None = None) -> AttackResult:
+    with run.writing():
+        if stored := run.manifest.get("recording"):
+            return _on_recording(
+                Recording.reopened(stored), run.manifest["attack"], run.manifest["parts"]
+            ).saved_in(run)
+        siege = siege or Siege.resumed(run)
+        attempt = until_success(siege.rounds(run, runner), partial(_attempt, siege.attack, siege.parts))
+        return attempt.result().saved_in(run)
+
+
+def _on_recording(recording: Recording, model: str | None, parts: int | None) -> AttackResult:
+    attack = attack_on_recording(recording, model)
+    return _attempt(attack, checked_parts(attack, parts), recording).result()
+
+
+def _attempt(attack: CorrelationAttack, parts: int, recording: Recording) -> Attempt:
+    recording = framed(recording, attack)
+    return Attempt.made(attack, parts, recording, evidence_of(recording, TraceEvidence))

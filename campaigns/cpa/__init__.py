@@ -1,1 +1,0 @@
-"""Correlation attacks on targets and on trace files."""

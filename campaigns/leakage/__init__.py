@@ -1,0 +1,1 @@
+"""What the statistical campaigns share: their sources of traces, and how those are prepared."""

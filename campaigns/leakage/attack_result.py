@@ -1,0 +1,228 @@
+"""The result and the report of a correlation or template attack."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.key_rank import traces_to_disclosure
+from sidelab.campaigns.leakage.recording import Span
+from sidelab.campaigns.plots import draw_trace, mark_phases
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+
+#: Traces that would miss a correlation this high are too few to say that there is none.
+_CONCLUSIVE_CORRELATION = 0.5
+_FALSE_ALARM = 1e-3
+_LISTED_PARTS = 32
+
+
+@dataclass(frozen=True)
+class PartFinding:
+    index: int
+    guesses: int
+    best: int
+    score: float
+    runner_up: float
+    sample: int
+    significant: bool
+    #: The place of the right guess, from 1, if it is known.
+    right_rank: int | None
+
+
+@dataclass(frozen=True)
+class History:
+    """One part against the count of traces: the score of its right guess, and the range of the others'."""
+
+    index: int
+    counts: Sequence[int]
+    chosen: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    def disclosed(self) -> int | None:
+        return traces_to_disclosure(self.counts, (self.chosen > self.highest).tolist())
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The correlation of some parts' right guesses against time."""
+
+    indices: Sequence[int]
+    first_sample: int
+    curves: np.ndarray
+    spans: Sequence[Span]
+
+
+@dataclass(frozen=True)
+class AttackResult(Result):
+    title: str
+    model: str
+    part_name: str
+    score_name: str
+    #: The parts that were attacked, and whether they are all that the secret has.
+    parts: int
+    whole: bool
+    #: The best guess, in its JSON form.
+    key: Any
+    #: Against public values. None if there are none, or if only some parts were attacked.
+    verified: bool | None
+    succeeded: bool
+    traces: int
+    traces_to_disclosure: int | None
+    detectable_correlation: float
+    key_rank_log2: tuple[float, float] | None
+    findings: Sequence[PartFinding]
+    history: History | None
+    timeline: Timeline | None
+    facts: Sequence[tuple[str, object]]
+    caveat: str
+
+    @property
+    def parts_correct(self) -> int | None:
+        ranks = [found.right_rank for found in self.findings]
+        return None if None in ranks else ranks.count(1)
+
+    @property
+    def finding(self) -> Finding:
+        if self.succeeded or self._partly_recovered():
+            return Finding.FOUND
+        unexplained = self.parts_correct is None and any(found.significant for found in self.findings)
+        if unexplained or not self.findings or self.detectable_correlation > _CONCLUSIVE_CORRELATION:
+            return Finding.INCONCLUSIVE
+        return Finding.NONE
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "verified": self.verified,
+            "traces": self.traces,
+            "traces_to_disclosure": self.traces_to_disclosure,
+            "finding": self.finding,
+            "model": self.model,
+            "parts_total": self.parts,
+            "parts_correct": self.parts_correct,
+            "key_rank_log2": self.key_rank_log2,
+            "detectable_correlation": self.detectable_correlation,
+            "parts": [asdict(found) for found in self.findings],
+        }
+
+    def report(self) -> Report:
+        which = "best" if self.parts_correct is None else "right"
+        sections: list[Section] = [Table("Result", self._summary())]
+        if self.timeline and self.history:
+            shown = f"The {which} guess of each of the first {len(self.timeline.indices)} {self.part_name}s."
+            weakest = (
+                f"The {self.part_name} whose {which} guess leads by the least, number {self.history.index}."
+            )
+            sections += [
+                Plot("Correlation against time", self._draw_timeline, shown),
+                Plot(f"{self.score_name.capitalize()} against traces", self._draw_history, weakest),
+            ]
+        if len(self.findings) > _LISTED_PARTS:
+            sections.append(Plot(f"Every {self.part_name}", self._draw_parts, height_inches=2.5))
+        if self.findings:
+            sections.append(self._parts_table())
+        return Report(self.title, self._verdict(), [*sections, Table("Set-up", self.facts)], self.caveat)
+
+    def _partly_recovered(self) -> bool:
+        """Whether more parts are right than guessing explains."""
+        from scipy.special import bdtrc
+
+        if not self.parts_correct:
+            return False
+        luck = 1 / min(found.guesses for found in self.findings)
+        return bool(bdtrc(self.parts_correct - 1, len(self.findings), luck) < _FALSE_ALARM)
+
+    def _verdict(self) -> str:
+        parts, traces = f"{self.parts:,} {self.part_name}{'s' * (self.parts > 1)}", f"{self.traces:,} traces"
+        if self.succeeded:
+            took = f"It took {self.traces_to_disclosure:,} of the {traces}."
+            if self.verified:
+                return f"The key is recovered, and verified against public values. {took}"
+            if self.parts_correct is not None:
+                return f"{'All' if self.whole else 'The first'} {parts} match the stored key. {took}"
+            return (
+                f"All {parts} stand out from chance; without ciphertexts, the key cannot be verified. {took}"
+            )
+        if self._partly_recovered():
+            return f"The key leaks: {self.parts_correct:,} of {parts} are right with {traces}."
+        if self.parts_correct is None and (standing := sum(found.significant for found in self.findings)):
+            return f"Inconclusive: {standing:,} of {parts} stand out with {traces}, but no key verifies."
+        limit = f"show a correlation of {self.detectable_correlation:.2g} or more"
+        if not self.findings:
+            return f"Inconclusive: with {traces}, the attack did not find where to look."
+        if self.finding is Finding.INCONCLUSIVE:
+            return f"Inconclusive: no key from {traces}, which would only {limit}."
+        return f"Not broken with {traces}, which would {limit}."
+
+    def _summary(self) -> list[tuple[str, object]]:
+        rows: list[tuple[str, object]] = []
+        if self.key is not None:
+            key = (
+                str(self.key)
+                if len(str(self.key)) <= 132
+                else f"{str(self.key)[:64]}… (whole in result.json)"
+            )
+            rows.append(("Key" if self.succeeded else "Best guess", key))
+        rows += [("Verified", self.verified), ("Traces to disclosure", self.traces_to_disclosure)]
+        if self.parts_correct is not None:
+            ranked = f"; the attack gave up after {len(self.findings):,}" * (len(self.findings) < self.parts)
+            rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{ranked}"))
+        if self.key_rank_log2 and self.key_rank_log2[1]:
+            rows.append(("Key rank", "2^{:.1f} to 2^{:.1f}".format(*self.key_rank_log2)))
+        return rows
+
+    def _parts_table(self) -> Table:
+        columns = (
+            self.part_name,
+            "best guess",
+            self.score_name,
+            "runner-up",
+            "sample",
+            "beyond chance",
+            "right one's rank",
+        )
+        rows = [
+            (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *astuple(f)[3:])
+            for f in self.findings[:_LISTED_PARTS]
+        ]
+        some = len(rows) < len(self.findings)
+        title = f"The first {len(rows)} {self.part_name}s" if some else f"Each {self.part_name}"
+        return Table(title, rows, [name[0].upper() + name[1:] for name in columns], in_terminal=not some)
+
+    def _draw_timeline(self, figure: Any) -> None:
+        assert self.timeline
+        axes = figure.subplots()
+        for number, curve in enumerate(self.timeline.curves):
+            draw_trace(axes, curve, self.timeline.first_sample, f"C{number % 6}")
+        mark_phases(axes, self.timeline.spans)
+        axes.set(xlabel="Sample", ylabel="Correlation")
+
+    def _draw_history(self, figure: Any) -> None:
+        assert self.history
+        axes, history = figure.subplots(), self.history
+        axes.fill_between(
+            history.counts, history.lowest, history.highest, color="#bbbbbb", label="Other guesses"
+        )
+        label = "Best guess" if self.parts_correct is None else "Right guess"
+        axes.plot(history.counts, history.chosen, color="C1", marker=".", label=label)
+        if self.traces_to_disclosure:
+            axes.axvline(self.traces_to_disclosure, color="C7", linestyle=":", label="Disclosure")
+        axes.set(
+            xlabel="Traces",
+            ylabel=self.score_name.capitalize(),
+            xscale="log" if self.traces > 200 else "linear",
+        )
+        figure.legend(loc="outside lower center", ncols=3)
+
+    def _draw_parts(self, figure: Any) -> None:
+        axes = figure.subplots()
+        table = np.array([(f.index, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
+        wrong = table[:, 3] > 0
+        axes.plot(table[:, 0], table[:, 2], ".", color="#999999", markersize=3, label="Runner-up")
+        axes.plot(*table[~wrong, :2].T, ".", color="C0", markersize=3, label="Best guess")
+        if wrong.any():
+            axes.plot(*table[wrong, :2].T, "x", color="C1", markersize=4, label="Best guess, wrong")
+        axes.set(xlabel=self.part_name.capitalize(), ylabel=self.score_name.capitalize())
+        figure.legend(loc="outside lower center", ncols=3, markerscale=2)

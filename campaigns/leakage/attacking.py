@@ -1,0 +1,225 @@
+"""Choosing an attack, capturing the traces that it needs, and showing it no more of them than it may see."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from sidelab.campaigns.capture import check_count, create_run, store_traces
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.leakage.evidence import TraceEvidence
+from sidelab.campaigns.leakage.preparation import Preparation
+from sidelab.campaigns.leakage.recording import (
+    AnalysisOptions,
+    Recording,
+    Span,
+    refuse_reader_options,
+    rehearsal,
+)
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.lab.stored_traces import PART
+from sidelab.targets.aes import MODELS, AesAttack
+from sidelab.targets.attacks import CorrelationAttack, Phases
+from sidelab.targets.fields import Role, Values
+from sidelab.targets.registry import load_target
+from sidelab.targets.target import Target
+
+_Evidence = TypeVar("_Evidence", bound=TraceEvidence)
+
+
+def attack_on_target(target: Target, name: str | None, operation: str | None) -> CorrelationAttack:
+    chosen = target.operation(operation)
+    attacks = [attack for attack in target.correlation_attacks() if operation in (None, attack.operation)]
+    for attack in attacks:
+        if name in (None, attack.name):
+            return attack
+    if name in MODELS:
+        return AesAttack(name, chosen)
+    if name:
+        raise unknown(f"attack on {target.name}", name, [*(attack.name for attack in attacks), *MODELS])
+    raise UsageError(
+        f"{target.name} offers no correlation attack on {chosen.name} as it is set and protected; "
+        f"for AES, choose a --model: {', '.join(MODELS)}"
+    )
+
+
+def attack_on_recording(recording: Recording, name: str | None) -> CorrelationAttack:
+    if experiment := recording.experiment:
+        return attack_on_target(experiment.target, name, experiment.operation_name)
+    known = recording.stored.data
+    if "plaintext" not in known and "ciphertext" not in known:
+        raise UsageError("the traces come without plaintexts or ciphertexts; give them with --data FILE")
+    return AesAttack(name or ("aes-sbox" if "plaintext" in known else "aes-last-round"))
+
+
+def checked_parts(attack: CorrelationAttack, parts: int | None, default: int | None = None) -> int:
+    if parts is not None and not 1 <= parts <= attack.parts:
+        raise UsageError(f"--parts must be between 1 and {attack.parts}, not {parts}")
+    return parts or min(default or attack.parts, attack.parts)
+
+
+def framed(recording: Recording, attack: CorrelationAttack) -> Recording:
+    """The recording in the window that the attack counts its cycles in."""
+    if attack.movable:
+        return recording
+    _refuse_window(attack, recording.window)
+    captured = recording.experiment.window if recording.experiment else None
+    if captured is None and attack.phase and attack.visits == 1:
+        return replace(recording, window=f"{attack.phase}#1")
+    phases = recording.experiment.target.phases if recording.experiment else ()
+    wanted = phases.index(attack.phase) + 1 if attack.phase else None, 1, 0
+    if wanted != ((captured.phase, captured.first_visit, captured.start) if captured else (None, 1, 0)):
+        needed = f"with --window {attack.phase}" if attack.phase else "without --window"
+        raise UsageError(f"the attack {attack.name} needs traces that were captured {needed}")
+    return recording
+
+
+def evidence_of(recording: Recording, kind: type[_Evidence], **more: Any) -> _Evidence:
+    start, rate = recording.traces.window.start, recording.samples_per_cycle
+    spans = [(name, first - start, end - start) for name, first, end in recording.shown_spans()]
+    return kind(recording.traces, recording.public, _phases(spans, rate), rate, **more)
+
+
+def secret_names(recording: Recording) -> list[str]:
+    """The stored values that make the secret."""
+    if recording.experiment:
+        return [field.name for field in recording.experiment.operation.inputs if field.role is Role.SECRET]
+    return ["key"] if "key" in recording.stored.secrets else []
+
+
+def victim_of(recording: Recording) -> Values | None:
+    """The one secret of all traces, if it is stored with them. For the scorer alone."""
+    names = secret_names(recording)
+    for name in names:
+        column = recording.stored.secrets[name][: recording.count]
+        if (column != column[0]).any():
+            raise UsageError(
+                f"{name} differs between the traces, and an attack needs one that stays the same"
+            )
+    return recording.first_values() if names else None
+
+
+@dataclass(frozen=True)
+class Siege:
+    """An attack on a target whose traces are yet to be captured."""
+
+    experiment: Experiment
+    attack: CorrelationAttack
+    parts: int
+    limit: int
+    preparation: Preparation
+    #: A user's window for a movable attack. It is cut out afterwards: a stopped execution has no outputs.
+    window: str | None = None
+
+    @classmethod
+    def plan(
+        cls,
+        target: Any,
+        name: str | None,
+        parts: int | None,
+        n: int | None,
+        options: AnalysisOptions,
+        default_parts: int | None = None,
+    ) -> "Siege":
+        refuse_reader_options(options)
+        device = load_target(target, options.get("settings"), options.get("protect", ()))
+        attack = attack_on_target(device, name, options.get("operation"))
+        parts, limit = (
+            checked_parts(attack, parts, default_parts),
+            check_count(attack.max_traces if n is None else n),
+        )
+        preparation, window = Preparation.of(options), options.get("window")
+        _refuse_window(attack, window)
+        plain: Any = {**options, "settings": {}, "protect": (), "operation": attack.operation, "window": None}
+        experiment = Experiment.plan(device, plain)
+        if window:
+            rehearsal(experiment).narrowed(window)
+        return cls(_windowed(experiment, attack, parts), attack, parts, limit, preparation, window)
+
+    @classmethod
+    def resumed(cls, run: RunFolder) -> "Siege":
+        experiment, stored = Experiment.resumed(run), run.manifest
+        attack = attack_on_target(experiment.target, stored["attack"], experiment.operation_name)
+        preparation = Preparation.of(stored["preparation"])
+        return cls(experiment, attack, stored["parts"], stored["count"], preparation, stored["window"])
+
+    def create_run(self, campaign: str, options: AnalysisOptions, runner: Runner, **more: Any) -> RunFolder:
+        more |= {"attack": self.attack.name, "parts": self.parts, "window": self.window}
+        preparation = asdict(self.preparation)
+        return create_run(
+            campaign, self.experiment, options, runner, self.limit, preparation=preparation, **more
+        )
+
+    def clone(self) -> "Siege":
+        """The same on a device of the attacker's own, with another secret."""
+        seed = int(self.experiment.rng("clone").integers(1 << 53))
+        return replace(self, experiment=replace(self.experiment, seed=seed, given=()))
+
+    def rounds(self, run: RunFolder, runner: Runner) -> Iterator[Recording]:
+        """Twice the traces each time, up to the limit."""
+        count = min(self.attack.first_traces, self.limit)
+        while True:
+            recording = self.captured(run, runner, count)
+            yield recording
+            if count == self.limit:
+                return
+            added = min(count, self.limit - count)
+            _check_space(run, added * recording.stored.samples * recording.stored.dtype.itemsize)
+            count += added
+
+    def captured(self, run: RunFolder, runner: Runner, count: int, part: str = PART) -> Recording:
+        experiment, operation = self.experiment, self.experiment.operation
+        given = experiment.given[0] if experiment.given else {}
+        secret = [field.name for field in operation.inputs if field.role is not Role.PUBLIC]
+        held = [*secret, *(field.name for field in operation.published)]
+        victim = self.attack.victim(experiment.rng("victim"), {n: given[n] for n in held if n in given})
+        known = {name: value for name, value in victim.items() if name not in secret}
+        choose = partial(_inputs, experiment, self.attack, victim, known)
+        traces = store_traces(run, runner, experiment, count, choose, part)
+        return Recording(traces, count, self.preparation, experiment, self.window)
+
+
+def _inputs(
+    experiment: Experiment, attack: CorrelationAttack, victim: Values, known: Values, index: int
+) -> Values:
+    if type(attack).query is CorrelationAttack.query:
+        # One object for all executions lets a batch be drawn as arrays.
+        return victim
+    users = experiment.given[index % len(experiment.given)] if experiment.given else {}
+    return {**attack.query(experiment.rng("query", index), known), **users, **victim}
+
+
+def _windowed(experiment: Experiment, attack: CorrelationAttack, parts: int) -> Experiment:
+    if attack.movable:
+        return experiment
+    trial = rehearsal(experiment)
+    window = trial.narrowed(f"{attack.phase}#1" if attack.phase else ":").window
+    assert window
+    window = replace(window, last_visit=attack.visits) if attack.phase else window
+    end = attack.cycles_needed(parts, _phases(replace(trial, window=window).phase_spans(trial.pilot), 1))
+    return replace(experiment, window=replace(window, end=end) if attack.phase or end else None)
+
+
+def _phases(spans: list[Span], samples_per_cycle: float) -> Phases:
+    phases: dict[str, list[range]] = {}
+    for name, first, end in spans:
+        phases.setdefault(name, []).append(
+            range(round(first / samples_per_cycle), round(end / samples_per_cycle))
+        )
+    return phases
+
+
+def _refuse_window(attack: CorrelationAttack, window: str | None) -> None:
+    if window and not attack.movable:
+        raise UsageError(f"the attack {attack.name} chooses its own window; --parts narrows it")
+
+
+def _check_space(run: RunFolder, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(run.path).free):
+        raise SidelabError(
+            f"the next traces need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
+            f"make room, then `sidelab resume {run.path}`"
+        )

@@ -1,0 +1,163 @@
+"""Templates that name the class of each single trace, and their report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sidelab.campaigns.leakage.columns import ColumnReader
+from sidelab.campaigns.leakage.profiles import Profile
+from sidelab.campaigns.leakage.recording import Recording, Span
+from sidelab.campaigns.plots import draw_trace, mark_phases
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+
+_FALSE_ALARM = 1e-3
+_CONCLUSIVE_TRACES = 100
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Classified:
+    profile: Profile
+    predicted: np.ndarray
+    true: np.ndarray | None
+
+    @property
+    def accuracy(self) -> float | None:
+        return None if self.true is None else float(np.mean(self.predicted == self.true))
+
+    @property
+    def chance(self) -> float | None:
+        """The accuracy that the same answers would have in a random order."""
+        if self.true is None:
+            return None
+        shares = (
+            dict(zip(*np.unique(each, return_counts=True), strict=True))
+            for each in (self.predicted, self.true)
+        )
+        predicted, true = shares
+        return (
+            sum(int(count) * int(true.get(value, 0)) for value, count in predicted.items())
+            / len(self.true) ** 2
+        )
+
+    def luck(self) -> float:
+        """The probability of this accuracy by chance."""
+        from scipy.special import bdtrc
+
+        right = round((self.accuracy or 0) * len(self.predicted))
+        return float(bdtrc(right - 1, len(self.predicted), self.chance)) if right else 1.0
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "name": self.profile.variable.name,
+            "classes": len(self.profile.variable.values),
+            "points": len(self.profile.points),
+            "dimensions": self.profile.templates.means.shape[1],
+            "accuracy": self.accuracy,
+            "chance": self.chance,
+        }
+
+
+def classified(profile: Profile, recording: Recording, truth: Mapping[str, np.ndarray]) -> Classified:
+    reader, variable = ColumnReader(recording.traces), profile.variable
+    prior = np.log(np.bincount(variable.classes))
+    batches = (
+        range(recording.count)[top : top + _ROWS_AT_ONCE] for top in range(0, recording.count, _ROWS_AT_ONCE)
+    )
+    classes = np.concatenate(
+        [(profile.log_likelihoods(reader, rows) + prior).argmax(axis=1) for rows in batches]
+    )
+    return Classified(profile, variable.values[classes], truth.get(variable.name))
+
+
+@dataclass(frozen=True)
+class ClassificationResult(Result):
+    name: str
+    variables: Sequence[Classified]
+    first_sample: int
+    spans: Sequence[Span]
+    facts: Sequence[tuple[str, object]]
+    caveat: str
+
+    @property
+    def traces(self) -> int:
+        return len(self.variables[0].predicted)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The likeliest label of each trace; traces × variables if there are several."""
+        labels = np.stack([each.predicted for each in self.variables], axis=1)
+        return labels if len(self.variables) > 1 else labels[:, 0]
+
+    @property
+    def accuracy(self) -> float | None:
+        scored = [each.accuracy for each in self.variables if each.accuracy is not None]
+        return float(np.mean(scored)) if scored else None
+
+    @property
+    def finding(self) -> Finding:
+        if min(each.luck() for each in self.variables) < _FALSE_ALARM / len(self.variables):
+            return Finding.FOUND
+        return (
+            Finding.INCONCLUSIVE
+            if self.accuracy is None or self.traces < _CONCLUSIVE_TRACES
+            else Finding.NONE
+        )
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "traces": self.traces,
+            "accuracy": self.accuracy,
+            "finding": self.finding,
+            "variables": [each.values() for each in self.variables],
+            "labels": self.labels,
+        }
+
+    def report(self) -> Report:
+        best, traces = min(self.variables, key=Classified.luck), f"{self.traces:,} traces"
+        if best.accuracy is None:
+            verdict = (
+                f"Labelled {traces}; the labels are in result.json. With no true ones, they are not scored."
+            )
+        else:
+            opening = {Finding.FOUND: "It leaks", Finding.NONE: "No better than chance"}.get(
+                self.finding, "Inconclusive"
+            )
+            verdict = (
+                f"{opening}: one trace gives the {best.profile.variable.name} in {best.accuracy:.1%} "
+                f"of {traces}, where chance gives {best.chance:.1%}."
+            )
+        columns = "Value", "Classes", "Points", "Dimensions", "Accuracy", "By chance"
+        sections: list[Section] = [
+            Table("Templates", [list(each.values().values()) for each in self.variables], columns),
+            Plot(
+                "SNR of the profiling traces",
+                partial(self._draw_points, best.profile),
+                "Dots mark the templates' points.",
+            ),
+        ]
+        if best.true is not None:
+            sections.append(Plot("True against found", partial(_draw_confusion, best), height_inches=4))
+        return Report(
+            f"Templates on {self.name}", verdict, [*sections, Table("Set-up", self.facts)], self.caveat
+        )
+
+    def _draw_points(self, profile: Profile, figure: Any) -> None:
+        axes = figure.subplots()
+        ratio = np.minimum(profile.ratio, 1.1 * profile.ratio[np.isfinite(profile.ratio)].max(initial=1e-9))
+        draw_trace(axes, ratio, self.first_sample)
+        axes.plot(self.first_sample + profile.points, ratio[profile.points], ".", color="C1")
+        mark_phases(axes, self.spans)
+        axes.set(xlabel="Sample", ylabel="SNR")
+
+
+def _draw_confusion(variable: Classified, figure: Any) -> None:
+    assert variable.true is not None
+    pairs, counts = np.unique(np.stack([variable.true, variable.predicted]), axis=1, return_counts=True)
+    axes, largest = figure.subplots(), min(400, 40_000 / len(variable.profile.variable.values) ** 2 + 10)
+    axes.scatter(*pairs, s=largest * counts / counts.max(), linewidths=0)
+    axes.set(xlabel=f"True {variable.profile.variable.name}", ylabel="Found (area: traces)")
+    axes.locator_params(integer=True)

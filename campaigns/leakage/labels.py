@@ -1,0 +1,213 @@
+"""A class for each trace, for SNR and templates: from a file, from a stored value, or from an attack."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.class_sums import MAX_CLASSES
+from sidelab.analysis.snr import Snr
+from sidelab.analysis.templates import class_of
+from sidelab.campaigns.capture import check_count, create_run, store_traces
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.leakage.attacking import evidence_of, secret_names
+from sidelab.campaigns.leakage.columns import ColumnReader
+from sidelab.campaigns.leakage.evidence import SUM_BYTES, TraceEvidence, column_of, guesses_of
+from sidelab.campaigns.leakage.preparation import Preparation
+from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, refuse_reader_options
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.attacks import CorrelationAttack, Part, Ranking
+from sidelab.targets.fields import Role
+from sidelab.targets.predictions import hamming_weight
+from sidelab.targets.registry import load_target
+
+#: Neighbouring predictions share a class until it has this many traces.
+_CLASS_TRACES = 10
+_FIELD_TRACES = 1024
+
+
+@dataclass(frozen=True)
+class Labelled:
+    name: str
+    #: One class a trace, from 0, and the lowest value that each class stands for.
+    classes: np.ndarray
+    values: np.ndarray
+    #: Where it is sought.
+    samples: range
+
+    @classmethod
+    def of(cls, name: str, labels: np.ndarray, samples: range, least: int = 1) -> "Labelled":
+        present, counts = np.unique(labels, return_counts=True)
+        if len(present) > MAX_CLASSES:
+            raise UsageError(f"{name} takes {len(present):,} values; the limit is {MAX_CLASSES:,} classes")
+        firsts, size = [0], 0
+        for index, count in enumerate(counts.tolist()):
+            if size >= least:
+                firsts.append(index)
+                size = 0
+            size += count
+        values = present[firsts[:-1] if size < least and len(firsts) > 1 else firsts]
+        return cls(name, class_of(values, labels).astype(np.uint16), values, samples)
+
+
+def stored_labels(recording: Recording, field: str | None) -> dict[str, np.ndarray]:
+    """The weight of one element of a stored value, or else each column of the traces' labels."""
+    stored, count = recording.stored, recording.count
+    if not field:
+        if "label" not in stored.data:
+            raise UsageError("the traces have no labels; give --labels FILE, --field NAME or a --model")
+        columns = stored.data["label"][:count].reshape(count, -1).T
+        return {"label" if len(columns) == 1 else f"label {i}": column for i, column in enumerate(columns)}
+    name, index = _parsed_field(field)
+    if name not in stored.data and name not in stored.secrets:
+        raise unknown("field", name, [*stored.data, *stored.secrets])
+    column = (stored.data if name in stored.data else stored.secrets)[name][:count].reshape(count, -1)
+    if index >= column.shape[1] or column.dtype.kind not in "iu":
+        raise UsageError(f"--field {field}: {name} has {column.shape[1]} elements of {column.dtype}")
+    return {f"weight of {name}[{index}]": hamming_weight(column[:, index])}
+
+
+def labelled_columns(recording: Recording, field: str | None) -> list[Labelled]:
+    samples = range(recording.traces.samples)
+    return [Labelled.of(name, labels, samples) for name, labels in stored_labels(recording, field).items()]
+
+
+class _Profiling(TraceEvidence):
+    """Answers an attack with the right guesses, and notes what they predict."""
+
+    def __init__(self, *arguments: Any, right: np.ndarray, part_name: str) -> None:
+        super().__init__(*arguments)
+        self.labelled: dict[int, list[Labelled]] = {}
+        self._right, self._part_name = right, part_name
+
+    def rank(self, parts: Sequence[Part]) -> list[Ranking]:
+        rankings = []
+        for part in parts:
+            right, name = self._right[:, part.index], f"{self._part_name} {part.index}"
+            columns = [column_of(leak, right, self.count) for leak in part.leaks]
+            self.labelled[part.index] = [
+                Labelled.of(name, column, self.samples_of(leak.cycles), _CLASS_TRACES)
+                for leak, column in zip(part.leaks, columns, strict=True)
+            ]
+            cycles = part.leaks[0].cycles
+            cycle = (
+                max(0, cycles.start) + int(np.abs(self.correlate(columns[0], cycles)).argmax())
+                if cycles
+                else 0
+            )
+            rankings.append(Ranking(1.0 * (np.arange(guesses_of(part.leaks[0])) == right[0]), True, cycle))
+        return rankings
+
+
+def labelled_by_attack(
+    recording: Recording, attack: CorrelationAttack, parts: int
+) -> dict[int, list[Labelled]]:
+    """For each part, each leak's true value in each trace. It needs the secret: this is profiling."""
+    names = secret_names(recording)
+    if not names:
+        raise UsageError(f"the model {attack.name} needs the traces' key; give it with --data key=FILE")
+    rows = np.hstack(
+        [recording.stored.secrets[name][: recording.count].reshape(recording.count, -1) for name in names]
+    )
+    if (rows == rows[0]).all():
+        right = np.array([attack.true_guesses(recording.first_values())])
+    elif attack.movable:
+        keys = zip(*(recording.secrets[name] for name in names), strict=True)
+        right = np.array([attack.true_guesses(dict(zip(names, key, strict=True))) for key in keys])
+    else:
+        raise UsageError(f"the attack {attack.name} needs one secret in all traces")
+    evidence = evidence_of(recording, _Profiling, right=right, part_name=attack.part_name)
+    attack.recover(evidence, parts)
+    if not evidence.labelled:
+        raise SidelabError(
+            f"with {recording.count:,} traces, the attack {attack.name} did not find where to look"
+        )
+    return evidence.labelled
+
+
+def ratios(recording: Recording, variables: Sequence[Labelled], runner: Runner) -> Iterator[np.ndarray]:
+    """Each variable's SNR in its samples. Neighbours with the same samples share a pass over the traces."""
+    reader = ColumnReader(recording.traces)
+    for samples, group in groupby(variables, lambda variable: variable.samples):
+        together = list(group)
+        classes = max(len(variable.values) for variable in together)
+        labels = np.stack([variable.classes for variable in together], axis=1)
+        width, strips = max(64, SUM_BYTES // (8 * classes * len(together))), []
+        for start in range(0, len(samples), width):
+            strip = samples[start : start + width]
+            new = partial(Snr, classes, len(strip), len(together))
+            strips.append(reader.summed(new, labels, strip, runner).ratio())
+        yield from np.hstack(strips)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Traces of a target with every input fresh, for labels from `field`."""
+
+    experiment: Experiment
+    field: str
+
+    @classmethod
+    def wanted(cls, target: Any, model: str | None, field: str | None, options: AnalysisOptions) -> bool:
+        """Whether the labels are to come from a field, for want of an attack or by choice."""
+        device = load_target(target, options.get("settings"), options.get("protect", ()))
+        attacked = (attack.operation for attack in device.correlation_attacks())
+        return bool(field) or not (
+            model or any(options.get("operation") in (None, name) for name in attacked)
+        )
+
+    @classmethod
+    def plan(cls, target: Any, field: str | None, options: AnalysisOptions) -> "Survey":
+        refuse_reader_options(options)
+        experiment = Experiment.plan(target, options)
+        operation = experiment.operation
+        inputs = sorted(operation.inputs, key=lambda each: each.role is not Role.SECRET)
+        counts = {each.name: each.encoding.count for each in inputs}
+        counts |= {f"output_{each.name}": each.encoding.count for each in operation.outputs}
+        name, index = _parsed_field(field or next(iter(counts), "none"))
+        if name not in counts:
+            raise unknown("field", name, counts)
+        if index >= counts[name]:
+            raise UsageError(f"--field {field}: {name} has {counts[name]} elements")
+        return cls(experiment, f"{name}:{index}")
+
+    def create_run(
+        self, campaign: str, n: int | None, options: AnalysisOptions, runner: Runner, **more: Any
+    ) -> RunFolder:
+        count, preparation = check_count(_FIELD_TRACES if n is None else n), asdict(Preparation.of(options))
+        return create_run(
+            campaign,
+            self.experiment,
+            options,
+            runner,
+            count,
+            field=self.field,
+            preparation=preparation,
+            **more,
+        )
+
+    def captured(self, run: RunFolder, runner: Runner, count: int) -> Recording:
+        traces = store_traces(run, runner, self.experiment, count)
+        return Recording(traces, traces.count, Preparation.of(run.manifest["preparation"]), self.experiment)
+
+
+def uses_attack(recording: Recording, model: str | None, field: str | None) -> bool:
+    """Labels come first; without them, a known secret and an attack give the classes."""
+    return bool(model or (not field and "label" not in recording.stored.data and secret_names(recording)))
+
+
+def check_label_options(model: str | None, field: str | None, options: AnalysisOptions) -> None:
+    if sum(choice is not None for choice in (model, field, options.get("labels"))) > 1:
+        raise UsageError("give only one of --model, --field and --labels")
+
+
+def _parsed_field(written: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?s)(.*?)(?::(\d+))?", written)
+    assert match
+    return match[1], int(match[2] or 0)

@@ -1,0 +1,46 @@
+"""The command-line options that `cpa`, `tvla`, `snr` and `template` share."""
+
+import click
+
+from sidelab.campaigns import options
+from sidelab.campaigns.commands.import_ import reader
+
+preparation = options.stacked(
+    click.option("--align", is_flag=True, help="Shift each trace to fit the first."),
+    click.option(
+        "--align-window", metavar="START:END", help="The samples to fit; by default the middle half."
+    ),
+    click.option(
+        "--max-shift", type=click.IntRange(0), metavar="SAMPLES", help="By default a quarter trace."
+    ),
+    click.option("--warp", type=click.IntRange(1), metavar="RADIUS", help="Align by dynamic time warping."),
+    click.option(
+        "--filter",
+        "filters",
+        metavar="KIND[:VALUE]",
+        multiple=True,
+        help="lowpass:F, highpass:F, bandpass:F:F (fractions of the sampling rate), average:WIDTH, rectify "
+        "or standardize.",
+    ),
+)
+transpose = click.option("--transpose", is_flag=True, help="The file's columns are the traces.")
+#: Everything in `recording.AnalysisOptions`, and the choice of output.
+analysis = options.stacked(
+    reader, transpose, preparation, options.campaign, options.fail_on_finding, options.shows_result
+)
+model = click.option(
+    "--model",
+    "--attack",
+    "model",
+    metavar="NAME",
+    help="One of the target's attacks, or aes-sbox, aes-sbox-distance, aes-sbox-value, aes-last-round or "
+    "aes-last-round-distance.",
+)
+parts = click.option(
+    "--parts", type=click.IntRange(1), metavar="N", help="Only the first N bits, bytes or coefficients."
+)
+field = click.option(
+    "--field",
+    metavar="NAME[:INDEX]",
+    help="Label each trace with the weight of this element of a stored value.",
+)

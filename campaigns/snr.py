@@ -1,0 +1,207 @@
+"""Signal-to-noise ratio: where, and how strongly, the traces depend on a known value."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from sidelab.analysis.snr import chance_level
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, framed
+from sidelab.campaigns.leakage.labels import (
+    Labelled,
+    Survey,
+    check_label_options,
+    labelled_by_attack,
+    labelled_columns,
+    ratios,
+    uses_attack,
+)
+from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
+from sidelab.campaigns.leakage.tvla_result import LARGEST
+from sidelab.campaigns.plots import draw_trace, mark_phases
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.registry import is_target
+
+DEFAULT_TRACES = 512
+DEFAULT_PARTS = 16
+#: Traces on which noise reaches this ratio are too few to say that there is no signal.
+_CONCLUSIVE_RATIO = 0.25
+
+
+def snr(
+    source: Source,
+    n: int | None = None,
+    *,
+    model: str | None = None,
+    parts: int | None = None,
+    field: str | None = None,
+    **options: Unpack[AnalysisOptions],
+) -> "SnrResult":
+    """The classes are a file's `labels`, the weight of a `field`, or what an attack's right guesses predict.
+
+    By default they are the labels if there are any, and else the first 16 parts of the attack.
+    """
+    check_label_options(model, field, options)
+    runner = Runner.of(options)
+    if not is_target(source):
+        recording, choice = (
+            Recording.open(source, n, options),
+            {"attack": model, "parts": parts, "field": field},
+        )
+        return saved(_measured(recording, choice, runner), "snr", recording, options, **choice)
+    if Survey.wanted(source, model, field, options):
+        survey = Survey.plan(source, field, options)
+        return finish(survey.create_run("snr", n, options, runner), runner, survey)
+    siege = Siege.plan(source, model, parts, DEFAULT_TRACES if n is None else n, options, DEFAULT_PARTS)
+    return finish(siege.create_run("snr", options, runner), runner, siege)
+
+
+def finish(run: RunFolder, runner: Runner, plan: Siege | Survey | None = None) -> "SnrResult":
+    manifest = run.manifest
+    with run.writing():
+        if "recording" in manifest:
+            return _measured(Recording.reopened(manifest["recording"]), manifest, runner).saved_in(run)
+        plan = plan or (
+            Survey(Experiment.resumed(run), manifest["field"]) if "field" in manifest else Siege.resumed(run)
+        )
+        return _measured(plan.captured(run, runner, manifest["count"]), manifest, Runner(1)).saved_in(run)
+
+
+def _measured(recording: Recording, choice: dict[str, Any], runner: Runner) -> "SnrResult":
+    if uses_attack(recording, choice.get("attack"), choice.get("field")):
+        attack = attack_on_recording(recording, choice["attack"])
+        recording = framed(recording, attack)
+        by_part = labelled_by_attack(recording, attack, checked_parts(attack, choice["parts"], DEFAULT_PARTS))
+        variables = [variable for index in sorted(by_part) for variable in by_part[index]]
+        facts: list[tuple[str, object]] = [("Classes", f"{attack.name}: {attack.summary}")]
+    else:
+        variables, facts = labelled_columns(recording, choice.get("field")), []
+    if all(not 1 < len(variable.values) < recording.count for variable in variables):
+        raise SidelabError(
+            f"{variables[0].name} has {len(variables[0].values):,} values in {recording.count:,} traces; "
+            "a ratio needs at least two classes, and more traces than classes"
+        )
+    tests, first = sum(len(variable.samples) for variable in variables), recording.traces.window.start
+    curves = [
+        Curve(
+            variable.name,
+            len(variable.values),
+            first + variable.samples.start,
+            ratio,
+            _threshold(variable, tests),
+        )
+        for variable, ratio in zip(variables, ratios(recording, variables, runner), strict=True)
+    ]
+    facts += recording.describe()
+    return SnrResult(recording.name, recording.count, curves, recording.spans, facts, recording.caveat)
+
+
+def _threshold(variable: Labelled, tests: int) -> float:
+    return min(chance_level(len(variable.classes), len(variable.values), tests), LARGEST)
+
+
+@dataclass(frozen=True)
+class Peak:
+    name: str
+    classes: int
+    max_snr: float
+    sample: int
+    threshold: float
+    leaks: bool
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    classes: int
+    first_sample: int
+    ratio: np.ndarray
+    #: What noise reaches, over all variables and samples, once in 100,000 runs.
+    threshold: float
+
+    def peak(self) -> Peak:
+        height, sample = min(float(self.ratio.max()), LARGEST), self.first_sample + int(self.ratio.argmax())
+        return Peak(self.name, self.classes, height, sample, self.threshold, height > self.threshold)
+
+
+@dataclass(frozen=True)
+class SnrResult(Result):
+    name: str
+    traces: int
+    curves: Sequence[Curve]
+    spans: Sequence[Span]
+    facts: Sequence[tuple[str, object]]
+    caveat: str
+
+    @property
+    def peaks(self) -> list[Peak]:
+        """The strongest of each variable."""
+        best: dict[str, Peak] = {}
+        for peak in (curve.peak() for curve in self.curves):
+            best[peak.name] = max(best.get(peak.name, peak), peak, key=_strength)
+        return list(best.values())
+
+    @property
+    def strongest(self) -> Peak:
+        return max(self.peaks, key=_strength)
+
+    @property
+    def finding(self) -> Finding:
+        if self.strongest.leaks:
+            return Finding.FOUND
+        return Finding.INCONCLUSIVE if self.strongest.threshold > _CONCLUSIVE_RATIO else Finding.NONE
+
+    def values(self) -> dict[str, Any]:
+        best = {key: getattr(self.strongest, key) for key in ("max_snr", "sample", "threshold", "leaks")}
+        variables = [asdict(peak) for peak in self.peaks]
+        return {**best, "traces": self.traces, "finding": self.finding, "variables": variables}
+
+    def report(self) -> Report:
+        peaks, best, traces = self.peaks, self.strongest, f"{self.traces:,} traces"
+        if best.leaks:
+            verdict = (
+                f"The SNR reaches {best.max_snr:.3g} at sample {best.sample:,}, for {best.name}, in {traces}."
+            )
+            verdict += f" {sum(p.leaks for p in peaks):,} of {len(peaks):,} values leak." * (len(peaks) > 1)
+        else:
+            opening = "Inconclusive: no signal" if self.finding is Finding.INCONCLUSIVE else "No signal"
+            verdict = (
+                f"{opening} stands out in {traces}, on which noise alone may reach {best.threshold:.2g}."
+            )
+        columns = "Value", "Classes", "Highest SNR", "At sample", "Noise may reach", "Leaks"
+        rows = [list(asdict(peak).values()) for peak in peaks]
+        note = "Without any signal, the ratio is about (classes − 1) / (traces − classes)."
+        sections = (
+            Plot(
+                "SNR against time",
+                self._draw,
+                "One colour for each value. The dashed line is what noise may reach.",
+            ),
+            Table("Peaks", rows, columns, note, in_terminal=len(rows) <= 32),
+            Table("Set-up", self.facts),
+        )
+        return Report(f"Signal-to-noise ratio of {self.name}", verdict, sections, self.caveat)
+
+    def _draw(self, figure: Any) -> None:
+        axes, colours = figure.subplots(), {peak.name: f"C{i % 6}" for i, peak in enumerate(self.peaks)}
+        top = max(float(curve.ratio[np.isfinite(curve.ratio)].max(initial=0)) for curve in self.curves) or 1
+        for curve in self.curves:
+            ratio = np.minimum(curve.ratio, 1.1 * top)
+            if len(ratio) < 16:
+                axes.vlines(curve.first_sample + np.arange(len(ratio)), 0, ratio, colours[curve.name])
+            else:
+                draw_trace(axes, ratio, curve.first_sample, colours[curve.name])
+        if self.strongest.threshold < 10 * top:
+            axes.axhline(self.strongest.threshold, color="C7", linestyle="--", linewidth=1)
+        end = max(curve.first_sample + len(curve.ratio) for curve in self.curves)
+        mark_phases(axes, clipped(self.spans, range(min(curve.first_sample for curve in self.curves), end)))
+        axes.set(xlabel="Sample", ylabel="SNR", ylim=(0, None))
+
+
+def _strength(peak: Peak) -> tuple[bool, float]:
+    return peak.leaks, peak.max_snr

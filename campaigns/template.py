@@ -1,0 +1,162 @@
+"""Profiled attacks: templates are learnt on traces whose secret is known, and tried on others."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.leakage.attack_result import AttackResult
+from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
+from sidelab.campaigns.leakage.classification import ClassificationResult, classified
+from sidelab.campaigns.leakage.labels import (
+    Survey,
+    check_label_options,
+    labelled_by_attack,
+    labelled_columns,
+    stored_labels,
+    uses_attack,
+)
+from sidelab.campaigns.leakage.profiles import TemplateEvidence, profiled
+from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
+from sidelab.campaigns.leakage.scoring import Attempt, until_success
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.registry import is_target
+
+TemplateResult = AttackResult | ClassificationResult
+DEFAULT_PROFILE_TRACES = 1024
+_PROFILE_PART = "profile"
+
+
+def template(
+    source: Source,
+    n: int | None = None,
+    *,
+    profile: Source | None = None,
+    profile_data: Any = None,
+    profile_traces: int | None = None,
+    attack_labels: Any = None,
+    model: str | None = None,
+    parts: int | None = None,
+    field: str | None = None,
+    points: int | None = None,
+    dimensions: int | None = None,
+    **options: Unpack[AnalysisOptions],
+) -> TemplateResult:
+    """With an attack or `model` it recovers a key; with `labels` or a `field` it names each trace's class.
+
+    The profile is a target's second device with another secret, or `profile`, or else the first four fifths
+    of `source`. `labels` belong to the traces that are learnt from.
+    """
+    check_label_options(model, field, options)
+    runner, fit = (
+        Runner.of(options),
+        {"points": points, "dimensions": dimensions, "profile_traces": profile_traces},
+    )
+    if is_target(source):
+        if profile not in (None, source) or profile_data or attack_labels is not None:
+            raise UsageError(
+                "a target is profiled on a second device of its own; to mix sources, `capture` both"
+            )
+        if Survey.wanted(source, model, field, options):
+            survey = Survey.plan(source, field, options)
+            return finish(survey.create_run("template", n, options, runner, **fit), runner, survey)
+        siege = Siege.plan(source, model, parts, n, options)
+        return finish(siege.create_run("template", options, runner, **fit), runner, siege)
+    choice: dict[str, Any] = {"attack": model, "parts": parts, "field": field, "attacked": n, **fit}
+    if profile is None:
+        if profile_data or attack_labels is not None:
+            raise UsageError("--profile-data and --attack-labels go with --profile")
+        recording, learnt = Recording.open(source, None, options), None
+    elif is_target(profile):
+        raise UsageError("--profile takes a run folder or a trace file here; `capture` the target first")
+    else:
+        learnt = Recording.open(profile, profile_traces, {**options, "data": profile_data})
+        recording = Recording.open(source, n, {**options, "labels": attack_labels})
+    result = _on_recordings(recording, learnt, choice)
+    return saved(result, "template", recording, options, profile=learnt and learnt.to_json(), **choice)
+
+
+def finish(run: RunFolder, runner: Runner, plan: Siege | Survey | None = None) -> TemplateResult:
+    manifest = run.manifest
+    with run.writing():
+        if "recording" in manifest:
+            learnt = manifest["profile"] and Recording.reopened(manifest["profile"])
+            return _on_recordings(Recording.reopened(manifest["recording"]), learnt, manifest).saved_in(run)
+        plan = plan or (
+            Survey(Experiment.resumed(run), manifest["field"]) if "field" in manifest else Siege.resumed(run)
+        )
+        if isinstance(plan, Survey):
+            return _on_recordings(plan.captured(run, runner, manifest["count"]), None, manifest).saved_in(run)
+        count = manifest["profile_traces"] or DEFAULT_PROFILE_TRACES
+        learnt = plan.clone().captured(run, runner, count, _PROFILE_PART)
+        attempt = until_success(
+            plan.rounds(run, runner), _attacker(learnt, plan.attack, plan.parts, manifest)
+        )
+        return attempt.result(
+            [("Profile", f"{count:,} traces of a second device, with another secret")]
+        ).saved_in(run)
+
+
+def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[str, Any]) -> TemplateResult:
+    if learnt is None:
+        count = choice["profile_traces"] or recording.count * 4 // 5
+        if not 0 < count < recording.count:
+            raise UsageError(
+                f"learning from {count:,} of {recording.count:,} traces leaves none to learn or attack"
+            )
+        learnt, recording = recording.split(count, choice.get("attacked"))
+        origin = "that come before those attacked"
+    else:
+        origin = f"of {learnt.origin['source'] or 'another set'}"
+    facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
+    if uses_attack(learnt, choice.get("attack"), choice["field"]):
+        attack = attack_on_recording(recording, choice["attack"])
+        return _attacker(learnt, attack, checked_parts(attack, choice["parts"]), choice)(recording).result(
+            facts
+        )
+    variables = labelled_columns(learnt, choice["field"])
+    if all(len(variable.values) < 2 for variable in variables):
+        raise SidelabError(
+            f"{variables[0].name} is the same in all profiling traces, so there is nothing to learn"
+        )
+    recording = _comparable(recording, learnt)
+    try:
+        truth = stored_labels(recording, choice["field"])
+    except UsageError:
+        truth = {}
+    profiles = profiled(learnt, variables, choice["points"], choice["dimensions"])
+    found = [classified(profile, recording, truth) for profile in profiles]
+    first, spans = recording.traces.window.start, recording.shown_spans()
+    return ClassificationResult(
+        recording.name, found, first, spans, recording.describe() + facts, recording.caveat
+    )
+
+
+def _attacker(
+    learnt: Recording, attack: CorrelationAttack, parts: int, fit: dict[str, Any]
+) -> partial[Attempt]:
+    """Learns the templates, and returns the function that tries them on a recording."""
+    learnt = framed(learnt, attack)
+    by_part = labelled_by_attack(learnt, attack, parts)
+    variables = [variable for of_part in by_part.values() for variable in of_part]
+    each = iter(profiled(learnt, variables, fit["points"], fit["dimensions"]))
+    profiles = {index: [next(each) for _ in of_part] for index, of_part in by_part.items()}
+    return partial(_attempt, attack, parts, learnt, profiles)
+
+
+def _attempt(
+    attack: CorrelationAttack, parts: int, learnt: Recording, profiles: Any, recording: Recording
+) -> Attempt:
+    recording = _comparable(framed(recording, attack), learnt)
+    return Attempt.made(attack, parts, recording, evidence_of(recording, TemplateEvidence, profiles=profiles))
+
+
+def _comparable(recording: Recording, learnt: Recording) -> Recording:
+    """Aligned with the profile's first trace, and in the profile's units."""
+    ours, theirs = recording.stored, learnt.stored
+    gain, shift = ours.scale / theirs.scale, (ours.offset - theirs.offset) / theirs.scale
+    preparation = replace(recording.preparation, gain=gain, shift=shift)
+    return replace(recording, reference=learnt.traces.reference, preparation=preparation)
