@@ -3,6 +3,9 @@
 Traces arrive as one flat array (see `flattened`). Each loop compiles on first use, for one sample type.
 """
 
+# Callers of an intrinsic leave out its first parameter, which mypy cannot know.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from typing import Any
 
 import numpy as np

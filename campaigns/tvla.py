@@ -9,7 +9,7 @@ import numpy as np
 
 from sidelab.analysis.ttest import Halves, looks_interleaved
 from sidelab.campaigns.capture import check_count, create_run, store_traces
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import (
@@ -102,7 +102,7 @@ class Groups:
     contrast: Contrast
 
     @classmethod
-    def plan(cls, target: Any, contrast: str | None, options: AnalysisOptions) -> "Groups":
+    def plan(cls, target: Any, contrast: str | None, options: Options) -> "Groups":
         experiment = Experiment.plan(target, {**options, "window": None})
         if len(experiment.given) > 1:
             raise UsageError(

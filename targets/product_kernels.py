@@ -1,5 +1,8 @@
 """The loops of `Product`. Every step is cut to 32 bits, so that the compiler fills whole vectors."""
 
+# Callers of an intrinsic leave out its first parameter, which mypy cannot know.
+# mypy: disable-error-code="call-arg, var-annotated"
+
 from typing import Any
 
 import numpy as np

@@ -112,7 +112,9 @@ class PreparedTraces(TraceSet):
             for top in range(0, self.count, size):
                 traces = finite(self._read(slice(top, min(top + size, self.count)), slice(length)), top, 0)
                 aligned = self._aligned(self._preparation.filtered(traces))
-                file.write(np.ascontiguousarray(aligned[:, self.window.start : self.window.stop], self.dtype))
+                file.write(
+                    np.ascontiguousarray(aligned[:, self.window.start : self.window.stop], self.dtype).data
+                )
                 advance(len(traces))
             file.flush()
             self._stored = np.asarray(np.memmap(file, self.dtype, "r", shape=(self.count, self.samples)))

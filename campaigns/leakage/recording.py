@@ -116,7 +116,8 @@ class Recording:
         if not self.experiment or not self.experiment.operation.phases:
             return []
         spans = self.experiment.phase_spans(rehearsal(self.experiment).pilot)
-        return [(name, *(round(cycle * self.samples_per_cycle) for cycle in ends)) for name, *ends in spans]
+        rate = self.samples_per_cycle
+        return [(name, round(first * rate), round(end * rate)) for name, first, end in spans]
 
     def shown_spans(self) -> list[Span]:
         return clipped(self.spans, self.traces.window)

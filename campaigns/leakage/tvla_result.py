@@ -136,7 +136,7 @@ class TvlaResult(Result):
         return any(np.abs(each.t).max() > each.threshold for each in self.assessments)
 
     def _verdict(self) -> str:
-        traces, sentences = f"{self.traces:,} traces", []
+        traces, sentences = f"{self.traces:,} traces", list[str]()
         for name, each in zip(_ORDINALS, self.assessments, strict=False):
             if (leaking := len(each.confirmed)) and not sentences:
                 peak = self._peak(each)

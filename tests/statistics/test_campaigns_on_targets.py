@@ -39,8 +39,7 @@ def test_cpa_adds_traces_until_the_key_verifies(plots):
     assert (result.key, result.verified, result.finding) == (KEY, True, "found")
     assert ProductAttack.first_traces < result.traces < 2 * result.traces_to_disclosure + 1
     assert on_products(cpa, result.traces_to_disclosure, inputs=[{"key": KEY}]).verified
-    stored = cpa(result.folder)
-    assert (stored.key, stored.traces_to_disclosure) == (KEY, result.traces_to_disclosure)
+    assert cpa(result.folder).findings == result.findings
 
 
 def test_a_mask_defeats_cpa_only_while_its_generator_runs():
