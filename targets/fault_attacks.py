@@ -33,6 +33,17 @@ class Profile:
     phases: Mapping[str, Sequence[range]]
 
 
+@dataclass(frozen=True)
+class PublishedFaults:
+    """Somebody else's campaigns on a like design, for a report to set beside its own."""
+
+    source: str
+    #: By label: the shares of µAM, AM, UT, H, SDC and LAT, and then that of the SDCs that were detected.
+    rows: Mapping[str, Sequence[float | None]]
+    #: What was measured, and why ours differs.
+    note: str
+
+
 class Device(ABC):
     #: The public ones of the victim's fixed fields.
     known: Values

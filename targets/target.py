@@ -13,7 +13,7 @@ from sidelab.lab.design import Design
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
-from sidelab.targets.fault_attacks import FaultAttack
+from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults
 from sidelab.targets.fields import Field, Values
 from sidelab.targets.simple_attacks import SimpleAttack
 
@@ -159,6 +159,9 @@ class Target(ABC):
     def fault_inputs(self, operation: Operation, rng: np.random.Generator, index: int) -> Values:
         """Fields to fix in a fault campaign's input number `index`, such as an invalid ciphertext."""
         return {}
+
+    def published_faults(self) -> PublishedFaults | None:
+        return None
 
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
         """The leakage tests of an operation; the first is the default."""

@@ -62,10 +62,7 @@ class Fault:
     visit: int = 1
 
     def __str__(self) -> str:
+        place = f"{self.storage}[{self.word}]" if self.word else self.storage
         bits = f"bit {self.bit}" if self.width == 1 else f"bits {self.bit} to {self.bit + self.width - 1}"
-        place = {"skip": "", "zero": f" {self.storage}[{self.word}]"}.get(
-            self.model, f" {bits} of {self.storage}[{self.word}]"
-        )
-        return f"{self.model}{place} in cycle {self.cycle:,}" + (
-            f" of {self.phase}#{self.visit}" if self.phase else ""
-        )
+        what = {"skip": "skip", "zero": f"zero {place}"}.get(self.model, f"{self.model} {bits} of {place}")
+        return f"{what} in cycle {self.cycle:,}" + (f" of {self.phase}#{self.visit}" if self.phase else "")

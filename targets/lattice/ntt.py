@@ -5,10 +5,12 @@ from functools import cached_property
 
 from sidelab.gateware.ntt.ring import Ring
 from sidelab.lab.errors import UsageError
+from sidelab.targets.fault_attacks import PublishedFaults
 from sidelab.targets.fields import Field, Polynomial, Role, Values
 from sidelab.targets.lattice import protections, transform
 from sidelab.targets.lattice.base import RAM_BYTES, LatticeTarget, butterflies_setting
 from sidelab.targets.lattice.headers import word_bits
+from sidelab.targets.lattice.published_faults import TABLE_II
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -46,6 +48,9 @@ class NttTarget(LatticeTarget):
             recipe = recipe.adding(TABLES=1)
         needed = _POLYNOMIALS_IN_RAM * Polynomial(self.ring.n, self.ring.q).size
         return replace(recipe, ram_bytes=max(RAM_BYTES, needed))
+
+    def published_faults(self) -> PublishedFaults:
+        return TABLE_II
 
     def define_operations(self) -> tuple[Operation, ...]:
         ring = self.ring

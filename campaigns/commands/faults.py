@@ -1,0 +1,49 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns import options
+
+
+@click.command("faults")
+@click.argument("target")
+@click.option("-n", type=int, help="How many faults; 10,000 by default.")
+@click.option(
+    "--scope", metavar="A,B", help="cpu, register-file, caches, ram, a block, all, or name patterns."
+)
+@click.option(
+    "--model", metavar="NAME", help="flip (the default), set, reset, stuck-0, stuck-1, zero or skip."
+)
+@click.option(
+    "--width", type=int, metavar="BITS", help="How many adjacent bits a fault covers; 1 by default."
+)
+@click.option("--exhaustive", is_flag=True, help="Every bit in every cycle of the window.")
+@click.option(
+    "--budget", type=float, metavar="FACTOR", help="A hang is this many fault-free runs; 2 by default."
+)
+@click.option("--replay", type=int, metavar="INDEX", help="Follow one fault. TARGET may be its run folder.")
+@click.option("--attack", metavar="NAME", help="A directed attack, through to the secret.")
+@options.stacked(options.settings, options.protect, options.operation, options.inputs, options.window)
+@click.option("--bench", metavar="NAME", hidden=True)
+@options.stacked(options.seed, options.generator, options.workers, options.folder)
+@options.fail_on_finding
+@options.shows_result
+def command(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
+    """Inject faults into a target, and sort their outcomes."""
+    arguments = {name: value for name, value in arguments.items() if value is not None}
+    if attack is not None:
+        given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
+        for name in ("n", "scope", "model", "width", "exhaustive", "budget", "replay"):
+            if given.get(name) is not None:
+                raise click.UsageError(
+                    f"an attack chooses its own faults: leave out {'-' * min(len(name), 2)}{name}"
+                )
+
+    from sidelab.campaigns import faults
+
+    if attack is not None:
+        return faults.fault_attack(target, attack, **arguments)
+    if replay is not None:
+        arguments.pop("n", None)
+        return faults.replay_fault(target, replay, **arguments)
+    return faults.faults(target, **arguments)

@@ -1,0 +1,164 @@
+"""A directed fault attack, from the search for a fault to a verified secret."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Unpack
+
+from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.faults.devices import Copy, Victim
+from sidelab.campaigns.faults.plan import plan_experiment
+from sidelab.campaigns.faults.result import CAVEAT
+from sidelab.campaigns.report import Finding, Report, Result, Section, Table
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.faults.models import Fault
+from sidelab.lab.progress import step
+from sidelab.lab.runfolder import RunFolder
+from sidelab.targets.fault_attacks import Device, FaultAttack, Response
+from sidelab.targets.fields import Values
+from sidelab.targets.registry import load_target
+from sidelab.targets.target import Target
+
+_LISTED = 12
+
+
+def fault_attack(target: str | Target, attack: str, **options: Unpack[Options]) -> "AttackResult":
+    """Runs one of the target's directed attacks on a fresh secret, or on the one in `inputs`."""
+    device = load_target(target, options.get("settings"), options.get("protect", ()))
+    chosen = _named(device, attack)
+    if options.get("operation") not in (None, chosen.operation):
+        raise UsageError(f"the attack {attack} is on {chosen.operation}, not on {options['operation']}")
+    if options.get("window") or options.get("cluster"):
+        raise UsageError(
+            "a directed attack chooses its own cycles on one machine: leave out --window and --cluster"
+        )
+    experiment = plan_experiment(
+        device, {**options, "settings": {}, "protect": (), "operation": chosen.operation}
+    )
+    if len(experiment.given) > 1:
+        raise UsageError(
+            f"a directed attack has one victim, so it takes one input, not {len(experiment.given)}"
+        )
+    manifest = {"attack": attack, "experiment": experiment.to_json()}
+    return finish_attack(RunFolder.create(options.get("folder"), "faults", manifest), experiment)
+
+
+def _named(target: Target, name: str) -> FaultAttack:
+    attacks = {attack.name: attack for attack in target.fault_attacks()}
+    if name not in attacks:
+        raise unknown(f"fault attack on {target.name} with these settings and protections", name, attacks)
+    return attacks[name]
+
+
+class _PublicView(Device):
+    def __init__(self, victim: Victim) -> None:
+        self.known, self._run = victim.known, victim.run
+
+    def run(self, faults: Sequence[Fault | None], inputs: Values | Sequence[Values]) -> list[Response]:
+        return self._run(faults, inputs)
+
+
+def finish_attack(run: RunFolder, experiment: Experiment | None = None) -> "AttackResult":
+    experiment = experiment or Experiment.resumed(run)
+    attack = _named(experiment.target, run.manifest["attack"])
+    with run.writing():
+        given = experiment.given[0] if experiment.given else {}
+        victim = Victim(experiment, attack, {**attack.victim(experiment.rng("victim"), dict(given)), **given})
+        own = Copy(
+            replace(experiment, seed=int(experiment.rng("own device").integers(1 << 53))), victim.known
+        )
+        with step("Searching for a fault that works"):
+            found = attack.search(own, own.experiment.rng("search"))
+        with step("Attacking the victim"):
+            view = _PublicView(victim)
+            secret = attack.exploit(view, found, own.experiment.rng("exploit")) if found else None
+            verified = secret is not None and bool(attack.verify(secret, view))
+        searched, injected = dict(own.statuses), dict(victim.statuses)
+        result = AttackResult(
+            experiment, attack, found, secret, verified, searched, injected, victim.executions
+        )
+        return result.saved_in(run)
+
+
+def _text(value: object) -> object:
+    return value.hex() if isinstance(value, bytes) else f"{value:x}" if isinstance(value, int) else value
+
+
+@dataclass(frozen=True)
+class AttackResult(Result):
+    experiment: Experiment
+    attack: FaultAttack
+    #: Those that worked on the attacker's own device.
+    faults: list[Fault]
+    recovered: Values | None
+    verified: bool
+    #: How the faulted executions ended, on the attacker's device and on the victim's.
+    searched: dict[str, int]
+    injected: dict[str, int]
+    #: Of the victim, with a fault or without.
+    executions: int
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the attack failed on a protected target."""
+        return not self.verified and bool(self.experiment.target.protect)
+
+    @property
+    def finding(self) -> Finding:
+        return Finding.FOUND if self.verified else Finding.NONE
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "attack": self.attack.name,
+            "recovered": self.recovered and {name: _text(value) for name, value in self.recovered.items()},
+            "verified": self.verified,
+            "blocked": self.blocked,
+            "searched": sum(self.searched.values()),
+            "working_faults": [asdict(fault) for fault in self.faults],
+            "injected": sum(self.injected.values()),
+            "executions": self.executions,
+            "alarms": self.searched.get("alarm", 0) + self.injected.get("alarm", 0),
+            "seed": self.experiment.seed,
+        }
+
+    def _verdict(self) -> str:
+        name, injected = self.attack.name, sum(self.injected.values())
+        protections = ", ".join(protection.name for protection in self.experiment.target.protect)
+        faults = f"{injected:,} fault{'s' * (injected != 1)} in the victim"
+        if self.verified:
+            against = f" It succeeded against {protections}." * bool(protections)
+            return (
+                f"{name} recovered the secret with {faults}, and verified it against public values.{against}"
+            )
+        cause = f"{faults} gave no verified secret"
+        if not self.faults:
+            cause = (
+                f"none of the {sum(self.searched.values()):,} faults that it tried on its own device works"
+            )
+        outcome = f"was blocked with {protections}" if self.blocked else "failed"
+        return f"{name} {outcome}: {cause}. That does not rule out faults that it did not try."
+
+    def report(self) -> Report:
+        statuses = sorted({*self.searched, *self.injected})
+        rows = [(status, self.searched.get(status, 0), self.injected.get(status, 0)) for status in statuses]
+        sections: list[Section] = [f"The attack: {self.attack.summary.rstrip('.')}."]
+        if self.recovered:
+            shown = [(name, str(_text(value))) for name, value in self.recovered.items()]
+            shown = [
+                (name, text if len(text) <= 200 else f"{text[:64]}… (see result.json)")
+                for name, text in shown
+            ]
+            sections.append(Table("Recovered" + ", but not verified" * (not self.verified), shown))
+        if self.faults:
+            note = f"The first {_LISTED} of {len(self.faults):,}; result.json has all." * (
+                len(self.faults) > _LISTED
+            )
+            sections.append(
+                Table("Faults that work", [(str(f),) for f in self.faults[:_LISTED]], ("Fault",), note)
+            )
+        if rows:
+            sections.append(
+                Table("How the faulted executions ended", rows, ("Status", "Own device", "Victim"))
+            )
+        sections.append(Table("Set-up", [row for row in self.experiment.describe() if row[0] != "Bench"]))
+        title = f"The fault attack {self.attack.name} on {self.experiment.target.name}"
+        return Report(title, self._verdict(), sections, CAVEAT)

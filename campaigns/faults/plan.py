@@ -1,0 +1,224 @@
+"""A campaign's faults: fault number `index` depends on the plan and on nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.faults import classify
+from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.faults import space
+from sidelab.lab.faults.engine import DEFAULT_BUDGET, MAX_BUDGET, Observations, inject
+from sidelab.lab.faults.machine import Machine, machine_for, matches
+from sidelab.lab.faults.models import Fault, Storage
+from sidelab.lab.faults.reference import MAX_INPUTS, Reference, run_reference
+from sidelab.lab.progress import step
+from sidelab.targets.fields import Values, pack_fields
+from sidelab.targets.target import Target
+
+MAX_EXHAUSTIVE = 10_000_000
+
+
+class FaultOptions(Options, total=False):
+    #: Scopes, blocks and patterns, separated by commas. By default the logic that does the target's work.
+    scope: str | None
+    #: One of `MODELS`, and the number of adjacent bits that it covers.
+    model: str
+    width: int
+    #: Every bit in every cycle of the window, in place of a sample.
+    exhaustive: bool
+    #: An execution has hung after this many times its fault-free cycles.
+    budget: float
+
+
+@dataclass(frozen=True)
+class Choices:
+    scope: str
+    model: str = "flip"
+    width: int = 1
+    exhaustive: bool = False
+    budget: float = DEFAULT_BUDGET
+
+    def __post_init__(self) -> None:
+        space.check_model(self.model, self.width)
+        if not 1 <= self.budget <= MAX_BUDGET:
+            raise UsageError(f"--budget must be between 1 and {MAX_BUDGET:g}, not {self.budget}")
+
+
+def plan_experiment(target: str | Target, options: Options) -> Experiment:
+    """Checks what it can before anything is built; the window is left for later."""
+    experiment = Experiment.plan(target, {**options, "window": None})
+    if experiment.bench.name != "sim":
+        raise UsageError(
+            f"only the simulated bench flips bits, not {experiment.bench.name}; see `sidelab glitch`"
+        )
+    if len(experiment.given) > MAX_INPUTS:
+        raise UsageError(f"a fault campaign takes at most {MAX_INPUTS} inputs, not {len(experiment.given)}")
+    return experiment
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    choices: Choices
+    reference: Reference
+    storage: list[Storage]
+
+    @classmethod
+    def of(cls, target: str | Target, options: FaultOptions) -> "Plan":
+        experiment = plan_experiment(target, options)
+        given: Mapping[str, Any] = options
+        chosen = {f.name: given[f.name] for f in fields(Choices) if given.get(f.name) is not None}
+        if chosen.get("model") == "skip" and "scope" in chosen:
+            raise UsageError("the model skip always strikes the instruction in decode, so it has no --scope")
+        default = (
+            "the instruction in decode" if chosen.get("model") == "skip" else experiment.target.fault_scope()
+        )
+        choices = Choices(**{"scope": default, **chosen})
+        storage = _storage(experiment, choices)
+        return cls._measured(experiment.narrowed(options.get("window")), choices, storage)
+
+    @classmethod
+    def resumed(cls, experiment: Experiment, stored: Mapping[str, Any]) -> "Plan":
+        choices = Choices(**stored)
+        return cls._measured(experiment, choices, _storage(experiment, choices))
+
+    @classmethod
+    def _measured(cls, experiment: Experiment, choices: Choices, storage: list[Storage]) -> "Plan":
+        machine, inputs = machine_for(experiment.target.design), _inputs(experiment)
+        executions = [experiment.execution(index, values) for index, values in enumerate(inputs)]
+        with step("Running without faults"):
+            reference = run_reference(machine, executions, experiment.operation.max_cycles)
+        _check_against_model(experiment, inputs, reference)
+        plan = cls(
+            experiment, choices, reference, [space.in_use(machine, reference, each) for each in storage]
+        )
+        if not plan.space.moments:
+            raise UsageError("the window is outside the run, on every one of its inputs")
+        if choices.exhaustive and plan.size > MAX_EXHAUSTIVE:
+            raise UsageError(
+                f"an exhaustive campaign would take {plan.size:,} faults ({plan.space.places:,} places in "
+                f"{plan.lengths.max():,} cycles), and the limit is {MAX_EXHAUSTIVE:,}; "
+                "narrow the --window or the --scope"
+            )
+        return plan
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.experiment, self.choices, self.reference, self.storage)
+
+    @property
+    def machine(self) -> Machine:
+        return machine_for(self.experiment.target.design)
+
+    @cached_property
+    def space(self) -> space.Space:
+        spans = space.window_spans(self.reference, self.experiment.window)
+        design, choices = self.experiment.target.design, self.choices
+        return space.Space(design, self.storage, spans, choices.model, choices.width)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The cycles in each input's window."""
+        inputs, firsts, ends = self.space.spans.T
+        return np.bincount(inputs, ends - firsts, MAX_INPUTS).astype(np.int64)
+
+    @property
+    def size(self) -> int:
+        """The faults of an exhaustive campaign."""
+        return self.space.places * int(self.lengths.max())
+
+    def injections(self, batch: range) -> np.ndarray:
+        draws = np.ascontiguousarray(self.experiment._stream("faults", batch, 16)).view("<u8") >> np.uint64(1)
+        first, second = draws.astype(np.int64).T
+        if not self.choices.exhaustive:
+            return self.space.injections(first % self.space.places, second % self.space.moments)
+        # Each place and cycle once, on any of the inputs whose window is long enough.
+        cycles, places = np.divmod(np.arange(batch.start, batch.stop), self.space.places)
+        longest_first = np.argsort(-self.lengths, kind="stable")
+        inputs = longest_first[first % np.searchsorted(-self.lengths[longest_first], -cycles)]
+        return self.space.injections(places, (np.cumsum(self.lengths) - self.lengths)[inputs] + cycles)
+
+    def fault(self, injection: np.void) -> Fault:
+        cycle, site, bit, word = (int(injection[name]) for name in ("cycle", "site", "bit", "word"))
+        return Fault(
+            cycle, self.machine.storage[site].name, bit, word, self.choices.model, self.choices.width
+        )
+
+    def run(self, injections: np.ndarray) -> tuple[np.ndarray, Observations]:
+        """Each fault's class, and what was seen of it."""
+        machine = self.machine
+        seen = inject(machine, self.reference, injections, self.choices.budget)
+        visible = np.array([matches(s.name, machine.design.architecture.visible) for s in machine.storage])
+        classes = classify(
+            trapped=seen.trapped,
+            hung=seen.hung,
+            wrong=seen.wrong,
+            effects_differ=seen.effects_differ,
+            state_differs=seen.state_differs,
+            hit_visible=seen.changed & visible[injections["site"]],
+        )
+        return classes, seen
+
+    def phases(self, injections: np.ndarray) -> np.ndarray:
+        """The number of the phase in which each fault strikes, or 0."""
+        rows = [(0, -1, -1)]
+        for index, visits in enumerate(self.reference.phases):
+            rows += (visits + np.array([0, index << 32, index << 32])).tolist()
+        numbers, firsts, ends = np.array(rows).T
+        moments = (injections["input"].astype(np.int64) << 32) + injections["cycle"]
+        visit = np.searchsorted(firsts, moments, side="right") - 1
+        return np.where(moments < ends[visit], numbers[visit], 0)
+
+    def to_json(self) -> dict[str, Any]:
+        """All that the result needs beside the records, so that reading a run simulates nothing."""
+        blocks, spans = space.blocks_of(self.experiment.target.design), self.space.spans
+        storage = [
+            {"name": each.name, "block": blocks[each.name], "bits": each.size, "places": places}
+            for each, places in zip(self.storage, self.space.sizes.tolist(), strict=True)
+        ]
+        return {
+            "choices": asdict(self.choices),
+            "storage": storage,
+            "cycles": float(self.lengths.max() if self.choices.exhaustive else self.lengths.mean()),
+            "span": [int(spans[:, 1].min()), int(spans[:, 2].max())],
+            "phases": _thinned(self.reference.phases[0]).tolist(),
+        }
+
+
+def _thinned(visits: np.ndarray, most: int = 2000) -> np.ndarray:
+    """The longest visits, which are all that a plot can show."""
+    return visits[np.sort(np.argsort(visits[:, 1] - visits[:, 2], kind="stable")[:most])]
+
+
+def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:
+    design = experiment.target.design
+    return (
+        [space.instruction_register(design)]
+        if choices.model == "skip"
+        else space.in_scope(design, choices.scope)
+    )
+
+
+def _inputs(experiment: Experiment) -> list[Values]:
+    def fixed(index: int) -> Values | None:
+        rng = experiment.rng("fault inputs", index)
+        return None if experiment.given else experiment.target.fault_inputs(experiment.operation, rng, index)
+
+    return [experiment.values(index, fixed(index)) for index in range(MAX_INPUTS)]
+
+
+def _check_against_model(experiment: Experiment, inputs: list[Values], reference: Reference) -> None:
+    operation = experiment.operation
+    if operation.reference is None:
+        return
+    for index, (values, (status, outputs)) in enumerate(zip(inputs, reference.replies, strict=True)):
+        due = operation.reference(values)
+        if (outputs if status is Status.OK else None) != (due and pack_fields(operation.outputs, due)):
+            raise SidelabError(
+                f"without any fault, the design and its reference model disagree on input {index}; "
+                "`sidelab run` shows its outputs"
+            )

@@ -1,0 +1,140 @@
+"""Runs one fault of a campaign again, and shows how it spread."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from sidelab.analysis.faults import FaultClass
+from sidelab.campaigns.capture import MAX_TRACES
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.faults.plan import FaultOptions, Plan
+from sidelab.campaigns.faults.result import CAVEAT
+from sidelab.campaigns.report import Finding, Report, Result, Table
+from sidelab.lab.design import Execution
+from sidelab.lab.errors import UsageError
+from sidelab.lab.faults.models import Fault
+from sidelab.lab.faults.watching import Divergence, diverge
+from sidelab.lab.runfolder import MANIFEST, RunFolder
+from sidelab.lab.source_lines import SourceLines
+from sidelab.targets.registry import is_target
+from sidelab.targets.target import Target
+
+
+def replay_fault(source: str | Path | Target, index: int, **options: Unpack[FaultOptions]) -> "ReplayResult":
+    """Fault number `index` of the campaign in a run folder, or of a target with that campaign's options."""
+    if not is_target(source) and isinstance(source, str | Path) and (Path(source) / MANIFEST).exists():
+        plan, count = _stored_plan(RunFolder(source), options)
+    else:
+        plan = Plan.of(source if isinstance(source, Target) else str(source), options)
+        count = plan.size if plan.choices.exhaustive else MAX_TRACES
+    if not 0 <= index < count:
+        raise UsageError(f"the campaign's faults are numbered 0 to {count - 1:,}, not {index:,}")
+    injection, reference = plan.injections(range(index, index + 1)), plan.reference
+    (outcome,), seen = plan.run(injection)
+    fault, number = plan.fault(injection[0]), int(injection["input"][0])
+    execution, trigger = reference.executions[number], int(reference.triggers[number])
+    injection["cycle"] += trigger
+    ends = int(reference.ends[number]), trigger + int(seen.cycles[0])
+    divergence = diverge(plan.machine, execution, injection, ends)
+    steps = _steps(plan.experiment, fault, int(seen.addresses[0]), divergence, trigger)
+    detected, cycles = bool(seen.detected[0]), int(seen.cycles[0])
+    result = ReplayResult(
+        plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps
+    )
+    if folder := options.get("folder"):
+        result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
+    return result
+
+
+def _stored_plan(run: RunFolder, options: FaultOptions) -> tuple[Plan, int]:
+    if run.campaign != "faults" or "choices" not in run.manifest:
+        raise UsageError(f"{run.path} is not a fault campaign, so it has no fault to replay")
+    for name, value in options.items():
+        if name not in ("folder", "jobs", "generator") and (value or (name, value) == ("seed", 0)):
+            raise UsageError(f"a run folder has its options already, so {name!r} cannot be given")
+    return Plan.resumed(Experiment.resumed(run), run.manifest["choices"]), run.manifest["count"]
+
+
+@dataclass(frozen=True)
+class Step:
+    #: From the trigger.
+    cycle: int
+    #: A register, a memory, or the name of a commit.
+    register: str
+    what: str
+    #: For firmware: the last instruction that had retired.
+    function: str | None = None
+    line: str | None = None
+
+
+def _steps(
+    experiment: Experiment, fault: Fault, address: int, seen: Divergence, trigger: int
+) -> dict[str, Step]:
+    design = experiment.target.design
+    lines = SourceLines(design.elf) if design.elf and design.architecture.retirement else None
+
+    def step(cycle: int, register: str, what: str, address: int) -> Step:
+        place = lines.at(address) if lines else None
+        return Step(cycle, register, what, *((place.function, f"{place.file}:{place.line}") if place else ()))
+
+    def shown(data: tuple[int, ...] | None) -> str:
+        return " ".join(f"{value:x}" for value in data) if data else "nothing"
+
+    steps = {"struck": step(fault.cycle, fault.storage, "is struck", address)}
+    if spread := seen.spread:
+        steps["spread"] = step(
+            spread.cycle - trigger, spread.storage, "is the next to differ", spread.address
+        )
+    if effect := seen.effect:
+        what = f"commits {shown(effect.faulty)} in place of {shown(effect.good)}"
+        steps["diverged"] = step(effect.cycle - trigger, effect.commit.name, what, effect.address)
+    return steps
+
+
+@dataclass(frozen=True)
+class ReplayResult(Result):
+    experiment: Experiment
+    index: int
+    execution: Execution
+    fault: Fault
+    outcome: FaultClass
+    detected: bool
+    #: From the trigger to the end.
+    cycles: int
+    #: `struck`; then, if they happened, `spread` to other storage and `diverged` in a commit.
+    steps: dict[str, Step]
+
+    @property
+    def finding(self) -> Finding:
+        return Finding.FOUND if self.outcome is FaultClass.SDC and not self.detected else Finding.NONE
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "index": self.index,
+            "seed": self.experiment.seed,
+            "fault": {
+                name: value for name, value in asdict(self.fault).items() if name not in ("phase", "visit")
+            },
+            "class": self.outcome.name,
+            "detected": self.detected,
+            "cycles": self.cycles,
+            **{
+                name: asdict(self.steps[name]) if name in self.steps else None
+                for name in ("struck", "spread", "diverged")
+            },
+        }
+
+    def report(self) -> Report:
+        verdict = (
+            f"Fault {self.index} of seed {self.experiment.seed}, {self.fault}, ends as {self.outcome.label}"
+            f"{', detected,' * self.detected} in cycle {self.cycles:,}."
+        )
+        verdict += " It reached no other storage." * ("spread" not in self.steps)
+        firmware = self.steps["struck"].function is not None
+        rows = [
+            (step.cycle, f"{step.register} {step.what}", *(step.function, step.line) * firmware)
+            for step in self.steps.values()
+        ]
+        table = Table("Its course", rows, ("Cycle", "Event", *("Function", "Line") * firmware))
+        facts = Table("Set-up", self.experiment.describe(), in_terminal=False)
+        return Report(f"A fault in {self.experiment.target.name}", verdict, (table, facts), CAVEAT)

@@ -1,0 +1,264 @@
+"""What a fault campaign found."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.faults import CONFIDENCE, Estimate, FaultClass, Tally, extrapolated_failures, rate
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.faults.plots import draw_map, draw_over_time
+from sidelab.campaigns.faults.records import read_records
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.lab.faults.models import MODELS, Fault
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.source_lines import SourceLines
+
+CAVEAT = (
+    "These results are simulated: faults strike storage at a clock edge. They show neither transients in "
+    "logic nor how likely a laser, a glitch or a particle is to cause each fault."
+)
+_MEANINGS = {
+    FaultClass.uAM: "died out unseen",
+    FaultClass.AM: "seen, but harmless",
+    FaultClass.UT: "trap",
+    FaultClass.H: "hang",
+    FaultClass.SDC: "wrong output",
+    FaultClass.LAT: "stayed, unused",
+}
+#: Finding no failure says too little while their rate could be higher than this.
+_CONCLUSIVE_RATE = 0.01
+_RANKED, _MAPPED = 10, 24
+Ranking = list[tuple[str, np.ndarray]]
+
+
+def _ranked(counts: Iterable[tuple[str, np.ndarray]]) -> Ranking:
+    """Adds up equal names, and puts first those with most undetected SDCs, then those with most harm."""
+    totals: dict[str, Any] = defaultdict(int)
+    for name, each in counts:
+        totals[name] += each
+    harm = [FaultClass.SDC, FaultClass.UT, FaultClass.H]
+    return sorted(
+        totals.items(), key=lambda item: (-item[1][Tally.UNDETECTED], -item[1][harm].sum(), item[0])
+    )
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if share == 0 or share >= 1e-3 else f"{100 * share:.2g}%"
+
+
+@dataclass(frozen=True)
+class FaultsResult(Result):
+    experiment: Experiment
+    run: RunFolder
+    tally: Tally
+    #: The records of the first few undetected SDCs, by the numbers that replay them.
+    examples: dict[int, np.void]
+
+    @property
+    def faults(self) -> int:
+        return int(self.tally.counts.sum())
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {each.name: int(self.tally.counts[each]) for each in FaultClass}
+
+    @property
+    def detected(self) -> dict[str, int]:
+        return {each.name: int(self.tally.detected[each]) for each in FaultClass}
+
+    @property
+    def undetected_sdc(self) -> int:
+        return self.tally.undetected_sdc
+
+    @property
+    def bits(self) -> int:
+        return sum(storage["bits"] for storage in self.run.manifest["storage"])
+
+    @property
+    def cycles(self) -> float:
+        """The mean length of the window."""
+        return self.run.manifest["cycles"]
+
+    @property
+    def extrapolated_failures(self) -> Estimate:
+        """The undetected SDCs that all possible faults of this model and scope would give."""
+        places = sum(storage["places"] for storage in self.run.manifest["storage"])
+        return extrapolated_failures(self.undetected_sdc, self.faults, places, self.cycles)
+
+    def records(self) -> Iterator[np.ndarray]:
+        """Every fault's `records.RECORD`, in order, a batch at a time."""
+        return (records for _, records in read_records(self.run))
+
+    @cached_property
+    def rankings(self) -> dict[str, Ranking]:
+        """The counts by block, register and phase, and for firmware by function and source line."""
+        storage = list(zip(self.run.manifest["storage"], self.tally.map.sum(axis=1), strict=True))
+        phases, design = ("(none)", *self.experiment.target.phases), self.experiment.target.design
+        rankings = {
+            "blocks": _ranked((each["block"], counts) for each, counts in storage),
+            "registers": _ranked((each["name"], counts) for each, counts in storage),
+            "phases": _ranked((phases[n], counts) for n, counts in self.tally.labelled["phase"].items()),
+        }
+        if design.elf and design.architecture.retirement:
+            lines = SourceLines(design.elf)
+            places = [
+                (lines.at(address), counts) for address, counts in self.tally.labelled["address"].items()
+            ]
+            rankings["functions"] = _ranked((place.function, counts) for place, counts in places)
+            rankings["lines"] = _ranked((f"{place.file}:{place.line}", counts) for place, counts in places)
+        return rankings
+
+    @property
+    def finding(self) -> Finding:
+        if self.undetected_sdc:
+            return Finding.FOUND
+        enough = self.run.manifest["choices"]["exhaustive"] or rate(0, self.faults).high <= _CONCLUSIVE_RATE
+        return Finding.NONE if enough else Finding.INCONCLUSIVE
+
+    def values(self) -> dict[str, Any]:
+        failures = self.extrapolated_failures
+
+        def worst(ranking: Ranking) -> list[dict[str, Any]]:
+            return [
+                {"name": name, "faults": int(counts[:-1].sum()), "undetected_sdc": int(counts[-1])}
+                for name, counts in ranking[:_RANKED]
+                if counts[-1]
+            ]
+
+        return {
+            "faults": self.faults,
+            "cycles": self.cycles,
+            "bits": self.bits,
+            "counts": self.counts,
+            "detected": self.detected,
+            "undetected_sdc": self.undetected_sdc,
+            "extrapolated_failures": failures.value,
+            "confidence": CONFIDENCE,
+            "intervals": {
+                **{name: list(rate(count, self.faults)[1:]) for name, count in self.counts.items()},
+                "undetected_sdc": list(rate(self.undetected_sdc, self.faults)[1:]),
+                "extrapolated_failures": list(failures[1:]),
+            },
+            **self.run.manifest["choices"],
+            "seed": self.experiment.seed,
+            **{kind: worst(ranking) for kind, ranking in self.rankings.items()},
+            "examples": list(self.examples),
+        }
+
+    def report(self) -> Report:
+        manifest, target = self.run.manifest, self.experiment.target
+        choices, span = manifest["choices"], manifest["span"]
+        visits = (
+            (number, max(first, span[0]), min(end, span[1])) for number, first, end in manifest["phases"]
+        )
+        phases = [(target.phases[number - 1], first, end) for number, first, end in visits if first < end]
+        rows = {storage["name"]: row for row, storage in enumerate(manifest["storage"])}
+        names = [name for name, _ in self.rankings["registers"][:_MAPPED]]
+        width = f", in {choices['width']} adjacent bits" * (choices["width"] > 1)
+        facts = [
+            *(row for row in self.experiment.describe() if row[0] != "Bench"),
+            ("Model", f"{choices['model']}: {MODELS[choices['model']].summary}{width}"),
+            ("Scope", f"{choices['scope']} ({self.bits:,} bits)"),
+            ("Cycles", f"{self.cycles:,.0f}; a hang is {choices['budget']:g} times the whole run"),
+        ]
+        sections: list[Section] = [
+            self._classes(),
+            Plot(
+                "Outcomes by register and by time",
+                partial(
+                    draw_map, counts=self.tally.map[[rows[name] for name in names]], names=names, span=span
+                ),
+                f"The {len(names)} most harmful of {len(rows)} registers and memories. "
+                "On the right is the worst outcome in each period; white had no fault.",
+                1.3 + 0.16 * len(names),
+            ),
+            Plot(
+                "Outcomes over time",
+                partial(draw_over_time, tally=self.tally, span=span, phases=phases),
+                "The phases along the top are those of the first input." * bool(phases),
+            ),
+            *self._rankings(),
+            *self._published(),
+            Table("Set-up", facts),
+        ]
+        return Report(f"Faults in {target.name}", self._verdict(), sections, CAVEAT)
+
+    def _verdict(self) -> str:
+        share, failures = rate(self.undetected_sdc, self.faults), self.extrapolated_failures
+        corrupted = f"of {self.faults:,} faults corrupted the output undetected"
+        if self.undetected_sdc:
+            verdict = (
+                f"{self.undetected_sdc:,} {corrupted} ({_percent(share.value)}). That extrapolates to "
+                f"{failures.value:.3g} failures ({failures.low:.3g} to {failures.high:.3g}) "
+                f"over {self.bits:,} bits and {self.cycles:,.0f} cycles."
+            )
+        else:
+            verdict = (
+                f"{'Inconclusive: none' if self.finding is Finding.INCONCLUSIVE else 'None'} {corrupted}. "
+                f"The rate may be up to {_percent(share.high)}, or {failures.high:.3g} extrapolated failures."
+            )
+        caught, wrong = self.detected["SDC"], self.counts["SDC"]
+        if caught:
+            verdict += f" {caught:,} of {wrong:,} SDCs ({caught / wrong:.2%}) were detected."
+        return verdict
+
+    def _classes(self) -> Table:
+        def row(label: str, meaning: str, count: int, detected: int | None) -> tuple[object, ...]:
+            share, low, high = map(_percent, rate(count, self.faults))
+            return label, meaning, count, share, f"{low} – {high}", detected
+
+        rows = [row(c.label, _MEANINGS[c], self.counts[c.name], self.detected[c.name]) for c in FaultClass]
+        return Table(
+            "Outcomes",
+            [*rows, row("Failure", "undetected SDC", self.undetected_sdc, None)],
+            ("Class", "Meaning", "Faults", "Rate", f"{CONFIDENCE:.0%} interval", "Detected"),
+            "The intervals are Clopper and Pearson's. A fault is detected if the design raised its alarm, "
+            "or withheld an output that it should have given.",
+        )
+
+    def _rankings(self) -> Iterator[Table]:
+        for kind, ranking in self.rankings.items():
+            rows = [
+                (name, int(counts[:-1].sum()), int(counts[-1]), f"{counts[-1] / self.undetected_sdc:.1%}")
+                for name, counts in ranking[:_RANKED]
+                if counts[-1]
+            ]
+            if rows and (len(ranking) > 1 or kind == "registers"):
+                columns = (kind.capitalize().removesuffix("s"), "Faults", "Undetected SDCs", "Share")
+                note = "By the last instruction that retired before the fault." * (
+                    kind in ("functions", "lines")
+                )
+                yield Table(
+                    f"Undetected SDCs by {kind.removesuffix('s')}", rows, columns, note, kind == "registers"
+                )
+        if self.examples:
+            yield Table(
+                "The first undetected SDCs",
+                [(str(index), str(self._fault(record))) for index, record in self.examples.items()],
+                ("Index", "Fault"),
+                "`sidelab faults FOLDER --replay INDEX` shows how one of them spread.",
+                in_terminal=False,
+            )
+
+    def _fault(self, record: np.void) -> Fault:
+        choices, name = self.run.manifest["choices"], self.run.manifest["storage"][record["storage"]]["name"]
+        cycle, bit, word = (int(record[key]) for key in ("cycle", "bit", "word"))
+        return Fault(cycle, name, bit, word, choices["model"], choices["width"])
+
+    def _published(self) -> Iterator[Table]:
+        if published := self.experiment.target.published_faults():
+            caught = self.detected["SDC"] / self.counts["SDC"] if self.detected["SDC"] else None
+            rows = {"This run": (*(self.tally.counts / self.faults), caught), **published.rows}
+            yield Table(
+                f"Beside {published.source}",
+                [
+                    (name, *(share if share is None else f"{share:.2%}" for share in row))
+                    for name, row in rows.items()
+                ],
+                ("", *(each.label for each in FaultClass), "SDCs detected"),
+                published.note,
+            )

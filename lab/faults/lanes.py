@@ -1,0 +1,205 @@
+"""Compiled operations on single lanes: strike one, compare it with another, copy it.
+
+Nothing here allocates, so Numba's reference counts are off: they would cost more than the work.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+compiled: Any = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+
+#: Of a lane's memories that may differ from those of another. Memories past the 63rd share bits.
+ALL_MEMORIES = -1
+SITE = np.dtype([(name, np.int64) for name in ("memory", "first", "width", "table_words")])
+PORT = np.dtype([(name, np.int64) for name in ("memory", "site", "first", "depth", "wire", "address_bits")])
+#: The bits of `site` from `bit` up become `old & ~clears ^ toggles`.
+INJECTION = np.dtype(
+    [(name, np.int32) for name in ("cycle", "input", "site", "word", "bit", "lasting")]
+    + [("clears", np.uint32), ("toggles", np.uint32)]
+)
+
+
+class Map(NamedTuple):
+    """Where things are in a simulation's buffer, as offsets in words."""
+
+    plane_words: int
+    row_words: int
+    regions: int
+    #: The planes of the design's state run from `state` to `watchers`, and those of its probes on to `end`.
+    state: int
+    watchers: int
+    end: int
+    #: The rows of all memories, and the index in them at which each memory starts.
+    rows: np.ndarray
+    starts: np.ndarray
+    #: A SITE for each register and memory. A register's `first` is an index in `planes`.
+    sites: np.ndarray
+    ports: np.ndarray
+    #: Lists of planes that other entries point into; -1 for a bit that does not exist.
+    planes: np.ndarray
+    #: The registers and wires of `probing`.
+    effects: np.ndarray
+    retired: np.ndarray
+    wrote: np.ndarray
+    alarmed: int
+    trapped: int
+    ended: int
+
+
+@compiled
+def wake(buffer: np.ndarray, at: Map) -> None:
+    for region in range(at.regions):
+        buffer[region] = 1
+
+
+@compiled
+def level(buffer: np.ndarray, at: Map, plane: int, lane: int) -> int:
+    return np.int64(buffer[plane + (lane & at.plane_words - 1)]) >> lane // at.plane_words & 1  # type: ignore[return-value]
+
+
+@compiled
+def number(buffer: np.ndarray, at: Map, planes: np.ndarray, lane: int) -> int:
+    word, shift, value = lane & at.plane_words - 1, lane // at.plane_words, 0
+    for bit in range(min(len(planes), 63)):
+        value |= (np.int64(buffer[planes[bit] + word]) >> shift & 1) << bit  # type: ignore[assignment]
+    return value
+
+
+@compiled
+def memory_flag(memory: int) -> int:
+    return 1 << memory % 63
+
+
+@compiled
+def strike(buffer: np.ndarray, at: Map, fault: Any, lane: int) -> int:
+    """Applies an INJECTION. Returns the plane or row of a bit that it changed, or -1."""
+    site, changed = at.sites[fault.site], -1
+    clears, toggles, bit = np.int64(fault.clears), np.int64(fault.toggles), fault.bit
+    while (clears or toggles) and bit < site.width:
+        if site.memory >= 0:
+            place = site.first + bit // 32 * site.table_words + fault.word * at.row_words
+            offset, shift = place + lane, bit % 32
+        else:
+            place = at.planes[site.first + bit]
+            offset, shift = place + lane % at.plane_words, lane // at.plane_words
+        if place >= 0 and (np.int64(buffer[offset]) >> shift & clears ^ toggles) & 1:
+            buffer[offset] ^= 1 << shift
+            changed = place
+        clears, toggles, bit = clears >> 1, toggles >> 1, bit + 1
+    return changed
+
+
+@compiled
+def differs_at(buffer: np.ndarray, at: Map, place: int, lane: int, other: int) -> bool:
+    """`place` is a plane of the state, or a memory's row."""
+    if place < at.end:
+        return level(buffer, at, place, lane) != level(buffer, at, place, other)
+    return buffer[place + lane] != buffer[place + other]
+
+
+@compiled
+def plane_difference(buffer: np.ndarray, at: Map, first: int, end: int, lane: int, other: int) -> int:
+    """The first plane from `first` to `end` in which the lanes differ, or -1."""
+    shift, other_shift = np.uint32(lane // at.plane_words), np.uint32(other // at.plane_words)
+    word, other_word = np.uint64(lane % at.plane_words), np.uint64(other % at.plane_words)
+    for plane in range(first, end, at.plane_words):
+        here = np.uint64(plane)  # unsigned, or Numba would allow for a negative index
+        if (buffer[here + word] >> shift ^ buffer[here + other_word] >> other_shift) & 1:
+            return plane
+    return -1
+
+
+@compiled
+def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int) -> int:
+    """A plane or row in which the design's state differs between the lanes, or -1."""
+    plane = plane_difference(buffer, at, at.state, at.watchers, lane, other)
+    if plane >= 0:
+        return plane
+    for memory in range(len(at.starts) - 1):
+        if memories & memory_flag(memory):
+            for row in at.rows[at.starts[memory] : at.starts[memory + 1]]:
+                if buffer[np.uint64(row + lane)] != buffer[np.uint64(row + other)]:
+                    return row
+    return -1
+
+
+@compiled
+def written_apart(buffer: np.ndarray, at: Map, lane: int, other: int) -> int:
+    """The memories in which the last cycle's writes, by either lane, left the two different."""
+    memories = 0
+    for port in at.ports:
+        for writer in (lane, other):
+            if level(buffer, at, at.planes[port.wire], writer):
+                address = at.planes[port.wire + 1 : port.wire + 1 + port.address_bits]
+                word, site = number(buffer, at, address, writer) - port.first, at.sites[port.site]
+                for low in range(0, site.width if 0 <= word < port.depth else 0, 32):
+                    row = site.first + low // 32 * site.table_words + word * at.row_words
+                    if buffer[row + lane] != buffer[row + other]:
+                        memories |= memory_flag(port.memory)
+    return memories
+
+
+@compiled
+def copy_planes(buffer: np.ndarray, at: Map, first: int, lane: int, source: int) -> None:
+    shift, source_shift = np.uint32(lane // at.plane_words), np.uint32(source // at.plane_words)
+    word, source_word = np.uint64(lane % at.plane_words), np.uint64(source % at.plane_words)
+    for plane in range(first, at.end, at.plane_words):
+        here = np.uint64(plane)
+        old = buffer[here + word]
+        buffer[here + word] = old ^ ((old >> shift ^ buffer[here + source_word] >> source_shift) & 1) << shift
+    wake(buffer, at)
+
+
+@compiled
+def copy_lane(buffer: np.ndarray, at: Map, lane: int, source: int, memories: int) -> None:
+    copy_planes(buffer, at, at.state, lane, source)
+    for memory in range(len(at.starts) - 1):
+        if memories & memory_flag(memory):
+            for row in at.rows[at.starts[memory] : at.starts[memory + 1]]:
+                buffer[np.uint64(row + lane)] = buffer[np.uint64(row + source)]
+
+
+@compiled
+def save(buffer: np.ndarray, at: Map, lanes: np.ndarray, bits: np.ndarray, words: np.ndarray) -> None:
+    """Fills `bits` (plane, column) and `words` (row, column) with one column for each of `lanes`."""
+    for column in range(len(lanes)):
+        word, shift = lanes[column] % at.plane_words, lanes[column] // at.plane_words
+        for plane in range(len(bits)):
+            bits[plane, column] = buffer[at.state + plane * at.plane_words + word] >> shift & 1
+    for row in range(len(words)):
+        for column in range(len(lanes)):
+            words[row, column] = buffer[at.rows[row] + lanes[column]]
+
+
+@compiled
+def load(buffer: np.ndarray, at: Map, columns: np.ndarray, bits: np.ndarray, words: np.ndarray) -> None:
+    """Gives each lane its column of what `save` filled."""
+    for plane in range(len(bits)):
+        saved = bits[plane]
+        for word in range(at.plane_words):
+            value = 0
+            for shift in range(32):
+                value |= saved[columns[shift * at.plane_words + word]] << shift
+            buffer[at.state + plane * at.plane_words + word] = value
+    for row in range(len(words)):
+        target, saved = buffer[at.rows[row] :], words[row]
+        for lane in range(len(columns)):
+            target[lane] = saved[columns[lane]]
+    wake(buffer, at)
+
+
+@compiled
+def differs_from_saved(
+    buffer: np.ndarray, at: Map, lane: int, bits: np.ndarray, words: np.ndarray, compared: np.ndarray
+) -> bool:
+    """Compares a lane with one saved column: the `compared` ones of `bits`, and all of `words`."""
+    word, shift = lane % at.plane_words, lane // at.plane_words
+    for plane in compared:
+        if buffer[at.state + plane * at.plane_words + word] >> shift & 1 != bits[plane]:
+            return True
+    for row in range(len(words)):  # noqa: SIM110
+        if buffer[at.rows[row] + lane] != words[row]:
+            return True
+    return False

@@ -1,0 +1,144 @@
+"""A design with its fault probes, compiled and booted."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+
+from sidelab.lab.batches import Executions
+from sidelab.lab.design import Design, Execution
+from sidelab.lab.faults import lanes, probing
+from sidelab.lab.faults.models import Storage
+from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
+from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.netlist import Netlist
+
+_recent: list["Machine"] = []
+
+
+class States(NamedTuple):
+    """The whole state of some lanes, one in each column. It loads into a machine of any width."""
+
+    #: (plane, column): the inputs, the design's flip-flops, and those of the probes.
+    bits: np.ndarray
+    #: (row, column), through all memories.
+    words: np.ndarray
+
+    def columns(self, chosen: slice | np.ndarray) -> "States":
+        return States(*(np.ascontiguousarray(part[:, chosen]) for part in self))
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    # Names from Verilog may hold brackets, which a pattern would read as a set.
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def all_storage(netlist: Netlist) -> list[Storage]:
+    """Every register and then every memory. An injection's `site` is a place in this list."""
+    bits: dict[str, list[int]] = {}
+    for flip_flop in netlist.flip_flops:
+        bits.setdefault(flip_flop.register, []).append(flip_flop.bit)
+    memories = (Storage(m.name, tuple(range(m.width)), range(m.depth), True) for m in netlist.memories)
+    return [*(Storage(name, tuple(stored)) for name, stored in bits.items()), *memories]
+
+
+class Machine:
+    def __init__(self, design: Design, width: int) -> None:
+        model = loaded(design)
+        self.design, self.netlist, self.width = design, model.netlist, width
+        self.storage = all_storage(self.netlist)
+        self.simulation = model.from_reset(compile_kernel(probing.probed(design, self.netlist), width))
+        self.buffer, self.layout = self.simulation.buffer, self.simulation.layout
+        #: The first row of each memory in `States.words`.
+        self.first_rows: dict[str, int] = {}
+        self.at = self._map()
+        watchers = self.state_index(self.at.watchers)
+        self._idle_probes = self.simulation.state[watchers:].copy()
+        design.driver.boot(self.simulation)
+        self._booted = self.save([0])
+        timeless = np.ones(watchers, bool)
+        for name, planes in self.layout.registers.items():
+            if matches(name, design.architecture.free_running + design.harness):
+                timeless[[plane - self.layout.first_state for plane in planes if plane >= 0]] = False
+        #: The places in `States.bits` that count when two executions' last states are compared.
+        self.compared = np.flatnonzero(timeless)
+
+    def state_index(self, offset: int | np.ndarray) -> int:
+        """The place in `States.bits` of the plane at an offset."""
+        return (offset - self.at.state) // self.at.plane_words  # type: ignore[return-value]
+
+    def _map(self) -> lanes.Map:
+        layout, words = self.layout, self.layout.plane_words
+
+        def offsets(planes: Sequence[int]) -> np.ndarray:
+            return np.array([plane * words if plane >= 0 else -1 for plane in planes], np.int64)
+
+        planes: list[int] = []
+        sites, ports, rows, starts = [], [], [np.zeros(0, np.int64)], [0]
+        for storage in self.storage:
+            if not storage.is_memory:
+                sites.append((-1, len(planes), len(layout.registers[storage.name]), 0))
+                planes += layout.registers[storage.name]
+        # Small memories come first, where a search for a difference ends soonest.
+        ranked = sorted(self.netlist.memories, key=lambda memory: memory.depth)
+        for memory in ranked:
+            place = layout.memories[memory.name]
+            self.first_rows[memory.name] = starts[-1]
+            tables = (layout.table_offset(place, table) for table in range(place.tables))
+            rows += [table + layout.row_words * np.arange(place.depth) for table in tables]
+            starts.append(starts[-1] + place.tables * place.depth)
+        for memory in self.netlist.memories:
+            place, rank = layout.memories[memory.name], [m.name for m in ranked].index(memory.name)
+            for index, port in enumerate(memory.writes):
+                ports.append((rank, len(sites), memory.first, memory.depth, len(planes), len(port.address)))
+                planes += layout.wires[probing.write_wire(memory.name, index)]
+            sites.append((rank, place.offset, place.width, layout.table_offset(place, 1) - place.offset))
+        (alarmed,) = layout.registers[probing.ALARMED]
+        return lanes.Map(
+            plane_words=words,
+            row_words=layout.row_words,
+            regions=layout.regions,
+            state=layout.first_state * words,
+            watchers=alarmed * words,
+            end=(layout.first_state + layout.state_planes) * words,
+            rows=np.concatenate(rows),
+            starts=np.array(starts, np.int64),
+            sites=np.array(sites, lanes.SITE),
+            ports=np.array(ports, lanes.PORT),
+            planes=offsets(planes),
+            effects=offsets(layout.registers.get(probing.EFFECTS, [])),
+            retired=offsets(layout.registers.get(probing.RETIRED, [])),
+            wrote=offsets(layout.registers.get(probing.WROTE, [])),
+            alarmed=alarmed * words,
+            trapped=layout.wires[probing.TRAPPED][0] * words,
+            ended=layout.wires[probing.ENDED][0] * words,
+        )
+
+    def start(self, executions: Sequence[Execution], of_lane: np.ndarray) -> None:
+        """Boots every lane, and hands it the execution whose number is in `of_lane`."""
+        self.load(self._booted, np.zeros(self.width, int))
+        self.design.driver.start(self.simulation, Executions.of(executions)[of_lane])
+        self.simulation.state[self.state_index(self.at.watchers) :] = self._idle_probes
+        self.simulation.wake()
+
+    def empty_states(self, count: int) -> States:
+        shapes = (self.layout.state_planes, count), (len(self.at.rows), count)
+        return States(np.zeros(shapes[0], np.uint8), np.zeros(shapes[1], np.uint32))
+
+    def save(self, chosen: Sequence[int] | np.ndarray) -> States:
+        states = self.empty_states(len(chosen))
+        lanes.save(self.buffer, self.at, np.array(chosen, np.int64), *states)
+        return states
+
+    def load(self, states: States, of_lane: np.ndarray) -> None:
+        lanes.load(self.buffer, self.at, of_lane.astype(np.uint32), *states)
+
+
+def machine_for(design: Design, width: int | None = None) -> Machine:
+    """The one machine that is kept between batches, in whatever state its last user left it."""
+    width = width or widest_lanes()
+    if not _recent or _recent[0].design is not design or _recent[0].width != width:
+        _recent.clear()
+        _recent.append(Machine(design, width))
+    return _recent[0]

@@ -1,0 +1,133 @@
+"""The fault-free runs, against which every fault is judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sidelab.lab.bench import Window
+from sidelab.lab.design import Execution, Status
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.faults.dormancy import dormant_nets
+from sidelab.lab.faults.lanes import Map, compiled
+from sidelab.lab.faults.machine import Machine, States
+from sidelab.lab.follower import DONE, TRAPPED, Follower
+from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.stepping import run_cycle
+
+MAX_INPUTS = 64
+#: Cycles are counted in 32 bits, with room for a hang's budget.
+MAX_CYCLES = 1 << 26
+_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Arrays have one entry for each input. Cycles count from the moment that it is handed over."""
+
+    executions: Sequence[Execution]
+    #: The first cycle with the trigger high, and how many there are.
+    triggers: np.ndarray
+    cycles: np.ndarray
+    #: The cycles up to and including the first with `done` high.
+    ends: np.ndarray
+    replies: list[tuple[Status, bytes]]
+    #: Rows of (phase, first cycle, end cycle), counted from the trigger.
+    phases: list[np.ndarray]
+    last: States
+    #: For each plane of the state, whether a flip stays in it and changes nothing else.
+    dormant: np.ndarray
+
+    @property
+    def output_bytes(self) -> int:
+        return max(execution.output_bytes for execution in self.executions)
+
+
+def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles: int) -> Reference:
+    count, at, layout = len(executions), machine.at, machine.layout
+    # The first two words of a plane then hold all inputs, so that one load shows whether it has changed.
+    bit, word = np.divmod(np.arange(machine.width), layout.plane_words)
+    of_lane = (bit + 32 * (word % 2)) % count
+    lanes = np.array([index % 32 * layout.plane_words + index // 32 for index in range(count)])
+    machine.start(executions, of_lane)
+
+    follower = Follower(machine.design.probes, layout, machine.width, Window())
+    recorded = np.array([plane for wire in follower.wires for plane in layout.wires[wire]]) * at.plane_words
+    record = np.empty((_BLOCK, len(recorded), at.plane_words), np.uint32)
+    pairs = machine.buffer.view(np.uint64)
+    quiet = np.arange(at.state, at.watchers, at.plane_words) // 2
+    quiet = quiet[(pairs[quiet] == 0) | (~pairs[quiet] == 0)]
+    levels, ended = pairs[quiet], np.zeros(1, np.uint64)
+
+    triggers, ends, last = np.full(count, -1), np.zeros(count, np.int64), machine.empty_states(count)
+    replies: dict[int, tuple[Status, bytes]] = {}
+    size, limit = max(execution.output_bytes for execution in executions), min(max_cycles, MAX_CYCLES)
+    while not ends.all():
+        if follower.cycle >= limit:
+            raise SidelabError(f"without any fault, the operation gave no result within {limit:,} cycles")
+        moved = np.zeros(len(quiet), np.uint64)
+        arrays = recorded, record[: limit - follower.cycle], quiet, levels, moved, ended
+        done = _run(machine.simulation.kernel.address, machine.buffer, pairs, at, *arrays)
+        quiet, levels = quiet[moved == 0], levels[moved == 0]
+        if (triggers < 0).any():
+            high = lane_bits(record[:done, 0])[:, lanes]
+            triggers = np.where((triggers < 0) & high.any(0), follower.cycle + high.argmax(0), triggers)
+        follower.advance(record[:done])
+        states = follower.lanes["state"][lanes]
+        if (states == TRAPPED).any():
+            raise SidelabError("without any fault, the operation ended in a trap")
+        if len(finished := np.flatnonzero((states == DONE) & (ends == 0))):
+            ends[finished] = follower.cycle
+            last.bits[:, finished], last.words[:, finished] = machine.save(lanes[finished])
+            collected = machine.design.driver.collect(machine.simulation, lanes[finished], size)
+            replies.update(zip(finished.tolist(), collected, strict=True))
+    if (triggers < 0).any():
+        raise SidelabError("the operation never raised its trigger, so there is no cycle to strike in")
+    if last.bits[machine.state_index(at.alarmed)].any():
+        raise SidelabError("without any fault, the design raised its alarm")
+    phases = follower.phases()
+    return Reference(
+        executions,
+        triggers,
+        follower.lanes["cycles"][lanes],
+        ends,
+        [replies[index] for index in range(count)],
+        [phases[lane] for lane in lanes],
+        last,
+        _dormant(machine, np.atleast_1d(machine.state_index(2 * quiet)), levels),
+    )
+
+
+def _dormant(machine: Machine, quiet: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    netlist = machine.netlist
+    nets = [*(net for nets in netlist.inputs.values() for net in nets), *(ff.q for ff in netlist.flip_flops)]
+    constants = {nets[index]: int(level != 0) for index, level in zip(quiet, levels, strict=True)}
+    # A difference that the last comparison would ignore must not count as one.
+    return np.isin(nets, dormant_nets(netlist, constants)) & np.isin(np.arange(len(nets)), machine.compared)
+
+
+@compiled
+def _run(
+    address: int,
+    buffer: np.ndarray,
+    pairs: np.ndarray,
+    at: Map,
+    recorded: np.ndarray,
+    record: np.ndarray,
+    quiet: np.ndarray,
+    levels: np.ndarray,
+    moved: np.ndarray,
+    ended: np.ndarray,
+) -> int:
+    """Runs until `record` is full or another input ends, and notes which `quiet` planes leave their level."""
+    for cycle in range(len(record)):
+        run_cycle(address, buffer)  # type: ignore[call-arg]
+        for index in range(len(recorded)):
+            for word in range(at.plane_words):
+                record[cycle, index, word] = buffer[recorded[index] + word]
+        for index in range(len(quiet)):
+            moved[index] |= pairs[np.uint64(quiet[index])] ^ levels[index]
+        if pairs[at.ended // 2] & ~ended[0]:
+            ended[0] |= pairs[at.ended // 2]
+            return cycle + 1
+    return len(record)

@@ -1,0 +1,199 @@
+"""Which bits and cycles a campaign strikes: scopes, and the fault that belongs to each number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sidelab.lab.bench import Window
+from sidelab.lab.design import Design, Scope
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.faults.lanes import INJECTION
+from sidelab.lab.faults.machine import Machine, all_storage, matches
+from sidelab.lab.faults.models import MODELS, WORD_BITS, Fault, Storage
+from sidelab.lab.faults.reference import Reference
+from sidelab.lab.sim.loaded import loaded
+
+_KINDS = {"": (True, True), "registers": (True, False), "memories": (False, True)}
+
+
+def blocks_of(design: Design) -> dict[str, str]:
+    """The block of each register and memory."""
+    netlist = loaded(design).netlist
+    return {ff.register: ff.block for ff in netlist.flip_flops} | {m.name: m.block for m in netlist.memories}
+
+
+def in_scope(design: Design, scope: str) -> list[Storage]:
+    """The storage of a comma-separated list of scopes, blocks and patterns, each with an optional kind."""
+    netlist, blocks = loaded(design).netlist, blocks_of(design)
+    physical = netlist.physical_nets()
+    real = {ff.register for ff in netlist.flip_flops if ff.q in physical}
+    real |= {m.name for m in netlist.memories if any(physical.intersection(port.data) for port in m.reads)}
+    storage = [s for s in all_storage(netlist) if s.name in real and not matches(s.name, design.harness)]
+    constant = {memory.name for memory in netlist.memories if not memory.writes}
+    named = {"all": Scope(("*",))}
+    for block in dict.fromkeys(blocks[each.name] for each in storage):
+        named[block] = Scope(tuple(name for name in blocks if blocks[name] == block))
+    named |= design.architecture.scopes
+
+    chosen: set[str] = set()
+    for term in scope.split(","):
+        name, _, kind = term.strip().partition(":")
+        if kind not in _KINDS:
+            raise unknown("kind of storage", kind, list(_KINDS)[1:])
+        part = named.get(name, Scope((name,)))
+        if kind:
+            part = replace(part, registers=_KINDS[kind][0], memories=_KINDS[kind][1])
+        listed = set(part.patterns)
+        wild = [pattern for pattern in listed if pattern not in blocks]
+        found = {
+            each.name
+            for each in storage
+            if (part.memories if each.is_memory else part.registers)
+            and (each.name in listed or matches(each.name, wild))
+            and not (name in named and each.name in constant)
+        }
+        if not found:
+            examples = ", ".join(each.name for each in storage[:: max(1, len(storage) // 4)])
+            raise UsageError(
+                f"the scope {term.strip()!r} matches nothing; valid: {', '.join(named)}, "
+                f"or a pattern with * and ? for names such as {examples}"
+            )
+        chosen |= found
+    return [each for each in storage if each.name in chosen]
+
+
+def instruction_register(design: Design) -> Storage:
+    for storage in all_storage(loaded(design).netlist):
+        if matches(storage.name, design.architecture.instruction):
+            return storage
+    raise UsageError("the model skip needs a processor, and this design has none")
+
+
+def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
+    """Of a memory that is larger than its use: the allotted words, and the stack as deep as any run went."""
+    allotted, depth = machine.design.architecture.allotted.get(storage.name), len(storage.words)
+    if allotted is None:
+        return storage
+    written = reference.last.words[machine.first_rows[storage.name] :][allotted:depth].any(axis=1)
+    stack = allotted + int(written.argmax()) if written.any() else depth
+    return storage._replace(words=(*range(allotted), *range(stack, depth)))
+
+
+def window_spans(reference: Reference, window: Window | None) -> np.ndarray:
+    """Rows of (input, first cycle, end cycle), counted from the trigger."""
+    window, spans = window or Window(), []
+    for index, (cycles, phases) in enumerate(zip(reference.cycles.tolist(), reference.phases, strict=True)):
+        visits = [(0, cycles)]
+        if window.phase is not None:
+            visits = phases[phases[:, 0] == window.phase, 1:].tolist()
+            visits = visits[window.first_visit - 1 : window.last_visit]
+        before = 0
+        for first, end in visits:
+            low, high = (
+                first + max(0, window.start - before),
+                min(end, first + (window.end or cycles) - before),
+            )
+            spans += [(index, low, high)] * (low < high)
+            before += end - first
+    return np.array(spans, np.int64).reshape(-1, 3)
+
+
+def check_model(model: str, width: int) -> None:
+    if model not in MODELS:
+        raise unknown("fault model", model, MODELS)
+    if not 1 <= width <= WORD_BITS:
+        raise UsageError(f"--width must be between 1 and {WORD_BITS}, not {width}")
+    if width > 1 and MODELS[model].whole_word:
+        raise UsageError(f"the model {model} takes a whole word, so it has no --width")
+
+
+def _masks(design: Design, model: str, width: int) -> tuple[int, int, bool]:
+    kind = MODELS[model]
+    mask = (1 << (WORD_BITS if kind.whole_word else width)) - 1
+    return (
+        mask * kind.clears,
+        design.architecture.nop if model == "skip" else mask * kind.toggles,
+        kind.lasting,
+    )
+
+
+def injections_of(machine: Machine, faults: Sequence[Fault], inputs: Sequence[int]) -> np.ndarray:
+    """Single faults, whose cycles count from the trigger, as the engine takes them."""
+    sites, rows = {storage.name: site for site, storage in enumerate(machine.storage)}, []
+    for fault, index in zip(faults, inputs, strict=True):
+        check_model(fault.model, fault.width)
+        name = fault.storage or (instruction_register(machine.design).name if fault.model == "skip" else "")
+        if name not in sites:
+            raise unknown("register or memory", name, sites)
+        storage = machine.storage[sites[name]]
+        if not 0 <= fault.bit <= storage.bits[-1] or fault.word not in storage.words:
+            raise UsageError(f"the design does not store what this fault names: {fault}")
+        clears, toggles, lasting = _masks(machine.design, fault.model, fault.width)
+        rows.append((fault.cycle, index, sites[name], fault.word, fault.bit, lasting, clears, toggles))
+    return np.array(rows, INJECTION)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Every fault of one model: a place in `storage`, at a moment in `spans`."""
+
+    design: Design
+    storage: Sequence[Storage]
+    spans: np.ndarray
+    model: str = "flip"
+    width: int = 1
+
+    @cached_property
+    def _starts(self) -> list[list[int]]:
+        """For each storage, the bits at which a fault can start."""
+        if MODELS[self.model].whole_word:
+            return [sorted({bit - bit % WORD_BITS for bit in each.bits}) for each in self.storage]
+        return [list(each.bits) for each in self.storage]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The places in each storage."""
+        return np.array(
+            [len(s.words) * len(bits) for s, bits in zip(self.storage, self._starts, strict=True)]
+        )
+
+    @property
+    def places(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def moments(self) -> int:
+        """The cycles in the window, summed over the inputs."""
+        return int((self.spans[:, 2] - self.spans[:, 1]).sum())
+
+    @cached_property
+    def sites(self) -> np.ndarray:
+        """The site of each storage."""
+        names = {each.name: site for site, each in enumerate(all_storage(loaded(self.design).netlist))}
+        return np.array([names[each.name] for each in self.storage])
+
+    def injections(self, places: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        faults = np.zeros(len(places), INJECTION)
+        span, offset = _split(moments, self.spans[:, 2] - self.spans[:, 1])
+        faults["input"], faults["cycle"] = self.spans[span, 0], self.spans[span, 1] + offset
+        which, offset = _split(places, self.sizes)
+        word, bit = np.divmod(offset, np.array([len(bits) for bits in self._starts])[which])
+        faults["site"] = self.sites[which]
+        faults["word"] = _ragged([each.words for each in self.storage], which, word)
+        faults["bit"] = _ragged(self._starts, which, bit)
+        faults["clears"], faults["toggles"], faults["lasting"] = _masks(self.design, self.model, self.width)
+        return faults
+
+
+def _split(numbers: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For parts of these sizes laid end to end: the part that holds each number, and the place in it."""
+    ends = np.cumsum(sizes)
+    parts = np.searchsorted(ends, numbers, side="right")
+    return parts, numbers - (ends - sizes)[parts]
+
+
+def _ragged(lists: Sequence[Sequence[int]], which: np.ndarray, places: np.ndarray) -> np.ndarray:
+    lengths = np.array([len(each) for each in lists])
+    return np.concatenate(lists)[(np.cumsum(lengths) - lengths)[which] + places]

@@ -1,0 +1,329 @@
+"""One pass through time, in which lanes take faults as they fall due and give them up when they die out.
+
+Lane `i` runs input `i` without a fault and is the *leader* of that input. Every free lane is an exact copy
+of some leader, so a fault needs no checkpoint, and a lane that has rejoined its leader is free as it is.
+All lanes are in the same cycle, where they mostly use the same rows of a memory and idle together.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sidelab.lab.faults.lanes import (
+    ALL_MEMORIES,
+    Map,
+    compiled,
+    copy_lane,
+    copy_planes,
+    difference,
+    differs_at,
+    differs_from_saved,
+    level,
+    memory_flag,
+    number,
+    plane_difference,
+    strike,
+    wake,
+    written_apart,
+)
+from sidelab.lab.sim.stepping import run_cycle
+
+#: What has become of a fault. SURVIVED and OVERDUE wait for a later pass.
+WAITING, RUNNING, SURVIVED, OVERDUE, AS_LEADER, DONE, TRAPPED, HUNG = range(8)
+#: Why `advance` returns: nothing is left; the first fault found no lane; lanes are done; the time is up.
+EMPTY, FULL, ANSWERED, HORIZON = range(4)
+NEVER = 1 << 62
+
+FATE = np.dtype(
+    [("end", np.uint8)]
+    + [(name, np.bool_) for name in ("changed", "alarmed", "effects_differ", "state_differs")]
+    + [("cycles", np.int32), ("address", np.uint32)],
+    align=True,
+)
+LANE = np.dtype([(name, np.int64) for name in ("fault", "input", "struck", "due", "witness", "memories")])
+_CLOCK_FIELDS = "cycle next deferred busy young lasting free deadline marked horizon patience leaders worked"
+CLOCK = np.dtype([(name, np.int64) for name in _CLOCK_FIELDS.split()])
+
+#: For so many cycles a lane's writes are watched, so that comparing it can leave out most memories.
+_YOUTH = 64
+_YOUNG_CHECKS = 8
+#: Loops of any length up to 8 come round in this many cycles.
+_LOOP_CYCLES = 840
+
+
+class Pass(NamedTuple):
+    #: One CLOCK.
+    clock: np.ndarray
+    lanes: np.ndarray
+    #: INJECTIONs in the order of time, and the FATE of each.
+    faults: np.ndarray
+    fates: np.ndarray
+    #: A stack of free lanes for each leader and one of lanes that copy none, and their heights.
+    free: np.ndarray
+    heights: np.ndarray
+    young: np.ndarray
+    #: The plane of lanes that have a fault.
+    busy: np.ndarray
+    #: The design's state when the clock was last `marked`.
+    earlier: np.ndarray
+    #: For each input, the cycle in which its fault-free run ends, and that in which a faulty one has hung.
+    ends: np.ndarray
+    deadlines: np.ndarray
+    dormant: np.ndarray
+
+
+@compiled
+def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
+    clock = run.clock[0]
+    while True:
+        if clock.cycle >= clock.deadline:
+            _end_hangs(buffer, at, run)
+        if clock.cycle % _YOUNG_CHECKS == 0:
+            _check_young(buffer, at, run)
+        if clock.cycle % _YOUTH == 0:
+            _check_old(buffer, at, run)
+        if clock.cycle % _LOOP_CYCLES == 0 and clock.marked != clock.cycle:
+            _end_loops(buffer, at, run)
+        if not _inject(buffer, at, run):
+            return FULL
+        if clock.busy == 0 and clock.next == len(run.faults):
+            return EMPTY
+        if clock.cycle >= clock.horizon:
+            return HORIZON
+        run_cycle(address, buffer)  # type: ignore[call-arg]
+        clock.cycle += 1
+        clock.worked += clock.busy
+        if clock.lasting:
+            _hold(buffer, at, run)
+        for index in run.young[: clock.young]:
+            lane = run.lanes[index]
+            lane.memories |= written_apart(buffer, at, index, lane.input)
+        ended = 0
+        for word in range(at.plane_words):
+            ended |= buffer[at.ended + word] & run.busy[word]
+        if ended and _end_traps(buffer, at, run):
+            return ANSWERED
+
+
+@compiled
+def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
+    """Starts the faults that are due. False when the first one has to wait for another pass."""
+    clock = run.clock[0]
+    while clock.next < len(run.faults):
+        fault, fate = run.faults[clock.next], run.fates[clock.next]
+        if fate.end == WAITING:
+            if fault.cycle > clock.cycle:
+                break
+            if clock.free:
+                fate.address = number(buffer, at, at.retired, fault.input)
+                if not _settle_dormant(buffer, at, run, fault, fate):
+                    _start(buffer, at, run, _take_lane(buffer, at, run, fault.input))
+            elif clock.deferred < 0:
+                clock.deferred = clock.next
+                return False
+        clock.next += 1
+    return True
+
+
+@compiled
+def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, fate: Any) -> bool:
+    site = at.sites[fault.site]
+    if site.memory >= 0 or fault.lasting or fault.clears | fault.toggles != 1:
+        return False
+    plane = at.planes[site.first + fault.bit]
+    if plane < 0 or not run.dormant[(plane - at.state) // at.plane_words]:
+        return False
+    fate.end, fate.cycles = AS_LEADER, run.ends[fault.input]
+    fate.changed = fate.state_differs = level(buffer, at, plane, fault.input) & fault.clears != fault.toggles
+    return True
+
+
+@compiled
+def _take_lane(buffer: np.ndarray, at: Map, run: Pass, leader: int) -> int:
+    stack = leader if run.heights[leader] else np.argmax(run.heights)
+    run.heights[stack] -= 1
+    run.clock[0].free -= 1
+    index = run.free[stack, run.heights[stack]]
+    if stack != leader:
+        copy_lane(buffer, at, index, leader, ALL_MEMORIES)
+    return index
+
+
+@compiled
+def _start(buffer: np.ndarray, at: Map, run: Pass, index: int) -> None:
+    clock, lane = run.clock[0], run.lanes[index]
+    fault, memory = run.faults[clock.next], at.sites[run.faults[clock.next].site].memory
+    occupy(at, run, index, clock.next)
+    lane.witness = strike(buffer, at, fault, index)
+    run.fates[clock.next].changed = lane.witness >= 0
+    if not fault.lasting:
+        lane.memories = memory_flag(memory) if memory >= 0 else 0
+        run.young[clock.young] = index
+        clock.young += 1
+    wake(buffer, at)
+
+
+@compiled
+def occupy(at: Map, run: Pass, index: int, fault_number: int) -> None:
+    clock, lane, fault = run.clock[0], run.lanes[index], run.faults[fault_number]
+    lane.fault, lane.input, lane.struck = fault_number, fault.input, clock.cycle
+    lane.due, lane.memories = NEVER, ALL_MEMORIES
+    run.fates[fault_number].end = RUNNING
+    run.busy[index % at.plane_words] |= 1 << index // at.plane_words
+    clock.busy += 1
+    clock.lasting += fault.lasting
+    clock.deadline = min(clock.deadline, run.deadlines[fault.input])
+
+
+@compiled
+def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> None:
+    """Records how a fault ended, and frees its lane."""
+    clock, lane = run.clock[0], run.lanes[index]
+    fate = run.fates[lane.fault]
+    fate.end, fate.alarmed = end, level(buffer, at, at.alarmed, index)
+    fate.cycles = run.ends[lane.input] if end == AS_LEADER else clock.cycle
+    if end == HUNG:
+        fate.cycles = run.deadlines[lane.input]
+    run.busy[index % at.plane_words] ^= 1 << index // at.plane_words
+    clock.busy -= 1
+    clock.lasting -= run.faults[lane.fault].lasting
+    lane.fault, stack = -1, lane.input
+    for place in range(clock.young):
+        if run.young[place] == index:
+            clock.young -= 1
+            run.young[place] = run.young[clock.young]
+            break
+    if end == AS_LEADER:
+        copy_planes(buffer, at, at.watchers, index, lane.input)
+    elif end == DONE or not clock.leaders:
+        stack = len(run.heights) - 1
+    else:
+        # Left to itself, the lane would keep blocks awake and scatter the memories' addresses.
+        copy_lane(buffer, at, index, lane.input, lane.memories)
+    run.free[stack, run.heights[stack]] = index
+    run.heights[stack] += 1
+    clock.free += 1
+
+
+@compiled
+def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
+    """Frees the lane, and says so, if its whole state is its leader's again."""
+    lane = run.lanes[index]
+    if run.clock[0].cycle >= run.ends[lane.input]:
+        return False
+    if lane.witness >= 0 and differs_at(buffer, at, lane.witness, index, lane.input):
+        return False
+    lane.witness = difference(buffer, at, index, lane.input, lane.memories)
+    if lane.witness >= 0:
+        return False
+    if len(at.effects):
+        fate = run.fates[lane.fault]
+        for plane in at.effects:
+            if plane_difference(buffer, at, plane, plane + 1, index, lane.input) >= 0:
+                fate.effects_differ = True
+                break
+    _release(buffer, at, run, index, AS_LEADER)
+    return True
+
+
+@compiled
+def _check_young(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    clock = run.clock[0]
+    for place in range(clock.young - 1, -1, -1):
+        index = run.young[place]
+        lane = run.lanes[index]
+        age = clock.cycle - lane.struck
+        if age < _YOUNG_CHECKS // 2 or _check(buffer, at, run, index) or age < _YOUTH:
+            continue
+        if clock.patience:
+            lane.due, lane.memories = clock.cycle + _YOUTH, ALL_MEMORIES
+            clock.young -= 1
+            run.young[place] = run.young[clock.young]
+        else:
+            _release(buffer, at, run, index, SURVIVED)
+
+
+@compiled
+def _check_old(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    cycle = run.clock[0].cycle
+    for index in range(len(run.lanes)):
+        lane = run.lanes[index]
+        if lane.fault >= 0 and lane.due <= cycle and not _check(buffer, at, run, index):
+            lane.due = cycle + (cycle - lane.struck) // 2
+
+
+@compiled
+def _hold(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    for index in range(len(run.lanes)):
+        fault = run.lanes[index].fault
+        if fault >= 0 and run.faults[fault].lasting and strike(buffer, at, run.faults[fault], index) >= 0:
+            run.fates[fault].changed = True
+            wake(buffer, at)
+
+
+@compiled
+def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
+    """Also says whether a lane is done."""
+    done = False
+    for word in range(at.plane_words):
+        ended, trapped = buffer[at.ended + word] & run.busy[word], buffer[at.trapped + word]
+        done |= ended & ~trapped != 0
+        for shift in range(32 if ended & trapped else 0):
+            if (ended & trapped) >> shift & 1:
+                _release(buffer, at, run, shift * at.plane_words + word, TRAPPED)
+    return done
+
+
+@compiled
+def _end_hangs(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    clock = run.clock[0]
+    clock.deadline = NEVER
+    for index in range(len(run.lanes)):
+        lane = run.lanes[index]
+        if lane.fault >= 0 and clock.cycle >= run.deadlines[lane.input]:
+            _release(buffer, at, run, index, HUNG)
+        elif lane.fault >= 0:
+            clock.deadline = min(clock.deadline, run.deadlines[lane.input])
+
+
+@compiled
+def _end_loops(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    """A lane that has come back to an earlier state, and written no memory on the way, will never finish."""
+    clock = run.clock[0]
+    for word in range(at.plane_words):
+        moved = 0
+        for offset in range(word, at.watchers - at.state, at.plane_words):
+            moved |= buffer[at.state + offset] ^ run.earlier[offset]
+            run.earlier[offset] = buffer[at.state + offset]
+        for plane in at.wrote:
+            moved |= buffer[plane + word]
+            buffer[plane + word] = 0
+        for shift in range(32):
+            index = shift * at.plane_words + word
+            if (run.busy[word] & ~moved) >> shift & 1 and run.lanes[index].struck < clock.marked:
+                _release(buffer, at, run, index, HUNG)
+    clock.marked = clock.cycle
+    wake(buffer, at)
+
+
+@compiled
+def end_answered(
+    buffer: np.ndarray,
+    at: Map,
+    run: Pass,
+    answered: np.ndarray,
+    wrong: np.ndarray,
+    last_bits: np.ndarray,
+    last_words: np.ndarray,
+    effects: np.ndarray,
+    compared: np.ndarray,
+) -> None:
+    """Frees the lanes that are done. Those with a right output are compared with the fault-free end."""
+    for place, index in enumerate(answered):
+        lane = run.lanes[index]
+        fate, bits, words = run.fates[lane.fault], last_bits[:, lane.input], last_words[:, lane.input]
+        if not wrong[place]:
+            fate.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], effects)
+            if not fate.effects_differ:
+                fate.state_differs = differs_from_saved(buffer, at, index, bits, words, compared)
+        _release(buffer, at, run, index, DONE)
