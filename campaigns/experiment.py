@@ -14,11 +14,12 @@ from typing import Any, TypedDict
 import numpy as np
 
 from sidelab.lab.batches import Executions, byte_rows
-from sidelab.lab.bench import Bench, Outcome, Window, open_bench
+from sidelab.lab.bench import Bench, Outcome, Trial, Window, open_bench
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
+from sidelab.targets.device import device_of, fitted
 from sidelab.targets.fields import (
     Role,
     Values,
@@ -32,6 +33,7 @@ from sidelab.targets.registry import load_target
 from sidelab.targets.target import Operation, Target
 
 MAX_INPUTS_BYTES = 1 << 30
+_TRIAL_EXECUTIONS = 2
 #: A batch of short executions takes passes until it has this many cycles, which hides the cost of a shard.
 _BATCH_CYCLES = 1 << 14
 #: Should its executions hang, it still holds no more cycles than this in a lane.
@@ -58,6 +60,13 @@ class Options(TypedDict, total=False):
     folder: Path | str | None
 
 
+def target_for(target: str | Target, options: Options) -> Target:
+    """As `load_target`, but settings that are left out take values that fit the bench's board."""
+    loaded = load_target(target, options.get("settings"), options.get("protect", ()))
+    board = getattr(options.get("bench"), "board", None)
+    return loaded if isinstance(target, Target) else fitted(loaded, board, set(options.get("settings") or ()))
+
+
 @dataclass(frozen=True)
 class Experiment:
     """Execution number `index` depends on these fields and on nothing else."""
@@ -76,7 +85,7 @@ class Experiment:
     def plan(cls, target: str | Target, options: Options, *, one_secret: bool = False) -> "Experiment":
         """Checks all that a user asked for. Nothing is built unless there is a window to find."""
         RunFolder.check_free(options.get("folder"))
-        device = load_target(target, options.get("settings"), options.get("protect", ()))
+        device = target_for(target, options)
         operation = device.operation(options.get("operation"))
         bench, seed = options.get("bench", "sim"), options.get("seed")
         experiment = cls(
@@ -89,7 +98,15 @@ class Experiment:
             generator=options.get("generator", True),
             one_secret=one_secret,
         )
+        experiment = replace(experiment, bench=experiment.bench.tuned(experiment._trial))
         return experiment.narrowed(options.get("window"))
+
+    def __post_init__(self) -> None:
+        self.bench.attach(lambda: device_of(self.target))
+
+    def _trial(self) -> Trial:
+        executions = [self.execution(index, self.values(index)) for index in range(_TRIAL_EXECUTIONS)]
+        return Trial(self.target.design, executions, self.operation.max_cycles)
 
     @property
     def operation(self) -> Operation:
@@ -220,7 +237,9 @@ class Experiment:
     def pilot(self) -> Outcome:
         """The whole of execution 0 in simulation, which shows how long the operation and its phases are."""
         execution = self.execution(0, self.values(0))
-        return open_bench("sim").execute(self.target.design, [execution], self.operation.max_cycles)[0]
+        # A user's bitstream has no netlist to simulate.
+        bench = open_bench("sim") if self.target.design.circuit.top else self.bench
+        return bench.execute(self.target.design, [execution], self.operation.max_cycles)[0]
 
     def narrowed(self, window: str | None) -> "Experiment":
         """This experiment with a window, as `Options` describes it, checked against the pilot."""

@@ -63,6 +63,12 @@ cluster = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler wh
 workers = stacked(jobs, cluster)
 folder = click.option("-o", "folder", metavar="FOLDER", help="By default a new folder under runs/.")
 
+
+def _hertz(written: str) -> float:
+    number = written.lower().removesuffix("hz").strip()
+    return float(number.rstrip("km")) * {"k": 1e3, "m": 1e6}.get(number[-1:], 1)
+
+
 _BENCH_SETTINGS: dict[str, dict[str, Any]] = {
     "noise": {"type": float, "metavar": "MA", "help": "Simulated noise on each sample; 0.5 by default."},
     "jitter": {
@@ -73,10 +79,21 @@ _BENCH_SETTINGS: dict[str, dict[str, Any]] = {
         "help": "Simulated drift of the sampling clock; 2 cycles if no number follows.",
     },
     "trigger_delay": {"type": float, "metavar": "CYCLES", "help": "Simulated random delay of each trace."},
+    "board": {
+        "metavar": "NAME",
+        "help": "The FPGA board on the ChipWhisperer, such as cw305 or cw312-ice40.",
+    },
+    "bitstream": {"metavar": "FILE", "help": "Program this, and build none."},
+    "clock": {"type": _hertz, "metavar": "HZ", "help": "The board's clock, such as 10e6 or 10MHz."},
+    "gain": {"type": float, "metavar": "DB", "help": "The scope's gain. By default found by trial."},
+    "samples": {"type": int, "help": "Samples of each trace. By default as long as the trigger is high."},
+    "samples_per_cycle": {"type": int, "help": "1 by default."},
+    "retries": {"type": int, "help": "Further attempts at a spoiled trace; 5 by default."},
+    "serial_number": {"help": "Chooses among several scopes."},
 }
 
 
-def bench(command: Command) -> Command:
+def bench(command: Command, default: str = "sim") -> Command:
     """Adds `--bench` and the benches' settings, and passes the one argument `bench`."""
 
     @wraps(command)
@@ -90,9 +107,16 @@ def bench(command: Command) -> Command:
 
     options = (click.option(f"--{name.replace('_', '-')}", **form) for name, form in _BENCH_SETTINGS.items())
     choice = click.option(
-        "--bench", default="sim", metavar="NAME", help="Where the design runs; sim by default."
+        "--bench",
+        default=default,
+        metavar="NAME",
+        help=f"sim, chipwhisperer, virtual-husky, virtual-pro or virtual-lite; {default} by default.",
     )
     return stacked(choice, *options)(with_bench)
+
+
+def bench_by_default(name: str) -> Decorator:
+    return lambda command: bench(command, name)
 
 
 #: Everything in `experiment.Options`.

@@ -1,17 +1,23 @@
 """A bench runs executions of a design, and measures them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import UsageError, unknown
 
-BENCHES = {"sim": "sidelab.lab.simulated_bench:SimulatedBench"}
+BENCHES = {
+    "sim": "sidelab.lab.simulated_bench:SimulatedBench",
+    "chipwhisperer": "sidelab.lab.chipwhisperer.bench:ChipWhispererBench",
+    "virtual-husky": "sidelab.lab.chipwhisperer.virtual.bench:VirtualHusky",
+    "virtual-pro": "sidelab.lab.chipwhisperer.virtual.bench:VirtualPro",
+    "virtual-lite": "sidelab.lab.chipwhisperer.virtual.bench:VirtualLite",
+}
 
 #: Takes the traces of a batch in consecutive blocks of time: (execution, sample), `int16`.
 #: A trace that has ended is padded with zeros. The block is valid only during the call.
@@ -48,6 +54,14 @@ class Outcome:
     phases: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int64), compare=False)
 
 
+class Trial(NamedTuple):
+    """A few executions like those of a run, on which a bench may try its settings."""
+
+    design: Design
+    executions: Sequence[Execution]
+    max_cycles: int
+
+
 class Calibration(NamedTuple):
     """A sample's physical value is stored × scale + offset."""
 
@@ -69,6 +83,18 @@ class Bench(ABC):
     @abstractmethod
     def caveat(self) -> str:
         """What a reader of a report must know about results from this bench."""
+
+    @property
+    def incidents(self) -> Mapping[str, int]:
+        """The attempts that it has discarded and repeated, by their cause."""
+        return {}
+
+    def attach(self, device: Callable[[], Any]) -> None:  # noqa: B027
+        """Offers the target as `chipwhisperer.device.Device`, for a bench that needs more than its design."""
+
+    def tuned(self, trial: Callable[[], Trial]) -> Self:
+        """This bench, with whatever it finds by trying fixed as a setting."""
+        return self
 
     @abstractmethod
     def batch_size(self, executions: int, workers: int) -> int:

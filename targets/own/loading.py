@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from importlib.machinery import ModuleSpec
 from inspect import isabstract
+from itertools import chain
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
@@ -24,7 +25,11 @@ from sidelab.targets.own.function import FunctionTarget
 from sidelab.targets.target import Operation, Target
 
 MAX_DESCRIPTION_BYTES = 1 << 22
-_TABLES = {"core": ("core", "ports"), "firmware": ("firmware",)}
+_TABLES = {
+    "core": ("core", "ports"),
+    "firmware": ("firmware",),
+    "bitstream": ("bitstream", "inputs", "outputs"),
+}
 
 
 def target_class(written: str, *, stored: bool = False) -> type[Target]:
@@ -59,9 +64,13 @@ def _toml_class(path: Path, contents: bytes) -> type[Target]:
         tables = tomllib.loads(contents.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path.name} is not valid TOML in UTF-8: {error}") from None
-    whole = Section(path.name, tables, ("core", "ports", "firmware", "protections", "summary"))
+    whole = Section(path.name, tables, (*chain(*_TABLES.values()), "protections", "summary"))
     if len(kinds := _TABLES.keys() & tables.keys()) != 1:
-        whole.fail("it needs either a [core] table, for RTL, or a [firmware] table, for C")
+        whole.fail("it needs either a [core] table, for RTL, or a [firmware] table, for C, or a [bitstream]")
+    if kinds == {"bitstream"}:
+        from sidelab.targets.bitstream import described_bitstream
+
+        return described_bitstream(path, tables)
     is_core = kinds == {"core"}
     own = _TABLES[kinds.pop()]
     Section(path.name, tables, (*own, "protections", "summary"))

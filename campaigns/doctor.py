@@ -1,0 +1,126 @@
+"""Checks a ChipWhisperer bench step by step, and says what to do about the first step that fails."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from sidelab.campaigns.experiment import Experiment, target_for
+from sidelab.campaigns.report import Report, Result, Table
+from sidelab.gateware.boards import BOARDS
+from sidelab.lab.bench import Bench, open_bench
+from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, disconnect
+from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
+from sidelab.lab.chipwhisperer.models import Shot
+from sidelab.lab.chipwhisperer.package import SetupError, chipwhisperer, usb_failures
+from sidelab.lab.chipwhisperer.recorder import matches
+from sidelab.lab.chipwhisperer.rig import Rig
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.targets.target import Target
+
+CHECKS = ("driver", "permissions", "scope", "clock", "bitstream", "serial link", "trigger")
+_TRIGGER_TRIES = 3
+_SHOT_SAMPLES = 64
+
+
+def doctor(
+    target: str | Target = "ecc",
+    *,
+    settings: Mapping[str, object] | None = None,
+    protect: Iterable[str] = (),
+    bench: Bench | str = "chipwhisperer",
+) -> "DoctorResult":
+    """It programs the board with `target`, and runs its first operation."""
+    bench = open_bench(bench) if isinstance(bench, str) else bench
+    if not isinstance(bench, ChipWhispererBench):
+        raise UsageError(
+            f"the bench {bench.name} has no equipment to check; use chipwhisperer or a virtual scope"
+        )
+    device = target_for(target, {"settings": settings or {}, "protect": protect, "bench": bench})
+    experiment = Experiment(device, device.operation().name, bench, seed=0)
+    passed: dict[str, str] = {}
+    try:
+        passed.update(_checks(bench, experiment))
+    except (SidelabError, *_usb_failures()) as error:
+        following = next(check for check in CHECKS if check not in passed)
+        failure = error if isinstance(error, SetupError) else SetupError(following, str(error), "")
+        passed.pop(failure.check, None)
+        return DoctorResult(passed, failure)
+    finally:
+        disconnect()
+    return DoctorResult(passed, None)
+
+
+def _usb_failures() -> tuple[type[Exception], ...]:
+    try:
+        return usb_failures()
+    except SetupError:
+        return ()
+
+
+def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple[str, str]]:
+    chipwhisperer()
+    yield "driver", f"chipwhisperer {version('chipwhisperer')}"
+    scope = bench.open_scope(None)
+    try:
+        yield "permissions", "the scope opens"
+        yield "scope", scope.model.title
+        if bench.board is None and bench.name == "chipwhisperer" and not hasattr(experiment.target, "device"):
+            scope.set_clock(bench.clock or experiment.target.design.clock_hz, bench.samples_per_cycle, False)
+            yield "clock", "locked"
+            raise SetupError("bitstream", "no board is named", f"Add --board, one of {', '.join(BOARDS)}.")
+    finally:
+        scope.handle.dis()
+    yield from bench.bring_up(experiment.target.design)
+    with bench.connected(experiment.target.design) as rig:
+        yield "trigger", _check_trigger(rig, experiment)
+
+
+def _check_trigger(rig: Rig, experiment: Experiment) -> str:
+    execution = experiment.execution(0, experiment.values(0))
+    shot, expected = Shot(0, _SHOT_SAMPLES, rig.scope.model.bits), rig.device.expected(execution)
+    # A scope misses a trigger now and then.
+    for _ in range(_TRIGGER_TRIES):
+        try:
+            reply = rig.run(execution, experiment.operation.max_cycles, shot)
+        except AttemptError as error:
+            raise SetupError(
+                "serial link", f"an operation failed: {error}", f"{error.incident.remedy}."
+            ) from error
+        if expected is not None and not matches(reply, expected):
+            raise SetupError("bitstream", "the target's output is wrong", f"{Incident.WRONG_OUTPUT.remedy}.")
+        if reply.captured:
+            return f"high for {round(rig.scope.trigger_samples() * rig.scope.clock_hz / rig.scope.rate):,} cycles"
+    raise SetupError(
+        "trigger", "the operation runs, but the scope sees no trigger", f"{Incident.MISSED_TRIGGER.remedy}."
+    )
+
+
+@dataclass(frozen=True)
+class DoctorResult(Result):
+    #: What each successful check found.
+    passed: Mapping[str, str]
+    failure: SetupError | None
+
+    @property
+    def ok(self) -> bool:
+        return self.failure is None
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        rows = {check: ("not checked", "") for check in CHECKS}
+        rows |= {check: ("ok", found) for check, found in self.passed.items()}
+        rows |= {self.failure.check: ("failed", self.failure.problem)} if self.failure else {}
+        return [(check, *row) for check, row in rows.items()]
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "checks": [dict(zip(("name", "status", "detail"), row, strict=True)) for row in self._rows()],
+            "failed": self.failure and self.failure.check,
+            "remedy": self.failure and (self.failure.remedy or self.failure.problem),
+        }
+
+    def report(self) -> Report:
+        failure = self.failure
+        verdict = f"The {failure.check} check failed: {failure}".strip() if failure else "The bench is ready."
+        return Report("Bench check", verdict, [Table("Checks", self._rows(), ("Check", "Status", "Found"))])

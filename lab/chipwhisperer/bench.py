@@ -1,0 +1,302 @@
+"""The bench of a real ChipWhisperer and an FPGA board."""
+
+import atexit
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sidelab.lab.bench import Bench, Calibration, Outcome, TraceSink, Trial, Window, open_bench
+from sidelab.lab.chipwhisperer.device import Device
+from sidelab.lab.chipwhisperer.package import SetupError, connect_scope, usb_failures
+from sidelab.lab.chipwhisperer.programming import Programmer
+from sidelab.lab.chipwhisperer.recorder import MAX_SAMPLES, Recorder
+from sidelab.lab.chipwhisperer.rig import Rig
+from sidelab.lab.chipwhisperer.scope import Scope
+from sidelab.lab.design import Design, Execution
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.progress import step
+
+_MAX_BITSTREAM_BYTES = 1 << 28
+_MAX_RETRIES = 100
+#: A batch is what an interruption can lose, and is held in memory.
+_BATCH_SECONDS, _BATCH_SAMPLES, _LARGEST_BATCH = 20.0, 1 << 25, 128
+_SINK_SAMPLES = 1 << 16
+
+
+@dataclass
+class _Connection:
+    #: What the rig was brought up for.
+    design: Design
+    settings: tuple[object, ...]
+    rig: Rig
+    recorders: dict[tuple[object, ...], Recorder]
+    #: How many executions of the latest trial make a batch.
+    batch: int = 16
+
+
+#: There is one scope, whichever bench objects come and go.
+_open: list[_Connection] = []
+
+
+@atexit.register
+def disconnect() -> None:
+    """Releases the scope, for other programs to use."""
+    while _open:
+        _open.pop().rig.close()
+
+
+@dataclass(frozen=True)
+class ChipWhispererBench(Bench):
+    name = "chipwhisperer"
+    parallel = False
+    #: What USB and the operating system may add to a wait.
+    slack_s: ClassVar[float] = 0.25
+
+    board: str | None = None
+    #: A file to program, in place of the one that would be built.
+    bitstream: str | None = None
+    #: In Hz; by default the design's own.
+    clock: float | None = None
+    #: In dB; by default found from trial captures.
+    gain: float | None = None
+    #: Samples to keep from the trigger on; by default those for which it stays high.
+    samples: int | None = None
+    samples_per_cycle: int = 1
+    retries: int = 5
+    serial_number: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
+            raise UsageError(f"--clock must be between 0.1 and 250 MHz, not {self.clock:g} Hz")
+        limits = {"samples": (1, MAX_SAMPLES), "samples_per_cycle": (1, 32), "retries": (0, _MAX_RETRIES)}
+        for name, (least, most) in limits.items():
+            if (value := getattr(self, name)) is not None and not least <= value <= most:
+                raise UsageError(
+                    f"--{name.replace('_', '-')} must be between {least} and {most:,}, not {value:,}"
+                )
+        if self.bitstream is not None:
+            # A run may be resumed from another folder.
+            object.__setattr__(self, "bitstream", str(Path(self.bitstream).absolute()))
+
+    @cached_property
+    def incidents(self) -> Counter[str]:
+        return Counter()
+
+    @property
+    def caveat(self) -> str:
+        return f"Measured with a ChipWhisperer. {self._retry_note()}"
+
+    def _retry_note(self) -> str:
+        counts = ", ".join(f"{kind}: {count:,}" for kind, count in self.incidents.most_common())
+        return f"Attempts that this command discarded and repeated: {counts or 'none'}."
+
+    @cached_property
+    def _devices(self) -> list[Device]:
+        return []
+
+    def attach(self, device: Callable[[], Device]) -> None:
+        if (offered := device()) not in self._devices:
+            self._devices.append(offered)
+
+    def tuned(self, trial: Callable[[], Trial]) -> Self:
+        """With its gain fixed, so that a resumed run has the same."""
+        self.require_scope()
+        design, executions, max_cycles = trial()
+        with self.connected(design) as rig:
+            recorder = self._recorder(max_cycles)
+            gain = self.gain
+            if gain is None:
+                with step("Finding the gain"):
+                    gain = recorder.best_gain(executions)
+            rig.scope.set_gain(gain)
+            started = time.monotonic()
+            samples = self.samples or recorder.outcome(executions[0]).cycles * self.samples_per_cycle
+            seconds = (time.monotonic() - started) * (
+                1 if rig.scope.model.stream_rates else 1 + samples // rig.scope.model.buffer
+            )
+        fitting = min(_LARGEST_BATCH, _BATCH_SAMPLES // max(1, samples), _BATCH_SECONDS / max(seconds, 1e-3))
+        _open[0].batch = max(1, int(fitting))
+        tuned = replace(self, gain=gain)
+        tuned.incidents.update(self.incidents)
+        tuned._devices.extend(self._devices)
+        return tuned
+
+    def require_scope(self) -> None:
+        """Fails at once if there is no scope, before anything is built."""
+        if not _open:
+            self.open_scope(None).handle.dis()
+
+    def batch_size(self, executions: int, workers: int) -> int:
+        return min(executions, _open[0].batch if _open else 1)
+
+    def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
+        with self.connected(design):
+            if traces and self.gain is None:
+                raise UsageError(
+                    "this bench has no gain yet: give one, or plan the run with `Experiment.plan`"
+                )
+
+    def calibration(self, design: Design) -> Calibration:
+        with self.connected(design) as rig:
+            return Calibration(2.0**-rig.scope.model.bits, 0.0, "ADC range", 1 / rig.scope.rate)
+
+    def execute(
+        self,
+        design: Design,
+        executions: Sequence[Execution],
+        max_cycles: int,
+        window: Window | None = None,
+        sink: TraceSink | None = None,
+    ) -> list[Outcome]:
+        self.prepare(design, len(executions), sink is not None)
+        window = window or Window()
+        # No pin shows the phase, and the simulator knows where each execution's phases lie.
+        phases = (
+            simulated_phases(design, executions, max_cycles) if window.phase is not None and sink else None
+        )
+        outcomes, traces = [], []
+        with self.connected(design) as rig, step("Measuring", len(executions)) as advance:
+            recorder = self._recorder(max_cycles)
+            for index, execution in enumerate(executions):
+                self.before(rig, execution)
+                if sink is None:
+                    outcomes.append(recorder.outcome(execution))
+                else:
+                    outcome, trace = recorder.trace(
+                        execution, window_spans(window, phases[index] if phases else None)
+                    )
+                    outcomes.append(replace(outcome, phases=phases[index]) if phases else outcome)
+                    traces.append(trace)
+                advance(1)
+        if sink is not None:
+            _pour(traces, sink)
+        return outcomes
+
+    @contextmanager
+    def connected(self, design: Design) -> Iterator[Rig]:
+        """The rig, running `design`. A lost connection becomes a message, and is made anew on the next use."""
+        try:
+            if not (_open and _open[0].design is design and _open[0].settings == self._wiring):
+                for _ in self.bring_up(design):
+                    pass
+            if self.gain is not None:
+                _open[0].rig.scope.set_gain(self.gain)
+            yield _open[0].rig
+        except BaseException as error:
+            disconnect()
+            if isinstance(error, OSError | SidelabError) and getattr(error, "filename", None):
+                raise
+            if not isinstance(error, SidelabError) and isinstance(error, usb_failures()):
+                raise SidelabError(
+                    f"the connection to the ChipWhisperer was lost ({error}). Check its USB cable; "
+                    "finished batches are kept, and `sidelab resume` continues a run"
+                ) from error
+            raise
+
+    def bring_up(self, design: Design) -> Iterator[tuple[str, str]]:
+        """Connects afresh. Yields each step that has succeeded, as `sidelab doctor` names it."""
+        disconnect()
+        device = next((device for device in self._devices if device.design is design), None)
+        if device is None:
+            raise UsageError("this bench runs only the targets of experiments that were planned with it")
+        scope = self.open_scope(device)
+        try:
+            fitting = device.fitting(self._board())
+        except BaseException:
+            scope.handle.dis()
+            raise
+        clock_hz = self.clock or design.clock_hz
+        bitstream = partial(self._bitstream, device, fitting.board, clock_hz)
+        rig = Rig(scope, self._programmer(scope, fitting.board), device, fitting, bitstream, self.slack_s)
+        _open.append(_Connection(design, (), rig, {}))
+        yield "scope", scope.model.title
+        yield from rig.bring_up(clock_hz, self.samples_per_cycle)
+        _open[0].settings = self._wiring
+
+    @property
+    def _wiring(self) -> tuple[object, ...]:
+        return type(self), self.board, self.bitstream, self.clock, self.samples_per_cycle, self.serial_number
+
+    def _recorder(self, max_cycles: int) -> Recorder:
+        """One for each operation, since it learns how long the executions are."""
+        recorders, key = _open[0].recorders, (max_cycles, self.samples, self.retries)
+        if key not in recorders:
+            recorders[key] = Recorder(_open[0].rig, max_cycles, self.retries, self.incidents, self.samples)
+        recorders[key].incidents = self.incidents
+        return recorders[key]
+
+    # What a virtual scope replaces.
+
+    def open_scope(self, device: Device | None) -> Scope:
+        handle = connect_scope(self.serial_number)
+        try:
+            return Scope(handle)
+        except SetupError:
+            handle.dis()
+            raise
+
+    def _board(self) -> str | None:
+        if self.board == "sim":
+            raise UsageError("--board sim is for the virtual scopes; name the board that is connected")
+        return self.board
+
+    def _programmer(self, scope: Scope, board: str) -> Any:
+        return Programmer(scope.handle, board)
+
+    def _bitstream(self, device: Device, board: str, clock_hz: float) -> bytes:
+        return (
+            device.bitstream(board, clock_hz)
+            if self.bitstream is None
+            else read_bitstream(Path(self.bitstream))
+        )
+
+    def before(self, rig: Rig, execution: Execution) -> None:
+        pass
+
+
+def read_bitstream(path: Path) -> bytes:
+    if not path.is_file() or path.stat().st_size > _MAX_BITSTREAM_BYTES:
+        raise SetupError(
+            "bitstream", f"{path} is missing, or is too large for a bitstream", "Check its path."
+        )
+    return path.read_bytes()
+
+
+def simulated_phases(design: Design, executions: Sequence[Execution], max_cycles: int) -> list[np.ndarray]:
+    simulator = open_bench("sim")
+    size = simulator.batch_size(len(executions), 1)
+    batches = (executions[first : first + size] for first in range(0, len(executions), size))
+    return [outcome.phases for batch in batches for outcome in simulator.execute(design, batch, max_cycles)]
+
+
+def window_spans(window: Window, phases: np.ndarray | None) -> list[tuple[int, float]]:
+    """The window as spans of cycles since the trigger. An open end is infinite."""
+    end = math.inf if window.end is None else window.end
+    if phases is None:
+        return [(window.start, end)]
+    visits = [(first, stop) for phase, first, stop in phases.tolist() if phase == window.phase]
+    spans: list[tuple[int, float]] = []
+    position = 0
+    for first, stop in visits[window.first_visit - 1 : window.last_visit]:
+        low, high = max(first, first + window.start - position), min(stop, first + end - position)
+        spans += [(low, high)] * (low < high)
+        position += stop - first
+    return spans
+
+
+def _pour(traces: Sequence[np.ndarray], sink: TraceSink) -> None:
+    longest = max(map(len, traces))
+    for first in range(0, longest, _SINK_SAMPLES):
+        block = np.zeros((len(traces), min(_SINK_SAMPLES, longest - first)), np.int16)
+        for row, trace in zip(block, traces, strict=True):
+            part = trace[first : first + _SINK_SAMPLES]
+            row[: len(part)] = part
+        sink(block)

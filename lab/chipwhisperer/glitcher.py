@@ -1,0 +1,193 @@
+"""Fires clock and voltage glitches, and makes sure that the crowbar ends up off.
+
+The crowbar is a transistor that shorts the target's supply. Held on, it can destroy the scope or the board.
+"""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sidelab.lab.chipwhisperer.incidents import AttemptError
+from sidelab.lab.chipwhisperer.models import Shot
+from sidelab.lab.chipwhisperer.package import SetupError, usb_failures
+from sidelab.lab.chipwhisperer.rig import Reply, Rig
+from sidelab.lab.design import Execution
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+
+KINDS = ("clock", "voltage")
+CROWBARS = ("lp", "hp", "both")
+#: Widths and offsets are percentages of a clock period, on every scope.
+MAX_PERCENT = 49.8
+MAX_REPEAT = 8192
+MAX_CROWBAR_S = 5e-6
+_LOCK_POLLS = 200
+_SIGNALS = [
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
+    if hasattr(signal, name)
+]
+
+
+class Glitch(NamedTuple):
+    width: float
+    offset: float
+    #: Since the trigger.
+    cycle: int
+
+
+@dataclass(frozen=True)
+class Pulses:
+    """What stays the same throughout a sweep."""
+
+    kind: str = "clock"
+    #: The low-power transistor, the high-power one, or both.
+    crowbar: str = "lp"
+    #: Pulses, in consecutive cycles.
+    repeat: int = 1
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise unknown("kind of glitch", self.kind, KINDS)
+        if self.crowbar not in CROWBARS:
+            raise unknown("crowbar", self.crowbar, CROWBARS)
+        if not 1 <= self.repeat <= MAX_REPEAT:
+            raise UsageError(f"--repeat must be between 1 and {MAX_REPEAT:,}, not {self.repeat:,}")
+
+    def require_safe(self, clock_hz: float) -> None:
+        if self.kind == "voltage" and self.repeat / clock_hz > MAX_CROWBAR_S:
+            raise UsageError(
+                f"{self.repeat:,} pulses at {clock_hz / 1e6:.4g} MHz would short the supply over "
+                f"{self.repeat / clock_hz * 1e6:.3g} µs, which can destroy the crowbar; "
+                f"the limit is {MAX_CROWBAR_S * 1e6:g} µs, or --repeat {int(MAX_CROWBAR_S * clock_hz)}"
+            )
+
+
+class Glitcher:
+    """Made by `glitching`."""
+
+    def __init__(self, rig: Rig, pulses: Pulses) -> None:
+        self._rig, self._pulses, self._handle = rig, pulses, rig.scope.handle
+        self._husky = rig.scope.model.is_husky
+
+    def set_up(self) -> None:
+        handle, module = self._handle, self._handle.glitch
+        # The package's `vglitch_setup` would enable the crowbar now, before the settings are known to be safe.
+        self._switch_crowbar(False)
+        module.output = "clock_xor" if self._pulses.kind == "clock" else "glitch_only"
+        module.trigger_src = "ext_single"
+        if self._husky:
+            module.enabled = True
+            module.clk_src = "pll"
+            module.num_glitches = 1
+            if not any(module.mmcm_locked for _ in range(_LOCK_POLLS)):
+                raise SetupError(
+                    "clock", "the glitch module's clock does not lock", "Choose another --clock."
+                )
+        else:
+            module.clk_src = "target" if self._rig.fitting.board_clock else "clkgen"
+        module.repeat = self._pulses.repeat
+        if self._pulses.kind == "clock":
+            handle.io.hs2 = "glitch"
+
+    def fire(self, glitch: Glitch, execution: Execution, max_cycles: int) -> Reply | None:
+        """The reply to one glitched execution, or None if there was no sound one."""
+        module = self._handle.glitch
+        if not (0 < glitch.width <= MAX_PERCENT and abs(glitch.offset) <= MAX_PERCENT):
+            raise UsageError(
+                f"a glitch's width and offset must be within {MAX_PERCENT}% of a period, not {glitch}"
+            )
+        module.width, module.offset = self._native(glitch.width), self._native(glitch.offset)
+        module.ext_offset = int(glitch.cycle)
+        # The module fires only while the scope is armed, so the capture must last until then.
+        last = (glitch.cycle + self._pulses.repeat) * round(self._rig.scope.rate / self._rig.scope.clock_hz)
+        shot = Shot(last, 8, self._rig.scope.model.bits)
+        try:
+            self._rig.link.load(execution)
+            if self._pulses.kind == "voltage":
+                self._require_single_pulse()
+                self._switch_crowbar(True)
+            return self._rig.run(execution, max_cycles, shot)
+        except AttemptError:
+            return None
+        finally:
+            if self._pulses.kind == "voltage":
+                # Users report a transistor that sticks until it is disabled.
+                self._switch_crowbar(False)
+
+    def _native(self, percent: float) -> float:
+        if not self._husky:
+            # The module does not work at exactly zero.
+            return percent if abs(percent) >= 0.4 else 0.4
+        steps = int(self._handle.glitch.phase_shift_steps)
+        return round(percent / 100 * steps) % steps
+
+    def _require_single_pulse(self) -> None:
+        """Reads back every setting that could hold the crowbar on."""
+        module = self._handle.glitch
+        found = [module.trigger_src, module.output, module.repeat, module.num_glitches if self._husky else 1]
+        if found != ["ext_single", "glitch_only", self._pulses.repeat, 1]:
+            raise SidelabError(
+                f"the crowbar stays off: the scope reports the settings {found}, which could hold it on"
+            )
+
+    def _switch_crowbar(self, on: bool) -> None:
+        crowbar = self._pulses.crowbar
+        self._handle.io.glitch_lp = on and crowbar != "hp"
+        self._handle.io.glitch_hp = on and crowbar != "lp"
+
+
+@contextmanager
+def glitching(rig: Rig, pulses: Pulses) -> Iterator[Glitcher]:
+    """However the block ends, by a signal too, the crowbar is off and the clock is clean afterwards."""
+    pulses.require_safe(rig.scope.clock_hz)
+    if pulses.kind == "clock" and rig.fitting.board_clock:
+        raise UsageError("clock glitches need the scope's clock, and this target runs on its board's")
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if pulses.kind == "voltage" and not in_main_thread:
+        raise UsageError(
+            "voltage glitches need the main thread: only it can switch the crowbar off on a signal"
+        )
+    # A signal that is ignored, as SIGHUP is under nohup, stays so.
+    caught = [n for n in _SIGNALS if in_main_thread and signal.getsignal(n) not in (signal.SIG_IGN, None)]
+    earlier = {number: signal.getsignal(number) for number in caught}
+    leaving = False
+
+    def leave(number: int, frame: Any) -> None:
+        nonlocal leaving
+        # A second signal must not interrupt the switching off.
+        if not leaving:
+            leaving = True
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    try:
+        for number in caught:
+            signal.signal(number, leave)
+        glitcher = Glitcher(rig, pulses)
+        glitcher.set_up()
+        yield glitcher
+    finally:
+        leaving = True
+        try:
+            _switch_off(rig, pulses)
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def _switch_off(rig: Rig, pulses: Pulses) -> None:
+    handle = rig.scope.handle
+    try:
+        handle.glitch_disable()
+    except usb_failures() as error:
+        if pulses.kind == "voltage":
+            raise SidelabError(
+                "the connection was lost, so the crowbar could not be switched off: unplug the scope and the glitch cable now"
+            ) from error
+        raise
+    if rig.fitting.board_clock:
+        with contextlib.suppress(*usb_failures()):
+            handle.io.hs2 = None

@@ -1,0 +1,176 @@
+"""Takes the trace of an execution: checked, retried, and stitched where the scope needs it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from sidelab.lab.bench import Outcome
+from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
+from sidelab.lab.chipwhisperer.models import Shot, Span, plan
+from sidelab.lab.chipwhisperer.rig import Reply, Rig
+from sidelab.lab.design import Execution, Status
+from sidelab.lab.errors import SidelabError
+
+MAX_SAMPLES = 1 << 27
+_SHORTEST = 8
+#: Automatic gain leaves room for peaks that the trial did not have.
+_WANTED_LOAD = 0.55
+_FIRST_GAIN_DB, _CLIPPED_STEP_DB, _GAIN_TRIALS = 15.0, -10.0, 8
+_TRIAL_SHOTS = 3
+
+_Result = TypeVar("_Result")
+
+
+class Recorder:
+    def __init__(
+        self, rig: Rig, max_cycles: int, retries: int, incidents: Counter[str], fixed_samples: int | None
+    ) -> None:
+        self.rig, self.max_cycles, self.retries, self.incidents = rig, max_cycles, retries, incidents
+        self._fixed = fixed_samples
+        self._rate = round(rig.scope.rate / rig.scope.clock_hz)
+        #: How much to record of an execution whose length is not known yet.
+        self._expected = fixed_samples or 0
+
+    def outcome(self, execution: Execution) -> Outcome:
+        """With no trace. The scope only times the trigger."""
+        shot = Shot(0, _SHORTEST, self.rig.scope.model.bits)
+        reply, length, _ = self._retried(lambda: self._shoot(execution, shot))
+        return Outcome(reply.status, reply.outputs, round(length / self._rate))
+
+    def trace(self, execution: Execution, cycles: Sequence[tuple[int, float]]) -> tuple[Outcome, np.ndarray]:
+        """The samples of the given spans of cycles, as far as the execution goes, joined."""
+        wanted = [(first * self._rate, end * self._rate) for first, end in cycles]
+        if not self._expected:
+            self._expected = self.outcome(execution).cycles * self._rate + _SHORTEST
+        while True:
+            reply, length, trace = self._retried(lambda: self._record(execution, wanted))
+            if trace is not None:
+                return Outcome(reply.status, reply.outputs, round(length / self._rate), len(trace)), trace
+            # Longer than any before it: with a margin, that soon stops happening.
+            self._expected = length + length // 8
+
+    def _record(
+        self, execution: Execution, wanted: Sequence[tuple[int, float]]
+    ) -> tuple[Reply, int, np.ndarray | None]:
+        """The trace is None if the execution outlasted the recording."""
+        scope = self.rig.scope
+        planned = _cut(wanted, self._expected) or [(0, _SHORTEST)]
+        if planned[-1][1] - planned[0][0] > MAX_SAMPLES:
+            raise SidelabError(f"a trace may span at most {MAX_SAMPLES:,} samples; narrow --window")
+        shots = plan(scope.model, planned, scope.rate)
+        if len(shots) > 1:
+            self._require_repeatable(execution, len(shots))
+        reply, length, samples = self._shoot(execution, shots[0])
+        spans = _cut(wanted, self._fixed or length)
+        if spans and spans[-1][1] > self._expected:
+            return reply, length, None
+        taken = [(shots[0], samples)]
+        for shot in (shot for shot in shots[1:] if spans and shot.first < spans[-1][1]):
+            again, same_length, samples = self._retried(lambda shot=shot: self._shoot(execution, shot))  # type: ignore[misc]
+            if (again, same_length) != (reply, length):
+                raise AttemptError(Incident.UNEQUAL_REPEATS, f"{length:,} samples, then {same_length:,}")
+            taken.append((shot, samples))
+        trace = _gathered(taken, spans)
+        if scope.load(trace, shots[0].bits) >= 1:
+            raise AttemptError(Incident.CLIPPING)
+        return reply, length, trace
+
+    def _require_repeatable(self, execution: Execution, shots: int) -> None:
+        if self.rig.device.randomizers and any(execution.entropy):
+            scope = self.rig.scope
+            raise SidelabError(
+                f"the {scope.model.title} holds {scope.model.buffer:,} samples, so this trace would be stitched from "
+                f"{shots} executions, and with {', '.join(self.rig.device.randomizers)} they differ; narrow --window, "
+                "or stream it with a Husky or a Pro at up to 10 million samples a second"
+            )
+
+    def _shoot(self, execution: Execution, shot: Shot) -> tuple[Reply, int, np.ndarray]:
+        reply = self.rig.run(execution, self.max_cycles, shot)
+        expected = self.rig.device.expected(execution)
+        if reply.status is Status.TRAP:
+            raise AttemptError(Incident.NO_ANSWER, "it took a trap")
+        if expected is not None and not matches(reply, expected):
+            raise AttemptError(
+                Incident.WRONG_OUTPUT, f"status {reply.status}, and the reference model differs"
+            )
+        return reply, self.rig.scope.trigger_samples(), self.rig.samples(shot, reply)
+
+    def _retried(self, attempt: Callable[[], _Result]) -> _Result:
+        for failures in range(self.retries + 1):
+            try:
+                return attempt()
+            except AttemptError as error:
+                last = error
+                self.incidents[error.incident] += 1
+                self._recover(error.incident, failures)
+        raise SidelabError(
+            f"gave up on an execution after {self.retries + 1} attempts: {last}. {last.incident.remedy}. "
+            "Finished batches are kept, and `sidelab resume` continues a run"
+        )
+
+    def _recover(self, incident: Incident, earlier_failures: int) -> None:
+        self.rig.scope.clear_errors()
+        if incident in (Incident.CORRUPT_FRAME, Incident.WRONG_OUTPUT) and not earlier_failures:
+            self.rig.link.forget()
+        elif incident in (Incident.CORRUPT_FRAME, Incident.WRONG_OUTPUT, Incident.NO_ANSWER):
+            # The firmware lives in RAM, which a reset does not restore.
+            (self.rig.reprogram if earlier_failures > 1 else self.rig.reset)()
+
+    def best_gain(self, executions: Sequence[Execution]) -> float:
+        """The gain at which the largest peak of trial captures uses about half of the ADC's range."""
+        scope, trials = self.rig.scope, []
+        for execution in executions:
+            length = self._fixed or max(_SHORTEST, self.outcome(execution).cycles * self._rate)
+            shots = plan(scope.model, [(0, min(length, MAX_SAMPLES))], scope.rate)
+            chosen = np.unique(np.linspace(0, len(shots) - 1, _TRIAL_SHOTS).round().astype(int))
+            trials += [(execution, shots[index], length) for index in chosen]
+        gain = _FIRST_GAIN_DB
+        for _ in range(_GAIN_TRIALS):
+            scope.set_gain(gain)
+            load = max(self._load(*trial) for trial in trials)
+            step = _CLIPPED_STEP_DB if load >= 1 else 20 * math.log10(_WANTED_LOAD / max(load, 1e-3))
+            earlier, gain = gain, round(float(np.clip(gain + step, *scope.model.gains)), 1)
+            if load >= 1 and gain == earlier:
+                break
+            # An amplifier is linear enough for a small step to need no further trial.
+            if load < 1 and (abs(step) < 12 or gain == earlier):
+                return gain
+        raise SidelabError(
+            "the signal clips at every gain; check the measurement cable, or add an attenuator"
+        )
+
+    def _load(self, execution: Execution, shot: Shot, length: int) -> float:
+        samples = self._retried(lambda: self._shoot(execution, shot))[2]
+        return self.rig.scope.load(samples[: max(_SHORTEST, length - shot.first)], shot.bits)
+
+
+def matches(reply: Reply, expected: tuple[Status, bytes]) -> bool:
+    """A device may refuse an input with an alarm as well as with a rejection."""
+    if expected[0] is Status.OK:
+        return reply[:2] == expected
+    return reply.status in (Status.REJECTED, Status.ALARM)
+
+
+def _cut(spans: Sequence[tuple[int, float]], length: int) -> list[Span]:
+    return [(first, int(min(end, length))) for first, end in spans if first < min(end, length)]
+
+
+def _gathered(taken: Sequence[tuple[Shot, np.ndarray]], spans: Sequence[Span]) -> np.ndarray:
+    recorded = [
+        (first, end, segment)
+        for shot, samples in taken
+        for (first, end), segment in zip(shot.spans, samples.reshape(shot.segments, -1), strict=True)
+    ]
+    parts, index = [np.zeros(0, np.int16)], 0
+    for start, stop in spans:
+        while start < stop:
+            first, end, segment = recorded[index]
+            if start >= end:
+                index += 1
+            else:
+                parts.append(segment[start - first : stop - first])
+                start = end
+    return np.concatenate(parts)

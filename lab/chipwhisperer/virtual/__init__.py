@@ -1,0 +1,1 @@
+"""Models of the scopes, through which the real bench's code drives the simulator."""

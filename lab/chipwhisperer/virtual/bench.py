@@ -1,0 +1,98 @@
+"""The ChipWhisperer bench, with a model in place of the scope and the simulator in place of the board."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sidelab.lab.chipwhisperer import models
+from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
+from sidelab.lab.chipwhisperer.device import Device
+from sidelab.lab.chipwhisperer.package import chipwhisperer
+from sidelab.lab.chipwhisperer.rig import Rig
+from sidelab.lab.chipwhisperer.scope import Scope
+from sidelab.lab.chipwhisperer.virtual.board import SimulatedBoard
+from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
+from sidelab.lab.design import Execution
+from sidelab.lab.errors import UsageError
+from sidelab.lab.measurement import DEFAULT_NOISE_MA
+
+
+@dataclass(frozen=True)
+class VirtualBench(ChipWhispererBench):
+    model: ClassVar[models.Model]
+    # There is no USB to wait for, and simulated time is dear.
+    slack_s = 0.001
+
+    #: The standard deviation of each sample, in mA.
+    noise: float = DEFAULT_NOISE_MA
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bitstream is not None:
+            raise UsageError("a virtual scope runs the design's netlist, and cannot run a --bitstream")
+        if not 0 <= self.noise < math.inf:
+            raise UsageError(f"the noise must be 0 mA or more, not {self.noise}")
+
+    @property
+    def caveat(self) -> str:
+        return (
+            f"These results are simulated, through a model of the {self.model.title}. Zero-delay toggle counts show "
+            f"neither glitches nor coupling, so a clean result does not prove that silicon is clean. {self._retry_note()}"
+        )
+
+    def require_scope(self) -> None:
+        chipwhisperer()
+
+    def open_scope(self, device: Device | None) -> Scope:
+        chipwhisperer()
+        handle = VirtualScope(self.model, self.noise)
+        if device is not None:
+            handle.board = self._simulated_board(device)
+        return Scope(handle)
+
+    def _simulated_board(self, device: Device) -> Any:
+        return SimulatedBoard(device.simulated(self.board or "sim"))
+
+    def _board(self) -> str | None:
+        return self.board or "sim"
+
+    def _programmer(self, scope: Scope, board: str) -> Any:
+        return _VirtualProgrammer(scope.handle)
+
+    def _bitstream(self, device: Device, board: str, clock_hz: float) -> bytes:
+        return b""
+
+    def before(self, rig: Rig, execution: Execution) -> None:
+        rig.scope.handle.noise_ma = self.noise
+        rig.scope.handle.rng = np.random.default_rng(execution.noise_seed)
+
+
+class _VirtualProgrammer:
+    def __init__(self, scope: VirtualScope) -> None:
+        self._scope, self.handle = scope, scope.board
+
+    def program(self, bitstream: bytes) -> None:
+        self._scope.restart_board(configure=True)
+
+    def pulse_reset(self) -> None:
+        self._scope.restart_board(configure=False)
+
+    def start_clock(self, clock_hz: float) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class VirtualHusky(VirtualBench):
+    name, model = "virtual-husky", models.HUSKY
+
+
+class VirtualPro(VirtualBench):
+    name, model = "virtual-pro", models.PRO
+
+
+class VirtualLite(VirtualBench):
+    name, model = "virtual-lite", models.LITE

@@ -1,0 +1,130 @@
+"""A simulated design as a scope meets it: by its pins and its supply current, cycle by cycle."""
+
+import itertools
+from collections import deque
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from sidelab.lab import power
+from sidelab.lab.design import Design
+from sidelab.lab.measurement import FILTER_TAPS
+from sidelab.lab.sim.kernel import lanes_for
+from sidelab.lab.sim.loaded import loaded
+
+_ALL_LANES = 0xFFFF_FFFF
+
+
+class Activity(NamedTuple):
+    """One value for each cycle."""
+
+    trigger: np.ndarray
+    #: Above the floor, in mA. It is empty unless it was asked for.
+    current: np.ndarray
+
+
+class Board(Protocol):
+    """What is at the other end of the 20-pin cable."""
+
+    #: The clock cycles of a bit on the scope's UART.
+    cycles_a_bit: float
+    received: bytearray
+
+    def configure(self) -> None: ...
+
+    def reset(self) -> None: ...
+
+    def send(self, data: bytes) -> None: ...
+
+    def advance(self, cycles: int, measured: bool) -> Activity: ...
+
+    def disturb(self, probability: float, rng: np.random.Generator) -> Activity:
+        """Runs one cycle, in which each flip-flop that should change fails to with this probability."""
+
+
+class SimulatedBoard:
+    """Every lane of the simulator runs the same execution, and the first is read."""
+
+    def __init__(self, design: Design) -> None:
+        self._model = loaded(design)
+        self._kernel = self._model.simulation(lanes_for(1), counting=True).kernel
+        self._simulation = self._model.from_reset(self._kernel)
+        self._blank = self._simulation.save(0)
+        self._rx_plane = self._simulation.layout.inputs["uart_rx"][0]
+        self.cycles_a_bit = 32.0
+        self.received = bytearray()
+        #: The levels that the scope is still to put on the line, each with its cycles.
+        self._sending: deque[list[int]] = deque()
+        self._line = np.ones(1, np.uint8)
+        self._toggles = np.zeros(len(FILTER_TAPS) - 1)
+        self.configure()
+
+    def configure(self) -> None:
+        self._simulation.load(self._blank)
+        self.reset()
+
+    def reset(self) -> None:
+        """Flip-flops start again, and memories keep what they hold."""
+        simulation = self._simulation
+        simulation.state[:] = self._blank.bits[:, None] * np.uint32(_ALL_LANES)
+        for port in {"uart_rx", "reset_n"} & simulation.layout.inputs.keys():
+            simulation.drive(port, 1)
+        self._sending.clear()
+        # The line idles first, as it does while a host waits for USB.
+        self._sending.append([1, 256])
+
+    def send(self, data: bytes) -> None:
+        bits = np.unpackbits(np.frombuffer(data, np.uint8)[:, None], axis=1, bitorder="little")
+        framed = np.pad(bits, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))).ravel().tolist()
+        position = 0
+        for level, run in itertools.groupby(framed):
+            start, position = position, position + len(list(run))
+            self._sending.append(
+                [level, round(position * self.cycles_a_bit) - round(start * self.cycles_a_bit)]
+            )
+
+    def advance(self, cycles: int, measured: bool) -> Activity:
+        simulation, recordings = self._simulation, []
+        while cycles:
+            run = self._sending[0] if self._sending else [1, cycles]
+            if simulation.planes[self._rx_plane, 0] & 1 != run[0]:
+                simulation.planes[self._rx_plane] = _ALL_LANES * run[0]
+                simulation.wake()
+            count = min(run[1], cycles)
+            recordings.append(simulation.run(count, record=("uart_tx", "trigger"), toggles=measured))
+            cycles, run[1] = cycles - count, run[1] - count
+            if self._sending and not run[1]:
+                self._sending.popleft()
+        pins = np.concatenate([recording.planes[:, :, 0] for recording in recordings]).astype(np.uint8) & 1
+        self._listen(pins[:, 0])
+        if not measured:
+            return Activity(pins[:, 1], np.zeros(0))
+        toggles = np.concatenate([self._toggles, *(recording.counts[:, 0, 0] for recording in recordings)])
+        self._toggles = toggles[-len(self._toggles) :]
+        return Activity(pins[:, 1], np.convolve(toggles, FILTER_TAPS, "valid") * power.MA_PER_WEIGHT)
+
+    def disturb(self, probability: float, rng: np.random.Generator) -> Activity:
+        simulation = self._simulation
+        first = len(simulation.state) - len(self._model.netlist.flip_flops)
+        before = simulation.state[first:].copy()
+        activity = self.advance(1, True)
+        late = rng.random(len(before)) < probability
+        simulation.state[first:][late] = before[late]
+        simulation.wake()
+        return activity
+
+    def _listen(self, levels: np.ndarray) -> None:
+        """Samples each bit in its middle, from the falling edge of the start bit on."""
+        line = np.concatenate([self._line, levels])
+        middles = ((np.arange(10) + 0.5) * self.cycles_a_bit).astype(int)
+        position = 0
+        for start in np.flatnonzero(line[:-1] > line[1:]) + 1:
+            if start <= position:
+                continue
+            if start + middles[-1] >= len(line):
+                self._line = line[start - 1 :]
+                return
+            bits, position = line[start + middles], start + middles[-1]
+            if bits[-1] and not bits[0]:
+                self.received += np.packbits(bits[1:9], bitorder="little").tobytes()
+        self._line = line[-1:]

@@ -1,0 +1,280 @@
+"""A model of a ChipWhisperer, with the part of the package's interface that the bench uses.
+
+Time passes only while the host waits, in `capture` or in a read of the UART, and time-outs count that time.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+
+from sidelab.lab.chipwhisperer.models import Model
+from sidelab.lab.chipwhisperer.virtual import settings
+from sidelab.lab.chipwhisperer.virtual.board import Activity, Board
+from sidelab.lab.chipwhisperer.virtual.settings import PHASE_STEPS, Group, Setting, between
+from sidelab.lab.errors import unknown
+
+MISHAPS = ("missed trigger", "short read", "clipping", "FIFO error", "corrupt frame", "hang", "disconnection")
+#: The share of the ADC's range by which a milliampere lowers the signal at 0 dB.
+_RANGE_PER_MA = 0.004
+_SERIAL_BUFFER = 200
+_STEP_CYCLES = 8192
+
+
+def toy_glitch(width: float, offset: float, voltage: bool) -> float:
+    """The probability that a flip-flop misses the edge. It is made up, to give a sweep something to find."""
+    strength = min(1.0, max(0.0, abs(width) - (25 if voltage else 12)) / 30)
+    return strength**2 * math.exp(-(((offset + 15) / (40 if voltage else 18)) ** 2))
+
+
+class VirtualScope:
+    def __init__(self, model: Model, noise_ma: float) -> None:
+        self.model, self.noise_ma = model, noise_ma
+        self.board: Board | None = None
+        self.rng = np.random.default_rng(0)
+        self.plugged_in = True
+        #: What is to go wrong, by the number of the capture. Tests and users' own scripts add to it.
+        self.mishaps: dict[int, str] = {}
+        self.counts: Counter[str] = Counter()
+        self._mishap, self._errors = "", ""
+        self._armed = self._hung = False
+        self._high = 0
+        self._codes = np.zeros(0, np.int16)
+        self._usart = _Usart(self)
+
+        def locked() -> bool:
+            return self._external() == bool(getattr(self.board, "makes_clock", False))
+
+        husky = {"errors": Setting(lambda: self._errors or False)} if model.is_husky else {}
+        self.adc = self._group(
+            settings.adc_settings(model) | husky | {"trig_count": Setting(lambda: self._high)}
+        )
+        lock = {name: Setting(locked) for name in ("adc_locked", "clkgen_locked")}
+        self.clock = self._group(
+            settings.clock_settings(model) | lock | {"reset_adc": Setting(lambda: lambda: None)}
+        )
+        self.gain = self._group({"db": Setting(25.0, between(*model.gains))})
+        self.glitch = self._group(settings.glitch_settings(model, lambda: self.glitch.values["enabled"]))
+        self.io = self._group(settings.io_settings())
+        self.errors = self._group({"clear": Setting(lambda: lambda: setattr(self, "_errors", ""))})
+
+    def _group(self, members: dict[str, Setting]) -> Group:
+        return Group(members, self._touch)
+
+    def _touch(self, name: str = "") -> None:
+        self.require_cable()
+        if self._armed and self.model.is_husky and self.adc.values["stream_mode"]:
+            raise ValueError(f"cannot reach {name} while streaming")
+
+    def require_cable(self) -> None:
+        if not self.plugged_in:
+            raise OSError("Scope is not connected. Connect it first...")
+
+    def schedule(self, mishap: str, after: int = 0, times: int = 1) -> None:
+        """Spoils `times` captures, once `after` more have been taken."""
+        if mishap not in MISHAPS:
+            raise unknown("mishap", mishap, MISHAPS)
+        first = self.counts["captures"] + after
+        self.mishaps |= dict.fromkeys(range(first, first + times), mishap)
+
+    def restart_board(self, configure: bool) -> None:
+        self.require_cable()
+        assert self.board
+        (self.board.configure if configure else self.board.reset)()
+        self.counts["configurations" if configure else "resets"] += 1
+        self._hung = False
+
+    # The package's interface.
+
+    def get_name(self) -> str:
+        return self.model.title
+
+    def default_setup(self, verbose: bool = True) -> None:
+        self._touch()
+        self.clock.values.update({name: s.value for name, s in settings.clock_settings(self.model).items()})
+        self.adc.values.update(samples=5000, offset=0)
+        self.gain.db, self.io.hs2 = 25.0, "clkgen"
+
+    def glitch_disable(self) -> None:
+        self.require_cable()
+        self.io.values.update(glitch_lp=False, glitch_hp=False, hs2="clkgen")
+        if self.model.is_husky:
+            self.glitch.values["enabled"] = False
+
+    def dis(self) -> None:
+        self._armed = False
+
+    def _get_usart(self) -> "_Usart":
+        return self._usart
+
+    def _getNAEUSB(self) -> SimpleNamespace:
+        return self._usart._usb
+
+    def arm(self) -> None:
+        self._mishap = self.mishaps.pop(self.counts["captures"], "")
+        self.counts["captures"] += 1
+        self.plugged_in &= self._mishap != "disconnection"
+        self._hung |= self._mishap == "hang"
+        self._usart.spoil_next = self._mishap == "corrupt frame"
+        self._touch()
+        self._armed, self._high = True, 0
+
+    def capture(self, poll_done: bool = False) -> bool:
+        """True on failure, as the real one."""
+        self.require_cable()
+        adc, model = self.adc.values, self.model
+        segments, samples = adc.get("segments", 1), adc["samples"]
+        if segments > 1 and samples * segments > model.segment_buffer and not adc["stream_mode"]:
+            raise ValueError(f"with segments, the maximum total number of samples is {model.segment_buffer}")
+        starts = adc["offset"] - model.early_samples + np.arange(segments) * adc.get("segment_cycles", 0)
+        positions = (starts[:, None] + np.arange(samples)).ravel()
+        current = self._record(positions // self._samples_per_cycle()) if self._armed else None
+        self._armed = False
+        self._codes = self._digitized(np.zeros(len(positions)) if current is None else current)
+        bits = adc.get("bits_per_sample", model.bits)
+        too_fast = (
+            adc["stream_mode"]
+            and self.clock_hz() * self._samples_per_cycle() > dict(model.stream_rates)[bits]
+        )
+        badly_cut = segments > 1 and (
+            adc["segment_cycles"] < samples + 10 or not adc["segment_cycle_counter_en"]
+        )
+        if too_fast or badly_cut or self._mishap == "FIFO error":
+            self._errors += "segmenting error, " if badly_cut else "slow FIFO overflow, "
+            self._codes[len(self._codes) // 2 :] = self._codes[0]
+            # Only Husky has an error register. The others fail the capture.
+            if not model.is_husky:
+                return True
+        held = len(positions) if adc["stream_mode"] else min(len(positions), model.buffer)
+        self._codes = self._codes[: held // 2 if self._mishap == "short read" else held]
+        return current is None or len(self._codes) < len(positions)
+
+    def get_last_trace(self, as_int: bool = False) -> np.ndarray:
+        return (
+            self._codes
+            if as_int
+            else self._codes / 2 ** self.adc.values.get("bits_per_sample", self.model.bits) - 0.5
+        )
+
+    # The measurement.
+
+    def clock_hz(self) -> float:
+        return self.clock.values["clkgen_freq"]
+
+    def _external(self) -> bool:
+        return self.clock.values.get("clkgen_src", self.clock.values.get("adc_src")).startswith("extclk")
+
+    def _samples_per_cycle(self) -> int:
+        return self.clock.values.get("adc_mul") or int(self.clock.values["adc_src"][-1])
+
+    def advance(self, cycles: int, measured: bool = False, disturbance: float = 0.0) -> Activity:
+        if self.board is None or self._hung or not (self.io.values["hs2"] or self._external()):
+            return Activity(np.zeros(cycles, np.uint8), np.zeros(cycles * measured))
+        activity = (
+            self.board.disturb(disturbance, self.rng) if disturbance else self.board.advance(cycles, measured)
+        )
+        self._high += int(np.count_nonzero(activity.trigger)) * self._samples_per_cycle()
+        del self.board.received[_SERIAL_BUFFER:]
+        return activity
+
+    def _record(self, cycles: np.ndarray) -> np.ndarray | None:
+        """The current in the given cycles since the trigger, or None if it does not rise in time."""
+        left = round(self.adc.values["timeout"] * self.clock_hz())
+        probability = self._glitch_probability()
+        first_glitch = self.glitch.values["ext_offset"]
+        # A glitch must be able to follow the trigger within a step.
+        step = int(np.clip(first_glitch, 1, 1024)) if probability else 1024
+        earlier, high = np.zeros(4), np.zeros(0, np.int64)
+        while not len(high):
+            if left <= 0:
+                return None
+            activity = self.advance(step, True)
+            left -= step
+            earlier = np.concatenate([earlier[-4:], activity.current])
+            high = np.flatnonzero(activity.trigger) if self._mishap != "missed trigger" else high
+        parts, position = [earlier[high[0] :]], step - int(high[0])
+        glitched = range(
+            max(position, first_glitch), max(position, first_glitch) + self.glitch.values["repeat"]
+        )
+        while position <= cycles[-1]:
+            count = min(_STEP_CYCLES, int(cycles[-1]) + 1 - position)
+            disturbed = bool(probability) and position in glitched
+            if probability and position < glitched.stop:
+                count = 1 if disturbed else min(count, glitched.start - position)
+            # Only the cycles that are sampled need their current.
+            measured = position + count + _STEP_CYCLES > cycles[0]
+            current = self.advance(count, measured, probability * disturbed).current
+            parts.append(current if measured else np.zeros(count))
+            position += count
+        return np.concatenate(parts)[cycles + 4]
+
+    def _glitch_probability(self) -> float:
+        glitch, io = self.glitch.values, self.io.values
+        voltage = (io["glitch_lp"] or io["glitch_hp"]) and glitch["output"] == "glitch_only"
+        clock = io["hs2"] == "glitch" and glitch["output"] == "clock_xor"
+        if not (voltage or clock) or glitch["trigger_src"] != "ext_single" or not glitch.get("enabled", True):
+            return 0.0
+        percent: Callable[[float], float] = (
+            (lambda steps: (100 * steps / PHASE_STEPS + 50) % 100 - 50) if self.model.is_husky else float
+        )
+        return toy_glitch(percent(glitch["width"]), percent(glitch["offset"]), voltage)
+
+    def _digitized(self, current: np.ndarray) -> np.ndarray:
+        bits = self.adc.values.get("bits_per_sample", self.model.bits)
+        noisy = current + self.noise_ma * self.rng.standard_normal(len(current))
+        level = 0.5 - noisy * _RANGE_PER_MA * 10 ** (self.gain.values["db"] / 20)
+        if self._mishap == "clipping":
+            level[: max(1, len(level) // 100)] = -1
+        codes = np.clip(np.rint(level * 2**bits), 0, 2**bits - 1)
+        if codes.min(initial=1) == 0 or codes.max(initial=0) == 2**bits - 1:
+            self._errors += "ADC clipped, "
+        return codes.astype(np.int16 if not self.model.is_husky else np.uint16 if bits > 8 else np.uint8)
+
+
+class _Usart:
+    """What the package's SimpleSerial classes need of a scope's UART."""
+
+    def __init__(self, scope: VirtualScope) -> None:
+        self._scope = scope
+        self._usb = SimpleNamespace(check_feature=lambda name: name == "SERIAL_200_BUFFER")
+        self._max_read = 128
+        self.spoil_next = False
+
+    def init(self, baud: int = 115200, stopbits: float = 1, parity: str = "none") -> None:
+        self._scope.require_cable()
+        if self._scope.board:
+            self._scope.board.cycles_a_bit = self._scope.clock_hz() / baud
+
+    def write(self, data: bytes | bytearray | str) -> None:
+        self._scope.require_cable()
+        if self._scope.board:
+            self._scope.board.send(data.encode("latin-1") if isinstance(data, str) else bytes(data))
+
+    def inWaiting(self) -> int:
+        self._scope.require_cable()
+        return len(self._scope.board.received) if self._scope.board else 0
+
+    def read(self, dlen: int = 0, timeout: int = 0) -> bytearray:
+        board, data = self._scope.board, bytearray()
+        self._scope.require_cable()
+        left, step = round(timeout / 1e3 * self._scope.clock_hz()), 0
+        while board:
+            taken = board.received[: dlen - len(data)]
+            del board.received[: len(taken)]
+            data += taken
+            if len(data) >= dlen or left <= 0:
+                break
+            # Long waits take longer steps, but never so long that the buffer could overflow.
+            step = min(
+                _STEP_CYCLES,
+                left,
+                max(step + step // 4, math.ceil(10 * board.cycles_a_bit * (dlen - len(data)))),
+            )
+            self._scope.advance(step)
+            left -= step
+        if self.spoil_next and data:
+            data[-1] ^= 0x10
+            self.spoil_next = False
+        return data
