@@ -24,6 +24,8 @@ class Leak:
     predictions: Predictions
     #: Counted from the start of the captured window. None: all of the window.
     cycles: range | None = None
+    #: One for each of `cycles`, which are then added up into one value. Only a positive correlation counts.
+    weights: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)

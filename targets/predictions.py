@@ -26,10 +26,11 @@ class Lookup:
     """table[known[trace], guess]. Traces that share a known value are summed first, which is much faster."""
 
     known: np.ndarray
-    table: np.ndarray
+    #: A `Product` with one entry for each class is worked out only when it is needed.
+    table: "np.ndarray | Product"
 
     def __call__(self, rows: slice) -> np.ndarray:
-        return self.table[self.known[rows]]
+        return self.table(self.known[rows]) if callable(self.table) else self.table[self.known[rows]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Product:
         if not 1 < self.modulus <= 1 << 16:
             raise ValueError(f"the modulus of a Product must be in 2..65536, not {self.modulus}")
 
-    def __call__(self, rows: slice) -> np.ndarray:
+    def __call__(self, rows: slice | np.ndarray) -> np.ndarray:
         from sidelab.targets import product_kernels
 
         known, addend, previous = (

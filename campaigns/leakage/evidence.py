@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from types import MappingProxyType
 
@@ -111,7 +112,7 @@ class TraceEvidence(Evidence):
         for part, (heights, places) in zip(parts, self._peaks(parts, [self.count]), strict=True):
             scores = _combined(heights)[0]
             best = scores.argmax()
-            widths = [len(self.samples_of(leak.cycles)) for leak in part.leaks]
+            widths = [1 if leak.weights else len(self.samples_of(leak.cycles)) for leak in part.leaks]
             chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
             cycle = int(places[best] / self.samples_per_cycle)
             rankings.append(Ranking(scores.astype(np.float32), bool(chance < _FALSE_ALARM), cycle))
@@ -122,13 +123,32 @@ class TraceEvidence(Evidence):
         passes: dict[tuple[range, int], list[_Peaks]] = defaultdict(list)
         found = [[_Peaks(leak, len(counts), self.count) for leak in part.leaks] for part in parts]
         for peaks in (each for of_part in found for each in of_part):
-            passes[self.samples_of(peaks.leak.cycles), peaks.classes].append(peaks)
+            if peaks.leak.weights:
+                self._fill_weighted(peaks, counts)
+            else:
+                passes[self.samples_of(peaks.leak.cycles), peaks.classes].append(peaks)
         for (samples, classes), together in passes.items():
             width = max(64, SUM_BYTES // (8 * sum(classes or peaks.guesses for peaks in together)))
             for start in range(0, len(samples), width):
                 fill = self._fill_by_class if classes else self._fill_by_prediction
                 fill(together, samples[start : start + width], counts)
         return [(np.array([peaks.heights for peaks in each]), each[0].places[-1]) for each in found]
+
+    def _fill_weighted(self, peaks: "_Peaks", counts: Sequence[int]) -> None:
+        from sidelab.analysis.signed_cpa import correlation_by_class
+
+        leak, samples = peaks.leak, self.samples_of(peaks.leak.cycles)
+        cycles = (np.array(samples) / self.samples_per_cycle).astype(int) - (leak.cycles or samples).start
+        weights = np.take(np.array(leak.weights, np.float32), cycles, mode="clip")
+        values = np.concatenate(
+            [some @ weights for _, some in self.reader.batches(range(counts[-1]), samples)]
+        )
+        classes, table = np.arange(self.count), leak.predictions
+        if isinstance(table, Lookup):
+            classes, table = table.known, table.table
+        for step, count in enumerate(counts):
+            found = correlation_by_class(values[:count], classes[:count], partial(predicted_rows, table))
+            peaks.include(step, samples.start, np.maximum(found, 0), np.abs(weights).argmax())
 
     def _fill_by_class(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         lookups = [peaks.leak.predictions for peaks in together if isinstance(peaks.leak.predictions, Lookup)]
@@ -137,7 +157,7 @@ class TraceEvidence(Evidence):
             for rows, traces in self.reader.batches(span, samples):
                 sums.update(traces, np.stack([lookup.known[rows] for lookup in lookups], axis=1))
             for variable, (peaks, lookup) in enumerate(zip(together, lookups, strict=True)):
-                peaks.include(step, samples.start, *sums.peaks(lookup.table, variable))
+                peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable))
 
     def _fill_by_prediction(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         all_sums = [cpa.Cpa(peaks.guesses, len(samples)) for peaks in together]
@@ -166,11 +186,12 @@ class _Peaks:
         if isinstance(predictions, np.ndarray) and (predictions.ndim != 2 or len(predictions) != traces):
             raise SidelabError(f"predictions must be {traces} traces × guesses, not {predictions.shape}")
         self.leak, self.guesses = leak, guesses_of(leak)
-        self.classes = len(predictions.table) if isinstance(predictions, Lookup) else 0
+        table = predictions.table if isinstance(predictions, Lookup) else None
+        self.classes = len(table) if isinstance(table, np.ndarray) else 0
         self.heights = np.full((steps, self.guesses), -1.0)
         self.places = np.zeros((steps, self.guesses), np.int64)
 
-    def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray) -> None:
+    def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray | np.intp) -> None:
         self.places[step] = np.where(heights > self.heights[step], places + start, self.places[step])
         np.maximum(self.heights[step], heights, out=self.heights[step])
 
@@ -183,7 +204,7 @@ def column_of(leak: Leak, guess: int | np.ndarray, count: int) -> np.ndarray:
     """What one guess, or one for each trace, predicts for the first `count` traces."""
     guesses, size = np.broadcast_to(guess, count), rows_at_once(guesses_of(leak))
     if isinstance(leak.predictions, Lookup):
-        return leak.predictions.table[leak.predictions.known[:count], guesses]
+        return predicted_rows(leak.predictions.table, slice(None))[leak.predictions.known[:count], guesses]
     batches = (slice(top, min(top + size, count)) for top in range(0, count, size))
     return np.concatenate(
         [
