@@ -1,0 +1,146 @@
+"""From a trace to a verified scalar: runs the methods, and spends the search on their best readings."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from math import log2
+
+import numpy as np
+
+from sidelab.analysis.spa.clusters import read_clusters
+from sidelab.analysis.spa.digits import SignedDigits
+from sidelab.analysis.spa.pattern import read_pattern
+from sidelab.analysis.spa.reading import Reading, from_the_right
+from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, Challenge, Found, edited, search
+from sidelab.analysis.spa.subtraction import without_loops
+from sidelab.analysis.spa.threshold import read_threshold
+
+#: Every reading gets a search this small, which mends its ends. Only the best get more.
+_GLANCE = 1 << 10
+_SEARCHED_DEEPLY = 2
+#: Doubt is an average, so a search may be lucky by some bits. Beyond this many it is not tried.
+_LUCK = 24
+#: Without public values, `auto` stops at a reading whose doubt is below this share of its bits.
+_CONVINCING = 0.08
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What is public about the loop under attack."""
+
+    #: The scalar's length, roughly.
+    bits: int = 256
+    #: Whether every bit takes the same operations. None if that is not known.
+    regular: bool | None = None
+    #: The trace is this many equal parts, one for each bit.
+    segments: int | None = None
+    #: With a recoding, a reading shows which digits are not zero.
+    digits: SignedDigits | None = None
+
+    @property
+    def density(self) -> float:
+        return self.digits.density if self.digits else 0.5
+
+
+@dataclass(frozen=True)
+class Attempt:
+    #: The reading that led to the scalar, or else the least doubtful.
+    reading: Reading
+    found: Found
+    #: Each method's readings, the likeliest first.
+    tried: dict[str, list[Reading]]
+
+    @property
+    def bits(self) -> str:
+        return edited(self.reading.bits, self.found.edits)
+
+
+Method = Callable[[np.ndarray, Loop], list[Reading]]
+
+
+def _either_way(reading: Reading, loop: Loop) -> list[Reading]:
+    return [reading, from_the_right(reading)] if reading.bits and loop.regular is None else [reading]
+
+
+def _threshold(trace: np.ndarray, loop: Loop) -> list[Reading]:
+    return _either_way(read_threshold(trace, loop.bits), loop)
+
+
+def _pattern(trace: np.ndarray, loop: Loop) -> list[Reading]:
+    return _either_way(read_pattern(trace, loop.bits, loop.density), loop)
+
+
+def _cluster(trace: np.ndarray, loop: Loop) -> list[Reading]:
+    return read_clusters(trace, loop.bits, loop.segments) or [Reading("cluster")]
+
+
+def _subtract(trace: np.ndarray, loop: Loop) -> list[Reading]:
+    cleaned = without_loops(trace, loop.bits)
+    readings = (_cluster if loop.regular else _pattern)(cleaned, loop)
+    return [replace(reading, method="subtract") for reading in readings]
+
+
+METHODS: dict[str, Method] = {
+    "threshold": _threshold,
+    "pattern": _pattern,
+    "cluster": _cluster,
+    "subtract": _subtract,
+}
+
+
+def _automatic(loop: Loop) -> tuple[str, ...]:
+    if loop.regular or loop.segments:
+        return ("cluster",)
+    return ("pattern", "threshold") if loop.regular is False else ("pattern", "cluster", "threshold")
+
+
+def attack(
+    trace: np.ndarray,
+    loop: Loop,
+    challenge: Challenge | None = None,
+    method: str | Method = "auto",
+    candidates: int = DEFAULT_CANDIDATES,
+) -> Attempt:
+    """`auto` tries the methods that suit the loop, until one verifies or, with no `challenge`, convinces."""
+    methods = [method] if callable(method) else [METHODS[name] for name in _names(method, loop)]
+    tried: dict[str, list[Reading]] = {}
+    spent = 0
+    for read in methods:
+        readings = read(trace, loop)
+        tried[readings[0].method] = readings
+        if challenge is None:
+            if readings[0].doubt(loop.bits) < _CONVINCING * loop.bits:
+                break
+            continue
+        for reading, budget in _searches(readings, loop, candidates):
+            budget = min(budget, candidates - spent)
+            if loop.digits:
+                found = loop.digits.search(reading.bits, challenge, budget)
+            else:
+                found = search(reading, challenge, budget)
+            spent += found.candidates
+            if found.scalar is not None:
+                return Attempt(reading, found._replace(candidates=spent), tried)
+    best = min((readings[0] for readings in tried.values()), key=lambda reading: reading.doubt(loop.bits))
+    return Attempt(best, Found(None, spent), tried)
+
+
+def _names(method: str, loop: Loop) -> tuple[str, ...]:
+    if method != "auto" and method not in METHODS:
+        raise ValueError(f"unknown method {method!r}; valid: auto, {', '.join(METHODS)}")
+    return _automatic(loop) if method == "auto" else (method,)
+
+
+def _searches(readings: list[Reading], loop: Loop, candidates: int) -> Iterator[tuple[Reading, int]]:
+    """Each reading with the most candidates that it may take."""
+    hopeful = [reading for reading in readings if reading.entropy < log2(candidates) + _LUCK]
+    if loop.digits:
+        yield readings[0], candidates
+        return
+    for reading in readings:
+        yield reading, _GLANCE if any(reading is other for other in hopeful) else 1
+    if not hopeful and not readings[0].regular:
+        # Thresholds doubt themselves more than they err.
+        yield readings[0], _GLANCE << 6
+    if candidates > _GLANCE:
+        deep = hopeful[:_SEARCHED_DEEPLY]
+        yield from ((reading, candidates // len(deep)) for reading in deep)

@@ -1,0 +1,95 @@
+"""What every method gives: bits, how sure it is of each, and where in the trace it saw them."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+DOUBLE, ADD = "double", "add"
+#: No model of a trace is good enough to justify longer odds than e to this power.
+MAX_LOG_ODDS = 30.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    method: str
+    #: The most significant first.
+    bits: str = ""
+    #: For each bit, the natural logarithm of the odds that it is right.
+    log_odds: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    #: For each bit, its first sample and its end. A bit that takes no time has both equal.
+    spans: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    #: For each bit, the sample at which its addition starts. None if the method tells no operations apart.
+    additions: np.ndarray | None = None
+    #: Whether every bit takes the same operations, so that only the levels tell 0 from 1.
+    regular: bool = False
+    #: How the bits follow from what was seen, where the trace alone cannot settle that.
+    assumption: str = ""
+    #: What the method learned or decided on, for plots.
+    evidence: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return 1 / (1 + np.exp(-self.log_odds))
+
+    @property
+    def entropy(self) -> float:
+        """What is left unknown of the bits that were read, in bits."""
+        right = self.confidence
+        wrong = np.maximum(1 - right, 1e-300)
+        return float(-(right * np.log2(right) + wrong * np.log2(wrong)).sum())
+
+    def doubt(self, expected_bits: int) -> float:
+        """The entropy, and one more for each bit that is missing or in excess."""
+        return self.entropy + abs(len(self.bits) - expected_bits)
+
+    def operations(self) -> list[tuple[str, int, int]]:
+        """(operation, first sample, end sample), in order."""
+        if self.additions is None:
+            return []
+        operations = []
+        for (first, end), middle in zip(self.spans.tolist(), self.additions.tolist(), strict=True):
+            operations += [(DOUBLE, first, middle), (ADD, middle, end)]
+        return sorted((span for span in operations if span[1] < span[2]), key=lambda span: span[1])
+
+
+def from_operations(
+    method: str,
+    adds: np.ndarray,
+    log_odds: np.ndarray,
+    spans: np.ndarray,
+    additions: np.ndarray,
+    evidence: dict[str, np.ndarray],
+) -> Reading:
+    """The reading of a double-and-add loop, whose first 1 takes no operation."""
+    if not len(adds):
+        return Reading(method, evidence=evidence)
+    start = spans[0, 0]
+    return Reading(
+        method,
+        "1" + as_text(adds),
+        np.clip(np.r_[MAX_LOG_ODDS, log_odds], 0, MAX_LOG_ODDS),
+        np.vstack([[start, start], spans]),
+        np.r_[start, np.where(adds, additions, spans[:, 1])],
+        evidence=evidence,
+    )
+
+
+def from_the_right(reading: Reading) -> Reading:
+    """The same operations, taken for those of a loop that starts at the least significant bit."""
+    assert reading.additions is not None
+    return replace(
+        reading,
+        bits=reading.bits[:0:-1],
+        log_odds=reading.log_odds[:0:-1],
+        spans=reading.spans[:0:-1],
+        additions=reading.additions[:0:-1],
+        assumption="the loop starts at the least significant bit",
+    )
+
+
+def as_text(bits: np.ndarray) -> str:
+    return (np.asarray(bits, bool).view(np.uint8) + ord("0")).tobytes().decode()
+
+
+def as_array(bits: str) -> np.ndarray:
+    return np.frombuffer(bits.encode(), np.uint8) == ord("1")

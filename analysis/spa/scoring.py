@@ -1,0 +1,42 @@
+"""How near a reading came to the secret. Only the scorer uses this, never an attack."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sidelab.analysis.spa.reading import as_array
+
+#: Bits that a trace may hold beyond the scalar, or lack, at its start.
+_MAX_SHIFT = 3
+
+
+class Score(NamedTuple):
+    bits_correct: int
+    bits_total: int
+    edit_distance: int
+    #: For each bit that was read, whether it differs from the secret's.
+    wrong: np.ndarray
+
+
+def score(bits: str, truth: str, shifts: bool = True) -> Score:
+    """Compares bit by bit. With `shifts`, the two may be set off by a few bits, or aligned at their ends."""
+    read, true = as_array(bits), as_array(truth)
+    offsets = [0, len(true) - len(read), *range(-_MAX_SHIFT, _MAX_SHIFT + 1)] if shifts else [0]
+    best = np.zeros(len(read), bool)
+    for offset in offsets:
+        places = np.arange(len(read)) + offset
+        inside = (places >= 0) & (places < len(true))
+        right = inside & (read == true[np.clip(places, 0, len(true) - 1)])
+        best = right if right.sum() > best.sum() else best
+    distance = edit_distance(bits, truth) if shifts else len(true) - int(best.sum())
+    return Score(int(best.sum()), len(true), distance, ~best)
+
+
+def edit_distance(first: str, second: str) -> int:
+    """Levenshtein's: the fewest bits to change, add or remove."""
+    other, steps = as_array(second), np.arange(len(second) + 1)
+    row = steps
+    for count, bit in enumerate(as_array(first), 1):
+        row = np.r_[count, np.minimum(row[1:] + 1, row[:-1] + (other != bit))]
+        row = np.minimum.accumulate(row - steps) + steps
+    return int(row[-1])

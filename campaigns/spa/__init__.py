@@ -1,0 +1,5 @@
+"""Simple power analysis. See docs/spa.md."""
+
+from sidelab.campaigns.spa.campaign import finish, spa
+
+__all__ = ["finish", "spa"]

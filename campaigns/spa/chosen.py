@@ -1,0 +1,175 @@
+"""Runs a target's own simple power analysis: chosen inputs, averaged until the secret verifies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.spa.clusters import split
+from sidelab.analysis.spa.reading import as_text
+from sidelab.campaigns.capture import create_run, store_traces
+from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.plots import draw_trace
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.campaigns.spa.plots import bits_plot
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.lab.traceset import TraceSet
+from sidelab.targets.fields import Role, Values
+from sidelab.targets.simple_attacks import Readout, SimpleAttack
+from sidelab.targets.target import Target
+
+#: Captures grow by this factor, and never by less than a pass of the simulator would give for nothing.
+_GROWTH, _FEWEST_TRACES = 4, 128
+
+
+def start(target: Target, n: int | None, options: Options) -> "ChosenResult":
+    """`n` is the most traces to take."""
+    if not (attacks := target.simple_attacks()):
+        raise UsageError(f"{target.name} has nothing for a simple power analysis to read; try cpa or tvla")
+    attack = attacks[0]
+    if options.get("operation") not in (None, attack.operation) or options.get("window"):
+        raise UsageError(f"the attack {attack.name} chooses its own operation and window")
+    experiment = Experiment.plan(target, {**options, "operation": attack.operation, "window": attack.window})
+    queries = len(_plan(experiment, attack)[2])
+    if n is not None and n < queries:
+        raise UsageError(f"the attack {attack.name} needs at least {queries} traces, not {n}")
+    limit, runner = n // queries if n else attack.max_repeats, Runner.of(options)
+    first = queries * _schedule(queries, limit)[0]
+    run = create_run("spa", experiment, options, runner, first, attack=attack.name, repeats=limit)
+    return finish(run, runner, experiment)
+
+
+def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> "ChosenResult":
+    experiment = experiment or Experiment.resumed(run)
+    attacks = {attack.name: attack for attack in experiment.target.simple_attacks()}
+    if (attack := attacks.get(run.manifest["attack"])) is None:
+        raise unknown("attack", run.manifest["attack"], attacks)
+    victim, known, queries = _plan(experiment, attack)
+    choose = partial(_query, [{**victim, **query} for query in queries])
+    truth, means, history = np.asarray(attack.true_bits(victim, queries), bool), _Means(len(queries)), []
+    with run.writing():
+        for captured in _schedule(len(queries), run.manifest["repeats"]):
+            traces = store_traces(run, runner, experiment, captured * len(queries), choose)
+            verified = False
+            while means.repeats < captured and not verified:
+                mean = means.extended(traces, min(captured, max(1, 2 * means.repeats)))
+                readout = attack.read(mean, known, split)
+                verified = readout.secret is not None and bool(attack.verify(readout.secret, known))
+                history.append((means.repeats * len(queries), int(((readout.log_odds > 0) == truth).sum())))
+            if verified:
+                break
+        return ChosenResult(
+            experiment, attack, readout, verified, truth, history, mean[0], traces.unit
+        ).saved_in(run)
+
+
+def _plan(experiment: Experiment, attack: SimpleAttack) -> tuple[Values, Values, Sequence[Values]]:
+    """The victim, what is public of it, and the attacker's queries."""
+    victim = attack.victim(experiment.rng("victim"), experiment.given[0] if experiment.given else {})
+    fields = experiment.operation.inputs + experiment.operation.published
+    known = {
+        field.name: victim[field.name]
+        for field in fields
+        if field.role is Role.PUBLIC and field.name in victim
+    }
+    return victim, known, attack.queries(experiment.rng("queries"), known)
+
+
+def _query(inputs: Sequence[Values], index: int) -> Values:
+    return inputs[index % len(inputs)]
+
+
+def _schedule(queries: int, limit: int) -> list[int]:
+    """The repeats of each query that there are after each capture."""
+    repeats = [min(limit, max(1, _FEWEST_TRACES // queries))]
+    while repeats[-1] < limit:
+        repeats.append(min(limit, repeats[-1] * _GROWTH))
+    return repeats
+
+
+class _Means:
+    """Each query's mean trace, over more and more repeats."""
+
+    def __init__(self, queries: int) -> None:
+        self.queries, self.repeats = queries, 0
+        self.sums, self.counts = np.zeros((2, queries, 0))
+
+    def extended(self, traces: TraceSet, repeats: int) -> np.ndarray:
+        room = ((0, 0), (0, traces.samples - self.sums.shape[1]))
+        self.sums, self.counts = np.pad(self.sums, room), np.pad(self.counts, room)
+        step = max(1, (1 << 23) // (self.queries * traces.samples))
+        for first in range(self.repeats, repeats, step):
+            rows = slice(first * self.queries, min(first + step, repeats) * self.queries)
+            measured = np.arange(traces.samples) < traces.lengths[rows, None]
+            self.sums += (traces.read(rows) * measured).reshape(-1, *self.sums.shape).sum(axis=0)
+            self.counts += measured.reshape(-1, *self.sums.shape).sum(axis=0)
+        self.repeats = repeats
+        return np.where(
+            self.counts > 0, self.sums / self.counts.clip(1) * traces.scale + traces.offset, np.nan
+        )
+
+
+@dataclass(frozen=True)
+class ChosenResult(Result):
+    experiment: Experiment
+    attack: SimpleAttack
+    readout: Readout
+    verified: bool
+    truth: np.ndarray
+    #: After each doubling: the traces, and the bits that were right.
+    history: list[tuple[int, int]]
+    trace: np.ndarray
+    unit: str
+
+    @property
+    def finding(self) -> Finding:
+        return Finding.FOUND if self.verified else Finding.NONE
+
+    @property
+    def traces(self) -> int:
+        return self.history[-1][0]
+
+    def values(self) -> dict[str, Any]:
+        right, secret = self.history[-1][1], self.readout.secret if self.verified else None
+        return {
+            "method": self.attack.name,
+            "traces": self.traces,
+            "bits": as_text(self.readout.log_odds > 0),
+            "verified": self.verified,
+            "key": secret and {name: v.hex() if isinstance(v, bytes) else v for name, v in secret.items()},
+            "searched": self.readout.searched,
+            "bits_correct": right,
+            "bits_total": len(self.truth),
+            "edit_distance": len(self.truth) - right,
+            "history": [{"traces": traces, "bits_correct": right} for traces, right in self.history],
+        }
+
+    def report(self) -> Report:
+        right = f"{self.history[-1][1]:,} of {len(self.truth):,}"
+        if self.verified:
+            verdict = (
+                f"The secret was recovered from {self.traces:,} traces, and verified against the public key."
+            )
+        else:
+            verdict = f"No secret was verified with {self.traces:,} traces, which gave {right} bits right."
+        odds, facts = self.readout.log_odds, [("Attack", f"{self.attack.name}: {self.attack.summary}")]
+        sections = (
+            Table("Result", [*facts, ("Traces", self.traces), ("Bits right", right)]),
+            Plot("The mean trace of the first query, and the bits that were right", self._draw),
+            bits_plot(as_text(odds > 0), np.abs(odds), (odds > 0) != self.truth, "a wrong bit"),
+            Table("Set-up", self.experiment.describe()),
+        )
+        title = f"Simple power analysis of {self.experiment.target.name}"
+        return Report(title, verdict, sections, self.experiment.bench.caveat)
+
+    def _draw(self, figure: Any) -> None:
+        left, right = figure.subplots(1, 2, width_ratios=(2, 1))
+        draw_trace(left, self.trace[np.isfinite(self.trace)])
+        left.set(xlabel="Sample", ylabel=self.unit)
+        traces, correct = np.array(self.history).T
+        right.plot(traces, 100 * correct / len(self.truth), "o-")
+        right.set(xlabel="Traces", ylabel="Bits right (%)", xscale="log")

@@ -1,0 +1,82 @@
+"""One attack on one key, and then its score. The two are kept apart so that no attack sees a secret."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.spa.attack import Attempt, Loop, Method, attack
+from sidelab.analysis.spa.scoring import Score, score
+from sidelab.analysis.spa.search import Challenge
+from sidelab.campaigns.spa.victims import Victim
+
+#: Unrelated bit strings are about 30% of their length apart. Nearer than this, a reading has shown the key.
+_TELLING_DISTANCE = 0.15
+
+
+def attempt_on(
+    loop: Loop, method: str | Method, candidates: int, seen: tuple[np.ndarray, Challenge | None]
+) -> Attempt:
+    return attack(seen[0], loop, seen[1], method, candidates)
+
+
+@dataclass(frozen=True)
+class Trial:
+    attempt: Attempt
+    loop: Loop
+    traces: int
+    #: None if there were no public values to check against.
+    verified: bool | None
+    score: Score | None
+    #: The assumption under which the reading scored best, if not the attack's own.
+    scored_as: str = ""
+
+    @classmethod
+    def scored(cls, attempt: Attempt, victim: Victim, loop: Loop) -> "Trial":
+        verified = attempt.found.scalar is not None if victim.challenge else None
+        reading = attempt.reading
+        # Only public values can tell which cluster is the 1s, so without them each way counts.
+        rivals = [] if verified else attempt.tried[reading.method]
+        readings = [reading, *(other for other in rivals if other.evidence is reading.evidence)]
+        scores = [(score(each.bits, truth), each.assumption) for each in readings for truth in victim.truths]
+        best, assumption = min(scores, key=lambda pair: pair[0].edit_distance, default=(None, ""))
+        scored_as = assumption if best and assumption != reading.assumption else ""
+        return cls(attempt, loop, len(victim.rows), verified, best, scored_as)
+
+    @property
+    def key(self) -> str | None:
+        if (scalar := self.attempt.found.scalar) is None:
+            return None
+        return f"{scalar:0{max(-(-scalar.bit_length() // 8), min(self.loop.bits // 8, 32)) * 2}x}"
+
+    @property
+    def bits(self) -> str:
+        """As corrected by the search. A regular loop never processed the bits that are above its length."""
+        bits, reading = self.attempt.bits, self.attempt.reading
+        return bits[-max(self.loop.bits, len(reading.bits)) :] if reading.regular else bits
+
+    @property
+    def shows_key(self) -> bool:
+        near = self.score is not None and self.score.edit_distance < _TELLING_DISTANCE * self.score.bits_total
+        return bool(self.verified) or near
+
+    def values(self) -> dict[str, Any]:
+        reading, digits, marks = self.attempt.reading, self.loop.digits, self.score
+        recoded = (
+            {"digits_known": digits.known(reading.bits), "entropy_bits": digits.entropy(reading.bits)}
+            if digits
+            else {}
+        )
+        return {
+            "method": reading.method,
+            "traces": self.traces,
+            "bits": self.bits,
+            "verified": self.verified,
+            "key": self.key,
+            "searched": self.attempt.found.candidates,
+            "bits_correct": marks and marks.bits_correct,
+            "bits_total": marks and marks.bits_total,
+            "edit_distance": marks and marks.edit_distance,
+            "doubt_bits": round(reading.doubt(self.loop.bits), 2),
+            **recoded,
+        }

@@ -1,0 +1,127 @@
+"""Sorts a source into victims: the traces of one key, what is public of them, and the scorer's truth."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.alignment import best_shifts, shifted
+from sidelab.analysis.spa.attack import Loop
+from sidelab.analysis.spa.digits import SignedDigits
+from sidelab.analysis.spa.search import Challenge
+from sidelab.analysis.spa.signals import checked
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.spa.public import challenge_of
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.stored_traces import StoredTraces
+from sidelab.lab.traceset import TraceSet
+from sidelab.targets.ecc.scalar_loop import ScalarLoop
+from sidelab.targets.fields import Values
+
+MAX_SAMPLES = 1 << 27
+_BATCH_SAMPLES = 1 << 23
+#: Alignment looks this share of a trace's length either way.
+_MAX_SHIFT = 0.05
+
+
+@dataclass(frozen=True)
+class Victim:
+    rows: Sequence[int]
+    challenge: Challenge | None
+    #: For the scorer alone: the bits that the device may have processed, if the secret is known.
+    truths: tuple[str, ...] = ()
+
+
+def public_loop(loop: ScalarLoop) -> Loop:
+    recoding = loop.recoding
+    digits = SignedDigits(recoding.width, recoding.fixed) if recoding.width else None
+    return Loop(loop.length, loop.regular, digits=digits)
+
+
+def true_bits(loop: ScalarLoop, k: int) -> str | None:
+    """What a perfect reading gives, if k alone fixes that."""
+    if loop.recoding.width and not loop.blinded and not loop.recoding.bases:
+        return "".join("1" if digit else "0" for digit in loop.recoding.digits(k))
+    return loop.bits(k)
+
+
+def victims_of_run(
+    traces: StoredTraces, experiment: Experiment, loop: ScalarLoop, rows: range
+) -> list[Victim]:
+    """Traces of equal keys go together. That they are equal is all that an attack learns of them."""
+    statuses = traces.column("status").astype(str)
+    by_key: dict[bytes, list[int]] = {}
+    for row in rows:
+        if statuses[row] in (Status.OK, Status.STOPPED):
+            by_key.setdefault(traces.secrets[loop.secret][row].tobytes(), []).append(row)
+    if not by_key:
+        raise SidelabError(f"no execution ran to its end: the first ended as {statuses[rows[0]]}")
+    victims = []
+    for members in by_key.values():
+        inputs, outputs = _execution(traces, experiment, members[0], statuses[members[0]] == Status.OK)
+        spelling = loop.scalar if loop.algorithm == "eac" else None
+        challenge = (
+            Challenge(loop.group, loop.point(inputs), loop.point(outputs), spelling) if outputs else None
+        )
+        truth = true_bits(loop, inputs[loop.secret])
+        victims.append(Victim(members, challenge, (truth,) if truth else ()))
+    return victims
+
+
+def _execution(
+    traces: StoredTraces, experiment: Experiment, row: int, whole: bool
+) -> tuple[Values, Values | None]:
+    operation, stored = experiment.operation, (traces.data, traces.secrets)
+
+    def values(fields: Sequence[Any], prefix: str) -> Values:
+        columns = ((field, next(each for each in stored if prefix + field.name in each)) for field in fields)
+        return {
+            field.name: field.encoding.unpack(each[prefix + field.name][row].tobytes())
+            for field, each in columns
+        }
+
+    inputs = values(operation.inputs, "")
+    if whole:
+        return inputs, values(operation.outputs, "output_")
+    # A window stops the simulation early, but a device would go on and publish its result.
+    return inputs, operation.reference and operation.reference(inputs)
+
+
+def victims_of_file(
+    groups: Sequence[range], public: Mapping[str, Any] | None, secret: int | None, bits: int
+) -> list[Victim]:
+    victims = []
+    for rows in groups:
+        challenge, truths = challenge_of(public, rows[0]) if public else None, []
+        if secret is not None:
+            truths = [f"{secret:0{bits}b}", f"{secret:b}"]
+            # Many libraries add the order once or twice, so that every scalar has the same length.
+            orders = (challenge.group.order, 2 * challenge.group.order) if challenge else ()
+            truths += [f"{secret + order:b}"[-bits:] for order in orders]
+        victims.append(Victim(rows, challenge, tuple(truths)))
+    return victims
+
+
+def mean_trace(traces: TraceSet, rows: Sequence[int], samples: slice, align: bool) -> np.ndarray:
+    """In physical units, and as long as the shortest of the traces."""
+    columns = range(int(traces.lengths[list(rows)].min()))[samples]
+    if not 1 <= len(columns) <= MAX_SAMPLES:
+        raise SidelabError(
+            f"spa takes 1 to {MAX_SAMPLES:,} samples of a trace, not {len(columns):,}; see --window"
+        )
+    total, size = np.zeros(len(columns)), max(1, _BATCH_SAMPLES // len(columns))
+    reach, reference = int(len(columns) * _MAX_SHIFT), None
+    for run in np.split(np.array(rows), np.flatnonzero(np.diff(rows) != 1) + 1):
+        for first in run[::size].tolist():
+            batch = traces.read(
+                slice(first, min(first + size, run[-1] + 1)), slice(columns.start, columns.stop)
+            )
+            if align and len(rows) > 1:
+                reference = batch[0].copy() if reference is None else reference
+                batch = shifted(
+                    batch, best_shifts(batch, reference, slice(reach, len(columns) - reach), reach)
+                )
+            total += batch.sum(axis=0, dtype=np.float64)
+    return checked(total * (traces.scale / len(rows)) + traces.offset)
