@@ -3,42 +3,60 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from sidelab.lab.sim.carries import with_cheap_carries
+from sidelab.lab.sim.cells import OR
 from sidelab.lab.sim.counters import Counted, Tally, place_counters
-from sidelab.lab.sim.ir import ONES, ZEROS, Function
+from sidelab.lab.sim.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.layout import Layout, MemoryPlace
 from sidelab.lab.sim.memory_ports import WORK_PLANES, PortWriter
 from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
-from sidelab.lab.sim.schedule import (
+from sidelab.lab.sim.schedule import schedule
+from sidelab.lab.sim.steps import (
     Count,
+    Enter,
     Evaluate,
     Fetch,
     Hold,
+    Holding,
+    Leave,
     Publish,
     Stage,
     Step,
+    Test,
     Update,
     operands,
-    schedule,
 )
+from sidelab.lab.sim.x86 import AssemblyFunction
 
 #: LLVM's time grows faster than a function's length, and only values that leave one are stored.
 STEPS_PER_FUNCTION = 400
 #: `changed | (new ^ old)`
 _NOTE_CHANGE = 0b1011_1110
+#: `a | ~b`
+_OR_NOT = 0b1011
 
 
-def generate(netlist: Netlist, lanes: int, counted: dict[int, Counted], ternary: bool) -> tuple[str, Layout]:
-    """The module's text and its buffer's layout. `ternary` uses AVX-512's three-input logic."""
-    generator = _Generator(netlist, lanes, counted, ternary)
+def generate(
+    netlist: Netlist, lanes: int, counted: dict[int, Counted], instructions: Instructions
+) -> tuple[str, Layout]:
+    """The module's text and its buffer's layout."""
+    generator = _Generator(netlist, lanes, counted, instructions)
     return generator.module(), generator.layout
 
 
 class _Generator:
-    def __init__(self, netlist: Netlist, lanes: int, counted: dict[int, Counted], ternary: bool) -> None:
-        self.netlist, self.counted, self.ternary = netlist, counted, ternary
-        self.regions = [list(_cut(region.steps)) for region in schedule(netlist, set(counted))]
+    def __init__(
+        self, netlist: Netlist, lanes: int, counted: dict[int, Counted], instructions: Instructions
+    ) -> None:
+        self.netlist = netlist = (
+            with_cheap_carries(netlist) if instructions is Instructions.AVX512 else netlist
+        )
+        self.counted, self.ternary = counted, instructions is Instructions.AVX512
+        self.assembled = instructions is not Instructions.PORTABLE
+        limit = None if self.assembled else STEPS_PER_FUNCTION
+        self.regions = [list(_cut(region.steps, limit)) for region in schedule(netlist, set(counted))]
         self.layout = Layout(lanes, len(self.regions), counters=place_counters(counted))
-        self.ports = PortWriter(self.layout, ternary)
+        self.ports = PortWriter(self.layout, self.ternary)
         self.functions: list[Function] = []
         self.planes = -(-len(self.regions) // self.layout.plane_words)
         #: The plane of each net that has one for good, and of those that borrow one within a region.
@@ -50,6 +68,8 @@ class _Generator:
         self.published: dict[int, int] = {}
         self.port_planes: dict[int, int] = {}
         self.fetched: dict[int, int] = {}
+        #: For each region, the word in which each test leaves whether some lane does not hold.
+        self.tests: dict[int, dict[Holding, int]] = defaultdict(dict)
         self._find_users()
         self._place_state()
 
@@ -57,8 +77,10 @@ class _Generator:
         self.planes += count
         return self.planes - count
 
-    def function(self, name: str = "") -> Function:
-        self.functions.append(Function(name or f"part{len(self.functions)}", self.layout.lanes, self.ternary))
+    def function(self) -> Function:
+        """A new function without branches."""
+        kind = AssemblyFunction if self.assembled else Function
+        self.functions.append(kind(f"part{len(self.functions)}", self.layout.lanes, self.ternary))
         return self.functions[-1]
 
     def _find_users(self) -> None:
@@ -96,23 +118,25 @@ class _Generator:
         parts = [
             [_Part(self, region, part).name for part in parts] for region, parts in enumerate(self.regions)
         ]
+        updates = [self._late_updates(parts) for parts in self.regions]
+        spills = [f.allocate(self.planes) for f in self.functions if isinstance(f, AssemblyFunction)]
+        self.allocate(max(spills, default=0))
         self._place_memories()
-        cycle = self.function("cycle")
+        cycle = Function("cycle", self.layout.lanes, self.ternary)
         awake = []
         for region, names in enumerate(parts):
             flag, after = cycle.word(region), cycle.label()
-            awake.append(cycle.value(f"icmp ne i32 {cycle.value(f'load i32, ptr {flag}')}, 0"))
+            awake.append(cycle.is_raised(region))
             cycle.unless(awake[-1], after)
             cycle.line(f"store i32 0, ptr {flag}")
-            for name, part in zip(names, self.regions[region], strict=True):
-                cycle.call(name, "%base")
-                if part and isinstance(fetch := part[-1], Fetch):
-                    self._call_port(cycle, self.ports.read(fetch.memory, len(fetch.port.address)), fetch)
+            self._call_parts(cycle, region, names)
             cycle.begin(after)
         for region, condition in enumerate(awake):
             after = cycle.label()
             cycle.unless(condition, after)
-            self._end_region(cycle, [step for part in self.regions[region] for step in part])
+            for name in updates[region]:
+                cycle.call(name, "%base")
+            self._write_memories(cycle, [step for part in self.regions[region] for step in part])
             cycle.begin(after)
         self._read_out_counters(cycle)
         self.layout.wires = {
@@ -125,8 +149,23 @@ class _Generator:
         attributes = (
             f'attributes #0 = {{ "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}\n'
         )
-        functions = [*self.functions, *self.ports.functions.values()]
+        functions = [cycle, *self.functions, *self.ports.functions.values()]
         return "".join(function.text() for function in functions) + declarations * self.ternary + attributes
+
+    def _call_parts(self, cycle: Function, region: int, names: list[str]) -> None:
+        for word in self.tests[region].values():
+            cycle.line(f"store i32 0, ptr {cycle.word(word)}")
+        for name, part in zip(names, self.regions[region], strict=True):
+            if part and not isinstance(part[0], Enter):
+                cycle.call(name, "%base")
+            match part and part[-1]:
+                case Fetch(memory, port) as fetch:
+                    self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
+                case Enter(holding):
+                    skipped = cycle.label()
+                    cycle.unless(cycle.is_raised(self.tests[region][holding]), skipped)
+                case Leave():
+                    cycle.begin(skipped)
 
     def _place_memories(self) -> None:
         layout = self.layout
@@ -139,16 +178,20 @@ class _Generator:
         rows = f.word(self.layout.memories[step.memory.name].offset)
         f.call(name, f.plane(self.port_planes[id(step.port)]), rows, f.plane(self.work))
 
-    def _end_region(self, cycle: Function, steps: list[Step]) -> None:
-        """What had to wait until every region had seen the old state."""
-        held = [step for step in steps if isinstance(step, Hold)]
+    def _late_updates(self, parts: list[list[Step]]) -> list[str]:
+        """Functions for the flip-flops that had to wait until every region had seen their old values."""
+        names = []
+        held = [step for part in parts for step in part if isinstance(step, Hold)]
         for start in range(0, len(held), STEPS_PER_FUNCTION):
             f = self.function()
             changes = _Changes(f)
             for q, _ in held[start : start + STEPS_PER_FUNCTION]:
                 changes.replace(self.home[q], f.load(self.held[q]), self.users[q])
             changes.wake()
-            cycle.call(f.name, "%base")
+            names.append(f.name)
+        return names
+
+    def _write_memories(self, cycle: Function, steps: list[Step]) -> None:
         for stage in (step for step in steps if isinstance(step, Stage)):
             port, after = stage.port, cycle.label()
             enables = list(dict.fromkeys(port.enables))
@@ -172,12 +215,12 @@ class _Generator:
                 cycle.store(ZEROS, planes + bit)
 
 
-def _cut(steps: list[Step]) -> Iterator[list[Step]]:
-    """A function also ends at each fetch, which is a call and would spill every register."""
+def _cut(steps: list[Step], limit: int | None) -> Iterator[list[Step]]:
+    """A function also ends at each call or branch."""
     part: list[Step] = []
     for step in steps:
         part.append(step)
-        if isinstance(step, Fetch) or len(part) == STEPS_PER_FUNCTION:
+        if isinstance(step, Fetch | Enter | Leave) or len(part) == limit:
             yield part
             part = []
     yield part
@@ -202,9 +245,7 @@ class _Changes:
             changed = ZEROS
             for plane in (plane for users, plane in self.changed.items() if region in users):
                 changed = f.binary("or", changed, plane)
-            flag, woken = f.word(region), f.value(f"zext i1 {f.any(changed)} to i32")
-            earlier = f.value(f"load i32, ptr {flag}")
-            f.line(f"store i32 {f.value(f'or i32 {earlier}, {woken}')}, ptr {flag}")
+            f.raise_flag(region, changed)
 
 
 class _Part:
@@ -243,6 +284,12 @@ class _Part:
             case Publish(net):
                 generator.published[net] = generator.allocate()
                 f.store(self._value(net), generator.published[net])
+            case Test(holding):
+                word = generator.tests[self.region][holding] = generator.allocate() * f.elements
+                moving = ZEROS
+                for net, level in holding:
+                    moving = f.gate(_OR_NOT if level else OR, moving, self._value(net))
+                f.raise_flag(word, moving)
             case Fetch() | Stage():
                 nets = operands(step, generator.netlist)
                 first = generator.port_planes[id(step.port)] = generator.allocate(len(nets))

@@ -1,5 +1,8 @@
 """Writes LLVM functions over planes, as text."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
 from functools import cache
 from itertools import count, product
 
@@ -7,6 +10,13 @@ from sidelab.lab.sim.simplify import evaluate
 
 ZEROS, ONES = "zeroinitializer", "splat (i32 -1)"
 _OPERANDS = (0xF0, 0xCC, 0xAA)
+
+
+class Instructions(Enum):
+    AVX512 = "+avx512vl"
+    AVX2 = "+avx2"
+    #: Whatever LLVM makes of plain vector operations.
+    PORTABLE = ""
 
 
 def splat(value: int) -> str:
@@ -49,14 +59,25 @@ class Function:
         following = self.label()
         self.line(f"br i1 {condition}, label %{following}, label %{label}\n{following}:")
 
+    @contextmanager
+    def loop(self, end: int, stride: int = 1) -> Iterator[str]:
+        """Repeats a body without branches, and yields its counter."""
+        before, body = self.label(), self.label()
+        self.begin(before)
+        self.begin(body)
+        counter = self.value(f"phi i64 [0, %{before}], [%{body}.next, %{body}]")
+        yield counter
+        self.line(f"%{body}.next = add i64 {counter}, {stride}")
+        self.unless(self.value(f"icmp eq i64 %{body}.next, {end}"), body)
+
     def call(self, name: str, *pointers: str) -> None:
         self.line(f"call void @{name}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
 
     def word(self, offset: int | str, base: str = "%base") -> str:
         return self.value(f"getelementptr inbounds i32, ptr {base}, i64 {offset}")
 
-    def plane(self, index: int, base: str = "%base") -> str:
-        return self.word(index * self.elements, base)
+    def plane(self, index: int | str, base: str = "%base") -> str:
+        return self.value(f"getelementptr inbounds {self.vector}, ptr {base}, i64 {index}")
 
     def load(self, index: int, base: str = "%base") -> str:
         return self.value(f"load {self.vector}, ptr {self.plane(index, base)}, align {4 * self.elements}")
@@ -65,11 +86,28 @@ class Function:
         self.line(f"store {self.vector} {value}, ptr {self.plane(index, base)}, align {4 * self.elements}")
 
     def binary(self, operation: str, left: str, right: str) -> str:
+        if operation == "and-not":
+            return self.binary("and", left, self.binary("xor", right, ONES))
         return self.value(f"{operation} {self.vector} {left}, {right}")
+
+    def select(self, conditions: str, chosen: str, otherwise: str) -> str:
+        """Word by word."""
+        return self.value(
+            f"select <{self.elements} x i1> {conditions}, {self.vector} {chosen}, {self.vector} {otherwise}"
+        )
 
     def any(self, value: str) -> str:
         whole = self.value(f"bitcast {self.vector} {value} to i{32 * self.elements}")
         return self.value(f"icmp ne i{32 * self.elements} {whole}, 0")
+
+    def is_raised(self, word: int) -> str:
+        return self.value(f"icmp ne i32 {self.value(f'load i32, ptr {self.word(word)}')}, 0")
+
+    def raise_flag(self, word: int, plane: str) -> None:
+        """Makes a word of the buffer nonzero if any lane is set in `plane`."""
+        flag, raised = self.word(word), self.value(f"zext i1 {self.any(plane)} to i32")
+        earlier = self.value(f"load i32, ptr {flag}")
+        self.line(f"store i32 {self.value(f'or i32 {earlier}, {raised}')}, ptr {flag}")
 
     def gate(self, table: int, *inputs: str) -> str:
         """Any function of up to three planes, with the truth table of a netlist's gate."""
@@ -86,10 +124,7 @@ class Function:
         if code in leaves:
             return leaves[code]
         _, operation, left, right = _formulas()[code]
-        first, second = self._formula(left, operands), self._formula(right, operands)
-        if operation == "and-not":
-            return self.binary("and", first, self.binary("xor", second, ONES))
-        return self.binary(operation, first, second)
+        return self.binary(operation, self._formula(left, operands), self._formula(right, operands))
 
 
 @cache

@@ -13,12 +13,25 @@ from sidelab.lab.cache import cached, digest, source_digest
 from sidelab.lab.progress import step
 from sidelab.lab.sim.codegen import generate
 from sidelab.lab.sim.counters import Counted
+from sidelab.lab.sim.ir import Instructions
 from sidelab.lab.sim.layout import Layout
 from sidelab.lab.sim.netlist import Netlist
 
 #: Fewer lanes than this are no faster.
 NARROW_LANES = 128
-_MODULES = ["codegen", "counters", "ir", "kernel", "layout", "memory_ports", "schedule"]
+_MODULES = [
+    "carries",
+    "codegen",
+    "counters",
+    "guards",
+    "ir",
+    "kernel",
+    "layout",
+    "memory_ports",
+    "schedule",
+    "steps",
+    "x86",
+]
 
 
 @dataclass(frozen=True)
@@ -35,17 +48,18 @@ def _processor() -> tuple[str, str]:
     """The name and features to compile for. Numba's variables override them, as they do for its own code."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     if name := os.environ.get("NUMBA_CPU_NAME"):
         return name, os.environ.get("NUMBA_CPU_FEATURES", "")
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _has_avx512() -> bool:
-    return "+avx512vl" in _processor()[1]
+def _instructions() -> Instructions:
+    return next(kind for kind in Instructions if kind.value in _processor()[1])
 
 
 def widest_lanes() -> int:
-    return 512 if _has_avx512() else 256
+    return 512 if _instructions() is Instructions.AVX512 else 256
 
 
 def lanes_for(runs: int) -> int:
@@ -65,7 +79,7 @@ def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | N
 
     def build() -> bytes:
         with step("Compiling the simulator"):
-            text, layout = generate(netlist, lanes, counted, _has_avx512())
+            text, layout = generate(netlist, lanes, counted, _instructions())
             module = llvm.parse_assembly(text)
             module.triple = llvm.get_process_triple()
             return pickle.dumps((machine().emit_object(module), layout))

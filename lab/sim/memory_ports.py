@@ -1,21 +1,22 @@
 """Machine code for memory ports, which carry words between planes and a memory's rows.
 
 Lanes that run the same program mostly use the same address, and then a port moves one row by whole
-vectors. Otherwise it moves each lane's word by itself.
+vectors. Otherwise it sweeps every row of a shallow memory, and moves each lane's word of a deep one.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial, reduce
 
 from sidelab.lab.sim.cells import MUX
 from sidelab.lab.sim.ir import ONES, ZEROS, Function, splat
 from sidelab.lab.sim.layout import SPARE_ROWS, Layout
 from sidelab.lab.sim.netlist import Memory
 
-_UNROLL = 8
-#: Planes that a port may use as it likes: 32 each for offsets, words and masks.
+_UNROLL = 16
+_SHALLOW_WORDS = 12
+#: Planes that a port may use as it likes: 32 each for addresses, words and masks.
 WORK_PLANES = 96
-_OFFSETS, _WORDS, _MASKS = 0, 32, 64
+_ADDRESSES, _WORDS, _MASKS = 0, 32, 64
 
 
 def transposed(function: Function, vectors: list[str], wanted: int = 32) -> list[str]:
@@ -61,7 +62,7 @@ class PortWriter:
 
     def read(self, memory: Memory, address_bits: int) -> str:
         """Operands: the address, the enable, then the data."""
-        return self._shared(self._read, memory.first, memory.depth, memory.width, address_bits)
+        return self._shared(self._read, memory.first, memory.depth, address_bits, memory.width)
 
     def write(self, memory: Memory, address_bits: int, enable_of_bit: tuple[int, ...]) -> str:
         """Operands: the address, the data, then each distinct enable."""
@@ -83,136 +84,185 @@ class PortWriter:
         for index, vector in enumerate(transposed(f, [f.load(i) for i in range(given)], wanted)):
             f.store(vector, index, "%rows")
 
-    def _read(self, f: Function, first: int, depth: int, width: int, address_bits: int) -> None:
-        enable, scattered, end = f.load(address_bits), f.label(), f.label()
-        tables = [(low, min(32, width - low)) for low in range(0, width, 32)]
+    def _read(self, f: Function, first: int, depth: int, address_bits: int, width: int) -> None:
+        enable, differing, end = f.load(address_bits), f.label(), f.label()
         f.unless(f.any(enable), end)
-        row = self._common_row(f, address_bits, enable, first, depth, depth, scattered)
-        for low, bits in tables:
-            source = f.word(self._table(depth, low), row)
-            f.call(self.transpose(32, bits), source, f.plane(address_bits + 1 + low), "null")
-        f.line(f"br label %{end}\n{scattered}:")
-        self._lane_offsets(f, address_bits, enable, first, depth, depth)
-        for low, bits in tables:
-            with self._lane_loop(f, f.word(self._table(depth, low), "%rows")) as lanes:
-                for stored, work in lanes:
-                    f.line(f"store i32 {f.value(f'load i32, ptr {stored}')}, ptr {work(_WORDS)}")
-            f.call(
-                self.transpose(32, bits), f.plane(_WORDS, "%work"), f.plane(address_bits + 1 + low), "null"
-            )
+        access = _Access(self, f, first, depth, address_bits, enable, outside=depth)
+
+        def deliver(words: str, low: int) -> None:
+            f.call(self.transpose(32, min(32, width - low)), words, f.plane(address_bits + 1 + low), "null")
+
+        row = access.common_row(differing)
+        for low in range(0, width, 32):
+            deliver(access.table(low, row), low)
+        f.line(f"br label %{end}\n{differing}:")
+        access.decode()
+        for low in range(0, width, 32):
+            access.gather(access.table(low))
+            deliver(f.plane(_WORDS, "%work"), low)
         f.begin(end)
 
     def _write(
         self, f: Function, first: int, depth: int, address_bits: int, enable_of_bit: tuple[int, ...]
     ) -> None:
         """The caller has found that some lane writes."""
-        width, scattered, end = len(enable_of_bit), f.label(), f.label()
+        width, differing, end = len(enable_of_bit), f.label(), f.label()
         enables = [f.load(address_bits + width + index) for index in range(max(enable_of_bit) + 1)]
-        active = enables[0]
-        for enable in enables[1:]:
-            active = f.binary("or", active, enable)
+        active = reduce(partial(f.binary, "or"), enables)
+        access = _Access(self, f, first, depth, address_bits, active, outside=depth + 1)
 
-        def prepare(low: int) -> list[str]:
-            """Leaves a table's words in the work planes, and returns the bits to write in each."""
+        def prepare(low: int) -> Callable[[str], str]:
+            """Leaves a table's words in the work planes, and returns the bits to write by row vector."""
             bits = enable_of_bit[low : low + 32]
-            f.call(
-                self.transpose(len(bits), 32), f.plane(address_bits + low), f.plane(_WORDS, "%work"), "null"
-            )
-            masks = [ZEROS] * 32
-            for index in set(bits):
-                covered = splat(sum(1 << bit for bit, enable in enumerate(bits) if enable == index))
-                lanes = (_lane_mask(f, enables[index], vector) for vector in range(32))
-                masks = [
-                    f.binary("or", m, f.binary("and", n, covered)) for m, n in zip(masks, lanes, strict=True)
-                ]
-            return masks
+            words = f.plane(_WORDS, "%work")
+            f.call(self.transpose(len(bits), 32), f.plane(address_bits + low), words, "null")
 
-        row = self._common_row(f, address_bits, active, first, depth, depth + 1, scattered)
+            def mask(vector: str) -> str:
+                written = ZEROS
+                for index in sorted(set(bits)):
+                    covered = splat(sum(1 << bit for bit, enable in enumerate(bits) if enable == index))
+                    lanes = _in_lanes(f, enables[index], _lane_bit(f, vector), covered, ZEROS)
+                    written = f.binary("or", written, lanes)
+                return written
+
+            return mask
+
+        row = access.common_row(differing)
         for low in range(0, width, 32):
-            target = f.word(self._table(depth, low), row)
-            for index, mask in enumerate(prepare(low)):
-                f.store(
-                    f.gate(MUX, f.load(index, target), f.load(_WORDS + index, "%work"), mask), index, target
+            mask = prepare(low)
+            with f.loop(32) as vector:
+                stored, word = (
+                    f.plane(vector, access.table(low, row)),
+                    f.load(_WORDS, f.plane(vector, "%work")),
                 )
-        f.line(f"br label %{end}\n{scattered}:")
-        self._lane_offsets(f, address_bits, active, first, depth, depth + 1)
+                f.store(f.gate(MUX, f.load(0, stored), word, mask(vector)), 0, stored)
+        f.line(f"br label %{end}\n{differing}:")
+        access.decode()
         for low in range(0, width, 32):
-            masks = prepare(low)
-            for index, mask in enumerate(masks if len(enables) > 1 else []):
-                f.store(mask, _MASKS + index, "%work")
-            with self._lane_loop(f, f.word(self._table(depth, low), "%rows")) as lanes:
-                for stored, work in lanes:
-                    word = f.value(f"load i32, ptr {work(_WORDS)}")
-                    if len(enables) > 1:
-                        old, mask = (f.value(f"load i32, ptr {at}") for at in (stored, work(_MASKS)))
-                        change = f.value(f"and i32 {f.value(f'xor i32 {old}, {word}')}, {mask}")
-                        word = f.value(f"xor i32 {old}, {change}")
-                    f.line(f"store i32 {word}, ptr {stored}")
+            mask = prepare(low)
+            access.scatter(access.table(low), mask if len(enables) > 1 else None)
         f.begin(end)
 
-    def _table(self, depth: int, low_bit: int) -> int:
-        return low_bit // 32 * (depth + SPARE_ROWS) * self.layout.row_words
 
-    def _common_row(
+class _Access:
+    """The addresses of one port's active lanes. Those beyond the memory get the row `outside`."""
+
+    def __init__(
         self,
+        ports: PortWriter,
         f: Function,
-        address_bits: int,
-        active: str,
         first: int,
         depth: int,
+        address_bits: int,
+        active: str,
         outside: int,
-        scattered: str,
-    ) -> str:
-        """The row that all active lanes address. Jumps to `scattered` if they differ."""
-        address, differing = "0", ZEROS
-        for bit in range(address_bits):
-            plane = f.load(bit)
-            high = f.any(f.binary("and", plane, active))
+    ) -> None:
+        self.ports, self.f, self.row_words = ports, f, ports.layout.row_words
+        self.first, self.depth, self.active, self.outside = first, depth, active, outside
+        self.address = [f.load(bit) for bit in range(address_bits)]
+        self.shallow = depth <= _SHALLOW_WORDS
+
+    def table(self, low_bit: int, row: str = "%rows") -> str:
+        return self.f.word(low_bit // 32 * (self.depth + SPARE_ROWS) * self.row_words, row)
+
+    def common_row(self, otherwise: str) -> str:
+        """The row that all active lanes address. Jumps to `otherwise` if they differ."""
+        f, address, differing = self.f, "0", ZEROS
+        for bit, plane in enumerate(self.address):
+            high = f.any(f.binary("and", plane, self.active))
             expected = f.value(f"select i1 {high}, {f.vector} {ONES}, {f.vector} {ZEROS}")
             differing = f.binary("or", differing, f.binary("xor", plane, expected))
             address = f.value(f"or i64 {address}, {f.value(f'select i1 {high}, i64 {1 << bit}, i64 0')}")
-        f.unless(f.value(f"xor i1 {f.any(f.binary('and', differing, active))}, true"), scattered)
-        row = f.value(f"sub i64 {address}, {first}")
-        row = f.value(f"select i1 {f.value(f'icmp ult i64 {row}, {depth}')}, i64 {row}, i64 {outside}")
-        return f.word(f.value(f"mul i64 {row}, {self.layout.row_words}"), "%rows")
+        f.unless(f.value(f"xor i1 {f.any(f.binary('and', differing, self.active))}, true"), otherwise)
+        row = f.value(f"sub i64 {address}, {self.first}")
+        inside = f.value(f"icmp ult i64 {row}, {self.depth}")
+        row = f.value(f"select i1 {inside}, i64 {row}, i64 {self.outside}")
+        return f.word(f.value(f"mul i64 {row}, {self.row_words}"), "%rows")
 
-    def _lane_offsets(
-        self, f: Function, address_bits: int, active: str, first: int, depth: int, outside: int
-    ) -> None:
-        """Leaves each lane's offset from the first row in the work planes: of `outside` for an idle one."""
-        f.call(self.transpose(address_bits, 32), "%base", "%work", "null")
-        for index in range(32):
-            row = f.binary("sub", f.load(_OFFSETS + index, "%work"), splat(first))
-            row = f.binary("or", row, f.binary("xor", _lane_mask(f, active, index), ONES))
-            inside = f.value(f"icmp ult {f.vector} {row}, {splat(depth)}")
-            row = f.value(
-                f"select <{f.elements} x i1> {inside}, {f.vector} {row}, {f.vector} {splat(outside)}"
-            )
-            f.store(f.binary("mul", row, splat(self.layout.row_words)), _OFFSETS + index, "%work")
+    def decode(self) -> None:
+        """Leaves in the work planes the lanes that address each row, or else each lane's offset."""
+        f = self.f
+        if self.shallow:
+            for row in range(self.depth):
+                address = self.first + row
+                lanes = ZEROS if address >> len(self.address) else self.active
+                for bit, plane in enumerate(self.address):
+                    lanes = f.binary("and" if address >> bit & 1 else "and-not", lanes, plane)
+                f.store(lanes, _ADDRESSES + row, "%work")
+            return
+        f.call(self.ports.transpose(len(self.address), 32), "%base", f.plane(_ADDRESSES, "%work"), "null")
+        with f.loop(32) as vector:
+            work = f.plane(vector, "%work")
+            row = f.binary("sub", f.load(_ADDRESSES, work), splat(self.first))
+            inside = f.value(f"icmp ult {f.vector} {row}, {splat(self.depth)}")
+            row = f.select(inside, row, splat(self.outside))
+            row = _in_lanes(f, self.active, _lane_bit(f, vector), row, splat(self.outside))
+            f.store(f.binary("mul", row, splat(self.row_words)), _ADDRESSES, work)
 
-    @contextmanager
-    def _lane_loop(self, f: Function, table: str) -> Iterator[Iterator[tuple[str, Callable[[int], str]]]]:
-        """A loop over all lanes, with each lane's word in the memory and its place in the work planes."""
-        before, loop = f.label(), f.label()
-        f.begin(before)
-        f.begin(loop)
-        lane = f.value(f"phi i64 [0, %{before}], [%{loop}.next, %{loop}]")
-        column, own = f.word(lane, table), f.word(lane, "%work")
+    def gather(self, table: str) -> None:
+        """Brings each lane's word to the work planes."""
+        f = self.f
+        if self.shallow:
+            rows = [f.load(_ADDRESSES + row, "%work") for row in range(self.depth)]
+            with f.loop(32) as vector:
+                word, bit, column = ZEROS, _lane_bit(f, vector), f.plane(vector, table)
+                for row, lanes in enumerate(rows):
+                    word = _in_lanes(f, lanes, bit, f.load(0, f.word(row * self.row_words, column)), word)
+                f.store(word, _WORDS, f.plane(vector, "%work"))
+            return
 
-        def lanes() -> Iterator[tuple[str, Callable[[int], str]]]:
+        def move(stored: str, work: str) -> None:
+            f.line(f"store i32 {f.value(f'load i32, ptr {stored}')}, ptr {f.plane(_WORDS, work)}")
+
+        self._each_lane(table, move)
+
+    def scatter(self, table: str, mask: Callable[[str], str] | None) -> None:
+        """Stores each lane's word from the work planes: only the bits in `mask`, if there is one."""
+        f = self.f
+        if self.shallow:
+            rows = [f.load(_ADDRESSES + row, "%work") for row in range(self.depth)]
+            with f.loop(32) as vector:
+                word, bit = f.load(_WORDS, f.plane(vector, "%work")), _lane_bit(f, vector)
+                bits = mask and mask(vector)
+                for row, lanes in enumerate(rows):
+                    stored = f.word(row * self.row_words, f.plane(vector, table))
+                    old = f.load(0, stored)
+                    new = f.gate(MUX, old, word, bits) if bits else word
+                    f.store(_in_lanes(f, lanes, bit, new, old), 0, stored)
+            return
+        if mask:
+            with f.loop(32) as vector:
+                f.store(mask(vector), _MASKS, f.plane(vector, "%work"))
+
+        def move(stored: str, work: str) -> None:
+            word = f.value(f"load i32, ptr {f.plane(_WORDS, work)}")
+            if mask:
+                old, bits = (f.value(f"load i32, ptr {at}") for at in (stored, f.plane(_MASKS, work)))
+                change = f.value(f"and i32 {f.value(f'xor i32 {old}, {word}')}, {bits}")
+                word = f.value(f"xor i32 {old}, {change}")
+            f.line(f"store i32 {word}, ptr {stored}")
+
+        self._each_lane(table, move)
+
+    def _each_lane(self, table: str, move: Callable[[str, str], None]) -> None:
+        """Calls `move` with each lane's word in the memory and its place in the work planes."""
+        f = self.f
+        with f.loop(32 * f.elements, _UNROLL) as lane:
+            column, own = f.word(lane, table), f.word(lane, "%work")
             for step in range(_UNROLL):
-
-                def work(plane: int, step: int = step) -> str:
-                    return f.word(plane * f.elements + step, own)
-
-                offset = f.value(f"zext i32 {f.value(f'load i32, ptr {work(_OFFSETS)}')} to i64")
-                yield f.word(step, f.word(offset, column)), work
-
-        yield lanes()
-        f.line(f"%{loop}.next = add i64 {lane}, {_UNROLL}")
-        f.unless(f.value(f"icmp eq i64 %{loop}.next, {self.layout.lanes}"), loop)
+                work = f.word(step, own)
+                offset = f.value(f"zext i32 {f.value(f'load i32, ptr {f.plane(_ADDRESSES, work)}')} to i64")
+                move(f.word(step, f.word(offset, column)), work)
 
 
-def _lane_mask(f: Function, plane: str, vector: int) -> str:
-    """All ones in the words of the row's `vector` whose lanes are set in `plane`."""
-    return f.binary("ashr", f.binary("shl", plane, splat(31 - vector)), splat(31))
+def _lane_bit(f: Function, vector: str) -> str:
+    """In every word of a plane, the bit of the lanes whose words are in a row's `vector`."""
+    bit = f.value(f"shl i32 1, {f.value(f'trunc i64 {vector} to i32')}")
+    first = f.value(f"insertelement {f.vector} poison, i32 {bit}, i32 0")
+    return f.value(f"shufflevector {f.vector} {first}, {f.vector} poison, {f.vector} {ZEROS}")
+
+
+def _in_lanes(f: Function, plane: str, lane_bit: str, chosen: str, otherwise: str) -> str:
+    return f.select(
+        f.value(f"icmp ne {f.vector} {f.binary('and', plane, lane_bit)}, {ZEROS}"), chosen, otherwise
+    )

@@ -1,80 +1,31 @@
 """The order in which one cycle is evaluated, in regions that are skipped while nothing changes for them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from sidelab.lab.sim.netlist import Memory, Netlist, ReadPort, WritePort, depth_first
+from sidelab.lab.sim.guards import add_guards
+from sidelab.lab.sim.netlist import Netlist, depth_first
+from sidelab.lab.sim.steps import (
+    Count,
+    Enter,
+    Evaluate,
+    Fetch,
+    Hold,
+    Leave,
+    Publish,
+    Region,
+    Stage,
+    Step,
+    Update,
+    operands,
+)
 
-
-class Evaluate(NamedTuple):
-    """Gives a net its value: a gate's output, or a bit that a read port has fetched."""
-
-    net: int
-
-
-class Count(NamedTuple):
-    """Counts the toggles of an input or a flip-flop's output."""
-
-    net: int
-
-
-class Fetch(NamedTuple):
-    memory: Memory
-    port: ReadPort
-
-
-class Stage(NamedTuple):
-    """Gathers a write's operands. The write itself ends the cycle, after every read."""
-
-    memory: Memory
-    port: WritePort
-
-
-class Publish(NamedTuple):
-    """Leaves a readable wire's bit where the host finds it."""
-
-    net: int
-
-
-class Hold(NamedTuple):
-    """Sets a flip-flop's next value aside, because its present one is still needed by a later region."""
-
-    q: int
-    net: int
-
-
-class Update(NamedTuple):
-    """Gives a flip-flop its next value in place, once its present one is no longer needed."""
-
-    q: int
-    net: int
-
-
-Step = Evaluate | Count | Fetch | Stage | Publish | Hold | Update
-
-
-@dataclass
-class Region:
-    block: str
-    steps: list[Step] = field(default_factory=list)
-
-
-def operands(step: Step, netlist: Netlist) -> tuple[int, ...]:
-    match step:
-        case Evaluate(net):
-            return netlist.gates[net].inputs if net in netlist.gates else ()
-        case Fetch(_, port):
-            return (*port.address, port.enable)
-        case Stage(_, write):
-            return (*write.address, *write.data, *dict.fromkeys(write.enables))
-    return (step.net,)
+_FEW_CONSUMERS = 4
 
 
 def net_blocks(netlist: Netlist) -> dict[int, str]:
     """The block of every net: its instance's if that is a block, or else the first that needs it."""
     blocks = {flip_flop.q: flip_flop.block for flip_flop in netlist.flip_flops}
-    regions = schedule(netlist, set())
+    regions = _Scheduler(netlist, set()).regions
     names = {region.block for region in regions}
     for region in regions:
         for net in (step.net for step in region.steps if isinstance(step, Evaluate)):
@@ -85,7 +36,45 @@ def net_blocks(netlist: Netlist) -> dict[int, str]:
 
 def schedule(netlist: Netlist, counted: set[int]) -> list[Region]:
     """Regions in an order in which each comes after those that feed it."""
-    return _Scheduler(netlist, counted).regions
+    regions = _Scheduler(netlist, counted).regions
+    needed_later: set[int] = set()
+    state = {flip_flop.q for flip_flop in netlist.flip_flops}
+    for region in reversed(regions):
+        # Logic that feeds only holding flip-flops can be left out, unless its toggles count.
+        steps = region.steps if counted else add_guards(netlist, region.steps, needed_later)
+        region.steps = _with_updates(netlist, steps, state, needed_later)
+        needed_later.update(net for step in steps for net in operands(step, netlist))
+    return regions
+
+
+def _with_updates(netlist: Netlist, steps: list[Step], state: set[int], needed_later: set[int]) -> list[Step]:
+    """Turns each Hold into an Update after the last use of the old value, if this region has that."""
+    last_use = {net: position for position, step in enumerate(steps) for net in operands(step, netlist)}
+    #: For each guarded position, its Enter and the position of its Leave.
+    spans: dict[int, tuple[Enter, int]] = {}
+    for position, step in enumerate(steps):
+        if isinstance(step, Enter):
+            leave = steps.index(Leave(), position)
+            spans.update(dict.fromkeys(range(position, leave), (step, leave)))
+    after: dict[int, list[Step]] = defaultdict(list)
+    finally_guarded: dict[Enter, list[Step]] = defaultdict(list)
+    for position, step in enumerate(steps):
+        last = last_use.get(step.q, 0) if isinstance(step, Hold) else 0
+        # An update that reads another flip-flop cannot move past that one's update.
+        if not isinstance(step, Hold) or step.q in needed_later or (last > position and step.net in state):
+            after[position].insert(0, step)
+        elif last <= position:
+            after[position].insert(0, Update(*step))
+        elif spans.get(last) == spans.get(position):
+            after[last].append(Update(*step))
+        elif position in spans:
+            finally_guarded[spans[position][0]].append(Update(*step))
+        else:
+            after[spans[last][1]].append(Update(*step))
+    placed = [step for position in sorted(after) for step in after[position]]
+    return placed + [
+        step for enter, updates in finally_guarded.items() for step in (enter, *updates, Leave())
+    ]
 
 
 class _Scheduler:
@@ -97,9 +86,13 @@ class _Scheduler:
         self.owner = {flip_flop.q: flip_flop.block for flip_flop in netlist.flip_flops}
         self.support = self._supports()
         self.regions: list[Region] = []
+        self.early: set[int] = set()
+        self.consumers: dict[int, list[int]] = defaultdict(list)
+        for net, gate in netlist.gates.items():
+            for source in gate.inputs:
+                self.consumers[source].append(net)
         for block, sinks in self._sinks_by_block(counted).items():
             self._add_block(block, sinks)
-        self._place_updates()
 
     def _supports(self) -> dict[int, frozenset[str]]:
         """The blocks on whose state each net depends within a cycle."""
@@ -132,45 +125,41 @@ class _Scheduler:
         return ordered
 
     def _add_block(self, block: str, sinks: list[Step]) -> None:
-        roots = [net for sink in sinks for net in operands(sink, self.netlist)]
-        if self.regions:
-            # Decoding of other blocks' signals goes ahead, so that their activity does not wake this block.
-            ahead, cone = Region(self.regions[-1].block), set(self.seen)
-            for net in [net for root in roots for net in depth_first(root, self.feeds, cone)]:
-                if block not in self.support[net]:
-                    self._evaluate(ahead, net)
-            self.regions += [ahead] * bool(ahead.steps)
-        region = Region(block)
+        roots, seen = [net for sink in sinks for net in operands(sink, self.netlist)], set(self.seen)
+        cone = [net for root in roots for net in depth_first(root, self.feeds, seen)]
+        # Decoding of other blocks' signals goes ahead, so that their activity does not wake this block.
+        if self.regions and (foreign := [net for net in cone if block not in self.support[net]]):
+            ahead, wanted = Region(self.regions[-1].block), set(foreign)
+            for net in foreign:
+                self._evaluate(ahead, net, wanted)
+            self.regions.append(ahead)
+        region, wanted = Region(block), set(cone)
         for sink in sinks:
             for net in operands(sink, self.netlist):
-                self._evaluate(region, net)
+                self._evaluate(region, net, wanted)
             region.steps.append(sink)
         self.regions.append(region)
 
-    def _evaluate(self, region: Region, root: int) -> None:
+    def _evaluate(self, region: Region, root: int, wanted: set[int]) -> None:
         for net in depth_first(root, self.feeds, self.seen):
             if fetch := self.ports.get(net):
                 region.steps += [fetch, *map(Evaluate, fetch.port.data)]
                 self.seen.update(fetch.port.data)
-            else:
-                region.steps.append(Evaluate(net))
+            elif net not in self.early:
+                self._evaluate_gate(region, net, wanted)
 
-    def _place_updates(self) -> None:
-        """Turns each Hold into an Update after the last use of the old value, where its region has that."""
-        last_use: dict[int, tuple[int, int]] = {}
-        for index, region in enumerate(self.regions):
-            for position, step in enumerate(region.steps):
-                last_use.update(dict.fromkeys(operands(step, self.netlist), (index, position)))
-        for index, region in enumerate(self.regions):
-            after: dict[int, list[Step]] = defaultdict(list)
-            for position, step in enumerate(region.steps):
-                here = (index, position)
-                last = max(last_use.get(step.q, here), here) if isinstance(step, Hold) else here
-                if isinstance(step, Hold) and last == here:
-                    step = Update(*step)
-                # An update that reads another flip-flop cannot move past that one's update.
-                elif isinstance(step, Hold) and last[0] == index and step.net not in self.owner:
-                    after[last[1]].append(Update(*step))
+    def _evaluate_gate(self, region: Region, first: int, wanted: set[int]) -> None:
+        """Also takes each gate that is then ready and lets a value go, while that is still in a register."""
+        pending = [first]
+        while pending:
+            region.steps.append(Evaluate(net := pending.pop()))
+            for source in (net, *self.feeds[net]):
+                if source not in self.feeds or len(self.consumers[source]) > _FEW_CONSUMERS:
                     continue
-                after[position].insert(0, step)
-            region.steps = [step for position in sorted(after) for step in after[position]]
+                waiting = [gate for gate in self.consumers[source] if gate not in self.seen]
+                if len(waiting) == 1 and (gate := waiting[0]) in wanted:
+                    inputs = self.feeds[gate]
+                    if all((i in self.seen and i not in pending) or i not in self.feeds for i in inputs):
+                        self.seen.add(gate)
+                        self.early.add(gate)
+                        pending.append(gate)

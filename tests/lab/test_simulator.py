@@ -49,9 +49,17 @@ def test_random_circuits_agree_with_verilator(seed, rng):
     check_against_verilator(random_circuit(seed, as_written=False), kernel.widest_lanes(), rng)
 
 
-def test_portable_code_agrees_with_verilator(monkeypatch, rng):
-    kernel.widest_lanes()
-    monkeypatch.setattr(kernel, "_processor", lambda: ("generic", ""))
+@pytest.fixture(params=["host", "avx2", "portable"])
+def any_processor(request, monkeypatch):
+    """Each code generator that this processor can run."""
+    has_avx2 = "+avx2" in kernel._processor()[1]
+    if request.param != "host":
+        features = "+avx2" if request.param == "avx2" and has_avx2 else ""
+        monkeypatch.setattr(kernel, "_processor", lambda: ("generic", features))
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_code_for_any_processor_agrees_with_verilator(rng):
     check_against_verilator(random_circuit(1), 256, rng)
 
 
@@ -76,6 +84,7 @@ def naive_nets(netlist, snapshot, inputs):
     return values
 
 
+@pytest.mark.usefixtures("any_processor")
 def test_toggles_by_block_equal_a_naive_count(rng):
     netlist = synthesize(random_circuit(1))
     names, counted = power.counting_by_block(netlist)
