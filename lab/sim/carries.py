@@ -15,7 +15,7 @@ def with_cheap_carries(netlist: Netlist) -> Netlist:
     """
     gates = dict(netlist.gates)
     users = Counter(net for gate in gates.values() for net in gate.inputs)
-    sums = {
+    sums: dict[tuple[int, ...], int] = {
         g.inputs: net for net, g in gates.items() if len(g.inputs) == 3 and g.table in (XOR3, XOR3 ^ 0xFF)
     }
     for net, gate in netlist.gates.items():

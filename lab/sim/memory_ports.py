@@ -193,11 +193,11 @@ class _Access:
         f.call(self.ports.transpose(len(self.address), 32), "%base", f.plane(_ADDRESSES, "%work"), "null")
         with f.loop(32) as vector:
             work = f.plane(vector, "%work")
-            row = f.binary("sub", f.load(_ADDRESSES, work), splat(self.first))
-            inside = f.value(f"icmp ult {f.vector} {row}, {splat(self.depth)}")
-            row = f.select(inside, row, splat(self.outside))
-            row = _in_lanes(f, self.active, _lane_bit(f, vector), row, splat(self.outside))
-            f.store(f.binary("mul", row, splat(self.row_words)), _ADDRESSES, work)
+            rows = f.binary("sub", f.load(_ADDRESSES, work), splat(self.first))
+            inside = f.value(f"icmp ult {f.vector} {rows}, {splat(self.depth)}")
+            rows = f.select(inside, rows, splat(self.outside))
+            rows = _in_lanes(f, self.active, _lane_bit(f, vector), rows, splat(self.outside))
+            f.store(f.binary("mul", rows, splat(self.row_words)), _ADDRESSES, work)
 
     def gather(self, table: str) -> None:
         """Brings each lane's word to the work planes."""
