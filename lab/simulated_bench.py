@@ -206,7 +206,8 @@ class _PendingSamples:
 
     def room_for(self, end: int) -> np.ndarray:
         if (needed := end - self.first) > self.samples.shape[1]:
-            self.samples = np.pad(self.samples, ((0, 0), (0, needed + 32)))
+            # Growing by leaps keeps the copying in proportion, and the 32 keeps rows from sharing cache sets.
+            self.samples = np.pad(self.samples, ((0, 0), (0, min(4 * needed, needed + _SINK_SAMPLES) + 32)))
         return self.samples
 
     def release(self, end: int, multiple: int) -> None:
