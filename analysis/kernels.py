@@ -108,6 +108,23 @@ def add_looked_up(tables: np.ndarray, indices: np.ndarray, total: np.ndarray) ->
             total[i] += tables[row, indices[row, i]]
 
 
+@compiled
+def add_class_moments(
+    table: np.ndarray, pivot: np.ndarray, counts: np.ndarray, sums: np.ndarray, moments: np.ndarray
+) -> None:
+    """For each guess: Σ count × p, Σ count × p² and Σ sum × p over 8 × k classes, with p = table - pivot."""
+    first, second, products = moments[0], moments[1], moments[2]
+    for row in range(0, len(table), 8):
+        weights, totals = to_fixed_tuple(counts[row:], 8), to_fixed_tuple(sums[row:], 8)
+        for i in range(len(pivot)):
+            a, b, c = first[i], second[i], products[i]
+            for k in range(8):
+                value = np.float32(table[uint64(row + k), i]) - pivot[i]
+                weighted = weights[k] * value
+                a, b, c = a + weighted, b + weighted * value, c + totals[k] * value
+            first[i], second[i], products[i] = a, b, c
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 

@@ -34,7 +34,10 @@ class Templates:
 
     def log_likelihoods(self, traces: np.ndarray) -> np.ndarray:
         """Traces × classes, up to a constant for each trace. -inf for a class that was not profiled."""
-        scores = self.project(traces) @ self.means.T - np.square(self.means).sum(axis=1) / 2
+        return self.of_projected(self.project(traces))
+
+    def of_projected(self, projected: np.ndarray) -> np.ndarray:
+        scores = projected @ self.means.T - np.square(self.means).sum(axis=1) / 2
         return np.where(self.profiled, scores, -np.inf)
 
     def classify(self, traces: np.ndarray) -> np.ndarray:

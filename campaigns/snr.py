@@ -28,7 +28,6 @@ from sidelab.lab.runner import Runner
 from sidelab.targets.registry import is_target
 
 DEFAULT_TRACES = 512
-DEFAULT_PARTS = 16
 #: Traces on which noise reaches this ratio are too few to say that there is no signal.
 _CONCLUSIVE_RATIO = 0.25
 
@@ -44,7 +43,7 @@ def snr(
 ) -> "SnrResult":
     """The classes are a file's `labels`, the weight of a `field`, or what an attack's right guesses predict.
 
-    By default they are the labels if there are any, and else the first 16 parts of the attack.
+    By default they are the labels if there are any, and else the attack's first parts: a quarter, or 16.
     """
     check_label_options(model, field, options)
     runner = Runner.of(options)
@@ -57,7 +56,7 @@ def snr(
     if Survey.wanted(source, model, field, options):
         survey = Survey.plan(source, field, options)
         return finish(survey.create_run("snr", n, options, runner), runner, survey)
-    siege = Siege.plan(source, model, parts, DEFAULT_TRACES if n is None else n, options, DEFAULT_PARTS)
+    siege = Siege.plan(source, model, parts, DEFAULT_TRACES if n is None else n, options, sampled=True)
     return finish(siege.create_run("snr", options, runner), runner, siege)
 
 
@@ -76,12 +75,12 @@ def _measured(recording: Recording, choice: dict[str, Any], runner: Runner) -> "
     if uses_attack(recording, choice.get("attack"), choice.get("field")):
         attack = attack_on_recording(recording, choice["attack"])
         recording = framed(recording, attack)
-        by_part = labelled_by_attack(recording, attack, checked_parts(attack, choice["parts"], DEFAULT_PARTS))
-        variables = [variable for index in sorted(by_part) for variable in by_part[index]]
+        by_leak = labelled_by_attack(recording, attack, checked_parts(attack, choice["parts"], sampled=True))
+        variables = list(by_leak.values())
         facts: list[tuple[str, object]] = [("Classes", f"{attack.name}: {attack.summary}")]
     else:
         variables, facts = labelled_columns(recording, choice.get("field")), []
-    if all(not 1 < len(variable.values) < recording.count for variable in variables):
+    if all(not 1 < len(variable.values) < len(variable.classes) for variable in variables):
         raise SidelabError(
             f"{variables[0].name} has {len(variables[0].values):,} values in {recording.count:,} traces; "
             "a ratio needs at least two classes, and more traces than classes"

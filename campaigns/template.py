@@ -140,10 +140,9 @@ def _attacker(
 ) -> partial[Attempt]:
     """Learns the templates, and returns the function that tries them on a recording."""
     learnt = framed(learnt, attack)
-    by_part = labelled_by_attack(learnt, attack, parts)
-    variables = [variable for of_part in by_part.values() for variable in of_part]
-    each = iter(profiled(learnt, variables, fit["points"], fit["dimensions"]))
-    profiles = {index: [next(each) for _ in of_part] for index, of_part in by_part.items()}
+    variables = labelled_by_attack(learnt, attack, parts)
+    learned = profiled(learnt, list(variables.values()), fit["points"], fit["dimensions"])
+    profiles = dict(zip(variables, learned, strict=True))
     return partial(_attempt, attack, parts, learnt, profiles)
 
 

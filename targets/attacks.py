@@ -26,6 +26,13 @@ class Leak:
     cycles: range | None = None
     #: One for each of `cycles`, which are then added up into one value. Only a positive correlation counts.
     weights: Sequence[float] | None = None
+    #: The value is held through `cycles`, which are added up with equal weights. Either sign counts.
+    summed: bool = False
+
+    @property
+    def merged(self) -> bool:
+        """Whether its cycles make one value. Such leaks of one shape share their template and their SNR."""
+        return self.summed or self.weights is not None
 
 
 @dataclass(frozen=True)

@@ -214,6 +214,8 @@ class AttackResult(Result):
             ylabel=self.score_name.capitalize(),
             xscale="log" if self.traces > 200 else "linear",
         )
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_formatter("")
         figure.legend(loc="outside lower center", ncols=3)
 
     def _draw_parts(self, figure: Any) -> None:

@@ -55,10 +55,11 @@ def attack_on_recording(recording: Recording, name: str | None) -> CorrelationAt
     return AesAttack(name or ("aes-sbox" if "plaintext" in known else "aes-last-round"))
 
 
-def checked_parts(attack: CorrelationAttack, parts: int | None, default: int | None = None) -> int:
+def checked_parts(attack: CorrelationAttack, parts: int | None, sampled: bool = False) -> int:
+    """By default all, or if `sampled` enough to show how they leak."""
     if parts is not None and not 1 <= parts <= attack.parts:
         raise UsageError(f"--parts must be between 1 and {attack.parts}, not {parts}")
-    return parts or min(default or attack.parts, attack.parts)
+    return parts or (min(attack.parts, max(16, attack.parts // 4)) if sampled else attack.parts)
 
 
 def framed(recording: Recording, attack: CorrelationAttack) -> Recording:
@@ -122,13 +123,13 @@ class Siege:
         parts: int | None,
         n: int | None,
         options: AnalysisOptions,
-        default_parts: int | None = None,
+        sampled: bool = False,
     ) -> "Siege":
         refuse_reader_options(options)
         device = load_target(target, options.get("settings"), options.get("protect", ()))
         attack = attack_on_target(device, name, options.get("operation"))
         parts, limit = (
-            checked_parts(attack, parts, default_parts),
+            checked_parts(attack, parts, sampled),
             check_count(attack.max_traces if n is None else n),
         )
         preparation, window = Preparation.of(options), options.get("window")

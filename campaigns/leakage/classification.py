@@ -63,12 +63,15 @@ class Classified:
 
 def classified(profile: Profile, recording: Recording, truth: Mapping[str, np.ndarray]) -> Classified:
     reader, variable = ColumnReader(recording.traces), profile.variable
-    prior = np.log(np.bincount(variable.classes))
+    prior = np.log(profile.shares)
     batches = (
         range(recording.count)[top : top + _ROWS_AT_ONCE] for top in range(0, recording.count, _ROWS_AT_ONCE)
     )
     classes = np.concatenate(
-        [(profile.log_likelihoods(reader, rows) + prior).argmax(axis=1) for rows in batches]
+        [
+            (profile.templates.of_projected(profile.projected(reader, rows)) + prior).argmax(axis=1)
+            for rows in batches
+        ]
     )
     return Classified(profile, variable.values[classes], truth.get(variable.name))
 

@@ -51,6 +51,11 @@ class ColumnReader:
         for some, traces in self.batches(rows, range(points[0], points[-1] + 1)):
             yield some, traces[:, points - points[0]]
 
+    def centred(self, count: int, samples: range) -> np.ndarray:
+        """A narrow window of the first traces, less its mean."""
+        traces = np.vstack([some for _, some in self.batches(range(count), samples)])
+        return traces - traces.mean(axis=0, dtype=np.float64)
+
     def summed(self, new: Callable[[], _Sums], labels: np.ndarray, samples: range, runner: Runner) -> _Sums:
         """An accumulator that has been updated with every trace and its row of `labels`.
 

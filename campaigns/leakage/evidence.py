@@ -11,6 +11,7 @@ import numpy as np
 from sidelab.analysis import cpa
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.single_sample import correlations_by_class, running_correlations
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.traceset import TraceSet
@@ -84,6 +85,10 @@ class TraceEvidence(Evidence):
             )
         return samples
 
+    def places_of(self, leak: Leak) -> int:
+        """How many chances noise has to fit a prediction."""
+        return 1 if leak.merged else len(self.samples_of(leak.cycles))
+
     def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
         """A few guesses' correlations against time."""
         strips = []
@@ -112,7 +117,7 @@ class TraceEvidence(Evidence):
         for part, (heights, places) in zip(parts, self._peaks(parts, [self.count]), strict=True):
             scores = _combined(heights)[0]
             best = scores.argmax()
-            widths = [1 if leak.weights else len(self.samples_of(leak.cycles)) for leak in part.leaks]
+            widths = [self.places_of(leak) for leak in part.leaks]
             chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
             cycle = int(places[best] / self.samples_per_cycle)
             rankings.append(Ranking(scores.astype(np.float32), bool(chance < _FALSE_ALARM), cycle))
@@ -123,8 +128,8 @@ class TraceEvidence(Evidence):
         passes: dict[tuple[range, int], list[_Peaks]] = defaultdict(list)
         found = [[_Peaks(leak, len(counts), self.count) for leak in part.leaks] for part in parts]
         for peaks in (each for of_part in found for each in of_part):
-            if peaks.leak.weights:
-                self._fill_weighted(peaks, counts)
+            if peaks.leak.merged:
+                self._fill_merged(peaks, counts)
             else:
                 passes[self.samples_of(peaks.leak.cycles), peaks.classes].append(peaks)
         for (samples, classes), together in passes.items():
@@ -134,21 +139,26 @@ class TraceEvidence(Evidence):
                 fill(together, samples[start : start + width], counts)
         return [(np.array([peaks.heights for peaks in each]), each[0].places[-1]) for each in found]
 
-    def _fill_weighted(self, peaks: "_Peaks", counts: Sequence[int]) -> None:
-        from sidelab.analysis.signed_cpa import correlation_by_class
+    def merged_values(self, leak: Leak, count: int) -> np.ndarray:
+        """The weighted sum of the leak's cycles in each of the first traces."""
+        samples = self.samples_of(leak.cycles)
+        weights = np.ones(len(samples))
+        if leak.weights is not None:
+            cycles = (np.array(samples) / self.samples_per_cycle).astype(int) - (leak.cycles or samples).start
+            weights = np.take(np.array(leak.weights, np.float64), cycles, mode="clip")
+        return np.concatenate([some @ weights for _, some in self.reader.batches(range(count), samples)])
 
-        leak, samples = peaks.leak, self.samples_of(peaks.leak.cycles)
-        cycles = (np.array(samples) / self.samples_per_cycle).astype(int) - (leak.cycles or samples).start
-        weights = np.take(np.array(leak.weights, np.float32), cycles, mode="clip")
-        values = np.concatenate(
-            [some @ weights for _, some in self.reader.batches(range(counts[-1]), samples)]
-        )
-        classes, table = np.arange(self.count), leak.predictions
-        if isinstance(table, Lookup):
-            classes, table = table.known, table.table
-        for step, count in enumerate(counts):
-            found = correlation_by_class(values[:count], classes[:count], partial(predicted_rows, table))
-            peaks.include(step, samples.start, np.maximum(found, 0), np.abs(weights).argmax())
+    def _fill_merged(self, peaks: "_Peaks", counts: Sequence[int]) -> None:
+        leak, values = peaks.leak, self.merged_values(peaks.leak, counts[-1])
+        if isinstance(leak.predictions, np.ndarray):
+            found = running_correlations(values, leak.predictions, counts)
+        else:
+            classes, table = np.arange(self.count), leak.predictions
+            if isinstance(table, Lookup):
+                classes, table = table.known, partial(predicted_rows, table.table)
+            found = correlations_by_class(values, classes, table, counts)
+        peaks.heights = np.abs(found) if leak.weights is None else np.maximum(found, 0)
+        peaks.places += self.samples_of(leak.cycles).start + int(np.abs(leak.weights or 0).argmax())
 
     def _fill_by_class(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         lookups = [peaks.leak.predictions for peaks in together if isinstance(peaks.leak.predictions, Lookup)]
@@ -191,7 +201,7 @@ class _Peaks:
         self.heights = np.full((steps, self.guesses), -1.0)
         self.places = np.zeros((steps, self.guesses), np.int64)
 
-    def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray | np.intp) -> None:
+    def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray) -> None:
         self.places[step] = np.where(heights > self.heights[step], places + start, self.places[step])
         np.maximum(self.heights[step], heights, out=self.heights[step])
 

@@ -1,8 +1,9 @@
 """A class for each trace, for SNR and templates: from a file, from a stored value, or from an attack."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -22,7 +23,8 @@ from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, refu
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
-from sidelab.targets.attacks import CorrelationAttack, Part, Ranking
+from sidelab.lab.traceset import TraceSet
+from sidelab.targets.attacks import CorrelationAttack, Leak, Part, Ranking
 from sidelab.targets.fields import Role
 from sidelab.targets.predictions import hamming_weight
 from sidelab.targets.registry import load_target
@@ -30,6 +32,8 @@ from sidelab.targets.registry import load_target
 #: Neighbouring predictions share a class until it has this many traces.
 _CLASS_TRACES = 10
 _FIELD_TRACES = 1024
+_POOLED_LEAKS = 1024
+_POOLED_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class Labelled:
     values: np.ndarray
     #: Where it is sought.
     samples: range
+    #: For a value that is pooled over many windows, their traces one below the other. `samples` is the first.
+    stack: TraceSet | None = None
+
+    def located(self, reader: ColumnReader) -> tuple[ColumnReader, range]:
+        """Where to read it."""
+        return (ColumnReader(self.stack), range(self.stack.samples)) if self.stack else (reader, self.samples)
 
     @classmethod
     def of(cls, name: str, labels: np.ndarray, samples: range, least: int = 1) -> "Labelled":
@@ -78,37 +88,87 @@ def labelled_columns(recording: Recording, field: str | None) -> list[Labelled]:
     return [Labelled.of(name, labels, samples) for name, labels in stored_labels(recording, field).items()]
 
 
+@dataclass(frozen=True)
+class _Shape:
+    cycles: int
+    weights: tuple[float, ...]
+
+
+def key_of(part: Part, position: int) -> Hashable:
+    """Names the variable of one of a part's leaks. Merged leaks of one shape have the same."""
+    leak = part.leaks[position]
+    if leak.merged and leak.cycles:
+        return _Shape(len(leak.cycles), tuple(np.abs(leak.weights or ()).tolist()))
+    return part.index, position
+
+
+class _Stack(TraceSet):
+    """Windows of equal width as further traces, each less its own mean, which is no leak."""
+
+    def __init__(self, reader: ColumnReader, count: int, windows: Sequence[range]) -> None:
+        self._values = np.vstack([reader.centred(count, window).astype(np.float32) for window in windows])
+        (self.count, self.samples), self.dtype = self._values.shape, self._values.dtype
+
+    def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
+        return self._values[traces, samples]
+
+
 class _Profiling(TraceEvidence):
     """Answers an attack with the right guesses, and notes what they predict."""
 
-    def __init__(self, *arguments: Any, right: np.ndarray, part_name: str) -> None:
+    def __init__(self, *arguments: Any, right: np.ndarray) -> None:
         super().__init__(*arguments)
-        self.labelled: dict[int, list[Labelled]] = {}
-        self._right, self._part_name = right, part_name
+        self._right = right
+        #: By `key_of`, then by where it is: the part, and its true predictions.
+        self._seen: dict[Hashable, dict[range, tuple[Part, np.ndarray]]] = defaultdict(dict)
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
         rankings = []
         for part in parts:
-            right, name = self._right[:, part.index], f"{self._part_name} {part.index}"
-            columns = [column_of(leak, right, self.count) for leak in part.leaks]
-            self.labelled[part.index] = [
-                Labelled.of(name, column, self.samples_of(leak.cycles), _CLASS_TRACES)
-                for leak, column in zip(part.leaks, columns, strict=True)
-            ]
-            cycles = part.leaks[0].cycles
-            cycle = (
-                max(0, cycles.start) + int(np.abs(self.correlate(columns[0], cycles)).argmax())
-                if cycles
-                else 0
-            )
-            rankings.append(Ranking(1.0 * (np.arange(guesses_of(part.leaks[0])) == right[0]), True, cycle))
+            right = self._right[:, part.index]
+            for position, leak in enumerate(part.leaks):
+                seen, samples = self._seen[key_of(part, position)], self.samples_of(leak.cycles)
+                if not leak.merged:
+                    seen.clear()
+                whole = (
+                    not leak.merged
+                    or not leak.cycles
+                    or 0 <= leak.cycles.start < leak.cycles.stop <= self.cycles
+                )
+                if whole and (
+                    not seen or len(seen) < min(_POOLED_LEAKS, _POOLED_VALUES // (self.count * len(samples)))
+                ):
+                    seen[samples] = part, column_of(leak, right, self.count)
+            scores = 1.0 * (np.arange(guesses_of(part.leaks[0])) == right[0])
+            rankings.append(Ranking(scores, True, self._cycle(part.leaks[0], right)))
         return rankings
+
+    def labelled(self, part_name: str) -> dict[Hashable, Labelled]:
+        variables = {}
+        for key, seen in ((key, seen) for key, seen in self._seen.items() if seen):
+            first, (part, _) = next(iter(seen.items()))
+            # A sampling clock that is no multiple of the device's makes some windows a sample longer.
+            windows = [window[: min(map(len, seen))] for window in seen]
+            labels = np.concatenate([column for _, column in seen.values()])
+            variable = Labelled.of(f"{part_name} {part.index}", labels, windows[0], _CLASS_TRACES)
+            if isinstance(key, _Shape):
+                name = f"{len(seen):,} values of {len(first)} samples, pooled"
+                variable = replace(variable, name=name, stack=_Stack(self.reader, self.count, windows))
+            variables[key] = variable
+        return variables
+
+    def _cycle(self, leak: Leak, right: np.ndarray) -> int:
+        if leak.cycles is None or leak.merged:
+            return leak.cycles.start if leak.cycles else 0
+        return leak.cycles.start + int(
+            np.abs(self.correlate(column_of(leak, right, self.count), leak.cycles)).argmax()
+        )
 
 
 def labelled_by_attack(
     recording: Recording, attack: CorrelationAttack, parts: int
-) -> dict[int, list[Labelled]]:
-    """For each part, each leak's true value in each trace. It needs the secret: this is profiling."""
+) -> dict[Hashable, Labelled]:
+    """Each leak's true value in each trace, by `key_of`. It needs the secret: this is profiling."""
     names = secret_names(recording)
     if not names:
         raise UsageError(f"the model {attack.name} needs the traces' key; give it with --data key=FILE")
@@ -122,20 +182,21 @@ def labelled_by_attack(
         right = np.array([attack.true_guesses(dict(zip(names, key, strict=True))) for key in keys])
     else:
         raise UsageError(f"the attack {attack.name} needs one secret in all traces")
-    evidence = evidence_of(recording, _Profiling, right=right, part_name=attack.part_name)
+    evidence = evidence_of(recording, _Profiling, right=right)
     attack.recover(evidence, parts)
-    if not evidence.labelled:
+    if not (variables := evidence.labelled(attack.part_name)):
         raise SidelabError(
             f"with {recording.count:,} traces, the attack {attack.name} did not find where to look"
         )
-    return evidence.labelled
+    return variables
 
 
 def ratios(recording: Recording, variables: Sequence[Labelled], runner: Runner) -> Iterator[np.ndarray]:
     """Each variable's SNR in its samples. Neighbours with the same samples share a pass over the traces."""
-    reader = ColumnReader(recording.traces)
-    for samples, group in groupby(variables, lambda variable: variable.samples):
+    shared = ColumnReader(recording.traces)
+    for _, group in groupby(variables, lambda variable: (variable.samples, variable.stack)):
         together = list(group)
+        reader, samples = together[0].located(shared)
         classes = max(len(variable.values) for variable in together)
         labels = np.stack([variable.classes for variable in together], axis=1)
         width, strips = max(64, SUM_BYTES // (8 * classes * len(together))), []

@@ -1,27 +1,29 @@
 """Templates learnt on profiling traces, and the evidence that ranks an attack's guesses with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sidelab.analysis.snr import chance_level, points_of_interest
-from sidelab.analysis.templates import TemplateBuilder, Templates, class_of, guess_likelihoods
+from sidelab.analysis.templates import TemplateBuilder, Templates, guess_likelihoods
 from sidelab.campaigns.leakage.columns import ColumnReader
-from sidelab.campaigns.leakage.evidence import TraceEvidence, column_of, guesses_of, rows_at_once, spans
-from sidelab.campaigns.leakage.labels import Labelled, ratios
+from sidelab.campaigns.leakage.evidence import TraceEvidence, guesses_of, rows_at_once, spans
+from sidelab.campaigns.leakage.labels import Labelled, key_of, ratios
 from sidelab.campaigns.leakage.recording import Recording
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.runner import Runner
+from sidelab.lab.runner import Runner, cut
 from sidelab.targets.attacks import Leak, Part, Ranking
-from sidelab.targets.predictions import predicted_rows
+from sidelab.targets.predictions import Lookup, predicted_rows
 
 _MOST_POINTS = 64
 #: A covariance estimated from fewer traces for each point mostly describes those traces.
 _TRACES_PER_POINT = 10
-#: The lead in log-likelihood at which the best guess is a thousand times as likely as the next, and more.
-_SIGNIFICANT_LEAD = np.log(1000)
+_SIGNIFICANT_GAIN = np.log(1000)
+_SETTLED_LEAD = 100
+_LIKELIHOODS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -31,25 +33,29 @@ class Profile:
     templates: Templates
     ratio: np.ndarray
 
-    def log_likelihoods(self, reader: ColumnReader, rows: range) -> np.ndarray:
-        """Traces × classes."""
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """How often each class occurred in profiling."""
+        return np.bincount(self.variable.classes) / len(self.variable.classes)
+
+    def projected(self, reader: ColumnReader, rows: range) -> np.ndarray:
+        """Traces × dimensions."""
         if self.points[-1] >= reader.samples:
             raise SidelabError(
                 f"the templates use sample {self.points[-1]}, but the traces have {reader.samples}"
             )
-        return np.vstack(
-            [self.templates.log_likelihoods(some) for _, some in reader.at_points(rows, self.points)]
-        )
+        return np.vstack([self.templates.project(some) for _, some in reader.at_points(rows, self.points)])
 
 
 def profiled(
     recording: Recording, variables: Sequence[Labelled], points: int | None, dimensions: int | None
 ) -> list[Profile]:
-    reader, profiles = ColumnReader(recording.traces), []
+    shared, profiles = ColumnReader(recording.traces), []
     for variable, ratio in zip(variables, ratios(recording, variables, Runner(1)), strict=True):
-        chosen = variable.samples.start + points_of_interest(ratio, points or _useful_points(variable, ratio))
+        reader, samples = variable.located(shared)
+        chosen = samples.start + points_of_interest(ratio, points or _useful_points(variable, ratio))
         builder = TemplateBuilder(len(variable.values), len(chosen))
-        for rows, traces in reader.at_points(range(recording.count), chosen):
+        for rows, traces in reader.at_points(range(len(variable.classes)), chosen):
             builder.update(traces, variable.classes[rows])
         try:
             templates = builder.templates(dimensions) if len(variable.values) > 1 else _blind(len(chosen))
@@ -77,55 +83,72 @@ class TemplateEvidence(TraceEvidence):
 
     method, score_name = "Template attack", "log-likelihood"
 
-    def __init__(self, *arguments: Any, profiles: Mapping[int, Sequence[Profile]]) -> None:
+    def __init__(self, *arguments: Any, profiles: Mapping[Hashable, Profile]) -> None:
         super().__init__(*arguments)
         self._profiles = profiles
 
     def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
-        found = []
-        for part in parts:
-            total = np.zeros((len(counts), guesses_of(part.leaks[0])))
-            for leak, profile in zip(part.leaks, self._profiles.get(part.index, ()), strict=False):
-                total += np.cumsum([self._summed(leak, profile, span) for span in spans(counts)], axis=0)
-            found.append(total - total.mean(axis=1, keepdims=True))
-        return found
+        totals = [self._gains(part, counts) for part in parts]
+        return [total - total.mean(axis=1, keepdims=True) for total in totals]
 
     def log_likelihoods(self, ranking: Ranking) -> np.ndarray:
         return ranking.scores.astype(np.float64)
 
     def settled_by(self, ranking: Ranking) -> int:
-        return self.count
+        """A lead of d grows with the traces, and has an error of about √(2d)."""
+        second, first = np.partition(ranking.scores, -2)[-2:]
+        return int(min(self.count, 50 + self.count * _SETTLED_LEAD / max(first - second, 1e-6)))
 
     def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
         rankings = []
-        for part, (scores,) in zip(parts, self.scores(parts, [self.count]), strict=True):
-            second, first = np.partition(scores, -2)[-2:]
-            significant, cycle = False, 0
-            if profiles := self._profiles.get(part.index):
-                cycle = int(
-                    (profiles[0].variable.samples.start + profiles[0].ratio.argmax()) / self.samples_per_cycle
-                )
-                significant = first - second > _SIGNIFICANT_LEAD and self._fits(part, int(scores.argmax()))
-            rankings.append(Ranking(scores.astype(np.float32), bool(significant), cycle))
+        for part in parts:
+            (gains,), sample = self._gains(part, [self.count]), self.samples_of(part.leaks[0].cycles).start
+            if profile := self._profiles.get(key_of(part, 0)):
+                sample += int(profile.ratio.argmax())
+            # Noise has a likeliest guess too, but that one explains the traces no better than none does.
+            second, first = np.partition(gains, -2)[-2:]
+            significant = first > second and first > _SIGNIFICANT_GAIN + np.log(len(gains))
+            scores = (gains - gains.mean()).astype(np.float32)
+            rankings.append(Ranking(scores, bool(significant), int(sample / self.samples_per_cycle)))
         return rankings
 
-    def _fits(self, part: Part, guess: int) -> bool:
-        """Whether the guess explains the traces better than none: noise has a likeliest guess too."""
-        gain = 0.0
-        for leak, profile in zip(part.leaks, self._profiles[part.index], strict=False):
-            likelihoods = profile.log_likelihoods(self.reader, range(self.count))
-            classes = class_of(profile.variable.values, column_of(leak, guess, self.count))
-            prior = np.log(np.bincount(profile.variable.classes) / len(profile.variable.classes))
-            gain += (
-                likelihoods[np.arange(self.count), classes] - np.logaddexp.reduce(likelihoods + prior, 1)
-            ).sum()
-        return bool(gain > _SIGNIFICANT_LEAD + np.log(guesses_of(part.leaks[0])))
-
-    def _summed(self, leak: Leak, profile: Profile, span: range) -> np.ndarray:
-        total, size = np.zeros(guesses_of(leak)), rows_at_once(guesses_of(leak))
-        for top in range(span.start, span.stop, size):
-            rows = range(top, min(top + size, span.stop))
-            predicted = predicted_rows(leak.predictions, slice(rows.start, rows.stop))
-            likelihoods = profile.log_likelihoods(self.reader, rows)
-            total += guess_likelihoods(likelihoods, profile.variable.values, predicted)
+    def _gains(self, part: Part, counts: Sequence[int]) -> np.ndarray:
+        """Counts × guesses: the log-likelihood above that of classes drawn by chance."""
+        total = np.zeros((len(counts), guesses_of(part.leaks[0])))
+        for position, leak in enumerate(part.leaks):
+            if (profile := self._profiles.get(key_of(part, position))) and self._covers(leak, profile):
+                projected = self._projected(leak, profile)
+                total += np.cumsum([_gain(leak, profile, projected, span) for span in spans(counts)], axis=0)
         return total
+
+    def _covers(self, leak: Leak, profile: Profile) -> bool:
+        return not profile.variable.stack or len(self.samples_of(leak.cycles)) >= len(profile.ratio)
+
+    def _projected(self, leak: Leak, profile: Profile) -> np.ndarray:
+        if not profile.variable.stack:
+            return profile.projected(self.reader, range(self.count))
+        return profile.templates.project(
+            self.reader.centred(self.count, self.samples_of(leak.cycles))[:, profile.points]
+        )
+
+
+def _gain(leak: Leak, profile: Profile, projected: np.ndarray, span: range) -> np.ndarray:
+    predictions, templates, total = leak.predictions, profile.templates, np.zeros(guesses_of(leak))
+    for traces in cut([span], max(1, _LIKELIHOODS_AT_ONCE // len(templates.means))):
+        likelihoods = templates.of_projected(projected[traces.start : traces.stop])
+        highest = likelihoods.max(axis=1, keepdims=True)
+        likelihoods -= highest + np.log(np.exp(likelihoods - highest) @ profile.shares)[:, None]
+        table, first = predictions, traces.start
+        if (
+            isinstance(predictions, Lookup)
+            and len(traces) > (known := predictions.known[traces.start : traces.stop]).max()
+        ):
+            # Traces that share a known value share their predictions.
+            likelihoods = np.stack([np.bincount(known, column) for column in likelihoods.T], axis=1)
+            table, first = predictions.table, 0
+        for rows in cut([range(len(likelihoods))], rows_at_once(len(total))):
+            predicted = predicted_rows(table, slice(first + rows.start, first + rows.stop))
+            total += guess_likelihoods(
+                likelihoods[rows.start : rows.stop], profile.variable.values, predicted
+            )
+    return total

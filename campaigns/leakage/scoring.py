@@ -92,7 +92,7 @@ class Attempt:
                     beyond = next(count for count in history.counts if count > self.failed_with)
                     to_disclosure = disclosure(evidence, chosen, max(beyond, history.disclosed() or 0))
             widest = max(
-                len(ranking.scores) * len(evidence.samples_of(part.leaks[0].cycles))
+                len(ranking.scores) * evidence.places_of(part.leaks[0])
                 for part, ranking in evidence.ranked.values()
             )
         return AttackResult(

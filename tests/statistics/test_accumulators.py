@@ -13,6 +13,7 @@ from sidelab.analysis import cpa, snr, ttest
 from sidelab.analysis.accumulator import NotFiniteError
 from sidelab.analysis.cpa import ClassCpa, Cpa
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.single_sample import correlations_by_class, running_correlations
 from sidelab.analysis.snr import Snr
 from sidelab.analysis.templates import TemplateBuilder
 from sidelab.analysis.ttest import TTest
@@ -280,3 +281,17 @@ def test_classes_of_many_long_traces_take_their_own_path(rng):
     traces, labels = rng.integers(-999, 999, (200, 1500), np.int16), rng.integers(1, 4, size=200)
     sums = Snr(5, 1500).update(traces[:100], labels[:100]).update(traces[100:], labels[100:])
     np.testing.assert_allclose(sums.means(), [traces[labels == c].mean(0) for c in (1, 2, 3)], atol=1e-10)
+
+
+@given(runs(("int16", "float64")))
+def test_one_sample_after_each_count_of_traces(run):
+    traces, labels, _ = run
+    values, counts = traces[:, 0].astype(float), [20, 21, len(traces)]
+    table = np.random.default_rng(len(traces)).integers(30, size=(CLASSES, 40), dtype=np.uint8)
+    table[:, 0] = 7
+    expected = np.array([pearson(table[labels[:count], 1:], values[:count]) for count in counts])
+    expected = np.pad(expected, ((0, 0), (1, 0)))
+    np.testing.assert_allclose(running_correlations(values, table[labels], counts), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        correlations_by_class(values, labels, table.__getitem__, counts), expected, atol=1e-5
+    )

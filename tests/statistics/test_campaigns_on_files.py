@@ -98,7 +98,7 @@ def test_templates_from_other_keys_need_fewer_traces_than_cpa(rng):
     assert result.verified and result.traces_to_disclosure <= cpa("set.npz").traces_to_disclosure
     assert all(part.significant for part in result.findings)
     blind = template(aes_file("noise.npz", rng, 300, "nothing"), profile="learn.npz")
-    assert blind.finding == "none"
+    assert blind.finding == "none" and not any(part.significant for part in blind.findings)
     assert [peak.sample for peak in snr("learn.npz").peaks] == list(range(10, 26))
     assert template(aes_file("one.npz", rng, 1000, store_key=True)).verified
 

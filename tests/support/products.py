@@ -49,7 +49,7 @@ def digest(key):
 
 class ProductAttack(CorrelationAttack):
     name, summary, operation, phase = "product", "the reduced products", "products", "product"
-    parts, part_name, first_traces, max_traces = LENGTH, "coefficient", 32, 512
+    parts, part_name, first_traces, max_traces = LENGTH, "coefficient", 10, 512
 
     def victim(self, rng, given):
         key = given.get("key", rng.integers(MODULUS // 2, size=LENGTH) * 2 + 1)

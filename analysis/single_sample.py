@@ -1,0 +1,56 @@
+"""Correlation of one value a trace with each guess, after each of several rising counts of traces.
+
+Both functions give counts × guesses, and 0 where either side is constant.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sidelab.analysis.accumulator import inverse_root
+
+_PREDICTIONS_AT_ONCE = 1 << 19
+# Single precision doubles the speed, and is exact enough for sums over this few classes.
+_MOST_ROWS = 256
+
+
+def running_correlations(values: np.ndarray, predictions: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+    """`predictions` is traces × guesses."""
+    x = (values[: counts[-1]] - values[0])[:, None]
+    p = np.subtract(predictions[: counts[-1]], predictions[0], dtype=np.float64)
+    moments = np.add.reduceat(np.stack([p, p * p, p * x]), [0, *counts[:-1]], axis=1).cumsum(axis=1)
+    return _pearson(x[:, 0], moments, counts)
+
+
+def correlations_by_class(
+    values: np.ndarray, classes: np.ndarray, predict: Callable[[slice], np.ndarray], counts: Sequence[int]
+) -> np.ndarray:
+    """For very many guesses. `predict` gives rows of classes × guesses, which are never held whole."""
+    from sidelab.analysis.kernels import add_class_moments
+
+    x, known = values[: counts[-1]] - np.mean(values[: counts[0]]), classes[: counts[-1]]
+    total = int(known.max()) + 1
+    # Padded with empty classes, as the kernel takes eight at a time.
+    padded = total + -total % 8
+    sizes = np.array([np.bincount(known[:count], minlength=padded) for count in counts], np.float32)
+    sums = np.array([np.bincount(known[:count], x[:count], padded) for count in counts], np.float32)
+    pivot = predict(slice(known[0], known[0] + 1))[0].astype(np.float32)
+    moments = np.zeros((3, len(counts), len(pivot)))
+    step = min(_MOST_ROWS, max(8, _PREDICTIONS_AT_ONCE // len(pivot) // 8 * 8))
+    for top in range(0, total, step):
+        table = np.ascontiguousarray(predict(slice(top, min(top + step, total))))
+        table = np.pad(table, ((0, -len(table) % 8), (0, 0))) if len(table) % 8 else table
+        for index in range(len(counts)):
+            part = np.zeros((3, len(pivot)), np.float32)
+            add_class_moments(table, pivot, sizes[index, top:], sums[index, top:], part)
+            moments[:, index] += part
+    return _pearson(x, moments, counts)
+
+
+def _pearson(x: np.ndarray, moments: np.ndarray, counts: Sequence[int]) -> np.ndarray:
+    """From Σ p, Σ p² and Σ p x at each count."""
+    (first, second, products), sizes = moments, np.array(counts)[:, None]
+    total, squares = np.add.reduceat([x, x * x], [0, *counts[:-1]], axis=1).cumsum(axis=1)[..., None]
+    spread = squares - total**2 / sizes
+    scale = inverse_root(second - first**2 / sizes) * inverse_root(spread * (spread > 1e-12 * squares))
+    return np.clip((products - first * total / sizes) * scale, -1, 1)
