@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.report import Report, Result, Table
-from sidelab.gateware.memory_map import CLOCK_HZ
 from sidelab.lab.chipwhisperer.toolchains import Routed
 from sidelab.lab.runfolder import RunFolder
 from sidelab.targets.boards import BoardDesign
@@ -69,11 +68,11 @@ class BoardBuildResult(Result):
     def report(self) -> Report:
         board, target, size = self.design.board, self.design.target, self.size
         if self.routed:
-            verdict = f"Built {self.bitstream} of {target.name} for the {board.title}. It meets {CLOCK_HZ / 1e6:.2f} MHz."
+            verdict = f"Built {self.bitstream} of {target.name} for the {board.title}."
         else:
             verdict = (
                 f"Wrote a Vivado project of {target.name} for the {board.title}. Vivado is not on the PATH: "
-                "where it is, run `vivado -mode batch -source build.tcl` in the folder. The sizes are Yosys's."
+                "where it is, run `vivado -mode batch -source build.tcl` in the folder. Sizes are Yosys's."
             )
         used = [("Logic cells", size["logic_cells"], board.luts)] if "logic_cells" in size else []
         used += [("LUTs", size["luts"], board.luts), ("Flip-flops", size["flip_flops"], None)]

@@ -7,13 +7,11 @@ from typing import Any
 
 from sidelab.campaigns.report import Report, Result, Table
 from sidelab.lab.design import Design
-from sidelab.lab.errors import unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.sim.synthesis import synthesize
+from sidelab.targets.device import fitted
 from sidelab.targets.registry import load_target
 from sidelab.targets.target import Target
-
-BOARDS = ("sim",)
 
 
 def build(
@@ -23,12 +21,15 @@ def build(
     settings: Mapping[str, object] | None = None,
     protect: Iterable[str] = (),
     folder: Path | str | None = None,
-) -> "BuildResult":
-    """For the board `sim`: the Verilog and memory images that the simulator runs, and the firmware's ELF."""
-    if board not in BOARDS:
-        raise unknown("board", board, BOARDS)
+) -> Result:
+    """A bitstream or a Vivado project; for `sim`, the Verilog and memory images that the simulator runs."""
     RunFolder.check_free(folder)
     device = load_target(target, settings, protect)
+    if board != "sim":
+        from sidelab.campaigns.board_build import build_for_board
+
+        device = device if isinstance(target, Target) else fitted(device, board, set(settings or ()))
+        return build_for_board(device, board, folder)
     design = device.design
     size = simulated_size(design)
     manifest = {"target": device.source, "settings": device.values, "board": board, "hashes": design.hashes()}

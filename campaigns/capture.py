@@ -92,6 +92,7 @@ def store_traces(
 
 def _capture_batch(experiment: Experiment, choose: Chooser | None, batch: range, shard: h5py.File) -> None:
     operation, writer = experiment.operation, TraceWriter(shard)
+    earlier = Counter(experiment.bench.incidents)
     chosen = list(map(choose, batch)) if choose else []
     inputs = experiment.columns(batch, chosen)
     executions, design = experiment.executions(batch, inputs), experiment.target.design
@@ -112,6 +113,8 @@ def _capture_batch(experiment: Experiment, choose: Chooser | None, batch: range,
     for name in chosen[0].keys() - inputs.keys() if chosen else ():
         data[name] = np.array([given[name] for given in chosen])
     writer.finish(outcomes.samples, data, hidden)
+    if retried := Counter(experiment.bench.incidents) - earlier:
+        shard.create_group("retries").attrs.update({str(cause): count for cause, count in retried.items()})
     shard["cycles"], shard["status"], shard["phases"] = outcomes.cycles, outcomes.statuses, outcomes.phases(0)
 
 
@@ -129,6 +132,15 @@ class CaptureResult(Result):
     cycles: float
     statuses: dict[str, int]
 
+    @property
+    def retries(self) -> dict[str, int]:
+        """The attempts that were discarded on the way to the stored traces, by their cause."""
+        counts: Counter[str] = Counter()
+        for shard in self.traces.shards:
+            with shard.open() as file:
+                counts.update({cause: int(n) for cause, n in file.get("retries", file).attrs.items()})
+        return dict(counts)
+
     def values(self) -> dict[str, Any]:
         traces = self.traces
         return {
@@ -136,6 +148,7 @@ class CaptureResult(Result):
             "samples": traces.samples,
             "cycles": self.cycles,
             "statuses": self.statuses,
+            **({} if self.experiment.bench.parallel else {"retries": self.retries}),
         }
 
     def report(self) -> Report:

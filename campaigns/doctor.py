@@ -90,7 +90,7 @@ def _check_trigger(rig: Rig, experiment: Experiment) -> str:
         if expected is not None and not matches(reply, expected):
             raise SetupError("bitstream", "the target's output is wrong", f"{Incident.WRONG_OUTPUT.remedy}.")
         if reply.captured:
-            return f"high for {round(rig.scope.trigger_samples() * rig.scope.clock_hz / rig.scope.rate):,} cycles"
+            return f"high for {rig.scope.trigger_samples():,} samples"
     raise SetupError(
         "trigger", "the operation runs, but the scope sees no trigger", f"{Incident.MISSED_TRIGGER.remedy}."
     )
@@ -107,7 +107,7 @@ class DoctorResult(Result):
         return self.failure is None
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        rows = {check: ("not checked", "") for check in CHECKS}
+        rows = dict.fromkeys(CHECKS, ("not checked", ""))
         rows |= {check: ("ok", found) for check, found in self.passed.items()}
         rows |= {self.failure.check: ("failed", self.failure.problem)} if self.failure else {}
         return [(check, *row) for check, row in rows.items()]

@@ -46,7 +46,7 @@ def glitch(
     crowbar: str = "lp",
     **options: Unpack[Options],
 ) -> GlitchResult:
-    """Tries `n` glitches across the ranges, then `refine` more (by default half as many) near those that worked.
+    """Tries `n` glitches across the ranges, then `refine` more (by default n/2) near those that worked.
 
     Widths and offsets are percentages of a clock period. Cycles count from the trigger; by default they are
     those of the window. The bench is `virtual-husky` unless another is named.
@@ -61,7 +61,7 @@ def glitch(
     bench = open_bench(named) if isinstance(named, str) else named
     if not isinstance(bench, ChipWhispererBench):
         raise UsageError(
-            f"glitches need --bench chipwhisperer or a virtual scope; `sidelab faults` flips bits on {bench.name}"
+            f"glitches need --bench chipwhisperer or a virtual scope; on {bench.name}, use `sidelab faults`"
         )
     # No trace is kept, so there is no gain to find.
     experiment = Experiment.plan(target, {**options, "bench": replace(bench, gain=bench.gain or 0.0)})

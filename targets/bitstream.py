@@ -1,4 +1,4 @@
-"""A user's finished bitstream as a target, described by a `[bitstream]` table. See docs/hardware-bitstreams.md."""
+"""A user's finished bitstream as a target. See docs/hardware-bitstreams.md."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -71,7 +71,8 @@ class BitstreamTarget(DescribedTarget):
             or {sizes["plaintext"], sizes["ciphertext"]} != {16}
         ):
             self.table.fail(
-                "the reference aes needs the inputs key and plaintext and the output ciphertext, in AES's sizes"
+                "the reference aes needs the inputs key and plaintext and the output ciphertext, "
+                "of AES's sizes"
             )
         return (Operation("encrypt", inputs, outputs, _aes, self.max_cycles),)
 

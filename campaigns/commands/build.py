@@ -8,7 +8,10 @@ from sidelab.campaigns import options
 @click.command("build")
 @click.argument("target")
 @click.option(
-    "--board", default="sim", metavar="NAME", help="sim, the default, writes Verilog and memory images."
+    "--board",
+    default="sim",
+    metavar="NAME",
+    help="cw305, cw310, cw340, cw312-a35 or cw312-ice40; sim, the default, writes Verilog and images.",
 )
 @options.stacked(options.settings, options.protect, options.folder)
 @options.shows_result

@@ -88,12 +88,13 @@ class GlitchResult(Result):
         if self.corruptions:
             return f"{counts['SDC']:,} of {tried} gave a wrong output that nothing detected."
         if counts["masked"] == len(self.attempts):
-            return f"Inconclusive: none of {tried} had any effect. Try wider or more pulses, and check the wiring."
+            return f"Inconclusive: none of {tried} had any effect. Try wider pulses, and check the wiring."
         swept = sum(self.counts(False).values())
         if self.finding is Finding.INCONCLUSIVE:
             return f"Inconclusive: none of {tried} gave a wrong output, but they are too few to tell."
         bound = 1 - 0.05 ** (1 / swept)
-        return f"None of {tried} gave a wrong output. Across these ranges, fewer than {bound:.1%} do (95% confidence)."
+        rate = f"Across these ranges, fewer than {bound:.1%} do (95% confidence)."
+        return f"None of {tried} gave a wrong output. {rate}"
 
     def _draw(self, figure: Any) -> None:
         shape, time = figure.subplots(1, 2, sharey=True)

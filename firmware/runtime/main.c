@@ -51,20 +51,37 @@ _Noreturn void on_trap(void)
     for (;;) {}
 }
 
+/* Every execution starts from the same caches, so that a board takes the cycles that the simulator does. */
+static void empty_caches(void)
+{
+#ifdef DATA_CACHE
+    __asm__ volatile(".word 0x500f" ::: "memory"); /* VexRiscv's own instruction */
+#endif
+#ifdef __riscv_mul /* the processors with a multiplier are those with an instruction cache */
+    __asm__ volatile(".word 0x100f" ::: "memory"); /* fence.i */
+#endif
+}
+
 int main(void)
 {
+    bool asked_by_serial = false;
     target_init();
+    empty_caches();
     CONTROL_DONE = 1;
     for (;;) {
         if (CONTROL_REQUEST) {
             CONTROL_REQUEST = 0;
             __asm__ volatile("" ::: "memory");
             finish(execute());
+            if (asked_by_serial)
+                simpleserial_acknowledge(command.status);
         }
         if (!UART_RXEMPTY) {
             uint8_t byte = UART_RXTX;
             UART_EV_PENDING = UART_EVENT_RX;
             simpleserial_receive(byte);
+            if ((asked_by_serial = CONTROL_REQUEST))
+                empty_caches();
         }
     }
 }

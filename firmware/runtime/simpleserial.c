@@ -57,17 +57,6 @@ static uint8_t load(const uint8_t *data, size_t size)
     return OK;
 }
 
-/* With empty caches an execution takes the cycles that it takes in simulation, whatever came before. */
-static void empty_caches(void)
-{
-#ifdef DATA_CACHE
-    __asm__ volatile(".word 0x500f" ::: "memory"); /* VexRiscv's own instruction */
-#endif
-#ifdef __riscv_mul /* the processors with a multiplier are those with an instruction cache */
-    __asm__ volatile(".word 0x100f" ::: "memory"); /* fence.i */
-#endif
-}
-
 static uint8_t run(uint8_t operation, const uint8_t *data, size_t size)
 {
     if (operation >= OPERATION_COUNT)
@@ -76,8 +65,8 @@ static uint8_t run(uint8_t operation, const uint8_t *data, size_t size)
         return BAD_LENGTH;
     command.operation = operation;
     memcpy(command.entropy, data, size);
-    empty_caches();
-    return execute();
+    CONTROL_REQUEST = 1;
+    return OK;
 }
 
 static uint8_t get(const uint8_t *data, size_t size)
@@ -132,6 +121,9 @@ void simpleserial_receive(uint8_t byte)
         /* Lone zeros get no answer: hosts send them to flush the line. */
         size_t size = received;
         received = 0;
-        simpleserial_acknowledge(handle(size));
+        uint8_t code = handle(size);
+        /* The command loop acknowledges an operation when it has run. */
+        if (!CONTROL_REQUEST)
+            simpleserial_acknowledge(code);
     }
 }

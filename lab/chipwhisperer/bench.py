@@ -2,7 +2,6 @@
 
 import atexit
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import numpy as np
 
 from sidelab.lab.bench import Bench, Calibration, Outcome, TraceSink, Trial, Window, open_bench
 from sidelab.lab.chipwhisperer.device import Device
+from sidelab.lab.chipwhisperer.models import plan
 from sidelab.lab.chipwhisperer.package import SetupError, connect_scope, usb_failures
 from sidelab.lab.chipwhisperer.programming import Programmer
 from sidelab.lab.chipwhisperer.recorder import MAX_SAMPLES, Recorder
@@ -27,7 +27,8 @@ from sidelab.lab.progress import step
 _MAX_BITSTREAM_BYTES = 1 << 28
 _MAX_RETRIES = 100
 #: A batch is what an interruption can lose, and is held in memory.
-_BATCH_SECONDS, _BATCH_SAMPLES, _LARGEST_BATCH = 20.0, 1 << 25, 128
+_BATCH_SAMPLES, _LARGEST_BATCH = 1 << 25, 128
+_PROTOCOL_BYTES, _CYCLES_A_BYTE = 80, 320
 _SINK_SAMPLES = 1 << 16
 
 
@@ -38,8 +39,6 @@ class _Connection:
     settings: tuple[object, ...]
     rig: Rig
     recorders: dict[tuple[object, ...], Recorder]
-    #: How many executions of the latest trial make a batch.
-    batch: int = 16
 
 
 #: There is one scope, whichever bench objects come and go.
@@ -59,6 +58,8 @@ class ChipWhispererBench(Bench):
     parallel = False
     #: What USB and the operating system may add to a wait.
     slack_s: ClassVar[float] = 0.25
+    #: About 20 seconds.
+    batch_cycles: ClassVar[int] = 150_000_000
 
     board: str | None = None
     #: A file to program, in place of the one that would be built.
@@ -72,6 +73,8 @@ class ChipWhispererBench(Bench):
     samples_per_cycle: int = 1
     retries: int = 5
     serial_number: str | None = None
+    #: Executions between two writes to disk.
+    batch: int | None = None
 
     def __post_init__(self) -> None:
         if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
@@ -107,24 +110,22 @@ class ChipWhispererBench(Bench):
             self._devices.append(offered)
 
     def tuned(self, trial: Callable[[], Trial]) -> Self:
-        """With its gain fixed, so that a resumed run has the same."""
+        """With its gain and its batches fixed, so that a resumed run has the same."""
         self.require_scope()
         design, executions, max_cycles = trial()
         with self.connected(design) as rig:
             recorder = self._recorder(max_cycles)
             gain = self.gain
-            if gain is None:
-                with step("Finding the gain"):
-                    gain = recorder.best_gain(executions)
-            rig.scope.set_gain(gain)
-            started = time.monotonic()
-            samples = self.samples or recorder.outcome(executions[0]).cycles * self.samples_per_cycle
-            seconds = (time.monotonic() - started) * (
-                1 if rig.scope.model.stream_rates else 1 + samples // rig.scope.model.buffer
-            )
-        fitting = min(_LARGEST_BATCH, _BATCH_SAMPLES // max(1, samples), _BATCH_SECONDS / max(seconds, 1e-3))
-        _open[0].batch = max(1, int(fitting))
-        tuned = replace(self, gain=gain)
+            with step("Trying the bench"):
+                lengths = [
+                    recorder.length(execution) for execution in executions[: 1 if gain is not None else None]
+                ]
+                gain = recorder.best_gain(executions, lengths) if gain is None else gain
+            shots = len(plan(rig.scope.model, [(0, max(lengths))], rig.scope.rate))
+        moved_bytes = len(executions[0].inputs) + executions[0].output_bytes + _PROTOCOL_BYTES
+        cycles = shots * (max(lengths) // self.samples_per_cycle + moved_bytes * _CYCLES_A_BYTE)
+        batch = max(1, min(_LARGEST_BATCH, _BATCH_SAMPLES // max(lengths), self.batch_cycles // cycles))
+        tuned = replace(self, gain=gain, batch=self.batch or batch)
         tuned.incidents.update(self.incidents)
         tuned._devices.extend(self._devices)
         return tuned
@@ -135,7 +136,7 @@ class ChipWhispererBench(Bench):
             self.open_scope(None).handle.dis()
 
     def batch_size(self, executions: int, workers: int) -> int:
-        return min(executions, _open[0].batch if _open else 1)
+        return min(executions, self.batch or 1)
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         with self.connected(design):
@@ -182,7 +183,7 @@ class ChipWhispererBench(Bench):
 
     @contextmanager
     def connected(self, design: Design) -> Iterator[Rig]:
-        """The rig, running `design`. A lost connection becomes a message, and is made anew on the next use."""
+        """The rig, running `design`. After any failure the next use connects anew."""
         try:
             if not (_open and _open[0].design is design and _open[0].settings == self._wiring):
                 for _ in self.bring_up(design):

@@ -75,7 +75,7 @@ class Glitcher:
 
     def set_up(self) -> None:
         handle, module = self._handle, self._handle.glitch
-        # The package's `vglitch_setup` would enable the crowbar now, before the settings are known to be safe.
+        # The package's `vglitch_setup` would enable the crowbar now, before its settings are known.
         self._switch_crowbar(False)
         module.output = "clock_xor" if self._pulses.kind == "clock" else "glitch_only"
         module.trigger_src = "ext_single"
@@ -185,7 +185,8 @@ def _switch_off(rig: Rig, pulses: Pulses) -> None:
     except usb_failures() as error:
         if pulses.kind == "voltage":
             raise SidelabError(
-                "the connection was lost, so the crowbar could not be switched off: unplug the scope and the glitch cable now"
+                "the connection was lost, so the crowbar could not be switched off: "
+                "unplug the scope and the glitch cable now"
             ) from error
         raise
     if rig.fitting.board_clock:

@@ -23,10 +23,10 @@ _REMEDIES = {
     Incident.SHORT_READ: "Connect the scope without a USB hub, or lower --clock",
     Incident.CLIPPING: "Start a new run with a lower --gain",
     Incident.FIFO_ERROR: "Lower --clock or --samples-per-cycle, or narrow --window",
-    Incident.CORRUPT_FRAME: "Check the 20-pin cable, and that the target runs on the clock that --clock states",
+    Incident.CORRUPT_FRAME: "Check the 20-pin cable, and that the target runs at --clock",
     Incident.NO_ANSWER: "Check the target's power and clock; `sidelab doctor` tests them",
     Incident.WRONG_OUTPUT: "Lower --clock, and check the target's supply and its bitstream",
-    Incident.UNEQUAL_REPEATS: "Stitching needs executions that repeat exactly; narrow --window, or use a scope that streams",
+    Incident.UNEQUAL_REPEATS: "Stitching needs executions that repeat exactly; narrow --window",
 }
 
 

@@ -66,5 +66,5 @@ def _explained(error: Exception) -> SetupError:
             "join the group that they name, log in again and replug the scope."
         )
         return SetupError("permissions", "the ChipWhisperer is busy, or you may not open it", remedy)
-    remedy = "Check that this machine has USB and that a ChipWhisperer is plugged in; or try --bench virtual-husky."
+    remedy = "Check that this machine has USB and that the scope is plugged in; or try --bench virtual-husky."
     return SetupError("driver", f"no ChipWhisperer could be reached over USB ({said})", remedy)

@@ -40,11 +40,17 @@ class Recorder:
         reply, length, _ = self._retried(lambda: self._shoot(execution, shot))
         return Outcome(reply.status, reply.outputs, round(length / self._rate))
 
+    def length(self, execution: Execution) -> int:
+        """The samples of its whole trace. Later recordings are made at least as long."""
+        length = self._fixed or max(_SHORTEST, self.outcome(execution).cycles * self._rate)
+        self._expected = max(self._expected, self._fixed or length + _SHORTEST)
+        return length
+
     def trace(self, execution: Execution, cycles: Sequence[tuple[int, float]]) -> tuple[Outcome, np.ndarray]:
         """The samples of the given spans of cycles, as far as the execution goes, joined."""
         wanted = [(first * self._rate, end * self._rate) for first, end in cycles]
         if not self._expected:
-            self._expected = self.outcome(execution).cycles * self._rate + _SHORTEST
+            self.length(execution)
         while True:
             reply, length, trace = self._retried(lambda: self._record(execution, wanted))
             if trace is not None:
@@ -82,9 +88,9 @@ class Recorder:
         if self.rig.device.randomizers and any(execution.entropy):
             scope = self.rig.scope
             raise SidelabError(
-                f"the {scope.model.title} holds {scope.model.buffer:,} samples, so this trace would be stitched from "
-                f"{shots} executions, and with {', '.join(self.rig.device.randomizers)} they differ; narrow --window, "
-                "or stream it with a Husky or a Pro at up to 10 million samples a second"
+                f"the {scope.model.title} holds {scope.model.buffer:,} samples, so this trace would be "
+                f"stitched from {shots} executions, and with {', '.join(self.rig.device.randomizers)} they "
+                "differ; narrow --window, or stream with a Husky or a Pro at 10 MS/s or less"
             )
 
     def _shoot(self, execution: Execution, shot: Shot) -> tuple[Reply, int, np.ndarray]:
@@ -119,11 +125,10 @@ class Recorder:
             # The firmware lives in RAM, which a reset does not restore.
             (self.rig.reprogram if earlier_failures > 1 else self.rig.reset)()
 
-    def best_gain(self, executions: Sequence[Execution]) -> float:
+    def best_gain(self, executions: Sequence[Execution], lengths: Sequence[int]) -> float:
         """The gain at which the largest peak of trial captures uses about half of the ADC's range."""
         scope, trials = self.rig.scope, []
-        for execution in executions:
-            length = self._fixed or max(_SHORTEST, self.outcome(execution).cycles * self._rate)
+        for execution, length in zip(executions, lengths, strict=True):
             shots = plan(scope.model, [(0, min(length, MAX_SAMPLES))], scope.rate)
             chosen = np.unique(np.linspace(0, len(shots) - 1, _TRIAL_SHOTS).round().astype(int))
             trials += [(execution, shots[index], length) for index in chosen]

@@ -37,6 +37,8 @@ _SMALL_MEMORIES = "t:$mem_v2 r:SIZE<=16 r:WR_PORTS=0 r:SIZE<=256 %i %u %i"
 
 def synthesize(circuit: Circuit) -> Netlist:
     """The circuit's netlist, in the state that its reset leaves."""
+    if not circuit.top:
+        raise SidelabError("a bitstream has no netlist to simulate; measure it with --bench chipwhisperer")
     script = "\n".join(_as_written(circuit) if circuit.as_written else _optimised(circuit)) + "\n"
     mapped_key = digest(script, sorted(circuit.files.items()), yosys_version())
     code = source_digest(Path(__file__).with_name(f"{name}.py") for name in _MODULES)

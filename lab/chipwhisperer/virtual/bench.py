@@ -24,6 +24,7 @@ class VirtualBench(ChipWhispererBench):
     model: ClassVar[models.Model]
     # There is no USB to wait for, and simulated time is dear.
     slack_s = 0.001
+    batch_cycles = 5_000_000
 
     #: The standard deviation of each sample, in mA.
     noise: float = DEFAULT_NOISE_MA
@@ -38,8 +39,9 @@ class VirtualBench(ChipWhispererBench):
     @property
     def caveat(self) -> str:
         return (
-            f"These results are simulated, through a model of the {self.model.title}. Zero-delay toggle counts show "
-            f"neither glitches nor coupling, so a clean result does not prove that silicon is clean. {self._retry_note()}"
+            f"These results are simulated, through a model of the {self.model.title}. Zero-delay toggle "
+            "counts show neither glitches nor coupling, so a clean result does not prove that silicon is "
+            f"clean. {self._retry_note()}"
         )
 
     def require_scope(self) -> None:

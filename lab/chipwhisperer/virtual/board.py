@@ -11,6 +11,7 @@ from sidelab.lab.design import Design
 from sidelab.lab.measurement import FILTER_TAPS
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.simulation import Simulation
 
 _ALL_LANES = 0xFFFF_FFFF
 
@@ -47,10 +48,10 @@ class SimulatedBoard:
 
     def __init__(self, design: Design) -> None:
         self._model = loaded(design)
-        self._kernel = self._model.simulation(lanes_for(1), counting=True).kernel
-        self._simulation = self._model.from_reset(self._kernel)
+        #: Counting toggles is slow, and most cycles only carry bytes, so there is a simulation for each.
+        self._simulations: dict[bool, Simulation] = {}
+        self._simulation = self._simulation_for(counting=False)
         self._blank = self._simulation.save(0)
-        self._rx_plane = self._simulation.layout.inputs["uart_rx"][0]
         self.cycles_a_bit = 32.0
         self.received = bytearray()
         #: The levels that the scope is still to put on the line, each with its cycles.
@@ -58,6 +59,12 @@ class SimulatedBoard:
         self._line = np.ones(1, np.uint8)
         self._toggles = np.zeros(len(FILTER_TAPS) - 1)
         self.configure()
+
+    def _simulation_for(self, counting: bool) -> Simulation:
+        if counting not in self._simulations:
+            kernel = self._model.simulation(lanes_for(1), counting).kernel
+            self._simulations[counting] = self._model.from_reset(kernel)
+        return self._simulations[counting]
 
     def configure(self) -> None:
         self._simulation.load(self._blank)
@@ -84,33 +91,38 @@ class SimulatedBoard:
             )
 
     def advance(self, cycles: int, measured: bool) -> Activity:
-        simulation, recordings = self._simulation, []
+        # A design cannot have started on a request that is still arriving.
+        counting = measured and sum(run[1] for run in self._sending) <= cycles + 2 * self.cycles_a_bit
+        simulation, recordings = self._simulation_for(counting), []
+        if simulation is not self._simulation:
+            simulation.copy_state(self._simulation)
+            self._simulation = simulation
+        rx_plane = simulation.layout.inputs["uart_rx"][0]
         while cycles:
             run = self._sending[0] if self._sending else [1, cycles]
-            if simulation.planes[self._rx_plane, 0] & 1 != run[0]:
-                simulation.planes[self._rx_plane] = _ALL_LANES * run[0]
+            if simulation.planes[rx_plane, 0] & 1 != run[0]:
+                simulation.planes[rx_plane] = _ALL_LANES * run[0]
                 simulation.wake()
             count = min(run[1], cycles)
-            recordings.append(simulation.run(count, record=("uart_tx", "trigger"), toggles=measured))
+            recordings.append(simulation.run(count, record=("uart_tx", "trigger"), toggles=counting))
             cycles, run[1] = cycles - count, run[1] - count
             if self._sending and not run[1]:
                 self._sending.popleft()
         pins = np.concatenate([recording.planes[:, :, 0] for recording in recordings]).astype(np.uint8) & 1
         self._listen(pins[:, 0])
-        if not measured:
-            return Activity(pins[:, 1], np.zeros(0))
+        if not counting:
+            return Activity(pins[:, 1], np.zeros(len(pins) * measured))
         toggles = np.concatenate([self._toggles, *(recording.counts[:, 0, 0] for recording in recordings)])
         self._toggles = toggles[-len(self._toggles) :]
         return Activity(pins[:, 1], np.convolve(toggles, FILTER_TAPS, "valid") * power.MA_PER_WEIGHT)
 
     def disturb(self, probability: float, rng: np.random.Generator) -> Activity:
-        simulation = self._simulation
-        first = len(simulation.state) - len(self._model.netlist.flip_flops)
-        before = simulation.state[first:].copy()
-        activity = self.advance(1, True)
+        first = len(self._simulation.state) - len(self._model.netlist.flip_flops)
+        before = self._simulation.state[first:].copy()
+        activity = self.advance(1, False)
         late = rng.random(len(before)) < probability
-        simulation.state[first:][late] = before[late]
-        simulation.wake()
+        self._simulation.state[first:][late] = before[late]
+        self._simulation.wake()
         return activity
 
     def _listen(self, levels: np.ndarray) -> None:

@@ -184,15 +184,15 @@ class VirtualScope:
         left = round(self.adc.values["timeout"] * self.clock_hz())
         probability = self._glitch_probability()
         first_glitch = self.glitch.values["ext_offset"]
-        # A glitch must be able to follow the trigger within a step.
+        # A glitch must not be due before the end of the step in which the trigger rises.
         step = int(np.clip(first_glitch, 1, 1024)) if probability else 1024
         earlier, high = np.zeros(4), np.zeros(0, np.int64)
         while not len(high):
             if left <= 0:
                 return None
-            activity = self.advance(step, True)
+            activity = self.advance(step, not probability)
             left -= step
-            earlier = np.concatenate([earlier[-4:], activity.current])
+            earlier = np.concatenate([earlier[-4:], np.zeros(step) if probability else activity.current])
             high = np.flatnonzero(activity.trigger) if self._mishap != "missed trigger" else high
         parts, position = [earlier[high[0] :]], step - int(high[0])
         glitched = range(
@@ -203,8 +203,8 @@ class VirtualScope:
             disturbed = bool(probability) and position in glitched
             if probability and position < glitched.stop:
                 count = 1 if disturbed else min(count, glitched.start - position)
-            # Only the cycles that are sampled need their current.
-            measured = position + count + _STEP_CYCLES > cycles[0]
+            # Only the cycles that are sampled need their current, and the toy has none for a glitched run.
+            measured = not probability and position + count + _STEP_CYCLES > cycles[0]
             current = self.advance(count, measured, probability * disturbed).current
             parts.append(current if measured else np.zeros(count))
             position += count
