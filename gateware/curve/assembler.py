@@ -25,7 +25,7 @@ class Program:
 def assemble(source: str, config: Config) -> Program:
     """Raises ValueError, with the line and the cause, for a program that `config` cannot run."""
     assembler = _Assembler(config)
-    statements = []
+    statements: list[tuple[int, str, tuple[str, list[str]]]] = []
     for number, line in enumerate(source.removeprefix("\ufeff").splitlines(), 1):
         with _blaming(number, line):
             if statement := assembler.declare(line.partition(";")[0].strip(), len(statements)):

@@ -114,6 +114,12 @@ class Config:
         steps = (self.words - 1) * self.row_steps + self.groups + 1
         return 8 + 2 * steps if self.blocks == 1 else 6 + self.starting_word + steps
 
+    def rows(self, launch: int) -> list[range]:
+        """The cycles in which a multiplier works on each word of its second operand."""
+        first, pace = (launch + 6, 2) if self.blocks == 1 else (launch + 5 + self.starting_word, 1)
+        starts = (first + pace * self.row_steps * row for row in range(self.words))
+        return [range(start, start + pace * (self.groups + 1)) for start in starts]
+
     def modulus_image(self, field: FiniteField) -> list[int]:
         """The 32-bit words to write at MODULUS."""
         group_bits = self.lanes * self.word_bits

@@ -84,7 +84,8 @@ class MultiBaseRecoder(Recoder):
         byte = scalar.read(reading, address, 8)
         dividing = self.delayed("recoder_dividing", reading, reset=True)
         place = self.delayed("recoder_place", address)
-        rest, quotient = remainder, []
+        rest = remainder
+        quotient: list[Value] = []
         for bit in reversed(range(8)):
             partial = self.wire(Cat(byte[bit], rest))
             quotient.insert(0, self.wire(partial >= divisor))

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -14,11 +15,15 @@ from sidelab.gateware.curve.model import Model
 from sidelab.gateware.curve.programs import Method, ScalarMultiplication
 from sidelab.gateware.curve.recodings import RECODINGS
 from sidelab.lab.errors import UsageError
+from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.ecc.chains import longest_chain
+from sidelab.targets.ecc.correlation import BitByBit
 from sidelab.targets.ecc.curves import Group, draw_below
 from sidelab.targets.ecc.header import program_header
 from sidelab.targets.ecc.protections import CORE
+from sidelab.targets.ecc.safe_error import SafeError
 from sidelab.targets.ecc.scalar_loop import ScalarLoop
+from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Field, Integer, Role, Values
 from sidelab.targets.soc import SocTarget, cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
@@ -83,7 +88,7 @@ class AcceleratedTarget(SocTarget):
             "inverter": self.values["inversion"] == "unit",
             "registers": isa.MAX_REGISTERS if roomy else self.least_registers,
             "code_words": self.code_words,
-            "key_bits": 2048 if chained else 1024,
+            "key_bits": 2048 if chained and longest_chain(order_bits) > 1024 else 1024,
         }
         try:
             Config(**arguments)
@@ -106,15 +111,20 @@ class AcceleratedTarget(SocTarget):
         """Scalars run from 1 to one less than this."""
         return min(self.group.order, 1 << (self.values["scalar_bits"] or self.group.order.bit_length()))
 
+    @property
+    def least_blinding(self) -> int:
+        """The multiple of the order that is added to the scalar when the generator is off."""
+        words = int(self.recipe.defines.get("BLINDING_WORDS", 0))
+        return self.group.order << 32 * words if words else 0
+
     def scalar_loop(self) -> ScalarLoop:
-        blinding_bits = 32 * int(self.recipe.defines.get("BLINDING_WORDS", 0))
-        largest = (self.group.order << blinding_bits + 1 if blinding_bits else self.scalar_limit) - 1
+        largest = (2 * self.least_blinding or self.scalar_limit) - 1
         algorithm, bits = self.recipe.options["algorithm"], largest.bit_length()
         return ScalarLoop(
             self.group,
             algorithm,
             longest_chain(bits) if algorithm == "eac" else bits,
-            blinded=blinding_bits > 0,
+            blinded=self.least_blinding > 0,
             coordinates=self.model.affine,
             recoding=RECODINGS[self.config.recoding],
         )
@@ -136,9 +146,15 @@ class AcceleratedTarget(SocTarget):
         phases = ("load", *["precompute"] * (self.config.recoding != "binary"), "scalar-loop", "to-affine")
         phases += ("reload", "compare") if "DMR" in self.recipe.defines else ()
         phases += ("check-result",) if "CHECK_POINT" in self.recipe.defines else ()
-        return (
-            Operation("mul", (scalar, *point), point, self._product, self._max_cycles(), phases, self._draw),
-        )
+        public_key = tuple(replace(field, name=f"public_{field.name}") for field in point)
+        inputs, limit = (scalar, *point), self._max_cycles()
+        return (Operation("mul", inputs, point, self._product, limit, phases, self._draw, public_key),)
+
+    def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
+        return (BitByBit(self),) if self.values["recoding"] == "binary" else ()
+
+    def fault_attacks(self) -> tuple[FaultAttack, ...]:
+        return (SafeError(self),)
 
     def _max_cycles(self) -> int:
         """As if one multiplier did every step of a doubling and an addition for each bit, twice over."""
@@ -160,7 +176,10 @@ class AcceleratedTarget(SocTarget):
 
     def _draw(self, rng: np.random.Generator, given: Values) -> Values:
         names = self.model.affine
-        drawn = {"k": 1 + draw_below(rng, self.scalar_limit - 1)}
+        drawn = {"k": given.get("k", 1 + draw_below(rng, self.scalar_limit - 1))}
+        if any(f"public_{name}" not in given for name in names):
+            public_key = _public_key(self.group, drawn["k"])
+            drawn.update((f"public_{name}", value) for name, value in zip(names, public_key, strict=True))
         if missing := [name for name in names if name not in given]:
             if len(missing) < len(names):
                 raise UsageError(
@@ -168,3 +187,9 @@ class AcceleratedTarget(SocTarget):
                 )
             drawn.update(zip(names, self.group.draw(rng), strict=True))
         return drawn
+
+
+@lru_cache(maxsize=64)
+def _public_key(group: Group, k: int) -> tuple[int, ...]:
+    """Zeros for a scalar that has none."""
+    return group.multiply(k, group.generator) or (0,) * len(group.generator)

@@ -8,8 +8,8 @@ from math import isqrt
 
 
 def longest_chain(scalar_bits: int) -> int:
-    """About one g in three gives a chain within this length."""
-    return 4 * scalar_bits + 32
+    """Nearly half of all g give a chain within this length."""
+    return 4 * max(scalar_bits, 16)
 
 
 def inverse_golden_ratio(bits: int) -> int:

@@ -99,13 +99,14 @@ class Jacobian(Group):
 
     def _bezout(self, a: _Polynomial, b: _Polynomial) -> tuple[_Polynomial, ...]:
         """The monic greatest common divisor d, and the s and t for which d = s·a + t·b."""
-        former, latter = (a, [1], []), (b, [], [1])
+        former: list[_Polynomial] = [a, [1], []]
+        latter: list[_Polynomial] = [b, [], [1]]
         while latter[0] and len(former[0]) > 1:
             quotient = self._divide(former[0], latter[0])[0]
-            d, s, t = (
+            remainder = [
                 self._sum(x, self._product(quotient, y), -1) for x, y in zip(former, latter, strict=True)
-            )
-            former, latter = latter, (d, s, t)
+            ]
+            former, latter = latter, remainder
         scale = [self.field.invert(former[0][-1])]
         return tuple(self._product(polynomial, scale) for polynomial in former)
 
