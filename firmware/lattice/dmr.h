@@ -1,7 +1,8 @@
 /* Dual modular redundancy. OPERATION(name) defines op_name from the function `name`. */
 #pragma once
-#include "arithmetic.h"
 #include "runtime.h"
+
+typedef uint32_t __attribute__((may_alias)) word_t;
 
 #define WORDS_OF(object) (sizeof(object) / sizeof(word_t))
 

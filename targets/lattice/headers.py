@@ -44,14 +44,14 @@ def ring_headers(ring: Ring) -> dict[str, str]:
     }
     mirrors = (reverse_bits(i, ring.n.bit_length() - 1) for i in range(0, ring.n // 2, 2))
     return {
-        "ring.h": _header(
+        "ring.h": c_header(
             {**sizes, **{name: f"{value}u" for name, value in numbers.items()}},
             f"typedef uint{8 * Polynomial(ring.n, ring.q).element_bytes}_t coefficient_t;",
         ),
-        "twiddles.h": _header(
+        "twiddles.h": c_header(
             {"TWIDDLE_LOW_BITS": ring.low_bits},
-            *(_array("coefficient_t", name, map(montgomery, table)) for name, table in tables.items()),
-            _array("uint16_t", "MIRRORS", mirrors),
+            *(c_array("coefficient_t", name, map(montgomery, table)) for name, table in tables.items()),
+            c_array("uint16_t", "MIRRORS", mirrors),
         ),
     }
 
@@ -65,24 +65,24 @@ def core_headers() -> dict[str, str]:
     registers = ("START", "ABSORB", "FINISH", "SQUEEZE", "TAIL_LENGTH_SHIFT")
     functions = keccak.FUNCTIONS
     return {
-        "ntt_core.h": _header(ntt),
-        "keccak.h": _header(
+        "ntt_core.h": c_header(ntt),
+        "keccak.h": c_header(
             {
                 **{f"KECCAK_{name}": getattr(keccak, name) for name in registers},
                 **{function.name.upper(): index for index, function in enumerate(functions)},
             },
-            _array("uint8_t", "KECCAK_RATE_WORDS", (function.rate_words for function in functions)),
-            _array("uint8_t", "KECCAK_SUFFIXES", (function.suffix for function in functions)),
-            _array("uint8_t", "KECCAK_ROTATIONS", keccak.rotations()),
-            _array("uint64_t", "KECCAK_ROUND_CONSTANTS", keccak.round_constants()),
+            c_array("uint8_t", "KECCAK_RATE_WORDS", (function.rate_words for function in functions)),
+            c_array("uint8_t", "KECCAK_SUFFIXES", (function.suffix for function in functions)),
+            c_array("uint8_t", "KECCAK_ROTATIONS", keccak.rotations()),
+            c_array("uint64_t", "KECCAK_ROUND_CONSTANTS", keccak.round_constants()),
         ),
     }
 
 
-def _array(kind: str, name: str, values: Iterable[int]) -> str:
+def c_array(kind: str, name: str, values: Iterable[int]) -> str:
     return f"static const {kind} {name}[] = {{{', '.join(f'{value}u' for value in values)}}};"
 
 
-def _header(defines: Mapping[str, int | str], *declarations: str) -> str:
+def c_header(defines: Mapping[str, int | str], *declarations: str) -> str:
     lines = (f"#define {name} {value}" for name, value in defines.items())
     return "\n".join(["/* Generated. */", "#pragma once", "#include <stdint.h>", *lines, *declarations, ""])
