@@ -7,6 +7,8 @@ from typing import Any
 from migen import ClockDomain, Module, Mux, Signal
 
 ADDRESS_BITS = 18
+#: DMA reaches 2^22 words of RAM, and ignores the address bits that select the RAM.
+DMA_ADDRESS_BITS = 22
 #: Word addresses that every accelerator shares. Its own registers start at FIRST_REGISTER.
 STATUS, WAIT, FIRST_REGISTER = range(3)
 
@@ -60,6 +62,32 @@ class Accelerator(Module):
 
     def outputs(self) -> list[Signal]:
         return [self.acknowledge, self.response, self.commit, self.commit_data]
+
+
+class DmaAccelerator(Accelerator):
+    """An accelerator that also reads and writes the RAM by itself, and can interrupt the processor.
+
+    It holds `dma_request`, with `dma_address` (in words), `dma_write` and `dma_write_data`, up to the cycle
+    of `dma_acknowledge`, in which `dma_read_data` is due. The RAM does not pass through the processor's
+    bus for this, so the processor may be stalled on WAIT meanwhile. No cache sees these writes.
+    """
+
+    def __init__(self, commit_bits: int) -> None:
+        super().__init__(commit_bits)
+        self.dma_request = Signal(name_override="dma_request")
+        self.dma_write = Signal(name_override="dma_write")
+        self.dma_address = Signal(DMA_ADDRESS_BITS, name_override="dma_address")
+        self.dma_write_data = Signal(32, name_override="dma_write_data")
+        self.dma_acknowledge = Signal(name_override="dma_acknowledge")
+        self.dma_read_data = Signal(32, name_override="dma_read_data")
+        self.interrupt = Signal(name_override="interrupt_request")
+
+    def inputs(self) -> list[Signal]:
+        return [*super().inputs(), self.dma_acknowledge, self.dma_read_data]
+
+    def outputs(self) -> list[Signal]:
+        dma = [self.dma_request, self.dma_write, self.dma_address, self.dma_write_data]
+        return [*super().outputs(), *dma, self.interrupt]
 
 
 @dataclass(frozen=True)

@@ -10,3 +10,8 @@ BAUD_RATE = 230_400
 def core_base(index: int) -> int:
     """The byte address of the accelerator at `index`, in the range that no cache holds."""
     return 0x8000_0000 + (index << 24)
+
+
+def core_interrupt(index: int) -> int:
+    """The processor's interrupt line for the accelerator at `index`, above those that LiteX hands out."""
+    return 8 + index

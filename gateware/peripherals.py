@@ -8,7 +8,7 @@ from litex.soc.interconnect import wishbone
 from litex.soc.interconnect.csr import CSR, CSRStorage
 from migen import READ_FIRST, Cat, ClockSignal, If, Instance, Memory, Replicate, ResetSignal, Signal
 
-from sidelab.gateware.accelerator import Accelerator
+from sidelab.gateware.accelerator import Accelerator, DmaAccelerator
 
 #: x^32 + x^22 + x^2 + x + 1, a primitive polynomial.
 LFSR_TAPS = (32, 22, 2, 1)
@@ -120,4 +120,20 @@ class AcceleratorBridge(LiteXModule):
             i_write_data=only_when(select & bus.we, bus.dat_w),
             o_acknowledge=bus.ack,
             o_response=bus.dat_r,
+            **(self._master_ports(name, core) if isinstance(core, DmaAccelerator) else {}),
         )
+
+    def _master_ports(self, name: str, core: DmaAccelerator) -> dict[str, Signal]:
+        self.dma = dma = bus_interface()
+        self.interrupt = Signal(name_override=f"{name}_interrupt")
+        address = Signal(len(core.dma_address), name_override=f"{name}_dma_address")
+        self.comb += [dma.stb.eq(dma.cyc), dma.sel.eq(0b1111), dma.adr.eq(address)]
+        return {
+            "o_dma_request": dma.cyc,
+            "o_dma_write": dma.we,
+            "o_dma_address": address,
+            "o_dma_write_data": dma.dat_w,
+            "o_interrupt_request": self.interrupt,
+            "i_dma_acknowledge": dma.ack,
+            "i_dma_read_data": only_when(dma.ack, dma.dat_r),
+        }

@@ -15,8 +15,8 @@ from litex.soc.integration.soc_core import SoCCore
 from litex.soc.interconnect import csr_bus, wishbone
 from migen import ClockDomain, Instance, Signal
 
-from sidelab.gateware.accelerator import ADDRESS_BITS, CoreSpec, core_verilog, verilog_files
-from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, RAM_BASE, core_base
+from sidelab.gateware.accelerator import ADDRESS_BITS, CoreSpec, DmaAccelerator, core_verilog, verilog_files
+from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, RAM_BASE, core_base, core_interrupt
 from sidelab.gateware.peripherals import (
     AcceleratorBridge,
     BusMonitor,
@@ -64,12 +64,23 @@ class Soc(SoCCore):
 
         #: The accelerators' Verilog. Each is a module of its own, so that its signals keep its name.
         self.core_files: dict[str, str] = {}
+        masters = []
         for index, (name, spec) in enumerate(cores.items()):
             core = spec.build()
             self.core_files |= core_verilog(core, f"{name}_core")
             bridge = AcceleratorBridge(name, f"{name}_core", core)
             self.add_module(f"{name}_bridge", bridge)
             self.bus.add_slave(name, bridge.bus, SoCRegion(core_base(index), 4 << ADDRESS_BITS, cached=False))
+            if isinstance(core, DmaAccelerator):
+                masters.append(bridge.dma)
+                self.comb += self.cpu.interrupt[core_interrupt(index)].eq(bridge.interrupt)
+        if masters:
+            self._share_ram(masters)
+
+    def _share_ram(self, masters: list[wishbone.Interface]) -> None:
+        self.bus.slaves["ram"] = from_bus = bus_interface()
+        self.ram_arbiter = wishbone.Arbiter([from_bus, *masters], self.ram.bus)
+        self.ram_arbiter.rr.grant.name_override = "ram_grant"
 
     def add_csr_bridge(self, name: str = "csr", origin: int = 0, register: bool = False) -> None:
         """As LiteX's, but quiet between accesses; and the last slave, so the monitor can follow."""
