@@ -307,6 +307,7 @@ class Experiment:
             "window": self.window and asdict(self.window),
             "generator": self.generator,
             "one_secret": self.one_secret,
+            "remarks": self.target.remarks(self.operation),
         }
 
     def to_json(self) -> dict[str, Any]:
@@ -355,6 +356,7 @@ def describe(stored: Mapping[str, Any]) -> list[tuple[str, object]]:
         ("Target", f"{stored['target']}, operation {stored['operation']}"),
         ("Settings", listed(stored["settings"]) or "none"),
         ("Protections", (", ".join(stored["protect"]) or "none") + off),
+        *stored.get("remarks", {}).items(),
         ("Bench", f"{stored['bench']['name']} ({listed(stored['bench'])})"),
         ("Seed", str(stored["seed"])),
     ]

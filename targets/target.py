@@ -163,6 +163,10 @@ class Target(ABC):
     def published_faults(self) -> PublishedFaults | None:
         return None
 
+    def remarks(self, operation: Operation) -> dict[str, str]:
+        """What every report on this operation should say, by heading, such as where a protection stops."""
+        return {}
+
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
         """The leakage tests of an operation; the first is the default."""
         return contrasts_by_role(operation.inputs)
