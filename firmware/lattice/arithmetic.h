@@ -56,18 +56,11 @@ INLINE factor_t factor(number_t montgomery) { return (factor_t){montgomery, mont
 INLINE number_t scale(number_t a, factor_t w) { return high_product(a * opaque(w.over_q), Q); }
 INLINE number_t reduce(number_t a) { return scale(a, factor(MONTGOMERY_ONE)); }
 INLINE number_t add(number_t a, number_t b) { return a + b; }
-/* x / Q for x < 2^30, where the reciprocal's 32 bits make it exact. */
-INLINE number_t quotient(number_t x) { return high_product(x, (1ull << (31 + Q_BITS)) / Q + 1) >> (Q_BITS - 1); }
-INLINE number_t residue(number_t x) { return x - quotient(x) * opaque(Q); }
-INLINE number_t multiply_add(number_t a, number_t b, number_t c) { return residue(a * b + c); }
 /* b is at most `bound` * Q. */
 INLINE number_t subtract(number_t a, number_t b, unsigned bound) { return a + bound * Q - b; }
 #else
 INLINE number_t scale(number_t a, factor_t w) {
     return lift(high_product(a * w.over_q, Q) - high_product(a, w.montgomery));
-}
-INLINE number_t multiply_add(number_t a, number_t b, number_t c) {
-    return add_reduced(scale(a, factor(scale(b, factor(MONTGOMERY_SQUARE)))), c);
 }
 INLINE number_t reduce(number_t a) { return a; }
 INLINE number_t add(number_t a, number_t b) { return add_reduced(a, b); }
@@ -76,3 +69,5 @@ INLINE number_t subtract(number_t a, number_t b, unsigned bound) {
     return subtract_reduced(a, b);
 }
 #endif
+
+INLINE factor_t as_factor(number_t a) { return factor(scale(a, factor(MONTGOMERY_SQUARE))); }

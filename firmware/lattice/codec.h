@@ -8,11 +8,11 @@
 /* This many pairs fill whole words, whatever their width. */
 #define PAIRS_AT_ONCE 16
 
-/* Each half from 0..2Q-1 to 0..Q-1. */
-INLINE uint32_t fold_pair(uint32_t pair) { return pair - ((pair + BOTH(0x8000 - Q)) >> 15 & BOTH(1)) * Q; }
-
-/* The differences of two pairs of counts, as a binomial sampler needs them. */
-INLINE uint32_t difference_pair(uint32_t plus, uint32_t minus) { return fold_pair(plus + BOTH(Q) - minus); }
+/* The differences modulo Q of two pairs of counts, as a binomial sampler needs them. */
+INLINE uint32_t difference_pair(uint32_t plus, uint32_t minus) {
+    uint32_t biased = plus + BOTH(0x8000) - minus;
+    return biased + (~biased >> 15 & BOTH(1)) * opaque(Q) - BOTH(0x8000);
+}
 
 /* `count` < 32 bits of a little-endian bit string. */
 INLINE uint32_t bits_at(const word_t *words, unsigned offset, unsigned count) {
@@ -20,6 +20,9 @@ INLINE uint32_t bits_at(const word_t *words, unsigned offset, unsigned count) {
     if (offset % 32 + count > 32) value |= words[offset / 32 + 1] << (32 - offset % 32);
     return value & ((1u << count) - 1);
 }
+
+/* x / Q for x < 2^30, where the reciprocal's 32 bits make it exact. */
+INLINE uint32_t quotient(uint32_t x) { return high_product(x, (1ull << (31 + Q_BITS)) / Q + 1) >> (Q_BITS - 1); }
 
 /* round(x 2^bits / Q) mod 2^bits. */
 INLINE uint32_t compress(uint32_t x, unsigned bits) {
@@ -50,20 +53,23 @@ INLINE void pack(void *packed, unsigned slot, order_t order, unsigned bits) {
     }
 }
 
-/* Decompresses, or at Q_BITS reduces. Returns nonzero if a coefficient was not below Q. */
+/* Decompresses unless `bits` is Q_BITS. At that width a coefficient may be Q or more, which is harmless in
+ * a factor of a product, and the result is then nonzero. */
 INLINE uint32_t unpack(unsigned slot, order_t order, const void *packed, unsigned bits) {
     volatile word_t *pairs = poly_input(slot, order);
     uint32_t excess = 0;
 #pragma nounroll
     for (const word_t *next = packed, *end = next + PACKED_WORDS(bits); next != end; next += bits) {
+        word_t words[Q_BITS];
+#pragma unroll
+        for (unsigned i = 0; i < bits; i++) words[i] = next[i];
 #pragma unroll
         for (unsigned i = 0; i < PAIRS_AT_ONCE; i++) {
-            uint32_t joined = bits_at(next, 2 * bits * i, 2 * bits);
-            uint32_t pair = decompress(joined & ((1u << bits) - 1), bits) | decompress(joined >> bits, bits) << 16;
-            uint32_t reduced = bits == Q_BITS ? fold_pair(pair) : pair;
-            excess |= reduced ^ pair;
-            *pairs++ = reduced;
+            uint32_t low = bits_at(words, 2 * bits * i, bits), high = bits_at(words, (2 * i + 1) * bits, bits);
+            uint32_t pair = decompress(low, bits) | decompress(high, bits) << 16;
+            excess |= pair + BOTH(0x8000 - Q);
+            *pairs++ = pair;
         }
     }
-    return excess;
+    return excess & BOTH(0x8000);
 }

@@ -78,10 +78,11 @@ static void expand_public(unsigned slot, const void *seed, unsigned row, unsigne
 /* SamplePolyCBD (Algorithm 8) of PRF(seed, nonce). */
 INLINE void sample(unsigned slot, struct seeds *seeds, unsigned eta) {
     step(PHASE_SAMPLING);
+    uint32_t nonce = seeds->nonce++;
+    volatile word_t *pairs = poly_input(slot, NATURAL);
     hash_start(SHAKE_256);
     hash_absorb(seeds->noise, SEED_WORDS);
-    hash_finish(seeds->nonce++, 1);
-    volatile word_t *pairs = poly_input(slot, NATURAL);
+    hash_finish(nonce, 1);
     uint32_t field = (1 << eta) - 1, lowest_bits = ((1 << 4 * eta) - 1) / field;
 #pragma nounroll
     for (unsigned group = 0; group < POLY_WORDS / 8; group++) {
@@ -187,6 +188,21 @@ static uint32_t encrypt(uint8_t *c, const uint8_t *ek, const void *message, stru
     return excess;
 }
 
+/* As `pack` with one bit. It runs once, so it is a plain loop. */
+static void decode_message(word_t *message, unsigned slot) {
+    const volatile word_t *pairs = poly_output(slot, NATURAL);
+#pragma nounroll
+    for (unsigned word = 0; word < SEED_WORDS; word++) {
+        uint32_t bits = 0;
+#pragma nounroll
+        for (unsigned shift = 0; shift < 32; shift += 2) {
+            uint32_t pair = *pairs++;
+            bits |= (compress(pair & 0xFFFF, 1) | compress(pair >> 16, 1) << 1) << shift;
+        }
+        message[word] = bits;
+    }
+}
+
 /* Algorithm 15. */
 static void decrypt(word_t *message, const struct decapsulation_key *dk, const uint8_t *c) {
     phase(PHASE_UNPACKING);
@@ -205,7 +221,7 @@ static void decrypt(word_t *message, const struct decapsulation_key *dk, const u
     shares_join(SUM);
     poly_subtract(PUBLIC(0), SUM);
     phase(PHASE_DECODING);
-    pack(message, PUBLIC(0), NATURAL, 1);
+    decode_message(message, PUBLIC(0));
 }
 
 /* Algorithm 17, with the check of section 7.2. */

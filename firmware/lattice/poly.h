@@ -14,7 +14,7 @@ const volatile word_t *poly_output(unsigned slot, order_t order);
 void poly_forward(unsigned slot);
 void poly_inverse(unsigned slot);
 
-/* With an incomplete transform, a product is neither of its factors. */
+/* Factors need only be below 2^Q_BITS. With an incomplete transform, a product is neither of them. */
 void poly_multiply(unsigned product, unsigned left, unsigned right);
 void poly_multiply_add(unsigned sum, unsigned left, unsigned right);
 void poly_add(unsigned sum, unsigned term);

@@ -33,14 +33,17 @@ INLINE void multiply(unsigned destination, unsigned left, unsigned right, int ac
     for (unsigned turn = 0; turn < POINTS; turn++) {
         unsigned point = shuffled(turn), i = PARTS * point;
 #if PARTS == 1
-        c[i] = multiply_add(a[i], b[i], accumulate ? c[i] : 0);
+        number_t product = scale(a[i], as_factor(b[i]));
+        c[i] = accumulate ? add_reduced(c[i], product) : product;
 #else
         /* BaseCaseMultiply of FIPS 203. Neighbouring points have opposite signs. */
-        number_t a0 = a[i], a1 = a[i + 1], b0 = b[i], b1 = b[i + 1];
+        number_t a0 = a[i], a1 = a[i + 1];
+        factor_t b0 = as_factor(b[i]), b1 = as_factor(b[i + 1]);
         number_t gamma_a1 = scale(a1, twiddle(POINTS / 2 + point / 2));
         gamma_a1 += opaque(-(point % 2)) & (Q - 2 * gamma_a1);
-        c[i] = multiply_add(a0, b0, gamma_a1 * b1 + (accumulate ? c[i] : 0));
-        c[i + 1] = multiply_add(a0, b1, a1 * b0 + (accumulate ? c[i + 1] : 0));
+        number_t even = add(scale(a0, b0), scale(gamma_a1, b1)), odd = add(scale(a0, b1), scale(a1, b0));
+        c[i] = reduce(accumulate ? add(even, c[i]) : even);
+        c[i + 1] = reduce(accumulate ? add(odd, c[i + 1]) : odd);
 #endif
     }
 }

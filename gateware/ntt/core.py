@@ -19,7 +19,8 @@ class NttCore(Accelerator):
     """Transforms, multiplies and adds polynomials that stay in the core between commands.
 
     WINDOW shows one polynomial as a little-endian array of 16, 32 or 64-bit coefficients, the least
-    that hold the moduli. Coefficients must be reduced. Accesses wait until the running command ends.
+    that hold the moduli. Coefficients must be reduced, except in factors of products.
+    Accesses wait until the running command ends.
     """
 
     def __init__(

@@ -9,8 +9,8 @@ from sidelab.gateware.ntt.engine import BUTTERFLIES
 from sidelab.gateware.ntt.ring import Ring
 from sidelab.targets.lattice import protections
 from sidelab.targets.lattice.headers import core_headers, ring_headers
-from sidelab.targets.soc import SocTarget, cpu_setting
-from sidelab.targets.target import Operation, Recipe, Setting
+from sidelab.targets.soc import SocTarget
+from sidelab.targets.target import Recipe, Setting
 
 #: One size for all, so that every software variant runs on the same netlist.
 RAM_BYTES = 64 * 1024
@@ -56,35 +56,3 @@ class LatticeTarget(SocTarget):
         """A generous bound for work that takes `software_cycles` on `standard` without protections."""
         slowdown = {"standard": 1, "lite": 16, "minimal": 128}[self.values["cpu"]]
         return 4 * software_cycles * slowdown * (1 + len(self.protect))
-
-
-class KemTarget(LatticeTarget):
-    """A key-encapsulation mechanism. With impl=hw it has the Keccak core too."""
-
-    settings: ClassVar[tuple[Setting, ...]] = (
-        Setting("impl", "hw", "with the NTT and Keccak cores, or in software alone", ("hw", "sw")),
-        butterflies_setting(1),
-        cpu_setting("standard"),
-    )
-    protections = (
-        protections.DMR,
-        protections.ZERO_LAST,
-        protections.ZERO_CHECK,
-        protections.SHUFFLE,
-        protections.MASK,
-    )
-
-    def base_recipe(self) -> Recipe:
-        recipe = super().base_recipe().adding(f"lattice/{self.name}.c")
-        if not self.in_hardware:
-            return recipe.adding("lattice/hash_sw.c", TABLES=1)
-        cores = {**recipe.cores, "keccak": CoreSpec("sidelab.gateware.keccak:KeccakCore")}
-        return replace(recipe, cores=cores).adding(KECCAK_CORE=1)
-
-    def unmasked_phases(self, operation: Operation) -> tuple[str, ...]:
-        """The phases in which `mask` leaves secrets whole. Empty without that protection."""
-        if protections.MASK not in self.protect:
-            return ()
-        return tuple(
-            name for name in operation.phases if name not in (*protections.MASKED_PHASES, "expansion")
-        )

@@ -3,10 +3,25 @@
 import numpy as np
 
 from sidelab.targets.contrasts import FIXED, Contrast
+from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
-from sidelab.targets.lattice.base import KemTarget
-from sidelab.targets.lattice.mlkem_scheme import BITS, LEVELS, RING, SEED_BYTES, MlKem, sample
+from sidelab.targets.lattice.decoding_attack import DecodingAttack
+from sidelab.targets.lattice.fault_attacks import NonceReuse, SkipCompare
+from sidelab.targets.lattice.kem import KemTarget
+from sidelab.targets.lattice.mlkem_scheme import (
+    BITS,
+    LEVELS,
+    RING,
+    SEED_BYTES,
+    MlKem,
+    N,
+    Q,
+    dot,
+    matrix,
+    sample,
+)
+from sidelab.targets.simple_attacks import SimpleAttack
 from sidelab.targets.target import Operation, Recipe, Setting
 
 _SOFTWARE_CYCLES = 2_500_000
@@ -20,10 +35,19 @@ class MlKemTarget(KemTarget):
     ring = RING
     # Enough for masked ML-KEM-1024, so that all variants share one core.
     slots = 14
+    public_name, secret_name, ciphertext_name = "ek", "dk", "c"
 
     @property
     def scheme(self) -> MlKem:
         return LEVELS[self.values["level"]]
+
+    @property
+    def rank(self) -> int:
+        return self.scheme.rank
+
+    @property
+    def largest_noise(self) -> int:
+        return self.scheme.eta1
 
     def base_recipe(self) -> Recipe:
         scheme = self.scheme
@@ -57,6 +81,29 @@ class MlKemTarget(KemTarget):
             return (Contrast("secret", by_role[0].summary, by_role[0].inputs, "forward-transform"),)
         summary = "fixed against random secret vector, with the rest of dk and c the same in both groups"
         return (Contrast("secret", summary, self._vary_secret_vector), *by_role[1:])
+
+    def simple_attacks(self) -> tuple[SimpleAttack, ...]:
+        return (DecodingAttack(self),)
+
+    def fault_attacks(self) -> tuple[FaultAttack, ...]:
+        return (SkipCompare(self), NonceReuse(self))
+
+    def vector(self, key: bytes) -> np.ndarray:
+        return self.scheme.vector(key)
+
+    def public_map(self, public_key: bytes, vector: np.ndarray) -> np.ndarray:
+        return dot(matrix(public_key[-SEED_BYTES:], self.rank), vector)
+
+    def secret_key(self, vector: np.ndarray, public_key: bytes) -> Values:
+        """z serves only to reject, and no attack needs it, so it is left zero."""
+        return {"dk": self.scheme.assemble_dk(vector, public_key, bytes(SEED_BYTES))}
+
+    def probing_ciphertext(self, rng: np.random.Generator) -> bytes:
+        even = rng.integers(Q, size=(self.rank, N)) * (1 - np.arange(N) % 2)
+        return self.scheme.ciphertext(even, np.zeros(N, np.int64))
+
+    def factors(self, ciphertext: bytes) -> np.ndarray:
+        return transform.forward(RING, self.scheme.polynomials(ciphertext)[0])[:, 0::2]
 
     def draw_keys(self, rng: np.random.Generator, given: Values) -> Values:
         dk = given.get("dk") or self.scheme.keygen(rng.bytes(SEED_BYTES), rng.bytes(SEED_BYTES))[1]

@@ -132,11 +132,5 @@ class MlKem:
         )
         return u.reshape(self.rank, N), v
 
-    def is_secret_of(self, secret: np.ndarray, ek: bytes) -> bool:
-        """Whether `ek` = Â × `secret` + noise, with both as small as the sampler makes them."""
-        noise = self.vector(ek) - dot(matrix(ek[-SEED_BYTES:], self.rank), secret)
-        small = transform.inverse(RING, np.stack([secret, noise]) % Q)
-        return bool(np.abs(transform.centred(small, Q)).max() <= self.eta1)
-
 
 LEVELS = {512: MlKem(2, 3, 10, 4), 768: MlKem(3, 2, 10, 4), 1024: MlKem(4, 2, 11, 5)}

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
-from sidelab.targets.lattice import codec
+from sidelab.targets.lattice import codec, transform
 from sidelab.targets.lattice import newhope_scheme as scheme
-from sidelab.targets.lattice.base import KemTarget
+from sidelab.targets.lattice.fault_attacks import NonceReuse, ZeroInverse, ZeroProduct
+from sidelab.targets.lattice.kem import KemTarget
 from sidelab.targets.lattice.newhope_scheme import POLY_BYTES, SEED_BYTES, N, Q
 from sidelab.targets.target import Operation
 
@@ -37,8 +39,7 @@ CT = Field("ct", Packed(POLY_BYTES + N * scheme.COMPRESSED_BITS // 8))
 SS = Field("ss", Bytes(SEED_BYTES), Role.SECRET)
 
 
-def draw_keys(rng: np.random.Generator, given: Values) -> Values:
-    """A key pair. A given secret key gets a public key that fits it."""
+def _draw_keys(rng: np.random.Generator, given: Values) -> Values:
     if "sk" not in given:
         return dict(zip(("pk", "sk"), scheme.keygen(rng.bytes(SEED_BYTES)), strict=True))
     if "pk" in given:
@@ -51,11 +52,11 @@ def draw_keys(rng: np.random.Generator, given: Values) -> Values:
 
 
 def _complete_encaps(rng: np.random.Generator, given: Values) -> Values:
-    return {} if "pk" in given else {"pk": draw_keys(rng, {})["pk"]}
+    return {} if "pk" in given else {"pk": _draw_keys(rng, {})["pk"]}
 
 
 def _complete_decaps(rng: np.random.Generator, given: Values) -> Values:
-    keys = draw_keys(rng, given)
+    keys = _draw_keys(rng, given)
     return keys if "ct" in given else {**keys, "ct": scheme.encaps(keys["pk"], rng.bytes(SEED_BYTES))[0]}
 
 
@@ -76,6 +77,8 @@ class NewHopeTarget(KemTarget):
     summary = "NewHope1024-CPA-KEM, on the NTT and Keccak cores or in software"
     ring = scheme.RING
     slots = 4
+    public_name, secret_name, ciphertext_name = PK.name, SK.name, CT.name
+    largest_noise = scheme.ETA
 
     def define_operations(self) -> tuple[Operation, ...]:
         limit = self._cycle_limit(_SOFTWARE_CYCLES)
@@ -95,3 +98,27 @@ class NewHopeTarget(KemTarget):
             Operation("encaps", (PK, COINS), (CT, SS), _encaps, limit, encaps, _complete_encaps),
             Operation("keygen", (COINS,), (PK, SK), _keygen, limit, self._phases(*instance)),
         )
+
+    def fault_attacks(self) -> tuple[FaultAttack, ...]:
+        return (ZeroInverse(self), NonceReuse(self), *[ZeroProduct(self)] * self.in_hardware)
+
+    def draw_keys(self, rng: np.random.Generator, given: Values) -> Values:
+        return _draw_keys(rng, given)
+
+    def vector(self, key: bytes) -> np.ndarray:
+        return scheme.polynomial(key)[None]
+
+    def reordered(self, vector: np.ndarray) -> np.ndarray:
+        return vector[..., transform.bit_reversal(N)]
+
+    def public_map(self, public_key: bytes, vector: np.ndarray) -> np.ndarray:
+        return scheme.expand(public_key[POLY_BYTES:]) * vector % Q
+
+    def secret_key(self, vector: np.ndarray, public_key: bytes) -> Values:
+        return {"sk": codec.pack(vector, scheme.BITS)}
+
+    def probing_ciphertext(self, rng: np.random.Generator) -> bytes:
+        return CT.encoding.draw(rng)
+
+    def factors(self, ciphertext: bytes) -> np.ndarray:
+        return self.reordered(self.vector(ciphertext))

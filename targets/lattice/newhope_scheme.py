@@ -87,12 +87,6 @@ def derive(message: bytes) -> bytes:
     return shake_256(message).digest(SEED_BYTES)
 
 
-def is_secret_of(secret: np.ndarray, public: np.ndarray, seed: bytes) -> bool:
-    """Whether `public` = GenA(seed) × `secret` + noise, with both as small as the sampler makes them."""
-    small = inverse_ntt(np.stack([secret, public - expand(seed) * secret]) % Q)
-    return bool(np.abs(transform.centred(small, Q)).max() <= ETA)
-
-
 def _seeds(prefixed_coins: bytes) -> tuple[bytes, bytes]:
     digest = shake_256(prefixed_coins).digest(2 * SEED_BYTES)
     return digest[:SEED_BYTES], digest[SEED_BYTES:]

@@ -76,7 +76,9 @@ def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, le
     sent = [(m, *oracle._encaps_internal(ek, m)) for m in messages]
     c = sent[0][2]
     other_secret = oracle.key_derive(z + d)[1][: len(ek) - 32] + dk[len(ek) - 32 :]
-    received = [(dk, c), (dk, c[:-1] + bytes([c[-1] ^ 128])), (dk, rng.bytes(len(c))), (other_secret, c)]
+    unreduced = b"\xff" * 384 + dk[384:]  # FIPS 203 reduces the secret vector as it decodes it
+    received = [(dk, c), (dk, c[:-1] + bytes([c[-1] ^ 128])), (dk, rng.bytes(len(c)))]
+    received += [(other_secret, c), (unreduced, c)]
     fresh = [
         *(("encaps", {"ek": ek, "m": m, "k": k, "c": c}) for m, k, c in sent),
         *(("decaps", {"dk": key, "c": c, "k": oracle.decaps(key, c)}) for key, c in received),
@@ -88,7 +90,7 @@ def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, le
     cases += [(name, case) for name in ("encaps", "decaps", "keygen") for case in vectors[name]]
     outcomes = check_cases(target, cases)
     assert len({outcome.cycles for outcome in outcomes[:3]}) == 1
-    assert len({outcome.cycles for outcome in outcomes[3:7]}) == 1
+    assert len({outcome.cycles for outcome in outcomes[3:8]}) == 1
     assert len({cycles_outside(target, outcome, "expansion") for outcome in outcomes[-3:]}) == 1
 
 

@@ -10,7 +10,9 @@ from kyber_py import ml_kem
 
 from sidelab.gateware.ntt.ring import is_prime
 from sidelab.targets.lattice import codec, newhope_scheme
+from sidelab.targets.lattice.mlkem import MlKemTarget
 from sidelab.targets.lattice.mlkem_scheme import LEVELS
+from sidelab.targets.lattice.newhope import NewHopeTarget
 
 
 def coefficients(text):
@@ -33,13 +35,6 @@ def test_newhope_building_blocks(shared_data):
         assert np.array_equal(noise % newhope_scheme.Q, coefficients(case["output"]))
 
 
-def test_a_newhope_secret_is_verified_by_its_own_public_key_alone(rng):
-    (pk, sk), (_, other) = (newhope_scheme.keygen(rng.bytes(32)) for _ in range(2))
-    public = newhope_scheme.polynomial(pk), pk[-32:]
-    assert newhope_scheme.is_secret_of(newhope_scheme.polynomial(sk), *public)
-    assert not newhope_scheme.is_secret_of(newhope_scheme.polynomial(other), *public)
-
-
 @pytest.mark.parametrize("level", LEVELS)
 def test_ml_kem_matches_kyber_py(rng, level):
     ours, theirs = LEVELS[level], getattr(ml_kem, f"ML_KEM_{level}")
@@ -51,10 +46,6 @@ def test_ml_kem_matches_kyber_py(rng, level):
         assert (k, c) == theirs._encaps_internal(ek, m)
         for ciphertext in (c, rng.bytes(len(c))):
             assert ours.decaps(dk, ciphertext) == theirs.decaps(dk, ciphertext)
-        secret = ours.vector(dk)
-        assert ours.is_secret_of(secret, ek)
-        secret[-1, -1] ^= 1
-        assert not ours.is_secret_of(secret, ek)
 
 
 @given(st.integers(1, 14), st.binary(min_size=112, max_size=112))
@@ -70,3 +61,15 @@ def test_primality(number):
     from flint import fmpz
 
     assert all(is_prime(number + i) == bool(fmpz(number + i).is_prime()) for i in range(50))
+
+
+@pytest.mark.parametrize("target", [NewHopeTarget(), *(MlKemTarget({"level": level}) for level in LEVELS)])
+def test_a_public_key_verifies_its_own_secret_alone(rng, target):
+    keys = target.draw_keys(rng, {})
+    public_key, vector = keys[target.public_name], target.vector(keys[target.secret_name])
+    assert target.is_secret_of(target.secret_key(vector, public_key), public_key)
+    assert target.is_secret_of(
+        keys, target.draw_keys(rng, {target.secret_name: keys[target.secret_name]})[target.public_name]
+    )
+    vector[-1, -1] ^= 1
+    assert not target.is_secret_of(target.secret_key(vector, public_key), public_key)

@@ -1,0 +1,222 @@
+"""The correlation attack on the product of the ciphertext with the secret key, in decapsulation."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
+from sidelab.targets.fields import Values
+from sidelab.targets.lattice.protections import MASK
+from sidelab.targets.lattice.schedule import commits_in_decaps
+from sidelab.targets.predictions import Lookup, Product, hamming_weight
+
+if TYPE_CHECKING:
+    from sidelab.targets.lattice.kem import KemTarget
+
+#: The queries repeat this many ciphertexts, so that traces are summed before any guess is tried.
+_CIPHERTEXTS = 2048
+#: This many doubtful coefficients in a row mean that there are too few traces.
+_PATIENCE = 4
+_LEAK_AFTER_STORE = 3
+#: The probe's polarity is read from this many steps, in the cycles before each.
+_POLARITY_PARTS, _FACTOR_LEAD = 32, 8
+
+
+class Step(NamedTuple):
+    """A coefficient of the secret's transform, and when the device uses it."""
+
+    polynomial: int
+    point: int
+    part: int
+    #: The cycles in which its product is ready, and in which the sum that holds it is written.
+    multiplied: int
+    stored: int
+    #: The point whose product went through the same butterfly just before, in the core.
+    follows: int | None = None
+
+
+#: A prediction, the first cycle in which it leaks, and how much it does in that one and the next ones.
+Model = tuple[Product, int, Sequence[float]]
+
+
+class ProductAttack(CorrelationAttack):
+    """Guesses the secret's transform one coefficient after another, in the order of the device.
+
+    For ML-KEM, the odd coefficients of u are zero, so that each product involves a single unknown.
+    """
+
+    name = "pointwise-product"
+    summary = "the product of the ciphertext and the secret key in decapsulation"
+    operation = "decaps"
+    phase = "pointwise-product"
+    part_name = "coefficient"
+    first_traces = 1024
+    #: A guess is the coefficient times this.
+    form = 1
+
+    def __init__(self, target: "KemTarget") -> None:
+        self.target, self.ring = target, target.ring
+        self.parts = target.rank * self.ring.n
+        self._ciphertexts: dict[int, bytes] = {}
+
+    @abstractmethod
+    def _steps(self) -> Iterator[Step]: ...
+
+    @abstractmethod
+    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
+        """From the factors (polynomial × point × ciphertext) and the guesses of the earlier steps."""
+
+    def _choose(self, ranking: Ranking) -> int:
+        return ranking.best
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return sorted(self._steps(), key=lambda step: step.stored)
+
+    def victim(self, rng: np.random.Generator, given: Values) -> Values:
+        return self.target.draw_keys(rng, given)
+
+    def query(self, rng: np.random.Generator, known: Values) -> Values:
+        if (index := int(rng.integers(_CIPHERTEXTS))) not in self._ciphertexts:
+            self._ciphertexts[index] = self.target.probing_ciphertext(np.random.default_rng(index))
+        return {self.target.ciphertext_name: self._ciphertexts[index]}
+
+    def cycles_needed(self, parts: int, phases: Phases) -> int | None:
+        return self.steps[parts - 1].stored + _LEAK_AFTER_STORE
+
+    def recover(self, evidence: Evidence, parts: int) -> Values | None:
+        target, ring = self.target, self.ring
+        distinct: dict[bytes, int] = {}
+        classes = np.array(
+            [distinct.setdefault(each, len(distinct)) for each in evidence.public(target.ciphertext_name)]
+        )
+        factors = np.stack([target.factors(each).astype(np.int16) for each in distinct], axis=-1)
+        polarity = self._polarity(evidence, factors, classes)
+        secret = np.zeros((target.rank, ring.points, ring.parts), np.int64)
+        doubtful = 0
+        for index, step in enumerate(self.steps[:parts]):
+            leaks = [
+                Leak(
+                    Lookup(classes, table),
+                    range(first, first + len(weights)),
+                    [polarity * w for w in weights],
+                )
+                for table, first, weights in self._models(step, factors, secret)
+            ]
+            (ranking,) = evidence.rank([Part(index, leaks)])
+            secret[step[:3]] = self._choose(ranking)
+            doubtful = 0 if ranking.significant else doubtful + 1
+            if doubtful == _PATIENCE and parts == self.parts:
+                return None
+        if parts < self.parts:
+            return None
+        vector = target.reordered(secret.reshape(target.rank, -1)) * pow(self.form, -1, ring.q) % ring.q
+        return target.secret_key(vector, evidence.public(target.public_name)[0])
+
+    def verify(self, secret: Values, evidence: Evidence) -> bool | None:
+        return self.target.is_secret_of(secret, evidence.public(self.target.public_name)[0])
+
+    def true_guesses(self, victim: Values) -> Sequence[int]:
+        guesses = self._guesses(self.target.vector(victim[self.target.secret_name]))
+        return [int(guesses[step[:3]]) for step in self.steps]
+
+    def _guesses(self, vector: np.ndarray) -> np.ndarray:
+        """Polynomial × point × part."""
+        return (self.target.reordered(vector) * self.form % self.ring.q).reshape(
+            len(vector), -1, self.ring.parts
+        )
+
+    def _sum(
+        self, factors: np.ndarray, secret: np.ndarray, polynomials: int, point: int, part: int
+    ) -> np.ndarray:
+        """What the first polynomials add up to at a point, for each ciphertext."""
+        coefficients = secret[:polynomials, point, part] * pow(self.form, -1, self.ring.q)
+        return (coefficients @ factors[:polynomials, point] % self.ring.q).astype(np.int16)
+
+    def _polarity(self, evidence: Evidence, factors: np.ndarray, classes: np.ndarray) -> int:
+        """Whether more current reads higher or lower: the public factors flip bits just before."""
+        total = 0.0
+        for polynomial, point, _, cycle, _, follows in self.steps[:_POLARITY_PARTS]:
+            previous = 0 if follows is None else factors[polynomial, follows]
+            flips = hamming_weight(factors[polynomial, point] ^ previous)[classes]
+            total += evidence.correlate(flips, range(cycle - _FACTOR_LEAD, cycle)).sum()
+        return 1 if total >= 0 else -1
+
+
+class CoreProductAttack(ProductAttack):
+    """The core's registers flip from one result to the next, so each guess builds on the one before."""
+
+    max_traces = 131072
+
+    def _steps(self) -> Iterator[Step]:
+        ring, lanes = self.ring, self.target.values["butterflies"]
+        turns = np.arange(ring.points // lanes)
+        rows = (turns ^ hamming_weight(turns >> 2) % 2 << 1).tolist()
+        writes, _ = commits_in_decaps(self.target, self.phase, "ntt")
+        # The first share is the whole secret when the generator is off.
+        passes = writes.reshape(self.target.rank, 1 + (MASK in self.target.protect), -1, len(rows))[:, 0]
+        # Of an incomplete product's five passes, two carry the finished sums through every register.
+        for (polynomial, part, turn), cycle in np.ndenumerate(passes[:, 2::2] if ring.incomplete else passes):
+            for lane in range(lanes):
+                follows = rows[turn - 1] * lanes + lane if turn else None
+                yield Step(polynomial, rows[turn] * lanes + lane, part, int(cycle), int(cycle), follows)
+
+    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
+        polynomial, point, part, _, stored, follows = step
+        previous = 0 if follows is None else self._sum(factors, secret, polynomial + 1, follows, part)
+        flips = Product(
+            factors[polynomial, point], self.ring.q, self._sum(factors, secret, *step[:3]), previous
+        )
+        return [(flips, stored - 2, (2, 3, 2, 1)) if self.ring.incomplete else (flips, stored - 1, (3, 2, 1))]
+
+
+class SoftwareProductAttack(ProductAttack):
+    """Montgomery's multiplication starts with the word u × s′ / q mod 2^32, whose weight leaks.
+
+    Doubling s′ hardly changes that weight, so the weight of the stored sum is sought as well.
+    """
+
+    max_traces = 32768
+
+    def __init__(self, target: "KemTarget") -> None:
+        super().__init__(target)
+        self.form = -(1 << 32) % self.ring.q
+
+    def _over_q(self, factors: np.ndarray) -> np.ndarray:
+        return factors.astype(np.uint32) * np.uint32(pow(self.ring.q, -1, 1 << 32))
+
+    def _steps(self) -> Iterator[Step]:
+        """Looks for each word among the processor's results, on inputs that make them all differ."""
+        target = self.target
+        for rng in map(np.random.default_rng, count()):
+            keys, ciphertext = target.draw_keys(rng, {}), target.probing_ciphertext(rng)
+            guesses = self._guesses(target.vector(keys[target.secret_name]))
+            words = guesses * self._over_q(target.factors(ciphertext))[..., None] % (1 << 32)
+            if words.all() and len(np.unique(words)) == words.size:
+                break
+        given = {**keys, target.ciphertext_name: ciphertext}
+        cycles, results = commits_in_decaps(target, self.phase, "register", given)
+        store_cycles, stored = commits_in_decaps(target, self.phase, "store", given)
+        products = words * self.ring.q >> 32
+        sums = products.cumsum(axis=0) % self.ring.q
+        for place, word in np.ndenumerate(words):
+            started = cycles[np.argmax(results == word)]
+            multiplied = cycles[np.argmax((results == products[place]) & (cycles > started))]
+            written = store_cycles[np.argmax((stored & 0xFFFF == sums[place]) & (store_cycles > multiplied))]
+            yield Step(place[0], place[1], place[2], int(multiplied), int(written))
+
+    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
+        known, q = factors[step.polynomial, step.point], self.ring.q
+        for_guesses = (known.astype(np.int64) * pow(self.form, -1, q) % q).astype(np.int16)
+        return [
+            (Product(self._over_q(known), q, reduced=False), step.multiplied - 2, (1,) * 6),
+            (Product(for_guesses, q, self._sum(factors, secret, *step[:3])), step.stored - 6, (1,) * 6),
+        ]
+
+    def _choose(self, ranking: Ranking) -> int:
+        """A coefficient of zero flips nothing, so no guess correlates."""
+        return ranking.best if ranking.significant else 0

@@ -1,0 +1,40 @@
+"""When the device does what, for attacks that must know where to look.
+
+An attacker who has the design can work this out from its code. Here one simulated execution does it, on
+inputs of the attacker's own and with the protections' generator off.
+"""
+
+import numpy as np
+
+from sidelab.lab.design import Execution
+from sidelab.lab.sim.kernel import lanes_for
+from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.simulation import as_integers
+from sidelab.targets.fields import Values, pack_fields
+from sidelab.targets.target import Target
+
+_BLOCK = 4096
+
+
+def commits_in_decaps(
+    target: Target, phase: str, commit: str, given: Values | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The commits in the first visit to a phase: their cycles from its start, and their last data wire."""
+    design, operation = target.design, target.operation("decaps")
+    probe = next(each for each in design.probes.commits if each.name == commit)
+    wires = [str(design.probes.phase), probe.data[-1], *probe.valid]
+    inputs = pack_fields(operation.inputs, operation.draw(np.random.default_rng(0), given))
+    simulation = loaded(design).booted(lanes_for(1))
+    design.driver.start(
+        simulation, [Execution(target.operations.index(operation), inputs, 0)] * simulation.lanes
+    )
+    data_start, data_end = np.cumsum([len(simulation.layout.wires[wire]) for wire in wires[:2]])
+    visit = np.zeros((0, data_end + len(probe.valid)), np.uint8)
+    while True:
+        bits = lane_bits(simulation.run(_BLOCK, record=wires).planes[..., :1])[..., 0]
+        inside = as_integers(bits[:, :data_start]) == target.phases.index(phase) + 1
+        visit = np.concatenate([visit, bits[inside]])
+        if len(visit) and not inside[-1]:
+            cycles = np.flatnonzero(visit[:, data_end:].all(axis=1))
+            return cycles, as_integers(visit[cycles, data_start:data_end])
