@@ -20,8 +20,14 @@ _BLOCK = 4096
 def commits_in_decaps(
     target: Target, phase: str, commit: str, given: Values | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
+    return commits_in_phase(target, "decaps", phase, commit, given)
+
+
+def commits_in_phase(
+    target: Target, operation_name: str, phase: str, commit: str, given: Values | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The commits in the first visit to a phase: their cycles from its start, and their last data wire."""
-    design, operation = target.design, target.operation("decaps")
+    design, operation = target.design, target.operation(operation_name)
     probe = next(each for each in design.probes.commits if each.name == commit)
     wires = [str(design.probes.phase), probe.data[-1], *probe.valid]
     inputs = pack_fields(operation.inputs, operation.draw(np.random.default_rng(0), given))
