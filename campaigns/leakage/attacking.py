@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from sidelab.campaigns.capture import check_count, create_run, store_traces
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.experiment import Experiment, target_for
 from sidelab.campaigns.leakage.evidence import TraceEvidence
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import (
@@ -24,7 +24,6 @@ from sidelab.lab.stored_traces import PART
 from sidelab.targets.aes import MODELS, AesAttack
 from sidelab.targets.attacks import CorrelationAttack, Phases
 from sidelab.targets.fields import Role, Values
-from sidelab.targets.registry import load_target
 from sidelab.targets.target import Target
 
 _Evidence = TypeVar("_Evidence", bound=TraceEvidence)
@@ -126,7 +125,7 @@ class Siege:
         sampled: bool = False,
     ) -> "Siege":
         refuse_reader_options(options)
-        device = load_target(target, options.get("settings"), options.get("protect", ()))
+        device = target_for(target, options)
         attack = attack_on_target(device, name, options.get("operation"))
         parts, limit = (
             checked_parts(attack, parts, sampled),
