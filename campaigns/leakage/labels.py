@@ -14,7 +14,7 @@ from sidelab.analysis.class_sums import MAX_CLASSES
 from sidelab.analysis.snr import Snr
 from sidelab.analysis.templates import class_of
 from sidelab.campaigns.capture import check_count, create_run, store_traces
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.experiment import Experiment, target_for
 from sidelab.campaigns.leakage.attacking import evidence_of, secret_names
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.evidence import SUM_BYTES, TraceEvidence, column_of, guesses_of
@@ -27,7 +27,6 @@ from sidelab.lab.traceset import TraceSet
 from sidelab.targets.attacks import CorrelationAttack, Leak, Part, Ranking
 from sidelab.targets.fields import Role
 from sidelab.targets.predictions import hamming_weight
-from sidelab.targets.registry import load_target
 
 #: Neighbouring predictions share a class until it has this many traces.
 _CLASS_TRACES = 10
@@ -217,7 +216,7 @@ class Survey:
     @classmethod
     def wanted(cls, target: Any, model: str | None, field: str | None, options: AnalysisOptions) -> bool:
         """Whether the labels are to come from a field, for want of an attack or by choice."""
-        device = load_target(target, options.get("settings"), options.get("protect", ()))
+        device = target_for(target, options)
         attacked = (attack.operation for attack in device.correlation_attacks())
         return bool(field) or not (
             model or any(options.get("operation") in (None, name) for name in attacked)
