@@ -15,7 +15,7 @@ from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
 from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
 from sidelab.campaigns.capture import create_run, store_traces
-from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.experiment import Experiment, Options, target_for
 from sidelab.campaigns.sources import experiment_of, open_source
 from sidelab.campaigns.spa import chosen
 from sidelab.campaigns.spa.public import MAX_SCALAR_BITS, load_public, parse_number
@@ -30,7 +30,7 @@ from sidelab.lab.stored_traces import StoredTraces
 from sidelab.lab.traceset import TraceSet
 from sidelab.targets.ecc.curves import CURVES
 from sidelab.targets.fields import Values
-from sidelab.targets.registry import is_target, load_target
+from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 
 ALL_METHODS = ("auto", *METHODS, "template")
@@ -141,7 +141,7 @@ def spa(
 def _on_target(
     source: str | Target, settings: Settings, options: Options
 ) -> "SpaResult | chosen.ChosenResult":
-    target = load_target(source, options.get("settings"), options.get("protect", ()))
+    target = target_for(source, options)
     options = {**options, "settings": {}, "protect": ()}
     if (loop := target.scalar_loop()) is None:
         if replace(settings, n=None) != Settings():
