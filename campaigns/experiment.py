@@ -130,14 +130,14 @@ class Experiment:
         settled = {**self._settled(index % (len(self.given) or 1)), **(given or {})}
         if self._free_bits is None:
             return self.operation.draw(self.rng("inputs", index), settled)
-        drawn = self._stream("inputs", range(index, index + 1), len(self._free_bits)) & self._free_bits
+        drawn = self.stream("inputs", range(index, index + 1), len(self._free_bits)) & self._free_bits
         return {**unpack_fields(self.operation.inputs, drawn.tobytes()), **settled}
 
     def _settled(self, row: int) -> Values:
         kept = self._kept_secrets(row) if self.one_secret else {}
         return {**kept, **(self.given[row] if self.given else {})}
 
-    def _stream(self, purpose: str, batch: range, size: int) -> np.ndarray:
+    def stream(self, purpose: str, batch: range, size: int) -> np.ndarray:
         """`size` bytes for each index. Philox counts, so a row does not depend on where its batch starts."""
         blocks, key = -(-size // 32), int.from_bytes(self._randomness(purpose, 0, 16))
         words = np.random.Philox(key=key, counter=batch.start * blocks).random_raw(4 * blocks * len(batch))
@@ -170,7 +170,7 @@ class Experiment:
                 for field in fields
                 if field.name in rows[0]
             }
-        columns = field_columns(fields, self._stream("inputs", batch, len(self._free_bits)) & self._free_bits)
+        columns = field_columns(fields, self.stream("inputs", batch, len(self._free_bits)) & self._free_bits)
 
         def overwrite(distinct: list[Values], which: np.ndarray) -> None:
             for field in fields:
@@ -224,7 +224,7 @@ class Experiment:
         return self._executions(range(index, index + 1), inputs[None])[0]
 
     def _executions(self, batch: range, inputs: np.ndarray) -> Executions:
-        operation, randomness = self.operation, self._stream("execution", batch, 40)
+        operation, randomness = self.operation, self.stream("execution", batch, 40)
         return Executions(
             np.full(len(batch), self.target.operations.index(operation)),
             inputs,

@@ -131,7 +131,7 @@ class Groups:
         )
 
     def groups(self, batch: range) -> np.ndarray:
-        return self.experiment._stream("group", batch, 1)[:, 0] & 1
+        return self.experiment.stream("group", batch, 1)[:, 0] & 1
 
     def chosen(self, batch: range) -> list[Values]:
         """The inputs that each execution's group settles, and the group itself."""

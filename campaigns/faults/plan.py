@@ -132,7 +132,7 @@ class Plan:
         return self.space.places * int(self.lengths.max())
 
     def injections(self, batch: range) -> np.ndarray:
-        draws = np.ascontiguousarray(self.experiment._stream("faults", batch, 16)).view("<u8") >> np.uint64(1)
+        draws = np.ascontiguousarray(self.experiment.stream("faults", batch, 16)).view("<u8") >> np.uint64(1)
         first, second = draws.astype(np.int64).T
         if not self.choices.exhaustive:
             return self.space.injections(first % self.space.places, second % self.space.moments)
