@@ -15,6 +15,8 @@ _ROUNDS = 7
 _NOISE_ORDER = 48
 #: A reading with less doubt than this, in bits, is not worth another start.
 _SETTLED = 12
+#: A word that is rarer than this is a flaw in a regular loop.
+_RAREST = 0.04
 
 
 def read_pattern(
@@ -66,6 +68,8 @@ def _refined(trace: np.ndarray, guess: Guess, bits: int, factor: int) -> Reading
 
     run = extent.nearest_run(found, bits - 1)
     loop, belonging = found[run], belonging[run]
+    if np.bincount(loop.kinds, minlength=2).min() < max(2, _RAREST * len(loop)):
+        return Reading(METHOD)
     # Words near an end are only as sure as it is that the loop reaches that far.
     reach = np.minimum(np.cumsum(belonging), np.cumsum(belonging[::-1])[::-1])
     log_odds = np.minimum(_margins(through, loop), reach)

@@ -53,7 +53,9 @@ class Trial:
     def bits(self) -> str:
         """As corrected by the search. A regular loop never processed the bits that are above its length."""
         bits, reading = self.attempt.bits, self.attempt.reading
-        return bits[-max(self.loop.bits, len(reading.bits)) :] if reading.regular else bits
+        if not reading.regular or not self.verified or len(bits) <= self.loop.bits:
+            return bits
+        return bits.lstrip("0").zfill(self.loop.bits)[-max(self.loop.bits, len(reading.bits)) :]
 
     @property
     def shows_key(self) -> bool:
