@@ -113,6 +113,7 @@ class SocTarget(Target):
         files = {
             **compilation.source_files(recipe.sources),
             **self.generated_files(),
+            **recipe.files,
             "soc.h": soc_header(registers, bases, {"ACCELERATOR_STATUS": STATUS, "ACCELERATOR_WAIT": WAIT}),
             "operations.h": operations_header(self.operations, self.phases),
             "memory.ld": f"_ram_base = {RAM_BASE:#x};\n_ram_bytes = {recipe.ram_bytes:#x};\n",

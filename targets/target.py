@@ -51,6 +51,8 @@ class Recipe:
     #: C files, relative to the firmware package. The runtime is always there.
     sources: tuple[str, ...] = ()
     defines: Mapping[str, int | str] = field(default_factory=dict)
+    #: Generated C, assembly and headers that a protection brings, by file name.
+    files: Mapping[str, str] = field(default_factory=dict)
     #: The target's own choices, such as the accelerator's program.
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Set when the gateware holds shares of a secret: see `Circuit.as_written`.
@@ -75,6 +77,8 @@ class Protection:
     conflicts: tuple[str, ...] = ()
     #: Whether two executions on equal inputs differ.
     randomized: bool = False
+    #: What `--set` also takes while this protection is on. `apply` finds the values in `recipe.options`.
+    settings: tuple[Setting, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -113,14 +117,16 @@ class Target(ABC):
     protections: ClassVar[tuple[Protection, ...]] = ()
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
-        known = {setting.name: setting for setting in self.settings}
+        self.protect = self._stack(protect)
+        of_protections = [setting for protection in self.protect for setting in protection.settings]
+        known = {setting.name: setting for setting in (*self.settings, *of_protections)}
         self.values: dict[str, Any] = {name: setting.default for name, setting in known.items()}
         for name, written in (settings or {}).items():
             if name not in known:
                 raise unknown(f"setting of {self.name}", name, known)
             self.values[name] = known[name].parse(written)
-        self.protect = self._stack(protect)
-        self.recipe = self.base_recipe()
+        chosen = {setting.name: self.values[setting.name] for setting in of_protections}
+        self.recipe = self.base_recipe().choosing(**chosen)
         for protection in self.protect:
             self.recipe = protection.apply(self.recipe)
 

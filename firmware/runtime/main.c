@@ -22,6 +22,9 @@ status_t execute(void)
     /* Not the seed's own bits: the LFSR's output can be read from a trace. */
     LFSR_WORD = (command.entropy[0] ^ command.entropy[7]) | 1;
     random_restart();
+#ifdef BEFORE_TRIGGER
+    before_trigger(&command.input);
+#endif
 
     CONTROL_TRIGGER = 1;
     status_t status = run(&command.input, &command.output);

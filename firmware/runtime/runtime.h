@@ -18,6 +18,9 @@ typedef enum { STATUS_OK = 0, STATUS_REJECTED = 16, STATUS_ALARM = 17, STATUS_TR
 /* Called once after reset. */
 void target_init(void);
 
+/* If BEFORE_TRIGGER is defined: prepares an operation, outside its trace. */
+void before_trigger(const void *input);
+
 /* Names what the operation does from here on. */
 static inline void phase(uint32_t number)
 {
