@@ -19,3 +19,9 @@ def memory_image(elf: bytes, base: int) -> np.ndarray:
 def symbol_address(elf: bytes, name: str) -> int:
     table = next(ELFFile(BytesIO(elf)).iter_sections("SHT_SYMTAB"))
     return table.get_symbol_by_name(name)[0]["st_value"]  # type: ignore[attr-defined]
+
+
+def code_words(elf: bytes) -> tuple[int, np.ndarray]:
+    """The address of the first instruction, and all of them."""
+    text = next(section for section in ELFFile(BytesIO(elf)).iter_sections() if section.name == ".text")
+    return text["sh_addr"], np.frombuffer(text.data(), "<u4", text["sh_size"] // 4)

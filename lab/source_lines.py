@@ -14,7 +14,7 @@ class Place(NamedTuple):
     #: The innermost one, where functions were inlined.
     function: str
     file: str
-    #: 0 where the compiler attributes the instruction to no line.
+    #: 0 outside the firmware.
     line: int
 
 
@@ -45,7 +45,7 @@ def _line_rows(program: Any) -> Iterator[tuple[int, bool, str, int]]:
     for state in filter(None, (entry.state for entry in program.get_entries())):
         if state.end_sequence:
             yield state.address, False, "?", 0
-        else:
+        elif state.line:  # code that the compiler made for several lines goes with the line before it
             yield state.address, True, files[state.file - 1], state.line
 
 

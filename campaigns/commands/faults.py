@@ -22,6 +22,7 @@ from sidelab.campaigns import options
     "--budget", type=float, metavar="FACTOR", help="A hang is this many fault-free runs; 2 by default."
 )
 @click.option("--replay", type=int, metavar="INDEX", help="Follow one fault. TARGET may be its run folder.")
+@click.option("--vcd", metavar="FILE", help="With --replay: write the run with and without the fault.")
 @click.option("--attack", metavar="NAME", help="A directed attack, through to the secret.")
 @options.stacked(options.settings, options.protect, options.operation, options.inputs, options.window)
 @click.option("--bench", metavar="NAME", hidden=True)
@@ -31,6 +32,8 @@ from sidelab.campaigns import options
 def command(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
     """Inject faults into a target, and sort their outcomes."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
+    if "vcd" in arguments and replay is None:
+        raise click.UsageError("--vcd shows one fault, so it needs --replay INDEX")
     if attack is not None:
         given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
         for name in ("n", "scope", "model", "width", "exhaustive", "budget", "replay"):

@@ -10,6 +10,7 @@ from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.campaigns.report import Finding, Report, Result, Table
+from sidelab.lab import waveform
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults.models import Fault
@@ -19,9 +20,17 @@ from sidelab.lab.source_lines import SourceLines
 from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 
+_CYCLES_BEFORE = 1000
 
-def replay_fault(source: str | Path | Target, index: int, **options: Unpack[FaultOptions]) -> "ReplayResult":
-    """Fault number `index` of the campaign in a run folder, or of a target with that campaign's options."""
+
+def replay_fault(
+    source: str | Path | Target, index: int, *, vcd: Path | str | None = None, **options: Unpack[FaultOptions]
+) -> "ReplayResult":
+    """Fault number `index` of the campaign in a run folder, or of a target with that campaign's options.
+
+    `vcd` is a file for the waveforms of the execution with and without the fault.
+    """
+    waveform.check_free(vcd)
     if not is_target(source) and isinstance(source, str | Path) and (Path(source) / MANIFEST).exists():
         plan, count = _stored_plan(RunFolder(source), options)
     else:
@@ -41,6 +50,12 @@ def replay_fault(source: str | Path | Target, index: int, **options: Unpack[Faul
     result = ReplayResult(
         plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps
     )
+    if vcd is not None:
+        clears, toggles = (int(injection[mask][0]) << fault.bit for mask in ("clears", "toggles"))
+        lasting = bool(injection["lasting"][0])
+        strike = waveform.Strike(fault.cycle, fault.storage, fault.word, clears, toggles, lasting)
+        shown = range(max(0, fault.cycle - _CYCLES_BEFORE), max(ends) - trigger + 1)
+        waveform.write_vcd(vcd, plan.experiment.target.design, execution, shown, strike)
     if folder := options.get("folder"):
         result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
     return result

@@ -9,7 +9,7 @@ from sidelab.lab.design import Design
 from sidelab.targets.own.described import DescribedTarget
 from sidelab.targets.own.description import Section
 from sidelab.targets.own.harness import harnessed
-from sidelab.targets.own.rtl import Rtl, module_texts, parameter_names
+from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, Wiring, read_wiring
 from sidelab.targets.target import Operation, Recipe
@@ -62,9 +62,7 @@ class CoreTarget(DescribedTarget):
             core.fail("the key 'files' must name the Verilog")
         else:
             top = self._checked_top(files, parameters)
-        guess = (
-            "systemverilog" if any(name.lower().endswith((".sv", ".svh")) for name in files) else "verilog"
-        )
+        guess = "systemverilog" if is_system_verilog(files) else "verilog"
         language = core.choice("language", ("verilog", "systemverilog"), guess)
 
         def relocated(constants: Mapping[str, int | str]) -> dict[str, int | str]:

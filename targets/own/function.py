@@ -79,7 +79,8 @@ class FunctionTarget(DescribedTarget, SocTarget):
         return {**self._sources.files, _CALLER: calling_code(self.function, setup, self.arguments)}
 
     def compiler_flags(self) -> tuple[str, ...]:
-        return f"-{self.values['optimize']}", "-Ilibc"
+        # Zig defines NDEBUG by itself when it optimises.
+        return f"-{self.values['optimize']}", "-Ilibc", *["-UNDEBUG"] * ("NDEBUG" not in self.recipe.defines)
 
     def build(self) -> Design:
         design = super().build()

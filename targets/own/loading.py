@@ -87,7 +87,10 @@ def _python_class(path: Path, contents: bytes, class_name: str) -> type[Target]:
     name = f"sidelab_target_{digest(str(path))[:12]}"
     module = ModuleType(name)
     module.__file__, module.__spec__ = str(path), ModuleSpec(name, None, origin=str(path))
+    # It stays importable, since a `CoreSpec` may name it, but workers get its code and not its name.
     modules = {name: module}
+    sys.modules[name] = module
+    cloudpickle.register_pickle_by_value(module)
     with _importable(path, modules):
         exec(compile(contents, str(path), "exec", dont_inherit=True), vars(module))
     classes = {
@@ -112,7 +115,7 @@ def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
 
     They leave `sys.modules` again, so that they are pickled whole for workers that cannot import them.
     """
-    if modules.keys() <= sys.modules.keys():
+    if not modules:
         yield
         return
     before = set(sys.modules)
@@ -133,7 +136,8 @@ def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
     finally:
         sys.path.remove(str(path.parent))
         for name in sys.modules.keys() - before:
-            file = Path(getattr(sys.modules[name], "__file__", None) or "/")
+            # Not getattr, which wakes modules that load themselves late.
+            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
             beside = (
                 file.is_relative_to(path.parent / name.partition(".")[0])
                 or file == path.parent / f"{name}.py"

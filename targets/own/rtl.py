@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,10 @@ class Port(NamedTuple):
     #: "input", "output" or "inout".
     direction: str
     bits: int
+
+
+def is_system_verilog(names: Iterable[str]) -> bool:
+    return any(name.lower().endswith((".sv", ".svh")) for name in names)
 
 
 def module_texts(files: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,10 @@ import pytest
 import pythondata_cpu_ibex
 import pythondata_cpu_picorv32
 
+from sidelab.campaigns.faults import faults
 from sidelab.campaigns.run import run
+from sidelab.campaigns.tvla import tvla
+from sidelab.lab.bench import open_bench
 from sidelab.targets.registry import load_target
 from support.own_designs import assert_agrees_with_verilator
 
@@ -66,3 +69,14 @@ def test_it_runs_its_program(processor):
 
 def test_it_agrees_with_verilator_in_every_cycle(processor):
     assert assert_agrees_with_verilator(processor, run(processor).results[0].cycles + 5) > 30
+
+
+def test_it_goes_through_faults(processor, tmp_path):
+    result = faults(processor, 2000, seed=1, jobs=1, folder=tmp_path / "run").values()
+    assert result["bits"] > 500 and min(result["counts"][name] for name in ("SDC", "H", "LAT", "uAM")) > 0
+
+
+def test_it_goes_through_tvla(processor, tmp_path):
+    options = {"bench": open_bench(noise=0.01), "seed": 1, "jobs": 1}
+    result = tvla(processor, 1024, inputs=[{"secret": "0"}], folder=tmp_path / "run", **options)
+    assert result.leaks and not result.outcome_leaks

@@ -1,0 +1,77 @@
+"""Writes a target to start from."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files as package_files
+from pathlib import Path
+from typing import Any
+
+from sidelab.campaigns.report import Report, Result, Table
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.files import written_atomically
+
+KINDS = ("core", "firmware", "python")
+
+
+def new(
+    kind: str,
+    folder: Path | str,
+    rtl: Sequence[Path | str] = (),
+    *,
+    top: str | None = None,
+    include: Sequence[Path | str] = (),
+) -> "Starter":
+    """A working starter of one of KINDS; or, given a core's `rtl`, a draft of its description."""
+    if kind not in KINDS:
+        raise unknown("kind of target", kind, KINDS)
+    if (rtl and kind != "core") or ((top or include) and not rtl):
+        raise UsageError("only `new core FOLDER FILE...` takes Verilog files, --top and --include")
+    folder = Path(folder)
+    if folder.suffix in (".v", ".sv") or folder.is_file():
+        raise UsageError(f"a folder comes before any files: `new {kind} FOLDER {folder}`")
+    if rtl:
+        from sidelab.targets.own.guessing import drafted
+
+        texts = {"target.toml": drafted(list(map(Path, rtl)), list(map(Path, include)), top, folder)}
+    else:
+        starters = package_files("sidelab.targets.own").joinpath("starters", kind).iterdir()
+        texts = {file.name.removesuffix(".j2"): file.read_text(encoding="utf-8") for file in starters}
+    # A target is named after its file, so the file takes the folder's name.
+    name = folder.resolve().name or "target"
+    paths = {folder / file.replace("target.", f"{name}."): text for file, text in sorted(texts.items())}
+    for path in (path for path in paths if path.exists()):
+        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, text in paths.items():
+        with written_atomically(path) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    return Starter(
+        next(path for path in paths if path.suffix in (".toml", ".py")), list(paths), kind, bool(rtl)
+    )
+
+
+@dataclass(frozen=True)
+class Starter(Result):
+    target: Path
+    files: Sequence[Path]
+    kind: str
+    is_draft: bool
+
+    def values(self) -> dict[str, Any]:
+        return {"target": str(self.target), "files": list(map(str, self.files))}
+
+    def report(self) -> Report:
+        quiet = " --noise 0.01" * (self.kind != "firmware")
+        steps = {
+            "run {}": "runs it once",
+            "tvla {}" + quiet: "tests whether its power leaks",
+            "locate {}": "says where",
+            "faults {}": "injects faults",
+        }
+        target = shlex.quote(str(self.target))
+        rows = [(f"sidelab {command.replace('{}', target)}", purpose) for command, purpose in steps.items()]
+        verdict = (
+            f"Wrote {', '.join(map(str, self.files))}." + " Check the roles that it guessed." * self.is_draft
+        )
+        return Report("A new target", verdict, [Table("Next", rows)])

@@ -1,0 +1,54 @@
+import pytest
+
+from support.command_line import sidelab_json
+
+
+@pytest.fixture
+def starter(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(kind):
+        target = sidelab_json("new", kind, "mine")["target"]
+        return lambda command, *options: sidelab_json(command, target, *options, "--seed", 1, "--jobs", 1)
+
+    return write
+
+
+@pytest.mark.parametrize("kind", ["core", "firmware", "python"])
+def test_every_campaign_works_on_a_starter(starter, kind):
+    campaign = starter(kind)
+    assert campaign("run")["results"][0]["status"] == "ok"
+    assert campaign("capture", "-n", 8)["traces"] == 8
+    assert campaign("tvla", "--noise", 0.005, "-n", 512)["leaks"]
+    assert campaign("locate", "-n", 512)["leaks"]
+    assert campaign("faults", "-n", 500)["undetected_sdc"] > 0
+
+
+def test_duplicated_registers_stay_apart_and_detect_every_fault(starter):
+    campaign = starter("core")
+    plain = campaign("faults", "--exhaustive")
+    doubled = campaign("faults", "--exhaustive", "--protect", "duplicate")
+    assert doubled["bits"] == 2 * plain["bits"] == 74
+    assert plain["undetected_sdc"] == plain["counts"]["SDC"] > 100
+    assert doubled["undetected_sdc"] == 0 and doubled["detected"]["SDC"] == doubled["counts"]["SDC"] > 100
+
+
+def test_a_table_look_up_is_named_until_the_table_is_scanned(starter):
+    campaign = starter("firmware")
+    first = campaign("locate", "-n", 512)["lines"][0]
+    assert (first["kind"], first["function"], first["file"], first["line"]) == (
+        "address",
+        "substitute",
+        "mix.c",
+        18,
+    )
+    scanned = campaign("locate", "-n", 512, "--protect", "scan-table")
+    assert {row["kind"] for row in scanned["lines"]} == {"value", "overwrite"}
+
+
+def test_the_python_starter_has_an_attack_a_protection_and_names(starter):
+    campaign = starter("python")
+    assert campaign("cpa", "--noise", 0.01)["verified"]
+    assert campaign("locate", "-n", 512)["signals"][0]["name"] == "result"
+    checked = campaign("faults", "--exhaustive", "--protect", "parity", "--scope", "result")
+    assert checked["detected"]["SDC"] == checked["counts"]["SDC"] > 0
