@@ -49,7 +49,7 @@ status_t op_misbehave(const struct misbehave_in *in, struct misbehave_out *out)
     out->data[0] = 7;
     switch (in->how[0]) {
     case 1: return *(volatile uint32_t *)0x40000000;
-    case 2: __builtin_trap();
+    case 2: __asm__ volatile(".word 0"); break;
     case 3: for (;;) {}
     case 4: raise_alarm();
     }
