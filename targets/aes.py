@@ -72,6 +72,7 @@ class AesAttack(CorrelationAttack):
     """
 
     parts, part_name, movable = 16, "byte", True
+    max_traces = 32768
 
     def __init__(self, model: str, operation: Operation | None = None) -> None:
         if model not in MODELS:

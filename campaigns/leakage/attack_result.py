@@ -154,7 +154,7 @@ class AttackResult(Result):
             return f"Inconclusive: with {traces}, the attack did not find where to look."
         if self.finding is Finding.INCONCLUSIVE:
             return f"Inconclusive: no key from {traces}, which would only {limit}."
-        return f"Not broken with {traces}, which would {limit}."
+        return f"Not broken by the attack {self.model} with {traces}, which would {limit}."
 
     def _summary(self) -> list[tuple[str, object]]:
         rows: list[tuple[str, object]] = []

@@ -94,8 +94,7 @@ def victim_of(recording: Recording) -> Values | None:
     """The one secret of all traces, if it is stored with them. For the scorer alone."""
     names = secret_names(recording)
     for name in names:
-        column = recording.stored.secrets[name][: recording.count]
-        if (column != column[0]).any():
+        if not recording.secrets.is_constant(name):
             raise UsageError(
                 f"{name} differs between the traces, and an attack needs one that stays the same"
             )

@@ -171,10 +171,7 @@ def labelled_by_attack(
     names = secret_names(recording)
     if not names:
         raise UsageError(f"the model {attack.name} needs the traces' key; give it with --data key=FILE")
-    rows = np.hstack(
-        [recording.stored.secrets[name][: recording.count].reshape(recording.count, -1) for name in names]
-    )
-    if (rows == rows[0]).all():
+    if all(map(recording.secrets.is_constant, names)):
         right = np.array([attack.true_guesses(recording.first_values())])
     elif attack.movable:
         keys = zip(*(recording.secrets[name] for name in names), strict=True)

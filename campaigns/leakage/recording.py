@@ -1,7 +1,7 @@
 """Traces that exist, in a user's file or in a run folder, with all that is known about them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.leakage.known import Known
 from sidelab.campaigns.leakage.preparation import Preparation, PreparedTraces, sample_range
 from sidelab.campaigns.report import Result
 from sidelab.campaigns.sources import experiment_of, open_source
@@ -123,20 +124,19 @@ class Recording:
         return clipped(self.spans, self.traces.window)
 
     @cached_property
-    def public(self) -> Mapping[str, Any]:
-        return _Known(self.stored.data, self._fields, self.count)
+    def public(self) -> Known:
+        return Known(self.stored, "data", self.count, self._fields)
 
     @cached_property
-    def secrets(self) -> Mapping[str, Any]:
+    def secrets(self) -> Known:
         """For scoring and profiling only."""
-        return _Known(self.stored.secrets, self._fields, self.count)
+        return Known(self.stored, "secrets", self.count, self._fields)
 
     def first_values(self) -> Values:
         """The secrets of the first trace, and what is published of them."""
-        published = self.experiment.operation.published if self.experiment else ()
-        public = _Known(self.stored.data, self._fields, 1)
-        values = {name: column[0] for name, column in _Known(self.stored.secrets, self._fields, 1).items()}
-        return values | {field.name: public[field.name][0] for field in published if field.name in public}
+        published = [field.name for field in self.experiment.operation.published] if self.experiment else []
+        values = {name: column[0] for name, column in self.secrets.items()}
+        return values | {name: self.public[name][0] for name in published if name in self.public}
 
     def split(self, count: int, most: int | None = None) -> tuple["Recording", "Recording"]:
         """The first `count` traces, and at most `most` of those that follow."""
@@ -201,32 +201,6 @@ class _Rows(TraceSet):
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         return self._source.read(slice(self._rows[traces].start, self._rows[traces].stop), samples)
-
-
-class _Known(Mapping[str, Any]):
-    """Stored columns as the values of their fields. An output also answers to its own name, if free."""
-
-    def __init__(self, columns: Mapping[str, np.ndarray], fields: Mapping[str, Field], count: int) -> None:
-        self._columns, self._fields, self._count = columns, fields, count
-        self._names = {fields[name].name: name for name in columns if name in fields} | {
-            n: n for n in columns
-        }
-        self._decoded: dict[str, Any] = {}
-
-    def __getitem__(self, name: str) -> Any:
-        name = self._names[name]
-        if name not in self._decoded:
-            rows: Any = self._columns[name][: self._count]
-            if name in self._fields:
-                rows = [self._fields[name].encoding.unpack(row.tobytes()) for row in rows]
-            self._decoded[name] = rows
-        return self._decoded[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 _rehearsals: dict[tuple, Experiment] = {}

@@ -45,7 +45,7 @@ def test_cpa_adds_traces_until_the_key_verifies(plots):
 def test_a_mask_defeats_cpa_only_while_its_generator_runs():
     masked = on_products(cpa, protect=["mask"])
     assert (masked.verified, masked.finding, masked.traces_to_disclosure) == (False, "none", None)
-    assert "Not broken with 512 traces" in masked.report().verdict
+    assert "Not broken by the attack product with 512 traces" in masked.report().verdict
     assert on_products(cpa, protect=["mask"], generator=False).verified
 
 
@@ -111,6 +111,14 @@ def test_templates_from_a_second_device_recover_the_key_but_not_a_masked_one():
     assert masked.finding == "none"
 
 
+def test_summed_leaks_are_pooled_into_one_ratio_and_one_template():
+    assert on_products(cpa, model="summed", inputs=[{"key": KEY}]).key == KEY
+    (peak,) = on_products(snr, model="summed").peaks
+    assert peak.leaks and "4 values" in peak.name
+    assert on_products(template, model="summed", profile_traces=256, inputs=[{"key": KEY}]).key == KEY
+    assert on_products(template, 160, model="summed", profile_traces=256, bench=DEAF).finding == "none"
+
+
 def test_without_an_attack_the_labels_come_from_an_input(plots):
     options = {"operation": "reverse", "window": "0:150", "seed": 1, "jobs": 1}
     assert snr(SoftwareTarget(), **options).strongest.name == "weight of data[0]"
@@ -138,7 +146,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(campaign, options, tmp_pa
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("cpa products --model nothing", "valid: product, aes-sbox"),
+        ("cpa products --model nothing", "valid: product, summed, aes-sbox"),
         ("cpa products --model aes-sbox", "128 bits"),
         ("cpa products --parts 5", "between 1 and 4"),
         ("cpa products --window split", "chooses its own window"),

@@ -6,7 +6,7 @@ import numpy as np
 
 from sidelab.targets.attacks import CorrelationAttack, Leak, Part
 from sidelab.targets.fields import Bytes, Field, Polynomial, Role
-from sidelab.targets.predictions import Product
+from sidelab.targets.predictions import Lookup, Product, hamming_weight
 from sidelab.targets.target import Operation, Protection
 from support.software import SoftwareTarget
 
@@ -58,17 +58,29 @@ class ProductAttack(CorrelationAttack):
     def recover(self, evidence, parts):
         texts, key = np.array(evidence.public("text")), []
         for index in range(parts):
-            cycles = range(evidence.phases["product"][0].stop * index // (2 * LENGTH), evidence.cycles)
-            key.append(
-                evidence.rank([Part(index, [Leak(Product(texts[:, index], MODULUS), cycles)])])[0].best
-            )
+            key.append(evidence.rank([Part(index, [self.leak(evidence, texts, index)])])[0].best)
         return {"key": np.array(key)} if parts == self.parts else None
+
+    def leak(self, evidence, texts, index):
+        cycles = range(evidence.phases["product"][0].stop * index // (2 * LENGTH), evidence.cycles)
+        return Leak(Product(texts[:, index], MODULUS), cycles)
 
     def verify(self, secret, evidence):
         return digest(secret["key"]) == evidence.public("digest")[0]
 
     def true_guesses(self, victim):
         return victim["key"].tolist()
+
+
+class SummedAttack(ProductAttack):
+    """Finds each product by the public factor, which is loaded shortly before it."""
+
+    name, first_traces, max_traces = "summed", 160, 5120
+
+    def leak(self, evidence, texts, index):
+        loaded = int(np.argmax(evidence.correlate(hamming_weight(texts[:, index]))))
+        table = Product(np.arange(MODULUS), MODULUS)
+        return Leak(Lookup(texts[:, index], table), range(loaded + 1, loaded + 13), summed=True)
 
 
 class ProductsTarget(SoftwareTarget):
@@ -102,4 +114,4 @@ class ProductsTarget(SoftwareTarget):
         )
 
     def correlation_attacks(self):
-        return (ProductAttack(),)
+        return ProductAttack(), SummedAttack()
