@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+EXTRA_VENV ?= build/venv-chipwhisperer
 BIN := $(abspath $(VENV))/bin
 FOLDERS := gateware firmware lab analysis targets campaigns
 PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile
 
-.PHONY: demo test test-slow lint types
+.PHONY: demo test test-slow test-chipwhisperer lint types
 
 demo: $(VENV)/.installed
 	$(BIN)/sidelab spa
@@ -13,7 +14,12 @@ test: $(VENV)/.installed
 	$(PYTEST)
 
 test-slow: $(VENV)/.installed
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not chipwhisperer'
+
+# The extra pins NumPy 1.26, so it has an environment of its own. `SLOW=slow` runs its slow tests.
+SLOW ?= not slow
+test-chipwhisperer: $(EXTRA_VENV)/.installed
+	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/hardware tests/formats
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -28,4 +34,9 @@ types: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(EXTRA_VENV)/.installed: pyproject.toml setup.py
+	$(PYTHON) -m venv $(EXTRA_VENV)
+	$(EXTRA_VENV)/bin/python -m pip install --quiet --editable ".[dev,chipwhisperer]"
 	touch $@

@@ -17,7 +17,7 @@ from sidelab.lab.errors import SidelabError
 MAX_SAMPLES = 1 << 27
 _SHORTEST = 8
 #: Automatic gain leaves room for peaks that the trial did not have.
-_WANTED_LOAD = 0.55
+_WANTED_LOAD = 0.4
 _FIRST_GAIN_DB, _CLIPPED_STEP_DB, _GAIN_TRIALS = 15.0, -10.0, 8
 _TRIAL_SHOTS = 3
 
@@ -126,7 +126,7 @@ class Recorder:
             (self.rig.reprogram if earlier_failures > 1 else self.rig.reset)()
 
     def best_gain(self, executions: Sequence[Execution], lengths: Sequence[int]) -> float:
-        """The gain at which the largest peak of trial captures uses about half of the ADC's range."""
+        """The gain at which the largest peak of trial captures uses two fifths of the ADC's range."""
         scope, trials = self.rig.scope, []
         for execution, length in zip(executions, lengths, strict=True):
             shots = plan(scope.model, [(0, min(length, MAX_SAMPLES))], scope.rate)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,20 +44,68 @@ class Board(Protocol):
         """Runs one cycle, in which each flip-flop that should change fails to with this probability."""
 
 
-class SimulatedBoard:
-    """Every lane of the simulator runs the same execution, and the first is read."""
+class UartPins:
+    """The scope's end of the UART, as levels in each clock cycle."""
 
-    def __init__(self, design: Design) -> None:
-        self._model = loaded(design)
-        #: Counting toggles is slow, and most cycles only carry bytes, so there is a simulation for each.
-        self._simulations: dict[bool, Simulation] = {}
-        self._simulation = self._simulation_for(counting=False)
-        self._blank = self._simulation.save(0)
+    def __init__(self) -> None:
         self.cycles_a_bit = 32.0
         self.received = bytearray()
         #: The levels that the scope is still to put on the line, each with its cycles.
         self._sending: deque[list[int]] = deque()
         self._line = np.ones(1, np.uint8)
+
+    def idle(self) -> None:
+        self._sending.clear()
+        # The line idles first, as it does while a host waits for USB.
+        self._sending.append([1, 256])
+
+    def send(self, data: bytes) -> None:
+        bits = np.unpackbits(np.frombuffer(data, np.uint8)[:, None], axis=1, bitorder="little")
+        framed = np.pad(bits, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))).ravel().tolist()
+        position = 0
+        for level, run in itertools.groupby(framed):
+            start, position = position, position + len(list(run))
+            self._sending.append(
+                [level, round(position * self.cycles_a_bit) - round(start * self.cycles_a_bit)]
+            )
+
+    def levels(self, cycles: int) -> Iterator[tuple[int, int]]:
+        """What the scope sends in the next cycles: each level, and for how many of them."""
+        while cycles:
+            run = self._sending[0] if self._sending else [1, cycles]
+            count = min(run[1], cycles)
+            yield run[0], count
+            cycles, run[1] = cycles - count, run[1] - count
+            if self._sending and not run[1]:
+                self._sending.popleft()
+
+    def listen(self, levels: np.ndarray) -> None:
+        """Samples each bit in its middle, from the falling edge of the start bit on."""
+        line = np.concatenate([self._line, levels])
+        middles = ((np.arange(10) + 0.5) * self.cycles_a_bit).astype(int)
+        position = 0
+        for start in np.flatnonzero(line[:-1] > line[1:]) + 1:
+            if start <= position:
+                continue
+            if start + middles[-1] >= len(line):
+                self._line = line[start - 1 :]
+                return
+            bits, position = line[start + middles], start + middles[-1]
+            if bits[-1] and not bits[0]:
+                self.received += np.packbits(bits[1:9], bitorder="little").tobytes()
+        self._line = line[-1:]
+
+
+class SimulatedBoard(UartPins):
+    """Every lane of the simulator runs the same execution, and the first is read."""
+
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        self._model = loaded(design)
+        #: Counting toggles is slow, and most cycles only carry bytes, so there is a simulation for each.
+        self._simulations: dict[bool, Simulation] = {}
+        self._simulation = self._simulation_for(counting=False)
+        self._blank = self._simulation.save(0)
         self._toggles = np.zeros(len(FILTER_TAPS) - 1)
         self.configure()
 
@@ -76,19 +125,7 @@ class SimulatedBoard:
         simulation.state[:] = self._blank.bits[:, None] * np.uint32(_ALL_LANES)
         for port in {"uart_rx", "reset_n"} & simulation.layout.inputs.keys():
             simulation.drive(port, 1)
-        self._sending.clear()
-        # The line idles first, as it does while a host waits for USB.
-        self._sending.append([1, 256])
-
-    def send(self, data: bytes) -> None:
-        bits = np.unpackbits(np.frombuffer(data, np.uint8)[:, None], axis=1, bitorder="little")
-        framed = np.pad(bits, ((0, 0), (1, 1)), constant_values=((0, 0), (0, 1))).ravel().tolist()
-        position = 0
-        for level, run in itertools.groupby(framed):
-            start, position = position, position + len(list(run))
-            self._sending.append(
-                [level, round(position * self.cycles_a_bit) - round(start * self.cycles_a_bit)]
-            )
+        self.idle()
 
     def advance(self, cycles: int, measured: bool) -> Activity:
         # A design cannot have started on a request that is still arriving.
@@ -98,18 +135,13 @@ class SimulatedBoard:
             simulation.copy_state(self._simulation)
             self._simulation = simulation
         rx_plane = simulation.layout.inputs["uart_rx"][0]
-        while cycles:
-            run = self._sending[0] if self._sending else [1, cycles]
-            if simulation.planes[rx_plane, 0] & 1 != run[0]:
-                simulation.planes[rx_plane] = _ALL_LANES * run[0]
+        for level, count in self.levels(cycles):
+            if simulation.planes[rx_plane, 0] & 1 != level:
+                simulation.planes[rx_plane] = _ALL_LANES * level
                 simulation.wake()
-            count = min(run[1], cycles)
             recordings.append(simulation.run(count, record=("uart_tx", "trigger"), toggles=counting))
-            cycles, run[1] = cycles - count, run[1] - count
-            if self._sending and not run[1]:
-                self._sending.popleft()
         pins = np.concatenate([recording.planes[:, :, 0] for recording in recordings]).astype(np.uint8) & 1
-        self._listen(pins[:, 0])
+        self.listen(pins[:, 0])
         if not counting:
             return Activity(pins[:, 1], np.zeros(len(pins) * measured))
         toggles = np.concatenate([self._toggles, *(recording.counts[:, 0, 0] for recording in recordings)])
@@ -124,19 +156,3 @@ class SimulatedBoard:
         self._simulation.state[first:][late] = before[late]
         self._simulation.wake()
         return activity
-
-    def _listen(self, levels: np.ndarray) -> None:
-        """Samples each bit in its middle, from the falling edge of the start bit on."""
-        line = np.concatenate([self._line, levels])
-        middles = ((np.arange(10) + 0.5) * self.cycles_a_bit).astype(int)
-        position = 0
-        for start in np.flatnonzero(line[:-1] > line[1:]) + 1:
-            if start <= position:
-                continue
-            if start + middles[-1] >= len(line):
-                self._line = line[start - 1 :]
-                return
-            bits, position = line[start + middles], start + middles[-1]
-            if bits[-1] and not bits[0]:
-                self.received += np.packbits(bits[1:9], bitorder="little").tobytes()
-        self._line = line[-1:]

@@ -1,0 +1,122 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sidelab.campaigns.glitch import glitch
+from sidelab.campaigns.report import Finding
+from sidelab.campaigns.resume import resume
+from sidelab.lab.chipwhisperer.bench import disconnect
+from sidelab.lab.chipwhisperer.rig import Rig
+from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope, toy_glitch
+from sidelab.lab.errors import SidelabError
+from support.hardware import AesBoard, AesHusky, AesLite, connected_scope, write_target
+
+pytestmark = pytest.mark.chipwhisperer
+
+
+def crowbar(scope):
+    return scope.io.values["glitch_lp"] or scope.io.values["glitch_hp"]
+
+
+@pytest.mark.parametrize("scope", [AesHusky, AesLite])
+@pytest.mark.parametrize(("kind", "search"), [("clock", "grid"), ("voltage", "random")])
+def test_the_map_is_the_devices_own(tmp_path, scope, kind, search):
+    target = write_target(tmp_path, extra="reset = true", board="cw310")
+    result = glitch(target, 100, kind=kind, search=search, cycle="50:51", seed=1, bench=scope())
+    for (width, offset, _), outcome, *_ in result.attempts:
+        strength = toy_glitch(width, offset, kind == "voltage")
+        if min(abs(strength - 0.1), abs(strength - 0.4)) > 0.005:
+            assert outcome == ("H" if strength > 0.4 else "SDC" if strength > 0.1 else "masked")
+    swept, refined = result.counts(False), result.counts(True)
+    assert refined["SDC"] / sum(refined.values()) > 2 * swept["SDC"] / sum(swept.values()) > 0
+    assert connected_scope().counts["resets"] == 1 + result.counts()["H"]
+    assert result.finding is Finding.FOUND and "a toy" in result.report().caveat
+
+
+def test_glitches_too_weak_to_do_anything_prove_nothing(tmp_path):
+    result = glitch(write_target(tmp_path), 40, width="1:5", bench=AesHusky())
+    assert result.counts()["masked"] == len(result.attempts) == 40 and result.finding is Finding.INCONCLUSIVE
+
+
+def test_a_sweep_resumes(tmp_path):
+    whole = glitch(write_target(tmp_path), 40, seed=3, folder="run", bench=AesHusky())
+    disconnect()
+    for shard in [*Path("run/refinement").iterdir(), max(Path("run/sweep").iterdir())]:
+        shard.unlink()
+    assert resume("run").attempts == whole.attempts
+
+
+def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
+    def damage(board, probability, rng):
+        board.errors = 10**6 * (probability > 0.1)
+        board.left = board.left[: 0 if board.errors else None]
+        return board.advance(1, False)
+
+    monkeypatch.setattr(AesBoard, "disturb", damage)
+    monkeypatch.setattr(AesBoard, "configure", lambda board: (board.reset(), setattr(board, "errors", 0)))
+    target = write_target(tmp_path, extra="reset = true", board="cw310")
+    counts = glitch(target, 40, refine=0, seed=1, cycle=50, bench=AesHusky()).counts()
+    assert counts["SDC"] == 0 and connected_scope().counts["configurations"] == 1 + counts["H"] > 1
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+def test_the_crowbar_is_off_after_an_exception(tmp_path, monkeypatch, failure):
+    seen, run = [], Rig.run
+
+    def failing(rig, *arguments):
+        if crowbar(rig.scope.handle):
+            seen.append(rig.scope.handle)
+            raise failure
+        return run(rig, *arguments)
+
+    monkeypatch.setattr(Rig, "run", failing)
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(failure):
+        glitch(write_target(tmp_path), 5, kind="voltage", crowbar="both", bench=AesLite())
+    assert seen and not crowbar(seen[0]) and signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_the_crowbar_stays_off_if_the_scope_would_hold_it_on(tmp_path, monkeypatch):
+    switched = []
+
+    def stuck(scope, name=""):
+        scope.glitch.values["trigger_src"] = "continuous"
+        switched.append(crowbar(scope))
+
+    monkeypatch.setattr(VirtualScope, "_touch", stuck)
+    with pytest.raises(SidelabError, match="could hold it on"):
+        glitch(write_target(tmp_path), 5, kind="voltage", bench=AesHusky())
+    assert not any(switched)
+
+
+# The handler that runs last at exit would also switch it off, so the script reports before that one.
+WAITING_SWEEP = """
+import atexit, sys, time
+from sidelab.campaigns.glitch import glitch
+from sidelab.lab.chipwhisperer.rig import Rig
+from support.hardware import AesHusky
+
+def wait_while_on(rig, *arguments, run=Rig.run):
+    if (io := rig.scope.handle.io).glitch_lp:
+        atexit.register(lambda: print("on" if io.glitch_lp else "off"))
+        print("on", flush=True)
+        time.sleep(60)
+    return run(rig, *arguments)
+
+Rig.run = wait_while_on
+glitch(sys.argv[1], 5, kind="voltage", bench=AesHusky())
+"""
+
+
+def test_the_crowbar_is_off_after_sigterm(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-c", WAITING_SWEEP, write_target(tmp_path)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as sweep:
+        assert sweep.stdout.readline() == "on\n"
+        sweep.send_signal(signal.SIGTERM)
+        assert sweep.stdout.read() == "off\n"
+    assert sweep.returncode == 128 + signal.SIGTERM
