@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from sidelab.lab.sim.netlist import ONE, ZERO, Gate, Netlist, Origin
+from sidelab.lab.sim.netlist import ONE, ZERO, Gate, Netlist, Origin, Product
 
 BUFFER, NOT, AND, OR, XOR, XOR3, MAJORITY = 0b10, 0b01, 0b1000, 0b1110, 0b0110, 0b1001_0110, 0b1110_1000
 #: (a, b, select): b when selected.
@@ -70,6 +70,7 @@ class GateWriter:
     def _multiplier(self, ports: dict[str, list[int]], signed: bool) -> None:
         self.origin = self.origin._replace(in_multiplier=True)
         left, right, width = ports["A"], ports["B"], len(ports["Y"])
+        self.netlist.products.append(Product(tuple(left), tuple(right), tuple(ports["Y"]), signed))
         columns: list[deque[int]] = [deque() for _ in range(width + 1)]
         constant = 0
         for i, a in enumerate(left):

@@ -10,6 +10,7 @@ from sidelab.lab.sim.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.layout import Layout, MemoryPlace
 from sidelab.lab.sim.memory_ports import WORK_PLANES, PortWriter
 from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
+from sidelab.lab.sim.products import ProductTable, with_word_products
 from sidelab.lab.sim.schedule import schedule
 from sidelab.lab.sim.steps import (
     Count,
@@ -48,9 +49,11 @@ class _Generator:
     def __init__(
         self, netlist: Netlist, lanes: int, counted: dict[int, Counted], instructions: Instructions
     ) -> None:
-        self.netlist = netlist = (
-            with_cheap_carries(netlist) if instructions is Instructions.AVX512 else netlist
-        )
+        if not counted:
+            netlist = with_word_products(netlist)
+        if instructions is Instructions.AVX512:
+            netlist = with_cheap_carries(netlist)
+        self.netlist = netlist
         self.counted, self.ternary = counted, instructions is Instructions.AVX512
         self.assembled = instructions is not Instructions.PORTABLE
         limit = None if self.assembled else STEPS_PER_FUNCTION
@@ -170,12 +173,13 @@ class _Generator:
     def _place_memories(self) -> None:
         layout = self.layout
         layout.words = -(-self.planes * layout.plane_words // 16) * 16
-        for memory in self.netlist.memories:
+        for memory in (m for m in self.netlist.memories if not isinstance(m, ProductTable)):
             place = layout.memories[memory.name] = MemoryPlace(layout.words, memory.depth, memory.width)
             layout.words = layout.table_offset(place, place.tables)
 
     def _call_port(self, f: Function, name: str, step: Fetch | Stage) -> None:
-        rows = f.word(self.layout.memories[step.memory.name].offset)
+        place = self.layout.memories.get(step.memory.name)
+        rows = f.word(place.offset) if place else "null"
         f.call(name, f.plane(self.port_planes[id(step.port)]), rows, f.plane(self.work))
 
     def _late_updates(self, parts: list[list[Step]]) -> list[str]:

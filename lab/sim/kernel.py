@@ -28,6 +28,7 @@ _MODULES = [
     "kernel",
     "layout",
     "memory_ports",
+    "products",
     "schedule",
     "steps",
     "x86",

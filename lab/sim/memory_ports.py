@@ -11,6 +11,7 @@ from sidelab.lab.sim.cells import MUX
 from sidelab.lab.sim.ir import ONES, ZEROS, Function, splat
 from sidelab.lab.sim.layout import SPARE_ROWS, Layout
 from sidelab.lab.sim.netlist import Memory
+from sidelab.lab.sim.products import ProductTable
 
 _UNROLL = 16
 _SHALLOW_WORDS = 12
@@ -62,6 +63,9 @@ class PortWriter:
 
     def read(self, memory: Memory, address_bits: int) -> str:
         """Operands: the address, the enable, then the data."""
+        if isinstance(memory, ProductTable):
+            right_bits = address_bits - memory.left_bits
+            return self._shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
         return self._shared(self._read, memory.first, memory.depth, address_bits, memory.width)
 
     def write(self, memory: Memory, address_bits: int, enable_of_bit: tuple[int, ...]) -> str:
@@ -83,6 +87,26 @@ class PortWriter:
     def _transpose(self, f: Function, given: int, wanted: int) -> None:
         for index, vector in enumerate(transposed(f, [f.load(i) for i in range(given)], wanted)):
             f.store(vector, index, "%rows")
+
+    def _multiply(self, f: Function, left_bits: int, right_bits: int, width: int, signed: bool) -> None:
+        operands = [(0, left_bits, 0), (left_bits, right_bits, 32)]
+        for first, bits, words in operands:
+            f.call(self.transpose(bits, 32), f.plane(first), f.plane(words, "%work"), "null")
+        wide = f"<{f.elements} x i64>"
+        with f.loop(32) as vector:
+            work, factors = f.plane(vector, "%work"), []
+            for _, bits, words in operands:
+                word = f.load(words, work)
+                if signed:
+                    word = f.binary("ashr", f.binary("shl", word, splat(32 - bits)), splat(32 - bits))
+                factors.append(f.value(f"{'sext' if signed else 'zext'} {f.vector} {word} to {wide}"))
+            product = f.value(f"mul {wide} {factors[0]}, {factors[1]}")
+            for low in range(0, width, 32):
+                half = f.value(f"lshr {wide} {product}, splat (i64 {low})")
+                f.store(f.value(f"trunc {wide} {half} to {f.vector}"), low, work)
+        for low in range(0, width, 32):
+            result = f.plane(left_bits + right_bits + 1 + low)
+            f.call(self.transpose(32, min(32, width - low)), f.plane(low, "%work"), result, "null")
 
     def _read(self, f: Function, first: int, depth: int, address_bits: int, width: int) -> None:
         enable, differing, end = f.load(address_bits), f.label(), f.label()

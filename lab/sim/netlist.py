@@ -50,6 +50,13 @@ class WritePort(NamedTuple):
     enables: tuple[int, ...]
 
 
+class Product(NamedTuple):
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    result: tuple[int, ...]
+    signed: bool
+
+
 @dataclass
 class Memory:
     """Words at addresses `first` and up. Reads outside them give zero, and writes there are lost."""
@@ -92,6 +99,8 @@ class Netlist:
     labels: dict[int, str] = field(default_factory=dict)
     #: The wires that the designer of `Circuit.device` has named. Nets that reach no output are not evaluated.
     declared: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    #: What the multipliers among the gates compute.
+    products: list[Product] = field(default_factory=list)
 
     def combinational_inputs(self) -> dict[int, tuple[int, ...]]:
         """For each net that a gate or a read port drives, the nets that decide it within the cycle."""
@@ -100,6 +109,14 @@ class Netlist:
             for port in memory.reads:
                 feeds.update(dict.fromkeys(port.data, (*port.address, port.enable)))
         return feeds
+
+    def sinks(self) -> list[int]:
+        """The nets that something other than a gate reads."""
+        return [
+            *(net for nets in self.wires.values() for net in nets),
+            *(flip_flop.d for flip_flop in self.flip_flops),
+            *(net for memory in self.memories for net in memory.port_inputs()),
+        ]
 
     def influencing(self, roots: list[int]) -> set[int]:
         """The nets that can reach `roots` in any number of cycles."""

@@ -99,7 +99,11 @@ class _Scheduler:
         support = defaultdict(frozenset, {q: frozenset({block}) for q, block in self.owner.items()})
         seen: set[int] = set()
         for net in (net for root in self.feeds for net in depth_first(root, self.feeds, seen)):
-            own = {self.ports[net].memory.block} if net in self.ports else set()
+            own = (
+                {self.ports[net].memory.block}
+                if net in self.ports and self.ports[net].memory.writes
+                else set()
+            )
             support[net] = frozenset(own).union(*(support[source] for source in self.feeds[net]))
         return support
 

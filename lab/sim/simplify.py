@@ -6,7 +6,18 @@ from dataclasses import replace
 from functools import cache
 
 from sidelab.lab.sim.cells import BUFFER, NOT, GateWriter
-from sidelab.lab.sim.netlist import ONE, ZERO, Gate, Memory, Netlist, Origin, ReadPort, WritePort, depth_first
+from sidelab.lab.sim.netlist import (
+    ONE,
+    ZERO,
+    Gate,
+    Memory,
+    Netlist,
+    Origin,
+    Product,
+    ReadPort,
+    WritePort,
+    depth_first,
+)
 
 
 def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None) -> Netlist:
@@ -84,6 +95,7 @@ def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
         wires={name: each(nets) for name, nets in netlist.wires.items()},
         declared={name: each(nets) for name, nets in netlist.declared.items()},
         flip_flops=[flip_flop._replace(d=new(flip_flop.d)) for flip_flop in netlist.flip_flops],
+        products=[Product(each(a), each(b), each(y), signed) for a, b, y, signed in netlist.products],
         memories=[memory_renamed(memory) for memory in netlist.memories],
     )
 
@@ -98,18 +110,10 @@ def _without_dead(netlist: Netlist) -> Netlist:
     )
 
 
-def _sinks(netlist: Netlist) -> list[int]:
-    return [
-        *(net for nets in netlist.wires.values() for net in nets),
-        *(flip_flop.d for flip_flop in netlist.flip_flops),
-        *(net for memory in netlist.memories for net in memory.port_inputs()),
-    ]
-
-
 def _fuse(netlist: Netlist) -> None:
     """Moves a gate into its only user where three inputs are enough for both."""
     gates = netlist.gates
-    users = Counter(_sinks(netlist) + [net for gate in gates.values() for net in gate.inputs])
+    users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
     # A wire that the designer has named stays, since it may be the one that leaks.
     users.update({net for nets in netlist.declared.values() for net in nets})
     for net, gate in gates.items():
@@ -129,7 +133,7 @@ def _fuse(netlist: Netlist) -> None:
 
 def _find_read_enables(netlist: Netlist) -> None:
     """Gives a read port the enable of the register behind it, so that idle ports cost nothing."""
-    sinks, feeds = set(_sinks(netlist)), netlist.combinational_inputs()
+    sinks, feeds = set(netlist.sinks()), netlist.combinational_inputs()
     for memory in netlist.memories:
         for index, port in enumerate(memory.reads):
             data = set(port.data)

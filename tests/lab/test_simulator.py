@@ -172,3 +172,30 @@ def test_redundant_registers_stay_apart():
 def test_what_cannot_be_simulated_is_refused(body, message):
     with pytest.raises(SidelabError, match=message):
         simulate(f"module top(input clk, d, e, output y); {body} endmodule")
+
+
+def test_wide_products_equal_pythons(rng):
+    simulation = simulate(
+        """module top(input clk, input [31:0] a, b, output [63:0] whole, output [39:0] low,
+                      output signed [52:0] with_sign, output [59:0] square, output [79:0] wider);
+        assign whole = a * b, low = a[29:0] * b[28:0], square = a[29:0] * a[29:0], wider = {a, b[7:0]} * b;
+        assign with_sign = $signed(a[23:0]) * $signed(b[27:1]);
+        endmodule"""
+    )
+    a, b = (np.append(rng.integers(1 << 32, size=125), [0, 1 << 23, 2**32 - 1]).astype(object) for _ in "ab")
+    simulation.drive("a", a)
+    simulation.drive("b", b)
+    simulation.run(1)
+
+    def signed(values, bits):
+        return (values + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+    expected = {
+        "whole": a * b,
+        "low": a % 2**30 * (b % 2**29) % 2**40,
+        "with_sign": signed(a, 24) * signed(b >> 1, 27) % 2**53,
+        "square": (a % 2**30) ** 2,
+        "wider": (a << 8 | b % 256) * b,
+    }
+    for name, values in expected.items():
+        assert simulation.read(name).tolist() == values.tolist(), name
