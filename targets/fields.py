@@ -132,6 +132,18 @@ class Bytes(Encoding):
         return b"\xff" * self.length
 
 
+def parse_coefficients(written: Any, length: int, modulus: int) -> list[int]:
+    coefficients = written.tolist() if isinstance(written, np.ndarray) else written
+    if not isinstance(coefficients, list):
+        raise ValueError(f"expected a list of {length} integers, got {written!r:.40}")
+    if len(coefficients) != length:
+        raise ValueError(f"expected {length} coefficients, got {len(coefficients)}")
+    for index, value in enumerate(coefficients):
+        if type(value) is not int or not 0 <= value < modulus:
+            raise ValueError(f"coefficient {index} is {value!r:.40}, not an integer in 0..{modulus - 1}")
+    return coefficients
+
+
 @dataclass(frozen=True)
 class Polynomial(Encoding):
     """`length` coefficients below `modulus`: a list in JSON, an `int64` array in Python."""
@@ -148,17 +160,7 @@ class Polynomial(Encoding):
         return next(size for size in (2, 4, 8) if self.modulus <= 1 << 8 * size)
 
     def parse(self, written: Any) -> np.ndarray:
-        coefficients = written.tolist() if isinstance(written, np.ndarray) else written
-        if not isinstance(coefficients, list):
-            raise ValueError(f"expected a list of {self.length} integers, got {written!r:.40}")
-        if len(coefficients) != self.length:
-            raise ValueError(f"expected {self.length} coefficients, got {len(coefficients)}")
-        for index, value in enumerate(coefficients):
-            if type(value) is not int or not 0 <= value < self.modulus:
-                raise ValueError(
-                    f"coefficient {index} is {value!r:.40}, not an integer in 0..{self.modulus - 1}"
-                )
-        return np.array(coefficients, np.int64)
+        return np.array(parse_coefficients(written, self.length, self.modulus), np.int64)
 
     def format(self, value: np.ndarray) -> list[int]:
         return np.asarray(value).tolist()
