@@ -228,13 +228,12 @@ class FaultsResult(Result):
                 if counts[-1]
             ]
             if rows and (len(ranking) > 1 or kind == "registers"):
-                columns = (kind.capitalize().removesuffix("s"), "Faults", "Undetected SDCs", "Share")
+                noun = "source line" if kind == "lines" else kind.removesuffix("s")
+                columns = (noun.capitalize(), "Faults", "Undetected SDCs", "Share")
                 note = "By the last instruction that retired before the fault." * (
                     kind in ("functions", "lines")
                 )
-                yield Table(
-                    f"Undetected SDCs by {kind.removesuffix('s')}", rows, columns, note, kind == "registers"
-                )
+                yield Table(f"Undetected SDCs by {noun}", rows, columns, note, kind == "registers")
         if self.examples:
             yield Table(
                 "The first undetected SDCs",

@@ -7,7 +7,7 @@ import numpy as np
 
 from sidelab.lab.design import Status
 from sidelab.lab.faults import sweep
-from sidelab.lab.faults.machine import Machine, States
+from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.faults.reference import Reference
 from sidelab.lab.sim.layout import lane_bits
 
@@ -15,6 +15,8 @@ DEFAULT_BUDGET = 2.0
 MAX_BUDGET = 16.0
 #: A run this short is over before sifting its faults could pay.
 _SHORT_CYCLES = 1024
+#: With fewer faults than this to a lane, a second stage would cost more than it saves.
+_PARTED_FAULTS = 12
 
 
 @dataclass(frozen=True)
@@ -78,23 +80,8 @@ class _Batch:
         self.effects = np.asarray(machine.state_index(machine.at.effects))
         self.busy = self.simulated = 0
 
-        self.leaders = leaders = len(reference.executions)
-        self.of_lane = np.arange(machine.width) % leaders
-        self.pass_ = sweep.Pass(
-            clock=np.zeros(1, sweep.CLOCK),
-            lanes=np.zeros(machine.width, sweep.LANE),
-            faults=self.faults,
-            fates=self.fates,
-            free=np.zeros((leaders + 1, machine.width), np.int64),
-            heights=np.zeros(leaders + 1, np.int64),
-            young=np.zeros(machine.width, np.int64),
-            busy=np.zeros(machine.at.plane_words, np.uint32),
-            earlier=np.zeros(machine.at.watchers - machine.at.state, np.uint32),
-            ends=reference.ends,
-            deadlines=self.deadlines,
-            dormant=reference.dormant,
-        )
-        self.clock = self.pass_.clock[0]
+        self.leaders = len(reference.executions)
+        self.of_lane = np.arange(machine.width) % self.leaders
 
     def run(self) -> Observations:
         if len(self.faults):
@@ -103,54 +90,67 @@ class _Batch:
             self.machine.simulation.run(first)
             self.simulated += first * self.machine.width
             start = _Checkpoint(first, self.machine.save(range(self.leaders)))
-            # Faults that come faster than lanes free up are first sifted for the few that last.
-            if (
-                len(self.faults) > max(last - first, self.machine.width)
-                and self.horizon - first > _SHORT_CYCLES
-            ):
-                self._sweep_all(start, patient=False)
+            for follows in self._stages(first, last):
                 self.fates["end"][self.fates["end"] == sweep.SURVIVED] = sweep.WAITING
-            self._sweep_all(start, patient=True)
+                self._sweep_all(start, follows)
             self._finish_overdue()
         return self._observations()
 
-    def _sweep_all(self, start: _Checkpoint, patient: bool) -> None:
+    def _stages(self, first: int, last: int) -> list[int]:
+        """A fault that one stage leaves is injected anew in the next, which is cheaper than moving it."""
+        machine, count = self.machine, len(self.faults)
+        if self.horizon - first <= _SHORT_CYCLES:
+            return [sweep.ALL]
+        come_too_fast = count > max(last - first, machine.width)
+        leaders_in_step = len(machine.at.retired) > 0 and np.ptp(self.reference.ends) == 0
+        worth_parting = leaders_in_step and count > _PARTED_FAULTS * machine.width
+        return [*[sweep.YOUNG_ONLY] * come_too_fast, *[sweep.IN_STEP_ONLY] * bool(worth_parting), sweep.ALL]
+
+    def _sweep_all(self, start: _Checkpoint, follows: int) -> None:
         """Each pass starts where the one before it ran out of lanes."""
-        following, checkpoint = 0, start
+        machine, following, checkpoint = self.machine, 0, start
         while following >= 0:
-            self.machine.load(checkpoint.leaders, self.of_lane)
-            self._reset(checkpoint.cycle, following, self.horizon, self.leaders)
-            self.clock["patience"] = patient
-            while (event := self._advance()) == sweep.FULL:
-                if (cycle := int(self.clock["cycle"])) != checkpoint.cycle:
-                    checkpoint = _Checkpoint(cycle, self.machine.save(range(self.leaders)))
-            following = int(self.clock["deferred"])
+            machine.load(checkpoint.leaders, self.of_lane)
+            run = self._new_pass(machine, checkpoint.cycle, following, self.leaders)
+            clock = run.clock[0]
+            clock["follows"], clock["horizon"] = follows, self.horizon
+            while (event := self._advance(machine, run)) == sweep.FULL:
+                if (cycle := int(clock["cycle"])) != checkpoint.cycle:
+                    checkpoint = _Checkpoint(cycle, machine.save(range(self.leaders)))
+            following = int(clock["deferred"])
             if event == sweep.HORIZON:
-                self._set_aside()
+                self._set_aside(run)
 
-    def _reset(self, cycle: int, following: int, horizon: int, leaders: int) -> None:
-        run, clock = self.pass_, self.clock
-        run.clock[:] = 0
-        clock["cycle"], clock["next"], clock["horizon"], clock["leaders"] = cycle, following, horizon, leaders
-        clock["deferred"], clock["marked"], clock["deadline"] = -1, -1, sweep.NEVER
-        run.lanes["fault"], run.busy[:], run.heights[:] = -1, 0, 0
-        if leaders:
-            free = np.arange(leaders, self.machine.width)
-            run.free[free % leaders, free // leaders - 1] = free
-            run.heights[:-1], clock["free"] = np.bincount(free % leaders, minlength=leaders), len(free)
+    def _new_pass(self, machine: Machine, cycle: int, following: int, leaders: int) -> sweep.Pass:
+        run = sweep.Pass(
+            clock=np.zeros(1, sweep.CLOCK),
+            lanes=np.zeros(machine.width, sweep.LANE),
+            faults=self.faults,
+            fates=self.fates,
+            free=np.empty((leaders + 1, machine.width), np.int64),
+            heights=np.zeros(leaders + 1, np.int64),
+            young=np.empty(machine.width, np.int64),
+            busy=np.zeros(machine.at.plane_words, np.uint32),
+            earlier=np.empty(machine.at.watchers - machine.at.state, np.uint32),
+            ends=self.reference.ends,
+            deadlines=self.deadlines,
+            dormant=self.reference.dormant,
+        )
+        sweep.begin(run, cycle, following)
+        return run
 
-    def _advance(self) -> int:
-        machine, clock = self.machine, self.clock
+    def _advance(self, machine: Machine, run: sweep.Pass) -> int:
+        clock = run.clock[0]
         first, clock["worked"] = int(clock["cycle"]), 0
-        arguments = machine.simulation.kernel.address, machine.buffer, machine.at, self.pass_
-        while (event := sweep.advance(*arguments)) == sweep.ANSWERED:
-            self._collect()
+        address = machine.simulation.kernel.address
+        while (event := sweep.advance(address, machine.buffer, machine.at, run)) == sweep.ANSWERED:
+            self._collect(machine, run)
         self.busy += int(clock["worked"])
         self.simulated += (int(clock["cycle"]) - first) * machine.width
         return event
 
-    def _collect(self) -> None:
-        machine, reference, run = self.machine, self.reference, self.pass_
+    def _collect(self, machine: Machine, run: sweep.Pass) -> None:
+        reference = self.reference
         lanes = np.flatnonzero(lane_bits(machine.buffer[machine.at.ended :][: len(run.busy)] & run.busy))
         faults, inputs = run.lanes["fault"][lanes], run.lanes["input"][lanes].tolist()
         replies = machine.design.driver.collect(machine.simulation, lanes, reference.output_bytes)
@@ -167,10 +167,9 @@ class _Batch:
         if self.replies is not None:
             self.replies.update(zip(faults.tolist(), replies, strict=True))
 
-    def _set_aside(self) -> None:
-        lanes = np.flatnonzero(self.pass_.lanes["fault"] >= 0)
-        faults = self.pass_.lanes["fault"][lanes]
-        states = self.machine.save(lanes)
+    def _set_aside(self, run: sweep.Pass) -> None:
+        lanes = np.flatnonzero(run.lanes["fault"] >= 0)
+        faults, states = run.lanes["fault"][lanes], self.machine.save(lanes)
         if len(faults) + sum(len(earlier) for earlier, _ in self.overdue) > self.machine.width:
             self._finish_overdue()
         self.fates["end"][faults] = sweep.OVERDUE
@@ -182,11 +181,12 @@ class _Batch:
         faults = np.concatenate([faults for faults, _ in self.overdue])
         states = States(*map(np.hstack, zip(*(states for _, states in self.overdue), strict=True)))
         self.overdue.clear()
-        self.machine.load(states, np.minimum(np.arange(self.machine.width), len(faults) - 1))
-        self._reset(self.horizon, len(self.faults), sweep.NEVER, leaders=0)
+        machine = narrowest(self.machine, len(faults), self.horizon)
+        machine.load(states, np.minimum(np.arange(machine.width), len(faults) - 1))
+        run = self._new_pass(machine, self.horizon, len(self.faults), leaders=0)
         for lane, fault in enumerate(faults.tolist()):
-            sweep.occupy(self.machine.at, self.pass_, lane, fault)
-        self._advance()
+            sweep.occupy(machine.at, run, lane, fault)
+        self._advance(machine, run)
 
     def _observations(self) -> Observations:
         back = np.empty_like(self.order)

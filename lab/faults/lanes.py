@@ -12,7 +12,7 @@ compiled: Any = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-ov
 
 #: Of a lane's memories that may differ from those of another. Memories past the 63rd share bits.
 ALL_MEMORIES = -1
-SITE = np.dtype([(name, np.int64) for name in ("memory", "first", "width", "table_words")])
+SITE = np.dtype([(name, np.int64) for name in ("memory", "first", "shift", "width", "table_words")])
 PORT = np.dtype([(name, np.int64) for name in ("memory", "site", "first", "depth", "wire", "address_bits")])
 #: The bits of `site` from `bit` up become `old & ~clears ^ toggles`.
 INJECTION = np.dtype(
@@ -80,7 +80,7 @@ def strike(buffer: np.ndarray, at: Map, fault: Any, lane: int) -> int:
     while (clears or toggles) and bit < site.width:
         if site.memory >= 0:
             place = site.first + bit // 32 * site.table_words + fault.word * at.row_words
-            offset, shift = place + lane, bit % 32
+            offset, shift = place + lane, site.shift + bit % 32
         else:
             place = at.planes[site.first + bit]
             offset, shift = place + lane % at.plane_words, lane // at.plane_words

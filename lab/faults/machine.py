@@ -10,11 +10,12 @@ from sidelab.lab.batches import Executions
 from sidelab.lab.design import Design, Execution
 from sidelab.lab.faults import lanes, probing
 from sidelab.lab.faults.models import Storage
-from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
+from sidelab.lab.sim.kernel import NARROW_LANES, compile_kernel, widest_lanes
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.netlist import Netlist
 
-_recent: list["Machine"] = []
+_LONG_CYCLES = 50_000
+_recent: dict[int, "Machine"] = {}
 
 
 class States(NamedTuple):
@@ -48,7 +49,8 @@ class Machine:
         model = loaded(design)
         self.design, self.netlist, self.width = design, model.netlist, width
         self.storage = all_storage(self.netlist)
-        self.simulation = model.from_reset(compile_kernel(probing.probed(design, self.netlist), width))
+        probed, self.slices = probing.probed(design, self.netlist)
+        self.simulation = model.from_reset(compile_kernel(probed, width))
         self.buffer, self.layout = self.simulation.buffer, self.simulation.layout
         #: The first row of each memory in `States.words`.
         self.first_rows: dict[str, int] = {}
@@ -78,10 +80,10 @@ class Machine:
         sites, ports, rows, starts = [], [], [np.zeros(0, np.int64)], [0]
         for storage in self.storage:
             if not storage.is_memory:
-                sites.append((-1, len(planes), len(layout.registers[storage.name]), 0))
+                sites.append((-1, len(planes), 0, len(layout.registers[storage.name]), 0))
                 planes += layout.registers[storage.name]
         # Small memories come first, where a search for a difference ends soonest.
-        ranked = sorted(self.netlist.memories, key=lambda memory: memory.depth)
+        ranked = sorted(self.simulation.kernel.netlist.memories, key=lambda memory: memory.depth)
         for memory in ranked:
             place = layout.memories[memory.name]
             self.first_rows[memory.name] = starts[-1]
@@ -89,11 +91,13 @@ class Machine:
             rows += [table + layout.row_words * np.arange(place.depth) for table in tables]
             starts.append(starts[-1] + place.tables * place.depth)
         for memory in self.netlist.memories:
-            place, rank = layout.memories[memory.name], [m.name for m in ranked].index(memory.name)
-            for index, port in enumerate(memory.writes):
+            name, shift = self.slices[memory.name]
+            place, rank = layout.memories[name], list(self.first_rows).index(name)
+            for index, port in enumerate(memory.writes if name == memory.name else []):
                 ports.append((rank, len(sites), memory.first, memory.depth, len(planes), len(port.address)))
-                planes += layout.wires[probing.write_wire(memory.name, index)]
-            sites.append((rank, place.offset, place.width, layout.table_offset(place, 1) - place.offset))
+                planes += layout.wires[probing.write_wire(name, index)]
+            table_words = layout.table_offset(place, 1) - place.offset
+            sites.append((rank, place.offset, shift, memory.width, table_words))
         (alarmed,) = layout.registers[probing.ALARMED]
         return lanes.Map(
             plane_words=words,
@@ -136,9 +140,16 @@ class Machine:
 
 
 def machine_for(design: Design, width: int | None = None) -> Machine:
-    """The one machine that is kept between batches, in whatever state its last user left it."""
+    """The last design's machines are kept between batches, in whatever state their last user left them."""
     width = width or widest_lanes()
-    if not _recent or _recent[0].design is not design or _recent[0].width != width:
+    if any(machine.design is not design for machine in _recent.values()):
         _recent.clear()
-        _recent.append(Machine(design, width))
-    return _recent[0]
+    if width not in _recent:
+        _recent[width] = Machine(design, width)
+    return _recent[width]
+
+
+def narrowest(machine: Machine, lanes: int, cycles: int) -> Machine:
+    """The machine on which to run a few lanes. A short run is not worth compiling another for."""
+    fits = lanes <= NARROW_LANES < machine.width and cycles >= _LONG_CYCLES
+    return machine_for(machine.design, NARROW_LANES) if fits else machine

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sidelab.lab.cache import digest, source_digest
 from sidelab.lab.design import Commit, Design
+from sidelab.lab.faults.joining import Slice, joined
 from sidelab.lab.sim.cells import AND, MUX, OR, XOR3, GateWriter
 from sidelab.lab.sim.netlist import ONE, ZERO, FlipFlop, Netlist, Origin
 
@@ -27,15 +28,20 @@ def write_wire(memory: str, port: int) -> str:
     return f"$write {port} {memory}"
 
 
-def probed(design: Design, netlist: Netlist) -> Netlist:
-    """A copy with the wires and registers above. Its own flip-flops come after the design's."""
+def probed(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]:
+    """A copy with the wires and registers above, and where each of the design's memories is in it.
+
+    Its own flip-flops come after the design's.
+    """
     probes, retirement = design.probes, design.architecture.retirement
-    key = digest(netlist.key, source_digest([Path(__file__)]), probes, retirement)
+    memories, slices = joined(netlist.memories, design.images)
+    key = digest(netlist.key, source_digest([Path(__file__)]), probes, retirement, slices)
     copy = replace(
         netlist,
         gates=dict(netlist.gates),
         wires=dict(netlist.wires),
         flip_flops=list(netlist.flip_flops),
+        memories=memories,
         key=key,
     )
     builder = _Builder(copy)
@@ -47,13 +53,13 @@ def probed(design: Design, netlist: Netlist) -> Netlist:
     for commit in probes.commits:
         builder.sign(commit, commit.name == retirement)
     enables = defaultdict(list)
-    for memory in netlist.memories:
+    for memory in memories:
         for index, port in enumerate(memory.writes):
             enables[memory.block].append(enable := builder.any(list(dict.fromkeys(port.enables))))
             copy.wires[write_wire(memory.name, index)] = (enable, *port.address)
     for block, nets in enables.items():
         builder.remember(WROTE, block, builder.any(nets))
-    return copy
+    return copy, slices
 
 
 class _Builder:

@@ -10,7 +10,7 @@ from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.lanes import Map, compiled
-from sidelab.lab.faults.machine import Machine, States
+from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.follower import DONE, TRAPPED, Follower
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.stepping import run_cycle
@@ -19,6 +19,8 @@ MAX_INPUTS = 64
 #: Cycles are counted in 32 bits, with room for a hang's budget.
 MAX_CYCLES = 1 << 26
 _BLOCK = 2048
+#: About how much longer than an execution its operation's limit is.
+_LIMIT_MARGIN = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Reference:
 
 
 def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles: int) -> Reference:
+    machine = narrowest(machine, len(executions), max_cycles // _LIMIT_MARGIN)
     count, at, layout = len(executions), machine.at, machine.layout
     # The first two words of a plane then hold all inputs, so that one load shows whether it has changed.
     bit, word = np.divmod(np.arange(machine.width), layout.plane_words)

@@ -76,7 +76,9 @@ def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
     allotted, depth = machine.design.architecture.allotted.get(storage.name), len(storage.words)
     if allotted is None:
         return storage
-    written = reference.last.words[machine.first_rows[storage.name] :][allotted:depth].any(axis=1)
+    written = reference.last.words[machine.first_rows[machine.slices[storage.name].memory] :][
+        allotted:depth
+    ].any(axis=1)
     stack = allotted + int(written.argmax()) if written.any() else depth
     return storage._replace(words=(*range(allotted), *range(stack, depth)))
 

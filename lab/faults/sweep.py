@@ -32,6 +32,9 @@ from sidelab.lab.sim.stepping import run_cycle
 WAITING, RUNNING, SURVIVED, OVERDUE, AS_LEADER, DONE, TRAPPED, HUNG = range(8)
 #: Why `advance` returns: nothing is left; the first fault found no lane; lanes are done; the time is up.
 EMPTY, FULL, ANSWERED, HORIZON = range(4)
+#: Which faults a pass follows to their end: none, those that run their leader's instructions, or all.
+#: The others are left as SURVIVED.
+YOUNG_ONLY, IN_STEP_ONLY, ALL = range(3)
 NEVER = 1 << 62
 
 FATE = np.dtype(
@@ -41,7 +44,7 @@ FATE = np.dtype(
     align=True,
 )
 LANE = np.dtype([(name, np.int64) for name in ("fault", "input", "struck", "due", "witness", "memories")])
-_CLOCK_FIELDS = "cycle next deferred busy young lasting free deadline marked horizon patience leaders worked"
+_CLOCK_FIELDS = "cycle next deferred busy young lasting free deadline marked horizon follows leaders worked"
 CLOCK = np.dtype([(name, np.int64) for name in _CLOCK_FIELDS.split()])
 
 #: For so many cycles a lane's writes are watched, so that comparing it can leave out most memories.
@@ -73,6 +76,25 @@ class Pass(NamedTuple):
 
 
 @compiled
+def begin(run: Pass, cycle: int, following: int) -> None:
+    """Readies a pass in which each lane copies the leader whose number is its own modulo theirs."""
+    clock, leaders = run.clock[0], len(run.heights) - 1
+    clock.cycle, clock.next, clock.leaders, clock.follows = cycle, following, leaders, ALL
+    clock.deferred, clock.marked, clock.deadline, clock.horizon = -1, -1, NEVER, NEVER
+    for index in range(len(run.lanes)):
+        run.lanes[index].fault = -1
+        if 0 < leaders <= index:
+            _push(run, index % leaders, index)
+
+
+@compiled
+def _push(run: Pass, stack: int, index: int) -> None:
+    run.free[stack, run.heights[stack]] = index
+    run.heights[stack] += 1
+    run.clock[0].free += 1
+
+
+@compiled
 def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
     clock = run.clock[0]
     while True:
@@ -80,6 +102,8 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
             _end_hangs(buffer, at, run)
         if clock.cycle % _YOUNG_CHECKS == 0:
             _check_young(buffer, at, run)
+            if clock.follows == IN_STEP_ONLY:
+                _drop_strays(buffer, at, run)
         if clock.cycle % _YOUTH == 0:
             _check_old(buffer, at, run)
         if clock.cycle % _LOOP_CYCLES == 0 and clock.marked != clock.cycle:
@@ -200,9 +224,7 @@ def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> No
     else:
         # Left to itself, the lane would keep blocks awake and scatter the memories' addresses.
         copy_lane(buffer, at, index, lane.input, lane.memories)
-    run.free[stack, run.heights[stack]] = index
-    run.heights[stack] += 1
-    clock.free += 1
+    _push(run, stack, index)
 
 
 @compiled
@@ -235,7 +257,7 @@ def _check_young(buffer: np.ndarray, at: Map, run: Pass) -> None:
         age = clock.cycle - lane.struck
         if age < _YOUNG_CHECKS // 2 or _check(buffer, at, run, index) or age < _YOUTH:
             continue
-        if clock.patience:
+        if clock.follows != YOUNG_ONLY:
             lane.due, lane.memories = clock.cycle + _YOUTH, ALL_MEMORIES
             clock.young -= 1
             run.young[place] = run.young[clock.young]
@@ -250,6 +272,20 @@ def _check_old(buffer: np.ndarray, at: Map, run: Pass) -> None:
         lane = run.lanes[index]
         if lane.fault >= 0 and lane.due <= cycle and not _check(buffer, at, run, index):
             lane.due = cycle + (cycle - lane.struck) // 2
+
+
+@compiled
+def _drop_strays(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    """One lane that is elsewhere in the program scatters every memory's addresses, which halves the speed."""
+    for word in range(at.plane_words):
+        apart = 0
+        for plane in at.retired:
+            apart |= buffer[plane + word] ^ -np.int64(buffer[plane] & 1)
+        apart &= run.busy[word]
+        for shift in range(32 if apart else 0):
+            index = shift * at.plane_words + word
+            if apart >> shift & 1:
+                _release(buffer, at, run, index, SURVIVED)
 
 
 @compiled

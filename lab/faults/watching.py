@@ -55,17 +55,18 @@ def _run_to(machine: Machine, execution: Execution, cycle: int) -> None:
 def watch(machine: Machine, execution: Execution, name: str, cycles: range, word: int = 0) -> np.ndarray:
     """A register, wire or word of a memory in each of `cycles`, counted from the handing over."""
     layout, simulation = machine.layout, machine.simulation
-    if name in layout.memories:
-        if not 0 <= word < layout.memories[name].depth:
+    if name in machine.slices:
+        (memory, shift), storage = machine.slices[name], next(s for s in machine.storage if s.name == name)
+        if word not in storage.words:
             raise UsageError(f"the memory {name} has no word {word}")
-        bits = range(layout.memories[name].width)
-        offsets, masks = np.array([simulation.locate(StorageBit(name, bit, word), 0) for bit in bits]).T
+        bits = (StorageBit(memory, shift + bit, word) for bit in storage.bits)
+        offsets, masks = np.array([simulation.locate(bit, 0) for bit in bits]).T
     elif planes := layout.registers.get(name) or layout.wires.get(name):
         offsets, masks = np.maximum(planes, 0) * layout.plane_words, np.array(planes) >= 0
     else:
-        raise unknown("signal", name, [*layout.registers, *layout.memories, *machine.netlist.wires])
+        raise unknown("signal", name, [*layout.registers, *machine.slices, *machine.netlist.wires])
     # A wire shows the cycle that was simulated last, and storage the one that comes next.
-    is_wire = name not in layout.registers and name not in layout.memories
+    is_wire = name not in layout.registers and name not in machine.slices
     _run_to(machine, execution, cycles.start + is_wire)
     values = [np.zeros(0, np.int64)]
     for first in range(cycles.start, cycles.stop, _BLOCK):
