@@ -73,8 +73,8 @@ extern "C" long transfer(Vtop *m, int write, unsigned address, unsigned *data, l
 class CoreBench:
     """Drives an accelerator through its registers, as firmware would. Addresses count words."""
 
-    def __init__(self, core, limit=50_000_000):
-        self.library = verilate(with_inline_images(core_verilog(core, "core")), "core", CORE_HARNESS)
+    def __init__(self, core, limit=50_000_000, harness=CORE_HARNESS):
+        self.library = verilate(with_inline_images(core_verilog(core, "core")), "core", harness)
         self.library.create.restype = ctypes.c_void_p
         self.library.transfer.restype = ctypes.c_long
         self.model = ctypes.c_void_p(self.library.create())
