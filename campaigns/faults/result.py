@@ -216,8 +216,7 @@ class FaultsResult(Result):
             "Outcomes",
             [*rows, row("Failure", "undetected SDC", self.undetected_sdc, None)],
             ("Class", "Meaning", "Faults", "Rate", f"{CONFIDENCE:.0%} interval", "Detected"),
-            "The intervals are Clopper and Pearson's. A fault is detected if the design raised its alarm, "
-            "or withheld an output that it should have given.",
+            "The intervals are Clopper and Pearson's. A fault is detected if the design raised its alarm.",
         )
 
     def _rankings(self) -> Iterator[Table]:

@@ -1,6 +1,6 @@
 /* Dual modular redundancy. OPERATION(name) defines op_name from the function `name`. */
 #pragma once
-#include "runtime.h"
+#include "command.h"
 
 typedef uint32_t __attribute__((may_alias)) word_t;
 
@@ -25,17 +25,19 @@ static inline uint32_t difference_of_all(const void *first, const void *second, 
 }
 
 #ifdef DMR
-/* Both runs read the same input, so its checksum is taken before the first and after the second. */
+/* Both runs read the same input, so its checksum is taken before the first and after the second. The later
+ * checks find the buffers by their addresses, since a spoilt pointer would mislead them as it did the work. */
 #define OPERATION(name)                                                             \
     status_t op_##name(const struct name##_in *in, struct name##_out *out) {        \
         struct name##_out twin;                                                     \
+        presume_fault();                                                            \
         uint32_t wrong = checksum_of_all(in, WORDS_OF(*in));                        \
         status_t first = name(in, &twin), second = name(in, out);                   \
         phase(PHASE_REDUNDANCY);                                                    \
-        wrong ^= checksum_of_all(in, WORDS_OF(*in));                                \
+        wrong ^= checksum_of_all(&command.input, WORDS_OF(*in));                    \
         if (second == STATUS_OK)                                                    \
-            wrong |= difference_of_all(&twin, out, WORDS_OF(twin));                 \
-        return wrong || first != second ? raise_alarm() : second;                   \
+            wrong |= difference_of_all(&twin, &command.output, WORDS_OF(twin));     \
+        return confirm(wrong | (first ^ second), second);                           \
     }
 #else
 #define OPERATION(name) \

@@ -26,22 +26,21 @@ static uint32_t unreduced(const coefficient_t *a) {
     return signs >> (WORD_BITS - 1);
 }
 
-/* The second computation runs backwards, from the result to the input. It shares no loop with the first
- * and meets the twiddles in another order, so a lasting fault in code or tables cannot cancel out.
- * The output is written last and read back, which leaves it exposed for the shortest time. */
+/* The second computation runs backwards, from the result to the input. It shares no butterfly with the
+ * first and meets the twiddles in another order, so a lasting fault in those cannot cancel out.
+ * The output is written last and read back, which leaves it exposed for the shortest time. The checks
+ * find both buffers by their addresses, since a spoilt pointer would mislead them as it did the work. */
 INLINE status_t checked(const void *in, void *out, int inverse) {
-    /* Cleared only by the last check, in case a fault jumps past the others. */
-    static volatile uint32_t wrong;
-    wrong = 1;
+    presume_fault();
     transform(in, result, inverse);
     phase(PHASE_REDUNDANCY);
     uint32_t sum = checksum(result, POLY_WORDS), found = unreduced(result);
     poly_load(0, input_order(!inverse), result);
     (inverse ? poly_forward : poly_inverse)(0);
-    found |= difference(poly_output(0, input_order(inverse)), in, POLY_WORDS);
+    found |= difference(poly_output(0, input_order(inverse)), &command.input, POLY_WORDS);
     poly_copy(out, (word_t *)result);
-    wrong = found | (sum ^ checksum(out, POLY_WORDS));
-    return wrong ? raise_alarm() : guard_status();
+    found |= sum ^ checksum(&command.output, POLY_WORDS);
+    return confirm(found, guard_status());
 }
 #else
 INLINE status_t checked(const void *in, void *out, int inverse) {

@@ -19,6 +19,7 @@ status_t execute(void)
     status_t (*run)(const void *, void *) = operations[command.operation].run;
     released = 0;
     CONTROL_ALARM = 0;
+    command.status = STATUS_OK;
     /* Not the seed's own bits: the LFSR's output can be read from a trace. */
     LFSR_WORD = (command.entropy[0] ^ command.entropy[7]) | 1;
     random_restart();
@@ -31,7 +32,7 @@ status_t execute(void)
     CONTROL_TRIGGER = 0;
 
     CONTROL_PHASE = 0;
-    if (CONTROL_ALARM)
+    if (CONTROL_ALARM | command.status)
         status = STATUS_ALARM;
     if (status == STATUS_OK)
         released = operations[command.operation].output_bytes;

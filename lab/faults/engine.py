@@ -25,13 +25,13 @@ class Observations:
 
     trapped: np.ndarray
     hung: np.ndarray
-    #: The output buffer is wrong, or the device answered what it should have rejected.
+    #: The output buffer is wrong, or a good input was rejected, or a bad one accepted.
     wrong: np.ndarray
     effects_differ: np.ndarray
     state_differs: np.ndarray
     #: False for a fault that set a bit to the value that it had.
     changed: np.ndarray
-    #: The alarm was raised, or the device withheld an output that it should have given.
+    #: The alarm was raised.
     detected: np.ndarray
     #: From the trigger to the end.
     cycles: np.ndarray
@@ -60,6 +60,12 @@ def inject(
     return _Batch(machine, reference, injections, budget, keep_replies).run()
 
 
+def _is_wrong(got: tuple[Status, bytes], due: tuple[Status, bytes]) -> bool:
+    if due[0] is not Status.OK:
+        return got[0] is Status.OK
+    return got[1] != due[1] or got[0] is Status.REJECTED
+
+
 class _Batch:
     def __init__(
         self, machine: Machine, reference: Reference, injections: np.ndarray, budget: float, keep: bool
@@ -70,7 +76,7 @@ class _Batch:
         self.faults = injections[self.order]
         self.faults["cycle"] = cycles[self.order]
         self.fates = np.zeros(len(injections), sweep.FATE)
-        self.wrong, self.withheld = np.zeros((2, len(injections)), bool)
+        self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
         self.replies: dict[int, tuple[Status, bytes]] | None = {} if keep else None
         self.deadlines = (reference.ends * budget).astype(np.int64)
         longest = int(reference.ends.max())
@@ -154,11 +160,8 @@ class _Batch:
         lanes = np.flatnonzero(lane_bits(machine.buffer[machine.at.ended :][: len(run.busy)] & run.busy))
         faults, inputs = run.lanes["fault"][lanes], run.lanes["input"][lanes].tolist()
         replies = machine.design.driver.collect(machine.simulation, lanes, reference.output_bytes)
-        pairs = list(zip(replies, map(reference.replies.__getitem__, inputs), strict=True))
-        good = Status.OK
-        wrong = np.array([got[1] != due[1] if due[0] is good else got[0] is good for got, due in pairs])
-        self.wrong[faults] = wrong
-        self.withheld[faults] = [got[0] is not due[0] and got[0] is not good for got, due in pairs]
+        wrong = np.array(list(map(_is_wrong, replies, map(reference.replies.__getitem__, inputs))))
+        self.wrong[faults], self.alarmed[faults] = wrong, [status is Status.ALARM for status, _ in replies]
         sweep.end_answered(
             machine.buffer, machine.at, run, lanes, wrong, *reference.last, self.effects, machine.compared
         )
@@ -206,7 +209,7 @@ class _Batch:
             effects_differ=fates["effects_differ"],
             state_differs=fates["state_differs"],
             changed=fates["changed"],
-            detected=fates["alarmed"] | (self.withheld[back] & (fates["end"] == sweep.DONE)),
+            detected=fates["alarmed"] | self.alarmed[back],
             cycles=fates["cycles"] - self.reference.triggers[inputs],
             addresses=fates["address"],
             replies=replies,

@@ -75,7 +75,7 @@ void run_to(long limit) {
 Signal log_of(int commit) { return {(unsigned char *)logs[commit].data(), (long)logs[commit].size()}; }
 }
 """
-OK, TRAP = 0, 18
+OK, ALARM, TRAP = 0, 17, 18
 Run = namedtuple("Run", "cycles trigger triggered finished trapped alarmed status output effects state")
 
 
@@ -212,8 +212,9 @@ class FaultOracle(VerilatedSoc):
             return "UT", bool(bad.alarmed)
         if not bad.finished:
             return "H", bool(bad.alarmed)
-        detected = bool(bad.alarmed) or bad.status not in (OK, good.status)
-        if bad.output != good.output if good.status == OK else bad.status == OK:
+        detected = bool(bad.alarmed) or bad.status == ALARM
+        spoilt = bad.output != good.output or bad.status not in (OK, ALARM)
+        if spoilt if good.status == OK else bad.status == OK:
             return "SDC", detected
         software_sees_it = changed and fault.storage in self.design.architecture.visible
         if bad.effects != good.effects or (software_sees_it and bad.state == good.state):
