@@ -1,6 +1,6 @@
 """Executions and outcomes as arrays. A short execution takes less time than a Python object of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Execution, Status
+
+_STATUSES = {status.encode(): status for status in Status}
 
 
 def byte_rows(rows: Sequence[bytes], size: int) -> np.ndarray:
@@ -47,6 +49,33 @@ class Executions(Sequence[Execution]):
         if np.ndim(operation):
             return Executions(operation, inputs, output_bytes, entropy, seed)
         return Execution(int(operation), inputs.tobytes(), int(output_bytes), entropy.tobytes(), int(seed))
+
+
+@dataclass(frozen=True, eq=False)
+class Replies(Sequence[tuple[Status, bytes]]):
+    """What `Driver.collect` returns, with one row for each lane."""
+
+    #: Of the type "S8".
+    statuses: np.ndarray
+    #: (lane, byte)
+    outputs: np.ndarray
+
+    @classmethod
+    def of(cls, replies: Sequence[tuple[Status, bytes]], size: int) -> "Replies":
+        if isinstance(replies, cls):
+            return replies
+        statuses = np.array([status.encode() for status, _ in replies], "S8")
+        return cls(statuses, byte_rows([outputs for _, outputs in replies], size))
+
+    def __len__(self) -> int:
+        return len(self.statuses)
+
+    def __getitem__(self, lane: Any) -> Any:
+        return _STATUSES[self.statuses[lane]], self.outputs[lane].tobytes()
+
+    def __iter__(self) -> Iterator[tuple[Status, bytes]]:
+        rows = np.ascontiguousarray(self.outputs).view(f"V{self.outputs.shape[1]}")[:, 0].tolist()
+        return zip(map(_STATUSES.__getitem__, self.statuses.tolist()), rows, strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +121,7 @@ class Outcomes(Sequence[Outcome]):
         if isinstance(place, range):
             return [self[each] for each in place]
         return Outcome(
-            Status(self.statuses[place].decode()),
+            _STATUSES[self.statuses[place]],
             self.outputs[place, : self.output_bytes[place]].tobytes(),
             int(self.cycles[place]),
             int(self.samples[place]),

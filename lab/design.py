@@ -135,7 +135,7 @@ class Driver(Protocol):
     def start(self, simulation: Simulation, executions: Sequence[Execution]) -> None:
         """Hands one execution to each lane of a booted design."""
 
-    def collect(self, simulation: Simulation, lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
+    def collect(self, simulation: Simulation, lanes: np.ndarray, size: int) -> Sequence[tuple[Status, bytes]]:
         """The status and `size` output bytes of finished lanes, released by the design or not."""
 
 

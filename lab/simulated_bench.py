@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
 from sidelab.lab import power
-from sidelab.lab.batches import Executions, Outcomes, byte_rows
+from sidelab.lab.batches import Executions, Outcomes, Replies
 from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.follower import DONE, RUNNING, STOPPED, TRAPPED, Follower
@@ -91,8 +91,8 @@ class SimulatedBench(Bench):
             traces = np.zeros((len(batch), samples), np.int16)
             for number, kept in enumerate(blocks):
                 if kept:
-                    whole = np.concatenate(kept, axis=1)
-                    traces[number * lanes :][: len(whole), : whole.shape[1]] = whole
+                    width = sum(block.shape[1] for block in kept)
+                    np.concatenate(kept, axis=1, out=traces[number * lanes :][:lanes, :width])
             sink(traces)
         return outcomes
 
@@ -126,9 +126,10 @@ class _Pass:
     def _start(self, counting: bool) -> None:
         self.simulation: Simulation = self.model.booted(self.lanes, counting)
         # Spare lanes repeat an execution: they then wake nothing, and address what it addresses.
-        rows = np.arange(self.lanes)
+        rows, count = np.arange(self.lanes), len(self.executions)
+        padded = self.executions if count == self.lanes else self.executions[rows * (rows < count)]
         design = self.model.design
-        design.driver.start(self.simulation, self.executions[rows * (rows < len(self.executions))])
+        design.driver.start(self.simulation, padded)
         self.follower = Follower(design.probes, self.simulation.layout, len(self.executions), self.window)
 
     def _step(self, limit: int, toggles: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -143,7 +144,7 @@ class _Pass:
 
     def _skip_to_window(self) -> None:
         """Counts no toggles in the cycles that came before the window in the earlier batches."""
-        self.lead_key = (self.executions[0].operation, self.window)
+        self.lead_key = (int(self.executions.operations[0]), self.window)
         margin = self.bench.chain.memory + 1
         quiet = self.model.leads.get(self.lead_key, 0) * 15 // 16 - margin
         if quiet > 8 * self.block:
@@ -177,23 +178,24 @@ class _Pass:
                 pending.release(
                     int(lengths.min(where=follower.running, initial=lengths.max())), _SINK_SAMPLES
                 )
-        pending.release(int(follower.lanes["samples"].max()), 1)
+        pending.release_rest(int(follower.lanes["samples"].max()))
 
     def _outcomes(self) -> Outcomes:
         lanes, size = self.follower.lanes, self.output_bytes
         statuses, outputs = _STATUS_OF_STATE[lanes["state"]], np.zeros((len(lanes), size), np.uint8)
         done = np.flatnonzero(lanes["state"] == DONE)
-        if replies := self.model.design.driver.collect(self.simulation, done, size):
-            answers, data = zip(*replies, strict=True)
-            outputs[done] = byte_rows(data, size)
-            if answers.count(Status.OK) < len(answers):
-                statuses[done] = [status.encode() for status in answers]
+        replies = Replies.of(self.model.design.driver.collect(self.simulation, done, size), size)
+        statuses[done], outputs[done] = replies.statuses, replies.outputs
         released = self.executions.output_bytes * (statuses == Status.OK.encode())
-        outputs *= np.arange(size) < released[:, None]
-        phases = cache(self.follower.phases)
+        if released.min() < size:
+            outputs *= np.arange(size) < released[:, None]
         return Outcomes(
-            statuses, outputs, released, lanes["cycles"], lanes["samples"], lambda lane: phases()[lane]
+            statuses, outputs, released, lanes["cycles"], lanes["samples"], lambda lane: self._phases[lane]
         )
+
+    @cached_property
+    def _phases(self) -> list[np.ndarray]:
+        return self.follower.phases()
 
 
 class _PendingSamples:
@@ -207,7 +209,12 @@ class _PendingSamples:
     def room_for(self, end: int) -> np.ndarray:
         if (needed := end - self.first) > self.samples.shape[1]:
             # Growing by leaps keeps the copying in proportion, and the 32 keeps rows from sharing cache sets.
-            self.samples = np.pad(self.samples, ((0, 0), (0, min(4 * needed, needed + _SINK_SAMPLES) + 32)))
+            held, more = (
+                self.samples,
+                min(4 * needed, needed + _SINK_SAMPLES) if self.samples.size else needed,
+            )
+            self.samples = np.zeros((len(held), held.shape[1] + more + 32), np.int16)
+            self.samples[:, : held.shape[1]] = held
         return self.samples
 
     def release(self, end: int, multiple: int) -> None:
@@ -217,3 +224,7 @@ class _PendingSamples:
             self.samples[:, :kept] = self.samples[:, count:]
             self.samples[:, kept:] = 0
             self.first += count
+
+    def release_rest(self, end: int) -> None:
+        if end > self.first:
+            self.sink(self.samples[:, : end - self.first])

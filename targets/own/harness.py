@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sidelab.lab.batches import Executions, byte_rows
+from sidelab.lab.batches import Executions, Replies, byte_rows
 from sidelab.lab.design import Design, Execution, Probes, Reset, Status
 from sidelab.lab.sim.netlist import HARNESS
 from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 GO, OPERANDS, RESULTS = "sidelab_go", "sidelab_operands", "sidelab_results"
 TRIGGER, DONE, ALARM = "sidelab_trigger", "sidelab_done", "sidelab_alarm"
 _SEED_WORDS = 9
+_STATUS_BY_ALARM = np.array([Status.OK.encode(), Status.ALARM.encode()], "S8")
 
 # Operands reach the core one cycle after `go`, so that the toggles which they cause are counted.
 # The generator is Trivium (De Cannière and Preneel), from a random state and so without a warm-up.
@@ -198,19 +199,18 @@ class PortDriver:
         simulation.planes[inputs[GO]] = 0xFFFFFFFF
         simulation.wake()
 
-    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
+    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
         from sidelab.lab.sim.transposing import planes_as_words
 
         wires = simulation.layout.wires
-        results = planes_as_words(simulation.planes[wires[RESULTS] + wires[ALARM]])[lanes]
+        results = planes_as_words(simulation.planes.take(wires[RESULTS] + wires[ALARM], axis=0))[lanes]
         fields, first = [], 0
         for words, shares in self.outputs:
             columns = results[:, first : first + words * shares].reshape(len(results), shares, words)
             fields.append(np.bitwise_xor.reduce(columns, axis=1))
             first += words * shares
         rows = np.ascontiguousarray(np.concatenate(fields, axis=1)[:, : size // 4], "<u4")
-        statuses = np.array([Status.OK, Status.ALARM], object)[results[:, -1]]
-        return list(zip(statuses.tolist(), rows.view(f"V{size}")[:, 0].tolist(), strict=True))
+        return Replies(_STATUS_BY_ALARM[results[:, -1]], rows.view(np.uint8))
 
 
 def _expanded(entropy: np.ndarray, size: int) -> np.ndarray:
