@@ -1,5 +1,6 @@
 /* The operation `mul`, for any curve that the accelerator has a program for. */
 #include "chain.h"
+#include "command.h"
 #include "driver.h"
 #include "numbers.h"
 
@@ -95,41 +96,39 @@ static status_t multiply(const struct mul_in *in, point_t *result)
     return STATUS_OK;
 }
 
-#ifdef DMR
-static bool differ(const volatile point_t *first, const volatile point_t *second)
+#if defined DMR || defined CHECK_POINT
+/* Nonzero if a check fails. The checks find the buffers by their addresses, since a spoilt pointer would
+ * mislead them as it did the work, and they look at the very buffer that is released. */
+static uint32_t check(status_t status)
 {
-    uint32_t difference = 0;
-    for (size_t i = 0; i < COORDINATES; i++)
-        for (size_t j = 0; j < FIELD_WORDS; j++)
-            difference |= first->coordinate[i][j] ^ second->coordinate[i][j];
-    return difference;
-}
-#endif
-
-status_t op_mul(const struct mul_in *in, struct mul_out *out)
-{
-    point_t *result = (point_t *)out;
-    status_t status = multiply(in, result);
-
+    const point_t *result = (const point_t *)&command.output;
+    uint32_t wrong = 0;
 #ifdef DMR
-    /* The two runs share nothing in the accelerator: a fault in its code or constants would spoil both alike.
-     * The second reads the input again, and is compared with the very buffer that is released. */
+    /* The two runs share nothing in the accelerator: a fault in its code or constants would spoil both alike. */
     point_t second;
     phase(PHASE_RELOAD);
     curve_load();
-    status_t second_status = multiply(in, &second);
+    wrong = multiply(&command.input.mul, &second) ^ status;
     phase(PHASE_COMPARE);
-    if (second_status != status || (status == STATUS_OK && differ(result, &second)))
-        return raise_alarm();
+    for (size_t i = 0; i < COORDINATES && status == STATUS_OK; i++)
+        for (size_t j = 0; j < FIELD_WORDS; j++)
+            wrong |= result->coordinate[i][j] ^ second.coordinate[i][j];
 #endif
-
 #ifdef CHECK_POINT
-    /* The result goes back in from the output buffer, so the check also covers its way out. */
     if (status == STATUS_OK) {
         phase(PHASE_CHECK_RESULT);
-        if (!put_point(result))
-            return raise_alarm();
+        wrong |= !put_point(result);
     }
 #endif
-    return status;
+    return wrong;
 }
+
+status_t op_mul(const struct mul_in *in, struct mul_out *out)
+{
+    presume_fault();
+    status_t status = multiply(in, (point_t *)out);
+    return confirm(check(status), status);
+}
+#else
+status_t op_mul(const struct mul_in *in, struct mul_out *out) { return multiply(in, (point_t *)out); }
+#endif

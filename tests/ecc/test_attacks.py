@@ -94,9 +94,19 @@ def test_safe_error_needs_dummy_additions(protect, verified, tmp_path):
     assert bool(result.verified) == verified
 
 
-@pytest.mark.parametrize("protect", [[], ["check-point"], ["dmr"]], ids=str)
-def test_faults_in_the_accelerator_are_caught(protect, tmp_path):
+@pytest.mark.parametrize(
+    "protect, scope, caught",
+    [
+        ([], "ecc.mul0_*", False),
+        (["check-point"], "ecc.mul0_*", True),
+        # Another scalar gives another point of the curve.
+        (["check-point"], "ecc.key_*", False),
+        (["dmr"], "ecc", True),
+    ],
+    ids=str,
+)
+def test_which_faults_are_caught(protect, scope, caught, tmp_path):
     target = EccTarget({"scalar_bits": 3}, protect)
-    result = faults(target, 300, scope="ecc", seed=1, jobs=1, folder=tmp_path / "run")
+    result = faults(target, 300, scope=scope, seed=1, jobs=1, folder=tmp_path / "run")
     assert result.counts["SDC"] > 0
-    assert (result.undetected_sdc == 0) == bool(protect)
+    assert (result.undetected_sdc == 0) == caught
