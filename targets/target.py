@@ -154,6 +154,10 @@ class Target(ABC):
         """What `spa` runs on a target without a scalar loop; the first is the default."""
         return ()
 
+    def scanned_secret(self) -> Field | None:
+        """Without either of these: an input whose bits, highest first, `spa` seeks in an unknown loop."""
+        return None
+
     def fault_attacks(self) -> tuple[FaultAttack, ...]:
         """The directed attacks that apply to this recipe, whether or not a protection blocks them."""
         return ()

@@ -21,7 +21,15 @@ from sidelab.campaigns.spa import chosen
 from sidelab.campaigns.spa.public import MAX_SCALAR_BITS, load_public, parse_number
 from sidelab.campaigns.spa.result import SpaResult
 from sidelab.campaigns.spa.trial import Trial, attempt_on
-from sidelab.campaigns.spa.victims import Victim, mean_trace, public_loop, victims_of_file, victims_of_run
+from sidelab.campaigns.spa.victims import (
+    Victim,
+    mean_trace,
+    public_loop,
+    scanned_bits,
+    victims_of_file,
+    victims_of_input,
+    victims_of_run,
+)
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder
@@ -143,13 +151,14 @@ def _on_target(
 ) -> "SpaResult | chosen.ChosenResult":
     target = target_for(source, options)
     options = {**options, "settings": {}, "protect": ()}
-    if (loop := target.scalar_loop()) is None:
+    if (loop := target.scalar_loop()) is None and not target.scanned_secret():
         if replace(settings, n=None) != Settings():
             raise UsageError(f"{target.name} has no scalar loop, so of spa's own options only -n applies")
         return chosen.start(target, settings.n, options)
-    if loop.blinded and settings.method == "template" and not settings.profile:
+    if loop and loop.blinded and settings.method == "template" and not settings.profile:
         raise UsageError("a blinded scalar gives no labels to learn from: name a run without it in --profile")
-    experiment = Experiment.plan(target, {**options, "operation": options.get("operation") or loop.operation})
+    operation = options.get("operation") or (loop.operation if loop else None)
+    experiment = Experiment.plan(target, {**options, "operation": operation})
     count = (settings.n or 1) * (settings.keys or 1) + _own_profile(settings)
     if count > MAX_TRACES:
         raise UsageError(f"spa captures at most {MAX_TRACES:,} traces, not {count:,}")
@@ -183,12 +192,13 @@ def _own_profile(settings: Settings) -> int:
 
 
 def _key_of(experiment: Experiment, settings: Settings, index: int) -> Values:
-    loop, each = experiment.target.scalar_loop(), settings.n or 1
-    assert loop
+    loop, scanned, each = experiment.target.scalar_loop(), experiment.target.scanned_secret(), settings.n or 1
+    name = loop.secret if loop else scanned and scanned.name
+    assert name
     victim = index < each * (settings.keys or 1)
     given = experiment.given[index // each % len(experiment.given)] if victim and experiment.given else {}
     rng = experiment.rng("key", index // each) if victim else experiment.rng("own key", index)
-    return {loop.secret: experiment.operation.draw(rng, given)[loop.secret]}
+    return {name: experiment.operation.draw(rng, given)[name]}
 
 
 def analyse(
@@ -227,6 +237,9 @@ def _victims(
 ) -> tuple[Loop, list[Victim]]:
     if experiment:
         scalar_loop = experiment.target.scalar_loop()
+        if scalar_loop is None and (scanned := experiment.target.scanned_secret()):
+            bits = settings.bits or scanned_bits(scanned)
+            return Loop(bits, None, settings.segments), victims_of_input(traces, scanned, rows, bits)
         if scalar_loop is None or experiment.operation_name != scalar_loop.operation:
             name = experiment.target.name
             raise UsageError(f"these traces hold no scalar loop; `sidelab spa {name}` chooses its own inputs")

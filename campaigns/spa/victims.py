@@ -18,7 +18,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.stored_traces import StoredTraces
 from sidelab.lab.traceset import TraceSet
 from sidelab.targets.ecc.scalar_loop import ScalarLoop
-from sidelab.targets.fields import Values
+from sidelab.targets.fields import Field, Values
 
 MAX_SAMPLES = 1 << 27
 _BATCH_SAMPLES = 1 << 23
@@ -89,8 +89,21 @@ def _execution(
     return inputs, operation.reference and operation.reference(inputs)
 
 
+def scanned_bits(secret: Field) -> int:
+    return getattr(secret.encoding, "bits", 8 * secret.encoding.size)
+
+
+def victims_of_input(traces: TraceSet, secret: Field, rows: range, bits: int) -> list[Victim]:
+    """For a loop of which nothing is known, so that a reading can be scored but not verified."""
+    by_key: dict[int, list[int]] = {}
+    for row in rows:
+        value = secret.encoding.unpack(traces.secrets[secret.name][row].tobytes())
+        by_key.setdefault(value if isinstance(value, int) else int.from_bytes(value), []).append(row)
+    return [victims_of_file([members], None, key, bits)[0] for key, members in by_key.items()]
+
+
 def victims_of_file(
-    groups: Sequence[range], public: Mapping[str, Any] | None, secret: int | None, bits: int
+    groups: Sequence[Sequence[int]], public: Mapping[str, Any] | None, secret: int | None, bits: int
 ) -> list[Victim]:
     victims = []
     for rows in groups:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sidelab.targets.fields import Field, Values
+from sidelab.targets.fields import Field, Role, Values
 from sidelab.targets.own.description import Section
 from sidelab.targets.target import Operation, Setting, Target
 
@@ -23,6 +23,10 @@ class DescribedTarget(Target):
     def complete(self, rng: np.random.Generator, given: Values) -> Values:
         """Draws the inputs for which uniform values would not be valid. The others are drawn afterwards."""
         raise NotImplementedError
+
+    def scanned_secret(self) -> Field | None:
+        secrets = [field for field in self.operation().inputs if field.role is Role.SECRET]
+        return secrets[0] if len(secrets) == 1 and not self.simple_attacks() else None
 
     @property
     def folder(self) -> Path:

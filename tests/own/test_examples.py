@@ -84,3 +84,9 @@ def test_locate_names_the_planted_line_and_no_other(campaign):
 
     mended = campaign("locate", BRANCH, "-n", 512, "--protect", "constant-time")
     assert {row["kind"] for row in mended["lines"]} == {"value", "overwrite"}
+
+
+def test_spa_reads_the_exponent_from_one_trace(campaign):
+    result = campaign("spa", BRANCH)
+    assert result["bits_total"] > 56 and result["edit_distance"] <= 2
+    assert campaign("spa", AES)["bits_correct"] < 100
