@@ -14,6 +14,7 @@ BUILT_IN = {
     "ntt": "sidelab.targets.lattice.ntt:NttTarget",
     "newhope": "sidelab.targets.lattice.newhope:NewHopeTarget",
     "mlkem": "sidelab.targets.lattice.mlkem:MlKemTarget",
+    "cpu": "sidelab.targets.cpu:CpuTarget",
 }
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sidelab.targets.noise import NOISE
 from sidelab.targets.target import Protection, Recipe
 
 CORE = "ecc"
@@ -66,4 +67,13 @@ DMR = Protection(
     "multiplies twice, reloading the accelerator in between, and compares",
     lambda recipe: recipe.adding(DMR=1),
 )
-FOR_ANY_GROUP = (ALWAYS_ADD, BLIND_SCALAR, RANDOM_Z, RANDOM_ADDRESSES, BALANCED_MULTIPLIER, CHECK_POINT, DMR)
+FOR_ANY_GROUP = (
+    ALWAYS_ADD,
+    BLIND_SCALAR,
+    RANDOM_Z,
+    RANDOM_ADDRESSES,
+    BALANCED_MULTIPLIER,
+    CHECK_POINT,
+    DMR,
+    NOISE,
+)

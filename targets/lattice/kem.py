@@ -12,6 +12,7 @@ from sidelab.targets.fields import Values
 from sidelab.targets.lattice import protections, transform
 from sidelab.targets.lattice.base import LatticeTarget, butterflies_setting
 from sidelab.targets.lattice.pointwise_attack import CoreProductAttack, SoftwareProductAttack
+from sidelab.targets.noise import NOISE
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -33,6 +34,7 @@ class KemTarget(LatticeTarget):
         protections.ZERO_CHECK,
         protections.SHUFFLE,
         protections.MASK,
+        NOISE,
     )
     #: The names of the fields.
     public_name: ClassVar[str]

@@ -1,0 +1,171 @@
+"""The table of instructions, as JSON, CSV and a report."""
+
+import csv
+import io
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sidelab.analysis.levels import differs_from_zero, mean_interval
+from sidelab.analysis.spa.signals import moving_average
+from sidelab.campaigns.costs import SUPPLY_V, energy_nj
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.plots import draw_trace
+from sidelab.campaigns.report import COLOURS, Plot, Report, Result, Section, Table
+from sidelab.targets.cpu.kernels import DATA, Kernel
+from sidelab.targets.cpu.target import REPETITIONS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CSV = "instructions.csv"
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Processor:
+    cpu: str
+    kernels: tuple[Kernel, ...]
+    #: By kernel, trace and part: the NOPs before, the instruction, the NOPs after.
+    currents: np.ndarray
+    #: By kernel and trace: the length of the middle part.
+    cycles: np.ndarray
+    #: A kernel, one trace of it, and the samples of that trace's first and last parts.
+    shown: int
+    trace: np.ndarray
+    lengths: tuple[int, int]
+
+    @property
+    def over_nop(self) -> np.ndarray:
+        """Against the NOPs of the same trace, so that drift cancels."""
+        return self.currents[..., 1] - self.currents[..., ::2].mean(axis=-1)
+
+    def rows(self, clock_hz: float) -> list[Row]:
+        current, cycles = self.currents[..., 1], self.cycles / REPETITIONS
+        measures = {"current_ma": current, "over_nop_ma": self.over_nop, "cycles": cycles}
+        columns: dict[str, np.ndarray] = {}
+        for name, values in (measures | {"energy_nj": energy_nj(current, cycles, clock_hz)}).items():
+            columns[name], columns[f"{name}_ci"] = (each.round(5) for each in mean_interval(values))
+        columns["differs_from_nop"] = differs_from_zero(self.over_nop)
+        return [
+            {"cpu": self.cpu, "name": kernel.name, "operands": kernel.operands}
+            | {name: column[index].item() for name, column in columns.items()}
+            for index, kernel in enumerate(self.kernels)
+        ]
+
+
+@dataclass(frozen=True)
+class InstructionsResult(Result):
+    experiment: Experiment
+    processors: list[Processor]
+    unit: str
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """By processor, and then by falling current."""
+        tables = (processor.rows(self.experiment.target.design.clock_hz) for processor in self.processors)
+        return [row for table in tables for row in sorted(table, key=lambda row: -row["over_nop_ma"])]
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "instructions": self.rows,
+            "traces_each": self.processors[0].cycles.shape[1],
+            "unit": self.unit,
+        }
+
+    def csv_text(self) -> str:
+        writer = csv.DictWriter(text := io.StringIO(), list(self.rows[0]))
+        writer.writeheader()
+        writer.writerows(self.rows)
+        return text.getvalue()
+
+    def report(self) -> Report:
+        sections: list[Section] = []
+        verdicts = []
+        for processor in self.processors:
+            rows = [row for row in self.rows if row["cpu"] == processor.cpu]
+            most, least = (
+                f"{row['name']} ({row['operands']}, {row['over_nop_ma']:+.2f})" for row in (rows[0], rows[-1])
+            )
+            verdicts.append(
+                f"{len({row['name'] for row in rows})} instructions of {processor.cpu}, "
+                f"in {self.unit} over NOP: from {least} to {most}."
+            )
+            note = "Each mark has its 95% confidence interval, which is mostly smaller than the mark."
+            sections.append(Plot(f"Current over NOP: {processor.cpu}", partial(self._draw, rows), note, 4.2))
+        first = self.processors[0]
+        kernel = first.kernels[first.shown]
+        note = "The lines are the mean levels. Their edges were found in the traces themselves."
+        sections.append(Plot(f"One trace: {kernel.name}, {kernel.operands}", self._draw_levels, note, 2.4))
+        typical = [row for row in self.rows if row["operands"] in ("random", "none", "taken")]
+        sections += [
+            self._table("On random operands", typical, True),
+            self._table("All operands", self.rows, False),
+        ]
+        facts = [*self.experiment.describe(), ("Traces of each", first.cycles.shape[1]), ("Table", CSV)]
+        sections.append(
+            Table("Set-up", [fact for fact in facts if fact[0] not in ("Protections", "Settings")])
+        )
+        return Report(
+            "The current of each instruction", " ".join(verdicts), sections, self.experiment.bench.caveat
+        )
+
+    def _table(self, title: str, rows: list[Row], in_terminal: bool) -> Table:
+        def cell(row: Row, name: str, form: str) -> str:
+            spread = f"{row[name + '_ci']:{form.lstrip('+')}}"
+            return f"{row[name]:{form}}" + f" ± {spread}" * (not in_terminal and float(spread) > 0)
+
+        forms = {"current_ma": ".3f", "over_nop_ma": "+.3f", "cycles": ".2f", "energy_nj": ".2f"}
+        skipped = len(self.processors) == 1
+        cells = [
+            (row["cpu"], row["name"], row["operands"], *(cell(row, *form) for form in forms.items()))[
+                skipped:
+            ]
+            for row in rows
+        ]
+        columns = (
+            "CPU",
+            "Instruction",
+            "Operands",
+            f"Current ({self.unit})",
+            "Over NOP",
+            "Cycles",
+            "Energy (nJ)",
+        )
+        note = (
+            f"Energy is the whole SoC's, at {SUPPLY_V:g} V. "
+            + "Each figure includes the control of a loop, once in 100 instructions."
+        )
+        return Table(title, cells, columns[skipped:], note * (not in_terminal), in_terminal)
+
+    def _draw(self, rows: list[Row], figure: "Figure") -> None:
+        axes, names = figure.subplots(), list(dict.fromkeys(row["name"] for row in rows))
+        for name in names:
+            values = [row["over_nop_ma"] for row in rows if row["name"] == name]
+            axes.plot(
+                [names.index(name)] * 2, [min(values), max(values)], color="#dde1e5", linewidth=5, zorder=0
+            )
+        kinds = [*DATA[::-1], *dict.fromkeys(row["operands"] for row in rows if row["operands"] not in DATA)]
+        for index, kind in enumerate(kinds):
+            chosen = [row for row in rows if row["operands"] == kind]
+            places = [names.index(row["name"]) for row in chosen]
+            values, errors = ([row[key] for row in chosen] for key in ("over_nop_ma", "over_nop_ma_ci"))
+            marker, colour = "oooos^vD*P"[index % 10], COLOURS[index % len(COLOURS)]
+            axes.errorbar(
+                places, values, errors, fmt=marker, color=colour, markersize=4, elinewidth=0.8, label=kind
+            )
+        axes.axhline(0, color="#30363d", linewidth=0.7, zorder=1)
+        axes.set_xticks(range(len(names)), names, rotation=90, size=9)
+        axes.set(ylabel=f"{self.unit} over NOP", xlim=(-1, len(names)))
+        axes.legend(ncols=3, fontsize="small", loc="upper right", title="Operands", title_fontsize="small")
+
+    def _draw_levels(self, figure: "Figure") -> None:
+        axes, processor = figure.subplots(), self.processors[0]
+        trace, (first, last) = processor.trace, processor.lengths
+        draw_trace(axes, trace, colour="#c4cbd2")
+        draw_trace(axes, moving_average(trace, first // 25), colour="#30363d")
+        edges = np.array([0, first, len(trace) - last, len(trace)])
+        axes.hlines(processor.currents[processor.shown].mean(axis=0), edges[:-1], edges[1:], "C1", zorder=3)
+        axes.set(xlabel="Sample", ylabel=self.unit)

@@ -1,0 +1,150 @@
+"""What the search for noise functions found."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.targets.noise import SETTING, parse_functions
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: One execution. `distance` is the threshold attack's edit distance, as a share of the key's bits.
+#: `pattern_verified` is -1 where that attack was not run.
+RECORD = np.dtype(
+    [
+        ("cycles", "i8"),
+        ("current", "f8"),
+        ("distance", "f8"),
+        ("verified", "?"),
+        ("pattern_verified", "i1"),
+        ("operation_cycles", "f8"),
+    ]
+)
+#: A set defeats the attack if every reading is this far from its key. Unrelated bits are about 0.3 apart.
+DEFEATING_DISTANCE, _GUESSING = 0.25, 0.3
+
+
+def added_currents(tried: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    return tried["current"].mean(axis=1) - baseline["current"][: tried.shape[1]].mean()
+
+
+def chosen_set(tried: np.ndarray, baseline: np.ndarray) -> int:
+    """The cheapest that defeats the attack, or if none does, the one that comes nearest."""
+    worst = tried["distance"].min(axis=1)
+    if worst.max() < DEFEATING_DISTANCE:
+        return int(worst.argmax())
+    return int(np.where(worst >= DEFEATING_DISTANCE, added_currents(tried, baseline), np.inf).argmin())
+
+
+@dataclass(frozen=True)
+class NoiseResult(Result):
+    experiment: Experiment
+    sets: list[str]
+    baseline: np.ndarray
+    #: By set and key.
+    tried: np.ndarray
+    best: int
+    #: The best set, on other keys and seeds.
+    check: np.ndarray
+
+    @property
+    def functions(self) -> str:
+        """The value for the setting `noise_functions`."""
+        return self.sets[self.best]
+
+    @property
+    def finding(self) -> Finding:
+        broken = self.check["verified"].any() or (self.check["pattern_verified"] > 0).any()
+        return Finding.FOUND if broken else Finding.NONE
+
+    @property
+    def overhead(self) -> dict[str, float]:
+        noisy, bare = self.tried[self.best], self.baseline[: self.tried.shape[1]]
+        time, current = (noisy[name].mean() / bare[name].mean() for name in ("cycles", "current"))
+        return {"time": time - 1, "current": current - 1, "energy": time * current - 1}
+
+    def values(self) -> dict[str, Any]:
+        added = added_currents(self.tried, self.baseline)
+        return {
+            "functions": self.functions,
+            "added_ma": added[self.best],
+            "overhead": self.overhead,
+            "baseline": _attacks(self.baseline),
+            "check": _attacks(self.check),
+            "candidates": [
+                {"functions": text, "added_ma": current, "least_distance": records["distance"].min()}
+                for text, current, records in zip(self.sets, added, self.tried, strict=True)
+            ],
+        }
+
+    def report(self) -> Report:
+        values, overhead = self.values(), self.overhead
+        check = values["check"]
+        verdict = (
+            f"The chosen functions add {values['added_ma']:.2f} mA ({overhead['current']:.1%}) and "
+            f"{overhead['time']:.2%} of time. On fresh keys, the threshold attack verifies "
+            f"{check['threshold_verified']} of {check['keys']}, and the pattern attack "
+            f"{check['pattern_verified']} of {check['pattern_keys']}."
+        )
+        if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
+            verdict += " No candidate brought the threshold attack down to guessing."
+        if check["pattern_verified"]:
+            verdict += " So the noise does not stop an attacker who matches the accelerator's shapes."
+        attacks = [
+            (
+                name,
+                f"{found['threshold_verified']} of {found['keys']}",
+                f"{found['threshold_distance']:.1%}",
+                f"{found['pattern_verified']} of {found['pattern_keys']}",
+            )
+            for name, found in (("Bare", values["baseline"]), ("With noise, fresh keys", check))
+        ]
+        functions = [
+            (f.kernel.name, f.kernel.operands, f.unroll, f.rounds) for f in parse_functions(self.functions)
+        ]
+        note = "Each dot is a set, at the attack's best reading; 30% is a guess. The line joins the unbeaten."
+        sections = (
+            Plot("Added current against the threshold attack", self._draw, note, 3.4),
+            Table("Attacks", attacks, ("Target", "Threshold: keys", "Median edit distance", "Pattern: keys")),
+            Table("The chosen functions", functions, ("Instruction", "Operands", "In a round", "Rounds")),
+            Table(
+                "To build with them", [("Options", f"--protect noise --set {SETTING.name}={self.functions}")]
+            ),
+            Table("Set-up", self.experiment.describe()),
+        )
+        return Report(
+            f"Noise functions for {self.experiment.target.name}",
+            verdict,
+            sections,
+            self.experiment.bench.caveat,
+        )
+
+    def _draw(self, figure: "Figure") -> None:
+        axes = figure.subplots()
+        added = np.r_[0, added_currents(self.tried, self.baseline)]
+        distance = 100 * np.r_[self.baseline["distance"].min(), self.tried["distance"].min(axis=1)]
+        distance = np.minimum(distance, 100 * _GUESSING)
+        order = np.argsort(added)
+        axes.step(added[order], np.maximum.accumulate(distance[order]), where="post", color="C0", linewidth=1)
+        axes.plot(added[1:], distance[1:], "o", color="C0", alpha=0.5, label="Candidates")
+        axes.plot(added[0], distance[0], "s", color="C6", label="Bare")
+        axes.plot(
+            added[1 + self.best], distance[1 + self.best], "*", color="C1", markersize=15, label="Chosen"
+        )
+        axes.axhline(100 * DEFEATING_DISTANCE, color="C6", linestyle=":", label="Defeated above this")
+        axes.set(xlabel="Added current (mA)", ylabel="Edit distance (% of the key)", ylim=(0, 33))
+        axes.legend(loc="lower right")
+
+
+def _attacks(records: np.ndarray) -> dict[str, Any]:
+    return {
+        "keys": len(records),
+        "threshold_verified": int(records["verified"].sum()),
+        "threshold_distance": float(np.median(records["distance"])),
+        "pattern_keys": int((records["pattern_verified"] >= 0).sum()),
+        "pattern_verified": int((records["pattern_verified"] > 0).sum()),
+    }

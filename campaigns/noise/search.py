@@ -1,0 +1,168 @@
+"""Tries many sets of noise functions in one pass, and checks the chosen one on keys that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+import h5py
+import numpy as np
+
+from sidelab.analysis.spa.attack import attack
+from sidelab.analysis.spa.scoring import edit_distance
+from sidelab.analysis.spa.search import Challenge
+from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.instructions import instructions as characterize
+from sidelab.campaigns.instructions.result import CSV
+from sidelab.campaigns.noise.candidates import candidates, read_characterization, usable
+from sidelab.campaigns.noise.result import RECORD, NoiseResult, chosen_set
+from sidelab.campaigns.resume import resume
+from sidelab.campaigns.spa.victims import public_loop, true_bits
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.fields import unpack_fields
+from sidelab.targets.noise import MAX_SETS, NOISE, SETTING, written
+from sidelab.targets.target import Target
+
+DEFAULT_CANDIDATES, DEFAULT_KEYS, MAX_KEYS = 32, 32, 10_000
+KEYS_EACH = 4
+#: How many keys the bare target is measured on, and how many of any run the slower `pattern` also attacks.
+_FEW_KEYS = 8
+#: Whole traces of a batch are in memory at once.
+_BATCH = 128
+
+
+def noise(
+    target: str | Target = "ecc",
+    n: int | None = None,
+    *,
+    instructions: Path | str | None = None,
+    keys: int = DEFAULT_KEYS,
+    **options: Unpack[Options],
+) -> NoiseResult:
+    """Tries `n` sets, made from the run or CSV file `instructions`, and checks the best on `keys` fresh keys.
+
+    Without `instructions`, the target's processor is characterized first.
+    """
+    count = DEFAULT_CANDIDATES if n is None else n
+    if not (1 <= count <= MAX_SETS and 1 <= keys <= MAX_KEYS):
+        raise UsageError(f"-n must be between 1 and {MAX_SETS}, and --keys between 1 and {MAX_KEYS:,}")
+    experiment = Experiment.plan(target, options)
+    device = experiment.target
+    loop = device.scalar_loop()
+    if NOISE in device.protect:
+        raise UsageError("the search adds noise itself: leave it out of --protect")
+    if not loop or loop.regular or not true_bits(loop, 1) or NOISE not in device.protections:
+        raise UsageError("the search needs a loop whose operations show its key, as those of ecc and hecc do")
+    rows = None if instructions is None else read_characterization(instructions)
+    if rows is not None:
+        usable(rows, device.recipe.cpu)
+    manifest = {"candidates": count, "keys": keys, "instructions": rows, "experiment": experiment.to_json()}
+    return finish(RunFolder.create(options.get("folder"), "noise", manifest), Runner.of(options), experiment)
+
+
+def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> NoiseResult:
+    bare, manifest = experiment or Experiment.resumed(run), run.manifest
+    with run.writing():
+        rows = usable(manifest["instructions"] or _characterized(run, runner, bare), bare.target.recipe.cpu)
+        baseline = _records(run, runner, "bare", bare, _FEW_KEYS, _FEW_KEYS)
+        operations = baseline["operation_cycles"][baseline["operation_cycles"] > 0]
+        if not len(operations):
+            raise SidelabError(
+                "no attack sees the operations of the bare target, so there is nothing to hide"
+            )
+        sets = [
+            written(each)
+            for each in candidates(rows, np.median(operations), manifest["candidates"], bare.rng("sets"))
+        ]
+        tried = _records(run, runner, "search", _noisy(bare, sets), len(sets) * KEYS_EACH, 0, len(sets))
+        # Candidates share their keys with each other and with the baseline, so costs compare exactly.
+        tried = tried.reshape(KEYS_EACH, len(sets)).T
+        best = chosen_set(tried, baseline)
+        fresh = replace(bare, seed=int(bare.rng("check").integers(1 << 53)))
+        check = _records(
+            run, runner, "check", _noisy(fresh, sets[best : best + 1]), manifest["keys"], _FEW_KEYS
+        )
+        return NoiseResult(bare, sets, baseline, tried, best, check).saved_in(run)
+
+
+def _characterized(run: RunFolder, runner: Runner, experiment: Experiment) -> list:
+    folder = run.path / "instructions"
+    if not folder.exists():
+        characterize(
+            settings={"cpu": experiment.target.recipe.cpu},
+            bench=experiment.bench,
+            seed=experiment.seed,
+            jobs=runner.jobs,
+            cluster=runner.cluster,
+            folder=folder,
+        )
+    elif not (folder / CSV).exists():
+        resume(folder, jobs=runner.jobs)
+    return read_characterization(folder)
+
+
+def _noisy(experiment: Experiment, sets: Sequence[str]) -> Experiment:
+    target = experiment.target
+    protect = [*(protection.name for protection in target.protect), NOISE.name]
+    return replace(experiment, target=type(target)({**target.values, SETTING.name: ";".join(sets)}, protect))
+
+
+def _records(
+    run: RunFolder,
+    runner: Runner,
+    part: str,
+    experiment: Experiment,
+    count: int,
+    patterned: int,
+    sets: int = 1,
+) -> np.ndarray:
+    runner = experiment.runner(runner)
+    size = min(_BATCH, experiment.bench.batch_size(count, runner.workers))
+    experiment.bench.prepare(experiment.target.design, size, traces=True)
+    parts = []
+    for shard in runner.fill(
+        run, part, count, size, partial(_attack_batch, experiment, patterned, sets), part.title()
+    ):
+        with shard.open() as file:
+            parts.append(file["records"][:])
+    return np.concatenate(parts)
+
+
+def _attack_batch(experiment: Experiment, patterned: int, sets: int, batch: range, shard: h5py.File) -> None:
+    """Execution i has key i // sets, and the set of functions i % sets."""
+    loop, operation, design = experiment.target.scalar_loop(), experiment.operation, experiment.target.design
+    assert loop
+    inputs = [experiment.values(index // sets) for index in batch]
+    executions = [experiment.execution(index, values) for index, values in zip(batch, inputs, strict=True)]
+    # The firmware takes its set from the second word of the entropy.
+    executions = [
+        replace(each, entropy=each.entropy[:4] + (index % sets).to_bytes(4, "little") + each.entropy[8:])
+        for index, each in zip(batch, executions, strict=True)
+    ]
+    outcomes, traces = experiment.bench.capture(design, executions, operation.max_cycles)
+    scale, offset, _, interval = experiment.bench.calibration(design)
+    records, known = np.zeros(len(batch), RECORD), public_loop(loop)
+    for index, record, values, outcome, row in zip(batch, records, inputs, outcomes, traces, strict=True):
+        if outcome.status != Status.OK:
+            raise SidelabError(f"execution {index} ended as {outcome.status}")
+        trace = row[: outcome.samples] * scale + offset
+        result = loop.point(unpack_fields(operation.outputs, outcome.outputs))
+        challenge, truth = (
+            Challenge(loop.group, loop.point(values), result),
+            true_bits(loop, values[loop.secret]) or "",
+        )
+        record["cycles"], record["current"], record["pattern_verified"] = outcome.cycles, trace.mean(), -1
+        # Candidates are ranked by distance alone, which needs no search.
+        attempt = attack(trace, known, challenge if sets == 1 else None, "threshold")
+        record["distance"] = edit_distance(attempt.reading.bits, truth) / len(truth)
+        record["verified"] = attempt.found.scalar is not None
+        if index < patterned:
+            attempt = attack(trace, known, challenge, "pattern")
+            record["pattern_verified"] = attempt.found.scalar is not None
+            if lengths := [end - first for _, first, end in attempt.reading.operations()]:
+                record["operation_cycles"] = np.mean(lengths) * interval * design.clock_hz
+    shard["records"] = records
