@@ -44,7 +44,7 @@ class Baseline(VerilatedSoc):
             signal, mask = self.signals[name], sum(1 << bit for bit in storage.bits)
             whole = Signal(signal.data, signal.bytes * len(storage.words))
             library.add_storage(whole, None if storage.is_memory else mask.to_bytes(signal.bytes, "little"))
-        ram, size = self.signals["ram"].data, plan.reference.output_bytes
+        ram, size = self.signals["ram"].data, plan.reference.replies.outputs.shape[1]
         library.boot(Signal(ram + 4 * driver.output_address, size))
         self.booted = self.save()
 

@@ -32,7 +32,11 @@ status_t execute(void)
     CONTROL_TRIGGER = 0;
 
     CONTROL_PHASE = 0;
-    if (CONTROL_ALARM | command.status)
+#ifdef DMR
+    if (command.status) /* see presume_fault() */
+        raise_alarm();
+#endif
+    if (CONTROL_ALARM)
         status = STATUS_ALARM;
     if (status == STATUS_OK)
         released = operations[command.operation].output_bytes;

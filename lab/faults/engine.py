@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sidelab.lab.batches import Replies
 from sidelab.lab.design import Status
 from sidelab.lab.faults import sweep
 from sidelab.lab.faults.machine import Machine, States, narrowest
@@ -17,6 +18,9 @@ MAX_BUDGET = 16.0
 _SHORT_CYCLES = 1024
 #: With fewer faults than this to a lane, a second stage would cost more than it saves.
 _PARTED_FAULTS = 12
+_OK, _REJECTED, _ALARM, _TRAP = (
+    status.encode() for status in (Status.OK, Status.REJECTED, Status.ALARM, Status.TRAP)
+)
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,13 @@ def inject(
     return _Batch(machine, reference, injections, budget, keep_replies).run()
 
 
-def _is_wrong(got: tuple[Status, bytes], due: tuple[Status, bytes]) -> bool:
-    if due[0] is not Status.OK:
-        return got[0] is Status.OK
-    return got[1] != due[1] or got[0] is Status.REJECTED
-
-
 class _Batch:
     def __init__(
         self, machine: Machine, reference: Reference, injections: np.ndarray, budget: float, keep: bool
     ) -> None:
         self.machine, self.reference = machine, reference
         cycles = injections["cycle"] + reference.triggers[injections["input"]]
+        cycles = cycles.astype(np.min_scalar_type(reference.ends.max()))  # short keys sort by radix
         self.order = np.argsort(cycles, kind="stable")
         self.faults = injections[self.order]
         self.faults["cycle"] = cycles[self.order]
@@ -81,7 +80,7 @@ class _Batch:
         self.deadlines = (reference.ends * budget).astype(np.int64)
         longest = int(reference.ends.max())
         #: Lanes still running then are set aside, so that a few hangs do not hold up every pass.
-        self.horizon = longest + max(_SHORT_CYCLES // 4, longest // 64)
+        self.horizon = longest + longest // 32 + 8
         self.overdue: list[tuple[np.ndarray, States]] = []
         self.effects = np.asarray(machine.state_index(machine.at.effects))
         self.busy = self.simulated = 0
@@ -158,15 +157,18 @@ class _Batch:
     def _collect(self, machine: Machine, run: sweep.Pass) -> None:
         reference = self.reference
         lanes = np.flatnonzero(lane_bits(machine.buffer[machine.at.ended :][: len(run.busy)] & run.busy))
-        faults, inputs = run.lanes["fault"][lanes], run.lanes["input"][lanes].tolist()
-        replies = machine.design.driver.collect(machine.simulation, lanes, reference.output_bytes)
-        wrong = np.array(list(map(_is_wrong, replies, map(reference.replies.__getitem__, inputs))))
-        self.wrong[faults], self.alarmed[faults] = wrong, [status is Status.ALARM for status, _ in replies]
+        faults, inputs = run.lanes["fault"][lanes], run.lanes["input"][lanes]
+        size = reference.replies.outputs.shape[1]
+        replies = Replies.of(machine.design.driver.collect(machine.simulation, lanes, size), size)
+        statuses, was_ok = replies.statuses, reference.replies.statuses[inputs] == _OK
+        spoilt = (replies.outputs != reference.replies.outputs[inputs]).any(axis=1) | (statuses == _REJECTED)
+        wrong = np.where(was_ok, spoilt, statuses == _OK)
+        self.wrong[faults], self.alarmed[faults] = wrong, statuses == _ALARM
         sweep.end_answered(
             machine.buffer, machine.at, run, lanes, wrong, *reference.last, self.effects, machine.compared
         )
         # A jump into the trap handler ends the same way as a trap.
-        self.fates["end"][faults[[got[0] is Status.TRAP for got in replies]]] = sweep.TRAPPED
+        self.fates["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
         if self.replies is not None:
             self.replies.update(zip(faults.tolist(), replies, strict=True))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sidelab.lab.batches import Replies
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
@@ -33,16 +34,12 @@ class Reference:
     cycles: np.ndarray
     #: The cycles up to and including the first with `done` high.
     ends: np.ndarray
-    replies: list[tuple[Status, bytes]]
+    replies: Replies
     #: Rows of (phase, first cycle, end cycle), counted from the trigger.
     phases: list[np.ndarray]
     last: States
     #: For each plane of the state, whether a flip stays in it and changes nothing else.
     dormant: np.ndarray
-
-    @property
-    def output_bytes(self) -> int:
-        return max(execution.output_bytes for execution in self.executions)
 
 
 def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles: int) -> Reference:
@@ -94,7 +91,7 @@ def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles:
         triggers,
         follower.lanes["cycles"][lanes],
         ends,
-        [replies[index] for index in range(count)],
+        Replies.of([replies[index] for index in range(count)], size),
         [phases[lane] for lane in lanes],
         last,
         _dormant(machine, np.atleast_1d(machine.state_index(2 * quiet)), levels),
