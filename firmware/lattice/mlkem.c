@@ -114,9 +114,9 @@ static void sample_secret(struct seeds *seeds, void (*forward)(unsigned)) {
     for (unsigned i = 0; i < RANK; i++) {
         sample_eta1(SECRET(i), seeds);
         shares_split(SECRET(i), NATURAL);
+        step(PHASE_FORWARD_TRANSFORM);
+        shares_transform(forward, SECRET(i));
     }
-    step(PHASE_FORWARD_TRANSFORM);
-    for (unsigned i = 0; i < RANK; i++) shares_transform(forward, SECRET(i));
 }
 
 static void inner_product(void) {

@@ -8,113 +8,114 @@ import numpy as np
 
 from sidelab.targets.fields import Values
 from sidelab.targets.lattice import chosen, codec, transform
-from sidelab.targets.lattice.mlkem_scheme import RING, N, Q
-from sidelab.targets.lattice.schedule import commits_in_decaps
+from sidelab.targets.lattice.mlkem_scheme import RING, SEED_BYTES, N, Q, matrix
+from sidelab.targets.lattice.repair import CHECKED, Smallness
+from sidelab.targets.lattice.schedule import commits_in_phase
 from sidelab.targets.simple_attacks import Readout, SimpleAttack, Splitter
 
 if TYPE_CHECKING:
     from sidelab.targets.lattice.mlkem import MlKemTarget
 
-_PAIRS = N // 2
 _LEVEL_BITS = 4
-#: What the calibrating queries decode: with u = 0, it is v. Fixed, so that `read` knows it too.
-_KNOWN_LEVELS = np.random.default_rng(0).integers(1 << _LEVEL_BITS, size=(6, N))
-_REFINEMENTS = 8
+_LEVELS = chosen.levels(_LEVEL_BITS)
+#: Query × coefficient: the level of v. Each coefficient meets each level twice, in an order of its own,
+#: so that what its neighbours leak evens out.
+_ORDER = np.random.default_rng(0).permuted(np.tile(np.arange(2 << _LEVEL_BITS)[:, None] // 2, N), axis=0)
 
 
 class DecodingAttack(SimpleAttack):
-    """Three ciphertexts spell each polynomial of the secret, and six more show what decoding looks like.
+    """As v goes through its levels, a message bit turns on and off at levels that spell a coefficient.
 
-    A bit itself flips too few nets to be seen, but the value from which it is decoded flips many. So each
-    turn of the decoding loop is matched with the mean turn for every pair of values that it can hold.
+    A bit itself flips too few nets to be seen, but the value from which it is decoded flips many. The same
+    queries with u = 0 decode v alone, and so show how a turn of the decoding loop looks at each level.
     """
 
     name = "message-decoding"
     summary = "chosen ciphertexts make the decoded message spell the secret vector"
     operation = "decaps"
     window = "decoding#1"
-    max_repeats = 4096
+    max_repeats = 256
 
     def __init__(self, target: "MlKemTarget") -> None:
         self.target, self.scheme = target, target.scheme
         self.values = chosen.small_values(self.scheme)
 
-    @cached_property
-    def spelling(self) -> np.ndarray:
-        return chosen.spelling_queries(self.scheme)
-
     def victim(self, rng: np.random.Generator, given: Values) -> Values:
         return self.target.draw_keys(rng, given)
 
     def queries(self, rng: np.random.Generator, known: Values) -> Sequence[Values]:
-        scheme = self.scheme
-        spelling = [(polynomial, u, v) for polynomial in range(scheme.rank) for u, v in self.spelling]
-        calibrating = [(0, 0, v) for v in chosen.levels(_LEVEL_BITS)[_KNOWN_LEVELS]]
-        return [{"c": chosen.aimed(scheme, *query)} for query in spelling + calibrating]
+        aims = [*((polynomial, chosen.U) for polynomial in range(self.scheme.rank)), (0, 0)]
+        return [
+            {"c": chosen.aimed(self.scheme, polynomial, v, u)}
+            for polynomial, u in aims
+            for v in _LEVELS[_ORDER]
+        ]
 
     def read(self, traces: np.ndarray, known: Values, split: Splitter) -> Readout:
-        u, v = self.spelling.T[:, :, None]
-        turns = traces[:, np.minimum(self._turns, traces.shape[1] - 1)]
-        posterior = _classify(np.nan_to_num(turns), codec.compress(v - u * self.values, _LEVEL_BITS, Q))
-        patterns = chosen.decoded(u, v, self.values)
-        ones, zeros = (np.log(bits @ posterior + 1e-30) for bits in (patterns, 1 - patterns))
-        secret = transform.forward(RING, self.values[chosen.spell(ones - zeros, patterns)])
-        return Readout((ones - zeros).ravel(), self.target.secret_key(secret, known["ek"]))
+        turns = np.nan_to_num(traces[:, np.minimum(self._turns, traces.shape[1] - 1)])
+        # What does not depend on the data, such as the loop's counters, is in the mean over all queries.
+        *aimed, calibrating = (turns - turns.mean(axis=0)).reshape(-1, len(_ORDER), *turns.shape[1:])
+        templates = _Templates(calibrating)
+        v = _LEVELS[_ORDER, None]
+        levels, patterns = chosen.decoded(v, self.values, _LEVEL_BITS), chosen.decoded(v, self.values)
+        log_odds, fits = [], []
+        for of_polynomial in aimed:
+            scores = np.take_along_axis(templates.log_likelihoods(of_polynomial), levels, axis=-1).sum(axis=0)
+            likelihoods = np.exp(scores - scores.max(axis=-1, keepdims=True))
+            ones, zeros = (
+                np.log((bits * likelihoods).sum(axis=-1) + 1e-30) for bits in (patterns, 1 - patterns)
+            )
+            log_odds.append(ones - zeros)
+            fits.extend(chosen.spell(ones - zeros, patterns))
+        costs = np.max(fits, axis=1, keepdims=True) - fits
+        small, tried = self._small_noise(known["ek"]).repaired(self.values[np.argsort(costs)], np.sort(costs))
+        key = self.target.secret_key(transform.forward(RING, small.reshape(-1, N)), known["ek"])
+        return Readout(np.ravel(log_odds), key, tried)
+
+    def _small_noise(self, ek: bytes) -> Smallness:
+        """The first coefficients of t - A s."""
+        row = transform.inverse(RING, matrix(ek[-SEED_BYTES:], self.scheme.rank)[0])
+        shifts = np.arange(CHECKED) - np.arange(N)[:, None]
+        effects = row[:, shifts] * np.where(shifts < 0, 1, -1)
+        offset = transform.inverse(RING, self.scheme.vector(ek)[0])[:CHECKED]
+        return Smallness(effects.reshape(-1, CHECKED), offset, Q, self.scheme.eta1)
 
     def verify(self, secret: Values, known: Values) -> bool:
         return self.target.is_secret_of(secret, known["ek"])
 
     def true_bits(self, victim: Values, queries: Sequence[Values]) -> np.ndarray:
         secret = self.scheme.vector(victim["dk"])
-        messages = (self.scheme.decrypt(secret, query["c"]) for query in queries[: -len(_KNOWN_LEVELS)])
+        messages = (self.scheme.decrypt(secret, query["c"]) for query in queries[: -len(_ORDER)])
         return codec.unpack(b"".join(messages), 1)
 
     @cached_property
     def _turns(self) -> np.ndarray:
-        """The cycles of each turn of the loop, counted back from the branch that ends it."""
-        cycles, addresses = commits_in_decaps(self.target, "decoding", "retired")
+        """The cycles of each turn of the loop. Each keeps its distance from the next instruction to retire,
+        so that a turn with a cache miss lines up with the others."""
+        cycles, addresses = commits_in_phase(self.target, self.operation, "decoding", "retired")
         instructions, counts = np.unique(addresses, return_counts=True)
-        ends = cycles[addresses == instructions[counts == _PAIRS].max()]
-        return ends[:, None] - np.arange(int(np.median(np.diff(ends))))
+        retired = cycles[np.isin(addresses, instructions[counts == N // 2])].reshape(N // 2, -1)
+        before, typical = retired[2, -1], retired[3]
+        offsets = np.arange(before + 1, typical[-1] + 1)
+        following = np.searchsorted(typical, offsets)
+        return retired[:, following] - (typical[following] - offsets)
 
 
-def _classify(turns: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Probabilities (polynomial × value × coefficient), from turns (query × pair × cycle).
+class _Templates:
+    """The mean turn at each level, for the first and for the second coefficient of a pair."""
 
-    `levels` (spelling query × value) gives the nearest calibrated level of what is decoded. The means
-    start from those of the calibration, and are then fitted to the spelling queries' own turns.
-    """
-    calibrating, cycles = turns[-len(_KNOWN_LEVELS) :], turns.shape[-1]
-    spelling = turns[: -len(_KNOWN_LEVELS)].reshape(-1, len(levels), _PAIRS, cycles)
-    values = levels.shape[1]
-    # Rows of indicators: the class of a pair's first coefficient, then of its second.
-    known = np.eye(1 << _LEVEL_BITS)[_KNOWN_LEVELS].reshape(-1, 2 << _LEVEL_BITS)
-    pairs = np.stack(np.divmod(np.arange(values**2), values), axis=1)
-    candidates = np.eye(values)[pairs].reshape(len(pairs), -1)
+    def __init__(self, turns: np.ndarray) -> None:
+        observed = turns.reshape(-1, turns.shape[-1])
+        self.means, self.weights = [], []
+        for levels in _ORDER.reshape(-1, 2).T:
+            means = np.array([observed[levels == level].mean(axis=0) for level in range(len(_LEVELS))])
+            self.means.append(means)
+            self.weights.append(means @ np.linalg.pinv(np.cov((observed - means[levels]).T), 1e-4))
 
-    # What does not depend on the data, such as the loop's counters.
-    baseline = turns.mean(axis=0) - turns.mean(axis=(0, 1))
-    effects, residuals = _fit(known, (calibrating - baseline).reshape(-1, cycles))
-    means = np.eye(1 << _LEVEL_BITS)[levels[:, pairs]].reshape(len(levels), len(pairs), -1) @ effects
-    for _ in range(_REFINEMENTS):
-        observed = (spelling - baseline).swapaxes(0, 1).reshape(len(levels), -1, cycles)
-        covariance = np.cov(residuals.T)
-        weighted = means @ np.linalg.inv(covariance + np.eye(cycles) * (1e-4 * covariance.trace() + 1e-12))
-        scores = (observed @ weighted.swapaxes(1, 2) - (weighted * means).sum(axis=-1)[:, None] / 2).sum(
-            axis=0
-        )
-        likelihoods = np.exp(scores - scores.max(axis=1, keepdims=True))
-        indicators = likelihoods / likelihoods.sum(axis=1, keepdims=True) @ candidates
-        fits = [_fit(indicators, each) for each in observed]
-        means = np.array([candidates @ effects for effects, _ in fits])
-        residuals = np.concatenate([residuals for _, residuals in fits])
-        baseline = baseline + residuals.reshape(-1, _PAIRS, cycles).mean(axis=0)
-    return indicators.reshape(-1, N, values).swapaxes(1, 2)
-
-
-def _fit(indicators: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What each class adds to a turn, and what that leaves unexplained."""
-    effects = np.linalg.solve(
-        indicators.T @ indicators + 1e-3 * np.eye(indicators.shape[1]), indicators.T @ observed
-    )
-    return effects, observed - indicators @ effects
+    def log_likelihoods(self, turns: np.ndarray) -> np.ndarray:
+        """Query × coefficient × level, from query × pair × cycle."""
+        halves = [
+            turns @ weights.T - (weights * means).sum(axis=1) / 2
+            for means, weights in zip(self.means, self.weights, strict=True)
+        ]
+        return np.stack(halves, axis=2).reshape(len(turns), N, -1)

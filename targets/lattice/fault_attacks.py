@@ -130,8 +130,8 @@ class NonceReuse(FaultAttack):
     name = "nonce-reuse"
     summary = "keeps the sampler's nonce from advancing in key generation, and solves for the secret key"
     operation = "keygen"
-    #: The nonce advances within this many cycles of a sampler's start.
-    _CYCLES = 150
+    #: The nonce advances in one of these cycles of a sampler. The phase's mark reaches the bus a little late.
+    _CYCLES = range(-16, 128)
     #: A + I is singular for up to one key in twelve.
     _TRIES = 4
 
@@ -150,7 +150,7 @@ class NonceReuse(FaultAttack):
         assert right
         secret = target.vector(right[target.secret_name])
         expected = (target.public_map(right[name], secret) + secret) % target.ring.q
-        faults = _instruction_faults(own, "sampling", len(secret), range(self._CYCLES))
+        faults = _instruction_faults(own, "sampling", len(secret), self._CYCLES)
         return _working(
             own, faults, inputs, lambda outputs: np.array_equal(target.vector(outputs[name]), expected)
         )
@@ -204,9 +204,7 @@ class SkipCompare(FaultAttack):
     operation = "decaps"
     _OPEN_BITS = 12
     #: The verdict is formed and used within this many cycles of the comparison's end.
-    _CYCLES = 300
-    #: Small enough that v = 0 decodes to 0 whatever the secret.
-    _U = 208
+    _CYCLES = 440
 
     def __init__(self, target: "MlKemTarget") -> None:
         self.target, self.scheme = target, target.scheme
@@ -233,7 +231,7 @@ class SkipCompare(FaultAttack):
     def exploit(self, victim: Device, faults: Sequence[Fault], rng: np.random.Generator) -> Values | None:
         scheme, values = self.scheme, chosen.small_values(self.scheme)
         levels = chosen.levels(scheme.dv)
-        answers = chosen.decoded(self._U, levels[:, None], values)
+        answers = chosen.decoded(levels[:, None], values)
         possible = np.ones((scheme.rank, N, len(values)), np.int64)
         while (open_ := possible.sum(axis=-1) > 1).any():
             level = np.abs(possible @ (2 * answers - 1).T).argmin(axis=-1)
@@ -243,7 +241,7 @@ class SkipCompare(FaultAttack):
                 for start in range(0, len(places), self._OPEN_BITS)
             ]
             queries = [
-                {"c": chosen.aimed(scheme, row, self._U, levels[level[row]] * np.isin(np.arange(N), places))}
+                {"c": chosen.aimed(scheme, row, levels[level[row]] * np.isin(np.arange(N), places))}
                 for row, places in groups
             ]
             for (row, places), response in zip(

@@ -1,17 +1,19 @@
 """The correlation attack on the product of the ciphertext with the secret key, in decapsulation."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
 from sidelab.targets.fields import Values
 from sidelab.targets.lattice.protections import MASK
-from sidelab.targets.lattice.schedule import commits_in_decaps
+from sidelab.targets.lattice.repair import Smallness
+from sidelab.targets.lattice.schedule import commits_in_phase, noiseless_traces
 from sidelab.targets.predictions import Lookup, Product, hamming_weight
 
 if TYPE_CHECKING:
@@ -21,9 +23,11 @@ if TYPE_CHECKING:
 _CIPHERTEXTS = 2048
 #: This many doubtful coefficients in a row mean that there are too few traces.
 _PATIENCE = 4
-_LEAK_AFTER_STORE = 3
-#: The probe's polarity is read from this many steps, in the cycles before each.
-_POLARITY_PARTS, _FACTOR_LEAD = 32, 8
+#: Where a value may leak, counted from the cycle in which it is ready.
+_SPAN = range(-8, 7)
+_REHEARSED_STEPS = 24
+#: The guesses of each coefficient that the repair of a polynomial may draw on.
+_CANDIDATES = 12
 
 
 class Step(NamedTuple):
@@ -39,8 +43,16 @@ class Step(NamedTuple):
     follows: int | None = None
 
 
-#: A prediction, the first cycle in which it leaks, and how much it does in that one and the next ones.
-Model = tuple[Product, int, Sequence[float]]
+#: What each guess predicts of a value, and the cycle in which that value is ready.
+Model = tuple[Product, int]
+
+
+class Rehearsal(NamedTuple):
+    """What a simulation of the design shows, with a key of the attacker's own."""
+
+    mean: np.ndarray
+    #: By polynomial and part, for each model: how much each cycle of _SPAN counts.
+    weights: dict[tuple[int, int], list[np.ndarray]]
 
 
 class ProductAttack(CorrelationAttack):
@@ -70,9 +82,6 @@ class ProductAttack(CorrelationAttack):
     def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
         """From the factors (polynomial × point × ciphertext) and the guesses of the earlier steps."""
 
-    def _choose(self, ranking: Ranking) -> int:
-        return ranking.best
-
     @cached_property
     def steps(self) -> list[Step]:
         return sorted(self._steps(), key=lambda step: step.stored)
@@ -86,7 +95,7 @@ class ProductAttack(CorrelationAttack):
         return {self.target.ciphertext_name: self._ciphertexts[index]}
 
     def cycles_needed(self, parts: int, phases: Phases) -> int | None:
-        return self.steps[parts - 1].stored + _LEAK_AFTER_STORE
+        return self.steps[parts - 1].stored + _SPAN.stop
 
     def recover(self, evidence: Evidence, parts: int) -> Values | None:
         target, ring = self.target, self.ring
@@ -94,24 +103,36 @@ class ProductAttack(CorrelationAttack):
         classes = np.array(
             [distinct.setdefault(each, len(distinct)) for each in evidence.public(target.ciphertext_name)]
         )
-        factors = np.stack([target.factors(each).astype(np.int16) for each in distinct], axis=-1)
-        polarity = self._polarity(evidence, factors, classes)
+        factors = self._factors(distinct)
+        # A probe may read more current as lower.
+        shape = self.rehearsal.mean[: min(evidence.cycles, self.steps[0].stored)]
+        polarity = 1 if (shape - shape.mean()) @ evidence.mean(range(len(shape))) >= 0 else -1
         secret = np.zeros((target.rank, ring.points, ring.parts), np.int64)
-        doubtful = 0
+        doubtful, rankings = 0, {}
         for index, step in enumerate(self.steps[:parts]):
+            weighted = zip(
+                self._models(step, factors, secret),
+                self.rehearsal.weights[step.polynomial, step.part],
+                strict=True,
+            )
             leaks = [
                 Leak(
                     Lookup(classes, table),
-                    range(first, first + len(weights)),
-                    [polarity * w for w in weights],
+                    range(ready + _SPAN.start, ready + _SPAN.stop),
+                    (polarity * weights).tolist(),
                 )
-                for table, first, weights in self._models(step, factors, secret)
+                for (table, ready), weights in weighted
             ]
             (ranking,) = evidence.rank([Part(index, leaks)])
-            secret[step[:3]] = self._choose(ranking)
+            secret[step[:3]], rankings[step.point, step.part] = ranking.best, ranking
             doubtful = 0 if ranking.significant else doubtful + 1
             if doubtful == _PATIENCE and parts == self.parts:
                 return None
+            if (index + 1) % ring.n == 0:
+                for part in range(ring.parts):
+                    secret[step.polynomial, :, part] = self._repaired(
+                        [rankings[point, part] for point in range(ring.points)]
+                    )
         if parts < self.parts:
             return None
         vector = target.reordered(secret.reshape(target.rank, -1)) * pow(self.form, -1, ring.q) % ring.q
@@ -123,6 +144,18 @@ class ProductAttack(CorrelationAttack):
     def true_guesses(self, victim: Values) -> Sequence[int]:
         guesses = self._guesses(self.target.vector(victim[self.target.secret_name]))
         return [int(guesses[step[:3]]) for step in self.steps]
+
+    def _repaired(self, rankings: Sequence[Ranking]) -> np.ndarray:
+        q = self.ring.q
+        candidates = np.array([ranking.likeliest(_CANDIDATES) for ranking in rankings])
+        fits = np.square([ranking.scores[row] for ranking, row in zip(rankings, candidates, strict=True)])
+        costs = fits[:, :1] - fits
+        # A coefficient of zero may flip nothing at all, and then no guess fits as the others' do.
+        weak = fits[:, 0] < np.median(fits[:, 0]) / 2
+        candidates[weak, 1], costs[weak, 1] = 0, 0
+        smallness = Smallness.of_inverse(self.ring, self.target.largest_noise)
+        values, _ = smallness.repaired(candidates * pow(self.form, -1, q) % q, costs)
+        return values * self.form % q
 
     def _guesses(self, vector: np.ndarray) -> np.ndarray:
         """Polynomial × point × part."""
@@ -137,14 +170,42 @@ class ProductAttack(CorrelationAttack):
         coefficients = secret[:polynomials, point, part] * pow(self.form, -1, self.ring.q)
         return (coefficients @ factors[:polynomials, point] % self.ring.q).astype(np.int16)
 
-    def _polarity(self, evidence: Evidence, factors: np.ndarray, classes: np.ndarray) -> int:
-        """Whether more current reads higher or lower: the public factors flip bits just before."""
-        total = 0.0
-        for polynomial, point, _, cycle, _, follows in self.steps[:_POLARITY_PARTS]:
-            previous = 0 if follows is None else factors[polynomial, follows]
-            flips = hamming_weight(factors[polynomial, point] ^ previous)[classes]
-            total += evidence.correlate(flips, range(cycle - _FACTOR_LEAD, cycle)).sum()
-        return 1 if total >= 0 else -1
+    @cached_property
+    def rehearsal(self) -> Rehearsal:
+        """Weighs each cycle by how well a model fits there, less how well the other part's guess does.
+
+        Both parts of a point are multiplied by the same factor at nearly the same time, so each is a ghost
+        of the other.
+        """
+        target, rng = self.target, np.random.default_rng(0)
+        keys = target.draw_keys(rng, {})
+        ciphertexts = [target.probing_ciphertext(rng) for _ in range(widest_lanes())]
+        inputs = [{**keys, target.ciphertext_name: each} for each in ciphertexts]
+        traces = noiseless_traces(target, self.operation, self.phase, inputs)
+        factors, guesses = self._factors(ciphertexts), self._guesses(target.vector(keys[target.secret_name]))
+
+        def fits(step: Step) -> np.ndarray:
+            """Model × the guess of each part × cycle."""
+            found = []
+            for table, ready in self._models(step, factors, guesses):
+                predicted = table(slice(None))[:, guesses[step.polynomial, step.point]]
+                found.append((predicted - predicted.mean(axis=0)).T @ traces[:, ready + np.array(_SPAN)])
+            return np.array(found)
+
+        weights: dict[tuple[int, int], list[np.ndarray]] = {}
+        for polynomial, part in np.ndindex(target.rank, self.ring.parts):
+            steps = [step for step in self.steps if (step.polynomial, step.part) == (polynomial, part)]
+            weights[polynomial, part] = []
+            for by_part in np.sum([fits(step) for step in steps[:_REHEARSED_STEPS]], axis=0):
+                own = by_part[part]
+                ghost = by_part.sum(axis=0) - own
+                weights[polynomial, part].append(
+                    own - ghost * (own @ ghost) / (ghost @ ghost + own @ own / 100)
+                )
+        return Rehearsal(traces.mean(axis=0), weights)
+
+    def _factors(self, ciphertexts: Iterable[bytes]) -> np.ndarray:
+        return np.stack([self.target.factors(each).astype(np.int16) for each in ciphertexts], axis=-1)
 
 
 class CoreProductAttack(ProductAttack):
@@ -156,7 +217,7 @@ class CoreProductAttack(ProductAttack):
         ring, lanes = self.ring, self.target.values["butterflies"]
         turns = np.arange(ring.points // lanes)
         rows = (turns ^ hamming_weight(turns >> 2) % 2 << 1).tolist()
-        writes, _ = commits_in_decaps(self.target, self.phase, "ntt")
+        writes, _ = commits_in_phase(self.target, self.operation, self.phase, "ntt")
         # The first share is the whole secret when the generator is off.
         passes = writes.reshape(self.target.rank, 1 + (MASK in self.target.protect), -1, len(rows))[:, 0]
         # Of an incomplete product's five passes, two carry the finished sums through every register.
@@ -171,7 +232,7 @@ class CoreProductAttack(ProductAttack):
         flips = Product(
             factors[polynomial, point], self.ring.q, self._sum(factors, secret, *step[:3]), previous
         )
-        return [(flips, stored - 2, (2, 3, 2, 1)) if self.ring.incomplete else (flips, stored - 1, (3, 2, 1))]
+        return [(flips, stored)]
 
 
 class SoftwareProductAttack(ProductAttack):
@@ -199,8 +260,8 @@ class SoftwareProductAttack(ProductAttack):
             if words.all() and len(np.unique(words)) == words.size:
                 break
         given = {**keys, target.ciphertext_name: ciphertext}
-        cycles, results = commits_in_decaps(target, self.phase, "register", given)
-        store_cycles, stored = commits_in_decaps(target, self.phase, "store", given)
+        cycles, results = commits_in_phase(target, self.operation, self.phase, "register", given)
+        store_cycles, stored = commits_in_phase(target, self.operation, self.phase, "store", given)
         products = words * self.ring.q >> 32
         sums = products.cumsum(axis=0) % self.ring.q
         for place, word in np.ndenumerate(words):
@@ -213,10 +274,6 @@ class SoftwareProductAttack(ProductAttack):
         known, q = factors[step.polynomial, step.point], self.ring.q
         for_guesses = (known.astype(np.int64) * pow(self.form, -1, q) % q).astype(np.int16)
         return [
-            (Product(self._over_q(known), q, reduced=False), step.multiplied - 2, (1,) * 6),
-            (Product(for_guesses, q, self._sum(factors, secret, *step[:3])), step.stored - 6, (1,) * 6),
+            (Product(self._over_q(known), q, reduced=False), step.multiplied),
+            (Product(for_guesses, q, self._sum(factors, secret, *step[:3])), step.stored),
         ]
-
-    def _choose(self, ranking: Ranking) -> int:
-        """A coefficient of zero flips nothing, so no guess correlates."""
-        return ranking.best if ranking.significant else 0

@@ -1,26 +1,24 @@
 """When the device does what, for attacks that must know where to look.
 
-An attacker who has the design can work this out from its code. Here one simulated execution does it, on
+An attacker who has the design can work this out from its code. Here simulated executions do it, on
 inputs of the attacker's own and with the protections' generator off.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from sidelab.lab.bench import Window
 from sidelab.lab.design import Execution
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import as_integers
+from sidelab.lab.simulated_bench import SimulatedBench
 from sidelab.targets.fields import Values, pack_fields
 from sidelab.targets.target import Target
 
 _BLOCK = 4096
-
-
-def commits_in_decaps(
-    target: Target, phase: str, commit: str, given: Values | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    return commits_in_phase(target, "decaps", phase, commit, given)
 
 
 def commits_in_phase(
@@ -44,3 +42,12 @@ def commits_in_phase(
         if len(visit) and not inside[-1]:
             cycles = np.flatnonzero(visit[:, data_end:].all(axis=1))
             return cycles, as_integers(visit[cycles, data_start:data_end])
+
+
+def noiseless_traces(target: Target, operation_name: str, phase: str, inputs: Sequence[Values]) -> np.ndarray:
+    """The first visit to a phase, for one batch of whole inputs."""
+    operation = target.operation(operation_name)
+    index = target.operations.index(operation)
+    executions = [Execution(index, pack_fields(operation.inputs, values), 0) for values in inputs]
+    window = Window(target.phases.index(phase) + 1, last_visit=1)
+    return SimulatedBench(noise=0).capture(target.design, executions, operation.max_cycles, window)[1]

@@ -1,0 +1,54 @@
+"""Mends a few wrong guesses, from the fact that some linear function of the right ones is small."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sidelab.gateware.ntt.ring import Ring
+from sidelab.targets.lattice import transform
+
+_DOUBTFUL, _KEPT = 48, 1 << 15
+#: Wrong guesses make this many numbers small by chance less than once in 10^13 times.
+CHECKED = 5
+
+
+class Smallness(NamedTuple):
+    """The right guesses make guesses @ `effects` + `offset` at most `bound` in magnitude, modulo `q`."""
+
+    effects: np.ndarray
+    offset: np.ndarray | int
+    q: int
+    bound: int
+
+    @classmethod
+    def of_inverse(cls, ring: Ring, bound: int) -> "Smallness":
+        """For one part of the transform of a small polynomial."""
+        units = np.eye(ring.n, dtype=np.int64)[:: ring.parts]
+        return cls(transform.inverse(ring, units)[:, :: ring.parts][:, :CHECKED], 0, ring.q, bound)
+
+    def repaired(self, candidates: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, int]:
+        """One candidate for each unknown, and how many combinations were tried.
+
+        Both arrays are unknown × candidate, with the best guess first at no cost. It tries the cheapest
+        combinations of the others, and returns the best guesses if none fits.
+        """
+        chosen = candidates[:, 0].copy()
+        totals, spent = (chosen @ self.effects + self.offset)[None], np.zeros(1)
+        history, tried = [], 1
+        for unknown in np.argsort(costs[:, 1])[:_DOUBTFUL]:
+            if self._holds(totals).any():
+                break
+            spent = (spent[:, None] + costs[unknown]).ravel()
+            kept = np.argpartition(spent, min(_KEPT, len(spent) - 1))[:_KEPT]
+            parents, picks = np.divmod(kept, costs.shape[1])
+            changes = candidates[unknown, picks] - chosen[unknown]
+            totals, spent = totals[parents] + changes[:, None] * self.effects[unknown], spent[kept]
+            history.append((unknown, parents, picks))
+            tried += int(np.count_nonzero(picks))
+        for found in np.flatnonzero(self._holds(totals))[:1]:
+            for unknown, parents, picks in reversed(history):
+                chosen[unknown], found = candidates[unknown, picks[found]], parents[found]
+        return chosen, tried
+
+    def _holds(self, totals: np.ndarray) -> np.ndarray:
+        return (np.abs(transform.centred(totals, self.q)) <= self.bound).all(axis=1)
