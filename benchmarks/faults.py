@@ -28,8 +28,8 @@ from support.fault_oracle import Signal, VerilatedSoc
 #: Name: (target, options, the sizes of our campaigns, the faults that each Verilator harness runs).
 CASES = {
     "ntt": ("ntt", {}, (10_000, 100_000), (200, 3000)),
-    "ecc": ("ecc", {}, (10_000,), (20, 60)),
-    "newhope": ("newhope", {"operation": "encaps"}, (10_000,), (40, 200)),
+    "ecc": ("ecc", {}, (10_000,), ()),
+    "newhope": ("newhope", {"operation": "encaps"}, (10_000,), ()),
 }
 FLAGS = ["-O3", "--x-assign", "0", "--x-initial", "0", "--no-assert", "-LDFLAGS", "-static-libstdc++"]
 HARNESS = Path(__file__).with_name("faults_harness.cpp").read_text()
@@ -48,9 +48,9 @@ class Baseline(VerilatedSoc):
         library.boot(Signal(ram + 4 * driver.output_address, size))
         self.booted = self.save()
 
-    def seconds(self, injections, expected, short_cuts):
+    def seconds(self, sample, expected, short_cuts):
         """(for the fault-free runs of all inputs, for each fault)"""
-        good = faulty = 0
+        injections, good, faulty = self.plan.injections(range(sample)), 0, 0
         inputs = np.unique(injections["input"])
         for index in inputs:
             self.restore(self.booted)
@@ -85,17 +85,13 @@ def campaign(target, count, options):
 def measure(name):
     target, options, counts, samples = CASES[name]
     target, options = load_target(target), {**options, "seed": 1}
-    campaign(target, 10, options)
+    campaign(target, 300, options)  # builds everything
     ours = [campaign(target, count, options) for count in counts]
-    plan = Plan.of(target, options)
-    baseline = Baseline(plan)
-    theirs = [
-        baseline.seconds(plan.injections(range(sample)), ours[0][2], short_cuts)
-        for short_cuts, sample in enumerate(samples)
-    ]
+    baseline = Baseline(Plan.of(target, options)) if samples else None
+    theirs = [baseline.seconds(sample, ours[0][2], short_cuts) for short_cuts, sample in enumerate(samples)]
     for count, (seconds, busy, _) in zip(counts, ours, strict=True):
         totals = (good + count * each for good, each in theirs)
-        cells = " | ".join(f"{count / total:.3g} | {total / seconds:.0f}x" for total in totals)
+        cells = " | ".join(f"{count / total:.3g} | {total / seconds:.0f}x" for total in totals) or "| | |"
         print(f"| {name} | {count:,} | {count / seconds:,.0f} | {busy:.0%} | {cells} |", flush=True)
 
 

@@ -94,6 +94,8 @@ class Architecture:
     free_running: tuple[str, ...] = ()
     #: For a memory that is larger than its use, the words below its stack that are allotted.
     allotted: Mapping[str, int] = field(default_factory=dict)
+    #: The only words that the driver collects from memories, if they are known.
+    collected: Mapping[str, Sequence[int]] | None = None
     #: The commit whose data is the address of an instruction that retires.
     retirement: str | None = None
     #: Patterns that match the one register that holds the instruction in decode, and the word of a NOP.

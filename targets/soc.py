@@ -96,6 +96,7 @@ class SocTarget(Target):
         input_bytes = max(
             sum(field.padded_size for field in operation.inputs) for operation in self.operations
         )
+        output_bytes = max(sum(field.padded_size for field in each.outputs) for each in self.operations)
         driver = CommandBuffer((symbol_address(elf, "command") - RAM_BASE) // 4, input_bytes // 4)
         return Design(
             circuit,
@@ -104,7 +105,7 @@ class SocTarget(Target):
             {RAM: Image(memory_image(elf, RAM_BASE), "top_ram.init")},
             elf,
             identifier,
-            architecture=_architecture(elf),
+            architecture=_architecture(elf, driver.reply_words(output_bytes)),
         )
 
     def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
@@ -130,7 +131,7 @@ class SocTarget(Target):
         return cached("firmware", key, compile_firmware), identifier
 
 
-def _architecture(elf: bytes) -> Architecture:
+def _architecture(elf: bytes, reply_words: Sequence[int]) -> Architecture:
     register_file = "cpu.RegFilePlugin_regFile"
     return Architecture(
         scopes={
@@ -141,6 +142,7 @@ def _architecture(elf: bytes) -> Architecture:
         },
         visible=(register_file, RAM),
         allotted={RAM: -((RAM_BASE - symbol_address(elf, "_end")) // 4)},
+        collected={RAM: reply_words},
         retirement="retired",
         # With an instruction cache, and without.
         instruction=("cpu.*.io_cpu_fetch_data_regNextWhen", "cpu.*_decodeInput_payload_rsp_inst"),
@@ -183,6 +185,11 @@ class CommandBuffer:
     @property
     def output_address(self) -> int:
         return self.address + self._INPUT + self.input_words
+
+    def reply_words(self, output_bytes: int) -> Sequence[int]:
+        """All that `collect` reads."""
+        output = range(self.output_address, self.output_address + output_bytes // 4)
+        return (self.address + self._STATUS, *output)
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)

@@ -92,7 +92,8 @@ class Plan:
         machine, inputs = machine_for(experiment.target.design), _inputs(experiment)
         executions = [experiment.execution(index, values) for index, values in enumerate(inputs)]
         with step("Running without faults"):
-            reference = run_reference(machine, executions, experiment.operation.max_cycles)
+            in_memories = any(each.is_memory for each in storage)
+            reference = run_reference(machine, executions, experiment.operation.max_cycles, in_memories)
         _check_against_model(experiment, inputs, reference)
         plan = cls(
             experiment, choices, reference, [space.in_use(machine, reference, each) for each in storage]

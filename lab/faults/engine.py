@@ -140,6 +140,7 @@ class _Batch:
             ends=self.reference.ends,
             deadlines=self.deadlines,
             dormant=self.reference.dormant,
+            last_uses=self.reference.last_uses,
         )
         sweep.begin(run, cycle, following)
         return run

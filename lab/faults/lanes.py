@@ -36,6 +36,8 @@ class Map(NamedTuple):
     starts: np.ndarray
     #: A SITE for each register and memory. A register's `first` is an index in `planes`.
     sites: np.ndarray
+    #: A PORT for each one that writes, and for all ports of the memories that have such a one.
+    write_ports: np.ndarray
     ports: np.ndarray
     #: Lists of planes that other entries point into; -1 for a bit that does not exist.
     planes: np.ndarray
@@ -129,7 +131,7 @@ def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int
 def written_apart(buffer: np.ndarray, at: Map, lane: int, other: int) -> int:
     """The memories in which the last cycle's writes, by either lane, left the two different."""
     memories = 0
-    for port in at.ports:
+    for port in at.write_ports:
         for writer in (lane, other):
             if level(buffer, at, at.planes[port.wire], writer):
                 address = at.planes[port.wire + 1 : port.wire + 1 + port.address_bits]

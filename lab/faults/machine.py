@@ -77,7 +77,7 @@ class Machine:
             return np.array([plane * words if plane >= 0 else -1 for plane in planes], np.int64)
 
         planes: list[int] = []
-        sites, ports, rows, starts = [], [], [np.zeros(0, np.int64)], [0]
+        sites, ports, writing, rows, starts = [], [], [], [np.zeros(0, np.int64)], [0]
         for storage in self.storage:
             if not storage.is_memory:
                 sites.append((-1, len(planes), 0, len(layout.registers[storage.name]), 0))
@@ -93,9 +93,12 @@ class Machine:
         for memory in self.netlist.memories:
             name, shift = self.slices[memory.name]
             place, rank = layout.memories[name], list(self.first_rows).index(name)
-            for index, port in enumerate(memory.writes if name == memory.name else []):
-                ports.append((rank, len(sites), memory.first, memory.depth, len(planes), len(port.address)))
-                planes += layout.wires[probing.write_wire(name, index)]
+            if memory.writes and name == memory.name:
+                for index in range(len(memory.writes) + len(memory.reads)):
+                    wire = layout.wires[probing.port_wire(name, index)]
+                    ports.append((rank, len(sites), memory.first, memory.depth, len(planes), len(wire) - 1))
+                    writing.append(index < len(memory.writes))
+                    planes += wire
             table_words = layout.table_offset(place, 1) - place.offset
             sites.append((rank, place.offset, shift, memory.width, table_words))
         (alarmed,) = layout.registers[probing.ALARMED]
@@ -109,6 +112,7 @@ class Machine:
             rows=np.concatenate(rows),
             starts=np.array(starts, np.int64),
             sites=np.array(sites, lanes.SITE),
+            write_ports=np.array(ports, lanes.PORT)[np.array(writing, bool)],
             ports=np.array(ports, lanes.PORT),
             planes=offsets(planes),
             effects=offsets(layout.registers.get(probing.EFFECTS, [])),

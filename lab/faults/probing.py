@@ -23,9 +23,9 @@ _MIN_SIGNATURE_BITS = 64
 _XOR_IF = 0b0110_1010
 
 
-def write_wire(memory: str, port: int) -> str:
-    """The wire with a write port's enable, and then its address."""
-    return f"$write {port} {memory}"
+def port_wire(memory: str, port: int) -> str:
+    """The wire with a port's enable, and then its address. Write ports are counted first."""
+    return f"$port {port} {memory}"
 
 
 def probed(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]:
@@ -54,9 +54,11 @@ def probed(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]
         builder.sign(commit, commit.name == retirement)
     enables = defaultdict(list)
     for memory in memories:
-        for index, port in enumerate(memory.writes):
-            enables[memory.block].append(enable := builder.any(list(dict.fromkeys(port.enables))))
-            copy.wires[write_wire(memory.name, index)] = (enable, *port.address)
+        ports = [(builder.any(list(dict.fromkeys(port.enables))), *port.address) for port in memory.writes]
+        if ports:
+            enables[memory.block] += [port[0] for port in ports]
+            ports += [(port.enable, *port.address) for port in memory.reads]
+        copy.wires.update((port_wire(memory.name, index), port) for index, port in enumerate(ports))
     for block, nets in enables.items():
         builder.remember(WROTE, block, builder.any(nets))
     return copy, slices

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,9 +41,14 @@ class Reference:
     last: States
     #: For each plane of the state, whether a flip stays in it and changes nothing else.
     dormant: np.ndarray
+    #: For each word of the memories, a cycle after which no run reads or writes it.
+    last_uses: np.ndarray
 
 
-def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles: int) -> Reference:
+def run_reference(
+    machine: Machine, executions: Sequence[Execution], max_cycles: int, follow_memories: bool = False
+) -> Reference:
+    """Following the memories takes a little longer, and spares the faults in words that are done with."""
     machine = narrowest(machine, len(executions), max_cycles // _LIMIT_MARGIN)
     count, at, layout = len(executions), machine.at, machine.layout
     # The first two words of a plane then hold all inputs, so that one load shows whether it has changed.
@@ -62,12 +68,22 @@ def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles:
     triggers, ends, last = np.full(count, -1), np.zeros(count, np.int64), machine.empty_states(count)
     replies: dict[int, tuple[Status, bytes]] = {}
     size, limit = max(execution.output_bytes for execution in executions), min(max_cycles, MAX_CYCLES)
+    ports, last_uses = _words_to_follow(machine, follow_memories)
     while not ends.all():
         if follower.cycle >= limit:
             raise SidelabError(f"without any fault, the operation gave no result within {limit:,} cycles")
         moved = np.zeros(len(quiet), np.uint64)
         arrays = recorded, record[: limit - follower.cycle], quiet, levels, moved, ended
-        done = _run(machine.simulation.kernel.address, machine.buffer, pairs, at, *arrays)
+        done = _run(
+            machine.simulation.kernel.address,
+            machine.buffer,
+            pairs,
+            at,
+            *arrays,
+            ports,
+            last_uses,
+            follower.cycle,
+        )
         quiet, levels = quiet[moved == 0], levels[moved == 0]
         if (triggers < 0).any():
             high = lane_bits(record[:done, 0])[:, lanes]
@@ -95,7 +111,22 @@ def run_reference(machine: Machine, executions: Sequence[Execution], max_cycles:
         [phases[lane] for lane in lanes],
         last,
         _dormant(machine, np.atleast_1d(machine.state_index(2 * quiet)), levels),
+        last_uses,
     )
+
+
+def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The ports to watch, and the last uses as they start: the words not followed are in use for ever."""
+    at, collected = machine.at, machine.design.architecture.collected
+    ports, last_uses = (
+        at.ports[: None if wanted and collected is not None else 0],
+        np.full(len(at.rows), MAX_CYCLES, np.int32),
+    )
+    for memory in ports["memory"]:
+        last_uses[at.starts[memory] : at.starts[memory + 1]] = -1
+    for name, words in (collected or {}).items():
+        last_uses[machine.first_rows[machine.slices[name].memory] + np.array(words, int)] = MAX_CYCLES
+    return ports, last_uses
 
 
 def _dormant(machine: Machine, quiet: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -118,6 +149,9 @@ def _run(
     levels: np.ndarray,
     moved: np.ndarray,
     ended: np.ndarray,
+    ports: np.ndarray,
+    last_uses: np.ndarray,
+    first_cycle: int,
 ) -> int:
     """Runs until `record` is full or another input ends, and notes which `quiet` planes leave their level."""
     for cycle in range(len(record)):
@@ -127,7 +161,25 @@ def _run(
                 record[cycle, index, word] = buffer[recorded[index] + word]
         for index in range(len(quiet)):
             moved[index] |= pairs[np.uint64(quiet[index])] ^ levels[index]
+        for port in ports:
+            _note_uses(pairs, at, port, last_uses, first_cycle + cycle)
         if pairs[at.ended // 2] & ~ended[0]:
             ended[0] |= pairs[at.ended // 2]
             return cycle + 1
     return len(record)
+
+
+@compiled
+def _note_uses(pairs: np.ndarray, at: Map, port: Any, last_uses: np.ndarray, cycle: int) -> None:
+    """Takes the lowest lane that is left, and with it all that have the same address."""
+    left = pairs[at.planes[port.wire] // 2]
+    while left:
+        lowest, alike, word = left & ~(left - np.uint64(1)), left, -port.first
+        for bit in range(port.address_bits):
+            plane = pairs[at.planes[port.wire + 1 + bit] // 2]
+            alike &= plane if plane & lowest else ~plane
+            word += ((plane & lowest) != 0) << bit
+        left ^= alike
+        if 0 <= word < port.depth:
+            row = at.starts[port.memory] + word
+            last_uses[row] = max(last_uses[row], cycle)

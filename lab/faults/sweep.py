@@ -72,7 +72,9 @@ class Pass(NamedTuple):
     #: For each input, the cycle in which its fault-free run ends, and that in which a faulty one has hung.
     ends: np.ndarray
     deadlines: np.ndarray
+    #: Those of `Reference`.
     dormant: np.ndarray
+    last_uses: np.ndarray
 
 
 @compiled
@@ -151,14 +153,22 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
 
 @compiled
 def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, fate: Any) -> bool:
+    """Says whether the fault is known to stay where it is, unseen, in which case it needs no lane."""
     site = at.sites[fault.site]
-    if site.memory >= 0 or fault.lasting or fault.clears | fault.toggles != 1:
-        return False
-    plane = at.planes[site.first + fault.bit]
-    if plane < 0 or not run.dormant[(plane - at.state) // at.plane_words]:
-        return False
-    fate.end, fate.cycles = AS_LEADER, run.ends[fault.input]
-    fate.changed = fate.state_differs = level(buffer, at, plane, fault.input) & fault.clears != fault.toggles
+    if site.memory >= 0:
+        if fault.clears or not fault.toggles or fault.lasting:
+            return False
+        if run.last_uses[at.starts[site.memory] + fault.word] >= fault.cycle:
+            return False
+        fate.changed = True
+    else:
+        plane = at.planes[site.first + fault.bit]
+        if fault.lasting or fault.clears | fault.toggles != 1 or plane < 0:
+            return False
+        if not run.dormant[(plane - at.state) // at.plane_words]:
+            return False
+        fate.changed = level(buffer, at, plane, fault.input) & fault.clears != fault.toggles
+    fate.end, fate.cycles, fate.state_differs = AS_LEADER, run.ends[fault.input], fate.changed
     return True
 
 

@@ -160,7 +160,7 @@ def _follow(
                     found[0], found[1] = cycle, plane
                     break
             memories = lanes.written_apart(buffer, at, _FAULTY, _GOOD)
-            for port in at.ports:
+            for port in at.write_ports:
                 if found[0] < 0 and memories & lanes.memory_flag(port.memory) and port.site != fault[0].site:
                     found[0], found[2] = cycle, port.site
 

@@ -1,6 +1,6 @@
 """The engine's results do not depend on how it packs faults into lanes and passes."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -49,11 +49,19 @@ def test_batches_make_no_difference(operation):
     assert all(any(whole[name]) for name in ("trapped", "hung", "wrong", "effects_differ", "state_differs"))
 
 
-def test_dormant_flips_end_as_they_would_if_simulated(plan):
-    injections, reference = plan.injections(range(4000)), plan.reference
-    assert reference.dormant.sum() > 100
-    simulated = type(reference)(**{**vars(reference), "dormant": np.zeros_like(reference.dormant)})
-    assert facts(inject(plan.machine, simulated, injections)) == facts(plan.run(injections)[1])
+@pytest.mark.parametrize("operation", ["power", "reverse"])
+def test_dormant_flips_end_as_they_would_if_simulated(operation):
+    plan = Plan.of(TARGET, {"seed": 3, "operation": operation, "scope": "cpu,register-file"})
+    everywhere = Plan.of(TARGET, {"seed": 3, "operation": operation, "scope": "all"})
+    injections = np.concatenate([plan.injections(range(2000)), everywhere.injections(range(4000))])
+    nothing_known = {
+        "dormant": plan.reference.dormant & False,
+        "last_uses": plan.reference.last_uses * 0 + 10**6,
+    }
+    simulated = inject(plan.machine, replace(plan.reference, **nothing_known), injections)
+    spared = plan.run(injections)[1]
+    assert facts(simulated) == facts(spared)
+    assert plan.reference.dormant.sum() > 100 and spared.busy < simulated.busy / 2
 
 
 def test_a_flip_is_dormant_only_while_constants_block_it_and_it_stays():
