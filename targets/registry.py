@@ -14,6 +14,9 @@ BUILT_IN = {
     "ntt": "sidelab.targets.lattice.ntt:NttTarget",
     "newhope": "sidelab.targets.lattice.newhope:NewHopeTarget",
     "mlkem": "sidelab.targets.lattice.mlkem:MlKemTarget",
+    "ckks": "sidelab.targets.homomorphic.ckks:CkksTarget",
+    "ssa": "sidelab.targets.homomorphic.ssa:SsaTarget",
+    "polymul": "sidelab.targets.homomorphic.polymul:PolymulTarget",
     "cpu": "sidelab.targets.cpu:CpuTarget",
 }
 

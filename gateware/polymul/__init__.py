@@ -1,0 +1,1 @@
+"""The RNS polynomial multiplier and the Gaussian sampler of Leveugle, Mkhinini and Maistri."""

@@ -1,0 +1,1 @@
+"""The Schönhage-Strassen multiplier of Cilardo and Argenziano."""

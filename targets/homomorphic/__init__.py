@@ -1,0 +1,1 @@
+"""Accelerators for homomorphic encryption: `ckks`, `ssa` and `polymul`."""
