@@ -80,7 +80,10 @@ def test_spa_reads_nothing_from_noise(rng):
     queries = attack.queries(rng, victim)
     readout = attack.read(rng.normal(size=(len(queries), 5000)), {"ek": victim["ek"]}, split)
     assert not attack.verify(readout.secret, victim)
-    assert np.mean((readout.log_odds > 0) == attack.true_bits(victim, queries)) < 0.7
+    guessed, right = (
+        transform.inverse(target.ring, target.vector(keys["dk"])) for keys in (readout.secret, victim)
+    )
+    assert np.mean(guessed == right) < 0.3
 
 
 def test_measured_decoding_traces_spell_the_published_secret(shared_data):
