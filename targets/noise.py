@@ -18,8 +18,8 @@ FUNCTIONS = 8
 MAX_SETS, MAX_UNROLL, MAX_ROUNDS = 64, 40, 1 << 16
 #: What `sidelab noise` chose for the processor `lite` beside the default curve accelerator.
 DEFAULT_FUNCTIONS = (
-    "add/random/20x17,xori/random/20x23,div/random/1x19,nop/none/20x29,"
-    "mul/random/1x13,sw/random/6x21,sll/random/2x16,lui/random/20x26"
+    "lh/one-address/11x17,nop/none/31x8,divu/random/1x10,lbu/one-address/11x12,"
+    "div/random/1x23,rem/random/1x14,remu/random/1x9,lhu/one-address/11x20"
 )
 _USABLE = {f"{kernel.name}/{kernel.operands}": kernel for kernel in KERNELS if kernel.makes_noise}
 

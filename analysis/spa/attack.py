@@ -90,7 +90,7 @@ METHODS: dict[str, Method] = {
 def _automatic(loop: Loop) -> tuple[str, ...]:
     if loop.regular or loop.segments:
         return ("cluster",)
-    return ("pattern", "threshold") if loop.regular is False else ("pattern", "cluster", "threshold")
+    return ("pattern", *("cluster",) * (loop.regular is None), "subtract", "threshold")
 
 
 def attack(

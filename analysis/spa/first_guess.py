@@ -105,11 +105,25 @@ def _contest(signal: Signal, bits: int, density: float, slack: int) -> Parse | N
             # Akaike's allowance for what the words fit of the noise.
             results.append((sum(shape.size for shape in words.shapes) - likelihood, words))
         field = [words for _, words in sorted(results, key=lambda result: result[0])]
-    parse = field[0].parse(signal) if field else None
-    # In a recoded scalar, a 1 never follows a 1 in any case.
-    if parse and (density >= 0.5 or len(parse) > 1.1 * bits):
+    if not field:
+        return None
+    parse = field[0].parse(signal)
+    if density >= 0.5 or len(parse) > 1.1 * bits:
         parse = _whole_words(parse)
-    return parse if parse and np.bincount(parse.kinds, minlength=2).min() >= 2 else None
+    else:
+        parse = _single_digits(field[0], parse, signal, bits)
+    return parse if np.bincount(parse.kinds, minlength=2).min() >= 2 else None
+
+
+def _single_digits(words: Words, parse: Parse, signal: Signal, bits: int) -> Parse:
+    """In a recoded scalar, zeros always come with an addition, so the long word may have taken some in."""
+    zero, one = words.shapes
+    size = len(zero)
+    while len(parse) + parse.kinds.sum() / 2 < bits and len(one) > 2.2 * size:
+        leading = np.square(one[:size] - zero).sum() < np.square(one[-size:] - zero).sum()
+        one = one[size:] if leading else one[:-size]
+        parse = Words((zero, one), words.gaps).parse(signal)
+    return parse
 
 
 def _likely_lengths(

@@ -127,6 +127,8 @@ def likely_edits(reading: Reading) -> list[Edit]:
     for length in range(3, 7):
         offer(start, start, "0" * length, _EDGE_COST * 2 * length)
         offer(count, count, "0" * length, _EDGE_COST * 2 * length)
+    for length in range(3, 13):
+        offer(count - length, count, "", _EDGE_COST * (2 + length / 2))
     odds = reading.log_odds.copy()
     for edge in {min(start, count - 1), count - 1}:
         odds[edge] = min(odds[edge], 2 * _EDGE_COST)

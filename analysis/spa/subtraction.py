@@ -1,29 +1,42 @@
 """Fits and subtracts the work of a processor that runs one short loop after another, to hide an accelerator.
 
 Such work is a level and a ripple that stay the same for a while, and then change at once. The trace is cut
-where a change pays for itself, and each stretch loses its own level and its own ripple.
+where a change of level pays for itself, and each round of a loop is predicted from its neighbours.
 """
-
-from itertools import pairwise
 
 import numpy as np
 
-from sidelab.analysis.spa.signals import checked, decimated, has_room
+from sidelab.analysis.spa import extent, rhythm
+from sidelab.analysis.spa.signals import (
+    autocorrelation,
+    checked,
+    decimated,
+    has_room,
+    levelled,
+    local_maxima,
+    moving_average,
+)
+from sidelab.analysis.spa.words import Signal
 
 _BLOCKS_PER_BIT = 64
 _SHORTEST, _LONGEST = 8, 4 * _BLOCKS_PER_BIT
-#: A ripple must repeat this often within a stretch to be fitted.
-_REPEATS = 6
-_LONGEST_RIPPLE = 64
+#: The periods that are tried, and the rounds on each side from which a ripple is estimated.
+_PERIODS, _ROUNDS = 10, 4
+_SHORTEST_ROUND = 6
 
 
 def without_loops(trace: np.ndarray, bits: int) -> np.ndarray:
     trace = checked(trace)
     if not has_room(trace, bits):
         return trace
+    trace, scale = (trace - trace.mean()) / trace.std(), trace.std()
+    # The accelerator's own beat is neither a level nor a ripple to be removed.
+    beat = rhythm.find_beat(levelled(trace, len(trace) / bits), bits)
+    rest = extent.without_beat(Signal(trace), beat).values.astype(np.float64)
     size = max(1, len(trace) // (bits * _BLOCKS_PER_BIT))
-    cuts = [*(size * cut for cut in _changes(decimated(trace, size))[:-1]), len(trace)]
-    return np.concatenate([_without_ripple(trace[first:end]) for first, end in pairwise(cuts)])
+    cuts = np.array([*(size * cut for cut in _changes(decimated(rest, size))[:-1]), len(trace)])
+    levels = np.repeat(np.add.reduceat(rest, cuts[:-1]) / np.diff(cuts), np.diff(cuts))
+    return scale * (trace - levels - _ripple(rest - levels, max(64, len(trace) // bits // 16)))
 
 
 def _changes(blocks: np.ndarray) -> list[int]:
@@ -46,16 +59,23 @@ def _changes(blocks: np.ndarray) -> list[int]:
     return cuts[::-1]
 
 
-def _without_ripple(stretch: np.ndarray) -> np.ndarray:
-    """Less its mean, and less the periodic shape that explains most beyond what noise would."""
-    stretch = stretch - stretch.mean()
-    periods = np.arange(2, min(_LONGEST_RIPPLE, len(stretch) // _REPEATS) + 1)
-    if not len(periods):
-        return stretch
-    products = np.fft.irfft(np.abs(np.fft.rfft(stretch, 2 * len(stretch))) ** 2)[: len(stretch)]
-    # Folding at a period explains as much as the stretch resembles itself at the period's multiples.
-    merits = [(2 * products[period::period].sum() - products[0]) * period for period in periods]
-    if max(merits) < 6 * products[0]:
-        return stretch
-    phases = np.arange(len(stretch)) % periods[int(np.argmax(merits))]
-    return stretch - (np.bincount(phases, stretch) / np.bincount(phases))[phases]
+def _ripple(rest: np.ndarray, longest: int) -> np.ndarray:
+    """At each time, the mean of the neighbouring rounds of whichever loop fits best there."""
+    likeness = autocorrelation(rest, longest + 2)
+    periods = local_maxima(likeness, 1)
+    periods = periods[(periods >= _SHORTEST_ROUND) & (periods <= longest)]
+    periods = periods[np.argsort(-likeness[periods])[:_PERIODS]]
+    rest = rest.astype(np.float32)
+    ripple, best = np.zeros_like(rest), np.zeros_like(rest)
+    for period in periods[likeness[periods] > 4 / np.sqrt(len(rest))].tolist():
+        before, after = (
+            sum(np.roll(rest, way * turn * period) for turn in range(1, _ROUNDS + 1)) for way in (1, -1)
+        )
+        width = _ROUNDS * period
+        # Near a function's start or end, only the rounds on one side are its own.
+        for guess in (before + after, before, after):
+            match = moving_average(rest * guess, width).clip(0)
+            weight = match / (moving_average(guess * guess, width) + 1e-12)
+            better = weight * match > best
+            best, ripple = np.where(better, weight * match, best), np.where(better, weight * guess, ripple)
+    return ripple

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 #: One execution. `distance` is the threshold attack's edit distance, as a share of the key's bits.
-#: `pattern_verified` is -1 where that attack was not run.
+#: `subtract_verified` is -1 where that attack was not run.
 RECORD = np.dtype(
     [
         ("cycles", "i8"),
         ("current", "f8"),
         ("distance", "f8"),
         ("verified", "?"),
-        ("pattern_verified", "i1"),
+        ("subtract_verified", "i1"),
         ("operation_cycles", "f8"),
     ]
 )
@@ -58,7 +58,7 @@ class NoiseResult(Result):
 
     @property
     def finding(self) -> Finding:
-        broken = self.check["verified"].any() or (self.check["pattern_verified"] > 0).any()
+        broken = self.check["verified"].any() or (self.check["subtract_verified"] > 0).any()
         return Finding.FOUND if broken else Finding.NONE
 
     @property
@@ -87,19 +87,19 @@ class NoiseResult(Result):
         verdict = (
             f"The chosen functions add {values['added_ma']:.2f} mA ({overhead['current']:.1%}) and "
             f"{overhead['time']:.2%} of time. On fresh keys, the threshold attack verifies "
-            f"{check['threshold_verified']} of {check['keys']}, and the pattern attack "
-            f"{check['pattern_verified']} of {check['pattern_keys']}."
+            f"{check['threshold_verified']} of {check['keys']}, and subtraction "
+            f"{check['subtract_verified']} of {check['subtract_keys']}."
         )
         if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
             verdict += " No candidate brought the threshold attack down to guessing."
-        if check["pattern_verified"]:
-            verdict += " So the noise does not stop an attacker who matches the accelerator's shapes."
+        if check["subtract_verified"]:
+            verdict += " So the noise does not stop an attacker who knows of it."
         attacks = [
             (
                 name,
                 f"{found['threshold_verified']} of {found['keys']}",
                 f"{found['threshold_distance']:.1%}",
-                f"{found['pattern_verified']} of {found['pattern_keys']}",
+                f"{found['subtract_verified']} of {found['subtract_keys']}",
             )
             for name, found in (("Bare", values["baseline"]), ("With noise, fresh keys", check))
         ]
@@ -109,7 +109,9 @@ class NoiseResult(Result):
         note = "Each dot is a set, at the attack's best reading; 30% is a guess. The line joins the unbeaten."
         sections = (
             Plot("Added current against the threshold attack", self._draw, note, 3.4),
-            Table("Attacks", attacks, ("Target", "Threshold: keys", "Median edit distance", "Pattern: keys")),
+            Table(
+                "Attacks", attacks, ("Target", "Threshold: keys", "Median edit distance", "Subtraction: keys")
+            ),
             Table("The chosen functions", functions, ("Instruction", "Operands", "In a round", "Rounds")),
             Table(
                 "To build with them", [("Options", f"--protect noise --set {SETTING.name}={self.functions}")]
@@ -145,6 +147,6 @@ def _attacks(records: np.ndarray) -> dict[str, Any]:
         "keys": len(records),
         "threshold_verified": int(records["verified"].sum()),
         "threshold_distance": float(np.median(records["distance"])),
-        "pattern_keys": int((records["pattern_verified"] >= 0).sum()),
-        "pattern_verified": int((records["pattern_verified"] > 0).sum()),
+        "subtract_keys": int((records["subtract_verified"] >= 0).sum()),
+        "subtract_verified": int((records["subtract_verified"] > 0).sum()),
     }

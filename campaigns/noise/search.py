@@ -29,7 +29,7 @@ from sidelab.targets.target import Target
 
 DEFAULT_CANDIDATES, DEFAULT_KEYS, MAX_KEYS = 32, 32, 10_000
 KEYS_EACH = 4
-#: How many keys the bare target is measured on, and how many of any run the slower `pattern` also attacks.
+#: How many keys the bare target is measured on, and how many of any run the slower `subtract` also attacks.
 _FEW_KEYS = 8
 #: Whole traces of a batch are in memory at once.
 _BATCH = 128
@@ -117,7 +117,7 @@ def _records(
     part: str,
     experiment: Experiment,
     count: int,
-    patterned: int,
+    adapted: int,
     sets: int = 1,
 ) -> np.ndarray:
     runner = experiment.runner(runner)
@@ -125,14 +125,14 @@ def _records(
     experiment.bench.prepare(experiment.target.design, size, traces=True)
     parts = []
     for shard in runner.fill(
-        run, part, count, size, partial(_attack_batch, experiment, patterned, sets), part.title()
+        run, part, count, size, partial(_attack_batch, experiment, adapted, sets), part.title()
     ):
         with shard.open() as file:
             parts.append(file["records"][:])
     return np.concatenate(parts)
 
 
-def _attack_batch(experiment: Experiment, patterned: int, sets: int, batch: range, shard: h5py.File) -> None:
+def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range, shard: h5py.File) -> None:
     """Execution i has key i // sets, and the set of functions i % sets."""
     loop, operation, design = experiment.target.scalar_loop(), experiment.operation, experiment.target.design
     assert loop
@@ -155,14 +155,14 @@ def _attack_batch(experiment: Experiment, patterned: int, sets: int, batch: rang
             Challenge(loop.group, loop.point(values), result),
             true_bits(loop, values[loop.secret]) or "",
         )
-        record["cycles"], record["current"], record["pattern_verified"] = outcome.cycles, trace.mean(), -1
+        record["cycles"], record["current"], record["subtract_verified"] = outcome.cycles, trace.mean(), -1
         # Candidates are ranked by distance alone, which needs no search.
         attempt = attack(trace, known, challenge if sets == 1 else None, "threshold")
         record["distance"] = edit_distance(attempt.reading.bits, truth) / len(truth)
         record["verified"] = attempt.found.scalar is not None
-        if index < patterned:
-            attempt = attack(trace, known, challenge, "pattern")
-            record["pattern_verified"] = attempt.found.scalar is not None
+        if index < adapted:
+            attempt = attack(trace, known, challenge, "subtract")
+            record["subtract_verified"] = attempt.found.scalar is not None
             if lengths := [end - first for _, first, end in attempt.reading.operations()]:
                 record["operation_cycles"] = np.mean(lengths) * interval * design.clock_hz
     shard["records"] = records

@@ -127,7 +127,10 @@ class ChosenResult(Result):
 
     @property
     def finding(self) -> Finding:
-        return Finding.FOUND if self.verified else Finding.NONE
+        # Always answering the commoner bit would get this share right.
+        guessed = max(self.truth.mean(), 1 - self.truth.mean())
+        lead = self.history[-1][1] / len(self.truth) - guessed
+        return Finding.FOUND if self.verified or lead > 3 / np.sqrt(len(self.truth)) else Finding.NONE
 
     @property
     def traces(self) -> int:
@@ -145,6 +148,7 @@ class ChosenResult(Result):
             "bits_correct": right,
             "bits_total": len(self.truth),
             "edit_distance": len(self.truth) - right,
+            "finding": self.finding,
             "history": [{"traces": traces, "bits_correct": right} for traces, right in self.history],
         }
 

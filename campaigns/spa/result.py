@@ -61,6 +61,7 @@ class SpaResult(Result):
             "bits_read": reading.bits,
             "confidence": reading.confidence.round(6),
             "assumption": reading.assumption or None,
+            "finding": self.finding,
             "keys": len(self.trials),
             "keys_verified": self.keys_verified,
         }

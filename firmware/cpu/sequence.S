@@ -8,12 +8,16 @@
     j \name
     .balign 512
 \name:
+1:
     .rept COPIES * LENGTH
     nop
     .endr
     mv t0, s1
     addi t2, t2, -1
-    bnez t2, \name
+    bnez t2, 1b /* To a global name, the assembler would make it a branch and a jump. */
+    .rept 4 /* These are fetched past the branch in every pass. */
+    nop
+    .endr
 .endm
 
     .text
