@@ -26,6 +26,35 @@ static uint32_t unreduced(const coefficient_t *a) {
     return signs >> (WORD_BITS - 1);
 }
 
+#ifdef POLY_SLOTS
+/* The way back sorts by a loop of its own: a lasting fault in reverse_order() would undo itself. */
+static void copy_mirrored(volatile void *to, const volatile void *from) {
+    for (unsigned i = 0, mirror = 0; i < N / 2; i++) {
+        ((volatile coefficient_t *)to)[mirror] = ((const volatile coefficient_t *)from)[i];
+        ((volatile coefficient_t *)to)[mirror + 1] = ((const volatile coefficient_t *)from)[i + N / 2];
+        for (unsigned bit = N / 2; bit > 1 && !((mirror ^= bit) & bit);) bit /= 2;
+    }
+}
+
+INLINE const volatile void *way_back(void *spare, int inverse) {
+    if (inverse) {
+        poly_load(0, NATURAL, result);
+        poly_forward(0);
+        copy_mirrored(spare, poly_output(0, NATURAL));
+        return spare;
+    }
+    copy_mirrored(poly_input(0, NATURAL), result);
+    poly_inverse(0);
+    return poly_output(0, NATURAL);
+}
+#else
+INLINE const volatile void *way_back(void *spare, int inverse) {
+    poly_load(0, input_order(!inverse), result);
+    (inverse ? poly_forward : poly_inverse)(0);
+    return poly_output(0, input_order(inverse));
+}
+#endif
+
 /* The second computation runs backwards, from the result to the input. It shares no butterfly with the
  * first and meets the twiddles in another order, so a lasting fault in those cannot cancel out.
  * The output is written last and read back, which leaves it exposed for the shortest time. The checks
@@ -35,10 +64,9 @@ INLINE status_t checked(const void *in, void *out, int inverse) {
     transform(in, result, inverse);
     phase(PHASE_REDUNDANCY);
     uint32_t sum = checksum(result, POLY_WORDS), found = unreduced(result);
-    poly_load(0, input_order(!inverse), result);
-    (inverse ? poly_forward : poly_inverse)(0);
-    found |= difference(poly_output(0, input_order(inverse)), &command.input, POLY_WORDS);
+    found |= difference(way_back(out, inverse), &command.input, POLY_WORDS);
     poly_copy(out, (word_t *)result);
+    empty_data_cache(); /* it is the RAM's copy that will be released */
     found |= sum ^ checksum(&command.output, POLY_WORDS);
     return confirm(found, guard_status());
 }

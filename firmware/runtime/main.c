@@ -62,9 +62,7 @@ _Noreturn void on_trap(void)
 /* Every execution starts from the same caches, so that a board takes the cycles that the simulator does. */
 static void empty_caches(void)
 {
-#ifdef DATA_CACHE
-    __asm__ volatile(".word 0x500f" ::: "memory"); /* VexRiscv's own instruction */
-#endif
+    empty_data_cache();
 #ifdef __riscv_mul /* the processors with a multiplier are those with an instruction cache */
     __asm__ volatile(".word 0x100f" ::: "memory"); /* fence.i */
 #endif

@@ -29,6 +29,13 @@ static inline void phase(uint32_t number)
     __asm__ volatile("" ::: "memory");
 }
 
+static inline void empty_data_cache(void)
+{
+#ifdef DATA_CACHE
+    __asm__ volatile(".word 0x500f" ::: "memory"); /* VexRiscv's own instruction */
+#endif
+}
+
 /* Reports a detected fault. The output is withheld even if the operation goes on. */
 static inline status_t raise_alarm(void)
 {
