@@ -26,7 +26,9 @@ DEFAULT_REPEATS, FEWEST_REPEATS, MOST_REPEATS = 64, 4, 100_000
 
 def instructions(n: int | None = None, **options: Unpack[Options]) -> InstructionsResult:
     """Takes `n` traces of each instruction and class of operands. `cpu` may be set to a list, or `all`."""
-    repeats = DEFAULT_REPEATS if n is None else n
+    # A virtual scope takes its traces one at a time, and would need most of an hour.
+    rehearsed = str(getattr(bench := options.get("bench"), "name", bench)).startswith("virtual")
+    repeats = (FEWEST_REPEATS if rehearsed else DEFAULT_REPEATS) if n is None else n
     if not FEWEST_REPEATS <= repeats <= MOST_REPEATS:
         raise UsageError(f"-n must be between {FEWEST_REPEATS} and {MOST_REPEATS:,}, not {repeats:,}")
     settings = dict(options.get("settings", {}))
