@@ -32,10 +32,13 @@ def step(label: str, total: float | None = None) -> Iterator[Callable[[float], N
     if display is None:
         yield lambda amount: None
         return
-    if display.disable:
+    # Without a terminal there are no bars: each label is printed once, and its task kept to say so.
+    announces = display.disable and all(task.description != label for task in display.tasks)
+    if announces:
         display.console.print(label, markup=False, highlight=False)
     task = display.add_task(label, total=total)
     try:
         yield lambda amount: display.advance(task, amount)
     finally:
-        display.remove_task(task)
+        if not announces:
+            display.remove_task(task)
