@@ -81,6 +81,8 @@ class FaultAttack(ABC):
     name: str
     summary: str
     operation: str
+    #: The protection without which there is nothing to attack, if one makes the weakness.
+    opened_by: str | None = None
 
     @abstractmethod
     def victim(self, rng: np.random.Generator, given: Values) -> Values:

@@ -100,7 +100,8 @@ class AttackResult(Result):
     @property
     def blocked(self) -> bool:
         """Whether the attack failed on a protected target."""
-        return not self.verified and bool(self.experiment.target.protect)
+        protections = {protection.name for protection in self.experiment.target.protect}
+        return not self.verified and bool(protections - {self.attack.opened_by})
 
     @property
     def finding(self) -> Finding:
@@ -121,21 +122,24 @@ class AttackResult(Result):
         }
 
     def _verdict(self) -> str:
-        name, injected = self.attack.name, sum(self.injected.values())
-        protections = ", ".join(protection.name for protection in self.experiment.target.protect)
+        name, opener = self.attack.name, self.attack.opened_by
+        injected, tried = sum(self.injected.values()), sum(self.searched.values())
+        protections = [protection.name for protection in self.experiment.target.protect]
+        others = ", ".join(each for each in protections if each != opener)
         faults = f"{injected:,} fault{'s' * (injected != 1)} in the victim"
         if self.verified:
-            against = f" It succeeded against {protections}." * bool(protections)
-            return (
-                f"{name} recovered the secret with {faults}, and verified it against public values.{against}"
-            )
-        cause = f"{faults} gave no verified secret"
-        if not self.faults:
-            cause = (
-                f"none of the {sum(self.searched.values()):,} faults that it tried on its own device works"
-            )
-        outcome = f"was blocked with {protections}" if self.blocked else "failed"
-        return f"{name} {outcome}: {cause}. That does not rule out faults that it did not try."
+            verdict = f"{name} recovered the secret with {faults}, and verified it against public values."
+            verdict += f" The countermeasure {opener} itself opens this attack." * (opener in protections)
+            return verdict + f" It succeeded against {others}." * bool(others)
+        cause = "it found nothing to strike"
+        if self.faults:
+            cause = f"{faults} gave no verified secret"
+        elif tried:
+            cause = f"none of the {tried:,} faults that it tried on its own device works"
+        verdict = f"{name} {f'was blocked with {others}' if others else 'failed'}: {cause}."
+        if opener and opener not in protections:
+            return f"{verdict} Only the countermeasure {opener} opens this attack; try --protect {opener}."
+        return f"{verdict} That does not rule out faults that it did not try."
 
     def report(self) -> Report:
         statuses = sorted({*self.searched, *self.injected})

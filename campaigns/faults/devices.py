@@ -56,9 +56,8 @@ class _Injector(Device):
         return Response(status, released, cycles)
 
     def _fault_free(self, reference: Reference, index: int) -> Response:
-        return self._response(
-            *reference.replies[index], int(reference.ends[index] - reference.triggers[index])
-        )
+        status, outputs = reference.replies[index]
+        return self._response(status, outputs, int(reference.ends[index] - reference.triggers[index]))
 
     def run(self, faults: Sequence[Fault | None], inputs: Values | Sequence[Values]) -> list[Response]:
         each = [inputs] * len(faults) if isinstance(inputs, Mapping) else inputs

@@ -70,7 +70,7 @@ def draw_map(figure: "Figure", counts: np.ndarray, names: Sequence[str], span: S
     worst = np.ma.masked_array(present.argmax(axis=0), ~present.any(axis=0))
     edges, colours = np.linspace(span[0], span[1], counts.shape[1] + 1), [colour for _, colour in _BANDS]
     scale = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(colours) - 0.5}
-    timeline.pcolormesh(edges, np.arange(len(names) + 1) - 0.5, worst, **scale)  # type: ignore[arg-type]
+    timeline.pcolormesh(edges, np.arange(len(names) + 1) - 0.5, worst, **scale)
     timeline.hlines(rows + 0.5, span[0], span[1], colors="white", linewidth=1.5)
     timeline.set(xlabel="Cycle of the fault", ylim=(len(names) - 0.5, -0.5))
     timeline.tick_params(left=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,9 +66,9 @@ class Machine:
         #: The places in `States.bits` that count when two executions' last states are compared.
         self.compared = np.flatnonzero(timeless)
 
-    def state_index(self, offset: int | np.ndarray) -> int:
-        """The place in `States.bits` of the plane at an offset."""
-        return (offset - self.at.state) // self.at.plane_words  # type: ignore[return-value]
+    def state_index(self, offset: Any) -> Any:
+        """The place in `States.bits` of the plane at an offset, or at each of an array's."""
+        return (offset - self.at.state) // self.at.plane_words
 
     def _map(self) -> lanes.Map:
         layout, words = self.layout, self.layout.plane_words

@@ -52,7 +52,7 @@ def probed(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]
     builder.remember(ALARMED, builder.block_of(probes.alarm or ""), builder.any(builder.nets(alarms)))
     for commit in probes.commits:
         builder.sign(commit, commit.name == retirement)
-    enables = defaultdict(list)
+    enables: dict[str, list[int]] = defaultdict(list)
     for memory in memories:
         ports = [(builder.any(list(dict.fromkeys(port.enables))), *port.address) for port in memory.writes]
         if ports:

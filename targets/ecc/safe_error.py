@@ -19,6 +19,7 @@ _TRIALS = 2
 
 class SafeError(ScalarAttack, FaultAttack):
     name = "safe-error"
+    opened_by = "always-add"
     summary = (
         "one fault in each addition of always-add: the result stays right where the addition was a dummy"
     )

@@ -71,6 +71,21 @@ def test_an_attack_goes_from_a_search_to_a_verified_secret(tmp_path):
     assert result.finding is Finding.FOUND
 
 
+def test_the_report_names_a_protection_that_opens_the_attack(tmp_path):
+    class Opened(Truncate):
+        opened_by = "fresh"
+
+        def search(self, own, rng):
+            return [Fault(0, model="skip")] * len(own.experiment.target.protect)
+
+        def exploit(self, victim, faults, rng):
+            return {"exponent": 5}
+
+    options = {"inputs": [{"exponent": "5"}]}
+    assert "try --protect fresh" in run(Opened(), tmp_path / "bare", **options).report().verdict
+    assert "fresh itself opens" in run(Opened(), tmp_path / "opened", ["fresh"], **options).report().verdict
+
+
 def test_a_wrong_secret_is_not_verified(tmp_path):
     class Guess(Truncate):
         def exploit(self, victim, faults, rng):
