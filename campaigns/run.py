@@ -100,4 +100,16 @@ class RunResult(Result):
         )
         table = Table(title, rows, ("Input", "Status", "Cycles", "Outputs"))
         name = f"{self.experiment.target.name} {self.experiment.operation_name}"
-        return Report(name, f"{name}: {counts}.", [table], self.experiment.bench.caveat)
+        verdict = f"{name}: {counts}."
+        if wrong := [
+            str(n) for n, answer in enumerate(self.results[:_SHOWN_ROWS], 1) if self._differs(answer)
+        ]:
+            verdict += f" The reference model disagrees on input {', '.join(wrong)}."
+        return Report(name, verdict, [table], self.experiment.bench.caveat)
+
+    def _differs(self, answer: Answer) -> bool:
+        operation = self.experiment.operation
+        if operation.reference is None or answer.status is not Status.OK:
+            return False
+        due = operation.reference(answer.inputs) or {}
+        return format_fields(operation.outputs, due) != format_fields(operation.outputs, answer.outputs)

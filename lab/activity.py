@@ -113,6 +113,6 @@ def _count(
                 for word in range(words):
                     changed = now[net, word] ^ before[net, word]
                     count0 += _ones(changed & mask0[word])  # type: ignore[call-arg]
-                    count1 += _ones(changed & mask1[word])  # type: ignore[call-arg]
+                    count1 += _ones(changed & mask1[word])
                 counts[0, net] += count0
                 counts[1, net] += count1

@@ -109,9 +109,9 @@ class Outcomes(Sequence[Outcome]):
     def joined(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
         """All but the last of `parts` are equally long."""
         names = "statuses", "outputs", "output_bytes", "cycles", "samples"
-        columns: Any = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        columns: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         size = len(parts[0])
-        return cls(*[*columns, lambda index: parts[index // size].phases(index % size)])
+        return cls(**columns, phases=lambda index: parts[index // size].phases(index % size))
 
     def __len__(self) -> int:
         return len(self.statuses)

@@ -129,12 +129,17 @@ class Cluster:
 
 def _client(address: str) -> Any:
     try:
-        from distributed import Client
+        from distributed import Client, Security
     except ImportError:
         raise SidelabError("--cluster needs Dask: pip install 'sidelab[cluster]'") from None
     form = "such as tcp://HOST:8786 or tls://HOST:8786"
     if not address.rpartition(":")[2].isdigit() or not address.rpartition(":")[0].rpartition("/")[2]:
         raise UsageError(f"--cluster takes a scheduler's address, {form}, not {address!r}")
+    if address.startswith("tls://") and Security().get_connection_args("client")["ssl_context"] is None:
+        raise UsageError(
+            "a tls:// scheduler needs your certificates: set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
+            "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY"
+        )
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="sidelab")
     except ValueError as error:

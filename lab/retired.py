@@ -3,6 +3,8 @@
 Executions are compared at the same visit to the same instruction, so it does not matter when they got there.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -52,14 +54,14 @@ class InstructionSums:
 
 
 @njit(cache=True, nogil=True)
-def _weight(value: int) -> int:
+def _weight(value: Any) -> int:
     value -= value >> 1 & 0x55555555
     value = (value & 0x33333333) + (value >> 2 & 0x33333333)
     return ((value + (value >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
 
 
 @njit(cache=True, nogil=True)
-def _add(sums: np.ndarray, index: int, slot: int, kind: int, group: int, value: int) -> None:
+def _add(sums: np.ndarray, index: Any, slot: int, kind: int, group: int, value: Any) -> None:
     sums[index, slot, kind, group, 0] += 1
     sums[index, slot, kind, group, 1] += value
     sums[index, slot, kind, group, 2] += value * value

@@ -1,8 +1,9 @@
 """The default bench: the design's own netlist, with one execution in each lane."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _STATUS_OF_STATE = np.array([_ENDS[state].encode() for state in range(len(_ENDS)
 #: Lane-cycles simulated between looks at the lanes: their toggles stay in the second-level cache.
 _BLOCK = 1 << 17
 _SINK_SAMPLES = 8192
+#: A design whose nets together draw less than this many times the noise is too small for it.
+_DROWNED = 10
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class SimulatedBench(Bench):
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         loaded(design).booted(lanes_for(batch_size), traces)
+        if traces and (most := loaded(design).total_weight * power.MA_PER_WEIGHT) < _DROWNED * self.noise:
+            _warn_of_noise(most, self.noise)
 
     def calibration(self, design: Design) -> Calibration:
         return Calibration(
@@ -95,6 +100,17 @@ class SimulatedBench(Bench):
                     np.concatenate(kept, axis=1, out=traces[number * lanes :][:lanes, :width])
             sink(traces)
         return outcomes
+
+
+@cache
+def _warn_of_noise(most: float, noise: float) -> None:
+    logging.getLogger("sidelab").warning(
+        "This design draws %.2g mA if all its nets toggle, so a leak may hide in %g mA of noise. "
+        "Try a lower --noise, such as %.1g.",
+        most,
+        noise,
+        most / 200,
+    )
 
 
 class _Pass:

@@ -47,7 +47,7 @@ def locate(
     if options.get("bench", "sim") != "sim":
         raise UsageError("locate looks inside the design, so it takes no bench and no noise")
     waveform.check_free(vcd)
-    groups = Groups.plan(target, contrast, options)  # type: ignore[arg-type]
+    groups = Groups.plan(target, contrast, options)
     experiment = groups.experiment
     if not (view := watched(experiment.target.design)).tested:
         raise SidelabError("the design has no registers or gates between its inputs and outputs")

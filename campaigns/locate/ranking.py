@@ -111,9 +111,16 @@ def ranked_signals(
     rows = []
     for index, (signal, column) in enumerate(zip(signals, heights.T, strict=True)):
         cycles = np.flatnonzero(column > threshold)
-        peak = start + int(column.argmax()), round(float(column.max()), 2), bool(len(cycles))
-        extent = int(leaking_bits[index]), len(cycles), start + int(cycles[0]) if len(cycles) else None
-        rows.append((LeakingSignal(signal.name, *peak, *signal[1:], *extent), index))
+        row = LeakingSignal(
+            **signal._asdict(),
+            cycle=start + int(column.argmax()),
+            max_t=round(float(column.max()), 2),
+            leaks=bool(len(cycles)),
+            leaking_bits=int(leaking_bits[index]),
+            leaking_cycles=len(cycles),
+            first_cycle=start + int(cycles[0]) if len(cycles) else None,
+        )
+        rows.append((row, index))
     return sorted(rows, key=lambda row: (not row[0].leaks, row[0].leaks and is_logic(row[0]), -row[0].max_t))
 
 

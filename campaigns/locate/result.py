@@ -1,7 +1,7 @@
 """The verdict and the report of `locate`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -147,64 +147,42 @@ class LocateResult(Result):
 
     def report(self) -> Report:
         leaking = [signal for signal in self.signals if signal.leaks]
-        storage, logic = ([s for s in leaking if is_logic(s) == kind] for kind in (False, True))
-        sections: list[Section] = []
-        if self.lines:
-            rows = [
-                (f"{r.file}:{r.line}", r.function, r.kind, r.max_t, f"0x{r.address:08x}") for r in self.lines
-            ]
-            note = (
-                "A branch or an address depends on the secret in time and in caches too; the others in power."
-            )
-            sections.append(
-                _top("Source lines", rows, ("Line", "Function", "What depends", "|t|", "Instruction"), note)
-            )
-            functions = [(*list(row.values())[:3], ", ".join(row["kinds"])) for row in self.functions()]
-            sections.append(_top("Functions", functions, ("Function", "|t|", "Lines", "What depends")))
+        sections = [*self._line_tables(), *(self._leak_sections(leaking) if leaking else ())]
         if not leaking:
             nearest = [(signal.name, signal.max_t, signal.cycle) for signal in self.signals[:5]]
             sections.append(Table("Nearest to the threshold", nearest, ("Signal", "|t|", "At cycle")))
-        else:
-            columns = "Signal", "|t|", "At cycle", "First cycle", "Leaking bits", "Line"
-            for title, signals in (("Registers and memories", storage), ("Logic", logic)):
-                signal_rows = [
-                    (
-                        s.name,
-                        s.max_t,
-                        s.cycle,
-                        s.first_cycle,
-                        f"{s.leaking_bits} of {s.bits}",
-                        s.source or None,
-                    )
-                    for s in signals
-                ]
-                sections += [
-                    _top(
-                        title,
-                        signal_rows,
-                        columns,
-                        in_terminal=not self.lines and not (storage and signals is logic),
-                    )
-                ] * bool(signals)
-            height = 1.1 + 0.2 * min(len(leaking), _DRAWN_SIGNALS)
-            sections.append(
-                Plot(
-                    "|t| of the first signals, cycle by cycle",
-                    self._draw,
-                    "White is below the threshold.",
-                    height,
-                )
-            )
-            blocks = [list(block.values()) for block in self.blocks()]
-            sections.append(_top("Blocks", blocks, ("Block", "At cycle", "|t|", "Leaking bits", "Bits")))
-            cycles = [list(cycle.values()) for cycle in self.cycles()]
-            sections.append(
-                _top("Cycles", cycles, ("Cycle", "Leaking signals", "|t|", "Strongest"), in_terminal=False)
-            )
         sections.append(
             Table("Set-up", [*self.facts, ("Threshold of |t|", self.threshold)], in_terminal=False)
         )
         return Report(f"Where {self.name} leaks", self._verdict(leaking), sections, _CAVEAT)
+
+    def _line_tables(self) -> Iterator[Section]:
+        if self.lines:
+            rows = [
+                (f"{r.file}:{r.line}", r.function, r.kind, r.max_t, f"0x{r.address:08x}") for r in self.lines
+            ]
+            note = "A branch or an address shows in time and in caches; the others show in power."
+            yield _top("Source lines", rows, ("Line", "Function", "What depends", "|t|", "Instruction"), note)
+            functions = [(*list(row.values())[:3], ", ".join(row["kinds"])) for row in self.functions()]
+            yield _top("Functions", functions, ("Function", "|t|", "Lines", "What depends"))
+
+    def _leak_sections(self, leaking: Sequence[LeakingSignal]) -> Iterator[Section]:
+        # The terminal gets only the table that a designer would read first.
+        in_terminal = not self.lines
+        for title, logic in (("Registers and memories", False), ("Logic", True)):
+            if signals := [signal for signal in leaking if is_logic(signal) == logic]:
+                columns = ["Signal", "|t|", "At cycle", "First cycle", "Leaking bits"]
+                columns += ["Line"] * any(signal.source for signal in signals)
+                rows = [_signal_row(signal)[: len(columns)] for signal in signals]
+                yield _top(title, rows, columns, in_terminal=in_terminal)
+                in_terminal = False
+        height = 1.1 + 0.2 * min(len(leaking), _DRAWN_SIGNALS)
+        yield Plot(
+            "|t| of the first signals, cycle by cycle", self._draw, "White is below the threshold.", height
+        )
+        blocks, cycles = ([list(row.values()) for row in table] for table in (self.blocks(), self.cycles()))
+        yield _top("Blocks", blocks, ("Block", "At cycle", "|t|", "Leaking bits", "Bits"))
+        yield _top("Cycles", cycles, ("Cycle", "Leaking signals", "|t|", "Strongest"), in_terminal=False)
 
     def _verdict(self, leaking: Sequence[LeakingSignal]) -> str:
         sentences = []
@@ -260,6 +238,11 @@ class LocateResult(Result):
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.set(xlabel="Cycle")
         figure.colorbar(image, label="|t|")
+
+
+def _signal_row(signal: LeakingSignal) -> tuple[object, ...]:
+    bits = f"{signal.leaking_bits} of {signal.bits}"
+    return signal.name, signal.max_t, signal.cycle, signal.first_cycle, bits, signal.source or None
 
 
 def _top(

@@ -150,7 +150,7 @@ def _input_connections(wiring: Wiring) -> dict[str, str]:
     for name in wiring.fresh:
         connections[name] = f"sidelab_fresh[{first} +: {wiring.ports[name].bits}]"
         first += wiring.ports[name].bits
-    pieces, word = defaultdict(list), 0
+    pieces, word = defaultdict[str, list[str]](list), 0
     for value, port in _in_operand_order(wiring.inputs):
         pieces[port].insert(0, f"sidelab_inputs[{32 * word} +: {value.bits}]")
         word += value.words
@@ -218,7 +218,6 @@ def _expanded(entropy: np.ndarray, size: int) -> np.ndarray:
     if size <= entropy.shape[1]:
         return entropy[:, :size]
     seeds = np.ascontiguousarray(entropy).view("V32")[:, 0].tolist()
-    return (
-        byte_rows([hashlib.shake_128(seed).digest(size) for seed in seeds], size)
-        * entropy.any(axis=1)[:, None]
+    return byte_rows([hashlib.shake_128(seed).digest(size) for seed in seeds], size) * entropy.any(
+        axis=1, keepdims=True
     )

@@ -168,6 +168,9 @@ class _FromFile(Target):
     _source: ClassVar[str]
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
+        if type(self) not in _modules and self.path.suffix == ".py":
+            # A worker on this machine makes a variant of the target that it was sent.
+            _modules[type(self)] = _modules[target_class(self._source, stored=True)]
         with _importable(self.path, _modules.get(type(self), {})):
             super().__init__(settings, protect)
 

@@ -118,5 +118,6 @@ def test_an_unreachable_scheduler_is_reported_before_anything_is_written(tmp_pat
         result = sidelab("tvla", AES, "--cluster", address, "-o", tmp_path / "run")
     assert result.exit_code == 1 and f"cannot reach a Dask scheduler at {address}" in result.stderr
     assert not (tmp_path / "run").exists()
+    assert "certificates" in sidelab("tvla", AES, "--cluster", address.replace("tcp", "tls")).stderr
     assert sidelab("tvla", AES, "--cluster", "8786").exit_code == 2
     assert sidelab("tvla", AES, "--cluster", address, "--jobs", 2).exit_code == 2

@@ -8,7 +8,7 @@ from sidelab.targets.registry import load_target
 from support.command_line import sidelab, sidelab_json
 from support.own_designs import AES, BRANCH, EXAMPLES, MASKED, UNMASKED, assert_agrees_with_verilator
 
-GADGET = "--inputs", EXAMPLES / "gadgets/fixed.json", "--noise", 0.005
+GADGET = "--inputs", EXAMPLES / "gadgets/fixed.json", "--noise", 0.002
 
 
 @pytest.fixture
@@ -44,6 +44,13 @@ def test_the_masked_gadget_and_its_generator_agree_with_verilator():
 def test_the_unmasked_gadget_leaks(campaign):
     assert campaign("tvla", UNMASKED, *GADGET)["leaks"]
     assert campaign("locate", UNMASKED)["signals"][0]["name"] == "c"
+
+
+def test_noise_that_drowns_a_small_core_gets_a_warning(campaign, caplog):
+    campaign("capture", AES, "--noise", 0.01)
+    assert not caplog.text
+    campaign("capture", AES, "--noise", 0.51)
+    assert "a leak may hide in 0.51 mA of noise" in caplog.text
 
 
 def test_the_masked_gadget_leaks_at_the_second_order_only(campaign):

@@ -1,6 +1,6 @@
 import pytest
 
-from support.command_line import sidelab_json
+from support.command_line import sidelab, sidelab_json
 
 
 @pytest.fixture
@@ -24,6 +24,12 @@ def test_every_campaign_works_on_a_starter(starter, kind):
     assert campaign("faults", "-n", 500)["undetected_sdc"] > 0
 
 
+def test_compare_takes_the_protections_of_a_description(starter):
+    plain, doubled = starter("core")("compare", "--noise", 0.01)["rows"]
+    assert (plain["protect"], doubled["protect"]) == ([], ["duplicate"])
+    assert doubled["overhead"]["luts"] > 0 == doubled["overhead"]["time"]
+
+
 def test_duplicated_registers_stay_apart_and_detect_every_fault(starter):
     campaign = starter("core")
     plain = campaign("faults", "--exhaustive")
@@ -44,6 +50,14 @@ def test_a_table_look_up_is_named_until_the_table_is_scanned(starter):
     )
     scanned = campaign("locate", "-n", 512, "--protect", "scan-table")
     assert {row["kind"] for row in scanned["lines"]} == {"value", "overwrite"}
+
+
+def test_run_says_when_the_model_disagrees(starter, tmp_path):
+    starter("python")
+    path = tmp_path / "mine/mine.py"
+    assert "disagrees" not in sidelab("run", path).stdout
+    path.write_text(path.read_text().replace('inputs["data"])}', 'inputs["data"]) ^ 1}'))
+    assert "disagrees on input 1" in sidelab("run", path).stdout
 
 
 def test_the_python_starter_has_an_attack_a_protection_and_names(starter):
