@@ -13,6 +13,11 @@ _Static_assert(sizeof(struct mul_in) == 4 * SCALAR_WORDS + sizeof(point_t), "the
 
 static const uint8_t point_registers[COORDINATES] = POINT_REGISTERS;
 
+static const point_t *point_of(const struct mul_in *in)
+{
+    return (const point_t *)((const uint32_t *)in + SCALAR_WORDS);
+}
+
 void target_init(void) { curve_load(); }
 
 static bool is_valid(const uint32_t *k, const point_t *point)
@@ -68,8 +73,8 @@ static bool put_point(const point_t *point)
 
 static status_t multiply(const struct mul_in *in, point_t *result)
 {
-    const uint32_t *k = (const uint32_t *)in;
-    const point_t *point = (const point_t *)(k + SCALAR_WORDS);
+    const uint32_t *k = in->k;
+    const point_t *point = point_of(in);
 
     phase(PHASE_LOAD);
     if (!is_valid(k, point))
@@ -118,6 +123,10 @@ static uint32_t check(status_t status)
     if (status == STATUS_OK) {
         phase(PHASE_CHECK_RESULT);
         wrong |= !put_point(result);
+    } else {
+        /* An input that passes at the second try was rejected by a fault, unless its product can be. */
+        const point_t *point = point_of(&command.input.mul);
+        wrong |= is_valid(command.input.mul.k, point) && put_point(point) && !MAY_VANISH;
     }
 #endif
     return wrong;

@@ -35,6 +35,7 @@ def program_header(multiplication: ScalarMultiplication, loop: ScalarLoop, scala
         "SEED_WORDS": isa.SEED_WORDS * config.randomized,
         "KEY_BITS": loop.length,
         "KEY_WORDS": words(loop.length),
+        "MAY_VANISH": int(multiplication.model.may_vanish),
         "COORDINATES": len(loop.coordinates),
         "POINT_REGISTERS": _list(program.registers[name] for name in loop.coordinates),
         "REGISTER_SCALE": program.registers["scale"],
