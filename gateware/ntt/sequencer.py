@@ -138,7 +138,7 @@ class Sequencer(Logic):
         pair = position[:-1]
         # Rows that differ in bit 0 alternate between the two parities of the other bits.
         neighbours = [self.row.eq(Cat(0, parity(pair), *pair[1:])), self.partner.eq(1)]
-        distant = {
+        distant: dict[int | str, list[Value]] = {
             lane_bits + bit: [self.row.eq(Cat(*pair[:bit], 0, *pair[bit:])), self.partner.eq(1 << bit)]
             for bit in range(1, len(position))
         }

@@ -26,4 +26,4 @@ def decompress(values: np.ndarray, bits: int, q: int) -> np.ndarray:
 def binomial(data: bytes, eta: int) -> np.ndarray:
     """For each 2 × `eta` bits, the ones among the first half less those among the second."""
     bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").reshape(-1, 2 * eta)
-    return (bits @ np.repeat(np.float32([1, -1]), eta)).astype(np.int64)
+    return (bits @ np.repeat(np.array([1, -1], np.float32), eta)).astype(np.int64)

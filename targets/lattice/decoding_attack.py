@@ -58,7 +58,7 @@ class DecodingAttack(SimpleAttack):
         templates = _Templates(calibrating)
         v = _LEVELS[_ORDER, None]
         levels, patterns = chosen.decoded(v, self.values, _LEVEL_BITS), chosen.decoded(v, self.values)
-        log_odds, fits = [], []
+        log_odds, fits = [], list[np.ndarray]()
         for of_polynomial in aimed:
             scores = np.take_along_axis(templates.log_likelihoods(of_polynomial), levels, axis=-1).sum(axis=0)
             likelihoods = np.exp(scores - scores.max(axis=-1, keepdims=True))

@@ -211,7 +211,7 @@ class ProductAttack(CorrelationAttack):
 class CoreProductAttack(ProductAttack):
     """The core's registers flip from one result to the next, so each guess builds on the one before."""
 
-    max_traces = 131072
+    max_traces = 524288
 
     def _steps(self) -> Iterator[Step]:
         ring, lanes = self.ring, self.target.values["butterflies"]
