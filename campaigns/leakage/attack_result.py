@@ -49,6 +49,7 @@ class Timeline:
     """The correlation of some parts' right guesses against time."""
 
     indices: Sequence[int]
+    traces: int
     first_sample: int
     curves: np.ndarray
     spans: Sequence[Span]
@@ -111,7 +112,8 @@ class AttackResult(Result):
         which = "best" if self.parts_correct is None else "right"
         sections: list[Section] = [Table("Result", self._summary())]
         if self.timeline and self.history:
-            shown = f"The {which} guess of each of the first {len(self.timeline.indices)} {self.part_name}s."
+            shown = f"The {which} guess of each of the first {len(self.timeline.indices)} {self.part_name}s"
+            shown += f", in {self.timeline.traces:,} traces."
             weakest = (
                 f"The {self.part_name} whose {which} guess leads by the least, number {self.history.index}."
             )

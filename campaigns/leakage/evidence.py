@@ -90,12 +90,12 @@ class TraceEvidence(Evidence):
         return 1 if leak.merged else len(self.samples_of(leak.cycles))
 
     def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
-        """A few guesses' correlations against time."""
+        """A few guesses' correlations against time, in as many traces as they have predictions."""
         strips = []
         for start in range(0, len(samples), _STRIP_SAMPLES):
             strip = samples[start : start + _STRIP_SAMPLES]
             sums = cpa.Cpa(predictions.shape[1], len(strip))
-            for rows, traces in self.reader.batches(range(self.count), strip):
+            for rows, traces in self.reader.batches(range(len(predictions)), strip):
                 sums.update(traces, predictions[rows])
             strips.append(sums.correlation())
         return np.hstack(strips)

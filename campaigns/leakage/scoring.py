@@ -18,6 +18,7 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Values, format_fields
 
 _PLOTTED_PARTS = 16
+_PLOTTED_TRACES = 20_000
 
 
 @dataclass(frozen=True)
@@ -135,9 +136,18 @@ class Attempt:
         likelihoods = [self.evidence.log_likelihoods(ranking) for ranking in rankings.values()]
         return key_rank(likelihoods, [self.right[index] for index in rankings])
 
+    @cached_property
+    def _enough(self) -> int:
+        """Traces for the plots: long after the key is out, reading more of them would show nothing new."""
+        settled = max(self.evidence.settled_by(ranking) for _, ranking in self.evidence.ranked.values())
+        return min(self.evidence.count, max(2 * settled, _PLOTTED_TRACES))
+
     def _history(self, index: int, guess: int) -> History:
-        counts = checkpoints(self.evidence.count)
-        (scores,) = self.evidence.scores([self.evidence.ranked[index][0]], counts)
+        (part, ranking), total = self.evidence.ranked[index], self.evidence.count
+        counts = [count for count in checkpoints(total) if count <= self._enough]
+        (scores,) = self.evidence.scores([part], counts)
+        if counts[-1] < total:
+            counts, scores = [*counts, total], np.vstack([scores, ranking.scores])
         others = np.delete(scores, guess, axis=1)
         return History(index, counts, scores[:, guess], others.min(axis=1), others.max(axis=1))
 
@@ -151,9 +161,9 @@ class Attempt:
         columns = [
             column_of(leak, chosen[index], evidence.count) for leak, index in zip(leaks, shown, strict=True)
         ]
-        curves = evidence.correlations(np.stack(columns, axis=1), samples).astype(np.float32)
+        curves = evidence.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(np.float32)
         placed = self.recording.traces.window[samples.start : samples.stop]
-        return Timeline(shown, placed.start, curves, clipped(self.recording.spans, placed))
+        return Timeline(shown, self._enough, placed.start, curves, clipped(self.recording.spans, placed))
 
 
 def until_success(recordings: Iterable[Recording], attempt: Callable[[Recording], Attempt]) -> Attempt:

@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from sidelab.analysis.key_rank import checkpoints
 from sidelab.campaigns.cpa import cpa
-from sidelab.campaigns.leakage import columns, evidence
+from sidelab.campaigns.leakage import columns, evidence, scoring
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.snr import snr
 from sidelab.campaigns.template import template
@@ -65,6 +65,14 @@ def test_noise_gives_no_key(rng):
     assert not any(part.significant for part in result.findings)
     assert sidelab("cpa", "set.npz", "--fail-on-finding").exit_code == 0
     assert sidelab("cpa", "set.npz", "-n", 20, "--fail-on-finding").exit_code == 4
+
+
+def test_plots_stop_reading_once_the_key_is_long_out(rng, monkeypatch):
+    whole = cpa(aes_file("set.npz", rng, 2000))
+    monkeypatch.setattr(scoring, "_PLOTTED_TRACES", 1)
+    short = cpa("set.npz")
+    assert short.values() == whole.values()
+    assert short.timeline.traces < 1000 and short.history.counts[-1] == 2000
 
 
 def test_disclosure_is_where_shorter_runs_stop_failing(rng):
