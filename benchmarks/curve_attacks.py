@@ -1,6 +1,6 @@
 """Our attacks against the protections of `ecc`, at the default noise. docs/ecc.md holds the tables.
 
-python benchmarks/curve_attacks.py [whole_keys] [controls] [safe_errors] [fault_rates] [claims] [evenness]
+python benchmarks/curve_attacks.py [whole_keys] [controls] [claims] [evenness]
 """
 
 import sys
@@ -12,7 +12,6 @@ from curve_accelerator import heading, row
 
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.faults import fault_attack, faults
 from sidelab.campaigns.spa import spa
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.bench import open_bench
@@ -73,24 +72,6 @@ def controls():
             )
 
 
-def safe_errors():
-    heading("Protections", "Scalar bits", "Key verified")
-    stacked = ["check-point", "dmr", "random-z", "random-addresses", "blind-scalar"]
-    variants = [(["always-add"], 256), *((["always-add", name], 48) for name in stacked), (["ladder"], 48)]
-    for protect, bits in variants:
-        result = campaign(fault_attack, "safe-error", protect=protect, settings={"scalar_bits": bits})
-        row(named(protect), bits, yes_or_no(result.verified))
-
-
-def fault_rates():
-    heading("Protections", "Cycles", "SDC", "Undetected SDC", "Extrapolated failures (95% interval)")
-    for protect in [], ["check-point"], ["dmr"]:
-        result = campaign(faults, 20_000, scope="all", protect=protect, settings={"scalar_bits": 8})
-        value, low, high = result.extrapolated_failures
-        failures = f"{value:.2g} ({low:.2g} to {high:.2g})"
-        row(named(protect), round(result.cycles), result.counts["SDC"], result.undetected_sdc, failures)
-
-
 def claims():
     heading(
         "Method",
@@ -129,6 +110,6 @@ def evenness():
 
 
 if __name__ == "__main__":
-    for table in whole_keys, controls, safe_errors, fault_rates, claims, evenness:
+    for table in whole_keys, controls, claims, evenness:
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             table()

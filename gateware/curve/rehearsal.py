@@ -10,7 +10,7 @@ from sidelab.gateware.curve.listing import Block, Listing
 from sidelab.gateware.curve.scheduler import Timeline
 
 #: A stream's first word is on its bus this many cycles after the instruction issues.
-BUS_DELAY = 2
+_BUS_DELAY = 2
 
 
 class Issue(NamedTuple):
@@ -76,7 +76,7 @@ class Rehearsal:
     def _execute(self, mnemonic: str, *operands: str) -> None:
         timeline = self.timeline
         if mnemonic == "TST":
-            timeline.now = max(timeline.now, timeline.write_free + BUS_DELAY)
+            timeline.now = max(timeline.now, timeline.write_free + _BUS_DELAY)
         # Outside formulas, a loop moves values only to test them. The timeline counts a READ with its LAUNCH.
         if mnemonic in ("LAUNCH", "WRITE"):
             timeline.issue(mnemonic == "LAUNCH", operands[0])

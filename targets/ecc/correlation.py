@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.gateware.curve.formula import ZERO
-from sidelab.gateware.curve.rehearsal import BUS_DELAY, Issue, Rehearsal
+from sidelab.gateware.curve.rehearsal import Issue, Rehearsal
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
 from sidelab.targets.ecc.keyed import LATEST_START, ScalarAttack
 from sidelab.targets.fields import Values
@@ -55,9 +55,11 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         return self._latest_start() + rehearsal.timeline.now
 
     def recover(self, evidence: Evidence, parts: int) -> Values | None:
-        start, rehearsal, bits = self._find_start(evidence), self._rehearsal(evidence), self._first_bits
+        rehearsal, bits = self._rehearsal(evidence), self._first_bits
         if bits:
             rehearsal = rehearsal.after(1)
+        opening = [rehearsal] if bits else [rehearsal, rehearsal.after(0), rehearsal.after(1)]
+        start = self._find_start(evidence, [issue for stretch in opening for issue in stretch.issues])
         doubts = 0
         for index in range(parts):
             guesses = [rehearsal.after(0), rehearsal.after(1)]
@@ -95,24 +97,17 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         skipped_zero = 0 if self.loop.regular else timing.after(0).timeline.now - timing.timeline.now
         return LATEST_START + skipped_zero * self.loop.length
 
-    def _find_start(self, evidence: Evidence) -> int:
-        """Where the work of the buses and the multipliers best explains the mean trace, whatever the bits."""
-        rehearsal = self._timing()
-        issues = list(rehearsal.issues)
-        for _ in range(min(self.loop.length - 1, 4) if self.loop.regular else 1):
-            rehearsal = rehearsal.after(1)
-            issues += rehearsal.issues
-        length = min(rehearsal.timeline.now, evidence.cycles)
-        activity = np.zeros((length, 4))
-        activity[:, -1] = 1
+    def _find_start(self, evidence: Evidence, issues: list[Issue]) -> int:
+        """The delay at which the first products correlate best. Those of a wrong guess add only noise."""
+        delays = self._latest_start()
+        fit = np.zeros(delays)
         for issue in issues:
-            activity[issue.cycle + BUS_DELAY :, int(issue.launch)][: self.config.words] += 1
-            for row in self._rows(issue):
-                activity[row.start : row.stop, 2] += 1
-        mean = evidence.mean(range(min(self._latest_start() + length, evidence.cycles)))
-        stretches = np.lib.stride_tricks.sliding_window_view(mean, length).T
-        residues = stretches - activity @ np.linalg.lstsq(activity, stretches, rcond=None)[0]
-        return int(np.argmax(stretches.var(axis=0) - residues.var(axis=0)))
+            if (rows := self._rows(issue)) and len(ones := self._ones(*issue.operands)) == evidence.count:
+                for row, known in zip(rows, ones.T, strict=True):
+                    if row.start < evidence.cycles:
+                        correlations = evidence.correlate(known, range(row.start, row.stop + delays - 1))
+                        fit += np.convolve(correlations, np.ones(len(row)), "valid")
+        return int(np.argmax(fit))
 
     def _rows(self, issue: Issue) -> list[range]:
         return self.config.rows(issue.cycle) if issue.launch and issue.unit.startswith("mul") else []

@@ -59,6 +59,12 @@ def test_cpa_verifies_the_scalar(protect, attack):
     assert result.parts_correct == len(result.findings)
 
 
+@pytest.mark.parametrize("k", [0xA6 << 248, 0xA6 << 120], ids=["no zeros", "many zeros"])
+def test_cpa_finds_where_a_long_irregular_loop_starts(k, attack):
+    result = attack([], settings={}, inputs=[{"k": k}], parts=6)
+    assert result.parts_correct == 6 and all(found.significant for found in result.findings)
+
+
 def test_random_z_stops_cpa_unless_its_generator_is_off(attack):
     stopped = attack(["always-add", "random-z"])
     assert not stopped.verified and sum(found.significant for found in stopped.findings) <= 1
