@@ -1,0 +1,125 @@
+"""Plans the variants of a comparison, and examines each in a folder of its own."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from typing import Any, Unpack
+
+from sidelab.campaigns.compare.examination import TESTS, Examination
+from sidelab.campaigns.compare.result import CSV, CompareResult
+from sidelab.campaigns.compare.variant import EFFORTS, Variant
+from sidelab.campaigns.experiment import Experiment, Options, target_for
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.progress import step
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.targets.target import Target
+
+MAX_VARIANTS = 256
+
+
+def compare(
+    target: str | Target,
+    variants: Iterable[Sequence[str]] | None = None,
+    *,
+    sweep: Mapping[str, Sequence[object]] | None = None,
+    effort: str = "quick",
+    tests: Iterable[str] = TESTS,
+    **options: Unpack[Options],
+) -> CompareResult:
+    """Each of `variants` is a stack of protections, and the bare target comes first.
+
+    By default they are the target's protections one by one, or none if there is a `sweep`. That lists values
+    for settings, and every combination is taken with every variant.
+    """
+    if effort not in EFFORTS:
+        raise unknown("effort", effort, EFFORTS)
+    tests = list(tests)
+    for test in (test for test in tests if test not in TESTS):
+        raise unknown("test", test, TESTS)
+    if any(options.get(name) for name in ("protect", "inputs", "window")):
+        raise UsageError("compare takes its protections as variants, and chooses its own inputs and windows")
+    device = target if isinstance(target, Target) else target_for(target, {**options, "settings": {}})
+    rows, left_out = _variants(device, variants, sweep or {}, options.get("settings") or {})
+    first = type(device)(rows[0]["settings"])
+    experiment = Experiment.plan(first, {**options, "settings": {}})
+    manifest = {"effort": effort, "tests": tests, "variants": rows, "left_out": left_out}
+    runner = Runner.of(options)
+    run = RunFolder.create(options.get("folder"), "compare", manifest | {"experiment": experiment.to_json()})
+    return finish(run, runner, experiment)
+
+
+def _variants(
+    device: Target,
+    stacks: Iterable[Sequence[str]] | None,
+    sweep: Mapping[str, Sequence[object]],
+    settings: Mapping[str, object],
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The variants, and why any of those that the user did not name cannot be built."""
+    for name in (name for name, values in sweep.items() if name in settings or not values):
+        raise UsageError(f"--sweep {name} needs one or more values, and no --set of the same name")
+    named = stacks is not None
+    if stacks is None:
+        stacks = [] if sweep else [[protection.name] for protection in device.protections]
+    chosen = list({frozenset(stack): list(stack) for stack in ((), *stacks)}.values())
+    points = [
+        dict(zip(sweep, values, strict=True)) for values in product(*map(dict.fromkeys, sweep.values()))
+    ]
+    if len(points) * len(chosen) > MAX_VARIANTS:
+        raise UsageError(f"compare takes at most {MAX_VARIANTS} variants, not {len(points) * len(chosen):,}")
+
+    rows, left_out = [], []
+    for point, stack in product(points, chosen):
+        # A protection's own settings do not exist without it.
+        foreign = {s.name for each in device.protections if each.name not in stack for s in each.settings}
+        given = {
+            name: value
+            for name, value in {**device.values, **settings, **point}.items()
+            if name not in foreign
+        }
+        try:
+            built = type(device)(given, stack)
+        except UsageError as error:
+            if named or not stack:
+                raise
+            left_out.append(f"{stack[0]}: {error}")
+            continue
+        swept = {name: built.values[name] for name in point if name in built.values}
+        row = {"protect": [each.name for each in built.protect], "settings": built.values, "swept": swept}
+        rows += [row] * (row not in rows)
+    return rows, left_out
+
+
+def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> CompareResult:
+    experiment, manifest = experiment or Experiment.resumed(run), run.manifest
+    # Variants go to workers whole, since most of their steps are a single pass. A cluster sees no files.
+    side_by_side = not runner.cluster and len(manifest["variants"]) >= runner.workers
+    outer, inner = (experiment.runner(runner), Runner(1)) if side_by_side else (Runner(1), runner)
+    variants = [
+        Variant(
+            experiment,
+            row["settings"],
+            row["protect"],
+            EFFORTS[manifest["effort"]],
+            inner,
+            run.path.resolve() / f"{index:03}",
+        )
+        for index, row in enumerate(manifest["variants"])
+    ]
+    with run.writing(), step("Comparing", len(variants)) as advance:
+        rows = []
+        for row, found in zip(
+            manifest["variants"], outer.map(partial(_examine, manifest["tests"]), variants), strict=True
+        ):
+            rows.append(row | found)
+            advance(1)
+        result = CompareResult(experiment, manifest["effort"], rows, manifest["left_out"])
+        run.write_once(CSV, result.csv_text)
+        return result.saved_in(run)
+
+
+def _examine(tests: Sequence[str], variant: Variant) -> dict[str, Any]:
+    examination = Examination(variant)
+    found = {"cost": examination.cost(), "security": examination.security(tests), "runs": variant.folder.name}
+    return json.loads(json.dumps(found))

@@ -1,0 +1,215 @@
+"""A comparison as JSON, CSV and a report."""
+
+import csv
+import io
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from sidelab.campaigns.compare import plots
+from sidelab.campaigns.compare.front import unbeaten
+from sidelab.campaigns.compare.published import FIGURES
+from sidelab.campaigns.compare.verdicts import DAMAGE, Status, counted, not_run
+from sidelab.campaigns.costs import SUPPLY_V
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+
+CSV = "compare.csv"
+#: The keys of `overhead`, with those of `cost`.
+_OVERHEADS = {
+    "time": "cycles",
+    "current": "current_ma",
+    "energy": "energy_uj",
+    "luts": "luts",
+    "flip_flops": "flip_flops",
+    "code": "code_bytes",
+}
+_TITLES = {
+    "threshold": "Threshold SPA",
+    "spa": "SPA",
+    "adapted_spa": "Adapted SPA",
+    "cpa": "CPA",
+    "tvla": "TVLA",
+    "flips": "Random flips",
+}
+
+
+def _title(test: str) -> str:
+    return _TITLES.get(test, test.replace("_", " ").capitalize())
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:+.1%}" if abs(share) >= 0.0005 else "0"
+
+
+@dataclass(frozen=True)
+class CompareResult(Result):
+    experiment: Experiment
+    effort: str
+    #: For each variant, its choices, costs and verdicts. The first is the baseline.
+    found: list[dict[str, Any]]
+    #: The protections that cannot be built with these settings, each with the reason.
+    left_out: list[str]
+
+    @cached_property
+    def tests(self) -> list[str]:
+        tests = dict.fromkeys(test for row in self.found for test in row["security"])
+        return sorted(tests, key=lambda test: test == "flips")
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        rows, baseline = [], self.found[0]["cost"]
+        for row in self.found:
+            swept, cost = [f"{name}={value}" for name, value in row["swept"].items()], row["cost"]
+            name = " ".join([*swept, "+".join(row["protect"])]).strip() or "baseline"
+            overhead = {
+                key: cost[of] / baseline[of] - 1 if baseline[of] else None for key, of in _OVERHEADS.items()
+            }
+            security = {test: row["security"].get(test, not_run("it does not apply")) for test in self.tests}
+            rows.append({"name": name, **row, "overhead": overhead, "security": security})
+        return [row | {"unbeaten": best} for row, best in zip(rows, unbeaten(rows), strict=True)]
+
+    @property
+    def finding(self) -> Finding:
+        statuses = {each["status"] for row in self.rows for each in row["security"].values()}
+        if statuses & {Status.BROKEN, Status.LEAKS}:
+            return Finding.FOUND
+        return Finding.NONE if statuses == {Status.HELD} else Finding.INCONCLUSIVE
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "effort": self.effort,
+            "rows": self.rows,
+            "left_out": self.left_out,
+            "seed": self.experiment.seed,
+        }
+
+    def csv_text(self) -> str:
+        writer, first = csv.writer(text := io.StringIO()), self.rows[0]
+        writer.writerow(
+            ["variant", *first["cost"], *(f"{key}_overhead" for key in _OVERHEADS), *self.tests, "unbeaten"]
+        )
+        for row in self.rows:
+            # A spreadsheet would take a name that starts so for a formula.
+            name = "'" * (row["name"][0] in "=+-@") + row["name"]
+            verdicts = (each["text"] for each in row["security"].values())
+            writer.writerow(
+                [name, *row["cost"].values(), *row["overhead"].values(), *verdicts, row["unbeaten"]]
+            )
+        return text.getvalue()
+
+    def report(self) -> Report:
+        rows, titles = self.rows, list(map(_title, self.tests))
+        note = (
+            "A cell gives the traces or faults that were used; for random flips, the extrapolated failures."
+        )
+        sections: list[Section] = [
+            Plot("At a glance", partial(plots.overview, rows, titles), note, 1.5 + 0.3 * len(rows)),
+            self._costs(),
+            Table("Security, in brief", self._briefs(), ("Variant", *titles), in_terminal=True),
+            Plot(
+                "Cost against security",
+                partial(plots.trade_off, rows),
+                "No other variant beats a filled one.",
+                3.6,
+            ),
+        ]
+        for test, title in zip(self.tests, titles, strict=True):
+            cells = [(row["name"], row["security"][test]["text"], self._run_of(row, test)) for row in rows]
+            sections.append(
+                Table(title, cells, ("Variant", "Result", "Its own report"), self._note(test), False)
+            )
+        if published := self._published():
+            note = "Theirs are from other designs and other benches."
+            sections.append(
+                Table(
+                    "Beside the papers",
+                    published,
+                    ("Protection", "Of", "Ours", "Theirs", "Source"),
+                    note,
+                    False,
+                )
+            )
+        facts = [fact for fact in self.experiment.describe() if fact[0] != "Protections"]
+        facts += [
+            ("Effort", self.effort),
+            *(("Left out", reason) for reason in self.left_out),
+            ("Table", CSV),
+        ]
+        sections.append(Table("Set-up", facts))
+        title = f"Variants of {self.experiment.target.name}"
+        return Report(title, self._verdict(), sections, self.experiment.bench.caveat)
+
+    def _verdict(self) -> str:
+        best = ", ".join(row["name"] for row in self.rows if row["unbeaten"])
+        verdict = f"Unbeaten in both cost and security, among {counted(len(self.rows), 'variant')}: {best}."
+        damages = [
+            [DAMAGE[each["status"]] for each in row["security"].values() if each["status"] in DAMAGE]
+            for row in self.rows
+        ]
+        if not any(damages):
+            return f"No test of security was run. Unbeaten in cost alone: {best}."
+        broken = sum(DAMAGE[Status.BROKEN] in each for each in damages)
+        return (
+            verdict
+            + f" An attack recovers the secret of {'all' if broken == len(damages) else broken} of them."
+            * bool(broken)
+        )
+
+    def _costs(self) -> Table:
+        first = self.rows[0]
+        values = [first["cost"][name] for name in _OVERHEADS.values()]
+        cells: list[tuple[object, ...]] = [(first["name"], *values, first["cost"]["random_bits"])]
+        cells += [
+            (row["name"], *map(_percent, row["overhead"].values()), row["cost"]["random_bits"])
+            for row in self.rows[1:]
+        ]
+        columns = ("Variant", "Cycles", "mA", "µJ", "LUTs", "FFs", "Code", "Random bits")
+        note = f"Against the first row. Energy is at {SUPPLY_V:g} V, code in bytes; LUTs have three inputs."
+        return Table("Cost", cells, columns, note)
+
+    def _briefs(self) -> list[tuple[str, ...]]:
+        words = {Status.HELD: "held", Status.INCONCLUSIVE: "unclear"}
+        return [
+            (
+                row["name"],
+                *(plots.word(test, each["status"], words) for test, each in row["security"].items()),
+            )
+            for row in self.rows
+        ]
+
+    def _run_of(self, row: dict[str, Any], test: str) -> str | None:
+        run = row["security"][test].get("run")
+        return run and f"{row['runs']}/{run}"
+
+    def _note(self, test: str) -> str:
+        held = len(self.rows) > 1 and self.rows[0]["security"][test]["status"] in (
+            Status.HELD,
+            Status.INCONCLUSIVE,
+        )
+        return "It did not break the first variant either, so it shows no gain at this effort." * held
+
+    def _published(self) -> list[tuple[object, ...]]:
+        alone = [
+            row for row in self.rows if len(row["protect"]) == 1 and row["swept"] == self.rows[0]["swept"]
+        ]
+        cells: list[tuple[object, ...]] = [
+            (
+                row["protect"][0],
+                figure.cost,
+                _percent(row["overhead"][figure.cost]),
+                figure.theirs,
+                figure.source,
+            )
+            for row in alone
+            for figure in FIGURES.get(row["protect"][0], ())
+        ]
+        paper = self.experiment.target.published_faults()
+        detections = [f"{shares[-1]:.0%}" for shares in paper.rows.values() if shares[-1]] if paper else []
+        for row in (row for row in alone if row["protect"] == ["dmr"] and paper and detections):
+            flips = row["security"]["flips"]
+            ours = f"{flips['detected_sdc']} of {flips['sdc']}" if "sdc" in flips else None
+            cells.append(
+                ("dmr", "wrong outputs detected", ours, ", ".join(detections), paper and paper.source)
+            )
+        return cells

@@ -1,0 +1,78 @@
+"""One variant of a comparison. Each campaign on it is an ordinary run in its own folder, and so resumes."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.report import Result
+from sidelab.campaigns.resume import resume
+from sidelab.lab.files import written_atomically
+from sidelab.lab.runfolder import MANIFEST, RESULT
+from sidelab.lab.runner import Runner
+from sidelab.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Effort:
+    #: Executions on different inputs, for the costs, of which the first few keys also go to the SPA.
+    executions: int
+    keys: int
+    #: Traces of one key for the adapted SPA, and the most for a chosen-input SPA and for CPA.
+    averaged: int
+    attack_traces: int
+    #: The parts of the secret that CPA attacks; None for all.
+    parts: int | None
+    #: A leakage test covers at most this many cycles.
+    tvla_traces: int
+    tvla_cycles: int
+    #: Random flips times the operation's cycles, and the bounds on their number.
+    flip_cycles: int
+    flips: tuple[int, int]
+
+
+EFFORTS = {
+    "quick": Effort(16, 2, 16, 16_384, 16, 512, 1 << 17, 1 << 27, (512, 4096)),
+    "full": Effort(64, 32, 448, 1 << 18, None, 8192, 1 << 21, 1 << 32, (10_000, 100_000)),
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    #: The bare target's, whose seed gives every variant the same inputs.
+    baseline: Experiment
+    settings: Mapping[str, Any]
+    protect: Sequence[str]
+    effort: Effort
+    runner: Runner
+    folder: Path
+
+    @cached_property
+    def target(self) -> Target:
+        return type(self.baseline.target)(self.settings, self.protect)
+
+    def on_target(self, name: str, campaign: Callable[..., Result], **arguments: Any) -> dict[str, Any]:
+        shared = {"bench": self.baseline.bench, "seed": self.baseline.seed}
+        return self.run(name, campaign, self.target, **shared | arguments)
+
+    def run(
+        self, name: str, campaign: Callable[..., Result], source: Any, **arguments: Any
+    ) -> dict[str, Any]:
+        """The JSON form of a campaign's result, which is worked out only as far as it is not on disk."""
+        folder, workers = self.folder / name, {"jobs": self.runner.jobs, "cluster": self.runner.cluster}
+        if not (folder / MANIFEST).exists():
+            campaign(source, folder=folder, **workers | arguments)
+        elif not (folder / RESULT).exists():
+            resume(folder, jobs=self.runner.jobs, cluster=self.runner.cluster)
+        return json.loads((folder / RESULT).read_bytes())
+
+    def kept(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """What `measure` gives, from a file if it has done so before."""
+        if not (path := self.folder / f"{name}.json").exists():
+            text = json.dumps(measure(), indent=2)
+            with written_atomically(path) as temporary:
+                temporary.write_text(text, encoding="utf-8")
+        return json.loads(path.read_bytes())

@@ -1,0 +1,39 @@
+"""What one test says of one variant."""
+
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    #: The secret was recovered and verified.
+    BROKEN = "broken"
+    #: Part of the secret came out, a leak was confirmed, or flips gave wrong outputs unnoticed.
+    LEAKS = "leaks"
+    HELD = "not broken"
+    INCONCLUSIVE = "inconclusive"
+    NOT_RUN = "not run"
+
+
+#: How much an attacker gained. The others say nothing.
+DAMAGE = {Status.HELD: 0, Status.LEAKS: 1, Status.BROKEN: 2}
+Verdict = dict[str, Any]
+
+
+def verdict(status: Status, text: str, brief: str = "", **facts: Any) -> Verdict:
+    """`text` is a whole statement for a table, and `brief` fits in a cell of a chart."""
+    return {"status": status, "text": text, "brief": brief, **facts}
+
+
+def not_run(reason: str) -> Verdict:
+    return verdict(Status.NOT_RUN, f"not run: {reason}")
+
+
+def counted(count: int, noun: str = "trace") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def briefly(count: float) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= 2 * size:
+            return f"{count / size:.0f}{unit}"
+    return f"{count:.0f}"
