@@ -111,8 +111,10 @@ def attack(
             if readings[0].doubt(loop.bits) < _CONVINCING * loop.bits:
                 break
             continue
+        # Half of the candidates that are left are kept for the methods to come.
+        limit = candidates if read is methods[-1] else (candidates + spent + 1) // 2
         for reading, budget in _searches(readings, loop, candidates):
-            budget = min(budget, candidates - spent)
+            budget = min(budget, limit - spent)
             if loop.digits:
                 found = loop.digits.search(reading.bits, challenge, budget)
             else:

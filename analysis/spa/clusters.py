@@ -30,7 +30,8 @@ def read_clusters(trace: np.ndarray, bits: int, segments: int | None = None) -> 
     parse = find_iterations(trace, bits) if segments is None else equal_segments(len(trace), segments)
     if parse is None:
         return []
-    iterations, readings = rows(trace, parse.starts, int(parse.lengths[0])), []
+    iterations = rows(trace, parse.starts, int(parse.lengths[0]))
+    readings: list[Reading] = []
     for scores, log_odds in splits(iterations)[:_SPLITS]:
         ones = log_odds > 0
         evidence = {"scores": scores, "difference": iterations[ones].mean(0) - iterations[~ones].mean(0)}

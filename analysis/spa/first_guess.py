@@ -133,7 +133,7 @@ def _likely_lengths(
     per_bit = signal.size / bits
     lags = int(9 * per_bit) + 6
     channels = signal.values.reshape(signal.size, -1).T
-    likeness = sum(autocorrelation(channel, lags) for channel in channels)
+    likeness = np.sum([autocorrelation(channel, lags) for channel in channels], axis=0)
     short, long = np.mgrid[: lags // 3, : lags // 3]
     mean = short + density * (long - short)
     allowed = (short > 3 * slack + 1) & (long > 1.2 * short) & (long < 5 * short)

@@ -51,7 +51,7 @@ class IterationTemplates:
         self, traces: Sequence[np.ndarray], bits: Sequence[str], segments: int | None = None
     ) -> None:
         samples, count = min(map(len, traces)), min(map(len, bits))
-        mean = checked(sum(trace[:samples] / len(traces) for trace in traces))
+        mean = checked(sum((trace[:samples] for trace in traces), np.zeros(samples)) / len(traces))
         found = find_iterations(mean, count) if segments is None else equal_segments(samples, segments)
         self.templates = None
         if found is None:

@@ -68,9 +68,8 @@ def _ripple(rest: np.ndarray, longest: int) -> np.ndarray:
     rest = rest.astype(np.float32)
     ripple, best = np.zeros_like(rest), np.zeros_like(rest)
     for period in periods[likeness[periods] > 4 / np.sqrt(len(rest))].tolist():
-        before, after = (
-            sum(np.roll(rest, way * turn * period) for turn in range(1, _ROUNDS + 1)) for way in (1, -1)
-        )
+        turns = period * np.arange(1, _ROUNDS + 1)
+        before, after = (np.sum([np.roll(rest, way * turn) for turn in turns], axis=0) for way in (1, -1))
         width = _ROUNDS * period
         # Near a function's start or end, only the rounds on one side are its own.
         for guess in (before + after, before, after):

@@ -92,6 +92,8 @@ class NoiseResult(Result):
         )
         if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
             verdict += " No candidate brought the threshold attack down to guessing."
+        if self.baseline["distance"].min() >= DEFEATING_DISTANCE:
+            verdict += " The threshold attack only guesses at the bare target too, so this shows no gain."
         if check["subtract_verified"]:
             verdict += " So the noise does not stop an attacker who knows of it."
         attacks = [

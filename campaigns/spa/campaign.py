@@ -121,7 +121,7 @@ def spa(
         None if value is None else f"{parse_number(value, option):x}"
         for value, option in ((secret, "--secret"), (profile_secret, "--profile-secret"))
     )
-    profile = profile and str(Path(profile).resolve())
+    profile = str(Path(profile).resolve()) if profile else None
     known = load_public(public) if public is not None else None
     settings = Settings(
         method, n, keys, segments, bits, known, secret, search, align, profile, profile_secret

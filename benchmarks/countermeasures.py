@@ -1,0 +1,56 @@
+"""The figures of docs/countermeasures.md and docs/instructions.md: what `noise` costs, and what breaks it.
+
+Usage: python benchmarks/countermeasures.py [characterization] [costs] [attacks]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from spa import measure
+
+from sidelab.analysis.levels import differs_from_zero
+from sidelab.campaigns.compare import compare
+from sidelab.campaigns.instructions import instructions
+from sidelab.lab.bench import open_bench
+
+
+def characterization(scratch: Path) -> None:
+    over_nop = []
+    for seed in (1, 2):
+        started = time.process_time()
+        over_nop.append(
+            instructions(seed=seed, jobs=1, folder=scratch / f"seed-{seed}").processors[0].over_nop
+        )
+        print(f"{time.process_time() - started:.1f} CPU-s; NOP over NOP {over_nop[-1][0].mean():+.4f} mA")
+    print(f"NOP differs from NOP: {[bool(differs_from_zero(each[:1])[0]) for each in over_nop]}")
+    print(f"{differs_from_zero(over_nop[0] - over_nop[1]).sum()} of {len(over_nop[0])} rows differ by seed")
+
+
+def costs(scratch: Path) -> None:
+    result = compare("ecc", [["noise"], ["always-add"]], tests=(), seed=1, jobs=1, folder=scratch / "costs")
+    for row in result.values()["rows"][1:]:
+        print(
+            row["protect"], {name: f"{row['overhead'][name]:+.2%}" for name in ("time", "current", "energy")}
+        )
+
+
+def attacks(scratch: Path) -> None:
+    run = measure(scratch, "threshold", protect=["noise"], keys=100, method="threshold").folder
+    for method in ("pattern", "subtract"):
+        measure(scratch, method, run, keys=20, method=method)
+    for n in (4, 16):
+        measure(scratch, f"threshold, mean of {n}", protect=["noise"], keys=8, n=n, method="threshold")
+    noisy = open_bench(noise=1.5)
+    run = measure(
+        scratch, "pattern at 1.5 mA", protect=["noise"], keys=8, method="pattern", bench=noisy
+    ).folder
+    measure(scratch, "subtract at 1.5 mA", run, method="subtract")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (characterization, costs, attacks)}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))

@@ -1,0 +1,92 @@
+"""The figures of docs/spa.md: rates of success, controls, and the time and memory of `sidelab spa`.
+
+Usage: python benchmarks/spa.py [rates] [controls] [recodings] [speed] [cold]
+"""
+
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sidelab.campaigns.spa import spa
+from sidelab.lab.bench import open_bench
+from sidelab.lab.measurement import DEFAULT_NOISE_MA
+from sidelab.targets.ecc.curves import CURVES
+
+_numbers = count()
+
+
+def measure(scratch: Path, label: str, source: Any = "ecc", **arguments: Any) -> Any:
+    started = time.process_time()
+    result = spa(source, jobs=1, seed=2, folder=scratch / str(next(_numbers)), **arguments)
+    distances = [trial.score.edit_distance for trial in result.trials if trial.score]
+    before = (
+        f", median edit distance {statistics.median(distances):g}, {distances.count(0)} at 0"
+        if distances
+        else ""
+    )
+    seconds = time.process_time() - started
+    print(
+        f"{label}: {result.keys_verified} of {len(result.trials)} verified{before}; {seconds:.0f} CPU-s",
+        flush=True,
+    )
+    return result
+
+
+def rates(scratch: Path) -> None:
+    run = measure(scratch, "auto, default noise", keys=100).folder
+    measure(scratch, "threshold, default noise", run, method="threshold")
+    measure(
+        scratch,
+        "pattern, 4 times the noise",
+        keys=100,
+        method="pattern",
+        bench=open_bench(noise=4 * DEFAULT_NOISE_MA),
+    )
+
+
+def controls(scratch: Path) -> None:
+    measure(scratch, "pattern on the ladder", protect=["ladder"], keys=8, method="pattern")
+    for method in ("cluster", "template"):
+        measure(scratch, f"{method} on the ladder, mean of 448", protect=["ladder"], n=448, method=method)
+    curve, rng = CURVES["p256"], np.random.default_rng(0)
+    np.save(path := scratch / "noise.npy", rng.normal(44, DEFAULT_NOISE_MA, (8, 300_000)))
+    points = [dict(zip(("Rx", "Ry"), curve.draw(rng), strict=True)) for _ in range(8)]
+    measure(scratch, "auto on pure noise", path, keys=8, public={"curve": "p256", "traces": points})
+
+
+def recodings(scratch: Path) -> None:
+    for name in ("naf", "naf3", "naf4", "naf5", "fixed4"):
+        values = measure(scratch, name, settings={"recoding": name}, keys=4).values()["trials"]
+        known, left = (
+            statistics.mean(each[key] for each in values) for key in ("digits_known", "entropy_bits")
+        )
+        print(f"  digits known {known:.0f}, entropy left {left:.0f} bits")
+
+
+def speed(scratch: Path, label: str = "cached", **environment: str) -> None:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command = [str(Path(sys.executable).with_name("sidelab")), "spa", "-o", str(scratch / label)]
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    print(f"sidelab spa, {label}: {seconds:.1f} CPU-s, {after.ru_maxrss >> 10} MiB", flush=True)
+
+
+def cold(scratch: Path) -> None:
+    speed(scratch, "cold", SIDELAB_CACHE=str(scratch / "cache"), NUMBA_CACHE_DIR=str(scratch / "numba"))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, cold, rates, controls, recodings)}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))
