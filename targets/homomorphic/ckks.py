@@ -159,6 +159,12 @@ class CkksTarget(HomomorphicTarget):
         s = given["s"] if "s" in given else self.scheme.secret_key(rng)
         return dict(zip(("s", "p0", "p1"), (s, *self.scheme.public_key(s, rng)), strict=True))
 
+    def remarks(self, operation: Operation) -> dict[str, str]:
+        if MASK not in self.protect:
+            return {}
+        whole = "masking, unmasking, storing" if operation.name == "decrypt" else "all of encryption"
+        return {"Unmasked phases": whole}
+
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         from sidelab.targets.homomorphic.ckks_correlation import PlaintextAttack, TransformAttack
 

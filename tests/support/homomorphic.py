@@ -145,12 +145,13 @@ class CkksDriver:
 
     def encrypt(self, p0, p1, m, seed):
         halves = [], []
-        for self.prime, half in product(range(self.scheme.primes), (0, 1)):  # noqa: B020
+        for prime, half in product(range(self.scheme.primes), (0, 1)):
+            self.prime = prime
             self.load(0, seed=seed)
             self.run(Opcode.FORWARD, 0)
-            self.load(1, (p0, p1)[half][self.prime])
+            self.load(1, (p0, p1)[half][prime])
             self.run(Opcode.MULTIPLY, 1)
-            self.load(0, None if half else m[self.prime], seed, 1 + half)
+            self.load(0, None if half else m[prime], seed, 1 + half)
             self.run(Opcode.FORWARD, 0)
             self.run(Opcode.ADD, 1)
             halves[half].append(self.store(1))
@@ -158,11 +159,12 @@ class CkksDriver:
 
     def decrypt(self, s, c0, c1):
         limbs = []
-        for self.prime in range(self.scheme.primes):  # noqa: B020
-            self.load(0, s[self.prime])
-            self.load(1, c1[self.prime])
+        for prime in range(self.scheme.primes):
+            self.prime = prime
+            self.load(0, s[prime])
+            self.load(1, c1[prime])
             self.run(Opcode.MULTIPLY, 1)
-            self.load(0, c0[self.prime])
+            self.load(0, c0[prime])
             self.run(Opcode.ADD, 1)
             self.run(Opcode.INVERSE, 1)
             limbs.append(self.store(1))
