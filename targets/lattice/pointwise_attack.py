@@ -25,7 +25,9 @@ _CIPHERTEXTS = 2048
 _PATIENCE = 4
 #: Where a value may leak, counted from the cycle in which it is ready.
 _SPAN = range(-8, 7)
-_REHEARSED_STEPS = 24
+_REHEARSED_STEPS = 48
+#: Keeps the weights from chasing small differences at the price of more noise.
+_RIDGE = 0.003
 #: The guesses of each coefficient that the repair of a polynomial may draw on.
 _CANDIDATES = 12
 
@@ -172,11 +174,6 @@ class ProductAttack(CorrelationAttack):
 
     @cached_property
     def rehearsal(self) -> Rehearsal:
-        """Weighs each cycle by how well a model fits there, less how well the other part's guess does.
-
-        Both parts of a point are multiplied by the same factor at nearly the same time, so each is a ghost
-        of the other.
-        """
         target, rng = self.target, np.random.default_rng(0)
         keys = target.draw_keys(rng, {})
         ciphertexts = [target.probing_ciphertext(rng) for _ in range(widest_lanes())]
@@ -195,17 +192,28 @@ class ProductAttack(CorrelationAttack):
         weights: dict[tuple[int, int], list[np.ndarray]] = {}
         for polynomial, part in np.ndindex(target.rank, self.ring.parts):
             steps = [step for step in self.steps if (step.polynomial, step.part) == (polynomial, part)]
-            weights[polynomial, part] = []
-            for by_part in np.sum([fits(step) for step in steps[:_REHEARSED_STEPS]], axis=0):
-                own = by_part[part]
-                ghost = by_part.sum(axis=0) - own
-                weights[polynomial, part].append(
-                    own - ghost * (own @ ghost) / (ghost @ ghost + own @ own / 100)
-                )
+            by_model = np.stack([fits(step) for step in steps[:_REHEARSED_STEPS]], axis=1)
+            weights[polynomial, part] = [_steady_weights(found, part) for found in by_model]
         return Rehearsal(traces.mean(axis=0), weights)
 
     def _factors(self, ciphertexts: Iterable[bytes]) -> np.ndarray:
         return np.stack([self.target.factors(each).astype(np.int16) for each in ciphertexts], axis=-1)
+
+
+def _steady_weights(fits: np.ndarray, part: int) -> np.ndarray:
+    """From a model's fits (step × part × cycle): the cycles in which it fits the same way for every key.
+
+    Two things would favour wrong guesses. The fit varies with the key where a value overwrites one that
+    depends on the key. And both parts of a point meet the same factor at nearly the same time, so the
+    guess of the other part fits too.
+    """
+    wanted = fits[:, part].mean(axis=0)
+    unwanted = fits.copy()
+    unwanted[:, part] -= wanted
+    spread = np.einsum("spi,spj->ij", unwanted, unwanted) / len(fits)
+    return np.linalg.solve(
+        spread / (wanted @ wanted) + _RIDGE * np.eye(len(wanted)), wanted / np.abs(wanted).max()
+    )
 
 
 class CoreProductAttack(ProductAttack):
