@@ -1,6 +1,6 @@
-"""The figures of docs/countermeasures.md and docs/instructions.md: what `noise` costs, and what breaks it.
+"""The figures of docs/instructions.md, and the attacks on `noise` in docs/countermeasures.md.
 
-Usage: python benchmarks/countermeasures.py [characterization] [costs] [attacks]
+Usage: python benchmarks/countermeasures.py [characterization] [attacks]
 """
 
 import sys
@@ -11,9 +11,7 @@ from pathlib import Path
 from spa import measure
 
 from sidelab.analysis.levels import differs_from_zero
-from sidelab.campaigns.compare import compare
 from sidelab.campaigns.instructions import instructions
-from sidelab.lab.bench import open_bench
 
 
 def characterization(scratch: Path) -> None:
@@ -28,29 +26,16 @@ def characterization(scratch: Path) -> None:
     print(f"{differs_from_zero(over_nop[0] - over_nop[1]).sum()} of {len(over_nop[0])} rows differ by seed")
 
 
-def costs(scratch: Path) -> None:
-    result = compare("ecc", [["noise"], ["always-add"]], tests=(), seed=1, jobs=1, folder=scratch / "costs")
-    for row in result.values()["rows"][1:]:
-        print(
-            row["protect"], {name: f"{row['overhead'][name]:+.2%}" for name in ("time", "current", "energy")}
-        )
-
-
 def attacks(scratch: Path) -> None:
     run = measure(scratch, "threshold", protect=["noise"], keys=100, method="threshold").folder
     for method in ("pattern", "subtract"):
-        measure(scratch, method, run, keys=20, method=method)
-    for n in (4, 16):
-        measure(scratch, f"threshold, mean of {n}", protect=["noise"], keys=8, n=n, method="threshold")
-    noisy = open_bench(noise=1.5)
-    run = measure(
-        scratch, "pattern at 1.5 mA", protect=["noise"], keys=8, method="pattern", bench=noisy
-    ).folder
-    measure(scratch, "subtract at 1.5 mA", run, method="subtract")
+        measure(scratch, method, run, keys=10, method=method)
+    for n in (4, 32):
+        measure(scratch, f"threshold, mean of {n}", protect=["noise"], keys=4, n=n, method="threshold")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (characterization, costs, attacks)}
+    parts = {part.__name__: part for part in (characterization, attacks)}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or parts:
             parts[name](Path(folder))

@@ -1,6 +1,6 @@
 """The pictures of a comparison."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from textwrap import fill
 from typing import TYPE_CHECKING
 
@@ -21,10 +21,6 @@ _LOOKS = {
     Status.INCONCLUSIVE: ("Inconclusive", "#d5d9dd", "black"),
     Status.NOT_RUN: ("Not run", "#f4f5f6", "black"),
 }
-
-
-def word(test: str, status: Status, words: Mapping[Status, str]) -> str:
-    return "fails" if (test, status) == ("flips", Status.LEAKS) else words.get(status, str(status))
 
 
 def overview(rows: Sequence[Row], titles: Sequence[str], figure: "Figure") -> None:

@@ -24,6 +24,7 @@ _OVERHEADS = {
     "flip_flops": "flip_flops",
     "code": "code_bytes",
 }
+_SHORT_WORDS: dict[str, str] = {Status.HELD: "held", Status.INCONCLUSIVE: "unclear"}
 _TITLES = {
     "threshold": "Threshold SPA",
     "spa": "SPA",
@@ -100,13 +101,11 @@ class CompareResult(Result):
 
     def report(self) -> Report:
         rows, titles = self.rows, list(map(_title, self.tests))
-        note = (
-            "A cell gives the traces or faults that were used; for random flips, the extrapolated failures."
-        )
+        note = "A cell gives the traces or faults used, TVLA's highest |t|, or the extrapolated failures."
         sections: list[Section] = [
             Plot("At a glance", partial(plots.overview, rows, titles), note, 1.5 + 0.3 * len(rows)),
             self._costs(),
-            Table("Security, in brief", self._briefs(), ("Variant", *titles), in_terminal=True),
+            Table("Security, in brief", self._briefs(), ("Variant", *titles)),
             Plot(
                 "Cost against security",
                 partial(plots.trade_off, rows),
@@ -169,14 +168,11 @@ class CompareResult(Result):
         return Table("Cost", cells, columns, note)
 
     def _briefs(self) -> list[tuple[str, ...]]:
-        words = {Status.HELD: "held", Status.INCONCLUSIVE: "unclear"}
-        return [
-            (
-                row["name"],
-                *(plots.word(test, each["status"], words) for test, each in row["security"].items()),
-            )
-            for row in self.rows
-        ]
+        def cell(test: str, each: dict[str, Any]) -> str:
+            word = "fails" if (test, each["status"]) == ("flips", Status.LEAKS) else each["status"]
+            return f"{_SHORT_WORDS.get(word, word)} {each['brief']}".strip()
+
+        return [(row["name"], *(cell(*test) for test in row["security"].items())) for row in self.rows]
 
     def _run_of(self, row: dict[str, Any], test: str) -> str | None:
         run = row["security"][test].get("run")

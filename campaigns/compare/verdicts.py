@@ -34,6 +34,6 @@ def counted(count: int, noun: str = "trace") -> str:
 
 def briefly(count: float) -> str:
     for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if count >= 2 * size:
-            return f"{count / size:.0f}{unit}"
+        if count >= size:
+            return f"{count / size:.{int(count < 10 * size)}f}{unit}"
     return f"{count:.0f}"

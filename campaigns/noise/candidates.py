@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sidelab.campaigns.instructions.result import CSV
+from sidelab.gateware.memory_map import CPUS
 from sidelab.lab.errors import SidelabError
-from sidelab.targets.cpu.kernels import Kernel, kernels_of
+from sidelab.targets.cpu.kernels import KERNELS, Kernel, kernels_of
 from sidelab.targets.noise import FUNCTIONS, MAX_UNROLL, NoiseFunction
 
 _MAX_BYTES = 1 << 22
@@ -47,15 +48,15 @@ def read_characterization(path: Path | str) -> list[Mapping[str, Any]]:
 
 def usable(rows: Iterable[Mapping[str, Any]], cpu: str) -> list[Characterized]:
     """Those that noise can be made of, by rising current."""
-    kernels = {(kernel.name, kernel.operands): kernel for kernel in kernels_of(cpu) if kernel.makes_noise}
     found = []
     for row in rows:
-        if row.get("cpu", cpu) == cpu and (
-            kernel := kernels.get((row.get("name", ""), row.get("operands", "")))
-        ):
-            found.append(
-                Characterized(kernel, _number(row, "over_nop_ma", -math.inf), _number(row, "cycles", 0))
-            )
+        kernel = Kernel(row.get("name", ""), row.get("operands", ""))
+        if kernel not in KERNELS or row.get("cpu", cpu) not in CPUS:
+            known = f"{kernel.name!r} on {kernel.operands!r} of the processor {row.get('cpu', cpu)!r}"
+            raise SidelabError(f"the characterization has {known}, which is no row of `instructions`")
+        if row.get("cpu", cpu) == cpu and kernel.makes_noise and kernel in kernels_of(cpu):
+            current, cycles = _number(row, "over_nop_ma", -math.inf), _number(row, "cycles", 0)
+            found.append(Characterized(kernel, current, cycles))
     if len(found) < 2:
         raise SidelabError(
             f"the characterization has under two instructions of the processor {cpu} on random data"
