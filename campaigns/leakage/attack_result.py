@@ -53,6 +53,8 @@ class Timeline:
     first_sample: int
     curves: np.ndarray
     spans: Sequence[Span]
+    #: If not 0, the one curve is the mean of this many leaks, and samples count from the start of each.
+    averaged: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class AttackResult(Result):
     findings: Sequence[PartFinding]
     history: History | None
     timeline: Timeline | None
+    spans: Sequence[Span]
     facts: Sequence[tuple[str, object]]
     caveat: str
 
@@ -114,6 +117,7 @@ class AttackResult(Result):
         if self.timeline and self.history:
             shown = f"The {which} guess of each of the first {len(self.timeline.indices)} {self.part_name}s"
             shown += f", in {self.timeline.traces:,} traces."
+            shown += f" The mean of {self.timeline.averaged} predicted values." * bool(self.timeline.averaged)
             weakest = (
                 f"The {self.part_name} whose {which} guess leads by the least, number {self.history.index}."
             )
@@ -122,7 +126,7 @@ class AttackResult(Result):
                 Plot(f"{self.score_name.capitalize()} against traces", self._draw_history, weakest),
             ]
         if len(self.findings) > _LISTED_PARTS:
-            sections.append(Plot(f"Every {self.part_name}", self._draw_parts, height_inches=2.5))
+            sections.append(Plot(f"Every {self.part_name} against time", self._draw_parts, height_inches=3.3))
         if self.findings:
             sections.append(self._parts_table())
         return Report(self.title, self._verdict(), [*sections, Table("Set-up", self.facts)], self.caveat)
@@ -199,7 +203,8 @@ class AttackResult(Result):
         for number, curve in enumerate(self.timeline.curves):
             draw_trace(axes, curve, self.timeline.first_sample, f"C{number % 6}")
         mark_phases(axes, self.timeline.spans)
-        axes.set(xlabel="Sample", ylabel="Correlation")
+        label = "Samples from where a value is sought" if self.timeline.averaged else "Sample"
+        axes.set(xlabel=label, ylabel="Correlation")
 
     def _draw_history(self, figure: Any) -> None:
         assert self.history
@@ -222,11 +227,12 @@ class AttackResult(Result):
 
     def _draw_parts(self, figure: Any) -> None:
         axes = figure.subplots()
-        table = np.array([(f.index, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
+        table = np.array([(f.sample, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
         wrong = table[:, 3] > 0
         axes.plot(table[:, 0], table[:, 2], ".", color="#999999", markersize=3, label="Runner-up")
         axes.plot(*table[~wrong, :2].T, ".", color="C0", markersize=3, label="Best guess")
         if wrong.any():
             axes.plot(*table[wrong, :2].T, "x", color="C1", markersize=4, label="Best guess, wrong")
-        axes.set(xlabel=self.part_name.capitalize(), ylabel=self.score_name.capitalize())
-        figure.legend(loc="outside lower center", ncols=3, markerscale=2)
+        axes.set(xlabel="Sample", ylabel=self.score_name.capitalize())
+        figure.legend(loc="outside upper center", ncols=3, markerscale=2)
+        mark_phases(axes, self.spans)

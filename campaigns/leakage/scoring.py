@@ -113,6 +113,7 @@ class Attempt:
             findings=self.findings,
             history=history,
             timeline=timeline,
+            spans=self.recording.shown_spans(),
             facts=[("Attack", f"{attack.name}: {attack.summary}"), *self.recording.describe(), *more_facts],
             caveat=self.recording.caveat,
         )
@@ -154,6 +155,8 @@ class Attempt:
     def _timeline(self, chosen: Mapping[int, int]) -> Timeline:
         evidence, shown = self.evidence, sorted(chosen)[:_PLOTTED_PARTS]
         leaks = [evidence.ranked[index][0].leaks[0] for index in shown]
+        if leaks[0].merged and (averaged := self._averaged_timeline(chosen, shown)):
+            return averaged
         windows = [evidence.samples_of(leak.cycles) for leak in leaks]
         first, end = min(window.start for window in windows), max(window.stop for window in windows)
         margin = (end - first) // 10 + 10
@@ -164,6 +167,28 @@ class Attempt:
         curves = evidence.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(np.float32)
         placed = self.recording.traces.window[samples.start : samples.stop]
         return Timeline(shown, self._enough, placed.start, curves, clipped(self.recording.spans, placed))
+
+    def _averaged_timeline(self, chosen: Mapping[int, int], shown: list[int]) -> Timeline | None:
+        """A leak whose cycles must be summed is lost in noise by itself, so many are laid over each other."""
+        evidence, curves = self.evidence, list[np.ndarray]()
+        first = evidence.ranked[shown[0]][0].leaks[0]
+        margin = len(evidence.samples_of(first.cycles)) + 8
+        for index in shown:
+            for leak in evidence.ranked[index][0].leaks[:_PLOTTED_PARTS]:
+                start = evidence.samples_of(leak.cycles).start
+                samples = range(start - margin, start + 2 * margin)
+                if (
+                    leak.weights == first.weights
+                    and samples.start >= 0
+                    and samples.stop <= evidence.reader.samples
+                ):
+                    column = column_of(leak, chosen[index], evidence.count)[: self._enough, None]
+                    curves.append(evidence.correlations(column, samples))
+        return (
+            Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))
+            if curves
+            else None
+        )
 
 
 def until_success(recordings: Iterable[Recording], attempt: Callable[[Recording], Attempt]) -> Attempt:

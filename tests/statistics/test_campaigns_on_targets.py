@@ -112,7 +112,9 @@ def test_templates_from_a_second_device_recover_the_key_but_not_a_masked_one():
 
 
 def test_summed_leaks_are_pooled_into_one_ratio_and_one_template():
-    assert on_products(cpa, model="summed", inputs=[{"key": KEY}]).key == KEY
+    result = on_products(cpa, model="summed", inputs=[{"key": KEY}])
+    assert result.key == KEY
+    assert 0 <= result.timeline.first_sample + result.timeline.curves.argmax() < 12
     (peak,) = on_products(snr, model="summed").peaks
     assert peak.leaks and "4 values" in peak.name
     assert on_products(template, model="summed", profile_traces=256, inputs=[{"key": KEY}]).key == KEY
