@@ -22,14 +22,16 @@ from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.faults import faults
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import PART
+from sidelab.lab.faults.machine import machine_for
+from sidelab.lab.sim.kernel import NARROW_LANES, widest_lanes
 from sidelab.targets.registry import load_target
 from support.fault_oracle import Signal, VerilatedSoc
 
 #: Name: (target, options, the sizes of our campaigns, the faults that each Verilator harness runs).
 CASES = {
-    "ntt": ("ntt", {}, (10_000, 100_000), (200, 3000)),
-    "ecc": ("ecc", {}, (10_000,), ()),
-    "newhope": ("newhope", {"operation": "encaps"}, (10_000,), ()),
+    "ntt": ("ntt", {}, (10_000, 100_000), (200, 2500)),
+    "ecc": ("ecc", {}, (5000,), ()),
+    "newhope": ("newhope", {"operation": "encaps"}, (5000,), ()),
 }
 FLAGS = ["-O3", "--x-assign", "0", "--x-initial", "0", "--no-assert", "-LDFLAGS", "-static-libstdc++"]
 HARNESS = Path(__file__).with_name("faults_harness.cpp").read_text()
@@ -85,7 +87,9 @@ def campaign(target, count, options):
 def measure(name):
     target, options, counts, samples = CASES[name]
     target, options = load_target(target), {**options, "seed": 1}
-    campaign(target, 300, options)  # builds everything
+    campaign("ntt", 300, {"settings": {"n": 256}})  # loads the compiled loops and the report's libraries
+    for width in (NARROW_LANES, widest_lanes()):
+        machine_for(target.design, width)
     ours = [campaign(target, count, options) for count in counts]
     baseline = Baseline(Plan.of(target, options)) if samples else None
     theirs = [baseline.seconds(sample, ours[0][2], short_cuts) for short_cuts, sample in enumerate(samples)]
@@ -111,7 +115,7 @@ if __name__ == "__main__":
     cases = sys.argv[1:] or [*CASES, "memory"]
     if "memory" in cases:  # first, since a child's peak starts at its parent's
         peak_memory(1)
-        for count in (10_000, 100_000, 1_000_000):
+        for count in (30_000, 300_000):
             print(f"Peak memory for {count:,} faults in ntt at n=256: {peak_memory(count)} MiB", flush=True)
     print(subprocess.run(["verilator", "--version"], capture_output=True, text=True, check=True).stdout)
     print("| Target | Faults | A second | Lanes busy | Verilator | Ratio | With short cuts | Ratio |")

@@ -16,15 +16,15 @@ STACKED = "check-point", "dmr", "random-z", "random-addresses", "blind-scalar"
 #: (attack, target, settings, the protections of each run)
 CASES = [
     ("zero-inverse", "newhope", {"impl": "hw"}, LATTICE),
-    ("zero-inverse", "newhope", {"impl": "sw"}, LATTICE),
+    ("zero-inverse", "newhope", {"impl": "sw"}, LATTICE[:3]),
     ("zero-product", "newhope", {"impl": "hw"}, LATTICE),
     ("nonce-reuse", "newhope", {}, NOT_ENCAPS),
-    ("nonce-reuse", "mlkem", {}, NOT_ENCAPS),
-    ("skip-compare", "mlkem", {}, NOT_ENCAPS),
+    ("nonce-reuse", "mlkem", {"level": 512}, NOT_ENCAPS),
+    ("skip-compare", "mlkem", {"level": 512}, NOT_ENCAPS),
     (
         "safe-error",
         "ecc",
-        {"scalar_bits": 32},
+        {"scalar_bits": 16},
         ("", "always-add", "ladder", "unified", *(f"always-add,{name}" for name in STACKED)),
     ),
 ]

@@ -64,7 +64,7 @@ def draw_map(figure: "Figure", counts: np.ndarray, names: Sequence[str], span: S
         left = left + share
     labels = [name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}" for name in names]
     overall.set_yticks(rows, labels, fontsize="x-small")
-    overall.set(xlim=(0, 100), xlabel="% of its faults")
+    overall.set(xlim=(0, 100), xticks=(0, 50, 100), xlabel="% of its faults")
 
     present = _bands(counts) > 0
     worst = np.ma.masked_array(present.argmax(axis=0), ~present.any(axis=0))
@@ -74,6 +74,7 @@ def draw_map(figure: "Figure", counts: np.ndarray, names: Sequence[str], span: S
     timeline.hlines(rows + 0.5, span[0], span[1], colors="white", linewidth=1.5)
     timeline.set(xlabel="Cycle of the fault", ylim=(len(names) - 0.5, -0.5))
     timeline.tick_params(left=False)
+    timeline.locator_params(axis="x", nbins=5, integer=True)
     keys = [
         Patch(color=c, label=label) for (label, c), seen in zip(_BANDS, present, strict=True) if seen.any()
     ]
