@@ -97,7 +97,8 @@ def route_ice40(netlist: bytes, pins: str, part: str, clock_hz: float) -> Routed
     _, device, package = part.split("-")
     arguments = [f"--{device}", "--package", package, "--json", "top.json", "--pcf", "top.pcf"]
     arguments += ["--freq", f"{clock_hz / 1e6}", "--timing-allow-fail", "--seed", "1"]
-    arguments += ["--asc", "top.asc", "--report", "report.json"]
+    # A nearly full part routes far sooner when only the wires' length counts, and the clock is slow.
+    arguments += ["--no-tmdriv", "--asc", "top.asc", "--report", "report.json"]
 
     def build() -> bytes:
         nextpnr, icepack = (

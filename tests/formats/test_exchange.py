@@ -10,11 +10,13 @@ from click.testing import CliRunner
 
 from sidelab.campaigns import import_
 from sidelab.campaigns.cli import main
+from sidelab.campaigns.export import export_traces
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.sources import open_source
 from sidelab.lab import traceset
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats import open_traces, write_traces
+from support.software import SoftwareTarget
 from support.trace_files import physical, write_lecroy
 
 SAMPLES = np.random.default_rng(0).integers(-2000, 2000, (9, 50), np.int16)
@@ -123,3 +125,11 @@ def test_nothing_is_overwritten(source, tmp_path):
     with pytest.raises(SidelabError, match="exists already"):
         write_traces(source, tmp_path / "set.npy")
     assert sorted(file.name for file in tmp_path.iterdir()) == ["in.trc", "set.plaintext.npy"]
+
+
+def test_a_target_is_captured_and_then_exported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    traces = export_traces(SoftwareTarget(), "set.h5", 3, jobs=1).traces
+    back = open_traces("set.h5")
+    assert np.array_equal(physical(back), physical(traces)) and back.unit == "mA"
+    assert (back.data.keys(), back.secrets.keys()) == (set(traces.data), set(traces.secrets))

@@ -114,3 +114,11 @@ def test_ice40_bitstreams_route_and_their_netlists_compute(tmp_path, name, setti
     (answer,), operation = done.results, done.experiment.operation
     expected = operation.reference(answer.inputs)
     assert format_fields(operation.outputs, answer.outputs) == format_fields(operation.outputs, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.chipwhisperer
+def test_a_virtual_scope_runs_a_boards_own_verilog():
+    bench = VirtualHusky(board="cw312-ice40", gain=20, retries=0)
+    (answer,) = run(SoftwareTarget({"cpu": "minimal"}), bench=bench).results
+    assert answer.outputs["result"] == pow(answer.inputs["base"], answer.inputs["exponent"], 1 << 32)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sidelab.campaigns.capture import capture, create_run, finish, plan_capture
+from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.doctor import doctor
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.sources import open_source
@@ -13,8 +14,11 @@ from sidelab.lab.bench import Window
 from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runner import Runner
+from sidelab.targets.aes import SBOX
 from sidelab.targets.bitstream import BitstreamDevice
 from support.hardware import (
+    KEY,
+    PLAINTEXT,
     AesBoard,
     AesHusky,
     AesLite,
@@ -185,3 +189,37 @@ def test_the_doctor_names_the_first_failure(tmp_path, monkeypatch, check, owner,
     monkeypatch.setattr(owner, name, broken)
     result = doctor(write_target(tmp_path), bench=AesHusky()).to_json()
     assert (result["ok"], result["failed"]) == (False, check) and result["remedy"]
+
+
+OWN_REFERENCE = """
+from sidelab.targets.bitstream import BitstreamTarget
+
+class Wrong(BitstreamTarget):
+    bitstream = {"board": "cw305", "protocol": "simpleserial-1.1"}
+    inputs = {"plaintext": {"bytes": 16, "command": "p"}}
+    outputs = {"ciphertext": {"bytes": 16}}
+
+    def reference(self, inputs):
+        return {"ciphertext": inputs["plaintext"]}
+"""
+
+
+def test_a_users_own_reference_is_checked(tmp_path):
+    (tmp_path / "wrong.py").write_text(OWN_REFERENCE)
+    with pytest.raises(SidelabError, match="wrong output"):
+        capture(str(tmp_path / "wrong.py"), 1, bench=AesHusky())
+
+
+def test_cpa_on_the_run_of_a_bitstream(tmp_path, monkeypatch):
+    start = AesBoard.start
+
+    def leaking(board):
+        start(board)
+        mixed = np.frombuffer(board.registers[KEY], np.uint8) ^ np.frombuffer(
+            board.registers[PLAINTEXT], np.uint8
+        )
+        board.left[100:116] = np.unpackbits(SBOX[mixed].astype(np.uint8)[:, None], axis=1).sum(axis=1) / 4
+
+    monkeypatch.setattr(AesBoard, "start", leaking)
+    capture(write_target(tmp_path), 60, seed=1, bench=AesHusky(noise=0.05), folder="run")
+    assert cpa("run", model="aes-sbox", jobs=1).to_json()["verified"]

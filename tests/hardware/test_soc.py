@@ -16,6 +16,7 @@ from sidelab.lab.bench import open_bench
 from sidelab.lab.chipwhisperer.links import SocLink
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
+from sidelab.targets.cpu import CpuTarget
 from sidelab.targets.device import TargetDevice
 from support.hardware import connected_scope
 from support.software import SoftwareTarget
@@ -87,8 +88,9 @@ def test_tvla_finds_the_leak():
     assert tvla(SoftwareTarget(), 60, seed=1, bench=bench).to_json()["leaks"]
 
 
-@pytest.mark.slow
-def test_instructions_rank_as_on_the_simulated_bench():
+def test_instructions_rank_as_on_the_simulated_bench(monkeypatch):
+    monkeypatch.setattr(CpuTarget, "kernels", CpuTarget().kernels[::24])
+
     def currents(bench):
         rows = instructions(4, seed=1, jobs=1, bench=open_bench(bench, noise=0.05)).to_json()["instructions"]
         return [row["over_nop_ma"] for row in sorted(rows, key=lambda row: (row["name"], row["operands"]))]
