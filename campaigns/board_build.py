@@ -74,7 +74,8 @@ class BoardBuildResult(Result):
                 f"Wrote a Vivado project of {target.name} for the {board.title}. Vivado is not on the PATH: "
                 "where it is, run `vivado -mode batch -source build.tcl` in the folder. Sizes are Yosys's."
             )
-        used = [("Logic cells", size["logic_cells"], board.luts)] if "logic_cells" in size else []
+        used: list[tuple[str, int, int | None]] = []
+        used += [("Logic cells", size["logic_cells"], board.luts)] if "logic_cells" in size else []
         used += [("LUTs", size["luts"], board.luts), ("Flip-flops", size["flip_flops"], None)]
         used += [
             ("RAM blocks", size["ram_blocks"], board.ram_blocks),

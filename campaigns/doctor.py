@@ -41,7 +41,7 @@ def doctor(
     passed: dict[str, str] = {}
     try:
         passed.update(_checks(bench, experiment))
-    except (SidelabError, *_usb_failures()) as error:
+    except _failures() as error:
         following = next(check for check in CHECKS if check not in passed)
         failure = error if isinstance(error, SetupError) else SetupError(following, str(error), "")
         passed.pop(failure.check, None)
@@ -51,11 +51,11 @@ def doctor(
     return DoctorResult(passed, None)
 
 
-def _usb_failures() -> tuple[type[Exception], ...]:
+def _failures() -> tuple[type[Exception], ...]:
     try:
-        return usb_failures()
+        return SidelabError, *usb_failures()
     except SetupError:
-        return ()
+        return (SidelabError,)
 
 
 def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 import h5py
 import numpy as np
@@ -73,7 +73,7 @@ def glitch(
     if search == "grid":
         # Whole passes over the grid, so that every point is tried equally often.
         count -= count % math.prod(space.grid(count))
-    manifest = {"count": count, "refine": count // 2 if refine is None else refine}
+    manifest: dict[str, Any] = {"count": count, "refine": count // 2 if refine is None else refine}
     manifest |= {"pulses": asdict(pulses), "space": asdict(space), "experiment": experiment.to_json()}
     return finish(RunFolder.create(options.get("folder"), "glitch", manifest), Runner(1), experiment)
 

@@ -77,7 +77,7 @@ class Space:
         return self._glitch([rng.uniform(*self.width), rng.uniform(*self.offset), float(cycle)])
 
     def near(self, worked: Sequence[Glitch], rng: np.random.Generator) -> Glitch:
-        centre = worked[rng.integers(len(worked))]
+        centre = worked[int(rng.integers(len(worked)))]
         reach = [_NEARBY * (high - low) for low, high in self._axes[:2]] + [_NEARBY_CYCLES]
         return self._glitch(
             [value + rng.uniform(-far, far) for value, far in zip(centre, reach, strict=True)]

@@ -43,10 +43,15 @@ def usb_failures() -> tuple[type[Exception], ...]:
     return OSError, import_module("usb1").USBError
 
 
+def connection_failures() -> tuple[type[Exception], ...]:
+    """The package raises `Warning` when it finds several devices."""
+    return Warning, *usb_failures()
+
+
 def connect_scope(serial_number: str | None) -> Any:
     try:
         return chipwhisperer().scope(sn=serial_number)
-    except (Warning, *usb_failures()) as error:
+    except connection_failures() as error:
         raise _explained(error) from error
 
 

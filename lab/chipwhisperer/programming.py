@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sidelab.lab.chipwhisperer.package import SetupError, chipwhisperer, usb_failures
+from sidelab.lab.chipwhisperer.package import SetupError, chipwhisperer, connection_failures
 
 _PROGRAMMERS = "chipwhisperer.hardware.naeusb.programmer_targetfpga"
 _USB_BOARDS = {"cw305": "CW305", "cw310": "CW310", "cw340": "CW340"}
@@ -62,7 +62,7 @@ class Programmer:
             self.handle = package.target(
                 None, getattr(package.targets, kind), bsfile=path, force=True, slurp=False
             )
-        except (Warning, *usb_failures()) as error:
+        except connection_failures() as error:
             remedy = "Connect the board's own USB port too, switch it on, and check --board."
             raise SetupError("bitstream", f"the {kind} could not be programmed ({error})", remedy) from error
         return bool(self.handle.fpga.isFPGAProgrammed())

@@ -43,7 +43,7 @@ class Entry:
 def traces_among(path: Path, entries: Mapping[str, Entry], channel: str | None) -> FileTraces:
     """`entries` are named as paths, with a slash after each group."""
     candidates = _candidates(entries)
-    if channel in entries and channel not in candidates:
+    if channel and channel in entries and channel not in candidates:
         candidates.append(channel)
     if not candidates:
         raise SidelabError(f"{path} holds no array of samples; it has: {', '.join(entries) or 'nothing'}")

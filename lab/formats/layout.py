@@ -170,7 +170,7 @@ def _column(position: int, titles: Sequence[str], units: Sequence[str]) -> Colum
 def _axes(columns: Sequence[Column], values: np.ndarray, settings: dict[str, str | float]) -> list[Column]:
     """The columns that count or time the samples. Some instruments repeat one for each channel."""
     wide = len(columns) > MANY_COLUMNS
-    axes = []
+    axes: list[Column] = []
     for index, column in enumerate(columns):
         name, own = plain(column.name), values[:, index]
         named = column.unit == "s" or name in _TIME_NAMES | _INDEX_NAMES

@@ -4,6 +4,7 @@ The libraries for this format load a whole file, and a sequence can be larger th
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from sidelab.lab.formats.matrix import FileMatrix, require_bytes
 from sidelab.lab.formats.names import choose_channel, parse_unit
 from sidelab.lab.formats.stored import FileTraces
 
-_FIELDS = {
+_FIELDS: Any = {
     "wide": ("i2", 32),
     "little_endian": ("i2", 34),
     # Descriptor, user text, a reserved block, trigger times, RIS times and another reserved block.

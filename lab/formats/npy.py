@@ -79,7 +79,8 @@ def _entry(name: str, file: IO[bytes], size: int, locate: Callable[[], tuple[Pat
 
     def load() -> np.ndarray:
         source, start = located()
-        flat = np.fromfile(getattr(source, "path", source), dtype, math.prod(shape), offset=start)
+        path = source.path if isinstance(source, Scratch) else source
+        flat = np.fromfile(path, dtype, math.prod(shape), offset=start)
         return flat.reshape(shape, order="F" if fortran_order else "C")
 
     def matrix() -> FileMatrix:

@@ -67,11 +67,12 @@ class FileTraces(TraceSet):
 @contextmanager
 def reading(name: object, *damage: type[Exception]) -> Iterator[None]:
     """Turns the failures of the system, and of a library that meets a damaged file, into messages."""
+    failures: tuple[type[Exception], ...] = OSError, EOFError, zipfile.BadZipFile, zlib.error, *damage
     try:
         yield
     except SidelabError:
         raise
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, *damage) as error:
+    except failures as error:
         if isinstance(error, OSError) and error.errno:
             raise SidelabError(f"cannot read {error.filename or name}: {error.strerror}") from error
         raise SidelabError(f"{name} is truncated or damaged: {error}") from error

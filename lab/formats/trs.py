@@ -16,7 +16,7 @@ from sidelab.lab.formats.names import parse_unit, plain, value_name
 from sidelab.lab.formats.stored import FileTraces, attach, physical, reading
 from sidelab.lab.traceset import TraceSet
 
-_TYPES = {
+_TYPES: dict[ParameterType, np.dtype] = {
     ParameterType.BYTE: np.dtype("u1"),
     ParameterType.SHORT: np.dtype("<i2"),
     ParameterType.INT: np.dtype("<i4"),
@@ -149,6 +149,6 @@ def write_trs(
     sample_type = np.dtype(coding.format).newbyteorder("<")
     with path.open("rb+") as file:
         file.seek(start)
-        for rows, stored in batches:
+        for part, stored in batches:
             samples = physical(traces, stored) if coding.is_float else stored
-            file.write(np.hstack([data[rows], samples.astype(sample_type, copy=False).view(np.uint8)]).data)
+            file.write(np.hstack([data[part], samples.astype(sample_type, copy=False).view(np.uint8)]).data)

@@ -136,8 +136,8 @@ def _write_hdf5(path: Path, traces: TraceSet, values: Mapping[str, np.ndarray], 
             metadata[_safe(name)] = rows.astype(bytes) if rows.dtype.kind == "U" else rows
             if value_name(name) not in (None, name):
                 metadata[_safe(name)].attrs["exact_name"] = True
-        for rows, stored in batches:
-            samples[rows] = stored
+        for part, stored in batches:
+            samples[part] = stored
 
 
 def _write_csv(path: Path, traces: TraceSet, batches: _Batches) -> None:
