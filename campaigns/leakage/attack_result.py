@@ -91,6 +91,8 @@ class AttackResult(Result):
     def finding(self) -> Finding:
         if self.succeeded or self._partly_recovered():
             return Finding.FOUND
+        if self._derailed():
+            return Finding.INCONCLUSIVE
         unexplained = self.parts_correct is None and any(found.significant for found in self.findings)
         if unexplained or not self.findings or self.detectable_correlation > _CONCLUSIVE_CORRELATION:
             return Finding.INCONCLUSIVE
@@ -140,6 +142,13 @@ class AttackResult(Result):
         luck = 1 / min(found.guesses for found in self.findings)
         return bool(bdtrc(self.parts_correct - 1, len(self.findings), luck) < _FALSE_ALARM)
 
+    def _derailed(self) -> bool:
+        """The first part is right beyond luck. One wrong stage after it can spoil all the others."""
+        return any(
+            first.significant and first.right_rank == 1 and first.guesses * _FALSE_ALARM > 1
+            for first in self.findings[:1]
+        )
+
     def _verdict(self) -> str:
         parts, traces = f"{self.parts:,} {self.part_name}{'s' * (self.parts > 1)}", f"{self.traces:,} traces"
         if self.succeeded:
@@ -155,6 +164,8 @@ class AttackResult(Result):
             return f"The key leaks: {self.parts_correct:,} of {parts} are right with {traces}."
         if self.parts_correct is None and (standing := sum(found.significant for found in self.findings)):
             return f"Inconclusive: {standing:,} of {parts} stand out with {traces}, but no key verifies."
+        if self._derailed():
+            return f"Inconclusive: the first {self.part_name} is right with {traces}, but later ones are not."
         limit = f"show a correlation of {self.detectable_correlation:.2g} or more"
         if not self.findings:
             return f"Inconclusive: with {traces}, the attack did not find where to look."

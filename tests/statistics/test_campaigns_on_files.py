@@ -1,5 +1,7 @@
 """The statistical campaigns on trace files with planted leaks, and with none."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -65,6 +67,14 @@ def test_noise_gives_no_key(rng):
     assert not any(part.significant for part in result.findings)
     assert sidelab("cpa", "set.npz", "--fail-on-finding").exit_code == 0
     assert sidelab("cpa", "set.npz", "-n", 20, "--fail-on-finding").exit_code == 4
+
+
+def test_an_attack_that_goes_astray_after_a_right_start_is_no_clean_result(rng):
+    clean = cpa(aes_file("set.npz", rng, 1000, "nothing"))
+    first = replace(clean.findings[0], guesses=12289, significant=True, right_rank=1)
+    astray = replace(clean, findings=[first, *[replace(first, right_rank=99)] * 1023])
+    assert (clean.finding, astray.finding) == ("none", "inconclusive")
+    assert "later ones are not" in astray.report().verdict
 
 
 def test_plots_stop_reading_once_the_key_is_long_out(rng, monkeypatch):
