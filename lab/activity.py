@@ -1,6 +1,5 @@
 """Counts, for two groups of executions, how often each net toggles in each cycle."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numba.extending import intrinsic
 
 from sidelab.lab.batches import Executions
 from sidelab.lab.bench import Window
-from sidelab.lab.design import Design, Execution
+from sidelab.lab.design import Design
 from sidelab.lab.follower import RUNNING, Follower
 from sidelab.lab.retired import InstructionSums
 from sidelab.lab.watched import WIRE, watched
@@ -34,12 +33,8 @@ class Activity:
         #: The longest window of any execution, and how many of them never ended.
         self.longest = self.hung = 0
 
-    def add(self, executions: Sequence[Execution], groups: np.ndarray) -> None:
-        batch, lanes = Executions.of(executions), self.watched.booted().lanes
-        for first in range(0, len(batch), lanes):
-            self._pass(batch[first : first + lanes], groups[first : first + lanes])
-
-    def _pass(self, executions: Executions, groups: np.ndarray) -> None:
+    def add(self, executions: Executions, groups: np.ndarray) -> None:
+        """One pass, so no more executions than lanes."""
         simulation, design, instructions = self.watched.booted(), self.design, self.instructions
         layout, rows = simulation.layout, np.arange(simulation.lanes)
         design.driver.start(simulation, executions[rows * (rows < len(executions))])

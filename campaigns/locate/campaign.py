@@ -16,9 +16,10 @@ from sidelab.campaigns.locate.result import LocateResult, ranked
 from sidelab.campaigns.tvla import Groups
 from sidelab.lab import waveform
 from sidelab.lab.activity import Activity
+from sidelab.lab.batches import Executions
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
+from sidelab.lab.runner import Runner, cut
 from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.watched import watched
 from sidelab.targets.target import Target
@@ -77,19 +78,23 @@ def finish(run: RunFolder, runner: Runner, groups: Groups | None = None) -> Loca
         return replace(result, facts=[("Groups", groups.contrast.summary), *result.facts]).saved_in(run)
 
 
-def _sum_batch(groups: Groups, batch: range, shard: h5py.File) -> None:
-    experiment, members = groups.free, groups.groups(batch)
+def _sum_batch(groups: Groups, indices: range, shard: h5py.File) -> None:
+    experiment = groups.free
     activity = Activity(experiment.target.design, experiment.window, experiment.operation.max_cycles)
-    activity.add(experiment.executions(batch, experiment.columns(batch, groups.chosen(batch))), members)
-    Sums.write(shard, activity, np.bincount(members, minlength=2))
+    for batch in cut([indices], widest_lanes()):
+        activity.add(_executions(groups, batch), groups.groups(batch))
+    Sums.write(shard, activity, np.bincount(groups.groups(indices), minlength=2))
+
+
+def _executions(groups: Groups, batch: range) -> Executions:
+    return groups.free.executions(batch, groups.free.columns(batch, groups.chosen(batch)))
 
 
 def _write_waveform(groups: Groups, path: Path | str) -> None:
     experiment, window = groups.free, groups.experiment.window
-    execution = experiment.executions(range(1), experiment.columns(range(1), groups.chosen(range(1))))[0]
     first, end = (window.start, window.end) if window else (0, None)
     if window and window.phase is not None:
         visits = experiment.pilot.phases[experiment.pilot.phases[:, 0] == window.phase]
         first, end = first + int(visits[window.first_visit - 1, 1]), None
     cycles = range(first, end or experiment.operation.max_cycles)
-    waveform.write_vcd(path, experiment.target.design, execution, cycles)
+    waveform.write_vcd(path, experiment.target.design, _executions(groups, range(1))[0], cycles)

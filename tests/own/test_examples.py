@@ -37,6 +37,7 @@ def test_the_gadgets_compute_and(gadget):
         assert answer.outputs == {"c": answer.inputs["a"] & answer.inputs["b"]}
 
 
+@pytest.mark.slow
 def test_the_masked_gadget_and_its_generator_agree_with_verilator():
     assert assert_agrees_with_verilator(MASKED, 6) == 4
 

@@ -67,6 +67,9 @@ def test_it_runs_its_program(processor):
         assert answer.outputs == {"result": program(**answer.inputs)}
 
 
+@pytest.mark.parametrize(
+    "processor", ["picorv32", pytest.param("ibex", marks=pytest.mark.slow)], indirect=True
+)
 def test_it_agrees_with_verilator_in_every_cycle(processor):
     assert assert_agrees_with_verilator(processor, run(processor).results[0].cycles + 5) > 30
 
