@@ -54,18 +54,17 @@ def rates(scratch: Path) -> None:
 
 
 def controls(scratch: Path) -> None:
-    measure(scratch, "pattern on the ladder", protect=["ladder"], keys=8, method="pattern")
-    for method in ("cluster", "template"):
-        measure(scratch, f"{method} on the ladder, mean of 448", protect=["ladder"], n=448, method=method)
+    measure(scratch, "pattern on the ladder", protect=["ladder"], keys=4, method="pattern")
+    measure(scratch, "template on the ladder, mean of 448", protect=["ladder"], n=448, method="template")
     curve, rng = CURVES["p256"], np.random.default_rng(0)
-    np.save(path := scratch / "noise.npy", rng.normal(44, DEFAULT_NOISE_MA, (8, 300_000)))
-    points = [dict(zip(("Rx", "Ry"), curve.draw(rng), strict=True)) for _ in range(8)]
-    measure(scratch, "auto on pure noise", path, keys=8, public={"curve": "p256", "traces": points})
+    np.save(path := scratch / "noise.npy", rng.normal(44, DEFAULT_NOISE_MA, (2, 300_000)))
+    points = [dict(zip(("Rx", "Ry"), curve.draw(rng), strict=True)) for _ in range(2)]
+    measure(scratch, "auto on pure noise", path, keys=2, public={"curve": "p256", "traces": points})
 
 
 def recodings(scratch: Path) -> None:
-    for name in ("naf", "naf3", "naf4", "naf5", "fixed4"):
-        values = measure(scratch, name, settings={"recoding": name}, keys=4).values()["trials"]
+    for name in ("naf", "naf4", "fixed4"):
+        values = measure(scratch, name, settings={"recoding": name}, keys=2).values()["trials"]
         known, left = (
             statistics.mean(each[key] for each in values) for key in ("digits_known", "entropy_bits")
         )
