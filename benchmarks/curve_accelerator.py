@@ -47,11 +47,6 @@ TALK = {
 OPTIONS = [
     *(({}, protect) for protect in ([], ["always-add"], ["ladder"], ["unified"], ["random-addresses"])),
     ({"inversion": "unit"}, []),
-    ({"word_bits": 64}, []),
-    ({"curve": "p192"}, []),
-    ({"curve": "p384"}, []),
-    ({"curve": "secp256k1"}, []),
-    ({"curve": "k233"}, []),
     ({"curve": "b233"}, []),
     ({"curve": "b233"}, ["balanced-multiplier"]),
 ]

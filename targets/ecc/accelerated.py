@@ -151,7 +151,9 @@ class AcceleratedTarget(SocTarget):
         return (Operation("mul", inputs, point, self._product, limit, phases, self._draw, public_key),)
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
-        return (BitByBit(self),) if self.values["recoding"] == "binary" else ()
+        # A binary ladder's first step multiplies by constants alone, so the attack could not get started.
+        blind_spot = self.config.binary and self.scalar_loop().algorithm == "ladder"
+        return (BitByBit(self),) if self.values["recoding"] == "binary" and not blind_spot else ()
 
     def fault_attacks(self) -> tuple[FaultAttack, ...]:
         return (SafeError(self),)
