@@ -120,5 +120,5 @@ def test_ice40_bitstreams_route_and_their_netlists_compute(tmp_path, name, setti
 @pytest.mark.chipwhisperer
 def test_a_virtual_scope_runs_a_boards_own_verilog():
     bench = VirtualHusky(board="cw312-ice40", gain=20, retries=0)
-    (answer,) = run(SoftwareTarget({"cpu": "minimal"}), bench=bench).results
+    (answer,) = run(SoftwareTarget({"cpu": "minimal"}), inputs=[{"exponent": 5}], bench=bench).results
     assert answer.outputs["result"] == pow(answer.inputs["base"], answer.inputs["exponent"], 1 << 32)
