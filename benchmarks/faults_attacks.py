@@ -16,7 +16,7 @@ STACKED = "check-point", "dmr", "random-z", "random-addresses", "blind-scalar"
 #: (attack, target, settings, the protections of each run)
 CASES = [
     ("zero-inverse", "newhope", {"impl": "hw"}, LATTICE),
-    ("zero-inverse", "newhope", {"impl": "sw"}, LATTICE[:3]),
+    ("zero-inverse", "newhope", {"impl": "sw"}, LATTICE),
     ("zero-product", "newhope", {"impl": "hw"}, LATTICE),
     ("nonce-reuse", "newhope", {}, NOT_ENCAPS),
     ("nonce-reuse", "mlkem", {"level": 512}, NOT_ENCAPS),
