@@ -3,7 +3,7 @@
 Cycles of a core alone are counted in Verilator, on results that are checked. Area is Yosys's for a Xilinx
 7-series part, which for the largest cores takes many minutes.
 
-    python benchmarks/homomorphic.py [ckks] [rise] [ssa] [polymul] [area] [large_area]
+    python benchmarks/homomorphic.py [ckks] [ssa] [polymul] [area] [large_area]
 """
 
 import sys
@@ -11,24 +11,23 @@ from pathlib import Path
 
 import numpy as np
 from flint import fmpz_poly
-from lattice import area as cells
 from lattice import cycles_of, row
 from migen import Memory
 
+from sidelab.gateware.accelerator import core_verilog
 from sidelab.gateware.ckks.core import CkksCore
 from sidelab.gateware.ntt.engine import BUTTERFLIES
 from sidelab.gateware.ntt.sequencer import Opcode
 from sidelab.gateware.polymul.core import PolymulCore
 from sidelab.gateware.ssa.core import SsaCore
 from sidelab.gateware.ssa.plan import Stage
+from sidelab.lab.chipwhisperer.toolchains import synthesize_for
 from sidelab.targets.fields import Integer
 from sidelab.targets.homomorphic.ckks_scheme import Ckks
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.homomorphic import CkksDriver, PolymulDriver, SsaDriver
 
-#: RISE's Table I, at 32 butterflies: n, then cycles of a transform and kilobytes of SRAM.
-RISE = {1024: (447, 3.75), 4096: (1918, 15)}
 #: The 2018 paper's Table 2: degree, bits, our multipliers; then its microseconds, LUTs and DSP blocks.
 TABLE_2 = [
     (1024, 26, 1, 69.10, 182, 3),
@@ -44,7 +43,10 @@ def memory_bits(core):
 
 
 def ckks():
-    """The firmware's share does not depend on the butterflies, so it is measured once, on the SoC."""
+    """Published, for 32 butterflies: 447 cycles a transform, and 3.75 KB for one polynomial.
+
+    The firmware's share does not depend on the butterflies, so it is measured once, on the SoC.
+    """
     rng, scheme, operations = np.random.default_rng(1), Ckks(), ("encrypt", "decrypt")
     s, m, seed = scheme.secret_key(rng), scheme.encode([1.0]), rng.bytes(32)
     public = scheme.public_key(s, rng)
@@ -62,17 +64,6 @@ def ckks():
             firmware = np.array([cycles_of("ckks", name) for name in operations]) - alone
         total, bits = firmware + alone, memory_bits(CkksCore(scheme.n, scheme.moduli, butterflies))
         row(butterflies, *total.tolist(), (software / total).round(1), core.run(Opcode.FORWARD, 0), bits)
-
-
-def rise():
-    row("n", "transform", "RISE's", "memory in KiB", "RISE's, for one polynomial")
-    for n, (cycles, kilobytes) in RISE.items():
-        scheme = Ckks(n, 1, 30)
-        core, a = CkksDriver(scheme, 32), np.random.default_rng(1).integers(scheme.q, size=(1, n))
-        core.load(0, a[0])
-        ours = core.run(Opcode.FORWARD, 0)
-        assert np.array_equal(core.store(0), scheme.forward(a)[0])
-        row(n, ours, cycles, f"{memory_bits(CkksCore(n, scheme.moduli, 32)) / 8192:.1f}", kilobytes)
 
 
 def ssa():
@@ -102,7 +93,8 @@ def polymul():
 def _areas(*cores):
     row("core", "LUTs", "flip-flops", "DSPs")
     for kind, *settings in cores:
-        row(f"{kind.__name__}{tuple(settings)}", *cells(kind(*settings)))
+        size = synthesize_for("xc7", core_verilog(kind(*settings), "top")).size
+        row(f"{kind.__name__}{tuple(settings)}", size["luts"], size["flip_flops"], size["multipliers"])
 
 
 def area():
@@ -125,7 +117,7 @@ def large_area():
 
 
 if __name__ == "__main__":
-    for table in ckks, rise, ssa, polymul, area, large_area:
+    for table in ckks, ssa, polymul, area, large_area:
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(f"\n{table.__name__}")
             table()

@@ -29,7 +29,7 @@ class ZeroProduct(FaultAttack):
     """The victim publishes a digest of its message, against which a reading is verified."""
 
     name = "zero-inverse"
-    summary = "zeroes the product of the public key and the ephemeral key, which leaves the message readable"
+    summary = "makes the product that hides the message zero or small, which leaves the message readable"
     operation = "encrypt"
 
     def __init__(self, target: "CkksTarget") -> None:
@@ -104,7 +104,7 @@ class ZeroProduct(FaultAttack):
 
 class KnownProduct(ZeroProduct):
     name = "known-product"
-    summary = "makes that product a public value instead of zero, which `zero-check` does not see"
+    summary = "makes that product a public value"
 
     def _covers(self, p0: np.ndarray) -> list[np.ndarray]:
         return [p0, p0 * p0]

@@ -13,11 +13,9 @@ from sidelab.gateware.polymul import core
 from sidelab.gateware.polymul.basis import MAX_BLOCK, Basis, Command
 from sidelab.gateware.polymul.sampler import UNIFORM_BITS, thresholds
 from sidelab.lab.errors import UsageError
-from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Bytes, Encoding, Field, Integer, Role, Values, parse_coefficients
 from sidelab.targets.homomorphic import monic
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
-from sidelab.targets.homomorphic.product_attack import DIGEST, ProductAttack, with_digest
 from sidelab.targets.lattice.headers import c_array, c_header, core_headers
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
@@ -190,29 +188,9 @@ class PolymulTarget(HomomorphicTarget):
         )
         seed = Field("seed", Bytes(32), Role.RANDOM)
         return (
-            Operation(
-                "mul", (a, Field("b", polynomial)), (product,), mul, limit, steps, with_digest(a), (DIGEST,)
-            ),
+            Operation("mul", (a, Field("b", polynomial)), (product,), mul, limit, steps),
             Operation("sample", (seed,), (e,), sample, limit, self._phases("seeding", "sampling")),
         )
 
     def fault_scope(self) -> str:
         return "polymul"
-
-    def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
-        return (CoefficientAttack(self),) if self.q >= 1 << 16 else ()
-
-
-class CoefficientAttack(ProductAttack):
-    phase = "reduction"
-    offsets = range(1, 11)
-
-    def __init__(self, target: PolymulTarget) -> None:
-        super().__init__(target)
-        self.factors = min(self.factors, target.q)
-
-    def _numbers(self, a: list[int]) -> list[int]:
-        return a
-
-    def _operand(self, numbers: list[int]) -> list[int]:
-        return numbers + [0] * (self.target.values["degree"] - len(numbers))

@@ -6,10 +6,8 @@ from sidelab.gateware.accelerator import CoreSpec
 from sidelab.gateware.ssa import core
 from sidelab.gateware.ssa.plan import DIGIT_BITS, ELEMENTS, LANES, MAX_BITS, MIN_BITS, Plan, Stage
 from sidelab.lab.errors import UsageError
-from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Field, Integer, Role, Values
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
-from sidelab.targets.homomorphic.product_attack import DIGEST, ProductAttack, with_digest
 from sidelab.targets.lattice.headers import c_header
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
@@ -70,18 +68,4 @@ class SsaTarget(HomomorphicTarget):
 
         stages = ("forward-transform", "pointwise-product", "inverse-transform", "carry-recovery")
         phases, limit = self._phases("load", *stages, "store"), self._cycle_limit(100 * self.plan.points)
-        return (Operation("mul", (a, b), (product,), mul, limit, phases, with_digest(a), (DIGEST,)),)
-
-    def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
-        return (DigitAttack(self),)
-
-
-class DigitAttack(ProductAttack):
-    phase = "store"
-    offsets = range(-7, 5)
-
-    def _numbers(self, operand: int) -> list[int]:
-        return [operand]
-
-    def _operand(self, numbers: list[int]) -> int:
-        return numbers[0]
+        return (Operation("mul", (a, b), (product,), mul, limit, phases),)

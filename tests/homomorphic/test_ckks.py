@@ -166,7 +166,8 @@ def test_cpa_recovers_the_whole_key(tmp_path):
     ("attack", "protect", "works"),
     [
         ("zero-inverse", [], True),
-        pytest.param("zero-inverse", ["zero-check"], False, marks=slow),
+        # It stops the faults that leave zeros, but not the one that leaves u², which is small.
+        pytest.param("zero-inverse", ["zero-check"], True, marks=slow),
         pytest.param("known-product", ["zero-check"], True, marks=slow),
         pytest.param("known-product", ["dmr"], False, marks=slow),
     ],
@@ -174,6 +175,7 @@ def test_cpa_recovers_the_whole_key(tmp_path):
 def test_the_zeroing_attacks(tmp_path, attack, protect, works):
     result = fault_attack("ckks", attack, protect=protect, seed=1, folder=tmp_path / "run")
     assert (bool(result.verified), result.blocked) == (works, not works)
+    assert bool(result.values()["alarms"]) == bool(protect)
 
 
 @pytest.mark.parametrize(

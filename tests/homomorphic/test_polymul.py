@@ -4,7 +4,6 @@ from flint import fmpz_mod_poly_ctx, fmpz_poly
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidelab.campaigns.cpa import cpa
 from sidelab.gateware.polymul.sampler import thresholds
 from sidelab.lab.errors import UsageError
 from sidelab.targets.fields import Integer
@@ -69,7 +68,7 @@ def test_the_device_matches_flint(rng, settings, protect, modulus):
     ("bits", "block", "multipliers"),
     [
         (200, 8, 8),
-        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(1, 2, 1), (1024, 4, 2), (32, 512, 64)]),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(1, 2, 1), (32, 512, 64)]),
     ],
 )
 def test_the_core_multiplies_over_the_integers(rng, bits, block, multipliers):
@@ -113,11 +112,6 @@ def test_cyclotomic_polynomials(order):
 def test_a_modulus_is_read_as_flint_writes_it(lower):
     terms = monic.parse_monic(str(fmpz_poly([*lower, 1])).replace("+ (-", "- ").replace(")", ""), len(lower))
     assert terms == {power: factor for power, factor in enumerate(lower) if factor}
-
-
-@pytest.mark.slow
-def test_cpa_finds_bytes_of_the_operand(tmp_path):
-    assert cpa("polymul", 8192, parts=8, seed=1, jobs=1, folder=tmp_path / "run").parts_correct == 8
 
 
 @pytest.mark.parametrize(

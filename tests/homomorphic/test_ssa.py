@@ -2,7 +2,6 @@ from itertools import product
 
 import pytest
 
-from sidelab.campaigns.cpa import cpa
 from sidelab.gateware.ssa.field import P, root_of_unity
 from sidelab.gateware.ssa.plan import ELEMENTS, LANES, Plan, Stage
 from sidelab.lab.errors import UsageError
@@ -81,11 +80,6 @@ def test_the_root_makes_short_transforms_shifts():
     for points in (512, 65536):
         assert pow(root_of_unity(points), points // 64, P) == 8
         assert pow(root_of_unity(points), points // 2, P) == P - 1
-
-
-@pytest.mark.slow
-def test_cpa_finds_bytes_of_the_operand(tmp_path):
-    assert cpa("ssa", 8192, parts=6, seed=1, jobs=1, folder=tmp_path / "run").parts_correct == 6
 
 
 @pytest.mark.parametrize(
