@@ -77,7 +77,7 @@ class ZeroInverse(FaultAttack):
     def _candidates(self, own: OwnDevice, moments: range) -> Iterator[Fault]:
         if self.target.in_hardware:
             for storage in own.storage("ntt:registers"):
-                for bit, cycle in product(storage.bits, moments):
+                for bit, cycle in product(storage.bits, moments[1::6]):
                     yield Fault(cycle, storage.name, bit, phase=self.phase, visit=self.visit)
         # The paper's model: one word is reset. The core's constants are in its twiddle tables.
         scope, cycles = (

@@ -1,5 +1,6 @@
 """NewHope1024-CPA-KEM of 2020 in NumPy: the reference model, and the attacks' arithmetic."""
 
+from functools import lru_cache
 from hashlib import shake_128, shake_256
 
 import numpy as np
@@ -24,6 +25,7 @@ def inverse_ntt(values: np.ndarray) -> np.ndarray:
     return transform.inverse(RING, values[..., _ORDER])
 
 
+@lru_cache(maxsize=4)
 def expand(seed: bytes) -> np.ndarray:
     """GenA."""
 

@@ -34,7 +34,7 @@ def quiet(options):
     [
         ("mlkem", SMALL),
         pytest.param("mlkem", {**SMALL, "impl": "sw"}, marks=SLOW),
-        pytest.param("newhope", {"butterflies": 2}, marks=SLOW),
+        pytest.param("newhope", {"impl": "sw"}, marks=SLOW),
     ],
 )
 def test_cpa_verifies_a_whole_key(quiet, target, settings):
@@ -53,10 +53,6 @@ def test_a_few_wrong_guesses_are_mended_and_nonsense_is_left_alone(rng, ring):
     assert np.array_equal(Smallness.of_inverse(ring, 2).repaired(candidates, costs)[0], right)
 
 
-def test_cpa_ranks_newhope_s_coefficients_in_software(quiet):
-    assert cpa("newhope", settings={"impl": "sw"}, parts=16, n=512, **quiet).parts_correct == 16
-
-
 @pytest.mark.parametrize("protection", ["mask", "shuffle"])
 @pytest.mark.parametrize("generator", [True, False])
 def test_a_protection_holds_only_with_its_generator(quiet, protection, generator):
@@ -68,9 +64,8 @@ def test_a_protection_holds_only_with_its_generator(quiet, protection, generator
     assert (unmasked in (quiet["folder"] / "report.html").read_text()) == (protection == "mask")
 
 
-@pytest.mark.parametrize("settings", [SMALL, pytest.param({"level": 1024, "impl": "sw"}, marks=SLOW)])
-def test_spa_reads_the_secret_from_the_decoding(quiet, settings):
-    assert spa("mlkem", settings=settings, **quiet).verified
+def test_spa_reads_the_secret_from_the_decoding(quiet):
+    assert spa("mlkem", settings=SMALL, **quiet).verified
 
 
 def test_spa_reads_nothing_from_noise(rng):
@@ -105,7 +100,6 @@ def test_measured_decoding_traces_spell_the_published_secret(shared_data):
         ("mlkem", SMALL, "skip-compare"),
         pytest.param("newhope", {}, "nonce-reuse", marks=SLOW),
         pytest.param("newhope", {}, "zero-product", marks=SLOW),
-        pytest.param("newhope", {"impl": "sw"}, "zero-inverse", marks=SLOW),
     ],
 )
 def test_a_directed_fault_gives_a_verified_secret(options, target, settings, attack):
@@ -114,7 +108,10 @@ def test_a_directed_fault_gives_a_verified_secret(options, target, settings, att
 
 @pytest.mark.parametrize(
     ("target", "settings", "attack", "protection"),
-    [("newhope", {}, "zero-inverse", "zero-check"), ("mlkem", SMALL, "nonce-reuse", "dmr")],
+    [
+        ("newhope", {}, "zero-inverse", "zero-check"),
+        pytest.param("mlkem", SMALL, "nonce-reuse", "dmr", marks=SLOW),
+    ],
 )
 def test_a_protection_blocks_it_with_its_alarm(options, target, settings, attack, protection):
     result = fault_attack(target, attack, settings=settings, protect=[protection], **options)

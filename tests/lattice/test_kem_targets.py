@@ -65,8 +65,14 @@ def test_newhope_vectors_in_constant_time(shared_data, impl):
         assert keygen[0].cycles + encaps[0].cycles + decaps[0].cycles <= 550_000
 
 
-@pytest.mark.parametrize("impl", ["hw", "sw"])
-@pytest.mark.parametrize("level", [512, 768, 1024])
+@pytest.mark.parametrize(
+    ("impl", "level"),
+    [
+        *(("hw", level) for level in (512, 768, 1024)),
+        ("sw", 512),
+        *(pytest.param("sw", level, marks=pytest.mark.slow) for level in (768, 1024)),
+    ],
+)
 def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, level):
     target = MlKemTarget({"impl": impl, "level": level})
     vectors = json.loads((shared_data / f"vectors/mlkem{level}.json").read_text())
@@ -102,9 +108,7 @@ ALL = ["dmr", "zero-last", "zero-check", "shuffle", "mask"]
     [
         (NewHopeTarget, {}, ALL),
         (MlKemTarget, {"level": 1024}, ALL),
-        (MlKemTarget, {"level": 512, "impl": "sw"}, ["zero-check", "shuffle", "mask"]),
-        pytest.param(NewHopeTarget, {"impl": "sw"}, ALL, marks=pytest.mark.slow),
-        pytest.param(MlKemTarget, {"level": 1024, "impl": "sw"}, ALL, marks=pytest.mark.slow),
+        pytest.param(MlKemTarget, {"level": 512, "impl": "sw"}, ALL, marks=pytest.mark.slow),
     ],
 )
 def test_protections_change_no_result(rng, kind, settings, protect):

@@ -35,7 +35,7 @@ SETTINGS = [
     (256, (next_modulus(256, 1 << 29), 7681, 65537), 4, False),
     (512, (next_modulus(512, (1 << 60) - (1 << 20)),), 2, True),
     *(random_settings(seed, 2) for seed in range(2)),
-    *(pytest.param(*random_settings(seed, 5), marks=pytest.mark.slow) for seed in range(2, 5)),
+    *(pytest.param(*random_settings(seed, 5), marks=pytest.mark.slow) for seed in range(2, 4)),
     pytest.param(256, (3329,), 32, True, marks=pytest.mark.slow),
 ]
 

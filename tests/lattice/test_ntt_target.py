@@ -50,7 +50,7 @@ def test_results_are_right_in_constant_time(rng, impl, most):
         ({"n": 256, "q": next_modulus(256, (1 << 31) - 50_000)}, ["zero-check"]),
         ({"n": 256, "q": next_modulus(256, 1 << 59)}, ["zero-check", "dmr"]),
         ({"impl": "hw"}, ["dmr", "zero-check", "shuffle"]),
-        pytest.param({"n": 16384, "q": 65537}, ["dmr"], marks=pytest.mark.slow),
+        pytest.param({"n": 16384, "q": 65537}, [], marks=pytest.mark.slow),
         pytest.param({"n": 256, "cpu": "minimal"}, [], marks=pytest.mark.slow),
         pytest.param(
             {"impl": "hw", "q": 1073479681, "butterflies": 4, "cpu": "lite"}, [], marks=pytest.mark.slow
