@@ -129,8 +129,8 @@ class Element(Field):
         remaining = self.wire(
             "remaining",
             schedule.choose(
-                lambda step: step.remaining and (step.remaining, step.done),
-                lambda key: Cat(*[0] * key[1], self._bits(key[0], row)),
+                lambda step: (step.done, *step.remaining) if step.remaining else (),
+                lambda key: Cat(*[0] * key[0], self._bits(key[1:], row)),
             ),
         )
         root, table_bits = root_of_unity(plan.points), plan.index_bits - _SHIFT_BITS

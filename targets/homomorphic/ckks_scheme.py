@@ -104,7 +104,7 @@ class Ckks:
         return (self.forward(binomial(rng.bytes(SEED_BYTES), 0, self.n)) - p1 * s) % self.q, p1
 
     def is_secret_of(self, s: np.ndarray, p0: np.ndarray, p1: np.ndarray) -> bool:
-        return bool(np.abs(transform.centred(self.decrypt(s, p0, p1), self.q)).max() <= COINS)
+        return bool(((self.decrypt(s, p0, p1) + COINS) % self.q <= 2 * COINS).all())
 
     def encrypt(
         self, p0: np.ndarray, p1: np.ndarray, m: np.ndarray, seed: bytes
