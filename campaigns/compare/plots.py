@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 #: For each status: its meaning, its colour, and that of the letters on it.
 _LOOKS = {
-    Status.BROKEN: ("Secret recovered", "#c85400", "white"),
+    Status.BROKEN: ("Broken", "#c85400", "white"),
     Status.LEAKS: ("Leaks or fails", "#f6cfa4", "black"),
     Status.HELD: ("Not broken", "#b5dcf2", "black"),
     Status.INCONCLUSIVE: ("Inconclusive", "#d5d9dd", "black"),

@@ -149,10 +149,8 @@ class CompareResult(Result):
         if not any(damages):
             return f"No test of security was run. Unbeaten in cost alone: {best}."
         broken = sum(DAMAGE[Status.BROKEN] in each for each in damages)
-        return (
-            verdict
-            + f" An attack recovers the secret of {'all' if broken == len(damages) else broken} of them."
-            * bool(broken)
+        return verdict + f" An attack breaks {'all' if broken == len(damages) else broken} of them." * bool(
+            broken
         )
 
     def _costs(self) -> Table:

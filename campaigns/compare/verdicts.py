@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Status(StrEnum):
-    #: The secret was recovered and verified.
+    #: The secret was recovered and verified, or for a CPA on some parts, all of those.
     BROKEN = "broken"
     #: Part of the secret came out, a leak was confirmed, or flips gave wrong outputs unnoticed.
     LEAKS = "leaks"
