@@ -33,6 +33,8 @@ _MODULES = [
     "steps",
     "x86",
 ]
+# Taken at import, so that an upgrade during a run cannot file old work under the new key.
+_CODE = source_digest(Path(__file__).with_name(f"{name}.py") for name in _MODULES)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,6 @@ def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | N
     """Machine code for 128, 256 or 512 lanes, which also counts the toggles of the nets in `counted`."""
     counted = counted or {}
     name, features = _processor()
-    code = source_digest(Path(__file__).with_name(f"{module}.py") for module in _MODULES)
 
     def machine() -> llvm.TargetMachine:
         target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -85,7 +86,7 @@ def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | N
             module.triple = llvm.get_process_triple()
             return pickle.dumps((machine().emit_object(module), layout))
 
-    key = digest(netlist.key, lanes, pickle.dumps(counted), name, features, code, llvmlite.__version__)
+    key = digest(netlist.key, lanes, pickle.dumps(counted), name, features, _CODE, llvmlite.__version__)
     machine_code, layout = pickle.loads(cached("kernel", key, build))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))

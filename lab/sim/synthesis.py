@@ -16,6 +16,8 @@ from sidelab.lab.sim.yosys_json import read_module
 from sidelab.lab.tools import run_yosys, yosys_version
 
 _MODULES = ["cells", "clocking", "netlist", "reset", "simplify", "synthesis", "yosys_json"]
+# Taken at import, so that an upgrade during a run cannot file old work under the new key.
+_CODE = source_digest(Path(__file__).with_name(f"{name}.py") for name in _MODULES)
 _OPTIMISE = "opt -nodffe -nosdff"
 _TO_GATES = "techmap * t:$alu %d t:$fa %d t:$mul %d t:$dff %d"
 # The fewest gates, however deep.
@@ -41,8 +43,7 @@ def synthesize(circuit: Circuit) -> Netlist:
         raise SidelabError("a bitstream has no netlist to simulate; measure it with --bench chipwhisperer")
     script = "\n".join(_as_written(circuit) if circuit.as_written else _optimised(circuit)) + "\n"
     mapped_key = digest(script, sorted(circuit.files.items()), yosys_version())
-    code = source_digest(Path(__file__).with_name(f"{name}.py") for name in _MODULES)
-    key = digest(mapped_key, code, replace(circuit, files={}))
+    key = digest(mapped_key, _CODE, replace(circuit, files={}))
 
     def build() -> bytes:
         with step("Synthesizing"):
