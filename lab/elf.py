@@ -1,10 +1,15 @@
 """What the lab reads from compiled firmware."""
 
+import json
+from functools import lru_cache
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+
+from sidelab.lab.cache import cached, digest
 
 
 def memory_image(elf: bytes, base: int) -> np.ndarray:
@@ -17,8 +22,18 @@ def memory_image(elf: bytes, base: int) -> np.ndarray:
 
 
 def symbol_address(elf: bytes, name: str) -> int:
-    table = next(ELFFile(BytesIO(elf)).iter_sections("SHT_SYMTAB"))
-    return table.get_symbol_by_name(name)[0]["st_value"]  # type: ignore[attr-defined]
+    return _symbols(elf)[name]
+
+
+@lru_cache(maxsize=4)
+def _symbols(elf: bytes) -> dict[str, int]:
+    """Cached, since debugging labels make the table slow to parse."""
+
+    def parse() -> bytes:
+        table: Any = next(ELFFile(BytesIO(elf)).iter_sections("SHT_SYMTAB"))
+        return json.dumps({symbol.name: symbol["st_value"] for symbol in table.iter_symbols()}).encode()
+
+    return json.loads(cached("symbols", digest(elf), parse))
 
 
 def code_words(elf: bytes) -> tuple[int, np.ndarray]:

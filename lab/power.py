@@ -24,16 +24,16 @@ def net_weights(netlist: Netlist) -> dict[int, int]:
     weights.update((net, LOGIC) for nets in netlist.inputs.values() for net in nets)
     weights.update((flip_flop.q, REGISTER) for flip_flop in netlist.flip_flops)
     physical = netlist.physical_nets() - {ZERO, ONE}
+    always_read, sometimes_read = set[int](), set[int]()
     for memory in netlist.memories:
         if not any(physical.intersection(port.data) for port in memory.reads):
             continue
         weights.update(dict.fromkeys(memory.port_inputs(), MEMORY_PORT))
         for port in memory.reads:
-            data = set(port.data)
-            if port.enable != ONE:
-                # An idle port's outputs hold, and in the netlist the gates behind it do the holding.
-                data = {net for net, gate in netlist.gates.items() if not data.isdisjoint(gate.inputs)}
-            weights.update(dict.fromkeys(data, MEMORY_PORT))
+            (always_read if port.enable == ONE else sometimes_read).update(port.data)
+    # An idle port's outputs hold, and in the netlist the gates behind it do the holding.
+    holding = (net for net, gate in netlist.gates.items() if not sometimes_read.isdisjoint(gate.inputs))
+    weights.update(dict.fromkeys([*always_read, *holding], MEMORY_PORT))
     return {net: weight for net, weight in weights.items() if net in physical}
 
 

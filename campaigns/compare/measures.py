@@ -54,7 +54,7 @@ def _random_bits(experiment: Experiment) -> int | None:
     if not any(protection.randomized for protection in experiment.target.protect):
         return 0
     for name in _COUNTERS:
-        with suppress(TypeError):  # The linker drops a counter that nothing uses.
+        with suppress(KeyError):  # The linker drops a counter that nothing uses.
             addresses.append((symbol_address(design.elf, name) - RAM_BASE) // 4)
     lanes = lanes_for(1)
     simulation = loaded(design).booted(lanes, True)

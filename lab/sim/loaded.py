@@ -5,6 +5,7 @@ from functools import cached_property
 
 from sidelab.lab import power
 from sidelab.lab.design import Design
+from sidelab.lab.sim.counters import Counted
 from sidelab.lab.sim.kernel import Kernel, compile_kernel
 from sidelab.lab.sim.simulation import Simulation, Snapshot
 from sidelab.lab.sim.synthesis import synthesize
@@ -23,8 +24,12 @@ class LoadedDesign:
         self._booted: Snapshot | None = None
 
     @cached_property
+    def _counted(self) -> dict[int, Counted]:
+        return power.counting(self.netlist)
+
+    @cached_property
     def total_weight(self) -> int:
-        return sum(power.net_weights(self.netlist).values())
+        return sum(counted.weight for counted in self._counted.values())
 
     def from_reset(self, kernel: Kernel) -> Simulation:
         """A new simulation with the memory images in place and no cycle run."""
@@ -36,7 +41,7 @@ class LoadedDesign:
     def simulation(self, lanes: int, counting: bool = False) -> Simulation:
         """The one simulation of this kind, in whatever state its last user left it."""
         if (lanes, counting) not in self._simulations:
-            counted = power.counting(self.netlist) if counting else None
+            counted = self._counted if counting else None
             self._simulations[lanes, counting] = self.from_reset(compile_kernel(self.netlist, lanes, counted))
         return self._simulations[lanes, counting]
 
