@@ -3,10 +3,11 @@
 from setuptools import find_packages, setup
 
 FOLDERS = ["gateware", "firmware", "lab", "analysis", "targets", "campaigns"]
+DATA_SUFFIXES = ["c", "h", "S", "ld", "v", "sv", "j2", "toml", "json"]
 packages = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 
 setup(
     packages=[f"sidelab.{package}" for package in packages],
     package_dir={f"sidelab.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed", *(f"**/*.{kind}" for kind in "c h S ld v sv j2 toml json".split())]},
+    package_data={"": ["py.typed", *(f"**/*.{suffix}" for suffix in DATA_SUFFIXES)]},
 )

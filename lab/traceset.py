@@ -10,7 +10,10 @@ _BATCH_BYTES = 64 << 20
 
 
 class TraceSet(ABC):
-    """`count` traces of `samples` stored values each, read on demand. Physical value = stored × scale + offset."""
+    """`count` traces of `samples` stored values each, read on demand.
+
+    Physical value = stored × scale + offset.
+    """
 
     count: int
     samples: int

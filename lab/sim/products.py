@@ -18,7 +18,8 @@ class ProductTable(Memory):
 
 def with_word_products(netlist: Netlist) -> Netlist:
     """The same state and wires, with a `ProductTable` for the gates of each wide multiplier."""
-    gates, tables, spare = dict(netlist.gates), [], netlist.nets
+    gates, spare = dict(netlist.gates), netlist.nets
+    tables: list[Memory] = []
     driven = {ZERO, ONE, *netlist.combinational_inputs(), *(flip_flop.q for flip_flop in netlist.flip_flops)}
     driven.update(net for nets in netlist.inputs.values() for net in nets)
     for left, right, result, signed in netlist.products:

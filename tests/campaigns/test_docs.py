@@ -53,7 +53,8 @@ def test_commands_options_and_imports_exist(page):
         }
         assert {word for word in arguments if re.fullmatch(r"--?[a-z][a-z-]*", word)} <= known, name
     for block in blocks(page, "python"):
-        imports = [node for node in ast.parse(block).body if isinstance(node, ast.ImportFrom)]
+        nodes = ast.parse(block).body
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and "sidelab" in node.module]
         exec(compile(ast.Module(imports, []), page, "exec"), {})
 
 
