@@ -9,7 +9,7 @@ from typing import Any
 from sidelab.campaigns.compare import plots
 from sidelab.campaigns.compare.front import unbeaten
 from sidelab.campaigns.compare.published import FIGURES
-from sidelab.campaigns.compare.verdicts import DAMAGE, Status, counted, not_run
+from sidelab.campaigns.compare.verdicts import DAMAGE, Status, beside_first, counted, not_run
 from sidelab.campaigns.costs import SUPPLY_V
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
@@ -67,6 +67,8 @@ class CompareResult(Result):
                 key: cost[of] / baseline[of] - 1 if baseline[of] else None for key, of in _OVERHEADS.items()
             }
             security = {test: row["security"].get(test, not_run("it does not apply")) for test in self.tests}
+            if rows and "cpa" in security:
+                security["cpa"] = beside_first(security["cpa"], rows[0]["security"]["cpa"])
             rows.append({"name": name, **row, "overhead": overhead, "security": security})
         return [row | {"unbeaten": best} for row, best in zip(rows, unbeaten(rows), strict=True)]
 

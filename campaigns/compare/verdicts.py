@@ -28,6 +28,14 @@ def not_run(reason: str) -> Verdict:
     return verdict(Status.NOT_RUN, f"not run: {reason}")
 
 
+def beside_first(variant: Verdict, first: Verdict) -> Verdict:
+    """Withstanding a CPA shows nothing if the same traces did not break the first variant either."""
+    if variant["status"] != Status.HELD or first["status"] in (Status.BROKEN, Status.NOT_RUN):
+        return variant
+    text = f"{variant['text']}; too few to break the first variant either"
+    return variant | {"status": Status.INCONCLUSIVE, "text": text}
+
+
 def counted(count: int, noun: str = "trace") -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -9,6 +9,7 @@ from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.compare import compare
 from sidelab.campaigns.compare.front import unbeaten
+from sidelab.campaigns.compare.verdicts import Status, beside_first, verdict
 from sidelab.campaigns.resume import resume
 
 SHORT = {"scalar_bits": 64}
@@ -102,3 +103,12 @@ def test_every_kind_of_test_runs_on_a_kem(tmp_path):
     security = compare("newhope", [], seed=1, folder=tmp_path).rows[0]["security"]
     assert {"cpa", "tvla", "zero_inverse", "flips"} <= security.keys()
     assert security["zero_inverse"]["status"] == "broken"
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [(Status.BROKEN, Status.HELD), (Status.LEAKS, Status.INCONCLUSIVE), (Status.HELD, Status.INCONCLUSIVE)],
+)
+def test_withstanding_a_cpa_counts_only_if_it_broke_the_first_variant(first, expected):
+    assert beside_first(verdict(Status.HELD, "held"), verdict(first, ""))["status"] == expected
+    assert beside_first(verdict(Status.BROKEN, ""), verdict(first, ""))["status"] == Status.BROKEN
