@@ -1,13 +1,22 @@
 import os
+import random
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
+from sidelab.campaigns import experiment
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """A campaign that is given no seed gets one that follows from the test's name."""
+    experiment.secrets = SimpleNamespace(randbits=random.Random(item.nodeid).getrandbits)
 
 
 @pytest.fixture

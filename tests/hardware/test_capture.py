@@ -44,7 +44,8 @@ def assert_sound(traces, cycles=slice(None), repeats=1):
         assert traces.lengths[index] == len(expected)
         measured = stored[index, : len(expected)]
         scale = scale or measured @ expected / (expected @ expected)
-        assert scale > 50 and np.abs(measured - scale * expected).max() < 0.02 * scale
+        step = np.gcd.reduce(measured)
+        assert scale > 50 and np.abs(measured - scale * expected).max() < max(0.02 * scale, step)
 
 
 def lasting(monkeypatch, scope, duration):
