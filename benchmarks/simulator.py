@@ -4,7 +4,8 @@ python benchmarks/simulator.py [CASE ...]
 
 Our figure counts the cycles that executions needed, not those that lanes idled after finishing, and
 takes in loading, reading the results and, where traces are stored, noise and the disk. Verilator's
-counts its loop of cycles alone. Both are CPU time.
+counts its loop of cycles alone. Both are CPU time. To hold our side to AVX2, set
+NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2.
 """
 
 import ctypes

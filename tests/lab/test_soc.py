@@ -50,7 +50,7 @@ def check_soc_against_verilator(target, inputs, cycles):
 def test_software_agrees_with_verilator_in_every_cycle(cpu):
     inputs = [{"exponent": exponent} for exponent in range(1, 8)]
     simulation = check_soc_against_verilator(
-        SoftwareTarget({"cpu": cpu}), inputs, 600 if cpu == "standard" else 5000
+        SoftwareTarget({"cpu": cpu}), inputs, 600 if cpu == "standard" else 18_000
     )
     assert simulation.read("control_done").all()
 

@@ -81,7 +81,7 @@ class SoftwareTarget(SocTarget):
                 (Field("exponent", word, Role.SECRET), Field("base", word)),
                 (Field("result", word),),
                 power,
-                100_000,
+                400_000 if self.values["cpu"] == "minimal" else 100_000,
                 ("square", "multiply"),
             ),
             Operation("reverse", data, data, lambda values: {"data": values["data"][::-1]}, 20_000),
