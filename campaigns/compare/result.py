@@ -59,7 +59,8 @@ class CompareResult(Result):
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        rows, baseline = [], self.found[0]["cost"]
+        rows: list[dict[str, Any]] = []
+        baseline = self.found[0]["cost"]
         for row in self.found:
             swept, cost = [f"{name}={value}" for name, value in row["swept"].items()], row["cost"]
             name = " ".join([*swept, "+".join(row["protect"])]).strip() or "baseline"

@@ -77,7 +77,8 @@ def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | N
 
     def machine() -> llvm.TargetMachine:
         target = llvm.Target.from_triple(llvm.get_process_triple())
-        return target.create_target_machine(name, features, opt=1, reloc="pic", codemodel="small", jit=True)
+        # The large code model: the loader may put code and constants more than 2 GiB apart.
+        return target.create_target_machine(name, features, opt=1, codemodel="jitdefault", jit=True)
 
     def build() -> bytes:
         with step("Compiling the simulator"):
