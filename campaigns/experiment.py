@@ -88,10 +88,11 @@ class Experiment:
         device = target_for(target, options)
         operation = device.operation(options.get("operation"))
         bench, seed = options.get("bench", "sim"), options.get("seed")
+        bench = open_bench(bench) if isinstance(bench, str) else bench
         experiment = cls(
             device,
             operation.name,
-            open_bench(bench) if isinstance(bench, str) else bench,
+            bench if device.whole_chip else bench.without_default_noise(),
             # Small enough for every JSON reader to hold exactly.
             secrets.randbits(53) if seed is None else seed,
             _given_inputs(operation, options.get("inputs")),

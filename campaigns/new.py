@@ -62,10 +62,9 @@ class Starter(Result):
         return {"target": str(self.target), "files": list(map(str, self.files))}
 
     def report(self) -> Report:
-        quiet = " --noise 0.01" * (self.kind != "firmware")
         steps = {
             "run {}": "runs it once",
-            "tvla {}" + quiet: "tests whether its power leaks",
+            "tvla {}": "tests whether its power leaks",
             "locate {}": "says where",
             "faults {}": "injects faults",
         }

@@ -70,7 +70,11 @@ def _hertz(written: str) -> float:
 
 
 _BENCH_SETTINGS: dict[str, dict[str, Any]] = {
-    "noise": {"type": float, "metavar": "MA", "help": "Simulated noise on each sample; 0.5 by default."},
+    "noise": {
+        "type": float,
+        "metavar": "MA",
+        "help": "Simulated noise on each sample; by default 0.5, and none for a bare core.",
+    },
     "jitter": {
         "type": float,
         "is_flag": False,

@@ -10,6 +10,7 @@ import numpy as np
 from sidelab.analysis.ttest import Halves, looks_interleaved
 from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.fixed_inputs import with_telling_inputs
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import (
@@ -109,7 +110,8 @@ class Groups:
                 f"--inputs gives the fixed group's values: one object, not {len(experiment.given)}"
             )
         chosen = cls.of(experiment, contrast).contrast
-        return cls(experiment.narrowed(options.get("window") or chosen.phase), chosen)
+        experiment = experiment.narrowed(options.get("window") or chosen.phase)
+        return cls(with_telling_inputs(experiment, chosen), chosen)
 
     @classmethod
     def of(cls, experiment: Experiment, contrast: str | None) -> "Groups":
@@ -232,7 +234,7 @@ def _on_recording(recording: Recording, order: int, runner: Runner) -> TvlaResul
     groups = (stored.data["group"][:count] != 0).astype(np.uint8).reshape(count)
     if min(sizes := np.bincount(groups, minlength=2)) < 4:
         raise SidelabError("each group needs at least 4 traces, but they have {} and {}".format(*sizes))
-    if recording.experiment:
+    if captured := bool(recording.experiment or recording.settings):
         halves = np.arange(count) & 1
     else:
         # Every other trace of each group, which also splits groups that alternate.
@@ -244,7 +246,7 @@ def _on_recording(recording: Recording, order: int, runner: Runner) -> TvlaResul
             partial(Halves, samples, order), cells, range(samples), runner
         )
     outcomes = None
-    if recording.experiment and isinstance(stored, StoredTraces):
+    if captured and isinstance(stored, StoredTraces):
         rows = outcome_rows(stored.column("cycles")[:count], stored.column("status")[:count])
         outcomes = Halves(len(OUTCOMES), 2).update(rows, cells)
     first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()

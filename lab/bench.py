@@ -92,6 +92,10 @@ class Bench(ABC):
     def attach(self, device: Callable[[], Any]) -> None:  # noqa: B027
         """Offers the target as `chipwhisperer.device.Device`, for a bench that needs more than its design."""
 
+    def without_default_noise(self) -> Self:
+        """This bench with no simulated noise, unless the user has set some."""
+        return self
+
     def tuned(self, trial: Callable[[], Trial]) -> Self:
         """This bench, with whatever it finds by trying fixed as a setting."""
         return self

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,8 +32,8 @@ _DROWNED = 10
 class SimulatedBench(Bench):
     name = "sim"
 
-    #: The standard deviation of each sample, in mA.
-    noise: float = DEFAULT_NOISE_MA
+    #: The standard deviation of each sample, in mA. By default a whole chip's, and none for a bare core.
+    noise: float | None = None
     #: The sampling clock drifts by up to this many cycles within a trace.
     jitter: float = 0.0
     #: Each trace is late by up to this many cycles.
@@ -43,13 +44,21 @@ class SimulatedBench(Bench):
 
     @cached_property
     def chain(self) -> Chain:
-        return Chain(self.noise, float(self.jitter), float(self.trigger_delay))
+        noise = DEFAULT_NOISE_MA if self.noise is None else self.noise
+        return Chain(noise, float(self.jitter), float(self.trigger_delay))
+
+    def without_default_noise(self) -> Self:
+        return replace(self, noise=0.0) if self.noise is None else self
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"noise": self.chain.noise}
 
     @property
     def caveat(self) -> str:
+        noiseless = ", without noise, so a real attack needs more traces" * (self.chain.noise == 0)
         return (
-            "These results are simulated. Zero-delay toggle counts show neither glitches nor coupling, "
-            "so a clean result does not prove that silicon is clean."
+            f"These results are simulated{noiseless}. Zero-delay toggle counts show neither glitches nor "
+            "coupling, so a clean result does not prove that silicon is clean."
         )
 
     def batch_size(self, executions: int, workers: int) -> int:
@@ -58,8 +67,9 @@ class SimulatedBench(Bench):
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         loaded(design).booted(lanes_for(batch_size), traces)
-        if traces and (most := loaded(design).total_weight * power.MA_PER_WEIGHT) < _DROWNED * self.noise:
-            _warn_of_noise(most, self.noise)
+        noise = self.chain.noise
+        if traces and (most := loaded(design).total_weight * power.MA_PER_WEIGHT) < _DROWNED * noise:
+            _warn_of_noise(most, noise)
 
     def calibration(self, design: Design) -> Calibration:
         return Calibration(

@@ -67,6 +67,8 @@ def cpu_setting(default: str) -> Setting:
 class SocTarget(Target):
     """Firmware on the SoC. It defines `target_init()`, and `op_NAME()` for each operation."""
 
+    whole_chip = True
+
     def generated_files(self) -> dict[str, str]:
         """C files and headers that follow from `self.recipe`, by name."""
         return {}

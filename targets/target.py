@@ -115,6 +115,8 @@ class Target(ABC):
     summary: ClassVar[str]
     settings: ClassVar[tuple[Setting, ...]] = ()
     protections: ClassVar[tuple[Protection, ...]] = ()
+    #: The default noise is that of measuring a whole chip. A bare core has none around it, and so no noise.
+    whole_chip: ClassVar[bool] = False
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
         self.protect = self._stack(protect)

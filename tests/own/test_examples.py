@@ -4,11 +4,10 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from sidelab.campaigns.run import run
+from sidelab.campaigns.tvla import tvla
 from sidelab.targets.registry import load_target
 from support.command_line import sidelab, sidelab_json
 from support.own_designs import AES, BRANCH, EXAMPLES, MASKED, UNMASKED, assert_agrees_with_verilator
-
-GADGET = "--inputs", EXAMPLES / "gadgets/fixed.json", "--noise", 0.002
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def test_the_aes_core_agrees_with_openssl():
 def test_cpa_recovers_the_aes_key(campaign, tmp_path):
     key = "2b7e151628aed2a6abf7158809cf4f3c"
     (tmp_path / "key.json").write_text(f'[{{"key": "{key}"}}]')
-    result = campaign("cpa", AES, "--model", "aes-sbox", "--noise", 0.01, "--inputs", "key.json")
+    result = campaign("cpa", AES, "--model", "aes-sbox", "--inputs", "key.json")
     assert result["verified"] and key in str(result["key"])
 
 
@@ -43,8 +42,22 @@ def test_the_masked_gadget_and_its_generator_agree_with_verilator():
 
 
 def test_the_unmasked_gadget_leaks(campaign):
-    assert campaign("tvla", UNMASKED, *GADGET)["leaks"]
+    """A fixed value drawn blindly would have the mean weight under a quarter of all seeds."""
+    assert all(tvla(UNMASKED, seed=seed, jobs=1, folder=str(seed)).leaks for seed in range(8))
     assert campaign("locate", UNMASKED)["signals"][0]["name"] == "c"
+
+
+def test_only_a_bare_core_is_noiseless_by_default(campaign):
+    def noise(target, *options):
+        folder = campaign("capture", target, "-n", 1, *options)["folder"]
+        return sidelab_json("info", folder)["bench"]["noise"]
+
+    assert (noise(AES), noise(AES, "--jitter"), noise(AES, "--noise", 0.02), noise(BRANCH)) == (
+        0,
+        0,
+        0.02,
+        0.5,
+    )
 
 
 def test_noise_that_drowns_a_small_core_gets_a_warning(campaign, caplog):
@@ -55,9 +68,9 @@ def test_noise_that_drowns_a_small_core_gets_a_warning(campaign, caplog):
 
 
 def test_the_masked_gadget_leaks_at_the_second_order_only(campaign):
-    first, second = campaign("tvla", MASKED, *GADGET, "-n", 200_000, "--order", 2)["orders"]
+    first, second = campaign("tvla", MASKED, "-n", 200_000, "--order", 2)["orders"]
     assert first["max_t"] < 4.5 and second["leaking_samples"]
-    assert campaign("tvla", MASKED, *GADGET, "--no-generator")["leaks"]
+    assert campaign("tvla", MASKED, "--no-generator")["leaks"]
 
 
 def test_locate_finds_nothing_in_the_masked_gadget(campaign):

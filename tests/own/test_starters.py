@@ -19,15 +19,16 @@ def test_every_campaign_works_on_a_starter(starter, kind):
     campaign = starter(kind)
     assert campaign("run")["results"][0]["status"] == "ok"
     assert campaign("capture", "-n", 8)["traces"] == 8
-    assert campaign("tvla", "--noise", 0.005, "-n", 512)["leaks"]
+    assert campaign("tvla")["leaks"]
     assert campaign("locate", "-n", 512)["leaks"]
     assert campaign("faults", "-n", 500)["undetected_sdc"] > 0
 
 
 def test_compare_takes_the_protections_of_a_description(starter):
-    plain, doubled = starter("core")("compare", "--noise", 0.01)["rows"]
+    plain, doubled = starter("core")("compare")["rows"]
     assert (plain["protect"], doubled["protect"]) == ([], ["duplicate"])
     assert doubled["overhead"]["luts"] > 0 == doubled["overhead"]["time"]
+    assert plain["security"]["tvla"]["status"] == "leaks"
 
 
 def test_duplicated_registers_stay_apart_and_detect_every_fault(starter):
@@ -62,7 +63,7 @@ def test_run_says_when_the_model_disagrees(starter, tmp_path):
 
 def test_the_python_starter_has_an_attack_a_protection_and_names(starter):
     campaign = starter("python")
-    assert campaign("cpa", "--noise", 0.01)["verified"]
+    assert campaign("cpa")["verified"]
     assert campaign("locate", "-n", 512)["signals"][0]["name"] == "result"
     checked = campaign("faults", "--exhaustive", "--protect", "parity", "--scope", "result")
     assert checked["detected"]["SDC"] == checked["counts"]["SDC"] > 0

@@ -1,0 +1,43 @@
+"""Chooses the fixed group's inputs for a leakage test of a bare core.
+
+A small core has few bits that toggle, and a fixed value drawn blindly often toggles just as many as random
+ones do on average: a quarter of the time for an unmasked 8-bit AND. The groups' means then agree, however
+much the core leaks. The test's own executions play no part in the choice, so false alarms stay as rare.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sidelab.campaigns.experiment import Experiment
+from sidelab.lab.bench import Window, open_bench
+from sidelab.targets.contrasts import RANDOM, Contrast
+from sidelab.targets.fields import Role, Values
+
+_CANDIDATES = 64
+_MAX_CYCLES = 4096
+
+
+def with_telling_inputs(experiment: Experiment, contrast: Contrast) -> Experiment:
+    """Gives the experiment those inputs, of a few from the random group, whose current is least typical."""
+    if experiment.target.whole_chip or experiment.bench.name != "sim":
+        return experiment
+    operation, rng = experiment.operation, experiment.rng("fixed")
+    given: Values = experiment.given[0] if experiment.given else {}
+    first = operation.draw(rng, given)
+    coins = {field.name: first[field.name] for field in operation.inputs if field.role is Role.RANDOM}
+    if not any(field.role is Role.SECRET for field in operation.inputs):
+        coins = {}  # They are then what the groups differ in.
+    candidates = [
+        operation.draw(rng, coins | contrast.inputs(rng, first, RANDOM) | given) for _ in range(_CANDIDATES)
+    ]
+    # Without masks and noise, a trace is a function of its candidate alone.
+    unmasked, window = replace(experiment, generator=False), experiment.window or Window()
+    _, traces = open_bench("sim", noise=0).capture(
+        experiment.target.design,
+        [unmasked.execution(0, values) for values in candidates],
+        operation.max_cycles,
+        replace(window, end=min(window.end or operation.max_cycles, window.start + _MAX_CYCLES)),
+    )
+    distances = ((traces - traces.mean(axis=0)) ** 2 / np.maximum(traces.var(axis=0), 1)).sum(axis=1)
+    return replace(experiment, given=(candidates[int(distances.argmax())],))
