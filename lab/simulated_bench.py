@@ -189,7 +189,7 @@ class _Pass:
         seeds = self.executions.noise_seeds
         probe = Probe(chain, chain.step_ma(self.model.total_weight), seeds, self.block)
         pending = _PendingSamples(len(seeds), sink)
-        first_cycle = follower.cycle
+        first_cycle, lengths = follower.cycle, follower.lanes["samples"]
         while follower.cycle < self.max_cycles and follower.running.any():
             cycle = follower.cycle
             spans, counts = self._step(self.max_cycles, toggles=True)
@@ -199,12 +199,10 @@ class _Pass:
             if len(spans):
                 lead = cycle + int(spans[:, 1].min())
                 self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
-                lengths = follower.lanes["samples"]
                 probe.sample(spans, pending.room_for(int(lengths.max())), pending.first)
-                pending.release(
-                    int(lengths.min(where=follower.running, initial=lengths.max())), _SINK_SAMPLES
-                )
-        pending.release_rest(int(follower.lanes["samples"].max()))
+                ready = int(lengths.min(where=follower.running, initial=lengths.max())) - pending.first
+                pending.release(ready - ready % _SINK_SAMPLES, lengths)
+        pending.release(int(lengths.max()) - pending.first, lengths)
 
     def _outcomes(self) -> Outcomes:
         lanes, size = self.follower.lanes, self.output_bytes
@@ -230,27 +228,24 @@ class _PendingSamples:
     def __init__(self, lanes: int, sink: TraceSink) -> None:
         self.sink = sink
         self.first = 0
-        self.samples = np.zeros((lanes, 0), np.int16)
+        self.samples = np.empty((lanes, 0), np.int16)
 
     def room_for(self, end: int) -> np.ndarray:
         if (needed := end - self.first) > self.samples.shape[1]:
             # Growing by leaps keeps the copying in proportion, and the 32 keeps rows from sharing cache sets.
-            held, more = (
-                self.samples,
-                min(4 * needed, needed + _SINK_SAMPLES) if self.samples.size else needed,
-            )
-            self.samples = np.zeros((len(held), held.shape[1] + more + 32), np.int16)
+            held, more = self.samples, min(3 * needed, _SINK_SAMPLES // 2) if self.samples.size else 0
+            self.samples = np.empty((len(held), needed + max(more, needed // 4) + 32), np.int16)
             self.samples[:, : held.shape[1]] = held
         return self.samples
 
-    def release(self, end: int, multiple: int) -> None:
-        if count := (end - self.first) // multiple * multiple:
-            self.sink(self.samples[:, :count])
-            kept = self.samples.shape[1] - count
-            self.samples[:, :kept] = self.samples[:, count:]
-            self.samples[:, kept:] = 0
-            self.first += count
-
-    def release_rest(self, end: int) -> None:
-        if end > self.first:
-            self.sink(self.samples[:, : end - self.first])
+    def release(self, count: int, lengths: np.ndarray) -> None:
+        """Passes on the next `count` samples of every lane, with zeros after a trace's end."""
+        if not count:
+            return
+        held = lengths - self.first
+        block, short = self.samples[:, :count], np.flatnonzero(held < count)
+        if len(short):
+            block[short] *= np.arange(count) < held[short, None]
+        self.sink(block)
+        self.samples[:, : held.max() - count] = self.samples[:, count : held.max()]
+        self.first += count

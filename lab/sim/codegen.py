@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from sidelab.lab.sim.carries import with_cheap_carries
 from sidelab.lab.sim.cells import OR
-from sidelab.lab.sim.counters import Counted, Tally, place_counters
+from sidelab.lab.sim.counters import Counted, Sum, place_counters
 from sidelab.lab.sim.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.layout import Layout, MemoryPlace
 from sidelab.lab.sim.memory_ports import WORK_PLANES, PortWriter
 from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
-from sidelab.lab.sim.products import ProductTable, with_word_products
+from sidelab.lab.sim.products import ProductTable, with_counted_arrays, with_word_products
 from sidelab.lab.sim.schedule import schedule
 from sidelab.lab.sim.steps import (
     Count,
@@ -49,7 +49,10 @@ class _Generator:
     def __init__(
         self, netlist: Netlist, lanes: int, counted: dict[int, Counted], instructions: Instructions
     ) -> None:
-        if not counted:
+        counters = place_counters(counted)
+        if counted:
+            netlist, counted = with_counted_arrays(netlist, counted)
+        else:
             netlist = with_word_products(netlist)
         if instructions is Instructions.AVX512:
             netlist = with_cheap_carries(netlist)
@@ -58,7 +61,7 @@ class _Generator:
         self.assembled = instructions is not Instructions.PORTABLE
         limit = None if self.assembled else STEPS_PER_FUNCTION
         self.regions = [list(_cut(region.steps, limit)) for region in schedule(netlist, set(counted))]
-        self.layout = Layout(lanes, len(self.regions), counters=place_counters(counted))
+        self.layout = Layout(lanes, len(self.regions), counters=counters)
         self.ports = PortWriter(self.layout, self.ternary)
         self.functions: list[Function] = []
         self.planes = -(-len(self.regions) // self.layout.plane_words)
@@ -179,7 +182,7 @@ class _Generator:
 
     def _call_port(self, f: Function, name: str, step: Fetch | Stage) -> None:
         place = self.layout.memories.get(step.memory.name)
-        rows = f.word(place.offset) if place else "null"
+        rows = f.word(place.offset) if place else f.plane(self.counter_planes)
         f.call(name, f.plane(self.port_planes[id(step.port)]), rows, f.plane(self.work))
 
     def _late_updates(self, parts: list[list[Step]]) -> list[str]:
@@ -261,11 +264,12 @@ class _Part:
         self.name = self.f.name
         self.values = {ZERO: ZEROS, ONE: ONES}
         self.changes = _Changes(self.f)
-        self.tally = Tally(self.f, generator.layout.counters, generator.counter_planes)
+        self.toggles: dict[int, Sum] = defaultdict(lambda: Sum(self.f))
         for step in steps:
             self._write(step)
         self.changes.wake()
-        self.tally.flush()
+        for group, toggles in self.toggles.items():
+            toggles.add_to(generator.layout.counters[group], generator.counter_planes)
         for net in {net for step in steps for net in operands(step, generator.netlist)}:
             if net in generator.borrowed and generator.last_part[net] is steps:
                 generator.free.append(generator.home[net])
@@ -279,7 +283,9 @@ class _Part:
             case Evaluate(net):
                 self._evaluate(net)
             case Count(net):
-                self._count(net, self._value(net), generator.allocate())
+                previous = generator.allocate()
+                self._count(net, self._value(net), previous)
+                f.store(self._value(net), previous)
             case Update(q, net):
                 self.changes.replace(generator.home[q], self._value(net), generator.users[q])
             case Hold(q, net):
@@ -301,6 +307,8 @@ class _Part:
                     f.store(self._value(net), plane)
                 if isinstance(step, Fetch):
                     generator.fetched.update((net, generator.allocate()) for net in step.port.data)
+                if isinstance(step.memory, ProductTable) and step.memory.counted:
+                    generator.allocate(len(step.port.address))  # for the earlier operands
 
     def _evaluate(self, net: int) -> None:
         generator, f = self.generator, self.f
@@ -315,7 +323,7 @@ class _Part:
         if others or net in generator.counted:
             plane = generator.home[net] = generator.allocate()
             if net in generator.counted:
-                self.tally.add(f.binary("xor", value, f.load(plane)), generator.counted[net])
+                self._count(net, value, plane)
             self.changes.replace(plane, value, others)
         elif generator.last_part[net] is not self.steps:
             generator.home[net] = generator.free.pop() if generator.free else generator.allocate()
@@ -323,5 +331,5 @@ class _Part:
             f.store(value, generator.home[net])
 
     def _count(self, net: int, value: str, previous: int) -> None:
-        self.tally.add(self.f.binary("xor", value, self.f.load(previous)), self.generator.counted[net])
-        self.f.store(value, previous)
+        group, weight = self.generator.counted[net]
+        self.toggles[group].add(self.f.binary("xor", value, self.f.load(previous)), weight)

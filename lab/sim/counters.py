@@ -1,11 +1,15 @@
 """Machine code that adds up toggles for every lane at once, with carry-save adders."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from sidelab.lab.sim.cells import MAJORITY, XOR3
+from sidelab.lab.sim.cells import XOR3
 from sidelab.lab.sim.ir import ZEROS, Function
 from sidelab.lab.sim.layout import CounterPlace
+
+#: The carry of a + b + c, given (b, c, sum).
+_CARRY = 0b1000_1110
 
 
 class Counted(NamedTuple):
@@ -29,45 +33,46 @@ def place_counters(counted: dict[int, Counted]) -> list[CounterPlace]:
     return places
 
 
-class Tally:
-    """The toggles of one function. Counters are planes, one for each bit, from `first_plane` on."""
+def full_adder(f: Function, a: str, b: str, c: str) -> tuple[str, str]:
+    """The sum and the carry."""
+    if not f.ternary:
+        either = f.binary("xor", b, c)
+        return f.binary("xor", a, either), f.binary("or", f.binary("and", b, c), f.binary("and", a, either))
+    # From the sum, the carry needs no copy of an operand that the sum has overwritten.
+    total = f.gate(XOR3, a, b, c)
+    return total, f.gate(_CARRY, b, c, total)
 
-    def __init__(self, function: Function, places: list[CounterPlace], first_plane: int) -> None:
+
+class Sum:
+    """A number in each lane, as the planes of each weight that are yet to be added."""
+
+    def __init__(self, function: Function, planes: Iterable[str] = ()) -> None:
         self.function = function
-        self.places = places
-        self.first_plane = first_plane
-        self.columns: dict[int, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self.columns: dict[int, list[str]] = defaultdict(list)
+        for plane in planes:
+            self.add(plane)
 
-    def add(self, toggled: str, counted: Counted) -> None:
-        for bit in range(counted.weight.bit_length()):
-            if counted.weight >> bit & 1:
-                self._push(self.columns[counted.group], bit, toggled)
+    def add(self, plane: str, weight: int = 1) -> None:
+        for bit in range(weight.bit_length()):
+            if weight >> bit & 1:
+                self._push(bit, plane)
 
-    def flush(self) -> None:
-        """Adds what was collected to the counters."""
-        for group, columns in self.columns.items():
-            place = self.places[group]
-            for bit in range(min(columns), place.bits):
-                plane = self.first_plane + 32 * place.row + place.shift + bit
-                self._push(columns, bit, self.function.load(plane))
-                if len(columns[bit]) == 2:
-                    self._push(columns, bit, ZEROS)
-                self.function.store(columns[bit][0], plane)
+    def settled(self, bit: int) -> str:
+        """One bit of the number. The lower ones must have been settled."""
+        if len(self.columns[bit]) == 2:
+            self._push(bit, ZEROS)
+        return [*self.columns[bit], ZEROS][0]
 
-    def _push(self, columns: dict[int, list[str]], bit: int, plane: str) -> None:
-        columns[bit].append(plane)
-        if len(columns[bit]) == 3:
-            a, b, c = columns[bit]
-            total = self.function.gate(XOR3, a, b, c)
-            columns[bit] = [total]
-            # From the sum, the carry needs no copy of an operand that the sum has overwritten.
-            carry = (
-                self.function.gate(_CARRY, b, c, total)
-                if self.function.ternary
-                else self.function.gate(MAJORITY, a, b, c)
-            )
-            self._push(columns, bit + 1, carry)
+    def add_to(self, place: CounterPlace, first_plane: int, base: str = "%base") -> None:
+        """Counters are planes, one for each bit, from `first_plane` on."""
+        for bit in range(min(self.columns), place.bits):
+            plane = first_plane + 32 * place.row + place.shift + bit
+            self._push(bit, self.function.load(plane, base))
+            self.function.store(self.settled(bit), plane, base)
 
-
-#: The carry of a + b + c, given (b, c, sum).
-_CARRY = 0b1000_1110
+    def _push(self, bit: int, plane: str) -> None:
+        self.columns[bit].append(plane)
+        if len(self.columns[bit]) == 3:
+            total, carry = full_adder(self.function, *self.columns[bit])
+            self.columns[bit] = [total]
+            self._push(bit + 1, carry)

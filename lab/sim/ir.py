@@ -60,18 +60,29 @@ class Function:
         self.line(f"br i1 {condition}, label %{following}, label %{label}\n{following}:")
 
     @contextmanager
-    def loop(self, end: int, stride: int = 1) -> Iterator[str]:
-        """Repeats a body without branches, and yields its counter."""
+    def loop(self, end: int, stride: int = 1, carried: list[str] | None = None) -> Iterator[str]:
+        """Repeats a body without branches, and yields its counter.
+
+        The body finds in `carried` the planes that it left there the last time round.
+        """
         before, body = self.label(), self.label()
         self.begin(before)
         self.begin(body)
         counter = self.value(f"phi i64 [0, %{before}], [%{body}.next, %{body}]")
+        carried, heads = carried or [], len(self._lines)
+        carried[:] = [self.value(f"phi {self.vector} [{first}, %{before}]") for first in carried]
         yield counter
+        for line, following in enumerate(carried, heads):
+            self._lines[line] += f", [{following}, %{body}]"
         self.line(f"%{body}.next = add i64 {counter}, {stride}")
         self.unless(self.value(f"icmp eq i64 %{body}.next, {end}"), body)
 
     def call(self, name: str, *pointers: str) -> None:
         self.line(f"call void @{name}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+
+    def scratch(self, planes: int) -> str:
+        """Planes on the stack. Ask before the first branch."""
+        return self.value(f"alloca {self.vector}, i32 {planes}, align {4 * self.elements}")
 
     def word(self, offset: int | str, base: str = "%base") -> str:
         return self.value(f"getelementptr inbounds i32, ptr {base}, i64 {offset}")

@@ -20,6 +20,7 @@ from sidelab.lab.sim.netlist import Netlist
 #: Fewer lanes than this are no faster.
 NARROW_LANES = 128
 _MODULES = [
+    "arrays",
     "carries",
     "codegen",
     "counters",

@@ -7,6 +7,7 @@ vectors. Otherwise it sweeps every row of a shallow memory, and moves each lane'
 from collections.abc import Callable
 from functools import partial, reduce
 
+from sidelab.lab.sim.arrays import ArrayWriter, write_heap
 from sidelab.lab.sim.cells import MUX
 from sidelab.lab.sim.ir import ONES, ZEROS, Function, splat
 from sidelab.lab.sim.layout import SPARE_ROWS, Layout
@@ -65,6 +66,10 @@ class PortWriter:
         """Operands: the address, the enable, then the data."""
         if isinstance(memory, ProductTable):
             right_bits = address_bits - memory.left_bits
+            if memory.counted:
+                place, weight = self.layout.counters[memory.counted.group], memory.counted.weight
+                add_heap = self._shared(write_heap, place, 2 * weight)
+                return self._shared(ArrayWriter, memory.left_bits, right_bits, place, weight, add_heap)
             return self._shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
         return self._shared(self._read, memory.first, memory.depth, address_bits, memory.width)
 
@@ -76,7 +81,7 @@ class PortWriter:
         """Takes (source, destination, nothing)."""
         return self._shared(self._transpose, given, wanted)
 
-    def _shared(self, write: Callable[..., None], *shape: object) -> str:
+    def _shared(self, write: Callable[..., object], *shape: object) -> str:
         key = (write.__name__, *shape)
         if key not in self.functions:
             name = f"port{len(self.functions)}"

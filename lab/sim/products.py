@@ -1,10 +1,22 @@
-"""Evaluates wide multipliers with the processor's own, where no toggles are counted."""
+"""Takes wide multipliers out of the gates, to be evaluated as a whole."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
-from sidelab.lab.sim.netlist import ONE, ZERO, CombinationalLoop, Memory, Netlist, ReadPort, depth_first
+from sidelab.lab.sim.arrays import gates_in_array
+from sidelab.lab.sim.counters import Counted
+from sidelab.lab.sim.netlist import (
+    ONE,
+    ZERO,
+    CombinationalLoop,
+    Gate,
+    Memory,
+    Netlist,
+    ReadPort,
+    depth_first,
+)
 
-#: Carrying operands to words and back costs about as much as this many partial products.
+#: Smaller multipliers are faster as gates.
 _FEWEST_PARTIAL_PRODUCTS = 400
 
 
@@ -14,10 +26,12 @@ class ProductTable(Memory):
 
     left_bits: int
     signed: bool
+    #: What a toggle of any of its gates counts, if they count.
+    counted: Counted | None = None
 
 
 def with_word_products(netlist: Netlist) -> Netlist:
-    """The same state and wires, with a `ProductTable` for the gates of each wide multiplier."""
+    """The same state and wires, with the processor's own multiplier for the gates of each wide one."""
     gates, spare = dict(netlist.gates), netlist.nets
     tables: list[Memory] = []
     driven = {ZERO, ONE, *netlist.combinational_inputs(), *(flip_flop.q for flip_flop in netlist.flip_flops)}
@@ -37,12 +51,64 @@ def with_word_products(netlist: Netlist) -> Netlist:
             data.append(net)
         port = ReadPort(left + right, tuple(data))
         tables.append(ProductTable(f"*{len(tables)}", len(data), 0, [], [port], [], "", len(left), signed))
-    faster = replace(netlist, nets=spare, gates=gates, memories=netlist.memories + tables)
+    return _with_tables(replace(netlist, nets=spare, gates=gates), tables) or netlist
+
+
+def with_counted_arrays(netlist: Netlist, counted: dict[int, Counted]) -> tuple[Netlist, dict[int, Counted]]:
+    """The same state, wires and counts, with `arrays` for each wide multiplier that is as it was laid out."""
+    gates, rest = dict(netlist.gates), dict(counted)
+    users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
+    tables: list[Memory] = []
+    for left, right, result, signed in netlist.products:
+        result = result[: len(left) + len(right)]
+        if signed or len(left) * len(right) < _FEWEST_PARTIAL_PRODUCTS:
+            continue
+        # Simplifying removes nets but changes none, so an array with all its gates is whole.
+        array = _cone(gates, result, {*left, *right})
+        if len(array) != gates_in_array(len(left), len(right)) or not rest.keys() >= array >= set(result):
+            continue
+        inner, own_users = (
+            array - set(result),
+            Counter(source for net in array for source in gates[net].inputs),
+        )
+        each = min(rest[net] for net in array)
+        if any(users[net] != own_users[net] or rest[net] != each for net in inner):
+            continue
+        if any(rest[net].group != each.group for net in result):
+            continue
+        for net in array:
+            del gates[net]
+            if more := rest.pop(net).weight - each.weight:
+                rest[net] = Counted(each.group, more)
+        port = ReadPort(left + right, result)
+        tables.append(
+            ProductTable(f"*{len(tables)}", len(result), 0, [], [port], [], "", len(left), False, each)
+        )
+    faster = _with_tables(replace(netlist, gates=gates), tables)
+    return (faster, rest) if faster else (netlist, counted)
+
+
+def _cone(gates: dict[int, Gate], result: tuple[int, ...], operands: set[int]) -> set[int]:
+    """The multiplier's gates between `operands` and `result`, or none if anything else feeds them."""
+    cone, pending = set[int](), list(result)
+    while pending:
+        if (net := pending.pop()) in cone or net in operands:
+            continue
+        if net not in gates or not gates[net].origin.in_multiplier:
+            return set()
+        cone.add(net)
+        pending += gates[net].inputs
+    return cone
+
+
+def _with_tables(netlist: Netlist, tables: list[Memory]) -> Netlist | None:
+    """None if a low bit of a result decides a high bit of an operand."""
+    faster = replace(netlist, memories=netlist.memories + tables)
     feeds, seen = faster.combinational_inputs(), set[int]()
     try:
         for net in (table.reads[0].data[0] for table in tables):
             list(depth_first(net, feeds, seen))
-    except CombinationalLoop:  # a low bit of a result decides a high bit of an operand
-        return netlist
+    except CombinationalLoop:
+        return None
     live = faster.influencing(faster.sinks())
-    return replace(faster, gates={net: gate for net, gate in gates.items() if net in live})
+    return replace(faster, gates={net: gate for net, gate in netlist.gates.items() if net in live})

@@ -7,6 +7,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.sim import kernel
 from sidelab.lab.sim.kernel import compile_kernel
 from sidelab.lab.sim.netlist import depth_first
+from sidelab.lab.sim.products import with_counted_arrays
 from sidelab.lab.sim.simplify import evaluate
 from sidelab.lab.sim.simulation import Simulation, StorageBit
 from sidelab.lab.sim.synthesis import synthesize
@@ -84,14 +85,11 @@ def naive_nets(netlist, snapshot, inputs):
     return values
 
 
-@pytest.mark.usefixtures("any_processor")
-def test_toggles_by_block_equal_a_naive_count(rng):
-    netlist = synthesize(random_circuit(1))
+def assert_naive_toggles(netlist, stimulus, cycles):
     names, counted = power.counting_by_block(netlist)
-    assert {"one", "two", "three"} <= set(names)
     simulation, lane = Simulation(compile_kernel(netlist, 128, counted)), 77
-    stimulus, inputs, before = random_stimulus(rng, 128), {}, None
-    for cycle in range(40, 90):
+    inputs, before = {}, None
+    for cycle in cycles:
         for port, values in stimulus(cycle).items():
             simulation.drive(port, values)
             inputs[port] = values[lane]
@@ -104,6 +102,33 @@ def test_toggles_by_block_equal_a_naive_count(rng):
             not before or [simulation.toggles(recording, g)[0, lane] for g in range(len(names))] == expected
         )
         before = now
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_toggles_by_block_equal_a_naive_count(rng):
+    netlist = synthesize(random_circuit(1))
+    assert {"one", "two", "three"} <= set(power.counting_by_block(netlist)[0])
+    assert_naive_toggles(netlist, random_stimulus(rng, 128), range(40, 90))
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_toggles_of_wide_multipliers_equal_a_naive_count(rng):
+    verilog = """module top(input clk, input [39:0] a, b, c, d, output [63:0] whole, output [52:0] tall,
+        output [54:0] flat, output [41:0] chained, output [39:0] square, output [43:0] one, other);
+        assign whole = a[31:0] * b[31:0], tall = c * d[12:0], flat = d[27:13] * a, square = b[19:0] * b[19:0];
+        assign chained = whole[40:20] * c[20:0];
+        assign one = c[39:18] * b[39:18], other = c[39:18] * {b[39:19], d[39]};
+        endmodule"""
+    netlist = synthesize(Circuit({"top.v": verilog}, "top", "clk", None))
+    looped, _ = with_counted_arrays(netlist, power.counting(netlist))
+    assert len(looped.memories) == 4  # The others share gates, and stay gates.
+
+    def stimulus(cycle):
+        extremes = {3: (1 << 40) - 1, 4: 0, 5: (1 << 40) - 1}
+        changing = {8: "", 9: "d"}.get(cycle, "abcd")
+        return {port: np.full(128, extremes.get(cycle, rng.integers(1 << 40))) for port in changing}
+
+    assert_naive_toggles(netlist, stimulus, range(14))
 
 
 COUNTER = """
