@@ -2,7 +2,11 @@
 
 import os
 import pkgutil
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -26,12 +30,35 @@ class _Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with _orderly_termination():
+                return super().invoke(context)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            if hint := _hint(stop):
+                click.echo(hint, err=True, nl=False)
+            raise
         except (SidelabError, ValueError, OSError, MemoryError) as error:
             if os.environ.get("SIDELAB_DEBUG") or isinstance(error, BrokenPipeError):
                 raise
-            click.echo(f"Error: {_cause(error)}", err=True)
+            click.echo(f"Error: {_cause(error)}\n{_hint(error)}", err=True, nl=False)
             sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+@contextmanager
+def _orderly_termination() -> Iterator[None]:
+    """SIGTERM, which `timeout`, CI and Slurm send, then also ends the workers and removes partial files."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _hint(error: BaseException) -> str:
+    """The last note is that of the outermost run."""
+    return "".join(f"{note}\n" for note in getattr(error, "__notes__", [])[-1:])
 
 
 def _cause(error: Exception) -> str:

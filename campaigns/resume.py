@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sidelab.campaigns.report import Result
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runfolder import MANIFEST, RunFolder
 from sidelab.lab.runner import Runner
 
 
@@ -19,4 +19,11 @@ def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None =
     finish = getattr(import_module(name), "finish", None) if known else None
     if finish is None:
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")
-    return finish(run, Runner(jobs, cluster))
+    try:
+        return finish(run, Runner(jobs, cluster))
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        if "checksum" in run.manifest:
+            raise
+        raise SidelabError(
+            f"{run.path / MANIFEST} has no checksum, and seems to be damaged: {error!r}"
+        ) from error

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from sidelab.lab.errors import SidelabError
 from sidelab.lab.files import written_atomically
 
 _DIGEST_BYTES = 32
@@ -36,13 +38,25 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     path = cache_folder() / kind / key
     if (data := _read_intact(path)) is not None:
         return data
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with FileLock(path.with_suffix(".lock")):
+    with ExitStack() as stack:
+        with _writing():
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
         if (data := _read_intact(path)) is None:
             data = build()
-            with written_atomically(path, replace=True) as temporary:
+            with _writing(), written_atomically(path, replace=True) as temporary:
                 temporary.write_bytes(hashlib.sha256(data).digest() + data)
     return data
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SidelabError(
+            f"cannot write to the cache {cache_folder()}: {error.strerror}; SIDELAB_CACHE chooses another folder"
+        ) from error
 
 
 def _read_intact(path: Path) -> bytes | None:

@@ -1,5 +1,6 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
+import errno
 from collections.abc import Iterable
 
 
@@ -9,6 +10,10 @@ class SidelabError(Exception):
 
 class UsageError(SidelabError, ValueError):
     """The request itself is wrong (exit status 2)."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> UsageError:

@@ -2,8 +2,9 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sidelab.lab.errors import SidelabError
@@ -11,32 +12,61 @@ from sidelab.lab.errors import SidelabError
 PARTIAL_PREFIX = ".partial-"
 
 
+def require_new(path: Path) -> None:
+    """Lets a command refuse a file's name before it does the work."""
+    if path.exists():
+        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another name")
+    if not path.parent.is_dir():
+        raise SidelabError(f"cannot write {path}: there is no folder {path.parent}")
+
+
 @contextmanager
-def partial_file(folder: Path, suffix: str) -> Iterator[Path]:
-    """A temporary path in `folder`, removed at the end unless it has been published."""
-    temporary = folder / f"{PARTIAL_PREFIX}{secrets.token_hex(6)}{suffix}"
+def partial_file(folder: Path, suffix: str, prefix: str = PARTIAL_PREFIX) -> Iterator[Path]:
+    """A temporary path in `folder`, removed at the end unless it has been renamed."""
+    temporary = folder / f"{prefix}{secrets.token_hex(6)}{suffix}"
     try:
         yield temporary
     except OSError as error:
-        error.filename = error.filename or str(folder)
+        if error.filename in (None, str(temporary)):
+            error.filename = str(folder)
         raise
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def publish(temporary: Path, path: Path) -> None:
-    with temporary.open("rb+") as file:
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
-    temporary.replace(path)
+
+
+@contextmanager
+def written_together(paths: Sequence[Path], *, replace: bool = False) -> Iterator[list[Path]]:
+    """Yields a temporary path for each, with the same suffix. They get their names when the block succeeds.
+
+    The first is renamed last. What killed attempts at the same names have left is then removed.
+    """
+    guarded = () if replace else paths
+    prefixes = {path: f"{PARTIAL_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}-" for path in paths}
+    for path in guarded:
+        require_new(path)
+    with ExitStack() as stack:
+        partials = [stack.enter_context(partial_file(p.parent, p.suffix, prefixes[p])) for p in paths]
+        try:
+            yield partials
+            for partial in partials:
+                flush_to_disk(partial)
+        finally:
+            # Another command may have been quicker, and then it has also removed our files.
+            for path in guarded:
+                require_new(path)
+        for partial, path in zip(partials[::-1], paths[::-1], strict=True):
+            partial.replace(path)
+    for path in paths:
+        for stale in path.parent.glob(f"{prefixes[path]}*"):
+            stale.unlink(missing_ok=True)
 
 
 @contextmanager
 def written_atomically(path: Path, *, replace: bool = False) -> Iterator[Path]:
-    """Yields a temporary path with the same suffix, which becomes `path` when the block succeeds."""
-    if not replace and path.exists():
-        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another name")
-    if not path.parent.is_dir():
-        raise SidelabError(f"cannot write {path}: there is no folder {path.parent}")
-    with partial_file(path.parent, path.suffix) as temporary:
+    with written_together([path], replace=replace) as (temporary,):
         yield temporary
-        publish(temporary, path)

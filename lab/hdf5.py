@@ -10,16 +10,16 @@ import h5py
 
 
 class _DeferringFile(io.FileIO):
-    """Keeps a failed write to itself, because HDF5 crashes when it closes a file after one."""
+    """Keeps a failed or interrupted write to itself, because HDF5 crashes when it closes a file after one."""
 
-    error: OSError | None = None
+    error: BaseException | None = None
 
     def write(self, data: Any) -> int:
         rest = whole = memoryview(data).cast("B")
         try:
             while rest and not self.error:
                 rest = rest[super().write(rest) :]
-        except OSError as error:
+        except BaseException as error:
             self.error = error
         return len(whole)
 

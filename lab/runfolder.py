@@ -1,14 +1,12 @@
 """A run on disk: a manifest, shards of finished batches, and the result. See docs/runs.md."""
 
-import json
 import re
+import shlex
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,16 @@ from typing import Any
 import h5py
 from filelock import FileLock, Timeout
 
-from sidelab.lab.errors import SidelabError
-from sidelab.lab.files import PARTIAL_PREFIX, partial_file, publish, written_atomically
+from sidelab.lab.errors import SidelabError, is_full_disk
+from sidelab.lab.files import PARTIAL_PREFIX, flush_to_disk, partial_file, written_atomically
 from sidelab.lab.hdf5 import new_hdf5
+from sidelab.lab.manifest import manifest_text, read_manifest
 
-FORMAT_VERSION = 1
 MANIFEST, RESULT, REPORT = "manifest.json", "result.json", "report.html"
-_PACKAGES = ("sidelab", "litex", "migen", "llvmlite", "numba", "numpy", "ziglang")
+_LOCK = ".lock"
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)\.([0-9a-f]{8})\.h5")
+#: The shards that this process has checked or had written, as they were then.
+_intact: set[tuple[str, int, int, int]] = set()
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,29 @@ class Shard:
     path: Path
 
     def is_intact(self) -> bool:
+        if (state := self._state()) not in _intact and self.path.suffixes[-2] == f".{_checksum(self.path)}":
+            _intact.add(state)
+        return state in _intact
+
+    def note_written(self) -> None:
+        """Spares a new shard a second checksum."""
+        _intact.add(self._state())
+
+    def _state(self) -> tuple[str, int, int, int]:
         status = self.path.stat()
-        return _known_checksum(self.path, status.st_mtime_ns, status.st_size) in self.path.suffixes[-2]
+        return self.path.name, status.st_ino, status.st_mtime_ns, status.st_size
 
     def open(self) -> h5py.File:
         if not self.is_intact():
-            run = self.path.parents[1]
-            raise SidelabError(f"the shard {self.path} is damaged; `sidelab resume` on {run} makes it again")
+            command = resume_command(self.path.parents[1])
+            raise SidelabError(f"the shard {self.path} is damaged; {command} makes it again")
         return h5py.File(self.path, "r", locking=False)
+
+
+def resume_command(folder: Path) -> str:
+    """For a message, in a form that can be pasted into a shell."""
+    written = str(folder)
+    return f"`sidelab resume {shlex.quote('./' * written.startswith('-') + written)}`"
 
 
 def write_shard(folder: Path, batch: range, write: Callable[[h5py.File], None]) -> Shard:
@@ -61,7 +76,8 @@ def store_shard(folder: Path, batch: range, contents: bytes) -> Shard:
 
 def _published(temporary: Path, batch: range) -> Shard:
     path = temporary.with_name(f"{batch.start:09}-{batch.stop:09}.{_checksum(temporary)}.h5")
-    publish(temporary, path)
+    flush_to_disk(temporary)
+    temporary.replace(path)
     return Shard(batch, path)
 
 
@@ -73,32 +89,30 @@ def _checksum(path: Path) -> str:
     return f"{checksum:08x}"
 
 
-@lru_cache(maxsize=1 << 16)
-def _known_checksum(path: Path, modified: int, size: int) -> str:
-    return _checksum(path)
-
-
 class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         if not (self.path / MANIFEST).is_file():
-            raise SidelabError(f"{path} is not a run folder: it has no {MANIFEST}")
-        try:
-            self.manifest: dict[str, Any] = json.loads((self.path / MANIFEST).read_bytes())
-            self.campaign: str = self.manifest["campaign"]
-            newer = self.manifest["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
-            raise SidelabError(f"{self.path / MANIFEST} is damaged: {error!r}") from None
-        if newer:
-            raise SidelabError(f"{path} was written by a later sidelab; upgrade to open it")
+            unused = self.path.is_dir() and _is_empty(self.path)
+            hint = "; its command ended before it had done anything, so give that again" * unused
+            raise SidelabError(f"{path} is not a run folder: it has no {MANIFEST}{hint}")
+        self.manifest = read_manifest(self.path / MANIFEST)
+        self.campaign: str = self.manifest["campaign"]
+        #: The parts that this software is known to continue as they were begun.
+        self.consistent_parts: set[str] = set()
 
     @staticmethod
     def check_free(path: Path | str | None) -> None:
         """Lets a campaign refuse a folder before it spends time on building."""
-        if path is not None and Path(path).exists() and (Path(path).is_file() or any(Path(path).iterdir())):
+        if (
+            path is not None
+            and (folder := Path(path)).exists()
+            and (folder.is_file() or not _is_empty(folder))
+        ):
+            unfinished = (folder / MANIFEST).exists() and not (folder / RESULT).exists()
             raise SidelabError(
-                f"{path} is in use, and nothing is overwritten; "
-                "choose another folder, or finish a run with `sidelab resume`"
+                f"{path} is in use, and nothing is overwritten; choose another folder"
+                + f", or finish its run with {resume_command(folder)}" * unfinished
             )
 
     @classmethod
@@ -107,15 +121,10 @@ class RunFolder:
         cls.check_free(path)
         folder = _new_folder(campaign) if path is None else Path(path)
         folder.mkdir(parents=True, exist_ok=True)
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "campaign": campaign,
-            "created": datetime.now().astimezone().isoformat(timespec="seconds"),
-            **settings,
-            "packages": {name: version(name) for name in _PACKAGES},
-        }
-        with _locked(folder), written_atomically(folder / MANIFEST) as temporary:
-            temporary.write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+        with _locked(folder):
+            cls.check_free(folder)
+            with written_atomically(folder / MANIFEST) as temporary:
+                temporary.write_text(manifest_text(campaign, settings), encoding="utf-8")
         return cls(folder)
 
     @contextmanager
@@ -124,7 +133,12 @@ class RunFolder:
         with _locked(self.path):
             for partial in [*self.path.glob(f"{PARTIAL_PREFIX}*"), *self.path.glob(f"*/{PARTIAL_PREFIX}*")]:
                 partial.unlink(missing_ok=True)
-            yield
+            try:
+                yield
+            except BaseException as error:
+                if is_full_disk(error) or not isinstance(error, Exception):
+                    error.add_note(f"What was finished is kept, and {resume_command(self.path)} goes on.")
+                raise
 
     def shards(self, part: str) -> list[Shard]:
         """The finished batches of one part of the run, in order."""
@@ -141,8 +155,8 @@ class RunFolder:
 
     def missing(self, part: str, total: int) -> list[range]:
         """The indices below `total` that no shard holds. Damaged shards are set aside first."""
-        for shard in self.shards(part):
-            if not shard.is_intact():
+        while damaged := [shard for shard in self.shards(part) if not shard.is_intact()]:
+            for shard in damaged:
                 shard.path.replace(shard.path.with_suffix(".damaged"))
         gaps, covered = [], 0
         for batch in [*(shard.batch for shard in self.shards(part)), range(total, total)]:
@@ -161,6 +175,11 @@ class RunFolder:
                 temporary.write_text(text(), encoding="utf-8", newline="")
 
 
+def _is_empty(folder: Path) -> bool:
+    """A command that was killed before it had written its manifest leaves nothing that counts."""
+    return all(path.name == _LOCK or path.name.startswith(PARTIAL_PREFIX) for path in folder.iterdir())
+
+
 def _new_folder(campaign: str) -> Path:
     stem = f"{campaign}-{datetime.now():%Y%m%d-%H%M%S}"
     for attempt in count(1):
@@ -177,7 +196,7 @@ def _new_folder(campaign: str) -> Path:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", timeout=0)
+    lock = FileLock(folder / _LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:

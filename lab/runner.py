@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import h5py
+import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.manifest import is_from_this_software
 from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder, Shard, store_shard, write_shard
 
@@ -82,13 +84,39 @@ class Runner:
     ) -> list[Shard]:
         """Makes the shards that `part` lacks for the indices below `total`, and returns all of them."""
         (run.path / part).mkdir(exist_ok=True)
-        batches = list(cut(run.missing(part, total), batch_size))
-        if batches:
+        if run.missing(part, total) or not run.finished:
+            self._check_consistent(run, part, total, work)
+        # A second round is needed only if the worker of a killed run has added a shard meanwhile.
+        while batches := list(cut(run.missing(part, total), batch_size)):
             with step(label, total) as advance:
                 advance(total - sum(map(len, batches)))
                 for shard in self._shards(run.path.resolve() / part, work, batches):
+                    shard.note_written()
                     advance(len(shard.batch))
         return [shard for shard in run.shards(part) if shard.batch.start < total]
+
+    def _check_consistent(self, run: RunFolder, part: str, total: int, work: Work) -> None:
+        """Other software continues a simulated run only if it gives a finished batch again as it is stored."""
+        simulated = run.manifest.get("experiment", {}).get("bench", {}).get("name") == "sim"
+        if not simulated or part in run.consistent_parts or is_from_this_software(run.manifest):
+            return
+        if shards := [shard for shard in run.shards(part) if shard.batch.start < total]:
+            shard = min(shards, key=lambda shard: len(shard.batch))
+            with step("Checking that a finished batch comes out the same"):
+                (contents,) = self.map(partial(_do_batch_in_memory, work), [shard.batch])
+            with shard.open() as stored, h5py.File(io.BytesIO(contents)) as again:
+                differing = stored.visititems(
+                    lambda name, node: None if _same(node, again.get(name)) else name
+                )
+            if differing:
+                packages = run.manifest["packages"]
+                raise SidelabError(
+                    f"this software gives other results than that which began {run.path} (sidelab "
+                    f"{packages['sidelab']}, NumPy {packages.get('numpy')}): {differing} differs in "
+                    f"{shard.path.name}. Its finished batches can be read; finish it with those versions, "
+                    "or start a new run"
+                )
+        run.consistent_parts.add(part)
 
     def _shards(self, folder: Path, work: Work, batches: list[range]) -> Iterator[Shard]:
         if self.cluster:
@@ -111,6 +139,17 @@ def _do_batch_in_memory(work: Work, batch: range) -> bytes:
     with h5py.File(contents := io.BytesIO(), "w") as shard:
         work(batch, shard)
     return contents.getvalue()
+
+
+def _same(stored: h5py.HLObject, again: h5py.HLObject | None) -> bool:
+    if not isinstance(stored, h5py.Dataset):
+        return True
+    if not isinstance(again, h5py.Dataset) or (stored.shape, stored.dtype) != (again.shape, again.dtype):
+        return False
+    blocks = stored.iter_chunks() if stored.chunks and stored.size else [()]
+    # Sums of floats depend on the order of their terms, and so on the number of lanes.
+    same = partial(np.allclose, equal_nan=True) if stored.dtype.kind == "f" else np.array_equal
+    return all(same(stored[block], again[block]) for block in blocks)
 
 
 def _on_loaded(function: Callable[[Any], _Result], load: Callable[[_Item], Any], item: _Item) -> _Result:

@@ -1,5 +1,6 @@
 """Traces in a run folder: how a shard holds them, and the trace set that reads them back."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import h5py
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runfolder import RunFolder, resume_command
 from sidelab.lab.traceset import TraceSet
 
 PART = "traces"
@@ -52,7 +53,7 @@ class StoredTraces(TraceSet):
                 self.shards.append(shard)
                 self.count = shard.batch.stop
         if not self.shards or "calibration" not in run.manifest:
-            hint = "" if run.finished else "; `sidelab resume` finishes the run"
+            hint = "" if run.finished else f"; {resume_command(run.path)} finishes the run"
             raise SidelabError(f"{run.path} holds no traces{hint}")
         self.count = min(self.count, count or self.count)
         self.samples = int(self.lengths.max())
@@ -69,25 +70,28 @@ class StoredTraces(TraceSet):
     def lengths(self) -> np.ndarray:
         return self.column("lengths")
 
-    def column(self, dataset: str) -> np.ndarray:
-        """A dataset that every shard has, with one row for each trace."""
-        parts = []
-        for shard in self.shards:
+    def blocks(self, dataset: str, count: int | None = None) -> Iterator[np.ndarray]:
+        """A dataset that every shard has, with one row for each trace, a shard at a time."""
+        count = count or self.count
+        for shard in (shard for shard in self.shards if shard.batch.start < count):
             with shard.open() as file:
-                parts.append(file[dataset][:])
-        return np.concatenate(parts)[: self.count]
+                block = file[dataset][: count - shard.batch.start]
+            yield block
+
+    def column(self, dataset: str) -> np.ndarray:
+        return np.concatenate(list(self.blocks(dataset)))
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         rows, columns = range(self.count)[traces], range(self.samples)[samples]
         values = np.zeros((len(rows), len(columns)), self.dtype)
-        for shard in self.shards:
-            first, end = max(rows.start, shard.batch.start), min(rows.stop, shard.batch.stop)
-            if first < end:
-                with shard.open() as file:
-                    stored = file["traces"][
-                        first - shard.batch.start : end - shard.batch.start, columns.start : columns.stop
-                    ]
-                values[first - rows.start : end - rows.start, : stored.shape[1]] = stored
+        lowest = bisect_right(self.shards, rows.start, key=lambda shard: shard.batch.stop)
+        beyond = bisect_left(self.shards, rows.stop, key=lambda shard: shard.batch.start)
+        for shard in self.shards[lowest:beyond] if values.size else ():
+            start = shard.batch.start
+            first, end = max(rows.start, start), min(rows.stop, shard.batch.stop)
+            with shard.open() as file:
+                stored = file["traces"][first - start : end - start, columns.start : columns.stop]
+            values[first - rows.start : end - rows.start, : stored.shape[1]] = stored
         return values
 
 

@@ -9,7 +9,7 @@ from vcd import VCDWriter
 
 from sidelab.lab.design import Design, Execution
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.files import written_atomically
+from sidelab.lab.files import require_new, written_atomically
 from sidelab.lab.progress import step
 from sidelab.lab.sim.netlist import HARNESS, ONE
 from sidelab.lab.sim.simulation import Simulation, StorageBit
@@ -36,10 +36,8 @@ class Strike(NamedTuple):
 
 def check_free(path: Path | str | None) -> None:
     """Lets a campaign refuse the file before it starts."""
-    if path is not None and Path(path).exists():
-        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another name")
-    if path is not None and not Path(path).parent.is_dir():
-        raise SidelabError(f"cannot write {path}: there is no folder {Path(path).parent}")
+    if path is not None:
+        require_new(Path(path))
 
 
 def write_vcd(

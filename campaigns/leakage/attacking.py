@@ -18,7 +18,7 @@ from sidelab.campaigns.leakage.recording import (
     rehearsal,
 )
 from sidelab.lab.errors import SidelabError, UsageError, unknown
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runfolder import RunFolder, resume_command
 from sidelab.lab.runner import Runner
 from sidelab.lab.stored_traces import PART
 from sidelab.targets.aes import MODELS, AesAttack
@@ -46,6 +46,8 @@ def attack_on_target(target: Target, name: str | None, operation: str | None) ->
 
 
 def attack_on_recording(recording: Recording, name: str | None) -> CorrelationAttack:
+    if recording.target_error:
+        raise recording.target_error
     if experiment := recording.experiment:
         return attack_on_target(experiment.target, name, experiment.operation_name)
     known = recording.stored.data
@@ -220,5 +222,5 @@ def _check_space(run: RunFolder, needed: int) -> None:
     if needed > (free := shutil.disk_usage(run.path).free):
         raise SidelabError(
             f"the next traces need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
-            f"make room, then `sidelab resume {run.path}`"
+            f"make room, then {resume_command(run.path)}"
         )

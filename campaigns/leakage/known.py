@@ -38,13 +38,9 @@ class Known(Mapping[str, Any]):
 
     def blocks(self, name: str) -> Iterator[np.ndarray]:
         """A column as it is stored."""
-        if not isinstance(self._traces, StoredTraces):
-            yield getattr(self._traces, self._kind)[name][: self._count]
-            return
-        for shard in (shard for shard in self._traces.shards if shard.batch.start < self._count):
-            with shard.open() as file:
-                block = file[self._kind][name][: self._count - shard.batch.start]
-            yield block
+        if isinstance(self._traces, StoredTraces):
+            return self._traces.blocks(f"{self._kind}/{name}", self._count)
+        return iter([getattr(self._traces, self._kind)[name][: self._count]])
 
     def is_constant(self, name: str) -> bool:
         first = next(self.blocks(name))[0]

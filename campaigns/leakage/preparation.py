@@ -1,7 +1,6 @@
 """What is done to traces before any statistic: filters, then alignment, then the window."""
 
 import re
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,9 @@ import numpy as np
 from sidelab.analysis import alignment, filters
 from sidelab.campaigns.leakage.columns import finite
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.progress import step
+from sidelab.lab.scratch import Scratch
 from sidelab.lab.traceset import TraceSet
 
 #: For each filter, how it is written, and its function of the traces and those numbers.
@@ -83,7 +84,7 @@ class PreparedTraces(TraceSet):
     ) -> None:
         self.count, self.samples, self.dtype, self.window = count, len(window), source.dtype, window
         self._read, self._preparation = source.read, preparation
-        self._stored: np.ndarray | None = None
+        self._stored: FileMatrix | None = None
         #: The trace that the others are aligned with, and the lowest and highest shift.
         self.reference = reference
         self.shifts: tuple[int, int] | None = None
@@ -108,7 +109,8 @@ class PreparedTraces(TraceSet):
         if self._preparation.changes_values:
             self.dtype = np.result_type(self.dtype, np.float32)
         size = max(1, _SAMPLES_AT_ONCE // length)
-        with tempfile.TemporaryFile() as file, step("Preparing traces", self.count) as advance:
+        scratch = Scratch("the prepared traces", self.count * self.samples * self.dtype.itemsize)
+        with scratch.writing() as file, step("Preparing traces", self.count) as advance:
             for top in range(0, self.count, size):
                 traces = finite(self._read(slice(top, min(top + size, self.count)), slice(length)), top, 0)
                 aligned = self._aligned(self._preparation.filtered(traces))
@@ -116,8 +118,7 @@ class PreparedTraces(TraceSet):
                     np.ascontiguousarray(aligned[:, self.window.start : self.window.stop], self.dtype).data
                 )
                 advance(len(traces))
-            file.flush()
-            self._stored = np.asarray(np.memmap(file, self.dtype, "r", shape=(self.count, self.samples)))
+        self._stored = FileMatrix.packed(scratch, 0, (self.count, self.samples), self.dtype)
 
     def _aligned(self, traces: np.ndarray) -> np.ndarray:
         preparation, length = self._preparation, traces.shape[1]

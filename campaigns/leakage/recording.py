@@ -1,5 +1,6 @@
 """Traces that exist, in a user's file or in a run folder, with all that is known about them."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -10,11 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sidelab.campaigns.capture import check_count
-from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.experiment import Experiment, Options, describe
 from sidelab.campaigns.leakage.known import Known
 from sidelab.campaigns.leakage.preparation import Preparation, PreparedTraces, sample_range
 from sidelab.campaigns.report import Result
-from sidelab.campaigns.sources import experiment_of, open_source
+from sidelab.campaigns.sources import capture_settings, experiment_of, open_source
+from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.traceset import TraceSet
@@ -25,6 +27,7 @@ Source = str | Path | Target | TraceSet
 #: (phase, first sample, end sample).
 Span = tuple[str, int, int]
 _Result = TypeVar("_Result", bound=Result)
+_log = logging.getLogger("sidelab")
 _READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose")
 _TARGET_OPTIONS = {
     "settings": "--set",
@@ -32,6 +35,10 @@ _TARGET_OPTIONS = {
     "operation": "--operation",
     "inputs": "--inputs",
 }
+_CHANGED = (
+    "The design has changed since these traces were captured. Phases, and the cycles that an attack reads, "
+    "are those of today's design, so finding nothing there proves nothing."
+)
 
 
 class AnalysisOptions(Options, total=False):
@@ -66,6 +73,10 @@ class Recording:
     origin: Mapping[str, Any] = field(default_factory=dict)
     #: Another recording's trace to align with.
     reference: np.ndarray | None = None
+    #: The experiment as a run folder has stored it, which outlasts its target's files.
+    settings: Mapping[str, Any] | None = None
+    #: Why there are `settings` and no `experiment`.
+    target_error: SidelabError | None = None
 
     @classmethod
     def open(cls, source: Source, count: int | None, options: Mapping[str, Any]) -> "Recording":
@@ -81,7 +92,13 @@ class Recording:
         count = stored.count if count is None else check_count(count, stored.count)
         origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
         origin |= {"channel": reader["channel"]} if "channel" in reader else {}
-        return cls(stored, count, preparation, experiment_of(stored), options.get("window"), origin)
+        window, settings = options.get("window"), capture_settings(stored)
+        recording = cls(stored, count, preparation, None, window, origin, settings=settings)
+        try:
+            return replace(recording, experiment=experiment_of(stored))
+        except SidelabError as error:
+            _log.warning("Going on without the target's phases and attacks: %s", error)
+            return replace(recording, target_error=error)
 
     @classmethod
     def reopened(cls, stored: Mapping[str, Any]) -> "Recording":
@@ -116,9 +133,17 @@ class Recording:
         """Where the phases lie in the stored traces."""
         if not self.experiment or not self.experiment.operation.phases:
             return []
+        if self.design_changed:
+            _log.warning(_CHANGED)
         spans = self.experiment.phase_spans(rehearsal(self.experiment).pilot)
         rate = self.samples_per_cycle
         return [(name, round(first * rate), round(end * rate)) for name, first, end in spans]
+
+    @cached_property
+    def design_changed(self) -> bool:
+        if not (self.experiment and self.settings and self.experiment.operation.phases):
+            return False
+        return self.experiment.target.design.hashes() != self.settings["hashes"]
 
     def shown_spans(self) -> list[Span]:
         return clipped(self.spans, self.traces.window)
@@ -151,10 +176,19 @@ class Recording:
 
     @property
     def caveat(self) -> str:
-        return self.experiment.bench.caveat if self.experiment else ""
+        if self.experiment:
+            return self.experiment.bench.caveat
+        return open_bench(**self.settings["bench"]).caveat if self.settings else ""
 
     def describe(self) -> list[tuple[str, object]]:
-        rows = self.experiment.describe() if self.experiment else []
+        rows = (
+            describe(self.settings)
+            if self.settings
+            else self.experiment.describe()
+            if self.experiment
+            else []
+        )
+        rows += [("Warning", _CHANGED)] * self.design_changed
         rows += [("Source", self.origin["source"])] if self.origin.get("source") else []
         window, longest = self.traces.window, int(self.stored.lengths[: self.count].max())
         samples = f"{window.start}:{window.stop}" + (f" of {longest}" if len(window) < longest else "")

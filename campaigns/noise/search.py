@@ -21,7 +21,7 @@ from sidelab.campaigns.resume import resume
 from sidelab.campaigns.spa.victims import public_loop, true_bits
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runfolder import MANIFEST, RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.fields import unpack_fields
 from sidelab.targets.noise import MAX_SETS, NOISE, SETTING, written
@@ -91,7 +91,7 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
 
 def _characterized(run: RunFolder, runner: Runner, experiment: Experiment) -> list:
     folder = run.path / "instructions"
-    if not folder.exists():
+    if not (folder / MANIFEST).exists():
         characterize(
             settings={"cpu": experiment.target.recipe.cpu},
             bench=experiment.bench,

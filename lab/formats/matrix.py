@@ -1,9 +1,6 @@
 """Arrays that stay on disk until a block of them is asked for."""
 
 import mmap
-import shutil
-import tempfile
-import weakref
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.scratch import Scratch
 
 _MAPPED_BYTES = 64 << 20
 _READ_BYTES = 256 << 10
@@ -26,20 +24,6 @@ class Matrix(Protocol):
     def dtype(self) -> np.dtype: ...
 
     def __getitem__(self, block: tuple[slice, slice], /) -> np.ndarray: ...
-
-
-class Scratch:
-    """A temporary file that lasts as long as something refers to it."""
-
-    def __init__(self, name: object, size: int = 0) -> None:
-        folder = tempfile.gettempdir()
-        if size > shutil.disk_usage(folder).free:
-            raise SidelabError(
-                f"unpacking {name} takes {size:,} bytes, more than {folder} has; set TMPDIR to a larger disk"
-            )
-        with tempfile.NamedTemporaryFile(prefix="sidelab-", delete=False) as file:
-            self.path = Path(file.name)
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
 
 
 def require_bytes(name: object, announced: int, held: int) -> None:
@@ -72,13 +56,12 @@ class FileMatrix:
     @classmethod
     def spilled(cls, name: object, array: np.ndarray) -> "FileMatrix":
         """A copy on disk, so that a folder of files that load whole does not fill the memory."""
-        scratch = Scratch(name, array.nbytes)
-        count, samples = array.shape
-        if array.flags.c_contiguous:
-            array.tofile(scratch.path)
-            return cls.packed(scratch, 0, (count, samples), array.dtype)
-        np.ascontiguousarray(array.T).tofile(scratch.path)
-        return cls.packed(scratch, 0, (samples, count), array.dtype).transpose()
+        scratch = Scratch(f"unpacking {name}", array.nbytes)
+        lying = np.ascontiguousarray(array if array.flags.c_contiguous else array.T)
+        with scratch.writing() as file:
+            file.write(lying.reshape(-1).view(np.uint8).data)
+        matrix = cls.packed(scratch, 0, (lying.shape[0], lying.shape[1]), array.dtype)
+        return matrix if array.flags.c_contiguous else matrix.transpose()
 
     def transpose(self) -> "FileMatrix":
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])

@@ -14,8 +14,9 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import Entry, traces_among
-from sidelab.lab.formats.matrix import FileMatrix, Scratch, matrix_shape, require_bytes
+from sidelab.lab.formats.matrix import FileMatrix, matrix_shape, require_bytes
 from sidelab.lab.formats.stored import FileTraces, reading
+from sidelab.lab.scratch import Scratch
 
 #: What `zipfile` raises for damage, encryption or an unknown compression.
 ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)
@@ -55,8 +56,8 @@ def _located(path: Path, member: zipfile.ZipInfo) -> tuple[Path | Scratch, int]:
             skipped = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
             require_bytes(path, file.tell() + skipped + member.file_size, path.stat().st_size)
             return path, file.tell() + skipped
-    scratch = Scratch(path, member.file_size)
-    with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive, scratch.path.open("wb") as unpacked:
+    scratch = Scratch(f"unpacking {path}", member.file_size)
+    with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive, scratch.writing() as unpacked:
         shutil.copyfileobj(archive.open(member.filename), unpacked, 1 << 20)
         require_bytes(path, member.file_size, unpacked.tell())
     return scratch, 0

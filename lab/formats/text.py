@@ -15,9 +15,10 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.dialect import Dialect, is_number, number, open_text
 from sidelab.lab.formats.layout import MANY_COLUMNS, Column, Layout, find_layout
-from sidelab.lab.formats.matrix import FileMatrix, Scratch
+from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.formats.names import choose_channel, log, stated_interval
 from sidelab.lab.formats.stored import FileTraces, reading
+from sidelab.lab.scratch import Scratch
 
 #: The `channel` that makes a trace of every column.
 ALL_COLUMNS = "all"
@@ -146,8 +147,8 @@ def _interval(layout: Layout, clock: _Clock, samples: int) -> float | None:
 
 def _parse(path: Path, layout: Layout, columns: Sequence[Column], clock: _Clock | None) -> FileMatrix:
     axis = [layout.axis] if clock and layout.axis else []
-    scratch, rows = Scratch(path), 0
-    with scratch.path.open("wb") as parsed:
+    scratch, rows = Scratch(f"the numbers of {path}"), 0
+    with scratch.writing() as parsed:
         for block in _blocks(path, layout, [column.position for column in [*axis, *columns]], len(axis)):
             parsed.write(np.ascontiguousarray(block[:, len(axis) :]).data)
             rows += len(block)

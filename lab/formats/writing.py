@@ -1,16 +1,16 @@
 """Writes a trace set for other tools, a batch at a time."""
 
+import io
 import math
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from sidelab.lab import progress
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.files import written_atomically
+from sidelab.lab.files import require_new, written_together
 from sidelab.lab.formats.names import SECRET_PREFIX, is_secret, value_name
 from sidelab.lab.formats.stored import physical, physical_type
 from sidelab.lab.traceset import TraceSet
@@ -26,10 +26,7 @@ def require_writable(path: Path) -> str:
     suffix = {".hdf5": ".h5", ".ets": ".h5"}.get(path.suffix.lower(), path.suffix.lower())
     if suffix not in WRITTEN_SUFFIXES:
         raise UsageError(f"cannot write {path}: its name must end in {', '.join(WRITTEN_SUFFIXES)}")
-    if path.exists():
-        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another name")
-    if not path.parent.is_dir():
-        raise SidelabError(f"cannot write {path}: there is no folder {path.parent}")
+    require_new(path)
     return suffix
 
 
@@ -48,11 +45,13 @@ def write_traces(traces: TraceSet, path: str | Path, *, secrets: bool = True) ->
         outside["lengths"] = traces.lengths
     beside = {_beside(path, name, suffix): rows for name, rows in outside.items()}
     try:
-        with ExitStack() as stack, progress.step(f"Writing {path.name}", traces.count) as advance:
-            temporary = stack.enter_context(written_atomically(path))
-            _require_room(path, traces, suffix)
-            for file, rows in beside.items():
-                _write_values(stack.enter_context(written_atomically(file)), rows)
+        _require_room(path, traces, suffix)
+        with (
+            written_together([path, *beside]) as (temporary, *others),
+            progress.step(f"Writing {path.name}", traces.count) as advance,
+        ):
+            for file, rows in zip(others, beside.values(), strict=True):
+                _write_values(file, rows)
             batches = _counted(traces, advance)
             if suffix == ".trs":
                 from sidelab.lab.formats.trs import write_trs
@@ -104,7 +103,9 @@ def _counted(traces: TraceSet, advance: Callable[[float], None]) -> Iterator[tup
 
 def _write_values(path: Path, rows: np.ndarray) -> None:
     if path.suffix == ".npy":
-        np.save(path, rows, allow_pickle=False)
+        # Given a real file, NumPy does not say why a write failed.
+        np.save(contents := io.BytesIO(), rows, allow_pickle=False)
+        path.write_bytes(contents.getbuffer())
     else:
         numbers = rows.astype(np.uint8) if rows.dtype == bool else rows
         np.savetxt(path, numbers.reshape(len(rows), -1), fmt="%s", delimiter=",")

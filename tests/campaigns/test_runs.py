@@ -100,6 +100,7 @@ def test_a_folder_in_use_is_refused_and_left_alone(unbroken):
 )
 def test_a_run_that_cannot_be_continued_says_why(change, message, unbroken, tmp_path):
     manifest = RunFolder(unbroken).manifest
+    del manifest["checksum"]
     change(manifest)
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     result = sidelab("resume", tmp_path)
