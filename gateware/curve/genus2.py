@@ -59,6 +59,9 @@ _REDUCE = """
     U1 = P1 * RSZ
     U0 = P0 * RSZ
 """
+_WITNESSES = ("Y1", "Y0", "W1", "W")
+# The sums of the v, in place of their differences.
+_MIRROR = "W1 = W1 + 2 * (v1 * former_Z); W = W + 2 * (v0 * former_Z)"
 _EQUATION = """
     k1 = f3 + u1 * u1 - u0
     k0 = f2 - v1 * v1 + u1 * (u0 - k1)
@@ -85,11 +88,12 @@ def genus2(field: PrimeField, f: tuple[int, ...]) -> Model:
         ),
         negate=Formula("v1 = -v1; v0 = -v0", "v1 v0"),
         double=Formula(double, projective),
-        add=Formula(add, projective + " W"),
+        add=Formula(add, " ".join([projective, *_WITNESSES])),
         normalise=Formula(
             "\n".join(f"{name} = {name.upper()} * inverse" for name in affine), " ".join(affine)
         ),
         equation=Formula(_EQUATION, "residue1 residue0"),
-        witness="W",
+        witnesses=_WITNESSES,
+        mirror=Formula(_MIRROR, "W1 W"),
         may_vanish=True,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sidelab.gateware.curve.formula import Formula, for_each
+from sidelab.gateware.curve.formula import ZERO, Formula, for_each
 from sidelab.gateware.curve.inversion import REGISTER as INVERSE
 from sidelab.gateware.curve.listing import Listing
 from sidelab.gateware.curve.model import Model
@@ -147,6 +147,11 @@ class Loops:
                 listing.copy(f"Z_before_{entry}", INVERSE)
                 listing.operate("mul0", INVERSE, INVERSE, "Z")
             self.compute(self.copy, {}, place)
+        if parked and model.mirror:
+            # One failed entry spoils all. With a scale of 0, the loop starts from a Z of 0 and stays there.
+            self._unless_zero([INVERSE], {}, "sound")
+            listing.copy("scale", ZERO)
+            self.emit("sound:")
         if parked:
             self.emit("CALL invert")
         for entry, place in reversed(parked.items()):
@@ -178,23 +183,44 @@ class Loops:
         self.emit(f"JMP {onward}", f"{onward}:")
 
     def _add(self, source: dict[str, str], result: dict[str, str], doubling: str | None = None) -> None:
-        """`doubling` is a subroutine that doubles `result`, if there is one."""
+        """`doubling` is a subroutine that doubles `result`, if there is one.
+
+        Where formulas can fail, Z = 0 stands for the neutral element only while the flag USER is set. Any
+        other Z = 0 stays to the end, and is rejected there.
+        """
         listing, model = self.listing, self.model
         if not self.guarded:
             self.compute(model.add, source, result)
             return
         neutral, onward = listing.label("neutral"), listing.label("onward")
-        listing.test_zero(source.get("Z", "Z"))
-        self.emit(f"BZ {neutral}")
+        distinct = listing.label("distinct") if model.mirror else onward
+        listing.copy("former_Z" if model.mirror else "t0", source.get("Z", "Z"))
+        self.emit("TST value", f"BZ {neutral}")
         self.compute(model.add, source, result)
-        for name in ("Z", model.witness):
-            listing.test_zero(result.get(name, name))
-            self.emit(f"BNZ {onward}")
+        self._unless_zero(["Z"], result, onward)
+        self._unless_zero(model.witnesses, result, distinct)
         self.compute(model.lift, {}, result)
         if doubling:
             self.emit(f"CALL {doubling}")
         else:
             self.compute(model.double, result)
-        self.emit(f"JMP {onward}", f"{neutral}:")
+        self.emit(f"JMP {onward}")
+        if model.mirror:
+            # At a digit of 0 the sum is a dummy, and the flag goes on describing the operand.
+            lift = listing.label("lift")
+            self.emit(f"{distinct}:")
+            self.compute(model.mirror)
+            self._unless_zero(model.witnesses, result, onward)
+            self.emit("CMPD 0", f"BZ {onward}", "SET user", f"JMP {onward}", f"{neutral}:")
+            listing.copy(result.get("Z", "Z"), ZERO)
+            self.emit("TST user", f"BZ {onward}", "CMPD 0", f"BZ {lift}", "CLR user", f"{lift}:")
+        else:
+            self.emit(f"{neutral}:")
         self.compute(model.lift, {}, result)
         self.emit(f"{onward}:")
+
+    def _unless_zero(self, names: Iterable[str], registers: dict[str, str], label: str) -> None:
+        """Branches unless all are 0."""
+        for name in names:
+            self.listing.test_zero(registers.get(name, name))
+            self.emit(f"BNZ {label}")

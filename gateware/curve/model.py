@@ -46,7 +46,7 @@ class Chain:
 class Model:
     """Formulas between a point P, in `affine` coordinates, and a point Q, in `projective` ones.
 
-    Q is the neutral element when its Z is 0. Doubling keeps it so.
+    Q is the neutral element when its Z is 0, unless there is a `mirror`. Doubling and adding keep Z at 0.
     """
 
     field: FiniteField
@@ -65,8 +65,11 @@ class Model:
     normalise: Formula
     #: Its outputs are all 0 just when P is on the curve.
     equation: Formula
-    #: The output of `add` that is 0 if Q is P, and not if Q is -P.
-    witness: str = "X"
+    #: Outputs of an `add` that made Z = 0. They are all 0 just when Q was P.
+    witnesses: tuple[str, ...] = ("X",)
+    #: For formulas that also give Z = 0 where they fail. From `former_Z`, the Z that Q had, it rewrites the
+    #: witnesses so that they are all 0 just when Q was -P.
+    mirror: Formula | None = None
     #: Whether a valid input can end in Z = 0, which is then rejected.
     may_vanish: bool = False
     #: Whether some points of the curve have a smaller order than the generator.

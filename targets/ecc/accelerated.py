@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.ecc.chains import longest_chain
 from sidelab.targets.ecc.correlation import BitByBit
-from sidelab.targets.ecc.curves import Group, draw_below
+from sidelab.targets.ecc.curves import Group, draw_below, public_key
 from sidelab.targets.ecc.header import program_header
 from sidelab.targets.ecc.protections import CORE
 from sidelab.targets.ecc.safe_error import SafeError
@@ -113,9 +113,9 @@ class AcceleratedTarget(SocTarget):
 
     @property
     def least_blinding(self) -> int:
-        """The multiple of the order that is added to the scalar when the generator is off."""
+        """What is added to the scalar when the generator is off. Every point's order divides it."""
         words = int(self.recipe.defines.get("BLINDING_WORDS", 0))
-        return self.group.order << 32 * words if words else 0
+        return self.group.size << 32 * words if words else 0
 
     def scalar_loop(self) -> ScalarLoop:
         largest = (2 * self.least_blinding or self.scalar_limit) - 1
@@ -146,9 +146,9 @@ class AcceleratedTarget(SocTarget):
         phases = ("load", *["precompute"] * (self.config.recoding != "binary"), "scalar-loop", "to-affine")
         phases += ("reload", "compare") if "DMR" in self.recipe.defines else ()
         phases += ("check-result",) if "CHECK_POINT" in self.recipe.defines else ()
-        public_key = tuple(replace(field, name=f"public_{field.name}") for field in point)
+        published = tuple(replace(field, name=f"public_{field.name}") for field in point)
         inputs, limit = (scalar, *point), self._max_cycles()
-        return (Operation("mul", inputs, point, self._product, limit, phases, self._draw, public_key),)
+        return (Operation("mul", inputs, point, self._product, limit, phases, self._draw, published),)
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         # A binary ladder's first step multiplies by constants alone, so the attack could not get started.
@@ -180,8 +180,8 @@ class AcceleratedTarget(SocTarget):
         names = self.model.affine
         drawn = {"k": given.get("k", 1 + draw_below(rng, self.scalar_limit - 1))}
         if any(f"public_{name}" not in given for name in names):
-            public_key = _public_key(self.group, drawn["k"])
-            drawn.update((f"public_{name}", value) for name, value in zip(names, public_key, strict=True))
+            point = public_key(self.group, drawn["k"]) or (0,) * len(names)
+            drawn.update((f"public_{name}", value) for name, value in zip(names, point, strict=True))
         if missing := [name for name in names if name not in given]:
             if len(missing) < len(names):
                 raise UsageError(
@@ -189,9 +189,3 @@ class AcceleratedTarget(SocTarget):
                 )
             drawn.update(zip(names, self.group.draw(rng), strict=True))
         return drawn
-
-
-@lru_cache(maxsize=64)
-def _public_key(group: Group, k: int) -> tuple[int, ...]:
-    """Zeros for a scalar that has none."""
-    return group.multiply(k, group.generator) or (0,) * len(group.generator)

@@ -1,7 +1,9 @@
 """The named curves (SEC 2, FIPS 186) and their arithmetic in plain Python. Nothing here is constant-time."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
@@ -24,6 +26,13 @@ class Group(ABC):
     field: FiniteField
     order: int
     generator: tuple[int, ...]
+    _: KW_ONLY
+    #: The whole group is this many times as large as `order`.
+    cofactor: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.cofactor * self.order
 
     @abstractmethod
     def contains(self, point: Point) -> bool: ...
@@ -44,9 +53,28 @@ class Group(ABC):
                 total = self.add(total, point)
         return total
 
+    def total(self, points: Sequence[Point]) -> Point:
+        return reduce(self.add, points, None)
+
     @abstractmethod
     def draw(self, rng: np.random.Generator) -> tuple[int, ...]:
         """A random multiple of the generator, other than the neutral element."""
+
+
+@lru_cache(maxsize=64)
+def public_key(group: Group, scalar: int) -> Point:
+    """That multiple of the generator, as the sum of one remembered multiple for each byte."""
+    scalar %= group.order
+    return group.total([_remembered(group, scalar & 0xFF << at) for at in range(0, scalar.bit_length(), 8)])
+
+
+@cache
+def _remembered(group: Group, scalar: int) -> Point:
+    if scalar < 2:
+        return group.generator if scalar else None
+    lowest = scalar & -scalar
+    part = lowest if lowest < scalar else scalar // 2
+    return group.add(_remembered(group, part), _remembered(group, scalar - part))
 
 
 @dataclass(frozen=True)
@@ -88,27 +116,46 @@ class PrimeCurve(Group):
                 return x, y
 
     def multiply(self, scalar: int, point: Point) -> Point:
-        """In Jacobian coordinates, which need only one inversion."""
         if point is None or scalar <= 0:
             return super().multiply(scalar, point)
-        (px, py), p, a = point, self.field.modulus, self.a
-        x, y, z = px, py, 1
+        total = *point, 1
         for bit in f"{scalar:b}"[1:]:
-            yy, zz = y * y % p, z * z % p
-            s, m = 4 * x * yy % p, (3 * x * x + a * zz * zz) % p
-            x, z = (m * m - 2 * s) % p, 2 * y * z % p
-            y = (m * (s - x) - 8 * yy * yy) % p
+            total = self._doubled(*total)
             if bit == "1":
-                zz = z * z % p
-                h, r = (px * zz - x) % p, (py * zz * z - y) % p
-                hh = h * h % p
-                hhh, v = hh * h % p, x * hh % p
-                x, z = (r * r - hhh - 2 * v) % p, z * h % p
-                y = (r * (v - x) - y * hhh) % p
-        if z == 0:  # Some step met the neutral element or added a point to itself.
-            return super().multiply(scalar, point)
-        inverse = pow(z, -1, p)
-        return x * inverse**2 % p, y * inverse**3 % p
+                total = self._added(*total, *point)
+        return self._affine(*total) or super().multiply(scalar, point)
+
+    def total(self, points: Sequence[Point]) -> Point:
+        first, *others = [point for point in points if point] or [None]
+        if first is None:
+            return None
+        total = *first, 1
+        for point in others:
+            total = self._added(*total, *point)
+        return self._affine(*total) or super().total(points)
+
+    # Jacobian coordinates need only one inversion. Z ends as 0 if any step met the neutral element or added a
+    # point to itself, and the affine formulas then take over.
+
+    def _doubled(self, x: int, y: int, z: int) -> tuple[int, ...]:
+        p = self.field.modulus
+        yy, zz = y * y % p, z * z % p
+        s, m = 4 * x * yy % p, (3 * x * x + self.a * zz * zz) % p
+        x = (m * m - 2 * s) % p
+        return x, (m * (s - x) - 8 * yy * yy) % p, 2 * y * z % p
+
+    def _added(self, x: int, y: int, z: int, px: int, py: int) -> tuple[int, ...]:
+        p = self.field.modulus
+        zz = z * z % p
+        h, r = (px * zz - x) % p, (py * zz * z - y) % p
+        hh = h * h % p
+        hhh, v = hh * h % p, x * hh % p
+        x = (r * r - hhh - 2 * v) % p
+        return x, (r * (v - x) - y * hhh) % p, z * h % p
+
+    def _affine(self, x: int, y: int, z: int) -> Point:
+        p, inverse = self.field.modulus, self.field.invert(z)
+        return (x * inverse**2 % p, y * inverse**3 % p) if z else None
 
 
 @dataclass(frozen=True)
@@ -211,6 +258,7 @@ _NAMED: tuple[PrimeCurve | BinaryCurve, ...] = (
         ),
         a=0,
         b=1,
+        cofactor=4,
     ),
     BinaryCurve(
         "b233",
@@ -222,6 +270,7 @@ _NAMED: tuple[PrimeCurve | BinaryCurve, ...] = (
         ),
         a=1,
         b=0x66647EDE6C332C7F8C0923BB58213B333B20E9CE4281FE115F7D8F90AD,
+        cofactor=2,
     ),
 )
 CURVES = {curve.name: curve for curve in _NAMED}

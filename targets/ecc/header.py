@@ -30,7 +30,7 @@ def program_header(multiplication: ScalarMultiplication, loop: ScalarLoop, scala
         "REGISTER_WORDS": words(config.element_bits),
         "SCALAR_WORDS": words(order_bits),
         "SCALAR_LIMIT": _number(scalar_limit, order_bits),
-        "ORDER": _number(loop.group.order, order_bits),
+        "ORDER": _number(loop.group.size, order_bits),
         "INVERSE_GOLDEN_RATIO": _number(inverse_golden_ratio(32 * words(order_bits)), order_bits),
         "SEED_WORDS": isa.SEED_WORDS * config.randomized,
         "KEY_BITS": loop.length,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.gateware.curve.rehearsal import Rehearsal
+from sidelab.targets.ecc.curves import public_key
 from sidelab.targets.fields import Values
 
 if TYPE_CHECKING:
@@ -31,10 +32,10 @@ class ScalarAttack:
         """A rehearsal without values."""
         return Rehearsal(self.target.multiplication.listing, defaultdict(lambda: lambda a, b: None), {})
 
-    def _matches(self, k: int, public_key: Iterable[int]) -> bool:
-        return self.loop.group.multiply(k, self.loop.group.generator) == tuple(public_key)
+    def _matches(self, k: int, published: Iterable[int]) -> bool:
+        return public_key(self.loop.group, k) == tuple(published)
 
-    def _first_match(self, candidates: Iterable[int], public_key: list[int]) -> Values | None:
+    def _first_match(self, candidates: Iterable[int], published: list[int]) -> Values | None:
         """A blinded scalar counts modulo the order."""
         scalars = (candidate % self.loop.group.order for candidate in candidates)
-        return next(({self.loop.secret: k} for k in scalars if self._matches(k, public_key)), None)
+        return next(({self.loop.secret: k} for k in scalars if self._matches(k, published)), None)

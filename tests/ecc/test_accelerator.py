@@ -1,7 +1,7 @@
 """The core and its programs, in Verilator, against OpenSSL, published vectors and exhaustion."""
 
 import json
-from itertools import dropwhile
+from itertools import dropwhile, product
 
 import pytest
 from flint import fmpz_mod_poly_ctx
@@ -10,6 +10,7 @@ from migen import run_simulation
 from sidelab.gateware.curve.assembler import assemble
 from sidelab.gateware.curve.config import Config, bus_words
 from sidelab.gateware.curve.fields import PrimeField
+from sidelab.gateware.curve.genus2 import genus2
 from sidelab.gateware.curve.isa import Bus
 from sidelab.gateware.curve.programs import Method, ScalarMultiplication
 from sidelab.gateware.curve.recodings import FACTORS, RECODINGS
@@ -17,6 +18,7 @@ from sidelab.gateware.curve.trivium import Trivium
 from sidelab.gateware.curve.weierstrass import weierstrass
 from sidelab.targets.ecc.chains import find_chain
 from sidelab.targets.ecc.curves import CURVES, PrimeCurve, draw_below
+from sidelab.targets.hecc.jacobian import Jacobian
 from support.curve_bench import curve_bench, openssl_multiple
 
 ALGORITHMS = [[], ["always-add"], ["ladder"], ["unified"]]
@@ -24,6 +26,8 @@ SIGNED = [name for name in RECODINGS if name != "binary"]
 PRIME = [("binary", "p256"), ("binary", "secp256k1"), ("p192", "p192"), ("p384", "p384")]
 # Of prime order, with a general a, and a generator whose x is 0.
 TOY = PrimeCurve("toy", PrimeField(131), order=113, generator=(0, 2), a=49, b=4)
+# So small that one step in six meets a divisor that the formulas do not cover.
+TOY_JACOBIAN = Jacobian("toy", PrimeField(11), order=197, generator=(), f=(1, 1, 1, 1))
 
 
 def seeded_bench(target, rng):
@@ -239,6 +243,47 @@ def test_a_blinded_genus_2_scalar_may_add_a_divisor_to_itself(design):
     for k, r in (2, 1), (1, 2):
         point, _ = bench.multiply_as(target, k + r * group.order, group.generator)
         assert point == flint_multiple(group, k, group.generator)
+
+
+@pytest.mark.parametrize(
+    "name, algorithm", [("hecc", "double-and-add"), ("hecc", "always-add"), ("hecc-wide", "double-and-add")]
+)
+def test_degenerate_divisors_give_the_right_result_or_none(name, algorithm, design, rng):
+    group, bench = TOY_JACOBIAN, seeded_bench(design(name), rng)
+    model = genus2(group.field, group.f)
+    program = ScalarMultiplication(model, bench.config, Method(algorithm, long_scalars=True))
+    divisors = list(filter(group.contains, product(range(11), repeat=4)))
+    released = 0
+    for place, divisor in enumerate(divisors):
+        # Every other scalar passes through the neutral element, as a blinded one may.
+        scalar = 4 * group.order + 1 + place % 3 if place % 2 else int(rng.integers(1, 64))
+        point, _ = bench.multiply(program, scalar, scalar.bit_length(), divisor, int(rng.integers(1, 11)))
+        assert point in (None, group.multiply(scalar, divisor)), (scalar, divisor)
+        released += point is not None
+    assert len(divisors) / 10 < released < len(divisors)
+
+
+@pytest.mark.parametrize("protect", [[], ["always-add"]], ids=str)
+def test_a_genus_2_sum_goes_on_from_the_neutral_element(protect, design):
+    target = design("hecc", "blind-scalar", *protect)
+    group, bench = target.group, curve_bench(target.config)
+    for k in (1, 5):
+        scalar = 16 * group.order + k
+        point, _ = bench.multiply(target.multiplication, scalar, scalar.bit_length(), group.generator)
+        assert point == group.multiply(k, group.generator)
+
+
+@pytest.mark.parametrize(
+    "name, protect", [("k233", []), ("k233", ["ladder"]), ("k233", ["always-add"]), ("b233", [])]
+)
+def test_binary_points_outside_the_subgroup(name, protect, design):
+    target = design(name, *protect, curve="k233", scalar_bits=4)
+    group, bench = target.group, curve_bench(target.config)
+    of_order_4 = (1, 0)
+    assert group.contains(of_order_4) and group.multiply(2, of_order_4) == (0, 1)
+    for point in of_order_4, (0, 1), group.add(of_order_4, group.generator):
+        for k in range(1, 16):
+            assert bench.multiply_as(target, k, point)[0] == group.multiply(k, point), (k, point)
 
 
 def test_unified_operations_take_equal_time(design):

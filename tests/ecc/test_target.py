@@ -9,7 +9,7 @@ from sidelab.campaigns.run import run
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.targets.ecc import EccTarget
-from sidelab.targets.ecc.curves import CURVES
+from sidelab.targets.ecc.curves import CURVES, public_key
 from sidelab.targets.hecc import HeccTarget
 from support.curve_bench import openssl_multiple
 
@@ -64,6 +64,25 @@ def test_blinding_keeps_the_result_and_changes_the_run():
     ]
     assert len({answer.cycles for answer in results[:4]}) > 2
     assert target.scalar_loop().length > 1.5 * 256
+
+
+@pytest.mark.slow
+def test_blinding_keeps_the_result_outside_the_subgroup():
+    target, group = EccTarget({"curve": "k233"}, ["blind-scalar"]), CURVES["k233"]
+    point = dict(zip("xy", group.add((1, 0), group.generator), strict=True))
+    assert_as_the_reference(target, answers(target, [{"k": k, **point} for k in range(1, 9)]))
+
+
+@pytest.mark.parametrize("curve", ["k233", "b233"])
+def test_blinding_adds_a_multiple_of_every_points_order(curve):
+    group = CURVES[curve]
+    assert abs(group.size - group.field.size - 1) ** 2 <= 4 * group.field.size  # Hasse's bound
+    assert EccTarget({"curve": curve}, ["blind-scalar"]).least_blinding % group.size == 0
+
+
+@pytest.mark.parametrize("k", [1, 2, 255, 256, 1 << 255, P256.order - 1, 3**160])
+def test_public_keys_are_openssls(k):
+    assert public_key(P256, k) == openssl_multiple(P256, k)
 
 
 def test_the_firmware_finds_the_chain_of_the_model():
@@ -123,6 +142,8 @@ def test_drawn_inputs_are_valid(target, rng):
     inputs = target.operation().draw(rng)
     assert 0 < inputs["k"] < group.order
     assert group.contains(loop.point(inputs)) and group.multiply(group.order, loop.point(inputs)) is None
+    published = tuple(inputs[field.name] for field in target.operation().published)
+    assert published == group.multiply(inputs["k"], group.generator)
     outputs = target.operation().reference(inputs)
     assert loop.verify(loop.scalar(loop.bits(inputs["k"])), inputs, outputs)
     assert not loop.verify(inputs["k"] ^ 1, inputs, outputs)
