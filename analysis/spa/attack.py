@@ -8,7 +8,7 @@ import numpy as np
 
 from sidelab.analysis.spa.clusters import read_clusters
 from sidelab.analysis.spa.digits import SignedDigits
-from sidelab.analysis.spa.pattern import read_pattern
+from sidelab.analysis.spa.pattern import pattern_readings
 from sidelab.analysis.spa.reading import Reading, from_the_right
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, Challenge, Found, edited, search
 from sidelab.analysis.spa.subtraction import without_loops
@@ -19,6 +19,8 @@ _GLANCE = 1 << 10
 _SEARCHED_DEEPLY = 2
 #: Doubt is an average, so a search may be lucky by some bits. Beyond this many it is not tried.
 _LUCK = 24
+#: A search covers at most 2^-this of all scalars, or it would find short ones without the trace's help.
+_CHANCE_BITS = 8
 #: Without public values, `auto` stops at a reading whose doubt is below this share of its bits.
 _CONVINCING = 0.08
 
@@ -66,7 +68,8 @@ def _threshold(trace: np.ndarray, loop: Loop) -> list[Reading]:
 
 
 def _pattern(trace: np.ndarray, loop: Loop) -> list[Reading]:
-    return _either_way(read_pattern(trace, loop.bits, loop.density), loop)
+    readings = pattern_readings(trace, loop.bits, loop.density)
+    return [way for reading in readings for way in _either_way(reading, loop)]
 
 
 def _cluster(trace: np.ndarray, loop: Loop) -> list[Reading]:
@@ -103,7 +106,7 @@ def attack(
     """`auto` tries the methods that suit the loop, until one verifies or, with no `challenge`, convinces."""
     methods = [method] if callable(method) else [METHODS[name] for name in _names(method, loop)]
     tried: dict[str, list[Reading]] = {}
-    spent = 0
+    candidates, spent = min(candidates, 1 << max(0, loop.bits - _CHANCE_BITS)), 0
     for read in methods:
         readings = read(trace, loop)
         tried[readings[0].method] = readings
@@ -134,15 +137,16 @@ def _names(method: str, loop: Loop) -> tuple[str, ...]:
 
 def _searches(readings: list[Reading], loop: Loop, candidates: int) -> Iterator[tuple[Reading, int]]:
     """Each reading with the most candidates that it may take."""
-    hopeful = [reading for reading in readings if reading.entropy < log2(candidates) + _LUCK]
     if loop.digits:
-        yield readings[0], candidates
+        yield from ((reading, candidates) for reading in readings)
         return
+    hopeful = [reading for reading in readings if reading.entropy < log2(candidates) + _LUCK]
+    glance = max(1, min(_GLANCE, candidates // (2 * len(readings))))
     for reading in readings:
-        yield reading, _GLANCE if any(reading is other for other in hopeful) else 1
+        yield reading, glance if any(reading is other for other in hopeful) else 1
     if not hopeful and not readings[0].regular:
         # Thresholds doubt themselves more than they err.
         yield readings[0], _GLANCE << 6
-    if candidates > _GLANCE:
+    if candidates > glance:
         deep = hopeful[:_SEARCHED_DEEPLY]
         yield from ((reading, candidates // len(deep)) for reading in deep)

@@ -33,6 +33,8 @@ _BLOCKS_PER_BIT = 32
 #: Of all starts, these many go on for these many more rounds.
 _CONTEST = ((96, 4), (24, 6), (6, 12), (2, 20))
 _STARTS = 4
+#: A word that occurs this often, and never twice in a row, is no random bit.
+_TELLING_COUNT = 12
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def guess_like(trace: np.ndarray, bits: int, example: Reading) -> Iterator[Guess
     slack = max(2, len(double) // 64)
     gaps = 3 * loose_gaps(slack)
     parse = Words(tuple(shapes), gaps - gaps.max()).parse(Signal(whitened(trace, 0)))
-    if np.bincount(parse.kinds, minlength=2).min() >= 2:
+    if parse.rarest >= 2:
         yield Guess(parse, slack, rhythm.find_beat(levelled(trace, len(trace) / bits), bits))
 
 
@@ -75,7 +77,7 @@ def _by_beats(level: np.ndarray, beat: Parse, bits: int, density: float) -> Iter
     features = beats @ np.linalg.eigh(beats.T @ beats)[1]
     features /= np.maximum(features.std(axis=0), 1e-9)
     for count in _FEATURES:
-        if coarse := _contest(Signal(features[:, -count:]), bits, density, slack=0):
+        for coarse in _contest(Signal(features[:, -count:]), bits, density, slack=0):
             spans = starts[np.minimum(coarse.ends, len(starts) - 1)] - starts[coarse.starts]
             lengths = np.array([np.median(spans[coarse.kinds == kind]) for kind in range(2)], int)
             yield Guess(Parse(starts[coarse.starts], coarse.kinds, lengths), max(1, length // 6), beat)
@@ -86,12 +88,12 @@ def _by_blocks(trace: np.ndarray, bits: int, density: float) -> Iterator[Guess]:
     size = max(1, round(len(trace) / bits / _BLOCKS_PER_BIT))
     blocks = decimated(trace, size)
     blocks = levelled(blocks, 8 * len(blocks) / bits)
-    if coarse := _contest(Signal(blocks), bits, density, slack=2):
+    for coarse in _contest(Signal(blocks), bits, density, slack=2):
         yield Guess(Parse(coarse.starts * size, coarse.kinds, coarse.lengths * size), 4 * size)
 
 
-def _contest(signal: Signal, bits: int, density: float, slack: int) -> Parse | None:
-    """Learns from many starts, dropping the worst as it goes."""
+def _contest(signal: Signal, bits: int, density: float, slack: int) -> list[Parse]:
+    """Learns from many starts, dropping the worst as it goes. Gives the ways to take the winner."""
     field = [
         _seeded(signal, start, short, long, slack)
         for short, long in _likely_lengths(signal, bits, density, slack, _CONTEST[0][0] // _STARTS)
@@ -106,13 +108,13 @@ def _contest(signal: Signal, bits: int, density: float, slack: int) -> Parse | N
             results.append((sum(shape.size for shape in words.shapes) - likelihood, words))
         field = [words for _, words in sorted(results, key=lambda result: result[0])]
     if not field:
-        return None
+        return []
     parse = field[0].parse(signal)
     if density >= 0.5 or len(parse) > 1.1 * bits:
-        parse = _whole_words(parse)
+        parses = _whole_words(parse)
     else:
-        parse = _single_digits(field[0], parse, signal, bits)
-    return parse if np.bincount(parse.kinds, minlength=2).min() >= 2 else None
+        parses = [_single_digits(field[0], parse, signal, bits)]
+    return [parse for parse in parses if parse.rarest >= 2]
 
 
 def _single_digits(words: Words, parse: Parse, signal: Signal, bits: int) -> Parse:
@@ -170,12 +172,19 @@ def _seeded(signal: Signal, start: int, short: int, long: int, slack: int) -> Wo
     return Words((zero, one), loose_gaps(slack))
 
 
-def _whole_words(parse: Parse) -> Parse:
-    """If one word never follows itself, the two are the operations, and that one is the addition."""
-    kinds = parse.kinds
+def _whole_words(parse: Parse) -> list[Parse]:
+    """If one word never follows itself, the two are the operations, and that one is the addition.
+
+    In a short scalar that can be chance, so the parse then stands both ways. Work beside the loop may pass
+    for one more addition.
+    """
+    parses = []
     for addition in range(2):
-        adds = kinds == addition
-        if adds.sum() >= 12 and (adds[1:] & adds[:-1]).sum() <= 0.03 * adds.sum() <= 0.03 * (~adds).sum():
+        adds = parse.kinds == addition
+        count, repeats = adds.sum(), (adds[1:] & adds[:-1]).sum()
+        if repeats <= 1 + 0.03 * count and count <= (~adds).sum() + 2:
             lengths = np.array([parse.lengths[1 - addition], parse.lengths.sum()])
-            return Parse(parse.starts[~adds], np.r_[adds[1:], False][~adds].astype(int), lengths)
-    return parse
+            parses.append(Parse(parse.starts[~adds], np.r_[adds[1:], False][~adds].astype(int), lengths))
+            if count >= _TELLING_COUNT:
+                return parses
+    return [*parses, parse]

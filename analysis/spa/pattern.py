@@ -13,8 +13,9 @@ from sidelab.analysis.spa.words import Parse, Signal, Words, loose_gaps, mean_sh
 METHOD = "pattern"
 _ROUNDS = 7
 _NOISE_ORDER = 48
-#: A reading with less doubt than this, in bits, is not worth another start.
-_SETTLED = 12
+#: A reading whose doubt is below this share of its bits is not worth another start. In a shorter scalar
+#: than this, wrong words can fit as well as the right ones.
+_SETTLED, _LONG_ENOUGH = 0.05, 48
 #: A word that is rarer than this is a flaw in a regular loop.
 _RAREST = 0.04
 
@@ -22,21 +23,28 @@ _RAREST = 0.04
 def read_pattern(
     trace: np.ndarray, bits: int, density: float = 0.5, example: Reading | None = None
 ) -> Reading:
-    """`bits` is roughly the scalar's length, and `density` the share of its digits that are not zero.
+    """The least doubtful of `pattern_readings`."""
+    return pattern_readings(trace, bits, density, example)[0]
 
-    The loop must fill a quarter of the trace or more. Learning starts from the shapes of `example`, a good
-    reading of another trace, if there is one.
+
+def pattern_readings(
+    trace: np.ndarray, bits: int, density: float = 0.5, example: Reading | None = None
+) -> list[Reading]:
+    """The distinct readings that different starts lead to, the least doubtful first. There is at least one.
+
+    `bits` is roughly the scalar's length, and `density` the share of its digits that are not zero. The loop
+    must fill a quarter of the trace or more. Learning starts from the shapes of `example`, a good reading of
+    another trace, if there is one.
     """
     trace, factor = manageable(trace, bits, int(example.evidence["step"]) if example else None)
-    best = Reading(METHOD)
-    if not has_room(trace, bits):
-        return best
-    for guess in guess_like(trace, bits, example) if example else guesses(trace, bits, density):
-        reading = _refined(trace, guess, bits, factor)
-        best = min(best, reading, key=lambda reading: reading.doubt(bits))
-        if best.doubt(bits) < _SETTLED:
-            break
-    return best
+    readings: dict[str, Reading] = {}
+    if has_room(trace, bits):
+        for guess in guess_like(trace, bits, example) if example else guesses(trace, bits, density):
+            if (reading := _refined(trace, guess, bits, factor)).bits:
+                readings.setdefault(reading.bits, reading)
+            if bits >= _LONG_ENOUGH and reading.doubt(bits) < _SETTLED * bits:
+                break
+    return sorted(readings.values(), key=lambda reading: reading.doubt(bits)) or [Reading(METHOD)]
 
 
 def _refined(trace: np.ndarray, guess: Guess, bits: int, factor: int) -> Reading:
@@ -60,7 +68,7 @@ def _refined(trace: np.ndarray, guess: Guess, bits: int, factor: int) -> Reading
         belonging = extent.belonging(particular, found, parse)
         inside = extent.members(belonging)
         found, belonging = found[inside], belonging[inside]
-        if np.bincount(found.kinds, minlength=2).min() < 2:
+        if found.rarest < 2:
             return Reading(METHOD)
         parse, gaps = retimed(found, slack)
         if round_number >= 2 and np.array_equal(parse.kinds, earlier.kinds):
@@ -68,7 +76,7 @@ def _refined(trace: np.ndarray, guess: Guess, bits: int, factor: int) -> Reading
 
     run = extent.nearest_run(found, bits - 1)
     loop, belonging = found[run], belonging[run]
-    if np.bincount(loop.kinds, minlength=2).min() < max(2, _RAREST * len(loop)):
+    if loop.rarest < max(2, _RAREST * len(loop)):
         return Reading(METHOD)
     # Words near an end are only as sure as it is that the loop reaches that far.
     reach = np.minimum(np.cumsum(belonging), np.cumsum(belonging[::-1])[::-1])

@@ -17,6 +17,10 @@ def find_beat(level: np.ndarray, bits: int) -> Parse | None:
     fine = whitened(level, min(_LONGEST_FILTER, int(per_bit) // 32))
     if not (length := period(fine, per_bit / 96, per_bit / 5)):
         return None
+    # A filter that is longer than the beat removes it, and leaves one of its multiples to be found.
+    shorter = whitened(level, min(_LONGEST_FILTER, length // 4))
+    if (part := period(shorter, per_bit / 96, length + 1)) and part < _NEARLY * length:
+        length = part
     beat = follow(Signal(fine), length, max(1, length // 6), times=12)
     beat = beat[beat.ends <= len(fine)]
     return beat if len(beat) >= 3 * bits else None

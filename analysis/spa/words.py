@@ -68,6 +68,11 @@ class Parse:
     def ends(self) -> np.ndarray:
         return self.starts + self.lengths[self.kinds]
 
+    @property
+    def rarest(self) -> int:
+        """How often the rarest word occurs."""
+        return int(np.bincount(self.kinds, minlength=len(self.lengths)).min())
+
     def __getitem__(self, chosen: slice | np.ndarray) -> "Parse":
         return Parse(self.starts[chosen], self.kinds[chosen], self.lengths)
 

@@ -12,6 +12,8 @@ from sidelab.campaigns.spa.victims import Victim
 
 #: Unrelated bit strings are about 30% of their length apart. Nearer than this, a reading has shown the key.
 _TELLING_DISTANCE = 0.15
+#: The best of a few worthless readings may match this many bits, which therefore do not count.
+_LUCKY_BITS = 10
 
 
 def attempt_on(
@@ -59,8 +61,9 @@ class Trial:
 
     @property
     def shows_key(self) -> bool:
-        near = self.score is not None and self.score.edit_distance < _TELLING_DISTANCE * self.score.bits_total
-        return bool(self.verified) or near
+        marks = self.score
+        near = marks and marks.edit_distance < _TELLING_DISTANCE * (marks.bits_total - _LUCKY_BITS)
+        return bool(self.verified or near)
 
     def values(self) -> dict[str, Any]:
         reading, digits, marks = self.attempt.reading, self.loop.digits, self.score

@@ -7,6 +7,7 @@ from sidelab.analysis.spa.attack import METHODS, Loop, attack
 from sidelab.analysis.spa.clusters import split
 from sidelab.analysis.spa.pattern import read_pattern
 from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
+from sidelab.analysis.spa.rhythm import find_beat
 from sidelab.analysis.spa.scoring import edit_distance
 from sidelab.analysis.spa.subtraction import without_loops
 from sidelab.analysis.spa.threshold import read_threshold
@@ -42,6 +43,11 @@ def test_pattern_sees_through_a_common_beat_a_clock_and_drift(rng):
         2 * np.sin(time * 2 * np.pi / 4.01) + 3 * np.sin(time / 30_000) + rng.normal(1000, 0.5, len(trace))
     )
     assert recovered(trace, bits, "pattern")
+
+
+def test_a_beat_that_is_shorter_than_the_whitening_filter_is_not_taken_for_its_double(rng):
+    trace = np.tile(smooth_shape(rng, 28, 2), 2000) + rng.normal(0, 0.7, 28 * 2000)
+    assert find_beat(trace / trace.std(), bits=32).lengths[0] == 28
 
 
 def test_a_loop_from_the_least_significant_bit_is_read_backwards(rng):

@@ -35,6 +35,14 @@ def test_several_keys_under_jitter_and_again_after_an_interruption(tmp_path):
     assert resume(tmp_path, jobs=1).values()["trials"] == result.values()["trials"]
 
 
+def test_short_scalars_are_read_and_not_found_by_the_search_alone(tmp_path):
+    options = {"settings": {"scalar_bits": 16}, "keys": 3, "seed": 1, "jobs": 1}
+    assert spa(folder=tmp_path / "bare", **options).keys_verified == 3
+    hidden = spa(protect=["ladder"], folder=tmp_path / "ladder", **options)
+    assert hidden.finding is Finding.NONE
+    assert all(trial.attempt.found.candidates <= 256 for trial in hidden.trials)
+
+
 def test_pattern_finds_no_key_in_a_ladder(tmp_path):
     result = spa(protect=["ladder"], method="pattern", folder=tmp_path, **SHORT)
     assert (result.verified, result.key, result.finding) == (False, None, Finding.NONE)
@@ -48,6 +56,14 @@ def test_a_quiet_bench_shows_the_ladders_bits_to_templates(tmp_path):
 @pytest.mark.slow
 def test_a_hundred_keys(tmp_path):
     assert spa(keys=100, seed=1, folder=tmp_path).keys_verified >= 99
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "target, settings", [("hecc", {}), ("hecc", {"scalar_bits": 64}), ("ecc", {"curve": "b233"})], ids=str
+)
+def test_other_groups_with_default_options(target, settings, tmp_path):
+    assert spa(target, settings=settings, keys=2, seed=1, jobs=1, folder=tmp_path).keys_verified == 2
 
 
 @pytest.mark.slow
