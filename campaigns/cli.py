@@ -1,5 +1,7 @@
 """The `sidelab` command. Each module of `commands` is one subcommand."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import signal
@@ -73,3 +75,6 @@ def _cause(error: Exception) -> str:
 @click.version_option(package_name="sidelab")
 def main() -> None:
     """An open lab for side-channel and fault-injection evaluation."""
+    # Searching the libraries' objects for cycles, above all at the exit, took a quarter of a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)

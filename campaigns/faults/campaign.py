@@ -22,7 +22,7 @@ DEFAULT_FAULTS = 10_000
 _BATCH_SIZES = 8192, 65536
 _BATCH_CYCLES = 1 << 32
 #: Fewer than this many faults × cycles are done before a second process has started.
-_WORTH_A_WORKER = 1 << 28
+_WORTH_A_WORKER = 1 << 30
 
 
 def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOptions]) -> FaultsResult:
