@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Table
 from sidelab.lab.batches import Outcomes
@@ -28,6 +29,7 @@ MAX_TRACES = 100_000_000
 Chooser = Callable[[int], Values]
 
 
+@checked
 def capture(
     target: str | Target, n: int | None = None, *, fresh_secrets: bool = False, **options: Unpack[Options]
 ) -> "CaptureResult":

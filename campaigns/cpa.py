@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Unpack
 
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
 from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
 from sidelab.campaigns.leakage.evidence import TraceEvidence
@@ -14,6 +15,7 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.registry import is_target
 
 
+@checked
 def cpa(
     source: Source,
     n: int | None = None,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sidelab.campaigns.experiment import Options
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Report, Result, Table
 from sidelab.campaigns.sources import open_source
 from sidelab.lab.errors import UsageError
@@ -15,6 +16,7 @@ from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 
 
+@checked
 def export_traces(
     source: str | Path | Target | TraceSet,
     file: Path | str,

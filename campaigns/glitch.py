@@ -13,6 +13,7 @@ from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.glitching.result import Attempt, GlitchResult
 from sidelab.campaigns.glitching.space import Range, Space, Written, parse_range
+from sidelab.campaigns.keywords import checked
 from sidelab.lab.bench import Outcome, open_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, window_spans
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses, glitching
@@ -32,6 +33,7 @@ _SWEEP, _REFINEMENT = "sweep", "refinement"
 _BATCH = 16
 
 
+@checked
 def glitch(
     target: str | Target,
     n: int | None = None,

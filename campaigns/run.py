@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Unpack
 
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Report, Result, Table
 from sidelab.lab.design import Status
 from sidelab.lab.progress import step
@@ -28,6 +29,7 @@ class Answer(NamedTuple):
     cycles: int
 
 
+@checked
 def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) -> "RunResult":
     """Runs each of `inputs`, or `n` executions, on the bench. Fields left out are drawn from the seed."""
     experiment = Experiment.plan(target, options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sidelab.analysis.snr import chance_level
 from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, framed
 from sidelab.campaigns.leakage.labels import (
     Labelled,
@@ -32,6 +33,7 @@ DEFAULT_TRACES = 512
 _CONCLUSIVE_RATIO = 0.25
 
 
+@checked
 def snr(
     source: Source,
     n: int | None = None,

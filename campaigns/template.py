@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
 from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
 from sidelab.campaigns.leakage.classification import ClassificationResult, classified
@@ -30,6 +31,7 @@ DEFAULT_PROFILE_TRACES = 1024
 _PROFILE_PART = "profile"
 
 
+@checked
 def template(
     source: Source,
     n: int | None = None,

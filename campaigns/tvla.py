@@ -11,6 +11,7 @@ from sidelab.analysis.ttest import Halves, looks_interleaved
 from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.fixed_inputs import with_telling_inputs
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import (
@@ -41,6 +42,7 @@ _SHARDS_PER_WORKER = 16
 _PART = "sums"
 
 
+@checked
 def tvla(
     source: Source,
     n: int | None = None,

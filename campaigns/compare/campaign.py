@@ -10,6 +10,7 @@ from sidelab.campaigns.compare.examination import TESTS, Examination
 from sidelab.campaigns.compare.result import CSV, CompareResult
 from sidelab.campaigns.compare.variant import EFFORTS, Variant
 from sidelab.campaigns.experiment import Experiment, Options, target_for
+from sidelab.campaigns.keywords import checked
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder
@@ -19,6 +20,7 @@ from sidelab.targets.target import Target
 MAX_VARIANTS = 256
 
 
+@checked
 def compare(
     target: str | Target,
     variants: Iterable[Sequence[str]] | None = None,

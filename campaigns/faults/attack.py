@@ -8,6 +8,7 @@ from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.faults.devices import Copy, Victim
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Finding, Report, Result, Section, Table
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.models import Fault
@@ -21,6 +22,7 @@ from sidelab.targets.target import Target
 _LISTED = 12
 
 
+@checked
 def fault_attack(target: str | Target, attack: str, **options: Unpack[Options]) -> "AttackResult":
     """Runs one of the target's directed attacks on a fresh secret, or on the one in `inputs`."""
     device = load_target(target, options.get("settings"), options.get("protect", ()))

@@ -12,6 +12,7 @@ from sidelab.campaigns.faults.attack import AttackResult, finish_attack
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import PART, RECORD, summarize
 from sidelab.campaigns.faults.result import FaultsResult
+from sidelab.campaigns.keywords import checked
 from sidelab.lab.errors import UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
@@ -25,6 +26,7 @@ _BATCH_CYCLES = 1 << 32
 _WORTH_A_WORKER = 1 << 30
 
 
+@checked
 def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOptions]) -> FaultsResult:
     """Injects `n` faults, 10,000 by default, spread evenly over bits, cycles and 64 inputs."""
     if options.get("exhaustive") and n is not None:

@@ -9,6 +9,7 @@ from sidelab.campaigns.capture import MAX_TRACES
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.result import CAVEAT
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Finding, Report, Result, Table
 from sidelab.lab import waveform
 from sidelab.lab.design import Execution
@@ -23,6 +24,7 @@ from sidelab.targets.target import Target
 _CYCLES_BEFORE = 1000
 
 
+@checked
 def replay_fault(
     source: str | Path | Target, index: int, *, vcd: Path | str | None = None, **options: Unpack[FaultOptions]
 ) -> "ReplayResult":

@@ -11,6 +11,7 @@ from sidelab.analysis.levels import reference_lengths, three_levels
 from sidelab.campaigns.capture import create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.instructions.result import CSV, InstructionsResult, Processor
+from sidelab.campaigns.keywords import checked
 from sidelab.gateware.memory_map import CPUS
 from sidelab.lab.batches import Outcomes
 from sidelab.lab.design import Status
@@ -24,6 +25,7 @@ from sidelab.targets.fields import Values
 DEFAULT_REPEATS, FEWEST_REPEATS, MOST_REPEATS = 64, 4, 100_000
 
 
+@checked
 def instructions(n: int | None = None, **options: Unpack[Options]) -> InstructionsResult:
     """Takes `n` traces of each instruction and class of operands. `cpu` may be set to a list, or `all`."""
     # A virtual scope takes its traces one at a time, and would need most of an hour.

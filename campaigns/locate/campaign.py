@@ -11,6 +11,7 @@ import numpy as np
 from sidelab.analysis.counted import MIN_GROUP
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.locate.ranking import Sums
 from sidelab.campaigns.locate.result import LocateResult, ranked
 from sidelab.campaigns.tvla import Groups
@@ -30,6 +31,7 @@ _PART = "activity"
 _MAX_PASSES = 128
 
 
+@checked
 def locate(
     target: str | Path | Target,
     n: int | None = None,

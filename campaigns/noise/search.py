@@ -15,6 +15,7 @@ from sidelab.analysis.spa.search import Challenge
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.instructions import instructions as characterize
 from sidelab.campaigns.instructions.result import CSV
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.noise.candidates import candidates, read_characterization, usable
 from sidelab.campaigns.noise.result import RECORD, NoiseResult, chosen_set
 from sidelab.campaigns.resume import resume
@@ -35,6 +36,7 @@ _FEW_KEYS = 8
 _BATCH = 128
 
 
+@checked
 def noise(
     target: str | Target = "ecc",
     n: int | None = None,

@@ -16,6 +16,7 @@ from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
 from sidelab.campaigns.capture import create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options, target_for
+from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.sources import experiment_of, open_source
 from sidelab.campaigns.spa import chosen
 from sidelab.campaigns.spa.public import MAX_SCALAR_BITS, load_public, parse_number
@@ -96,6 +97,7 @@ class Settings:
         return slice(*(int(edge) if edge else None for edge in (self.window or ":").split(":")))
 
 
+@checked
 def spa(
     source: str | Path | Target | TraceSet = "ecc",
     n: int | None = None,
