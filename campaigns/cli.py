@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import commands
+from sidelab.campaigns import commands, completion  # noqa: F401 (it registers how Bash completes)
 from sidelab.lab.errors import SidelabError, UsageError
 
 
@@ -74,7 +74,15 @@ def _cause(error: Exception) -> str:
 )
 @click.version_option(package_name="sidelab")
 def main() -> None:
-    """An open lab for side-channel and fault-injection evaluation."""
+    """An open lab for side-channel and fault-injection evaluation.
+
+    \b
+    To begin:
+      sidelab spa                           reads a key from one simulated trace
+      sidelab targets                       lists the built-in designs
+      sidelab new core mine rtl/*.v         describes a design of your own
+      sidelab cpa traces.npy --data pt.npy  attacks traces that you have
+    """
     # Searching the libraries' objects for cycles, above all at the exit, took a quarter of a short command.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

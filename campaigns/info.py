@@ -4,20 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sidelab.campaigns.catalogue import TargetList, targets
 from sidelab.campaigns.experiment import describe
 from sidelab.campaigns.report import Report, Result, Table
 from sidelab.campaigns.sources import is_run_folder, open_source
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.stored_traces import PART
 from sidelab.lab.traceset import TraceSet
-from sidelab.targets.fields import Field
-from sidelab.targets.registry import BUILT_IN, is_target, load_target
+from sidelab.targets.registry import is_target, load_target
 from sidelab.targets.target import Target
 
-
-def targets() -> "TargetList":
-    """The built-in targets, with their operations, settings and protections."""
-    return TargetList([load_target(name) for name in BUILT_IN])
+__all__ = ["SourceInfo", "info", "targets"]
 
 
 def info(source: str | Path | Target, *, channel: str | None = None) -> "TargetList | SourceInfo":
@@ -26,49 +23,6 @@ def info(source: str | Path | Target, *, channel: str | None = None) -> "TargetL
     run = RunFolder(source) if is_run_folder(source) else None
     has_traces = run is None or any(shard.batch.start == 0 for shard in run.shards(PART))
     return SourceInfo(str(source), run, open_source(source, channel=channel) if has_traces else None)
-
-
-@dataclass(frozen=True)
-class TargetList(Result):
-    targets: list[Target]
-
-    def values(self) -> dict[str, Any]:
-        return {"targets": [_target_json(target) for target in self.targets]}
-
-    def report(self) -> Report:
-        tables = [Table(f"{target.name}: {target.summary}", _target_rows(target)) for target in self.targets]
-        return Report("Targets", f"Targets: {', '.join(target.name for target in self.targets)}.", tables)
-
-
-def _target_json(target: Target) -> dict[str, Any]:
-    def roles(fields: tuple[Field, ...]) -> dict[str, str]:
-        return {field.name: field.role for field in fields}
-
-    return {
-        "name": target.name,
-        "summary": target.summary,
-        "operations": [operation.name for operation in target.operations],
-        "settings": target.values,
-        "protections": [protection.name for protection in target.protections],
-        "choices": {setting.name: setting.choices for setting in target.settings if setting.choices},
-        "inputs": {operation.name: roles(operation.inputs) for operation in target.operations},
-        "outputs": {operation.name: roles(operation.outputs) for operation in target.operations},
-        "phases": {operation.name: operation.phases for operation in target.operations},
-    }
-
-
-def _target_rows(target: Target) -> list[tuple[str, str]]:
-    rows = []
-    for operation in target.operations:
-        inputs, outputs = (
-            ", ".join(field.name for field in side) for side in (operation.inputs, operation.outputs)
-        )
-        phases = f"; phases: {', '.join(operation.phases)}" * bool(operation.phases)
-        rows.append((operation.name, f"{inputs} → {outputs}{phases}"))
-    for setting in target.settings:
-        choices = f" ({', '.join(map(str, setting.choices))})" * bool(setting.choices)
-        rows.append((f"--set {setting.name}={target.values[setting.name]}", setting.summary + choices))
-    return rows + [(f"--protect {protection.name}", protection.summary) for protection in target.protections]
 
 
 @dataclass(frozen=True)

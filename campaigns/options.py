@@ -1,11 +1,14 @@
 """The options that commands share. Together they give the keyword arguments of `experiment.Options`."""
 
+import re
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from sidelab.campaigns import completion
 
 if TYPE_CHECKING:
     from sidelab.campaigns.report import Result
@@ -13,6 +16,41 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 _EXIT_STATUS = {"none": 0, "found": 3, "inconclusive": 4}
+
+
+class _SharedOption(click.Option):
+    def __init__(self, *arguments: Any, section: str, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.section = section
+
+
+def section(title: str) -> Callable[..., Decorator]:
+    """As `click.option`, for options that the help lists under `title`, below the command's own."""
+    return partial(click.option, cls=_SharedOption, section=title)
+
+
+class _Command(click.Command):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        # The list of commands would cut the first sentence short.
+        self.short_help = re.split(r"(?<=\.)\s", self.help or "")[0]
+        # What the help shows as a path, the shell completes as one.
+        for parameter in self.params:
+            if re.search("FILE|FOLDER|SOURCE|CSV", parameter.metavar or ""):
+                parameter.type = click.Path(readable=False)
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for option in self.get_params(context):
+            if isinstance(option, click.Option) and (record := option.get_help_record(context)):
+                sections.setdefault(getattr(option, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def command(name: str) -> Callable[[Command], click.Command]:
+    return click.command(name, cls=_Command)
 
 
 def stacked(*decorators: Decorator) -> Decorator:
@@ -24,6 +62,17 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def choice(name: str, *words: str, help: str) -> Decorator:
+    """An option whose default is the first word. The campaign checks it, as it must for Python's callers."""
+    return click.option(
+        name,
+        default=words[0],
+        metavar="|".join(words),
+        shell_complete=completion.words(*words),
+        help=f"{help}; {words[0]} by default.",
+    )
+
+
 def _assignments(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
     for assignment in written:
         if "=" not in assignment:
@@ -31,37 +80,60 @@ def _assignments(context: click.Context, option: click.Parameter, written: tuple
     return dict(assignment.split("=", 1) for assignment in written)
 
 
-def _names(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> list[str]:
-    return [name.strip() for names in written for name in names.split(",") if name.strip()]
+def comma_separated(written: str) -> list[str]:
+    return [item.strip() for item in written.split(",") if item.strip()]
 
 
-count = click.option("-n", type=int, help="How many executions.")
-settings = click.option(
+target = click.argument("target", shell_complete=completion.source)
+source = click.argument("source", shell_complete=completion.source)
+
+_of_target = section("The target")
+settings = _of_target(
     "--set",
     "settings",
     metavar="NAME=VALUE",
     multiple=True,
     callback=_assignments,
-    help="A setting of the target.",
+    shell_complete=completion.settings,
+    help="A setting, as `sidelab info TARGET` lists them; repeatable.",
 )
-protect = click.option(
-    "--protect", metavar="A,B", multiple=True, callback=_names, help="Countermeasures to stack."
+protect = _of_target(
+    "--protect",
+    metavar="A,B",
+    multiple=True,
+    callback=lambda context, option, written: comma_separated(",".join(written)),
+    shell_complete=completion.protections,
+    help="Countermeasures to stack.",
 )
-operation = click.option("--operation", metavar="NAME", help="By default the target's first.")
-inputs = click.option("--inputs", metavar="FILE", help="A JSON list of objects; fields left out are drawn.")
-window = click.option("--window", metavar="PHASE|START:END", help="Only this phase, or these cycles.")
-seed = click.option("--seed", type=int, help="Decides every random choice. By default a fresh one.")
-generator = click.option(
+operation = _of_target(
+    "--operation", metavar="NAME", shell_complete=completion.operations, help="By default the target's first."
+)
+inputs = _of_target("--inputs", metavar="FILE", help="A JSON list of objects; fields left out are drawn.")
+window = _of_target(
+    "--window",
+    metavar="PHASE|START:END",
+    shell_complete=completion.phases,
+    help="Only this phase, or these cycles.",
+)
+generator = _of_target(
     "--no-generator",
     "generator",
     flag_value=False,
     default=True,
     help="A control: protections draw only zeros.",
 )
-jobs = click.option("--jobs", type=click.IntRange(1), help="Worker processes. By default all cores.")
-cluster = click.option("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers do the batches.")
+
+_of_run = section("The run")
+seed = _of_run("--seed", type=int, help="Decides every random choice. By default a fresh one.")
+jobs = _of_run("--jobs", type=click.IntRange(1), metavar="N", help="Worker processes. By default all cores.")
+cluster = _of_run("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers do the batches.")
 workers = stacked(jobs, cluster)
-folder = click.option("-o", "folder", metavar="FOLDER", help="By default a new folder under runs/.")
+folder = _of_run("-o", "folder", metavar="FOLDER", help="Where results go; by default a new folder in runs/.")
+fail_on_finding = _of_run(
+    "--fail-on-finding",
+    is_flag=True,
+    help="Exit with 3 for a leak, a key or an undetected SDC, and 4 if inconclusive.",
+)
 
 
 def _hertz(written: str) -> float:
@@ -69,7 +141,7 @@ def _hertz(written: str) -> float:
     return float(number.rstrip("km")) * {"k": 1e3, "m": 1e6}.get(number[-1:], 1)
 
 
-_BENCH_SETTINGS: dict[str, dict[str, Any]] = {
+_SIMULATED: dict[str, dict[str, Any]] = {
     "noise": {
         "type": float,
         "metavar": "MA",
@@ -83,9 +155,12 @@ _BENCH_SETTINGS: dict[str, dict[str, Any]] = {
         "help": "Simulated drift of the sampling clock; 2 cycles if no number follows.",
     },
     "trigger_delay": {"type": float, "metavar": "CYCLES", "help": "Simulated random delay of each trace."},
+}
+_CHIPWHISPERER: dict[str, dict[str, Any]] = {
     "board": {
         "metavar": "NAME",
-        "help": "The FPGA board on the ChipWhisperer, such as cw305 or cw312-ice40.",
+        "shell_complete": completion.keys("sidelab.gateware.boards:BOARDS"),
+        "help": "The FPGA board, such as cw305 or cw312-ice40.",
     },
     "bitstream": {"metavar": "FILE", "help": "Program this, and build none."},
     "clock": {"type": _hertz, "metavar": "HZ", "help": "The board's clock, such as 10e6 or 10MHz."},
@@ -102,21 +177,27 @@ def bench(command: Command, default: str = "sim") -> Command:
 
     @wraps(command)
     def with_bench(bench: str, **arguments: Any) -> Any:
-        given = {name: value for name in _BENCH_SETTINGS if (value := arguments.pop(name)) is not None}
+        names = _SIMULATED | _CHIPWHISPERER
+        given = {name: value for name in names if (value := arguments.pop(name)) is not None}
         if not given:
             return command(bench=bench, **arguments)
         from sidelab.lab.bench import open_bench
 
         return command(bench=open_bench(bench, **given), **arguments)
 
-    options = (click.option(f"--{name.replace('_', '-')}", **form) for name, form in _BENCH_SETTINGS.items())
-    choice = click.option(
+    named = section("The bench")(
         "--bench",
         default=default,
         metavar="NAME",
+        shell_complete=completion.keys("sidelab.lab.bench:BENCHES"),
         help=f"sim, chipwhisperer, virtual-husky, virtual-pro or virtual-lite; {default} by default.",
     )
-    return stacked(choice, *options)(with_bench)
+    options = (
+        section(title)(f"--{name.replace('_', '-')}", **form)
+        for title, forms in (("The bench", _SIMULATED), ("A ChipWhisperer", _CHIPWHISPERER))
+        for name, form in forms.items()
+    )
+    return stacked(named, *options)(with_bench)
 
 
 def bench_by_default(name: str) -> Decorator:
@@ -124,18 +205,13 @@ def bench_by_default(name: str) -> Decorator:
 
 
 #: Everything in `experiment.Options`.
-campaign = stacked(settings, protect, operation, inputs, window, bench, seed, generator, workers, folder)
-fail_on_finding = click.option(
-    "--fail-on-finding",
-    is_flag=True,
-    help="Exit with 3 for a leak, a key or an undetected SDC, and 4 if inconclusive.",
-)
+campaign = stacked(settings, protect, operation, inputs, window, generator, bench, seed, workers, folder)
 
 
 def shows_result(command: Callable[..., "Result"]) -> Command:
     """Adds `--json`, shows progress, and prints the result that the command returns. It goes innermost."""
 
-    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @_of_run("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
     @wraps(command)
     def showing(as_json: bool, fail_on_finding: bool = False, **arguments: Any) -> None:
         from rich.console import Console

@@ -9,7 +9,7 @@ from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import MANIFEST, RunFolder, resume_command
 from sidelab.lab.stored_traces import PART, StoredTraces
 from sidelab.lab.traceset import TraceSet
-from sidelab.targets.registry import BUILT_IN
+from sidelab.targets.registry import BUILT_IN, refuse_undescribed
 
 
 def is_run_folder(source: Path | str) -> bool:
@@ -30,7 +30,11 @@ def open_source(source: Path | str | TraceSet, **reader_options: Any) -> TraceSe
         return _traces_of(RunFolder(source))
     from sidelab.lab.formats import open_traces  # its libraries are slow to import
 
-    return open_traces(source, **reader_options)
+    try:
+        return open_traces(source, **reader_options)
+    except SidelabError:
+        refuse_undescribed(source)
+        raise
 
 
 def _traces_of(run: RunFolder) -> StoredTraces:

@@ -32,6 +32,16 @@ def _is_own(source: object) -> bool:
     )
 
 
+def refuse_undescribed(source: object) -> None:
+    """Says what to give in place of a design's source file, or of the folder that `new` wrote."""
+    path = Path(str(source))
+    if path.suffix in (".v", ".sv", ".c"):
+        start = "firmware mine` shows how" if path.suffix == ".c" else f"core mine {path}` drafts one"
+        raise UsageError(f"{path} needs a description to be a target; `sidelab new {start}")
+    if (described := path / f"{path.name}.toml").is_file():
+        raise UsageError(f"{path} is a folder; the target in it is {described}")
+
+
 def load_target(
     target: str | Path | Target,
     settings: Mapping[str, object] | None = None,
@@ -52,6 +62,7 @@ def load_target(
 
         return target_class(str(target), stored=stored)(settings, protect)
     if not isinstance(target, str) or target not in BUILT_IN:
+        refuse_undescribed(target)
         raise unknown("target", str(target), [*BUILT_IN, "or a .toml or .py file, as `sidelab new` writes"])
     module, _, class_name = BUILT_IN[target].partition(":")
     return getattr(import_module(module), class_name)(settings, protect)

@@ -2,15 +2,16 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import options
+from sidelab.campaigns import completion, options
 
 
-@click.command("build")
-@click.argument("target")
+@options.command("build")
+@options.target
 @click.option(
     "--board",
     default="sim",
     metavar="NAME",
+    shell_complete=completion.keys("sidelab.gateware.boards:BOARDS", "sim"),
     help="cw305, cw310, cw340, cw312-a35 or cw312-ice40; sim, the default, writes Verilog and images.",
 )
 @options.stacked(options.settings, options.protect, options.folder)

@@ -5,9 +5,9 @@ import click
 from sidelab.campaigns import options
 
 
-@click.command("capture")
-@click.argument("target")
-@options.count
+@options.command("capture")
+@options.target
+@click.option("-n", type=int, help="How many traces; 100 by default, or one for each of --inputs.")
 @click.option("--fresh-secrets", is_flag=True, help="A new secret in every trace, not one for the run.")
 @options.campaign
 @options.fail_on_finding

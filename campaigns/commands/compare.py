@@ -2,11 +2,7 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import options
-
-
-def _items(written: str) -> list[str]:
-    return [item.strip() for item in written.split(",") if item.strip()]
+from sidelab.campaigns import completion, options
 
 
 def _sweeps(
@@ -16,22 +12,35 @@ def _sweeps(
     for name, equals, values in (each.partition("=") for each in written):
         if not equals:
             raise click.BadParameter(f"{name!r} is not NAME=A,B")
-        sweeps.setdefault(name, []).extend(_items(values))
+        sweeps.setdefault(name, []).extend(options.comma_separated(values))
     return sweeps
 
 
-@click.command("compare")
-@click.argument("target")
+@options.command("compare")
+@options.target
 @click.option(
     "--protect",
     "variants",
     metavar="A,B",
     multiple=True,
+    shell_complete=completion.protections,
     help="One variant, with these stacked. By default each of the target's protections alone.",
 )
-@click.option("--sweep", metavar="NAME=A,B", multiple=True, callback=_sweeps, help="Values of a setting.")
-@click.option("--effort", default="quick", metavar="quick|full", help="How deep the tests go.")
-@click.option("--tests", metavar="A,B", help="Only some of spa, cpa, tvla, fault-attacks and flips; or none.")
+@click.option(
+    "--sweep",
+    metavar="NAME=A,B",
+    multiple=True,
+    callback=_sweeps,
+    shell_complete=completion.settings,
+    help="Values of a setting; repeatable.",
+)
+@options.choice("--effort", "quick", "full", help="How deep the tests go")
+@click.option(
+    "--tests",
+    metavar="A,B",
+    shell_complete=completion.words("spa", "cpa", "tvla", "fault-attacks", "flips", "none", listed=True),
+    help="Only some of spa, cpa, tvla, fault-attacks and flips; or none.",
+)
 @options.stacked(
     options.settings, options.operation, options.bench, options.seed, options.workers, options.folder
 )
@@ -42,5 +51,5 @@ def command(variants: tuple[str, ...], tests: str | None, **arguments: Any) -> A
     from sidelab.campaigns.compare import compare
 
     if tests is not None:
-        arguments["tests"] = [] if tests == "none" else _items(tests)
-    return compare(variants=list(map(_items, variants)) or None, **arguments)
+        arguments["tests"] = [] if tests == "none" else options.comma_separated(tests)
+    return compare(variants=list(map(options.comma_separated, variants)) or None, **arguments)

@@ -2,15 +2,16 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns.leakage import options
+from sidelab.campaigns import options
+from sidelab.campaigns.leakage import options as leakage
 
 
-@click.command("cpa")
-@click.argument("source")
+@options.command("cpa")
+@options.source
 @click.option("-n", type=int, help="The most traces to use.")
-@options.model
-@options.parts
-@options.analysis
+@leakage.model
+@leakage.parts
+@leakage.analysis
 def command(**arguments: Any) -> Any:
     """Recover a key by correlation, from a target, a run folder or a trace file."""
     from sidelab.campaigns.cpa import cpa

@@ -3,17 +3,17 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import options
+from sidelab.campaigns import completion, options
 
 
-@click.command("doctor")
-@click.argument("target", default="ecc")
+@options.command("doctor")
+@click.argument("target", default="ecc", shell_complete=completion.source)
 @options.stacked(options.settings, options.protect, options.bench_by_default("chipwhisperer"))
 @options.shows_result
 def command(**arguments: Any) -> Any:
-    """Check a ChipWhisperer bench, and say what to do about the first step that fails.
+    """Check a ChipWhisperer bench, step by step.
 
-    The exit status is 1 if one does.
+    It says what to do about the first step that fails, and then exits with 1.
     """
     from sidelab.campaigns.doctor import doctor
 

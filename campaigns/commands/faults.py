@@ -2,17 +2,23 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import options
+from sidelab.campaigns import completion, options
 
 
-@click.command("faults")
-@click.argument("target")
+@options.command("faults")
+@options.target
 @click.option("-n", type=int, help="How many faults; 10,000 by default.")
 @click.option(
-    "--scope", metavar="A,B", help="cpu, register-file, caches, ram, a block, all, or name patterns."
+    "--scope",
+    metavar="A,B",
+    shell_complete=completion.words("cpu", "register-file", "caches", "ram", "all", listed=True),
+    help="cpu, register-file, caches, ram, a block, all, or name patterns.",
 )
 @click.option(
-    "--model", metavar="NAME", help="flip (the default), set, reset, stuck-0, stuck-1, zero or skip."
+    "--model",
+    metavar="NAME",
+    shell_complete=completion.keys("sidelab.lab.faults.models:MODELS"),
+    help="flip (the default), set, reset, stuck-0, stuck-1, zero or skip.",
 )
 @click.option(
     "--width", type=int, metavar="BITS", help="How many adjacent bits a fault covers; 1 by default."
@@ -23,7 +29,12 @@ from sidelab.campaigns import options
 )
 @click.option("--replay", type=int, metavar="INDEX", help="Follow one fault. TARGET may be its run folder.")
 @click.option("--vcd", metavar="FILE", help="With --replay: write the run with and without the fault.")
-@click.option("--attack", metavar="NAME", help="A directed attack, through to the secret.")
+@click.option(
+    "--attack",
+    metavar="NAME",
+    shell_complete=completion.fault_attacks,
+    help="A directed attack, through to the secret.",
+)
 @options.stacked(options.settings, options.protect, options.operation, options.inputs, options.window)
 @click.option("--bench", metavar="NAME", hidden=True)
 @options.stacked(options.seed, options.generator, options.workers, options.folder)

@@ -4,23 +4,25 @@ import click
 
 from sidelab.campaigns import options
 
+_of_files = options.section("Trace files")
+transpose = _of_files("--transpose", is_flag=True, help="The file's columns are the traces.")
 reader = options.stacked(
-    click.option("--channel", metavar="NAME", help="An oscilloscope's channel, or an array in the file."),
-    click.option(
+    _of_files("--channel", metavar="NAME", help="An oscilloscope's channel, or an array in the file."),
+    _of_files(
         "--data",
         metavar="[NAME=]FILE",
         multiple=True,
         help="Known values, one row a trace: plaintext, unless NAME or the file says otherwise.",
     ),
-    click.option("--groups", metavar="FILE", help="One 0 or 1 a trace, for tvla."),
-    click.option("--labels", metavar="FILE", help="One class a trace, for snr and template."),
+    _of_files("--groups", metavar="FILE", help="One 0 or 1 a trace, for tvla."),
+    _of_files("--labels", metavar="FILE", help="One class a trace, for snr and template."),
 )
 
 
-@click.command("import")
+@options.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @reader
-@click.option("--transpose", is_flag=True, help="The file's columns are the traces.")
+@transpose
 @options.folder
 @options.shows_result
 def command(**arguments: Any) -> Any:

@@ -5,8 +5,8 @@ import click
 from sidelab.campaigns import options
 
 
-@click.command("info")
-@click.argument("source")
+@options.command("info")
+@options.source
 @click.option("--channel", metavar="NAME", help="The channel of a file that has several.")
 @options.shows_result
 def command(**arguments: Any) -> Any:

@@ -5,7 +5,7 @@ import click
 from sidelab.campaigns import options
 
 
-@click.command("instructions")
+@options.command("instructions")
 @click.option("-n", type=int, help="Traces of each instruction and class of operands; 64 by default.")
 @options.stacked(options.settings, options.bench, options.seed, options.workers, options.folder)
 @options.shows_result

@@ -2,20 +2,25 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import options
+from sidelab.campaigns import completion, options
 
 
-@click.command("locate")
-@click.argument("target")
+@options.command("locate")
+@options.target
 @click.option("-n", type=int, help="Executions in both groups together; 2,048 by default.")
-@click.option("--contrast", metavar="NAME", help="What differs between the groups: secret or input.")
+@click.option(
+    "--contrast",
+    metavar="NAME",
+    shell_complete=completion.contrasts,
+    help="What differs between the groups: secret or input.",
+)
 @click.option("--vcd", metavar="FILE", help="Also write one execution as a waveform.")
 @options.stacked(options.settings, options.protect, options.operation, options.inputs, options.window)
 @options.stacked(options.seed, options.generator, options.workers, options.folder)
 @options.fail_on_finding
 @options.shows_result
 def command(**arguments: Any) -> Any:
-    """Rank the blocks, registers, cycles and source lines whose activity depends on the secret."""
+    """Rank the registers, cycles and source lines that depend on the secret."""
     from sidelab.campaigns.locate import locate
 
     return locate(**arguments)

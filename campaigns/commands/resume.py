@@ -5,8 +5,8 @@ import click
 from sidelab.campaigns import options
 
 
-@click.command("resume")
-@click.argument("folder")
+@options.command("resume")
+@click.argument("folder", metavar="FOLDER")
 @options.workers
 @options.fail_on_finding
 @options.shows_result

@@ -2,18 +2,19 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns.leakage import options
+from sidelab.campaigns import options
+from sidelab.campaigns.leakage import options as leakage
 
 
-@click.command("snr")
-@click.argument("source")
+@options.command("snr")
+@options.source
 @click.option("-n", type=int, help="How many traces.")
-@options.model
-@options.parts
-@options.field
-@options.analysis
+@leakage.model
+@leakage.parts
+@leakage.field
+@leakage.analysis
 def command(**arguments: Any) -> Any:
-    """Find where traces depend on a known value: --labels, a --field, or the right guesses of a --model."""
+    """Find where traces depend on a known value. That is --labels, a --field, or a --model's values."""
     from sidelab.campaigns.snr import snr
 
     return snr(**arguments)

@@ -2,15 +2,16 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns import options
+from sidelab.campaigns import completion, options
 
 
-@click.command("spa")
-@click.argument("source", default="ecc")
+@options.command("spa")
+@click.argument("source", default="ecc", shell_complete=completion.source)
 @click.option(
     "--method",
     default="auto",
     metavar="NAME",
+    shell_complete=completion.words("auto", "threshold", "pattern", "cluster", "subtract", "template"),
     help="auto (the default), threshold, pattern, cluster, subtract or template.",
 )
 @click.option("-n", type=int, help="Traces of each key to average. By default one, or all that are stored.")

@@ -1,14 +1,12 @@
 from typing import Any
 
-import click
-
 from sidelab.campaigns import options
 
 
-@click.command("targets")
+@options.command("targets")
 @options.shows_result
 def command(**arguments: Any) -> Any:
-    """List the targets with their operations, settings and protections."""
-    from sidelab.campaigns.info import targets
+    """List the targets with their operations, settings and protections. `info TARGET` shows one."""
+    from sidelab.campaigns.catalogue import targets
 
     return targets(**arguments)

@@ -2,11 +2,12 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns.leakage import options
+from sidelab.campaigns import options
+from sidelab.campaigns.leakage import options as leakage
 
 
-@click.command("template")
-@click.argument("source")
+@options.command("template")
+@options.source
 @click.option("-n", type=int, help="The most traces to attack.")
 @click.option(
     "--profile",
@@ -25,12 +26,12 @@ from sidelab.campaigns.leakage import options
 @click.option(
     "--dimensions", type=click.IntRange(1), help="LDA dimensions; by default those that hold signal."
 )
-@options.model
-@options.parts
-@options.field
-@options.analysis
+@leakage.model
+@leakage.parts
+@leakage.field
+@leakage.analysis
 def command(**arguments: Any) -> Any:
-    """Learn Gaussian templates on traces whose secret is known, and attack others with them."""
+    """Learn templates on traces whose secret is known, and attack others."""
     from sidelab.campaigns.template import template
 
     return template(**arguments)

@@ -2,18 +2,24 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns.leakage import options
+from sidelab.campaigns import completion, options
+from sidelab.campaigns.leakage import options as leakage
 
 
-@click.command("tvla")
-@click.argument("source")
+@options.command("tvla")
+@options.source
 @click.option("-n", type=int, help="Traces in both groups together; 1,024 on a target by default.")
 @click.option("--order", type=click.IntRange(1, 3), default=1, help="Test up to this statistical order.")
-@click.option("--contrast", metavar="NAME", help="What differs between a target's groups: secret or input.")
+@click.option(
+    "--contrast",
+    metavar="NAME",
+    shell_complete=completion.contrasts,
+    help="What differs between a target's groups: secret or input.",
+)
 @click.option("--keep-traces", is_flag=True, help="Store a target's traces, and not only their sums.")
-@options.analysis
+@leakage.analysis
 def command(**arguments: Any) -> Any:
-    """Test for leakage with Welch's t-test: a target, a run folder, or a trace file with --groups."""
+    """Test for leakage with Welch's t-test. SOURCE is a target, a run folder, or a file with --groups."""
     from sidelab.campaigns.tvla import tvla
 
     return tvla(**arguments)

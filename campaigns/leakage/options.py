@@ -2,19 +2,16 @@
 
 import click
 
-from sidelab.campaigns import options
-from sidelab.campaigns.commands.import_ import reader
+from sidelab.campaigns import completion, options
+from sidelab.campaigns.commands.import_ import reader, transpose
 
+_preparing = options.section("Preparing the traces")
 preparation = options.stacked(
-    click.option("--align", is_flag=True, help="Shift each trace to fit the first."),
-    click.option(
-        "--align-window", metavar="START:END", help="The samples to fit; by default the middle half."
-    ),
-    click.option(
-        "--max-shift", type=click.IntRange(0), metavar="SAMPLES", help="By default a quarter trace."
-    ),
-    click.option("--warp", type=click.IntRange(1), metavar="RADIUS", help="Align by dynamic time warping."),
-    click.option(
+    _preparing("--align", is_flag=True, help="Shift each trace to fit the first."),
+    _preparing("--align-window", metavar="START:END", help="The samples to fit; by default the middle half."),
+    _preparing("--max-shift", type=click.IntRange(0), metavar="SAMPLES", help="By default a quarter trace."),
+    _preparing("--warp", type=click.IntRange(1), metavar="RADIUS", help="Align by dynamic time warping."),
+    _preparing(
         "--filter",
         "filters",
         metavar="KIND[:VALUE]",
@@ -23,7 +20,6 @@ preparation = options.stacked(
         "or standardize.",
     ),
 )
-transpose = click.option("--transpose", is_flag=True, help="The file's columns are the traces.")
 #: Everything in `recording.AnalysisOptions`, and the choice of output.
 analysis = options.stacked(
     reader, transpose, preparation, options.campaign, options.fail_on_finding, options.shows_result
@@ -33,6 +29,7 @@ model = click.option(
     "--attack",
     "model",
     metavar="NAME",
+    shell_complete=completion.models,
     help="One of the target's attacks, or aes-sbox, aes-sbox-distance, aes-sbox-value, aes-last-round or "
     "aes-last-round-distance.",
 )

@@ -6,7 +6,6 @@ from sidelab.targets.contrasts import FIXED, Contrast
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
-from sidelab.targets.lattice.decoding_attack import DecodingAttack
 from sidelab.targets.lattice.fault_attacks import NonceReuse, SkipCompare
 from sidelab.targets.lattice.kem import KemTarget
 from sidelab.targets.lattice.mlkem_scheme import (
@@ -83,6 +82,8 @@ class MlKemTarget(KemTarget):
         return (Contrast("secret", summary, self._vary_secret_vector), *by_role[1:])
 
     def simple_attacks(self) -> tuple[SimpleAttack, ...]:
+        from sidelab.targets.lattice.decoding_attack import DecodingAttack  # loads the simulator
+
         return (DecodingAttack(self),)
 
     def fault_attacks(self) -> tuple[FaultAttack, ...]:

@@ -3,8 +3,12 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from sidelab.campaigns.cli import main
 from sidelab.campaigns.report import Finding, Plot, Report, Table
+from sidelab.campaigns.run import run
+from sidelab.lab.errors import UsageError
 from support.command_line import sidelab, sidelab_json
 
 
@@ -62,12 +66,19 @@ def test_build_writes_the_simulated_design(tmp_path):
         ("resume .", 1, "not a run folder"),
         ("info absent.npy", 1, "absent.npy"),
         ("captrue", 2, "capture"),
+        ("run ecc mul --operation add", 2, "one operation"),
+        ("faults core.v", 2, "sidelab new core mine core.v"),
+        ("tvla core.v", 2, "sidelab new core mine core.v"),
+        ("tvla mine", 2, "the target in it is mine/mine.toml"),
     ],
 )
 def test_bad_input_is_named_and_leaves_no_folder(arguments, status, message, tmp_path):
     files = {"broken": "[{", "letters": '[{}, {"k": "xyz"}]', "typo": '[{"K": "1"}]'}
     for name, text in files.items():
         (tmp_path / f"{name}.json").write_text(text)
+    (tmp_path / "mine").mkdir()
+    for name in ("core.v", "mine/mine.toml"):
+        (tmp_path / name).touch()
     result = sidelab(*arguments.split())
     assert (result.exit_code, result.stdout) == (status, "")
     assert message in result.stderr
@@ -78,6 +89,53 @@ def test_help_imports_nothing_slow():
     script = "import sys; from sidelab.campaigns.cli import main; main(['--help'], standalone_mode=False)"
     shown = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True)
     assert "capture" in shown and not {"numpy", "rich", "migen"} & set(shown.split())
+
+
+def test_listing_the_targets_loads_no_simulator():
+    script = "import sys; from sidelab.campaigns.cli import main; main(['targets'], standalone_mode=False)"
+    shown = subprocess.check_output([sys.executable, "-c", f"{script}; print(*sys.modules)"], text=True)
+    assert "mlkem:" in shown and not {"numba", "h5py", "litex", "scipy"} & set(shown.split())
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ca", "capture"),
+        ("tvla n", "ntt newhope"),
+        ("spa --protect ladder,bl", "ladder,blind-scalar"),
+        ("capture ecc --set curve = p", "p256 p192 p384"),
+        ("capture ecc --set curve = p192 --window s", "scalar-loop"),
+        ("capture ecc --protect = la", "ladder"),
+        ("capture ecc --protect noise --set noise_f", "noise_functions=default"),
+        ("run mlkem e", "encaps"),
+        ("spa mlkem --protect m", "mask"),
+        ("instructions --set cpu = m", "minimal"),
+        ("faults newhope --attack z", "zero-inverse"),
+        ("faults ntt --model stuck", "stuck-0 stuck-1"),
+        ("cpa traces.npy --model aes-last", "aes-last-round aes-last-round-distance"),
+        ("compare ecc --effort f", "full"),
+        ("capture ecc --bench virtual-h", "virtual-husky"),
+        ("capture absent.toml --protect l", ""),
+        ("capture program.py --protect l", ""),
+    ],
+)
+def test_bash_completes(typed, offered, tmp_path):
+    """Bash makes a word of each `=`."""
+    (tmp_path / "program.py").write_text("raise SystemExit('a Tab ran it')")
+    words = {"COMP_WORDS": f"sidelab {typed}", "COMP_CWORD": str(len(typed.split()))}
+    answer = CliRunner().invoke(
+        main, prog_name="sidelab", env={"_SIDELAB_COMPLETE": "bash_complete", **words}
+    )
+    assert (answer.exit_code, answer.stdout.split()) == (0, [f"plain,{word}" for word in offered.split()])
+
+
+def test_python_refuses_arguments_that_it_would_ignore():
+    with pytest.raises(UsageError, match="unknown argument of run 'sead'; valid: .*seed"):
+        run("ntt", sead=1)
+    with pytest.raises(UsageError, match="bench=open_bench"):
+        run("ntt", noise=0.1)
+    with pytest.raises(UsageError, match="cannot be combined"):
+        run("ecc", protect="ladder,always-add")
 
 
 def test_users_text_stays_text_in_a_report():
