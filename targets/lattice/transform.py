@@ -1,5 +1,6 @@
 """The number-theoretic transform in NumPy, along the last axis."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -20,24 +21,72 @@ def twiddles(ring: Ring) -> np.ndarray:
 
 def forward(ring: Ring, polynomials: np.ndarray) -> np.ndarray:
     """Position i of each part gets its value at root^(2 rev(i) + 1), the order of FIPS 203."""
+    if not _by_matrices(ring):
+        return _forward_rounds(ring, polynomials, range(ring.rounds))
+    across, within = _matrices(ring, _forward_rounds)
+    return _reduced(ring, _within_rows(across @ _rows(ring, polynomials), within))
+
+
+def inverse(ring: Ring, polynomials: np.ndarray) -> np.ndarray:
+    if not _by_matrices(ring):
+        return _inverse_rounds(ring, polynomials, range(ring.rounds))
+    across, within = _matrices(ring, _inverse_rounds)
+    return _reduced(ring, across @ _within_rows(_rows(ring, polynomials), within))
+
+
+def _forward_rounds(ring: Ring, polynomials: np.ndarray, rounds: range) -> np.ndarray:
     table = twiddles(ring)
     values = np.asarray(polynomials).astype(table.dtype)
-    for blocks in 1 << np.arange(ring.rounds):
+    for blocks in 1 << np.array(rounds):
         halves = values.reshape(*values.shape[:-1], blocks, 2, -1)
         x, y = halves[..., 0, :], halves[..., 1, :] * table[blocks : 2 * blocks, None]
         values = np.concatenate([x + y, x - y], axis=-1).reshape(values.shape) % ring.q
     return values.astype(np.int64)
 
 
-def inverse(ring: Ring, polynomials: np.ndarray) -> np.ndarray:
+def _inverse_rounds(ring: Ring, polynomials: np.ndarray, rounds: range) -> np.ndarray:
+    """Undoes those rounds. Round 0 also scales for all."""
     table = twiddles(ring)
     values = np.asarray(polynomials).astype(table.dtype)
-    for blocks in 1 << np.arange(ring.rounds)[::-1]:
+    for blocks in 1 << np.array(rounds[::-1]):
         halves = values.reshape(*values.shape[:-1], blocks, 2, -1)
         x, y = halves[..., 0, :], halves[..., 1, :]
         mirrored = table[blocks : 2 * blocks][::-1, None]
         values = np.concatenate([x + y, (y - x) * mirrored], axis=-1).reshape(values.shape) % ring.q
-    return (values * ring.scale % ring.q).astype(np.int64)
+    return (values * ring.scale % ring.q if 0 in rounds else values).astype(np.int64)
+
+
+# A campaign transforms a few short polynomials for each trace, and NumPy's calls then cost more than their
+# work. Cut into rows, a polynomial meets the first rounds across its rows and the others within each, so two
+# matrix products do them all.
+
+
+def _by_matrices(ring: Ring) -> bool:
+    """Whether floating point is exact with no reduction between the products."""
+    return ring.n * ring.q**3 < 1 << 53
+
+
+@cache
+def _matrices(ring: Ring, rounds_of: Callable[[Ring, np.ndarray, range], np.ndarray]) -> list[np.ndarray]:
+    """By (row, row) and by (row, column, column): what the rounds make of unit vectors."""
+    rows, columns = 1 << ring.low_bits, ring.n >> ring.low_bits
+    across = rounds_of(ring, np.repeat(np.eye(rows), columns, axis=1), range(ring.low_bits))[:, ::columns].T
+    within = rounds_of(ring, np.tile(np.eye(columns), rows), range(ring.low_bits, ring.rounds))
+    matrices = across, within.reshape(columns, rows, columns).swapaxes(0, 1)
+    return [np.ascontiguousarray(matrix, float) for matrix in matrices]
+
+
+def _rows(ring: Ring, polynomials: np.ndarray) -> np.ndarray:
+    values = np.asarray(polynomials) % ring.q
+    return values.reshape(*values.shape[:-1], 1 << ring.low_bits, -1).astype(float)
+
+
+def _within_rows(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    return (rows[..., None, :] @ matrices)[..., 0, :]
+
+
+def _reduced(ring: Ring, rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(*rows.shape[:-2], -1).astype(np.int64) % ring.q
 
 
 def multiply(ring: Ring, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kyber_py import ml_kem
 
-from sidelab.gateware.ntt.ring import is_prime
-from sidelab.targets.lattice import codec, newhope_scheme
+from sidelab.gateware.ntt.ring import Ring, is_prime
+from sidelab.targets.lattice import codec, newhope_scheme, transform
 from sidelab.targets.lattice.mlkem import MlKemTarget
 from sidelab.targets.lattice.mlkem_scheme import LEVELS
 from sidelab.targets.lattice.newhope import NewHopeTarget
@@ -54,6 +54,17 @@ def test_packing_is_a_little_endian_bit_string(bits, data):
     values = codec.unpack(data, bits)
     assert sum(int(value) << bits * i for i, value in enumerate(values)) == int.from_bytes(data, "little")
     assert codec.pack(values, bits) == data
+
+
+@pytest.mark.parametrize("ring", [Ring(2048, 12289), Ring(256, 32257), Ring(256, 40961)], ids=str)
+def test_transforms_are_exact_on_both_sides_of_the_floating_point_limit(rng, ring):
+    from flint import nmod_poly
+
+    points = [pow(ring.root, 2 * i + 1, ring.q) for i in transform.bit_reversal(ring.n).tolist()]
+    for a in np.full(ring.n, ring.q - 1), rng.integers(ring.q, size=ring.n):
+        values = list(map(int, map(nmod_poly(a.tolist(), ring.q), points)))
+        assert transform.forward(ring, a).tolist() == values
+        assert np.array_equal(transform.inverse(ring, np.array(values)), a)
 
 
 @given(st.integers(0, 1 << 60))
