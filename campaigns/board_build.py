@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.report import Report, Result, Table
 from sidelab.lab.chipwhisperer.toolchains import Routed
-from sidelab.lab.runfolder import RunFolder
 from sidelab.targets.boards import BoardDesign
 from sidelab.targets.target import Target
 
 
-def build_for_board(target: Target, board: str, folder: Path | str | None) -> "BoardBuildResult":
+def for_board(target: Target, board: str) -> tuple[dict[str, bytes], "BoardBuildResult"]:
+    """The files to write, and what to say of them."""
     design = BoardDesign.of(target, board)
     if design.board.family == "ice40":
         routed, size = design.routed(), design.synthesis.size
@@ -25,19 +24,7 @@ def build_for_board(target: Target, board: str, folder: Path | str | None) -> "B
         files |= {"firmware.bin": design.firmware.image, "top.json": design.synthesis.netlist}
     if routed:
         files[f"top{design.board.bitstream_suffix}"] = routed.bitstream
-    manifest = {
-        "target": target.source,
-        "settings": target.values,
-        "board": board,
-        "hashes": target.design.hashes(),
-    }
-    run = RunFolder.create(folder, "build", manifest | {"protect": [p.name for p in target.protect]})
-    with run.writing():
-        for name, content in files.items():
-            (run.path / name).write_bytes(content)
-        return BoardBuildResult(
-            design, {**size, **(routed.size if routed else {})}, routed, sorted(files)
-        ).saved_in(run)
+    return files, BoardBuildResult(design, {**size, **(routed.size if routed else {})}, routed, sorted(files))
 
 
 @dataclass(frozen=True)

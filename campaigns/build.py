@@ -25,23 +25,34 @@ def build(
     """A bitstream or a Vivado project; for `sim`, the Verilog and memory images that the simulator runs."""
     RunFolder.check_free(folder)
     device = load_target(target, settings, protect)
-    if board != "sim":
-        from sidelab.campaigns.board_build import build_for_board
+    result: Result
+    if board == "sim":
+        files, result = _for_simulation(device)
+    else:
+        from sidelab.campaigns.board_build import for_board
 
         device = device if isinstance(target, Target) else fitted(device, board, set(settings or ()))
-        return build_for_board(device, board, folder)
-    design = device.design
-    size = simulated_size(design)
-    manifest = {"target": device.source, "settings": device.values, "board": board, "hashes": design.hashes()}
-    run = RunFolder.create(folder, "build", manifest | {"protect": [p.name for p in device.protect]})
-    files = design.standalone_files()
+        files, result = for_board(device, board)
+    manifest = {
+        "target": device.source,
+        "settings": device.values,
+        "board": board,
+        "hashes": device.design.hashes(),
+        "protect": [protection.name for protection in device.protect],
+    }
+    run = RunFolder.create(folder, "build", manifest)
     with run.writing():
-        for name, text in files.items():
+        for name, content in files.items():
             (run.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (run.path / name).write_text(text, encoding="utf-8")
-        if design.elf:
-            (run.path / "firmware.elf").write_bytes(design.elf)
-        return BuildResult(device.name, board, size, sorted(files), design.identifier).saved_in(run)
+            (run.path / name).write_bytes(content)
+        return result.saved_in(run)
+
+
+def _for_simulation(target: Target) -> tuple[dict[str, bytes], "BuildResult"]:
+    design = target.design
+    files = {name: text.encode() for name, text in design.standalone_files().items()}
+    result = BuildResult(target.name, "sim", simulated_size(design), sorted(files), design.identifier)
+    return files | ({"firmware.elf": design.elf} if design.elf else {}), result
 
 
 def simulated_size(design: Design) -> dict[str, int]:

@@ -43,6 +43,12 @@ _WEIGHTS = hamming_weight(np.arange(256, dtype=np.uint8))
 _ROUND_CONSTANTS = 0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1B, 0x36
 
 
+def encrypted(key: bytes, blocks: bytes) -> bytes:
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    return Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(blocks)
+
+
 def last_round_keys(keys: np.ndarray) -> np.ndarray:
     """Along the last axis, which has 16 bytes."""
     words = keys.reshape(*keys.shape[:-1], 4, 4).copy()
@@ -107,8 +113,6 @@ class AesAttack(CorrelationAttack):
         return {self.key: self._as_key((cipher_key(key) if self._last_round else key).tobytes())}
 
     def verify(self, secret: Values, evidence: Evidence) -> bool | None:
-        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
         try:
             plain, cipher = (
                 _as_blocks(evidence.public(n)[:64], n) for n in (self.plaintext, self.ciphertext)
@@ -119,8 +123,8 @@ class AesAttack(CorrelationAttack):
         if plain.shape != cipher.shape or plain.shape[1] != 16 or not cipher.any():
             return None
         key = _as_blocks([secret[self.key]], self.key).tobytes()
-        encrypted = Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(plain.tobytes())
-        return bool((np.frombuffer(encrypted, np.uint8).reshape(-1, 16) == cipher).all(axis=1).any())
+        blocks = np.frombuffer(encrypted(key, plain.tobytes()), np.uint8).reshape(-1, 16)
+        return bool((blocks == cipher).all(axis=1).any())
 
     def true_guesses(self, victim: Values) -> Sequence[int]:
         key = _as_blocks([victim[self.key]], self.key)[0]

@@ -15,6 +15,7 @@ from sidelab.lab.chipwhisperer.links import Link
 from sidelab.lab.chipwhisperer.user_links import RegisterLink, SimpleSerialLink, Transfer
 from sidelab.lab.design import Circuit, Design, Probes
 from sidelab.lab.errors import UsageError
+from sidelab.targets.aes import encrypted
 from sidelab.targets.device import TargetDevice, board_named
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.own.described import DescribedTarget
@@ -131,13 +132,7 @@ def _command(table: Section) -> int:
 
 
 def _aes(inputs: Values) -> Values:
-    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-
-    return {
-        "ciphertext": Cipher(algorithms.AES(inputs["key"]), modes.ECB())
-        .encryptor()
-        .update(inputs["plaintext"])
-    }
+    return {"ciphertext": encrypted(inputs["key"], inputs["plaintext"])}
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,29 @@ from sidelab.targets.fields import Field
 from sidelab.targets.target import Operation
 
 
+def c_array(kind: str, name: str, values: Iterable[int]) -> str:
+    return f"static const {kind} {name}[] = {{{', '.join(f'{value}u' for value in values)}}};"
+
+
+def c_header(defines: Mapping[str, int | str], *declarations: str) -> str:
+    lines = (f"#define {name} {value}" for name, value in defines.items())
+    return "\n".join(["/* Generated. */", "#pragma once", "#include <stdint.h>", *lines, *declarations, ""])
+
+
 def soc_header(registers: Mapping[str, int], bases: Mapping[str, int], constants: Mapping[str, int]) -> str:
-    return _header(
-        *(f"#define {name.upper()} (*(volatile uint32_t *){at:#x})" for name, at in registers.items()),
-        *(f"#define {name.upper()}_BASE ((volatile uint32_t *){at:#x})" for name, at in bases.items()),
-        *(f"#define {name} {value}" for name, value in constants.items()),
+    return c_header(
+        {
+            **{name.upper(): f"(*(volatile uint32_t *){at:#x})" for name, at in registers.items()},
+            **{f"{name.upper()}_BASE": f"((volatile uint32_t *){at:#x})" for name, at in bases.items()},
+            **constants,
+        }
     )
 
 
 def operations_header(operations: Sequence[Operation], phases: Sequence[str]) -> str:
     names = [operation.name for operation in operations]
-    return _header(
-        *(
-            f"#define PHASE_{name.upper().replace('-', '_')} {number}"
-            for number, name in enumerate(phases, 1)
-        ),
+    return c_header(
+        {f"PHASE_{name.upper().replace('-', '_')}": number for number, name in enumerate(phases, 1)},
         *(_struct(f"{operation.name}_in", operation.inputs) for operation in operations),
         *(_struct(f"{operation.name}_out", operation.outputs) for operation in operations),
         *(f"status_t op_{name}(const struct {name}_in *in, struct {name}_out *out);" for name in names),
@@ -29,10 +37,6 @@ def operations_header(operations: Sequence[Operation], phases: Sequence[str]) ->
         f"#define OPERATION_COUNT {len(names)}",
         f"#define FOR_EACH_OPERATION(each) {' '.join(f'each({name})' for name in names)}",
     )
-
-
-def _header(*lines: str) -> str:
-    return "\n".join(["/* Generated. */", "#pragma once", "#include <stdint.h>", *lines, ""])
 
 
 def _struct(name: str, fields: Iterable[Field]) -> str:

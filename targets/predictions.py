@@ -47,9 +47,6 @@ class Product:
     previous: np.ndarray | int = 0
     #: False: guess × known + addend as it leaves a multiplier, in 32 bits of two's complement.
     reduced: bool = True
-    #: Whether a result (or, unreduced, a guess) above modulus / 2 is held as a negative number, and if so in
-    #: how many bits.
-    signed_bits: int = 0
 
     def __post_init__(self) -> None:
         if not 1 < self.modulus <= 1 << 16:
@@ -66,6 +63,5 @@ class Product:
         if self.reduced:
             known, addend = known % self.modulus, addend % self.modulus
         kernel = product_kernels.reduced_flips if self.reduced else product_kernels.unreduced_flips
-        negative_from = self.modulus // 2 + 1 if self.signed_bits else self.modulus
-        kernel(known, addend, previous, negative_from, (1 << (self.signed_bits or 32)) - 1, flips)
+        kernel(known, addend, previous, flips)
         return flips

@@ -28,51 +28,33 @@ def _almost_reduced(typing_context: Any, guess: Any, factor: Any, scaled: Any, m
 
 
 @intrinsic
-def _lowered(typing_context: Any, value: Any, limit: Any, step: Any) -> Any:
-    """value - step from `limit` on, else value."""
+def _lowered(typing_context: Any, value: Any, modulus: Any) -> Any:
+    """The residue of a value below 2 × modulus."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         reached = builder.icmp_unsigned(">=", arguments[0], arguments[1])
-        return builder.select(reached, builder.sub(arguments[0], arguments[2]), arguments[0])
+        return builder.select(reached, builder.sub(arguments[0], arguments[1]), arguments[0])
 
-    return uint32(uint32, uint32, uint32), generate
+    return uint32(uint32, uint32), generate
 
 
 @njit(cache=True, nogil=True)
-def reduced_flips(
-    known: np.ndarray,
-    addend: np.ndarray,
-    previous: np.ndarray,
-    negative_from: int,
-    mask: int,
-    flips: np.ndarray,
-) -> None:
+def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
     guesses = np.arange(flips.shape[1]).astype(np.uint32)
-    modulus, limit, kept = uint32(len(guesses)), uint32(negative_from), uint32(mask)
+    modulus = uint32(len(guesses))
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
         scaled = uint32((known[trace] << 16) // len(guesses))
         for index in range(len(guesses)):
             value = _almost_reduced(guesses[index], factor, scaled, modulus)
-            value = uint32(_lowered(value, modulus, modulus) + offset)
-            value = _lowered(_lowered(value, modulus, modulus), limit, modulus)
-            flips[trace, index] = _weight(uint32((value ^ before) & kept))
+            value = _lowered(uint32(_lowered(value, modulus) + offset), modulus)
+            flips[trace, index] = _weight(uint32(value ^ before))
 
 
 @njit(cache=True, nogil=True)
-def unreduced_flips(
-    known: np.ndarray,
-    addend: np.ndarray,
-    previous: np.ndarray,
-    negative_from: int,
-    mask: int,
-    flips: np.ndarray,
-) -> None:
+def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
     guesses = np.arange(flips.shape[1]).astype(np.uint32)
-    guesses[negative_from:] -= uint32(len(guesses))
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
         for index in range(len(guesses)):
-            flips[trace, index] = _weight(
-                uint32(((guesses[index] * factor + offset) ^ before) & uint32(mask))
-            )
+            flips[trace, index] = _weight(uint32((guesses[index] * factor + offset) ^ before))

@@ -15,6 +15,7 @@ from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
 from sidelab.lab.cache import cached, digest, source_digest
+from sidelab.lab.chipwhisperer.device import STATUS_CODES
 from sidelab.lab.design import (
     Architecture,
     Circuit,
@@ -37,8 +38,6 @@ from sidelab.targets.target import Recipe, Setting, Target
 if TYPE_CHECKING:
     from sidelab.lab.sim.simulation import Simulation
 
-#: The codes of status_t in the firmware.
-STATUS_CODES = {0: Status.OK, 16: Status.REJECTED, 17: Status.ALARM, 18: Status.TRAP}
 RAM = "ram"
 _BOOT_CYCLES = 5_000_000
 _BLOCKS = {

@@ -18,18 +18,17 @@ class Score(NamedTuple):
     wrong: np.ndarray
 
 
-def score(bits: str, truth: str, shifts: bool = True) -> Score:
-    """Compares bit by bit. With `shifts`, the two may be set off by a few bits, or aligned at their ends."""
+def score(bits: str, truth: str) -> Score:
+    """Compares bit by bit. The two may be set off by a few bits, or aligned at their ends."""
     read, true = as_array(bits), as_array(truth)
-    offsets = [0, len(true) - len(read), *range(-_MAX_SHIFT, _MAX_SHIFT + 1)] if shifts else [0]
+    offsets = [0, len(true) - len(read), *range(-_MAX_SHIFT, _MAX_SHIFT + 1)]
     best = np.zeros(len(read), bool)
     for offset in offsets:
         places = np.arange(len(read)) + offset
         inside = (places >= 0) & (places < len(true))
         right = inside & (read == true[np.clip(places, 0, len(true) - 1)])
         best = right if right.sum() > best.sum() else best
-    distance = edit_distance(bits, truth) if shifts else len(true) - int(best.sum())
-    return Score(int(best.sum()), len(true), distance, ~best)
+    return Score(int(best.sum()), len(true), edit_distance(bits, truth), ~best)
 
 
 def edit_distance(first: str, second: str) -> int:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 #: What the loader in firmware/boot waits for.
 LOADER_GREETING = 0xB7
+#: The codes of status_t in the SoC's firmware.
+STATUS_CODES = {0: Status.OK, 16: Status.REJECTED, 17: Status.ALARM, 18: Status.TRAP}
 
 
 @dataclass(frozen=True)

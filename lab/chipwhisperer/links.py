@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from sidelab.lab.chipwhisperer.device import LOADER_GREETING, Firmware
+from sidelab.lab.chipwhisperer.device import LOADER_GREETING, STATUS_CODES, Firmware
 from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, REPLY, Serial
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
 from sidelab.lab.chipwhisperer.package import SetupError
@@ -61,7 +61,6 @@ class Link(ABC):
 
 
 class SocLink(Link):
-    _STATUSES = {0: Status.OK, 16: Status.REJECTED, 17: Status.ALARM, 18: Status.TRAP}  # noqa: RUF012
     _LOADED_BYTES = 246
     #: A reply and its acknowledgement fit the 128 bytes that old scope firmware can hold.
     _FETCHED_BYTES = 112
@@ -129,12 +128,12 @@ class SocLink(Link):
 
     def finish(self, execution: Execution, wait_s: float) -> tuple[Status, bytes]:
         code = self._acknowledgement(wait_s + self._seconds(8))
-        if code not in self._STATUSES:
+        if code not in STATUS_CODES:
             raise AttemptError(Incident.CORRUPT_FRAME, f"the target answered with code {code}")
         outputs = b""
         while not code and (size := min(self._FETCHED_BYTES, execution.output_bytes - len(outputs))):
             outputs += self._ask("g", len(outputs).to_bytes(3, "little") + bytes([size]), size)
-        return self._STATUSES[code], outputs
+        return STATUS_CODES[code], outputs
 
     def _seconds(self, size: int) -> float:
         return size * (self._serial.byte_s + self._CYCLES_A_BYTE / self._clock_hz)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -43,16 +44,19 @@ class Rig:
     def bring_up(self, clock_hz: float, samples_per_cycle: int) -> Iterator[tuple[str, str]]:
         """Yields each step that has succeeded, as `sidelab doctor` names it, with what it found."""
         self._clock_hz = clock_hz
-        steps = [self._set_clock, self._program]
+        steps: list[Callable[[], tuple[str, str]]] = [
+            partial(self._set_clock, samples_per_cycle),
+            self._program,
+        ]
         for step in steps[::-1] if self.fitting.board_clock else steps:
-            yield step(samples_per_cycle)
+            yield step()
         yield "serial link", self._started()
 
     def _set_clock(self, samples_per_cycle: int) -> tuple[str, str]:
         self.scope.set_clock(self._clock_hz, samples_per_cycle, self.fitting.board_clock)
         return "clock", f"locked at {self._clock_hz / 1e6:.4g} MHz"
 
-    def _program(self, _: object = None) -> tuple[str, str]:
+    def _program(self) -> tuple[str, str]:
         self.programmer.program(self._bitstream())
         if self.fitting.board_clock:
             self.programmer.start_clock(self._clock_hz)

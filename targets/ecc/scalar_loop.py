@@ -1,4 +1,4 @@
-"""What an attacker may know of a scalar multiplication: the loop's shape, and how to check a guess."""
+"""What an attacker may know of a scalar multiplication: the group, and the loop's shape."""
 
 from dataclasses import dataclass
 
@@ -52,7 +52,3 @@ class ScalarLoop:
 
     def point(self, values: Values) -> Point:
         return tuple(values[name] for name in self.coordinates)
-
-    def verify(self, k: int, inputs: Values, outputs: Values) -> bool:
-        """Whether k takes one execution's public input to its output."""
-        return self.group.multiply(k, self.point(inputs)) == self.point(outputs)

@@ -1,11 +1,10 @@
 """The constants of the ring and of both cores, as C headers."""
 
-from collections.abc import Iterable, Mapping
-
 from sidelab.gateware import keccak
 from sidelab.gateware.ntt import core, sequencer
 from sidelab.gateware.ntt.ring import Ring, reverse_bits
 from sidelab.targets.fields import Polynomial
+from sidelab.targets.headers import c_array, c_header
 
 
 def word_bits(ring: Ring) -> int:
@@ -77,12 +76,3 @@ def core_headers() -> dict[str, str]:
             c_array("uint64_t", "KECCAK_ROUND_CONSTANTS", keccak.round_constants()),
         ),
     }
-
-
-def c_array(kind: str, name: str, values: Iterable[int]) -> str:
-    return f"static const {kind} {name}[] = {{{', '.join(f'{value}u' for value in values)}}};"
-
-
-def c_header(defines: Mapping[str, int | str], *declarations: str) -> str:
-    lines = (f"#define {name} {value}" for name, value in defines.items())
-    return "\n".join(["/* Generated. */", "#pragma once", "#include <stdint.h>", *lines, *declarations, ""])

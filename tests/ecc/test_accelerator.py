@@ -112,7 +112,7 @@ def test_every_scalar_of_a_small_curve(name, algorithm, design, rng):
         multiples.append(TOY.add(multiples[-1], TOY.generator))
     assert multiples.index(None, 1) == TOY.order
     # Blinded scalars pass through the neutral element and through ±P on their way.
-    for long_scalars in [False, True][: 1 + (name == "binary" and algorithm != "eac")]:
+    for long_scalars in [False, True][: 1 + (algorithm != "eac")]:
         program = ScalarMultiplication(model, bench.config, Method(algorithm, True, long_scalars))
         for k in range(1, TOY.order):
             scalar = k + TOY.order * int(rng.integers(32)) * long_scalars

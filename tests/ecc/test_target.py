@@ -145,8 +145,7 @@ def test_drawn_inputs_are_valid(target, rng):
     published = tuple(inputs[field.name] for field in target.operation().published)
     assert published == group.multiply(inputs["k"], group.generator)
     outputs = target.operation().reference(inputs)
-    assert loop.verify(loop.scalar(loop.bits(inputs["k"])), inputs, outputs)
-    assert not loop.verify(inputs["k"] ^ 1, inputs, outputs)
+    assert group.multiply(loop.scalar(loop.bits(inputs["k"])), loop.point(inputs)) == loop.point(outputs)
 
 
 @pytest.mark.parametrize(

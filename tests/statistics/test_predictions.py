@@ -11,23 +11,15 @@ from sidelab.targets.predictions import Lookup, Product, hamming_weight
 @given(
     modulus=st.sampled_from([2, 17, 3329, 12289, 65521, 65536]),
     reduced=st.booleans(),
-    signed_bits=st.sampled_from([0, 16, 32]),
     seed=st.integers(0, 999),
 )
-def test_product_matches_plain_arithmetic(modulus, reduced, signed_bits, seed):
+def test_product_matches_plain_arithmetic(modulus, reduced, seed):
     known, addend, previous = np.random.default_rng(seed).integers(-modulus, modulus, (3, 4))
     known[1] = modulus - 1
 
-    def held(values):
-        return np.where(values > modulus // 2, values - modulus, values) if signed_bits else values
-
-    guesses = np.arange(modulus)
-    if reduced:
-        values = held((np.outer(known, guesses) + addend[:, None]) % modulus)
-    else:
-        values = np.outer(known, held(guesses)) + addend[:, None]
-    expected = hamming_weight((values ^ previous[:, None]) & (1 << (signed_bits or 32)) - 1)
-    product = Product(known, modulus, addend, previous, reduced, signed_bits)
+    values = np.outer(known, np.arange(modulus)) + addend[:, None]
+    expected = hamming_weight(((values % modulus if reduced else values) ^ previous[:, None]) & 0xFFFF_FFFF)
+    product = Product(known, modulus, addend, previous, reduced)
     np.testing.assert_array_equal(product(slice(1, 4)), expected[1:])
 
 
