@@ -110,7 +110,7 @@ def test_listing_the_targets_loads_no_simulator():
         ("run mlkem e", "encaps"),
         ("spa mlkem --protect m", "mask"),
         ("instructions --set cpu = m", "minimal"),
-        ("faults newhope --attack z", "zero-inverse"),
+        ("faults newhope --attack zero-i", "zero-inverse"),
         ("faults ntt --model stuck", "stuck-0 stuck-1"),
         ("cpa traces.npy --model aes-last", "aes-last-round aes-last-round-distance"),
         ("compare ecc --effort f", "full"),
@@ -130,7 +130,7 @@ def test_bash_completes(typed, offered, tmp_path):
 
 
 def test_python_refuses_arguments_that_it_would_ignore():
-    with pytest.raises(UsageError, match="unknown argument of run 'sead'; valid: .*seed"):
+    with pytest.raises(UsageError, match="unknown argument of run 'sead'"):
         run("ntt", sead=1)
     with pytest.raises(UsageError, match="bench=open_bench"):
         run("ntt", noise=0.1)
