@@ -13,7 +13,7 @@ from sidelab.lab.design import Status
 from sidelab.lab.progress import step
 from sidelab.lab.runner import Runner, cut
 from sidelab.targets.fields import Values, format_fields, unpack_fields
-from sidelab.targets.target import Target
+from sidelab.targets.target import Operation, Target
 
 #: The results are held in memory; `capture` has no such limit.
 MAX_RUNS = 1_000_000
@@ -27,6 +27,8 @@ class Answer(NamedTuple):
     outputs: Values
     status: Status
     cycles: int
+    #: Whether the reference model gives the same outputs, or rejects the input too. None without a model.
+    agrees: bool | None = None
 
 
 @checked
@@ -62,9 +64,21 @@ def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
             unpack_fields(operation.outputs, end.outputs) if end.outputs else {},
             end.status,
             end.cycles,
+            agrees_with_model(operation, values, end.status, end.outputs),
         )
         for values, end in zip(inputs, outcomes, strict=True)
     ]
+
+
+def agrees_with_model(operation: Operation, inputs: Values, status: Status, outputs: bytes) -> bool | None:
+    if operation.reference is None:
+        return None
+    if (due := operation.reference(inputs)) is None:
+        return status is not Status.OK
+    fields = operation.outputs
+    return status is Status.OK and format_fields(fields, unpack_fields(fields, outputs)) == format_fields(
+        fields, due
+    )
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class RunResult(Result):
             "outputs": format_fields(operation.outputs, answer.outputs),
             "cycles": answer.cycles,
             "status": answer.status,
+            "agrees": answer.agrees,
         }
 
     def report(self) -> Report:
@@ -103,15 +118,9 @@ class RunResult(Result):
         table = Table(title, rows, ("Input", "Status", "Cycles", "Outputs"))
         name = f"{self.experiment.target.name} {self.experiment.operation_name}"
         verdict = f"{name}: {counts}."
-        if wrong := [
-            str(n) for n, answer in enumerate(self.results[:_SHOWN_ROWS], 1) if self._differs(answer)
-        ]:
-            verdict += f" The reference model disagrees on input {', '.join(wrong)}."
+        if wrong := [str(n) for n, answer in enumerate(self.results, 1) if answer.agrees is False]:
+            more = f" and {len(wrong) - _SHOWN_ROWS:,} more" * (len(wrong) > _SHOWN_ROWS)
+            verdict += f" The reference model disagrees on input {', '.join(wrong[:_SHOWN_ROWS])}{more}."
+        elif self.results[0].agrees:
+            verdict += " The reference model agrees."
         return Report(name, verdict, [table], self.experiment.bench.caveat)
-
-    def _differs(self, answer: Answer) -> bool:
-        operation = self.experiment.operation
-        if operation.reference is None or answer.status is not Status.OK:
-            return False
-        due = operation.reference(answer.inputs) or {}
-        return format_fields(operation.outputs, due) != format_fields(operation.outputs, answer.outputs)

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Probes
@@ -43,7 +44,7 @@ class Follower:
     def advance(self, planes: np.ndarray) -> np.ndarray:
         """Takes the next block's recording, and returns its spans in the window, for `Probe.sample`."""
         spans, visits = _follow(planes, self._levels, self.lanes, self.traps, self._window)
-        self._visits.append(visits)
+        self._visits.append(visits.copy())
         self.cycle += len(planes)
         return spans
 
@@ -66,7 +67,14 @@ class Follower:
         return [rows[first:end] for first, end in pairwise(bounds)]
 
 
-@njit(cache=True, nogil=True)
+@register_jitable
+def _set_row(table: np.ndarray, row: int, values: tuple[int, ...]) -> None:
+    """Numba takes seconds to compile `table[row] = values`."""
+    for column in range(len(values)):
+        table[row, column] = values[column]
+
+
+@register_jitable
 def _changes(planes: np.ndarray, levels: np.ndarray, lanes: int) -> list[tuple[int, int, int]]:
     """(cycle, lane, its new levels as one number) for each change, and for each lane at the block's end."""
     cycles, wires, words = planes.shape
@@ -111,13 +119,8 @@ def _follow(
             length = min(length, end - lane.selected)
             skipped = max(0, start - lane.selected)
             if skipped < length:
-                spans[span_count] = (
-                    index,
-                    lane.since + skipped,
-                    lane.since + length,
-                    lane.samples,
-                    lane.cycles + skipped,
-                )
+                first, last = lane.since + skipped, lane.since + length
+                _set_row(spans, span_count, (index, first, last, lane.samples, lane.cycles + skipped))
                 span_count += 1
                 lane.samples += length - skipped
             lane.selected += length
@@ -135,7 +138,7 @@ def _follow(
                 lane.state = STOPPED
             elif levels & 1 and (following != current or not triggered):
                 lane.visits += following == phase
-                visits[visit_count] = index, following, lane.cycles
+                _set_row(visits, visit_count, (index, following, lane.cycles))
                 visit_count += 1
             lane.levels = levels
-    return spans[:span_count], visits[:visit_count].copy()
+    return spans[:span_count], visits[:visit_count]

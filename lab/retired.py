@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from sidelab.lab.design import Design
 from sidelab.lab.elf import code_words
@@ -53,15 +54,16 @@ class InstructionSums:
         _advance(planes, spans, self.base, self.code, *lanes, _SLOT_OF_VISIT, self.sums, self.seen)
 
 
-@njit(cache=True, nogil=True)
+@register_jitable
 def _weight(value: Any) -> int:
     value -= value >> 1 & 0x55555555
     value = (value & 0x33333333) + (value >> 2 & 0x33333333)
     return ((value + (value >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
 
 
-@njit(cache=True, nogil=True)
-def _add(sums: np.ndarray, index: Any, slot: int, kind: int, group: int, value: Any) -> None:
+@register_jitable
+def _add(sums: np.ndarray, cell: tuple[Any, int, int], kind: int, value: Any) -> None:
+    index, slot, group = cell
     sums[index, slot, kind, group, 0] += 1
     sums[index, slot, kind, group, 1] += value
     sums[index, slot, kind, group, 2] += value * value
@@ -91,10 +93,8 @@ def _advance(
             continue
         for bit in range(32):
             for word in range(words):
-                both[bit, word], both[bit, words + word] = (
-                    planes[cycle, bit, word],
-                    planes[cycle, 32 + bit, word],
-                )
+                both[bit, word] = planes[cycle, bit, word]
+                both[bit, words + word] = planes[cycle, 32 + bit, word]
         transpose_bits(both)
         for bit in range(32):
             for word in range(min(words, len(groups) - bit * words)):
@@ -102,16 +102,12 @@ def _advance(
                 if not planes[cycle, 64, word] >> bit & 1 or index < 0 or index >= len(code):
                     continue
                 lane = bit * words + word
-                group, instruction, result = (
-                    groups[lane],
-                    np.int64(code[index]),
-                    np.int64(both[bit, words + word]),
-                )
-                branch = branches[lane, 0]
+                instruction, result = np.int64(code[index]), np.int64(both[bit, words + word])
+                group, branch = groups[lane], branches[lane, 0]
                 if branch >= 0:
                     # Indirect jumps differ in where they go, and conditional ones in whether they do.
                     outcome = index if code[branch] & 0x7F == _INDIRECT else int(index != branch + 1)
-                    _add(sums, branch, branches[lane, 1], _BRANCH, group, outcome)
+                    _add(sums, (branch, branches[lane, 1], group), _BRANCH, outcome)
                     branches[lane, 0] = -1
                 target = instruction >> 7 & 31 if planes[cycle, 65, word] >> bit & 1 else 0
                 if inside[lane, cycle]:
@@ -122,33 +118,13 @@ def _advance(
                         seen[index] = True
                         if opcode == _CONDITIONAL or (opcode == _INDIRECT and instruction != _RETURN):
                             branches[lane, 0], branches[lane, 1] = index, slot
+                        cell, held = (index, slot, group), registers[lane]
                         if opcode in (_LOAD, _STORE):
-                            _add(
-                                sums,
-                                index,
-                                slot,
-                                _ADDRESS,
-                                group,
-                                _weight(registers[lane, instruction >> 15 & 31]),
-                            )
+                            _add(sums, cell, _ADDRESS, _weight(held[instruction >> 15 & 31]))
                         if opcode == _STORE:
-                            _add(
-                                sums,
-                                index,
-                                slot,
-                                _VALUE,
-                                group,
-                                _weight(registers[lane, instruction >> 20 & 31]),
-                            )
+                            _add(sums, cell, _VALUE, _weight(held[instruction >> 20 & 31]))
                         if target:
-                            _add(sums, index, slot, _VALUE, group, _weight(result))
-                            _add(
-                                sums,
-                                index,
-                                slot,
-                                _OVERWRITE,
-                                group,
-                                _weight(result ^ registers[lane, target]),
-                            )
+                            _add(sums, cell, _VALUE, _weight(result))
+                            _add(sums, cell, _OVERWRITE, _weight(result ^ held[target]))
                 if target:
                     registers[lane, target] = result

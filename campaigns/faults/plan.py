@@ -9,7 +9,7 @@ import numpy as np
 
 from sidelab.analysis.faults import classify
 from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.lab.design import Status
+from sidelab.campaigns.run import agrees_with_model
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults import space
 from sidelab.lab.faults.engine import DEFAULT_BUDGET, MAX_BUDGET, Observations, inject
@@ -17,7 +17,7 @@ from sidelab.lab.faults.machine import Machine, machine_for, matches
 from sidelab.lab.faults.models import Fault, Storage
 from sidelab.lab.faults.reference import MAX_INPUTS, Reference, run_reference
 from sidelab.lab.progress import step
-from sidelab.targets.fields import Values, pack_fields
+from sidelab.targets.fields import Values
 from sidelab.targets.target import Target
 
 MAX_EXHAUSTIVE = 10_000_000
@@ -213,13 +213,9 @@ def _inputs(experiment: Experiment) -> list[Values]:
 
 
 def _check_against_model(experiment: Experiment, inputs: list[Values], reference: Reference) -> None:
-    operation = experiment.operation
-    if operation.reference is None:
-        return
-    for index, (values, (status, outputs)) in enumerate(zip(inputs, reference.replies, strict=True)):
-        due = operation.reference(values)
-        if (outputs if status is Status.OK else None) != (due and pack_fields(operation.outputs, due)):
+    for number, (values, reply) in enumerate(zip(inputs, reference.replies, strict=True), 1):
+        if agrees_with_model(experiment.operation, values, *reply) is False:
             raise SidelabError(
-                f"without any fault, the design and its reference model disagree on input {index}; "
+                f"without any fault, the design and its reference model disagree on input {number}; "
                 "`sidelab run` shows its outputs"
             )

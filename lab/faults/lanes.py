@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 compiled: Any = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+#: For what only compiled code calls. Without an entry for Python it compiles in half the time.
+subroutine: Any = register_jitable(_nrt=False)
 
 #: Of a lane's memories that may differ from those of another. Memories past the 63rd share bits.
 ALL_MEMORIES = -1
@@ -50,18 +53,18 @@ class Map(NamedTuple):
     ended: int
 
 
-@compiled
+@subroutine
 def wake(buffer: np.ndarray, at: Map) -> None:
     for region in range(at.regions):
         buffer[region] = 1
 
 
-@compiled
+@subroutine
 def level(buffer: np.ndarray, at: Map, plane: int, lane: int) -> int:
     return np.int64(buffer[plane + (lane & at.plane_words - 1)]) >> lane // at.plane_words & 1  # type: ignore[return-value]
 
 
-@compiled
+@subroutine
 def number(buffer: np.ndarray, at: Map, planes: np.ndarray, lane: int) -> int:
     word, shift, value = lane & at.plane_words - 1, lane // at.plane_words, 0
     for bit in range(min(len(planes), 63)):
@@ -69,7 +72,7 @@ def number(buffer: np.ndarray, at: Map, planes: np.ndarray, lane: int) -> int:
     return value
 
 
-@compiled
+@subroutine
 def memory_flag(memory: int) -> int:
     return 1 << memory % 63
 
@@ -93,7 +96,7 @@ def strike(buffer: np.ndarray, at: Map, fault: Any, lane: int) -> int:
     return changed
 
 
-@compiled
+@subroutine
 def differs_at(buffer: np.ndarray, at: Map, place: int, lane: int, other: int) -> bool:
     """`place` is a plane of the state, or a memory's row."""
     if place < at.end:
@@ -101,7 +104,7 @@ def differs_at(buffer: np.ndarray, at: Map, place: int, lane: int, other: int) -
     return buffer[place + lane] != buffer[place + other]
 
 
-@compiled
+@subroutine
 def plane_difference(buffer: np.ndarray, at: Map, first: int, end: int, lane: int, other: int) -> int:
     """The first plane from `first` to `end` in which the lanes differ, or -1."""
     shift, other_shift = np.uint32(lane // at.plane_words), np.uint32(other // at.plane_words)
@@ -113,7 +116,7 @@ def plane_difference(buffer: np.ndarray, at: Map, first: int, end: int, lane: in
     return -1
 
 
-@compiled
+@subroutine
 def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int) -> int:
     """A plane or row in which the design's state differs between the lanes, or -1."""
     plane = plane_difference(buffer, at, at.state, at.watchers, lane, other)
@@ -127,7 +130,7 @@ def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int
     return -1
 
 
-@compiled
+@subroutine
 def written_apart(buffer: np.ndarray, at: Map, lane: int, other: int) -> int:
     """The memories in which the last cycle's writes, by either lane, left the two different."""
     memories = 0
@@ -143,7 +146,7 @@ def written_apart(buffer: np.ndarray, at: Map, lane: int, other: int) -> int:
     return memories
 
 
-@compiled
+@subroutine
 def copy_planes(buffer: np.ndarray, at: Map, first: int, lane: int, source: int) -> None:
     shift, source_shift = np.uint32(lane // at.plane_words), np.uint32(source // at.plane_words)
     word, source_word = np.uint64(lane % at.plane_words), np.uint64(source % at.plane_words)
@@ -154,7 +157,7 @@ def copy_planes(buffer: np.ndarray, at: Map, first: int, lane: int, source: int)
     wake(buffer, at)
 
 
-@compiled
+@subroutine
 def copy_lane(buffer: np.ndarray, at: Map, lane: int, source: int, memories: int) -> None:
     copy_planes(buffer, at, at.state, lane, source)
     for memory in range(len(at.starts) - 1):
@@ -192,7 +195,7 @@ def load(buffer: np.ndarray, at: Map, columns: np.ndarray, bits: np.ndarray, wor
     wake(buffer, at)
 
 
-@compiled
+@subroutine
 def differs_from_saved(
     buffer: np.ndarray, at: Map, lane: int, bits: np.ndarray, words: np.ndarray, compared: np.ndarray
 ) -> bool:

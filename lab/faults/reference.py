@@ -11,7 +11,7 @@ from sidelab.lab.bench import Window
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.dormancy import dormant_nets
-from sidelab.lab.faults.lanes import Map, compiled
+from sidelab.lab.faults.lanes import Map, compiled, subroutine
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.follower import DONE, TRAPPED, Follower
 from sidelab.lab.sim.layout import lane_bits
@@ -169,7 +169,7 @@ def _run(
     return len(record)
 
 
-@compiled
+@subroutine
 def _note_uses(pairs: np.ndarray, at: Map, port: Any, last_uses: np.ndarray, cycle: int) -> None:
     """Takes the lowest lane that is left, and with it all that have the same address."""
     left = pairs[at.planes[port.wire] // 2]

@@ -23,6 +23,7 @@ from sidelab.lab.faults.lanes import (
     number,
     plane_difference,
     strike,
+    subroutine,
     wake,
     written_apart,
 )
@@ -89,7 +90,7 @@ def begin(run: Pass, cycle: int, following: int) -> None:
             _push(run, index % leaders, index)
 
 
-@compiled
+@subroutine
 def _push(run: Pass, stack: int, index: int) -> None:
     run.free[stack, run.heights[stack]] = index
     run.heights[stack] += 1
@@ -131,7 +132,7 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
             return ANSWERED
 
 
-@compiled
+@subroutine
 def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     """Starts the faults that are due. False when the first one has to wait for another pass."""
     clock = run.clock[0]
@@ -151,7 +152,7 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     return True
 
 
-@compiled
+@subroutine
 def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, fate: Any) -> bool:
     """Says whether the fault is known to stay where it is, unseen, in which case it needs no lane."""
     site = at.sites[fault.site]
@@ -172,7 +173,7 @@ def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, fate: An
     return True
 
 
-@compiled
+@subroutine
 def _take_lane(buffer: np.ndarray, at: Map, run: Pass, leader: int) -> int:
     stack = leader if run.heights[leader] else np.argmax(run.heights)
     run.heights[stack] -= 1
@@ -183,7 +184,7 @@ def _take_lane(buffer: np.ndarray, at: Map, run: Pass, leader: int) -> int:
     return index
 
 
-@compiled
+@subroutine
 def _start(buffer: np.ndarray, at: Map, run: Pass, index: int) -> None:
     clock, lane = run.clock[0], run.lanes[index]
     fault, memory = run.faults[clock.next], at.sites[run.faults[clock.next].site].memory
@@ -209,7 +210,7 @@ def occupy(at: Map, run: Pass, index: int, fault_number: int) -> None:
     clock.deadline = min(clock.deadline, run.deadlines[fault.input])
 
 
-@compiled
+@subroutine
 def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> None:
     """Records how a fault ended, and frees its lane."""
     clock, lane = run.clock[0], run.lanes[index]
@@ -237,7 +238,7 @@ def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> No
     _push(run, stack, index)
 
 
-@compiled
+@subroutine
 def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
     """Frees the lane, and says so, if its whole state is its leader's again."""
     lane = run.lanes[index]
@@ -258,7 +259,7 @@ def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
     return True
 
 
-@compiled
+@subroutine
 def _check_young(buffer: np.ndarray, at: Map, run: Pass) -> None:
     clock = run.clock[0]
     for place in range(clock.young - 1, -1, -1):
@@ -275,7 +276,7 @@ def _check_young(buffer: np.ndarray, at: Map, run: Pass) -> None:
             _release(buffer, at, run, index, SURVIVED)
 
 
-@compiled
+@subroutine
 def _check_old(buffer: np.ndarray, at: Map, run: Pass) -> None:
     cycle = run.clock[0].cycle
     for index in range(len(run.lanes)):
@@ -284,7 +285,7 @@ def _check_old(buffer: np.ndarray, at: Map, run: Pass) -> None:
             lane.due = cycle + (cycle - lane.struck) // 2
 
 
-@compiled
+@subroutine
 def _drop_strays(buffer: np.ndarray, at: Map, run: Pass) -> None:
     """One lane that is elsewhere in the program scatters every memory's addresses, which halves the speed."""
     for word in range(at.plane_words):
@@ -298,7 +299,7 @@ def _drop_strays(buffer: np.ndarray, at: Map, run: Pass) -> None:
                 _release(buffer, at, run, index, SURVIVED)
 
 
-@compiled
+@subroutine
 def _hold(buffer: np.ndarray, at: Map, run: Pass) -> None:
     for index in range(len(run.lanes)):
         fault = run.lanes[index].fault
@@ -307,7 +308,7 @@ def _hold(buffer: np.ndarray, at: Map, run: Pass) -> None:
             wake(buffer, at)
 
 
-@compiled
+@subroutine
 def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     """Also says whether a lane is done."""
     done = False
@@ -320,7 +321,7 @@ def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     return done
 
 
-@compiled
+@subroutine
 def _end_hangs(buffer: np.ndarray, at: Map, run: Pass) -> None:
     clock = run.clock[0]
     clock.deadline = NEVER
@@ -332,7 +333,7 @@ def _end_hangs(buffer: np.ndarray, at: Map, run: Pass) -> None:
             clock.deadline = min(clock.deadline, run.deadlines[lane.input])
 
 
-@compiled
+@subroutine
 def _end_loops(buffer: np.ndarray, at: Map, run: Pass) -> None:
     """A lane that has come back to an earlier state, and written no memory on the way, will never finish."""
     clock = run.clock[0]

@@ -1,5 +1,6 @@
 import pytest
 
+from sidelab.campaigns.run import run
 from support.command_line import sidelab, sidelab_json
 
 
@@ -59,6 +60,7 @@ def test_run_says_when_the_model_disagrees(starter, tmp_path):
     assert "disagrees" not in sidelab("run", path).stdout
     path.write_text(path.read_text().replace('inputs["data"])}', 'inputs["data"]) ^ 1}'))
     assert "disagrees on input 1" in sidelab("run", path).stdout
+    assert [answer.agrees for answer in run(str(path), 30).results] == [False] * 30
 
 
 def test_the_python_starter_has_an_attack_a_protection_and_names(starter):
