@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 
 @intrinsic
-def _weight(typing_context: Any, value: Any) -> Any:
+def weight(typing_context: Any, value: Any) -> Any:
     return uint32(uint32), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
@@ -48,7 +48,7 @@ def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, f
         for index in range(len(guesses)):
             value = _almost_reduced(guesses[index], factor, scaled, modulus)
             value = _lowered(uint32(_lowered(value, modulus) + offset), modulus)
-            flips[trace, index] = _weight(uint32(value ^ before))
+            flips[trace, index] = weight(uint32(value ^ before))
 
 
 @njit(cache=True, nogil=True)
@@ -57,4 +57,4 @@ def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray,
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
         for index in range(len(guesses)):
-            flips[trace, index] = _weight(uint32((guesses[index] * factor + offset) ^ before))
+            flips[trace, index] = weight(uint32((guesses[index] * factor + offset) ^ before))

@@ -6,6 +6,7 @@ operand and one of Montgomery's quotient. It draws more for each 1 in them.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,10 +16,10 @@ from sidelab.gateware.curve.rehearsal import Issue, Rehearsal
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
 from sidelab.targets.ecc.keyed import LATEST_START, ScalarAttack
 from sidelab.targets.fields import Values
-from sidelab.targets.predictions import hamming_weight
 
 if TYPE_CHECKING:
     from sidelab.targets.ecc.accelerated import AcceleratedTarget
+    from sidelab.targets.ecc.columns import Columns
 
 #: The rows that decide each bit. More would need fewer traces, and more time for each.
 _LEAKS = 64
@@ -81,14 +82,19 @@ class BitByBit(ScalarAttack, CorrelationAttack):
     def _public_key(self, evidence: Evidence) -> list[int]:
         return [evidence.public(name)[0] for name in self.published]
 
+    @cached_property
+    def _columns(self) -> "Columns":
+        from sidelab.targets.ecc.columns import Columns  # Numba is slow to import
+
+        return Columns(self.loop.group.field, self.config)
+
     def _rehearsal(self, evidence: Evidence) -> Rehearsal:
         """On all traces' points at once, with Z = 1."""
-        model = self.target.model
-        kinds = "add", "subtract", "multiply"
-        arithmetic = {kind: np.frompyfunc(getattr(model.field, kind), 2, 1) for kind in kinds}
+        model, columns = self.target.model, self._columns
+        arithmetic = {"add": columns.add, "subtract": columns.subtract, "multiply": columns.multiply}
         constants = {**model.constants, ZERO: 0, "scale": 1}
-        registers = {name: np.array([value], object) for name, value in constants.items()}
-        registers |= {name: np.array(list(evidence.public(name)), object) for name in model.affine}
+        registers = {name: columns.of([value]) for name, value in constants.items()}
+        registers |= {name: columns.of(evidence.public(name)) for name in model.affine}
         return Rehearsal(self.target.multiplication.listing, arithmetic, registers)
 
     def _latest_start(self) -> int:
@@ -102,7 +108,9 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         delays = self._latest_start()
         fit = np.zeros(delays)
         for issue in issues:
-            if (rows := self._rows(issue)) and len(ones := self._ones(*issue.operands)) == evidence.count:
+            if (rows := self._rows(issue)) and len(
+                ones := self._columns.ones(*issue.operands)
+            ) == evidence.count:
                 for row, known in zip(rows, ones.T, strict=True):
                     if row.start < evidence.cycles:
                         correlations = evidence.correlate(known, range(row.start, row.stop + delays - 1))
@@ -145,7 +153,7 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         """Spans × traces: the ones that the multipliers hold, on average over each span."""
         products = [issue for issue in issues if self._rows(issue) and issue.cycle < spans[-1].stop]
         held = np.hstack(
-            [np.broadcast_to(self._ones(*i.operands), (count, self.config.words)) for i in products]
+            [np.broadcast_to(self._columns.ones(*i.operands), (count, self.config.words)) for i in products]
         )
         row_starts, row_stops = np.array([(row.start, row.stop) for i in products for row in self._rows(i)]).T
         starts, stops = np.array([(span.start, span.stop) for span in spans]).T[..., None]
@@ -153,18 +161,3 @@ class BitByBit(ScalarAttack, CorrelationAttack):
             stops - starts
         )
         return np.rint(shares @ held.T).astype(np.uint16)
-
-    def _ones(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """Traces × rows. A binary field's modulus is too sparse for the quotient to matter."""
-        field, config = self.loop.group.field, self.config
-        b = np.frompyfunc(field.reduce, 1, 1)(b << config.element_bits)
-        if field.binary:
-            return self._word_weights(b)
-        a = (a << config.element_bits) % field.modulus
-        quotient = a * b * field.montgomery_factor(config.element_bits) & (1 << config.element_bits) - 1
-        return self._word_weights(b) + self._word_weights(quotient)
-
-    def _word_weights(self, values: np.ndarray) -> np.ndarray:
-        size = self.config.element_bits // 8
-        stored = np.frombuffer(b"".join([value.to_bytes(size, "little") for value in values]), np.uint32)
-        return hamming_weight(stored).reshape(len(values), self.config.words, -1).sum(axis=2, dtype=np.uint16)

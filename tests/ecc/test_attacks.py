@@ -9,6 +9,8 @@ from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults import fault_attack, faults
 from sidelab.gateware.curve.rehearsal import Rehearsal
 from sidelab.targets.ecc import EccTarget
+from sidelab.targets.ecc.columns import Columns
+from sidelab.targets.ecc.curves import draw_below
 from support.curve_bench import curve_bench
 
 SHORT = {"scalar_bits": 12}
@@ -50,6 +52,18 @@ def test_a_rehearsal_keeps_the_time_of_the_core(name, protect, design):
         )
     core, rehearsed = np.diff(durations, axis=0)[0]
     assert core == rehearsed
+
+
+@pytest.mark.parametrize("name", ["binary", "p384", "naf3", "k233", "hecc"])
+def test_columns_compute_as_the_field_does(name, design, rng):
+    target = design(name)
+    field, columns = target.group.field, Columns(target.group.field, target.config)
+    values = [0, 1, field.size - 1, field.size // 2, *(draw_below(rng, field.size) for _ in range(12))]
+    for kind in "add", "subtract", "multiply":
+        on_columns, plain = getattr(columns, kind), getattr(field, kind)
+        for b in values:
+            expected = columns.of(plain(a, b) for a in values)
+            assert np.array_equal(on_columns(columns.of(values), columns.of([b])), expected)
 
 
 @pytest.mark.parametrize("protect", [[], ["ladder"], ["always-add"], ["unified"]], ids=str)
