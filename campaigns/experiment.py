@@ -1,8 +1,6 @@
 """What every campaign on a target shares: the operation, the bench, and each execution's inputs."""
 
 import hashlib
-import json
-import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -13,10 +11,12 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from sidelab.campaigns.given import given_inputs
+from sidelab.campaigns.windows import parse_window, spans_in_window
 from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.bench import Bench, Outcome, Trial, Window, open_bench
 from sidelab.lab.design import Execution
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.device import device_of, fitted
@@ -26,13 +26,11 @@ from sidelab.targets.fields import (
     field_columns,
     format_fields,
     pack_fields,
-    parse_fields,
     unpack_fields,
 )
 from sidelab.targets.registry import load_target
 from sidelab.targets.target import Operation, Target
 
-MAX_INPUTS_BYTES = 1 << 30
 _TRIAL_EXECUTIONS = 2
 #: A batch of short executions takes passes until it has this many cycles, which hides the cost of a shard.
 _BATCH_CYCLES = 1 << 14
@@ -95,7 +93,7 @@ class Experiment:
             bench if device.whole_chip else bench.without_default_noise(),
             # Small enough for every JSON reader to hold exactly.
             secrets.randbits(53) if seed is None else seed,
-            _given_inputs(operation, options.get("inputs")),
+            given_inputs(operation, options.get("inputs")),
             generator=options.get("generator", True),
             one_secret=one_secret,
         )
@@ -246,52 +244,15 @@ class Experiment:
         """This experiment with a window, as `Options` describes it, checked against the pilot."""
         if window is None:
             return self
-        match = re.fullmatch(r"(?:([^\d:#][^:#]*)(?:#([1-9]\d*))?(?::|$))?(?:(\d*):(\d*))?", window)
-        if not window or not match:
-            raise UsageError(
-                f"the window {window!r} is none of PHASE, PHASE#VISIT, START:END or PHASE:START:END"
-            )
-        phase, visit, start, end = match.groups()
-        chosen = Window(start=int(start or 0), end=int(end) if end else None)
-        if chosen.end is not None and chosen.end <= chosen.start:
-            raise UsageError(f"the window {window!r} ends before it starts")
-        if phase and phase not in self.operation.phases:
-            raise unknown(f"phase of {self.operation_name}", phase, self.operation.phases)
-        length = self.pilot.cycles
-        if phase:
-            number = self.target.phases.index(phase) + 1
-            visits = [int(end - first) for which, first, end in self.pilot.phases if which == number]
-            first, last = (int(visit), int(visit)) if visit else (1, len(visits))
-            if not 1 <= last <= len(visits):
-                raise UsageError(
-                    f"the window {window!r} is outside the run, which is in {phase} {len(visits)} times"
-                )
-            chosen = replace(chosen, phase=number, first_visit=first, last_visit=last)
-            length = sum(visits[first - 1 : last])
-        if chosen.start >= length:
-            raise UsageError(
-                f"the window {window!r} is outside {phase or 'the run'}, which takes {length:,} cycles"
-            )
+        chosen = parse_window(window, self.operation, self.target.phases, lambda: self.pilot)
         narrowed = replace(self, window=chosen)
         narrowed.__dict__["pilot"] = self.pilot
         return narrowed
 
     def phase_spans(self, outcome: Outcome | None = None) -> list[tuple[str, int, int]]:
         """(phase, first sample, end sample) within the trace of an outcome, by default the pilot."""
-        window, spans, position, visits = self.window or Window(), [], 0, 0
-        for number, first, end in (outcome or self.pilot).phases.tolist():
-            if window.phase is not None:
-                visits += number == window.phase
-                if number != window.phase or not window.first_visit <= visits <= (
-                    window.last_visit or visits
-                ):
-                    continue
-                first, end = position, position + end - first
-                position = end
-            first, end = max(first, window.start), min(end, window.end or end)
-            if first < end:
-                spans.append((self.target.phases[number - 1], first - window.start, end - window.start))
-        return spans
+        spans = spans_in_window(self.window or Window(), (outcome or self.pilot).phases)
+        return [(self.target.phases[number - 1], first, end) for number, first, end in spans]
 
     def describe(self) -> list[tuple[str, object]]:
         """Rows for a report."""
@@ -325,7 +286,7 @@ class Experiment:
             stored["operation"],
             open_bench(**stored["bench"]),
             stored["seed"],
-            _given_inputs(target.operation(stored["operation"]), stored["inputs"] or None),
+            given_inputs(target.operation(stored["operation"]), stored["inputs"] or None),
             stored["window"] and Window(**stored["window"]),
             stored["generator"],
             stored["one_secret"],
@@ -361,31 +322,3 @@ def describe(stored: Mapping[str, Any]) -> list[tuple[str, object]]:
         ("Bench", f"{stored['bench']['name']} ({listed(stored['bench'])})"),
         ("Seed", str(stored["seed"])),
     ]
-
-
-def read_json(path: Path | str) -> Any:
-    if Path(path).stat().st_size > MAX_INPUTS_BYTES:
-        raise SidelabError(f"{path} is larger than the limit of {MAX_INPUTS_BYTES >> 20} MiB")
-    try:
-        return json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise SidelabError(f"{path} is not valid JSON: {error}") from None
-
-
-def _given_inputs(operation: Operation, inputs: Any) -> tuple[Values, ...]:
-    if inputs is None:
-        return ()
-    origin = "the inputs"
-    if isinstance(inputs, str | Path):
-        origin, inputs = str(inputs), read_json(inputs)
-    rows = [inputs] if isinstance(inputs, Mapping) else inputs
-    if not isinstance(rows, Sequence) or not rows or not all(isinstance(row, Mapping) for row in rows):
-        names = ", ".join(field.name for field in operation.inputs)
-        raise UsageError(f"{origin} must be a list of one or more objects, with any of the fields {names}")
-    parsed = []
-    for number, row in enumerate(rows, 1):
-        try:
-            parsed.append(parse_fields(operation.inputs + operation.published, row))
-        except UsageError as error:
-            raise UsageError(f"{origin}, input {number}: {error}") from None
-    return tuple(parsed)

@@ -37,8 +37,8 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
     experiment = Experiment.plan(target, options)
     count = check_count(n if n is not None else len(experiment.given) or 1, MAX_RUNS)
     runner = experiment.runner(Runner.of(options))
-    size = experiment.bench.batch_size(count, runner.workers)
     experiment.values(0)  # inputs that cannot be completed fail before anything is built
+    size = experiment.batch_size(count, runner.workers)
     experiment.bench.prepare(experiment.target.design, size, traces=False)
     answers: list[Answer] = []
     with step("Running", count) as advance:

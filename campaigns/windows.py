@@ -1,0 +1,58 @@
+"""What `--window` says, and where an operation's phases lie in a trace of that window."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sidelab.lab.bench import Outcome, Window
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.targets.target import Operation
+
+_FORM = re.compile(r"(?:([^\d:#][^:#]*)(?:#([1-9]\d*))?(?::|$))?(?:(\d*):(\d*))?")
+
+
+def parse_window(
+    text: str, operation: Operation, phases: Sequence[str], pilot: Callable[[], Outcome]
+) -> Window:
+    """`phases` are the whole target's. The pilot is run only once the text makes sense."""
+    if not text or not (match := _FORM.fullmatch(text)):
+        raise UsageError(f"the window {text!r} is none of PHASE, PHASE#VISIT, START:END or PHASE:START:END")
+    phase, visit, start, end = match.groups()
+    window = Window(start=int(start or 0), end=int(end) if end else None)
+    if window.end is not None and window.end <= window.start:
+        raise UsageError(f"the window {text!r} ends before it starts")
+    if phase and phase not in operation.phases:
+        raise unknown(f"phase of {operation.name}", phase, operation.phases)
+    length = pilot().cycles
+    if phase:
+        number = phases.index(phase) + 1
+        visits = [int(end - first) for which, first, end in pilot().phases if which == number]
+        first, last = (int(visit), int(visit)) if visit else (1, len(visits))
+        if not 1 <= last <= len(visits):
+            raise UsageError(
+                f"the window {text!r} is outside the run, which is in {phase} {len(visits)} times"
+            )
+        window = replace(window, phase=number, first_visit=first, last_visit=last)
+        length = sum(visits[first - 1 : last])
+    if window.start >= length:
+        raise UsageError(
+            f"the window {text!r} is outside {phase or 'the run'}, which takes {length:,} cycles"
+        )
+    return window
+
+
+def spans_in_window(window: Window, phases: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    """Rows of (phase, first cycle, end cycle) as (phase, first sample, end sample)."""
+    position = visits = 0
+    for number, first, end in phases.tolist():
+        if window.phase is not None:
+            visits += number == window.phase
+            if number != window.phase or not window.first_visit <= visits <= (window.last_visit or visits):
+                continue
+            first, end = position, position + end - first
+            position = end
+        first, end = max(first, window.start), min(end, window.end or end)
+        if first < end:
+            yield number, first - window.start, end - window.start
