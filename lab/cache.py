@@ -55,7 +55,7 @@ def _writing() -> Iterator[None]:
         yield
     except OSError as error:
         raise SidelabError(
-            f"cannot write to the cache {cache_folder()}: {error.strerror}; SIDELAB_CACHE chooses another folder"
+            f"cannot write to the cache {cache_folder()}: {error.strerror}; SIDELAB_CACHE chooses another"
         ) from error
 
 

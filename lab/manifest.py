@@ -14,6 +14,7 @@ from sidelab.lab.errors import SidelabError
 
 FORMAT_VERSION = 1
 _PACKAGES = ("sidelab", "litex", "migen", "llvmlite", "numba", "numpy", "ziglang")
+_MAX_COUNT = 1 << 32
 _NUMBER = int, float
 #: What several commands read. A campaign's own keys are guarded by the checksum alone.
 _REQUIRED = {"format_version": int, "campaign": str, "packages": {"sidelab": str}}
@@ -57,6 +58,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
             _check_shape(
                 "the whole", manifest, _REQUIRED | {k: v for k, v in _OPTIONAL.items() if k in manifest}
             )
+            if not 0 < manifest.get("count", 1) <= _MAX_COUNT:
+                raise ValueError(f"count cannot be {manifest['count']}")
             if "checksum" in manifest and manifest["checksum"] != _checksum(manifest):
                 raise ValueError("its checksum is wrong. If you have edited it on purpose, remove `checksum`")
             return manifest

@@ -94,7 +94,7 @@ class RunFolder:
         self.path = Path(path)
         if not (self.path / MANIFEST).is_file():
             unused = self.path.is_dir() and _is_empty(self.path)
-            hint = "; its command ended before it had done anything, so give that again" * unused
+            hint = "; if the command that began it was stopped, give that again" * unused
             raise SidelabError(f"{path} is not a run folder: it has no {MANIFEST}{hint}")
         self.manifest = read_manifest(self.path / MANIFEST)
         self.campaign: str = self.manifest["campaign"]

@@ -1,6 +1,9 @@
 """The one runner: cuts a run into batches, and has workers do those that are not on disk yet."""
 
 import io
+import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
@@ -74,7 +77,14 @@ class Runner:
             yield from map(function, items)
             return
         try:
-            workers = Parallel(self.workers, return_as="generator", batch_size=1, max_nbytes=None)
+            workers = Parallel(
+                self.workers,
+                return_as="generator",
+                batch_size=1,
+                max_nbytes=None,
+                initializer=_end_with,
+                initargs=(os.getpid(),),
+            )
             yield from workers(delayed(function)(item) for item in items)
         except BrokenProcessPool:
             raise SidelabError("a worker was killed, perhaps for lack of memory; try fewer --jobs") from None
@@ -96,7 +106,7 @@ class Runner:
         return [shard for shard in run.shards(part) if shard.batch.start < total]
 
     def _check_consistent(self, run: RunFolder, part: str, total: int, work: Work) -> None:
-        """Other software continues a simulated run only if it gives a finished batch again as it is stored."""
+        """Other software continues a simulated run only if it reproduces a finished batch."""
         simulated = run.manifest.get("experiment", {}).get("bench", {}).get("name") == "sim"
         if not simulated or part in run.consistent_parts or is_from_this_software(run.manifest):
             return
@@ -129,6 +139,19 @@ def cut(spans: Iterable[range], size: int) -> Iterator[range]:
     for span in spans:
         for start in range(0, len(span), size):
             yield span[start : start + size]
+
+
+def _end_with(parent: int) -> None:
+    """The workers of a killed command would stay for good, with their memory and its pipes."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    # On Windows a launcher may stand between the two, and an orphan keeps its parent's number anyway.
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _do_batch(folder: Path, work: Work, batch: range) -> Shard:

@@ -1,4 +1,4 @@
-"""Temporary files. They can be as large as a capture, so those of a killed command are cleared by the next."""
+"""Temporary files. They can be as large as a capture, so the next command clears those of a killed one."""
 
 import atexit
 import os

@@ -39,9 +39,17 @@ def attack_on_target(target: Target, name: str | None, operation: str | None) ->
         return AesAttack(name, chosen)
     if name:
         raise unknown(f"attack on {target.name}", name, [*(attack.name for attack in attacks), *MODELS])
+    if not any(field.role is Role.PUBLIC for field in chosen.inputs + chosen.outputs):
+        raise UsageError(
+            f"{chosen.name} of {target.name} has no public input or output, so an attacker has nothing to "
+            "correlate with; `tvla` and `template` need none"
+        )
+    blocks = any(
+        field.role is Role.PUBLIC and field.encoding.size == 16 for field in chosen.inputs + chosen.outputs
+    )
     raise UsageError(
         f"{target.name} offers no correlation attack on {chosen.name} as it is set and protected; "
-        f"for AES, choose a --model: {', '.join(MODELS)}"
+        + (f"for AES, choose a --model: {', '.join(MODELS)}" if blocks else "try `tvla` or `template`")
     )
 
 

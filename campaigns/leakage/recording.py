@@ -253,7 +253,9 @@ def saved(
 ) -> _Result:
     """An analysis of existing traces stores no batches, so it gets its folder once it has succeeded."""
     manifest = {"recording": recording.to_json(), **settings}
-    return result.saved_in(RunFolder.create(options.get("folder"), campaign, manifest))
+    run = RunFolder.create(options.get("folder"), campaign, manifest)
+    with run.writing():
+        return result.saved_in(run)
 
 
 def clipped(spans: Sequence[Span], samples: range) -> list[Span]:

@@ -16,7 +16,10 @@ from sidelab.lab.errors import SidelabError
 
 _SEPARATORS = (";", "\t", ",", "|", None)
 _TAIL_ROWS = 9
-_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity|∞)", re.I)
+_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]++[.,]?[0-9]*|[.,][0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity|∞)", re.I)
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_HUNDREDS = re.compile(r"[+-]?[1-9][0-9]{2}")
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 _ONE_DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?(e[+-]?\d+)?\s*", re.I)
 
 
@@ -40,6 +43,10 @@ def is_number(cell: str) -> bool:
 
 def number(cell: str) -> float:
     return float(cell.replace(",", ".").replace("−", "-").replace("∞", "inf"))
+
+
+def is_comment(first_cell: str) -> bool:
+    return first_cell.startswith(("#", "```")) and not _SPREADSHEET_ERROR.fullmatch(first_cell)
 
 
 def require_text(path: Path, text: str) -> None:
@@ -107,6 +114,15 @@ def _with_separator(path: Path, lines: Sequence[str], separator: str | None) -> 
         raise SidelabError(
             f"{path} mixes decimal marks, as in {comma} and {point}; save it without digit grouping"
         )
+    marked = (cell for cell in numbers if "," in cell or "." in cell)
+    if (comma or point) and all(map(_GROUPED.fullmatch, marked)):
+        for cells in ([row[column] for row in typical] for column in columns):
+            grouped, plain = (next(filter(form.fullmatch, cells), None) for form in (_GROUPED, _HUNDREDS))
+            if grouped and plain:
+                raise SidelabError(
+                    f"{path} has {grouped} and {plain} in one column, so the mark may stand for thousands; "
+                    "save it without digit grouping"
+                )
     row = typical[0]
     return Dialect(separator, comma is not None, columns, len(row), sum(map(bool, row)) - len(columns))
 

@@ -3,21 +3,25 @@
 import csv
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import Entry, named_values
-from sidelab.lab.formats.dialect import is_number, number, open_text, require_text, split
-from sidelab.lab.formats.names import SCALARS, value_name, value_name_of_file
+from sidelab.lab.formats.dialect import is_comment, is_number, number, open_text, require_text, split
+from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, TITLE_CHARACTERS, value_name, value_name_of_file
 from sidelab.lab.formats.npy import npy_entry, npz_entries
 from sidelab.lab.formats.stored import reading
 
 _WORDS = {"fixed": "0", "random": "1", "false": "0", "true": "1"}
 _HEX = re.compile(r"(?:0x)?[0-9a-f]+(?:[ :-](?:0x)?[0-9a-f]{2})*", re.I)
 _INDEX_TITLES = ("", "#", "index", "id", "trace", "n", "no", "nr")
+_BLOCK_LINES = 8192
 
 #: The cells of each row, after its line number.
 _Rows = list[tuple[int, list[str]]]
@@ -87,12 +91,15 @@ def _from_json(path: Path, default: str) -> dict[str, np.ndarray]:
         rows = [(index, [str(cell) for cell in row]) for index, row in enumerate(listed, 1)]
         written_as_text = all(isinstance(cell, str) for row in listed for cell in row)
         if rows:
-            values[name] = _numbers(f"{path}: item", name, rows, may_be_hex=written_as_text)
+            column = _Values(f"{path}: item", name, may_be_hex=written_as_text)
+            column.add(rows)
+            values[name] = column.whole()
     return values
 
 
 def _from_text(path: Path, default: str) -> dict[str, np.ndarray]:
-    rows = _rows(path)
+    blocks = _blocks(path)
+    rows = next(blocks, [])
     first = next((i for i, (_, cells) in enumerate(rows) if _holds_values(cells)), len(rows))
     if first == len(rows):
         return {}
@@ -100,69 +107,103 @@ def _from_text(path: Path, default: str) -> dict[str, np.ndarray]:
     titles = max(reversed(above), key=lambda cells: any(map(_title_name, cells)), default=[])
     if titles[:1] == ["#"] and len(titles) > len(rows[0][1]):
         titles = titles[1:]
-    place = f"{path}: line"
     names = [_title_name(title) or title for title in titles]
-    if not any(map(value_name, names)):
-        counted = len(titles) > 1 and titles[0].casefold() in _INDEX_TITLES
-        rows = [(line, [cell for cell in cells[counted:] if cell]) for line, cells in rows]
-        return {default: _numbers(place, default, rows)}
-    if len(names) == 1:
-        return {names[0]: _numbers(place, names[0], rows)}
-    values = {}
-    for name in dict.fromkeys(filter(value_name, names)):
-        positions = [position for position, other in enumerate(names) if other == name]
-        own = [(line, [cells[p] if p < len(cells) else "" for p in positions]) for line, cells in rows]
-        values[name] = _numbers(place, name, own)
-    return values
+    titled = list(dict.fromkeys(filter(value_name, names)))
+    counted = len(titles) > 1 and titles[0].casefold() in _INDEX_TITLES
+    columns = {name: _Values(f"{path}: line", name) for name in titled or [default]}
+    for block in chain([rows], blocks):
+        for name, column in columns.items():
+            if not titled:
+                column.add([(line, list(filter(None, cells[counted:]))) for line, cells in block])
+            elif len(names) == 1:
+                column.add(block)
+            else:
+                own = [position for position, other in enumerate(names) if other == name]
+                column.add(
+                    [(line, [cells[p] if p < len(cells) else "" for p in own]) for line, cells in block]
+                )
+    return {name: column.whole() for name, column in columns.items()}
 
 
 def _title_name(title: str) -> str | None:
     """`pt0,pt1,...` are the bytes of one value."""
-    return value_name(re.sub(r"[\W_]*\d+\W*$", "", title))
+    return value_name(re.sub(r"[\W_]*\d+\W*$", "", title[:TITLE_CHARACTERS]))
 
 
-def _rows(path: Path) -> _Rows:
+def _blocks(path: Path) -> Iterator[_Rows]:
+    """The last line of the first block shows the separator."""
     with open_text(path) as file:
-        lines = [(i, line) for i, line in enumerate(file, 1) if line.strip() and not line.startswith("```")]
-    last = lines[-1][1] if lines else ""
-    require_text(path, "".join(line for _, line in lines[:2]))
-    unquoted = re.sub(r'"[^"]*"', "", last)
-    separator = next((mark for mark in ";\t,|" if mark in unquoted), None)
-    rows = [(i, split(line, separator)) for i, line in lines]
-    for _, cells in rows:
-        while cells and not cells[-1]:
-            cells.pop()
-    return [(i, cells) for i, cells in rows if cells]
+        lines = ((i, line) for i, line in enumerate(file, 1) if line.strip() and not line.startswith("```"))
+        block = list(islice(lines, _BLOCK_LINES))
+        require_text(path, "".join(line for _, line in block[:2]))
+        unquoted = re.sub(r'"[^"]*"', "", block[-1][1] if block else "")
+        separator = next((mark for mark in ";\t,|" if mark in unquoted), None)
+        while block:
+            rows = [(i, split(line, separator)) for i, line in block]
+            for _, cells in rows:
+                while cells and not cells[-1]:
+                    cells.pop()
+            if rows := [(i, cells) for i, cells in rows if cells]:
+                yield rows
+            block = list(islice(lines, _BLOCK_LINES))
 
 
 def _holds_values(cells: Sequence[str]) -> bool:
     if any(map(_title_name, cells)) or not cells[0]:
         return False
-    if cells[0].startswith("#") or cells[0].endswith(":"):
+    if is_comment(cells[0]) or cells[0].endswith(":"):
         return False
     readable = [is_number(c) or c.casefold() in _WORDS or bool(_HEX.fullmatch(c)) for c in cells if c]
     return readable[0] or any(len(cell) >= 16 and _HEX.fullmatch(cell) for cell in cells)
 
 
-def _numbers(place: str, name: str, rows: _Rows, may_be_hex: bool = True) -> np.ndarray:
-    """Rows of bytes where the cells are hex, else of decimal numbers."""
-    hexadecimal = may_be_hex and name not in SCALARS and _is_hex([cells for _, cells in rows])
-    parsed: list[Sequence[float]] = []
-    for line, cells in rows:
-        try:
-            parsed.append(_hex_bytes(cells) if hexadecimal else [_decimal(cell) for cell in cells])
-        except ValueError:
-            kind = "hex bytes" if hexadecimal else "numbers"
-            raise SidelabError(f"{place} {line:,} has {' '.join(cells)[:60]!r} where {kind} belong") from None
-        if len(parsed[-1]) != len(parsed[0]) or not parsed[0]:
-            raise SidelabError(
-                f"{place} {line:,} has {len(parsed[-1])} values of {name}, and the first row {len(parsed[0])}"
-            )
-    if hexadecimal:
-        return np.frombuffer(bytearray().join(map(bytes, parsed)), np.uint8).reshape(len(rows), -1)  # type: ignore[arg-type]
-    values = np.array(parsed)
-    whole = (np.abs(values) < 2**53).all() and (values == np.rint(values)).all()
-    return values.astype(np.int64) if whole else values
+class _Values:
+    """Rows of bytes if the first cells that it gets are hex, else of decimal numbers."""
+
+    def __init__(self, place: str, name: str, may_be_hex: bool = True) -> None:
+        self._place, self._name = place, name
+        self._hexadecimal = may_be_hex and name not in SCALARS
+        self._blocks: list[np.ndarray] = []
+
+    def add(self, rows: _Rows) -> None:
+        if not self._blocks:
+            self._hexadecimal = self._hexadecimal and _is_hex([cells for _, cells in rows])
+        values = self._regular(rows)
+        values = self._row_by_row(rows) if values is None else values
+        if values.dtype.kind == "f" and (np.abs(values) < 2**53).all() and (values == np.rint(values)).all():
+            values = values.astype(np.uint8 if values.min() >= 0 and values.max() < 256 else np.int64)
+        self._blocks.append(values)
+
+    def whole(self) -> np.ndarray:
+        values = np.concatenate(self._blocks)
+        as_bytes = self._hexadecimal or self._name in BYTE_STRINGS
+        return values if as_bytes or values.dtype.kind == "f" else values.astype(np.int64)
+
+    def _regular(self, rows: _Rows) -> np.ndarray | None:
+        if not self._hexadecimal:
+            with suppress(ValueError):
+                values = np.array([cells for _, cells in rows], np.float64)
+                if values.size and (not self._blocks or values.shape[1] == self._blocks[0].shape[1]):
+                    return values
+        return None
+
+    def _row_by_row(self, rows: _Rows) -> np.ndarray:
+        parsed: list[Any] = []
+        for line, cells in rows:
+            try:
+                parsed.append(_hex_bytes(cells) if self._hexadecimal else list(map(_decimal, cells)))
+            except (ValueError, OverflowError):
+                found, kind = " ".join(cells)[:60], "hex bytes" if self._hexadecimal else "numbers"
+                raise SidelabError(f"{self._place} {line:,} has {found!r} where {kind} belong") from None
+            width = len(self._blocks[0][0] if self._blocks else parsed[0])
+            if len(parsed[-1]) != width or not width:
+                raise SidelabError(
+                    f"{self._place} {line:,} has {len(parsed[-1])} values of {self._name}, "
+                    f"and the first row {width}"
+                )
+        if self._hexadecimal:
+            return np.frombuffer(b"".join(parsed), np.uint8).reshape(len(rows), -1)
+        return np.array(parsed, np.float64)
 
 
 def _is_hex(rows: Sequence[Sequence[str]]) -> bool:
@@ -182,7 +223,7 @@ def _hex_bytes(cells: Sequence[str]) -> bytes:
 def _decimal(cell: str) -> float:
     cell = _WORDS.get(cell.casefold(), cell)
     if cell[:2].casefold() == "0x":
-        return int(cell, 16)
+        return float(int(cell, 16))
     if not is_number(cell):
         raise ValueError
     return number(cell)

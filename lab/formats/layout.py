@@ -10,12 +10,13 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.dialect import Dialect, find_dialect, is_number, number, open_text
-from sidelab.lab.formats.names import parse_unit, plain, value_name
+from sidelab.lab.formats.names import TITLE_CHARACTERS, parse_unit, plain, value_name
 
 #: More columns than any oscilloscope has channels.
 MANY_COLUMNS = 16
 _HEAD_ROWS = 32
 _HEAD_CELLS = 20_000
+_MOST_SKIPPED = 10_000
 _TIME_NAMES = {"time", "times", "t", "x", "xaxis", "zeit", "temps", "tiempo", "tempo", "tijd", "second"}
 _INDEX_NAMES = {"sequence", "index", "sample", "samples", "nr", "no", "n", "point", "id", "trace"}
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]")
@@ -45,7 +46,8 @@ class Layout:
 def find_layout(path: Path) -> Layout:
     dialect = find_dialect(path)
     skipped, above, head = _split_head(path, dialect)
-    beside = [[cell if i not in dialect.columns else "" for i, cell in enumerate(row)] for row in head]
+    numeric = set(dialect.columns)
+    beside = [["" if i in numeric else cell for i, cell in enumerate(row)] for row in head]
     if dialect.separator is None:
         above = [_regrouped(row) for row in above]
     titles, units = _title_rows(above, dialect)
@@ -84,11 +86,14 @@ def _split_head(path: Path, dialect: Dialect) -> tuple[int, list[list[str]], lis
     with open_text(path) as file:
         rows = map(dialect.cells, file)
         for row in rows:
-            if _holds_samples(row, dialect):
+            if _holds_samples(row, dialect) or (above and _has_lost_its_time(row, above[-1], dialect)):
                 more = min(_HEAD_ROWS, _HEAD_CELLS // dialect.width)
                 head = [row, *itertools.islice(rows, more)]
                 return len(above), [row for row in above if any(row)], head
-            above.append(row)
+            # No title or setting is longer, and patterns are slow on a cell that is.
+            above.append([cell[:TITLE_CHARACTERS] for cell in row])
+            if len(above) > _MOST_SKIPPED:
+                raise SidelabError(f"{path} has no row of samples in its first {_MOST_SKIPPED:,} lines")
     raise SidelabError(f"{path} holds no rows of numbers")
 
 
@@ -106,6 +111,15 @@ def _holds_samples(row: Sequence[str], dialect: Dialect) -> bool:
         )
     named = any(plain(cell) in _TIME_NAMES for cell in [*row[:1], cells[-1]])
     return is_number(cells[0]) and len(row) > dialect.columns[1] and not named
+
+
+def _has_lost_its_time(row: Sequence[str], before: Sequence[str], dialect: Dialect) -> bool:
+    """Whether this is a row of samples but for its first cell, right below the titles."""
+    titles = [_cell(before, position) for position in dialect.columns]
+    first = _column(0, titles, ())
+    timed = first.unit == "s" or plain(first.name) in _TIME_NAMES
+    named = len(titles) > 1 and all(title[:1].isalpha() for title in titles)
+    return timed and named and all(is_number(_cell(row, position)) for position in dialect.columns[1:])
 
 
 def _title_rows(above: Sequence[list[str]], dialect: Dialect) -> tuple[list[str], list[str]]:

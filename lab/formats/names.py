@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from sidelab.lab.errors import UsageError
 
@@ -13,6 +14,7 @@ BYTE_STRINGS = ("plaintext", "ciphertext", "key")
 SCALARS = ("group", "label")
 #: Marks the secrets whose names would not tell.
 SECRET_PREFIX = "secret_"
+TITLE_CHARACTERS = 256
 
 _VALUES = {
     "plaintext": "plaintext plain textin pt ptxt input inputtext",
@@ -42,11 +44,13 @@ class MissingChannelError(UsageError):
     """The file is sound, but holds other channels."""
 
 
+@lru_cache
 def plain(name: str) -> str:
     """Without case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+@lru_cache
 def value_name(name: str) -> str | None:
     """Our name for a known value or a secret, if `name` is a usual spelling of one."""
     if name.casefold().startswith(SECRET_PREFIX) and plain(name) != "secretkey":

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.dialect import Dialect, is_number, number, open_text
+from sidelab.lab.formats.dialect import Dialect, is_comment, is_number, number, open_text
 from sidelab.lab.formats.layout import MANY_COLUMNS, Column, Layout, find_layout
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.formats.names import choose_channel, log, stated_interval
@@ -169,26 +169,29 @@ def _blocks(path: Path, layout: Layout, positions: list[int], leading: int) -> I
         # The first block is short, because settings beside the samples may need the careful parser.
         size = 2048
         while text := file.read(size) + file.readline():
-            block = None if careful.hole else _parse_quickly(text, layout.dialect, positions)
-            block = careful.parse(text, line_number) if block is None else block
+            lines = text.split("\n")
+            block = None if careful.hole else _parse_quickly(text, lines, layout.dialect, positions)
+            block = careful.parse(lines, line_number) if block is None else block
             if len(block):
                 careful.started = True
                 yield block
-            line_number += text.count("\n")
+            line_number += len(lines) - 1
             size = _BLOCK_CHARACTERS
 
 
-def _parse_quickly(text: str, dialect: Dialect, positions: list[int]) -> np.ndarray | None:
+def _parse_quickly(text: str, lines: list[str], dialect: Dialect, positions: list[int]) -> np.ndarray | None:
     """None unless every row is regular."""
     separator = dialect.separator
     if dialect.decimal_comma:
         text = text.replace(",", ".") if separator != "," else text.replace('","', '"\t"').replace(",", ".")
         separator = "\t" if separator == "," else separator
+    if dialect.decimal_comma or "−" in text:
+        lines = text.replace("−", "-").split("\n")
     plain_columns = len(positions) == dialect.width or (separator is None and not dialect.texts)
     try:
         with warnings.catch_warnings(action="ignore"):
             block = np.loadtxt(
-                text.replace("−", "-").split("\n"),
+                lines,
                 delimiter=separator,
                 usecols=None if plain_columns else positions,
                 comments=None,
@@ -211,11 +214,11 @@ class _CarefulParser:
         #: A line with a time and no sample. Keysight pads both ends of a record with those.
         self.hole = 0
 
-    def parse(self, text: str, first_line: int) -> np.ndarray:
+    def parse(self, lines: list[str], first_line: int) -> np.ndarray:
         rows = []
-        for line_number, line in enumerate(text.split("\n"), first_line):
+        for line_number, line in enumerate(lines, first_line):
             cells = self._dialect.cells(line)
-            if not any(cells) or cells[0].startswith(("#", "```")):
+            if not any(cells) or is_comment(cells[0]):
                 continue
             if any(cells[self._dialect.width :]):
                 raise self._error(

@@ -1,8 +1,7 @@
-"""Run folders survive kills, full disks and damage, and hold the same traces however they were made."""
+"""Run folders hold the same traces however they were made. tests/stress disturbs every campaign."""
 
 import json
 import os
-import resource
 import shutil
 import signal
 import time
@@ -55,20 +54,6 @@ def test_a_killed_capture_resumes_to_the_same_traces_with_other_jobs(unbroken, t
     assert_same_traces(tmp_path, unbroken)
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     assert not list(tmp_path.rglob(".partial-*"))
-
-
-def test_a_failed_write_is_named_and_keeps_what_was_finished(unbroken, tmp_path):
-    folder = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("re*"))
-    shards(folder)[1].unlink()
-    before = shards(folder)
-    process = started(
-        "resume", folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2)
-    )
-    message = process.communicate()[1]
-    assert process.returncode == 1 and "File too large" in message and "Traceback" not in message
-    assert sorted((folder / "traces").iterdir()) == before
-    sidelab_json("resume", folder)
-    assert_same_traces(folder, unbroken)
 
 
 def test_a_damaged_shard_is_never_used_and_is_made_again(unbroken, tmp_path):

@@ -28,25 +28,6 @@ def test_every_cut_is_refused(tmp_path, name):
             open_traces(path)
 
 
-# HDF5 and SciPy parse in C, where damage can end the process; see docs/trace-files.md.
-@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith((".h5", ".mat"))])
-def test_damaged_bytes_give_traces_or_a_message(tmp_path, name):
-    WRITERS[name](path := tmp_path / name, SAMPLES)
-    whole = path.read_bytes()
-
-    @settings(max_examples=60)
-    @given(st.integers(-120, min(360, len(whole) - 4)), st.binary(min_size=1, max_size=4))
-    def check(position, noise):
-        position %= len(whole)
-        path.write_bytes(whole[:position] + noise + whole[position + len(noise) :])
-        with contextlib.suppress(SidelabError):
-            traces = open_traces(path)
-            assert traces.read().shape == (traces.count, traces.samples)
-            assert traces.count * traces.samples <= len(whole)
-
-    check()
-
-
 def test_any_text_gives_traces_or_a_message(tmp_path):
     pieces = st.sampled_from([*'0123,,;\t \n\n.-e"#', "Time", "(ms)", "nan", "CH1", "1,2\n", "Points,9\n"])
 

@@ -201,3 +201,30 @@ def with_line(number, line):
 def test_refusal(tmp_path, content, cause):
     with pytest.raises(SidelabError, match=cause):
         opened(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Time (s),CH1\nn/a,1.5\n" + "".join(f"0.{i},2.5\n" for i in range(1, 9)), "line 2 has 'n/a'"),
+        ("1.5,2,3\n#DIV/0!,5,6\n" + "7.5,8,9\n" * 9, "line 2 has '#DIV/0!'"),
+        ('"1,287",494,7\n655,"-2,018",8\n-720,"1,033",9\n', "thousands"),
+        ("1.287;494;7\n655;-2.018;8\n-720;1.033;9\n", "thousands"),
+    ],
+)
+def test_what_a_spreadsheet_spoils_is_not_read_as_something_else(tmp_path, text, cause):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(SidelabError, match=cause):
+        open_traces(tmp_path / "a.csv")
+
+
+def test_known_values_longer_than_a_block(tmp_path, rng):
+    np.save(tmp_path / "a.npy", np.zeros((9000, 2), np.int8))
+    labels = np.arange(9000) // 30 - (np.arange(9000) > 8500) * 1000
+    np.savetxt(tmp_path / "labels.txt", labels, "%d")
+    assert np.array_equal(
+        open_traces(tmp_path / "a.npy", labels=tmp_path / "labels.txt").data["label"], labels
+    )
+    (tmp_path / "pt.txt").write_text("00ff\n" * 8192 + "00\n" * 808)
+    with pytest.raises(SidelabError, match="line 8,193 has 1 values"):
+        open_traces(tmp_path / "a.npy", data=tmp_path / "pt.txt")

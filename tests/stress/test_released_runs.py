@@ -1,0 +1,97 @@
+"""Run folders that sidelab 0.1.0 wrote keep opening, and resume to its results or say why they cannot.
+
+`runs-0.1.0.zip` holds that release's runs with their targets and files. Reports are left out, and paths start
+with HERE. It is never made again: a change that fails here breaks users' folders.
+"""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.leakage.recording import Recording
+from sidelab.campaigns.sources import open_source
+from support.command_line import sidelab, sidelab_json
+
+pytestmark = pytest.mark.usefixtures("without_plots")
+ON_OWN_DESIGNS = "capture", "tvla", "cpa", "snr", "template", "faults", "locate"
+
+
+@pytest.fixture(autouse=True)
+def released(tmp_path, monkeypatch):
+    with zipfile.ZipFile(Path(__file__).with_name("runs-0.1.0.zip")) as archive:
+        archive.extractall(tmp_path)
+    for manifest in tmp_path.glob("*/manifest.json"):
+        manifest.write_text(manifest.read_text().replace("HERE", json.dumps(str(tmp_path))[1:-1]))
+    monkeypatch.chdir(tmp_path)
+
+
+def interrupt(name):
+    """Makes the run as it was before its last batch, and returns the result that it had."""
+    result = json.loads(Path(name, "result.json").read_text())
+    Path(name, "result.json").unlink()
+    for shard in sorted(Path(name).glob("*/0*.h5"))[-1:]:
+        shard.unlink()
+    return result
+
+
+def assert_includes(new, old):
+    """Later versions may add keys."""
+    if isinstance(old, dict):
+        for key in old:
+            assert_includes(new[key], old[key])
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_includes(*pair)
+    else:
+        assert new == (pytest.approx(old, rel=1e-4) if isinstance(old, float) else old)
+
+
+@pytest.mark.parametrize("name", [*ON_OWN_DESIGNS, "file"])
+def test_an_unfinished_run_resumes_to_the_same_result(name):
+    traces = open_source(name).read() if Path(name, "traces").exists() else None
+    result = interrupt(name)
+    assert sidelab_json("info", name)["finished"] is False
+    assert_includes(sidelab_json("resume", name, "--jobs", 1), result)
+    assert traces is None or np.array_equal(open_source(name).read(), traces)
+
+
+def test_finished_runs_open_even_without_their_targets(caplog):
+    with_target = sidelab_json("snr", "snr", "--field", "a")
+    shutil.rmtree("targets")
+    for name in (*ON_OWN_DESIGNS, "file", "imported", "soc"):
+        assert sidelab_json("info", name)["finished"]
+    assert sidelab_json("export", "soc", "-o", "soc.npy")["samples"] == 100
+    assert np.array_equal(open_source("imported").read(), np.load("scope.npy"))
+    without = sidelab_json("snr", "snr", "--field", "a")
+    assert without["variables"] == with_target["variables"] and "without the target" in caplog.text
+    assert "simulated" in Path(without["folder"], "report.html").read_text(encoding="utf-8").lower()
+    assert "aes.toml, which is the target of this run" in sidelab("cpa", "cpa", "--model", "aes-sbox").stderr
+
+
+def test_a_built_in_target_resumes_exactly_or_says_that_it_has_changed():
+    traces = open_source("soc").read()
+    interrupt("soc")
+    ended = sidelab("resume", "soc", "--jobs", 1)
+    assert "design has changed" in ended.stderr or np.array_equal(open_source("soc").read(), traces)
+
+
+def test_phases_of_a_design_that_has_changed_come_with_a_warning():
+    manifest = json.loads((path := Path("soc/manifest.json")).read_text())
+    manifest["experiment"]["hashes"]["firmware"] = "0"
+    path.write_text(json.dumps(manifest))
+    assert dict(Recording.open("soc", None, {}).describe())["Warning"].startswith("The design has changed")
+
+
+@pytest.mark.parametrize("name", ["capture", "tvla"])
+def test_software_that_gives_other_traces_does_not_mix_them_in(name, monkeypatch):
+    interrupt(name)
+    before, stream = sorted(Path(name).glob("*/*")), Experiment.stream
+    monkeypatch.setattr(Experiment, "stream", lambda *arguments: stream(*arguments) ^ 2)
+    ended = sidelab("resume", name, "--jobs", 1)
+    assert ended.exit_code == 1 and "other results" in ended.stderr and "sidelab 0.1.0" in ended.stderr
+    assert sorted(Path(name).glob("*/*")) == before
