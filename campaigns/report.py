@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+from urllib.parse import quote
 
 from rich.console import Console
 from rich.table import Table as TerminalTable
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 #: Okabe and Ito's colours, which stay distinct for colour-blind readers and in grey.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666", "#000000")
+_PHONE_CHARACTERS = 44
 
 
 class Finding(StrEnum):
@@ -28,6 +30,14 @@ class Finding(StrEnum):
     #: A leak, a key or an undetected corruption.
     FOUND = "found"
     INCONCLUSIVE = "inconclusive"
+
+
+class Link(str):
+    """A cell that names a run folder below this one, and leads to its report."""
+
+    @property
+    def href(self) -> str:
+        return f"./{quote(self)}/report.html"
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Table:
     columns: Sequence[str] = ()
     note: str = ""
     in_terminal: bool = True
+    #: Text that is longer than this may be broken anywhere.
+    LONG: ClassVar[int] = 20
 
     def cells(self) -> list[list[str]]:
         return [[_cell(value) for value in row] for row in self.rows]
@@ -46,10 +58,68 @@ class Table:
     def numeric(self) -> list[bool]:
         """For each column, whether it is aligned as numbers."""
         columns = zip(*self.cells(), strict=True)
-        return [
-            bool(self.columns) and all(c[:1] in "0123456789+-−–<>" and len(c) < 32 for c in cells)
-            for cells in columns
-        ]
+        return [bool(self.columns) and all(map(_looks_numeric, cells)) for cells in columns]
+
+    def _least_widths(self) -> list[int]:
+        """Of each column, with longer text wrapped between its words."""
+        widths = []
+        columns = zip(*self.cells(), strict=True)
+        for title, cells, numeric in zip(self.columns, columns, self.numeric(), strict=False):
+            words = [
+                word for cell in cells for word in ([cell] if numeric or len(cell) < 12 else cell.split())
+            ]
+            widths.append(max(min(len(word), self.LONG) for word in (*words, *title.split(), "")))
+        return widths
+
+    def is_wide(self) -> bool:
+        """Whether it does not fit on a phone."""
+        return sum(width + 1 for width in self._least_widths()) > _PHONE_CHARACTERS
+
+    def print(self, console: Console) -> None:
+        console.print(Text(f"\n{self.title}", "underline"))
+        numeric = self.numeric()
+        for number, group in enumerate(self._column_groups(console.width)):
+            shown = TerminalTable(box=None, show_header=bool(self.columns), pad_edge=False)
+            widths = self._shared_widths(group, console.width)
+            for index in group:
+                shown.add_column(
+                    Text(self.columns[index] if self.columns else ""),
+                    justify="right" if numeric[index] else "left",
+                    overflow="fold",
+                    width=widths.get(index),
+                )
+            for row in self.cells():
+                shown.add_row(*(Text(row[index]) for index in group))
+            console.print(*[""] * bool(number), shown)
+        if self.note:
+            console.print(Text(self.note, "dim"))
+
+    def _shared_widths(self, group: list[int], room: int) -> dict[int, int]:
+        """Spare room goes to cells before titles, and to those that lack least first."""
+        least = self._least_widths()
+        widths = {index: least[index] for index in group if least}
+        if (spare := room + 2 - sum(width + 2 for width in widths.values())) < 0:
+            return {}
+        for rows in (self.cells(), [self.columns]):
+            lacking = {
+                index: max(len(line) for row in rows for line in row[index].split("\n")) - width
+                for index, width in widths.items()
+            }
+            for index in sorted(lacking, key=lacking.__getitem__):
+                added = min(max(lacking[index], 0), spare)
+                widths[index], spare = widths[index] + added, spare - added
+        return widths
+
+    def _column_groups(self, room: int) -> list[list[int]]:
+        """Columns that do not fit go below, with the first again."""
+        if not (widths := self._least_widths()):
+            return [list(range(len(self.numeric())))]
+        groups = [[0]]
+        for index in range(1, len(widths)):
+            if len(groups[-1]) > 1 and sum(widths[each] + 2 for each in (*groups[-1], index)) > room:
+                groups.append([0])
+            groups[-1].append(index)
+        return groups
 
 
 @dataclass(frozen=True)
@@ -108,16 +178,9 @@ class Report:
 
     def print(self, console: Console) -> None:
         console.print(Text(self.verdict, "bold"), soft_wrap=True)
-        for table in (
-            section for section in self.sections if isinstance(section, Table) and section.in_terminal
-        ):
-            shown = TerminalTable(box=None, show_header=bool(table.columns), pad_edge=False)
-            for index, numeric in enumerate(table.numeric()):
-                header = Text(table.columns[index]) if table.columns else ""
-                shown.add_column(header, justify="right" if numeric else "left", overflow="fold")
-            for row in table.cells():
-                shown.add_row(*map(Text, row))
-            console.print(Text(f"\n{table.title}", "underline"), shown)
+        for section in self.sections:
+            if isinstance(section, Table) and section.in_terminal:
+                section.print(console)
 
 
 class Result(ABC):
@@ -125,6 +188,13 @@ class Result(ABC):
 
     #: The run folder, once the result is saved there.
     folder: Path | None = None
+
+    def __init_subclass__(cls) -> None:
+        # Otherwise `dataclass` writes one that lists every trace and secret.
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.report().verdict}>"
 
     @abstractmethod
     def values(self) -> dict[str, Any]:
@@ -158,7 +228,13 @@ class Result(ABC):
         return self.report().html(self.finding, whole_page=False)
 
 
+def _looks_numeric(cell: str) -> bool:
+    return cell[:1] in "0123456789+-−–<>" and len(cell) < 32 and not isinstance(cell, Link)
+
+
 def _cell(value: object) -> str:
+    if isinstance(value, Link):
+        return value
     if value is None:
         return "–"
     if isinstance(value, bool):

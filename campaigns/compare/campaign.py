@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, Unpack
@@ -110,6 +111,9 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
         for index, row in enumerate(manifest["variants"])
     ]
     with run.writing(), step("Comparing", len(variants)) as advance:
+        if "cpa" in manifest["tests"]:
+            traces = Examination(replace(variants[0], runner=runner)).cpa_traces_for_others()
+            variants[1:] = [replace(variant, cpa_traces=traces) for variant in variants[1:]]
         rows = []
         for row, found in zip(
             manifest["variants"], outer.map(partial(_examine, manifest["tests"]), variants), strict=True
@@ -123,5 +127,6 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
 
 def _examine(tests: Sequence[str], variant: Variant) -> dict[str, Any]:
     examination = Examination(variant)
-    found = {"cost": examination.cost(), "security": examination.security(tests), "runs": variant.folder.name}
+    found: dict[str, Any] = {"cost": examination.cost(), "time_ci": examination.time_ci()}
+    found |= {"security": examination.security(tests), "runs": variant.folder.name}
     return json.loads(json.dumps(found))

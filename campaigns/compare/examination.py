@@ -10,7 +10,15 @@ import numpy as np
 from sidelab.campaigns.capture import capture
 from sidelab.campaigns.compare.measures import measure_cost
 from sidelab.campaigns.compare.variant import Variant
-from sidelab.campaigns.compare.verdicts import Status, Verdict, briefly, counted, not_run, verdict
+from sidelab.campaigns.compare.verdicts import (
+    TRACES_FACTOR,
+    Status,
+    Verdict,
+    briefly,
+    counted,
+    not_run,
+    verdict,
+)
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults import fault_attack, faults
 from sidelab.campaigns.report import Finding
@@ -50,6 +58,17 @@ class Examination:
             "cost", partial(measure_cost, self.experiment, self.traces, self.effort.executions)
         )
 
+    def time_ci(self) -> float:
+        """Half the width of the mean duration's 95% confidence interval, as a share of it."""
+        cycles = self.traces.column("cycles")[: self.effort.executions]
+        return float(1.96 * cycles.std(ddof=1) / np.sqrt(len(cycles)) / max(1, cycles.mean()))
+
+    def cpa_traces_for_others(self) -> int:
+        """Enough that withstanding them is clearly better than this variant, which gets all it needs."""
+        verdicts = (reach() for _, reach in self._cpa())
+        needed = max((each["traces"] for each in verdicts if each["status"] == Status.BROKEN), default=0)
+        return max(self.effort.attack_traces, (TRACES_FACTOR + 1) * needed)
+
     def security(self, tests: Sequence[str]) -> dict[str, Verdict]:
         plans = (self._spa(), self._cpa(), self._tvla(), self._fault_attacks(), self._flips())
         verdicts = {}
@@ -77,6 +96,7 @@ class Examination:
         facts: dict[str, Any] = {"traces": n, "run": name}
         if found["keys_verified"]:
             share = f" ({found['keys_verified']} of {keys} keys)" * (found["keys_verified"] < keys)
+            facts["some_keys"] = bool(share)
             return verdict(Status.BROKEN, f"broken with {counted(n)}{share}", str(n), **facts)
         if found["finding"] == Finding.FOUND:
             trials = (trial for trial in found.get("trials", [found]) if trial["bits_total"])
@@ -103,7 +123,7 @@ class Examination:
     def _chosen_inputs(self, name: str) -> Verdict:
         found = self.variant.on_target(name, spa, n=self.effort.attack_traces)
         traces, right = found["traces"], found["bits_correct"] / found["bits_total"]
-        facts = {"brief": briefly(traces), "traces": traces, "run": name}
+        facts = {"brief": briefly(traces), "traces": traces, "escalates": True, "run": name}
         if found["verified"]:
             return verdict(Status.BROKEN, f"broken with {counted(traces)}", **facts)
         status = Status.LEAKS if found["finding"] == Finding.FOUND else Status.HELD
@@ -112,13 +132,13 @@ class Examination:
     def _cpa(self) -> _Plan:
         for attack in self.target.correlation_attacks()[:1]:
             parts = min(attack.parts, self.effort.parts or attack.parts)
-            limit = min(attack.max_traces, self.effort.attack_traces)
+            limit = min(attack.max_traces, self.variant.cpa_traces or attack.max_traces)
             yield "cpa", partial(self._correlation, parts, limit, attack.part_name, parts == attack.parts)
 
     def _correlation(self, parts: int, limit: int, part_name: str, whole: bool) -> Verdict:
         found = self.variant.on_target("cpa", cpa, n=limit, parts=parts)
         traces = found["traces_to_disclosure"] or found["traces"]
-        facts = {"brief": briefly(traces), "traces": traces, "run": "cpa"}
+        facts = {"brief": briefly(traces), "traces": traces, "escalates": True, "run": "cpa"}
         right = f"{found['parts_correct']} of {parts} {part_name}s"
         if found["verified"] or (not whole and found["parts_correct"] == parts):
             return verdict(
@@ -127,7 +147,10 @@ class Examination:
         status = {Finding.FOUND: Status.LEAKS, Finding.NONE: Status.HELD}.get(
             found["finding"], Status.INCONCLUSIVE
         )
-        return verdict(status, f"not broken with {counted(traces)}; {right} right", **facts)
+        text = f"not broken with {counted(traces)}; {right} right"
+        if wrong := sum(part["significant"] and part["right_rank"] != 1 for part in found["parts"]):
+            text += f", and {wrong} wrong beyond chance, so another model may fit better"
+        return verdict(status, text, **facts)
 
     def _tvla(self) -> _Plan:
         if contrasts := self.target.contrasts(self.experiment.operation):
@@ -144,8 +167,10 @@ class Examination:
             f"{word} with {counted(found['traces'])}; |t| {found['max_t']:.1f}"
             + f" in the first {cycles:,} cycles" * cut
         )
-        facts = {"traces": found["traces"], "max_t": found["max_t"], "run": "tvla"}
-        return verdict(status, text, f"t {found['max_t']:.0f}", **facts)
+        if differing := found["outcome_leaks"]:
+            text += f"; the groups differ in {', '.join(differing)}"
+        facts = {"traces": found["traces"], "max_t": found["max_t"], "in_outcomes": bool(differing)}
+        return verdict(status, text, f"t {briefly(found['max_t'])}", run="tvla", **facts)
 
     def _fault_attacks(self) -> _Plan:
         for attack in self.target.fault_attacks():

@@ -1,39 +1,64 @@
-"""Which variants no other beats."""
+"""Which variants no other beats. A difference that another seed or another build could reverse is a tie."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sidelab.campaigns.compare.verdicts import DAMAGE
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
+
+from sidelab.campaigns.compare.verdicts import DAMAGE, TRACES_FACTOR, Status, Verdict
 
 Row = Mapping[str, Any]
-_COSTS = ("cycles", "energy_uj", "luts")
-#: Costs that differ by less than this share count as equal.
-_TOLERANCE = 0.005
+#: The layout of code and the order of synthesis alone move a cost by up to about half of this share.
+COST_TOLERANCE = 0.02
+#: Each t varies by 1 from seed to seed, so two that are this close may be of one leak.
+_T_TOLERANCE = 3
 
 
 def unbeaten(rows: Sequence[Row]) -> list[bool]:
     """One variant beats another if it is better in a cost or a test, and worse in none."""
-    return [not any(_beats(other, row) for other in rows) for row in rows]
+    beats = np.array([[set(_leads(first, second)) - {0} == {1} for second in rows] for first in rows])
+    # With ties, three variants can beat each other in a ring. None of them is then the worse.
+    above = np.isfinite(shortest_path(beats, unweighted=True))
+    return (~(above & ~above.T).any(axis=0)).tolist()
 
 
-def _beats(first: Row, second: Row) -> bool:
-    leads = set(_leads(first, second))
-    return 1 in leads and -1 not in leads
+def tied(first: Row, second: Row) -> bool:
+    return not any(_leads(first, second)) and not any(_leads(second, first))
 
 
 def _leads(first: Row, second: Row) -> Iterator[int]:
     """By cost and test: 1 if the first is better, -1 if it is worse or has not shown as much, else 0."""
-    for name in _COSTS:
+    for name in ("cycles", "energy_uj", "luts"):
         ours, theirs = first["cost"][name], second["cost"][name]
         if ours and theirs:
-            yield (ours < theirs * (1 - _TOLERANCE)) - (theirs < ours * (1 - _TOLERANCE))
+            sampling = 0 if name == "luts" else np.hypot(first["time_ci"], second["time_ci"])
+            yield _lower(ours, theirs, max(COST_TOLERANCE, sampling) * min(ours, theirs))
     for name, their in second["security"].items():
-        our = first["security"][name]
-        if "interval" in our and "interval" in their:
-            yield (our["interval"][1] < their["interval"][0]) - (their["interval"][1] < our["interval"][0])
-        elif our["status"] in DAMAGE and their["status"] in DAMAGE:
-            yield (DAMAGE[our["status"]] < DAMAGE[their["status"]]) - (
-                DAMAGE[our["status"]] > DAMAGE[their["status"]]
-            )
-        elif DAMAGE.get(their["status"]) == 0:
-            yield -1
+        yield _lead_in_test(first["security"][name], their)
+
+
+def _lower(ours: float, theirs: float, margin: float = 0) -> int:
+    return int(ours + margin < theirs) - int(theirs + margin < ours)
+
+
+def _lead_in_test(our: Verdict, their: Verdict) -> int:
+    statuses = our["status"], their["status"]
+    if not all(status in DAMAGE for status in statuses):
+        return -(their["status"] == Status.HELD)
+    if "interval" in our:
+        return (our["interval"][1] < their["interval"][0]) - (their["interval"][1] < our["interval"][0])
+    if our.get("escalates") and Status.BROKEN in statuses:
+        # Each needs more traces than the other only if the other fell, and to clearly fewer.
+        return sum(
+            sign
+            for sign, stronger, weaker in ((1, our, their), (-1, their, our))
+            if weaker["status"] == Status.BROKEN and stronger["traces"] > TRACES_FACTOR * weaker["traces"]
+        )
+    if "max_t" in our and our["in_outcomes"] == their["in_outcomes"]:
+        marginal = abs(our["max_t"] - their["max_t"]) < _T_TOLERANCE
+    else:
+        marginal = Status.LEAKS in statuses and any(each.get("some_keys") for each in (our, their))
+    if marginal:
+        return 0
+    return _lower(DAMAGE[our["status"]], DAMAGE[their["status"]])

@@ -7,12 +7,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from sidelab.campaigns.compare import plots
-from sidelab.campaigns.compare.front import unbeaten
+from sidelab.campaigns.compare.front import COST_TOLERANCE, tied, unbeaten
 from sidelab.campaigns.compare.published import FIGURES
 from sidelab.campaigns.compare.verdicts import DAMAGE, Status, beside_first, counted, not_run
 from sidelab.campaigns.costs import SUPPLY_V
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Finding, Link, Plot, Report, Result, Section, Table
+from sidelab.lab.power import FLOOR_MA
 
 CSV = "compare.csv"
 #: The keys of `overhead`, with those of `cost`.
@@ -71,7 +72,10 @@ class CompareResult(Result):
             if rows and "cpa" in security:
                 security["cpa"] = beside_first(security["cpa"], rows[0]["security"]["cpa"])
             rows.append({"name": name, **row, "overhead": overhead, "security": security})
-        return [row | {"unbeaten": best} for row, best in zip(rows, unbeaten(rows), strict=True)]
+        for row, best in zip(rows, unbeaten(rows), strict=True):
+            equals = [other["name"] for other in rows if other is not row and tied(row, other)]
+            row |= {"unbeaten": best, "tied_with": equals}
+        return rows
 
     @property
     def finding(self) -> Finding:
@@ -108,7 +112,7 @@ class CompareResult(Result):
         sections: list[Section] = [
             Plot("At a glance", partial(plots.overview, rows, titles), note, 1.5 + 0.3 * len(rows)),
             self._costs(),
-            Table("Security, in brief", self._briefs(), ("Variant", *titles)),
+            Table("Security, in brief", self._briefs(), ("Variant", *titles), note),
             Plot(
                 "Cost against security",
                 partial(plots.trade_off, rows),
@@ -143,18 +147,29 @@ class CompareResult(Result):
         return Report(title, self._verdict(), sections, self.experiment.bench.caveat)
 
     def _verdict(self) -> str:
-        best = ", ".join(row["name"] for row in self.rows if row["unbeaten"])
-        verdict = f"Unbeaten in both cost and security, among {counted(len(self.rows), 'variant')}: {best}."
-        damages = [
-            [DAMAGE[each["status"]] for each in row["security"].values() if each["status"] in DAMAGE]
-            for row in self.rows
-        ]
-        if not any(damages):
-            return f"No test of security was run. Unbeaten in cost alone: {best}."
-        broken = sum(DAMAGE[Status.BROKEN] in each for each in damages)
-        return verdict + f" An attack breaks {'all' if broken == len(damages) else broken} of them." * bool(
-            broken
-        )
+        statuses = [{each["status"] for each in row["security"].values()} for row in self.rows]
+        tested = any(each & DAMAGE.keys() for each in statuses)
+        if len(self.rows) == 1:
+            cells = zip(map(_title, self.tests), self.rows[0]["security"].values(), strict=True)
+            found = (
+                f" {title}: {each['text']}." for title, each in cells if each["status"] != Status.NOT_RUN
+            )
+            return "There is one variant, so nothing to rank." + "".join(found)
+        among = f"among {counted(len(self.rows), 'variant')}: {self._front()}."
+        if not tested:
+            return f"No test of security gave a result. Unbeaten in cost alone, {among}"
+        broken = sum(Status.BROKEN in each for each in statuses)
+        fallen = f" An attack breaks {'all' if broken == len(statuses) else broken} of them." * bool(broken)
+        return f"Unbeaten in both cost and security, {among}{fallen}"
+
+    def _front(self) -> str:
+        groups: list[list[str]] = []
+        for row in (row for row in self.rows if row["unbeaten"]):
+            if group := next((each for each in groups if set(each) <= set(row["tied_with"])), None):
+                group.append(row["name"])
+            else:
+                groups.append([row["name"]])
+        return ", ".join(" and ".join(group) + " (a tie)" * (len(group) > 1) for group in groups)
 
     def _costs(self) -> Table:
         first = self.rows[0]
@@ -165,7 +180,14 @@ class CompareResult(Result):
             for row in self.rows[1:]
         ]
         columns = ("Variant", "Cycles", "mA", "µJ", "LUTs", "FFs", "Code", "Random bits")
-        note = f"Against the first row. Energy is at {SUPPLY_V:g} V, code in bytes; LUTs have three inputs."
+        note = (
+            f"Against the first row; costs within {COST_TOLERANCE:.0%} or their sampling error are ties. "
+            f"Energy is at {SUPPLY_V:g} V, code in bytes; LUTs have three inputs."
+        )
+        if not self.experiment.target.whole_chip:
+            note += (
+                f" Current includes a whole chip's floor of {FLOOR_MA:g} mA, which dwarfs a small core's own."
+            )
         return Table("Cost", cells, columns, note)
 
     def _briefs(self) -> list[tuple[str, ...]]:
@@ -177,7 +199,7 @@ class CompareResult(Result):
 
     def _run_of(self, row: dict[str, Any], test: str) -> str | None:
         run = row["security"][test].get("run")
-        return run and f"{row['runs']}/{run}"
+        return run and Link(f"{row['runs']}/{run}")
 
     def _note(self, test: str) -> str:
         held = len(self.rows) > 1 and self.rows[0]["security"][test]["status"] in (

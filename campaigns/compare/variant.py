@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.nested import nested
 from sidelab.campaigns.report import Result
-from sidelab.campaigns.resume import resume
 from sidelab.lab.files import written_atomically
-from sidelab.lab.runfolder import MANIFEST, RESULT
 from sidelab.lab.runner import Runner
 from sidelab.targets.target import Target
 
@@ -21,7 +20,7 @@ class Effort:
     #: Executions on different inputs, for the costs, of which the first few keys also go to the SPA.
     executions: int
     keys: int
-    #: Traces of one key for the adapted SPA, and the most for a chosen-input SPA and for CPA.
+    #: Traces of one key for the adapted SPA, and what a chosen-input SPA and a CPA may take.
     averaged: int
     attack_traces: int
     #: The parts of the secret that CPA attacks; None for all.
@@ -49,6 +48,8 @@ class Variant:
     effort: Effort
     runner: Runner
     folder: Path
+    #: The most traces of a CPA. None: the attack's own limit.
+    cpa_traces: int | None = None
 
     @cached_property
     def target(self) -> Target:
@@ -61,13 +62,7 @@ class Variant:
     def run(
         self, name: str, campaign: Callable[..., Result], source: Any, **arguments: Any
     ) -> dict[str, Any]:
-        """The JSON form of a campaign's result, which is worked out only as far as it is not on disk."""
-        folder, workers = self.folder / name, {"jobs": self.runner.jobs, "cluster": self.runner.cluster}
-        if not (folder / MANIFEST).exists():
-            campaign(source, folder=folder, **workers | arguments)
-        elif not (folder / RESULT).exists():
-            resume(folder, jobs=self.runner.jobs, cluster=self.runner.cluster)
-        return json.loads((folder / RESULT).read_bytes())
+        return nested(self.folder / name, self.runner, campaign, source, **arguments)
 
     def kept(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """What `measure` gives, from a file if it has done so before."""

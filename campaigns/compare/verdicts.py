@@ -16,6 +16,8 @@ class Status(StrEnum):
 
 #: How much an attacker gained. The others say nothing.
 DAMAGE = {Status.HELD: 0, Status.LEAKS: 1, Status.BROKEN: 2}
+#: The traces that an attack needs differ by up to this factor from seed to seed.
+TRACES_FACTOR = 2
 Verdict = dict[str, Any]
 
 
@@ -44,4 +46,4 @@ def briefly(count: float) -> str:
     for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if count >= size:
             return f"{count / size:.{int(count < 10 * size)}f}{unit}"
-    return f"{count:.0f}"
+    return f"{count:.1g}" if count < 1 else f"{count:.0f}"

@@ -14,15 +14,14 @@ from sidelab.analysis.spa.scoring import edit_distance
 from sidelab.analysis.spa.search import Challenge
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.instructions import instructions as characterize
-from sidelab.campaigns.instructions.result import CSV
 from sidelab.campaigns.keywords import checked
+from sidelab.campaigns.nested import nested
 from sidelab.campaigns.noise.candidates import candidates, read_characterization, usable
 from sidelab.campaigns.noise.result import RECORD, NoiseResult, chosen_set
-from sidelab.campaigns.resume import resume
 from sidelab.campaigns.spa.victims import public_loop, true_bits
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import MANIFEST, RunFolder
+from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.fields import unpack_fields
 from sidelab.targets.noise import MAX_SETS, NOISE, SETTING, written
@@ -92,18 +91,8 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
 
 
 def _characterized(run: RunFolder, runner: Runner, experiment: Experiment) -> list:
-    folder = run.path / "instructions"
-    if not (folder / MANIFEST).exists():
-        characterize(
-            settings={"cpu": experiment.target.recipe.cpu},
-            bench=experiment.bench,
-            seed=experiment.seed,
-            jobs=runner.jobs,
-            cluster=runner.cluster,
-            folder=folder,
-        )
-    elif not (folder / CSV).exists():
-        resume(folder, jobs=runner.jobs)
+    folder, settings = run.path / "instructions", {"cpu": experiment.target.recipe.cpu}
+    nested(folder, runner, characterize, settings=settings, bench=experiment.bench, seed=experiment.seed)
     return read_characterization(folder)
 
 

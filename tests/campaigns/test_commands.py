@@ -1,11 +1,14 @@
+import io
 import json
 import subprocess
 import sys
 
 import pytest
 from click.testing import CliRunner
+from rich.console import Console
 
 from sidelab.campaigns.cli import main
+from sidelab.campaigns.info import targets
 from sidelab.campaigns.report import Finding, Plot, Report, Table
 from sidelab.campaigns.run import run
 from sidelab.lab.errors import UsageError
@@ -136,6 +139,17 @@ def test_python_refuses_arguments_that_it_would_ignore():
         run("ntt", noise=0.1)
     with pytest.raises(UsageError, match="cannot be combined"):
         run("ecc", protect="ladder,always-add")
+
+
+def test_a_result_shows_its_verdict_and_no_data_at_a_prompt():
+    assert repr(targets()).startswith("<TargetList: Targets: ecc, ")
+
+
+def test_columns_that_do_not_fit_a_terminal_go_below_and_break_no_word():
+    table = Table("Wide", [["multipliers=1", *["broken 448"] * 8]], ["Variant", *["Threshold SPA"] * 8])
+    table.print(console := Console(width=80, record=True, file=io.StringIO()))
+    shown = console.export_text()
+    assert (shown.count("broken 448"), shown.count("Threshold"), shown.count("multipliers=1")) == (8, 8, 2)
 
 
 def test_users_text_stays_text_in_a_report():

@@ -8,7 +8,7 @@ from sidelab.campaigns.build import build
 from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.compare import compare
-from sidelab.campaigns.compare.front import unbeaten
+from sidelab.campaigns.compare.front import tied, unbeaten
 from sidelab.campaigns.compare.verdicts import Status, beside_first, verdict
 from sidelab.campaigns.resume import resume
 
@@ -70,15 +70,50 @@ def test_a_sweep_takes_every_value(tmp_path):
     ]
 
 
-def test_only_what_was_shown_counts_towards_the_front():
-    def row(cycles, status):
-        return {
-            "cost": {"cycles": cycles, "energy_uj": None, "luts": 9},
-            "security": {"spa": {"status": status}},
-        }
+def row(status="not broken", cycles=100, energy=None, luts=9, time_ci=0, **facts):
+    cost = {"cycles": cycles, "energy_uj": energy, "luts": luts}
+    return {"cost": cost, "time_ci": time_ci, "security": {"test": verdict(status, "", **facts)}}
 
-    rows = [row(100, "broken"), row(140, "not broken"), row(150, "not broken"), row(120, "inconclusive")]
+
+def test_only_what_was_shown_counts_towards_the_front():
+    rows = [row("broken"), row(cycles=140), row(cycles=150), row("inconclusive", 120)]
     assert unbeaten(rows) == [True, True, False, False]
+
+
+def cpa(status, traces):
+    return row(status, traces=traces, escalates=True)
+
+
+def tvla(status, t, in_outcomes=False):
+    return row(status, max_t=t, in_outcomes=in_outcomes)
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "is_tie"),
+    [
+        (row(cycles=1000), row(cycles=1007), True),
+        (row(cycles=1000), row(cycles=1030), False),
+        (row(cycles=1000), row(cycles=1030, time_ci=0.04), True),
+        (cpa("not broken", 16_384), cpa("broken", 15_000), True),
+        (cpa("not broken", 16_384), cpa("broken", 5_000), False),
+        (cpa("broken", 700), cpa("broken", 500), True),
+        (cpa("broken", 5_000), cpa("broken", 500), False),
+        (tvla("not broken", 5.5), tvla("leaks", 6.5), True),
+        (tvla("not broken", 4), tvla("leaks", 12), False),
+        (tvla("not broken", 4), tvla("leaks", 4, in_outcomes=True), False),
+        (row("leaks"), row("broken", some_keys=True), True),
+        (row("leaks"), row("broken", some_keys=False), False),
+        (row("leaks", interval=[80, 110]), row("leaks", interval=[100, 130]), True),
+        (row("leaks", interval=[80, 90]), row("leaks", interval=[100, 130]), False),
+    ],
+)
+def test_marginal_differences_are_ties(better, worse, is_tie):
+    assert (tied(better, worse), unbeaten([better, worse])) == (is_tie, [True, is_tie])
+
+
+def test_variants_that_beat_each_other_in_a_ring_all_stay():
+    costs = [1000, 1015, 1030]
+    assert all(unbeaten([row("broken", *np.roll(costs, shift).tolist()) for shift in range(3)]))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +137,7 @@ def test_bad_requests_are_refused_before_any_work(tmp_path, arguments, cause):
 def test_every_kind_of_test_runs_on_a_kem(tmp_path):
     security = compare("newhope", [], seed=1, folder=tmp_path).rows[0]["security"]
     assert {"cpa", "tvla", "zero_inverse", "flips"} <= security.keys()
-    assert security["zero_inverse"]["status"] == "broken"
+    assert security["zero_inverse"]["status"] == security["cpa"]["status"] == "broken"
 
 
 @pytest.mark.parametrize(
