@@ -1,6 +1,5 @@
 """Runs a leakage test's two groups, and sums every net's toggles apart."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Unpack
@@ -76,8 +75,7 @@ def finish(run: RunFolder, runner: Runner, groups: Groups | None = None) -> Loca
             raise SidelabError(
                 f"no execution came to its end within {limit:,} cycles; check its handshake and max_cycles"
             )
-        result = ranked(groups.experiment, total)
-        return replace(result, facts=[("Groups", groups.contrast.summary), *result.facts]).saved_in(run)
+        return ranked(groups.experiment, groups.contrast, total).saved_in(run)
 
 
 def _sum_batch(groups: Groups, indices: range, shard: h5py.File) -> None:

@@ -20,6 +20,7 @@ from sidelab.campaigns.locate.ranking import (
 )
 from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
 from sidelab.lab.watched import watched
+from sidelab.targets.contrasts import Contrast
 
 _CAVEAT = (
     "These results are simulated, without noise, and of the first order. Zero-delay toggles show neither "
@@ -32,13 +33,14 @@ _DRAWN_CYCLES = 700
 _POWER_QUANTILE = 1.2816
 
 
-def ranked(experiment: Experiment, sums: Sums) -> "LocateResult":
+def ranked(experiment: Experiment, contrast: Contrast, sums: Sums) -> "LocateResult":
     design, start = experiment.target.design, experiment.window.start if experiment.window else 0
     signals, limit = watched(design).signals, threshold(sums.tests, int(sums.sizes.min()))
     heights, leaking_bits = signal_heights(sums, signals, limit)
     rows, columns = zip(*ranked_signals(signals, heights, leaking_bits, limit, start), strict=True)
     lines = leaking_lines(sums, design.elf, limit) if design.elf and sums.instructions else None
     facts = [
+        ("Groups", contrast.summary),
         *experiment.describe(),
         ("Group sizes", "{:,} and {:,}".format(*sums.sizes)),
         ("Tests", sums.tests),
@@ -47,6 +49,7 @@ def ranked(experiment: Experiment, sums: Sums) -> "LocateResult":
     effect = (limit + _POWER_QUANTILE) * math.sqrt((1 / sums.sizes).sum())
     return LocateResult(
         experiment.target.name,
+        contrast.name,
         rows,
         heights[:, list(columns)],
         range(start, start + len(heights)),
@@ -62,6 +65,8 @@ def ranked(experiment: Experiment, sums: Sums) -> "LocateResult":
 @dataclass(frozen=True)
 class LocateResult(Result):
     name: str
+    #: What differs between the groups, such as `secret`.
+    contrast: str
     #: All that were tested: storage that leaks, logic that leaks, and the rest, each by falling |t|.
     signals: Sequence[LeakingSignal]
     #: The largest |t| of each one's bits: (cycle, signal).
@@ -185,14 +190,14 @@ class LocateResult(Result):
         yield _top("Cycles", cycles, ("Cycle", "Leaking signals", "|t|", "Strongest"), in_terminal=False)
 
     def _verdict(self, leaking: Sequence[LeakingSignal]) -> str:
-        sentences = []
+        sentences, cause = [], f"the {self.contrast}"
         if branches := [line for line in self.lines or () if line.kind in ("branch", "address")]:
             first = branches[0]
             sentences.append(
-                f"The {first.kind} at {first.file}:{first.line}, in {first.function}, depends on the secret."
+                f"The {first.kind} at {first.file}:{first.line}, in {first.function}, depends on {cause}."
             )
         elif self.lines is not None:
-            sentences.append("No branch or address was seen to depend on the secret.")
+            sentences.append(f"No branch or address was seen to depend on {cause}.")
         if leaking:
             strongest = leaking[0]
             sentences.append(
