@@ -5,7 +5,6 @@ python benchmarks/curve_attacks.py [whole_keys] [controls] [claims] [evenness]
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from curve_accelerator import heading, row
@@ -42,18 +41,10 @@ def yes_or_no(value):
 
 
 def whole_keys():
-    heading("Protections", "Key verified", "Traces captured", "Traces to disclosure", "CPU seconds")
+    heading("Protections", "Key verified", "Traces captured", "Traces to disclosure")
     for protect in [], ["always-add"], ["ladder"]:
-        started = time.process_time()
         result = campaign(cpa, protect=protect)
-        seconds = round(time.process_time() - started)
-        row(
-            named(protect),
-            yes_or_no(result.verified),
-            result.traces,
-            result.traces_to_disclosure or "",
-            seconds,
-        )
+        row(named(protect), yes_or_no(result.verified), result.traces, result.traces_to_disclosure or "")
 
 
 def controls():

@@ -25,10 +25,10 @@ QUIET = SimulatedBench(noise=0.1)
 CONTROL_PARTS = 16
 
 
-def show(campaign, name, impl, keys, **options):
+def show(campaign, name, impl, keys, seed=1, **options):
     start = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
-        result = campaign(name, settings={"impl": impl}, seed=1, jobs=1, folder=f"{folder}/run", **options)
+        result = campaign(name, settings={"impl": impl}, seed=seed, jobs=1, folder=f"{folder}/run", **options)
     values = {**vars(result), **result.values()}
     found = {key: values[key] for key in keys}
     chosen = {key: options[key] for key in ("protect", "generator") if key in options}
@@ -38,7 +38,8 @@ def show(campaign, name, impl, keys, **options):
 
 def whole_keys():
     for name, impl in KEMS:
-        show(cpa, name, impl, ("verified", "traces", "traces_to_disclosure"))
+        for seed in range(1, 5) if (name, impl) == ("newhope", "hw") else [1]:
+            show(cpa, name, impl, ("verified", "traces", "traces_to_disclosure"), seed)
 
 
 def controls():

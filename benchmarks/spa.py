@@ -1,12 +1,9 @@
-"""The figures of docs/spa.md: rates of success, controls, and the time and memory of `sidelab spa`.
+"""The figures of docs/spa.md: rates of success, and their controls.
 
-Usage: python benchmarks/spa.py [rates] [controls] [recodings] [speed] [cold]
+Usage: python benchmarks/spa.py [rates] [others] [controls] [recodings]
 """
 
-import os
-import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -53,6 +50,14 @@ def rates(scratch: Path) -> None:
     )
 
 
+def others(scratch: Path) -> None:
+    measure(scratch, "hecc", "hecc", keys=10)
+    measure(scratch, "b233", settings={"curve": "b233"}, keys=10)
+    measure(scratch, "16 bits", settings={"scalar_bits": 16}, keys=50)
+    measure(scratch, "16 bits, ladder", settings={"scalar_bits": 16}, protect=["ladder"], keys=50)
+    measure(scratch, "threshold, mean of 4", method="threshold", n=4, keys=10)
+
+
 def controls(scratch: Path) -> None:
     measure(scratch, "pattern on the ladder", protect=["ladder"], keys=4, method="pattern")
     measure(scratch, "template on the ladder, mean of 448", protect=["ladder"], n=448, method="template")
@@ -71,21 +76,8 @@ def recodings(scratch: Path) -> None:
         print(f"  digits known {known:.0f}, entropy left {left:.0f} bits")
 
 
-def speed(scratch: Path, label: str = "cached", **environment: str) -> None:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [str(Path(sys.executable).with_name("sidelab")), "spa", "-o", str(scratch / label)]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    print(f"sidelab spa, {label}: {seconds:.1f} CPU-s, {after.ru_maxrss >> 10} MiB", flush=True)
-
-
-def cold(scratch: Path) -> None:
-    speed(scratch, "cold", SIDELAB_CACHE=str(scratch / "cache"), NUMBA_CACHE_DIR=str(scratch / "numba"))
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, cold, rates, controls, recodings)}
+    parts = {part.__name__: part for part in (rates, others, controls, recodings)}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or parts:
             parts[name](Path(folder))
