@@ -48,10 +48,14 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
     experiment = experiment or Experiment.resumed(run)
     with run.writing():
         traces = store_traces(run, runner, experiment, run.manifest["count"])
-        statuses = traces.column("status").astype(str)
-        whole = traces.column("cycles")[statuses != Status.STOPPED]
-        cycles = float(whole.mean()) if len(whole) else float(experiment.pilot.cycles)
-        return CaptureResult(experiment, traces, cycles, dict(Counter(statuses.tolist()))).saved_in(run)
+        statuses, total = Counter[str](), 0
+        for ended, cycles in zip(traces.blocks("status"), traces.blocks("cycles"), strict=True):
+            for status, count in zip(*np.unique(ended, return_counts=True), strict=True):
+                statuses[status.decode()] += int(count)
+            total += int(cycles[ended != Status.STOPPED.encode()].sum())
+        whole = traces.count - statuses[Status.STOPPED]
+        mean = total / whole if whole else float(experiment.pilot.cycles)
+        return CaptureResult(experiment, traces, mean, dict(sorted(statuses.items()))).saved_in(run)
 
 
 def check_count(count: int, limit: int = MAX_TRACES) -> int:

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 import numpy as np
 
 from sidelab.analysis.snr import chance_level
-from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, framed
 from sidelab.campaigns.leakage.labels import (
@@ -17,6 +16,7 @@ from sidelab.campaigns.leakage.labels import (
     labelled_by_attack,
     labelled_columns,
     ratios,
+    resumed_plan,
     uses_attack,
 )
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
@@ -67,9 +67,7 @@ def finish(run: RunFolder, runner: Runner, plan: Siege | Survey | None = None) -
     with run.writing():
         if "recording" in manifest:
             return _measured(Recording.reopened(manifest["recording"]), manifest, runner).saved_in(run)
-        plan = plan or (
-            Survey(Experiment.resumed(run), manifest["field"]) if "field" in manifest else Siege.resumed(run)
-        )
+        plan = plan or resumed_plan(run)
         return _measured(plan.captured(run, runner, manifest["count"]), manifest, Runner(1)).saved_in(run)
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
 from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
@@ -14,6 +13,7 @@ from sidelab.campaigns.leakage.labels import (
     check_label_options,
     labelled_by_attack,
     labelled_columns,
+    resumed_plan,
     stored_labels,
     uses_attack,
 )
@@ -87,9 +87,7 @@ def finish(run: RunFolder, runner: Runner, plan: Siege | Survey | None = None) -
         if "recording" in manifest:
             learnt = manifest["profile"] and Recording.reopened(manifest["profile"])
             return _on_recordings(Recording.reopened(manifest["recording"]), learnt, manifest).saved_in(run)
-        plan = plan or (
-            Survey(Experiment.resumed(run), manifest["field"]) if "field" in manifest else Siege.resumed(run)
-        )
+        plan = plan or resumed_plan(run)
         if isinstance(plan, Survey):
             return _on_recordings(plan.captured(run, runner, manifest["count"]), None, manifest).saved_in(run)
         count = manifest["profile_traces"] or DEFAULT_PROFILE_TRACES

@@ -230,6 +230,7 @@ def _merged(total: Halves | None, more: Halves) -> Halves:
 
 
 def _on_recording(recording: Recording, order: int, runner: Runner) -> TvlaResult:
+    recording = replace(recording, read_once=True)
     stored, count = recording.stored, recording.count
     if "group" not in stored.data:
         raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
@@ -249,8 +250,12 @@ def _on_recording(recording: Recording, order: int, runner: Runner) -> TvlaResul
         )
     outcomes = None
     if captured and isinstance(stored, StoredTraces):
-        rows = outcome_rows(stored.column("cycles")[:count], stored.column("status")[:count])
-        outcomes = Halves(len(OUTCOMES), 2).update(rows, cells)
+        outcomes, done = Halves(len(OUTCOMES), 2), 0
+        for cycles, statuses in zip(
+            stored.blocks("cycles", count), stored.blocks("status", count), strict=True
+        ):
+            outcomes.update(outcome_rows(cycles, statuses), cells[done : done + len(cycles)])
+            done += len(cycles)
     first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()
     result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
     return replace(result, interleaved=looks_interleaved(groups))

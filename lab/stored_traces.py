@@ -56,7 +56,8 @@ class StoredTraces(TraceSet):
             hint = "" if run.finished else f"; {resume_command(run.path)} finishes the run"
             raise SidelabError(f"{run.path} holds no traces{hint}")
         self.count = min(self.count, count or self.count)
-        self.samples = int(self.lengths.max())
+        extremes = np.array([(block.min(), block.max()) for block in self.blocks("lengths")])
+        self._shortest, self.samples = int(extremes.min()), int(extremes.max())
         with self.shards[0].open() as first:
             self.dtype = first["traces"].dtype
             self.data, self.secrets = (
@@ -68,7 +69,8 @@ class StoredTraces(TraceSet):
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return self.column("lengths")
+        alike = self._shortest == self.samples
+        return np.broadcast_to(self.samples, self.count) if alike else self.column("lengths")
 
     def blocks(self, dataset: str, count: int | None = None) -> Iterator[np.ndarray]:
         """A dataset that every shard has, with one row for each trace, a shard at a time."""

@@ -166,8 +166,10 @@ def _block_field(fields: Sequence[Field], role: Role, kind: str) -> Field:
 def _as_blocks(values: Any, name: str) -> np.ndarray:
     """Traces × bytes."""
     if not isinstance(values, np.ndarray):
-        rows = [value.to_bytes(16, "big") if isinstance(value, int) else bytes(value) for value in values]
-        return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+        blocks = bytearray()
+        for value in values:
+            blocks += value.to_bytes(16, "big") if isinstance(value, int) else bytes(value)
+        return np.frombuffer(blocks, np.uint8).reshape(len(values), -1)
     if values.dtype.kind not in "iu" or values.min() < 0 or values.max() > 255:
         raise UsageError(f"each {name} must consist of bytes, 0..255")
     return values.astype(np.uint8, copy=False).reshape(len(values), -1)

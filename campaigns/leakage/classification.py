@@ -12,6 +12,7 @@ from sidelab.campaigns.leakage.profiles import Profile
 from sidelab.campaigns.leakage.recording import Recording, Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.lab.runner import cut
 
 _FALSE_ALARM = 1e-3
 _CONCLUSIVE_TRACES = 100
@@ -64,13 +65,10 @@ class Classified:
 def classified(profile: Profile, recording: Recording, truth: Mapping[str, np.ndarray]) -> Classified:
     reader, variable = ColumnReader(recording.traces), profile.variable
     prior = np.log(profile.shares)
-    batches = (
-        range(recording.count)[top : top + _ROWS_AT_ONCE] for top in range(0, recording.count, _ROWS_AT_ONCE)
-    )
     classes = np.concatenate(
         [
             (profile.templates.of_projected(profile.projected(reader, rows)) + prior).argmax(axis=1)
-            for rows in batches
+            for rows in cut([range(recording.count)], _ROWS_AT_ONCE)
         ]
     )
     return Classified(profile, variable.values[classes], truth.get(variable.name))

@@ -13,6 +13,7 @@ from sidelab.lab.traceset import TraceSet
 
 HELD_BYTES = 128 << 20
 _STREAMED_BYTES = 64 << 20
+_POINT_ROWS = 1 << 13
 _Sums = TypeVar("_Sums", bound=Any)
 
 
@@ -48,7 +49,7 @@ class ColumnReader:
 
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """As `batches`, for some rising samples."""
-        for some, traces in self.batches(rows, range(points[0], points[-1] + 1)):
+        for some, traces in self.batches(rows, range(points[0], points[-1] + 1), _POINT_ROWS):
             yield some, traces[:, points - points[0]]
 
     def centred(self, count: int, samples: range) -> np.ndarray:

@@ -15,7 +15,7 @@ from sidelab.analysis.snr import Snr
 from sidelab.analysis.templates import class_of
 from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, target_for
-from sidelab.campaigns.leakage.attacking import evidence_of, secret_names
+from sidelab.campaigns.leakage.attacking import Siege, evidence_of, secret_names
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.evidence import SUM_BYTES, TraceEvidence, column_of, guesses_of
 from sidelab.campaigns.leakage.preparation import Preparation
@@ -252,6 +252,12 @@ class Survey:
     def captured(self, run: RunFolder, runner: Runner, count: int) -> Recording:
         traces = store_traces(run, runner, self.experiment, count)
         return Recording(traces, traces.count, Preparation.of(run.manifest["preparation"]), self.experiment)
+
+
+def resumed_plan(run: RunFolder) -> Siege | Survey:
+    if "field" in run.manifest:
+        return Survey(Experiment.resumed(run), run.manifest["field"])
+    return Siege.resumed(run)
 
 
 def uses_attack(recording: Recording, model: str | None, field: str | None) -> bool:

@@ -1,7 +1,7 @@
 """What is done to traces before any statistic: filters, then alignment, then the window."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from sidelab.campaigns.leakage.columns import finite
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.progress import step
+from sidelab.lab.runner import cut
 from sidelab.lab.scratch import Scratch
 from sidelab.lab.traceset import TraceSet
 
@@ -71,7 +72,7 @@ class Preparation:
 class PreparedTraces(TraceSet):
     """The first `count` traces, in the samples `window`. It carries no known values and no secrets.
 
-    Filtered or aligned traces are computed once, into a temporary file.
+    Filtered or aligned traces are computed once, into a temporary file, unless they are `read_once`.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class PreparedTraces(TraceSet):
         window: range,
         preparation: Preparation,
         reference: np.ndarray | None = None,
+        read_once: bool = False,
     ) -> None:
         self.count, self.samples, self.dtype, self.window = count, len(window), source.dtype, window
         self._read, self._preparation = source.read, preparation
@@ -88,13 +90,20 @@ class PreparedTraces(TraceSet):
         #: The trace that the others are aligned with, and the lowest and highest shift.
         self.reference = reference
         self.shifts: tuple[int, int] | None = None
-        if preparation:
-            self._store(int(source.lengths[:count].min()))
+        self._length = int(source.lengths[:count].min())
+        if preparation.changes_values:
+            self.dtype = np.result_type(self.dtype, np.float32)
+        if preparation and reference is None:
+            self.reference = self._filtered(range(1))[0].copy()
+        if preparation and not read_once:
+            self._store()
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         if self._stored is not None:
             return self._stored[traces, samples]
         rows, columns = range(self.count)[traces], self.window[samples]
+        if self._preparation:
+            return np.vstack([some[:, samples] for some in self._prepared(rows)])
         return self._read(slice(rows.start, rows.stop), slice(columns.start, columns.stop))
 
     def describe(self) -> list[tuple[str, object]]:
@@ -105,25 +114,26 @@ class PreparedTraces(TraceSet):
             steps.append(f"warped within {self._preparation.warp} samples")
         return [("Preparation", ", ".join(steps))] if steps else []
 
-    def _store(self, length: int) -> None:
-        if self._preparation.changes_values:
-            self.dtype = np.result_type(self.dtype, np.float32)
-        size = max(1, _SAMPLES_AT_ONCE // length)
+    def _store(self) -> None:
         scratch = Scratch("the prepared traces", self.count * self.samples * self.dtype.itemsize)
         with scratch.writing() as file, step("Preparing traces", self.count) as advance:
-            for top in range(0, self.count, size):
-                traces = finite(self._read(slice(top, min(top + size, self.count)), slice(length)), top, 0)
-                aligned = self._aligned(self._preparation.filtered(traces))
-                file.write(
-                    np.ascontiguousarray(aligned[:, self.window.start : self.window.stop], self.dtype).data
-                )
+            for traces in self._prepared(range(self.count)):
+                file.write(traces.data)
                 advance(len(traces))
         self._stored = FileMatrix.packed(scratch, 0, (self.count, self.samples), self.dtype)
 
+    def _prepared(self, rows: range) -> Iterator[np.ndarray]:
+        for some in cut([rows], max(1, _SAMPLES_AT_ONCE // self._length)):
+            aligned = self._aligned(self._filtered(some))
+            yield np.ascontiguousarray(aligned[:, self.window.start : self.window.stop], self.dtype)
+
+    def _filtered(self, rows: range) -> np.ndarray:
+        traces = self._read(slice(rows.start, rows.stop), slice(self._length))
+        return self._preparation.filtered(finite(traces, rows.start, 0))
+
     def _aligned(self, traces: np.ndarray) -> np.ndarray:
-        preparation, length = self._preparation, traces.shape[1]
-        if self.reference is None:
-            self.reference = traces[0].copy()
+        preparation, length = self._preparation, self._length
+        assert self.reference is not None
         if preparation.align:
             pattern = sample_range(
                 preparation.align_window or f"{length // 4}:{length - length // 4}", length

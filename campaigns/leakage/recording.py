@@ -73,6 +73,8 @@ class Recording:
     origin: Mapping[str, Any] = field(default_factory=dict)
     #: Another recording's trace to align with.
     reference: np.ndarray | None = None
+    #: Whether one pass over the traces is all that is needed.
+    read_once: bool = False
     #: The experiment as a run folder has stored it, which outlasts its target's files.
     settings: Mapping[str, Any] | None = None
     #: Why there are `settings` and no `experiment`.
@@ -119,7 +121,7 @@ class Recording:
         if not length:
             raise SidelabError(f"trace {self.stored.lengths.argmin()} has no samples in the window")
         return PreparedTraces(
-            self.stored, self.count, self._samples(length), self.preparation, self.reference
+            self.stored, self.count, self._samples(length), self.preparation, self.reference, self.read_once
         )
 
     @cached_property

@@ -101,13 +101,13 @@ def test_a_comparisons_csv_holds_no_formula(target):
 @pytest.mark.parametrize("suffix", [".v", ".sv"])
 def test_sources_and_signals_reach_yosys_and_the_waveform(suffix):
     register = "=<i>$\\frac$[bold]'\"`"
-    Path(f"{ODD}{suffix}".replace("\\", "")).write_text(
+    Path(source := f"{ODD}{suffix}".replace("\\", "")).write_text(
         "module core(input wire clk, input wire [7:0] d, output wire [7:0] y);\n"
         f"reg [7:0] \\{register} ;\nalways @(posedge clk) \\{register} <= d;\n"
         f"assign y = \\{register} ;\nendmodule\n"
     )
     Path(f"{ODD}.toml").write_text(
-        f"[core]\nfiles = ['''{ODD.replace(chr(92), '')}{suffix}''']\ntop = 'core'\nclock = 'clk'\ncycles = 2\n"
+        f"[core]\nfiles = ['''{source}''']\ntop = 'core'\nclock = 'clk'\ncycles = 2\n"
         "[ports]\nd = 'secret'\ny = 'output'\n"
     )
     folder = assert_stays_text("locate", f"{ODD}.toml", "--vcd", f"{ODD}.vcd", *SEEDED)
