@@ -96,7 +96,7 @@ class Examination:
         facts: dict[str, Any] = {"traces": n, "run": name}
         if found["keys_verified"]:
             share = f" ({found['keys_verified']} of {keys} keys)" * (found["keys_verified"] < keys)
-            facts["some_keys"] = bool(share)
+            facts["few_keys"] = 2 * found["keys_verified"] <= keys
             return verdict(Status.BROKEN, f"broken with {counted(n)}{share}", str(n), **facts)
         if found["finding"] == Finding.FOUND:
             trials = (trial for trial in found.get("trials", [found]) if trial["bits_total"])
@@ -205,6 +205,6 @@ class Examination:
         }
         facts |= {"sdc": found["counts"]["SDC"], "detected_sdc": found["detected"]["SDC"]}
         if found["undetected_sdc"]:
-            text = f"{failures:.2g} failures ({low:.2g} to {high:.2g}); {seen}"
+            text = f"{briefly(failures)} failures ({briefly(low)} to {briefly(high)}); {seen}"
             return verdict(Status.LEAKS, text, briefly(failures), **facts)
-        return verdict(Status.HELD, f"under {high:.2g} failures; {seen}", f"< {briefly(high)}", **facts)
+        return verdict(Status.HELD, f"under {briefly(high)} failures; {seen}", f"< {briefly(high)}", **facts)

@@ -58,7 +58,7 @@ def _lead_in_test(our: Verdict, their: Verdict) -> int:
     if "max_t" in our and our["in_outcomes"] == their["in_outcomes"]:
         marginal = abs(our["max_t"] - their["max_t"]) < _T_TOLERANCE
     else:
-        marginal = Status.LEAKS in statuses and any(each.get("some_keys") for each in (our, their))
+        marginal = any(each.get("few_keys") for each in (our, their))
     if marginal:
         return 0
     return _lower(DAMAGE[our["status"]], DAMAGE[their["status"]])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sidelab.campaigns.compare.front import Row
+from sidelab.campaigns.compare.front import COST_TOLERANCE, Row
 from sidelab.campaigns.compare.verdicts import Status
 
 if TYPE_CHECKING:
@@ -67,9 +67,14 @@ def trade_off(rows: Sequence[Row], figure: "Figure") -> None:
     """With a sweep, also area against time."""
     panels = figure.subplots(1, 1 + bool(rows[0]["swept"]), squeeze=False)[0]
     key = "energy" if rows[0]["overhead"]["energy"] is not None else "time"
+    if all(abs(row["overhead"][key] or 0) < COST_TOLERANCE for row in rows):
+        key = "luts"
     held = [sum(each["status"] == Status.HELD for each in row["security"].values()) for row in rows]
     _scatter(panels[0], rows, [100 * (row["overhead"][key] or 0) for row in rows], held)
-    panels[0].set(xlabel=f"Added {key} (%)", ylabel="Tests withstood", yticks=range(max(held) + 2))
+    label = f"Added {key.replace('luts', 'LUTs')} (%)"
+    panels[0].set(xlabel=label, ylabel="Tests withstood", yticks=range(max(held) + 2))
+    # A narrower axis would draw a tie as a difference.
+    panels[0].set_xlim(right=max(panels[0].get_xlim()[1], 500 * COST_TOLERANCE))
     if len(panels) > 1:
         _scatter(panels[1], rows, *([row["cost"][name] for row in rows] for name in ("luts", "cycles")))
         panels[1].set(xlabel="LUTs", ylabel="Cycles")

@@ -218,7 +218,7 @@ class LocateResult(Result):
         return " ".join(sentences)
 
     def _draw(self, figure: Any) -> None:
-        names = [signal.name for signal in self.signals[:_DRAWN_SIGNALS] if signal.leaks]
+        names = [_label(signal) for signal in self.signals[:_DRAWN_SIGNALS] if signal.leaks]
         edges = np.linspace(0, len(self.tested), min(len(self.tested), _DRAWN_CYCLES), endpoint=False).astype(
             int
         )
@@ -245,9 +245,14 @@ class LocateResult(Result):
         figure.colorbar(image, label="|t|")
 
 
+def _label(signal: LeakingSignal) -> str:
+    """The gates of one line have the same name in every instance."""
+    return f"{signal.name} in {signal.block}" if signal.kind == "logic" else signal.name
+
+
 def _signal_row(signal: LeakingSignal) -> tuple[object, ...]:
     bits = f"{signal.leaking_bits} of {signal.bits}"
-    return signal.name, signal.max_t, signal.cycle, signal.first_cycle, bits, signal.source or None
+    return _label(signal), signal.max_t, signal.cycle, signal.first_cycle, bits, signal.source or None
 
 
 def _top(
