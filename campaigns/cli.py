@@ -10,6 +10,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
+from pickle import UnpicklingError
+from traceback import walk_tb
 from typing import Any
 
 import click
@@ -38,6 +41,15 @@ class _Commands(click.Group):
             if hint := _hint(stop):
                 click.echo(hint, err=True, nl=False)
             raise
+        except (EOFError, UnpicklingError) as error:
+            # Our own cache has checksums, and Numba's has none.
+            frames = (frame for frame, _ in walk_tb(error.__traceback__))
+            if not any(frame.f_globals.get("__name__") == "numba.core.caching" for frame in frames):
+                raise
+            folder = os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).parents[1]
+            raise click.ClickException(
+                f"Numba's cache is damaged ({error}); delete the .nbi and .nbc files below {folder}"
+            ) from None
         except (SidelabError, ValueError, OSError, MemoryError) as error:
             if os.environ.get("SIDELAB_DEBUG") or isinstance(error, BrokenPipeError):
                 raise

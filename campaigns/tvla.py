@@ -39,6 +39,8 @@ DEFAULT_TRACES = 1024
 MIN_TRACES = 32
 #: A shard's sums are as large as a hundred traces, so a long run puts several batches into each.
 _SHARDS_PER_WORKER = 16
+#: A kill loses no more than this many for each worker.
+_SHARD_BATCHES = 256
 _PART = "sums"
 
 
@@ -165,7 +167,7 @@ def _on_bench(run: RunFolder, runner: Runner, groups: Groups, order: int) -> Tvl
     experiment, count = groups.experiment, run.manifest["count"]
     runner = experiment.runner(runner)
     size = experiment.batch_size(count, runner.workers)
-    per_shard = size * max(1, count // (size * runner.workers * _SHARDS_PER_WORKER))
+    per_shard = size * int(np.clip(count // (size * runner.workers * _SHARDS_PER_WORKER), 1, _SHARD_BATCHES))
     shards = runner.fill(
         run, _PART, count, per_shard, partial(_sum_batches, groups, order, size), "Capturing"
     )

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import cloudpickle
 import h5py
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
@@ -19,6 +20,7 @@ from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.manifest import is_from_this_software
 from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder, Shard, store_shard, write_shard
+from sidelab.lab.scratch import Scratch
 
 if TYPE_CHECKING:
     from sidelab.lab.cluster import Cluster
@@ -76,6 +78,10 @@ class Runner:
         if min(self.workers, len(items)) <= 1:
             yield from map(function, items)
             return
+        # It may hold all of a user's inputs, so each worker gets it once and not with every batch.
+        pickled = Scratch("the workers' orders")
+        with pickled.writing() as file:
+            cloudpickle.dump(function, file)
         try:
             workers = Parallel(
                 self.workers,
@@ -85,7 +91,7 @@ class Runner:
                 initializer=_end_with,
                 initargs=(os.getpid(),),
             )
-            yield from workers(delayed(function)(item) for item in items)
+            yield from workers(delayed(_call)(pickled.path, item) for item in items)
         except BrokenProcessPool:
             raise SidelabError("a worker was killed, perhaps for lack of memory; try fewer --jobs") from None
 
@@ -139,6 +145,15 @@ def cut(spans: Iterable[range], size: int) -> Iterator[range]:
     for span in spans:
         for start in range(0, len(span), size):
             yield span[start : start + size]
+
+
+def _call(pickled: Path, item: Any) -> Any:
+    return _unpickled(pickled)(item)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(path: Path) -> Callable[[Any], Any]:
+    return cloudpickle.loads(path.read_bytes())
 
 
 def _end_with(parent: int) -> None:

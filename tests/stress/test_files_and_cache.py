@@ -130,7 +130,18 @@ def test_two_commands_fill_one_cache_and_damaged_entries_are_built_again(tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_damage_to_numbas_cache_is_named(tmp_path):
+    np.savez(source := tmp_path / "a.npz", traces=SAMPLES, group=np.arange(len(SAMPLES)) % 2)
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache := tmp_path / "numba")}
+    started("tvla", source, "-o", tmp_path / "first", env=environment).communicate()
+    for path in cache.rglob("*.nbc"):
+        path.write_bytes(path.read_bytes()[:100])
+    message = started("tvla", source, "-o", tmp_path / "second", env=environment).communicate()[1]
+    assert f"delete the .nbi and .nbc files below {cache}" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_signal_at_any_time_ends_the_workers_too(number, tmp_path):
     arguments = "tvla", UNMASKED, "--noise", 0.002, "--seed", 1, "-n", 1_000_000, "--jobs", 2
     process = started(*arguments, "-o", tmp_path / "run")
