@@ -1,6 +1,7 @@
 """Finds a target by its name, or by the path of a user's file."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -36,7 +37,11 @@ def refuse_undescribed(source: object) -> None:
     """Says what to give in place of a design's source file, or of the folder that `new` wrote."""
     path = Path(str(source))
     if path.suffix in (".v", ".sv", ".c"):
-        start = "firmware mine` shows how" if path.suffix == ".c" else f"core mine {path}` drafts one"
+        start = (
+            "firmware mine` shows how"
+            if path.suffix == ".c"
+            else f"core mine {shlex.quote(str(path))}` drafts one"
+        )
         raise UsageError(f"{path} needs a description to be a target; `sidelab new {start}")
     if (described := path / f"{path.name}.toml").is_file():
         raise UsageError(f"{path} is a folder; the target in it is {described}")

@@ -1,6 +1,7 @@
 """Plans a simple power analysis, gets its traces, and attacks each key in them."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -243,7 +244,7 @@ def _victims(
             bits = settings.bits or scanned_bits(scanned)
             return Loop(bits, None, settings.segments), victims_of_input(traces, scanned, rows, bits)
         if scalar_loop is None or experiment.operation_name != scalar_loop.operation:
-            name = experiment.target.name
+            name = shlex.quote(experiment.target.source)
             raise UsageError(f"these traces hold no scalar loop; `sidelab spa {name}` chooses its own inputs")
         if settings.public or settings.secret:
             raise UsageError("--public and --secret are for trace files: this run has both already")
