@@ -19,7 +19,8 @@ test-slow: $(VENV)/.installed
 # The extra pins NumPy 1.26, so it has an environment of its own. `SLOW=slow` runs its slow tests.
 SLOW ?= not slow
 test-chipwhisperer: $(EXTRA_VENV)/.installed
-	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/hardware tests/formats
+	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/hardware tests/formats \
+		tests/stress/test_interruptions.py
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
