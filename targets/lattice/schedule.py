@@ -22,9 +22,9 @@ _BLOCK = 4096
 
 
 def commits_in_phase(
-    target: Target, operation_name: str, phase: str, commit: str, given: Values | None = None
+    target: Target, operation_name: str, phase: str, commit: str, given: Values | None = None, visits: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The commits in the first visit to a phase: their cycles from its start, and their last data wire."""
+    """The commits in the first visits to a phase, joined end to end: their cycles and last data wire."""
     design, operation = target.design, target.operation(operation_name)
     probe = next(each for each in design.probes.commits if each.name == commit)
     wires = [str(design.probes.phase), probe.data[-1], *probe.valid]
@@ -35,13 +35,15 @@ def commits_in_phase(
     )
     data_start, data_end = np.cumsum([len(simulation.layout.wires[wire]) for wire in wires[:2]])
     visit = np.zeros((0, data_end + len(probe.valid)), np.uint8)
-    while True:
+    inside = np.zeros(1, bool)
+    while visits:
         bits = lane_bits(simulation.run(_BLOCK, record=wires).planes[..., :1])[..., 0]
-        inside = as_integers(bits[:, :data_start]) == target.phases.index(phase) + 1
-        visit = np.concatenate([visit, bits[inside]])
-        if len(visit) and not inside[-1]:
-            cycles = np.flatnonzero(visit[:, data_end:].all(axis=1))
-            return cycles, as_integers(visit[cycles, data_start:data_end])
+        before, inside = inside[-1], as_integers(bits[:, :data_start]) == target.phases.index(phase) + 1
+        ended = np.cumsum(np.append(before, inside[:-1]) & ~inside)
+        visit = np.concatenate([visit, bits[inside & (ended < visits)]])
+        visits = max(0, visits - int(ended[-1]))
+    cycles = np.flatnonzero(visit[:, data_end:].all(axis=1))
+    return cycles, as_integers(visit[cycles, data_start:data_end])
 
 
 def noiseless_traces(target: Target, operation_name: str, phase: str, inputs: Sequence[Values]) -> np.ndarray:
