@@ -135,8 +135,12 @@ class Element(Field):
         )
         root, table_bits = root_of_unity(plan.points), plan.index_bits - _SHIFT_BITS
         powers = [pow(root, exponent, P) for exponent in range(1 << table_bits)]
-        table = Memory(WIDTH, len(powers), init=powers, name=f"{self.name}_twiddles")
-        self.specials += table
+        # A block RAM has two ports. Yosys runs out of memory if it has to find the copies itself.
+        tables = [
+            Memory(WIDTH, len(powers), init=powers, name=f"{self.name}_twiddles{lane or ''}")
+            for lane in range(0, plan.lanes, 2)
+        ]
+        self.specials += tables
 
         results = []
         for lane, point in enumerate(stream.points):
@@ -146,7 +150,7 @@ class Element(Field):
             )
             frequency = self.wire(f"frequency{lane}", frequency)
             exponent = self.wire(f"exponent{lane}", frequency * remaining, plan.index_bits)
-            port = table.get_port(has_re=True, mode=READ_FIRST)
+            port = tables[lane // 2].get_port(has_re=True, mode=READ_FIRST)
             self.specials += port
             self.comb += [port.adr.eq(exponent[:table_bits]), port.re.eq(valid[0])]
             shifts = [(exponent[table_bits + level], 3 << level) for level in range(_SHIFT_BITS - 1)]
