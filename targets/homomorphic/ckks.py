@@ -14,10 +14,11 @@ from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Polynomial, Role, Values
+from sidelab.targets.headers import c_array, c_header
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
 from sidelab.targets.homomorphic.ckks_scheme import LENGTHS, SEED_BYTES, Ckks
 from sidelab.targets.lattice.base import butterflies_setting
-from sidelab.targets.lattice.headers import c_array, c_header, core_headers, ring_headers
+from sidelab.targets.lattice.headers import core_headers, ring_headers
 from sidelab.targets.lattice.protections import SHUFFLE
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Protection, Recipe, Setting

@@ -13,10 +13,13 @@ from sidelab.gateware.polymul import core
 from sidelab.gateware.polymul.basis import MAX_BLOCK, Basis, Command
 from sidelab.gateware.polymul.sampler import UNIFORM_BITS, thresholds
 from sidelab.lab.errors import UsageError
+from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Bytes, Encoding, Field, Integer, Role, Values, parse_coefficients
+from sidelab.targets.headers import c_array, c_header
 from sidelab.targets.homomorphic import monic
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
-from sidelab.targets.lattice.headers import c_array, c_header, core_headers
+from sidelab.targets.homomorphic.chosen_factor import DIGEST
+from sidelab.targets.lattice.headers import core_headers
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -109,7 +112,7 @@ class PolymulTarget(HomomorphicTarget):
         )
 
     @property
-    def _sum_words(self) -> int:
+    def sum_words(self) -> int:
         """A sum has at most `degree` products of operands, and as many from the reduction; and a sign."""
         bits = max(2 * self.basis.bits + (2 * self.values["degree"]).bit_length(), 16) + 1
         return self.basis.operand_words if self._truncates else Integer(bits).count
@@ -126,7 +129,7 @@ class PolymulTarget(HomomorphicTarget):
             raise UsageError(f"q must be from 2 to 2^bits = 2^{basis.bits}, not {self.q}")
         self.lower_terms = monic.parse_monic(self.values["modulus"], degree)
         # Two operands, the product and its twin under `dmr`, a dense modulus, and the sums.
-        words = degree * (5 * basis.operand_words + 1) + 2 * self.blocks * basis.block * self._sum_words
+        words = degree * (5 * basis.operand_words + 1) + 2 * self.blocks * basis.block * self.sum_words
         if (ram_bytes := ram_for(4 * words)) > 4 << DMA_ADDRESS_BITS:
             raise UsageError(f"these settings need {ram_bytes >> 20} MiB of RAM, and the SoC has at most 16")
         arguments = {"bits": basis.bits, "block": basis.block, "multipliers": basis.multipliers}
@@ -139,7 +142,7 @@ class PolymulTarget(HomomorphicTarget):
         return Recipe(self.values["cpu"], ram_bytes, cores).adding("polymul/polymul.c", "lattice/compare.c")
 
     def generated_files(self) -> dict[str, str]:
-        basis, q, words, sum_words = self.basis, self.q, self.basis.operand_words, self._sum_words
+        basis, q, words, sum_words = self.basis, self.q, self.basis.operand_words, self.sum_words
 
         def numbers(name: str, count: int, *values: int) -> str:
             return c_array("uint32_t", name, (v >> 32 * i & 0xFFFFFFFF for v in values for i in range(count)))
@@ -179,7 +182,7 @@ class PolymulTarget(HomomorphicTarget):
         def sample(inputs: Values) -> Values:
             return {"e": [value % q for value in gaussian(inputs["seed"], degree, self.sigma).tolist()]}
 
-        words = self._sum_words
+        words = self.sum_words
         per_block = sum(prod(basis.loops(command)) for command in Command) + 100 * (basis.block * words + 10)
         reducing = 100 * degree * words**2 * (len(self.lower_terms) + 8)
         steps = self._phases("load", "conversion", "schoolbook", "recovery", "recombination", "reduction")
@@ -188,9 +191,15 @@ class PolymulTarget(HomomorphicTarget):
         )
         seed = Field("seed", Bytes(32), Role.RANDOM)
         return (
-            Operation("mul", (a, Field("b", polynomial)), (product,), mul, limit, steps),
+            Operation("mul", (a, Field("b", polynomial)), (product,), mul, limit, steps, published=(DIGEST,)),
             Operation("sample", (seed,), (e,), sample, limit, self._phases("seeding", "sampling")),
         )
 
     def fault_scope(self) -> str:
         return "polymul"
+
+    def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
+        from sidelab.targets.homomorphic.polymul_correlation import RecombinationAttack
+
+        # A short coefficient and its double have products of exactly one weight.
+        return (RecombinationAttack(self),) if self.q >= 1 << 24 else ()

@@ -6,9 +6,11 @@ from sidelab.gateware.accelerator import CoreSpec
 from sidelab.gateware.ssa import core
 from sidelab.gateware.ssa.plan import DIGIT_BITS, ELEMENTS, LANES, MAX_BITS, MIN_BITS, Plan, Stage
 from sidelab.lab.errors import UsageError
+from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Field, Integer, Role, Values
+from sidelab.targets.headers import c_header
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
-from sidelab.targets.lattice.headers import c_header
+from sidelab.targets.homomorphic.chosen_factor import DIGEST
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -68,4 +70,9 @@ class SsaTarget(HomomorphicTarget):
 
         stages = ("forward-transform", "pointwise-product", "inverse-transform", "carry-recovery")
         phases, limit = self._phases("load", *stages, "store"), self._cycle_limit(100 * self.plan.points)
-        return (Operation("mul", (a, b), (product,), mul, limit, phases),)
+        return (Operation("mul", (a, b), (product,), mul, limit, phases, published=(DIGEST,)),)
+
+    def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
+        from sidelab.targets.homomorphic.ssa_correlation import CarryAttack
+
+        return (CarryAttack(self),)

@@ -1,9 +1,15 @@
 """The campaigns know nothing of these targets, and run on them all the same."""
 
+import numpy as np
 import pytest
 
+from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults import faults
+from sidelab.campaigns.leakage.evidence import TraceEvidence
 from sidelab.campaigns.tvla import tvla
+from sidelab.lab.errors import UsageError
+from sidelab.lab.formats import open_traces
+from sidelab.targets.registry import load_target
 
 TARGETS = ["ckks", "ssa", "polymul"]
 
@@ -21,3 +27,38 @@ def test_dmr_catches_most_faults_that_corrupt_a_product(tmp_path):
     )
     assert bare["undetected_sdc"] > 10
     assert protected["undetected_sdc"] < bare["undetected_sdc"] / 5
+
+
+def test_cpa_finds_the_first_words_of_a_polynomial(tmp_path):
+    result = cpa("polymul", 1024, parts=6, seed=1, jobs=1, folder=tmp_path / "run")
+    # The top bit of a word needs far more traces.
+    assert [found.right_rank <= 2 and found.significant for found in result.findings] == [True] * 6
+
+
+@pytest.mark.parametrize("target", ["ssa", "polymul"])
+def test_cpa_finds_nothing_in_noise(rng, tmp_path, target):
+    (attack,) = load_target(target).correlation_attacks()
+    victim, count = attack.victim(rng, {}), 2048
+    public = {"b": [attack.query(rng, {})["b"] for _ in range(count)], "digest": [victim["digest"]]}
+    np.save(tmp_path / "noise.npy", rng.normal(0, 256, (count, attack.cycles_needed(2, {}))))
+    evidence = TraceEvidence(open_traces(tmp_path / "noise.npy"), public)
+    assert attack.recover(evidence, 2) is None
+    assert not any(ranking.significant for _, ranking in evidence.ranked.values())
+    assert attack.verify(victim, evidence)
+    assert not attack.verify(attack.victim(rng, {}), evidence)
+
+    public["b"][-1] = attack.encoding.draw(rng)
+    with pytest.raises(UsageError, match="values of b that it chooses itself"):
+        attack.recover(evidence, 2)
+
+
+def test_short_coefficients_offer_no_attack():
+    assert not load_target("polymul", {"q": 12289}).correlation_attacks()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["ssa", "polymul"])
+def test_cpa_recovers_the_whole_operand(tmp_path, target):
+    result = cpa(target, seed=1, jobs=1, folder=tmp_path / "run")
+    assert result.verified
+    assert result.parts_correct == result.parts
