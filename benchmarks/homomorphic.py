@@ -1,27 +1,26 @@
 """Cycles, area and memory of the homomorphic-encryption cores, beside their papers' figures.
 
 Cycles of a core alone are counted in Verilator, on results that are checked. Area is Yosys's for a Xilinx
-7-series part, which for the largest cores takes many minutes.
+7-series part, which takes about eight minutes in all.
 
-    python benchmarks/homomorphic.py [ckks] [ssa] [polymul] [area] [large_area]
+    python benchmarks/homomorphic.py [ckks] [ssa] [polymul] [area]
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
+from area import size_by_parts, whole_size
 from flint import fmpz_poly
 from lattice import cycles_of, row
 from migen import Memory
 
-from sidelab.gateware.accelerator import core_verilog
 from sidelab.gateware.ckks.core import CkksCore
 from sidelab.gateware.ntt.engine import BUTTERFLIES
 from sidelab.gateware.ntt.sequencer import Opcode
 from sidelab.gateware.polymul.core import PolymulCore
 from sidelab.gateware.ssa.core import SsaCore
 from sidelab.gateware.ssa.plan import Stage
-from sidelab.lab.chipwhisperer.toolchains import synthesize_for
 from sidelab.targets.fields import Integer
 from sidelab.targets.homomorphic.ckks_scheme import Ckks
 
@@ -90,34 +89,38 @@ def polymul():
         row(degree, bits, multipliers, first + sum(others), cycles, size, *published)
 
 
-def _areas(*cores):
-    row("core", "LUTs", "flip-flops", "DSPs")
-    for kind, *settings in cores:
-        size = synthesize_for("xc7", core_verilog(kind(*settings), "top")).size
-        row(f"{kind.__name__}{tuple(settings)}", size["luts"], size["flip_flops"], size["multipliers"])
+def _ssa_by_elements(*settings):
+    core = SsaCore(*settings)
+    return size_by_parts(core, core.elements)
 
 
 def area():
-    _areas(
-        (CkksCore, 1024, Ckks().moduli, 1),
-        (SsaCore, 6144, 1, 1),
-        (PolymulCore, 32, 32, 4),
-        (PolymulCore, 26, BLOCK, 1),
-        (PolymulCore, 32, BLOCK, 1),
-    )
-
-
-def large_area():
-    _areas(
-        (PolymulCore, 32, BLOCK, 64),
-        (PolymulCore, 32, BLOCK, 128),
-        (CkksCore, 1024, Ckks().moduli, 32),
-        (SsaCore, 786432, 4, 16),
-    )
+    """The full-size `ssa` goes by its elements, and a small one is done both ways to check that."""
+    row("core", "LUTs", "flip-flops", "DSPs", "block RAMs")
+    sizes = {
+        "ckks": lambda butterflies: whole_size(CkksCore(Ckks.n, Ckks().moduli, butterflies)),
+        "polymul": lambda *settings: whole_size(PolymulCore(*settings)),
+        "ssa": lambda *settings: whole_size(SsaCore(*settings)),
+        "ssa by elements": _ssa_by_elements,
+    }
+    for name, *settings in (
+        *(("ckks", butterflies) for butterflies in (1, 32)),
+        ("polymul", 32, 32, 4),
+        *(("polymul", bits, BLOCK, multipliers) for _, bits, multipliers, *_ in TABLE_2),
+        ("ssa", 6144, 1, 1),
+        ("ssa", 6144, 4, 1),
+        ("ssa by elements", 6144, 4, 1),
+        ("ssa by elements", 786432, 4, 16),
+    ):
+        size = sizes[name](*settings)
+        row(
+            f"{name} {settings}",
+            *(size[kind] for kind in ("luts", "flip_flops", "multipliers", "ram_blocks")),
+        )
 
 
 if __name__ == "__main__":
-    for table in ckks, ssa, polymul, area, large_area:
+    for table in ckks, ssa, polymul, area:
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(f"\n{table.__name__}")
             table()
