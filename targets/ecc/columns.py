@@ -79,7 +79,7 @@ def _sums(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, sign: int) -> np.nd
 
 
 @njit(cache=True, nogil=True)
-def _products(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, factor: int) -> np.ndarray:
+def _products(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, factor: np.uint64) -> np.ndarray:
     """Montgomery's products, and their quotients."""
     words = len(modulus)
     found, total = np.empty((2, max(len(a), len(b)), words), np.uint32), np.empty(words + 1, np.uint64)
@@ -97,7 +97,7 @@ def _products(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, factor: int) ->
                 total[word - 1] = reduced & _LOW
             top = total[words] + (product >> _WORD) + (reduced >> _WORD)
             total[words - 1], total[words], found[1, trace, row] = top & _LOW, top >> _WORD, quotient
-        borrow = 0
+        borrow = np.int64(0)
         for word in range(words):
             borrow += np.int64(total[word]) - np.int64(modulus[word])
             found[0, trace, word], borrow = uint32(borrow), borrow >> 32

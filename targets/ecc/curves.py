@@ -126,11 +126,10 @@ class PrimeCurve(Group):
         return self._affine(*total) or super().multiply(scalar, point)
 
     def total(self, points: Sequence[Point]) -> Point:
-        first, *others = [point for point in points if point] or [None]
-        if first is None:
+        if not (terms := [point for point in points if point]):
             return None
-        total = *first, 1
-        for point in others:
+        total = *terms[0], 1
+        for point in terms[1:]:
             total = self._added(*total, *point)
         return self._affine(*total) or super().total(points)
 
