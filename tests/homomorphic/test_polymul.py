@@ -44,6 +44,12 @@ def gaussian(sigma):
             )
             for q in (2**130, 2**130 - 5, 2**64)
         ),
+        pytest.param(
+            {"degree": 2, "bits": 1024, "q": 2**1024 - 105, "modulus": "cyclotomic:3", "multipliers": 1},
+            [],
+            fmpz_poly.cyclotomic(3),
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_device_matches_flint(rng, settings, protect, modulus):
@@ -68,7 +74,7 @@ def test_the_device_matches_flint(rng, settings, protect, modulus):
     ("bits", "block", "multipliers"),
     [
         (200, 8, 8),
-        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(1, 2, 1), (32, 512, 64)]),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(1, 2, 1), (32, 512, 64), (1024, 4, 2)]),
     ],
 )
 def test_the_core_multiplies_over_the_integers(rng, bits, block, multipliers):

@@ -44,7 +44,10 @@ def with_inline_images(files):
 
     def assignments(match):
         words = files[match[1]].split()
-        return " ".join(f"{match[2]}[{index}] = {4 * len(word)}'h{word};" for index, word in enumerate(words))
+        # Verilator limits the tokens of a line.
+        return "\n".join(
+            f"{match[2]}[{index}] = {4 * len(word)}'h{word};" for index, word in enumerate(words)
+        )
 
     pattern = re.compile(r'\$readmemh\("([^"]+)", (\w+)\);')
     return {name: pattern.sub(assignments, text) for name, text in files.items() if name.endswith(".v")}
