@@ -16,17 +16,18 @@ FORMAT_VERSION = 1
 _PACKAGES = ("sidelab", "litex", "migen", "llvmlite", "numba", "numpy", "ziglang")
 _MAX_COUNT = 1 << 32
 _NUMBER = int, float
-#: What several commands read. A campaign's own keys are guarded by the checksum alone.
-_REQUIRED = {"format_version": int, "campaign": str, "packages": {"sidelab": str}}
-_OPTIONAL = {
-    "count": int,
-    "calibration": {
+#: What several commands read; `?` marks what may be missing. The checksum guards a campaign's own keys.
+_SHAPE = {
+    "campaign": str,
+    "packages": {"sidelab": str},
+    "count?": int,
+    "calibration?": {
         "scale": _NUMBER,
         "offset": _NUMBER,
         "unit": str,
         "sample_interval_s": (*_NUMBER, NoneType),
     },
-    "experiment": {
+    "experiment?": {
         "target": str,
         "settings": dict,
         "protect": list,
@@ -38,6 +39,7 @@ _OPTIONAL = {
         "one_secret": bool,
         "inputs": list,
         "hashes": dict,
+        "remarks?": dict,
     },
 }
 
@@ -55,9 +57,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         _check_shape("the whole", manifest, {"format_version": int})
         if manifest["format_version"] <= FORMAT_VERSION:
-            _check_shape(
-                "the whole", manifest, _REQUIRED | {k: v for k, v in _OPTIONAL.items() if k in manifest}
-            )
+            _check_shape("the whole", manifest, _SHAPE)
             if not 0 < manifest.get("count", 1) <= _MAX_COUNT:
                 raise ValueError(f"count cannot be {manifest['count']}")
             if "checksum" in manifest and manifest["checksum"] != _checksum(manifest):
@@ -90,7 +90,8 @@ def _checksum(manifest: Mapping[str, Any]) -> str:
 def _check_shape(name: str, value: Any, shape: Any) -> None:
     if not isinstance(value, dict if isinstance(shape, dict) else shape):
         raise ValueError(f"{name} cannot be {value!r:.60}")
-    for key, inner in shape.items() if isinstance(shape, dict) else ():
-        if key not in value:
+    for marked, inner in shape.items() if isinstance(shape, dict) else ():
+        if (key := marked.removesuffix("?")) in value:
+            _check_shape(key, value[key], inner)
+        elif key == marked:
             raise ValueError(f"{key} is missing")
-        _check_shape(key, value[key], inner)

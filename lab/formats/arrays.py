@@ -76,7 +76,10 @@ def traces_among(path: Path, entries: Mapping[str, Entry], channel: str | None) 
     )
     attach(traces, {name: _upright(rows, traces.count) for name, rows in values.items()}, path)
     if "lengths" in beside and beside["lengths"].shape == (traces.count,):
-        traces.stated_lengths = beside["lengths"].load().astype(np.int64).clip(0, traces.samples)
+        lengths = beside["lengths"].load()
+        if lengths.dtype.kind not in "iuf" or np.isnan(lengths).any():
+            raise SidelabError(f"{path}: each of its lengths must be a number of samples")
+        traces.stated_lengths = lengths.astype(np.float64).clip(0, traces.samples).astype(np.int64)
     return traces
 
 

@@ -30,7 +30,7 @@ _Rows = list[tuple[int, list[str]]]
 def read_known(path: Path, name: str | None = None) -> dict[str, np.ndarray]:
     """The values in a file, by our names. Without `name`, its titles or its own name say which they are."""
     default = name or value_name_of_file(path.stem) or "plaintext"
-    with reading(path, csv.Error, json.JSONDecodeError, RecursionError):
+    with reading(path, csv.Error, ValueError, RecursionError):
         values = _read(path, default)
     if not values:
         raise SidelabError(f"{path} holds no numbers")

@@ -1,5 +1,6 @@
 """NumPy's `.npy` and `.npz`. Nothing is unpickled."""
 
+import io
 import math
 import shutil
 import struct
@@ -20,6 +21,7 @@ from sidelab.lab.scratch import Scratch
 
 #: What `zipfile` raises for damage, encryption or an unknown compression.
 ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)
+_LONGEST_HEADER = 1 << 14
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
@@ -64,8 +66,10 @@ def _located(path: Path, member: zipfile.ZipInfo) -> tuple[Path | Scratch, int]:
 
 
 def _entry(name: str, file: IO[bytes], size: int, locate: Callable[[], tuple[Path | Scratch, int]]) -> Entry:
-    shape, fortran_order, dtype = _header(name, file)
-    header_bytes = file.tell()
+    # From a real file, NumPy would set aside as much memory as the header says that it is long.
+    head = io.BytesIO(file.read(_LONGEST_HEADER))
+    shape, fortran_order, dtype = _header(name, head)
+    header_bytes = head.tell()
     if not dtype.hasobject:
         require_bytes(name, header_bytes + math.prod(shape) * dtype.itemsize, size)
 

@@ -68,6 +68,16 @@ def test_a_header_that_announces_too_much_costs_no_memory(tmp_path, name):
     assert peak < 1 << 20
 
 
+def test_a_header_that_announces_gigabytes_of_header(tmp_path):
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\x02\0" + struct.pack("<I", 2_000_000_000) + bytes(200))
+    tracemalloc.start()
+    with pytest.raises(SidelabError, match="truncated"):
+        open_traces(tmp_path / "a.npy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20
+
+
 @pytest.mark.parametrize("chunks", [None, (4, 24)])
 def test_hdf5_that_was_never_filled(tmp_path, chunks):
     with h5py.File(tmp_path / "a.h5", "w") as file:

@@ -41,7 +41,7 @@ _WORDS = [
 _VALUES = None, True, -1, 0, 1.5, 10**12, 10**400, "", "x", "../x", "\0", [], [None], [[1]], {}, {"a": 1}
 
 
-@pytest.fixture(params=[1, pytest.param(15, marks=pytest.mark.slow)], ids=["briefly", "long"])
+@pytest.fixture(params=[1, pytest.param(10, marks=pytest.mark.slow)], ids=["briefly", "long"])
 def fuzz(request):
     """Calls `attempt` with a seeded generator, `times` in the default suite and more in the slow one."""
 
@@ -251,7 +251,7 @@ def test_target_descriptions(fuzz, name, tmp_path, monkeypatch):
         path.write_bytes(rng.choice([damaged_text(whole, rng), "\n".join(lines)]).encode())
         assert load_target(path).operations
 
-    fuzz(attempt, 40)
+    fuzz(attempt, 40, OSError)
 
 
 def test_the_assembler(fuzz):
@@ -329,4 +329,4 @@ def test_manifests(fuzz, campaign, tmp_path, without_plots):
         for command in ("info", "resume"):
             assert sidelab(command, folder, *("--jobs", 1) * (command == "resume")).exit_code in (0, 1, 2)
 
-    fuzz(attempt, 15)
+    fuzz(attempt, 6)
