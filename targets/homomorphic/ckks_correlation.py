@@ -36,7 +36,8 @@ class TransformAttack(CorrelationAttack):
     first_traces = 1024
     max_traces = 16384
     #: The cycles in which the weight of a coefficient shows, counted from its write: core, then processor.
-    _OFFSETS = range(-2, 2), range(-11, -2)
+    #: In a loop's first turn the processor waits for its code, and writes up to 20 cycles later.
+    _OFFSETS = range(-2, 2), range(-28, -2)
 
     def __init__(self, target: "CkksTarget") -> None:
         self.target, self.scheme = target, target.scheme
