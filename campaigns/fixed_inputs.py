@@ -11,11 +11,19 @@ import numpy as np
 
 from sidelab.campaigns.experiment import Experiment
 from sidelab.lab.bench import Window, open_bench
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError
 from sidelab.targets.contrasts import RANDOM, Contrast
 from sidelab.targets.fields import Role, Values
 
 _CANDIDATES = 64
 _MAX_CYCLES = 4096
+
+
+def never_ended(max_cycles: int) -> SidelabError:
+    return SidelabError(
+        f"no execution came to its end within {max_cycles:,} cycles; check its reset, handshake and max_cycles"
+    )
 
 
 def with_telling_inputs(experiment: Experiment, contrast: Contrast) -> Experiment:
@@ -33,11 +41,15 @@ def with_telling_inputs(experiment: Experiment, contrast: Contrast) -> Experimen
     ]
     # Without masks and noise, a trace is a function of its candidate alone.
     unmasked, window = replace(experiment, generator=False), experiment.window or Window()
-    _, traces = open_bench("sim", noise=0).capture(
-        experiment.target.design,
-        [unmasked.execution(0, values) for values in candidates],
-        operation.max_cycles,
-        replace(window, end=min(window.end or operation.max_cycles, window.start + _MAX_CYCLES)),
-    )
+    bench, design, budget = open_bench("sim", noise=0), experiment.target.design, operation.max_cycles
+    executions = [unmasked.execution(0, values) for values in candidates]
+    bench.prepare(design, _CANDIDATES, traces=True)
+    first_cycles = replace(window, end=min(window.end or budget, window.start + _MAX_CYCLES))
+    outcomes, traces = bench.capture(design, executions, budget, first_cycles)
+    # A verdict on a core that never ends, as with a wrong `done`, would be on no real work.
+    if not any(each.status is Status.OK for each in outcomes) and all(
+        each.status is Status.HANG for each in bench.execute(design, executions, budget)
+    ):
+        raise never_ended(budget)
     distances = ((traces - traces.mean(axis=0)) ** 2 / np.maximum(traces.var(axis=0), 1)).sum(axis=1)
     return replace(experiment, given=(candidates[int(distances.argmax())],))

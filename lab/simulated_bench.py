@@ -12,6 +12,7 @@ from sidelab.lab import power
 from sidelab.lab.batches import Executions, Outcomes, Replies
 from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
+from sidelab.lab.errors import SidelabError
 from sidelab.lab.follower import DONE, RUNNING, STOPPED, TRAPPED, Follower
 from sidelab.lab.measurement import DEFAULT_NOISE_MA, Chain, Probe
 from sidelab.lab.progress import step
@@ -66,6 +67,10 @@ class SimulatedBench(Bench):
         return min(widest_lanes(), -(-executions // workers)) if executions > lanes_for(1) else executions
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
+        if traces and not loaded(design).total_weight:
+            raise SidelabError(
+                "nothing in the design can toggle, so it draws no current; is its reset active at the other level?"
+            )
         loaded(design).booted(lanes_for(batch_size), traces)
         noise = self.chain.noise
         if traces and (most := loaded(design).total_weight * power.MA_PER_WEIGHT) < _DROWNED * noise:

@@ -10,6 +10,7 @@ import numpy as np
 from sidelab.analysis.counted import MIN_GROUP
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.fixed_inputs import never_ended
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.locate.ranking import Sums
 from sidelab.campaigns.locate.result import LocateResult, ranked
@@ -71,10 +72,7 @@ def finish(run: RunFolder, runner: Runner, groups: Groups | None = None) -> Loca
             with shard.open() as file:
                 total.add(file)
         if total.hung == count or not total.longest:
-            limit = groups.experiment.operation.max_cycles
-            raise SidelabError(
-                f"no execution came to its end within {limit:,} cycles; check its handshake and max_cycles"
-            )
+            raise never_ended(groups.experiment.operation.max_cycles)
         return ranked(groups.experiment, groups.contrast, total).saved_in(run)
 
 

@@ -69,3 +69,18 @@ def test_the_python_starter_has_an_attack_a_protection_and_names(starter):
     assert campaign("locate", "-n", 512)["signals"][0]["name"] == "result"
     checked = campaign("faults", "--exhaustive", "--protect", "parity", "--scope", "result")
     assert checked["detected"]["SDC"] == checked["counts"]["SDC"] > 0
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ('"!rst_n"', '"rst_n"', "reset"),
+        ('start = "start"', 'start = "!start"\nhold_start = true', "handshake"),
+    ],
+)
+def test_a_core_that_never_works_gets_no_verdict(starter, tmp_path, right, wrong, cause):
+    starter("core")
+    path = tmp_path / "mine/mine.toml"
+    path.write_text(path.read_text().replace(right, wrong))
+    refused = sidelab("tvla", path, "--jobs", 1)
+    assert refused.exit_code == 1 and cause in refused.stderr
