@@ -27,18 +27,6 @@ _ICE40_RAM_BYTES = 128 * 1024
 _RESOURCES = {"luts": "LUTs", "ram_blocks": "RAM blocks", "multipliers": "multipliers"}
 #: Cores that never use a memory's row in the cycle that writes it. Nor do the processor and the UART.
 _COLLISION_FREE = ("sidelab.gateware.curve.",)
-#: The settings that make gateware larger, each with its smallest value.
-_SMALLEST: dict[str, int | str] = {
-    **dict.fromkeys(("multipliers", "blocks", "butterflies", "elements"), 1),
-    **{
-        "word_bits": 32,
-        "inversion": "fermat",
-        "recoding": "binary",
-        "cpu": "minimal",
-        "n": 256,
-        "impl": "sw",
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -150,7 +138,9 @@ class BoardDesign:
     def _smaller(self) -> str:
         values = self.target.values
         ways = [
-            f"--set {name}={least}" for name, least in _SMALLEST.items() if values.get(name, least) != least
+            f"--set {setting.name}={setting.smallest}"
+            for setting in self.target.settings
+            if setting.smallest not in (None, values[setting.name])
         ]
         ways += [f"without --protect {protection.name}" for protection in self.target.protect]
         return f"try {', '.join(ways)}, or a larger board" if ways else "use a larger board"

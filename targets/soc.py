@@ -60,7 +60,7 @@ _CPU_COMMITS = (
 
 
 def cpu_setting(default: str) -> Setting:
-    return Setting("cpu", default, "the VexRiscv variant", CPUS)
+    return Setting("cpu", default, "the VexRiscv variant", CPUS, smallest="minimal")
 
 
 class SocTarget(Target):

@@ -29,6 +29,8 @@ class Setting:
     default: int | str
     summary: str
     choices: tuple[int | str, ...] = ()
+    #: The value that takes the least hardware, which is suggested when a design does not fit its board.
+    smallest: int | str | None = None
 
     def parse(self, written: object) -> int | str:
         try:

@@ -35,11 +35,19 @@ _SEARCH_CYCLES_PER_STEP = 16_000
 
 def accelerator_settings(recodings: tuple[str, ...]) -> tuple[Setting, ...]:
     return (
-        Setting("multipliers", 1, "field multipliers", tuple(range(1, isa.MAX_MULTIPLIERS + 1))),
-        Setting("blocks", 2, "word-by-word products that a multiplier forms in a cycle", BLOCKS),
-        Setting("word_bits", 32, "the width of the accelerator's buses and blocks", WORD_BITS),
-        Setting("recoding", "binary", "the digits in which the scalar is taken", recodings),
-        Setting("inversion", "fermat", "by exponentiation, or by a unit of its own", ("fermat", "unit")),
+        Setting("multipliers", 1, "field multipliers", tuple(range(1, isa.MAX_MULTIPLIERS + 1)), smallest=1),
+        Setting("blocks", 2, "word-by-word products that a multiplier forms in a cycle", BLOCKS, smallest=1),
+        Setting("word_bits", 32, "the width of the accelerator's buses and blocks", WORD_BITS, smallest=32),
+        Setting(
+            "recoding", "binary", "the digits in which the scalar is taken", recodings, smallest="binary"
+        ),
+        Setting(
+            "inversion",
+            "fermat",
+            "by exponentiation, or by a unit of its own",
+            ("fermat", "unit"),
+            smallest="fermat",
+        ),
         Setting(
             "scalar_bits", 0, "the longest scalar that is taken, for short runs; 0 is the order's length"
         ),

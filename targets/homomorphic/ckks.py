@@ -74,8 +74,8 @@ class CkksTarget(HomomorphicTarget):
     name = "ckks"
     summary = "CKKS encryption and decryption, on an accelerator with DMA or in software"
     settings = (
-        Setting("impl", "hw", "the accelerator, or software alone", ("hw", "sw")),
-        Setting("n", Ckks.n, "coefficients of a polynomial", LENGTHS),
+        Setting("impl", "hw", "the accelerator, or software alone", ("hw", "sw"), smallest="sw"),
+        Setting("n", Ckks.n, "coefficients of a polynomial", LENGTHS, smallest=1024),
         Setting("primes", Ckks.primes, "RNS primes: 1 to 16"),
         Setting("prime_bits", Ckks.prime_bits, "the size of each prime: 20 to 30"),
         butterflies_setting(1),

@@ -77,7 +77,7 @@ class PolymulTarget(HomomorphicTarget):
         Setting("bits", 32, "of a coefficient: 1 to 1024"),
         Setting("modulus", "x^n+1", "a monic polynomial, such as x^n-x-1 or cyclotomic:85"),
         Setting("q", 0, "what coefficients are taken modulo; 0 stands for 2^bits"),
-        Setting("multipliers", 4, f"of the core: a power of two up to {MAX_BLOCK}"),
+        Setting("multipliers", 4, f"of the core: a power of two up to {MAX_BLOCK}", smallest=1),
         Setting("block", 0, "coefficients that the core holds of an operand; 0 chooses about half of them"),
         Setting("sigma", "3.2", "the deviation of `sample`: 1 to 100"),
         cpu_setting("standard"),

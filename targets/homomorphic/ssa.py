@@ -23,7 +23,7 @@ class SsaTarget(HomomorphicTarget):
     summary = "Schönhage-Strassen multiplication, on a hypercube of processing elements"
     settings = (
         Setting("bits", MIN_BITS, f"of an operand: {MIN_BITS} to {MAX_BITS}"),
-        Setting("elements", 1, "processing elements", ELEMENTS),
+        Setting("elements", 1, "processing elements", ELEMENTS, smallest=1),
         Setting("lanes", 0, "points that an element takes in a cycle; 0 grows with the size", (0, *LANES)),
         cpu_setting("standard"),
     )

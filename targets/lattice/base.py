@@ -17,7 +17,9 @@ RAM_BYTES = 64 * 1024
 
 
 def butterflies_setting(default: int) -> Setting:
-    return Setting("butterflies", default, "parallel butterflies of the NTT core, with impl=hw", BUTTERFLIES)
+    return Setting(
+        "butterflies", default, "parallel butterflies of the NTT core, with impl=hw", BUTTERFLIES, smallest=1
+    )
 
 
 class LatticeTarget(SocTarget):

@@ -23,7 +23,9 @@ class KemTarget(LatticeTarget):
     """
 
     settings: ClassVar[tuple[Setting, ...]] = (
-        Setting("impl", "hw", "with the NTT and Keccak cores, or in software alone", ("hw", "sw")),
+        Setting(
+            "impl", "hw", "with the NTT and Keccak cores, or in software alone", ("hw", "sw"), smallest="sw"
+        ),
         butterflies_setting(1),
         cpu_setting("standard"),
     )

@@ -26,9 +26,13 @@ class NttTarget(LatticeTarget):
     summary = "the number-theoretic transform, in software or on the NTT core"
     settings = (
         Setting(
-            "impl", "sw", "twiddles on the fly, twiddles from tables, or the core", ("sw", "sw-lut", "hw")
+            "impl",
+            "sw",
+            "twiddles on the fly, twiddles from tables, or the core",
+            ("sw", "sw-lut", "hw"),
+            smallest="sw",
         ),
-        Setting("n", 1024, "coefficients: a power of two from 256 to 16384"),
+        Setting("n", 1024, "coefficients: a power of two from 256 to 16384", smallest=256),
         Setting("q", 12289, "the modulus: a prime of up to 60 bits that is 1 mod 2n"),
         butterflies_setting(1),
         cpu_setting("standard"),
