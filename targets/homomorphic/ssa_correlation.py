@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -27,16 +26,18 @@ if TYPE_CHECKING:
 _PIECES = np.dtype([("low", "u1"), ("high", "<u2")])
 #: A product shows in the cycle before its digit is written, and lingers in the next.
 _WEIGHTS = (1.0, 0.5)
-#: Against the scores before it: a guess is taken at once, or as the best of a few; or its digit is lost.
-_SURE, _FAIR, _LOST = 0.8, 0.65, 0.5
-_FEW = 8
-#: Bounds on the paths that are followed from the first digit.
-_MOST_PATHS, _LONGEST_PATH = 6, 12
+#: A guess that scores this many times its runner-up is taken at once; below the second, its digit is lost.
+_SURE, _LOST = 1.5, 1.15
+#: A path stays in the running with this share of the best score.
+_RIVAL = 0.65
+#: Bounds on the search at the start: first digits, low bytes for each step, paths, and their length.
+_FIRST_DIGITS, _TRIES, _MOST_PATHS, _LONGEST_PATH = 64, 6, 6, 12
 
 
 class _Guess(NamedTuple):
     score: float
-    significant: bool
+    #: The score over that of the runner-up; zero if chance could have given it.
+    lead: float
     digit: int
 
 
@@ -50,15 +51,13 @@ class _Step:
     b: np.ndarray
     other: np.ndarray
 
-    def best(self, usual: float) -> _Guess:
-        """Tries low bytes until one scores nearly as `usual`. Its ranking is the one that stays."""
+    def best(self, tries: int) -> _Guess:
+        """Tries low bytes until one is sure. Its ranking is the one that stays."""
         tried = []
-        for low in self.low_bytes():
+        for low in self.low_bytes()[:tries]:
             tried.append((guess := self.completed(low), low))
-            if guess.score >= _SURE * usual:
+            if guess.lead >= _SURE:
                 return guess
-            if len(tried) >= _FEW and max(tried)[0].score >= _FAIR * usual:
-                break
         return self.completed(max(tried)[1])
 
     def low_bytes(self) -> list[int]:
@@ -70,7 +69,8 @@ class _Step:
         high = self._rank(1, Product(self.b, 1 << 16, low * self.b >> 8, self.other >> 8, reduced=False))
         upper = high.best << 8
         again = self._rank(0, Product(self.b, 256, upper * self.b, self.other, reduced=False))
-        return _Guess(high.scores[high.best], high.significant, upper | again.best)
+        second, first = np.partition(high.scores, -2)[-2:].tolist()
+        return _Guess(first, high.significant * first / max(second, 1e-9), upper | again.best)
 
     def _rank(self, piece: int, flips: Product) -> Ranking:
         return self.observation.rank(self.part + piece, flips, self.cycle, _WEIGHTS)
@@ -81,7 +81,7 @@ class CarryAttack(ChosenFactorAttack):
     summary = "the product's coefficients on their way into the core's carry recovery, with b a chosen digit"
     phase = "carry-recovery"
     part_name = "piece"
-    first_traces = 16384
+    first_traces = 32768
     max_traces = 131072
 
     def __init__(self, target: "SsaTarget") -> None:
@@ -104,14 +104,12 @@ class CarryAttack(ChosenFactorAttack):
         digits = [0] * -(-observation.parts // 2)
         for chain in (range(first, len(digits), self._run) for first in range(min(self._run, len(digits)))):
             # The first digit follows more surely from the second than from the zero before it.
-            second = self._second_digit(observation, chain) if chain[1:] else _Guess(np.inf, False, 0)
-            neighbour, scores = second.digit, [second.score]
+            neighbour, lost = self._second_digit(observation, chain) if chain[1:] else 0, False
             for index, moment in zip(chain, [chain[:2][-1], *chain[1:]], strict=True):
-                guess = self._step(observation, index, moment, neighbour).best(usual := fmean(scores))
-                if observation.parts == self.parts and (not guess.significant or guess.score < _LOST * usual):
+                guess = self._step(observation, index, moment, neighbour).best(1 if lost else 256)
+                if (lost := guess.lead < _LOST) and observation.parts == self.parts:
                     return None
                 digits[index] = neighbour = guess.digit
-                scores.append(guess.score)
         data = b"".join(digit.to_bytes(_PIECES.itemsize, "little") for digit in digits)
         return int.from_bytes(data, "little") % (1 << self.target.plan.bits)
 
@@ -119,21 +117,20 @@ class CarryAttack(ChosenFactorAttack):
         data = victim["a"].to_bytes(self.digits * _PIECES.itemsize, "little")
         return [piece for digit in np.frombuffer(data, _PIECES).tolist() for piece in digit]
 
-    def _second_digit(self, observation: Observation, chain: range) -> _Guess:
+    def _second_digit(self, observation: Observation, chain: range) -> int:
         """A product and its double flip equally many bits of zero.
 
         So the multiples of the first digits fit as well as they do, and are followed until one overflows.
         """
         first = self._step(observation, chain[0], chain[0], 0)
-        paths = _leading([[guess] for guess in map(first.completed, first.low_bytes())])
+        # From zero half as much shows, so many first digits are tried, and the second decides.
+        paths = [[guess] for guess in sorted(map(first.completed, first.low_bytes()))[-_FIRST_DIGITS:]]
         for index in chain[1:_LONGEST_PATH]:
-            # From zero, less shows.
-            usual = paths[0][-1].score * (1.5 if index == chain[1] else 1)
             steps = (self._step(observation, index, index, path[-1].digit) for path in paths)
-            paths = _leading([[*path, step.best(usual)] for path, step in zip(paths, steps, strict=True)])
-            if len(paths) == 1 or not paths[0][-1].significant:
+            paths = _leading([[*path, step.best(_TRIES)] for path, step in zip(paths, steps, strict=True)])
+            if len(paths) == 1 or paths[0][-1].lead < _LOST:
                 break
-        return paths[0][1]
+        return paths[0][1].digit
 
     def _step(self, observation: Observation, index: int, moment: int, neighbour: int) -> _Step:
         """To digit `index`, by the flips between it and `neighbour` as digit `moment` is read."""
@@ -156,4 +153,4 @@ def _leading(paths: list[list[_Guess]]) -> list[list[_Guess]]:
     """The few whose last guesses are best, best first; and only one of those that end in the same digit."""
     distinct = {path[-1].digit: path for path in sorted(paths, key=itemgetter(-1))}
     few = sorted(distinct.values(), key=itemgetter(-1), reverse=True)[:_MOST_PATHS]
-    return [path for path in few if path[-1].score >= _FAIR * few[0][-1].score]
+    return [path for path in few if path[-1].score >= _RIVAL * few[0][-1].score]
