@@ -18,7 +18,7 @@ from typing import Any
 import click
 
 from sidelab.campaigns import commands, completion  # noqa: F401 (it registers how Bash completes)
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.errors import SidelabError, UsageError, interruption
 
 
 class _Commands(click.Group):
@@ -37,10 +37,11 @@ class _Commands(click.Group):
         try:
             with _orderly_termination():
                 return super().invoke(context)
-        except (KeyboardInterrupt, SystemExit) as stop:
-            if hint := _hint(stop):
-                click.echo(hint, err=True, nl=False)
-            raise
+        except (KeyboardInterrupt, SystemExit, SystemError) as error:
+            if not (stop := interruption(error)):
+                raise
+            click.echo(_hint(error), err=True, nl=False)
+            raise stop from None
         except (EOFError, UnpicklingError) as error:
             # Our own cache has checksums, and Numba's has none.
             frames = (frame for frame, _ in walk_tb(error.__traceback__))

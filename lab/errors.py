@@ -16,6 +16,13 @@ def is_full_disk(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def interruption(error: BaseException | None) -> BaseException | None:
+    """The Ctrl-C or termination behind an error, if any. One that strikes in Numba's code comes wrapped."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return error if isinstance(error, KeyboardInterrupt | SystemExit) else None
+
+
 def unknown(kind: str, name: object, valid: Iterable[object]) -> UsageError:
     """The error for a name that is not one of `valid`."""
     return UsageError(f"unknown {kind} {name!r}; valid: {', '.join(map(str, valid)) or 'none'}")

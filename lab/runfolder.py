@@ -14,7 +14,7 @@ from typing import Any
 import h5py
 from filelock import FileLock, Timeout
 
-from sidelab.lab.errors import SidelabError, is_full_disk
+from sidelab.lab.errors import SidelabError, interruption, is_full_disk
 from sidelab.lab.files import PARTIAL_PREFIX, flush_to_disk, partial_file, written_atomically
 from sidelab.lab.hdf5 import new_hdf5
 from sidelab.lab.manifest import manifest_text, read_manifest
@@ -136,7 +136,7 @@ class RunFolder:
             try:
                 yield
             except BaseException as error:
-                if is_full_disk(error) or not isinstance(error, Exception):
+                if is_full_disk(error) or interruption(error):
                     error.add_note(f"What was finished is kept, and {resume_command(self.path)} goes on.")
                 raise
 

@@ -219,6 +219,13 @@ class TestAnyCampaign:
         assert "is unfinished" in caplog.text
         unbroken.assert_finishes_alike(folder)
 
+    def test_interrupted_in_compiled_code(self, unbroken, tmp_path):
+        def interrupt():
+            raise SystemError("a dispatcher returned a result with an exception set") from KeyboardInterrupt()
+
+        ended = unbroken.started(tmp_path, "os.rename 0", interrupt).ended()
+        assert ended.status == 1 and "sidelab resume" in ended.message and "Aborted" in ended.message
+
     @pytest.mark.parametrize("lost", [1, -1])
     def test_a_lost_shard_is_not_passed_over(self, unbroken, lost, tmp_path):
         folder = shutil.copytree(unbroken.folder, tmp_path / "run")
