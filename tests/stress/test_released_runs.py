@@ -67,10 +67,17 @@ def test_finished_runs_open_even_without_their_targets(caplog):
         assert sidelab_json("info", name)["finished"]
     assert sidelab_json("export", "soc", "-o", "soc.npy")["samples"] == 100
     assert np.array_equal(open_source("imported").read(), np.load("scope.npy"))
+    assert sidelab_json("template", "snr", "--field", "a")["traces"] == 52
     without = sidelab_json("snr", "snr", "--field", "a")
     assert without["variables"] == with_target["variables"] and "without the target" in caplog.text
     assert "simulated" in Path(without["folder"], "report.html").read_text(encoding="utf-8").lower()
     assert "aes.toml, which is the target of this run" in sidelab("cpa", "cpa", "--model", "aes-sbox").stderr
+
+
+def test_kept_traces_give_the_same_test_without_their_target():
+    kept = sidelab_json("tvla", "targets/unmasked.toml", "-n", 256, "--keep-traces", "--jobs", 1)
+    shutil.rmtree("targets")
+    assert sidelab_json("tvla", kept["folder"])["orders"] == kept["orders"]
 
 
 def test_a_built_in_target_resumes_exactly_or_says_that_it_has_changed():
