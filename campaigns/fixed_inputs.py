@@ -22,7 +22,8 @@ _MAX_CYCLES = 4096
 
 def never_ended(max_cycles: int) -> SidelabError:
     return SidelabError(
-        f"no execution came to its end within {max_cycles:,} cycles; check its reset, handshake and max_cycles"
+        f"no execution came to its end within {max_cycles:,} cycles; "
+        "check its reset, its handshake and max_cycles"
     )
 
 

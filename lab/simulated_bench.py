@@ -68,9 +68,7 @@ class SimulatedBench(Bench):
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         if traces and not loaded(design).total_weight:
-            raise SidelabError(
-                "nothing in the design can toggle, so it draws no current; is its reset active at the other level?"
-            )
+            raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
         loaded(design).booted(lanes_for(batch_size), traces)
         noise = self.chain.noise
         if traces and (most := loaded(design).total_weight * power.MA_PER_WEIGHT) < _DROWNED * noise:
