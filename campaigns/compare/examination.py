@@ -11,11 +11,11 @@ from sidelab.campaigns.capture import capture
 from sidelab.campaigns.compare.measures import measure_cost
 from sidelab.campaigns.compare.variant import Variant
 from sidelab.campaigns.compare.verdicts import (
-    TRACES_FACTOR,
     Status,
     Verdict,
     briefly,
     counted,
+    near_miss,
     not_run,
     verdict,
 )
@@ -30,6 +30,8 @@ from sidelab.targets.fields import format_fields
 
 TESTS = ("spa", "cpa", "tvla", "fault-attacks", "flips")
 _CAPTURE = "capture"
+#: A protected variant faces this many times the traces that broke the first.
+_CPA_MARGIN = 3
 #: Each test's verdicts by name, with the way to reach each.
 _Plan = Iterator[tuple[str, Callable[[], Verdict]]]
 
@@ -67,7 +69,7 @@ class Examination:
         """Enough that withstanding them is clearly better than this variant, which gets all it needs."""
         verdicts = (reach() for _, reach in self._cpa())
         needed = max((each["traces"] for each in verdicts if each["status"] == Status.BROKEN), default=0)
-        return max(self.effort.attack_traces, (TRACES_FACTOR + 1) * needed)
+        return max(self.effort.attack_traces, _CPA_MARGIN * needed)
 
     def security(self, tests: Sequence[str]) -> dict[str, Verdict]:
         plans = (self._spa(), self._cpa(), self._tvla(), self._fault_attacks(), self._flips())
@@ -148,7 +150,10 @@ class Examination:
             found["finding"], Status.INCONCLUSIVE
         )
         text = f"not broken with {counted(traces)}; {right} right"
-        if wrong := sum(part["significant"] and part["right_rank"] != 1 for part in found["parts"]):
+        if status == Status.HELD and (near := near_miss(found["parts"])):
+            text += f", but a right guess ranks {near['right_rank']} of {near['guesses']:,}"
+            status = Status.INCONCLUSIVE
+        elif wrong := sum(part["significant"] and part["right_rank"] != 1 for part in found["parts"]):
             text += f", and {wrong} wrong beyond chance, so another model may fit better"
         return verdict(status, text, **facts)
 

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from sidelab.campaigns.compare.verdicts import DAMAGE, TRACES_FACTOR, Status, Verdict
+from sidelab.campaigns.compare.verdicts import DAMAGE, Status, Verdict
 
 Row = Mapping[str, Any]
 #: The layout of code and the order of synthesis alone move a cost by up to about half of this share.
 COST_TOLERANCE = 0.02
 #: Each t varies by 1 from seed to seed, so two that are this close may be of one leak.
 _T_TOLERANCE = 3
+#: The traces that a success takes scatter widely. A failure that showed nothing of the secret says more.
+_TRACES_FACTOR = {Status.BROKEN: 4, Status.LEAKS: 4, Status.HELD: 2}
 
 
 def unbeaten(rows: Sequence[Row]) -> list[bool]:
@@ -53,7 +55,8 @@ def _lead_in_test(our: Verdict, their: Verdict) -> int:
         return sum(
             sign
             for sign, stronger, weaker in ((1, our, their), (-1, their, our))
-            if weaker["status"] == Status.BROKEN and stronger["traces"] > TRACES_FACTOR * weaker["traces"]
+            if weaker["status"] == Status.BROKEN
+            and stronger["traces"] > _TRACES_FACTOR[stronger["status"]] * weaker["traces"]
         )
     if "max_t" in our and our["in_outcomes"] == their["in_outcomes"]:
         marginal = abs(our["max_t"] - their["max_t"]) < _T_TOLERANCE

@@ -169,7 +169,8 @@ class CompareResult(Result):
                 group.append(row["name"])
             else:
                 groups.append([row["name"]])
-        return ", ".join(" and ".join(group) + " (a tie)" * (len(group) > 1) for group in groups)
+        between = "; " if any(len(group) > 1 for group in groups) else ", "
+        return between.join(" and ".join(group) + " (a tie)" * (len(group) > 1) for group in groups)
 
     def _costs(self) -> Table:
         first = self.rows[0]

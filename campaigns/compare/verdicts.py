@@ -16,8 +16,6 @@ class Status(StrEnum):
 
 #: How much an attacker gained. The others say nothing.
 DAMAGE = {Status.HELD: 0, Status.LEAKS: 1, Status.BROKEN: 2}
-#: The traces that an attack needs differ by up to this factor from seed to seed.
-TRACES_FACTOR = 2
 Verdict = dict[str, Any]
 
 
@@ -36,6 +34,12 @@ def beside_first(variant: Verdict, first: Verdict) -> Verdict:
         return variant
     text = f"{variant['text']}; too few to break the first variant either"
     return variant | {"status": Status.INCONCLUSIVE, "text": text}
+
+
+def near_miss(parts: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """A part whose right guess ranks higher than luck explains. One such miss derails a chained attack."""
+    near = (p for p in parts if p["significant"] and p["right_rank"] * len(parts) < 0.01 * p["guesses"])
+    return next(near, None)
 
 
 def counted(count: int, noun: str = "trace") -> str:

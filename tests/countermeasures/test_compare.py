@@ -9,7 +9,7 @@ from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.compare import compare
 from sidelab.campaigns.compare.front import tied, unbeaten
-from sidelab.campaigns.compare.verdicts import Status, beside_first, verdict
+from sidelab.campaigns.compare.verdicts import Status, beside_first, near_miss, verdict
 from sidelab.campaigns.resume import resume
 
 SHORT = {"scalar_bits": 64}
@@ -96,7 +96,7 @@ def tvla(status, t, in_outcomes=False):
         (row(cycles=1000), row(cycles=1030, time_ci=0.04), True),
         (cpa("not broken", 16_384), cpa("broken", 15_000), True),
         (cpa("not broken", 16_384), cpa("broken", 5_000), False),
-        (cpa("broken", 700), cpa("broken", 500), True),
+        (cpa("broken", 65_000), cpa("broken", 27_000), True),
         (cpa("broken", 5_000), cpa("broken", 500), False),
         (tvla("not broken", 5.5), tvla("leaks", 6.5), True),
         (tvla("not broken", 4), tvla("leaks", 12), False),
@@ -109,6 +109,14 @@ def tvla(status, t, in_outcomes=False):
 )
 def test_marginal_differences_are_ties(better, worse, is_tie):
     assert (tied(better, worse), unbeaten([better, worse])) == (is_tie, [True, is_tie])
+
+
+@pytest.mark.parametrize(
+    ("rank", "significant", "is_near"), [(2, True, True), (2, False, False), (3558, True, False)]
+)
+def test_a_cpa_that_misses_by_a_hair_is_not_withstood(rank, significant, is_near):
+    lost = {"guesses": 12289, "right_rank": 5000, "significant": False}
+    assert bool(near_miss([lost | {"right_rank": rank, "significant": significant}, *[lost] * 15])) == is_near
 
 
 def test_variants_that_beat_each_other_in_a_ring_all_stay():
