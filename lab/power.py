@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from sidelab.lab.sim.counters import Counted
 from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
-from sidelab.lab.sim.schedule import net_blocks
 
 #: Leakage and the clock tree.
 FLOOR_MA = 42.5
@@ -40,10 +39,3 @@ def net_weights(netlist: Netlist) -> dict[int, int]:
 def counting(netlist: Netlist, group_of: Callable[[int], int] = lambda net: 0) -> dict[int, Counted]:
     """What a kernel counts: by default the whole design's current, in units of MA_PER_WEIGHT."""
     return {net: Counted(group_of(net), weight) for net, weight in net_weights(netlist).items()}
-
-
-def counting_by_block(netlist: Netlist) -> tuple[list[str], dict[int, Counted]]:
-    """One group for each block, and the groups' names."""
-    blocks = net_blocks(netlist)
-    names = sorted({blocks[net] for net in net_weights(netlist)})
-    return names, counting(netlist, lambda net: names.index(blocks[net]))

@@ -22,18 +22,6 @@ from sidelab.lab.sim.steps import (
 _FEW_CONSUMERS = 4
 
 
-def net_blocks(netlist: Netlist) -> dict[int, str]:
-    """The block of every net: its instance's if that is a block, or else the first that needs it."""
-    blocks = {flip_flop.q: flip_flop.block for flip_flop in netlist.flip_flops}
-    regions = _Scheduler(netlist, set()).regions
-    names = {region.block for region in regions}
-    for region in regions:
-        for net in (step.net for step in region.steps if isinstance(step, Evaluate)):
-            instance = netlist.gates[net].origin.instance.partition(".")[0] if net in netlist.gates else ""
-            blocks[net] = instance if instance in names else region.block
-    return blocks | {net: regions[0].block for nets in netlist.inputs.values() for net in nets}
-
-
 def schedule(netlist: Netlist, counted: set[int]) -> list[Region]:
     """Regions in an order in which each comes after those that feed it."""
     regions = _Scheduler(netlist, counted).regions

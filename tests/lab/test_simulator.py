@@ -85,8 +85,8 @@ def naive_nets(netlist, snapshot, inputs):
     return values
 
 
-def assert_naive_toggles(netlist, stimulus, cycles):
-    names, counted = power.counting_by_block(netlist)
+def assert_naive_toggles(netlist, counted, stimulus, cycles):
+    groups = range(max(group for group, _ in counted.values()) + 1)
     simulation, lane = Simulation(compile_kernel(netlist, 128, counted)), 77
     inputs, before = {}, None
     for cycle in cycles:
@@ -95,20 +95,18 @@ def assert_naive_toggles(netlist, stimulus, cycles):
             inputs[port] = values[lane]
         now = naive_nets(netlist, simulation.save(lane), inputs)
         recording = simulation.run(1, toggles=True)
-        expected = [0] * len(names)
+        expected = [0] * len(groups)
         for net, (group, weight) in counted.items() if before else ():
             expected[group] += weight * (now[net] != before[net])
-        assert (
-            not before or [simulation.toggles(recording, g)[0, lane] for g in range(len(names))] == expected
-        )
+        assert not before or [simulation.toggles(recording, g)[0, lane] for g in groups] == expected
         before = now
 
 
 @pytest.mark.usefixtures("any_processor")
-def test_toggles_by_block_equal_a_naive_count(rng):
+def test_toggles_by_group_equal_a_naive_count(rng):
     netlist = synthesize(random_circuit(1))
-    assert {"one", "two", "three"} <= set(power.counting_by_block(netlist)[0])
-    assert_naive_toggles(netlist, random_stimulus(rng, 128), range(40, 90))
+    counted = power.counting(netlist, lambda net: net % 5)
+    assert_naive_toggles(netlist, counted, random_stimulus(rng, 128), range(40, 90))
 
 
 @pytest.mark.usefixtures("any_processor")
@@ -120,7 +118,9 @@ def test_toggles_of_wide_multipliers_equal_a_naive_count(rng):
         assign one = c[39:18] * b[39:18], other = c[39:18] * {b[39:19], d[39]};
         endmodule"""
     netlist = synthesize(Circuit({"top.v": verilog}, "top", "clk", None))
-    looped, _ = with_counted_arrays(netlist, power.counting(netlist))
+    in_arrays = {net for net, gate in netlist.gates.items() if gate.origin.in_multiplier}
+    counted = power.counting(netlist, lambda net: int(net in in_arrays))
+    looped, _ = with_counted_arrays(netlist, counted)
     assert len(looped.memories) == 4  # The others share gates, and stay gates.
 
     def stimulus(cycle):
@@ -128,7 +128,7 @@ def test_toggles_of_wide_multipliers_equal_a_naive_count(rng):
         changing = {8: "", 9: "d"}.get(cycle, "abcd")
         return {port: np.full(128, extremes.get(cycle, rng.integers(1 << 40))) for port in changing}
 
-    assert_naive_toggles(netlist, stimulus, range(14))
+    assert_naive_toggles(netlist, counted, stimulus, range(14))
 
 
 COUNTER = """
