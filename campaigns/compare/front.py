@@ -51,6 +51,8 @@ def _lead_in_test(our: Verdict, their: Verdict) -> int:
     if "interval" in our:
         return (our["interval"][1] < their["interval"][0]) - (their["interval"][1] < our["interval"][0])
     if our.get("escalates") and Status.BROKEN in statuses:
+        if their["status"] == Status.HELD:
+            return -1  # Its traces are only a lower bound, so to fall is never as good.
         # Each needs more traces than the other only if the other fell, and to clearly fewer.
         return sum(
             sign

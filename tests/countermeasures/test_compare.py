@@ -94,7 +94,7 @@ def tvla(status, t, in_outcomes=False):
         (row(cycles=1000), row(cycles=1007), True),
         (row(cycles=1000), row(cycles=1030), False),
         (row(cycles=1000), row(cycles=1030, time_ci=0.04), True),
-        (cpa("not broken", 16_384), cpa("broken", 15_000), True),
+        (cpa("leaks", 16_384), cpa("broken", 15_000), True),
         (cpa("not broken", 16_384), cpa("broken", 5_000), False),
         (cpa("broken", 65_000), cpa("broken", 27_000), True),
         (cpa("broken", 5_000), cpa("broken", 500), False),
@@ -117,6 +117,13 @@ def test_marginal_differences_are_ties(better, worse, is_tie):
 def test_a_cpa_that_misses_by_a_hair_is_not_withstood(rank, significant, is_near):
     lost = {"guesses": 12289, "right_rank": 5000, "significant": False}
     assert bool(near_miss([lost | {"right_rank": rank, "significant": significant}, *[lost] * 15])) == is_near
+
+
+def test_a_variant_that_fell_late_neither_beats_one_that_held_nor_loses_to_it():
+    held, fell = cpa("not broken", 80_000), cpa("broken", 65_000)
+    assert (
+        unbeaten([held, fell]) == unbeaten([held | {"cost": row(cycles=110)["cost"]}, fell]) == [True, True]
+    )
 
 
 def test_variants_that_beat_each_other_in_a_ring_all_stay():
