@@ -30,7 +30,7 @@ CAMPAIGNS = {
     "template": (50_000, f"template {HOPELESS}"),
     "faults": (100_000, f"faults {{aes}} -n {{n}} {ONE}"),
     "locate": (20_000, f"locate {{aes}} -n {{n}} {ONE}"),
-    "spa": (20, f"spa {{branch}} --keys {{n}} {ONE}"),
+    "spa": (4, f"spa {{branch}} --keys {{n}} {ONE}"),
     "instructions": (16, f"instructions --set cpu=standard -n {{n}} {ONE}"),
     "noise": (2, f"noise --set scalar_bits=64 -n 1 --keys {{n}} {ONE}"),
     "glitch": (10, f"glitch {{branch}} -n {{n}} {ONE}"),

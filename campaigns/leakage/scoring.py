@@ -195,7 +195,9 @@ def until_success(recordings: Iterable[Recording], attempt: Callable[[Recording]
     """The first attempt that succeeds, or the last."""
     failed_with = 0
     for recording in recordings:
+        latest = None  # so that the traces that it holds go before the next are read
         if (latest := attempt(recording)).succeeded:
             return replace(latest, failed_with=failed_with)
         failed_with = recording.count
+    assert latest
     return latest
