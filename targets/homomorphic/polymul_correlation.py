@@ -75,11 +75,20 @@ class RecombinationAttack(ChosenFactorAttack):
 
     def _estimate(self, observation: Observation, index: int) -> int:
         """From weights alone, half a word at a time from the least. It may be a shift of the coefficient."""
-        value, b = 0, self.factors
+
+        def extended(value: int, number: int, half: int) -> tuple[float, int]:
+            place = number % self.words
+            addend = self._product_word(value, place) << 16 * (1 - half)
+            flips = Product(self.factors << 16, _HALF, addend, reduced=False)
+            ranking = self._rank(observation, 2 * number + half, flips)
+            return ranking.scores[ranking.best], value | ranking.best << 32 * place + 16 * half
+
+        value = 0
         for place, number in enumerate(self._numbers(observation, index)):
-            for half, unseen in enumerate((16, 0)):
-                flips = Product(b << 16, _HALF, self._product_word(value, place) << unseen, reduced=False)
-                value |= self._rank(observation, 2 * number + half, flips).best << 32 * place + 16 * half
+            # A word's top bit shows little in its own product, but much in the carry to the next.
+            lower = {value, value ^ 1 << 32 * place >> 1}
+            _, value = max(extended(each, number, 0) for each in lower)
+            _, value = extended(value, number, 1)
         return value
 
     def _refined(self, observation: Observation, index: int, value: int, before: int) -> int:
@@ -142,12 +151,12 @@ class RecombinationAttack(ChosenFactorAttack):
 
     @cached_property
     def _stores(self) -> list[int]:
-        """The cycle in which the product of each word of `a` is stored."""
-        target, block = self.target, self.target.basis.block
-        cycles, _ = commits_in_phase(target, self.operation, self.phase, "store", visits=self.visits)
-        sums = cycles.reshape(self.visits, -1)[:: target.blocks, -2 * block * target.sum_words :]
-        by_power = sums.reshape(target.blocks, 2 * block, -1)
-        return by_power[:, self.power : self.power + block, : self.words].ravel().tolist()
+        """The cycle in which each word of `a` times the factor is stored, as a factor of 1 shows."""
+        marks = {"a": self.encoding.draw(np.random.default_rng(0)), "b": self.operand(1)}
+        cycles, data = commits_in_phase(self.target, self.operation, self.phase, "store", marks, self.visits)
+        stores = zip(cycles.tolist(), data.tolist(), strict=True)
+        words = np.frombuffer(self.encoding.pack(marks["a"]), "<u4").tolist()
+        return [next(cycle for cycle, stored in stores if stored == word) for word in words]
 
 
 def _combined(products: Sequence[Product], rows: Any) -> np.ndarray:

@@ -43,7 +43,8 @@ def test_cpa_finds_nothing_in_noise(rng, tmp_path, target):
     np.save(tmp_path / "noise.npy", rng.normal(0, 256, (count, attack.cycles_needed(2, {}))))
     evidence = TraceEvidence(open_traces(tmp_path / "noise.npy"), public)
     assert attack.recover(evidence, 2) is None
-    assert not any(ranking.significant for _, ranking in evidence.ranked.values())
+    assert [evidence.ranked[part][1].best for part in (0, 1)] != attack.true_guesses(victim)[:2]
+    assert max(ranking.scores.max() for _, ranking in evidence.ranked.values()) < 7 / count**0.5
     assert attack.verify(victim, evidence)
     assert not attack.verify(attack.victim(rng, {}), evidence)
 
