@@ -12,7 +12,7 @@ from sidelab.campaigns import completion, options
     default="sim",
     metavar="NAME",
     shell_complete=completion.keys("sidelab.gateware.boards:BOARDS", "sim"),
-    help="cw305, cw310, cw340, cw312-a35 or cw312-ice40; sim, the default, writes Verilog and images.",
+    help="An FPGA board, such as cw305, cw340 or cw312-ice40; sim, the default, writes Verilog and images.",
 )
 @options.stacked(options.settings, options.protect, options.folder)
 @options.shows_result

@@ -1,6 +1,7 @@
 """The result of an attack on a scalar loop, and its report."""
 
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from sidelab.campaigns.spa import plots
 from sidelab.campaigns.spa.trial import Trial
 
 _KEYS_IN_TERMINAL = 12
+#: Of 64 bits each. The JSON has all.
+_SHOWN_ROWS = 16
 #: With more doubt than this share of its bits, a reading is no better than a guess.
 _GUESSWORK = 0.25
 
@@ -124,7 +127,11 @@ class SpaResult(Result):
         facts: list[tuple[str, object]] = [("Key", trial.key)] if trial.key else []
         facts.append(("Method", reading.method + f"; {reading.assumption}" * bool(reading.assumption)))
         doubtful = int((reading.confidence < 0.99).sum()) or "none"
-        facts.append(("Bits read", f"{len(reading.bits):,}, {doubtful} of them with under 99% confidence"))
+        doubt = f", {doubtful} of them with under 99% confidence" * bool(reading.bits)
+        facts.append(("Bits read", f"{len(reading.bits):,}{doubt}"))
+        if reading.bits and not trial.key:
+            rows = (reading.bits[first : first + 64] for first in range(0, len(reading.bits), 64))
+            facts.append(("In their order", "\n".join(islice(rows, _SHOWN_ROWS))))
         if marks:
             right = "{:,} of {:,} bits right, edit distance {:,}".format(*marks[:3])
             facts.append(("As read", right + f", if {trial.scored_as}" * bool(trial.scored_as)))
