@@ -104,9 +104,6 @@ class RecombinationAttack(ChosenFactorAttack):
                 ]
                 ranking = self._rank(observation, 2 * number + half, partial(_combined, products))
                 value |= ranking.best << shift
-            if not ranking.significant:
-                # Only zero leaves no trace.
-                value &= ~(_WORD - 1 << 32 * place)
         return value
 
     def _rank(self, observation: Observation, part: int, flips: Callable[[Any], np.ndarray]) -> Ranking:
