@@ -4,6 +4,7 @@ The target knows the cryptography: what is computed when, and what each guess pr
 the traces. They meet in `Evidence`, which the attack asks to rank the guesses of one part after another.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Ranking:
     significant: bool
     #: The cycle in which the best guess fits the first leak best.
     cycle: int
+    #: The natural logarithm of how many more guesses could have been tried before it was not significant.
+    margin: float = math.inf
 
     @property
     def best(self) -> int:
@@ -102,6 +105,9 @@ class CorrelationAttack(ABC):
     visits: int = 1
     #: Whether it seeks its leaks wherever they are, so that a user may choose the window.
     movable: bool = False
+    #: Whether it ranks parts again in the light of later ones. Its last rankings then say nothing of how
+    #: it would have done with fewer traces.
+    revises: bool = False
     #: How many parts the secret has, and what one is called.
     parts: int
     part_name: str = "part"

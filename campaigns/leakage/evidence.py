@@ -1,6 +1,7 @@
 """The traces as an attack sees them: it asks for rankings, and they are computed by correlation."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -45,6 +46,9 @@ class TraceEvidence(Evidence):
         self.stages = 0
         self.on_ranked: Callable[[float], None] = lambda parts: None
         self._public = public
+        self._times_ranked = Counter[int]()
+        #: For the cycles of each merged leak, the guesses of each part that was ranked on them.
+        self._fitted: dict[range | None, dict[int, int]] = defaultdict(dict)
 
     def public(self, name: str) -> Sequence:
         if name not in self._public:
@@ -57,7 +61,24 @@ class TraceEvidence(Evidence):
         self.stages += 1
         self.on_ranked(sum(part.index not in self.ranked for part in parts))
         self.ranked |= {part.index: (part, ranking) for part, ranking in zip(parts, rankings, strict=True)}
+        for part, ranking in zip(parts, rankings, strict=True):
+            self._times_ranked[part.index] += 1
+            if part.leaks[0].merged:
+                self._fitted[part.leaks[0].cycles][part.index] = len(ranking.scores)
         return rankings
+
+    def beyond_chance(self, index: int) -> bool:
+        """Whether a part's last ranking is significant, given all that the attack has tried.
+
+        Each earlier ranking was another chance, and so was each guess of a part fitted to the same value.
+        """
+        part, ranking = self.ranked[index]
+        together = self._fitted[part.leaks[0].cycles] if part.leaks[0].merged else {}
+        tries = [
+            self._times_ranked[index],
+            *(guesses for other, guesses in together.items() if other != index),
+        ]
+        return ranking.significant and ranking.margin > sum(map(math.log, tries))
 
     def correlate(self, known: np.ndarray, cycles: range | None = None) -> np.ndarray:
         return self._by_cycle(
@@ -120,7 +141,8 @@ class TraceEvidence(Evidence):
             widths = [self.places_of(leak) for leak in part.leaks]
             chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
             cycle = int(places[best] / self.samples_per_cycle)
-            rankings.append(Ranking(scores.astype(np.float32), bool(chance < _FALSE_ALARM), cycle))
+            margin = math.log(_FALSE_ALARM / chance) if chance else math.inf
+            rankings.append(Ranking(scores.astype(np.float32), margin > 0, cycle, margin))
         return rankings
 
     def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -107,9 +107,9 @@ class TemplateEvidence(TraceEvidence):
                 sample += int(profile.ratio.argmax())
             # Noise has a likeliest guess too, but that one explains the traces no better than none does.
             second, first = np.partition(gains, -2)[-2:]
-            significant = first > second and first > _SIGNIFICANT_GAIN + np.log(len(gains))
+            margin = float(first - _SIGNIFICANT_GAIN - np.log(len(gains))) if first > second else 0.0
             scores = (gains - gains.mean()).astype(np.float32)
-            rankings.append(Ranking(scores, bool(significant), int(sample / self.samples_per_cycle)))
+            rankings.append(Ranking(scores, margin > 0, int(sample / self.samples_per_cycle), margin))
         return rankings
 
     def _gains(self, part: Part, counts: Sequence[int]) -> np.ndarray:

@@ -63,8 +63,9 @@ class Attempt:
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
             rank = None if self.right is None else guess_rank(ranking.scores, self.right[index])
             sample, guesses = start + round(ranking.cycle * rate), len(ranking.scores)
+            significant = self.evidence.beyond_chance(index)
             found.append(
-                PartFinding(index, guesses, ranking.best, score, runner_up, sample, ranking.significant, rank)
+                PartFinding(index, guesses, ranking.best, score, runner_up, sample, significant, rank)
             )
         return found
 
@@ -89,7 +90,9 @@ class Attempt:
                     chosen, key=lambda index: leads(evidence.ranked[index][1].scores, chosen[index])
                 )
                 history, timeline = self._history(weakest, chosen[weakest]), self._timeline(chosen)
-                if self.succeeded:
+                if self.succeeded and attack.revises:
+                    to_disclosure = evidence.count
+                elif self.succeeded:
                     beyond = next(count for count in history.counts if count > self.failed_with)
                     to_disclosure = disclosure(evidence, chosen, max(beyond, history.disclosed() or 0))
             widest = max(

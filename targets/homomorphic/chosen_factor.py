@@ -40,6 +40,7 @@ class Observation:
 
 class ChosenFactorAttack(CorrelationAttack):
     operation = "mul"
+    revises = True
 
     def __init__(self, target: Target) -> None:
         self.encoding = target.operation(self.operation).inputs[0].encoding

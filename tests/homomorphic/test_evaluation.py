@@ -44,7 +44,7 @@ def test_cpa_finds_nothing_in_noise(rng, tmp_path, target):
     evidence = TraceEvidence(open_traces(tmp_path / "noise.npy"), public)
     assert attack.recover(evidence, 2) is None
     assert [evidence.ranked[part][1].best for part in (0, 1)] != attack.true_guesses(victim)[:2]
-    assert max(ranking.scores.max() for _, ranking in evidence.ranked.values()) < 7 / count**0.5
+    assert not any(map(evidence.beyond_chance, evidence.ranked))
     assert attack.verify(victim, evidence)
     assert not attack.verify(attack.victim(rng, {}), evidence)
 
@@ -63,3 +63,4 @@ def test_cpa_recovers_the_whole_operand(tmp_path, target):
     result = cpa(target, seed=1, jobs=1, folder=tmp_path / "run")
     assert result.verified
     assert result.parts_correct == result.parts
+    assert result.traces_to_disclosure == result.traces
