@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
+import numpy as np
+
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.faults.devices import Copy, Victim
 from sidelab.campaigns.faults.plan import plan_experiment
@@ -82,6 +84,8 @@ def finish_attack(run: RunFolder, experiment: Experiment | None = None) -> "Atta
 
 
 def _text(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
     return value.hex() if isinstance(value, bytes) else f"{value:x}" if isinstance(value, int) else value
 
 

@@ -152,7 +152,8 @@ class AttackResult(Result):
     def _verdict(self) -> str:
         parts, traces = f"{self.parts:,} {self.part_name}{'s' * (self.parts > 1)}", f"{self.traces:,} traces"
         if self.succeeded:
-            took = f"It took {self.traces_to_disclosure:,} of the {traces}."
+            fewer = f"{self.traces_to_disclosure:,} of the " * (self.traces_to_disclosure != self.traces)
+            took = f"It took {fewer}{traces}."
             if self.verified:
                 return f"The key is recovered, and verified against public values. {took}"
             if self.parts_correct is not None:
