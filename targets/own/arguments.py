@@ -21,6 +21,11 @@ class Argument(NamedTuple):
     output: Field | None = None
     constant: int | None = None
     returned: bool = False
+    signed: bool = False
+
+    @property
+    def c_type(self) -> str:
+        return f"{'' if self.signed else 'u'}int{self.bits}_t"
 
 
 def read_arguments(table: Section) -> list[Argument]:
@@ -76,15 +81,14 @@ def calling_code(function: str, setup: str | None, arguments: Sequence[Argument]
     for argument in arguments:
         name, bits = argument.name, argument.bits
         if argument.returned:
-            returned = f"uint{bits}_t"
-            after = f"    out->{name}[0] = returned;\n" + f"    out->{name}[1] = returned >> 32;\n" * (
-                bits == 64
-            )
+            returned = argument.c_type
+            after = f"    out->{name}[0] = {f'(uint{bits}_t)' * argument.signed}returned;\n"
+            after += f"    out->{name}[1] = returned >> 32;\n" * (bits == 64)
         elif argument.constant is not None:
             types.append("uint64_t" if bits == 64 else "uint32_t")
             values.append(f"{argument.constant % (1 << 64)}ull")
         elif bits:
-            types.append(f"uint{bits}_t")
+            types.append(argument.c_type)
             values.append(f"in->{name}[0]" + f" | (uint64_t)in->{name}[1] << 32" * (bits == 64))
         else:
             types.append("void *")

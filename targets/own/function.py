@@ -85,5 +85,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
     def build(self) -> Design:
         design = super().build()
         assert design.elf
-        check_prototype(design.elf, self._sources.names, self._table, self.arguments)
-        return design
+        checked = check_prototype(design.elf, self._sources.names, self._table, self.arguments)
+        # Only the compiled function tells which numbers are signed, and their caller must know.
+        described, self.arguments = self.arguments, checked
+        return design if checked == described else super().build()

@@ -10,11 +10,14 @@ from sidelab.targets.own.arguments import RETURNED, Argument
 from sidelab.targets.own.description import Section
 
 _TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type")
+#: DWARF's encodings of base types.
+_FLOAT, _SIGNED = 4, (5, 6)
 
 
 def check_prototype(
     elf: bytes, sources: Collection[str], table: Section, arguments: Sequence[Argument]
-) -> None:
+) -> list[Argument]:
+    """The arguments, with those marked whose sign the calling convention extends."""
     file, functions = ELFFile(BytesIO(elf)), {}
     for unit in file.get_dwarf_info().iter_CUs():
         if _name(top := unit.get_top_DIE()) in sources:
@@ -36,7 +39,7 @@ def check_prototype(
             table.check_choice(f"{key} (it must not be static)", table.entries[key], functions)
     name = table.entries["function"]
     if (function := functions.get(name)) is None:
-        return
+        return list(arguments)
     parameters = [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
     names = [_name(parameter) for parameter in parameters]
     passed = [argument for argument in arguments if not argument.returned]
@@ -56,6 +59,10 @@ def check_prototype(
             table.fail(f"{name} {RETURNED} {returned}, not {_described(argument.bits)}")
     if returned == "a structure or a float":
         table.fail(f"{name} {RETURNED} {returned}; wrap it in a function that fills a buffer")
+    return [
+        argument._replace(signed=argument.bits in (8, 16) and _encoding(_type(entry)) in _SIGNED)
+        for argument, entry in zip(arguments, [*parameters, function], strict=False)
+    ]
 
 
 def _name(entry: Any) -> str:
@@ -70,14 +77,24 @@ def _described(bits: int | None) -> str:
     return f"a number (bits = {bits})" if bits else "a pointer (bytes = ...)"
 
 
-def _kind(entry: Any) -> str:
+def _type(entry: Any) -> Any:
+    """Past typedefs and qualifiers. None for void."""
     while "DW_AT_type" in entry.attributes:
         entry = entry.get_DIE_from_attribute("DW_AT_type")
-        if (tag := entry.tag.removeprefix("DW_TAG_")) == "pointer_type":
-            return _described(None)
-        if tag not in _TRANSPARENT:
-            is_float = tag == "base_type" and entry.attributes["DW_AT_encoding"].value == 4
-            if tag in ("base_type", "enumeration_type") and not is_float:
-                return _described(8 * entry.attributes["DW_AT_byte_size"].value)
-            return "a structure or a float"
-    return "nothing"
+        if entry.tag.removeprefix("DW_TAG_") not in _TRANSPARENT:
+            return entry
+    return None
+
+
+def _encoding(kind: Any) -> int | None:
+    return kind.attributes["DW_AT_encoding"].value if kind.tag == "DW_TAG_base_type" else None
+
+
+def _kind(entry: Any) -> str:
+    if (kind := _type(entry)) is None:
+        return "nothing"
+    if kind.tag == "DW_TAG_pointer_type":
+        return _described(None)
+    if kind.tag in ("DW_TAG_base_type", "DW_TAG_enumeration_type") and _encoding(kind) != _FLOAT:
+        return _described(8 * kind.attributes["DW_AT_byte_size"].value)
+    return "a structure or a float"

@@ -58,7 +58,8 @@ class Sources:
         return [path for match in pattern.finditer(text) if (path := self._find(match, beside))]
 
     def _find(self, match: re.Match[str], beside: Path) -> Path | None:
-        if match.re is _FILE_NAME and match.string[: match.start()].rstrip().endswith("`include"):
+        before = match.string[max(0, match.start() - 80) : match.start()]
+        if match.re is _FILE_NAME and before.rstrip().endswith("`include"):
             return None
         folders = [beside, *self._search] if match[2] else self._search[:-1]
         candidates = (folder / (match[2] or match[3]) for folder in folders)

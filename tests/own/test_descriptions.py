@@ -136,6 +136,18 @@ def test_arguments_by_value_in_place_and_the_c_library(tmp_path):
     assert failed.status == "trap"
 
 
+def test_short_numbers_keep_the_sign_of_their_type(rng, tmp_path):
+    (tmp_path / "f.c").write_text("""#include <stdint.h>
+        int16_t f(int16_t a, const int8_t b, uint8_t c) { return (a >> 1) + (b >> 2) + (c >> 3); }""")
+    (tmp_path / "f.toml").write_text("""[firmware]\nfiles = "f.c"\nfunction = "f"\nreturns = { bits = 16 }
+        arguments = [{ name = "a", role = "secret", bits = 16 }, { name = "b", role = "public", bits = 8 },
+                     { name = "c", role = "public", bits = 8 }]""")
+    numbers = rng.integers((-32768, -128, 0), (32768, 128, 256), (40, 3)).tolist()
+    inputs = [{"a": a % 65536, "b": b % 256, "c": c} for a, b, c in numbers]
+    results = [answer.outputs["result"] for answer in run(tmp_path / "f.toml", inputs=inputs).results]
+    assert results == [((a >> 1) + (b >> 2) + (c >> 3)) % 65536 for a, b, c in numbers]
+
+
 def test_errors_reach_the_command_line_without_a_traceback(tmp_path):
     missing = sidelab("run", tmp_path / "none.toml")
     assert missing.exit_code == 1 and "there is no file" in missing.stderr
