@@ -20,7 +20,7 @@ test-slow: $(VENV)/.installed
 SLOW ?= not slow
 test-chipwhisperer: $(EXTRA_VENV)/.installed
 	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/hardware tests/formats \
-		tests/stress/test_interruptions.py
+		tests/stress/test_interruptions.py tests/campaigns/test_docs.py -k 'not test_docs or hardware'
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

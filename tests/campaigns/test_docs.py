@@ -148,7 +148,11 @@ def readers_files(tmp_path, monkeypatch, rng):
 
 
 def quick_or_slow(pages, quick):
-    return [pytest.param(page, marks=[pytest.mark.slow] * (page not in quick)) for page in pages]
+    def marks(page):
+        needs_extra = any("virtual-husky" in block for block in blocks(page, "sh"))
+        return [pytest.mark.slow] * (page not in quick) + [pytest.mark.chipwhisperer] * needs_extra
+
+    return [pytest.param(page, marks=marks(page)) for page in pages]
 
 
 @pytest.mark.parametrize("page", quick_or_slow(filter(listed_commands, PAGES), {"runs.md", "trace-files.md"}))
