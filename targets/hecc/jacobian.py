@@ -1,4 +1,4 @@
-"""The Jacobian of a genus-2 curve, by Cantor's algorithm in plain Python."""
+"""The Jacobian of a genus-2 curve, in plain Python."""
 
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -33,6 +33,34 @@ class Jacobian(Group):
     def add(self, first: Point, second: Point) -> Point:
         if first is None or second is None:
             return first or second
+        return self._usual_sum(first, second) or self.cantor_sum(first, second)
+
+    def _usual_sum(self, first: tuple[int, ...], second: tuple[int, ...]) -> Point:
+        """By the cubic y = l(x) through all four points, with one inversion. None in the rare other cases."""
+        if len(first) + len(second) < 8:
+            return None
+        (a1, a0, v1, v0), (b1, b0, w1, w0), p = first, second, self.field.modulus
+        # l = s·u + v for the first divisor's u and v, where s is the quotient n/d modulo the second's u.
+        if first == second:
+            k1 = (self.f[3] - a0 + a1 * a1) % p
+            n1, n0, d1, d0 = k1 - a0 + 2 * a1 * a1, self.f[2] - v1 * v1 + a1 * (3 * a0 - k1), 2 * v1, 2 * v0
+        else:
+            n1, n0, d1, d0 = w1 - v1, w0 - v0, a1 - b1, a0 - b0
+        conjugate = (d0 - b1 * d1) % p
+        norm = (d0 * conjugate + d1 * d1 * b0) % p
+        s1, s0 = (n1 * d0 - n0 * d1) % p, (n0 * conjugate + n1 * d1 * b0) % p
+        if not (norm and s1):
+            return None
+        inverse = pow(norm * s1 % p, -1, p)
+        l3, s0, scale = s1 * s1 * inverse % p, s0 * s1 * inverse % p, (norm * norm * inverse % p) ** 2 % p
+        l2, l1, l0 = (l3 * a1 + s0) % p, (l3 * a0 + s0 * a1 + v1) % p, s0 * a0 + v0
+        # The sum's u is what l² - f has beside the two given ones, and its v is -l modulo that.
+        u1 = ((2 * l3 * l2 - 1) * scale - a1 - b1) % p
+        u0 = ((l2 * l2 + 2 * l3 * l1) * scale - a0 - b0 - a1 * b1 - u1 * (a1 + b1)) % p
+        rest = (l2 - l3 * u1) % p
+        return u1, u0, (l3 * u0 + rest * u1 - l1) % p, (rest * u0 - l0) % p
+
+    def cantor_sum(self, first: Point, second: Point) -> Point:
         (u1, v1), (u2, v2) = self._polynomials(first), self._polynomials(second)
         common, e1, _ = self._bezout(u1, u2)
         d, c1, c2 = self._bezout(common, self._sum(v1, v2))

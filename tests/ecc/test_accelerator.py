@@ -245,6 +245,14 @@ def test_a_blinded_genus_2_scalar_may_add_a_divisor_to_itself(design):
         assert point == flint_multiple(group, k, group.generator)
 
 
+def test_the_references_short_cut_gives_cantors_sum_for_every_pair():
+    group = TOY_JACOBIAN
+    divisors = [d for weight in (2, 4) for d in product(range(11), repeat=weight) if group.contains(d)]
+    assert len(divisors) == group.order - 1
+    for first, second in product(divisors, repeat=2):
+        assert group.add(first, second) == group.cantor_sum(first, second)
+
+
 @pytest.mark.parametrize(
     "name, algorithm", [("hecc", "double-and-add"), ("hecc", "always-add"), ("hecc-wide", "double-and-add")]
 )
