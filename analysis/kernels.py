@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types, uint64
+from numba import types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from sidelab.analysis.compiling import compiled
 
 #: Class sums are kept in blocks of this many samples, whose running totals fit in registers.
 BLOCK = 64
@@ -22,10 +24,10 @@ _SPAN = 8192
 _TILE_WIDTH = 256
 _PREFETCHED_ROWS = 24
 
-compiled = njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+_loop = compiled(fastmath={"contract"}, error_model="numpy")
 
 
-@compiled
+@_loop
 def add_two_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums: np.ndarray) -> None:
     """Eight traces at a time, so that the sums are rarely loaded and memory is read in many streams."""
     eights = len(starts) - len(starts) % 8
@@ -48,7 +50,7 @@ def add_two_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums
                 second[i] += x * x
 
 
-@compiled
+@_loop
 def add_six_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums: np.ndarray) -> None:
     """Four traces at a time; the last one is repeated with the weight 0 to fill the last four."""
     for left in range(0, len(pivot), _SPAN):
@@ -70,7 +72,7 @@ def add_six_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums
                 first[i], second[i], third[i], fourth[i], fifth[i], sixth[i] = s1, s2, s3, s4, s5, s6
 
 
-@compiled
+@_loop
 def add_products(
     flat: np.ndarray, stride: int, pivot: np.ndarray, centred: np.ndarray, sums: np.ndarray
 ) -> None:
@@ -101,14 +103,14 @@ def add_products(
                     products[i] = total
 
 
-@compiled
+@_loop
 def add_looked_up(tables: np.ndarray, indices: np.ndarray, total: np.ndarray) -> None:
     for row in range(len(tables)):
         for i in range(len(total)):
             total[i] += tables[row, indices[row, i]]
 
 
-@compiled
+@_loop
 def add_class_moments(
     table: np.ndarray, pivot: np.ndarray, counts: np.ndarray, sums: np.ndarray, moments: np.ndarray
 ) -> None:
@@ -193,7 +195,7 @@ def _add_rows(
     return types.void(tile, order, types.intp, types.intp, pivot, sums, types.intp), generate
 
 
-@compiled
+@_loop
 def sort_by_class(labels: np.ndarray, order: np.ndarray, bounds: np.ndarray) -> None:
     """Lists the rows of each (variable, class): order[bounds[k] : bounds[k + 1]]. `bounds` starts as 0."""
     count, variables = labels.shape
@@ -210,7 +212,7 @@ def sort_by_class(labels: np.ndarray, order: np.ndarray, bounds: np.ndarray) -> 
             bounds[key] += 1
 
 
-@compiled
+@_loop
 def add_by_class(
     flat: np.ndarray,
     stride: int,

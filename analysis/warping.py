@@ -1,12 +1,13 @@
 """The compiled loop of dynamic time warping (Sakoe and Chiba, 1978)."""
 
 import numpy as np
-from numba import njit
+
+from sidelab.analysis.compiling import compiled
 
 _BOTH, _REFERENCE_ONLY, _TRACE_ONLY = 0, 1, 2
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(error_model="numpy")
 def warp(
     trace: np.ndarray, reference: np.ndarray, smoothing: int, steps: np.ndarray, result: np.ndarray
 ) -> None:

@@ -4,12 +4,13 @@ It takes 2 × 8 additions for each of 256 guesses where a matrix product takes 2
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
+from sidelab.analysis.compiling import compiled
 from sidelab.analysis.kernels import BLOCK
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def transform(rows: np.ndarray) -> None:
     """In place, down the columns of a flat array of 4^k rows of BLOCK."""
     span = BLOCK
@@ -28,7 +29,7 @@ def transform(rows: np.ndarray) -> None:
         span *= 4
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def correlate_block(
     sums: np.ndarray,
     counts: np.ndarray,

@@ -53,10 +53,10 @@ FILES = (
 )
 
 
-def cost(line, folder, **environment):
+def cost(line, folder):
     """CPU seconds and peak megabytes, or None if the target has nothing for this command."""
     program = Path(sys.executable).with_name("sidelab")
-    environment = {**os.environ, "SIDELAB_CACHE": f"{folder}/cache", "LOKY_MAX_CPU_COUNT": "1", **environment}
+    environment = {**os.environ, "SIDELAB_CACHE": f"{folder}/cache", "LOKY_MAX_CPU_COUNT": "1"}
     with tempfile.TemporaryFile() as errors:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": errors}
         process = subprocess.Popen([program, *line.split()], cwd=folder, env=environment, **quiet)
@@ -125,7 +125,7 @@ def first_use():
     rows = []
     for line in FIRST_USE:
         with tempfile.TemporaryDirectory() as folder:
-            first, again = (cost(line, folder, NUMBA_CACHE_DIR=f"{folder}/numba") for _ in range(2))
+            first, again = (cost(line, folder) for _ in range(2))
         rows.append([f"`{line}`", shown(first[0]), shown(again[0]), f"{again[1]:.0f}"])
     print_table(["`sidelab`", "After installing", "Cached", "MB"], rows)
 

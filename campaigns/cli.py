@@ -10,9 +10,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
-from pickle import UnpicklingError
-from traceback import walk_tb
 from typing import Any
 
 import click
@@ -42,15 +39,6 @@ class _Commands(click.Group):
                 raise
             click.echo(_hint(error), err=True, nl=False)
             raise stop from None
-        except (EOFError, UnpicklingError) as error:
-            # Our own cache has checksums, and Numba's has none.
-            frames = (frame for frame, _ in walk_tb(error.__traceback__))
-            if not any(frame.f_globals.get("__name__") == "numba.core.caching" for frame in frames):
-                raise
-            folder = os.environ.get("NUMBA_CACHE_DIR") or Path(__file__).parents[1]
-            raise click.ClickException(
-                f"Numba's cache is damaged ({error}); delete the .nbi and .nbc files below {folder}"
-            ) from None
         except (SidelabError, ValueError, OSError, MemoryError) as error:
             if os.environ.get("SIDELAB_DEBUG") or isinstance(error, BrokenPipeError):
                 raise

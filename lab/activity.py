@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 
 from sidelab.lab.batches import Executions
 from sidelab.lab.bench import Window
+from sidelab.lab.compiling import compiled
 from sidelab.lab.design import Design
 from sidelab.lab.follower import RUNNING, Follower
 from sidelab.lab.retired import InstructionSums
@@ -74,7 +75,7 @@ def _ones(typing_context: Any, word: Any) -> Any:
     return types.uint64(types.uint64), lambda context, builder, signature, given: builder.ctpop(given[0])
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _count(
     planes: np.ndarray,
     previous: np.ndarray,

@@ -35,14 +35,14 @@ def source_digest(files: Iterable[Path]) -> str:
 
 def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     """The entry for `key`, built by one process at a time when it is missing or damaged."""
-    path = cache_folder() / kind / key
-    if (data := _read_intact(path)) is not None:
+    if (data := entry(kind, key)) is not None:
         return data
+    path = cache_folder() / kind / key
     with ExitStack() as stack:
         with _writing():
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             stack.enter_context(FileLock(path.with_suffix(".lock")))
-        if (data := _read_intact(path)) is None:
+        if (data := entry(kind, key)) is None:
             data = build()
             with _writing(), written_atomically(path, replace=True) as temporary:
                 temporary.write_bytes(hashlib.sha256(data).digest() + data)
@@ -59,8 +59,9 @@ def _writing() -> Iterator[None]:
         ) from error
 
 
-def _read_intact(path: Path) -> bytes | None:
-    if not path.exists():
+def entry(kind: str, key: str) -> bytes | None:
+    """None if it is missing or damaged."""
+    if not (path := cache_folder() / kind / key).exists():
         return None
     stored = path.read_bytes()
     data = stored[_DIGEST_BYTES:]

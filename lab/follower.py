@@ -3,10 +3,10 @@
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from sidelab.lab.bench import Window
+from sidelab.lab.compiling import compiled
 from sidelab.lab.design import Probes
 from sidelab.lab.sim.layout import Layout
 
@@ -96,7 +96,7 @@ def _changes(planes: np.ndarray, levels: np.ndarray, lanes: int) -> list[tuple[i
     return events
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _follow(
     planes: np.ndarray,
     last_levels: np.ndarray,

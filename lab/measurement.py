@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from numba import njit
 
+from sidelab.lab.compiling import compiled
 from sidelab.lab.errors import UsageError
 from sidelab.lab.power import MA_PER_WEIGHT
 
@@ -90,7 +91,7 @@ def _quarter_normals() -> np.ndarray:
     return values / values.std() / 2
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _append(toggles: np.ndarray, memory: int, filled: int, counts: np.ndarray) -> None:
     lanes = len(toggles)
     for lane in range(lanes):
@@ -127,7 +128,7 @@ def _filtered(row: np.ndarray, taps: np.ndarray, oldest: np.uint64) -> np.float3
     return total
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _sample(
     toggles: np.ndarray,
     memory: int,

@@ -6,9 +6,9 @@ Executions are compared at the same visit to the same instruction, so it does no
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
+from sidelab.lab.compiling import compiled
 from sidelab.lab.design import Design
 from sidelab.lab.elf import code_words
 from sidelab.lab.sim.transposing import transpose_bits
@@ -69,7 +69,7 @@ def _add(sums: np.ndarray, cell: tuple[Any, int, int], kind: int, value: Any) ->
     sums[index, slot, kind, group, 2] += value * value
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _advance(
     planes: np.ndarray,
     spans: np.ndarray,

@@ -6,8 +6,10 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, uint32
+from numba import uint32
 from numba.extending import intrinsic
+
+from sidelab.lab.compiling import compiled
 
 
 @intrinsic
@@ -38,7 +40,7 @@ def _lowered(typing_context: Any, value: Any, modulus: Any) -> Any:
     return uint32(uint32, uint32), generate
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
     guesses = np.arange(flips.shape[1]).astype(np.uint32)
     modulus = uint32(len(guesses))
@@ -51,7 +53,7 @@ def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, f
             flips[trace, index] = weight(uint32(value ^ before))
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
     guesses = np.arange(flips.shape[1]).astype(np.uint32)
     for trace in range(len(known)):

@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from sidelab.analysis.compiling import compiled
+
 _NEVER = -1e30
 #: A path that is this many nats behind another adds nothing to their sum.
 _NEGLIGIBLE = 12.0
@@ -15,7 +17,7 @@ def _either(first: float, second: float, soft: bool) -> float:
     return max(first, second)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def sweep(
     scores: np.ndarray,
     lengths: np.ndarray,

@@ -6,10 +6,11 @@ Nothing here allocates, so Numba's reference counts are off: they would cost mor
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
-compiled: Any = njit(cache=True, nogil=True, _nrt=False)  # type: ignore[call-overload]
+from sidelab.lab import compiling
+
+compiled = compiling.compiled(_nrt=False)
 #: For what only compiled code calls. Without an entry for Python it compiles in half the time.
 subroutine: Any = register_jitable(_nrt=False)
 

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
+
+from sidelab.lab.compiling import compiled
 
 
 @intrinsic
@@ -20,7 +22,7 @@ def run_cycle(typing_context: Any, address: Any, buffer: Any) -> Any:
     return types.void(types.int64, buffer), call
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def run_cycles(
     address: int,
     buffer: np.ndarray,

@@ -1,10 +1,11 @@
 """Between planes and one word for each lane, fast enough for executions of a few cycles."""
 
 import numpy as np
-from numba import njit
+
+from sidelab.lab.compiling import compiled
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def transpose_bits(rows: np.ndarray) -> None:
     """In each column of (32, columns), bit i of row j changes places with bit j of row i."""
     half, mask = 16, np.uint32(0x0000FFFF)

@@ -9,10 +9,11 @@ A column holds one field element for each trace, or one for all, in Montgomery's
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit, uint32, uint64
+from numba import uint32, uint64
 
 from sidelab.gateware.curve.config import Config, bus_words
 from sidelab.gateware.curve.fields import FiniteField
+from sidelab.lab.compiling import compiled
 from sidelab.targets.product_kernels import weight
 
 _WORD, _LOW = np.uint64(32), np.uint64(0xFFFF_FFFF)
@@ -51,7 +52,7 @@ class Columns:
         return ones + _weights(_products(a, b, self._modulus, self._factor)[1], self.config.words)
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _weights(column: np.ndarray, rows: int) -> np.ndarray:
     ones, each = np.zeros((len(column), rows), np.uint16), column.shape[1] // rows
     for trace in range(len(column)):
@@ -61,7 +62,7 @@ def _weights(column: np.ndarray, rows: int) -> np.ndarray:
     return ones
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _sums(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, sign: int) -> np.ndarray:
     """a + sign × b. A sum loses the modulus at once, so that either kind is mended by adding it."""
     words = len(modulus)
@@ -78,7 +79,7 @@ def _sums(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, sign: int) -> np.nd
     return sums
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _products(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, factor: np.uint64) -> np.ndarray:
     """Montgomery's products, and their quotients."""
     words = len(modulus)
@@ -107,7 +108,7 @@ def _products(a: np.ndarray, b: np.ndarray, modulus: np.ndarray, factor: np.uint
     return found
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _carryless_products(a: np.ndarray, b: np.ndarray, modulus: np.ndarray) -> np.ndarray:
     """Montgomery's products, a bit at a time. The traces run innermost, where they fill vectors."""
     count, words = max(len(a), len(b)), len(modulus)

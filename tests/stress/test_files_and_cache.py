@@ -121,23 +121,12 @@ def test_two_commands_fill_one_cache_and_damaged_entries_are_built_again(tmp_pat
 
     capture_side_by_side("first", "second")
     entries = [path for path in cache.glob("*/*") if not path.suffix]
-    assert {path.parent.name for path in entries} >= {"ports", "yosys", "netlist", "kernel"}
+    assert {path.parent.name for path in entries} >= {"ports", "yosys", "netlist", "kernel", "loops"}
     for path in entries:
         damaged = bytearray(path.read_bytes())
         damaged[rng.integers(len(damaged))] ^= 1
         path.write_bytes(damaged)
     capture_side_by_side("third", "fourth")
-
-
-@pytest.mark.slow
-def test_damage_to_numbas_cache_is_named(tmp_path):
-    np.savez(source := tmp_path / "a.npz", traces=SAMPLES, group=np.arange(len(SAMPLES)) % 2)
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache := tmp_path / "numba")}
-    started("tvla", source, "-o", tmp_path / "first", env=environment).communicate()
-    for path in cache.rglob("*.nbc"):
-        path.write_bytes(path.read_bytes()[:100])
-    message = started("tvla", source, "-o", tmp_path / "second", env=environment).communicate()[1]
-    assert f"delete the .nbi and .nbc files below {cache}" in message
 
 
 @pytest.mark.slow
