@@ -61,6 +61,8 @@ def _failures() -> tuple[type[Exception], ...]:
 def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple[str, str]]:
     chipwhisperer()
     yield "driver", f"chipwhisperer {version('chipwhisperer')}"
+    # An earlier campaign of this process may still hold the scope.
+    disconnect()
     scope = bench.open_scope(None)
     try:
         yield "permissions", "the scope opens"
@@ -70,7 +72,7 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
             yield "clock", "locked"
             raise SetupError("bitstream", "no board is named", f"Add --board, one of {', '.join(BOARDS)}.")
     finally:
-        scope.handle.dis()
+        scope.close()
     yield from bench.bring_up(experiment.target.design)
     with bench.connected(experiment.target.design) as rig:
         yield "trigger", _check_trigger(rig, experiment)

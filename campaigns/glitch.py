@@ -98,8 +98,12 @@ def _executions(experiment: Experiment) -> list[Execution]:
 
 def _clean_outcomes(experiment: Experiment) -> list[Outcome]:
     """What the board answers when it is left alone, checked against the reference model if there is one."""
-    design, limit = experiment.target.design, experiment.operation.max_cycles
-    return list(experiment.bench.execute(design, _executions(experiment), limit))
+    bench, limit = experiment.bench, experiment.operation.max_cycles
+    assert isinstance(bench, ChipWhispererBench)
+    outcomes = bench.execute(experiment.target.design, _executions(experiment), limit)
+    # A trigger that is only a pulse does not show how long the operation is.
+    least = (bench.samples or 0) // bench.samples_per_cycle
+    return [replace(outcome, cycles=max(outcome.cycles, least)) for outcome in outcomes]
 
 
 def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> GlitchResult:

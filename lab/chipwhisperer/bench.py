@@ -133,7 +133,7 @@ class ChipWhispererBench(Bench):
     def require_scope(self) -> None:
         """Fails at once if there is no scope, before anything is built."""
         if not _open:
-            self.open_scope(None).handle.dis()
+            self.open_scope(None).close()
 
     def batch_size(self, executions: int, workers: int) -> int:
         return min(executions, self.batch or 1)
@@ -212,7 +212,7 @@ class ChipWhispererBench(Bench):
         try:
             fitting = device.fitting(self._board())
         except BaseException:
-            scope.handle.dis()
+            scope.close()
             raise
         clock_hz = self.clock or design.clock_hz
         bitstream = partial(self._bitstream, device, fitting.board, clock_hz)

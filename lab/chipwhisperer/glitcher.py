@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sidelab.lab.chipwhisperer.incidents import AttemptError
-from sidelab.lab.chipwhisperer.models import Shot
+from sidelab.lab.chipwhisperer.models import FEWEST_SAMPLES, Shot
 from sidelab.lab.chipwhisperer.package import SetupError, usb_failures
 from sidelab.lab.chipwhisperer.rig import Reply, Rig
+from sidelab.lab.chipwhisperer.scope import settles
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 
@@ -24,7 +25,6 @@ CROWBARS = ("lp", "hp", "both")
 MAX_PERCENT = 49.8
 MAX_REPEAT = 8192
 MAX_CROWBAR_S = 5e-6
-_LOCK_POLLS = 200
 _SIGNALS = [
     getattr(signal, name)
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
@@ -83,7 +83,7 @@ class Glitcher:
             module.enabled = True
             module.clk_src = "pll"
             module.num_glitches = 1
-            if not any(module.mmcm_locked for _ in range(_LOCK_POLLS)):
+            if not settles(lambda: module.mmcm_locked):
                 raise SetupError(
                     "clock", "the glitch module's clock does not lock", "Choose another --clock."
                 )
@@ -100,23 +100,27 @@ class Glitcher:
             raise UsageError(
                 f"a glitch's width and offset must be within {MAX_PERCENT}% of a period, not {glitch}"
             )
+        if self._husky and not module.mmcm_locked:
+            # It loses its clock while a board that makes its own is programmed again.
+            self.set_up()
         module.width, module.offset = self._native(glitch.width), self._native(glitch.offset)
         module.ext_offset = int(glitch.cycle)
         # The module fires only while the scope is armed, so the capture must last until then.
-        last = (glitch.cycle + self._pulses.repeat) * round(self._rig.scope.rate / self._rig.scope.clock_hz)
-        shot = Shot(last, 8, self._rig.scope.model.bits)
+        last = (glitch.cycle + self._pulses.repeat) * self._rig.scope.samples_per_cycle
+        shot = Shot(last, FEWEST_SAMPLES, self._rig.scope.model.bits)
         try:
             self._rig.link.load(execution)
             if self._pulses.kind == "voltage":
                 self._require_single_pulse()
                 self._switch_crowbar(True)
-            return self._rig.run(execution, max_cycles, shot)
+            reply = self._rig.run(execution, max_cycles, shot)
         except AttemptError:
-            return None
-        finally:
-            if self._pulses.kind == "voltage":
-                # Users report a transistor that sticks until it is disabled.
-                self._switch_crowbar(False)
+            reply = None
+        # Any other failure is left to `glitching`, which can reach a scope that is halfway through a capture.
+        if self._pulses.kind == "voltage":
+            # Users report a transistor that sticks until it is disabled.
+            self._switch_crowbar(False)
+        return reply
 
     def _native(self, percent: float) -> float:
         if not self._husky:
@@ -179,9 +183,8 @@ def glitching(rig: Rig, pulses: Pulses) -> Iterator[Glitcher]:
 
 
 def _switch_off(rig: Rig, pulses: Pulses) -> None:
-    handle = rig.scope.handle
     try:
-        handle.glitch_disable()
+        rig.scope.stop_glitches()
     except usb_failures() as error:
         if pulses.kind == "voltage":
             raise SidelabError(
@@ -191,4 +194,4 @@ def _switch_off(rig: Rig, pulses: Pulses) -> None:
         raise
     if rig.fitting.board_clock:
         with contextlib.suppress(*usb_failures()):
-            handle.io.hs2 = None
+            rig.scope.handle.io.hs2 = None

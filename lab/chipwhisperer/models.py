@@ -9,7 +9,7 @@ from typing import NamedTuple
 Span = tuple[int, int]
 #: Husky needs this many samples between two segments, and counts their period in 20 bits.
 _SEGMENT_GAP, _SEGMENT_PERIODS, _SEGMENTS = 10, 1 << 20, 65_535
-_FEWEST_SAMPLES = 8
+FEWEST_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Model:
     @property
     def is_husky(self) -> bool:
         return "Husky" in self.title
+
+    @property
+    def min_clock(self) -> float:
+        return 5e6 if self.is_husky else 3.2e6
 
     @property
     def early_samples(self) -> int:
@@ -66,7 +70,7 @@ def plan(model: Model, spans: Sequence[Span], rate: float) -> list[Shot]:
     """Shots that cover `spans`, which are in order. More than one means stitching repeated executions."""
     first, end = spans[0][0], spans[-1][1]
     if end - first <= model.buffer:
-        return [Shot(first, max(_FEWEST_SAMPLES, end - first), model.bits)]
+        return [Shot(first, max(FEWEST_SAMPLES, end - first), model.bits)]
     if segmented := _segmented(model, spans):
         return [segmented]
     for bits, fastest in model.stream_rates:
@@ -75,7 +79,7 @@ def plan(model: Model, spans: Sequence[Span], rate: float) -> list[Shot]:
     shots: list[Shot] = []
     for start, stop in spans:
         while (start := max(start, shots[-1].end if shots else 0)) < stop:
-            shots.append(Shot(start, max(_FEWEST_SAMPLES, min(model.buffer, end - start)), model.bits))
+            shots.append(Shot(start, max(FEWEST_SAMPLES, min(model.buffer, end - start)), model.bits))
     return shots
 
 
@@ -88,7 +92,7 @@ def _segmented(model: Model, spans: Sequence[Span]) -> Shot | None:
         (start - shift, stop - shift) for (start, stop), shift in zip(spans, itertools.count(0, period))
     ]
     first = min(start for start, _ in shifted)
-    samples = max(_FEWEST_SAMPLES, max(stop for _, stop in shifted) - first)
+    samples = max(FEWEST_SAMPLES, max(stop for _, stop in shifted) - first)
     fits = (
         samples * len(spans) <= model.segment_buffer and samples + _SEGMENT_GAP <= period < _SEGMENT_PERIODS
     )

@@ -54,7 +54,10 @@ class Programmer:
             return True
         if self._board == "cw312-a35":
             artix = import_module(_PROGRAMMERS).CW312T_XC7A35T(self._scope)
-            artix.program(path, sck_speed=10e6)
+            try:
+                artix.program(path, sck_speed=10e6)
+            except OSError:  # Its DONE and INIT pins do not answer. USB's own errors are of another class.
+                return False
             return bool(artix.done_state())
         self.close()
         package, kind = chipwhisperer(), _USB_BOARDS[self._board.partition("-")[0]]

@@ -9,13 +9,12 @@ import numpy as np
 
 from sidelab.lab.bench import Outcome
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
-from sidelab.lab.chipwhisperer.models import Shot, Span, plan
+from sidelab.lab.chipwhisperer.models import FEWEST_SAMPLES, Shot, Span, plan
 from sidelab.lab.chipwhisperer.rig import Reply, Rig
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 
 MAX_SAMPLES = 1 << 27
-_SHORTEST = 8
 #: Automatic gain leaves room for peaks that the trial did not have.
 _WANTED_LOAD = 0.4
 _FIRST_GAIN_DB, _CLIPPED_STEP_DB, _GAIN_TRIALS = 15.0, -10.0, 8
@@ -30,20 +29,20 @@ class Recorder:
     ) -> None:
         self.rig, self.max_cycles, self.retries, self.incidents = rig, max_cycles, retries, incidents
         self._fixed = fixed_samples
-        self._rate = round(rig.scope.rate / rig.scope.clock_hz)
+        self._rate = rig.scope.samples_per_cycle
         #: How much to record of an execution whose length is not known yet.
         self._expected = fixed_samples or 0
 
     def outcome(self, execution: Execution) -> Outcome:
         """With no trace. The scope only times the trigger."""
-        shot = Shot(0, _SHORTEST, self.rig.scope.model.bits)
+        shot = Shot(0, FEWEST_SAMPLES, self.rig.scope.model.bits)
         reply, length, _ = self._retried(lambda: self._shoot(execution, shot))
         return Outcome(reply.status, reply.outputs, round(length / self._rate))
 
     def length(self, execution: Execution) -> int:
         """The samples of its whole trace. Later recordings are made at least as long."""
-        length = self._fixed or max(_SHORTEST, self.outcome(execution).cycles * self._rate)
-        self._expected = max(self._expected, self._fixed or length + _SHORTEST)
+        length = self._fixed or max(FEWEST_SAMPLES, self.outcome(execution).cycles * self._rate)
+        self._expected = max(self._expected, self._fixed or length + FEWEST_SAMPLES)
         return length
 
     def trace(self, execution: Execution, cycles: Sequence[tuple[int, float]]) -> tuple[Outcome, np.ndarray]:
@@ -63,7 +62,7 @@ class Recorder:
     ) -> tuple[Reply, int, np.ndarray | None]:
         """The trace is None if the execution outlasted the recording."""
         scope = self.rig.scope
-        planned = _cut(wanted, self._expected) or [(0, _SHORTEST)]
+        planned = _cut(wanted, self._expected) or [(0, FEWEST_SAMPLES)]
         if planned[-1][1] - planned[0][0] > MAX_SAMPLES:
             raise SidelabError(f"a trace may span at most {MAX_SAMPLES:,} samples; narrow --window")
         shots = plan(scope.model, planned, scope.rate)
@@ -102,7 +101,7 @@ class Recorder:
             raise AttemptError(
                 Incident.WRONG_OUTPUT, f"status {reply.status}, and the reference model differs"
             )
-        return reply, self.rig.scope.trigger_samples(), self.rig.samples(shot, reply)
+        return reply, self.rig.scope.trigger_samples(), self.rig.scope.samples(shot, reply.captured)
 
     def _retried(self, attempt: Callable[[], _Result]) -> _Result:
         for failures in range(self.retries + 1):
@@ -149,7 +148,7 @@ class Recorder:
 
     def _load(self, execution: Execution, shot: Shot, length: int) -> float:
         samples = self._retried(lambda: self._shoot(execution, shot))[2]
-        return self.rig.scope.load(samples[: max(_SHORTEST, length - shot.first)], shot.bits)
+        return self.rig.scope.load(samples[: max(FEWEST_SAMPLES, length - shot.first)], shot.bits)
 
 
 def matches(reply: Reply, expected: tuple[Status, bytes]) -> bool:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.incidents import AttemptError
 from sidelab.lab.chipwhisperer.links import SERIAL_REMEDY, Wiring
@@ -60,6 +58,8 @@ class Rig:
         self.programmer.program(self._bitstream())
         if self.fitting.board_clock:
             self.programmer.start_clock(self._clock_hz)
+            if self.scope.clock_hz:
+                self.scope.lock(external=True)
         if self.fitting.scope_resets:
             self.programmer.pulse_reset()
         return "bitstream", f"programmed the {self.fitting.board}"
@@ -96,7 +96,7 @@ class Rig:
         self._started()
 
     def run(self, execution: Execution, max_cycles: int, shot: Shot) -> Reply:
-        """One execution with the scope armed. `samples` then gives its trace."""
+        """One execution with the scope armed. `Scope.samples` then gives its trace."""
         self.link.load(execution)
         work_s = max_cycles / self._clock_hz
         recording_s = max(work_s, shot.end / self.scope.rate)
@@ -111,10 +111,7 @@ class Rig:
         wait_s = self.link.start_seconds() + max_cycles / self._clock_hz
         return Reply(*self.link.finish(execution, wait_s), False)
 
-    def samples(self, shot: Shot, reply: Reply) -> np.ndarray:
-        return self.scope.samples(shot, reply.captured)
-
     def close(self) -> None:
-        for release in (self.programmer.close, self.scope.handle.glitch_disable, self.scope.handle.dis):
-            with contextlib.suppress(*usb_failures()):
-                release()
+        self.scope.close()
+        with contextlib.suppress(*usb_failures()):
+            self.programmer.close()

@@ -1,17 +1,29 @@
 """Sets a scope up, and takes only sound traces from it."""
 
+import contextlib
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
 from sidelab.lab.chipwhisperer.models import MODELS, Shot
-from sidelab.lab.chipwhisperer.package import SetupError
+from sidelab.lab.chipwhisperer.package import SetupError, usb_failures
 from sidelab.lab.errors import UsageError
 
-_LOCK_TRIES = 5
+_LOCK_TRIES, _LOCK_POLLS, _POLL_S = 5, 10, 0.005
 _CLOCK_TOLERANCE = 0.02
-_SLOWEST_HUSKY_CLOCK = 5e6
+_EXACT_HUSKY_CLOCK = 10e6
+
+
+def settles(locked: Callable[[], bool]) -> bool:
+    """A clock takes milliseconds to lock after its reset, which is longer than a read over USB."""
+    for _ in range(_LOCK_POLLS):
+        if locked():
+            return True
+        time.sleep(_POLL_S)
+    return False
 
 
 class Scope:
@@ -22,10 +34,38 @@ class Scope:
         if title not in MODELS:
             raise SetupError("scope", f"the {title} is not supported", "Use a Husky, a Pro or a Lite.")
         self.model = MODELS[title]
-        self.clock_hz = self.rate = 0.0
+        self.clock_hz, self.samples_per_cycle = 0.0, 1
+        self._streaming = False
         self._written: dict[str, object] = {}
         # A program that was killed may have left the crowbar on.
-        handle.glitch_disable()
+        self.stop_glitches()
+
+    @property
+    def rate(self) -> float:
+        return self.clock_hz * self.samples_per_cycle
+
+    def stop_glitches(self) -> None:
+        """Switches the crowbar off and the clean clock on, even if a capture was cut short."""
+        if not self.handle.connectStatus:
+            # It does so when arming fails, and its calls then fail in unforeseeable ways.
+            raise OSError("the package has closed the scope")
+        if self._streaming:
+            # Only a capture stops the package's reading thread, which would keep the process alive.
+            self._streaming = False
+            self.handle.adc.timeout = self._written["timeout"] = 0
+            self.handle.capture()
+        if self.model.is_husky:
+            # While it is set up to read samples, no other register can be reached.
+            self.handle.sc.setFastSMC(0)
+        self.handle.glitch_disable()
+
+    def close(self) -> None:
+        with contextlib.suppress(*usb_failures()):
+            try:
+                self.stop_glitches()
+            finally:
+                if self.handle.connectStatus:
+                    self.handle.dis()
 
     def set_clock(self, clock_hz: float, samples_per_cycle: int, external: bool) -> None:
         """Drives the target from HS2, or follows it on HS1, and samples in step with it."""
@@ -36,37 +76,45 @@ class Scope:
             raise UsageError(
                 f"the {model.title} takes at most {model.max_rate / 1e6:.0f} million samples a second"
             )
-        if model.is_husky and clock_hz < _SLOWEST_HUSKY_CLOCK:
-            raise UsageError(f"the {model.title} needs a --clock of at least 5 MHz")
+        if clock_hz < model.min_clock:
+            raise UsageError(f"the {model.title} needs a --clock of at least {model.min_clock / 1e6:g} MHz")
         try:
             self.handle.default_setup(verbose=False)
         except OSError as error:
             raise SetupError("clock", "the scope's own clock does not lock", "Replug the scope.") from error
         self._written.clear()
         if model.is_husky:
-            clock.adc_mul = 1
-            clock.clkgen_freq = clock_hz
-            clock.clkgen_src = "extclk" if external else "system"
-            clock.adc_mul = samples_per_cycle
+            self._set_pll(clock_hz, samples_per_cycle, external)
         else:
             clock.clkgen_freq = clock_hz
             clock.adc_src = f"{'extclk' if external else 'clkgen'}_x{samples_per_cycle}"
+        if not external and abs((made := clock.clkgen_freq) / clock_hz - 1) > _CLOCK_TOLERANCE:
+            problem = f"the scope makes {made / 1e6:.4g} MHz when asked for {clock_hz / 1e6:.4g} MHz"
+            raise SetupError("clock", problem, "Choose another --clock.")
         self.handle.io.hs2 = None if external else "clkgen"
-        self.clock_hz, self.rate = clock_hz, clock_hz * samples_per_cycle
-        self._lock(external)
+        self.clock_hz, self.samples_per_cycle = clock_hz, samples_per_cycle
+        self.lock(external)
 
-    def _lock(self, external: bool) -> None:
+    def _set_pll(self, clock_hz: float, samples_per_cycle: int, external: bool) -> None:
+        clock, source = self.handle.clock, "extclk" if external else "system"
+        clock.adc_mul = 1
+        if external:
+            # The package changes source at the frequency that it has made, and needs that in whole hertz.
+            clock.clkgen_freq = _EXACT_HUSKY_CLOCK
+        clock.clkgen_src = source
+        clock.clkgen_freq = round(clock_hz)
+        clock.adc_mul = samples_per_cycle
+        # It only logs a setting that it cannot make, and stays locked on the old one.
+        if (clock.clkgen_src, clock.adc_mul) != (source, samples_per_cycle):
+            problem = f"the scope cannot take {samples_per_cycle} samples a cycle at {clock_hz / 1e6:.4g} MHz"
+            raise SetupError("clock", problem, "Choose another --clock or --samples-per-cycle.")
+
+    def lock(self, external: bool) -> None:
+        """Also needed after the board's clock has stopped: the scope does not find it again by itself."""
         clock = self.handle.clock
         for _ in range(_LOCK_TRIES):
             clock.reset_adc()
-            if clock.adc_locked and (external or clock.clkgen_locked):
-                # Husky's package logs a frequency that it cannot make, and keeps the old one.
-                made = self.clock_hz if external else clock.clkgen_freq
-                if abs(made / self.clock_hz - 1) > _CLOCK_TOLERANCE:
-                    problem = (
-                        f"the scope makes {made / 1e6:.4g} MHz when asked for {self.clock_hz / 1e6:.4g} MHz"
-                    )
-                    raise SetupError("clock", problem, "Choose another --clock.")
+            if settles(lambda: clock.adc_locked and (external or clock.clkgen_locked)):
                 return
         remedy = (
             "Check that the board sends its clock to HS1."
@@ -103,10 +151,13 @@ class Scope:
             setattr(self.handle.adc, name, value)
             self._written[name] = value
         self.handle.arm()
+        self._streaming = shot.streamed
 
     def wait(self) -> bool:
         """Whether the capture ended well. Until it returns, a streaming scope must be left alone."""
-        return not self.handle.capture(poll_done=self.model.is_husky)
+        failed = self.handle.capture(poll_done=self.model.is_husky)
+        self._streaming = False
+        return not failed
 
     def trigger_samples(self) -> int:
         """How long the trigger was high. It is valid once the execution has ended."""

@@ -1,6 +1,7 @@
 """The bench on virtual scopes, with a modelled AES design whose every sample is known."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -165,6 +166,32 @@ def test_a_lasting_failure_loses_no_finished_batch(tmp_path, mishap):
     traces = resume("run").traces
     assert traces.count == 12 and traces.shards[:2] == kept.shards
     assert_sound(traces)
+
+
+def test_the_scope_finds_the_boards_clock_again_after_programming(tmp_path):
+    target = write_target(tmp_path, extra='clock_source = "board"', max_cycles=2000)
+    experiment = plan_capture(target, {"bench": AesLite(noise=0), "seed": 1})
+    connected_scope().schedule("hang")
+    result = finish(create_run("capture", experiment, {}, Runner(1), 2), Runner(1), experiment)
+    assert_sound(result.traces)
+    assert result.to_json()["retries"] == {"hung target": 1}
+
+
+def test_an_interrupted_stream_is_ended(tmp_path, monkeypatch):
+    lasting(monkeypatch, AesHusky, lambda plaintext: 150_000)
+    experiment = plan_capture(write_target(tmp_path), {"bench": AesHusky(gain=20), "seed": 1})
+    scope = connected_scope()
+    monkeypatch.setattr(AesBoard, "start", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        experiment.bench.capture(
+            experiment.target.design, [experiment.execution(0, experiment.values(0))], 400_000
+        )
+    assert scope.adc.values["stream_mode"] and len(scope._codes) >= 150_000 and not scope.connectStatus
+
+
+def test_a_clock_that_the_scope_cannot_make(tmp_path):
+    with pytest.raises(SidelabError, match=r"at least 3\.2 MHz"):
+        capture(write_target(tmp_path), 1, bench=AesLite(clock=1e6))
 
 
 def test_the_doctor_passes_a_sound_bench(tmp_path):

@@ -10,6 +10,7 @@ from sidelab.campaigns.glitch import glitch
 from sidelab.campaigns.report import Finding
 from sidelab.campaigns.resume import resume
 from sidelab.lab.chipwhisperer.bench import disconnect
+from sidelab.lab.chipwhisperer.glitcher import Glitcher
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope, toy_glitch
 from sidelab.lab.errors import SidelabError
@@ -80,6 +81,36 @@ def test_the_crowbar_is_off_after_an_exception(tmp_path, monkeypatch, failure):
     assert seen and not crowbar(seen[0]) and signal.getsignal(signal.SIGTERM) is handler
 
 
+def test_the_crowbar_is_off_after_an_interrupted_read(tmp_path, monkeypatch):
+    seen, digitized = [], VirtualScope._digitized
+
+    def interrupted(scope, current):
+        if crowbar(scope):
+            seen.append(scope)
+            raise KeyboardInterrupt
+        return digitized(scope, current)
+
+    monkeypatch.setattr(VirtualScope, "_digitized", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        glitch(write_target(tmp_path), 5, kind="voltage", seed=1, bench=AesHusky())
+    assert not crowbar(seen[0])
+
+
+@pytest.mark.parametrize(("kind", "advice"), [("voltage", "unplug the scope"), ("clock", "sidelab resume")])
+def test_a_connection_lost_while_arming(tmp_path, monkeypatch, kind, advice):
+    set_up = Glitcher.set_up
+    monkeypatch.setattr(
+        Glitcher, "set_up", lambda glitcher: (set_up(glitcher), connected_scope().schedule("disconnection"))
+    )
+    with pytest.raises(SidelabError, match=advice):
+        glitch(write_target(tmp_path), 5, kind=kind, seed=1, bench=AesHusky())
+
+
+def test_a_fixed_length_is_swept_beyond_the_trigger(tmp_path):
+    bench = AesLite(samples=4000, samples_per_cycle=4)
+    assert glitch(write_target(tmp_path), 2, refine=0, seed=1, bench=bench).space.cycle[1] == 999
+
+
 def test_the_crowbar_stays_off_if_the_scope_would_hold_it_on(tmp_path, monkeypatch):
     switched = []
 
@@ -102,7 +133,7 @@ from support.hardware import AesHusky
 
 def wait_while_on(rig, *arguments, run=Rig.run):
     if (io := rig.scope.handle.io).glitch_lp:
-        atexit.register(lambda: print("on" if io.glitch_lp else "off"))
+        atexit.register(lambda: print("on" if io.values["glitch_lp"] else "off"))
         print("on", flush=True)
         time.sleep(60)
     return run(rig, *arguments)

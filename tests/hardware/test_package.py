@@ -81,12 +81,12 @@ def test_every_call_of_the_model_is_real():
 
 
 def test_the_bench_uses_only_those_calls():
-
     sources = "".join(
         path.read_text() for path in Path(ours.__file__).parent.glob("*.py") if path.stem != "programming"
     )
     used = set(re.findall(r"(?<!programmer\.)handle\.(\w+)", sources))
-    assert used == {*SCOPE_CALLS, *real_groups(HUSKY)}
+    assert used == {*SCOPE_CALLS, *real_groups(HUSKY), "connectStatus", "sc"}
+    assert "self.connectStatus = False" in inspect.getsource(chipwhisperer().scopes.OpenADC.dis)
 
 
 def test_the_scopes_names():
@@ -142,6 +142,65 @@ def test_the_real_adc_settings_take_what_the_bench_sets(model):
     assert (handle.adc.offset, handle.adc.samples, handle.adc.timeout) == (70 + model.early_samples, 900, 1.5)
 
 
+def real_husky_clock():
+    """The package's own class, on registers that hold what is written. Its PLL is always locked."""
+    pll, fpga, last = {7: [0, 8]}, {}, [0]
+
+    def send(command, data):
+        writes, last[0] = data[:2]
+        if writes and last[0] != 7:
+            pll[last[0]] = data[3:]
+
+    def message(mode, address, payload=None, **_):
+        fpga[address] = payload or fpga.get(address, [0])
+        return bytearray(fpga[address])
+
+    usb = mock.Mock(sendCtrl=send, readCtrl=lambda command, dlen: [2, *pll.get(last[0], [0, 0])])
+    interface = mock.Mock(serial=usb, sendMessage=message, hwInfo=mock.Mock(sysFrequency=lambda: 96e6))
+    clock = real_groups(HUSKY)["clock"](interface, mock.Mock(freq_ctr=0), *(mock.Mock() for _ in range(3)))
+    clock.pll._glitch, clock.pll._reset_time = mock.Mock(), 0
+    clock.clkgen_freq = 7.37e6
+    return clock
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize(("hertz", "samples"), [(7_372_800, 1), (7_372_800, 4), (10e6, 7), (1e8 / 3, 2)])
+def test_the_real_husky_samples_in_step_with_the_target(monkeypatch, external, hertz, samples):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    clock = real_husky_clock()
+    Scope(mock.Mock(clock=clock, get_name=lambda: HUSKY.title)).set_clock(hertz, samples, external)
+    assert clock.clkgen_src == ("extclk" if external else "system")
+    assert clock.adc_freq == pytest.approx(samples * clock.clkgen_freq)
+    assert clock.clkgen_freq == pytest.approx(hertz, rel=0.002)
+
+
+def test_a_sample_rate_that_the_real_husky_only_logs_is_refused(monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    scope = Scope(mock.Mock(clock=real_husky_clock(), get_name=lambda: HUSKY.title))
+    with pytest.raises(SetupError, match="cannot take"):
+        scope.set_clock(7_372_800, 16, True)
+
+
+def test_the_lock_is_awaited():
+    handle, reads = mock.Mock(get_name=lambda: LITE.title), []
+    handle.clock.reset_adc = reads.clear
+    type(handle.clock).adc_locked = property(lambda _: reads.append(1) or len(reads) > 2)
+    Scope(handle).set_clock(10e6, 1, True)
+
+
+def test_the_real_registers_are_reached_after_an_interrupted_read():
+    kind = real(INTERFACE, "OpenADCInterface")
+    with mock.patch.object(kind, "_slurp_registers"), mock.patch.object(kind, "_address_str2int", hash):
+        interface = kind(mock.Mock(stream=False, cmdReadMem=lambda address, size: bytes(size)), None)
+        handle = mock.Mock(sc=interface, get_name=lambda: HUSKY.title)
+        handle.glitch_disable = lambda: interface.msg_read("CW_IOROUTE_ADDR")
+        scope = Scope(handle)
+        interface.setFastSMC(1)
+        with pytest.raises(ValueError):
+            handle.glitch_disable()
+        scope.stop_glitches()
+
+
 def test_the_real_decoder_gives_codes_as_the_model_does():
     interface = mock.Mock(_bits_per_sample=12, offset=0.5)
     real(INTERFACE, "OpenADCInterface").processHuskyData(
@@ -169,8 +228,10 @@ def test_programming_through_the_scope(board, kind):
             Programmer("scope", board).program(foreign)
         if "a35" in board:
             programmer.return_value.done_state.return_value = False
-            with pytest.raises(SetupError, match="did not accept"):
-                Programmer("scope", board).program(bitstream)
+            for failure in (None, OSError("Erase Error")):
+                programmer.return_value.program.side_effect = failure
+                with pytest.raises(SetupError, match="did not accept"):
+                    Programmer("scope", board).program(bitstream)
 
 
 @pytest.mark.parametrize("board", ["cw305", "cw310-k160", "cw340"])

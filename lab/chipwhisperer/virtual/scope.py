@@ -34,18 +34,23 @@ class VirtualScope:
         self.model, self.noise_ma = model, noise_ma
         self.board: Board | None = None
         self.rng = np.random.default_rng(0)
-        self.plugged_in = True
+        self.plugged_in = self.connectStatus = True
         #: What is to go wrong, by the number of the capture. Tests and users' own scripts add to it.
         self.mishaps: dict[int, str] = {}
         self.counts: Counter[str] = Counter()
         self._mishap, self._errors = "", ""
         self._armed = self._hung = False
+        #: Whether Husky is set up to read samples, and whether the board's clock has stopped since the lock.
+        self._reading = self._clock_lost = False
         self._high = 0
         self._codes = np.zeros(0, np.int16)
         self._usart = _Usart(self)
 
         def locked() -> bool:
-            return self._external() == bool(getattr(self.board, "makes_clock", False))
+            return self._external() == self._board_makes_clock() and not self._clock_lost
+
+        def call(attribute: str, value: object) -> Setting:
+            return Setting(lambda: lambda: setattr(self, attribute, value))
 
         husky = {"errors": Setting(lambda: self._errors or False)} if model.is_husky else {}
         self.adc = self._group(
@@ -53,22 +58,26 @@ class VirtualScope:
         )
         lock = {name: Setting(locked) for name in ("adc_locked", "clkgen_locked")}
         self.clock = self._group(
-            settings.clock_settings(model) | lock | {"reset_adc": Setting(lambda: lambda: None)}
+            settings.clock_settings(model) | lock | {"reset_adc": call("_clock_lost", False)}
         )
         self.gain = self._group({"db": Setting(25.0, between(*model.gains))})
         self.glitch = self._group(settings.glitch_settings(model, lambda: self.glitch.values["enabled"]))
         self.io = self._group(settings.io_settings())
-        self.errors = self._group({"clear": Setting(lambda: lambda: setattr(self, "_errors", ""))})
+        self.errors = self._group({"clear": call("_errors", "")})
+        self.sc = SimpleNamespace(setFastSMC=lambda active: setattr(self, "_reading", bool(active)))
 
     def _group(self, members: dict[str, Setting]) -> Group:
         return Group(members, self._touch)
 
     def _touch(self, name: str = "") -> None:
         self.require_cable()
-        if self._armed and self.model.is_husky and self.adc.values["stream_mode"]:
-            raise ValueError(f"cannot reach {name} while streaming")
+        # The time-out is the package's own, and no register.
+        if self._reading and name != "timeout":
+            raise ValueError(f"cannot reach {name} while reading samples")
 
     def require_cable(self) -> None:
+        if not self.connectStatus:
+            raise AttributeError("the package has dropped its USB handle")
         if not self.plugged_in:
             raise OSError("Scope is not connected. Connect it first...")
 
@@ -85,6 +94,7 @@ class VirtualScope:
         (self.board.configure if configure else self.board.reset)()
         self.counts["configurations" if configure else "resets"] += 1
         self._hung = False
+        self._clock_lost |= configure and self._board_makes_clock()
 
     # The package's interface.
 
@@ -98,13 +108,13 @@ class VirtualScope:
         self.gain.db, self.io.hs2 = 25.0, "clkgen"
 
     def glitch_disable(self) -> None:
-        self.require_cable()
+        self._touch()
         self.io.values.update(glitch_lp=False, glitch_hp=False, hs2="clkgen")
         if self.model.is_husky:
             self.glitch.values["enabled"] = False
 
     def dis(self) -> None:
-        self._armed = False
+        self._armed = self.connectStatus = False
 
     def _get_usart(self) -> "_Usart":
         return self._usart
@@ -118,8 +128,12 @@ class VirtualScope:
         self.plugged_in &= self._mishap != "disconnection"
         self._hung |= self._mishap == "hang"
         self._usart.spoil_next = self._mishap == "corrupt frame"
+        if not self.plugged_in:
+            self.dis()
+            raise OSError("No such device")
         self._touch()
         self._armed, self._high = True, 0
+        self._reading = self.model.is_husky and self.adc.values["stream_mode"]
 
     def capture(self, poll_done: bool = False) -> bool:
         """True on failure, as the real one."""
@@ -130,9 +144,11 @@ class VirtualScope:
             raise ValueError(f"with segments, the maximum total number of samples is {model.segment_buffer}")
         starts = adc["offset"] - model.early_samples + np.arange(segments) * adc.get("segment_cycles", 0)
         positions = (starts[:, None] + np.arange(samples)).ravel()
-        current = self._record(positions // self._samples_per_cycle()) if self._armed else None
-        self._armed = False
+        sampling = self._armed and not self._clock_lost
+        current = self._record(positions // self._samples_per_cycle()) if sampling else None
+        self._armed, self._reading = False, model.is_husky
         self._codes = self._digitized(np.zeros(len(positions)) if current is None else current)
+        self._reading = False
         bits = adc.get("bits_per_sample", model.bits)
         too_fast = (
             adc["stream_mode"]
@@ -165,6 +181,9 @@ class VirtualScope:
 
     def _external(self) -> bool:
         return self.clock.values.get("clkgen_src", self.clock.values.get("adc_src")).startswith("extclk")
+
+    def _board_makes_clock(self) -> bool:
+        return getattr(self.board, "makes_clock", False)
 
     def _samples_per_cycle(self) -> int:
         return self.clock.values.get("adc_mul") or int(self.clock.values["adc_src"][-1])

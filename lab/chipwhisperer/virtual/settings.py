@@ -75,13 +75,13 @@ def adc_settings(model: Model) -> dict[str, Setting]:
 def clock_settings(model: Model) -> dict[str, Setting]:
     if model.is_husky:
         return {
-            "clkgen_freq": Setting(7.37e6, between(5e6, model.max_rate)),
+            "clkgen_freq": Setting(7.37e6, between(model.min_clock, model.max_rate)),
             "clkgen_src": Setting("system", among("system", "extclk")),
             "adc_mul": Setting(4, whole(1, 60)),
         }
     sources = (f"{source}_x{times}" for source in ("clkgen", "extclk") for times in (1, 4))
     return {
-        "clkgen_freq": Setting(7.37e6, between(3.2e6, 200e6)),
+        "clkgen_freq": Setting(7.37e6, between(model.min_clock, 200e6)),
         "adc_src": Setting("clkgen_x4", among(*sources)),
     }
 
