@@ -32,6 +32,8 @@ SIZES = {
     "compare": (None, None),
     "build": (None, None),
 }
+#: This attack averages chosen inputs, so one trace is too few.
+OTHER_SIZES = {"mlkem": {"spa": (128, 2048)}}
 #: Command: its further options, and the same as keyword arguments.
 NARROWED = {"compare": ("--protect dmr --tests tvla", {"variants": [["dmr"]], "tests": ["tvla"]})}
 FIRST_USE = (
@@ -71,6 +73,10 @@ def cost(line, folder):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def sizes_on(target):
+    return SIZES | OTHER_SIZES.get(target, {})
+
+
 def command_line(command, target, size):
     options = f"-n {size}" if size else NARROWED.get(command, [""])[0]
     return f"{command} {target} {options}" + f" -o runs/{command}" * (command == "build")
@@ -82,7 +88,7 @@ def from_python(target, commands):
     functions["capture"](target, 1, window="0:100")
     seconds = {}
     for command in commands:
-        small, keywords = SIZES[command][0], NARROWED.get(command, ("", {}))[1]
+        small, keywords = sizes_on(target)[command][0], NARROWED.get(command, ("", {}))[1]
         keywords = {"folder": "runs/build"} if command == "build" else keywords
         start = time.process_time()
         functions[command](target, *[small] * bool(small), **keywords)
@@ -93,7 +99,7 @@ def from_python(target, commands):
 def measure_target(target, folder):
     """For each command: cold, cached and Python seconds, then the large run's seconds and megabytes."""
     rows = {}
-    for command, (small, large) in SIZES.items():
+    for command, (small, large) in sizes_on(target).items():
         if cold := cost(command_line(command, target, small), folder):
             cached = cost(command_line(command, target, small), folder)
             rows[command] = [
