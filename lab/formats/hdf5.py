@@ -28,7 +28,9 @@ def hdf5_entries(path: Path) -> Iterator[dict[str, Entry]]:
 
     def add(name: str, node: h5py.HLObject) -> None:
         if isinstance(node, h5py.Dataset) and node.shape is not None and not name.startswith("#"):
-            attributes = {**node.file.attrs, **node.parent.attrs, **node.attrs}
+            around = {**node.file.attrs, **node.parent.attrs, **node.attrs}
+            # A name that is not UTF-8 comes as bytes.
+            attributes = {key: value for key, value in around.items() if isinstance(key, str)}
             shape = node.shape[::-1] if _from_matlab(node) else node.shape
             if node.attrs.get("MATLAB_class") == b"char":
                 text = np.array(_load(path, node).astype("<u2").tobytes().decode("utf-16-le", "replace"))

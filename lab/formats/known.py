@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import Entry, named_values
 from sidelab.lab.formats.dialect import is_comment, is_number, number, open_text, require_text, split
-from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, TITLE_CHARACTERS, value_name, value_name_of_file
+from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, log, title_name, value_name, value_name_of_file
 from sidelab.lab.formats.npy import npy_entry, npz_entries
 from sidelab.lab.formats.stored import reading
 
@@ -29,7 +29,8 @@ _Rows = list[tuple[int, list[str]]]
 
 def read_known(path: Path, name: str | None = None) -> dict[str, np.ndarray]:
     """The values in a file, by our names. Without `name`, its titles or its own name say which they are."""
-    default = name or value_name_of_file(path.stem) or "plaintext"
+    first_word = re.split(r"[\W\d_]", path.stem)[0]
+    default = name or value_name_of_file(path.stem) or value_name(first_word) or "plaintext"
     with reading(path, csv.Error, ValueError, RecursionError):
         values = _read(path, default)
     if not values:
@@ -76,7 +77,10 @@ def _from_entries(path: Path, entries: Mapping[str, Entry]) -> dict[str, np.ndar
 def _from_json(path: Path, default: str) -> dict[str, np.ndarray]:
     """A list of values, a list of objects, or an object of lists."""
     with open_text(path) as file:
-        content = json.load(file)
+        try:
+            content = json.load(file)
+        except ValueError as error:
+            raise SidelabError(f"{path} is not valid JSON: {error}") from None
     if isinstance(content, list) and content and all(isinstance(item, dict) for item in content):
         content = {name: [item.get(name) for item in content] for name in content[0]}
     values = {}
@@ -100,17 +104,25 @@ def _from_json(path: Path, default: str) -> dict[str, np.ndarray]:
 def _from_text(path: Path, default: str) -> dict[str, np.ndarray]:
     blocks = _blocks(path)
     rows = next(blocks, [])
-    first = next((i for i, (_, cells) in enumerate(rows) if _holds_values(cells)), len(rows))
+    pairs = pairwise(chain([[]], (cells for _, cells in rows)))
+    first = next((i for i, (before, cells) in enumerate(pairs) if _holds_values(cells, before)), len(rows))
     if first == len(rows):
         return {}
     above, rows = [cells for _, cells in rows[:first]], rows[first:]
-    titles = max(reversed(above), key=lambda cells: any(map(_title_name, cells)), default=[])
+    titles = max(reversed(above), key=lambda cells: any(map(title_name, cells)), default=[])
     if titles[:1] == ["#"] and len(titles) > len(rows[0][1]):
         titles = titles[1:]
-    names = [_title_name(title) or title for title in titles]
+    names = [title_name(title) or title for title in titles]
     titled = list(dict.fromkeys(filter(value_name, names)))
     counted = len(titles) > 1 and titles[0].casefold() in _INDEX_TITLES
     columns = {name: _Values(f"{path}: line", name) for name in titled or [default]}
+    untitled = [] if titled else rows[0][1][counted:]
+    if len(untitled) > 1 and any(len(cell) >= 32 and _HEX.fullmatch(cell) for cell in untitled):
+        log.warning(
+            "%s: its %d columns were joined into one %s; a first line of titles, such as plaintext and "
+            "ciphertext, keeps them apart",
+            *(path, len(untitled), default),
+        )
     for block in chain([rows], blocks):
         for name, column in columns.items():
             if not titled:
@@ -119,15 +131,13 @@ def _from_text(path: Path, default: str) -> dict[str, np.ndarray]:
                 column.add(block)
             else:
                 own = [position for position, other in enumerate(names) if other == name]
+                if all(titles[a] < titles[b] for a, b in pairwise(own)):
+                    # Alphabetical order puts `pt10` before `pt2`.
+                    own.sort(key=lambda position: len(titles[position]))
                 column.add(
                     [(line, [cells[p] if p < len(cells) else "" for p in own]) for line, cells in block]
                 )
     return {name: column.whole() for name, column in columns.items()}
-
-
-def _title_name(title: str) -> str | None:
-    """`pt0,pt1,...` are the bytes of one value."""
-    return value_name(re.sub(r"[\W_]*\d+\W*$", "", title[:TITLE_CHARACTERS]))
 
 
 def _blocks(path: Path) -> Iterator[_Rows]:
@@ -139,7 +149,7 @@ def _blocks(path: Path) -> Iterator[_Rows]:
         unquoted = re.sub(r'"[^"]*"', "", block[-1][1] if block else "")
         separator = next((mark for mark in ";\t,|" if mark in unquoted), None)
         while block:
-            rows = [(i, split(line, separator)) for i, line in block]
+            rows = [(i, split(_unbracketed(line), separator)) for i, line in block]
             for _, cells in rows:
                 while cells and not cells[-1]:
                     cells.pop()
@@ -148,13 +158,19 @@ def _blocks(path: Path) -> Iterator[_Rows]:
             block = list(islice(lines, _BLOCK_LINES))
 
 
-def _holds_values(cells: Sequence[str]) -> bool:
-    if any(map(_title_name, cells)) or not cells[0]:
+def _unbracketed(line: str) -> str:
+    """Python and NumPy print a row as `[1, 2]` and `[1 2]`."""
+    return line.strip()[1:-1] if line.startswith("[") and line.rstrip().endswith("]") else line
+
+
+def _holds_values(cells: Sequence[str], before: Sequence[str]) -> bool:
+    if any(map(title_name, cells)) or is_comment(cells[0]) or cells[0].endswith(":"):
         return False
-    if is_comment(cells[0]) or cells[0].endswith(":"):
-        return False
-    readable = [is_number(c) or c.casefold() in _WORDS or bool(_HEX.fullmatch(c)) for c in cells if c]
-    return readable[0] or any(len(cell) >= 16 and _HEX.fullmatch(cell) for cell in cells)
+    readable = [is_number(c) or c.casefold() in _WORDS or bool(_HEX.fullmatch(c)) for c in cells]
+    # Right below the titles, the first cell may be anything, such as the name of the trace's file.
+    if len(before) == len(cells) and any(map(title_name, compress(before, readable))):
+        return True
+    return bool(cells[0]) and (readable[0] or any(len(cell) >= 16 and _HEX.fullmatch(cell) for cell in cells))
 
 
 class _Values:
@@ -194,7 +210,11 @@ class _Values:
                 parsed.append(_hex_bytes(cells) if self._hexadecimal else list(map(_decimal, cells)))
             except (ValueError, OverflowError):
                 found, kind = " ".join(cells)[:60], "hex bytes" if self._hexadecimal else "numbers"
-                raise SidelabError(f"{self._place} {line:,} has {found!r} where {kind} belong") from None
+                odd = self._hexadecimal and all(map(_HEX.fullmatch, cells))
+                hint = "; each takes two digits, with its leading zero" * odd
+                raise SidelabError(
+                    f"{self._place} {line:,} has {found!r} where {kind} belong{hint}"
+                ) from None
             width = len(self._blocks[0][0] if self._blocks else parsed[0])
             if len(parsed[-1]) != width or not width:
                 raise SidelabError(

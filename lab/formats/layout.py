@@ -99,18 +99,26 @@ def _split_head(path: Path, dialect: Dialect) -> tuple[int, list[list[str]], lis
 
 def _holds_samples(row: Sequence[str], dialect: Dialect) -> bool:
     cells = [_cell(row, position) for position in dialect.columns]
-    if len(cells) > MANY_COLUMNS and cells == [str(i) for i in range(len(cells))]:
+    if _numbers_the_columns(cells):
         return False
     if len(cells) == 1:
         is_setting = dialect.columns == (1,) and _cell(row, 0)[:1].isalpha()
         return is_number(cells[0]) and not is_setting and (dialect.width > 1 or not any(row[1:]))
     # A damaged first row must fail as a row of samples, not pass for a title.
     if len(cells) > MANY_COLUMNS and not is_number(cells[0]):
-        return (
-            bool(cells[0]) and all(map(is_number, cells[1:])) and cells[1:3] not in (["0", "1"], ["1", "2"])
-        )
+        # With no first cell, rising numbers are the times of the columns, beside pandas's index.
+        rest = [number(cell) for cell in cells[1:] if is_number(cell)]
+        titles = cells[1:3] in (["0", "1"], ["1", "2"]) or (not cells[0] and rest == sorted(rest))
+        return len(rest) == len(cells) - 1 and not titles
     named = any(plain(cell) in _TIME_NAMES for cell in [*row[:1], cells[-1]])
     return is_number(cells[0]) and len(row) > dialect.columns[1] and not named
+
+
+def _numbers_the_columns(cells: Sequence[str]) -> bool:
+    """Whether the cells count from 0 or 1, apart from titles such as `label`."""
+    numbers = [cell for cell in cells if not cell[:1].isalpha()]
+    counts = (numbers == [str(first + i) for i in range(len(numbers))] for first in (0, 1))
+    return len(numbers) > MANY_COLUMNS and any(counts)
 
 
 def _has_lost_its_time(row: Sequence[str], before: Sequence[str], dialect: Dialect) -> bool:

@@ -58,6 +58,11 @@ def value_name(name: str) -> str | None:
     return _VALUE_NAMES.get(re.sub(r"(array|hex|bytes)$", "", plain(name)))
 
 
+def title_name(title: str) -> str | None:
+    """`pt0,pt1,...` are the bytes of one value."""
+    return value_name(re.sub(r"[\W_]*\d+\W*$", "", title[:TITLE_CHARACTERS]))
+
+
 def value_name_of_file(stem: str) -> str | None:
     """What a file holds, going by the last word of a name such as `lab3_textin`."""
     if marked := re.search(rf"\.({SECRET_PREFIX}\w+)$", stem):

@@ -6,6 +6,7 @@ The text is parsed once, a block at a time, into a temporary file of float64.
 import csv
 import itertools
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.dialect import Dialect, is_comment, is_number, number, open_text
 from sidelab.lab.formats.layout import MANY_COLUMNS, Column, Layout, find_layout
 from sidelab.lab.formats.matrix import FileMatrix
-from sidelab.lab.formats.names import choose_channel, log, stated_interval
+from sidelab.lab.formats.names import choose_channel, listed, log, stated_interval, title_name
 from sidelab.lab.formats.stored import FileTraces, reading
 from sidelab.lab.scratch import Scratch
 
@@ -43,10 +44,25 @@ def _has_a_trace_a_row(layout: Layout) -> bool:
 def _read_rows(path: Path, layout: Layout) -> FileTraces:
     if len(layout.channels) <= _FEW_COLUMNS:
         log.warning("%s: each row was read as a trace; if its columns are channels, give --channel 1", path)
-    matrix = _parse(path, layout, layout.channels, None)
-    first = layout.channels[0]
+    columns = _of_samples(path, layout.channels)
+    matrix = _parse(path, layout, columns, None)
+    first = columns[0]
     interval = stated_interval(layout.settings)
     return FileTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
+
+
+def _of_samples(path: Path, columns: list[Column]) -> list[Column]:
+    """Beside `s0,s1,...`, the columns `pt0` and `class` are no samples. As such they would seem to leak."""
+    numbered = [bool(re.search(r"\d", column.name)) and not title_name(column.name) for column in columns]
+    if sum(numbered) <= MANY_COLUMNS or all(numbered):
+        return columns
+    others = [
+        column.name or "one without a title"
+        for column, kept in zip(columns, numbered, strict=True)
+        if not kept
+    ]
+    log.warning("%s: these columns were not read as samples: %s", path, listed(others))
+    return list(itertools.compress(columns, numbered))
 
 
 def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces:

@@ -126,3 +126,9 @@ def test_arrays_that_are_not_traces(tmp_path, array, cause):
     np.save(tmp_path / "a.npy", array)
     with pytest.raises(SidelabError, match=cause):
         open_traces(tmp_path / "a.npy")
+
+
+def test_an_attribute_whose_name_is_not_utf8(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("traces", data=SAMPLES).attrs[b"delay \xb5s"] = 1
+    assert np.array_equal(open_traces(tmp_path / "a.h5").read(), SAMPLES)

@@ -79,6 +79,16 @@ KNOWN = {
         lambda row: ",".join(map(str, [1, *row])),
         head=",".join(["id", *map("pt{}".format, range(16))]) + "\n",
     ),
+    "printed_lists.txt": lines(lambda row: str(row.tolist())),
+    "printed_arrays.txt": lines(str),
+    "by_file.csv": lines(
+        lambda row: ",".join(map(str, ["a.trc", *row])),
+        head=",".join(["file", *map("pt{}".format, range(16))]) + "\n",
+    ),
+    "alphabetical.csv": lines(
+        lambda row: ",".join(map(str, row[sorted(range(16), key=str)])),
+        head=",".join(sorted(map("pt{}".format, range(16)))) + "\n",
+    ),
     "strings.json": json.dumps([row.tobytes().hex() for row in TEXTS]),
     "lists.json": json.dumps({"textin": TEXTS.tolist()}),
     "objects.json": json.dumps([{"pt": row.tobytes().hex()} for row in TEXTS]),
@@ -110,6 +120,7 @@ def test_names_decide_what_is_secret(traces_file, tmp_path):
         lines(str, GROUPS),
         lines(lambda group: f"{group:.3e}", GROUPS),
         lines(lambda group: f"3;{['Fixed', 'Random'][group]}", GROUPS, "index;Group\n"),
+        lines(lambda group: f"a.trc,{group}", GROUPS, "file,group\n"),
         ",".join(map(str, GROUPS)),
     ],
 )
@@ -125,7 +136,7 @@ def test_groups(traces_file, tmp_path, content):
         ("groups", "1\n2\n" * 6, r"one 0 or 1 a trace; found \[1, 2\]"),
         ("labels", "1.5\n" * 12, "whole number"),
         ("data", "00ff\n" * 20, "--transpose"),
-        ("data", "00ff\n00f\n", "line 2 has '00f' where hex bytes belong"),
+        ("data", "00ff\n00f\n", "line 2 has '00f' where hex bytes belong; .* leading zero"),
         ("data", "00ff\n00ff00\n", "line 2 has 3 values of plaintext, and the first row 2"),
     ],
 )
@@ -138,3 +149,14 @@ def test_known_values_that_do_not_fit(traces_file, tmp_path, option, content, ca
 def test_transpose(traces_file):
     traces = open_traces(traces_file, transpose=True, labels=np.arange(20))
     assert np.array_equal(traces.read(slice(2, 9)), SAMPLES.T[2:9])
+
+
+def test_the_first_word_of_a_name_says_what_a_file_holds(traces_file, tmp_path):
+    np.save(path := tmp_path / "ciphertexts_aes128.npy", TEXTS)
+    assert list(open_traces(traces_file, data=path).data) == ["ciphertext"]
+
+
+def test_blocks_without_titles_are_joined_with_a_warning(traces_file, tmp_path, caplog):
+    (path := tmp_path / "log.txt").write_text(lines(lambda row: f"7 {row.tobytes().hex()}"))
+    assert open_traces(traces_file, data=path).data["plaintext"].shape == (12, 17)
+    assert "2 columns were joined" in caplog.text

@@ -228,3 +228,23 @@ def test_known_values_longer_than_a_block(tmp_path, rng):
     (tmp_path / "pt.txt").write_text("00ff\n" * 8192 + "00\n" * 808)
     with pytest.raises(SidelabError, match="line 8,193 has 1 values"):
         open_traces(tmp_path / "a.npy", data=tmp_path / "pt.txt")
+
+
+@pytest.mark.parametrize(
+    ("titles", "extra"),
+    [
+        ([*map(str, range(1, COUNT + 1))], []),
+        ([*map(str, range(COUNT)), "label"], [5]),
+        ([*map("s{}".format, range(COUNT)), "pt0", "pt1", "class"], [200, 17, 1]),
+    ],
+)
+def test_titles_and_known_values_are_not_read_as_samples(tmp_path, titles, extra):
+    rows = [titles, [*FIRST, *extra], [*SECOND, *extra]]
+    traces = opened(tmp_path, "\n".join(",".join(map(str, row)) for row in rows))
+    assert np.array_equal(traces.read(), [FIRST, SECOND])
+
+
+def test_a_first_trace_that_lacks_its_first_sample_is_not_read_as_titles(tmp_path):
+    rows = [["", *FIRST[1:]], SECOND, FIRST, SECOND]
+    with pytest.raises(SidelabError, match="line 1 has '' where a number belongs"):
+        opened(tmp_path, "\n".join(",".join(map(str, row)) for row in rows))
