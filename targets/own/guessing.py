@@ -6,35 +6,48 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from sidelab.lab.errors import UsageError
 from sidelab.targets.own.description import IDENTIFIER, Section
-from sidelab.targets.own.rtl import Port, Rtl, is_system_verilog, module_texts
+from sidelab.targets.own.rtl import Port, Rtl, is_system_verilog, module_texts, parameter_names
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.wiring import CONTROLS
 
 #: Words of a port's name, of which an earlier one is the likelier.
 _CONTROL_WORDS = {
-    "clock": "clk clock aclk",
-    "reset": "rst reset rstn resetn aresetn nrst nreset",
-    "start": "start go load ld init next valid enable en",
-    "done": "done finished valid ready busy",
+    "clock": "clk clock aclk pclk hclk",
+    "reset": "rst reset rstn resetn aresetn nrst nreset areset arst arstn srst rstb resetb presetn hresetn",
+    "start": "start go load ld init next drdy valid tvalid vld enable en",
+    "done": "done finished finish dvld valid tvalid vld ready rdy busy bsy",
     "alarm": "alarm alert fault error err",
 }
-_ROLE_WORDS = {"secret": "key secret private k sk scalar", "fresh": "rnd rand random randomness fresh"}
-_ACTIVE_LOW = re.compile(r"_n[io]?$|_n_[io]$|_b$|^nr|(rst|reset)n|busy", re.IGNORECASE)
+_ROLE_WORDS = {"secret": "key kin secret private k sk scalar", "fresh": "rnd rand random randomness fresh"}
+_ACTIVE_LOW = re.compile(r"_n[io]?$|_n_[io]$|_b$|^nr|(rst|reset)[nb]|bu?sy", re.IGNORECASE)
+#: A core does nothing while one of these inputs is inactive, and would then seem not to leak.
+_HANDSHAKE_WORDS = {"valid", "tvalid", "vld", "ready", "tready", "rdy", "krdy"}
+_ENABLE = re.compile(r"(i_)?((clk|clock)_?)?(en|ena|enable|ce)(_?n)?(_?i|_in)?", re.IGNORECASE)
 
 
 def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, folder: Path) -> str:
     """The text of a `.toml` target that is to be in `folder`."""
+    for path in (path for path in include if not path.is_dir()):
+        raise UsageError(f"--include: there is no folder {path}")
     sources = Sources([file.resolve() for file in files], Path.cwd(), [path.resolve() for path in include])
     modules, section = module_texts(sources.files), Section("--top", {})
+    if not modules:
+        raise UsageError(
+            f"there is no Verilog module in {', '.join(map(str, files))}; "
+            "for VHDL, `ghdl --synth --out=verilog` makes one"
+        )
     if top is None:
+        # A module without ports is a test bench.
+        designs = {name: text for name, text in modules.items() if not re.match(r"[\s()]*;", text)}
         outermost = [
             name
-            for name in modules
-            if not any(re.search(rf"\b{name}\s*(#|\w+\s*[(\[])", text) for text in modules.values())
+            for name in designs
+            if not any(re.search(rf"\b{name}\s*(#|\w+\s*[(\[])", text) for text in designs.values())
         ]
         if len(outermost) != 1:
-            section.fail(f"choose the top module; valid: {', '.join(outermost or modules) or 'none'}")
+            section.fail(f"choose the top module; valid: {', '.join(outermost or modules)}")
         top = outermost[0]
     section.check_choice("module", top, modules)
     ports = Rtl(sources.files, tuple(sources.names), top, {}, {}, is_system_verilog(sources.files)).ports()
@@ -47,6 +60,10 @@ def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, fol
 
     lines = ["# The purposes of the ports are guessed from their names. Check each one.", "", "[core]"]
     lines += [f"files = {listed(files)}", *[f"include = {listed(include)}"] * bool(include), f'top = "{top}"']
+    if parameters := parameter_names(modules[top]):
+        lines.append(
+            f"# parameters = {{ NAME = VALUE }} makes settings for --set of: {', '.join(parameters)}"
+        )
     for key, direction in CONTROLS.items():
         single = [name for name, port in ports.items() if port == Port(direction, 1)]
         if name := next(
@@ -66,6 +83,11 @@ def _words(name: str) -> list[str]:
 def _role(name: str, port: Port) -> str:
     roles = (role for role, words in _ROLE_WORDS.items() if set(words.split()) & set(_words(name)))
     role = json.dumps("output" if port.direction == "output" else next(roles, "public"))
-    entry = "0" if port == Port("input", 1) and role == '"public"' else role
+    entry = role
+    if port == Port("input", 1) and role != '"fresh"':
+        if _HANDSHAKE_WORDS & set(_words(name)) or _ENABLE.fullmatch(name):
+            entry = "0" if _ACTIVE_LOW.search(name) else "1"
+        elif role == '"public"':
+            entry = "0"
     key = name if IDENTIFIER.fullmatch(name) else json.dumps(name)
     return f"{key} = {entry}  # {port.bits} bit{'s' * (port.bits > 1)}"

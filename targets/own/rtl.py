@@ -78,7 +78,8 @@ class Rtl:
                 if self.system_verilog or "syntax error" not in str(error):
                     raise
                 raise SidelabError(
-                    f'{error}\nIf this is SystemVerilog, set language = "systemverilog".'
+                    f"{error}\nIf this is SystemVerilog, end a file name in .sv, "
+                    'or set language = "systemverilog" in the description.'
                 ) from None
             kind = modules[TOP]["cells"][DEVICE]["type"]
             if kind not in modules:

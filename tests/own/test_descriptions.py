@@ -116,6 +116,36 @@ def test_a_core_that_is_ready_while_idle_is_waited_for(tmp_path):
     assert run(target, inputs=[{"key_i": "05"}]).results[0].outputs == {"sum_o": 15}
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "aclk aresetn en s_axis_tvalid m_axis_tready round_key m_axis_tvalid",
+        "CLK RSTB ce Drdy Krdy Kin Dvld",
+    ],
+)
+def test_the_draft_of_a_core_with_a_handshake_computes(tmp_path, names):
+    clock, reset, enable, valid, ready, key, done = names.split()
+    (tmp_path / "c.v").write_text(f"""
+        module c #(parameter W = 8) (input {clock}, {reset}, {enable}, {valid}, {ready}, scan_en,
+                                     input [W-1:0] {key}, output reg [W-1:0] y, output reg {done});
+        always @(posedge {clock})
+            if (!{reset}) {{{done}, y}} <= 0;
+            else if ({enable} & {ready} & !scan_en) {{{done}, y}} <= {{{valid}, ~{key}}};
+        endmodule
+        module bench; c device(); endmodule""")
+    target = new("core", tmp_path / "drafted", [tmp_path / "c.v"]).target
+    assert f'{key} = "secret"' in target.read_text() and "--set of: W" in target.read_text()
+    assert run(target, inputs=[{key: "05"}]).results[0].outputs == {"y": 0xFA}
+
+
+def test_a_draft_needs_verilog_and_its_folders(tmp_path):
+    (path := tmp_path / "c.vhd").write_text("entity c is end;")
+    with pytest.raises(UsageError, match=r"no Verilog module in .*c\.vhd; .*ghdl"):
+        new("core", tmp_path / "drafted", [path])
+    with pytest.raises(UsageError, match="there is no folder"):
+        new("core", tmp_path / "drafted", [path], include=[tmp_path / "none"])
+
+
 def test_arguments_by_value_in_place_and_the_c_library(tmp_path):
     (tmp_path / "inc").mkdir()
     (tmp_path / "inc/offset.h").write_text('#include <string.h>\n#include <assert.h>\n#include "../part.c"\n')
