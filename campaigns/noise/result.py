@@ -90,12 +90,14 @@ class NoiseResult(Result):
             f"{check['threshold_verified']} of {check['keys']}, and subtraction "
             f"{check['subtract_verified']} of {check['subtract_keys']}."
         )
+        bare = values["baseline"]
+        verdict += f" Bare, the threshold attack verifies {bare['threshold_verified']} of {bare['keys']}."
         if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
             verdict += " No candidate brought the threshold attack down to guessing."
         if self.baseline["distance"].min() >= DEFEATING_DISTANCE:
             verdict += " The threshold attack only guesses at the bare target too, so this shows no gain."
         if check["subtract_verified"]:
-            verdict += " So the noise does not stop an attacker who knows of it."
+            verdict += " The noise does not stop an attacker who knows of it."
         attacks = [
             (
                 name,
@@ -103,7 +105,7 @@ class NoiseResult(Result):
                 f"{found['threshold_distance']:.1%}",
                 f"{found['subtract_verified']} of {found['subtract_keys']}",
             )
-            for name, found in (("Bare", values["baseline"]), ("With noise, fresh keys", check))
+            for name, found in (("Bare", bare), ("With noise, fresh keys", check))
         ]
         functions = [
             (f.kernel.name, f.kernel.operands, f.unroll, f.rounds) for f in parse_functions(self.functions)
@@ -141,7 +143,7 @@ class NoiseResult(Result):
         )
         axes.axhline(100 * DEFEATING_DISTANCE, color="C6", linestyle=":", label="Defeated above this")
         axes.set(xlabel="Added current (mA)", ylabel="Edit distance (% of the key)", ylim=(0, 33))
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside lower center", ncols=4, fontsize="small")
 
 
 def _attacks(records: np.ndarray) -> dict[str, Any]:
