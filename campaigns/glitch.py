@@ -15,9 +15,9 @@ from sidelab.campaigns.glitching.result import Attempt, GlitchResult
 from sidelab.campaigns.glitching.space import Range, Space, Written, parse_range
 from sidelab.campaigns.keywords import checked
 from sidelab.lab.bench import Outcome, open_bench
-from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, window_spans
+from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses, glitching
-from sidelab.lab.chipwhisperer.incidents import AttemptError
+from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
 from sidelab.lab.chipwhisperer.rig import Reply, Rig
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError, UsageError
@@ -85,7 +85,7 @@ def _cycles(experiment: Experiment, written: Written | None, length: int) -> Ran
         return parse_range("cycle", written, 0, experiment.operation.max_cycles)
     if experiment.window is None:
         return 0, max(0, length - 1)
-    spans = window_spans(experiment.window, experiment.pilot.phases if experiment.window.phase else None)
+    spans = experiment.window.spans(experiment.pilot.phases if experiment.window.phase else None)
     return spans[0][0], max(spans[0][0], min(spans[-1][1], length) - 1)
 
 
@@ -173,13 +173,24 @@ def _try_batch(
                 rig,
                 replace(execution, noise_seed=int(experiment.rng(f"{part} noise", index).integers(1 << 62))),
             )
-            reply = glitcher.fire(chosen, execution, budget)
-            outcomes.append(classify(reply, right))
+            outcome, reply = _fired(partial(glitcher.fire, chosen, execution, budget), right, bench.retries)
+            outcomes.append(outcome)
             if reply and reply.outputs:
                 outputs[row] = np.frombuffer(reply.outputs, np.uint8)
             if outcomes[-1] != "masked":
                 _restore(rig, execution, right, budget, crashed=outcomes[-1] in ("UT", "H"))
     shard.update(glitches=glitches, outcomes=np.array(outcomes, "S8"), inputs=inputs, outputs=outputs)
+
+
+def _fired(fire: Callable[[], Reply | None], right: Outcome, retries: int) -> tuple[str, Reply | None]:
+    """A scope that misses the trigger sends no glitch, which must not pass for one without effect."""
+    for _ in range(retries + 1):
+        outcome = classify(reply := fire(), right)
+        if outcome != "masked" or (reply and reply.captured):
+            return outcome, reply
+    raise SidelabError(
+        f"the scope missed the trigger {retries + 1} times in a row. {Incident.MISSED_TRIGGER.remedy}"
+    )
 
 
 def classify(reply: Reply | None, right: Outcome) -> str:

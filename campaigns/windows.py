@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -45,14 +46,11 @@ def parse_window(
 
 def spans_in_window(window: Window, phases: np.ndarray) -> Iterator[tuple[int, int, int]]:
     """Rows of (phase, first cycle, end cycle) as (phase, first sample, end sample)."""
-    position = visits = 0
+    if window.phase is not None:
+        edges = accumulate((end - first for first, end in window.spans(phases)), initial=0)
+        yield from ((window.phase, *span) for span in pairwise(edges))
+        return
     for number, first, end in phases.tolist():
-        if window.phase is not None:
-            visits += number == window.phase
-            if number != window.phase or not window.first_visit <= visits <= (window.last_visit or visits):
-                continue
-            first, end = position, position + end - first
-            position = end
         first, end = max(first, window.start), min(end, window.end or end)
         if first < end:
             yield number, first - window.start, end - window.start

@@ -1,5 +1,6 @@
 """A bench runs executions of a design, and measures them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -39,6 +40,20 @@ class Window:
     #: Only these of the cycles that are left.
     start: int = 0
     end: int | None = None
+
+    def spans(self, phases: np.ndarray | None, cycles: float = math.inf) -> list[tuple[int, Any]]:
+        """Its (first, end) cycles since the trigger, in an execution of that length and with those phases."""
+        visits: list[tuple[int, Any]] = [(0, cycles)]
+        if self.phase is not None:
+            assert phases is not None
+            visits = phases[phases[:, 0] == self.phase, 1:].tolist()[self.first_visit - 1 : self.last_visit]
+        spans, before = [], 0
+        for first, end in visits:
+            low = first + max(0, self.start - before)
+            high = end if self.end is None else min(end, first + self.end - before)
+            spans += [(low, high)] * (low < high)
+            before += end - first
+        return spans
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The bench of a real ChipWhisperer and an FPGA board."""
 
 import atexit
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -172,7 +171,7 @@ class ChipWhispererBench(Bench):
                     outcomes.append(recorder.outcome(execution))
                 else:
                     outcome, trace = recorder.trace(
-                        execution, window_spans(window, phases[index] if phases else None)
+                        execution, window.spans(phases[index] if phases else None)
                     )
                     outcomes.append(replace(outcome, phases=phases[index]) if phases else outcome)
                     traces.append(trace)
@@ -276,21 +275,6 @@ def simulated_phases(design: Design, executions: Sequence[Execution], max_cycles
     size = simulator.batch_size(len(executions), 1)
     batches = (executions[first : first + size] for first in range(0, len(executions), size))
     return [outcome.phases for batch in batches for outcome in simulator.execute(design, batch, max_cycles)]
-
-
-def window_spans(window: Window, phases: np.ndarray | None) -> list[tuple[int, float]]:
-    """The window as spans of cycles since the trigger. An open end is infinite."""
-    end = math.inf if window.end is None else window.end
-    if phases is None:
-        return [(window.start, end)]
-    visits = [(first, stop) for phase, first, stop in phases.tolist() if phase == window.phase]
-    spans: list[tuple[int, float]] = []
-    position = 0
-    for first, stop in visits[window.first_visit - 1 : window.last_visit]:
-        low, high = max(first, first + window.start - position), min(stop, first + end - position)
-        spans += [(low, high)] * (low < high)
-        position += stop - first
-    return spans
 
 
 def _pour(traces: Sequence[np.ndarray], sink: TraceSink) -> None:

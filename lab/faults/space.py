@@ -85,20 +85,8 @@ def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
 
 def window_spans(reference: Reference, window: Window | None) -> np.ndarray:
     """Rows of (input, first cycle, end cycle), counted from the trigger."""
-    window, spans = window or Window(), []
-    for index, (cycles, phases) in enumerate(zip(reference.cycles.tolist(), reference.phases, strict=True)):
-        visits = [(0, cycles)]
-        if window.phase is not None:
-            visits = phases[phases[:, 0] == window.phase, 1:].tolist()
-            visits = visits[window.first_visit - 1 : window.last_visit]
-        before = 0
-        for first, end in visits:
-            low, high = (
-                first + max(0, window.start - before),
-                min(end, first + (window.end or cycles) - before),
-            )
-            spans += [(index, low, high)] * (low < high)
-            before += end - first
+    runs = enumerate(zip(reference.phases, reference.cycles.tolist(), strict=True))
+    spans = [(index, *span) for index, run in runs for span in (window or Window()).spans(*run)]
     return np.array(spans, np.int64).reshape(-1, 3)
 
 

@@ -43,6 +43,22 @@ def test_glitches_too_weak_to_do_anything_prove_nothing(tmp_path):
     assert result.counts()["masked"] == len(result.attempts) == 40 and result.finding is Finding.INCONCLUSIVE
 
 
+def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypatch):
+    def captures(missed, set_up=Glitcher.set_up):
+        def spoiled(glitcher):
+            connected_scope().schedule("missed trigger", after=2, times=missed)
+            set_up(glitcher)
+
+        disconnect()
+        monkeypatch.setattr(Glitcher, "set_up", spoiled)
+        glitch(write_target(tmp_path), 5, width="1:5", bench=AesHusky())
+        return connected_scope().counts["captures"]
+
+    assert captures(2) == captures(0) + 2
+    with pytest.raises(SidelabError, match="missed the trigger 6 times"):
+        captures(100)
+
+
 def test_a_sweep_resumes(tmp_path):
     whole = glitch(write_target(tmp_path), 40, seed=3, folder="run", bench=AesHusky())
     disconnect()

@@ -13,7 +13,6 @@ from sidelab.campaigns.cli import main
 from sidelab.campaigns.glitching.space import Space
 from sidelab.lab.bench import Window
 from sidelab.lab.chipwhisperer import package
-from sidelab.lab.chipwhisperer.bench import window_spans
 from sidelab.lab.chipwhisperer.frames import crc8, unstuffed
 from sidelab.lab.chipwhisperer.glitcher import Pulses
 from sidelab.lab.chipwhisperer.models import HUSKY, LITE, MODELS, PRO, plan
@@ -61,7 +60,7 @@ def test_each_scope_takes_a_long_operation_its_best_way():
 def test_a_phase_window_joins_its_visits(first, last, start, end):
     phases = np.array([(1 + n % 2, 10 * n, 10 * n + 10) for n in range(10)])
     visits = [range(20 * n + 10, 20 * n + 20) for n in range(5)][first - 1 : last]
-    spans = window_spans(Window(2, first, last, start, end), phases)
+    spans = Window(2, first, last, start, end).spans(phases)
     assert [c for span in spans for c in range(*span)] == [c for visit in visits for c in visit][start:end]
 
 
