@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from sidelab.campaigns.experiment import Experiment
-from sidelab.lab.bench import Window, open_bench
+from sidelab.lab.bench import Bench, Window, open_bench
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 from sidelab.targets.contrasts import RANDOM, Contrast
@@ -52,5 +52,22 @@ def with_telling_inputs(experiment: Experiment, contrast: Contrast) -> Experimen
         each.status is Status.HANG for each in bench.execute(design, executions, budget)
     ):
         raise never_ended(budget)
+    if (traces == traces[0]).all():
+        _refuse_a_standstill(experiment, bench)
     distances = ((traces - traces.mean(axis=0)) ** 2 / np.maximum(traces.var(axis=0), 1)).sum(axis=1)
     return replace(experiment, given=(candidates[int(distances.argmax())],))
+
+
+def _refuse_a_standstill(experiment: Experiment, bench: Bench) -> None:
+    """A core that is held in reset, or not enabled, leaks nothing either."""
+    design, budget = experiment.target.design, experiment.operation.max_cycles
+    sources = [experiment, *[replace(experiment, given=())] * (_CANDIDATES - 1)]
+    executions = [source.execution(index, source.values(index)) for index, source in enumerate(sources)]
+    traces = bench.capture(design, executions, budget, Window(end=_MAX_CYCLES))[1]
+    answers = {(each.status, each.outputs, each.cycles) for each in bench.execute(design, executions, budget)}
+    if len(answers) == 1 and (traces == traces[0]).all():
+        raise SidelabError(
+            f"{_CANDIDATES} inputs gave the same output and the same current, so the core seems to "
+            "stand still; check its reset, its enables and its handshake. If only rare inputs change its "
+            "output, give one with --inputs"
+        )

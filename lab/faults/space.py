@@ -31,6 +31,8 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     real = {ff.register for ff in netlist.flip_flops if ff.q in physical}
     real |= {m.name for m in netlist.memories if any(physical.intersection(port.data) for port in m.reads)}
     storage = [s for s in all_storage(netlist) if s.name in real and not matches(s.name, design.harness)]
+    if not storage:
+        raise UsageError("the design has no registers or memories, so there is no stored bit to flip")
     constant = {memory.name for memory in netlist.memories if not memory.writes}
     named = {"all": Scope(("*",))}
     for block in dict.fromkeys(blocks[each.name] for each in storage):

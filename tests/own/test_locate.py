@@ -8,6 +8,7 @@ from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults import faults, replay_fault
 from sidelab.campaigns.locate import locate
 from sidelab.campaigns.resume import resume
+from sidelab.campaigns.tvla import tvla
 from sidelab.lab import activity
 from sidelab.lab.bench import Window
 from sidelab.lab.errors import SidelabError
@@ -79,6 +80,13 @@ def test_a_core_that_never_ends_is_reported(tmp_path):
     target = small_core(tmp_path, "assign y = d + e;", core="cycles = 50\nmax_cycles = 10")
     with pytest.raises(SidelabError, match="no execution came to its end"):
         locate(target, jobs=1, folder=tmp_path / "run")
+
+
+@pytest.mark.parametrize("campaign", [locate, tvla])
+def test_a_core_that_stands_still_is_not_called_clean(campaign, tmp_path):
+    body = "reg [7:0] q = 0; reg enabled = 0; always @(posedge clk) if (enabled) q <= d; assign y = q;"
+    with pytest.raises(SidelabError, match="seems to stand still"):
+        campaign(small_core(tmp_path, body, core="cycles = 2"), jobs=1, folder=tmp_path / "run")
 
 
 def test_a_resumed_run_ranks_the_same(tmp_path):
