@@ -4,7 +4,8 @@ python benchmarks/simulator.py [CASE ...]
 
 Our figure counts the cycles that executions needed, not those that lanes idled after finishing, and
 takes in loading, reading the results and, where traces are stored, noise and the disk. Verilator's
-counts its loop of cycles alone. Both are CPU time. To hold our side to AVX2, set
+counts its loop of cycles alone. Both are CPU time. The sides take turns, since a shared machine's speed
+drifts, and the figures are medians of the rounds. To hold our side to AVX2, set
 NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2.
 """
 
@@ -35,6 +36,7 @@ CASES = {
     "ecc": ("ecc", {}),
 }
 VERILATOR_SECONDS = 2
+ROUNDS = 5
 
 ACCESS = """`verilator_config
 public_flat_rw -module "top" -var "ram"
@@ -68,8 +70,7 @@ extern "C" double execute(unsigned *ram, int words, const unsigned *command, int
 """
 
 
-def verilator_rate(experiment, executions, outcomes):
-    design = experiment.target.design
+def verilated(design):
     # VexRiscv marks debugging signals as public, which would slow Verilator down.
     sources = with_inline_images(design.circuit.files)
     files = {name: re.sub(r"/\* verilator public \*/", "", text) for name, text in sources.items()}
@@ -85,6 +86,11 @@ def verilator_rate(experiment, executions, outcomes):
     ]
     library = verilate({"access.vlt": ACCESS, **files}, "top", HARNESS, flags, "-O3 -march=native", "-O3")
     library.execute.restype = ctypes.c_double
+    return library
+
+
+def verilator_rate(library, experiment, executions, outcomes):
+    design = experiment.target.design
     image, driver = design.images["ram"].words, design.driver
     seconds = cycles = 0
     for execution, outcome in zip(executions, outcomes, strict=True):
@@ -105,23 +111,29 @@ def measure(name, store):
     design, bench, limit = experiment.target.design, experiment.bench, experiment.operation.max_cycles
     executions = [experiment.execution(index, experiment.values(index)) for index in range(lanes)]
     bench.prepare(design, lanes, traces=False)
-    bench.execute(design, executions, 100)
-    start = time.process_time()
-    outcomes = bench.execute(design, executions, limit)
+    outcomes, library = bench.execute(design, executions, limit), verilated(design)
     cycles = sum(outcome.cycles for outcome in outcomes)
-    rates = {name: cycles / (time.process_time() - start)}
-    baseline = verilator_rate(experiment, executions, outcomes)
-    if store:
+
+    def simulating():
+        start = time.process_time()
+        bench.execute(design, executions, limit)
+        return cycles / (time.process_time() - start)
+
+    def storing():
         with tempfile.TemporaryDirectory() as folder:
             run = create_run("capture", experiment, {"folder": folder}, Runner(1), lanes)
             bench.capture(design, executions, 1000)
             start = time.process_time()
             store_traces(run, Runner(1), experiment, lanes)
-            rates[f"{name}, storing traces"] = cycles / (time.process_time() - start)
-    gates = len(loaded(design).netlist.gates)
-    for label, rate in rates.items():
+            return cycles / (time.process_time() - start)
+
+    for label, rate in [(name, simulating), *[(f"{name}, storing traces", storing)] * store]:
+        rounds = [(rate(), verilator_rate(library, experiment, executions, outcomes)) for _ in range(ROUNDS)]
+        ours, theirs = np.median(rounds, axis=0) / 1e6
+        least, ratio, most = np.quantile([a / b for a, b in rounds], (0, 0.5, 1))
         print(
-            f"| {label} | {gates:,} | {rate / 1e6:.1f} | {baseline / 1e6:.2f} | {rate / baseline:.1f}x |",
+            f"| {label} | {len(loaded(design).netlist.gates):,} | {ours:.1f} | {theirs:.2f} "
+            f"| {ratio:.1f}x ({least:.1f} to {most:.1f}) |",
             flush=True,
         )
 
