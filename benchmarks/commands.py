@@ -36,15 +36,7 @@ SIZES = {
 OTHER_SIZES = {"mlkem": {"spa": (128, 2048)}}
 #: Command: its further options, and the same as keyword arguments.
 NARROWED = {"compare": ("--protect dmr --tests tvla", {"variants": [["dmr"]], "tests": ["tvla"]})}
-FIRST_USE = (
-    "--help",
-    "targets",
-    "spa",
-    "faults ntt",
-    "instructions",
-    "noise",
-    "glitch ntt --set n=256 -n 20",
-)
+FIRST_USE = ("--help", "targets", "spa", "faults ntt", "instructions", "noise")
 FILES = (
     "capture ntt -n 512 -o stored",
     "info stored",
