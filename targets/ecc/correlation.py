@@ -151,6 +151,8 @@ class BitByBit(ScalarAttack, CorrelationAttack):
 
     def _weights(self, issues: list[Issue], spans: list[range], count: int) -> np.ndarray:
         """Spans × traces: the ones that the multipliers hold, on average over each span."""
+        from scipy.sparse import csr_array  # SciPy is slow to import
+
         products = [issue for issue in issues if self._rows(issue) and issue.cycle < spans[-1].stop]
         held = np.hstack(
             [np.broadcast_to(self._columns.ones(*i.operands), (count, self.config.words)) for i in products]
@@ -160,4 +162,4 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         shares = np.maximum(np.minimum(stops, row_stops) - np.maximum(starts, row_starts), 0) / (
             stops - starts
         )
-        return np.rint(shares @ held.T).astype(np.uint16)
+        return np.rint(csr_array(shares) @ np.ascontiguousarray(held.T)).astype(np.uint16)
