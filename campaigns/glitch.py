@@ -143,10 +143,14 @@ def _stage(
     for shard in Runner(1).fill(run, part, count, _BATCH, work, f"Glitching ({part})"):
         with shard.open() as file:
             columns = (file[name][:] for name in ("glitches", "outcomes", "inputs", "outputs"))
-            for (width, offset, cycle), outcome, which, outputs in zip(*columns, strict=True):
-                chosen = Glitch(float(width), float(offset), int(cycle))
+            # Runs of release 0.1.0 have no such column.
+            delays = file["delayed"][:].tolist() if "delayed" in file else [False] * len(shard.batch)
+            for (width, offset, cycle), outcome, which, outputs, delayed in zip(
+                *columns, delays, strict=True
+            ):
+                chosen, refined = Glitch(float(width), float(offset), int(cycle)), part == _REFINEMENT
                 attempts.append(
-                    Attempt(chosen, outcome.decode(), part == _REFINEMENT, int(which), outputs.tobytes())
+                    Attempt(chosen, outcome.decode(), refined, int(which), outputs.tobytes(), delayed)
                 )
     return attempts
 
@@ -164,6 +168,7 @@ def _try_batch(
     assert isinstance(bench, ChipWhispererBench)
     glitches, inputs = list(map(choose, batch)), [index % len(executions) for index in batch]
     outcomes, outputs = [], np.zeros((len(batch), executions[0].output_bytes), np.uint8)
+    delayed = np.zeros(len(batch), bool)
     with bench.connected(experiment.target.design) as rig, glitching(rig, pulses) as glitcher:
         for row, (index, chosen, which) in enumerate(zip(batch, glitches, inputs, strict=True)):
             execution, right = executions[which], clean[which]
@@ -174,12 +179,18 @@ def _try_batch(
                 replace(execution, noise_seed=int(experiment.rng(f"{part} noise", index).integers(1 << 62))),
             )
             outcome, reply = _fired(partial(glitcher.fire, chosen, execution, budget), right, bench.retries)
+            if outcome == "masked":
+                # Damage that only the next execution shows would pass for the next glitch's.
+                outcome = classify(reply := _unglitched(rig, execution, budget), right)
+                delayed[row] = outcome != "masked"
             outcomes.append(outcome)
             if reply and reply.outputs:
                 outputs[row] = np.frombuffer(reply.outputs, np.uint8)
-            if outcomes[-1] != "masked":
-                _restore(rig, execution, right, budget, crashed=outcomes[-1] in ("UT", "H"))
-    shard.update(glitches=glitches, outcomes=np.array(outcomes, "S8"), inputs=inputs, outputs=outputs)
+            if outcome != "masked":
+                _restore(rig, execution, right, budget, crashed=outcome in ("UT", "H"))
+    shard.update(
+        glitches=glitches, outcomes=np.array(outcomes, "S8"), inputs=inputs, outputs=outputs, delayed=delayed
+    )
 
 
 def _fired(fire: Callable[[], Reply | None], right: Outcome, retries: int) -> tuple[str, Reply | None]:
@@ -191,6 +202,13 @@ def _fired(fire: Callable[[], Reply | None], right: Outcome, retries: int) -> tu
     raise SidelabError(
         f"the scope missed the trigger {retries + 1} times in a row. {Incident.MISSED_TRIGGER.remedy}"
     )
+
+
+def _unglitched(rig: Rig, execution: Execution, budget: int) -> Reply | None:
+    try:
+        return rig.run_unarmed(execution, budget)
+    except AttemptError:
+        return None
 
 
 def classify(reply: Reply | None, right: Outcome) -> str:
@@ -205,11 +223,8 @@ def _restore(rig: Rig, execution: Execution, right: Outcome, budget: int, crashe
     """A glitch can damage the firmware or the FPGA's configuration, which would pass for later faults."""
     for recover in (rig.reset if crashed else rig.link.forget, rig.reprogram):
         recover()
-        try:
-            if classify(rig.run_unarmed(execution, budget), right) == "masked":
-                return
-        except AttemptError:
-            continue
+        if classify(_unglitched(rig, execution, budget), right) == "masked":
+            return
     raise SidelabError(
         "the target no longer computes rightly, even after programming; switch it off and on, and resume"
     )

@@ -34,6 +34,8 @@ class Attempt(NamedTuple):
     #: Which of the inputs it ran on.
     input: int
     outputs: bytes
+    #: The glitched execution was right: the outcome and outputs are those of the next, which had no glitch.
+    delayed: bool
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class GlitchResult(Result):
             "corruptions": [
                 {
                     **attempt.glitch._asdict(),
+                    "delayed": attempt.delayed,
                     "inputs": inputs[attempt.input],
                     "outputs": format_fields(
                         operation.outputs, unpack_fields(operation.outputs, attempt.outputs)
@@ -122,13 +125,13 @@ class GlitchResult(Result):
             Table("Outcomes", rows, ("Outcome", "Sweep", "Refinement", "Meaning"), note),
         ]
         if self.corruptions:
-            worked = [tuple(attempt.glitch) for attempt in self.corruptions[:_SHOWN_ROWS]]
+            worked = [
+                (*attempt.glitch, "the next" if attempt.delayed else "the glitched")
+                for attempt in self.corruptions[:_SHOWN_ROWS]
+            ]
+            columns = "Width (%)", "Offset (%)", "Cycle", "Wrong execution"
             note = "result.json has their inputs and wrong outputs."
-            sections.append(
-                Table(
-                    "Glitches that corrupted the output", worked, ("Width (%)", "Offset (%)", "Cycle"), note
-                )
-            )
+            sections.append(Table("Glitches that corrupted the output", worked, columns, note))
         facts = [
             *self.experiment.describe(),
             (

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from operator import methodcaller
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,8 @@ from sidelab.lab.chipwhisperer.glitcher import Glitcher
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope, toy_glitch
 from sidelab.lab.errors import SidelabError
-from support.hardware import AesBoard, AesHusky, AesLite, connected_scope, write_target
+from sidelab.lab.runfolder import RunFolder, write_shard
+from support.hardware import KEY, AesBoard, AesHusky, AesLite, connected_scope, encrypt, write_target
 
 pytestmark = pytest.mark.chipwhisperer
 
@@ -67,6 +69,16 @@ def test_a_sweep_resumes(tmp_path):
     assert resume("run").attempts == whole.attempts
 
 
+def test_a_sweep_stored_without_delays_opens(tmp_path):
+    whole = glitch(write_target(tmp_path), 20, refine=0, seed=3, folder="run", bench=AesHusky())
+    for shard in RunFolder("run").shards("sweep"):
+        with shard.open() as file:
+            columns = {name: file[name][:] for name in ("glitches", "outcomes", "inputs", "outputs")}
+        shard.path.unlink()
+        write_shard(shard.path.parent, shard.batch, methodcaller("update", columns))
+    assert resume("run").attempts == whole.attempts
+
+
 def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
     def damage(board, probability, rng):
         board.errors = 10**6 * (probability > 0.1)
@@ -78,6 +90,25 @@ def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
     target = write_target(tmp_path, extra="reset = true", board="cw310")
     counts = glitch(target, 40, refine=0, seed=1, cycle=50, bench=AesHusky()).counts()
     assert counts["SDC"] == 0 and connected_scope().counts["configurations"] == 1 + counts["H"] > 1
+
+
+def test_damage_that_shows_in_the_next_execution_is_put_down_to_its_own_glitch(tmp_path, monkeypatch):
+    def damage(board, probability, rng):
+        if probability > 0.1:
+            board.registers[KEY] = bytes(16)
+        return board.advance(1, False)
+
+    monkeypatch.setattr(AesBoard, "disturb", damage)
+    result = glitch(write_target(tmp_path), 60, refine=0, seed=1, cycle=50, bench=AesHusky())
+    for attempt in result.attempts:
+        strength = toy_glitch(attempt.glitch.width, attempt.glitch.offset, False)
+        if abs(strength - 0.1) > 0.005:
+            assert (attempt.outcome, attempt.delayed) == (
+                ("SDC", True) if strength > 0.1 else ("masked", False)
+            )
+    first = result.values()["corruptions"][0]
+    wrong = encrypt(bytes(16), bytes.fromhex(first["inputs"]["plaintext"]))
+    assert first["delayed"] and first["outputs"]["ciphertext"] == wrong.hex()
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
