@@ -79,8 +79,13 @@ def _changes(planes: np.ndarray, levels: np.ndarray, lanes: int) -> list[tuple[i
     """(cycle, lane, its new levels as one number) for each change, and for each lane at the block's end."""
     cycles, wires, words = planes.shape
     events = []
+    flat_planes, flat_levels = planes.reshape(cycles, wires * words), levels.reshape(-1)
     for cycle in range(cycles):
-        for word in range(words):
+        # Most cycles change nothing, which this loop finds by whole vectors.
+        moved = np.uint32(0)
+        for place in range(wires * words):
+            moved = np.uint32(moved | flat_planes[cycle, place] ^ flat_levels[place])
+        for word in range(words if moved else 0):
             changed = 0
             for wire in range(wires):
                 changed |= planes[cycle, wire, word] ^ levels[wire, word]
