@@ -61,10 +61,13 @@ class _Generator:
         self.assembled = instructions is not Instructions.PORTABLE
         limit = None if self.assembled else STEPS_PER_FUNCTION
         self.regions = [list(_cut(region.steps, limit)) for region in schedule(netlist, set(counted))]
-        self.layout = Layout(lanes, len(self.regions), counters=counters)
+        reads = (port for memory in netlist.memories for port in memory.reads)
+        #: A read port sleeps as a region does, so each has a flag after theirs. By the port's identity.
+        self.read_flags = {id(port): flag for flag, port in enumerate(reads, len(self.regions))}
+        self.layout = Layout(lanes, len(self.regions) + len(self.read_flags), counters=counters)
         self.ports = PortWriter(self.layout, self.ternary)
         self.functions: list[Function] = []
-        self.planes = -(-len(self.regions) // self.layout.plane_words)
+        self.planes = -(-self.layout.regions // self.layout.plane_words)
         #: The plane of each net that has one for good, and of those that borrow one within a region.
         self.home: dict[int, int] = {}
         self.free: list[int] = []
@@ -97,7 +100,7 @@ class _Generator:
             for part in parts:
                 for step in part:
                     if isinstance(step, Fetch):
-                        self.memory_readers[step.memory.name].add(region)
+                        self.memory_readers[step.memory.name] |= {region, self.read_flags[id(step.port)]}
                     for net in operands(step, self.netlist):
                         self.users[net].add(region)
                         self.last_part[net] = part
@@ -166,10 +169,14 @@ class _Generator:
                 cycle.call(name, "%base")
             match part and part[-1]:
                 case Fetch(memory, port) as fetch:
+                    flag, unchanged = self.read_flags[id(port)], cycle.label()
+                    cycle.unless(cycle.is_raised(flag), unchanged)
+                    cycle.line(f"store i32 0, ptr {cycle.word(flag)}")
                     self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
-                case Enter(holding):
-                    skipped = cycle.label()
-                    cycle.unless(cycle.is_raised(self.tests[region][holding]), skipped)
+                    cycle.begin(unchanged)
+                case Enter(guard):
+                    skipped, words = cycle.label(), [self.tests[region][holding] for holding in guard]
+                    cycle.unless(cycle.is_raised(*words), skipped)
                 case Leave():
                     cycle.begin(skipped)
 
@@ -303,8 +310,9 @@ class _Part:
             case Fetch() | Stage():
                 nets = operands(step, generator.netlist)
                 first = generator.port_planes[id(step.port)] = generator.allocate(len(nets))
+                woken = [generator.read_flags[id(step.port)]] if isinstance(step, Fetch) else []
                 for plane, net in enumerate(nets, first):
-                    f.store(self._value(net), plane)
+                    self.changes.replace(plane, self._value(net), woken)
                 if isinstance(step, Fetch):
                     generator.fetched.update((net, generator.allocate()) for net in step.port.data)
                 if isinstance(step.memory, ProductTable) and step.memory.counted:

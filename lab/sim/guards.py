@@ -6,14 +6,17 @@ from itertools import product
 
 from sidelab.lab.sim.netlist import Netlist
 from sidelab.lab.sim.simplify import evaluate
-from sidelab.lab.sim.steps import Enter, Evaluate, Hold, Holding, Leave, Step, Test, operands
+from sidelab.lab.sim.steps import Enter, Evaluate, Guard, Hold, Holding, Leave, Step, Test, operands
 
 _FEWEST_FLIP_FLOPS = 8
+_FEWEST_SHARED_GATES = 32
 _DEEPEST_CHOICE = 4
+#: The empty holding stands for no guard.
+_UNGUARDED: Guard = ((),)
 
 
 def add_guards(netlist: Netlist, steps: list[Step], needed_later: set[int]) -> list[Step]:
-    """The same steps, with those that serve only one guard's flip-flops moved under it."""
+    """The same steps, with those that serve only guarded flip-flops moved under their guards."""
     holds = [step for step in steps if isinstance(step, Hold) and step.q not in needed_later]
     candidates = {hold.q: _holdings(netlist, hold.net, hold.q, _DEEPEST_CHOICE) for hold in holds}
     popular = Counter(holding for holdings in candidates.values() for holding in holdings)
@@ -23,29 +26,50 @@ def add_guards(netlist: Netlist, steps: list[Step], needed_later: set[int]) -> l
     sizes = Counter(chosen.values())
     guard_of = {q: holding for q, holding in chosen.items() if sizes[holding] >= _FEWEST_FLIP_FLOPS}
 
-    # The empty holding stands for no guard.
-    serves: dict[int, set[Holding]] = defaultdict(set)
-    for net in needed_later.union(net for holding in guard_of.values() for net, _ in holding):
-        serves[net].add(())
-    groups: dict[Holding, list[Step]] = defaultdict(list)
+    always_needed = needed_later.union(net for holding in guard_of.values() for net, _ in holding)
+    every_group = _grouped(netlist, steps, guard_of, always_needed, shared=None)
+    shared = [
+        guard for guard, group in every_group.items() if len(guard) > 1 and len(group) >= _FEWEST_SHARED_GATES
+    ]
+    groups = _grouped(netlist, steps, guard_of, always_needed, sorted(shared, key=len))
+
+    ordered = groups.pop(_UNGUARDED, [])
+    ordered += [Test(holding) for holding in dict.fromkeys(guard_of.values()) if holding]
+    readers: dict[int, set[Guard]] = defaultdict(set)
+    for guard, group in groups.items():
+        for net in (net for step in group for net in operands(step, netlist)):
+            readers[net].add(guard)
+    while groups:
+        waiting = Counter(own for q, own in guard_of.items() if groups.keys() & readers[q] - {(own,)})
+        # Shared logic feeds the groups with fewer holdings. Of the others, readers go first, so that a
+        # pipeline's stages can be updated in place.
+        guard = min(groups, key=lambda guard: (-len(guard), waiting[guard[0]]))
+        ordered += [Enter(guard), *groups.pop(guard), Leave()]
+    return ordered
+
+
+def _grouped(
+    netlist: Netlist,
+    steps: list[Step],
+    guard_of: dict[int, Holding],
+    always_needed: set[int],
+    shared: list[Guard] | None,
+) -> dict[Guard, list[Step]]:
+    """A gate that serves several holdings goes under the first of `shared` that has them all, if given."""
+    serves: dict[int, set[Holding]] = defaultdict(set, {net: set(_UNGUARDED) for net in always_needed})
+    groups: dict[Guard, list[Step]] = defaultdict(list)
     for step in reversed(steps):
-        guard: Holding = ()
+        guard = _UNGUARDED
         if isinstance(step, Hold):
-            guard = guard_of.get(step.q, ())
-        elif isinstance(step, Evaluate) and step.net in netlist.gates and len(serves[step.net]) == 1:
-            (guard,) = serves[step.net]
+            guard = (guard_of.get(step.q, ()),)
+        elif isinstance(step, Evaluate) and step.net in netlist.gates and () not in serves[step.net]:
+            guard = tuple(sorted(serves[step.net])) or _UNGUARDED
+            if len(guard) > 1 and shared is not None:
+                guard = next(filter(serves[step.net].issubset, shared), _UNGUARDED)
         groups[guard].append(step)
         for net in operands(step, netlist):
-            serves[net].add(guard)
-
-    ordered = groups.pop((), [])[::-1]
-    ordered += [Test(guard) for guard in groups]
-    # Readers go first, so that a pipeline's stages can be updated in place.
-    while groups:
-        waiting = Counter(own for q, own in guard_of.items() if groups.keys() & serves[q] - {own})
-        guard = min(groups, key=waiting.__getitem__)
-        ordered += [Enter(guard), *groups.pop(guard)[::-1], Leave()]
-    return ordered
+            serves[net].update(guard)
+    return {guard: group[::-1] for guard, group in groups.items()}
 
 
 def _holdings(netlist: Netlist, net: int, q: int, depth: int) -> set[Holding]:

@@ -111,8 +111,12 @@ class Function:
         whole = self.value(f"bitcast {self.vector} {value} to i{32 * self.elements}")
         return self.value(f"icmp ne i{32 * self.elements} {whole}, 0")
 
-    def is_raised(self, word: int) -> str:
-        return self.value(f"icmp ne i32 {self.value(f'load i32, ptr {self.word(word)}')}, 0")
+    def is_raised(self, *words: int) -> str:
+        """Whether any of these words of the buffer is nonzero."""
+        raised = "0"
+        for word in words:
+            raised = self.value(f"or i32 {raised}, {self.value(f'load i32, ptr {self.word(word)}')}")
+        return self.value(f"icmp ne i32 {raised}, 0")
 
     def raise_flag(self, word: int, plane: str) -> None:
         """Makes a word of the buffer nonzero if any lane is set in `plane`."""

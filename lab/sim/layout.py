@@ -37,7 +37,7 @@ class CounterPlace(NamedTuple):
 @dataclass
 class Layout:
     lanes: int
-    #: The buffer starts with one word for each region, which is nonzero if the region must be evaluated.
+    #: The buffer starts with one word for each region and read port, nonzero if that must be evaluated.
     regions: int
     #: The size of the buffer.
     words: int = 0

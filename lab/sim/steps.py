@@ -7,6 +7,8 @@ from sidelab.lab.sim.netlist import Memory, Netlist, ReadPort, WritePort
 
 #: The (net, level) pairs under all of which a flip-flop keeps its value.
 Holding = tuple[tuple[int, int], ...]
+#: The holdings of all the flip-flops that some steps serve.
+Guard = tuple[Holding, ...]
 
 
 class Evaluate(NamedTuple):
@@ -60,9 +62,9 @@ class Test(NamedTuple):
 
 
 class Enter(NamedTuple):
-    """The steps from here to the next Leave are skipped if the test found that it is."""
+    """The steps from here to the next Leave are skipped if the tests found all of `guard` true."""
 
-    holding: Holding
+    guard: Guard
 
 
 @dataclass(frozen=True)

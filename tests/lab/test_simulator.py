@@ -8,8 +8,10 @@ from sidelab.lab.sim import kernel
 from sidelab.lab.sim.kernel import compile_kernel
 from sidelab.lab.sim.netlist import depth_first
 from sidelab.lab.sim.products import with_counted_arrays
+from sidelab.lab.sim.schedule import schedule
 from sidelab.lab.sim.simplify import evaluate
 from sidelab.lab.sim.simulation import Simulation, StorageBit
+from sidelab.lab.sim.steps import Enter
 from sidelab.lab.sim.synthesis import synthesize
 from support.oracle import Oracle, assert_same_cycles, assert_same_memories
 from support.random_circuits import WIDTH, random_circuit
@@ -62,6 +64,39 @@ def any_processor(request, monkeypatch):
 @pytest.mark.usefixtures("any_processor")
 def test_code_for_any_processor_agrees_with_verilator(rng):
     check_against_verilator(random_circuit(1), 256, rng)
+
+
+STALLING = """
+module top(input clk, input rst, input [2:0] go, input [23:0] a, output [23:0] y);
+reg [23:0] p = 1, q = 2, r = 3, free = 4;
+wire [23:0] for_all = p + q + free, for_two = for_all - r, for_other_two = (for_all ^ a) + r;
+wire [23:0] narrow = {a[23:4], for_all[3:0] & q[7:4]};
+always @(posedge clk) begin
+    if (go[0]) p <= for_two ^ narrow;
+    if (go[1]) q <= for_two + for_other_two;
+    if (go[2]) r <= for_other_two ^ narrow ^ p;
+    free <= rst ? 0 : a;
+end
+assign y = p ^ q ^ r;
+endmodule
+"""
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_logic_that_several_enables_share_agrees_with_verilator(rng):
+    circuit = Circuit({"top.v": STALLING}, "top", "clk", Reset("rst"))
+    netlist = synthesize(circuit)
+    steps = [step for region in schedule(netlist, set()) for step in region.steps]
+    assert {len(step.guard) for step in steps if isinstance(step, Enter)} == {1, 2, 3}
+    oracles = {lane: Oracle(circuit) for lane in (0, 127)}
+    for oracle in oracles.values():
+        oracle.reset()
+
+    def stimulus(cycle):
+        # An enable that is low in every lane is what lets logic be skipped.
+        return {"go": rng.integers(8, size=128) & rng.integers(8), "a": rng.integers(1 << 24, size=128)}
+
+    assert_same_cycles(Simulation(compile_kernel(netlist, 128)), oracles, 200, stimulus)
 
 
 def naive_nets(netlist, snapshot, inputs):
@@ -152,6 +187,19 @@ def test_flips_and_forces_reach_only_their_lanes():
         100: 1,
     }
     assert {lane: word for lane, word in enumerate(simulation.read("word")) if word} == {5: 128}
+
+
+def test_a_read_of_a_steady_address_sees_writes_and_flips():
+    simulation = simulate(COUNTER)
+    simulation.drive("address", 3)
+    simulation.drive("write", 1)
+    simulation.run(6)
+    assert set(simulation.read("word")) == {4}
+    simulation.drive("write", 0)
+    simulation.run(3)
+    simulation.flip(StorageBit("log", 7, word=1), 0)
+    simulation.run(1)
+    assert simulation.read("word")[:2].tolist() == [133, 5]
 
 
 def test_a_saved_lane_continues_in_another_kernel():
