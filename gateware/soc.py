@@ -14,6 +14,7 @@ from litex.soc.integration.soc import SoCRegion
 from litex.soc.integration.soc_core import SoCCore
 from litex.soc.interconnect import csr_bus, wishbone
 from migen import ClockDomain, Instance, Signal
+from migen.genlib.cdc import MultiReg
 
 from sidelab.gateware.accelerator import ADDRESS_BITS, CoreSpec, DmaAccelerator, core_verilog, verilog_files
 from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, RAM_BASE, core_base, core_interrupt
@@ -26,6 +27,7 @@ from sidelab.gateware.peripherals import (
     bus_interface,
     only_when,
 )
+from sidelab.gateware.stable_names import NamedSynchronizer, name_bus, name_selection
 
 
 class Soc(SoCCore):
@@ -152,10 +154,19 @@ def simulated_soc(
         signal.name_override = name
     soc.finalize()
     soc.csr_bridge.fsm.state.name_override = "csr_bus_state"
+    name_bus(soc.bus.slaves["csr"], "soc_interface")
+    name_bus(soc.csr_bridge.wishbone, "soc_inner")
+    name_selection(soc.bus._interconnect.decoder)
     fragment = soc.get_fragment()
     for special in fragment.specials:
         if isinstance(special, Instance) and special.of == "VexRiscv":
             special.name_override = "cpu"
-    converted = verilog.convert(fragment, ios=set(ports.values()), name="top", platform=platform)
+    converted = verilog.convert(
+        fragment,
+        ios=set(ports.values()),
+        name="top",
+        platform=platform,
+        special_overrides={MultiReg: NamedSynchronizer},
+    )
     processor = {Path(path).name: Path(path).read_text() for path, *_ in platform.sources}
     return {**verilog_files(converted, "top"), **processor, **soc.core_files}, soc.register_addresses()

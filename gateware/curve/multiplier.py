@@ -43,7 +43,8 @@ class Multiplier(Unit):
         if config.blocks == 1:
             turn = control(f"{name}_turn")
             self.sync += turn.eq(working & ~turn & ~self.launch)
-            step, settle = self.wire(working & turn), self.wire(working & ~turn)
+            step = self.wire(working & turn)
+            settle = self.wire(working & ~turn)
 
         # Read the operands.
         head, body, group, row, wanted = self._steps(self.fed & (buses.word == config.starting_word), step)

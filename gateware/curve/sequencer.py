@@ -21,13 +21,11 @@ class Sequencer(Logic):
         # # #
 
         self.issue = self.wire(self.running & ~self.hold)
-        pc, next_pc = register("pc", len(self.entry)), Signal(len(self.entry))
+        pc = register("pc", len(self.entry))
+        next_pc = Signal(len(self.entry), name_override="sequencer1")  # See `stable_names`.
         fetch = self.wire(self.start | self.issue)
         self.instruction = self.code.read_row(fetch, next_pc)
-        self._decoded = {
-            name: self.wire(self.instruction[-len(form.prefix) :] == int(form.prefix, 2))
-            for name, form in isa.INSTRUCTIONS.items()
-        }
+        self._decoded = self._decode()
         self.sync += [
             If(fetch, pc.eq(next_pc)),
             If(self.start, self.running.eq(1)).Elif(self.issues("HALT"), self.running.eq(0)),
@@ -70,6 +68,13 @@ class Sequencer(Logic):
     def holds(self, *names: str) -> Value:
         """Whether the current instruction is one of these."""
         return Cat(self._decoded[name] for name in names) != 0
+
+    def _decode(self) -> dict[str, Signal]:
+        """No comprehension: see `stable_names`."""
+        decoded = {}
+        for name, form in isa.INSTRUCTIONS.items():
+            decoded[name] = self.wire(self.instruction[-len(form.prefix) :] == int(form.prefix, 2))
+        return decoded
 
     def issues(self, name: str) -> Value:
         return self.issue & self._decoded[name]
