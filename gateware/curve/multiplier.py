@@ -1,7 +1,7 @@
 from functools import reduce
 from operator import add, xor
 
-from migen import C, Cat, If, Mux, log2_int
+from migen import C, Cat, If, Mux, log2_int, wrap
 
 from sidelab.gateware.curve.config import Config
 from sidelab.gateware.curve.parts import Store, Value, control, index_bits, masked, register
@@ -43,7 +43,7 @@ class Multiplier(Unit):
         if config.blocks == 1:
             turn = control(f"{name}_turn")
             self.sync += turn.eq(working & ~turn & ~self.launch)
-            step = self.wire(working & turn)
+            step = wrap(self.wire(working & turn))  # Unnamed on every Python: see `stable_names`.
             settle = self.wire(working & ~turn)
 
         # Read the operands.
