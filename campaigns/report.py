@@ -6,7 +6,6 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import quote
@@ -14,6 +13,8 @@ from urllib.parse import quote
 from rich.console import Console
 from rich.table import Table as TerminalTable
 from rich.text import Text
+
+from sidelab.campaigns.verdict import Finding, Verdict
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,13 +24,6 @@ if TYPE_CHECKING:
 #: Okabe and Ito's colours, which stay distinct for colour-blind readers and in grey.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666", "#000000")
 _PHONE_CHARACTERS = 44
-
-
-class Finding(StrEnum):
-    NONE = "none"
-    #: A leak, a key or an undetected corruption.
-    FOUND = "found"
-    INCONCLUSIVE = "inconclusive"
 
 
 class Link(str):
@@ -159,11 +153,22 @@ Section = Table | Plot | str
 @dataclass(frozen=True)
 class Report:
     title: str
-    #: The answer, in a plain sentence or two.
-    verdict: str
+    #: A tool that judges nothing, such as `info`, has a plain sentence here.
+    answer: Verdict | str
     sections: Sequence[Section] = ()
     #: What the results cannot show: the bench's caveat.
     caveat: str = ""
+
+    @property
+    def verdict(self) -> str:
+        """The answer, in a plain sentence or two."""
+        return str(self.answer)
+
+    def coverage(self) -> dict[str, Sequence[str]]:
+        if isinstance(self.answer, str):
+            return {}
+        lists = {"Covered": self.answer.covered, "Not covered": self.answer.not_covered}
+        return {title: phrases for title, phrases in lists.items() if phrases}
 
     def html(self, finding: Finding, whole_page: bool = True) -> str:
         from jinja2 import Environment, StrictUndefined
@@ -178,6 +183,8 @@ class Report:
 
     def print(self, console: Console) -> None:
         console.print(Text(self.verdict, "bold"), soft_wrap=True)
+        for title, phrases in self.coverage().items():
+            console.print(Text(f"{title}: {'; '.join(phrases)}."), soft_wrap=True)
         for section in self.sections:
             if isinstance(section, Table) and section.in_terminal:
                 section.print(console)
@@ -198,17 +205,23 @@ class Result(ABC):
 
     @abstractmethod
     def values(self) -> dict[str, Any]:
-        """The keys of `result.json`, other than `folder`."""
+        """The keys of `result.json`, other than `folder` and those of the verdict."""
 
     @abstractmethod
     def report(self) -> Report: ...
 
     @property
+    def verdict(self) -> Verdict | None:
+        """Every campaign has one. A tool that judges nothing, such as `info`, has none."""
+        return None
+
+    @property
     def finding(self) -> Finding:
-        return Finding.NONE
+        return Finding.NONE if (verdict := self.verdict) is None else verdict.finding
 
     def to_json(self) -> dict[str, Any]:
-        return self.values() | ({} if self.folder is None else {"folder": str(self.folder)})
+        judged = {} if (verdict := self.verdict) is None else verdict.to_json()
+        return judged | self.values() | ({} if self.folder is None else {"folder": str(self.folder)})
 
     def json_text(self) -> str:
         return (

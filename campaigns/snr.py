@@ -22,7 +22,8 @@ from sidelab.campaigns.leakage.labels import (
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
 from sidelab.campaigns.leakage.tvla_result import LARGEST
 from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner

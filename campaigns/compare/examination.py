@@ -21,9 +21,9 @@ from sidelab.campaigns.compare.verdicts import (
 )
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults import fault_attack, faults
-from sidelab.campaigns.report import Finding
 from sidelab.campaigns.spa import spa
 from sidelab.campaigns.tvla import tvla
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.stored_traces import StoredTraces
 from sidelab.targets.fields import format_fields

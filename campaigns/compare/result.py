@@ -12,7 +12,8 @@ from sidelab.campaigns.compare.published import FIGURES
 from sidelab.campaigns.compare.verdicts import DAMAGE, Status, beside_first, counted, not_run
 from sidelab.campaigns.costs import SUPPLY_V
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Finding, Link, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Link, Plot, Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.power import FLOOR_MA
 
 CSV = "compare.csv"

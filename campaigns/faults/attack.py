@@ -11,7 +11,8 @@ from sidelab.campaigns.faults.devices import Copy, Victim
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Finding, Report, Result, Section, Table
+from sidelab.campaigns.report import Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.progress import step

@@ -10,7 +10,8 @@ from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Finding, Report, Result, Table
+from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab import waveform
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError

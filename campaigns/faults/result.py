@@ -12,7 +12,8 @@ from sidelab.analysis.faults import CONFIDENCE, Estimate, FaultClass, Tally, ext
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
 from sidelab.campaigns.faults.records import read_records
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.faults.models import MODELS, Fault
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.source_lines import SourceLines

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.glitching.space import Space
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses
 from sidelab.targets.fields import format_fields, unpack_fields
 

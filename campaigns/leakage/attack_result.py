@@ -9,7 +9,8 @@ import numpy as np
 from sidelab.analysis.key_rank import traces_to_disclosure
 from sidelab.campaigns.leakage.recording import Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 
 #: Traces that would miss a correlation this high are too few to say that there is none.
 _CONCLUSIVE_CORRELATION = 0.5

@@ -11,7 +11,8 @@ from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.profiles import Profile
 from sidelab.campaigns.leakage.recording import Recording, Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.runner import cut
 
 _FALSE_ALARM = 1e-3

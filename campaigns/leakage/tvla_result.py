@@ -10,7 +10,8 @@ import numpy as np
 from sidelab.analysis.ttest import Assessment, Halves, assess
 from sidelab.campaigns.leakage.recording import Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 

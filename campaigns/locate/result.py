@@ -18,7 +18,8 @@ from sidelab.campaigns.locate.ranking import (
     ranked_signals,
     signal_heights,
 )
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.watched import watched
 from sidelab.targets.contrasts import Contrast
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.campaigns.verdict import Finding
 from sidelab.targets.noise import SETTING, parse_functions
 
 if TYPE_CHECKING:

@@ -12,8 +12,9 @@ from sidelab.analysis.spa.reading import as_text
 from sidelab.campaigns.capture import create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.plots import draw_trace
-from sidelab.campaigns.report import Finding, Plot, Report, Result, Table
+from sidelab.campaigns.report import Plot, Report, Result, Table
 from sidelab.campaigns.spa.plots import bits_plot
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner

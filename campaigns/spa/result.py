@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Finding, Report, Result, Section, Table
+from sidelab.campaigns.report import Report, Result, Section, Table
 from sidelab.campaigns.spa import plots
 from sidelab.campaigns.spa.trial import Trial
+from sidelab.campaigns.verdict import Finding
 
 _KEYS_IN_TERMINAL = 12
 #: Of 64 bits each. The JSON has all.

@@ -9,8 +9,9 @@ from rich.console import Console
 
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.info import targets
-from sidelab.campaigns.report import Finding, Plot, Report, Table
+from sidelab.campaigns.report import Plot, Report, Table
 from sidelab.campaigns.run import run
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.errors import UsageError
 from support.command_line import sidelab, sidelab_json
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sidelab.campaigns.faults import fault_attack
-from sidelab.campaigns.report import Finding
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults.models import Fault

@@ -6,8 +6,8 @@ import pytest
 
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.faults import campaign, faults, replay_fault
-from sidelab.campaigns.report import Finding
 from sidelab.campaigns.resume import resume
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.errors import SidelabError
 from support.command_line import sidelab, sidelab_json
 from support.software import SoftwareTarget

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from sidelab.campaigns.glitch import glitch
-from sidelab.campaigns.report import Finding
 from sidelab.campaigns.resume import resume
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.chipwhisperer.bench import disconnect
 from sidelab.lab.chipwhisperer.glitcher import Glitcher
 from sidelab.lab.chipwhisperer.rig import Rig

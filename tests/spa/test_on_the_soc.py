@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from sidelab.campaigns.cli import main
-from sidelab.campaigns.report import Finding
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.spa import spa
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.bench import open_bench
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.stored_traces import StoredTraces

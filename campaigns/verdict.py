@@ -1,0 +1,59 @@
+"""What a campaign concludes, with the evidence that this rests on and what that leaves out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Finding(StrEnum):
+    NONE = "none"
+    #: A leak, a key or an undetected corruption.
+    FOUND = "found"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A reason not to conclude `none`. Both parts are sentences."""
+
+    reason: str
+    #: What would settle it.
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A campaign states what it saw, and the finding follows from that alone."""
+
+    #: What was seen, and under which model, in a sentence or two.
+    summary: str
+    found: bool = False
+    doubts: Sequence[Doubt] = ()
+    #: What was examined, as phrases: "all 212 cycles of every execution".
+    covered: Sequence[str] = ()
+    #: What the model and the budget leave out: "glitches".
+    not_covered: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        assert self.found or self.doubts or self.covered, "finding nothing needs evidence"
+
+    @property
+    def finding(self) -> Finding:
+        if self.found:
+            return Finding.FOUND
+        return Finding.INCONCLUSIVE if self.doubts else Finding.NONE
+
+    def __str__(self) -> str:
+        if self.finding is not Finding.INCONCLUSIVE:
+            return self.summary
+        reasons, remedies = zip(*((doubt.reason, doubt.remedy) for doubt in self.doubts), strict=True)
+        return " ".join(filter(None, ["Inconclusive.", self.summary, *reasons, *dict.fromkeys(remedies)]))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "finding": self.finding,
+            "verdict": str(self),
+            "covered": list(self.covered),
+            "not_covered": list(self.not_covered),
+        }
