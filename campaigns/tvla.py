@@ -7,12 +7,11 @@ from typing import Any, Unpack
 import h5py
 import numpy as np
 
-from sidelab.analysis.ttest import Halves, looks_interleaved
+from sidelab.analysis.ttest import Halves
 from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.fixed_inputs import with_telling_inputs
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import (
     AnalysisOptions,
@@ -23,14 +22,13 @@ from sidelab.campaigns.leakage.recording import (
     saved,
 )
 from sidelab.campaigns.leakage.tvla_result import OUTCOMES, TvlaResult, judged, outcome_rows
+from sidelab.campaigns.leakage.tvla_traces import t_test_on_traces
 from sidelab.lab.batches import Outcomes
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError, unknown
-from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner, cut
-from sidelab.lab.stored_traces import StoredTraces
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
 from sidelab.targets.fields import Values
 from sidelab.targets.registry import is_target
@@ -68,7 +66,7 @@ def tvla(
                 "--contrast and --keep-traces are for a target; a file's groups come from --groups"
             )
         recording = Recording.open(source, n, options)
-        return saved(_on_recording(recording, order, runner), "tvla", recording, options, order=order)
+        return saved(t_test_on_traces(recording, order, runner), "tvla", recording, options, order=order)
     refuse_reader_options(options)
     count, preparation = check_count(DEFAULT_TRACES if n is None else n), Preparation.of(options)
     if count < MIN_TRACES:
@@ -87,13 +85,13 @@ def finish(run: RunFolder, runner: Runner, groups: "Groups | None" = None) -> Tv
     manifest, order = run.manifest, run.manifest["order"]
     with run.writing():
         if "recording" in manifest:
-            return _on_recording(Recording.reopened(manifest["recording"]), order, runner).saved_in(run)
+            return t_test_on_traces(Recording.reopened(manifest["recording"]), order, runner).saved_in(run)
         groups = groups or Groups.of(Experiment.resumed(run), manifest["contrast"])
         if manifest["keep_traces"]:
             experiment = groups.free
             traces = store_traces(run, runner, experiment, manifest["count"], groups.choose)
             recording = Recording(traces, traces.count, Preparation.of(manifest["preparation"]), experiment)
-            result = _on_recording(recording, order, Runner(1))
+            result = t_test_on_traces(recording, order, Runner(1))
         else:
             result = _on_bench(run, runner, groups, order)
         return replace(result, facts=[("Groups", groups.contrast.summary), *result.facts]).saved_in(run)
@@ -229,35 +227,3 @@ def _merged(total: Halves | None, more: Halves) -> Halves:
         each if each.samples == samples else Halves.joined([each], samples) for each in (total, more)
     )
     return total.merge(more)
-
-
-def _on_recording(recording: Recording, order: int, runner: Runner) -> TvlaResult:
-    recording = replace(recording, read_once=True)
-    stored, count = recording.stored, recording.count
-    if "group" not in stored.data:
-        raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
-    groups = (stored.data["group"][:count] != 0).astype(np.uint8).reshape(count)
-    if min(sizes := np.bincount(groups, minlength=2)) < 4:
-        raise SidelabError("each group needs at least 4 traces, but they have {} and {}".format(*sizes))
-    if captured := bool(recording.experiment or recording.settings):
-        halves = np.arange(count) & 1
-    else:
-        # Every other trace of each group, which also splits groups that alternate.
-        halves = np.where(groups, np.cumsum(groups), np.cumsum(1 - groups)) & 1
-    cells = (groups + 2 * halves).astype(np.uint8)
-    samples = recording.traces.samples
-    with step("Testing", None):
-        power = ColumnReader(recording.traces).summed(
-            partial(Halves, samples, order), cells, range(samples), runner
-        )
-    outcomes = None
-    if captured and isinstance(stored, StoredTraces):
-        outcomes, done = Halves(len(OUTCOMES), 2), 0
-        for cycles, statuses in zip(
-            stored.blocks("cycles", count), stored.blocks("status", count), strict=True
-        ):
-            outcomes.update(outcome_rows(cycles, statuses), cells[done : done + len(cycles)])
-            done += len(cycles)
-    first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()
-    result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
-    return replace(result, interleaved=looks_interleaved(groups))

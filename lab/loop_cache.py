@@ -6,6 +6,7 @@ change to any file but the function's own.
 
 import inspect
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,14 +46,18 @@ class LoopCache(NullCache):
             cached(_KIND, key, lambda: serialize.dumps(result._reduce()))
 
     def _key(self, signature: Any, context: Any) -> str:
-        module = self.function.__module__
-        # A loop takes in subroutines and constants from other files of its top folder.
-        top_folder = Path(inspect.getfile(self.function)).parents[module.count(".") - 2]
+        module, name = self.function.__module__, self.function.__qualname__
         tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
-        machine = context.codegen().magic_tuple()
-        return digest(module, self.function.__qualname__, signature, _code_in(top_folder), tools, machine)
+        return digest(module, name, signature, _code_of(module), tools, context.codegen().magic_tuple())
 
 
 @cache
-def _code_in(folder: Path) -> str:
-    return source_digest(folder.rglob("*.py"))
+def _code_of(module: str) -> str:
+    """A loop takes in subroutines and constants from the modules that its own imports."""
+    imports = re.compile(rf"^from ({module.partition('.')[0]}[.\w]*) import", re.MULTILINE)
+    files, waiting = dict[str, Path](), [module]
+    while waiting:
+        if (name := waiting.pop()) not in files:
+            files[name] = Path(inspect.getfile(sys.modules[name]))
+            waiting += imports.findall(files[name].read_text(encoding="utf-8"))
+    return source_digest(files.values())

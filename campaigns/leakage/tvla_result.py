@@ -11,7 +11,7 @@ from sidelab.analysis.ttest import Assessment, Halves, assess
 from sidelab.campaigns.leakage.recording import Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 
@@ -41,6 +41,11 @@ class TvlaResult(Result):
     facts: Sequence[tuple[str, object]]
     caveat: str
     interleaved: bool = True
+    #: What the source of the traces adds to the verdict. Remarks are sentences.
+    remarks: Sequence[str] = ()
+    doubts: Sequence[Doubt] = ()
+    covered: Sequence[str] = ()
+    not_covered: Sequence[str] = ()
 
     @property
     def t(self) -> np.ndarray:
@@ -65,11 +70,20 @@ class TvlaResult(Result):
         return bool(self.outcome_leaks) or any(len(each.confirmed) for each in self.assessments)
 
     @property
-    def finding(self) -> Finding:
-        if self.leaks:
-            return Finding.FOUND
-        doubtful = self._unconfirmed() or self.detectable_effect > _CONCLUSIVE_EFFECT
-        return Finding.INCONCLUSIVE if doubtful else Finding.NONE
+    def verdict(self) -> Verdict:
+        orders = "the first order" if len(self.assessments) == 1 else f"orders 1 to {len(self.assessments)}"
+        doubts = list(self.doubts)
+        if self._unconfirmed():
+            doubts.append(Doubt("|t| passes the threshold, but not in both halves.", "Take more traces."))
+        elif self.detectable_effect > _CONCLUSIVE_EFFECT:
+            doubts.append(Doubt("That is too large a difference to rule out a leak.", "Take more traces."))
+        return Verdict(
+            " ".join([self._summary(), *self.remarks]),
+            self.leaks,
+            doubts,
+            [f"{len(self.t):,} samples of {self.traces:,} traces, at {orders}", *self.covered],
+            ["leaks that show only in samples from different times together", *self.not_covered],
+        )
 
     def values(self) -> dict[str, Any]:
         orders = [{"order": order, **self._peak(each)} for order, each in enumerate(self.assessments, 1)]
@@ -79,7 +93,6 @@ class TvlaResult(Result):
             "leaks": self.leaks,
             "traces": self.traces,
             "detectable_effect": self.detectable_effect,
-            "finding": self.finding,
             "samples": len(self.t),
             "groups": self.group_sizes,
             "orders": orders,
@@ -123,7 +136,7 @@ class TvlaResult(Result):
             sections.append(Table("By phase", [list(row.values()) for row in phases], columns_of_phases))
         sizes = "Group sizes", "{:,} and {:,}".format(*self.group_sizes)
         sections.append(Table("Set-up", [*self.facts, sizes]))
-        return Report(f"Leakage test of {self.name}", self._verdict(), sections, self.caveat)
+        return Report(f"Leakage test of {self.name}", self.verdict, sections, self.caveat)
 
     def _peak(self, assessment: Assessment) -> dict[str, Any]:
         sample = int(np.abs(assessment.t).argmax())
@@ -136,7 +149,7 @@ class TvlaResult(Result):
     def _unconfirmed(self) -> bool:
         return any(np.abs(each.t).max() > each.threshold for each in self.assessments)
 
-    def _verdict(self) -> str:
+    def _summary(self) -> str:
         traces, sentences = f"{self.traces:,} traces", list[str]()
         for name, each in zip(_ORDINALS, self.assessments, strict=False):
             if (leaking := len(each.confirmed)) and not sentences:
@@ -154,17 +167,11 @@ class TvlaResult(Result):
         if sentences:
             drift = "The groups were not interleaved, so drift in the measurement would look the same."
             return " ".join(sentences + [drift] * (not self.interleaved))
-        if self._unconfirmed():
-            return (
-                f"Inconclusive: |t| passes the threshold, but not in both halves of the {traces}. Take more."
-            )
         effect = f"a difference of {self.detectable_effect:.2g} standard deviations or more"
-        if self.finding is Finding.INCONCLUSIVE:
-            return f"Inconclusive: no leak shows in {traces}, but they would only show {effect}."
         orders = (
             "at the first order" if len(self.assessments) == 1 else f"up to order {len(self.assessments)}"
         )
-        return f"No leak found {orders} in {traces}, which would show {effect}."
+        return f"No leak found {orders} at single samples in {traces}, which would show {effect}."
 
     def _draw(self, assessment: Assessment, figure: Any) -> None:
         axes, t = figure.subplots(), assessment.t
