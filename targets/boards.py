@@ -66,7 +66,7 @@ class BoardDesign:
         if not self.board.loads_firmware:
             return None
         sources = compilation.source_files(self.target.recipe.sources) | self.target.generated_files()
-        if any("TIMER0_" in text for text in sources.values()):
+        if any("TIMER0_" in str(content) for content in sources.values()):
             raise SidelabError(f"the firmware uses the timer, for which the {self.board.title} has no room")
         identifier = bytes.fromhex(digest(sorted(self._gateware[0].items()))[:8])
         return Firmware(self.target.design.images[RAM].words.tobytes(), identifier)

@@ -9,7 +9,7 @@ from sidelab.lab.design import Design
 from sidelab.targets.own.described import DescribedTarget
 from sidelab.targets.own.description import Section
 from sidelab.targets.own.harness import harnessed
-from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names
+from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, Wiring, read_wiring
 from sidelab.targets.target import Operation, Recipe
@@ -52,7 +52,7 @@ class CoreTarget(DescribedTarget):
         )
         named = " ".join(map(str, [*parameters.values(), *self.recipe.defines.values()]))
         sources = Sources(paths, self.folder, core.paths("include", self.folder, "folder"), named)
-        files, names = sources.files, sources.names
+        files, names = verilog_texts(sources.files), sources.names
         if module is not None:
             from sidelab.targets.own.migen_core import TOP_FILE, migen_verilog  # LiteX is slow to import
 
@@ -66,7 +66,10 @@ class CoreTarget(DescribedTarget):
         language = core.choice("language", ("verilog", "systemverilog"), guess)
 
         def relocated(constants: Mapping[str, int | str]) -> dict[str, int | str]:
-            return {name: sources.rewritten(v) if isinstance(v, str) else v for name, v in constants.items()}
+            return {
+                name: sources.rewritten(v.encode()).decode() if isinstance(v, str) else v
+                for name, v in constants.items()
+            }
 
         return Rtl(
             files,

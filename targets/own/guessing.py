@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sidelab.lab.errors import UsageError
 from sidelab.targets.own.description import IDENTIFIER, Section
-from sidelab.targets.own.rtl import Port, Rtl, is_system_verilog, module_texts, parameter_names
+from sidelab.targets.own.rtl import Port, Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.wiring import CONTROLS
 
@@ -32,7 +32,8 @@ def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, fol
     for path in (path for path in include if not path.is_dir()):
         raise UsageError(f"--include: there is no folder {path}")
     sources = Sources([file.resolve() for file in files], Path.cwd(), [path.resolve() for path in include])
-    modules, section = module_texts(sources.files), Section("--top", {})
+    texts = verilog_texts(sources.files)
+    modules, section = module_texts(texts), Section("--top", {})
     if not modules:
         raise UsageError(
             f"there is no Verilog module in {', '.join(map(str, files))}; "
@@ -50,7 +51,7 @@ def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, fol
             section.fail(f"choose the top module; valid: {', '.join(outermost or modules)}")
         top = outermost[0]
     section.check_choice("module", top, modules)
-    ports = Rtl(sources.files, tuple(sources.names), top, {}, {}, is_system_verilog(sources.files)).ports()
+    ports = Rtl(texts, tuple(sources.names), top, {}, {}, is_system_verilog(texts)).ports()
 
     def listed(paths: Sequence[Path]) -> str:
         return json.dumps(

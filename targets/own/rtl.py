@@ -14,6 +14,8 @@ from sidelab.lab.tools import run_yosys, yosys_version
 
 TOP, DEVICE, CLOCK, RESET = "sidelab_top", "sidelab_device", "sidelab_clock", "sidelab_reset"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"', re.DOTALL)
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 
 
 class Port(NamedTuple):
@@ -24,6 +26,26 @@ class Port(NamedTuple):
 
 def is_system_verilog(names: Iterable[str]) -> bool:
     return any(name.lower().endswith((".sv", ".svh")) for name in names)
+
+
+def verilog_texts(files: Mapping[str, bytes]) -> dict[str, str]:
+    """Verilog is ASCII, except that comments and strings may hold any bytes. Strings keep theirs."""
+
+    def in_ascii(token: re.Match[bytes]) -> bytes:
+        if not token[0].startswith(b'"'):
+            return _NOT_ASCII.sub(b"?", token[0])
+        is_file = token[0][1:-1] in names
+        return token[0] if is_file else _NOT_ASCII.sub(lambda byte: b"\\%o" % byte[0][0], token[0])
+
+    names, texts = {name.encode() for name in files}, {}
+    for name, content in files.items():
+        content = _COMMENT_OR_STRING.sub(in_ascii, re.sub(rb"\r\n?", b"\n", content))
+        try:
+            texts[name] = content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise SidelabError(f"{name}:{line} is not ASCII or UTF-8 text; save the file as UTF-8") from None
+    return texts
 
 
 def module_texts(files: Mapping[str, str]) -> dict[str, str]:

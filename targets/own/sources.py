@@ -8,8 +8,11 @@ from pathlib import Path
 from sidelab.lab.errors import SidelabError
 
 MAX_SOURCE_BYTES = 1 << 26
-_INCLUDE = re.compile(r'((?:`include|^[ \t]*#[ \t]*include)[ \t]*)(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
-_FILE_NAME = re.compile(r'()"([^"\n]{1,200}\.\w+)"()')
+_INCLUDE = re.compile(
+    rb'((?:`include|(?:^|\r|\xef\xbb\xbf)[ \t]*#[ \t]*include)[ \t]*)(?:"([^"\r\n]+)"|<([^>\r\n]+)>)',
+    re.MULTILINE,
+)
+_FILE_NAME = re.compile(rb'()"([^"\r\n]{1,200}\.\w+)"()')
 
 
 class Sources:
@@ -18,54 +21,56 @@ class Sources:
     def __init__(self, paths: Sequence[Path], folder: Path, include: Sequence[Path], extra: str = "") -> None:
         """`extra` is text of the description that may name a file for $readmemh, as parameters do."""
         self._search = [*include, folder]
-        self._texts: dict[Path, str] = {}
+        self._contents: dict[Path, bytes] = {}
         self._gather(paths, _INCLUDE)
         self._patterns = [_INCLUDE]
-        code = list(self._texts)
-        if any("$readmem" in text for text in self._texts.values()):
+        code = list(self._contents)
+        if any(b"$readmem" in content for content in self._contents.values()):
             self._patterns.append(_FILE_NAME)
-            for text, beside in [(extra, folder), *((self._texts[path], path.parent) for path in code)]:
-                self._gather(self._named(text, beside, _FILE_NAME), None)
+            naming = [(extra.encode(), folder), *((self._contents[path], path.parent) for path in code)]
+            for content, beside in naming:
+                self._gather(self._named(content, beside, _FILE_NAME), None)
         self._folder, self._compiled = folder, set(paths)
-        self._root = Path(os.path.commonpath([path.parent for path in self._texts] or [folder]))
+        self._root = Path(os.path.commonpath([path.parent for path in self._contents] or [folder]))
         #: Of `paths`, in order.
         self.names = [self._name(path) for path in paths]
+        #: As bytes, because the bytes of a string literal are part of the program.
         self.files = {
-            self._name(path): self.rewritten(text, path.parent) if path in code else text
-            for path, text in self._texts.items()
+            self._name(path): self.rewritten(content, path.parent) if path in code else content
+            for path, content in self._contents.items()
         }
 
-    def rewritten(self, text: str, beside: Path | None = None) -> str:
-        def renamed(match: re.Match[str]) -> str:
+    def rewritten(self, content: bytes, beside: Path | None = None) -> bytes:
+        def renamed(match: re.Match[bytes]) -> bytes:
             path = self._find(match, beside or self._folder)
-            return f'{match[1]}"{self._name(path)}"' if path in self._texts else match[0]
+            return b'%b"%b"' % (match[1], self._name(path).encode()) if path in self._contents else match[0]
 
         for pattern in reversed(self._patterns):
-            text = pattern.sub(renamed, text)
-        return text
+            content = pattern.sub(renamed, content)
+        return content
 
-    def _gather(self, paths: Sequence[Path], naming: re.Pattern[str] | None) -> None:
+    def _gather(self, paths: Sequence[Path], naming: re.Pattern[bytes] | None) -> None:
         for path in paths:
-            if path not in self._texts:
+            if path not in self._contents:
                 if path.stat().st_size > MAX_SOURCE_BYTES:
                     raise SidelabError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-                self._texts[path] = path.read_text(encoding="utf-8-sig", errors="replace")
+                self._contents[path] = path.read_bytes()
                 if naming:
-                    self._gather(self._named(self._texts[path], path.parent, naming), naming)
+                    self._gather(self._named(self._contents[path], path.parent, naming), naming)
 
-    def _named(self, text: str, beside: Path, pattern: re.Pattern[str]) -> list[Path]:
+    def _named(self, content: bytes, beside: Path, pattern: re.Pattern[bytes]) -> list[Path]:
         """A name that is not found may be in a comment or a branch not taken, so it is left to the tools."""
-        return [path for match in pattern.finditer(text) if (path := self._find(match, beside))]
+        return [path for match in pattern.finditer(content) if (path := self._find(match, beside))]
 
-    def _find(self, match: re.Match[str], beside: Path) -> Path | None:
+    def _find(self, match: re.Match[bytes], beside: Path) -> Path | None:
         before = match.string[max(0, match.start() - 80) : match.start()]
-        if match.re is _FILE_NAME and before.rstrip().endswith("`include"):
+        if match.re is _FILE_NAME and before.rstrip().endswith(b"`include"):
             return None
         folders = [beside, *self._search] if match[2] else self._search[:-1]
-        candidates = (folder / (match[2] or match[3]) for folder in folders)
+        candidates = (folder / os.fsdecode(match[2] or match[3]) for folder in folders)
         return next((path.resolve() for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113
 
     def _name(self, path: Path) -> str:
         # No name can end a quotation or pass for an option, and included C is not compiled a second time.
-        name = re.sub(r'^[-@]|["\\\n]', "_", path.relative_to(self._root).as_posix())
+        name = re.sub(r'^[-@]|["\\\n\ud800-\udfff]', "_", path.relative_to(self._root).as_posix())
         return name + ".inc" * (path.suffix in (".c", ".S") and path not in self._compiled)
