@@ -241,6 +241,10 @@ class Result(ABC):
         return self.report().html(self.finding, whole_page=False)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def _looks_numeric(cell: str) -> bool:
     return cell[:1] in "0123456789+-−–<>" and len(cell) < 32 and not isinstance(cell, Link)
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Unpack
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.report import Report, Result, Table, counted
+from sidelab.campaigns.verdict import Verdict
 from sidelab.lab.design import Status
 from sidelab.lab.progress import step
 from sidelab.lab.runner import Runner, cut
@@ -109,7 +110,6 @@ class RunResult(Result):
                 f"{name} = {shortened(value)}" for name, value in self._row(answer)["outputs"].items()
             )
             rows.append((number, answer.status, answer.cycles, outputs))
-        counts = ", ".join(f"{n:,} {status}" for status, n in Counter(a.status for a in self.results).items())
         title = (
             "Results"
             if len(rows) == len(self.results)
@@ -117,10 +117,19 @@ class RunResult(Result):
         )
         table = Table(title, rows, ("Input", "Status", "Cycles", "Outputs"))
         name = f"{self.experiment.target.name} {self.experiment.operation_name}"
-        verdict = f"{name}: {counts}."
+        return Report(name, self.verdict, [table], self.experiment.bench.caveat)
+
+    @property
+    def verdict(self) -> Verdict:
+        """What `run` can find is a wrong output."""
+        counts = ", ".join(f"{n:,} {status}" for status, n in Counter(a.status for a in self.results).items())
+        summary = f"{self.experiment.target.name} {self.experiment.operation_name}: {counts}."
         if wrong := [str(n) for n, answer in enumerate(self.results, 1) if answer.agrees is False]:
-            more = f" and {len(wrong) - _SHOWN_ROWS:,} more" * (len(wrong) > _SHOWN_ROWS)
-            verdict += f" The reference model disagrees on input {', '.join(wrong[:_SHOWN_ROWS])}{more}."
+            more = f" and {len(wrong) - _SHOWN_ROWS:,} more" if wrong[_SHOWN_ROWS:] else ""
+            summary += f" The reference model disagrees on input {', '.join(wrong[:_SHOWN_ROWS])}{more}."
         elif self.results[0].agrees:
-            verdict += " The reference model agrees."
-        return Report(name, verdict, [table], self.experiment.bench.caveat)
+            summary += " The reference model agrees."
+        not_covered = ["leakage and faults"]
+        if self.results[0].agrees is None:
+            not_covered.append("whether the outputs are right, as there is no reference model")
+        return Verdict(summary, bool(wrong), (), [counted(len(self.results), "input")], not_covered)

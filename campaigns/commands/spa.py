@@ -12,7 +12,7 @@ from sidelab.campaigns import completion, options
     default="auto",
     metavar="NAME",
     shell_complete=completion.words("auto", "threshold", "pattern", "cluster", "subtract", "template"),
-    help="auto (the default), threshold, pattern, cluster, subtract or template.",
+    help="auto (the default), threshold, pattern, cluster, subtract or template; or a target's own attack.",
 )
 @click.option("-n", type=int, help="Traces of each key to average. By default one, or all that are stored.")
 @click.option("--keys", type=int, help="Attack this many keys, for a rate of success.")

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from sidelab.campaigns.capture import capture
-from sidelab.campaigns.compare.measures import measure_cost
-from sidelab.campaigns.compare.variant import Variant
-from sidelab.campaigns.compare.verdicts import (
+from sidelab.campaigns.compare.cells import (
     Status,
     Verdict,
     briefly,
@@ -19,6 +17,8 @@ from sidelab.campaigns.compare.verdicts import (
     not_run,
     verdict,
 )
+from sidelab.campaigns.compare.measures import measure_cost
+from sidelab.campaigns.compare.variant import Variant
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults import fault_attack, faults
 from sidelab.campaigns.spa import spa

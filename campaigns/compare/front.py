@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from sidelab.campaigns.compare.verdicts import DAMAGE, Status, Verdict
+from sidelab.campaigns.compare.cells import DAMAGE, Status, Verdict
 
 Row = Mapping[str, Any]
 #: The layout of code and the order of synthesis alone move a cost by up to about half of this share.

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from sidelab.campaigns.compare import plots
+from sidelab.campaigns.compare.cells import DAMAGE, Status, beside_first, counted, not_run
 from sidelab.campaigns.compare.front import COST_TOLERANCE, tied, unbeaten
 from sidelab.campaigns.compare.published import FIGURES
-from sidelab.campaigns.compare.verdicts import DAMAGE, Status, beside_first, counted, not_run
 from sidelab.campaigns.costs import SUPPLY_V
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.report import Link, Plot, Report, Result, Section, Table

@@ -13,7 +13,8 @@ from sidelab.analysis.spa.signals import moving_average
 from sidelab.campaigns.costs import SUPPLY_V, energy_nj
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.plots import draw_trace
-from sidelab.campaigns.report import COLOURS, Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import COLOURS, Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.verdict import Verdict
 from sidelab.targets.cpu.kernels import DATA, Kernel
 from sidelab.targets.cpu.target import REPETITIONS
 
@@ -81,18 +82,27 @@ class InstructionsResult(Result):
         writer.writerows(self.rows)
         return text.getvalue()
 
-    def report(self) -> Report:
-        sections: list[Section] = []
-        verdicts = []
+    @property
+    def verdict(self) -> Verdict:
+        sentences = []
         for processor in self.processors:
             rows = [row for row in self.rows if row["cpu"] == processor.cpu]
             most, least = (
                 f"{row['name']} ({row['operands']}, {row['over_nop_ma']:+.2f})" for row in (rows[0], rows[-1])
             )
-            verdicts.append(
+            sentences.append(
                 f"{len({row['name'] for row in rows})} instructions of {processor.cpu}, "
                 f"in {self.unit} over NOP: from {least} to {most}."
             )
+        traces = counted(self.processors[0].cycles.shape[1], "trace")
+        covered = [f"{len(self.rows):,} loops of one instruction and one kind of operands, {traces} of each"]
+        not_covered = ["sequences of different instructions", "whether any program leaks"]
+        return Verdict(" ".join(sentences), covered=covered, not_covered=not_covered)
+
+    def report(self) -> Report:
+        sections: list[Section] = []
+        for processor in self.processors:
+            rows = [row for row in self.rows if row["cpu"] == processor.cpu]
             note = "Each mark has its 95% confidence interval, which is mostly smaller than the mark."
             sections.append(Plot(f"Current over NOP: {processor.cpu}", partial(self._draw, rows), note, 4.2))
         first = self.processors[0]
@@ -108,9 +118,7 @@ class InstructionsResult(Result):
         sections.append(
             Table("Set-up", [fact for fact in facts if fact[0] not in ("Protections", "Settings")])
         )
-        return Report(
-            "The current of each instruction", " ".join(verdicts), sections, self.experiment.bench.caveat
-        )
+        return Report("The current of each instruction", self.verdict, sections, self.experiment.bench.caveat)
 
     def _table(self, title: str, rows: list[Row], in_terminal: bool) -> Table:
         def cell(row: Row, name: str, form: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.report import Plot, Report, Result, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict, noise_clause
 from sidelab.targets.noise import SETTING, parse_functions
 
 if TYPE_CHECKING:
@@ -58,9 +58,32 @@ class NoiseResult(Result):
         return self.sets[self.best]
 
     @property
-    def finding(self) -> Finding:
-        broken = self.check["verified"].any() or (self.check["subtract_verified"] > 0).any()
-        return Finding.FOUND if broken else Finding.NONE
+    def verdict(self) -> Verdict:
+        values, overhead = self.values(), self.overhead
+        check, bare = values["check"], values["baseline"]
+        summary = (
+            f"The chosen functions add {values['added_ma']:.2f} mA ({overhead['current']:.1%}) and "
+            f"{overhead['time']:.2%} of time. On fresh keys{noise_clause(self.experiment.bench)}, "
+            f"the threshold attack verifies {check['threshold_verified']} of {check['keys']}, "
+            f"and subtraction {check['subtract_verified']} of {check['subtract_keys']}. "
+            f"Bare, the threshold attack verifies {bare['threshold_verified']} of {bare['keys']}."
+        )
+        doubts = []
+        if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
+            reason = "No candidate brought the threshold attack down to guessing."
+            doubts.append(Doubt(reason, "Try more sets (-n)."))
+        if self.baseline["distance"].min() >= DEFEATING_DISTANCE:
+            reason = "The threshold attack only guesses at the bare target too, so this shows no gain."
+            doubts.append(Doubt(reason, "Lower --noise."))
+        if found := bool(check["threshold_verified"] or check["subtract_verified"]):
+            summary = " ".join([summary, *(doubt.reason for doubt in doubts)])
+        if check["subtract_verified"]:
+            summary += " The noise does not stop an attacker who knows of it."
+        covered = [
+            f"{len(self.sets):,} sets of functions",
+            "threshold and subtraction, on single traces",
+        ]
+        return Verdict(summary, found, doubts, covered, ["averaged traces", "templates", "CPA"])
 
     @property
     def overhead(self) -> dict[str, float]:
@@ -83,22 +106,7 @@ class NoiseResult(Result):
         }
 
     def report(self) -> Report:
-        values, overhead = self.values(), self.overhead
-        check = values["check"]
-        verdict = (
-            f"The chosen functions add {values['added_ma']:.2f} mA ({overhead['current']:.1%}) and "
-            f"{overhead['time']:.2%} of time. On fresh keys, the threshold attack verifies "
-            f"{check['threshold_verified']} of {check['keys']}, and subtraction "
-            f"{check['subtract_verified']} of {check['subtract_keys']}."
-        )
-        bare = values["baseline"]
-        verdict += f" Bare, the threshold attack verifies {bare['threshold_verified']} of {bare['keys']}."
-        if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
-            verdict += " No candidate brought the threshold attack down to guessing."
-        if self.baseline["distance"].min() >= DEFEATING_DISTANCE:
-            verdict += " The threshold attack only guesses at the bare target too, so this shows no gain."
-        if check["subtract_verified"]:
-            verdict += " The noise does not stop an attacker who knows of it."
+        check, bare = _attacks(self.check), _attacks(self.baseline)
         attacks = [
             (
                 name,
@@ -125,7 +133,7 @@ class NoiseResult(Result):
         )
         return Report(
             f"Noise functions for {self.experiment.target.name}",
-            verdict,
+            self.verdict,
             sections,
             self.experiment.bench.caveat,
         )

@@ -76,8 +76,6 @@ class Settings:
     window: str | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in ALL_METHODS:
-            raise unknown("method", self.method, ALL_METHODS)
         limits = {
             "-n": (self.n, 1, MAX_TRACES),
             "--keys": (self.keys, 1, MAX_KEYS),
@@ -134,6 +132,7 @@ def spa(
             raise UsageError("--public, --secret and --channel are for trace files; give a key with --inputs")
         return _on_target(source, settings, options)
 
+    _check_method(method)
     given: Mapping[str, Any] = options
     for option in (option for name, option in _CAPTURE_OPTIONS.items() if given.get(name)):
         raise UsageError(f"{option} is for a target, and these traces are captured already")
@@ -149,15 +148,21 @@ def spa(
         return result.saved_in(run)
 
 
+def _check_method(method: str) -> None:
+    if method not in ALL_METHODS:
+        raise unknown("method", method, ALL_METHODS)
+
+
 def _on_target(
     source: str | Target, settings: Settings, options: Options
 ) -> "SpaResult | chosen.ChosenResult":
     target = target_for(source, options)
     options = {**options, "settings": {}, "protect": ()}
     if (loop := target.scalar_loop()) is None and not target.scanned_secret():
-        if replace(settings, n=None) != Settings():
-            raise UsageError(f"{target.name} has no scalar loop, so of spa's own options only -n applies")
-        return chosen.start(target, settings.n, options)
+        if replace(settings, n=None, method="auto") != Settings():
+            raise UsageError(f"{target.name} has no scalar loop, so only -n and --method apply")
+        return chosen.start(target, settings.method, settings.n, options)
+    _check_method(settings.method)
     if loop and loop.blinded and settings.method == "template" and not settings.profile:
         raise UsageError("a blinded scalar gives no labels to learn from: name a run without it in --profile")
     operation = options.get("operation") or (loop.operation if loop else None)
@@ -242,6 +247,7 @@ def _victims(
         scalar_loop = experiment.target.scalar_loop()
         if scalar_loop is None and (scanned := experiment.target.scanned_secret()):
             bits = settings.bits or scanned_bits(scanned)
+            assert isinstance(traces, StoredTraces)
             return Loop(bits, None, settings.segments), victims_of_input(traces, scanned, rows, bits)
         if scalar_loop is None or experiment.operation_name != scalar_loop.operation:
             name = shlex.quote(experiment.target.source)

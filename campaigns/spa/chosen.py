@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.spa.clusters import split
 from sidelab.analysis.spa.reading import as_text
+from sidelab.analysis.spa.scoring import association
 from sidelab.campaigns.capture import create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.plots import draw_trace
 from sidelab.campaigns.report import Plot, Report, Result, Table
 from sidelab.campaigns.spa.plots import bits_plot
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict, noise_clause
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
@@ -27,11 +29,12 @@ from sidelab.targets.target import Target
 _GROWTH, _FEWEST_TRACES = 4, 128
 
 
-def start(target: Target, n: int | None, options: Options) -> "ChosenResult":
+def start(target: Target, method: str, n: int | None, options: Options) -> "ChosenResult":
     """`n` is the most traces to take."""
     if not (attacks := target.simple_attacks()):
         raise UsageError(f"{target.name} has nothing for a simple power analysis to read; try cpa or tvla")
-    attack = attacks[0]
+    if (attack := next((each for each in attacks if method in ("auto", each.name)), None)) is None:
+        raise unknown(f"method for {target.name}", method, ["auto", *(each.name for each in attacks)])
     if options.get("operation") not in (None, attack.operation) or options.get("window"):
         raise UsageError(f"the attack {attack.name} chooses its own operation and window")
     experiment = Experiment.plan(target, {**options, "operation": attack.operation, "window": attack.window})
@@ -40,7 +43,8 @@ def start(target: Target, n: int | None, options: Options) -> "ChosenResult":
         raise UsageError(f"the attack {attack.name} needs at least {queries} traces, not {n}")
     limit, runner = n // queries if n else attack.max_repeats, Runner.of(options)
     first = queries * _schedule(queries, limit)[0]
-    run = create_run("spa", experiment, options, runner, first, attack=attack.name, repeats=limit)
+    named: dict[str, Any] = {} if method == "auto" else {"method": method}
+    run = create_run("spa", experiment, options, runner, first, attack=attack.name, repeats=limit, **named)
     return finish(run, runner, experiment)
 
 
@@ -64,7 +68,15 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
             if verified:
                 break
         return ChosenResult(
-            experiment, attack, readout, verified, truth, history, mean[0], traces.unit
+            experiment,
+            attack,
+            readout,
+            verified,
+            truth,
+            history,
+            mean[0],
+            traces.unit,
+            "method" in run.manifest,
         ).saved_in(run)
 
 
@@ -125,13 +137,28 @@ class ChosenResult(Result):
     history: list[tuple[int, int]]
     trace: np.ndarray
     unit: str
+    #: Whether the user named the attack.
+    chosen: bool
 
     @property
-    def finding(self) -> Finding:
-        # Always answering the commoner bit would get this share right.
-        guessed = max(self.truth.mean(), 1 - self.truth.mean())
-        lead = self.history[-1][1] / len(self.truth) - guessed
-        return Finding.FOUND if self.verified or lead > 3 / np.sqrt(len(self.truth)) else Finding.NONE
+    def verdict(self) -> Verdict:
+        attack, traces = self.attack, f"{self.traces:,} traces"
+        covered = [f"the attack {attack.name} on one key, with {traces}"]
+        untried = [each.name for each in self.experiment.target.simple_attacks() if each.name != attack.name]
+        not_covered = [*(f"the attack {name}" for name in untried), "other inputs than those that it chooses"]
+        if self.verified:
+            summary = f"The secret was recovered from {traces}, and verified against the public key."
+            return Verdict(summary, True, (), covered, not_covered)
+        p_value, doubts = association(self.readout.log_odds > 0, self.truth), []
+        if p_value < SUSPICION:
+            doubts.append(Doubt("The bits follow the secret more than luck often does.", "Raise -n."))
+        if not self.chosen:
+            doubts += [Doubt(f"The attack {name} is untried.", f"Run --method {name}.") for name in untried]
+        summary = (
+            f"No secret was verified with {traces}{noise_clause(self.experiment.bench)}, "
+            f"which gave {self.history[-1][1]:,} of {len(self.truth):,} bits right."
+        )
+        return Verdict(summary, p_value < FALSE_ALARM, doubts, covered, not_covered)
 
     @property
     def traces(self) -> int:
@@ -149,18 +176,11 @@ class ChosenResult(Result):
             "bits_correct": right,
             "bits_total": len(self.truth),
             "edit_distance": len(self.truth) - right,
-            "finding": self.finding,
             "history": [{"traces": traces, "bits_correct": right} for traces, right in self.history],
         }
 
     def report(self) -> Report:
         right = f"{self.history[-1][1]:,} of {len(self.truth):,}"
-        if self.verified:
-            verdict = (
-                f"The secret was recovered from {self.traces:,} traces, and verified against the public key."
-            )
-        else:
-            verdict = f"No secret was verified with {self.traces:,} traces, which gave {right} bits right."
         odds, facts = self.readout.log_odds, [("Attack", f"{self.attack.name}: {self.attack.summary}")]
         sections = (
             Table("Result", [*facts, ("Traces", self.traces), ("Bits right", right)]),
@@ -169,7 +189,7 @@ class ChosenResult(Result):
             Table("Set-up", self.experiment.describe()),
         )
         title = f"Simple power analysis of {self.experiment.target.name}"
-        return Report(title, verdict, sections, self.experiment.bench.caveat)
+        return Report(title, self.verdict, sections, self.experiment.bench.caveat)
 
     def _draw(self, figure: Any) -> None:
         left, right = figure.subplots(1, 2, width_ratios=(2, 1))

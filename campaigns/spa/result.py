@@ -6,22 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.analysis.spa.attack import METHODS
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Report, Result, Section, Table
+from sidelab.campaigns.report import Report, Result, Section, Table, counted
 from sidelab.campaigns.spa import plots
 from sidelab.campaigns.spa.trial import Trial
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict, noise_clause
 
 _KEYS_IN_TERMINAL = 12
 #: Of 64 bits each. The JSON has all.
 _SHOWN_ROWS = 16
-#: With more doubt than this share of its bits, a reading is no better than a guess.
-_GUESSWORK = 0.25
-
-
-def counted(count: int, noun: str) -> str:
-    return f"one {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 @dataclass(frozen=True)
@@ -46,11 +43,35 @@ class SpaResult(Result):
         return sum(bool(trial.verified) for trial in self.trials)
 
     @property
-    def finding(self) -> Finding:
-        if any(trial.shows_key for trial in self.trials):
-            return Finding.FOUND
-        judged = all(trial.verified is False or trial.score for trial in self.trials)
-        return Finding.NONE if judged and not self._beyond_methods else Finding.INCONCLUSIVE
+    def verdict(self) -> Verdict:
+        first, doubts = self.trials[0], []
+        # Fisher's method, so that short keys which each show a little count together.
+        p_values = np.maximum([trial.p_value for trial in self.trials], 1e-300)
+        together = chdtrc(2 * len(p_values), -2 * np.log(p_values).sum())
+        p_value = min(together, p_values.min() * len(p_values)) * min(2, len(p_values))
+        if self._beyond_methods:
+            reason = "This recoding also triples, and the methods tell only two operations apart."
+            doubts.append(Doubt(reason, "`tvla` shows whether it leaks."))
+        elif not all(trial.verified is False or trial.score for trial in self.trials):
+            doubts.append(Doubt("Nothing can confirm or refute a reading.", "Give --public or --secret."))
+        elif p_value < SUSPICION:
+            reason = "The bits are nearer to the secret than luck often brings them."
+            doubts.append(Doubt(reason, "Take more --keys, or more traces of each (-n)."))
+        elif any(trial.confident and not trial.score for trial in self.trials):
+            reason = "The method is sure of most bits, which may lack only a few corrections."
+            doubts.append(Doubt(reason, "Raise --search, or average more traces (-n)."))
+        methods = list(dict.fromkeys(method for trial in self.trials for method in trial.attempt.tried))
+        covered = [
+            f"{counted(len(self.trials), 'key')}, with {counted(first.traces, 'trace')} of each",
+            f"{len(self.trace):,} samples, read by {', '.join(methods)}",
+        ]
+        untried = [name for name in (*METHODS, "template") if name not in methods]
+        not_covered = [
+            f"reading by {', '.join(untried)}",
+            "attacks on many traces or on durations, which `cpa` and `tvla` make",
+        ]
+        found = bool(self.keys_verified or p_value < FALSE_ALARM)
+        return Verdict(self._summary(found), found, doubts, covered, not_covered)
 
     @property
     def _beyond_methods(self) -> bool:
@@ -65,7 +86,6 @@ class SpaResult(Result):
             "bits_read": reading.bits,
             "confidence": reading.confidence.round(6),
             "assumption": reading.assumption or None,
-            "finding": self.finding,
             "keys": len(self.trials),
             "keys_verified": self.keys_verified,
         }
@@ -87,15 +107,15 @@ class SpaResult(Result):
         sections.append(Table("Set-up", [("Source", self.source)] * bool(self.source) + setup))
         name = experiment.target.name if experiment else Path(self.source or "traces").name
         caveat = experiment.bench.caveat if experiment else ""
-        return Report(f"Simple power analysis of {name}", self._verdict(first), sections, caveat)
+        return Report(f"Simple power analysis of {name}", self.verdict, sections, caveat)
 
-    def _verdict(self, first: Trial) -> str:
+    def _summary(self, found: bool) -> str:
+        first = self.trials[0]
+        noise = "" if found or not self.experiment else noise_clause(self.experiment.bench)
         traces = "one trace" if first.traces == 1 else f"the mean of {first.traces:,} traces"
-        if self._beyond_methods and not self.keys_verified:
-            return "Inconclusive: this recoding also triples, and the methods tell only two operations apart."
         if self.trials[1:] and first.verified is not None:
             share = f"{self.keys_verified:,} of {len(self.trials):,}"
-            verdict = f"{share} keys were recovered and verified, each from {traces}."
+            verdict = f"{share} keys were recovered and verified, each from {traces}{noise}."
             near = sum(trial.shows_key and not trial.verified for trial in self.trials)
             return verdict + f" Most of the bits show in {near:,} of the others." * bool(near)
         if first.verified:
@@ -115,13 +135,11 @@ class SpaResult(Result):
                 f"The reading of {traces} is {counted(marks.edit_distance, 'edit')} away from the secret's "
                 f"{marks.bits_total:,} bits. {ending}"
             )
-        if not marks and reading.doubt(first.loop.bits) < _GUESSWORK * first.loop.bits:
-            ending = "No key was verified." if first.verified is False else "Give --public to verify them."
-            return f"{len(reading.bits):,} bits were read from {traces}. {ending}"
-        return (
-            f"No key was found in {traces}: no method that was tried tells the bits apart. "
-            "More traces of one key (-n) or templates may show what this does not."
-        )
+        if found:
+            return f"The bits of {len(self.trials):,} secrets show in {traces} of each. No key was verified."
+        if not marks and first.confident:
+            return f"{len(reading.bits):,} bits were read from {traces}{noise}. No key was verified."
+        return f"No key was found in {traces}{noise}: no method that was tried tells the bits apart."
 
     def _facts(self, trial: Trial) -> list[tuple[str, object]]:
         reading, found, marks = trial.attempt.reading, trial.attempt.found, trial.score

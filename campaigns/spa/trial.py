@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.analysis.spa.attack import Attempt, Loop, Method, attack
 from sidelab.analysis.spa.scoring import Score, score
 from sidelab.analysis.spa.search import Challenge
 from sidelab.campaigns.spa.victims import Victim
 
-#: Unrelated bit strings are about 30% of their length apart. Nearer than this, a reading has shown the key.
-_TELLING_DISTANCE = 0.15
-#: The best of a few worthless readings may match this many bits, which therefore do not count.
-_LUCKY_BITS = 10
+#: With more doubt than this share of its bits, a reading is no better than a guess.
+_GUESSWORK = 0.25
 
 
 def attempt_on(
@@ -32,6 +31,8 @@ class Trial:
     score: Score | None
     #: The assumption under which the reading scored best, if not the attack's own.
     scored_as: str = ""
+    #: Of the score, allowing for every reading and truth that was compared.
+    p_value: float = 1.0
 
     @classmethod
     def scored(cls, attempt: Attempt, victim: Victim, loop: Loop) -> "Trial":
@@ -43,7 +44,8 @@ class Trial:
         scores = [(score(each.bits, truth), each.assumption) for each in readings for truth in victim.truths]
         best, assumption = min(scores, key=lambda pair: pair[0].edit_distance, default=(None, ""))
         scored_as = assumption if best and assumption != reading.assumption else ""
-        return cls(attempt, loop, len(victim.rows), verified, best, scored_as)
+        p_value = min(1.0, best.p_value * len(scores)) if best else 1.0
+        return cls(attempt, loop, len(victim.rows), verified, best, scored_as, p_value)
 
     @property
     def key(self) -> str | None:
@@ -61,9 +63,11 @@ class Trial:
 
     @property
     def shows_key(self) -> bool:
-        marks = self.score
-        near = marks and marks.edit_distance < _TELLING_DISTANCE * (marks.bits_total - _LUCKY_BITS)
-        return bool(self.verified or near)
+        return bool(self.verified) or self.p_value < FALSE_ALARM
+
+    @property
+    def confident(self) -> bool:
+        return self.attempt.reading.doubt(self.loop.bits) < _GUESSWORK * self.loop.bits
 
     def values(self) -> dict[str, Any]:
         reading, digits, marks = self.attempt.reading, self.loop.digits, self.score

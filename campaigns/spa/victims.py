@@ -53,11 +53,8 @@ def victims_of_run(
     """Traces of equal keys go together. That they are equal is all that an attack learns of them."""
     statuses = traces.column("status").astype(str)
     by_key: dict[bytes, list[int]] = {}
-    for row in rows:
-        if statuses[row] in (Status.OK, Status.STOPPED):
-            by_key.setdefault(traces.secrets[loop.secret][row].tobytes(), []).append(row)
-    if not by_key:
-        raise SidelabError(f"no execution ran to its end: the first ended as {statuses[rows[0]]}")
+    for row in _ended_normally(traces, rows):
+        by_key.setdefault(traces.secrets[loop.secret][row].tobytes(), []).append(row)
     victims = []
     for members in by_key.values():
         inputs, outputs = _execution(traces, experiment, members[0], statuses[members[0]] == Status.OK)
@@ -68,6 +65,13 @@ def victims_of_run(
         truth = true_bits(loop, inputs[loop.secret])
         victims.append(Victim(members, challenge, (truth,) if truth else ()))
     return victims
+
+
+def _ended_normally(traces: StoredTraces, rows: range) -> list[int]:
+    statuses = traces.column("status").astype(str)
+    if not (kept := [row for row in rows if statuses[row] in (Status.OK, Status.STOPPED)]):
+        raise SidelabError(f"no execution ran to its end: the first ended as {statuses[rows[0]]}")
+    return kept
 
 
 def _execution(
@@ -93,10 +97,10 @@ def scanned_bits(secret: Field) -> int:
     return getattr(secret.encoding, "bits", 8 * secret.encoding.size)
 
 
-def victims_of_input(traces: TraceSet, secret: Field, rows: range, bits: int) -> list[Victim]:
+def victims_of_input(traces: StoredTraces, secret: Field, rows: range, bits: int) -> list[Victim]:
     """For a loop of which nothing is known, so that a reading can be scored but not verified."""
     by_key: dict[int, list[int]] = {}
-    for row in rows:
+    for row in _ended_normally(traces, rows):
         value = secret.encoding.unpack(traces.secrets[secret.name][row].tobytes())
         by_key.setdefault(value if isinstance(value, int) else int.from_bytes(value), []).append(row)
     return [victims_of_file([members], None, key, bits)[0] for key, members in by_key.items()]

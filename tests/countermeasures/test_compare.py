@@ -8,8 +8,8 @@ from sidelab.campaigns.build import build
 from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.compare import compare
+from sidelab.campaigns.compare.cells import Status, beside_first, near_miss, verdict
 from sidelab.campaigns.compare.front import tied, unbeaten
-from sidelab.campaigns.compare.verdicts import Status, beside_first, near_miss, verdict
 from sidelab.campaigns.resume import resume
 
 SHORT = {"scalar_bits": 64}
