@@ -1,9 +1,12 @@
 """What a campaign concludes, with the evidence that this rests on and what that leaves out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from sidelab.lab.bench import Bench
 
 
 class Finding(StrEnum):
@@ -54,6 +57,19 @@ class Verdict:
         return {
             "finding": self.finding,
             "verdict": str(self),
+            "summary": self.summary,
+            "doubts": [] if self.found else list(map(asdict, self.doubts)),
             "covered": list(self.covered),
             "not_covered": list(self.not_covered),
         }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        doubts, found = [Doubt(**each) for each in stored["doubts"]], stored["finding"] == Finding.FOUND
+        return cls(stored["summary"], found, doubts, stored["covered"], stored["not_covered"])
+
+
+def noise_clause(bench: "Bench") -> str:
+    """An attack that fails names the simulated noise that it faced."""
+    noise = bench.to_json().get("noise")
+    return f" under {noise:g} mA of simulated noise" if noise else ""

@@ -67,17 +67,11 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
                 history.append((means.repeats * len(queries), int(((readout.log_odds > 0) == truth).sum())))
             if verified:
                 break
-        return ChosenResult(
-            experiment,
-            attack,
-            readout,
-            verified,
-            truth,
-            history,
-            mean[0],
-            traces.unit,
-            "method" in run.manifest,
-        ).saved_in(run)
+        chosen = "method" in run.manifest
+        result = ChosenResult(
+            experiment, attack, readout, verified, truth, history, mean[0], traces.unit, chosen
+        )
+        return result.saved_in(run)
 
 
 def _plan(experiment: Experiment, attack: SimpleAttack) -> tuple[Values, Values, Sequence[Values]]:
