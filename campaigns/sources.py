@@ -16,8 +16,11 @@ def is_run_folder(source: Path | str) -> bool:
     return (Path(source) / MANIFEST).is_file()
 
 
-def open_source(source: Path | str | TraceSet, **reader_options: Any) -> TraceSet:
-    """The traces of a run folder, or of files with `open_traces`'s options."""
+def open_source(source: Path | str | TraceSet, *, profiling: bool = False, **reader_options: Any) -> TraceSet:
+    """The traces of a run folder, or of files with `open_traces`'s options.
+
+    `profiling` asks for a file's profiling set. A source that has none gives the same traces as without it.
+    """
     if isinstance(source, TraceSet):
         return source
     if not Path(source).exists():
@@ -31,7 +34,7 @@ def open_source(source: Path | str | TraceSet, **reader_options: Any) -> TraceSe
     from sidelab.lab.formats import open_traces  # its libraries are slow to import
 
     try:
-        return open_traces(source, **reader_options)
+        return open_traces(source, profiling=profiling, **reader_options)
     except SidelabError:
         refuse_undescribed(source)
         raise

@@ -1,22 +1,29 @@
 """Finds the traces, and what belongs to them, in a file of named arrays: `.npz`, HDF5 or MATLAB."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.entries import Entry, require_same_numbers, stacked
+from sidelab.lab.formats.joined import joined
 from sidelab.lab.formats.matrix import Matrix, Transposed
 from sidelab.lab.formats.names import (
     BYTE_STRINGS,
+    SCALARS,
     choose_channel,
+    listed,
     log,
     parse_unit,
     plain,
+    set_of,
     stated_interval,
     value_name,
+    value_name_within,
+    without_set,
+    words_of,
 )
 from sidelab.lab.formats.stored import FileTraces, attach
 
@@ -24,56 +31,31 @@ _TRACES = ("traces", "trace", "tracearray", "waves", "wave", "waveforms", "wavef
 _NOT_TRACES = ("time", "times", "t", "lengths", "metadata")
 
 
-@dataclass(frozen=True)
-class Entry:
-    """An array that has not been read yet."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    load: Callable[[], np.ndarray]
-    matrix: Callable[[], Matrix]
-    #: The attributes of the array and of the groups around it.
-    attributes: Mapping[str, object] = field(default_factory=dict)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-def traces_among(path: Path, entries: Mapping[str, Entry], channel: str | None) -> FileTraces:
+def traces_among(
+    path: Path, entries: Mapping[str, Entry], channel: str | None, profiling: bool = False
+) -> FileTraces:
     """`entries` are named as paths, with a slash after each group."""
+    entries = entries if channel in entries else stacked(path, entries)
     candidates = _candidates(entries)
     if channel and channel in entries and channel not in candidates:
         candidates.append(channel)
     if not candidates:
-        raise SidelabError(f"{path} holds no array of samples; it has: {', '.join(entries) or 'nothing'}")
+        raise SidelabError(f"{path} holds no array of samples; it has: {listed([*entries]) or 'nothing'}")
     channels = _short_names(candidates)
-    position = candidates.index(channel) if channel in candidates else choose_channel(path, channels, channel)
-    chosen = candidates[position]
-    group = PurePosixPath(chosen).parent
-    beside = {PurePosixPath(name).name: entry for name, entry in entries.items() if _is_in(name, group)}
-    described = {
-        PurePosixPath(name).name: entry for name, entry in entries.items() if _is_in(name, group / "metadata")
-    }
-    del beside[PurePosixPath(chosen).name]
-    matrix = entries[chosen].matrix()
-    known = {name: entry for name, entry in beside.items() if value_name(name) or entry.dtype.names}
-    values = named_values(path, known | described)
-    counts = {size for name, rows in values.items() if name != "key" for size in rows.shape}
-    if matrix.shape[0] not in counts and matrix.shape[0] > 1 and matrix.shape[1] in counts:
-        matrix = Transposed(matrix)
-    settings = _settings(entries[chosen], beside)
-    factor, unit = _unit(settings)
-    traces = FileTraces(
-        path,
-        matrix,
-        scale=factor * _number(settings, ("scale", "yinc", "yincrement"), 1.0),
-        offset=factor * _number(settings, ("offset", "yorg", "yorigin"), 0.0),
-        unit=unit,
-        sample_interval_s=stated_interval(settings) or _time_step(beside, matrix.shape[1]),
-        channel=channels[position],
-        channels=tuple(channels),
-    )
+    chosen = channel if channel in candidates else candidates[choose_channel(path, channels, channel)]
+    chosen = _profiling_set(chosen, candidates) if profiling else chosen
+    entry, group = entries[chosen], PurePosixPath(chosen).parent
+    beside = {_leaf(name): e for name, e in entries.items() if _is_in(name, group) and name != chosen}
+    values = _values_of(path, chosen, candidates, entries)
+    if entry.members:
+        traces = joined(path, [_traces(path, member, member.matrix(), beside) for member in entry.members])
+    else:
+        matrix = entry.matrix()
+        counts = {size for name, rows in values.items() if name != "key" for size in rows.shape}
+        if matrix.shape[0] not in counts and matrix.shape[0] > 1 and matrix.shape[1] in counts:
+            matrix = Transposed(matrix)
+        traces = _traces(path, entry, matrix, beside)
+    traces.channel, traces.channels = channels[candidates.index(chosen)], tuple(channels)
     attach(traces, {name: _upright(rows, traces.count) for name, rows in values.items()}, path)
     if "lengths" in beside and beside["lengths"].shape == (traces.count,):
         lengths = beside["lengths"].load()
@@ -95,39 +77,133 @@ def named_values(path: Path, entries: Mapping[str, Entry]) -> dict[str, np.ndarr
             {f: array[f] for f in array.dtype.names} if array.dtype.names else {name: array}
         ).items():
             ours = part if entry.attributes.get("exact_name") else value_name(part) or part
-            if rows.dtype.kind in "SU" and ours in BYTE_STRINGS:
-                rows = _from_hex(path, part, rows)
+            if rows.dtype.kind in "SUV" and ours in BYTE_STRINGS and rows.size:
+                rows = _from_strings(path, part, rows)
             if rows.dtype.kind in "biuf":
                 values[ours] = np.ascontiguousarray(rows, rows.dtype.newbyteorder("="))
     return values
 
 
-def _from_hex(path: Path, name: str, texts: np.ndarray) -> np.ndarray:
-    try:
-        return np.array([list(bytes.fromhex(text)) for text in texts.astype(str).ravel()], np.uint8)
-    except ValueError as error:
-        raise SidelabError(f"{path}: {name} must be hex strings of one length") from error
+def _from_strings(path: Path, name: str, texts: np.ndarray) -> np.ndarray:
+    """Hex strings, or Python's `bytes`, which NumPy keeps as strings padded with zeros."""
+    texts = np.ascontiguousarray(texts).ravel()
+    raw = texts.view(np.uint8).reshape(len(texts), -1)
+    printable = ((raw >= 32) & (raw < 127)) | np.isin(raw, (0, 9, 10, 13))
+    if texts.dtype.kind == "V" or (texts.dtype.kind == "S" and not (printable.all() and raw.any())):
+        return raw
+    rows: list[bytes] = []
+    for index, text in enumerate(texts.astype(str).tolist()):
+        with suppress(ValueError):
+            rows.append(bytes.fromhex(text.strip().lower().removeprefix("0x")))
+        if len(rows) <= index or len(rows[-1]) != len(rows[0]) or not rows[-1]:
+            raise SidelabError(
+                f"{path}: {name} must be hex strings of one length; trace {index:,} has {text[:70]!r}"
+            )
+    return np.frombuffer(bytearray().join(rows), np.uint8).reshape(len(rows), -1)
 
 
 def _is_in(name: str, group: PurePosixPath) -> bool:
     return PurePosixPath(name).parent == group
 
 
+def _leaf(name: str) -> str:
+    """An array's own name, which for `traces/train` takes in its group's."""
+    parts = name.split("/")
+    return parts[-1] if without_set(parts[-1]) else "_".join(parts[-2:])
+
+
 def _candidates(entries: Mapping[str, Entry]) -> list[str]:
-    """The arrays that could be traces, the likeliest first."""
-    paths = {name: PurePosixPath(name) for name in entries}
-    usual = [name for name, path in paths.items() if plain(path.name) in _TRACES and entries[name].size != 1]
+    """The arrays that could be traces, the likeliest first. An attack set comes before its profiling set."""
+    usual = [name for name, e in entries.items() if without_set(_leaf(name)) in _TRACES and e.size != 1]
+    usual.sort(key=lambda n: (set_of(n) == "profiling", plain(_leaf(n)) not in _TRACES, not set_of(n)))
     others = [
         name
-        for name, path in paths.items()
-        if entries[name].size > 1
-        and (entries[name].dtype.kind in "iufcO" or entries[name].dtype.names == ("real", "imag"))
-        and not (value_name(path.name) or plain(path.name) in _NOT_TRACES or path.parent.name == "metadata")
+        for name, entry in entries.items()
+        if entry.size > 1
+        and (entry.dtype.kind in "iufcO" or entry.dtype.names == ("real", "imag"))
+        and not (value_name(_leaf(name)) or plain(_leaf(name)) in _NOT_TRACES)
+        and PurePosixPath(name).parent.name != "metadata"
     ]
-    largest = max((entries[name].size for name in others), default=0)
-    return usual or sorted(
-        (n for n in others if entries[n].size * 8 > largest), key=lambda n: -entries[n].size
+    others = [name for name in others if not value_name_within(_leaf(name))] or others
+    others.sort(key=lambda name: -entries[name].size)
+    large = [name for name in others if entries[name].size * 8 > entries[others[0]].size]
+    twins = {without_set(name) for name in large if set_of(name) == "profiling"}
+    attacked = [name for name in others if set_of(name) != "profiling" and without_set(name) in twins]
+    return usual or list(dict.fromkeys(attacked + large))
+
+
+def _profiling_set(chosen: str, candidates: list[str]) -> str:
+    found = [name for name in candidates if set_of(name) == "profiling"]
+    twins = [name for name in found if without_set(name) == without_set(chosen)]
+    return (twins or (found if set_of(chosen) == "attack" else []) or [chosen])[0]
+
+
+def _values_of(
+    path: Path, chosen: str, candidates: list[str], entries: Mapping[str, Entry]
+) -> dict[str, np.ndarray]:
+    """The known values of the chosen traces, and none of those that belong to the file's other traces."""
+    group, sizes = PurePosixPath(chosen).parent, {*entries[chosen].shape, 1}
+    certain: dict[str, Entry] = {}
+    likely: dict[str, list[str]] = {}
+    for name, entry in entries.items():
+        leaf, described = _leaf(name), _is_in(name, group / "metadata")
+        ours = value_name(leaf) or value_name_within(leaf)
+        if name == chosen or not (ours or described or entry.dtype.names):
+            continue
+        if described or _is_in(name, group):
+            if _is_of_another(leaf, _leaf(chosen), [_leaf(c) for c in candidates if _is_in(c, group)]):
+                continue
+            if described or entry.dtype.names or (value_name(leaf) and not entry.members):
+                certain[leaf] = entry
+                continue
+        fits = not sizes.isdisjoint(entry.shape[:1] + entry.shape[-1:]) or (ours == "key" and entry.size > 7)
+        if ours and fits and entry.size > 1 and not _is_of_another(name, chosen, candidates):
+            likely.setdefault(ours, []).append(name)
+    values = named_values(path, certain)
+    for ours, names in likely.items():
+        best = [name for name in names if _shared(name, chosen) == max(_shared(n, chosen) for n in names)]
+        if ours in values and not _shared(_leaf(best[0]), _leaf(chosen)):
+            continue
+        if len(best) > 1:
+            log.warning("%s: %s could each be the %s, so none was read", path, listed(best), ours)
+            continue
+        require_same_numbers(path, chosen, best[0], entries)
+        if not value_name(without_set(_leaf(best[0]))) and not set_of(best[0]):
+            log.warning("%s: reading %s as the %s", path, best[0], ours)
+        values |= named_values(path, {ours: entries[best[0]]})
+    return values
+
+
+def _shared(name: str, other: str) -> int:
+    return len(set(words_of(name)) & set(words_of(other)))
+
+
+def _is_of_another(name: str, chosen: str, candidates: list[str]) -> bool:
+    if set_of(name) != set_of(chosen) and any(set_of(other) == set_of(name) for other in candidates):
+        return True
+    return any(_shared(name, other) > _shared(name, chosen) for other in candidates)
+
+
+def _traces(path: Path, entry: Entry, matrix: Matrix, beside: Mapping[str, Entry]) -> FileTraces:
+    settings = _settings(entry, beside)
+    factor, unit = _unit(settings)
+    traces = FileTraces(
+        path,
+        matrix,
+        scale=factor * _number(settings, ("scale", "yinc", "yincrement"), 1.0),
+        offset=factor * _number(settings, ("offset", "yorg", "yorigin"), 0.0),
+        unit=unit,
+        sample_interval_s=stated_interval(settings) or _time_step(beside, matrix.shape[1]),
     )
+    for title, value in entry.attributes.items():
+        name, row = value_name(title), np.asarray(value)
+        if name in BYTE_STRINGS and row.dtype.kind in "SUV":
+            with suppress(SidelabError):
+                row = _from_strings(path, name, row)
+        is_value = row.size >= 8 if name in BYTE_STRINGS else name in SCALARS and row.size == 1
+        if name and is_value and row.dtype.kind in "iu" and (traces.count == 1 or name == "key"):
+            attach(traces, {name: row}, path)
+    return traces
 
 
 def _short_names(names: list[str]) -> list[str]:

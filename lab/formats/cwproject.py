@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.arrays import Entry, named_values
+from sidelab.lab.formats.arrays import named_values
+from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.joined import joined
 from sidelab.lab.formats.npy import ZIP_FAILURES, member_entry, npy_entry
 from sidelab.lab.formats.stored import FileTraces, attach, reading
@@ -38,11 +39,11 @@ class _Folder:
         return parser[title]
 
 
-def read_project(path: Path, channel: str | None = None) -> FileTraces:
+def read_project(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     return _project(path, _Folder(path.parent, lambda name: npy_entry(path.parent / name)), path.name)
 
 
-def read_zipped_project(path: Path, channel: str | None = None) -> FileTraces:
+def read_zipped_project(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive:
         names = [n for n in archive.namelist() if n.lower().endswith(".cwp") and not n.startswith("__MACOSX")]
         if len(names) != 1:

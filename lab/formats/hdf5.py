@@ -11,14 +11,15 @@ import h5py
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.arrays import Entry, traces_among
+from sidelab.lab.formats.arrays import traces_among
+from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.matrix import FileMatrix, Matrix, Transposed, matrix_shape, require_bytes
 from sidelab.lab.formats.stored import FileTraces, reading
 
 
-def read_hdf5(path: Path, channel: str | None = None) -> FileTraces:
+def read_hdf5(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     with hdf5_entries(path) as entries:
-        return traces_among(path, entries, channel)
+        return traces_among(path, entries, channel, profiling)
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.arrays import Entry, named_values
+from sidelab.lab.formats.arrays import named_values
 from sidelab.lab.formats.dialect import is_comment, is_number, number, open_text, require_text, split
+from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, log, title_name, value_name, value_name_of_file
 from sidelab.lab.formats.npy import npy_entry, npz_entries
 from sidelab.lab.formats.stored import reading

@@ -35,7 +35,7 @@ _COMPLEX_RECORD = 5
 _INPUTS = 8
 
 
-def read_lecroy(path: Path, channel: str | None = None) -> FileTraces:
+def read_lecroy(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     start, descriptor, order = _descriptor(path)
     dtype = np.dtype(f"{order}i{2 if descriptor['wide'] else 1}")
     total, segments = int(descriptor["samples"]), max(1, int(descriptor["segments"]))

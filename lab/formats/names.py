@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from sidelab.lab.errors import UsageError
 
@@ -17,8 +18,8 @@ SECRET_PREFIX = "secret_"
 TITLE_CHARACTERS = 256
 
 _VALUES = {
-    "plaintext": "plaintext plain textin pt ptxt input inputtext",
-    "ciphertext": "ciphertext cipher textout ct ctxt output outputtext",
+    "plaintext": "plaintext plain textin pt ptxt input inputtext inputdata datain",
+    "ciphertext": "ciphertext cipher textout ct ctxt output outputtext outputdata dataout",
     "key": "key keylist knownkey secretkey",
     "mask": "mask",
     "group": "group tvlagroup tvlasetindex",
@@ -30,6 +31,10 @@ _VALUE_NAMES = {
     for spelling in all_.split()
     for plural in ("", "s")
 }
+_SETS = dict.fromkeys(("profiling", "profile", "prof", "train", "training"), "profiling")
+_SETS |= dict.fromkeys(("attack", "attacking", "test", "testing"), "attack")
+_DERIVED = {"masked", "share", "shares", "round", "guess", "guesses", "rank", "index", "len", "length"}
+_DERIVED |= {"size", "hw", "hd", "xor", "sbox", "trace", "traces", "wave", "waves", "power"}
 _INTERVALS = (
     "sampleintervals sampleinterval samplinginterval sampleperiod increment xinc xincrement tinc tinterval dt"
 )
@@ -56,6 +61,33 @@ def value_name(name: str) -> str | None:
     if name.casefold().startswith(SECRET_PREFIX) and plain(name) != "secretkey":
         return SECRET_PREFIX + name[len(SECRET_PREFIX) :]
     return _VALUE_NAMES.get(re.sub(r"(array|hex|bytes)$", "", plain(name)))
+
+
+@lru_cache
+def words_of(name: str) -> tuple[str, ...]:
+    """The words and numbers of `X_train` or `Attack_traces/labels`, with one word for each set."""
+    words = re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return tuple(_SETS.get(word, word) for word in words)
+
+
+def set_of(name: str) -> str | None:
+    """Whether an array belongs to the `profiling` set or the `attack` set, if its name says so."""
+    return next((word for word in reversed(words_of(name)) if word in _SETS), None)
+
+
+def without_set(name: str) -> str:
+    return "".join(word for word in words_of(name) if word not in _SETS)
+
+
+def value_name_within(name: str) -> str | None:
+    """What `labels_train`, `Y_attack` or `plaintexts_run1` holds."""
+    if set_of(name) and (found := "label" if without_set(name) == "y" else value_name(without_set(name))):
+        return found
+    words = words_of(name)
+    # `output_voltage` and `round_key` are something else.
+    telling = [word for word in words if not word.startswith(("input", "output"))]
+    found_names = {value_name(word) for word in [*telling, *map("".join, pairwise(words))]} - {None}
+    return found_names.pop() if len(found_names) == 1 and _DERIVED.isdisjoint(words) else None
 
 
 def title_name(title: str) -> str | None:

@@ -14,7 +14,8 @@ from typing import IO
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.arrays import Entry, traces_among
+from sidelab.lab.formats.arrays import traces_among
+from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.matrix import FileMatrix, matrix_shape, require_bytes
 from sidelab.lab.formats.stored import FileTraces, reading
 from sidelab.lab.scratch import Scratch
@@ -25,12 +26,12 @@ _LONGEST_HEADER = 1 << 14
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
-def read_npy(path: Path, channel: str | None = None) -> FileTraces:
+def read_npy(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     return FileTraces(path, npy_entry(path).matrix())
 
 
-def read_npz(path: Path, channel: str | None = None) -> FileTraces:
-    return traces_among(path, npz_entries(path), channel)
+def read_npz(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
+    return traces_among(path, npz_entries(path), channel, profiling)
 
 
 def npy_entry(path: Path) -> Entry:

@@ -49,11 +49,13 @@ def open_traces(
     groups: File | np.ndarray | None = None,
     labels: File | np.ndarray | None = None,
     transpose: bool = False,
+    profiling: bool = False,
 ) -> FileTraces:
     """The traces in files or folders, in order, read on demand.
 
     `channel` names an oscilloscope's channel or a file's array. `data` adds known values: each `FILE` or
     `NAME=FILE`, or a mapping from names to files or arrays. With `transpose`, each column is a trace.
+    Of a file that holds a profiling set and an attack set, `profiling` reads the first, and else the second.
     """
     named = [Path(path) for path in each_file(paths)]
     if not named:
@@ -61,7 +63,7 @@ def open_traces(
     given = given_values(data, groups, labels)
     taken = {Path(source).resolve() for _, source in given if not isinstance(source, np.ndarray)}
     files, beside = _expanded(named, taken)
-    parts = _read_all(files, channel)
+    parts = _read_all(files, channel, profiling)
     traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
     traces.files = files
     if channel is None and len(traces.channels) > 1:
@@ -150,13 +152,13 @@ def _of_one_kind(folder: Path, files: Sequence[Path]) -> list[Path]:
     return [file for file in files if file.suffix.lower() in kinds]
 
 
-def _read_all(files: Sequence[Path], channel: str | None) -> list[FileTraces]:
+def _read_all(files: Sequence[Path], channel: str | None, profiling: bool) -> list[FileTraces]:
     """Some oscilloscopes save a file for each channel, all in one folder. One channel's are kept."""
     parts, missing = [], []
     with progress.step("Reading the files", len(files)) as advance:
         for file in files:
             try:
-                parts.append(_read(file, channel))
+                parts.append(_read(file, channel, profiling))
             except MissingChannelError as error:
                 missing.append(error)
             advance(1)
@@ -167,20 +169,20 @@ def _read_all(files: Sequence[Path], channel: str | None) -> list[FileTraces]:
     inputs = list(dict.fromkeys(part.channel for part in parts))
     if len(inputs) > 1 and all(map(scope_input, inputs)) and channel is None:
         if len(parts[0].channels) > 1:
-            return _read_all(files, inputs[0])
+            return _read_all(files, inputs[0], profiling)
         parts = [part for part in parts if part.channel == inputs[0]]
         parts[0].channels = tuple(inputs)
     return parts
 
 
-def _read(file: Path, channel: str | None) -> FileTraces:
+def _read(file: Path, channel: str | None, profiling: bool) -> FileTraces:
     if file.suffix.lower() not in _READERS:
         raise SidelabError(f"{file} is of no known kind; these are read: {' '.join(SUFFIXES)}")
     module, function = _READERS[file.suffix.lower()].split(".")
     with reading(file):
         if not file.is_file() or not file.stat().st_size:
             raise SidelabError(f"{file} is empty, or is not a regular file")
-        return getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, channel)
+        return getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, channel, profiling)
 
 
 def _transposed(part: FileTraces) -> FileTraces:

@@ -27,7 +27,7 @@ _BLOCK_CHARACTERS = 1 << 20
 _FEW_COLUMNS = 8
 
 
-def read_text(path: Path, channel: str | None = None) -> FileTraces:
+def read_text(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     with reading(path, csv.Error):
         layout = find_layout(path)
         if channel is None and _has_a_trace_a_row(layout):

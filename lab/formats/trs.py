@@ -38,7 +38,7 @@ _MAX_COUNT = 2**31 - 1
 _Fields = dict[str, tuple[np.dtype, int, int]]
 
 
-def read_trs(path: Path, channel: str | None = None) -> FileTraces:
+def read_trs(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
     # The library checks the announced size, and otherwise fails with whatever its parser meets.
     with (
         reading(path, Exception),
