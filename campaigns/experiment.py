@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from sidelab.campaigns.given import given_inputs
+from sidelab.campaigns.second_operation import SecondOperation, find_second_operation
 from sidelab.campaigns.windows import parse_window, spans_in_window
 from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.bench import Bench, Outcome, Trial, Window, open_bench
@@ -190,13 +191,65 @@ class Experiment:
             overwrite([chosen[first] for first in firsts.tolist()], which)
         return columns
 
-    def executions(self, batch: range, columns: Mapping[str, np.ndarray] | None = None) -> Executions:
-        """`execution` for a whole batch, by default on its own `columns`."""
+    def executions(
+        self,
+        batch: range,
+        columns: Mapping[str, np.ndarray] | None = None,
+        before: Mapping[str, np.ndarray] | None = None,
+    ) -> Executions:
+        """`execution` for a whole batch, by default on its own `columns`.
+
+        `before` has the columns of an operation that runs first on the same device, with no reset after it
+        and unmeasured; `columns_before` gives the usual ones. A secret that is the same in both keeps its
+        shares, unless the description says that they are renewed. All other randomness is new.
+        """
+        if before is not None:
+            if self.why_no_second_operation:
+                raise UsageError(f"no second operation can be run: {self.why_no_second_operation}")
+            pairs = self.consecutive(batch, columns or self.columns(batch), before)
+            return replace(pairs, pause=self._second_operation.pause)
         fields, columns = self.operation.inputs, columns or self.columns(batch)
         inputs = np.zeros((len(batch), sum(field.padded_size for field in fields)), np.uint8)
         for name, column in field_columns(fields, inputs).items():
             column[:] = columns[name]
         return self._executions(batch, inputs)
+
+    def columns_before(self, batch: range, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The inputs of an earlier operation on the secrets of `columns`. The others are drawn anew."""
+        fields = [field for field in self.operation.inputs if field.role is Role.SECRET]
+        kept = {field.name: columns[field.name] for field in fields}
+        if self.operation.complete is None:
+            return self._earlier.columns(batch) | kept
+        chosen = [
+            {field.name: field.encoding.unpack(kept[field.name][row].tobytes()) for field in fields}
+            for row in range(len(batch))
+        ]
+        return self._earlier.columns(batch, chosen)
+
+    def consecutive(
+        self, batch: range, columns: Mapping[str, np.ndarray], before: Mapping[str, np.ndarray]
+    ) -> Executions:
+        """As `executions`, whether or not the device takes a second operation."""
+        random = [field.name for field in self.operation.inputs if field.role is Role.RANDOM]
+        # `complete` may tie random inputs to the others.
+        if random and self.operation.complete is None:
+            drawn = self._earlier.columns(batch)
+            before = {**before, **{name: drawn[name] for name in random}}
+        return replace(self.executions(batch, columns), before=self._earlier.executions(batch, before))
+
+    @cached_property
+    def _earlier(self) -> "Experiment":
+        """The source of randomness for operations that run first."""
+        return replace(self, seed=int.from_bytes(self._randomness("before", 0, 16)), one_secret=False)
+
+    @cached_property
+    def _second_operation(self) -> SecondOperation:
+        return find_second_operation(self)
+
+    @property
+    def why_no_second_operation(self) -> str | None:
+        """None if an operation can follow another without a reset, as found by simulating a few."""
+        return self._second_operation.obstacle
 
     def batch_size(self, count: int, workers: int) -> int:
         """How many of `count` executions make a batch: several passes of the simulator, if they are short."""

@@ -26,18 +26,25 @@ class Executions(Sequence[Execution]):
     output_bytes: np.ndarray
     entropy: np.ndarray
     noise_seeds: np.ndarray
+    before: "Executions | None" = None
+    pause: int = 1
 
     @classmethod
     def of(cls, executions: Sequence[Execution]) -> "Executions":
         if isinstance(executions, cls):
             return executions
         inputs = [execution.inputs for execution in executions]
+        before = [execution.before for execution in executions if execution.before]
+        if len({execution.before and execution.pause for execution in executions}) > 1:
+            raise ValueError("in one batch, all executions or none follow another, and after the same pause")
         return cls(
             np.array([execution.operation for execution in executions]),
             byte_rows(inputs, max(map(len, inputs))),
             np.array([execution.output_bytes for execution in executions]),
             byte_rows([execution.entropy for execution in executions], 32),
             np.array([execution.noise_seed for execution in executions], np.uint64),
+            cls.of(before) if before else None,
+            executions[0].pause,
         )
 
     def __len__(self) -> int:
@@ -45,10 +52,20 @@ class Executions(Sequence[Execution]):
 
     def __getitem__(self, index: Any) -> Any:
         """An execution, or those that a slice or an array of indices selects."""
-        operation, inputs, output_bytes, entropy, seed = (column[index] for column in vars(self).values())
+        columns = self.operations, self.inputs, self.output_bytes, self.entropy, self.noise_seeds
+        operation, inputs, output_bytes, entropy, seed = (column[index] for column in columns)
+        earlier = None if self.before is None else self.before[index], self.pause
         if np.ndim(operation):
-            return Executions(operation, inputs, output_bytes, entropy, seed)
-        return Execution(int(operation), inputs.tobytes(), int(output_bytes), entropy.tobytes(), int(seed))
+            return Executions(operation, inputs, output_bytes, entropy, seed, *earlier)
+        return Execution(
+            int(operation), inputs.tobytes(), int(output_bytes), entropy.tobytes(), int(seed), *earlier
+        )
+
+    def from_reset(self) -> "Executions":
+        """Itself, for a caller that would overlook a `before`."""
+        if self.before is not None:
+            raise ValueError("executions that follow another operation are started by start_executions()")
+        return self
 
 
 @dataclass(frozen=True, eq=False)

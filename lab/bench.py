@@ -93,6 +93,8 @@ class Bench(ABC):
     name: ClassVar[str]
     #: Whether several workers can each have one.
     parallel: ClassVar[bool] = True
+    #: Whether it runs `Execution.before`.
+    runs_second_operations: ClassVar[bool] = False
 
     @property
     @abstractmethod

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from sidelab.lab.cache import digest
 
 if TYPE_CHECKING:
+    from sidelab.lab.batches import Executions
     from sidelab.lab.sim.simulation import Simulation
 
 
@@ -126,6 +127,10 @@ class Execution:
     entropy: bytes = bytes(32)
     #: Decides the simulated measurement's noise and jitter.
     noise_seed: int = 0
+    #: An operation that runs first on the same device. No reset follows it, and it is not measured.
+    before: Execution | None = None
+    #: The idle cycles between the two.
+    pause: int = 1
 
 
 class Driver(Protocol):
@@ -135,10 +140,24 @@ class Driver(Protocol):
         """Runs from reset until the design waits for work."""
 
     def start(self, simulation: Simulation, executions: Sequence[Execution]) -> None:
-        """Hands one execution to each lane of a booted design."""
+        """Hands one execution to each lane of a booted design. `start_executions` also runs a `before`."""
 
     def collect(self, simulation: Simulation, lanes: np.ndarray, size: int) -> Sequence[tuple[Status, bytes]]:
         """The status and `size` output bytes of finished lanes, released by the design or not."""
+
+
+@runtime_checkable
+class RepeatingDriver(Driver, Protocol):
+    """A driver that can start a second operation without a reset."""
+
+    @property
+    def allows_second(self) -> bool | None:
+        """Whether the design takes one, or None if that is to be found by trying."""
+
+    def start_second(
+        self, simulation: Simulation, executions: Executions, finish: Callable[[], None]
+    ) -> None:
+        """Starts `executions.before`, calls `finish` to run those to their ends, and starts `executions`."""
 
 
 class Image(NamedTuple):

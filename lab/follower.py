@@ -10,7 +10,8 @@ from sidelab.lab.compiling import compiled
 from sidelab.lab.design import Probes
 from sidelab.lab.sim.layout import Layout
 
-RUNNING, DONE, TRAPPED, STOPPED = range(4)
+#: A lane is HUNG from the start if the operation before its own never ended.
+RUNNING, DONE, TRAPPED, STOPPED, HUNG = range(5)
 _NEVER = 1 << 62
 _LANE = np.dtype(
     [(name, np.int64) for name in ("state", "levels", "since", "cycles", "visits", "selected", "samples")]
@@ -35,7 +36,7 @@ class Follower:
             window.start,
             end,
         )
-        self._visits: list[np.ndarray] = []
+        self._visits = [np.zeros((0, 3), np.int64)]
 
     @property
     def running(self) -> np.ndarray:

@@ -13,14 +13,21 @@ from sidelab.lab.batches import Executions, Outcomes, Replies
 from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.follower import DONE, RUNNING, STOPPED, TRAPPED, Follower
+from sidelab.lab.follower import DONE, HUNG, RUNNING, STOPPED, TRAPPED
 from sidelab.lab.measurement import DEFAULT_NOISE_MA, Chain, Probe
 from sidelab.lab.progress import step
 from sidelab.lab.sim.kernel import lanes_for, widest_lanes
 from sidelab.lab.sim.loaded import LoadedDesign, loaded
 from sidelab.lab.sim.simulation import Simulation
+from sidelab.lab.starting import start_executions
 
-_ENDS = {RUNNING: Status.HANG, DONE: Status.OK, TRAPPED: Status.TRAP, STOPPED: Status.STOPPED}
+_ENDS = {
+    RUNNING: Status.HANG,
+    HUNG: Status.HANG,
+    DONE: Status.OK,
+    TRAPPED: Status.TRAP,
+    STOPPED: Status.STOPPED,
+}
 _STATUS_OF_STATE = np.array([_ENDS[state].encode() for state in range(len(_ENDS))], "S8")
 #: Lane-cycles simulated between looks at the lanes: their toggles stay in the second-level cache.
 _BLOCK = 1 << 17
@@ -32,6 +39,7 @@ _DROWNED = 10
 @dataclass(frozen=True)
 class SimulatedBench(Bench):
     name = "sim"
+    runs_second_operations = True
 
     #: The standard deviation of each sample, in mA. By default a whole chip's, and none for a bare core.
     noise: float | None = None
@@ -154,12 +162,9 @@ class _Pass:
 
     def _start(self, counting: bool) -> None:
         self.simulation: Simulation = self.model.booted(self.lanes, counting)
-        # Spare lanes repeat an execution: they then wake nothing, and address what it addresses.
-        rows, count = np.arange(self.lanes), len(self.executions)
-        padded = self.executions if count == self.lanes else self.executions[rows * (rows < count)]
-        design = self.model.design
-        design.driver.start(self.simulation, padded)
-        self.follower = Follower(design.probes, self.simulation.layout, len(self.executions), self.window)
+        self.follower = start_executions(
+            self.model.design, self.simulation, self.executions, self.window, self.max_cycles
+        )
 
     def _step(self, limit: int, toggles: bool = False) -> tuple[np.ndarray, np.ndarray]:
         cycles = min(self.block, limit - self.follower.cycle)
@@ -173,7 +178,7 @@ class _Pass:
 
     def _skip_to_window(self) -> None:
         """Counts no toggles in the cycles that came before the window in the earlier batches."""
-        self.lead_key = (int(self.executions.operations[0]), self.window)
+        self.lead_key = (int(self.executions.operations[0]), self.window, self.executions.before is None)
         margin = self.bench.chain.memory + 1
         quiet = self.model.leads.get(self.lead_key, 0) * 15 // 16 - margin
         if quiet > 8 * self.block:
@@ -192,11 +197,13 @@ class _Pass:
         seeds = self.executions.noise_seeds
         probe = Probe(chain, chain.step_ma(self.model.total_weight), seeds, self.block)
         pending = _PendingSamples(len(seeds), sink)
-        first_cycle, lengths = follower.cycle, follower.lanes["samples"]
+        lengths = follower.lanes["samples"]
+        # A second operation starts from what the kernel has just seen of the first.
+        loaded_at = None if follower.cycle == 0 and self.executions.before is not None else follower.cycle
         while follower.cycle < self.max_cycles and follower.running.any():
             cycle = follower.cycle
             spans, counts = self._step(self.max_cycles, toggles=True)
-            if cycle == first_cycle:
+            if cycle == loaded_at:
                 counts[0] = 0  # nets had no earlier values to differ from
             probe.feed(counts[:, 0])
             if len(spans):

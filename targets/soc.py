@@ -1,8 +1,9 @@
 """Targets that run on the LiteX SoC: from a recipe to gateware, firmware and a driver."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import filter as matching
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ from sidelab.firmware import compilation
 from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
+from sidelab.lab.batches import Executions
 from sidelab.lab.cache import cached, digest, source_digest
 from sidelab.lab.chipwhisperer.device import STATUS_CODES
 from sidelab.lab.design import (
@@ -180,6 +182,8 @@ class CommandBuffer:
     address: int
     input_words: int
 
+    allows_second = None
+
     _STATUS = 1
     _INPUT = 10
 
@@ -202,17 +206,25 @@ class CommandBuffer:
             raise SidelabError("the firmware did not reach its command loop: target_init() hung or trapped")
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
-        commands = b"".join(
-            execution.operation.to_bytes(8, "little")
-            + execution.entropy
-            + execution.inputs.ljust(4 * self.input_words, b"\0")
-            for execution in executions
-        )
-        simulation.write_memory(
-            RAM, self.address, np.frombuffer(commands, "<u4").reshape(len(executions), -1)
-        )
+        batch = Executions.of(executions).from_reset()
+        commands = np.zeros((len(batch), self._INPUT + self.input_words), "<u4")
+        commands[:, 0] = batch.operations
+        payload = np.concatenate([batch.entropy, batch.inputs], axis=1)
+        commands[:, self._STATUS + 1 :].view(np.uint8)[:, : payload.shape[1]] = payload
+        simulation.write_memory(RAM, self.address, commands)
         simulation.write("control_done", 0)
         simulation.write("control_request", 1)
+
+    def start_second(
+        self, simulation: "Simulation", executions: Executions, finish: Callable[[], None]
+    ) -> None:
+        assert executions.before is not None
+        self.start(simulation, executions.before)
+        finish()
+        # The firmware empties the caches when a command comes by the UART. They would hold the old inputs.
+        for name in matching(simulation.memories, "cpu.*.ways_0_tags"):
+            simulation.memories[name][:] = 0
+        self.start(simulation, replace(executions, before=None))
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
         codes = simulation.read_memory(RAM, self.address + self._STATUS, 1, lanes)[:, 0].tolist()

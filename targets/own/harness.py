@@ -6,7 +6,7 @@ Shares are split and joined by the driver, so the simulated logic never holds wh
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ import numpy as np
 from sidelab.lab.batches import Executions, Replies, byte_rows
 from sidelab.lab.design import Design, Execution, Probes, Reset, Status
 from sidelab.lab.sim.netlist import HARNESS
+from sidelab.targets.fields import Role
 from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
 from sidelab.targets.own.wiring import Value, Wiring
 
@@ -93,7 +94,9 @@ def harnessed(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int) -> 
     shapes = (
         tuple((value.words, len(value.shares)) for value in side) for side in (wiring.inputs, wiring.outputs)
     )
-    driver = PortDriver(next(shapes), next(shapes), _SEED_WORDS * bool(wiring.fresh), idle_cycles)
+    stored = tuple(value.field.role is Role.SECRET and not value.renewed for value in wiring.inputs)
+    seed_words = _SEED_WORDS if wiring.fresh else 0
+    driver = PortDriver(next(shapes), next(shapes), seed_words, idle_cycles, stored, wiring.second_operation)
     reset = Reset(RESET, cycles=reset_cycles) if "reset" in wiring.controls else None
     probes = Probes(TRIGGER, DONE, alarm=ALARM if "alarm" in wiring.controls else None)
     return Design(rtl.circuit(_verilog(rtl, wiring, driver), reset), probes, driver)
@@ -170,6 +173,9 @@ class PortDriver:
     outputs: tuple[tuple[int, int], ...]
     seed_words: int
     idle_cycles: int
+    #: For each input, whether it keeps its shares from one operation to the next.
+    stored: tuple[bool, ...]
+    allows_second: bool | None
 
     @property
     def operand_words(self) -> int:
@@ -192,12 +198,37 @@ class PortDriver:
         return operands
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
-        from sidelab.lab.sim.transposing import words_as_planes
+        _apply(simulation, self.operands(Executions.of(executions).from_reset()))
 
-        inputs = simulation.layout.inputs
-        simulation.planes[inputs[OPERANDS]] = words_as_planes(self.operands(executions))
-        simulation.planes[inputs[GO]] = 0xFFFFFFFF
-        simulation.wake()
+    def start_second(
+        self, simulation: "Simulation", executions: Executions, finish: Callable[[], None]
+    ) -> None:
+        """The first operands stay until the second arrive, with the harness as it is when any arrive."""
+        flip_flops, registers = simulation.kernel.netlist.flip_flops, simulation.layout.registers
+        harness = [registers[ff.register][ff.bit] for ff in flip_flops if ff.block == HARNESS]
+        booted, operands = simulation.save(0), self.operands(executions)
+        _apply(simulation, operands)
+        simulation.run(1)
+        on_arrival = simulation.planes[harness]
+        simulation.load(booted)
+        _apply(simulation, self._operands_before(executions, operands))
+        finish()
+        simulation.planes[harness] = on_arrival
+        _apply(simulation, operands)
+
+    def _operands_before(self, executions: Executions, later: np.ndarray) -> np.ndarray:
+        """A secret that changes gets new masks: under the old ones, a share's toggles would show it."""
+        assert executions.before is not None
+        operands = self.operands(executions.before)
+        values, later_values = (each.inputs.view("<u4") for each in (executions.before, executions))
+        first, mask = 0, sum(words for words, _ in self.inputs)
+        for (words, shares), stored in zip(self.inputs, self.stored, strict=True):
+            own, masks = slice(first, first + words), slice(mask, mask + words * (shares - 1))
+            if stored:
+                same = (values[:, own] == later_values[:, own]).all(axis=1)
+                operands[same, own], operands[same, masks] = later[same, own], later[same, masks]
+            first, mask = own.stop, masks.stop
+        return operands
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
         from sidelab.lab.sim.transposing import planes_as_words
@@ -211,6 +242,15 @@ class PortDriver:
             first += words * shares
         rows = np.ascontiguousarray(np.concatenate(fields, axis=1)[:, : size // 4], "<u4")
         return Replies(_STATUS_BY_ALARM[results[:, -1]], rows.view(np.uint8))
+
+
+def _apply(simulation: "Simulation", operands: np.ndarray) -> None:
+    from sidelab.lab.sim.transposing import words_as_planes
+
+    inputs = simulation.layout.inputs
+    simulation.planes[inputs[OPERANDS]] = words_as_planes(operands)
+    simulation.planes[inputs[GO]] = 0xFFFFFFFF
+    simulation.wake()
 
 
 def _expanded(entropy: np.ndarray, size: int) -> np.ndarray:

@@ -35,6 +35,8 @@ class Value(NamedTuple):
     field: Field
     shares: tuple[tuple[str, int], ...]
     bits: int
+    #: Whether a secret gets new shares for a second operation, where a stored key would keep them.
+    renewed: bool = False
 
     @property
     def words(self) -> int:
@@ -53,6 +55,8 @@ class Wiring:
     #: When the outputs are read, for a core without `done`.
     cycles: int | None
     hold_start: bool
+    #: Whether an operation may follow another without a reset, if the description says.
+    second_operation: bool | None = None
 
 
 def read_wiring(core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> Wiring:
@@ -83,7 +87,7 @@ class _WiringReader:
                 tied[name] = int(entry)
                 continue
             entries = entry if isinstance(entry, Mapping) else {"role": entry}
-            section = Section(f"{roles.place} {name}", entries, ("role", "shares", "bits"))
+            section = Section(f"{roles.place} {name}", entries, ("role", "shares", "bits", "renewed"))
             role = section.choice("role", ROLES)
             value = self._value(section, name, role)
             if role == "fresh":
@@ -111,6 +115,7 @@ class _WiringReader:
             tied,
             core.number("cycles", 0, MAX_CYCLES, None),
             core.get("hold_start", bool, False),
+            core.get("second_operation", bool, None),
         )
 
     def _named(self, direction: str) -> list[str]:
@@ -165,4 +170,7 @@ class _WiringReader:
             section.fail(f"it has {bits} bits in {self.top}, not {stated}")
         if bits > MAX_FIELD_BITS:
             section.fail(f"it has more than the limit of {MAX_FIELD_BITS:,} bits")
-        return Value(Field(re.sub(r"\W", "_", name), Integer(bits), field_role), shares, bits)
+        if "renewed" in section.entries and (ROLES[role] != ROLES["secret"] or len(shares) < 2):
+            section.fail("renewed is for a secret input that has shares")
+        field = Field(re.sub(r"\W", "_", name), Integer(bits), field_role)
+        return Value(field, shares, bits, section.get("renewed", bool, False))

@@ -1,0 +1,169 @@
+"""A second operation on the same device, with no reset after the first."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sidelab.campaigns.experiment import Experiment
+from sidelab.lab.bench import open_bench
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError, UsageError
+from support.own_designs import AES, BRANCH, EXAMPLES, MASKED
+
+SHARED = 'k = { role = "secret", shares = ["k0", "k1"] }'
+BACK_TO_BACK = EXAMPLES.parent / "tests/cases/designs/back-to-back/d.toml"
+HANDSHAKE = 'start = "start"\ndone = "done"'
+
+
+def plan(target, **options):
+    return Experiment.plan(str(target), {"seed": 1, **options})
+
+
+def core(folder, body, keys=HANDSHAKE, key=SHARED, declared="", reset=""):
+    """`body` is what the core does in each cycle."""
+    (folder / "c.v").write_text(
+        "module c(input clk, rst, start, input [7:0] k0, k1, p, output reg [7:0] y, output reg done);\n"
+        f"reg [7:0] s, t; {declared}\n"
+        f"always @(posedge clk) if (rst) begin {{s, t, y, done}} <= 0; {reset} end else begin {body} end\n"
+        "endmodule\n"
+    )
+    (folder / "c.toml").write_text(
+        f'[core]\nfiles = ["c.v"]\ntop = "c"\nclock = "clk"\nreset = "rst"\n{keys}\n'
+        f'[ports]\n{key}\np = "public"\ny = "output"\n'
+    )
+    return plan(folder / "c.toml")
+
+
+def pairs(experiment, batch, chosen=None):
+    columns = experiment.columns(batch, chosen)
+    return experiment.executions(batch, columns, experiment.columns_before(batch, columns))
+
+
+def capture(experiment, executions):
+    design, limit = experiment.target.design, experiment.operation.max_cycles
+    return experiment.bench.capture(design, executions, limit, experiment.window)
+
+
+def highest_t(experiment, fixed, second, count=4000):
+    batch, chosen = range(count), [fixed, {}] * (count // 2)
+    alone = experiment.executions(batch, experiment.columns(batch, chosen))
+    traces = capture(experiment, pairs(experiment, batch, chosen) if second else alone)[1].astype(float)
+    traces = traces[:, traces.std(axis=0) > 0]
+    first, other = traces[::2], traces[1::2]
+    return np.max(abs(first.mean(0) - other.mean(0)) / np.sqrt((first.var(0) + other.var(0)) / len(first)))
+
+
+def test_a_share_that_overwrites_the_other_leaks_from_the_second_operation_on():
+    experiment = plan(BACK_TO_BACK)
+    assert highest_t(experiment, {"k": 0}, second=False) < 4.5
+    assert highest_t(experiment, {"k": 0}, second=True) > 20
+
+
+def test_renewed_shares_do_not_meet_the_old_ones(tmp_path):
+    shutil.copy(BACK_TO_BACK.with_suffix(".v"), tmp_path)
+    (tmp_path / "d.toml").write_text(BACK_TO_BACK.read_text().replace('"k1"]', '"k1"], renewed = true'))
+    assert highest_t(plan(tmp_path / "d.toml"), {"k": 0}, second=True) < 4.5
+
+
+def test_a_sound_gadget_stays_clean():
+    assert highest_t(plan(MASKED), {"a": 0, "b": 0}, second=True, count=20_000) < 4.5
+
+
+def test_inputs_toggle_from_the_first_operation_straight_to_the_second(tmp_path):
+    (tmp_path / "x.v").write_text("module x(input [7:0] k, p, output [7:0] y); assign y = k ^ p; endmodule")
+    (tmp_path / "x.toml").write_text(
+        '[core]\nfiles = ["x.v"]\ntop = "x"\ncycles = 0\n[ports]\nk = "secret"\np = "public"\ny = "output"'
+    )
+    experiment = plan(tmp_path / "x.toml")
+    executions = pairs(experiment, range(100))
+    distances = executions.inputs ^ executions.before.inputs
+    assert distances.any() and not distances[:, 0].any()
+    # From reset the inputs start at zero, so these toggle the same nets.
+    expected = capture(experiment, replace(executions, inputs=distances, before=None))[1]
+    assert np.array_equal(capture(experiment, executions)[1], expected)
+
+
+def test_only_an_unchanged_secret_keeps_its_shares(tmp_path):
+    experiment = core(tmp_path, "done <= s[0]; s <= start; if (start) {t, y} <= {k0, k0 ^ t};")
+    batch = range(64)
+    outputs = capture(experiment, pairs(experiment, batch))[0].outputs
+    assert not outputs.any()
+    columns = experiment.columns(batch)
+    other = experiment.executions(batch, columns, {**columns, "k": ~columns["k"]})
+    assert len(np.unique(capture(experiment, other)[0].outputs[:, 0])) > 32
+
+
+def test_results_do_not_depend_on_the_other_lanes(tmp_path):
+    """The core counts all cycles, and its memory notes them, so it would show any wait for a slower lane."""
+    body = """t <= t + 1; m[t[4:0]] <= m[t[4:0]] + k0; done <= s == 1;
+        if (start) s <= p[4:0] + 2; else if (s) s <= s - 1;
+        y <= m[p[4:0]] ^ t;"""
+    memory = "reg [7:0] m [0:31]; integer i; initial for (i = 0; i < 32; i = i + 1) m[i] = i;"
+    experiment = core(tmp_path, body, declared=memory)
+    outcomes, traces = capture(experiment, pairs(experiment, range(700)))
+    assert len(set(outcomes.cycles)) == 32
+    for index in (0, 77, 699):
+        (alone,), trace = capture(experiment, list(pairs(experiment, range(index, index + 1))))
+        assert alone == outcomes[index]
+        assert np.array_equal(trace[0], traces[index, : alone.samples])
+
+
+@pytest.mark.parametrize("target", [AES, MASKED, BRANCH])
+def test_a_second_operation_computes_what_a_first_does(target):
+    experiment = plan(target)
+    assert experiment.why_no_second_operation is None
+    executions = pairs(experiment, range(20))
+    second, first = (
+        capture(experiment, executions)[0],
+        capture(experiment, replace(executions, before=None))[0],
+    )
+    assert {outcome.status for outcome in second} == {Status.OK}
+    assert np.array_equal(second.outputs, first.outputs)
+    assert np.array_equal(second.cycles, first.cycles)
+
+
+NEEDING_A_RESET = {
+    "never ends": ("if (start) {y, done} <= {k0 ^ p, 1'b1};", HANDSHAKE),
+    "repeats the outputs": ("if (start & !s) {y, s} <= {p, 8'd1};", 'start = "start"\ncycles = 2'),
+    "another number of cycles": (
+        "if (start) {y, t, done} <= {p, 8'd1, 1'b0}; else if (t) begin y <= y + s; s <= s + 1;"
+        "if (s == 3) {t, done} <= 1; end",
+        HANDSHAKE,
+    ),
+}
+
+
+@pytest.mark.parametrize("sign", NEEDING_A_RESET)
+def test_a_core_that_needs_a_reset_is_named(tmp_path, sign):
+    experiment = core(tmp_path, *NEEDING_A_RESET[sign])
+    assert sign in experiment.why_no_second_operation
+    with pytest.raises(UsageError, match="needs a reset"):
+        pairs(experiment, range(4))
+
+
+def test_a_core_gets_the_time_that_it_needs_between_operations(tmp_path):
+    body = "done <= s == 1; if (s) s <= s == 12 ? 0 : s + 1; else if (start) {y, s} <= {p, 8'd1};"
+    experiment = core(tmp_path, body, HANDSHAKE + "\nmax_cycles = 100")
+    executions = pairs(experiment, range(8))
+    assert executions.pause == 16
+    assert np.array_equal(capture(experiment, executions)[0].outputs, executions.inputs[:, 4:])
+
+
+def test_an_execution_ends_with_a_first_operation_that_hangs(tmp_path):
+    experiment = core(tmp_path, "done <= start & p != 7; y <= p;", HANDSHAKE + "\nmax_cycles = 20")
+    columns = experiment.columns(range(2), [{"p": 1}] * 2)
+    before = experiment.columns(range(2), [{"p": 7}, {"p": 2}])
+    outcomes, _ = capture(experiment, experiment.executions(range(2), columns, before))
+    assert [outcome.status for outcome in outcomes] == [Status.HANG, Status.OK]
+
+
+def test_a_bench_that_cannot_says_so():
+    experiment = replace(plan(AES), bench=open_bench("virtual-husky"))
+    assert "virtual-husky" in experiment.why_no_second_operation
+
+
+def test_only_shares_of_a_secret_are_renewed(tmp_path):
+    with pytest.raises(SidelabError, match="renewed is for a secret input that has shares"):
+        core(tmp_path, "y <= p;", key='k0 = { role = "secret", renewed = true }\nk1 = 0')
