@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import repeat
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -33,6 +34,7 @@ from sidelab.targets.registry import load_target
 from sidelab.targets.target import Operation, Target
 
 _TRIAL_EXECUTIONS = 2
+_SEED_DIGITS = 1000
 #: A batch of short executions takes passes until it has this many cycles, which hides the cost of a shard.
 _BATCH_CYCLES = 1 << 14
 #: Should its executions hang, it still holds no more cycles than this in a lane.
@@ -66,6 +68,17 @@ def target_for(target: str | Target, options: Options) -> Target:
     return loaded if isinstance(target, Target) else fitted(loaded, board, set(options.get("settings") or ()))
 
 
+def _checked_seed(seed: object) -> int:
+    if seed is None:
+        # Small enough for every JSON reader to hold exactly.
+        return secrets.randbits(53)
+    if not isinstance(seed, Integral):
+        raise UsageError(f"the seed must be a whole number, not {seed!r:.60}")
+    if abs(int(seed)) >= 10**_SEED_DIGITS:
+        raise UsageError(f"the seed has more than the limit of {_SEED_DIGITS:,} digits")
+    return int(seed)
+
+
 @dataclass(frozen=True)
 class Experiment:
     """Execution number `index` depends on these fields and on nothing else."""
@@ -86,14 +99,13 @@ class Experiment:
         RunFolder.check_free(options.get("folder"))
         device = target_for(target, options)
         operation = device.operation(options.get("operation"))
-        bench, seed = options.get("bench", "sim"), options.get("seed")
+        bench = options.get("bench", "sim")
         bench = open_bench(bench) if isinstance(bench, str) else bench
         experiment = cls(
             device,
             operation.name,
             bench if device.whole_chip else bench.without_default_noise(),
-            # Small enough for every JSON reader to hold exactly.
-            secrets.randbits(53) if seed is None else seed,
+            _checked_seed(options.get("seed")),
             given_inputs(operation, options.get("inputs")),
             generator=options.get("generator", True),
             one_secret=one_secret,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -12,25 +13,34 @@ from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.target import Operation
 
 _FORM = re.compile(r"(?:([^\d:#][^:#]*)(?:#([1-9]\d*))?(?::|$))?(?:(\d*):(\d*))?")
+#: Past the end of any execution, and small enough for the simulator and every JSON reader to hold.
+_FAR = 1 << 53
+
+
+def split_window(text: str) -> tuple[str | None, int | None, Window]:
+    """The phase and its visit, if they are named, and the part of that which is wanted."""
+    if not isinstance(text, str) or not text or not (match := _FORM.fullmatch(text)):
+        raise UsageError(f"the window {text!r} is none of PHASE, PHASE#VISIT, START:END or PHASE:START:END")
+    # `int` refuses text of thousands of digits.
+    visit, start, end = (int(min(Decimal(digits), _FAR)) if digits else None for digits in match.groups()[1:])
+    window = Window(start=start or 0, end=None if end == _FAR else end)
+    if window.end is not None and window.end <= window.start:
+        raise UsageError(f"the window {text!r} ends before it starts")
+    return match[1], visit, window
 
 
 def parse_window(
     text: str, operation: Operation, phases: Sequence[str], pilot: Callable[[], Outcome]
 ) -> Window:
     """`phases` are the whole target's. The pilot is run only once the text makes sense."""
-    if not text or not (match := _FORM.fullmatch(text)):
-        raise UsageError(f"the window {text!r} is none of PHASE, PHASE#VISIT, START:END or PHASE:START:END")
-    phase, visit, start, end = match.groups()
-    window = Window(start=int(start or 0), end=int(end) if end else None)
-    if window.end is not None and window.end <= window.start:
-        raise UsageError(f"the window {text!r} ends before it starts")
+    phase, visit, window = split_window(text)
     if phase and phase not in operation.phases:
         raise unknown(f"phase of {operation.name}", phase, operation.phases)
     length = pilot().cycles
     if phase:
         number = phases.index(phase) + 1
         visits = [int(end - first) for which, first, end in pilot().phases if which == number]
-        first, last = (int(visit), int(visit)) if visit else (1, len(visits))
+        first, last = (visit, visit) if visit else (1, len(visits))
         if not 1 <= last <= len(visits):
             raise UsageError(
                 f"the window {text!r} is outside the run, which is in {phase} {len(visits)} times"

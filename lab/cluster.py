@@ -30,7 +30,7 @@ _INLINE_BYTES = 1 << 18
 
 _log = logging.getLogger("sidelab")
 _clusters: dict[str, "Cluster"] = {}
-#: A process keeps one simulation of a design, which its threads cannot share.
+#: Users' targets need not be safe for threads.
 _one_batch = threading.Lock()
 
 

@@ -15,6 +15,7 @@ import cloudpickle
 import h5py
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
+from joblib.parallel import LokyBackend
 
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.manifest import is_from_this_software
@@ -85,6 +86,9 @@ class Runner:
         try:
             workers = Parallel(
                 self.workers,
+                # Processes of this machine, whatever joblib is set to do where a campaign is called.
+                backend=LokyBackend(nesting_level=0),
+                require=None,
                 return_as="generator",
                 batch_size=1,
                 max_nbytes=None,

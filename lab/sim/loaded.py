@@ -1,7 +1,10 @@
 """A design with its netlist, kernels and booted state, kept between batches."""
 
+import threading
 from collections.abc import Hashable
 from functools import cached_property
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from sidelab.lab import power
 from sidelab.lab.design import Design
@@ -11,7 +14,20 @@ from sidelab.lab.sim.simulation import Simulation, Snapshot
 from sidelab.lab.sim.synthesis import synthesize
 
 _KEPT_DESIGNS = 3
-_recent: dict[int, "LoadedDesign"] = {}
+_Key = TypeVar("_Key")
+_Kept = TypeVar("_Kept")
+
+
+class PerThread(threading.local, Generic[_Key, _Kept]):
+    """Where simulations are kept between batches. Threads that shared one would mix their executions."""
+
+    def __init__(self) -> None:
+        self.kept: dict[_Key, _Kept] = {}
+
+
+#: By the design's identity: those that a thread has used last, and those that any thread still holds.
+_recent: PerThread[int, "LoadedDesign"] = PerThread()
+_alive: WeakValueDictionary[int, "LoadedDesign"] = WeakValueDictionary()
 
 
 class LoadedDesign:
@@ -20,7 +36,8 @@ class LoadedDesign:
         self.netlist = synthesize(design.circuit)
         #: The fewest cycles that earlier batches took to reach a window.
         self.leads: dict[Hashable, int] = {}
-        self._simulations: dict[tuple[int, bool], Simulation] = {}
+        self._kernels: dict[tuple[int, bool], Kernel] = {}
+        self._simulations: PerThread[tuple[int, bool], Simulation] = PerThread()
         self._booted: Snapshot | None = None
 
     @cached_property
@@ -39,11 +56,13 @@ class LoadedDesign:
         return simulation
 
     def simulation(self, lanes: int, counting: bool = False) -> Simulation:
-        """The one simulation of this kind, in whatever state its last user left it."""
-        if (lanes, counting) not in self._simulations:
-            counted = self._counted if counting else None
-            self._simulations[lanes, counting] = self.from_reset(compile_kernel(self.netlist, lanes, counted))
-        return self._simulations[lanes, counting]
+        """This thread's simulation of this kind, in whatever state its last user left it."""
+        kind, simulations = (lanes, counting), self._simulations.kept
+        if kind not in self._kernels:
+            self._kernels[kind] = compile_kernel(self.netlist, lanes, self._counted if counting else None)
+        if kind not in simulations:
+            simulations[kind] = self.from_reset(self._kernels[kind])
+        return simulations[kind]
 
     def boot(self, simulation: Simulation) -> None:
         """Makes every lane of any simulation of this netlist wait for work."""
@@ -60,8 +79,9 @@ class LoadedDesign:
 
 
 def loaded(design: Design) -> LoadedDesign:
-    model = _recent.pop(id(design)) if id(design) in _recent else LoadedDesign(design)
-    _recent[id(design)] = model
-    if len(_recent) > _KEPT_DESIGNS:
-        del _recent[next(iter(_recent))]
+    model, recent = _alive.get(id(design)) or LoadedDesign(design), _recent.kept
+    recent.pop(id(design), None)
+    recent[id(design)] = _alive[id(design)] = model
+    if len(recent) > _KEPT_DESIGNS:
+        del recent[next(iter(recent))]
     return model

@@ -99,7 +99,16 @@ def harnessed(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int) -> 
     driver = PortDriver(next(shapes), next(shapes), seed_words, idle_cycles, stored, wiring.second_operation)
     reset = Reset(RESET, cycles=reset_cycles) if "reset" in wiring.controls else None
     probes = Probes(TRIGGER, DONE, alarm=ALARM if "alarm" in wiring.controls else None)
-    return Design(rtl.circuit(_verilog(rtl, wiring, driver), reset), probes, driver)
+    verilog = _verilog(rtl, wiring, driver) + _second_operation_notes(wiring)
+    return Design(rtl.circuit(verilog, reset), probes, driver)
+
+
+def _second_operation_notes(wiring: Wiring) -> str:
+    """Comments that enter the design's hash, so that a run is not resumed under other rules."""
+    notes = [f"// {value.field.name} is renewed\n" for value in wiring.inputs if value.renewed]
+    if wiring.second_operation is not None:
+        notes.append(f"// second operation: {wiring.second_operation}\n")
+    return "".join(notes)
 
 
 def _verilog(rtl: Rtl, wiring: Wiring, driver: "PortDriver") -> str:

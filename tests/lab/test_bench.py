@@ -90,3 +90,25 @@ def test_a_trigger_delay_shifts_each_trace_by_its_own_amount():
 def test_impossible_settings_are_named(setting):
     with pytest.raises(UsageError, match=next(iter(setting))):
         open_bench("sim", **setting)
+
+
+@pytest.mark.parametrize("end", [2**53, 2**63, 10**23, "9" * 5000], ids=lambda end: str(end)[:20])
+def test_a_window_with_a_huge_end_runs_to_the_end(end):
+    assert Experiment.plan(TARGET, {"window": f"3:{end}", "operation": "power"}).window == Window(start=3)
+
+
+@pytest.mark.parametrize(
+    "window", [f"{10**23}:", f"{10**23}:{10**24}", f"square#{10**23}", "-1:5", "1e3:", "0:0", (0, 5)]
+)
+def test_odd_windows_are_refused(window):
+    with pytest.raises(UsageError, match="window"):
+        Experiment.plan(TARGET, {"window": window, "operation": "power"})
+
+
+def test_a_seed_is_any_whole_number():
+    for seed in (np.uint64(7), -1, 10**30):
+        stored = Experiment.plan(TARGET, {"seed": seed}).seed
+        assert type(stored) is int and stored == seed
+    for seed in (1.5, "7", float("nan"), 10**5000):
+        with pytest.raises(UsageError, match="the seed"):
+            Experiment.plan(TARGET, {"seed": seed})

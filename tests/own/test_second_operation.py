@@ -2,6 +2,8 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,11 +66,19 @@ def test_a_share_that_overwrites_the_other_leaks_from_the_second_operation_on():
 def test_renewed_shares_do_not_meet_the_old_ones(tmp_path):
     shutil.copy(BACK_TO_BACK.with_suffix(".v"), tmp_path)
     (tmp_path / "d.toml").write_text(BACK_TO_BACK.read_text().replace('"k1"]', '"k1"], renewed = true'))
-    assert highest_t(plan(tmp_path / "d.toml"), {"k": 0}, second=True) < 4.5
+    renewing = plan(tmp_path / "d.toml")
+    assert highest_t(renewing, {"k": 0}, second=True) < 4.5
+    assert renewing.target.design.hashes() != plan(BACK_TO_BACK).target.design.hashes()
 
 
-def test_a_sound_gadget_stays_clean():
-    assert highest_t(plan(MASKED), {"a": 0, "b": 0}, second=True, count=20_000) < 4.5
+@pytest.mark.parametrize("renewed", ["", "a", "ab"])
+def test_a_sound_gadget_stays_clean(tmp_path, renewed):
+    description = Path(MASKED).read_text()
+    for name in renewed:
+        description = description.replace(f'"{name}1"]', f'"{name}1"], renewed = true')
+    shutil.copy(Path(MASKED).with_suffix(".sv"), tmp_path)
+    (tmp_path / "masked.toml").write_text(description)
+    assert highest_t(plan(tmp_path / "masked.toml"), {"a": 0, "b": 0}, second=True, count=20_000) < 4.5
 
 
 def test_inputs_toggle_from_the_first_operation_straight_to_the_second(tmp_path):
@@ -157,6 +167,46 @@ def test_an_execution_ends_with_a_first_operation_that_hangs(tmp_path):
     before = experiment.columns(range(2), [{"p": 7}, {"p": 2}])
     outcomes, _ = capture(experiment, experiment.executions(range(2), columns, before))
     assert [outcome.status for outcome in outcomes] == [Status.HANG, Status.OK]
+
+
+def function(folder, body, **options):
+    (folder / "f.c").write_text(f'#include "runtime.h"\nuint8_t f(uint8_t k, uint8_t p) {{ {body} }}\n')
+    (folder / "f.toml").write_text(
+        '[firmware]\nfiles = ["f.c"]\nfunction = "f"\nreturns = { bits = 8 }\nphases = ["late"]\n'
+        'arguments = [{ name = "k", role = "secret", bits = 8 }, { name = "p", role = "public", bits = 8 }]\n'
+    )
+    return plan(folder / "f.toml", **options)
+
+
+def test_a_function_keeps_its_state_and_a_window_is_that_of_the_second_call(tmp_path):
+    body = """static uint8_t last; uint8_t sum = last + p; last = p;
+        for (volatile int i = 0; i < 600 + p; i++) {}
+        phase(PHASE_LATE); return sum;"""
+    whole, late = function(tmp_path, body), function(tmp_path, body, window="late")
+    executions = pairs(whole, range(40))
+    outcomes, traces = capture(whole, executions)
+    assert np.array_equal(outcomes.outputs[:, 0], executions.inputs[:, 4] + executions.before.inputs[:, 4])
+    # The second time, the bench knows that the window is late, and counts nothing before it.
+    for _ in range(2):
+        for outcome, trace, part in zip(outcomes, traces, capture(late, executions)[1], strict=True):
+            ((_, first, end),) = outcome.phases
+            assert np.array_equal(part[: end - first], trace[first:end])
+
+
+def test_an_execution_ends_with_a_first_operation_that_traps(tmp_path):
+    experiment = function(tmp_path, 'if (p == 7) __asm__ volatile(".word 0"); return p;')
+    columns = experiment.columns(range(2), [{"p": 1}] * 2)
+    before = experiment.columns(range(2), [{"p": 7}, {"p": 2}])
+    outcomes, _ = capture(experiment, experiment.executions(range(2), columns, before))
+    assert [outcome.status for outcome in outcomes] == [Status.TRAP, Status.OK]
+
+
+def test_a_driver_that_starts_one_operation_says_so():
+    experiment = plan(MASKED)
+    design = experiment.target.design
+    own = SimpleNamespace(boot=design.driver.boot, start=design.driver.start, collect=design.driver.collect)
+    experiment.target.design = replace(design, driver=own)
+    assert "own driver" in experiment.why_no_second_operation
 
 
 def test_a_bench_that_cannot_says_so():
