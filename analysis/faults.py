@@ -109,6 +109,10 @@ class Tally:
             for value, counts in zip(distinct.tolist(), counted(keys, len(distinct)), strict=True):
                 totals[value] = totals.get(value, 0) + counts
 
+    def flagged(self, kind: str) -> np.ndarray:
+        """The counts of the faults whose label of this kind is true."""
+        return self.labelled[kind].get(True, np.zeros(self.UNDETECTED + 1, np.int64))
+
     @property
     def counts(self) -> np.ndarray:
         return self.map.sum(axis=(0, 1))[: self.UNDETECTED]

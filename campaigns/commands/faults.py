@@ -23,9 +23,17 @@ from sidelab.campaigns import completion, options
 @click.option(
     "--width", type=int, metavar="BITS", help="How many adjacent bits a fault covers; 1 by default."
 )
-@click.option("--exhaustive", is_flag=True, help="Every bit in every cycle of the window.")
 @click.option(
-    "--budget", type=float, metavar="FACTOR", help="A hang is this many fault-free runs; 2 by default."
+    "--exhaustive", is_flag=True, help="Every bit in every cycle of the window, on every given input."
+)
+@click.option(
+    "--budget", type=float, metavar="FACTOR", help="Overdue is this many golden runs; 2 by default."
+)
+@click.option(
+    "--follow",
+    type=int,
+    metavar="CYCLES",
+    help="Follow what is overdue without alarm this far; by default 131,072, or 4 golden runs.",
 )
 @click.option("--replay", type=int, metavar="INDEX", help="Follow one fault. TARGET may be its run folder.")
 @click.option("--vcd", metavar="FILE", help="With --replay: write the run with and without the fault.")

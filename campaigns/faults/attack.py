@@ -1,6 +1,6 @@
 """A directed fault attack, from the search for a fault to a verified secret."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
@@ -8,12 +8,14 @@ import numpy as np
 
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.faults.devices import Copy, Victim
+from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further, plural
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.faults.engine import check_follow
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder
@@ -26,8 +28,14 @@ _LISTED = 12
 
 
 @checked
-def fault_attack(target: str | Target, attack: str, **options: Unpack[Options]) -> "AttackResult":
-    """Runs one of the target's directed attacks on a fresh secret, or on the one in `inputs`."""
+def fault_attack(
+    target: str | Target, attack: str, *, follow: int | None = None, **options: Unpack[Options]
+) -> "AttackResult":
+    """Runs one of the target's directed attacks on a fresh secret, or on the one in `inputs`.
+
+    The attacker waits for an overdue answer up to the cycle `follow`, by default as long as a campaign does.
+    """
+    check_follow(follow)
     device = load_target(target, options.get("settings"), options.get("protect", ()))
     chosen = _named(device, attack)
     if options.get("operation") not in (None, chosen.operation):
@@ -43,7 +51,7 @@ def fault_attack(target: str | Target, attack: str, **options: Unpack[Options]) 
         raise UsageError(
             f"a directed attack has one victim, so it takes one input, not {len(experiment.given)}"
         )
-    manifest = {"attack": attack, "experiment": experiment.to_json()}
+    manifest = {"attack": attack, "follow": follow, "experiment": experiment.to_json()}
     return finish_attack(RunFolder.create(options.get("folder"), "faults", manifest), experiment)
 
 
@@ -67,10 +75,10 @@ def finish_attack(run: RunFolder, experiment: Experiment | None = None) -> "Atta
     attack = _named(experiment.target, run.manifest["attack"])
     with run.writing():
         given = experiment.given[0] if experiment.given else {}
-        victim = Victim(experiment, attack, {**attack.victim(experiment.rng("victim"), dict(given)), **given})
-        own = Copy(
-            replace(experiment, seed=int(experiment.rng("own device").integers(1 << 53))), victim.known
-        )
+        fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
+        follow, seed = run.manifest.get("follow", 0), int(experiment.rng("own device").integers(1 << 53))
+        victim = Victim(experiment, attack, fixed, follow)
+        own = Copy(replace(experiment, seed=seed), victim.known, follow)
         with step("Searching for a fault that works"):
             found = attack.search(own, own.experiment.rng("search"))
         with step("Attacking the victim"):
@@ -78,8 +86,9 @@ def finish_attack(run: RunFolder, experiment: Experiment | None = None) -> "Atta
             secret = attack.exploit(view, found, own.experiment.rng("exploit")) if found else None
             verified = secret is not None and bool(attack.verify(secret, view))
         searched, injected = dict(own.statuses), dict(victim.statuses)
+        unseen = own.unknown + victim.unknown, max(own.followed, victim.followed)
         result = AttackResult(
-            experiment, attack, found, secret, verified, searched, injected, victim.executions
+            experiment, attack, found, secret, verified, searched, injected, victim.executions, *unseen
         )
         return result.saved_in(run)
 
@@ -103,6 +112,9 @@ class AttackResult(Result):
     injected: dict[str, int]
     #: Of the victim, with a fault or without.
     executions: int
+    #: The hangs, on either device, that raised no alarm and may still end; and how far they were followed.
+    unknown: int
+    followed: int
 
     @property
     def blocked(self) -> bool:
@@ -111,8 +123,33 @@ class AttackResult(Result):
         return not self.verified and bool(protections - {self.attack.opened_by})
 
     @property
-    def finding(self) -> Finding:
-        return Finding.FOUND if self.verified else Finding.NONE
+    def verdict(self) -> Verdict:
+        tried, injected = sum(self.searched.values()), sum(self.injected.values())
+        covered = [
+            f"the attack {self.attack.name}, one fault at a time",
+            f"{plural(tried, 'fault')} that it chose, in the storage and cycles of its own device",
+            f"{plural(injected, 'fault')} in one victim",
+        ]
+        not_covered = [
+            "other attacks, and the faults and inputs that this one does not try",
+            *BEYOND_THE_MODEL,
+        ]
+        return Verdict(self._summary(), self.verified, list(self._doubts()), covered, not_covered)
+
+    def _doubts(self) -> Iterator[Doubt]:
+        if self.faults:
+            yield Doubt(
+                "Yet its search found faults that work on its own device.",
+                "Try other victims with --seed, and examine those faults.",
+            )
+        elif not self.searched:
+            yield Doubt("No fault was injected.", "Run a campaign without --attack.")
+        if self.unknown:
+            yield Doubt(
+                f"{plural(self.unknown, 'execution')} had given neither result nor alarm by cycle "
+                f"{self.followed:,}, and may yet give what the attack needs.",
+                f"Run it again with {follow_further(self.followed)}.",
+            )
 
     def values(self) -> dict[str, Any]:
         return {
@@ -125,15 +162,16 @@ class AttackResult(Result):
             "injected": sum(self.injected.values()),
             "executions": self.executions,
             "alarms": self.searched.get("alarm", 0) + self.injected.get("alarm", 0),
+            "unknown": self.unknown,
             "seed": self.experiment.seed,
         }
 
-    def _verdict(self) -> str:
+    def _summary(self) -> str:
         name, opener = self.attack.name, self.attack.opened_by
         injected, tried = sum(self.injected.values()), sum(self.searched.values())
         protections = [protection.name for protection in self.experiment.target.protect]
         others = ", ".join(each for each in protections if each != opener)
-        faults = f"{injected:,} fault{'s' * (injected != 1)} in the victim"
+        faults = f"{plural(injected, 'fault')} in the victim"
         if self.verified:
             verdict = f"{name} recovered the secret with {faults}, and verified it against public values."
             verdict += f" The countermeasure {opener} itself opens this attack." * (opener in protections)
@@ -172,4 +210,4 @@ class AttackResult(Result):
             )
         sections.append(Table("Set-up", [row for row in self.experiment.describe() if row[0] != "Bench"]))
         title = f"The fault attack {self.attack.name} on {self.experiment.target.name}"
-        return Report(title, self._verdict(), sections, CAVEAT)
+        return Report(title, self.verdict, sections, CAVEAT)

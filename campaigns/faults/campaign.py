@@ -9,8 +9,9 @@ import numpy as np
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.attack import AttackResult, finish_attack
+from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
-from sidelab.campaigns.faults.records import PART, RECORD, summarize
+from sidelab.campaigns.faults.records import EVIDENCE, PART, RECORD, summarize
 from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.campaigns.keywords import checked
 from sidelab.lab.errors import UsageError
@@ -28,7 +29,7 @@ _WORTH_A_WORKER = 1 << 30
 
 @checked
 def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOptions]) -> FaultsResult:
-    """Injects `n` faults, 10,000 by default, spread evenly over bits, cycles and 64 inputs."""
+    """Injects `n` faults, 10,000 by default, spread evenly over bits, cycles and up to 64 inputs."""
     if options.get("exhaustive") and n is not None:
         raise UsageError("--exhaustive takes every fault, so it does not go with -n")
     count, runner = check_count(DEFAULT_FAULTS if n is None else n), Runner.of(options)
@@ -46,10 +47,14 @@ def _finish(run: RunFolder, runner: Runner, plan: Plan | None) -> FaultsResult:
     experiment, count = plan.experiment if plan else Experiment.resumed(run), run.manifest["count"]
     with run.writing():
         if missing := sum(map(len, run.missing(PART, count))):
-            plan = plan or Plan.resumed(experiment, run.manifest["choices"])
+            plan = plan or Plan.resumed(experiment, run.manifest)
             size = _batch_size(missing, int(plan.reference.ends.max()), runner.workers)
             runner.fill(run, PART, count, size, partial(_do_batch, plan), "Injecting faults")
-        return FaultsResult(experiment, run, *summarize(run)).saved_in(run)
+        if "golden" in run.manifest:
+            golden = GoldenRuns(**run.manifest["golden"])
+        else:
+            golden = (plan or Plan.resumed(experiment, run.manifest)).golden_runs()
+        return FaultsResult(experiment, run, golden, *summarize(run)).saved_in(run)
 
 
 def _batch_size(count: int, cycles: int, workers: int) -> int:
@@ -69,4 +74,5 @@ def _do_batch(plan: Plan, batch: range, shard: h5py.File) -> None:
     records["phase"], records["address"] = plan.phases(injections), seen.addresses
     records["detected"], records["cycles"] = seen.detected, seen.cycles
     shard["records"] = records
+    shard["evidence"] = np.rec.fromarrays([seen.changed, seen.late, seen.unknown], EVIDENCE)
     shard.attrs["busy_lane_cycles"], shard.attrs["lane_cycles"] = seen.busy, seen.simulated

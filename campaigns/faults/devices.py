@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.campaigns.experiment import Experiment
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.faults.engine import inject
+from sidelab.lab.faults.engine import default_follow, inject
 from sidelab.lab.faults.machine import machine_for
 from sidelab.lab.faults.models import Fault, Storage
 from sidelab.lab.faults.probing import RETIRED
@@ -25,12 +25,14 @@ _BATCH = 16384
 
 
 class _Injector(Device):
-    def __init__(self, experiment: Experiment, known: Values) -> None:
-        self.experiment, self.known = experiment, known
+    def __init__(self, experiment: Experiment, known: Values, follow: int | None) -> None:
+        self.experiment, self.known, self._follow = experiment, known, follow
         self.machine = machine_for(experiment.target.design)
         #: How the executions with a fault ended.
         self.statuses = Counter[str]()
         self.executions = 0
+        #: The hangs that raised no alarm and may still end, and the furthest that one was followed.
+        self.unknown = self.followed = 0
         #: By the identity of a dictionary of inputs, which is held so that no other takes its identity.
         self._drawn: dict[int, tuple[Values, Execution]] = {}
         self._draws = 0
@@ -100,9 +102,11 @@ class _Injector(Device):
     ) -> Iterator[tuple[int, Response]]:
         for first in range(0, len(timed), _BATCH):
             trials, inputs, faults = zip(*timed[first : first + _BATCH], strict=True)
-            seen = inject(
-                self.machine, reference, injections_of(self.machine, faults, inputs), keep_replies=True
-            )
+            injections = injections_of(self.machine, faults, inputs)
+            follow = default_follow(reference) if self._follow is None else self._follow
+            seen = inject(self.machine, reference, injections, follow=follow, keep_replies=True)
+            self.unknown += int(seen.unknown.sum())
+            self.followed = int(seen.cycles[seen.unknown].max(initial=self.followed))
             self.statuses.update(status.value for status, _ in seen.replies)
             for trial, reply, cycles in zip(trials, seen.replies, seen.cycles.tolist(), strict=True):
                 yield trial, self._response(*reply, cycles)
@@ -136,12 +140,14 @@ class Copy(_Injector, OwnDevice):
 class Victim(_Injector):
     """It shows public values alone. Attacks get it behind `Device`."""
 
-    def __init__(self, experiment: Experiment, attack: FaultAttack, fixed: Values) -> None:
+    def __init__(
+        self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int | None
+    ) -> None:
         operation = experiment.operation
         fields = operation.inputs + operation.published
         self._hidden = {field.name for field in fields if field.role is not Role.PUBLIC}
         super().__init__(
-            experiment, {name: value for name, value in fixed.items() if name not in self._hidden}
+            experiment, {name: value for name, value in fixed.items() if name not in self._hidden}, follow
         )
         self._attack, self._fixed = attack, fixed
         has_coins = any(field.role is Role.RANDOM and field.name not in fixed for field in operation.inputs)

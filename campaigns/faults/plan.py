@@ -1,7 +1,7 @@
 """A campaign's faults: fault number `index` depends on the plan and on nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +9,17 @@ import numpy as np
 
 from sidelab.analysis.faults import classify
 from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.campaigns.run import agrees_with_model
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
+from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import space
-from sidelab.lab.faults.engine import DEFAULT_BUDGET, MAX_BUDGET, Observations, inject
+from sidelab.lab.faults.engine import (
+    DEFAULT_BUDGET,
+    MAX_BUDGET,
+    Observations,
+    check_follow,
+    default_follow,
+    inject,
+)
 from sidelab.lab.faults.machine import Machine, machine_for, matches
 from sidelab.lab.faults.models import Fault, Storage
 from sidelab.lab.faults.reference import MAX_INPUTS, Reference, run_reference
@@ -21,6 +28,8 @@ from sidelab.targets.fields import Values
 from sidelab.targets.target import Target
 
 MAX_EXHAUSTIVE = 10_000_000
+#: Without given inputs, an exhaustive campaign repeats its faults up to this many, and this many × cycles.
+_REPEATED_FAULTS, _REPEATED_CYCLES = 1 << 18, 1 << 27
 
 
 class FaultOptions(Options, total=False):
@@ -29,10 +38,12 @@ class FaultOptions(Options, total=False):
     #: One of `MODELS`, and the number of adjacent bits that it covers.
     model: str
     width: int
-    #: Every bit in every cycle of the window, in place of a sample.
+    #: Every bit in every cycle of the window, on every given input, in place of a sample.
     exhaustive: bool
-    #: An execution has hung after this many times its fault-free cycles.
+    #: An execution is overdue after this many times its fault-free cycles.
     budget: float
+    #: If it has raised no alarm, it is then followed up to this cycle.
+    follow: int | None
 
 
 @dataclass(frozen=True)
@@ -42,11 +53,25 @@ class Choices:
     width: int = 1
     exhaustive: bool = False
     budget: float = DEFAULT_BUDGET
+    #: None until the golden runs have shown what the default is.
+    follow: int | None = None
 
     def __post_init__(self) -> None:
+        check_follow(self.follow)
         space.check_model(self.model, self.width)
         if not 1 <= self.budget <= MAX_BUDGET:
             raise UsageError(f"--budget must be between 1 and {MAX_BUDGET:g}, not {self.budget}")
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Which inputs the faults meet. The defaults are those of a manifest that does not say."""
+
+    #: The golden runs. They take the given inputs in turn.
+    runs: int = MAX_INPUTS
+    #: An exhaustive campaign parts them into groups, in turn, and injects each fault into `repeats` of each.
+    groups: int = 1
+    repeats: int = 1
 
 
 def plan_experiment(target: str | Target, options: Options) -> Experiment:
@@ -65,6 +90,7 @@ def plan_experiment(target: str | Target, options: Options) -> Experiment:
 class Plan:
     experiment: Experiment
     choices: Choices
+    pairing: Pairing
     reference: Reference
     storage: list[Storage]
 
@@ -80,36 +106,50 @@ class Plan:
         )
         choices = Choices(**{"scope": default, **chosen})
         storage = _storage(experiment, choices)
-        return cls._measured(experiment.narrowed(options.get("window")), choices, storage)
+        groups = len(experiment.given) or 1
+        pairing = Pairing(MAX_INPUTS - MAX_INPUTS % groups, groups)
+        plan = cls._measured(experiment.narrowed(options.get("window")), choices, pairing, storage)
+        if choices.follow is None:
+            plan = replace(plan, choices=replace(choices, follow=default_follow(plan.reference)))
+        return plan._sized() if choices.exhaustive else plan
 
     @classmethod
-    def resumed(cls, experiment: Experiment, stored: Mapping[str, Any]) -> "Plan":
-        choices = Choices(**stored)
-        return cls._measured(experiment, choices, _storage(experiment, choices))
+    def resumed(cls, experiment: Experiment, manifest: Mapping[str, Any]) -> "Plan":
+        choices, pairing = stored_choices(manifest), Pairing(**manifest.get("pairing", {}))
+        return cls._measured(experiment, choices, pairing, _storage(experiment, choices))
 
     @classmethod
-    def _measured(cls, experiment: Experiment, choices: Choices, storage: list[Storage]) -> "Plan":
-        machine, inputs = machine_for(experiment.target.design), _inputs(experiment)
+    def _measured(
+        cls, experiment: Experiment, choices: Choices, pairing: Pairing, storage: list[Storage]
+    ) -> "Plan":
+        machine, inputs = machine_for(experiment.target.design), _inputs(experiment, pairing.runs)
         executions = [experiment.execution(index, values) for index, values in enumerate(inputs)]
         with step("Running without faults"):
             in_memories = any(each.is_memory for each in storage)
             reference = run_reference(machine, executions, experiment.operation.max_cycles, in_memories)
-        _check_against_model(experiment, inputs, reference)
-        plan = cls(
-            experiment, choices, reference, [space.in_use(machine, reference, each) for each in storage]
-        )
+        check_golden_runs(experiment.operation, inputs, reference)
+        used = [space.in_use(machine, reference, each) for each in storage]
+        plan = cls(experiment, choices, pairing, reference, used)
         if not plan.space.moments:
             raise UsageError("the window is outside the run, on every one of its inputs")
-        if choices.exhaustive and plan.size > MAX_EXHAUSTIVE:
-            raise UsageError(
-                f"an exhaustive campaign would take {plan.size:,} faults ({plan.space.places:,} places in "
-                f"{plan.lengths.max():,} cycles), and the limit is {MAX_EXHAUSTIVE:,}; "
-                "narrow the --window or the --scope"
-            )
         return plan
 
+    def _sized(self) -> "Plan":
+        """An exhaustive plan within the limit, and on as many drawn inputs as come cheap."""
+        given = len(self.experiment.given)
+        if self.size > MAX_EXHAUSTIVE:
+            inputs, fewer = (f", on {given} inputs", ", or give fewer --inputs") if given > 1 else ("", "")
+            raise UsageError(
+                f"an exhaustive campaign would take {self.size:,} faults ({self.space.places:,} places in "
+                f"{self.lengths.max():,} cycles{inputs}), and the limit is {MAX_EXHAUSTIVE:,}; "
+                f"narrow the --window or the --scope{fewer}"
+            )
+        affordable = min(_REPEATED_FAULTS, _REPEATED_CYCLES // int(self.reference.ends.max())) // self.size
+        repeats = 1 if given else int(np.clip(affordable, 1, np.count_nonzero(self.lengths)))
+        return replace(self, pairing=replace(self.pairing, repeats=repeats))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.experiment, self.choices, self.reference, self.storage)
+        return Plan, (self.experiment, self.choices, self.pairing, self.reference, self.storage)
 
     @property
     def machine(self) -> Machine:
@@ -125,22 +165,39 @@ class Plan:
     def lengths(self) -> np.ndarray:
         """The cycles in each input's window."""
         inputs, firsts, ends = self.space.spans.T
-        return np.bincount(inputs, ends - firsts, MAX_INPUTS).astype(np.int64)
+        return np.bincount(inputs, ends - firsts, self.pairing.runs).astype(np.int64)
+
+    @property
+    def _group_lengths(self) -> np.ndarray:
+        return self.lengths.reshape(-1, self.pairing.groups).max(axis=0)
 
     @property
     def size(self) -> int:
         """The faults of an exhaustive campaign."""
-        return self.space.places * int(self.lengths.max())
+        return self.space.places * int(self._group_lengths.sum()) * self.pairing.repeats
 
     def injections(self, batch: range) -> np.ndarray:
+        if self.choices.exhaustive:
+            return self._enumerated(batch)
+        first, second = self._draws(batch).T
+        return self.space.injections(first % self.space.places, second % self.space.moments)
+
+    def _draws(self, batch: range) -> np.ndarray:
         draws = np.ascontiguousarray(self.experiment.stream("faults", batch, 16)).view("<u8") >> np.uint64(1)
-        first, second = draws.astype(np.int64).T
-        if not self.choices.exhaustive:
-            return self.space.injections(first % self.space.places, second % self.space.moments)
-        # Each place and cycle once, on any of the inputs whose window is long enough.
-        cycles, places = np.divmod(np.arange(batch.start, batch.stop), self.space.places)
-        longest_first = np.argsort(-self.lengths, kind="stable")
-        inputs = longest_first[first % np.searchsorted(-self.lengths[longest_first], -cycles)]
+        return draws.astype(np.int64)
+
+    def _enumerated(self, batch: range) -> np.ndarray:
+        """Each place and cycle in each group, on runs of that group whose window is long enough."""
+        faults, repeat = np.divmod(np.arange(batch.start, batch.stop), self.pairing.repeats)
+        turns = self._draws(range(int(faults[0]), int(faults[-1]) + 1))[faults - faults[0], 0]
+        moments, places = np.divmod(faults, self.space.places)
+        groups, cycles = space.split(moments, self._group_lengths)
+        inputs = np.empty_like(groups)
+        for group in np.unique(groups):
+            runs, mine = np.arange(group, self.pairing.runs, self.pairing.groups), groups == group
+            runs = runs[np.argsort(-self.lengths[runs], kind="stable")]
+            long_enough = np.searchsorted(-self.lengths[runs], -cycles[mine])
+            inputs[mine] = runs[(turns[mine] % long_enough + repeat[mine]) % long_enough]
         return self.space.injections(places, (np.cumsum(self.lengths) - self.lengths)[inputs] + cycles)
 
     def fault(self, injection: np.void) -> Fault:
@@ -152,7 +209,7 @@ class Plan:
     def run(self, injections: np.ndarray) -> tuple[np.ndarray, Observations]:
         """Each fault's class, and what was seen of it."""
         machine = self.machine
-        seen = inject(machine, self.reference, injections, self.choices.budget)
+        seen = inject(machine, self.reference, injections, self.choices.budget, self.choices.follow or 0)
         visible = np.array([matches(s.name, machine.design.architecture.visible) for s in machine.storage])
         classes = classify(
             trapped=seen.trapped,
@@ -174,6 +231,9 @@ class Plan:
         visit = np.searchsorted(firsts, moments, side="right") - 1
         return np.where(moments < ends[visit], numbers[visit], 0)
 
+    def golden_runs(self) -> GoldenRuns:
+        return GoldenRuns.of(self.machine, self.reference, self.lengths)
+
     def to_json(self) -> dict[str, Any]:
         """All that the result needs beside the records, so that reading a run simulates nothing."""
         blocks, spans = space.blocks_of(self.experiment.target.design), self.space.spans
@@ -183,11 +243,18 @@ class Plan:
         ]
         return {
             "choices": asdict(self.choices),
+            "pairing": asdict(self.pairing),
+            "golden": asdict(self.golden_runs()),
             "storage": storage,
-            "cycles": float(self.lengths.max() if self.choices.exhaustive else self.lengths.mean()),
+            "cycles": float((self._group_lengths if self.choices.exhaustive else self.lengths).mean()),
             "span": [int(spans[:, 1].min()), int(spans[:, 2].max())],
             "phases": _thinned(self.reference.phases[0]).tolist(),
         }
+
+
+def stored_choices(manifest: Mapping[str, Any]) -> Choices:
+    """A run that does not say how far it followed overdue executions stopped at their budget."""
+    return Choices(**{"follow": 0, **manifest["choices"]})
 
 
 def _thinned(visits: np.ndarray, most: int = 2000) -> np.ndarray:
@@ -204,18 +271,9 @@ def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:
     )
 
 
-def _inputs(experiment: Experiment) -> list[Values]:
+def _inputs(experiment: Experiment, count: int) -> list[Values]:
     def fixed(index: int) -> Values | None:
         rng = experiment.rng("fault inputs", index)
         return None if experiment.given else experiment.target.fault_inputs(experiment.operation, rng, index)
 
-    return [experiment.values(index, fixed(index)) for index in range(MAX_INPUTS)]
-
-
-def _check_against_model(experiment: Experiment, inputs: list[Values], reference: Reference) -> None:
-    for number, (values, reply) in enumerate(zip(inputs, reference.replies, strict=True), 1):
-        if agrees_with_model(experiment.operation, values, *reply) is False:
-            raise SidelabError(
-                f"without any fault, the design and its reference model disagree on input {number}; "
-                "`sidelab run` shows its outputs"
-            )
+    return [experiment.values(index, fixed(index)) for index in range(count)]

@@ -1,6 +1,7 @@
 """The record that a run keeps of every fault, and their sums."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,25 +15,48 @@ RECORD = np.dtype(
     [(name, np.uint32) for name in ("cycle", "storage", "word", "bit", "address", "cycles")]
     + [("input", np.uint8), ("phase", np.uint8), ("outcome", np.uint8), ("detected", np.bool_)]
 )
+#: Beside each record: whether the fault changed a bit; whether the execution ended only after its budget; and
+#: whether it was still running, without alarm, when it was followed no further.
+EVIDENCE = np.dtype([(name, np.bool_) for name in ("changed", "late", "unknown")])
 _PERIODS = 60
 _EXAMPLES = 5
 
 
-def read_records(run: RunFolder) -> Iterator[tuple[range, np.ndarray]]:
+class Summary(NamedTuple):
+    tally: Tally
+    #: The records of the first few undetected SDCs, and of the first few unknown outcomes, by their numbers.
+    examples: dict[int, np.void]
+    unknown_examples: dict[int, np.void]
+
+
+def read_records(run: RunFolder) -> Iterator[tuple[range, np.ndarray, np.ndarray]]:
+    """Each batch, with its `RECORD`s and its `EVIDENCE`."""
     for shard in run.shards(PART):
         with shard.open() as file:
-            yield shard.batch, file["records"][:]
+            records = file["records"][:]
+            kept = "golden" in run.manifest
+            yield shard.batch, records, file["evidence"][:] if kept else _least_evidence(run, records)
 
 
-def summarize(run: RunFolder) -> tuple[Tally, dict[int, np.void]]:
-    """The counts, and the first few undetected SDCs by their numbers."""
+def _least_evidence(run: RunFolder, records: np.ndarray) -> np.ndarray:
+    """What the records alone prove, for a run that kept no more."""
+    evidence, outcomes = np.zeros(len(records), EVIDENCE), records["outcome"]
+    evidence["changed"] = (outcomes != FaultClass.uAM) | (run.manifest["choices"]["model"] == "flip")
+    evidence["unknown"] = (outcomes == FaultClass.H) & ~records["detected"]
+    return evidence
+
+
+def summarize(run: RunFolder) -> Summary:
     first, end = run.manifest["span"]
     periods = min(_PERIODS, end - first)
-    tally, examples = Tally(len(run.manifest["storage"]), periods), dict[int, np.void]()
-    for batch, records in read_records(run):
+    summary = Summary(Tally(len(run.manifest["storage"]), periods), {}, {})
+    for batch, records, evidence in read_records(run):
         period = (records["cycle"].astype(np.int64) - first) * periods // (end - first)
-        labels = {name: records[name] for name in ("address", "phase")}
-        tally.update(records["outcome"], records["detected"], records["storage"], period, **labels)
-        failures = np.flatnonzero((records["outcome"] == FaultClass.SDC) & ~records["detected"])
-        examples |= {batch[place]: records[place].copy() for place in failures[: _EXAMPLES - len(examples)]}
-    return tally, examples
+        labels = {name: records[name] for name in ("address", "phase", "input")}
+        labels |= {name: evidence[name] for name in ("changed", "late", "unknown")}
+        summary.tally.update(records["outcome"], records["detected"], records["storage"], period, **labels)
+        failed = (records["outcome"] == FaultClass.SDC) & ~records["detected"]
+        for examples, chosen in (summary.examples, failed), (summary.unknown_examples, evidence["unknown"]):
+            places = np.flatnonzero(chosen)[: _EXAMPLES - len(examples)]
+            examples.update((batch[place], records[place].copy()) for place in places)
+    return summary

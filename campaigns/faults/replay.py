@@ -1,17 +1,18 @@
 """Runs one fault of a campaign again, and shows how it spread."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.capture import MAX_TRACES
 from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Report, Result, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab import waveform
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
@@ -50,8 +51,9 @@ def replay_fault(
     divergence = diverge(plan.machine, execution, injection, ends)
     steps = _steps(plan.experiment, fault, int(seen.addresses[0]), divergence, trigger)
     detected, cycles = bool(seen.detected[0]), int(seen.cycles[0])
+    evidence = bool(seen.changed[0]), bool(seen.late[0]), bool(seen.unknown[0])
     result = ReplayResult(
-        plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps
+        plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps, *evidence
     )
     if vcd is not None:
         clears, toggles = (int(injection[mask][0]) << fault.bit for mask in ("clears", "toggles"))
@@ -68,9 +70,12 @@ def _stored_plan(run: RunFolder, options: FaultOptions) -> tuple[Plan, int]:
     if run.campaign != "faults" or "choices" not in run.manifest:
         raise UsageError(f"{run.path} is not a fault campaign, so it has no fault to replay")
     for name, value in options.items():
-        if name not in ("folder", "jobs", "generator") and (value or (name, value) == ("seed", 0)):
+        if name not in ("folder", "jobs", "generator", "follow") and (value or (name, value) == ("seed", 0)):
             raise UsageError(f"a run folder has its options already, so {name!r} cannot be given")
-    return Plan.resumed(Experiment.resumed(run), run.manifest["choices"]), run.manifest["count"]
+    plan = Plan.resumed(Experiment.resumed(run), run.manifest)
+    if (follow := options.get("follow")) is not None:
+        plan = replace(plan, choices=replace(plan.choices, follow=follow))
+    return plan, run.manifest["count"]
 
 
 @dataclass(frozen=True)
@@ -121,10 +126,37 @@ class ReplayResult(Result):
     cycles: int
     #: `struck`; then, if they happened, `spread` to other storage and `diverged` in a commit.
     steps: dict[str, Step]
+    #: As in `records.EVIDENCE`.
+    changed: bool
+    late: bool
+    unknown: bool
 
     @property
-    def finding(self) -> Finding:
-        return Finding.FOUND if self.outcome is FaultClass.SDC and not self.detected else Finding.NONE
+    def verdict(self) -> Verdict:
+        fault, doubts = f"Fault {self.index} of seed {self.experiment.seed}, {self.fault},", []
+        label = f"{self.outcome.label}, detected," if self.detected else self.outcome.label
+        if self.unknown:
+            sentences = [f"{fault} has given neither result nor alarm by cycle {self.cycles:,}."]
+            remedy = f"Replay it with {follow_further(self.cycles)}."
+            doubts.append(Doubt("It may yet give a wrong output.", remedy))
+        elif self.outcome is FaultClass.H and not self.detected:
+            sentences = [f"{fault} ends as H: it is proved never to give a result."]
+        else:
+            sentences = [f"{fault} ends as {label} in cycle {self.cycles:,}."]
+        if self.late:
+            sentences.append("That is after its budget.")
+        if not self.changed:
+            doubts.append(Doubt("It changed no bit.", "Replay another fault."))
+        elif "spread" not in self.steps:
+            sentences.append("It reached no other storage.")
+        latent = ", which this latent fault may corrupt" if self.outcome is FaultClass.LAT else ""
+        return Verdict(
+            " ".join(sentences),
+            self.outcome is FaultClass.SDC and not self.detected,
+            doubts,
+            [f"this one fault ({self.fault}), on one input"],
+            ["all other faults and inputs", *BEYOND_THE_MODEL, f"the next operation{latent}"],
+        )
 
     def values(self) -> dict[str, Any]:
         return {
@@ -136,6 +168,8 @@ class ReplayResult(Result):
             "class": self.outcome.name,
             "detected": self.detected,
             "cycles": self.cycles,
+            "late": self.late,
+            "unknown": self.unknown,
             **{
                 name: asdict(self.steps[name]) if name in self.steps else None
                 for name in ("struck", "spread", "diverged")
@@ -143,11 +177,6 @@ class ReplayResult(Result):
         }
 
     def report(self) -> Report:
-        verdict = (
-            f"Fault {self.index} of seed {self.experiment.seed}, {self.fault}, ends as {self.outcome.label}"
-            f"{', detected,' * self.detected} in cycle {self.cycles:,}."
-        )
-        verdict += " It reached no other storage." * ("spread" not in self.steps)
         firmware = self.steps["struck"].function is not None
         rows = [
             (step.cycle, f"{step.register} {step.what}", *(step.function, step.line) * firmware)
@@ -155,4 +184,4 @@ class ReplayResult(Result):
         ]
         table = Table("Its course", rows, ("Cycle", "Event", *("Function", "Line") * firmware))
         facts = Table("Set-up", self.experiment.describe(), in_terminal=False)
-        return Report(f"A fault in {self.experiment.target.name}", verdict, (table, facts), CAVEAT)
+        return Report(f"A fault in {self.experiment.target.name}", self.verdict, (table, facts), CAVEAT)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,10 +10,13 @@ import numpy as np
 
 from sidelab.analysis.faults import CONFIDENCE, Estimate, FaultClass, Tally, extrapolated_failures, rate
 from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.faults.golden import GoldenRuns
+from sidelab.campaigns.faults.judging import judge, percent
+from sidelab.campaigns.faults.plan import Choices, stored_choices
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
 from sidelab.campaigns.faults.records import read_records
 from sidelab.campaigns.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Verdict
 from sidelab.lab.faults.models import MODELS, Fault
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.source_lines import SourceLines
@@ -30,8 +33,6 @@ _MEANINGS = {
     FaultClass.SDC: "wrong output",
     FaultClass.LAT: "stayed, unused",
 }
-#: Finding no failure says too little while their rate could be higher than this.
-_CONCLUSIVE_RATE = 0.01
 _RANKED, _MAPPED = 10, 24
 Ranking = list[tuple[str, np.ndarray]]
 
@@ -47,17 +48,19 @@ def _ranked(counts: Iterable[tuple[str, np.ndarray]]) -> Ranking:
     )
 
 
-def _percent(share: float) -> str:
-    return f"{share:.2%}" if share == 0 or share >= 1e-3 else f"{100 * share:.2g}%"
-
-
 @dataclass(frozen=True)
 class FaultsResult(Result):
     experiment: Experiment
     run: RunFolder
+    golden: GoldenRuns
     tally: Tally
-    #: The records of the first few undetected SDCs, by the numbers that replay them.
+    #: The records of the first few undetected SDCs, and unknown outcomes, by the numbers that replay them.
     examples: dict[int, np.void]
+    unknown_examples: dict[int, np.void]
+
+    @property
+    def choices(self) -> Choices:
+        return stored_choices(self.run.manifest)
 
     @property
     def faults(self) -> int:
@@ -76,6 +79,20 @@ class FaultsResult(Result):
         return self.tally.undetected_sdc
 
     @property
+    def unknown(self) -> int:
+        """The hangs that raised no alarm and may still end."""
+        return int(self.tally.flagged("unknown")[FaultClass.H])
+
+    @property
+    def late(self) -> int:
+        """The executions that ended after their budget. They are in the class of their end."""
+        return int(self.tally.flagged("late")[: Tally.UNDETECTED].sum())
+
+    @property
+    def places(self) -> int:
+        return sum(storage["places"] for storage in self.run.manifest["storage"])
+
+    @property
     def bits(self) -> int:
         return sum(storage["bits"] for storage in self.run.manifest["storage"])
 
@@ -87,12 +104,11 @@ class FaultsResult(Result):
     @property
     def extrapolated_failures(self) -> Estimate:
         """The undetected SDCs that all possible faults of this model and scope would give."""
-        places = sum(storage["places"] for storage in self.run.manifest["storage"])
-        return extrapolated_failures(self.undetected_sdc, self.faults, places, self.cycles)
+        return extrapolated_failures(self.undetected_sdc, self.faults, self.places, self.cycles)
 
     def records(self) -> Iterator[np.ndarray]:
         """Every fault's `records.RECORD`, in order, a batch at a time."""
-        return (records for _, records in read_records(self.run))
+        return (records for _, records, _ in read_records(self.run))
 
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
@@ -114,11 +130,8 @@ class FaultsResult(Result):
         return rankings
 
     @property
-    def finding(self) -> Finding:
-        if self.undetected_sdc:
-            return Finding.FOUND
-        enough = self.run.manifest["choices"]["exhaustive"] or rate(0, self.faults).high <= _CONCLUSIVE_RATE
-        return Finding.NONE if enough else Finding.INCONCLUSIVE
+    def verdict(self) -> Verdict:
+        return judge(self)
 
     def values(self) -> dict[str, Any]:
         failures = self.extrapolated_failures
@@ -137,6 +150,8 @@ class FaultsResult(Result):
             "counts": self.counts,
             "detected": self.detected,
             "undetected_sdc": self.undetected_sdc,
+            "unknown": self.unknown,
+            "late": self.late,
             "extrapolated_failures": failures.value,
             "confidence": CONFIDENCE,
             "intervals": {
@@ -144,27 +159,30 @@ class FaultsResult(Result):
                 "undetected_sdc": list(rate(self.undetected_sdc, self.faults)[1:]),
                 "extrapolated_failures": list(failures[1:]),
             },
-            **self.run.manifest["choices"],
+            **asdict(self.choices),
             "seed": self.experiment.seed,
             **{kind: worst(ranking) for kind, ranking in self.rankings.items()},
             "examples": list(self.examples),
+            "unknown_examples": list(self.unknown_examples),
         }
 
     def report(self) -> Report:
         manifest, target = self.run.manifest, self.experiment.target
-        choices, span = manifest["choices"], manifest["span"]
+        choices, span = self.choices, manifest["span"]
         visits = (
             (number, max(first, span[0]), min(end, span[1])) for number, first, end in manifest["phases"]
         )
         phases = [(target.phases[number - 1], first, end) for number, first, end in visits if first < end]
         rows = {storage["name"]: row for row, storage in enumerate(manifest["storage"])}
         names = [name for name, _ in self.rankings["registers"][:_MAPPED]]
-        width = f", in {choices['width']} adjacent bits" * (choices["width"] > 1)
+        width = f", in {choices.width} adjacent bits" if choices.width > 1 else ""
+        followed = f", and without alarm is followed to cycle {choices.follow:,}" if choices.follow else ""
         facts = [
             *(row for row in self.experiment.describe() if row[0] != "Bench"),
-            ("Model", f"{choices['model']}: {MODELS[choices['model']].summary}{width}"),
-            ("Scope", f"{choices['scope']} ({self.bits:,} bits)"),
-            ("Cycles", f"{self.cycles:,.0f}; a hang is {choices['budget']:g} times the whole run"),
+            ("Model", f"{choices.model}: {MODELS[choices.model].summary}{width}"),
+            ("Scope", f"{choices.scope} ({self.bits:,} bits)"),
+            ("Cycles", f"{self.cycles:,.0f}"),
+            ("Budget", f"an execution is overdue after {choices.budget:g} times its golden run{followed}"),
         ]
         sections: list[Section] = [
             self._classes(),
@@ -186,36 +204,20 @@ class FaultsResult(Result):
             *self._published(),
             Table("Set-up", facts),
         ]
-        return Report(f"Faults in {target.name}", self._verdict(), sections, CAVEAT)
-
-    def _verdict(self) -> str:
-        share, failures = rate(self.undetected_sdc, self.faults), self.extrapolated_failures
-        corrupted = f"of {self.faults:,} faults corrupted the output undetected"
-        if self.undetected_sdc:
-            verdict = (
-                f"{self.undetected_sdc:,} {corrupted} ({_percent(share.value)}). That extrapolates to "
-                f"{failures.value:.3g} failures ({failures.low:.3g} to {failures.high:.3g}) "
-                f"over {self.bits:,} bits and {self.cycles:,.0f} cycles."
-            )
-        else:
-            verdict = (
-                f"{'Inconclusive: none' if self.finding is Finding.INCONCLUSIVE else 'None'} {corrupted}. "
-                f"The rate may be up to {_percent(share.high)}, or {failures.high:.3g} extrapolated failures."
-            )
-        caught, wrong = self.detected["SDC"], self.counts["SDC"]
-        if caught:
-            verdict += f" {caught:,} of {wrong:,} SDCs ({caught / wrong:.2%}) were detected."
-        return verdict
+        return Report(f"Faults in {target.name}", self.verdict, sections, CAVEAT)
 
     def _classes(self) -> Table:
         def row(label: str, meaning: str, count: int, detected: int | None) -> tuple[object, ...]:
-            share, low, high = map(_percent, rate(count, self.faults))
+            share, low, high = map(percent, rate(count, self.faults))
             return label, meaning, count, share, f"{low} – {high}", detected
 
         rows = [row(c.label, _MEANINGS[c], self.counts[c.name], self.detected[c.name]) for c in FaultClass]
+        rows.append(row("Failure", "undetected SDC", self.undetected_sdc, None))
+        if self.unknown:
+            rows.append(row("Unknown", "hang that may end", self.unknown, None))
         return Table(
             "Outcomes",
-            [*rows, row("Failure", "undetected SDC", self.undetected_sdc, None)],
+            rows,
             ("Class", "Meaning", "Faults", "Rate", f"{CONFIDENCE:.0%} interval", "Detected"),
             "The intervals are Clopper and Pearson's. A fault is detected if the design raised its alarm.",
         )
@@ -234,28 +236,30 @@ class FaultsResult(Result):
                     kind in ("functions", "lines")
                 )
                 yield Table(f"Undetected SDCs by {noun}", rows, columns, note, kind == "registers")
-        if self.examples:
-            yield Table(
-                "The first undetected SDCs",
-                [(str(index), str(self._fault(record))) for index, record in self.examples.items()],
-                ("Index", "Fault"),
-                "`sidelab faults FOLDER --replay INDEX` shows how one of them spread.",
-                in_terminal=False,
-            )
+        for kind, examples in ("undetected SDCs", self.examples), ("unknown outcomes", self.unknown_examples):
+            if examples:
+                yield Table(
+                    f"The first {kind}",
+                    [(str(index), str(self._fault(record))) for index, record in examples.items()],
+                    ("Index", "Fault"),
+                    "`sidelab faults FOLDER --replay INDEX` shows how one of them spread.",
+                    in_terminal=False,
+                )
 
     def _fault(self, record: np.void) -> Fault:
-        choices, name = self.run.manifest["choices"], self.run.manifest["storage"][record["storage"]]["name"]
+        name = self.run.manifest["storage"][record["storage"]]["name"]
         cycle, bit, word = (int(record[key]) for key in ("cycle", "bit", "word"))
-        return Fault(cycle, name, bit, word, choices["model"], choices["width"])
+        return Fault(cycle, name, bit, word, self.choices.model, self.choices.width)
 
     def _published(self) -> Iterator[Table]:
         if published := self.experiment.target.published_faults():
-            caught = self.detected["SDC"] / self.counts["SDC"] if self.detected["SDC"] else None
+            is_known = self.detected["SDC"] and not self.unknown
+            caught = self.detected["SDC"] / self.counts["SDC"] if is_known else None
             rows = {"This run": (*(self.tally.counts / self.faults), caught), **published.rows}
             yield Table(
                 f"Beside {published.source}",
                 [
-                    (name, *(share if share is None else f"{share:.2%}" for share in row))
+                    (name, *(share if share is None else percent(share) for share in row))
                     for name, row in rows.items()
                 ],
                 ("", *(each.label for each in FaultClass), "SDCs detected"),

@@ -1,13 +1,15 @@
 """What a glitch sweep found."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sidelab.analysis.faults import CONFIDENCE
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.glitching.space import Space
 from sidelab.campaigns.report import Plot, Report, Result, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses
 from sidelab.targets.fields import format_fields, unpack_fields
 
@@ -55,12 +57,44 @@ class GlitchResult(Result):
         return [attempt for attempt in self.attempts if attempt.outcome == "SDC"]
 
     @property
-    def finding(self) -> Finding:
-        if self.corruptions:
-            return Finding.FOUND
-        # Glitches that never disturb the device have not tested it.
-        tested = len(self.attempts) >= _ENOUGH and self.counts()["masked"] < len(self.attempts)
-        return Finding.NONE if tested else Finding.INCONCLUSIVE
+    def verdict(self) -> Verdict:
+        space, given = self.space, len({attempt.input for attempt in self.attempts})
+        covered = [
+            f"{len(self.attempts):,} {self.pulses.kind} glitches, one at a time",
+            "widths of {:g} to {:g}% and offsets of {:g} to {:g}%".format(*space.width, *space.offset),
+            "cycles {:,.0f} to {:,.0f}".format(*space.cycle),
+            "one input" if given == 1 else f"each glitch on one of {given:,} given inputs",
+        ]
+        not_covered = [
+            "settings between and beyond those tried",
+            "other inputs",
+            "several glitches in one execution",
+            "other means of injection",
+            "damage that the next execution, on the same input, does not show",
+        ]
+        if hung := self.counts()["H"]:
+            not_covered.insert(0, f"how {hung:,} executions without a timely answer would end")
+        return Verdict(self._summary(), bool(self.corruptions), list(self._doubts()), covered, not_covered)
+
+    def _doubts(self) -> Iterator[Doubt]:
+        counts, given = self.counts(), len(self.experiment.given)
+        if counts["masked"] == len(self.attempts):
+            yield Doubt(
+                "None had any effect, so they tested nothing.", "Try wider pulses, and check the wiring."
+            )
+        elif self._swept < _ENOUGH:
+            yield Doubt("They are too few to tell.", "Raise -n.")
+        if untried := given and given - len({attempt.input for attempt in self.attempts}):
+            yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise -n.")
+        if counts["H"]:
+            yield Doubt(
+                f"{counts['H']:,} gave no answer in time, and a board cannot show that none would come.",
+                "Sweep ranges without those settings, or follow hangs in simulation with `sidelab faults`.",
+            )
+
+    @property
+    def _swept(self) -> int:
+        return sum(self.counts(False).values())
 
     def values(self) -> dict[str, Any]:
         operation, listed = self.experiment.operation, self.corruptions[:_LISTED_SDCS]
@@ -74,6 +108,7 @@ class GlitchResult(Result):
             "sweep": self.counts(False),
             "refinement": self.counts(True),
             "undetected_sdc": len(self.corruptions),
+            "unknown": self.counts()["H"],
             "corruptions": [
                 {
                     **attempt.glitch._asdict(),
@@ -87,18 +122,17 @@ class GlitchResult(Result):
             ],
         }
 
-    def _verdict(self) -> str:
-        tried, counts = f"{len(self.attempts):,} {self.pulses.kind} glitches", self.counts()
+    def _summary(self) -> str:
+        tried = f"{len(self.attempts):,} {self.pulses.kind} glitches"
         if self.corruptions:
-            return f"{counts['SDC']:,} of {tried} gave a wrong output that nothing detected."
-        if counts["masked"] == len(self.attempts):
-            return f"Inconclusive: none of {tried} had any effect. Try wider pulses, and check the wiring."
-        swept = sum(self.counts(False).values())
-        if self.finding is Finding.INCONCLUSIVE:
-            return f"Inconclusive: none of {tried} gave a wrong output, but they are too few to tell."
-        bound = 1 - 0.05 ** (1 / swept)
-        rate = f"Across these ranges, fewer than {bound:.1%} do (95% confidence)."
-        return f"None of {tried} gave a wrong output. {rate}"
+            return f"{len(self.corruptions):,} of {tried} gave a wrong output that nothing detected."
+        if any(self._doubts()):
+            return f"None of {tried} was seen to give an undetected wrong output."
+        bound = 1 - (1 - CONFIDENCE) ** (1 / self._swept)
+        return (
+            f"None of {tried}, one at a time, gave an undetected wrong output. "
+            f"Across these ranges, fewer than {bound:.1%} do ({CONFIDENCE:.0%} confidence)."
+        )
 
     def _draw(self, figure: Any) -> None:
         shape, time = figure.subplots(1, 2, sharey=True)
@@ -148,7 +182,7 @@ class GlitchResult(Result):
         title = f"Glitch sweep of {self.experiment.target.name}"
         return Report(
             title,
-            self._verdict(),
+            self.verdict,
             [
                 *sections,
                 Table("Set-up", facts, in_terminal=False),

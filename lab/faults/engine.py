@@ -7,17 +7,23 @@ import numpy as np
 
 from sidelab.lab.batches import Replies
 from sidelab.lab.design import Status
+from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import sweep
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.faults.reference import Reference
+from sidelab.lab.faults.repeats import Mark, mark_state, no_mark
 from sidelab.lab.sim.layout import lane_bits
 
 DEFAULT_BUDGET = 2.0
 MAX_BUDGET = 16.0
+MAX_FOLLOW = 1 << 30
+#: By default an overdue execution is followed for two rounds of a 16-bit counter, or this many golden runs.
+_FOLLOWED_CYCLES, _FOLLOWED_RUNS = 1 << 17, 4
 #: A run this short is over before sifting its faults could pay.
 _SHORT_CYCLES = 1024
 #: With fewer faults than this to a lane, a second stage would cost more than it saves.
 _PARTED_FAULTS = 12
+_NO_RESULT = sweep.HUNG, sweep.UNKNOWN
 _OK, _REJECTED, _ALARM, _TRAP = (
     status.encode() for status in (Status.OK, Status.REJECTED, Status.ALARM, Status.TRAP)
 )
@@ -28,7 +34,11 @@ class Observations:
     """What each fault did. A later field is known only where the earlier ones leave the class open."""
 
     trapped: np.ndarray
+    #: It gave no result. Unless it is `unknown`, it raised the alarm or provably never ends.
     hung: np.ndarray
+    unknown: np.ndarray
+    #: It ended, but only after its budget.
+    late: np.ndarray
     #: The output buffer is wrong, or a good input was rejected, or a bad one accepted.
     wrong: np.ndarray
     effects_differ: np.ndarray
@@ -53,20 +63,45 @@ class _Checkpoint(NamedTuple):
     leaders: States
 
 
+class _Overdue(NamedTuple):
+    faults: np.ndarray
+    states: States
+
+
+def check_follow(follow: int | None) -> None:
+    if follow is not None and not 0 <= follow <= MAX_FOLLOW:
+        raise UsageError(f"--follow must be between 0 and {MAX_FOLLOW:,} cycles, not {follow:,}")
+
+
+def default_follow(reference: Reference) -> int:
+    return max(_FOLLOWED_CYCLES, _FOLLOWED_RUNS * int(reference.ends.max()))
+
+
 def inject(
     machine: Machine,
     reference: Reference,
     injections: np.ndarray,
     budget: float = DEFAULT_BUDGET,
+    follow: int = 0,
     keep_replies: bool = False,
 ) -> Observations:
-    """`injections` are `lanes.INJECTION`s, with their cycles counted from the trigger."""
-    return _Batch(machine, reference, injections, budget, keep_replies).run()
+    """`injections` are `lanes.INJECTION`s, with their cycles counted from the trigger.
+
+    An execution is overdue after `budget` times its golden run. Unless it has raised the alarm or provably
+    never ends, it is then followed until `follow` cycles after the trigger.
+    """
+    return _Batch(machine, reference, injections, budget, follow, keep_replies).run()
 
 
 class _Batch:
     def __init__(
-        self, machine: Machine, reference: Reference, injections: np.ndarray, budget: float, keep: bool
+        self,
+        machine: Machine,
+        reference: Reference,
+        injections: np.ndarray,
+        budget: float,
+        follow: int,
+        keep: bool,
     ) -> None:
         self.machine, self.reference = machine, reference
         cycles = injections["cycle"] + reference.triggers[injections["input"]]
@@ -78,10 +113,15 @@ class _Batch:
         self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
         self.replies: dict[int, tuple[Status, bytes]] | None = {} if keep else None
         self.deadlines = (reference.ends * budget).astype(np.int64)
+        self.limits = np.maximum(self.deadlines, reference.triggers + follow)
         longest = int(reference.ends.max())
         #: Lanes still running then are set aside, so that a few hangs do not hold up every pass.
         self.horizon = longest + longest // 32 + 8
-        self.overdue: list[tuple[np.ndarray, States]] = []
+        #: The cycles at which such lanes are packed anew, and the lanes that wait at each.
+        self.stops = [self.horizon, max(self.horizon, int(self.deadlines.max()))]
+        while self.stops[-1] < self.limits.max():
+            self.stops.append(2 * self.stops[-1])
+        self.overdue: list[list[_Overdue]] = [[] for _ in self.stops]
         self.effects = np.asarray(machine.state_index(machine.at.effects))
         self.busy = self.simulated = 0
 
@@ -98,7 +138,8 @@ class _Batch:
             for follows in self._stages(first, last):
                 self.fates["end"][self.fates["end"] == sweep.SURVIVED] = sweep.WAITING
                 self._sweep_all(start, follows)
-            self._finish_overdue()
+            for stop in range(len(self.stops)):
+                self._run_overdue(stop)
         return self._observations()
 
     def _stages(self, first: int, last: int) -> list[int]:
@@ -116,7 +157,7 @@ class _Batch:
         machine, following, checkpoint = self.machine, 0, start
         while following >= 0:
             machine.load(checkpoint.leaders, self.of_lane)
-            run = self._new_pass(machine, checkpoint.cycle, following, self.leaders)
+            run = self._new_pass(machine, checkpoint.cycle, following, self.leaders, no_mark())
             clock = run.clock[0]
             clock["follows"], clock["horizon"] = follows, self.horizon
             while (event := self._advance(machine, run)) == sweep.FULL:
@@ -124,9 +165,9 @@ class _Batch:
                     checkpoint = _Checkpoint(cycle, machine.save(range(self.leaders)))
             following = int(clock["deferred"])
             if event == sweep.HORIZON:
-                self._set_aside(run)
+                self._set_aside(machine, run, 0)
 
-    def _new_pass(self, machine: Machine, cycle: int, following: int, leaders: int) -> sweep.Pass:
+    def _new_pass(self, machine: Machine, cycle: int, following: int, leaders: int, mark: Mark) -> sweep.Pass:
         run = sweep.Pass(
             clock=np.zeros(1, sweep.CLOCK),
             lanes=np.zeros(machine.width, sweep.LANE),
@@ -139,6 +180,8 @@ class _Batch:
             earlier=np.empty(machine.at.watchers - machine.at.state, np.uint32),
             ends=self.reference.ends,
             deadlines=self.deadlines,
+            limits=self.limits,
+            mark=mark,
             dormant=self.reference.dormant,
             last_uses=self.reference.last_uses,
         )
@@ -173,26 +216,32 @@ class _Batch:
         if self.replies is not None:
             self.replies.update(zip(faults.tolist(), replies, strict=True))
 
-    def _set_aside(self, run: sweep.Pass) -> None:
+    def _set_aside(self, machine: Machine, run: sweep.Pass, stop: int) -> None:
         lanes = np.flatnonzero(run.lanes["fault"] >= 0)
-        faults, states = run.lanes["fault"][lanes], self.machine.save(lanes)
-        if len(faults) + sum(len(earlier) for earlier, _ in self.overdue) > self.machine.width:
-            self._finish_overdue()
+        faults, states = run.lanes["fault"][lanes], machine.save(lanes)
+        if len(faults) + sum(len(earlier.faults) for earlier in self.overdue[stop]) > self.machine.width:
+            self._run_overdue(stop)
         self.fates["end"][faults] = sweep.OVERDUE
-        self.overdue.append((faults, states))
+        self.overdue[stop].append(_Overdue(faults, states))
 
-    def _finish_overdue(self) -> None:
-        if not self.overdue:
+    def _run_overdue(self, stop: int) -> None:
+        """Takes the lanes that wait at one stop to the next."""
+        waiting, self.overdue[stop] = self.overdue[stop], []
+        if not waiting:
             return
-        faults = np.concatenate([faults for faults, _ in self.overdue])
-        states = States(*map(np.hstack, zip(*(states for _, states in self.overdue), strict=True)))
-        self.overdue.clear()
-        machine = narrowest(self.machine, len(faults), self.horizon)
+        faults = np.concatenate([each.faults for each in waiting])
+        states = States(*map(np.hstack, zip(*(each.states for each in waiting), strict=True)))
+        waiting.clear()
+        machine = narrowest(self.machine, len(faults), self.stops[stop])
         machine.load(states, np.minimum(np.arange(machine.width), len(faults) - 1))
-        run = self._new_pass(machine, self.horizon, len(self.faults), leaders=0)
+        # These proofs ignore the alarm, so they start only once it has had the whole budget to rise in.
+        mark = mark_state(machine, states.words) if stop else no_mark()
+        run = self._new_pass(machine, self.stops[stop], len(self.faults), 0, mark)
+        run.clock[0]["horizon"] = self.stops[stop + 1]
         for lane, fault in enumerate(faults.tolist()):
             sweep.occupy(machine.at, run, lane, fault)
-        self._advance(machine, run)
+        if self._advance(machine, run) == sweep.HORIZON:
+            self._set_aside(machine, run, stop + 1)
 
     def _observations(self) -> Observations:
         back = np.empty_like(self.order)
@@ -200,14 +249,16 @@ class _Batch:
         fates, inputs = self.fates[back], self.faults["input"][back]
         replies = []
         if self.replies is not None:
-            unfinished = {sweep.TRAPPED: (Status.TRAP, b""), sweep.HUNG: (Status.HANG, b"")}
+            unfinished = {sweep.TRAPPED: (Status.TRAP, b""), **dict.fromkeys(_NO_RESULT, (Status.HANG, b""))}
             replies = [
                 unfinished.get(end) or self.replies.get(fault) or self.reference.replies[index]
                 for fault, end, index in zip(back.tolist(), fates["end"].tolist(), inputs, strict=True)
             ]
         return Observations(
             trapped=fates["end"] == sweep.TRAPPED,
-            hung=fates["end"] == sweep.HUNG,
+            hung=np.isin(fates["end"], _NO_RESULT),
+            unknown=fates["end"] == sweep.UNKNOWN,
+            late=~np.isin(fates["end"], _NO_RESULT) & (fates["cycles"] > self.deadlines[inputs]),
             wrong=self.wrong[back],
             effects_differ=fates["effects_differ"],
             state_differs=fates["state_differs"],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ def all_storage(netlist: Netlist) -> list[Storage]:
     return [*(Storage(name, tuple(stored)) for name, stored in bits.items()), *memories]
 
 
+def state_nets(netlist: Netlist) -> list[int]:
+    """The net of each place in `States.bits`."""
+    return [*(net for nets in netlist.inputs.values() for net in nets), *(ff.q for ff in netlist.flip_flops)]
+
+
 class Machine:
     def __init__(self, design: Design, width: int) -> None:
         model = loaded(design)
@@ -65,6 +71,16 @@ class Machine:
                 timeless[[plane - self.layout.first_state for plane in planes if plane >= 0]] = False
         #: The places in `States.bits` that count when two executions' last states are compared.
         self.compared = np.flatnonzero(timeless)
+
+    @cached_property
+    def deciding(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places in `States.bits` and in `States.words` that can influence when an execution ends."""
+        netlist = self.simulation.kernel.netlist
+        reached = netlist.influencing(list(netlist.wires[probing.ENDED]))
+        bits = np.flatnonzero([net in reached for net in state_nets(netlist)])
+        read = {m.name for m in netlist.memories if m.writes and any(reached & {*p.data} for p in m.reads)}
+        counts = np.diff(self.at.starts)
+        return bits, np.flatnonzero(np.repeat([name in read for name in self.first_rows], counts))
 
     def state_index(self, offset: Any) -> Any:
         """The place in `States.bits` of the plane at an offset, or at each of an array's."""

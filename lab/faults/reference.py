@@ -12,7 +12,7 @@ from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.lanes import Map, compiled, subroutine
-from sidelab.lab.faults.machine import Machine, States, narrowest
+from sidelab.lab.faults.machine import Machine, States, narrowest, state_nets
 from sidelab.lab.follower import DONE, TRAPPED, Follower
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.stepping import run_cycle
@@ -43,6 +43,8 @@ class Reference:
     dormant: np.ndarray
     #: For each word of the memories, a cycle after which no run reads or writes it.
     last_uses: np.ndarray
+    #: The places in `States.bits` that keep one value through all runs.
+    constant: np.ndarray
 
 
 def run_reference(
@@ -101,7 +103,7 @@ def run_reference(
         raise SidelabError("the operation never raised its trigger, so there is no cycle to strike in")
     if last.bits[machine.state_index(at.alarmed)].any():
         raise SidelabError("without any fault, the design raised its alarm")
-    phases = follower.phases()
+    phases, constant = follower.phases(), np.atleast_1d(machine.state_index(2 * quiet))
     return Reference(
         executions,
         triggers,
@@ -110,8 +112,9 @@ def run_reference(
         Replies.of([replies[index] for index in range(count)], size),
         [phases[lane] for lane in lanes],
         last,
-        _dormant(machine, np.atleast_1d(machine.state_index(2 * quiet)), levels),
+        _dormant(machine, constant, levels),
         last_uses,
+        constant,
     )
 
 
@@ -130,8 +133,7 @@ def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.nda
 
 
 def _dormant(machine: Machine, quiet: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    netlist = machine.netlist
-    nets = [*(net for nets in netlist.inputs.values() for net in nets), *(ff.q for ff in netlist.flip_flops)]
+    netlist, nets = machine.netlist, state_nets(machine.netlist)
     constants = {nets[index]: int(level != 0) for index, level in zip(quiet, levels, strict=True)}
     # A difference that the last comparison would ignore must not count as one.
     return np.isin(nets, dormant_nets(netlist, constants)) & np.isin(np.arange(len(nets)), machine.compared)

@@ -168,9 +168,9 @@ class Space:
 
     def injections(self, places: np.ndarray, moments: np.ndarray) -> np.ndarray:
         faults = np.zeros(len(places), INJECTION)
-        span, offset = _split(moments, self.spans[:, 2] - self.spans[:, 1])
+        span, offset = split(moments, self.spans[:, 2] - self.spans[:, 1])
         faults["input"], faults["cycle"] = self.spans[span, 0], self.spans[span, 1] + offset
-        which, offset = _split(places, self.sizes)
+        which, offset = split(places, self.sizes)
         word, bit = np.divmod(offset, np.array([len(bits) for bits in self._starts])[which])
         faults["site"] = self.sites[which]
         faults["word"] = _ragged([each.words for each in self.storage], which, word)
@@ -179,7 +179,7 @@ class Space:
         return faults
 
 
-def _split(numbers: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def split(numbers: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For parts of these sizes laid end to end: the part that holds each number, and the place in it."""
     ends = np.cumsum(sizes)
     parts = np.searchsorted(ends, numbers, side="right")

@@ -27,10 +27,12 @@ from sidelab.lab.faults.lanes import (
     wake,
     written_apart,
 )
+from sidelab.lab.faults.repeats import Mark, memories_repeat, planes_repeat
 from sidelab.lab.sim.stepping import run_cycle
 
-#: What has become of a fault. SURVIVED and OVERDUE wait for a later pass.
-WAITING, RUNNING, SURVIVED, OVERDUE, AS_LEADER, DONE, TRAPPED, HUNG = range(8)
+#: What has become of a fault. SURVIVED and OVERDUE wait for a later pass. HUNG is proved never to end, or
+#: overdue with the alarm raised. UNKNOWN was still running, without alarm, at its limit.
+WAITING, RUNNING, SURVIVED, OVERDUE, AS_LEADER, DONE, TRAPPED, HUNG, UNKNOWN = range(9)
 #: Why `advance` returns: nothing is left; the first fault found no lane; lanes are done; the time is up.
 EMPTY, FULL, ANSWERED, HORIZON = range(4)
 #: Which faults a pass follows to their end: none, those that run their leader's instructions, or all.
@@ -53,6 +55,8 @@ _YOUTH = 64
 _YOUNG_CHECKS = 8
 #: Loops of any length up to 8 come round in this many cycles.
 _LOOP_CYCLES = 840
+#: An overdue lane is checked for its alarm this often.
+_ALARM_CHECKS = 256
 
 
 class Pass(NamedTuple):
@@ -70,9 +74,13 @@ class Pass(NamedTuple):
     busy: np.ndarray
     #: The design's state when the clock was last `marked`.
     earlier: np.ndarray
-    #: For each input, the cycle in which its fault-free run ends, and that in which a faulty one has hung.
+    #: For each input, the cycle in which its fault-free run ends, that in which a faulty one is overdue, and
+    #: that up to which it is followed.
     ends: np.ndarray
     deadlines: np.ndarray
+    limits: np.ndarray
+    #: For a pass of overdue lanes alone: the state in which they began it.
+    mark: Mark
     #: Those of `Reference`.
     dormant: np.ndarray
     last_uses: np.ndarray
@@ -128,6 +136,8 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
         ended = 0
         for word in range(at.plane_words):
             ended |= buffer[at.ended + word] & run.busy[word]
+        if len(run.mark.planes):
+            _end_repeats(buffer, at, run)
         if ended and _end_traps(buffer, at, run):
             return ANSWERED
 
@@ -323,14 +333,34 @@ def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
 
 @subroutine
 def _end_hangs(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    """Looks at fixed cycles, so that how a lane ends does not depend on the others in its pass."""
     clock = run.clock[0]
     clock.deadline = NEVER
     for index in range(len(run.lanes)):
         lane = run.lanes[index]
-        if lane.fault >= 0 and clock.cycle >= run.deadlines[lane.input]:
+        if lane.fault < 0:
+            continue
+        deadline, limit = run.deadlines[lane.input], run.limits[lane.input]
+        is_due = clock.cycle in (deadline, limit) or (
+            clock.cycle > deadline and clock.cycle % _ALARM_CHECKS == 0
+        )
+        if is_due and level(buffer, at, at.alarmed, index):
             _release(buffer, at, run, index, HUNG)
-        elif lane.fault >= 0:
-            clock.deadline = min(clock.deadline, run.deadlines[lane.input])
+        elif clock.cycle >= limit:
+            _release(buffer, at, run, index, UNKNOWN)
+        else:
+            later = clock.cycle - clock.cycle % _ALARM_CHECKS + _ALARM_CHECKS
+            clock.deadline = min(clock.deadline, deadline if clock.cycle < deadline else min(later, limit))
+
+
+@subroutine
+def _end_repeats(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    for word in range(at.plane_words):
+        same = planes_repeat(buffer, run.mark, word, run.busy[word] & ~buffer[at.ended + word])
+        for shift in range(32 if same else 0):
+            index = shift * at.plane_words + word
+            if same >> shift & 1 and memories_repeat(buffer, at, run.mark, index):
+                _release(buffer, at, run, index, HUNG)
 
 
 @subroutine

@@ -92,7 +92,7 @@ def test_a_wrong_secret_is_not_verified(tmp_path):
             return {"exponent": 5}
 
     result = run(Guess(), tmp_path)
-    assert not result.verified and not result.blocked and result.finding is Finding.NONE
+    assert not result.verified and not result.blocked and result.finding is Finding.INCONCLUSIVE
 
 
 def test_an_attack_without_a_working_fault_never_touches_the_victim(tmp_path):

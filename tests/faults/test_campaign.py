@@ -94,13 +94,15 @@ def test_a_replay_names_the_register_cycle_function_and_line(tmp_path):
 
 
 def test_an_exhaustive_campaign_takes_each_bit_in_each_cycle_once(tmp_path):
-    options = {"scope": "cpu.decode_to_execute_RS?", "window": "200:230", "exhaustive": True}
+    options = {"scope": "cpu.decode_to_execute_RS?", "window": "200:210", "exhaustive": True}
     result = faults(SoftwareTarget(), folder=tmp_path, seed=1, jobs=1, **options)
     stored = records(result)
-    assert result.faults == len(set(stored[["storage", "bit", "cycle"]].tolist())) == 64 * 30
-    assert set(stored["cycle"].tolist()) == set(range(200, 230))
+    assert len(set(stored[["storage", "bit", "cycle"]].tolist())) == 64 * 10
+    assert result.faults == len(set(stored[["storage", "bit", "cycle", "input"]].tolist()))
+    assert result.faults == 64 * 10 * 64 and "each fault on each of 64 drawn inputs" in result.verdict.covered
+    assert set(stored["cycle"].tolist()) == set(range(200, 210))
     assert len(set(stored["input"].tolist())) == 64
-    assert result.extrapolated_failures.value == pytest.approx(result.undetected_sdc)
+    assert result.extrapolated_failures.value == pytest.approx(result.undetected_sdc / 64)
 
 
 def test_dmr_detects_what_corrupts_the_bare_transform(bare, tmp_path):

@@ -23,7 +23,7 @@ TARGET = SoftwareTarget()
 @pytest.fixture(scope="module")
 def plan():
     """Its inputs take different times, and so do its faults."""
-    return Plan.of(TARGET, {"seed": 1, "scope": "cpu,register-file"})
+    return Plan.of(TARGET, {"seed": 1, "scope": "cpu,register-file", "follow": 20_000})
 
 
 def facts(*observed):
@@ -35,13 +35,15 @@ def test_lanes_make_no_difference(plan):
     injections, narrow = plan.injections(range(3000)), Machine(TARGET.design, 128)
     reference = run_reference(narrow, plan.reference.executions, 100_000)
     assert len(set(reference.ends.tolist())) > 10
-    assert facts(inject(narrow, reference, injections)) == facts(plan.run(injections)[1])
+    assert facts(inject(narrow, reference, injections, follow=plan.choices.follow)) == facts(
+        plan.run(injections)[1]
+    )
 
 
 @pytest.mark.parametrize("operation", ["power", "reverse"])
 def test_batches_make_no_difference(operation):
     """The whole is dense enough to be sifted first, and fills many passes; its parts do neither."""
-    plan = Plan.of(TARGET, {"seed": 2, "operation": operation, "window": "100:500"})
+    plan = Plan.of(TARGET, {"seed": 2, "operation": operation, "window": "100:500", "follow": 20_000})
     injections = plan.injections(range(6000))
     parts = (plan.run(part)[1] for part in np.array_split(injections, 20))
     whole = facts(plan.run(injections)[1])
@@ -59,7 +61,7 @@ def test_dormant_flips_end_as_they_would_if_simulated(operation):
         "last_uses": plan.reference.last_uses * 0 + 10**6,
     }
     simulated = inject(plan.machine, replace(plan.reference, **nothing_known), injections)
-    spared = plan.run(injections)[1]
+    spared = inject(plan.machine, plan.reference, injections)
     assert facts(simulated) == facts(spared)
     assert plan.reference.dormant.sum() > 100 and spared.busy < simulated.busy / 2
 

@@ -1,0 +1,211 @@
+"""The verdict of a fault campaign: what its counts show, and what they leave open."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sidelab.analysis.faults import FaultClass, Tally, rate
+from sidelab.campaigns.faults.plan import Pairing
+from sidelab.campaigns.verdict import Doubt, Verdict
+from sidelab.lab.faults.engine import MAX_FOLLOW
+
+if TYPE_CHECKING:
+    from sidelab.campaigns.faults.result import FaultsResult
+
+#: What no simulated fault shows.
+BEYOND_THE_MODEL = (
+    "faults in gates, such as in logic that redundant registers share",
+    "several faults in one execution",
+)
+#: Finding no failure says too little while their rate could exceed this: in all, and on a given input.
+_CONCLUSIVE_RATE, _CONCLUSIVE_RATE_OF_INPUT = 0.01, 0.1
+
+
+def percent(share: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0.9999 < share < 1:
+        return ">99.99%"
+    return f"{share:.2%}" if share == 0 or share >= 1e-3 else f"{100 * share:.2g}%"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def follow_further(cycles: int) -> str:
+    """The option that follows well beyond `cycles`."""
+    return f"--follow {min(MAX_FOLLOW, 16 * max(cycles, 1 << 13))}"
+
+
+def judge(result: "FaultsResult") -> Verdict:
+    campaign = _Campaign(result)
+    return Verdict(
+        " ".join(campaign.summary()),
+        result.undetected_sdc > 0,
+        [*campaign.idle_doubts(), *campaign.sample_doubts(), *campaign.outcome_doubts()],
+        list(campaign.covered()),
+        list(campaign.not_covered()),
+    )
+
+
+@dataclass(frozen=True)
+class _Campaign:
+    result: "FaultsResult"
+
+    @property
+    def given(self) -> int:
+        return len(self.result.experiment.given)
+
+    @property
+    def pairing(self) -> Pairing:
+        return Pairing(**self.result.run.manifest.get("pairing", {}))
+
+    @property
+    def takes_every_given_input(self) -> bool:
+        return self.result.choices.exhaustive and self.pairing.groups == self.given
+
+    @property
+    def has_drawn_fields(self) -> bool:
+        return self.result.golden.inputs > max(1, self.given)
+
+    @cached_property
+    def faults_by_input(self) -> dict[int, int]:
+        """For the given inputs, or else the drawn ones, that have cycles in the window. They count from 1."""
+        lengths, tallied = self.result.golden.lengths, self.result.tally.labelled["input"]
+        faults = dict[int, int]()
+        for run in np.flatnonzero(lengths).tolist():
+            number = run % (self.given or len(lengths)) + 1
+            count = int(tallied[run][: Tally.UNDETECTED].sum()) if run in tallied else 0
+            faults[number] = faults.get(number, 0) + count
+        return faults
+
+    def summary(self) -> Iterator[str]:
+        result, choices = self.result, self.result.choices
+        corrupted = f"of {result.faults:,} faults corrupted the output undetected"
+        if result.undetected_sdc:
+            share, failures = result.undetected_sdc / result.faults, result.extrapolated_failures
+            yield (
+                f"{result.undetected_sdc:,} {corrupted} ({percent(share)}), one fault at a time. That "
+                f"extrapolates to {failures.value:.3g} failures ({failures.low:.3g} to {failures.high:.3g}) "
+                f"over {result.bits:,} bits and {result.cycles:,.0f} cycles."
+            )
+            if late := int(result.tally.flagged("late")[Tally.UNDETECTED]):
+                yield f"{late:,} of them came late, after over {choices.budget:g} times the usual cycles."
+            if result.unknown:
+                yield f"{result.unknown:,} more have no known outcome."
+        else:
+            seen = corrupted.replace("corrupted", "was seen to corrupt") if result.unknown else corrupted
+            inputs = plural(len(self.faults_by_input), "given input" if self.given else "drawn input")
+            yield f"None {seen}, one fault at a time, in storage, on {inputs}."
+            if not self.takes_every_given_input:
+                high = rate(result.unknown, result.faults).high
+                counting = "With the unknown outcomes, the" if result.unknown else "The"
+                yield (
+                    f"{counting} rate may be up to {percent(high)}, "
+                    f"or {high * result.places * result.cycles:.3g} extrapolated failures."
+                )
+            if choices.exhaustive:
+                yield "That is no proof for other inputs."
+        caught, wrong = result.detected["SDC"], result.counts["SDC"]
+        if caught and result.unknown:
+            yield f"Of the {plural(wrong, 'SDC')} seen, the alarm caught {caught:,}."
+        elif caught:
+            yield f"{caught:,} of {wrong:,} SDCs ({percent(caught / wrong)}) were detected."
+
+    def idle_doubts(self) -> Iterator[Doubt]:
+        """Reasons to think that the design, or the faults, did nothing."""
+        golden, choose = self.result.golden, "Choose --inputs that make the design do its work."
+        if not golden.active:
+            reason = "Without a fault, none of the design's registers ever changed."
+            yield Doubt(reason, "Check the description's clock, reset and start.")
+        elif self.has_drawn_fields and not golden.outputs:
+            yield Doubt("Without a fault, the design rejected every input that was drawn.", choose)
+        elif self.has_drawn_fields and golden.outputs == 1 and not golden.rejected:
+            yield Doubt("Without a fault, every input that was drawn gave the same output.", choose)
+        if not self.result.tally.flagged("changed").any():
+            reason = "No fault is known to have changed a bit."
+            yield Doubt(reason, "Choose another --model, --scope or --window.")
+
+    def sample_doubts(self) -> Iterator[Doubt]:
+        if self.result.choices.exhaustive:
+            if self.given > 1 and not self.takes_every_given_input:
+                reason = f"Each fault met only one of the {self.given} given inputs."
+                yield Doubt(reason, "Start a new campaign, which takes them all.")
+        elif rate(0, self.result.faults).high > _CONCLUSIVE_RATE:
+            yield Doubt("That is too few faults.", "Raise -n, or use --exhaustive.")
+        elif self.given:
+            number, fewest = min(self.faults_by_input.items(), key=lambda item: item[1])
+            if not fewest or rate(0, fewest).high > _CONCLUSIVE_RATE_OF_INPUT:
+                reason = f"Input {number} met only {plural(fewest, 'fault')}."
+                yield Doubt(reason, "Raise -n, use --exhaustive, or give that input a campaign of its own.")
+
+    def outcome_doubts(self) -> Iterator[Doubt]:
+        result, follow = self.result, self.result.choices.follow or 0
+        if result.unknown:
+            yield Doubt(
+                f"{plural(result.unknown, 'execution')} had given neither result nor alarm {self._limit()}, "
+                "and may yet give a wrong output.",
+                f"Run it again with {follow_further(follow)}; "
+                f"--replay {next(iter(result.unknown_examples))} takes the first of them alone.",
+            )
+
+    def _limit(self) -> str:
+        choices = self.result.choices
+        if (follow := choices.follow or 0) > choices.budget * max(self.result.golden.lengths):
+            return f"by cycle {follow:,}"
+        return f"in {choices.budget:g} times the usual cycles"
+
+    def covered(self) -> Iterator[str]:
+        result, choices = self.result, self.result.choices
+        width = f" of {choices.width} adjacent bits" if choices.width > 1 else ""
+        yield f"the model {choices.model}{width}, one fault at a time"
+        first, end = result.run.manifest["span"]
+        which = "every fault in" if choices.exhaustive else "a sample of the faults in"
+        window = "in the window" if result.experiment.window else "of the operation"
+        yield (
+            f"{which} {result.bits:,} stored bits (scope {choices.scope}) and "
+            f"{max(result.golden.lengths):,} cycles {window} ({first:,} to {end - 1:,})"
+        )
+        yield self._inputs()
+        if proved := result.counts["H"] - result.detected["H"] - result.unknown:
+            yield f"{plural(proved, 'hang')} without alarm, proved never to end"
+        if result.late:
+            yield f"{plural(result.late, 'overdue execution')}, followed to the end"
+
+    def _inputs(self) -> str:
+        counts, golden = self.faults_by_input.values(), self.result.golden
+        inputs = plural(len(counts), "given input" if self.given else "drawn input")
+        if not self.given and golden.inputs < len(golden.lengths):
+            inputs += f" ({golden.inputs} different)"
+        if self.given and self.has_drawn_fields:
+            inputs += ", with the fields left out drawn"
+        if not self.result.choices.exhaustive:
+            each = f"{min(counts):,}" if min(counts) == max(counts) else f"{min(counts):,} to {max(counts):,}"
+            return f"{each} faults on each of {inputs}" if len(counts) > 1 else inputs
+        if self.takes_every_given_input or self.pairing.repeats >= len(counts):
+            return f"each fault on each of {inputs}" if len(counts) > 1 else f"each fault on {inputs}"
+        return f"each fault on {self.pairing.repeats} of {inputs}"
+
+    def not_covered(self) -> Iterator[str]:
+        result = self.result
+        if result.unknown:
+            yield f"the end of {plural(result.unknown, 'execution')} with no result {self._limit()}"
+        yield from BEYOND_THE_MODEL
+        yield "other fault models"
+        if result.choices.scope != "all":
+            yield "storage outside the scope"
+        yield "cycles outside the window" if result.experiment.window else "faults between operations"
+        yield "other inputs, masks and random values"
+        if outside := sorted(set(range(1, self.given + 1)) - set(self.faults_by_input)):
+            yield f"given inputs that never reach the window ({', '.join(map(str, outside))})"
+        latent = int(result.tally.counts[FaultClass.LAT] - result.tally.detected[FaultClass.LAT])
+        yield "the next operation" + (
+            f", which {plural(latent, 'latent fault')} without alarm may corrupt" if latent else ""
+        )
+        if trapped := result.counts["UT"]:
+            yield f"what the firmware does after {plural(trapped, 'trap')}"
+        if result.undetected_sdc and result.experiment.target.design.probes.alarm:
+            yield "an alarm that rises only after the output is released"
