@@ -1,25 +1,25 @@
-"""A simulation in which the host can see every net that has a name in the RTL."""
+"""A simulation in which the host can see the nets of the hardware, and which signal each belongs to."""
 
-from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from sidelab.lab.cache import digest
 from sidelab.lab.design import Design
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
+from sidelab.lab.sim.observing import SHOWN
+from sidelab.lab.sim.simplify import toggling_alike
 from sidelab.lab.sim.simulation import Simulation
 
 #: The wire that holds `Watched.nets`.
-WIRE = "$watched"
+WIRE = SHOWN
 _recent: list["Watched"] = []
 
 
 class Signal(NamedTuple):
     name: str
-    #: "register", "memory" for a port, "wire", or "logic" for the unnamed gates of a source line.
+    #: "register", "memory" for a port or the cells, "wire", or "logic" for the unnamed gates of a line.
     kind: str
     block: str
     #: "file:line", if known.
@@ -31,22 +31,27 @@ class Watched:
     def __init__(self, design: Design) -> None:
         self.design, self.model = design, loaded(design)
         netlist = self.model.netlist
-        owners = _owners(netlist, with_logic=design.circuit.as_written)
-        tested = sorted(owners, key=lambda net: (owners[net], net))
+        hardware = netlist.hardware
+        physical = hardware.physical_nets()
+        owners = _owners(hardware, physical, with_logic=design.circuit.as_written)
+        cells = _cell_owners(hardware, physical)
+        tested = [*sorted(owners, key=lambda net: (owners[net], net)), *cells]
         #: Of the hardware. Their nets come first in `nets`, signal after signal.
         self.signals = [
-            signal._replace(bits=len(list(nets))) for signal, nets in groupby(tested, owners.__getitem__)
+            signal._replace(bits=len(list(nets)))
+            for signal, nets in groupby(tested, (owners | cells).__getitem__)
         ]
         self.tested = len(tested)
-        evaluated = {ZERO, ONE, *netlist.combinational_inputs(), *(ff.q for ff in netlist.flip_flops)}
+        #: Only so many of the first nets have a value to test. The rest toggle when a stored bit of a memory
+        #: flips, so their levels are sums over its words, which join shares that the hardware keeps apart.
+        self.valued = len(owners)
+        evaluated = {ZERO, ONE, *hardware.combinational_inputs(), *(ff.q for ff in hardware.flip_flops)}
         shown = [net for nets in netlist.declared.values() for net in nets if net in evaluated]
         self.nets = tuple(dict.fromkeys([*tested, *shown]))
 
     @cached_property
     def _simulation(self) -> Simulation:
-        netlist = self.model.netlist
-        wires, key = {**netlist.wires, WIRE: self.nets}, digest(netlist.key, WIRE, self.nets)
-        return self.model.from_reset(compile_kernel(replace(netlist, wires=wires, key=key), widest_lanes()))
+        return self.model.from_reset(compile_kernel(self.model.netlist, widest_lanes(), shown=self.nets))
 
     def booted(self) -> Simulation:
         self._simulation.force([])
@@ -61,37 +66,61 @@ def watched(design: Design) -> Watched:
     return _recent[0]
 
 
-def _owners(netlist: Netlist, with_logic: bool) -> dict[int, Signal]:
+def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, Signal]:
     """The signal of each net of the hardware. Logic that was optimised has lost its names and lines."""
-    owners = {}
-    if with_logic:
-        for net, (_, _, origin) in netlist.gates.items():
-            block = origin.instance.partition(".")[0] or "top"
-            owners[net] = Signal(
-                f"logic at {origin.source or origin.instance or 'top'}", "logic", block, origin.source, 0
-            )
-        # The outermost name of a net wins.
-        for name in sorted(
-            netlist.declared, key=lambda name: (name.count("."), -len(netlist.declared[name])), reverse=True
-        ):
-            if nets := [net for net in netlist.declared[name] if net in netlist.gates]:
-                owners |= dict.fromkeys(nets, owners[nets[0]]._replace(name=name, kind="wire"))
-    physical = netlist.physical_nets() - {ZERO, ONE}
-    for memory in netlist.memories:
-        if not any(physical.intersection(port.data) for port in memory.reads):
-            continue
+    owners = _logic_owners(netlist, physical) if with_logic else {}
+    for memory in netlist.physical_memories(physical):
         ports = {
             "write enable": [net for port in memory.writes for net in port.enables],
             "write address": [net for port in memory.writes for net in port.address],
             "read address": [net for port in memory.reads for net in port.address],
             "write data": [net for port in memory.writes for net in port.data],
             # A port that can be idle has a register behind it, and no defined value of its own.
-            "read data": [net for port in memory.reads if port.enable == ONE for net in port.data],
+            "read data": [
+                net for port in memory.reads if port.enable == ONE for net in port.data if net in physical
+            ],
         }
         for part, nets in ports.items():
-            owners |= dict.fromkeys(nets, Signal(f"{memory.name} ({part})", "memory", memory.block, "", 0))
+            signal = Signal(f"{memory.name} ({part})", "memory", memory.block, "", 0)
+            owners |= {net: signal for net in nets if net > ONE}
     firsts: dict[str, Signal] = {}
-    for ff in netlist.flip_flops:
-        signal = Signal(ff.register, "register", ff.block, ff.source * with_logic, 0)
+    for ff in (ff for ff in netlist.flip_flops if ff.q in physical):
+        signal = Signal(ff.register, "register", ff.block, ff.source if with_logic else "", 0)
         owners[ff.q] = firsts.setdefault(ff.register, signal)
-    return {net: signal for net, signal in owners.items() if net in physical}
+    return _without_repeats(netlist, owners) if with_logic else owners
+
+
+def _logic_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
+    owners = {}
+    for net in physical.intersection(netlist.gates):
+        instance, source, _ = netlist.gates[net].origin
+        block = instance.partition(".")[0] or "top"
+        owners[net] = Signal(f"logic at {source or instance or 'top'}", "logic", block, source, 0)
+    # The outermost name of a net wins.
+    declared = netlist.declared
+    for name in sorted(declared, key=lambda name: (name.count("."), -len(declared[name])), reverse=True):
+        if nets := [net for net in declared[name] if net in owners]:
+            owners |= dict.fromkeys(nets, owners[nets[0]]._replace(name=name, kind="wire"))
+    return owners
+
+
+def _without_repeats(netlist: Netlist, owners: dict[int, Signal]) -> dict[int, Signal]:
+    """Less constants, and unnamed gates that only repeat a tested input of theirs or a gate of their line."""
+    alike, kept, seen = toggling_alike(netlist, owners), {}, set()
+    for net in sorted(alike):
+        if owners[net].kind == "logic":
+            passes_on = alike[net] in map(alike.get, netlist.gates[net].inputs)
+            if passes_on or (owners[net], alike[net]) in seen:
+                continue
+            seen.add((owners[net], alike[net]))
+        kept[net] = owners[net]
+    return kept
+
+
+def _cell_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
+    flips = netlist.flip_nets()
+    return {
+        net: Signal(f"{memory.name} (stored bits)", "memory", memory.block, "", 0)
+        for memory in netlist.physical_memories(physical)
+        for net in flips[memory.name]
+    }

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sidelab.lab.sim.carries import with_cheap_carries
 from sidelab.lab.sim.cells import OR
@@ -9,7 +10,8 @@ from sidelab.lab.sim.counters import Counted, Sum, place_counters
 from sidelab.lab.sim.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.layout import Layout, MemoryPlace
 from sidelab.lab.sim.memory_ports import WORK_PLANES, PortWriter
-from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
+from sidelab.lab.sim.netlist import MONITOR, ONE, ZERO, Netlist
+from sidelab.lab.sim.observing import with_observed_nets
 from sidelab.lab.sim.products import ProductTable, with_counted_arrays, with_word_products
 from sidelab.lab.sim.schedule import schedule
 from sidelab.lab.sim.steps import (
@@ -38,18 +40,24 @@ _OR_NOT = 0b1011
 
 
 def generate(
-    netlist: Netlist, lanes: int, counted: dict[int, Counted], instructions: Instructions
+    netlist: Netlist,
+    lanes: int,
+    counted: dict[int, Counted],
+    shown: tuple[int, ...],
+    instructions: Instructions,
 ) -> tuple[str, Layout]:
     """The module's text and its buffer's layout."""
-    generator = _Generator(netlist, lanes, counted, instructions)
+    layout = Layout(lanes, 0, counters=place_counters(counted))
+    if counted or shown:
+        netlist, counted = with_observed_nets(netlist, counted, shown)
+    generator = _Generator(netlist, layout, counted, instructions)
     return generator.module(), generator.layout
 
 
 class _Generator:
     def __init__(
-        self, netlist: Netlist, lanes: int, counted: dict[int, Counted], instructions: Instructions
+        self, netlist: Netlist, layout: Layout, counted: dict[int, Counted], instructions: Instructions
     ) -> None:
-        counters = place_counters(counted)
         if counted:
             netlist, counted = with_counted_arrays(netlist, counted)
         else:
@@ -64,7 +72,7 @@ class _Generator:
         reads = (port for memory in netlist.memories for port in memory.reads)
         #: A read port sleeps as a region does, so each has a flag after theirs. By the port's identity.
         self.read_flags = {id(port): flag for flag, port in enumerate(reads, len(self.regions))}
-        self.layout = Layout(lanes, len(self.regions) + len(self.read_flags), counters=counters)
+        self.layout = replace(layout, regions=len(self.regions) + len(self.read_flags))
         self.ports = PortWriter(self.layout, self.ternary)
         self.functions: list[Function] = []
         self.planes = -(-self.layout.regions // self.layout.plane_words)
@@ -107,15 +115,16 @@ class _Generator:
 
     def _place_state(self) -> None:
         netlist, layout = self.netlist, self.layout
+        flip_flops = [ff for ff in netlist.flip_flops if ff.register != MONITOR]
         layout.first_state = self.planes
-        for net in [
-            *(net for nets in netlist.inputs.values() for net in nets),
-            *(ff.q for ff in netlist.flip_flops),
-        ]:
+        for net in [*(net for nets in netlist.inputs.values() for net in nets), *(ff.q for ff in flip_flops)]:
             self.home[net] = self.allocate()
         layout.state_planes = self.planes - layout.first_state
+        for monitor in netlist.flip_flops[len(flip_flops) :]:
+            self.home[monitor.q] = self.allocate()
+            layout.monitors.append(self.home[monitor.q])
         layout.inputs = {name: [self.home[net] for net in nets] for name, nets in netlist.inputs.items()}
-        for flip_flop in netlist.flip_flops:
+        for flip_flop in flip_flops:
             planes = layout.registers.setdefault(flip_flop.register, [])
             planes += [-1] * (flip_flop.bit + 1 - len(planes))
             planes[flip_flop.bit] = self.home[flip_flop.q]

@@ -24,11 +24,13 @@ _MODULES = [
     "carries",
     "codegen",
     "counters",
+    "flips",
     "guards",
     "ir",
     "kernel",
     "layout",
     "memory_ports",
+    "observing",
     "products",
     "schedule",
     "steps",
@@ -71,8 +73,13 @@ def lanes_for(runs: int) -> int:
     return NARROW_LANES if runs <= NARROW_LANES else widest_lanes()
 
 
-def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | None = None) -> Kernel:
-    """Machine code for 128, 256 or 512 lanes, which also counts the toggles of the nets in `counted`."""
+def compile_kernel(
+    netlist: Netlist, lanes: int, counted: dict[int, Counted] | None = None, shown: tuple[int, ...] = ()
+) -> Kernel:
+    """Machine code for 128, 256 or 512 lanes.
+
+    Of the nets of `netlist.hardware`, it counts the toggles of `counted`, and has `shown` in the wire SHOWN.
+    """
     counted = counted or {}
     name, features = _processor()
 
@@ -83,12 +90,14 @@ def compile_kernel(netlist: Netlist, lanes: int, counted: dict[int, Counted] | N
 
     def build() -> bytes:
         with step("Compiling the simulator"):
-            text, layout = generate(netlist, lanes, counted, _instructions())
+            text, layout = generate(netlist, lanes, counted, shown, _instructions())
             module = llvm.parse_assembly(text)
             module.triple = llvm.get_process_triple()
             return pickle.dumps((machine().emit_object(module), layout))
 
-    key = digest(netlist.key, lanes, pickle.dumps(counted), name, features, _CODE, llvmlite.__version__)
+    key = digest(
+        netlist.key, lanes, pickle.dumps((counted, shown)), name, features, _CODE, llvmlite.__version__
+    )
     machine_code, layout = pickle.loads(cached("kernel", key, build))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))

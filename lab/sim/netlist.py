@@ -8,6 +8,10 @@ from typing import NamedTuple
 ZERO, ONE = 0, 1
 #: An instance of this name drives the device under test, and is no part of it.
 HARNESS = "sidelab_harness"
+#: The file of the top module that joins the two.
+_HARNESS_FILE = "sidelab_top."
+#: Flip-flops of this register only watch the design, and are no part of its state.
+MONITOR = "$monitor"
 
 
 class Origin(NamedTuple):
@@ -23,6 +27,13 @@ class Gate(NamedTuple):
     table: int
     inputs: tuple[int, ...]
     origin: Origin
+
+    @property
+    def in_harness(self) -> bool:
+        instance, source, _ = self.origin
+        # The top module inverts the controls that are active low.
+        adapts = not instance and len(self.inputs) == 1 and source.startswith(_HARNESS_FILE)
+        return adapts or instance.partition(".")[0] == HARNESS
 
 
 class FlipFlop(NamedTuple):
@@ -101,6 +112,23 @@ class Netlist:
     declared: dict[str, tuple[int, ...]] = field(default_factory=dict)
     #: What the multipliers among the gates compute.
     products: list[Product] = field(default_factory=list)
+    #: A user's design before any gate was folded or fused, with the same state and the same numbers of nets.
+    written: "Netlist | None" = None
+
+    @property
+    def hardware(self) -> "Netlist":
+        """The netlist whose nets leak. This one is only a faster way to its state and wires."""
+        return self.written or self
+
+    def flip_nets(self) -> dict[str, range]:
+        """For each memory, a net for each bit of each write port, which toggles as that flips a stored bit.
+
+        Their numbers follow those of the other nets. `flips.with_flip_monitors` drives them.
+        """
+        nets, first = {}, self.nets
+        for memory in self.memories:
+            nets[memory.name] = range(first, first := first + memory.width * len(memory.writes))
+        return nets
 
     def combinational_inputs(self) -> dict[int, tuple[int, ...]]:
         """For each net that a gate or a read port drives, the nets that decide it within the cycle."""
@@ -136,9 +164,16 @@ class Netlist:
         """The nets that hardware would have. The others serve only probes, or the harness."""
         physical = self.influencing([net for name in self.outputs for net in self.wires[name]])
         if harness := {flip_flop.q for flip_flop in self.flip_flops if flip_flop.block == HARNESS}:
-            harness.update(net for net, gate in self.gates.items() if gate.origin.instance == HARNESS)
+            harness.update(net for net, gate in self.gates.items() if gate.in_harness)
             harness.update(net for nets in self.inputs.values() for net in nets)
         return physical - harness
+
+    def physical_memories(self, physical_nets: set[int]) -> list[Memory]:
+        return [
+            memory
+            for memory in self.memories
+            if memory.block != HARNESS and any(physical_nets.intersection(port.data) for port in memory.reads)
+        ]
 
 
 class CombinationalLoop(Exception):

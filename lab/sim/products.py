@@ -51,7 +51,7 @@ def with_word_products(netlist: Netlist) -> Netlist:
             data.append(net)
         port = ReadPort(left + right, tuple(data))
         tables.append(ProductTable(f"*{len(tables)}", len(data), 0, [], [port], [], "", len(left), signed))
-    return _with_tables(replace(netlist, nets=spare, gates=gates), tables) or netlist
+    return _with_tables(replace(netlist, nets=spare, gates=gates), tables, []) or netlist
 
 
 def with_counted_arrays(netlist: Netlist, counted: dict[int, Counted]) -> tuple[Netlist, dict[int, Counted]]:
@@ -84,7 +84,7 @@ def with_counted_arrays(netlist: Netlist, counted: dict[int, Counted]) -> tuple[
         tables.append(
             ProductTable(f"*{len(tables)}", len(result), 0, [], [port], [], "", len(left), False, each)
         )
-    faster = _with_tables(replace(netlist, gates=gates), tables)
+    faster = _with_tables(replace(netlist, gates=gates), tables, [*rest])
     return (faster, rest) if faster else (netlist, counted)
 
 
@@ -101,7 +101,7 @@ def _cone(gates: dict[int, Gate], result: tuple[int, ...], operands: set[int]) -
     return cone
 
 
-def _with_tables(netlist: Netlist, tables: list[Memory]) -> Netlist | None:
+def _with_tables(netlist: Netlist, tables: list[Memory], counted: list[int]) -> Netlist | None:
     """None if a low bit of a result decides a high bit of an operand."""
     faster = replace(netlist, memories=netlist.memories + tables)
     feeds, seen = faster.combinational_inputs(), set[int]()
@@ -110,5 +110,5 @@ def _with_tables(netlist: Netlist, tables: list[Memory]) -> Netlist | None:
             list(depth_first(net, feeds, seen))
     except CombinationalLoop:
         return None
-    live = faster.influencing(faster.sinks())
+    live = faster.influencing(faster.sinks() + counted)
     return replace(faster, gates={net: gate for net, gate in netlist.gates.items() if net in live})

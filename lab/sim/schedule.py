@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from sidelab.lab.sim.guards import add_guards
 from sidelab.lab.sim.netlist import Netlist, depth_first
+from sidelab.lab.sim.products import ProductTable
 from sidelab.lab.sim.steps import (
     Count,
     Enter,
@@ -13,6 +14,7 @@ from sidelab.lab.sim.steps import (
     Leave,
     Publish,
     Region,
+    Require,
     Stage,
     Step,
     Update,
@@ -113,6 +115,13 @@ class _Scheduler:
         rank = list(ordered)
         for net in dict.fromkeys(net for nets in netlist.wires.values() for net in nets):
             ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Publish(net))
+        roots = [net for steps in ordered.values() for step in steps for net in operands(step, netlist)]
+        seen: set[int] = set()
+        read = {net for root in roots for net in depth_first(root, self.feeds, seen)}
+        # An array of adders counts its own toggles when it is fetched.
+        arrays = [m.reads[0].data[0] for m in netlist.memories if isinstance(m, ProductTable) and m.counted]
+        for net in sorted(counted.intersection(self.feeds).union(arrays) - read):
+            ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Require(net))
         ordered[rank[0]] += [Count(net) for nets in netlist.inputs.values() for net in nets if net in counted]
         return ordered
 

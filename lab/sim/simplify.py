@@ -1,12 +1,13 @@
 """Shrinks a netlist without making any net that was not in it, so masking stays as it was written."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from sidelab.lab.sim.cells import BUFFER, NOT, GateWriter
+from sidelab.lab.sim.cells import BUFFER, MAJORITY, MUX, NOT, XOR, XOR3, GateWriter
 from sidelab.lab.sim.netlist import (
+    HARNESS,
     ONE,
     ZERO,
     Gate,
@@ -19,25 +20,88 @@ from sidelab.lab.sim.netlist import (
     depth_first,
 )
 
+#: A reset or further enables may stand between a register and the multiplexer that makes it hold.
+_GATES_BEFORE_REGISTER = 3
 
-def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None) -> Netlist:
-    """Ties one-bit inputs to constants, folds and fuses gates, and drops what reaches no wire."""
+
+def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None, as_written: bool = False) -> Netlist:
+    """Ties one-bit inputs to constants, folds and fuses gates, and drops what reaches no wire.
+
+    A design that is mapped as written, as each with declared wires is, keeps its gates in `Netlist.written`.
+    """
     tied = tied or {}
-    constants = {netlist.inputs[name][0]: level for name, level in tied.items()}
+    constants = {netlist.inputs[name][0]: Gate(level, (), Origin(HARNESS)) for name, level in tied.items()}
     inputs = {name: nets for name, nets in netlist.inputs.items() if name not in tied}
-    netlist = _without_dead(_folded(replace(netlist, inputs=inputs), constants))
-    _find_read_enables(netlist)
-    _fuse(netlist)
-    return _without_dead(_folded(netlist, {}))
+    netlist = replace(netlist, inputs=inputs, gates=constants | netlist.gates)
+    if not (as_written or netlist.declared):
+        return _without_dead(_shrunk(_without_dead(folded(netlist))))
+    # What only a constant cuts off from the outputs is still there in hardware, so its state stays.
+    written = _as_written(netlist)
+    return replace(_shrunk(_without_dead_gates(folded(_without_dead(netlist)))), written=written)
+
+
+def _shrunk(netlist: Netlist) -> Netlist:
+    _find_read_enables(netlist, _masks)
+    return fused(netlist)
+
+
+def _half_sums(netlist: Netlist) -> dict[int, int]:
+    """For each sum and carry of an adder or a comparator, the XOR of that bit's two operands."""
+    halves = {gate.inputs: net for net, gate in netlist.gates.items() if gate.table == XOR}
+    return {
+        net: halves[gate.inputs[:2]]
+        for net, gate in netlist.gates.items()
+        if gate.table in (XOR3, MAJORITY) and not gate.origin.in_multiplier and gate.inputs[:2] in halves
+    }
+
+
+def _as_written(netlist: Netlist) -> Netlist:
+    """Adders as real ones are built, on the half sum, and no idle read port but a clocked one."""
+    gates = dict(netlist.gates)
+    for net, half in _half_sums(netlist).items():
+        table, (a, _, carry), origin = gates[net]
+        gates[net] = (
+            Gate(XOR, (half, carry), origin) if table == XOR3 else Gate(MUX, (a, carry, half), origin)
+        )
+    netlist = _renamed(_without_dead(replace(netlist, gates=gates, labels={})), lambda net: net)
+    following = {flip_flop.q: flip_flop.d for flip_flop in netlist.flip_flops}
+
+    def holds(net: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
+        """The enable of the register whose multiplexer this is, with the level at which it holds."""
+        for level, q in enumerate(gate.inputs[:2] if gate.table == MUX else ()):
+            cone = {following[q]} if q in following else set()
+            for _ in range(_GATES_BEFORE_REGISTER):
+                cone.update(*[gates[each].inputs for each in cone if each in gates])
+            if net in cone and gate.inputs[2] not in data:
+                return {(gate.inputs[2], level)}
+        return set()
+
+    _find_read_enables(netlist, holds)
+    return netlist
 
 
 def evaluate(table: int, values: list[int]) -> int:
     return table >> sum(value << position for position, value in enumerate(values)) & 1
 
 
-def _folded(netlist: Netlist, constants: dict[int, int]) -> Netlist:
+def is_wire(gate: Gate) -> bool:
+    """Whether it is a constant or a plain copy of a net, as when an adder does not negate an operand."""
+    table, inputs = _composed(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
+    return not inputs or (table, len(inputs)) == (BUFFER, 1)
+
+
+def toggling_alike(netlist: Netlist, nets: Iterable[int]) -> dict[int, int]:
+    """For each of `nets` that is no constant, the net that is left of it and of its inverse by `folded`."""
+    nets = tuple(nets)
+    netlist = folded(replace(netlist, wires={"": nets}))
+    inverted = {net: gate.inputs[0] for net, gate in netlist.gates.items() if len(gate.inputs) == 1}
+    left = zip(nets, netlist.wires[""], strict=True)
+    return {net: inverted.get(same, same) for net, same in left if same > ONE}
+
+
+def folded(netlist: Netlist) -> Netlist:
     """Propagates constants, absorbs buffers and inverters, merges equal gates, and sorts."""
-    alias = dict(constants)
+    alias: dict[int, int] = {}
     gates: dict[int, Gate] = {}
     known: dict[tuple[int, tuple[int, ...]], int] = {}
     feeds, seen = netlist.combinational_inputs(), set[int]()
@@ -110,11 +174,16 @@ def _without_dead(netlist: Netlist) -> Netlist:
     )
 
 
-def _fuse(netlist: Netlist) -> None:
-    """Moves a gate into its only user where three inputs are enough for both."""
+def _without_dead_gates(netlist: Netlist) -> Netlist:
+    live = netlist.influencing(netlist.sinks())
+    return replace(netlist, gates={net: gate for net, gate in netlist.gates.items() if net in live})
+
+
+def fused(netlist: Netlist) -> Netlist:
+    """Of a folded netlist, moves each gate into its only user where three inputs are enough for both."""
+    netlist = _without_dead_gates(netlist)
     gates = netlist.gates
     users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
-    # A wire that the designer has named stays, since it may be the one that leaks.
     users.update({net for nets in netlist.declared.values() for net in nets})
     for net, gate in gates.items():
         for source in gate.inputs:
@@ -129,16 +198,21 @@ def _fuse(netlist: Netlist) -> None:
                 gates[net] = Gate(*_composed(outer.table, operands), outer.origin)
                 users.subtract(outer.inputs + inner.inputs)
                 users.update(gates[net].inputs)
+    return _without_dead_gates(folded(_without_dead_gates(netlist)))
 
 
-def _find_read_enables(netlist: Netlist) -> None:
+def _find_read_enables(
+    netlist: Netlist, masks_of: Callable[[int, Gate, set[int]], set[tuple[int, int]]]
+) -> None:
     """Gives a read port the enable of the register behind it, so that idle ports cost nothing."""
     sinks, feeds = set(netlist.sinks()), netlist.combinational_inputs()
     for memory in netlist.memories:
         for index, port in enumerate(memory.reads):
             data = set(port.data)
             masks = [
-                _masks(gate, data) for gate in netlist.gates.values() if not data.isdisjoint(gate.inputs)
+                masks_of(net, gate, data)
+                for net, gate in netlist.gates.items()
+                if not data.isdisjoint(gate.inputs)
             ]
             if port.enable != ONE or data & sinks or not masks:
                 continue
@@ -150,7 +224,7 @@ def _find_read_enables(netlist: Netlist) -> None:
                     break
 
 
-def _masks(gate: Gate, data: set[int]) -> set[tuple[int, int]]:
+def _masks(_: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
     """The inputs, each with a level, that make the gate ignore `data`."""
     masks = set()
     for net in set(gate.inputs) - data:

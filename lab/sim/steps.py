@@ -23,6 +23,12 @@ class Count(NamedTuple):
     net: int
 
 
+class Require(NamedTuple):
+    """Has a net evaluated that nothing reads, since its toggles count."""
+
+    net: int
+
+
 class Fetch(NamedTuple):
     memory: Memory
     port: ReadPort
@@ -72,7 +78,7 @@ class Leave:
     pass
 
 
-Step = Evaluate | Count | Fetch | Stage | Publish | Hold | Update | Test | Enter | Leave
+Step = Evaluate | Count | Require | Fetch | Stage | Publish | Hold | Update | Test | Enter | Leave
 
 
 @dataclass

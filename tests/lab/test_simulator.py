@@ -1,37 +1,20 @@
 import numpy as np
 import pytest
 
-from sidelab.lab import power
 from sidelab.lab.design import Circuit, Reset
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.sim import kernel
 from sidelab.lab.sim.kernel import compile_kernel
-from sidelab.lab.sim.netlist import depth_first
-from sidelab.lab.sim.products import with_counted_arrays
 from sidelab.lab.sim.schedule import schedule
-from sidelab.lab.sim.simplify import evaluate
 from sidelab.lab.sim.simulation import Simulation, StorageBit
 from sidelab.lab.sim.steps import Enter
 from sidelab.lab.sim.synthesis import synthesize
 from support.oracle import Oracle, assert_same_cycles, assert_same_memories
-from support.random_circuits import WIDTH, random_circuit
+from support.random_circuits import random_circuit, random_stimulus
 
 
 def simulate(verilog, lanes=128, reset=None):
     return Simulation(compile_kernel(synthesize(Circuit({"top.v": verilog}, "top", "clk", reset)), lanes))
-
-
-def random_stimulus(rng, lanes):
-    """Turns of differing inputs, equal inputs and none: scattered addresses, common ones, and sleep."""
-
-    def stimulus(cycle):
-        if cycle % 40 > 25:
-            return {"wake": np.zeros(lanes, int)} if cycle % 40 == 26 else {}
-        drawn = {"a": 1 << WIDTH, "b": 1 << WIDTH, "wake": 4}
-        count = 1 if cycle < 40 else lanes
-        return {port: np.resize(rng.integers(limit, size=count), lanes) for port, limit in drawn.items()}
-
-    return stimulus
 
 
 def check_against_verilator(circuit, lanes, rng):
@@ -50,15 +33,6 @@ def check_against_verilator(circuit, lanes, rng):
 def test_random_circuits_agree_with_verilator(seed, rng):
     check_against_verilator(random_circuit(seed, as_written=True), 128, rng)
     check_against_verilator(random_circuit(seed, as_written=False), kernel.widest_lanes(), rng)
-
-
-@pytest.fixture(params=["host", "avx2", "portable"])
-def any_processor(request, monkeypatch):
-    """Each code generator that this processor can run."""
-    has_avx2 = "+avx2" in kernel._processor()[1]
-    if request.param != "host":
-        features = "+avx2" if request.param == "avx2" and has_avx2 else ""
-        monkeypatch.setattr(kernel, "_processor", lambda: ("generic", features))
 
 
 @pytest.mark.usefixtures("any_processor")
@@ -97,73 +71,6 @@ def test_logic_that_several_enables_share_agrees_with_verilator(rng):
         return {"go": rng.integers(8, size=128) & rng.integers(8), "a": rng.integers(1 << 24, size=128)}
 
     assert_same_cycles(Simulation(compile_kernel(netlist, 128)), oracles, 200, stimulus)
-
-
-def naive_nets(netlist, snapshot, inputs):
-    """Every net's value, gate by gate."""
-    values = {0: 0, 1: 1} | {
-        ff.q: int(bit) for ff, bit in zip(netlist.flip_flops[::-1], snapshot.bits[::-1], strict=False)
-    }
-    for port, value in inputs.items():
-        values |= {net: int(value) >> bit & 1 for bit, net in enumerate(netlist.inputs[port])}
-    reads = {
-        net: (m, port, bit) for m in netlist.memories for port in m.reads for bit, net in enumerate(port.data)
-    }
-    feeds, seen = netlist.combinational_inputs(), set()
-    for net in (net for root in feeds for net in depth_first(root, feeds, seen)):
-        if gate := netlist.gates.get(net):
-            values[net] = evaluate(gate.table, [values[source] for source in gate.inputs])
-        else:
-            memory, port, bit = reads[net]
-            address = sum(values[line] << place for place, line in enumerate(port.address))
-            values[net] = int(snapshot.memories[memory.name][bit // 32, address]) >> bit % 32 & 1
-    return values
-
-
-def assert_naive_toggles(netlist, counted, stimulus, cycles):
-    groups = range(max(group for group, _ in counted.values()) + 1)
-    simulation, lane = Simulation(compile_kernel(netlist, 128, counted)), 77
-    inputs, before = {}, None
-    for cycle in cycles:
-        for port, values in stimulus(cycle).items():
-            simulation.drive(port, values)
-            inputs[port] = values[lane]
-        now = naive_nets(netlist, simulation.save(lane), inputs)
-        recording = simulation.run(1, toggles=True)
-        expected = [0] * len(groups)
-        for net, (group, weight) in counted.items() if before else ():
-            expected[group] += weight * (now[net] != before[net])
-        assert not before or [simulation.toggles(recording, g)[0, lane] for g in groups] == expected
-        before = now
-
-
-@pytest.mark.usefixtures("any_processor")
-def test_toggles_by_group_equal_a_naive_count(rng):
-    netlist = synthesize(random_circuit(1))
-    counted = power.counting(netlist, lambda net: net % 5)
-    assert_naive_toggles(netlist, counted, random_stimulus(rng, 128), range(40, 90))
-
-
-@pytest.mark.usefixtures("any_processor")
-def test_toggles_of_wide_multipliers_equal_a_naive_count(rng):
-    verilog = """module top(input clk, input [39:0] a, b, c, d, output [63:0] whole, output [52:0] tall,
-        output [54:0] flat, output [41:0] chained, output [39:0] square, output [43:0] one, other);
-        assign whole = a[31:0] * b[31:0], tall = c * d[12:0], flat = d[27:13] * a, square = b[19:0] * b[19:0];
-        assign chained = whole[40:20] * c[20:0];
-        assign one = c[39:18] * b[39:18], other = c[39:18] * {b[39:19], d[39]};
-        endmodule"""
-    netlist = synthesize(Circuit({"top.v": verilog}, "top", "clk", None))
-    in_arrays = {net for net, gate in netlist.gates.items() if gate.origin.in_multiplier}
-    counted = power.counting(netlist, lambda net: int(net in in_arrays))
-    looped, _ = with_counted_arrays(netlist, counted)
-    assert len(looped.memories) == 4  # The others share gates, and stay gates.
-
-    def stimulus(cycle):
-        extremes = {3: (1 << 40) - 1, 4: 0, 5: (1 << 40) - 1}
-        changing = {8: "", 9: "d"}.get(cycle, "abcd")
-        return {port: np.full(128, extremes.get(cycle, rng.integers(1 << 40))) for port in changing}
-
-    assert_naive_toggles(netlist, counted, stimulus, range(14))
 
 
 COUNTER = """

@@ -88,3 +88,16 @@ def random_circuit(seed, as_written=True):
     rng = np.random.default_rng(seed)
     modules = "".join(random_module(rng, name) for name in ("first", "second", "third"))
     return Circuit({"top.v": modules + TOP}, "top", "clk", Reset("rst"), as_written=as_written)
+
+
+def random_stimulus(rng, lanes):
+    """Turns of differing inputs, equal inputs and none: scattered addresses, common ones, and sleep."""
+
+    def stimulus(cycle):
+        if cycle % 40 > 25:
+            return {"wake": np.zeros(lanes, int)} if cycle % 40 == 26 else {}
+        drawn = {"a": 1 << WIDTH, "b": 1 << WIDTH, "wake": 4}
+        count = 1 if cycle < 40 else lanes
+        return {port: np.resize(rng.integers(limit, size=count), lanes) for port, limit in drawn.items()}
+
+    return stimulus
