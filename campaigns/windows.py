@@ -22,7 +22,7 @@ def split_window(text: str) -> tuple[str | None, int | None, Window]:
     if not isinstance(text, str) or not text or not (match := _FORM.fullmatch(text)):
         raise UsageError(f"the window {text!r} is none of PHASE, PHASE#VISIT, START:END or PHASE:START:END")
     # `int` refuses text of thousands of digits.
-    visit, start, end = (int(min(Decimal(digits), _FAR)) if digits else None for digits in match.groups()[1:])
+    visit, start, end = (min(int(Decimal(digits)), _FAR) if digits else None for digits in match.groups()[1:])
     window = Window(start=start or 0, end=None if end == _FAR else end)
     if window.end is not None and window.end <= window.start:
         raise UsageError(f"the window {text!r} ends before it starts")

@@ -62,7 +62,7 @@ def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.
         if not ended.any():
             continue
         lanes = np.flatnonzero(lane_bits(ended))
-        states[lanes] = np.where(lane_bits(simulation.planes[traps]).any(axis=0)[lanes], TRAPPED, RUNNING)
+        states[lanes] = np.where(lane_bits(simulation.planes[traps])[:, lanes].any(axis=0), TRAPPED, RUNNING)
         bits ^= (bits ^ simulation.state) & ended
         pending &= ~ended
         if pending.any():
