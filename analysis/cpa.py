@@ -14,6 +14,7 @@ from sidelab.analysis.accumulator import (
 )
 from sidelab.analysis.class_sums import ClassSums
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 
 _BATCH_ROWS = 1024
 _FEW = 48
@@ -104,12 +105,14 @@ class ClassCpa(ClassSums):
             pass
         return correlation
 
-    def peaks(self, table: np.ndarray, variable: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def peaks(
+        self, table: np.ndarray, variable: int = 0, signed: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """As `peaks(self.correlation(...))`, without holding the correlations."""
-        found = [(*peaks(piece), start) for start, piece in self._pieces(table, variable)]
+        found = [(*peaks(piece, signed), start) for start, piece in self._pieces(table, variable)]
         heights = np.array([height for height, _, _ in found])
         places = np.array([place + start for _, place, start in found])
-        best = heights.argmax(axis=0), np.arange(heights.shape[1])
+        best = np.abs(heights).argmax(axis=0), np.arange(heights.shape[1])
         return heights[best], places[best]
 
     def _pieces(
@@ -164,14 +167,14 @@ class ClassCpa(ClassSums):
             yield start, piece[:, start - origin :][:, :width]
 
 
-def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each guess's largest magnitude, and the sample at which it lies."""
+def peaks(correlation: np.ndarray, signed: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Each guess's largest magnitude, with its sign if `signed`, and the sample at which it lies."""
     magnitudes = np.abs(correlation)
     places = magnitudes.argmax(axis=1)
-    return magnitudes[np.arange(len(places)), places], places
+    return (correlation if signed else magnitudes)[np.arange(len(places)), places], places
 
 
-def chance_level(traces: int, tests: int, false_alarm: float = 1e-3) -> float:
+def chance_level(traces: int, tests: int, false_alarm: float = FALSE_ALARM) -> float:
     """The |r| that noise exceeds in any of `tests` places with the probability `false_alarm` at most."""
     from scipy.special import betaincinv
 
@@ -181,8 +184,8 @@ def chance_level(traces: int, tests: int, false_alarm: float = 1e-3) -> float:
 
 
 def detectable_correlation(traces: int, tests: int) -> float:
-    """The correlation that would pass `chance_level` nine times in ten."""
-    level = chance_level(traces, tests)
+    """The correlation that would raise a suspicion nine times in ten."""
+    level = chance_level(traces, tests, SUSPICION)
     return (
         float(np.tanh(np.arctanh(level) + 1.2816 / np.sqrt(traces - 3))) if traces > 3 and level < 1 else 1.0
     )
@@ -194,5 +197,13 @@ def chance_of(heights: np.ndarray, traces: int, samples: Sequence[int]) -> float
 
     if traces < 3:
         return 1.0
-    chances = betainc((traces - 2) / 2, 0.5, 1 - np.square(heights)) * np.array(samples)
-    return float(chdtrc(2 * len(chances), -2 * np.log(np.clip(chances, 1e-300, 1)).sum()))
+    # A few coarse samples fit a few small predictions perfectly far more often than Gaussian noise does.
+    tails = np.maximum(betainc((traces - 2) / 2, 0.5, 1 - np.square(heights)), 3.0 ** (2 - min(traces, 600)))
+    return float(chdtrc(2 * len(tails), -2 * np.log(np.minimum(tails * np.array(samples), 1)).sum()))
+
+
+def joint_chance(expected: np.ndarray) -> float:
+    """The p-value of several subkeys' peaks together, from how many as high noise is `expected` to give."""
+    from scipy.special import chdtrc
+
+    return float(chdtrc(2 * len(expected), -2 * np.log(np.maximum(-np.expm1(-expected), 1e-300)).sum()))

@@ -34,7 +34,7 @@ def correlations_by_class(
     padded = total + -total % 8
     sizes = np.array([np.bincount(known[:count], minlength=padded) for count in counts], np.float32)
     sums = np.array([np.bincount(known[:count], x[:count], padded) for count in counts], np.float32)
-    pivot = predict(slice(known[0], known[0] + 1))[0].astype(np.float32)
+    pivot = predict(slice(int(known[0]), int(known[0]) + 1))[0].astype(np.float32)
     moments = np.zeros((3, len(counts), len(pivot)))
     step = min(_MOST_ROWS, max(8, _PREDICTIONS_AT_ONCE // len(pivot) // 8 * 8))
     for top in range(0, total, step):

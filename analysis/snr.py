@@ -3,6 +3,7 @@
 import numpy as np
 
 from sidelab.analysis.class_sums import ClassSums
+from sidelab.analysis.significance import FALSE_ALARM
 
 
 class Snr(ClassSums):
@@ -22,7 +23,7 @@ class Snr(ClassSums):
         return np.divide(signal, noise, out=noiseless, where=noise > 1e-13 * total)
 
 
-def chance_level(traces: int, classes: int, tests: int, false_alarm: float = 1e-5) -> float:
+def chance_level(traces: int, classes: int, tests: int, false_alarm: float = FALSE_ALARM) -> float:
     """The ratio that Gaussian noise exceeds in any of `tests` places with the probability `false_alarm`."""
     from scipy.special import betaincinv
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from sidelab.analysis.accumulator import Accumulator, checked_labels, inverse_root
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.significance import FALSE_ALARM
 
-#: The chance of a false leak anywhere in a trace. On one sample it gives about the customary 4.5.
-FALSE_ALARM = 1e-5
 # The normal quantile at which a real effect is found nine times in ten.
 _POWER_QUANTILE = 1.2816
 

@@ -1,14 +1,16 @@
 """Correlation power analysis, on a target or on traces that exist."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Unpack
 
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
-from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
+from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed
 from sidelab.campaigns.leakage.evidence import TraceEvidence
+from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
-from sidelab.campaigns.leakage.scoring import Attempt, until_success
+from sidelab.campaigns.leakage.scoring import Attempt, best_result, until_success
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
@@ -27,7 +29,7 @@ def cpa(
     """Attacks the first `parts` parts of the secret, by default all, with at most `n` traces.
 
     On a target it captures more and more of them, until the key verifies. `model` is one of the target's
-    attacks, or of `targets.aes.MODELS`.
+    attacks, or of `targets.aes.MODELS`; without it, all that apply are tried until one gives the key.
     """
     runner = Runner.of(options)
     if is_target(source):
@@ -35,7 +37,7 @@ def cpa(
         return finish(siege.create_run("cpa", options, runner), runner, siege)
     recording = Recording.open(source, n, options)
     result = _on_recording(recording, model, parts)
-    return saved(result, "cpa", recording, options, attack=result.model, parts=result.parts)
+    return saved(result, "cpa", recording, options, attack=model, parts=parts)
 
 
 def finish(run: RunFolder, runner: Runner, siege: Siege | None = None) -> AttackResult:
@@ -44,14 +46,26 @@ def finish(run: RunFolder, runner: Runner, siege: Siege | None = None) -> Attack
             return _on_recording(
                 Recording.reopened(stored), run.manifest["attack"], run.manifest["parts"]
             ).saved_in(run)
-        siege = siege or Siege.resumed(run)
-        attempt = until_success(siege.rounds(run, runner), partial(_attempt, siege.attack, siege.parts))
-        return attempt.result().saved_in(run)
+        first = siege or Siege.resumed(run)
+        models = first.models()
+        trials = len(models.tried)
+
+        def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
+            plan = first.with_attack(attack)
+            attempt = partial(_attempt, plan.attack, plan.parts)
+            return until_success(plan.rounds(run, runner), attempt, trials, plan.looks)
+
+        return best_result(models, attempts).saved_in(run)
 
 
 def _on_recording(recording: Recording, model: str | None, parts: int | None) -> AttackResult:
-    attack = attack_on_recording(recording, model)
-    return _attempt(attack, checked_parts(attack, parts), recording).result()
+    models = Models.of_recording(recording, model)
+    trials = len(models.tried)
+
+    def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
+        return until_success([recording], partial(_attempt, attack, checked_parts(attack, parts)), trials)
+
+    return best_result(models, attempts)
 
 
 def _attempt(attack: CorrelationAttack, parts: int, recording: Recording) -> Attempt:

@@ -1,14 +1,14 @@
 """Signal-to-noise ratio: where, and how strongly, the traces depend on a known value."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from sidelab.analysis.snr import chance_level
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, framed
+from sidelab.campaigns.leakage.attacking import Siege, checked_parts, framed
 from sidelab.campaigns.leakage.labels import (
     Labelled,
     Survey,
@@ -19,14 +19,17 @@ from sidelab.campaigns.leakage.labels import (
     resumed_plan,
     uses_attack,
 )
+from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
+from sidelab.campaigns.leakage.scope import HIGHER_ORDERS, Scope, most_telling
 from sidelab.campaigns.leakage.tvla_result import LARGEST
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
+from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.registry import is_target
 
 DEFAULT_TRACES = 512
@@ -69,24 +72,56 @@ def finish(run: RunFolder, runner: Runner, plan: Siege | Survey | None = None) -
         if "recording" in manifest:
             return _measured(Recording.reopened(manifest["recording"]), manifest, runner).saved_in(run)
         plan = plan or resumed_plan(run)
-        return _measured(plan.captured(run, runner, manifest["count"]), manifest, Runner(1)).saved_in(run)
+        if isinstance(plan, Survey):
+            return _measured(plan.captured(run, runner, manifest["count"]), manifest, Runner(1)).saved_in(run)
+        first = plan
+
+        def captured(attack: CorrelationAttack) -> tuple[Recording, int]:
+            siege = first.with_attack(attack, sampled=True)
+            return siege.captured(run, runner, siege.limit), siege.parts
+
+        return _by_models(first.models(), captured, Runner(1)).saved_in(run)
 
 
 def _measured(recording: Recording, choice: dict[str, Any], runner: Runner) -> "SnrResult":
     if uses_attack(recording, choice.get("attack"), choice.get("field")):
-        attack = attack_on_recording(recording, choice["attack"])
-        recording = framed(recording, attack)
-        by_leak = labelled_by_attack(recording, attack, checked_parts(attack, choice["parts"], sampled=True))
-        variables = list(by_leak.values())
-        facts: list[tuple[str, object]] = [("Classes", f"{attack.name}: {attack.summary}")]
-    else:
-        variables, facts = labelled_columns(recording, choice.get("field")), []
+        models, parts = Models.of_recording(recording, choice["attack"]), choice["parts"]
+        return _by_models(models, lambda attack: (recording, checked_parts(attack, parts, True)), runner)
+    variants = recording.variants()
+    return most_telling(
+        _of_variables(each, labelled_columns(each, choice.get("field")), len(variants), runner)
+        for each in variants
+    )
+
+
+def _by_models(
+    models: Models, recorded: Callable[[CorrelationAttack], tuple[Recording, int]], runner: Runner
+) -> "SnrResult":
+    count = len(models.tried)
+
+    def results(attack: CorrelationAttack) -> Iterator[SnrResult]:
+        recording, parts = recorded(attack)
+        for variant in (variants := recording.variants()):
+            shown = framed(variant, attack)
+            variables = list(labelled_by_attack(shown, attack, parts).values())
+            yield replace(_of_variables(shown, variables, count * len(variants), runner), attack=attack)
+
+    best = most_telling(models.trials(results))
+    return replace(best, scope=models.scope(best.attack if best.verdict.found else None) + best.scope)
+
+
+def _of_variables(
+    recording: Recording, variables: Sequence[Labelled], trials: int, runner: Runner
+) -> "SnrResult":
     if all(not 1 < len(variable.values) < len(variable.classes) for variable in variables):
         raise SidelabError(
             f"{variables[0].name} has {len(variables[0].values):,} values in {recording.count:,} traces; "
             "a ratio needs at least two classes, and more traces than classes"
         )
-    tests, first = sum(len(variable.samples) for variable in variables), recording.traces.window.start
+    tests, first = (
+        trials * sum(len(variable.samples) for variable in variables),
+        recording.traces.window.start,
+    )
     curves = [
         Curve(
             variable.name,
@@ -97,8 +132,17 @@ def _measured(recording: Recording, choice: dict[str, Any], runner: Runner) -> "
         )
         for variable, ratio in zip(variables, ratios(recording, variables, runner), strict=True)
     ]
-    facts += recording.describe()
-    return SnrResult(recording.name, recording.count, curves, recording.spans, facts, recording.caveat)
+    facts, name = recording.describe(), recording.name
+    return SnrResult(
+        name,
+        recording.count,
+        curves,
+        recording.spans,
+        facts,
+        recording.caveat,
+        recording.noise,
+        recording.scope,
+    )
 
 
 def _threshold(variable: Labelled, tests: int) -> float:
@@ -121,7 +165,7 @@ class Curve:
     classes: int
     first_sample: int
     ratio: np.ndarray
-    #: What noise reaches, over all variables and samples, once in 100,000 runs.
+    #: What noise reaches, over all variables and samples, at the false-alarm rate.
     threshold: float
 
     def peak(self) -> Peak:
@@ -137,6 +181,11 @@ class SnrResult(Result):
     spans: Sequence[Span]
     facts: Sequence[tuple[str, object]]
     caveat: str
+    #: A clause that names simulated noise.
+    noise: str
+    scope: Scope
+    #: The attack whose predictions are the classes, if any.
+    attack: CorrelationAttack | None = None
 
     @property
     def peaks(self) -> list[Peak]:
@@ -151,28 +200,33 @@ class SnrResult(Result):
         return max(self.peaks, key=_strength)
 
     @property
-    def finding(self) -> Finding:
-        if self.strongest.leaks:
-            return Finding.FOUND
-        return Finding.INCONCLUSIVE if self.strongest.threshold > _CONCLUSIVE_RATIO else Finding.NONE
+    def verdict(self) -> Verdict:
+        peaks, best, traces = self.peaks, self.strongest, f"{self.traces:,} traces{self.noise}"
+        if best.leaks:
+            summary = (
+                f"The SNR reaches {best.max_snr:.3g} at sample {best.sample:,}, for {best.name}, in {traces}."
+            )
+            if len(peaks) > 1:
+                summary += f" {sum(peak.leaks for peak in peaks):,} of {len(peaks):,} values leak."
+        else:
+            summary = (
+                f"No signal stands out in {traces}, on which noise alone may reach {best.threshold:.2g}."
+            )
+        doubts = []
+        if max(peak.threshold for peak in peaks) > _CONCLUSIVE_RATIO:
+            doubts.append(Doubt("That is too high a ratio to rule out a leak.", "Take more traces."))
+        values = best.name if len(peaks) == 1 else f"{len(peaks):,} values"
+        covered = f"the class means of {values}, at single samples of {traces}"
+        return (Scope((), doubts, [covered], [HIGHER_ORDERS]) + self.scope).verdict(summary, best.leaks)
 
     def values(self) -> dict[str, Any]:
         best = {key: getattr(self.strongest, key) for key in ("max_snr", "sample", "threshold", "leaks")}
         variables = [asdict(peak) for peak in self.peaks]
-        return {**best, "traces": self.traces, "finding": self.finding, "variables": variables}
+        return {**best, "traces": self.traces, "variables": variables}
 
     def report(self) -> Report:
-        peaks, best, traces = self.peaks, self.strongest, f"{self.traces:,} traces"
-        if best.leaks:
-            verdict = (
-                f"The SNR reaches {best.max_snr:.3g} at sample {best.sample:,}, for {best.name}, in {traces}."
-            )
-            verdict += f" {sum(p.leaks for p in peaks):,} of {len(peaks):,} values leak." * (len(peaks) > 1)
-        else:
-            opening = "Inconclusive: no signal" if self.finding is Finding.INCONCLUSIVE else "No signal"
-            verdict = (
-                f"{opening} stands out in {traces}, on which noise alone may reach {best.threshold:.2g}."
-            )
+        peaks = self.peaks
+        classes = [("Classes", f"{self.attack.name}: {self.attack.summary}")] if self.attack else []
         columns = "Value", "Classes", "Highest SNR", "At sample", "Noise may reach", "Leaks"
         rows = [list(asdict(peak).values()) for peak in peaks]
         note = "Without any signal, the ratio is about (classes − 1) / (traces − classes)."
@@ -183,9 +237,9 @@ class SnrResult(Result):
                 "One colour for each value. The dashed line is what noise may reach.",
             ),
             Table("Peaks", rows, columns, note, in_terminal=len(rows) <= 32),
-            Table("Set-up", self.facts),
+            Table("Set-up", [*classes, *self.facts]),
         )
-        return Report(f"Signal-to-noise ratio of {self.name}", verdict, sections, self.caveat)
+        return Report(f"Signal-to-noise ratio of {self.name}", self.verdict, sections, self.caveat)
 
     def _draw(self, figure: Any) -> None:
         axes, colours = figure.subplots(), {peak.name: f"C{i % 6}" for i, peak in enumerate(self.peaks)}

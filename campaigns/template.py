@@ -1,12 +1,14 @@
 """Profiled attacks: templates are learnt on traces whose secret is known, and tried on others."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any, Unpack
 
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
-from sidelab.campaigns.leakage.attacking import Siege, attack_on_recording, checked_parts, evidence_of, framed
+from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed
 from sidelab.campaigns.leakage.classification import ClassificationResult, classified
 from sidelab.campaigns.leakage.labels import (
     Survey,
@@ -17,9 +19,11 @@ from sidelab.campaigns.leakage.labels import (
     stored_labels,
     uses_attack,
 )
+from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.profiles import TemplateEvidence, profiled
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
-from sidelab.campaigns.leakage.scoring import Attempt, until_success
+from sidelab.campaigns.leakage.scope import most_telling
+from sidelab.campaigns.leakage.scoring import Attempt, best_result, until_success
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
@@ -90,14 +94,21 @@ def finish(run: RunFolder, runner: Runner, plan: Siege | Survey | None = None) -
         plan = plan or resumed_plan(run)
         if isinstance(plan, Survey):
             return _on_recordings(plan.captured(run, runner, manifest["count"]), None, manifest).saved_in(run)
-        count = manifest["profile_traces"] or DEFAULT_PROFILE_TRACES
-        learnt = plan.clone().captured(run, runner, count, _PROFILE_PART)
-        attempt = until_success(
-            plan.rounds(run, runner), _attacker(learnt, plan.attack, plan.parts, manifest)
-        )
-        return attempt.result(
-            [("Profile", f"{count:,} traces of a second device, with another secret")]
-        ).saved_in(run)
+        return _on_target(plan, run, runner).saved_in(run)
+
+
+def _on_target(first: Siege, run: RunFolder, runner: Runner) -> AttackResult:
+    count, models = run.manifest["profile_traces"] or DEFAULT_PROFILE_TRACES, first.models()
+    trials = len(models.tried)
+
+    def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
+        plan = first.with_attack(attack)
+        learnt = plan.clone().captured(run, runner, count, _PROFILE_PART).variants()[-1]
+        attempt = _attacker(learnt, plan.attack, plan.parts, run.manifest)
+        return until_success(plan.rounds(run, runner), attempt, trials, plan.looks)
+
+    facts = [("Profile", f"{count:,} traces of a second device, with another secret")]
+    return best_result(models, attempts, facts)
 
 
 def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[str, Any]) -> TemplateResult:
@@ -112,11 +123,29 @@ def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[
     else:
         origin = f"of {learnt.origin['source'] or 'another set'}"
     facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
-    if uses_attack(learnt, choice.get("attack"), choice["field"]):
-        attack = attack_on_recording(recording, choice["attack"])
-        return _attacker(learnt, attack, checked_parts(attack, choice["parts"]), choice)(recording).result(
-            facts
+    if not uses_attack(learnt, choice.get("attack"), choice["field"]):
+        pairs = list(zip_longest(learnt.variants(), recording.variants()))
+        return most_telling(
+            _classified(ours or pairs[0][0], theirs or pairs[0][1], choice, facts, len(pairs))
+            for ours, theirs in pairs
         )
+    models, clean = Models.of_recording(recording, choice["attack"]), learnt.variants()[-1]
+    trials = len(models.tried)
+
+    def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
+        attempt = _attacker(clean, attack, checked_parts(attack, choice["parts"]), choice)
+        return until_success([recording], attempt, trials)
+
+    return best_result(models, attempts, facts)
+
+
+def _classified(
+    learnt: Recording,
+    recording: Recording,
+    choice: dict[str, Any],
+    facts: list[tuple[str, object]],
+    trials: int,
+) -> ClassificationResult:
     variables = labelled_columns(learnt, choice["field"])
     if all(len(variable.values) < 2 for variable in variables):
         raise SidelabError(
@@ -130,8 +159,9 @@ def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[
     profiles = profiled(learnt, variables, choice["points"], choice["dimensions"])
     found = [classified(profile, recording, truth) for profile in profiles]
     first, spans = recording.traces.window.start, recording.shown_spans()
+    facts, scope = recording.describe() + facts, recording.scope + learnt.scope
     return ClassificationResult(
-        recording.name, found, first, spans, recording.describe() + facts, recording.caveat
+        recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
     )
 
 
@@ -150,7 +180,8 @@ def _attempt(
     attack: CorrelationAttack, parts: int, learnt: Recording, profiles: Any, recording: Recording
 ) -> Attempt:
     recording = _comparable(framed(recording, attack), learnt)
-    return Attempt.made(attack, parts, recording, evidence_of(recording, TemplateEvidence, profiles=profiles))
+    evidence = evidence_of(recording, TemplateEvidence, profiles=profiles)
+    return replace(Attempt.made(attack, parts, recording, evidence), profile=learnt)
 
 
 def _comparable(recording: Recording, learnt: Recording) -> Recording:

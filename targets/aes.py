@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part
 from sidelab.targets.fields import Field, Integer, Role, Values
-from sidelab.targets.predictions import Lookup, Predictions, hamming_weight
+from sidelab.targets.predictions import Lookup, hamming_weight
 from sidelab.targets.target import Operation
 
 MODELS = {
@@ -19,6 +19,8 @@ MODELS = {
     "aes-last-round": "weight of the last round's S-box input",
     "aes-last-round-distance": "distance between the last round's input and the ciphertext in one register",
 }
+#: Those that suit a correlation, in the order in which they are tried.
+CORRELATED_MODELS = "aes-sbox", "aes-last-round-distance", "aes-last-round", "aes-sbox-distance"
 
 
 def _doubled(value: int) -> int:
@@ -94,19 +96,23 @@ class AesAttack(CorrelationAttack):
                 isinstance(key.encoding, Integer),
             )
             self.plaintext = _block_field(operation.inputs, Role.PUBLIC, "public input").name
-            self.ciphertext = _block_field(operation.outputs, Role.PUBLIC, "public output").name
+            # A block that is encrypted in place has one name for both.
+            output = _block_field(operation.outputs, Role.PUBLIC, "public output").name
+            self.ciphertext = f"output_{output}" if output == self.plaintext else output
+        #: The known value that the predictions follow from.
+        self.text = self.ciphertext if self._last_round else self.plaintext
 
     def victim(self, rng: np.random.Generator, given: Values) -> Values:
         return {self.key: self._as_key(rng.bytes(16)), **given}
 
     def recover(self, evidence: Evidence, parts: int) -> Values | None:
-        name = self.ciphertext if self._last_round else self.plaintext
+        name = self.text
         texts = _as_blocks(evidence.public(name), name)
         if parts > texts.shape[1]:
             raise UsageError(f"each {name} has {texts.shape[1]} bytes, not {parts}; --parts attacks fewer")
-        rankings = evidence.rank(
-            [Part(byte, [Leak(self._predictions(texts, byte))]) for byte in range(parts)]
-        )
+        if (texts[:, :parts] == texts[0, :parts]).all():
+            raise UsageError(f"the {name} is the same in all traces, and an attack needs one that varies")
+        rankings = evidence.rank([Part(byte, [self._leak(texts, byte)]) for byte in range(parts)])
         if parts < self.parts:
             return None
         key = np.array([ranking.best for ranking in rankings], np.uint8)
@@ -132,19 +138,21 @@ class AesAttack(CorrelationAttack):
             raise UsageError(f"the model {self.name} takes a key of 16 bytes, not {len(key)}")
         return (last_round_keys(key) if self._last_round else key[:16]).tolist()
 
-    def _predictions(self, texts: np.ndarray, byte: int) -> Predictions:
+    def _leak(self, texts: np.ndarray, byte: int) -> Leak:
         if self.name == "aes-last-round-distance":
             if texts.shape[1] < 16:
                 raise UsageError(f"the model {self.name} needs all 16 bytes of each ciphertext")
             # ShiftRows brought this byte from the place that byte 5 × i of the ciphertext overwrites.
-            return partial(_register_flips, texts[:, byte], texts[:, 5 * byte % 16])
+            ours, other = texts[:, byte], texts[:, 5 * byte % 16]
+            public = np.column_stack([ours, other, ours ^ other])
+            return Leak(partial(_register_flips, ours, other), public=public)
         by_keyed_byte = {
             "aes-sbox": _WEIGHTS[SBOX],
             "aes-sbox-distance": _WEIGHTS[SBOX ^ _KEYED[0]],
             "aes-sbox-value": SBOX,
             "aes-last-round": _WEIGHTS[_INVERSE_SBOX],
         }
-        return Lookup(texts[:, byte], by_keyed_byte[self.name][_KEYED])
+        return Leak(Lookup(texts[:, byte], by_keyed_byte[self.name][_KEYED]), public=texts[:, byte, None])
 
     def _as_key(self, key: bytes) -> int | bytes:
         return int.from_bytes(key, "big") if self._key_is_integer else key

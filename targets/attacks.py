@@ -4,7 +4,6 @@ The target knows the cryptography: what is computed when, and what each guess pr
 the traces. They meet in `Evidence`, which the attack asks to rank the guesses of one part after another.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +28,8 @@ class Leak:
     weights: Sequence[float] | None = None
     #: The value is held through `cycles`, which are added up with equal weights. Either sign counts.
     summed: bool = False
+    #: The public bytes that the predictions follow from, traces × bytes. Their own leakage is allowed for.
+    public: np.ndarray | None = None
 
     @property
     def merged(self) -> bool:
@@ -50,12 +51,12 @@ class Part:
 class Ranking:
     #: One for each guess; higher is likelier.
     scores: np.ndarray
-    #: Whether the best score is more than chance would give.
+    #: Whether the best score is high enough to build on. The verdict asks for more.
     significant: bool
     #: The cycle in which the best guess fits the first leak best.
     cycle: int
-    #: The natural logarithm of how many more guesses could have been tried before it was not significant.
-    margin: float = math.inf
+    #: The p-value of the best score, allowing for all guesses and samples.
+    chance: float = 0.0
 
     @property
     def best(self) -> int:

@@ -1,34 +1,21 @@
 """The result and the report of a correlation or template attack."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from sidelab.analysis.key_rank import traces_to_disclosure
+from sidelab.campaigns.leakage.attack_verdict import Judgement, PartFinding
 from sidelab.campaigns.leakage.recording import Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Verdict
 
-#: Traces that would miss a correlation this high are too few to say that there is none.
-_CONCLUSIVE_CORRELATION = 0.5
-_FALSE_ALARM = 1e-3
 _LISTED_PARTS = 32
-
-
-@dataclass(frozen=True)
-class PartFinding:
-    index: int
-    guesses: int
-    best: int
-    score: float
-    runner_up: float
-    sample: int
-    significant: bool
-    #: The place of the right guess, from 1, if it is known.
-    right_rank: int | None
+_SHOWN = attrgetter("score", "runner_up", "sample", "significant", "right_rank")
 
 
 @dataclass(frozen=True)
@@ -61,22 +48,12 @@ class Timeline:
 @dataclass(frozen=True)
 class AttackResult(Result):
     title: str
-    model: str
-    part_name: str
+    judgement: Judgement
     score_name: str
-    #: The parts that were attacked, and whether they are all that the secret has.
-    parts: int
-    whole: bool
     #: The best guess, in its JSON form.
     key: Any
-    #: Against public values. None if there are none, or if only some parts were attacked.
-    verified: bool | None
-    succeeded: bool
-    traces: int
     traces_to_disclosure: int | None
-    detectable_correlation: float
     key_rank_log2: tuple[float, float] | None
-    findings: Sequence[PartFinding]
     history: History | None
     timeline: Timeline | None
     spans: Sequence[Span]
@@ -84,28 +61,52 @@ class AttackResult(Result):
     caveat: str
 
     @property
-    def parts_correct(self) -> int | None:
-        ranks = [found.right_rank for found in self.findings]
-        return None if None in ranks else ranks.count(1)
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict(self.traces_to_disclosure)
 
     @property
-    def finding(self) -> Finding:
-        if self.succeeded or self._partly_recovered():
-            return Finding.FOUND
-        if self._derailed():
-            return Finding.INCONCLUSIVE
-        unexplained = self.parts_correct is None and any(found.significant for found in self.findings)
-        if unexplained or not self.findings or self.detectable_correlation > _CONCLUSIVE_CORRELATION:
-            return Finding.INCONCLUSIVE
-        return Finding.NONE
+    def model(self) -> str:
+        return self.judgement.model
+
+    @property
+    def part_name(self) -> str:
+        return self.judgement.part_name
+
+    @property
+    def parts(self) -> int:
+        return self.judgement.parts
+
+    @property
+    def parts_correct(self) -> int | None:
+        return self.judgement.parts_correct
+
+    @property
+    def verified(self) -> bool | None:
+        return self.judgement.verified
+
+    @property
+    def succeeded(self) -> bool:
+        return self.judgement.succeeded
+
+    @property
+    def traces(self) -> int:
+        return self.judgement.traces
+
+    @property
+    def detectable_correlation(self) -> float:
+        return self.judgement.detectable_correlation
+
+    @property
+    def findings(self) -> Sequence[PartFinding]:
+        return self.judgement.findings
 
     def values(self) -> dict[str, Any]:
         return {
             "key": self.key,
+            "recovered": self.succeeded,
             "verified": self.verified,
             "traces": self.traces,
             "traces_to_disclosure": self.traces_to_disclosure,
-            "finding": self.finding,
             "model": self.model,
             "parts_total": self.parts,
             "parts_correct": self.parts_correct,
@@ -132,48 +133,7 @@ class AttackResult(Result):
             sections.append(Plot(f"Every {self.part_name} against time", self._draw_parts, height_inches=3.3))
         if self.findings:
             sections.append(self._parts_table())
-        return Report(self.title, self._verdict(), [*sections, Table("Set-up", self.facts)], self.caveat)
-
-    def _partly_recovered(self) -> bool:
-        """Whether more parts are right than guessing explains."""
-        from scipy.special import bdtrc
-
-        if not self.parts_correct:
-            return False
-        luck = 1 / min(found.guesses for found in self.findings)
-        return bool(bdtrc(self.parts_correct - 1, len(self.findings), luck) < _FALSE_ALARM)
-
-    def _derailed(self) -> bool:
-        """The first part is right beyond luck. One wrong stage after it can spoil all the others."""
-        return any(
-            first.significant and first.right_rank == 1 and first.guesses * _FALSE_ALARM > 1
-            for first in self.findings[:1]
-        )
-
-    def _verdict(self) -> str:
-        parts, traces = f"{self.parts:,} {self.part_name}{'s' * (self.parts > 1)}", f"{self.traces:,} traces"
-        if self.succeeded:
-            fewer = f"{self.traces_to_disclosure:,} of the " * (self.traces_to_disclosure != self.traces)
-            took = f"It took {fewer}{traces}."
-            if self.verified:
-                return f"The key is recovered, and verified against public values. {took}"
-            if self.parts_correct is not None:
-                return f"{'All' if self.whole else 'The first'} {parts} match the stored key. {took}"
-            return (
-                f"All {parts} stand out from chance; without ciphertexts, the key cannot be verified. {took}"
-            )
-        if self._partly_recovered():
-            return f"The key leaks: {self.parts_correct:,} of {parts} are right with {traces}."
-        if self.parts_correct is None and (standing := sum(found.significant for found in self.findings)):
-            return f"Inconclusive: {standing:,} of {parts} stand out with {traces}, but no key verifies."
-        if self._derailed():
-            return f"Inconclusive: the first {self.part_name} is right with {traces}, but later ones are not."
-        limit = f"show a correlation of {self.detectable_correlation:.2g} or more"
-        if not self.findings:
-            return f"Inconclusive: with {traces}, the attack did not find where to look."
-        if self.finding is Finding.INCONCLUSIVE:
-            return f"Inconclusive: no key from {traces}, which would only {limit}."
-        return f"Not broken by the attack {self.model} with {traces}, which would {limit}."
+        return Report(self.title, self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat)
 
     def _summary(self) -> list[tuple[str, object]]:
         rows: list[tuple[str, object]] = []
@@ -184,7 +144,11 @@ class AttackResult(Result):
                 else f"{str(self.key)[:64]}… (whole in result.json)"
             )
             rows.append(("Key" if self.succeeded else "Best guess", key))
-        rows += [("Verified", self.verified), ("Traces to disclosure", self.traces_to_disclosure)]
+        rows += [
+            ("Model", self.model),
+            ("Verified", self.verified),
+            ("Traces to disclosure", self.traces_to_disclosure),
+        ]
         if self.parts_correct is not None:
             ranked = f"; the attack gave up after {len(self.findings):,}" * (len(self.findings) < self.parts)
             rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{ranked}"))
@@ -203,7 +167,7 @@ class AttackResult(Result):
             "right one's rank",
         )
         rows = [
-            (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *astuple(f)[3:])
+            (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *_SHOWN(f))
             for f in self.findings[:_LISTED_PARTS]
         ]
         some = len(rows) < len(self.findings)

@@ -1,14 +1,16 @@
-"""Choosing an attack, capturing the traces that it needs, and showing it no more of them than it may see."""
+"""Capturing the traces that an attack needs, and showing it no more of them than it may see."""
 
+import math
 import shutil
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, target_for
 from sidelab.campaigns.leakage.evidence import TraceEvidence
+from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import (
     AnalysisOptions,
@@ -17,51 +19,14 @@ from sidelab.campaigns.leakage.recording import (
     refuse_reader_options,
     rehearsal,
 )
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder, resume_command
 from sidelab.lab.runner import Runner
 from sidelab.lab.stored_traces import PART
-from sidelab.targets.aes import MODELS, AesAttack
 from sidelab.targets.attacks import CorrelationAttack, Phases
 from sidelab.targets.fields import Role, Values
-from sidelab.targets.target import Target
 
 _Evidence = TypeVar("_Evidence", bound=TraceEvidence)
-
-
-def attack_on_target(target: Target, name: str | None, operation: str | None) -> CorrelationAttack:
-    chosen = target.operation(operation)
-    attacks = [attack for attack in target.correlation_attacks() if operation in (None, attack.operation)]
-    for attack in attacks:
-        if name in (None, attack.name):
-            return attack
-    if name in MODELS:
-        return AesAttack(name, chosen)
-    if name:
-        raise unknown(f"attack on {target.name}", name, [*(attack.name for attack in attacks), *MODELS])
-    if not any(field.role is Role.PUBLIC for field in chosen.inputs + chosen.outputs):
-        raise UsageError(
-            f"{chosen.name} of {target.name} has no public input or output, so an attacker has nothing to "
-            "correlate with; `tvla` and `template` need none"
-        )
-    blocks = any(
-        field.role is Role.PUBLIC and field.encoding.size == 16 for field in chosen.inputs + chosen.outputs
-    )
-    raise UsageError(
-        f"{target.name} offers no correlation attack on {chosen.name} as it is set and protected; "
-        + (f"for AES, choose a --model: {', '.join(MODELS)}" if blocks else "try `tvla` or `template`")
-    )
-
-
-def attack_on_recording(recording: Recording, name: str | None) -> CorrelationAttack:
-    if recording.target_error:
-        raise recording.target_error
-    if experiment := recording.experiment:
-        return attack_on_target(experiment.target, name, experiment.operation_name)
-    known = recording.stored.data
-    if "plaintext" not in known and "ciphertext" not in known:
-        raise UsageError("the traces come without plaintexts or ciphertexts; give them with --data FILE")
-    return AesAttack(name or ("aes-sbox" if "plaintext" in known else "aes-last-round"))
 
 
 def checked_parts(attack: CorrelationAttack, parts: int | None, sampled: bool = False) -> int:
@@ -100,6 +65,13 @@ def secret_names(recording: Recording) -> list[str]:
     return ["key"] if "key" in recording.stored.secrets else []
 
 
+def require_varying_inputs(recording: Recording) -> None:
+    inputs = recording.experiment.operation.inputs if recording.experiment else ()
+    names = [field.name for field in inputs if field.role is Role.PUBLIC]
+    if names and all(map(recording.public.is_constant, names)):
+        raise UsageError(f"{', '.join(names)}: the same in all traces, and an attack needs inputs that vary")
+
+
 def victim_of(recording: Recording) -> Values | None:
     """The one secret of all traces, if it is stored with them. For the scorer alone."""
     names = secret_names(recording)
@@ -122,6 +94,10 @@ class Siege:
     preparation: Preparation
     #: A user's window for a movable attack. It is cut out afterwards: a stopped execution has no outputs.
     window: str | None = None
+    #: The model, parts and traces that the user asked for. They also hold for the target's other attacks.
+    asked: Mapping[str, Any] = field(default_factory=dict)
+    #: Sets the traces of a further attack apart, in the run folder.
+    suffix: str = ""
 
     @classmethod
     def plan(
@@ -135,7 +111,8 @@ class Siege:
     ) -> "Siege":
         refuse_reader_options(options)
         device = target_for(target, options)
-        attack = attack_on_target(device, name, options.get("operation"))
+        attack = Models.of_target(device, name, options.get("operation")).tried[0]
+        asked = {"model": name, "operation": options.get("operation"), "parts": parts, "n": n}
         parts, limit = (
             checked_parts(attack, parts, sampled),
             check_count(attack.max_traces if n is None else n),
@@ -146,17 +123,39 @@ class Siege:
         experiment = Experiment.plan(device, plain)
         if window:
             rehearsal(experiment).narrowed(window)
-        return cls(_windowed(experiment, attack, parts), attack, parts, limit, preparation, window)
+        return cls(_windowed(experiment, attack, parts), attack, parts, limit, preparation, window, asked)
 
     @classmethod
     def resumed(cls, run: RunFolder) -> "Siege":
         experiment, stored = Experiment.resumed(run), run.manifest
-        attack = attack_on_target(experiment.target, stored["attack"], experiment.operation_name)
+        attack = Models.of_target(experiment.target, stored["attack"], experiment.operation_name).tried[0]
+        asked = stored.get("asked") or {"model": attack.name, "operation": experiment.operation_name}
         preparation = Preparation.of(stored["preparation"])
-        return cls(experiment, attack, stored["parts"], stored["count"], preparation, stored["window"])
+        return cls(experiment, attack, stored["parts"], stored["count"], preparation, stored["window"], asked)
+
+    @property
+    def looks(self) -> int:
+        return 1 + max(0, math.ceil(math.log2(self.limit / self.attack.first_traces)))
+
+    def models(self) -> Models:
+        return Models.of_target(self.experiment.target, self.asked["model"], self.asked["operation"])
+
+    def with_attack(self, attack: CorrelationAttack, sampled: bool = False) -> "Siege":
+        """The same device and options under one of `models`."""
+        if attack.name == self.attack.name:
+            return self
+        _refuse_window(attack, self.window)
+        parts = checked_parts(attack, self.asked["parts"] and min(self.asked["parts"], attack.parts), sampled)
+        operation = self.experiment.target.operation(attack.operation)
+        names = {each.name for each in operation.inputs + operation.published}
+        given = tuple({name: row[name] for name in row.keys() & names} for row in self.experiment.given)
+        experiment = replace(self.experiment, operation_name=attack.operation, given=given, window=None)
+        limit = self.asked["n"] or attack.max_traces
+        experiment, suffix = _windowed(experiment, attack, parts), f"-{attack.name}"
+        return replace(self, experiment=experiment, attack=attack, parts=parts, limit=limit, suffix=suffix)
 
     def create_run(self, campaign: str, options: AnalysisOptions, runner: Runner, **more: Any) -> RunFolder:
-        more |= {"attack": self.attack.name, "parts": self.parts, "window": self.window}
+        more |= {"attack": self.attack.name, "parts": self.parts, "window": self.window, "asked": self.asked}
         preparation = asdict(self.preparation)
         return create_run(
             campaign, self.experiment, options, runner, self.limit, preparation=preparation, **more
@@ -187,7 +186,7 @@ class Siege:
         victim = self.attack.victim(experiment.rng("victim"), {n: given[n] for n in held if n in given})
         known = {name: value for name, value in victim.items() if name not in secret}
         choose = partial(_inputs, experiment, self.attack, victim, known)
-        traces = store_traces(run, runner, experiment, count, choose, part)
+        traces = store_traces(run, runner, experiment, count, choose, part + self.suffix)
         return Recording(traces, count, self.preparation, experiment, self.window)
 
 

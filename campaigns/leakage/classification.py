@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.profiles import Profile
 from sidelab.campaigns.leakage.recording import Recording, Span
+from sidelab.campaigns.leakage.scope import HIGHER_ORDERS, Scope
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.runner import cut
 
-_FALSE_ALARM = 1e-3
 _CONCLUSIVE_TRACES = 100
 _ROWS_AT_ONCE = 4096
+_MORE = "Take more traces."
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,11 @@ class ClassificationResult(Result):
     spans: Sequence[Span]
     facts: Sequence[tuple[str, object]]
     caveat: str
+    #: The sets of traces that the campaign tries.
+    trials: int
+    #: A clause that names simulated noise.
+    noise: str
+    scope: Scope
 
     @property
     def traces(self) -> int:
@@ -100,38 +107,40 @@ class ClassificationResult(Result):
         return float(np.mean(scored)) if scored else None
 
     @property
-    def finding(self) -> Finding:
-        if min(each.luck() for each in self.variables) < _FALSE_ALARM / len(self.variables):
-            return Finding.FOUND
-        return (
-            Finding.INCONCLUSIVE
-            if self.accuracy is None or self.traces < _CONCLUSIVE_TRACES
-            else Finding.NONE
+    def verdict(self) -> Verdict:
+        best, traces = min(self.variables, key=Classified.luck), f"{self.traces:,} traces{self.noise}"
+        luck, doubts = best.luck() * len(self.variables) * self.trials, []
+        if best.accuracy is None:
+            summary = f"Labelled {traces}; the labels are in result.json."
+            doubts.append(Doubt("With no true labels, they are not scored.", "Give --attack-labels."))
+        else:
+            if luck < SUSPICION:
+                doubts.append(Doubt("That is above chance, though not beyond all luck.", _MORE))
+            if min(self.traces, len(best.profile.variable.classes)) < _CONCLUSIVE_TRACES:
+                doubts.append(Doubt("The traces are too few to rule out a leak.", _MORE))
+            opening = (
+                "It leaks: one" if luck < FALSE_ALARM else "One" if doubts else "No better than chance: one"
+            )
+            summary = (
+                f"{opening} trace gives the {best.profile.variable.name} in {best.accuracy:.1%} "
+                f"of {traces}, where chance gives {best.chance:.1%}."
+            )
+        names = ", ".join(each.profile.variable.name for each in self.variables)
+        covered = f"the {names} of {traces}, one trace at a time, with Gaussian templates"
+        return (Scope((), doubts, [covered], [HIGHER_ORDERS]) + self.scope).verdict(
+            summary, luck < FALSE_ALARM
         )
 
     def values(self) -> dict[str, Any]:
         return {
             "traces": self.traces,
             "accuracy": self.accuracy,
-            "finding": self.finding,
             "variables": [each.values() for each in self.variables],
             "labels": self.labels,
         }
 
     def report(self) -> Report:
-        best, traces = min(self.variables, key=Classified.luck), f"{self.traces:,} traces"
-        if best.accuracy is None:
-            verdict = (
-                f"Labelled {traces}; the labels are in result.json. With no true ones, they are not scored."
-            )
-        else:
-            opening = {Finding.FOUND: "It leaks", Finding.NONE: "No better than chance"}.get(
-                self.finding, "Inconclusive"
-            )
-            verdict = (
-                f"{opening}: one trace gives the {best.profile.variable.name} in {best.accuracy:.1%} "
-                f"of {traces}, where chance gives {best.chance:.1%}."
-            )
+        best = min(self.variables, key=Classified.luck)
         columns = "Value", "Classes", "Points", "Dimensions", "Accuracy", "By chance"
         sections: list[Section] = [
             Table("Templates", [list(each.values().values()) for each in self.variables], columns),
@@ -144,7 +153,7 @@ class ClassificationResult(Result):
         if best.true is not None:
             sections.append(Plot("True against found", partial(_draw_confusion, best), height_inches=4))
         return Report(
-            f"Templates on {self.name}", verdict, [*sections, Table("Set-up", self.facts)], self.caveat
+            f"Templates on {self.name}", self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat
         )
 
     def _draw_points(self, profile: Profile, figure: Any) -> None:

@@ -52,6 +52,10 @@ class ColumnReader:
         for some, traces in self.batches(rows, range(points[0], points[-1] + 1), _POINT_ROWS):
             yield some, traces[:, points - points[0]]
 
+    def columns(self, count: int, points: np.ndarray) -> np.ndarray:
+        """Some rising samples of the first traces."""
+        return np.vstack([some for _, some in self.at_points(range(count), points)])
+
     def centred(self, count: int, samples: range) -> np.ndarray:
         """A narrow window of the first traces, less its mean."""
         traces = np.vstack([some for _, some in self.batches(range(count), samples)])

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from types import MappingProxyType
@@ -10,26 +11,47 @@ from types import MappingProxyType
 import numpy as np
 
 from sidelab.analysis import cpa
+from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.public_data import PublicFit, is_ghost_peak
+from sidelab.analysis.significance import SUSPICION
 from sidelab.analysis.single_sample import correlations_by_class, running_correlations
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.traceset import TraceSet
 from sidelab.targets.attacks import Evidence, Leak, Part, Phases, Ranking
-from sidelab.targets.predictions import Lookup, predicted_rows
+from sidelab.targets.predictions import Lookup, Predictions, predicted_rows
 
 #: Wider windows are taken a strip at a time, so that the sums fit in this.
 SUM_BYTES = 256 << 20
 _PREDICTIONS_AT_ONCE = 1 << 22
 _STRIP_SAMPLES = 1 << 14
-_FALSE_ALARM = 1e-3
+#: A peak is checked against public data in as many traces as make it this many standard errors high.
+_CHECKED_HEIGHT = 30
+
+
+class BeyondTracesError(SidelabError):
+    """An attack looks for a leak in cycles that were not captured."""
+
+
+@dataclass(frozen=True)
+class Peaked(Ranking):
+    """With what the verdict needs, and an attack does not."""
+
+    #: Where the best guess fits the first leak best, and its correlation there if that is known.
+    sample: int = 0
+    correlation: float = 0.0
+    #: How many peaks noise would give that are as high as the highest positive one, and the negative one.
+    expected: tuple[float, float] = (0.0, 0.0)
 
 
 class TraceEvidence(Evidence):
     """`ranked` keeps each part's last ranking, for the scorer and the report."""
 
     method, score_name = "Correlation attack", "peak correlation"
+    #: Whether the leakage of public data can be taken out of the predictions.
+    cleans = True
 
     def __init__(
         self,
@@ -41,7 +63,10 @@ class TraceEvidence(Evidence):
         self.reader = ColumnReader(traces)
         self.count, self.phases, self.samples_per_cycle = traces.count, phases, samples_per_cycle
         self.cycles = int(traces.samples / samples_per_cycle)
-        self.ranked: dict[int, tuple[Part, Ranking]] = {}
+        self.ranked: dict[int, tuple[Part, Peaked]] = {}
+        #: The parts ranked again without the leakage of public data, and those that it still explains.
+        self.cleaned: set[int] = set()
+        self.ghosts: set[int] = set()
         #: The calls of `rank` so far, and who is told of each newly ranked part.
         self.stages = 0
         self.on_ranked: Callable[[float], None] = lambda parts: None
@@ -57,7 +82,16 @@ class TraceEvidence(Evidence):
         return self._public[name]  # type: ignore[return-value]
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
-        rankings = self._rankings(parts)
+        parts, rankings = list(parts), self._rankings(parts)
+        ghosts = self._ghost_peaks(parts, rankings)
+        if ghosts and self.cleans:
+            again = [replace(parts[at], leaks=list(map(_without_public, parts[at].leaks))) for at in ghosts]
+            for at, part, ranking in zip(ghosts, again, self._rankings(again), strict=True):
+                parts[at], rankings[at] = part, ranking
+            self.cleaned |= {part.index for part in again}
+            self._times_ranked.update(part.index for part in again)
+            ghosts = [ghosts[at] for at in self._ghost_peaks(again, [rankings[at] for at in ghosts])]
+        self.ghosts = self.ghosts - {part.index for part in parts} | {parts[at].index for at in ghosts}
         self.stages += 1
         self.on_ranked(sum(part.index not in self.ranked for part in parts))
         self.ranked |= {part.index: (part, ranking) for part, ranking in zip(parts, rankings, strict=True)}
@@ -65,9 +99,9 @@ class TraceEvidence(Evidence):
             self._times_ranked[part.index] += 1
             if part.leaks[0].merged:
                 self._fitted[part.leaks[0].cycles][part.index] = len(ranking.scores)
-        return rankings
+        return list(rankings)
 
-    def beyond_chance(self, index: int) -> bool:
+    def beyond_chance(self, index: int, false_alarm: float) -> bool:
         """Whether a part's last ranking is significant, given all that the attack has tried.
 
         Each earlier ranking was another chance, and so was each guess of a part fitted to the same value.
@@ -78,7 +112,20 @@ class TraceEvidence(Evidence):
             self._times_ranked[index],
             *(guesses for other, guesses in together.items() if other != index),
         ]
-        return ranking.significant and ranking.margin > sum(map(math.log, tries))
+        allowed = math.log(false_alarm) - sum(map(math.log, tries))
+        return index not in self.ghosts and math.log(max(ranking.chance, 1e-300)) < allowed
+
+    def leads(self, index: int, false_alarm: float) -> bool:
+        """Whether the likelihood of a part's best guess leaves no more than that to all the others."""
+        likelihoods = np.sort(self.log_likelihoods(self.ranked[index][1]))
+        return bool(np.exp(likelihoods[:-1] - likelihoods[-1]).sum() < false_alarm)
+
+    def joint_chance(self) -> float:
+        """The p-value of all parts' best guesses together. One device leaks them all with one sign."""
+        expected = [
+            ranking.expected for index, (_, ranking) in self.ranked.items() if index not in self.ghosts
+        ]
+        return 2 * min(map(cpa.joint_chance, np.transpose(expected))) if expected else 1.0
 
     def correlate(self, known: np.ndarray, cycles: range | None = None) -> np.ndarray:
         return self._by_cycle(
@@ -101,7 +148,7 @@ class TraceEvidence(Evidence):
         )
         samples = range(max(start, 0), min(stop, self.reader.samples))
         if not samples:
-            raise SidelabError(
+            raise BeyondTracesError(
                 f"the attack needs cycles {cycles.start}:{cycles.stop}, but the traces hold {self.cycles}"
             )
         return samples
@@ -133,20 +180,46 @@ class TraceEvidence(Evidence):
         second, first = np.arctanh(np.minimum(np.partition(ranking.scores, -2)[-2:], 1 - 1e-6))
         return int(min(self.count, 50 + (10 / max(first - second, 1e-6)) ** 2))
 
-    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
+    def _rankings(self, parts: Sequence[Part]) -> list[Peaked]:
         rankings = []
         for part, (heights, places) in zip(parts, self._peaks(parts, [self.count]), strict=True):
             scores = _combined(heights)[0]
             best = scores.argmax()
             widths = [self.places_of(leak) for leak in part.leaks]
             chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
-            cycle = int(places[best] / self.samples_per_cycle)
-            margin = math.log(_FALSE_ALARM / chance) if chance else math.inf
-            rankings.append(Ranking(scores.astype(np.float32), margin > 0, cycle, margin))
+            expected = chance, chance
+            if len(widths) == 1:
+                up, down = (
+                    cpa.chance_of(np.maximum(side.max(axis=1), 0), self.count, widths) * len(scores) / 2
+                    for side in (heights[0], -heights[0])
+                )
+                expected = up, down
+            sample = int(places[best])
+            shown = scores.astype(np.float32), chance < SUSPICION, int(sample / self.samples_per_cycle)
+            rankings.append(Peaked(*shown, chance, sample, float(heights[0, 0, best]), expected))
         return rankings
 
+    def _ghost_peaks(self, parts: Sequence[Part], rankings: Sequence[Peaked]) -> list[int]:
+        """The positions of those parts whose best guess owes its peak to the leakage of public data."""
+        checked = {
+            at: min(self.count, 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2))
+            for at, (part, ranking) in enumerate(zip(parts, rankings, strict=True))
+            if part.leaks[0].public is not None and ranking.chance < 1
+        }
+        if not checked:
+            return []
+        points = np.unique([rankings[at].sample for at in checked])
+        columns = dict(
+            zip(points.tolist(), self.reader.columns(max(checked.values()), points).T, strict=True)
+        )
+        return [
+            at
+            for at, count in checked.items()
+            if _is_ghost(parts[at].leaks[0], rankings[at], columns[rankings[at].sample][:count])
+        ]
+
     def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each part, leaks × counts × guesses, and where each guess peaks on the first leak."""
+        """For each part, leaks × counts × guesses with signs, and where each peaks on the first leak."""
         passes: dict[tuple[range, int], list[_Peaks]] = defaultdict(list)
         found = [[_Peaks(leak, len(counts), self.count) for leak in part.leaks] for part in parts]
         for peaks in (each for of_part in found for each in of_part):
@@ -172,15 +245,9 @@ class TraceEvidence(Evidence):
 
     def _fill_merged(self, peaks: "_Peaks", counts: Sequence[int]) -> None:
         leak, values = peaks.leak, self.merged_values(peaks.leak, counts[-1])
-        if isinstance(leak.predictions, np.ndarray):
-            found = running_correlations(values, leak.predictions, counts)
-        else:
-            classes, table = np.arange(self.count), leak.predictions
-            if isinstance(table, Lookup):
-                classes, table = table.known, partial(predicted_rows, table.table)
-            found = correlations_by_class(values, classes, table, counts)
+        found = _correlations(values, leak.predictions, counts)
         peaks.heights = np.abs(found) if leak.weights is None else np.maximum(found, 0)
-        peaks.places += self.samples_of(leak.cycles).start + int(np.abs(leak.weights or 0).argmax())
+        peaks.places[:] = self.samples_of(leak.cycles).start + int(np.abs(leak.weights or 0).argmax())
 
     def _fill_by_class(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         lookups = [peaks.leak.predictions for peaks in together if isinstance(peaks.leak.predictions, Lookup)]
@@ -189,7 +256,7 @@ class TraceEvidence(Evidence):
             for rows, traces in self.reader.batches(span, samples):
                 sums.update(traces, np.stack([lookup.known[rows] for lookup in lookups], axis=1))
             for variable, (peaks, lookup) in enumerate(zip(together, lookups, strict=True)):
-                peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable))
+                peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable, True))
 
     def _fill_by_prediction(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         all_sums = [cpa.Cpa(peaks.guesses, len(samples)) for peaks in together]
@@ -199,7 +266,7 @@ class TraceEvidence(Evidence):
                 for peaks, sums in zip(together, all_sums, strict=True):
                     sums.update(traces, predicted_rows(peaks.leak.predictions, rows))
             for peaks, sums in zip(together, all_sums, strict=True):
-                peaks.include(step, samples.start, *cpa.peaks(sums.correlation()))
+                peaks.include(step, samples.start, *cpa.peaks(sums.correlation(), True))
 
     def _by_cycle(self, values: np.ndarray, cycles: range | None) -> np.ndarray:
         """Of each cycle's samples, the one of the largest magnitude; 0 for cycles outside the traces."""
@@ -220,12 +287,57 @@ class _Peaks:
         self.leak, self.guesses = leak, guesses_of(leak)
         table = predictions.table if isinstance(predictions, Lookup) else None
         self.classes = len(table) if isinstance(table, np.ndarray) else 0
-        self.heights = np.full((steps, self.guesses), -1.0)
-        self.places = np.zeros((steps, self.guesses), np.int64)
+        self.heights = np.zeros((steps, self.guesses))
+        self.places = np.full((steps, self.guesses), -1)
 
     def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray) -> None:
-        self.places[step] = np.where(heights > self.heights[step], places + start, self.places[step])
-        np.maximum(self.heights[step], heights, out=self.heights[step])
+        higher = (np.abs(heights) > np.abs(self.heights[step])) | (self.places[step] < 0)
+        self.places[step] = np.where(higher, places + start, self.places[step])
+        self.heights[step] = np.where(higher, heights, self.heights[step])
+
+
+def _correlations(values: np.ndarray, predictions: Predictions, counts: Sequence[int]) -> np.ndarray:
+    """Counts × guesses, with one value a trace."""
+    if isinstance(predictions, np.ndarray):
+        return running_correlations(values, predictions, counts)
+    if isinstance(predictions, Lookup):
+        table = partial(predicted_rows, predictions.table)
+        return correlations_by_class(values, predictions.known, table, counts)
+    return correlations_by_class(values, np.arange(counts[-1]), predictions, counts)
+
+
+def _is_ghost(leak: Leak, ranking: Ranking, values: np.ndarray) -> bool:
+    assert leak.public is not None
+    count, values = len(values), values - values.mean(dtype=np.float64)
+    predicted = column_of(leak, ranking.best, count)
+    predicted = predicted - predicted.mean()
+    predicted *= inverse_root(predicted @ predicted)
+    residuals, (chance,) = PublicFit(leak.public[:count]).test(values[:, None])
+    if chance < SUSPICION:
+        if abs(predicted @ residuals[:, 0]) < abs(predicted @ values) / 2:
+            return True
+        values = residuals[:, 0]
+    if not ranking.significant:
+        return False
+    fit = predicted @ values
+    (others,) = _correlations(values - fit * predicted, leak.predictions, [count])
+    return is_ghost_peak(float(fit * inverse_root(values @ values)), others, count)
+
+
+def _without_public(leak: Leak) -> Leak:
+    """With predictions that no weighted sum of the public bits correlates with."""
+    if leak.public is None:
+        return leak
+    predictions = leak.predictions
+    rest = PublicFit(leak.public).remove(partial(predicted_rows, predictions))
+    if not (isinstance(predictions, Lookup) and isinstance(predictions.table, np.ndarray)):
+        return replace(leak, predictions=rest)
+    classes, firsts = np.unique(predictions.known, return_index=True)
+    if not np.array_equal(leak.public, leak.public[firsts[np.searchsorted(classes, predictions.known)]]):
+        return replace(leak, predictions=rest)
+    table = np.zeros(predictions.table.shape)
+    table[classes] = rest(firsts)
+    return replace(leak, predictions=Lookup(predictions.known, table))
 
 
 def guesses_of(leak: Leak) -> int:

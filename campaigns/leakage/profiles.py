@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.significance import SUSPICION
 from sidelab.analysis.snr import chance_level, points_of_interest
 from sidelab.analysis.templates import TemplateBuilder, Templates, guess_likelihoods
 from sidelab.campaigns.leakage.columns import ColumnReader
-from sidelab.campaigns.leakage.evidence import TraceEvidence, guesses_of, rows_at_once, spans
+from sidelab.campaigns.leakage.evidence import Peaked, TraceEvidence, guesses_of, rows_at_once, spans
 from sidelab.campaigns.leakage.labels import Labelled, key_of, ratios
 from sidelab.campaigns.leakage.recording import Recording
 from sidelab.lab.errors import SidelabError
@@ -21,7 +22,6 @@ from sidelab.targets.predictions import Lookup, predicted_rows
 _MOST_POINTS = 64
 #: A covariance estimated from fewer traces for each point mostly describes those traces.
 _TRACES_PER_POINT = 10
-_SIGNIFICANT_GAIN = np.log(1000)
 _SETTLED_LEAD = 100
 _LIKELIHOODS_AT_ONCE = 1 << 20
 
@@ -82,10 +82,18 @@ class TemplateEvidence(TraceEvidence):
     """A guess scores the log-likelihood of its predictions, summed over traces and leaks."""
 
     method, score_name = "Template attack", "log-likelihood"
+    cleans = False
 
     def __init__(self, *arguments: Any, profiles: Mapping[Hashable, Profile]) -> None:
         super().__init__(*arguments)
         self._profiles = profiles
+        #: For each part, the logarithm of its guesses' mean likelihood ratio against chance.
+        self._support: dict[int, float] = {}
+
+    def joint_chance(self) -> float:
+        return float(
+            np.exp(-max(0.0, sum(s for index, s in self._support.items() if index not in self.ghosts)))
+        )
 
     def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
         totals = [self._gains(part, counts) for part in parts]
@@ -99,7 +107,7 @@ class TemplateEvidence(TraceEvidence):
         second, first = np.partition(ranking.scores, -2)[-2:]
         return int(min(self.count, 50 + self.count * _SETTLED_LEAD / max(first - second, 1e-6)))
 
-    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
+    def _rankings(self, parts: Sequence[Part]) -> list[Peaked]:
         rankings = []
         for part in parts:
             (gains,), sample = self._gains(part, [self.count]), self.samples_of(part.leaks[0].cycles).start
@@ -107,9 +115,10 @@ class TemplateEvidence(TraceEvidence):
                 sample += int(profile.ratio.argmax())
             # Noise has a likeliest guess too, but that one explains the traces no better than none does.
             second, first = np.partition(gains, -2)[-2:]
-            margin = float(first - _SIGNIFICANT_GAIN - np.log(len(gains))) if first > second else 0.0
-            scores = (gains - gains.mean()).astype(np.float32)
-            rankings.append(Ranking(scores, margin > 0, int(sample / self.samples_per_cycle), margin))
+            chance = len(gains) * float(np.exp(-max(first, 0))) if first > second else 1.0
+            self._support[part.index] = float(first + np.log(np.exp(gains - first).mean()))
+            scores, cycle = (gains - gains.mean()).astype(np.float32), int(sample / self.samples_per_cycle)
+            rankings.append(Peaked(scores, chance < SUSPICION, cycle, chance, sample))
         return rankings
 
     def _gains(self, part: Part, counts: Sequence[int]) -> np.ndarray:

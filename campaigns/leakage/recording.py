@@ -14,8 +14,10 @@ from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options, describe
 from sidelab.campaigns.leakage.known import Known
 from sidelab.campaigns.leakage.preparation import Preparation, PreparedTraces, sample_range
+from sidelab.campaigns.leakage.scope import Scope
 from sidelab.campaigns.report import Result
 from sidelab.campaigns.sources import capture_settings, experiment_of, open_source
+from sidelab.campaigns.verdict import Doubt, noise_clause
 from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
@@ -146,6 +148,20 @@ class Recording:
         if not (self.experiment and self.settings and self.experiment.operation.phases):
             return False
         return self.experiment.target.design.hashes() != self.settings["hashes"]
+
+    @property
+    def noise(self) -> str:
+        return noise_clause(self.experiment.bench) if self.experiment else ""
+
+    @property
+    def scope(self) -> Scope:
+        """What these traces add to any verdict."""
+        doubts = [Doubt(_CHANGED, "Capture again.")] if self.design_changed else []
+        narrowed = ["the samples outside the window"] if self.window else []
+        return Scope(doubts=doubts, not_covered=narrowed)
+
+    def variants(self) -> list["Recording"]:
+        return [self]
 
     def shown_spans(self) -> list[Span]:
         return clipped(self.spans, self.traces.window)

@@ -1,6 +1,6 @@
 """Runs an attack on traces, and then judges it. Only the judging sees the secret."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,17 +8,25 @@ import numpy as np
 
 from sidelab.analysis import cpa
 from sidelab.analysis.key_rank import MAX_KEY_BITS, checkpoints, guess_rank, key_rank
-from sidelab.campaigns.leakage.attack_result import AttackResult, History, PartFinding, Timeline
-from sidelab.campaigns.leakage.attacking import victim_of
+from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.campaigns.leakage.attack_result import AttackResult, History, Timeline
+from sidelab.campaigns.leakage.attack_verdict import Judgement, PartFinding
+from sidelab.campaigns.leakage.attacking import require_varying_inputs, victim_of
 from sidelab.campaigns.leakage.disclosure import disclosure, leads
 from sidelab.campaigns.leakage.evidence import TraceEvidence, column_of
+from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.recording import Recording, clipped
+from sidelab.campaigns.leakage.scope import Scope, most_telling
+from sidelab.campaigns.verdict import Doubt, Verdict
+from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Values, format_fields
 
 _PLOTTED_PARTS = 16
 _PLOTTED_TRACES = 20_000
+#: With fewer values of a public byte, too many guesses predict alike.
+_FEW_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -32,12 +40,18 @@ class Attempt:
     verified: bool | None
     #: The most traces with which an earlier attempt failed.
     failed_with: int = 0
+    #: As in `Judgement`.
+    trials: int = 1
+    looks: int = 1
+    #: The traces that templates were learnt from.
+    profile: Recording | None = None
 
     @classmethod
     def made(
         cls, attack: CorrelationAttack, parts: int, recording: Recording, evidence: TraceEvidence
     ) -> "Attempt":
         victim = victim_of(recording)
+        require_varying_inputs(recording)
         with step(f"Attacking with {evidence.count:,} traces", parts) as advance:
             evidence.on_ranked = advance
             secret = attack.recover(evidence, parts)
@@ -45,75 +59,127 @@ class Attempt:
         verified = unfinished if secret is None else attack.verify(secret, evidence)
         return cls(attack, parts, recording, evidence, victim, secret, verified)
 
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict()
+
     @cached_property
     def right(self) -> Mapping[int, int] | None:
         """The right guess of each part that was ranked, if it is known."""
         if self.verified and self.secret:
-            guesses = self.attack.true_guesses({**(self.victim or {}), **self.secret})
-        elif self.victim:
-            guesses = self.attack.true_guesses(self.victim)
-        else:
+            return self._guesses({**(self.victim or {}), **self.secret})
+        if self.recording.experiment or self._stored_key_verifies:
+            return self._stored
+        if self._stored_key_verifies is False or self._stored is None:
             return None
-        return {index: int(guesses[index]) for index in self.evidence.ranked}
+        # A file's key may be a placeholder, so it yields to guesses that are beyond doubt.
+        rankings = {index: ranking.best for index, (_, ranking) in self.evidence.ranked.items()}
+        sure = all(found.significant and found.leads for found in self._findings(None))
+        return None if sure and rankings != self._stored else self._stored
 
     @cached_property
-    def findings(self) -> list[PartFinding]:
-        found, start, rate = [], self.recording.traces.window.start, self.evidence.samples_per_cycle
-        for index, (_, ranking) in sorted(self.evidence.ranked.items()):
+    def judgement(self) -> Judgement:
+        evidence, attack = self.evidence, self.attack
+        places = (len(r.scores) * evidence.places_of(part.leaks[0]) for part, r in evidence.ranked.values())
+        fewest = min(evidence.count, (self.profile or self.recording).count)
+        certain = self.right is not None and (self.recording.experiment or self._stored_key_verifies)
+        return Judgement(
+            model=attack.name,
+            part_name=attack.part_name,
+            parts=self.parts,
+            whole=self.parts == attack.parts,
+            verified=self.verified,
+            traces=evidence.count,
+            detectable_correlation=cpa.detectable_correlation(fewest, max(places, default=1)),
+            findings=self._findings(self.right),
+            joint_chance=None if certain else evidence.joint_chance(),
+            trials=self.trials,
+            looks=self.looks,
+            noise=self.recording.noise,
+            scope=self._scope() + self.recording.scope + (self.profile.scope if self.profile else Scope()),
+        )
+
+    @cached_property
+    def _stored(self) -> Mapping[int, int] | None:
+        try:
+            return self._guesses(self.victim) if self.victim else None
+        except UsageError:
+            if self.recording.experiment:
+                raise
+            return None
+
+    @cached_property
+    def _stored_key_verifies(self) -> bool | None:
+        if self.recording.experiment or not (self.victim and self._stored):
+            return None
+        return self.attack.verify(self.victim, self.evidence)
+
+    def _guesses(self, secret: Values) -> Mapping[int, int]:
+        guesses = self.attack.true_guesses(secret)
+        return {index: int(guesses[index]) for index in self.evidence.ranked}
+
+    def _findings(self, right: Mapping[int, int] | None) -> list[PartFinding]:
+        evidence, start, found = self.evidence, self.recording.traces.window.start, []
+        false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self.parts)
+        for index, (_, ranking) in sorted(evidence.ranked.items()):
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
-            rank = None if self.right is None else guess_rank(ranking.scores, self.right[index])
-            sample, guesses = start + round(ranking.cycle * rate), len(ranking.scores)
-            significant = self.evidence.beyond_chance(index)
             found.append(
-                PartFinding(index, guesses, ranking.best, score, runner_up, sample, significant, rank)
+                PartFinding(
+                    index,
+                    len(ranking.scores),
+                    ranking.best,
+                    score,
+                    runner_up,
+                    sample=start + round(ranking.cycle * evidence.samples_per_cycle),
+                    significant=evidence.beyond_chance(index, false_alarm),
+                    right_rank=None if right is None else guess_rank(ranking.scores, right[index]),
+                    leads=evidence.leads(index, false_alarm),
+                    ghost_peak=index in evidence.ghosts,
+                )
             )
         return found
 
-    @property
-    def succeeded(self) -> bool:
-        """Verified; or, where nothing can be, every part is right, or failing that beyond chance."""
-        if self.verified is not None:
-            return self.verified
-        sound = (
-            found.significant if self.right is None else found.right_rank == 1 for found in self.findings
-        )
-        return len(self.findings) >= self.parts and all(sound)
+    def _scope(self) -> Scope:
+        remarks, doubts, name = [], [], self.attack.part_name
+        if self.victim and not self.recording.experiment:
+            if self._stored is None:
+                remarks.append("The stored key does not suit this model, and was not used.")
+            elif self._stored_key_verifies is False or self.right != self._stored:
+                other = "public values" if self._stored_key_verifies is False else "the recovered one"
+                remarks.append(f"The stored key disagrees with {other}, and was not used.")
+        if cleaned := len(self.evidence.cleaned):
+            remarks.append(
+                f"Public data leaks; that was taken out of the predictions of {cleaned} of the {name}s."
+            )
+        publics = ((index, part.leaks[0].public) for index, (part, _) in self.evidence.ranked.items())
+        least = min(_FEW_VALUES, max(2, self.evidence.count // 4))
+        if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
+            reason = f"The known value hardly varies, or never, for {name} {', '.join(map(str, few))}."
+            doubts.append(Doubt(reason, "Capture with random inputs."))
+        return Scope(remarks, doubts)
 
-    def result(self, more_facts: Iterable[tuple[str, object]] = ()) -> AttackResult:
-        evidence, attack = self.evidence, self.attack
-        chosen = self.right or {found.index: found.best for found in self.findings}
+    def result(self, scope: Scope, more_facts: Iterable[tuple[str, object]] = ()) -> AttackResult:
+        evidence, attack, judgement = self.evidence, self.attack, self.judgement
+        chosen = self.right or {found.index: found.best for found in judgement.findings}
         history = timeline = to_disclosure = None
-        widest = 1
         if chosen:
             with step("Looking back over fewer traces", None):
                 weakest = min(
                     chosen, key=lambda index: leads(evidence.ranked[index][1].scores, chosen[index])
                 )
                 history, timeline = self._history(weakest, chosen[weakest]), self._timeline(chosen)
-                if self.succeeded and attack.revises:
+                if judgement.succeeded and attack.revises:
                     to_disclosure = evidence.count
-                elif self.succeeded:
+                elif judgement.succeeded:
                     beyond = next(count for count in history.counts if count > self.failed_with)
                     to_disclosure = disclosure(evidence, chosen, max(beyond, history.disclosed() or 0))
-            widest = max(
-                len(ranking.scores) * evidence.places_of(part.leaks[0])
-                for part, ranking in evidence.ranked.values()
-            )
         return AttackResult(
             title=f"{evidence.method} on {self.recording.name}",
-            model=attack.name,
-            part_name=attack.part_name,
+            judgement=replace(judgement, scope=scope + judgement.scope),
             score_name=evidence.score_name,
-            parts=self.parts,
-            whole=self.parts == attack.parts,
             key=self._key(),
-            verified=self.verified,
-            succeeded=self.succeeded,
-            traces=evidence.count,
             traces_to_disclosure=to_disclosure,
-            detectable_correlation=cpa.detectable_correlation(evidence.count, widest),
             key_rank_log2=self._key_rank(),
-            findings=self.findings,
             history=history,
             timeline=timeline,
             spans=self.recording.shown_spans(),
@@ -194,13 +260,27 @@ class Attempt:
         )
 
 
-def until_success(recordings: Iterable[Recording], attempt: Callable[[Recording], Attempt]) -> Attempt:
-    """The first attempt that succeeds, or the last."""
-    failed_with = 0
+def until_success(
+    recordings: Iterable[Recording], attempt: Callable[[Recording], Attempt], trials: int, looks: int = 1
+) -> Iterator[Attempt]:
+    """The attempts on the first recording that gives the key, or on the last: with outliers and without."""
+    failed_with, latest = 0, list[Attempt]()
     for recording in recordings:
-        latest = None  # so that the traces that it holds go before the next are read
-        if (latest := attempt(recording)).succeeded:
-            return replace(latest, failed_with=failed_with)
+        latest = []  # so that the traces that it holds go before the next are read
+        for variant in (variants := recording.variants()):
+            tried = trials * len(variants)
+            latest.append(replace(attempt(variant), failed_with=failed_with, trials=tried, looks=looks))
+            if latest[-1].judgement.succeeded:
+                return iter(latest)
         failed_with = recording.count
-    assert latest
-    return latest
+    return iter(latest)
+
+
+def best_result(
+    models: Models,
+    attempts: Callable[[CorrelationAttack], Iterator[Attempt]],
+    more_facts: Iterable[tuple[str, object]] = (),
+) -> AttackResult:
+    """Tries one attack after another, until one recovers the key."""
+    best = most_telling(models.trials(attempts), lambda attempt: attempt.judgement.succeeded)
+    return best.result(models.scope(best.attack if best.judgement.succeeded else None), more_facts)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
 from sidelab.targets.fields import Values
 from sidelab.targets.lattice.protections import MASK
@@ -25,7 +24,7 @@ _CIPHERTEXTS = 2048
 _PATIENCE = 4
 #: Where a value may leak, counted from the cycle in which it is ready.
 _SPAN = range(-8, 7)
-_REHEARSED_STEPS = 48
+_REHEARSED_STEPS, _REHEARSED_TRACES = 48, 512
 #: Keeps the weights from chasing small differences at the price of more noise.
 _RIDGE = 0.003
 #: The guesses of each coefficient that the repair of a polynomial may draw on.
@@ -176,7 +175,7 @@ class ProductAttack(CorrelationAttack):
     def rehearsal(self) -> Rehearsal:
         target, rng = self.target, np.random.default_rng(0)
         keys = target.draw_keys(rng, {})
-        ciphertexts = [target.probing_ciphertext(rng) for _ in range(widest_lanes())]
+        ciphertexts = [target.probing_ciphertext(rng) for _ in range(_REHEARSED_TRACES)]
         inputs = [{**keys, target.ciphertext_name: each} for each in ciphertexts]
         traces = noiseless_traces(target, self.operation, self.phase, inputs)
         factors, guesses = self._factors(ciphertexts), self._guesses(target.vector(keys[target.secret_name]))

@@ -72,7 +72,8 @@ def test_noise_gives_no_key(rng):
 def test_an_attack_that_goes_astray_after_a_right_start_is_no_clean_result(rng):
     clean = cpa(aes_file("set.npz", rng, 1000, "nothing"))
     first = replace(clean.findings[0], guesses=12289, significant=True, right_rank=1)
-    astray = replace(clean, findings=[first, *[replace(first, right_rank=99)] * 1023])
+    findings = [first, *[replace(first, right_rank=9999)] * 1023]
+    astray = replace(clean, judgement=replace(clean.judgement, findings=findings, joint_chance=None))
     assert (clean.finding, astray.finding) == ("none", "inconclusive")
     assert "later ones are not" in astray.report().verdict
 

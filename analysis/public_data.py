@@ -1,0 +1,60 @@
+"""Leakage of public data, which correlates with wrong key hypotheses too ("ghost peaks").
+
+It is modelled as any weighted sum of the bits of some public bytes: traces × bytes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sidelab.analysis.significance import FALSE_ALARM
+
+_ROWS_AT_ONCE = 1 << 14
+# Directions of the bits' scatter matrix that are weaker than this are rounding.
+_RANK_TOLERANCE = 1e-10
+
+
+class PublicFit:
+    """Least squares on a constant and the public bits."""
+
+    def __init__(self, public: np.ndarray) -> None:
+        self._public = public
+        self._batches = [slice(top, top + _ROWS_AT_ONCE) for top in range(0, len(public), _ROWS_AT_ONCE)]
+        scatter = sum(bits.T @ bits for bits in map(self._bits, self._batches))
+        self._inverse = np.linalg.pinv(scatter, _RANK_TOLERANCE, hermitian=True)
+        #: The independent bits.
+        self.freedom = round(float(np.trace(self._inverse @ scatter))) - 1
+
+    def remove(self, values: Callable[[slice], np.ndarray]) -> Callable[[slice | np.ndarray], np.ndarray]:
+        """What is left of a function that gives rows of values, as another such function."""
+        weights = self._inverse @ sum(self._bits(rows).T @ values(rows) for rows in self._batches)
+        # Rounded, so that nothing is left of what the bits explain entirely.
+        return lambda rows: np.round(values(rows) - self._bits(rows) @ weights, 8)  # type: ignore[arg-type]
+
+    def test(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For traces × samples: the residuals, and each sample's p-value that it leaks no public bit."""
+        from scipy.special import betainc
+
+        centred = values - values.mean(axis=0, dtype=np.float64)
+        spread = np.where(centred.any(axis=0), centred.std(axis=0), 1)
+        residuals = self.remove((centred / spread).__getitem__)(slice(None))
+        if not 0 < self.freedom < len(values) - 1:
+            return residuals * spread, np.ones(values.shape[1])
+        left = np.where(centred.any(axis=0), np.minimum(residuals.var(axis=0), 1), 1)
+        return residuals * spread, betainc((len(values) - self.freedom - 1) / 2, self.freedom / 2, left)
+
+    def _bits(self, rows: slice | np.ndarray) -> np.ndarray:
+        bits = np.unpackbits(self._public[rows], axis=1)
+        return np.column_stack([np.ones(len(bits)), bits - 0.5])
+
+
+def is_ghost_peak(correlation: float, others: np.ndarray, traces: int) -> bool:
+    """Whether the best hypothesis at a sample is merely one of many that fit some function of public data.
+
+    `others` are all hypotheses' correlations with what the best leaves unexplained. Noise spreads those by
+    1 / √traces, and any function of the public data, linear or not, spreads them further.
+    """
+    from scipy.special import ndtri
+
+    excess = (np.mean(np.square(others)) - 1.4 / max(traces - 1, 1)) * (1 - correlation**2)
+    return bool(correlation**2 < excess * ndtri(FALSE_ALARM / len(others) / 2) ** 2)
