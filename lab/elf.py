@@ -15,8 +15,8 @@ from sidelab.lab.cache import cached, digest
 def memory_image(elf: bytes, base: int) -> np.ndarray:
     """The words that the firmware occupies from `base` on."""
     image = bytearray()
-    for section in ELFFile(BytesIO(elf)).iter_sections("SHT_PROGBITS"):
-        if section["sh_flags"] & SH_FLAGS.SHF_ALLOC:
+    for section in ELFFile(BytesIO(elf)).iter_sections():
+        if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS":
             image = image.ljust(section["sh_addr"] - base, b"\0") + section.data()
     return np.frombuffer(bytes(image + bytes(-len(image) % 4)), "<u4")
 

@@ -41,7 +41,9 @@ class SourceLines:
 def _line_rows(program: Any) -> Iterator[tuple[int, bool, str, int]]:
     """(address, whether code starts there, file, line). DWARF 4 counts files and folders from 1."""
     folders = [b"", *program["include_directory"]]
-    files = [normpath(join(folders[f.dir_index], f.name)).decode() for f in program["file_entry"]]
+    files = [
+        normpath(join(folders[f.dir_index], f.name)).decode(errors="replace") for f in program["file_entry"]
+    ]
     for state in filter(None, (entry.state for entry in program.get_entries())):
         if state.end_sequence:
             yield state.address, False, "?", 0

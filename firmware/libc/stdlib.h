@@ -3,11 +3,7 @@
 
 #include <stddef.h>
 
-/* An illegal instruction. That of __builtin_trap() writes to a CSR, which VexRiscv lets pass. */
-static inline _Noreturn void abort(void)
-{
-    for (;;)
-        __asm__ volatile(".word 0");
-}
+/* Ends the execution as a trap. Calls are not merged, so that each keeps its line. */
+__attribute__((nomerge)) _Noreturn void abort(void) __asm__("sidelab_abort");
 
 static inline int abs(int value) { return value < 0 ? -value : value; }

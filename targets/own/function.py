@@ -1,19 +1,26 @@
 """A C function, run as firmware on the SoC."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from pathlib import PurePosixPath
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, ClassVar
 
-from sidelab.gateware.memory_map import CPUS
+from sidelab.gateware.memory_map import CPUS, RAM_BASE
 from sidelab.lab.design import Design
-from sidelab.targets.own.arguments import RETURNED, Argument, calling_code, read_arguments
+from sidelab.lab.elf import symbol_address
+from sidelab.targets.fields import Field, Integer, Role
+from sidelab.targets.headers import operations_header
+from sidelab.targets.own.arguments import RETURNED, Argument, Buffers, calling_code, read_arguments
 from sidelab.targets.own.described import DescribedTarget
 from sidelab.targets.own.description import Section
+from sidelab.targets.own.function_driver import FunctionDriver
+from sidelab.targets.own.function_runtime import SOURCES, is_of_runtime, runtime_files
 from sidelab.targets.own.prototype import check_prototype
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.wiring import MAX_CYCLES
-from sidelab.targets.soc import SocTarget, cpu_setting
+from sidelab.targets.soc import RAM, CommandBuffer, SocTarget, cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
 DEFAULT_MAX_CYCLES = 5_000_000
@@ -22,8 +29,10 @@ _KEYS = (
     *("files", "function", "arguments", RETURNED, "setup", "include", "defines"),
     *("cpu", "optimize", "ram_kib", "phases", "max_cycles"),
 )
-_CALLER = "sidelab_call.c"
-_RESERVED = (_CALLER, "soc.h", "operations.h", "memory.ld", "runtime", "libc")
+_MAX_RAM_KIB = 2048
+_LEAST_STACK_BYTES = 1024
+#: For each byte of zeroed data, on the slowest processor.
+_CLEARING_CYCLES = 16
 
 
 class FunctionTarget(DescribedTarget, SocTarget):
@@ -45,11 +54,11 @@ class FunctionTarget(DescribedTarget, SocTarget):
 
     def base_recipe(self) -> Recipe:
         table = self._table
-        kibibytes = table.number("ram_kib", 16, 2048, 64)
+        kibibytes = table.number("ram_kib", 16, _MAX_RAM_KIB, 64)
         if kibibytes & kibibytes - 1:
             table.fail(f"ram_kib must be a power of two, not {kibibytes}")
         defines = {name: self.values[name] for name in table.constants("defines")}
-        return Recipe(self.values["cpu"], 1024 * kibibytes, sources=("libc/string.c",), defines=defines)
+        return Recipe(self.values["cpu"], 1024 * kibibytes, sources=SOURCES, defines=defines)
 
     def define_operations(self) -> tuple[Operation, ...]:
         table = self._table
@@ -62,30 +71,87 @@ class FunctionTarget(DescribedTarget, SocTarget):
         return self.one_operation("run", inputs, outputs, limit, phases)
 
     @cached_property
-    def _sources(self) -> Sources:
+    def _paths(self) -> list[Path]:
         table = self._table
         if not (paths := table.paths("files", self.folder)):
             table.fail("the key 'files' must name the C sources")
         for path in paths:
             table.check_choice(f"suffix of {path.name}", path.suffix, (".c", ".S", ".h"))
-        sources = Sources(paths, self.folder, table.paths("include", self.folder, "folder"))
-        for name in sources.files:
-            if (first := PurePosixPath(name).parts[0]) in _RESERVED:
-                table.fail(f"the SoC's runtime has a {first} of its own; rename yours")
+        return paths
+
+    @cached_property
+    def _sources(self) -> Sources:
+        sources = Sources(self._paths, self.folder, self._table.paths("include", self.folder, "folder"))
+        for name in filter(is_of_runtime, sources.files):
+            self._table.fail(f"the SoC's runtime has a {name.partition('/')[0]} of its own; rename yours")
         return sources
 
-    def generated_files(self) -> dict[str, str]:
-        setup = self._table.identifier("setup", None)
-        return {**self._sources.files, _CALLER: calling_code(self.function, setup, self.arguments)}
+    def _users_files(self) -> dict[str, bytes]:
+        """`Sources` renames C that is only included. It takes its name back, for messages and reports."""
+        files = dict(self._sources.files)
+        root = self._paths[0].parents[self._sources.names[0].count("/")]
+        for name, content in files.items():
+            if name.endswith(".inc") and not (root / name).exists():
+                line = f'#line 1 "{name.removesuffix(".inc")}"\n'
+                files[name] = line.encode() + content.removeprefix(BOM_UTF8)
+        return files
+
+    def generated_files(self) -> dict[str, Any]:
+        buffers = Buffers(self.arguments)
+        inputs, outputs = (
+            (Field("words", Integer(8 * size), Role.PUBLIC),)
+            for size in (buffers.input_bytes, buffers.output_bytes)
+        )
+        guarded = replace(self.operation(), inputs=inputs, outputs=outputs)
+        caller = calling_code(self.function, self._table.identifier("setup", None), self.arguments)
+        return {
+            **self._users_files(),
+            **runtime_files(caller, self.recipe.defines),
+            # Beside runtime.h, it is found before the header of the packed fields.
+            "runtime/operations.h": operations_header([guarded], self.phases),
+        }
 
     def compiler_flags(self) -> tuple[str, ...]:
-        # Zig defines NDEBUG by itself when it optimises.
-        return f"-{self.values['optimize']}", "-Ilibc", *["-UNDEBUG"] * ("NDEBUG" not in self.recipe.defines)
+        return (
+            f"-{self.values['optimize']}",
+            "-Ilibc",
+            # Zig defines NDEBUG by itself when it optimises.
+            *([] if "NDEBUG" in self.recipe.defines else ["-UNDEBUG"]),
+            # Otherwise the code that follows would run in place of either trap.
+            *("-fno-delete-null-pointer-checks", "-ftrap-function=sidelab_abort"),
+        )
 
     def build(self) -> Design:
         design = super().build()
         assert design.elf
         checked = check_prototype(design.elf, self._sources.names, self._table, self.arguments)
-        # Only the compiled function tells which numbers are signed, and their caller must know.
+        # Only the compiled function tells the types of narrow numbers, and their caller must know.
         described, self.arguments = self.arguments, checked
-        return design if checked == described else super().build()
+        return self._with_own_runtime(design if checked == described else super().build())
+
+    def _with_own_runtime(self, design: Design) -> Design:
+        assert design.elf and isinstance(design.driver, CommandBuffer)
+        address, ram_bytes = partial(symbol_address, design.elf), self.recipe.ram_bytes
+        if address("_stack_top") < RAM_BASE + _LEAST_STACK_BYTES or address("_end") > RAM_BASE + ram_bytes:
+            self._table.fail(
+                f"the code, data and arguments take {address('_program_bytes'):,} bytes, and do not fit in "
+                f"ram_kib = {ram_bytes >> 10} with 1 KiB of stack; raise ram_kib, up to {_MAX_RAM_KIB}"
+            )
+        buffers = Buffers(self.arguments)
+        clearing = _CLEARING_CYCLES * (address("_bss_end") - address("_bss_start"))
+        driver = FunctionDriver(
+            design.driver.address,
+            buffers.input_bytes // 4,
+            buffers,
+            design.elf,
+            self._table.place,
+            ram_bytes,
+            boot_cycles=clearing + max(DEFAULT_MAX_CYCLES, self.operation().max_cycles),
+        )
+        architecture = replace(
+            design.architecture,
+            # Above the stack's deepest word, all is in use.
+            allotted={RAM: (address("_stack_bottom") - RAM_BASE) // 4},
+            collected={RAM: driver.reply_words(buffers.output_bytes)},
+        )
+        return replace(design, driver=driver, architecture=architecture)

@@ -11,13 +11,13 @@ from sidelab.targets.own.description import Section
 
 _TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type")
 #: DWARF's encodings of base types.
-_FLOAT, _SIGNED = 4, (5, 6)
+_BOOLEAN, _FLOAT, _SIGNED = 2, 4, (5, 6)
 
 
 def check_prototype(
     elf: bytes, sources: Collection[str], table: Section, arguments: Sequence[Argument]
 ) -> list[Argument]:
-    """The arguments, with those marked whose sign the calling convention extends."""
+    """The arguments, with the types of those that the calling convention extends."""
     file, functions = ELFFile(BytesIO(elf)), {}
     for unit in file.get_dwarf_info().iter_CUs():
         if _name(top := unit.get_top_DIE()) in sources:
@@ -32,15 +32,16 @@ def check_prototype(
     symbols: Any = next(file.iter_sections("SHT_SYMTAB"))
     for key in (key for key in ("function", "setup") if key in table.entries):
         # A function in assembly has a symbol and no prototype.
-        if not any(
-            symbol["st_shndx"] != "SHN_UNDEF"
-            for symbol in symbols.get_symbol_by_name(table.entries[key]) or ()
-        ):
+        if not any(map(_is_callable, symbols.get_symbol_by_name(table.entries[key]) or ())):
             table.check_choice(f"{key} (it must not be static)", table.entries[key], functions)
+    if (setup := functions.get(table.entries.get("setup", ""))) and (
+        _parameters(setup) or _kind(setup) == "a structure or a float"
+    ):
+        table.fail(f"the setup {_name(setup)} must take no arguments, and return no structure")
     name = table.entries["function"]
     if (function := functions.get(name)) is None:
         return list(arguments)
-    parameters = [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
+    parameters = _parameters(function)
     names = [_name(parameter) for parameter in parameters]
     passed = [argument for argument in arguments if not argument.returned]
     if len(parameters) != len(passed):
@@ -60,9 +61,27 @@ def check_prototype(
     if returned == "a structure or a float":
         table.fail(f"{name} {RETURNED} {returned}; wrap it in a function that fills a buffer")
     return [
-        argument._replace(signed=argument.bits in (8, 16) and _encoding(_type(entry)) in _SIGNED)
+        _as_declared(argument, _type(entry))
         for argument, entry in zip(arguments, [*parameters, function], strict=False)
     ]
+
+
+def _as_declared(argument: Argument, kind: Any) -> Argument:
+    """The caller must extend a number that is narrower than a register, as its type says."""
+    if kind.tag == "DW_TAG_enumeration_type":
+        kind = _type(kind) or kind
+    if (encoding := _encoding(kind)) is None or (size := kind.attributes["DW_AT_byte_size"].value) >= 4:
+        return argument
+    return argument._replace(bits=8 * size, signed=encoding in _SIGNED, boolean=encoding == _BOOLEAN)
+
+
+def _is_callable(symbol: Any) -> bool:
+    kind = symbol["st_info"]
+    return symbol["st_shndx"] != "SHN_UNDEF" and kind["bind"] != "STB_LOCAL" and kind["type"] != "STT_OBJECT"
+
+
+def _parameters(function: Any) -> list[Any]:
+    return [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
 
 
 def _name(entry: Any) -> str:
