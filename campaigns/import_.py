@@ -15,6 +15,7 @@ from sidelab.lab.cache import digest
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import listed
 from sidelab.lab.formats.opening import File, Known, each_file, given_values, open_traces
+from sidelab.lab.formats.order import in_counting_order
 from sidelab.lab.formats.stored import FileTraces, physical
 from sidelab.lab.runfolder import MANIFEST, RunFolder
 from sidelab.lab.runner import Runner
@@ -36,7 +37,7 @@ def import_traces(
 ) -> "ImportResult":
     """Copies the samples unchanged, with their scale and known values. The arguments are `open_traces`'s."""
     RunFolder.check_free(folder)
-    paths = [Path(file).absolute() for file in each_file(files)]
+    paths = [path.absolute() for path in in_counting_order(list(map(Path, each_file(files))))]
     for path in (path for path in paths if (path / MANIFEST).is_file()):
         raise UsageError(f"{path} is a run folder already; give it to any command as it is")
     source = open_traces(files, channel=channel, data=data, groups=groups, labels=labels, transpose=transpose)
@@ -74,7 +75,8 @@ def finish(run: RunFolder, runner: Runner, source: FileTraces | None = None) -> 
 
 def _reopened(run: RunFolder) -> FileTraces:
     source = open_traces(**run.manifest["reader"])
-    if _fingerprint(source) != run.manifest["fingerprint"]:
+    paths = list(map(Path, run.manifest["reader"]["paths"]))
+    if _fingerprint(source) != run.manifest["fingerprint"] or in_counting_order(paths) != paths:
         raise SidelabError(f"the files or values that {run.path} comes from have changed; import them again")
     return source
 

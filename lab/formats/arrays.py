@@ -1,5 +1,6 @@
 """Finds the traces, and what belongs to them, in a file of named arrays: `.npz`, HDF5 or MATLAB."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -69,14 +70,16 @@ def named_values(path: Path, entries: Mapping[str, Entry]) -> dict[str, np.ndarr
     """The numeric arrays under our names, with each field of a table as an array of its own."""
     values = {}
     for name, entry in entries.items():
-        if entry.dtype.hasobject:
-            log.warning("%s: %s holds pickled or ragged objects, and was left out", path, name)
+        if entry.pickled:
+            log.warning("%s: %s holds pickled objects, and was left out", path, name)
             continue
         array = entry.load()
         for part, rows in (
             {f: array[f] for f in array.dtype.names} if array.dtype.names else {name: array}
         ).items():
             ours = part if entry.attributes.get("exact_name") else value_name(part) or part
+            if rows.dtype.hasobject and ours in BYTE_STRINGS and rows.size:
+                rows = _from_objects(path, part, rows)
             if rows.dtype.kind in "SUV" and ours in BYTE_STRINGS and rows.size:
                 rows = _from_strings(path, part, rows)
             if rows.dtype.kind in "biuf":
@@ -84,12 +87,26 @@ def named_values(path: Path, entries: Mapping[str, Entry]) -> dict[str, np.ndarr
     return values
 
 
+def _from_objects(path: Path, name: str, objects: np.ndarray) -> np.ndarray:
+    """HDF5's strings and arrays of variable length."""
+    items = objects.ravel().tolist()
+    if odd := [index for index, item in enumerate(items) if np.shape(item) != np.shape(items[0])]:
+        raise SidelabError(f"{path}: the {name} of trace {odd[0]:,} differs in length from that of trace 0")
+    return np.array(items)
+
+
 def _from_strings(path: Path, name: str, texts: np.ndarray) -> np.ndarray:
     """Hex strings, or Python's `bytes`, which NumPy keeps as strings padded with zeros."""
     texts = np.ascontiguousarray(texts).ravel()
     raw = texts.view(np.uint8).reshape(len(texts), -1)
     printable = ((raw >= 32) & (raw < 127)) | np.isin(raw, (0, 9, 10, 13))
-    if texts.dtype.kind == "V" or (texts.dtype.kind == "S" and not (printable.all() and raw.any())):
+    # A key such as `YELLOW SUBMARINE` is printable, but no hex.
+    words = texts.itemsize in (8, 16, 32) and not any(
+        re.fullmatch(rb"[\dA-Fa-fxX \0]+", bytes(r)) for r in raw[:9]
+    )
+    if texts.dtype.kind == "V" or (
+        texts.dtype.kind == "S" and (words or not (printable.all() and raw.any()))
+    ):
         return raw
     rows: list[bytes] = []
     for index, text in enumerate(texts.astype(str).tolist()):
@@ -175,7 +192,7 @@ def _values_of(
 
 
 def _shared(name: str, other: str) -> int:
-    return len(set(words_of(name)) & set(words_of(other)))
+    return sum(not value_name(word) for word in set(words_of(name)) & set(words_of(other)))
 
 
 def _is_of_another(name: str, chosen: str, candidates: list[str]) -> bool:
@@ -219,8 +236,10 @@ def _settings(chosen: Entry, beside: Mapping[str, Entry]) -> dict[str, object]:
         array = np.asarray(value)
         if array.size == 1 and array.dtype.kind in "iufSU":
             item = array.item()
-            item = item.decode(errors="replace") if isinstance(item, bytes) else item
-            settings[plain(name)] = item if isinstance(item, str) else float(item)
+            if not isinstance(item, str | bytes):
+                settings[plain(name)] = float(item)
+            elif plain(name) in ("unit", "verticalunits", "yunits"):
+                settings[plain(name)] = item.decode() if isinstance(item, bytes) else item
     if "scale" not in settings:
         # On its own, `offset` is ChipWhisperer's word for the samples skipped after the trigger.
         settings.pop("offset", None)

@@ -11,6 +11,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import named_values
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.joined import joined
+from sidelab.lab.formats.names import counting_key
 from sidelab.lab.formats.npy import ZIP_FAILURES, member_entry, npy_entry
 from sidelab.lab.formats.stored import FileTraces, attach, reading
 
@@ -31,7 +32,7 @@ class _Folder:
 
     def section(self, name: str, title: str) -> configparser.SectionProxy:
         parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
-        with (self.root / name).open("r", encoding="utf-8-sig", errors="replace") as file:
+        with reading(self.root / name), (self.root / name).open("r", encoding="utf-8-sig") as file:
             # ConfigObj indents nested sections, which configparser would take for continued values.
             parser.read_file((line.strip() for line in file.read(_SETTINGS_BYTES).splitlines()), name)
         if title not in parser:
@@ -59,14 +60,21 @@ def _project(path: Path, folder: _Folder, name: str) -> FileTraces:
         listing = folder.section(name, "Trace Management")
         stated = [
             _unquoted(file)
-            for key, file in listing.items()
-            if key.startswith("tracefile") and listing.getboolean(key.replace("tracefile", "enabled"), True)
+            for key, file in sorted(listing.items(), key=lambda item: counting_key(item[0]))
+            if key.startswith("tracefile") and _is_enabled(listing, key)
         ]
         segments = [_segment(path, folder, _find(path, folder, name, file)) for file in stated]
     filled = [segment for segment in segments if segment]
     if not filled:
         raise SidelabError(f"{path} is empty: the project has no enabled traces")
     return joined(path, filled)
+
+
+def _is_enabled(listing: configparser.SectionProxy, file_key: str) -> bool:
+    key = file_key.replace("tracefile", "enabled")
+    if (word := _unquoted(listing.get(key, "True")).lower()) not in listing.parser.BOOLEAN_STATES:
+        raise ValueError(f"{key} is {word!r}, not True or False")
+    return listing.parser.BOOLEAN_STATES[word]
 
 
 def _unquoted(value: str | None) -> str:

@@ -27,6 +27,7 @@ class Entry:
     matrix: Callable[[], Matrix]
     #: The attributes of the array and of the groups around it.
     attributes: Mapping[str, object] = field(default_factory=dict)
+    pickled: bool = False
     #: The numbered arrays that are its rows, if it was stacked from such, and their numbers.
     members: tuple["Entry", ...] = ()
     numbers: tuple[tuple[int, ...], ...] = ()

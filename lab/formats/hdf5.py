@@ -34,7 +34,7 @@ def hdf5_entries(path: Path) -> Iterator[dict[str, Entry]]:
             attributes = {key: value for key, value in around.items() if isinstance(key, str)}
             shape = node.shape[::-1] if _from_matlab(node) else node.shape
             if node.attrs.get("MATLAB_class") == b"char":
-                text = np.array(_load(path, node).astype("<u2").tobytes().decode("utf-16-le", "replace"))
+                text = np.array(_load(path, node).astype("<u2").tobytes().decode("utf-16-le"))
                 entries[name] = Entry((), text.dtype, text.copy, text.copy)
             else:
                 load, matrix = partial(_load, path, node), partial(_matrix, path, node)

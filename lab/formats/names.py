@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -16,6 +17,8 @@ SCALARS = ("group", "label")
 #: Marks the secrets whose names would not tell.
 SECRET_PREFIX = "secret_"
 TITLE_CHARACTERS = 256
+TIME_NAMES = {"time", "times", "t", "x", "xaxis", "zeit", "temps", "tiempo", "tempo", "tijd", "second"}
+INDEX_NAMES = {"sequence", "index", "sample", "samples", "nr", "no", "n", "point", "id", "trace"}
 
 _VALUES = {
     "plaintext": "plaintext plain textin pt ptxt input inputtext inputdata datain",
@@ -41,8 +44,7 @@ _INTERVALS = (
 _RATES = "samplerate samplingrate samplingfrequency fs"
 _UNITS = {"v": "V", "volt": "V", "volts": "V", "a": "A", "amp": "A", "ampere": "A", "w": "W", "watt": "W"}
 _UNITS |= dict.fromkeys(("s", "sec", "second", "seconds"), "s")
-# U+FFFD is what remains of a µ from a Windows code page.
-_PREFIXES = {"m": 1e-3, "n": 1e-9, "p": 1e-12, "k": 1e3} | dict.fromkeys("uµμ\ufffd", 1e-6)
+_PREFIXES = {"m": 1e-3, "n": 1e-9, "p": 1e-12, "k": 1e3} | dict.fromkeys("uµμ", 1e-6)
 
 
 class MissingChannelError(UsageError):
@@ -60,7 +62,7 @@ def value_name(name: str) -> str | None:
     """Our name for a known value or a secret, if `name` is a usual spelling of one."""
     if name.casefold().startswith(SECRET_PREFIX) and plain(name) != "secretkey":
         return SECRET_PREFIX + name[len(SECRET_PREFIX) :]
-    return _VALUE_NAMES.get(re.sub(r"(array|hex|bytes)$", "", plain(name)))
+    return _VALUE_NAMES.get(re.sub(r"(array|hex|bytes?)$", "", plain(name)))
 
 
 @lru_cache
@@ -124,6 +126,34 @@ def parse_unit(text: str) -> tuple[float, str] | None:
     if text[:1] in _PREFIXES and (base := _UNITS.get(text[1:].casefold())):
         return _PREFIXES[text[0]], base
     return None
+
+
+def parse_title(title: str) -> tuple[str, str]:
+    """The name and the unit in `Time (us)`, `C1 in V`, `U/mV` or `time_ns`."""
+    title = unicodedata.normalize("NFKC", title[:TITLE_CHARACTERS]).lstrip("# ")
+    if match := re.fullmatch(r"(.*?)\s*[(\[]([^()\[\]\d]+)[)\]]", title):
+        return match[1], match[2] if parse_unit(match[2]) else match[2].lower()
+    # The A of `Channel_A` is no ampere.
+    match = re.fullmatch(r"(.*?)(?: ?\bin | ?/ ?|_(?![aw]$))([^\W_]+)|(CH\d+)(V)", title, re.I)
+    name, unit = (match[1] or match[3] or "", match[2] or match[4]) if match else (title, "")
+    return (name, unit.lower()) if parse_unit(unit.lower()) else (title, "")
+
+
+def counting_key(name: object) -> str:
+    """Sorts as people count: `trace2` comes before `trace10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name).casefold())
+
+
+def without_numbers(name: object) -> str:
+    return re.sub(r"\d+", "", str(name))
+
+
+def title_order(titles: Sequence[str]) -> list[int]:
+    """The positions of titles such as `s2,s1,s0` in the order of their numbers. Others stay as they are."""
+    numbered = all(re.fullmatch(r"[^\d.-]*\d+\W?", title) for title in titles)
+    if numbered and len(set(titles)) == len(titles) and len(set(map(without_numbers, titles))) == 1:
+        return sorted(range(len(titles)), key=lambda position: counting_key(titles[position]))
+    return list(range(len(titles)))
 
 
 def scope_input(name: str) -> str | None:

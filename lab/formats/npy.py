@@ -96,7 +96,7 @@ def _entry(name: str, file: IO[bytes], size: int, locate: Callable[[], tuple[Pat
         by_column = dtype.itemsize, count * dtype.itemsize
         return replace(packed, strides=by_column) if fortran_order and count > 1 else packed
 
-    return Entry(shape, dtype, load, matrix)
+    return Entry(shape, dtype, load, matrix, pickled=dtype.hasobject)
 
 
 def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

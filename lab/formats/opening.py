@@ -15,12 +15,14 @@ from sidelab.lab.formats.known import read_known
 from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.names import (
     MissingChannelError,
+    counting_key,
     listed,
     log,
     scope_input,
     value_name,
     value_name_of_file,
 )
+from sidelab.lab.formats.order import in_counting_order, rows_for
 from sidelab.lab.formats.stored import FileTraces, attach, reading
 
 # Readers are imported on use: SciPy and h5py take longer to load than most files.
@@ -61,29 +63,76 @@ def open_traces(
     if not named:
         raise UsageError("no trace file was named")
     given = given_values(data, groups, labels)
+    if (ordered := in_counting_order(named)) != named:
+        # A program that passes an array has made it for its own list of files.
+        kept = any(isinstance(source, np.ndarray) for _, source in given)
+        told = "were read in the alphabetical order given, not" if kept else "were read"
+        log.warning("the files %s in counting order (2 before 10)", told)
+        named = named if kept else ordered
     taken = {Path(source).resolve() for _, source in given if not isinstance(source, np.ndarray)}
     files, beside = _expanded(named, taken)
     parts = _read_all(files, channel, profiling)
     traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
     traces.files = files
+    if len(parts) > 1:
+        traces.row_names = [part.name for part in parts for _ in range(part.count)]
     if channel is None and len(traces.channels) > 1:
         log.warning(
             "%s: reading %s; --channel chooses among %s", traces.name, traces.channel, listed(traces.channels)
         )
     for name, found in beside.items():
         if name not in dict(given):
-            rows = [read_known(file, name)[name] for file in found]
+            rows = [_read_values(traces, file, name, profiling, len(found) == 1)[name] for file in found]
             if len({part.shape[1:] for part in rows}) > 1:
                 raise SidelabError(
                     f"the rows of {name} differ in size among {listed([f.name for f in found])}"
                 )
             attach(traces, {name: np.concatenate(rows)}, listed([str(file) for file in found]))
+    origins: dict[str, object] = {}
     for title, source in given:
         if isinstance(source, np.ndarray):
-            attach(traces, {str(title): source}, "the array")
+            values, origin = {str(title): source}, "the array"
         else:
-            attach(traces, read_known(Path(source), title), source)
+            values, origin = _read_values(traces, Path(source), title, profiling), str(source)
+        if not title and len(values) == 1 and (name := next(iter(values))) in origins:
+            raise UsageError(
+                f"{origins[name]} and {origin} both give the {name}; say which is which, as NAME=FILE"
+            )
+        attach(traces, values, origin)
+        origins |= dict.fromkeys(values, origin)
+    _settle_groups(traces, origins.get("group") if groups is not None else None)
     return traces
+
+
+def _read_values(
+    traces: FileTraces, file: Path, name: str | None, profiling: bool, of_all: bool = True
+) -> dict[str, np.ndarray]:
+    known = read_known(file, name, traces.count, profiling)
+    if not (of_all and known.row_names) or (rows := rows_for(traces, known.row_names, file)) is None:
+        return known.values
+    return {n: v[rows] if len(v) == len(known.row_names) else v for n, v in known.values.items()}
+
+
+def _settle_groups(traces: FileTraces, demanded: object) -> None:
+    """Two sets become the groups 0 and 1. More are labels, unless they were given as groups."""
+    if (sets := traces.data.get("group")) is None:
+        return
+    data, found = dict(traces.data), np.unique(sets).tolist()
+    if sets.ndim == 1 and set(found) <= {0, 1}:
+        data["group"] = sets.astype(np.uint8)
+    elif sets.ndim == 1 and len(found) == 2:
+        log.warning("the sets %d and %d are the groups 0 and 1", *found)
+        data["group"] = (sets == found[1]).astype(np.uint8)
+    elif demanded:
+        told = found[:6] if sets.ndim == 1 else f"rows of {sets[0].size}"
+        raise SidelabError(f"{demanded}: groups need one 0 or 1 a trace; found {told}")
+    else:
+        name = "set" if "label" in data else "label"
+        log.warning(
+            "%s has %d sets, and a t-test needs two; they are kept as %s", traces.name, len(found), name
+        )
+        data[name] = data.pop("group")
+    traces.data = data
 
 
 def each_file(files: File | Sequence[File]) -> Sequence[File]:
@@ -117,7 +166,12 @@ def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict
         if not path.exists():
             raise SidelabError(f"there is no file or folder {path}")
         if not path.is_dir():
-            files.append(path)
+            # `folder/*` also matches the file of known values.
+            files += (
+                []
+                if taken and path.resolve() in taken and path.suffix != paths[len(paths) // 2].suffix
+                else [path]
+            )
             continue
         with reading(path):
             found = _readable(path.iterdir()) or _readable(path.glob("*/*"))
@@ -132,11 +186,8 @@ def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict
 
 
 def _readable(files: Iterable[Path]) -> list[Path]:
-    """In the order that people count: `trace2` comes before `trace10`."""
     found = [f for f in files if f.suffix.lower() in _READERS and not f.name.startswith(".") and f.is_file()]
-    return sorted(
-        found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file).casefold())
-    )
+    return sorted(found, key=counting_key)
 
 
 def _of_one_kind(folder: Path, files: Sequence[Path]) -> list[Path]:

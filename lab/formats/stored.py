@@ -10,9 +10,10 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import Matrix
-from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, SECRET_PREFIX, is_secret
+from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, SECRET_PREFIX, is_secret, log
 from sidelab.lab.traceset import TraceSet
 
+_BLOCK_BYTES = 8, 16, 24, 32
 _STRIP_COLUMNS, _STRIP_VALUES = 128, 1 << 16
 
 
@@ -36,6 +37,8 @@ class FileTraces(TraceSet):
         #: The channel or array that was read, and all that the file offers.
         self.channel, self.channels = channel, channels
         self.files: list[Path] = []
+        #: The file or the number by which each trace goes, if it has one.
+        self.row_names: list[str] | None = None
         self.stated_lengths: np.ndarray | None = None
         self.count, self.samples = matrix.shape[0] if count is None else count, matrix.shape[1]
         if not self.count or not self.samples:
@@ -72,6 +75,11 @@ def reading(name: object, *damage: type[Exception]) -> Iterator[None]:
         yield
     except SidelabError:
         raise
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 10]
+        raise SidelabError(
+            f"{name} has text that is not UTF-8, in {repr(near)[1:]}; save it as UTF-8"
+        ) from error
     except failures as error:
         if isinstance(error, OSError) and error.errno:
             raise SidelabError(f"cannot read {error.filename or name}: {error.strerror}") from error
@@ -106,8 +114,8 @@ def attach(traces: TraceSet, values: Mapping[str, np.ndarray], origin: object) -
 
 def _one_row_a_trace(traces: TraceSet, name: str, rows: np.ndarray, origin: object) -> np.ndarray:
     rows = np.atleast_1d(rows)
-    if name in BYTE_STRINGS and rows.ndim == 1 and (traces.count == 1 or name == "key"):
-        rows = rows[None]
+    if name in BYTE_STRINGS:
+        rows = _as_blocks(rows, name, traces.count, origin)
     if name == "key" and len(rows) == 1:
         rows = np.repeat(rows, traces.count, axis=0)
     if name in SCALARS and rows.shape in ((1, traces.count), (traces.count, 1)):
@@ -118,20 +126,29 @@ def _one_row_a_trace(traces: TraceSet, name: str, rows: np.ndarray, origin: obje
             f"the counts differ: there are {traces.count:,} traces, but {origin} has {len(rows):,} rows "
             f"of {name}{turned if len(rows) == traces.samples else ''}"
         )
-    if name == "group":
-        if rows.ndim != 1 or not np.isin(rows, (0, 1)).all():
-            found = np.unique(rows)[:6].tolist() if rows.ndim == 1 else f"rows of {rows[0].size}"
-            raise SidelabError(f"{origin}: groups need one 0 or 1 a trace; found {found}")
-        return rows.astype(np.uint8)
     if name in (*BYTE_STRINGS, *SCALARS) and rows.dtype.kind == "f":
-        if not (np.abs(rows) < 2**53).all() or (rows != np.rint(rows)).any():
-            raise SidelabError(f"{origin}: every {name} must be a whole number")
+        if len(odd := np.argwhere(~(np.abs(rows) < 2**53) | (rows != np.rint(rows)))):
+            raise SidelabError(
+                f"{origin}: every {name} must be a whole number; trace {odd[0, 0]:,} has {rows[*odd[0]]}"
+            )
         rows = rows.astype(np.int64)
     if name in BYTE_STRINGS:
         # Java and MATLAB programs store bytes with a sign.
         fits = rows.dtype == np.int8 or (rows.size and rows.min() >= 0 and rows.max() < 256)
         return rows.reshape(len(rows), -1).astype(np.uint8 if fits else rows.dtype, copy=False)
     return rows
+
+
+def _as_blocks(rows: np.ndarray, name: str, count: int, origin: object) -> np.ndarray:
+    """Bytes that were saved one after another, or one block a column, as one block a row."""
+    flat = rows.size in rows.shape
+    if flat and rows.size > 32 and rows.size in [count * size for size in _BLOCK_BYTES]:
+        log.warning("%s: each %d bytes were read as one %s", origin, rows.size // count, name)
+        return rows.reshape(count, -1)
+    if flat and (count == 1 or (name == "key" and (rows.ndim == 1 or len(rows) != count))):
+        return rows.reshape(1, -1) if rows.ndim == 1 or len(rows) in _BLOCK_BYTES else rows
+    standing = rows.ndim == 2 and len(rows) in _BLOCK_BYTES and rows.shape[1] == count not in _BLOCK_BYTES
+    return np.ascontiguousarray(rows.T) if standing else rows
 
 
 def _bounded(part: slice, size: int) -> slice:

@@ -14,11 +14,30 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.dialect import Dialect, is_comment, is_number, number, open_text
-from sidelab.lab.formats.layout import MANY_COLUMNS, Column, Layout, find_layout
+from sidelab.lab.formats.known import values_beside_samples
+from sidelab.lab.formats.layout import Column, Layout, find_layout
 from sidelab.lab.formats.matrix import FileMatrix
-from sidelab.lab.formats.names import choose_channel, listed, log, stated_interval, title_name
-from sidelab.lab.formats.stored import FileTraces, reading
+from sidelab.lab.formats.names import (
+    choose_channel,
+    listed,
+    log,
+    parse_title,
+    scope_input,
+    stated_interval,
+    title_name,
+    title_order,
+)
+from sidelab.lab.formats.stored import FileTraces, attach, reading
+from sidelab.lab.formats.table import (
+    MANY_COLUMNS,
+    Dialect,
+    cell_at,
+    is_block,
+    is_comment,
+    is_number,
+    number,
+    open_text,
+)
 from sidelab.lab.scratch import Scratch
 
 #: The `channel` that makes a trace of every column.
@@ -38,6 +57,8 @@ def read_text(path: Path, channel: str | None = None, profiling: bool = False) -
 def _has_a_trace_a_row(layout: Layout) -> bool:
     if len(layout.channels) > MANY_COLUMNS:
         return layout.axis is None or layout.axis.unit != "s"
+    if any(map(is_block, layout.table.head[-1])) and not (layout.axis and layout.axis.unit == "s"):
+        return len(layout.table.head) > 1
     return layout.axis is None and len(layout.channels) > 1 and not layout.channels[0].name
 
 
@@ -45,17 +66,25 @@ def _read_rows(path: Path, layout: Layout) -> FileTraces:
     if len(layout.channels) <= _FEW_COLUMNS:
         log.warning("%s: each row was read as a trace; if its columns are channels, give --channel 1", path)
     columns = _of_samples(path, layout.channels)
+    columns = [columns[i] for i in title_order([column.name for column in columns])]
     matrix = _parse(path, layout, columns, None)
     first = columns[0]
     interval = stated_interval(layout.settings)
-    return FileTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
+    traces = FileTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
+    try:
+        known = values_beside_samples(layout.table, layout.titles, {column.position for column in columns})
+        attach(traces, known.values, path)
+        traces.row_names = known.row_names
+    except SidelabError as error:
+        log.warning("%s; the file's known values were left out", error)
+    return traces
 
 
 def _of_samples(path: Path, columns: list[Column]) -> list[Column]:
     """Beside `s0,s1,...`, the columns `pt0` and `class` are no samples. As such they would seem to leak."""
     numbered = [bool(re.search(r"\d", column.name)) and not title_name(column.name) for column in columns]
     if sum(numbered) <= MANY_COLUMNS or all(numbered):
-        return columns
+        return [column for column in columns if not title_name(column.name)] or columns
     others = [
         column.name or "one without a title"
         for column, kept in zip(columns, numbered, strict=True)
@@ -68,7 +97,11 @@ def _of_samples(path: Path, columns: list[Column]) -> list[Column]:
 def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces:
     names = [column.name or str(index + 1) for index, column in enumerate(layout.channels)]
     every = channel == ALL_COLUMNS and channel not in names
-    position = 0 if every else choose_channel(path, names, channel)
+    titles = [cell_at(layout.titles, column.position) for column in layout.channels]
+    position = 0 if every else choose_channel(path, titles if channel in titles else names, channel)
+    unread = [title for title in layout.titles if scope_input(parse_title(title)[0]) and title not in titles]
+    if channel is None and unread:
+        log.warning("%s: reading %s; there are no numbers under %s", path, names[0], listed(unread))
     columns = layout.channels if every else [layout.channels[position]]
     if len({(column.factor, column.unit) for column in columns}) > 1:
         raise SidelabError(f"{path}: the columns have different units; choose one with --channel")
@@ -179,14 +212,14 @@ def _parse(path: Path, layout: Layout, columns: Sequence[Column], clock: _Clock 
 
 def _blocks(path: Path, layout: Layout, positions: list[int], leading: int) -> Iterator[np.ndarray]:
     """The numbers at `positions` of each row. The first `leading` of them are times."""
-    careful = _CarefulParser(path, layout.dialect, positions, leading)
+    careful = _CarefulParser(path, layout.table.dialect, positions, leading)
     with open_text(path) as file:
-        line_number = 1 + sum(1 for _ in itertools.islice(file, layout.skipped))
+        line_number = 1 + sum(1 for _ in itertools.islice(file, layout.table.skipped))
         # The first block is short, because settings beside the samples may need the careful parser.
         size = 2048
         while text := file.read(size) + file.readline():
             lines = text.split("\n")
-            block = None if careful.hole else _parse_quickly(text, lines, layout.dialect, positions)
+            block = None if careful.hole else _parse_quickly(text, lines, layout.table.dialect, positions)
             block = careful.parse(lines, line_number) if block is None else block
             if len(block):
                 careful.started = True

@@ -1,6 +1,9 @@
-"""Riscure Inspector's `.trs`. Riscure's `trsfile` handles the header; the traces move in blocks."""
+"""Riscure Inspector's `.trs`. Riscure's `trsfile` knows the header's fields; the traces move in blocks."""
 
-from collections.abc import Iterable, Mapping
+import io
+import re
+import struct
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,7 @@ from trsfile.parametermap import TraceParameterDefinitionMap
 from trsfile.traceparameter import ParameterType, TraceParameterDefinition
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.matrix import FileMatrix
+from sidelab.lab.formats.matrix import FileMatrix, require_bytes
 from sidelab.lab.formats.names import parse_unit, plain, value_name
 from sidelab.lab.formats.stored import FileTraces, attach, physical, reading
 from sidelab.lab.traceset import TraceSet
@@ -23,6 +26,7 @@ _TYPES: dict[ParameterType, np.dtype] = {
     ParameterType.LONG: np.dtype("<i8"),
     ParameterType.FLOAT: np.dtype("<f4"),
     ParameterType.DOUBLE: np.dtype("<f8"),
+    ParameterType.BOOL: np.dtype("u1"),
 }
 _STANDARD = {
     "plaintext": ("INPUT", Header.INPUT_OFFSET, Header.INPUT_LENGTH),
@@ -39,18 +43,19 @@ _Fields = dict[str, tuple[np.dtype, int, int]]
 
 
 def read_trs(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
-    # The library checks the announced size, and otherwise fails with whatever its parser meets.
-    with (
-        reading(path, Exception),
-        trsfile.open(str(path), "r", engine="trs", ignore_unknown_tags=True) as file,
-    ):
-        headers, start = file.get_headers(), file.engine.traceblock_offset
+    # The library fails with whatever its parser meets.
+    with reading(path, Exception):
+        headers, start = _read_header(path)
     count, samples = headers[Header.NUMBER_TRACES], headers[Header.NUMBER_SAMPLES]
     title_bytes, data_bytes = headers.get(Header.TITLE_SPACE, 0), headers.get(Header.LENGTH_DATA, 0)
     if min(count, samples, title_bytes, data_bytes) < 0:
         raise SidelabError(f"{path} is damaged: its header has a negative size")
     sample_type = np.dtype(headers[Header.SAMPLE_CODING].format).newbyteorder("<")
     record = title_bytes + data_bytes + samples * sample_type.itemsize
+    if (announced := start + count * record) != (size := path.stat().st_size):
+        raise SidelabError(
+            f"{path} is truncated or damaged: it announces {announced:,} bytes and holds {size:,}"
+        )
 
     def columns(dtype: np.dtype, offset: int, length: int) -> FileMatrix:
         first = start + title_bytes + offset
@@ -73,6 +78,38 @@ def read_trs(path: Path, channel: str | None = None, profiling: bool = False) ->
             )
         attach(traces, {name: data[:, offset:end].copy().view(dtype)}, path)
     return traces
+
+
+def _read_header(path: Path) -> tuple[dict[Header, Any], int]:
+    """The fields, and where the traces start. `trsfile` fails on a description in a Windows code page."""
+    headers: dict[Header, Any] = {}
+    with path.open("rb") as file:
+        while len(lead := file.read(2)) == 2:
+            tag, length = lead
+            length = int.from_bytes(file.read(length & 0x7F), "little") if length & 0x80 else length
+            require_bytes(path, file.tell() + length, path.stat().st_size)
+            value = file.read(length)
+            if tag == Header.TRACE_BLOCK.value:
+                if missing := Header.get_mandatory() - {*headers, Header.TRACE_BLOCK}:
+                    raise ValueError(f"its header lacks {min(field.name for field in missing)}")
+                return headers, file.tell()
+            if length and Header.has_value(tag) and (parse := _PARSERS.get(Header(tag).type)):
+                headers[Header(tag)] = parse(value)
+    raise ValueError("its header has no end")
+
+
+def _label(raw: bytes) -> str:
+    """Labels are only looked up among units, whose one letter beyond ASCII is the micro sign."""
+    return re.sub(rb"\xc2?\xb5|\xce\xbc", b"u", raw).decode("latin-1")
+
+
+_PARSERS: dict[type, Callable[[bytes], Any]] = {
+    int: lambda raw: int.from_bytes(raw, "little", signed=len(raw) >= 4),
+    float: lambda raw: struct.unpack("<f", raw)[0],
+    str: _label,
+    SampleCoding: lambda raw: SampleCoding(raw[0]),
+    TraceParameterDefinitionMap: lambda raw: TraceParameterDefinitionMap.deserialize(io.BytesIO(raw)),
+}
 
 
 def _decimal(value: float) -> float:

@@ -150,3 +150,48 @@ def test_project_that_announces_too_much(tmp_path):
     (tmp_path / "p_data").rename(tmp_path / "elsewhere")
     with pytest.raises(SidelabError, match="needs its _data folder"):
         open_traces(project)
+
+
+@pytest.mark.parametrize("key", [bytes(16), b"YELLOW SUBMARINE", bytes(range(16))])
+def test_project_with_python_bytes(tmp_path, key):
+    texts = TEXTS * (np.arange(16) < 14).astype(np.uint8)
+    texts[0, 15] = 1
+    segment = {"traces": SAMPLES, "textin": [row.tobytes() for row in texts], "keylist": [key] * 7}
+    traces = open_traces(write_project(tmp_path, (7, segment)))
+    assert np.array_equal(traces.data["plaintext"], texts) and traces.secrets["key"].tobytes() == key * 7
+
+
+def test_project_settings_that_are_not_utf8(tmp_path):
+    project = write_project(tmp_path, (7, {"traces": SAMPLES}))
+    with (tmp_path / "p_data/traces/config_0.cfg").open("ab") as file:
+        file.write(b"notes = 5 \xb5s")
+    with pytest.raises(SidelabError, match=r"config_0\.cfg has text that is not UTF-8"):
+        open_traces(project)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_trs_with_windows_text(tmp_path, encoding):
+    texts = {Header.DESCRIPTION: "Meßreihe", Header.LABEL_X: "µs", Header.LABEL_Y: "µV"}
+    stand_ins = {
+        field: chr(ord("X") + i) * len(texts[field].encode(encoding)) for i, field in enumerate(texts)
+    }
+    write_trs(path := tmp_path / "a.trs", SAMPLES, {**stand_ins, Header.SCALE_X: 0.5}, INPUT=TEXTS)
+    whole = path.read_bytes()
+    for field, text in texts.items():
+        whole = whole.replace(stand_ins[field].encode(), text.encode(encoding), 1)
+    path.write_bytes(whole)
+    traces = open_traces(path)
+    assert physical(traces) == pytest.approx(SAMPLES * 1e-6) and traces.sample_interval_s == 5e-7
+    assert np.array_equal(traces.data["plaintext"], TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("sets", "read"),
+    [
+        ([0, 1, 2, 0, 1, 2, 0], {"label": [0, 1, 2, 0, 1, 2, 0]}),
+        ([0, 2, 2, 0, 0, 2, 0], {"group": [0, 1, 1, 0, 0, 1, 0]}),
+    ],
+)
+def test_trs_with_other_tvla_sets_than_0_and_1(tmp_path, sets, read):
+    write_trs(tmp_path / "a.trs", SAMPLES, TVLA_SET_INDEX=np.array(sets, np.uint8))
+    assert {name: rows.tolist() for name, rows in open_traces(tmp_path / "a.trs").data.items()} == read

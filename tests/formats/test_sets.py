@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from sidelab.campaigns.import_ import import_traces
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats import open_traces
 from support.trace_files import physical, write_lecroy
@@ -12,6 +13,7 @@ from support.trace_files import physical, write_lecroy
 SAMPLES = np.random.default_rng(0).integers(-2000, 2000, (12, 20), np.int16)
 TEXTS = np.random.default_rng(1).integers(0, 256, (12, 16), np.uint8)
 GROUPS = TEXTS[:, 0] & 1
+SHUFFLED = np.random.default_rng(2).permutation(12).tolist()
 
 
 @pytest.fixture
@@ -24,9 +26,87 @@ def lines(form, rows=TEXTS, head=""):
     return head + "".join(form(row) + "\n" for row in rows)
 
 
-def test_files_are_taken_in_counting_order(tmp_path):
+def joined(row):
+    return ",".join(map(str, row))
+
+
+def titles(form, numbers):
+    return joined(map(form.format, numbers)) + "\n"
+
+
+@pytest.fixture
+def numbered(tmp_path):
     for index, trace in enumerate(SAMPLES):
         np.save(tmp_path / f"trace{index}.npy", trace)
+    return [tmp_path / f"trace{index}.npy" for index in range(len(SAMPLES))]
+
+
+@pytest.mark.parametrize("collation", [str, lambda path: str(path).replace(".", "")])
+def test_a_shell_pattern_is_imported_as_its_folder(numbered, tmp_path, collation):
+    (groups := tmp_path / "groups.txt").write_text(lines(str, GROUPS))
+    expanded = sorted([*numbered, groups], key=collation)
+    traces = import_traces(expanded, groups=groups, folder=tmp_path / "run").traces
+    assert np.array_equal(traces.read(), SAMPLES) and np.array_equal(traces.data["group"], GROUPS)
+
+
+def test_an_order_that_was_chosen_stays(numbered):
+    assert np.array_equal(open_traces([numbered[i] for i in SHUFFLED]).read(), SAMPLES[SHUFFLED])
+    order = sorted(range(12), key=str)
+    traces = open_traces([numbered[i] for i in order], groups=GROUPS[order])
+    assert np.array_equal(traces.read(), SAMPLES[order])
+
+
+@pytest.mark.parametrize("head", ["file,label\n", ""])
+@pytest.mark.parametrize("name", ["trace{}.npy", "D:\\run 2\\Trace{}.trc", "C1_{:05}.trc", "{}"])
+def test_rows_go_to_the_files_that_they_name(numbered, tmp_path, head, name):
+    rows = [f"{name.format(i)},{i * 3}\n" for i in sorted(range(12), key=str)]
+    (tmp_path / "labels.txt").write_text(head + "".join(rows))
+    assert open_traces(tmp_path).data["label"].tolist() == list(range(0, 36, 3))
+    backwards = open_traces(numbered[::-1], labels=tmp_path / "labels.txt")
+    assert backwards.data["label"].tolist() == list(range(33, -1, -3))
+
+
+def test_rows_and_files_that_do_not_match(numbered, tmp_path):
+    (labels := tmp_path / "l.txt").write_text("".join(f"trace{i}.npy,{i}\n" for i in range(1, 13)))
+    assert open_traces(numbered[3:6], labels=labels).data["label"].tolist() == [3, 4, 5]
+    with pytest.raises(SidelabError, match=r"lacks a row for .*trace0\.npy"):
+        open_traces(numbered, labels=labels)
+
+
+def test_a_byte_that_counts_is_no_index(traces_file, tmp_path):
+    texts = np.column_stack([SHUFFLED, TEXTS[:, 1:]])
+    (tmp_path / "v.csv").write_text(lines(joined, texts))
+    assert np.array_equal(open_traces(traces_file, data=tmp_path / "v.csv").data["plaintext"], texts)
+
+
+@pytest.mark.parametrize("size", [16, 32])
+def test_a_first_plaintext_that_counts_is_no_title(traces_file, tmp_path, size):
+    texts = np.vstack([range(size), np.tile(TEXTS[1:], size // 16)])
+    (tmp_path / "v.csv").write_text(lines(joined, texts))
+    assert np.array_equal(open_traces(traces_file, data=tmp_path / "v.csv").data["plaintext"], texts)
+
+
+def test_a_key_with_one_byte_a_line(traces_file, tmp_path):
+    (tmp_path / "key.txt").write_text(lines(str, TEXTS[0]))
+    assert (open_traces(traces_file, data=tmp_path / "key.txt").secrets["key"] == TEXTS[0]).all()
+
+
+def test_two_files_are_not_both_the_plaintext(traces_file, tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", TEXTS)
+    with pytest.raises(SidelabError, match="both give the plaintext"):
+        open_traces(traces_file, data=[tmp_path / "a.npy", tmp_path / "b.npy"])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["v.csv", "v.json"])
+def test_known_values_that_are_not_utf8(traces_file, tmp_path, name, encoding):
+    (tmp_path / name).write_text('"Größe"\n' + "1\n" * 12, encoding)
+    with pytest.raises(SidelabError, match=f"{name} .*save it as UTF-8"):
+        open_traces(traces_file, labels=tmp_path / name)
+
+
+def test_files_are_taken_in_counting_order(numbered, tmp_path):
     (tmp_path / "README.txt").write_text("notes")
     (tmp_path / "._trace1.npy").write_text("from macOS")
     (tmp_path / "plaintexts.txt").write_text(lines(lambda row: row.tobytes().hex()))
@@ -89,6 +169,29 @@ KNOWN = {
         lambda row: ",".join(map(str, row[sorted(range(16), key=str)])),
         head=",".join(sorted(map("pt{}".format, range(16)))) + "\n",
     ),
+    "reversed.csv": lines(lambda row: joined(row[::-1]), head=titles("pt{}", range(15, -1, -1))),
+    "other_titles.csv": lines(lambda row: joined(row[::-1]), head=titles("byte {}", range(16, 0, -1))),
+    "hex_like_titles.csv": lines(lambda row: joined(row[::-1]), head=titles("b{}", range(15, -1, -1))),
+    "subscripts.csv": lines(lambda row: joined(row[::-1]), head=titles("pt[{}]", range(15, -1, -1))),
+    "pandas.csv": lines(joined, head=titles("{}", range(16))),
+    "pandas_index.csv": ","
+    + titles("{}", range(16))
+    + "".join(f"{i},{joined(TEXTS[i])}\n" for i in SHUFFLED),
+    "numbered.csv": "".join(f"{i + 1},{joined(TEXTS[i])}\n" for i in SHUFFLED),
+    "numbered.txt": "".join(f"{i} {TEXTS[i].tobytes().hex()}\n" for i in SHUFFLED),
+    "number_last.csv": "pt;Trace No.\n" + "".join(f"{TEXTS[i].tobytes().hex()};{i}\n" for i in SHUFFLED),
+    "byte_a_line.txt": lines(str, TEXTS.ravel()),
+    "hex_byte_a_line.txt": lines("{:02X}".format, TEXTS.ravel()),
+    "one_line.csv": joined(TEXTS.ravel()),
+    "one_string.txt": TEXTS.tobytes().hex(),
+    "columns.csv": lines(joined, TEXTS.T),
+    "one_title.txt": lines(lambda row: row.tobytes().hex(" "), head="Plain text\n"),
+    "two_titles.txt": lines(lambda row: (row[::-1].tobytes() + row.tobytes()).hex(" "), head="ct pt\n"),
+    "no_titles.csv": lines(lambda row: f"{'2b' * 16},{row.tobytes().hex()},{row[::-1].tobytes().hex()}"),
+    "settings.csv": lines(lambda row: f"{row.tobytes().hex()},ok", head="key:,2b7e\ncount:,12\npt,note\n"),
+    "by_trace.json": json.dumps({str(i): TEXTS[i].tobytes().hex() for i in SHUFFLED}),
+    "pandas.json": json.dumps({"pt": {str(i): TEXTS[i].tolist() for i in SHUFFLED}}),
+    "numbered.json": json.dumps([{"index": i, "pt": TEXTS[i].tolist()} for i in SHUFFLED]),
     "strings.json": json.dumps([row.tobytes().hex() for row in TEXTS]),
     "lists.json": json.dumps({"textin": TEXTS.tolist()}),
     "objects.json": json.dumps([{"pt": row.tobytes().hex()} for row in TEXTS]),
@@ -122,6 +225,10 @@ def test_names_decide_what_is_secret(traces_file, tmp_path):
         lines(lambda group: f"3;{['Fixed', 'Random'][group]}", GROUPS, "index;Group\n"),
         lines(lambda group: f"a.trc,{group}", GROUPS, "file,group\n"),
         ",".join(map(str, GROUPS)),
+        lines(lambda group: ["fixed", "random"][group], GROUPS, "# order of capture\n"),
+        lines(str, GROUPS + 1),
+        lines(lambda row: f"{row.tobytes().hex()},{row[0] & 1}"),
+        "".join(f"{index},{group}\n" for index, group in enumerate(GROUPS)),
     ],
 )
 def test_groups(traces_file, tmp_path, content):
@@ -133,7 +240,16 @@ def test_groups(traces_file, tmp_path, content):
     ("option", "content", "cause"),
     [
         ("groups", "0\n1\n", "there are 12 traces, but .* has 2 rows of group"),
-        ("groups", "1\n2\n" * 6, r"one 0 or 1 a trace; found \[1, 2\]"),
+        ("groups", "1\n2\n3\n" * 4, r"one 0 or 1 a trace; found \[1, 2, 3\]"),
+        (
+            "groups",
+            "index,group\n" + "".join(f"{i * 7 % 31},1\n" for i in range(12)),
+            "out of order and have",
+        ),
+        ("labels", "index,label\n" + "0,1\n" * 11 + "Total,11\n", "its last row, 'Total'"),
+        ("data", "pt0,pt1,pt3\n" + "1,2,3\n" * 12, "a number is missing"),
+        ("data", "input,plaintext\n" + "00ff,11ff\n" * 12, "input, plaintext all stand for the plaintext"),
+        ("data", "1,2\n" * 5 + "1,2,3\n" + "1,2\n" * 6, "line 6 has 3 values"),
         ("labels", "1.5\n" * 12, "whole number"),
         ("data", "00ff\n" * 20, "--transpose"),
         ("data", "00ff\n00f\n", "line 2 has '00f' where hex bytes belong; .* leading zero"),
@@ -156,7 +272,7 @@ def test_the_first_word_of_a_name_says_what_a_file_holds(traces_file, tmp_path):
     assert list(open_traces(traces_file, data=path).data) == ["ciphertext"]
 
 
-def test_blocks_without_titles_are_joined_with_a_warning(traces_file, tmp_path, caplog):
-    (path := tmp_path / "log.txt").write_text(lines(lambda row: f"7 {row.tobytes().hex()}"))
-    assert open_traces(traces_file, data=path).data["plaintext"].shape == (12, 17)
-    assert "2 columns were joined" in caplog.text
+def test_blocks_without_titles_are_joined_under_one_name(traces_file, tmp_path, caplog):
+    (path := tmp_path / "log.txt").write_text(lines(lambda row: f"7 {row.tobytes().hex()} {'ab' * 16}"))
+    assert open_traces(traces_file, data=f"plaintext={path}").data["plaintext"].shape == (12, 32)
+    assert "reading column 2, 3 as the plaintext" in caplog.text

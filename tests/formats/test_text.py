@@ -101,9 +101,69 @@ def test_an_unknown_unit_of_time_gives_no_interval(tmp_path):
     assert opened(tmp_path, table("{us:.3f},{b}", "Time,A\n(min),(V)\n")).sample_interval_s is None
 
 
-def test_micro_sign_of_a_windows_code_page(tmp_path):
-    traces = opened(tmp_path, table("{us:.3f},{b}", "Time,A\n(µs),(V)\n").encode("cp1252"))
-    assert traces.sample_interval_s == pytest.approx(2e-9, abs=0)
+@pytest.mark.parametrize("count", [5, 2000])
+def test_a_windows_code_page_is_refused(tmp_path, count):
+    with pytest.raises(SidelabError, match=r"a\.csv has text that is not UTF-8, in .*\\xb5s"):
+        opened(
+            tmp_path, ("Time,A\n(µs),(V)\n" + "".join(f"{i},0.5\n" for i in range(count))).encode("cp1252")
+        )
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "in us,C1 in V,C2 in mV",
+        "Time in µs,Channel 1 in V,Channel 2 in mV",
+        "t/us,CH1/V,CH2 / mV",
+        "time_us,ch1_v,ch2_mV",
+        "TIME (US),CH1 (V),CH2 (MV)",
+        "Time\uff08us\uff09,CH1\uff08V\uff09,CH2\uff08mV\uff09",
+    ],
+)
+def test_units_in_titles(tmp_path, titles):
+    for channel in ("C2", titles.split(",")[2]):
+        traces = opened(tmp_path, table("{us:.3f},{a},{mv}", titles + "\n"), channel=channel)
+        assert physical(traces) == pytest.approx(SECOND[None]) and traces.unit == "V"
+        assert traces.sample_interval_s == pytest.approx(2e-9, abs=0)
+
+
+@pytest.mark.parametrize("samples", [5, COUNT])
+@pytest.mark.parametrize("separator", [",", ";", " "])
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        ("", "{pt} {ct} {samples}"),
+        ("", "{samples} 0x{pt} 0x{ct}"),
+        ("", "{key} {pt} {ct} {samples}"),
+        ("output input {titles}", "{ct} {pt} {samples}"),
+        ("id {titles} aes_key plaintext ciphertext", "{id} {samples} {key} {pt} {ct}"),
+    ],
+)
+def test_hex_columns_beside_the_samples(tmp_path, rng, head, row, separator, samples):
+    values = rng.normal(size=(12, samples))
+    plaintexts, ciphertexts = rng.integers(256, size=(2, 12, 16), dtype="u1")
+    # In hex, these look like decimal numbers.
+    plaintexts[:-1], plaintexts[3] = 0, 0x11
+    lines = [head.format(titles=" ".join(map("s{}".format, range(samples))))]
+    order = rng.permutation(12) if "id" in head else range(12)
+    for index in order:
+        pt, ct = (texts[index].tobytes().hex() for texts in (plaintexts, ciphertexts))
+        lines += [
+            row.format(id=index, pt=pt, ct=ct, key="2b" * 16, samples=" ".join(map(str, values[index])))
+        ]
+    content = "\n".join(lines).replace(" ", separator)
+    for options in ({}, {"data": tmp_path / "a.csv"}):
+        traces = opened(tmp_path, content, **options)
+        assert np.array_equal(traces.read(), values[order])
+        assert np.array_equal(traces.data["plaintext"], plaintexts[order])
+        assert np.array_equal(traces.data["ciphertext"], ciphertexts[order])
+        assert ("key" in traces.secrets) == ("key" in row)
+
+
+def test_numbered_columns_are_read_in_their_order(tmp_path):
+    rows = [[*map("s{}".format, range(COUNT)), "label"], [*FIRST, 3], [*SECOND, 4]]
+    traces = opened(tmp_path, "\n".join(",".join(map(str, row[::-1])) for row in rows))
+    assert np.array_equal(traces.read(), [FIRST, SECOND]) and traces.data["label"].tolist() == [3, 4]
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -192,6 +252,7 @@ def with_line(number, line):
         (table("{t:e},{b}", "Record Length,50\nTIME,CH1\n"), "announces 50 samples and holds 40"),
         (table("{t:e};1,234"), "mixes decimal marks"),
         (table("{t:e},{b}").encode("utf-16"), "save it as UTF-8"),
+        ("Ampl\n#DIV/0!\n" + table("{b}"), "line 2 has '#DIV/0!'"),
         ("Time,CH1\n", "no rows of numbers"),
         ("Time,Channel A\n(ms),(V)\n", "no rows of numbers"),
         ("x-axis,1,2\nsecond,Volt,Volt\n", "no rows of numbers"),

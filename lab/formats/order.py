@@ -1,0 +1,93 @@
+"""Which file comes first, and which row of known values belongs to which trace."""
+
+import itertools
+import re
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.names import counting_key, log, plain, without_numbers
+from sidelab.lab.formats.stored import FileTraces
+
+
+def in_counting_order(paths: Sequence[Path]) -> list[Path]:
+    """Undoes the alphabetical order in which a shell expands `trace*`. Any other order was meant."""
+    ordered: list[Path] = []
+    for _, alike in itertools.groupby(paths, without_numbers):
+        run = list(alike)
+        # Most locales ignore case and punctuation.
+        alphabetical = run in (sorted(run, key=str), sorted(run, key=lambda path: plain(str(path))))
+        ordered += sorted(run, key=counting_key) if alphabetical and len(set(run)) == len(run) else run
+    return ordered
+
+
+def _numbers(names: Sequence[str]) -> np.ndarray | None:
+    """The last number in each name, if each has another."""
+    found = [re.findall(r"\d{1,18}", _stem(name)) for name in names]
+    numbers = [int(digits[-1]) for digits in found if digits]
+    return np.array(numbers) if len(set(numbers)) == len(names) else None
+
+
+def _stem(name: str) -> str:
+    return name if name.isdecimal() else PureWindowsPath(name).stem.casefold()
+
+
+def is_numbering(names: Sequence[str], from_start: bool = True) -> bool:
+    """Whether the names count without a gap, in any order, and from 0 or 1 unless `from_start` is false."""
+    numbers = _numbers(names)
+    return numbers is not None and np.ptp(numbers) == len(names) - 1 and (numbers.min() < 2 or not from_start)
+
+
+def rows_for(traces: FileTraces, row_names: Sequence[str], origin: object) -> np.ndarray | None:
+    """For each trace, the row that states its file or its number. None leaves the rows as they are."""
+    own = traces.row_names or []
+    rows = None if row_names == own else _by_file(own, row_names, origin)
+    if rows is None and row_names != own and len(row_names) == traces.count:
+        rows = _by_number(own, row_names, origin)
+    if rows is None or np.array_equal(rows, range(len(row_names))):
+        return None
+    log.warning("%s: its rows were matched to the traces by the files or numbers that they state", origin)
+    return rows
+
+
+def _by_file(own: Sequence[str], row_names: Sequence[str], origin: object) -> np.ndarray | None:
+    if not own or row_names[0].isdecimal():
+        return None
+    # Files of one name in several folders are told apart by their folder.
+    depth = 1 if len(set(map(_stem, own))) == len(set(own)) else 2
+
+    def identify(name: str) -> tuple[str, ...]:
+        return (PureWindowsPath(name).parent.name.casefold(), _stem(name))[-depth:]
+
+    waiting = defaultdict(deque[int])
+    for row, name in enumerate(row_names):
+        waiting[identify(name)].append(row)
+    if waiting.keys().isdisjoint(map(identify, own)):
+        return None
+    rows = []
+    for name in own:
+        if not waiting[identify(name)]:
+            raise SidelabError(f"{origin} names the traces' files, but lacks a row for {name}")
+        rows.append(waiting[identify(name)].popleft())
+    if extra := [name for name in own if waiting[identify(name)]]:
+        raise SidelabError(f"{origin} has more rows for {extra[0]} than that has traces")
+    return np.array(rows)
+
+
+def _by_number(own: Sequence[str], row_names: Sequence[str], origin: object) -> np.ndarray | None:
+    stated, ours = _numbers(row_names), _numbers(own) if own else None
+    if stated is None:
+        return None
+    if ours is not None and np.ptp(np.sort(stated) - np.sort(ours)) == 0:
+        return np.argsort(stated)[np.argsort(np.argsort(ours))]
+    if (np.diff(stated) > 0).all() or not all(name.isdecimal() for name in row_names):
+        return None
+    if not is_numbering(row_names, from_start=False):
+        raise SidelabError(
+            f"{origin}: the numbers of its rows ({', '.join(row_names[:4])}, ...) are out of order and have "
+            "gaps; sort the rows as the traces are, or delete that column"
+        )
+    return np.argsort(stated)
