@@ -136,7 +136,11 @@ def parse_title(title: str) -> tuple[str, str]:
     # The A of `Channel_A` is no ampere.
     match = re.fullmatch(r"(.*?)(?: ?\bin | ?/ ?|_(?![aw]$))([^\W_]+)|(CH\d+)(V)", title, re.I)
     name, unit = (match[1] or match[3] or "", match[2] or match[4]) if match else (title, "")
-    return (name, unit.lower()) if parse_unit(unit.lower()) else (title, "")
+    return (
+        (name, unit.lower())
+        if parse_unit(unit.lower()) or (scope_input(name) and " in " in title)
+        else (title, "")
+    )
 
 
 def counting_key(name: object) -> str:

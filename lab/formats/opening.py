@@ -14,6 +14,7 @@ from sidelab.lab.formats.joined import joined
 from sidelab.lab.formats.known import read_known
 from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.names import (
+    BYTE_STRINGS,
     MissingChannelError,
     counting_key,
     listed,
@@ -101,6 +102,7 @@ def open_traces(
         attach(traces, values, origin)
         origins |= dict.fromkeys(values, origin)
     _settle_groups(traces, origins.get("group") if groups is not None else None)
+    _name_blank_rows(traces)
     return traces
 
 
@@ -108,9 +110,26 @@ def _read_values(
     traces: FileTraces, file: Path, name: str | None, profiling: bool, of_all: bool = True
 ) -> dict[str, np.ndarray]:
     known = read_known(file, name, traces.count, profiling)
-    if not (of_all and known.row_names) or (rows := rows_for(traces, known.row_names, file)) is None:
+    is_one_key = list(known.values) == ["key"] and len(known.values["key"]) != traces.count
+    if (
+        not of_all
+        or is_one_key
+        or file in traces.files
+        or (rows := rows_for(traces, known.row_names, file)) is None
+    ):
         return known.values
-    return {n: v[rows] if len(v) == len(known.row_names) else v for n, v in known.values.items()}
+    stated = len(known.row_names or ())
+    return {name: own[rows] if len(own) == stated else own for name, own in known.values.items()}
+
+
+def _name_blank_rows(traces: FileTraces) -> None:
+    """Capture scripts set their arrays aside as zeros, and may fail to fill a row."""
+    values = {name: rows for name, rows in {**traces.data, **traces.secrets}.items() if name in BYTE_STRINGS}
+    if len(values) > 1 and all(rows.any() for rows in values.values()):
+        blank = np.flatnonzero(~np.any([rows.any(axis=1) for rows in values.values()], axis=0))
+        if len(blank):
+            told = " and ".join(values), listed([f"{row:,}" for row in blank])
+            log.warning("%s: the %s are all zeros in trace %s", traces.name, *told)
 
 
 def _settle_groups(traces: FileTraces, demanded: object) -> None:

@@ -41,11 +41,18 @@ def is_numbering(names: Sequence[str], from_start: bool = True) -> bool:
     return numbers is not None and np.ptp(numbers) == len(names) - 1 and (numbers.min() < 2 or not from_start)
 
 
-def rows_for(traces: FileTraces, row_names: Sequence[str], origin: object) -> np.ndarray | None:
+def rows_for(traces: FileTraces, row_names: Sequence[str] | None, origin: object) -> np.ndarray | None:
     """For each trace, the row that states its file or its number. None leaves the rows as they are."""
     own = traces.row_names or []
-    rows = None if row_names == own else _by_file(own, row_names, origin)
-    if rows is None and row_names != own and len(row_names) == traces.count:
+    if not row_names and own and own[0].isdecimal() and is_numbering(own) and own != sorted(own, key=int):
+        raise SidelabError(
+            f"the traces of {traces.name} are numbered {', '.join(own[:4])}, ..., and the rows of {origin} "
+            "are not; number those too, or sort the traces"
+        )
+    if not row_names or row_names == own:
+        return None
+    rows = _by_file(own, row_names, origin)
+    if rows is None and len(row_names) == traces.count:
         rows = _by_number(own, row_names, origin)
     if rows is None or np.array_equal(rows, range(len(row_names))):
         return None
@@ -62,7 +69,7 @@ def _by_file(own: Sequence[str], row_names: Sequence[str], origin: object) -> np
     def identify(name: str) -> tuple[str, ...]:
         return (PureWindowsPath(name).parent.name.casefold(), _stem(name))[-depth:]
 
-    waiting = defaultdict(deque[int])
+    waiting: dict[tuple[str, ...], deque[int]] = defaultdict(deque)
     for row, name in enumerate(row_names):
         waiting[identify(name)].append(row)
     if waiting.keys().isdisjoint(map(identify, own)):
@@ -83,7 +90,11 @@ def _by_number(own: Sequence[str], row_names: Sequence[str], origin: object) -> 
         return None
     if ours is not None and np.ptp(np.sort(stated) - np.sort(ours)) == 0:
         return np.argsort(stated)[np.argsort(np.argsort(ours))]
-    if (np.diff(stated) > 0).all() or not all(name.isdecimal() for name in row_names):
+    if (np.diff(stated) > 0).all():
+        return None
+    if not all(plain(without_numbers(name)) in ("", "trace") for name in row_names):
+        # Whoever joined the files into one array is likely to have listed them in that order.
+        log.warning("%s names files that were not read, so its rows were taken in their order", origin)
         return None
     if not is_numbering(row_names, from_start=False):
         raise SidelabError(

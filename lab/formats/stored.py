@@ -134,7 +134,8 @@ def _one_row_a_trace(traces: TraceSet, name: str, rows: np.ndarray, origin: obje
         rows = rows.astype(np.int64)
     if name in BYTE_STRINGS:
         # Java and MATLAB programs store bytes with a sign.
-        fits = rows.dtype == np.int8 or (rows.size and rows.min() >= 0 and rows.max() < 256)
+        signed = rows[0].size in _BLOCK_BYTES and rows.min() >= -128 and rows.max() < 128
+        fits = rows.dtype == np.int8 or signed or (rows.size and rows.min() >= 0 and rows.max() < 256)
         return rows.reshape(len(rows), -1).astype(np.uint8 if fits else rows.dtype, copy=False)
     return rows
 

@@ -237,11 +237,10 @@ def _holds_values(
 def _numbers_the_columns(cells: Sequence[str]) -> bool:
     """Whether the cells count from 0 or 1, apart from titles such as `label`, or are `b0,b1,...`."""
     numbers = [cell for cell in cells if not cell[:1].isalpha()]
-    if lettered := len(cells) > 10 and all(cell[:1].isalpha() and cell[0] == cells[0][0] for cell in cells):
-        numbers = [cell[1:] for cell in cells]
-    counts = (set(numbers) == {str(first + i) for i in range(len(numbers))} for first in (0, 1))
-    in_order = numbers[:3] in (["0", "1", "2"], ["1", "2", "3"], ["0", "1", "10"])
-    return (lettered or (len(numbers) > MANY_COLUMNS and in_order)) and any(counts)
+    if not numbers:
+        return {f"{cells[0][0]}{number}" for number in range(1, 11)} <= set(cells)
+    counts = (numbers == [str(first + i) for i in range(len(numbers))] for first in (0, 1))
+    return len(numbers) > MANY_COLUMNS and any(counts)
 
 
 def _regrouped(words: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.known import values_beside_samples
+from sidelab.lab.formats.known_table import values_beside_samples
 from sidelab.lab.formats.layout import Column, Layout, find_layout
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.formats.names import (
@@ -22,6 +22,7 @@ from sidelab.lab.formats.names import (
     listed,
     log,
     parse_title,
+    plain,
     scope_input,
     stated_interval,
     title_name,
@@ -98,7 +99,14 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces
     names = [column.name or str(index + 1) for index, column in enumerate(layout.channels)]
     every = channel == ALL_COLUMNS and channel not in names
     titles = [cell_at(layout.titles, column.position) for column in layout.channels]
-    position = 0 if every else choose_channel(path, titles if channel in titles else names, channel)
+    names = titles if len(set(names)) < len(set(titles)) else names
+    position = (
+        0
+        if every
+        else choose_channel(
+            path, titles if channel and plain(channel) in map(plain, titles) else names, channel
+        )
+    )
     unread = [title for title in layout.titles if scope_input(parse_title(title)[0]) and title not in titles]
     if channel is None and unread:
         log.warning("%s: reading %s; there are no numbers under %s", path, names[0], listed(unread))

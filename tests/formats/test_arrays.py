@@ -178,3 +178,10 @@ def test_plaintexts_of_any_type(tmp_path, stored):
 def test_a_blank_row_of_metadata_is_named(tmp_path, stored):
     with pytest.raises(SidelabError, match="trace 17 "):
         open_traces(saved(tmp_path / "a.h5", {"traces": SAMPLES, "metadata": stored}))
+
+
+def test_a_row_of_metadata_that_was_never_filled_is_named(tmp_path, caplog):
+    metadata = np.zeros(24, [("plaintext", "u1", 16), ("key", "u1", 16)])
+    metadata["plaintext"][1:23], metadata["key"][:23] = TEXTS[1:23], 9
+    open_traces(saved(tmp_path / "a.h5", {"traces": SAMPLES, "metadata": metadata}))
+    assert caplog.text.endswith("the plaintext and key are all zeros in trace 23\n")

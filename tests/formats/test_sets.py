@@ -73,6 +73,16 @@ def test_rows_and_files_that_do_not_match(numbered, tmp_path):
         open_traces(numbered, labels=labels)
 
 
+def test_traces_that_are_numbered_out_of_order(tmp_path):
+    rows = "".join(f"{i},{joined(SAMPLES[i])}\n" for i in SHUFFLED)
+    (traces := tmp_path / "t.csv").write_text("trace," + titles("s{}", range(20)) + rows)
+    (groups := tmp_path / "g.csv").write_text(lines(joined, enumerate(GROUPS)))
+    assert np.array_equal(open_traces(traces, groups=groups).data["group"], GROUPS[SHUFFLED])
+    groups.write_text(lines(str, GROUPS))
+    with pytest.raises(SidelabError, match="number those too"):
+        open_traces(traces, groups=groups)
+
+
 def test_a_byte_that_counts_is_no_index(traces_file, tmp_path):
     texts = np.column_stack([SHUFFLED, TEXTS[:, 1:]])
     (tmp_path / "v.csv").write_text(lines(joined, texts))
@@ -180,6 +190,13 @@ KNOWN = {
     "numbered.csv": "".join(f"{i + 1},{joined(TEXTS[i])}\n" for i in SHUFFLED),
     "numbered.txt": "".join(f"{i} {TEXTS[i].tobytes().hex()}\n" for i in SHUFFLED),
     "number_last.csv": "pt;Trace No.\n" + "".join(f"{TEXTS[i].tobytes().hex()};{i}\n" for i in SHUFFLED),
+    "float_numbers.txt": "".join(" ".join(map("{:e}".format, [i, *TEXTS[i]])) + "\n" for i in SHUFFLED),
+    "named.csv": "trace,pt\n" + "".join(f"trace{i},{TEXTS[i].tobytes().hex()}\n" for i in SHUFFLED),
+    "signed.csv": lines(joined, TEXTS.view(np.int8)),
+    "remark.txt": lines(lambda row: row.tobytes().hex(" "), head="# key 2b7e was used\n"),
+    "c_and_p.csv": lines(
+        lambda row: joined([*~row, *row]), head=titles("c{}", range(16))[:-1] + "," + titles("p{}", range(16))
+    ),
     "byte_a_line.txt": lines(str, TEXTS.ravel()),
     "hex_byte_a_line.txt": lines("{:02X}".format, TEXTS.ravel()),
     "one_line.csv": joined(TEXTS.ravel()),
