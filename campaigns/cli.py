@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import pkgutil
 import signal
@@ -84,6 +85,9 @@ def main() -> None:
       sidelab new core mine rtl/*.v         describes a design of your own
       sidelab cpa traces.npy --data pt.npy  attacks traces that you have
     """
+    # A result may name a path that is not UTF-8, or that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Searching the libraries' objects for cycles, above all at the exit, took a quarter of a short command.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

@@ -12,15 +12,16 @@ from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.files import written_atomically
 
 KINDS = ("core", "firmware", "python")
+Paths = Sequence[Path | str] | Path | str
 
 
 def new(
     kind: str,
     folder: Path | str,
-    rtl: Sequence[Path | str] = (),
+    rtl: Paths = (),
     *,
     top: str | None = None,
-    include: Sequence[Path | str] = (),
+    include: Paths = (),
 ) -> "Starter":
     """A working starter of one of KINDS; or, given a core's `rtl`, a draft of its description."""
     if kind not in KINDS:
@@ -33,22 +34,34 @@ def new(
     if rtl:
         from sidelab.targets.own.guessing import drafted
 
-        texts = {"target.toml": drafted(list(map(Path, rtl)), list(map(Path, include)), top, folder)}
+        texts = {"target.toml": drafted(_paths(rtl), _paths(include), top, folder)}
     else:
         starters = package_files("sidelab.targets.own").joinpath("starters", kind).iterdir()
         texts = {file.name.removesuffix(".j2"): file.read_text(encoding="utf-8") for file in starters}
     # A target is named after its file, so the file takes the folder's name.
     name = folder.resolve().name or "target"
     paths = {folder / file.replace("target.", f"{name}."): text for file, text in sorted(texts.items())}
-    for path in (path for path in paths if path.exists()):
-        raise SidelabError(f"{path} exists already, and nothing is overwritten; choose another folder")
+    if taken := [path for path in paths if path.exists()]:
+        raise SidelabError(f"{taken[0]} exists already, and nothing is overwritten; choose another folder")
+    try:
+        contents = {path: text.encode() for path, text in paths.items()}
+    except UnicodeEncodeError:
+        raise UsageError(
+            "a description cannot name a file or folder whose path is not UTF-8; rename it"
+        ) from None
     folder.mkdir(parents=True, exist_ok=True)
-    for path, text in paths.items():
+    for path, content in contents.items():
         with written_atomically(path) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+            temporary.write_bytes(content)
     return Starter(
         next(path for path in paths if path.suffix in (".toml", ".py")), list(paths), kind, bool(rtl)
     )
+
+
+def _paths(given: Paths) -> list[Path]:
+    if isinstance(given, Path | str):
+        return [Path(given)] if given else []
+    return list(map(Path, given))
 
 
 @dataclass(frozen=True)

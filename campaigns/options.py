@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sidelab.campaigns import completion
+from sidelab.lab.lists import listed
 
 if TYPE_CHECKING:
     from sidelab.campaigns.report import Result
@@ -81,7 +82,7 @@ def _assignments(context: click.Context, option: click.Parameter, written: tuple
 
 
 def comma_separated(written: str) -> list[str]:
-    return [item.strip() for item in written.split(",") if item.strip()]
+    return listed(written)
 
 
 target = click.argument("target", shell_complete=completion.source)

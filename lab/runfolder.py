@@ -172,7 +172,8 @@ class RunFolder:
         """Writes a file of the result, unless an earlier attempt at this run already has."""
         if not (self.path / name).exists():
             with written_atomically(self.path / name) as temporary:
-                temporary.write_text(text(), encoding="utf-8", newline="")
+                # A report may name a path that is not UTF-8.
+                temporary.write_text(text(), encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _is_empty(folder: Path) -> bool:

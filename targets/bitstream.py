@@ -118,7 +118,7 @@ def described_bitstream(path: Path, tables: Mapping[str, Any]) -> type[Bitstream
     whole = Section(path.name, tables, ("bitstream", "inputs", "outputs", "summary"))
     members = {name: whole.get(name, dict) for name in ("bitstream", "inputs", "outputs")}
     return type(
-        path.stem, (BitstreamTarget,), members | {"summary": whole.get("summary", str, "a bitstream")}
+        "Described", (BitstreamTarget,), members | {"summary": whole.get("summary", str, "a bitstream")}
     )
 
 

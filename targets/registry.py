@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.lists import listed
 from sidelab.targets.target import Target
 
 BUILT_IN = {
@@ -58,6 +59,9 @@ def load_target(
 
     `stored` says that the name comes from a run folder and not from the user: see `own.loading.target_class`.
     """
+    if not isinstance(settings, Mapping | None):
+        raise UsageError(f'settings is a dictionary such as {{"n": 256}}, not {settings!r:.60}')
+    protect = listed(protect or ())
     if isinstance(target, Target):
         if settings or protect:
             raise UsageError("a Target object has its settings and protections already")

@@ -87,7 +87,7 @@ class FunctionDriver(CommandBuffer):
         if len(lanes := np.flatnonzero(simulation.read("monitor_unmapped"))):
             for lane, (_, _, _, sp) in zip(lanes, self._traps(simulation, lanes), strict=True):
                 if self._has_overflowed(sp):
-                    raise SidelabError(f"{self.place}: {self.trap_cause(simulation, lane)}")
+                    raise SidelabError(f"{self.place}: {self.trap_cause(simulation, int(lane))}")
 
     def _has_overflowed(self, sp: int) -> bool:
         return not RAM_BASE + _LATE_STACK_BYTES <= sp <= RAM_BASE + self.ram_bytes

@@ -1,5 +1,6 @@
 """Makes a target of a `.toml` or a `.py` file."""
 
+import re
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -63,7 +64,9 @@ def _toml_class(path: Path, contents: bytes) -> type[Target]:
     try:
         tables = tomllib.loads(contents.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path.name} is not valid TOML in UTF-8: {error}") from None
+        raise UsageError(
+            f"{path.name} is not valid TOML in UTF-8: {error}{_at_fault(contents, error)}"
+        ) from None
     whole = Section(path.name, tables, (*chain(*_TABLES.values()), "protections", "summary"))
     if len(kinds := _TABLES.keys() & tables.keys()) != 1:
         whole.fail("it needs either a [core] table, for RTL, or a [firmware] table, for C, or a [bitstream]")
@@ -80,7 +83,24 @@ def _toml_class(path: Path, contents: bytes) -> type[Target]:
         "summary": whole.get("summary", str, "a bare core" if is_core else "a C function"),
         "protections": described_protections(path.name, tables.get("protections", {}), switches),
     }
-    return type(path.stem, (CoreTarget if is_core else FunctionTarget,), members)
+    return type(_name(path), (CoreTarget if is_core else FunctionTarget,), members)
+
+
+def _at_fault(contents: bytes, error: Exception) -> str:
+    """The line of a TOML error, with escapes for what an editor would not show."""
+    if isinstance(error, UnicodeDecodeError):
+        number = error.object.count(b"\n", 0, error.start) + 1
+    elif place := re.search(r"at line (\d+)", str(error)):
+        number = int(place[1])
+    else:
+        return ""
+    line = contents.split(b"\n")[number - 1].decode(errors="replace")
+    return f"; line {number} is {line.removesuffix(chr(13))!r:.120}"
+
+
+def _name(path: Path) -> str:
+    """A file's name need not be UTF-8, but that of a class or of a plot must."""
+    return path.stem.encode(errors="backslashreplace").decode()
 
 
 def _python_class(path: Path, contents: bytes, class_name: str) -> type[Target]:
@@ -149,7 +169,7 @@ def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
 def _bound(kind: type[Target], path: Path, modules: dict[str, ModuleType], class_name: str) -> type[Target]:
     members: dict[str, Any] = {"path": path, "_source": f"{path}{':' * bool(class_name)}{class_name}"}
     if getattr(kind, "name", CoreTarget.name) == CoreTarget.name:
-        members["name"] = path.stem
+        members["name"] = _name(path)
     if not hasattr(kind, "summary"):
         members["summary"] = CoreTarget.summary
     bound = type(kind.__name__, (_FromFile, kind), members)
