@@ -143,7 +143,11 @@ def _one_row_a_trace(traces: TraceSet, name: str, rows: np.ndarray, origin: obje
 def _as_blocks(rows: np.ndarray, name: str, count: int, origin: object) -> np.ndarray:
     """Bytes that were saved one after another, or one block a column, as one block a row."""
     flat = rows.size in rows.shape
-    if flat and rows.size > 32 and rows.size in [count * size for size in _BLOCK_BYTES]:
+    in_blocks = flat and rows.size > 32 and rows.size in [count * size for size in _BLOCK_BYTES]
+    if in_blocks and name == "key":
+        # Blocks that differ are as likely the parts of one long key.
+        in_blocks = len(np.unique(rows.reshape(count, -1), axis=0)) == 1
+    if in_blocks:
         log.warning("%s: each %d bytes were read as one %s", origin, rows.size // count, name)
         return rows.reshape(count, -1)
     if flat and (count == 1 or (name == "key" and (rows.ndim == 1 or len(rows) != count))):

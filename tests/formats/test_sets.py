@@ -101,6 +101,17 @@ def test_a_key_with_one_byte_a_line(traces_file, tmp_path):
     assert (open_traces(traces_file, data=tmp_path / "key.txt").secrets["key"] == TEXTS[0]).all()
 
 
+def test_a_long_key_is_not_cut_into_blocks(traces_file):
+    assert (open_traces(traces_file, data={"key": TEXTS.ravel()}).secrets["key"] == TEXTS.ravel()).all()
+    assert (open_traces(traces_file, data={"key": np.tile(TEXTS[0], 12)}).secrets["key"] == TEXTS[0]).all()
+
+
+def test_a_log_with_numbers_blocks_and_paths(numbered, tmp_path):
+    rows = [f"{i},{TEXTS[i].tobytes().hex()},{'ab' * 16},/data/run 1/trace{i}.npy\n" for i in SHUFFLED]
+    (tmp_path / "log.csv").write_text("TraceIndex,PlaintextHex,CiphertextHex,TraceFilePath\n" + "".join(rows))
+    assert np.array_equal(open_traces(tmp_path, data=tmp_path / "log.csv").data["plaintext"], TEXTS)
+
+
 def test_two_files_are_not_both_the_plaintext(traces_file, tmp_path):
     for name in "ab":
         np.save(tmp_path / f"{name}.npy", TEXTS)
