@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack
 
 from sidelab.campaigns.capture import check_count
@@ -13,6 +13,7 @@ from sidelab.campaigns.verdict import Verdict
 from sidelab.lab.design import Status
 from sidelab.lab.progress import step
 from sidelab.lab.runner import Runner, cut
+from sidelab.lab.traps import trap_cause
 from sidelab.targets.fields import Values, format_fields, unpack_fields
 from sidelab.targets.target import Operation, Target
 
@@ -119,11 +120,24 @@ class RunResult(Result):
         name = f"{self.experiment.target.name} {self.experiment.operation_name}"
         return Report(name, self.verdict, [table], self.experiment.bench.caveat)
 
+    @cached_property
+    def first_trap(self) -> str | None:
+        """Its cause in a sentence, as the simulation gives it."""
+        experiment, statuses = self.experiment, [answer.status for answer in self.results]
+        if Status.TRAP not in statuses:
+            return None
+        index = statuses.index(Status.TRAP)
+        execution = experiment.execution(index, self.results[index].inputs)
+        cause = trap_cause(experiment.target.design, execution, experiment.operation.max_cycles)
+        return cause and f"Input {index + 1} trapped on {cause}."
+
     @property
     def verdict(self) -> Verdict:
         """What `run` can find is a wrong output."""
         counts = ", ".join(f"{n:,} {status}" for status, n in Counter(a.status for a in self.results).items())
         summary = f"{self.experiment.target.name} {self.experiment.operation_name}: {counts}."
+        if self.first_trap:
+            summary += f" {self.first_trap}"
         if wrong := [str(n) for n, answer in enumerate(self.results, 1) if answer.agrees is False]:
             more = f" and {len(wrong) - _SHOWN_ROWS:,} more" if wrong[_SHOWN_ROWS:] else ""
             summary += f" The reference model disagrees on input {', '.join(wrong[:_SHOWN_ROWS])}{more}."

@@ -20,6 +20,7 @@ from sidelab.lab.sim.kernel import lanes_for, widest_lanes
 from sidelab.lab.sim.loaded import LoadedDesign, loaded
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.starting import start_executions
+from sidelab.lab.traps import check_executions
 
 _ENDS = {
     RUNNING: Status.HANG,
@@ -220,6 +221,7 @@ class _Pass:
         done = np.flatnonzero(lanes["state"] == DONE)
         replies = Replies.of(self.model.design.driver.collect(self.simulation, done, size), size)
         statuses[done], outputs[done] = replies.statuses, replies.outputs
+        check_executions(self.model.design, self.simulation)
         released = self.executions.output_bytes * (statuses == Status.OK.encode())
         if released.min() < size:
             outputs *= np.arange(size) < released[:, None]

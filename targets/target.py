@@ -11,6 +11,7 @@ import numpy as np
 from sidelab.gateware.accelerator import CoreSpec
 from sidelab.lab.design import Design
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.lists import listed
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
 from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults
@@ -215,7 +216,7 @@ class Target(ABC):
 
     def _stack(self, names: Iterable[str]) -> tuple[Protection, ...]:
         known = {protection.name: protection for protection in self.protections}
-        chosen = dict.fromkeys(names)
+        chosen = dict.fromkeys(listed(names))
         for name in chosen:
             if name not in known:
                 raise unknown(f"protection of {self.name}", name, known)
