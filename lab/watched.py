@@ -1,5 +1,6 @@
 """A simulation in which the host can see the nets of the hardware, and which signal each belongs to."""
 
+from collections import deque
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from sidelab.lab.design import Design
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.loaded import loaded
-from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
+from sidelab.lab.sim.netlist import HARNESS, ONE, ZERO, Netlist
 from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simplify import toggling_alike
 from sidelab.lab.sim.simulation import Simulation
@@ -91,17 +92,35 @@ def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int,
 
 
 def _logic_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
-    owners = {}
+    owners, places = {}, _places(netlist)
     for net in physical.intersection(netlist.gates):
-        instance, source, _ = netlist.gates[net].origin
-        block = instance.partition(".")[0] or "top"
-        owners[net] = Signal(f"logic at {source or instance or 'top'}", "logic", block, source, 0)
+        instance = netlist.gates[net].origin.instance or "top"
+        where, source = places.get(net, (f"at {instance}", ""))
+        owners[net] = Signal(f"logic {where}", "logic", instance.partition(".")[0], source, 0)
     # The outermost name of a net wins.
     declared = netlist.declared
     for name in sorted(declared, key=lambda name: (name.count("."), -len(declared[name])), reverse=True):
         if nets := [net for net in declared[name] if net in owners]:
             owners |= dict.fromkeys(nets, owners[nets[0]]._replace(name=name, kind="wire"))
     return owners
+
+
+def _places(netlist: Netlist) -> dict[int, tuple[str, str]]:
+    """Where each gate is, and its line. One that Yosys made without a line goes by what it feeds."""
+    gates = netlist.gates
+    places = {net: (f"at {line}", line) for net, gate in gates.items() if (line := gate.origin.source)}
+    readers = deque((gates[net].inputs, place) for net, place in places.items() if not gates[net].in_harness)
+    readers += [
+        ((ff.d,), (f"before {ff.register}", ff.source)) for ff in netlist.flip_flops if ff.block != HARNESS
+    ]
+    readers += [(tuple(memory.port_inputs()), (f"before {memory.name}", "")) for memory in netlist.memories]
+    while readers:
+        inputs, place = readers.popleft()
+        for net in inputs:
+            if net in gates and net not in places:
+                places[net] = place
+                readers.append((gates[net].inputs, place))
+    return places
 
 
 def _without_repeats(netlist: Netlist, owners: dict[int, Signal]) -> dict[int, Signal]:

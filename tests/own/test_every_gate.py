@@ -9,7 +9,7 @@ from sidelab.campaigns.tvla import tvla
 from sidelab.lab import power
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.simulated_bench import SimulatedBench
-from sidelab.lab.watched import watched
+from sidelab.lab.watched import Signal, watched
 from sidelab.targets.registry import load_target
 
 CASES = Path(__file__).parents[1] / "cases/designs"
@@ -107,3 +107,18 @@ def test_the_harness_draws_nothing_and_is_not_listed(tmp_path, suffix):
         ("busy", "top"),
     }
     assert sum(power.net_weights(loaded(design).netlist).values()) == 17 * power.REGISTER
+
+
+def test_a_wire_that_is_partly_an_input_belongs_to_the_design(tmp_path):
+    body = "wire [7:0] mixed = {k0[7:4] ^ r[7:4], k0[3:0]};\nalways @(posedge clk) {c0, c1} <= {mixed, k1};"
+    signals = watched(load_target(masked_core(tmp_path, body)).design).signals
+    assert Signal("mixed", "wire", "top", "d.v:2", 4) in signals
+
+
+def test_the_gates_of_a_small_array_can_be_placed(tmp_path):
+    body = """reg [7:0] words [0:3];
+    always @(posedge clk) begin words[r[1:0]] <= k0; c0 <= words[r[3:2]]; c1 <= k1; end"""
+    signals = watched(load_target(masked_core(tmp_path, body)).design).signals
+    unplaced = {signal.name for signal in signals if signal.kind == "logic" and not signal.source}
+    assert unplaced <= {f"logic before words[{word}]" for word in range(4)}
+    assert sum(signal.bits for signal in signals if signal.kind == "logic") >= 7 * 8
