@@ -10,7 +10,7 @@ from sidelab.lab.sim.counters import Counted, Sum, place_counters
 from sidelab.lab.sim.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.layout import Layout, MemoryPlace
 from sidelab.lab.sim.memory_ports import WORK_PLANES, PortWriter
-from sidelab.lab.sim.netlist import MONITOR, ONE, ZERO, Netlist
+from sidelab.lab.sim.netlist import ONE, ZERO, Netlist, WritePort
 from sidelab.lab.sim.observing import with_observed_nets
 from sidelab.lab.sim.products import ProductTable, with_counted_arrays, with_word_products
 from sidelab.lab.sim.schedule import schedule
@@ -35,6 +35,8 @@ from sidelab.lab.sim.x86 import AssemblyFunction
 STEPS_PER_FUNCTION = 400
 #: `changed | (new ^ old)`
 _NOTE_CHANGE = 0b1011_1110
+#: `a & (b ^ c)`
+_IF_DIFFERENT = 0b0010_1000
 #: `a | ~b`
 _OR_NOT = 0b1011
 
@@ -115,16 +117,19 @@ class _Generator:
 
     def _place_state(self) -> None:
         netlist, layout = self.netlist, self.layout
-        flip_flops = [ff for ff in netlist.flip_flops if ff.register != MONITOR]
         layout.first_state = self.planes
-        for net in [*(net for nets in netlist.inputs.values() for net in nets), *(ff.q for ff in flip_flops)]:
+        for net in [
+            *(net for nets in netlist.inputs.values() for net in nets),
+            *(ff.q for ff in netlist.flip_flops),
+        ]:
             self.home[net] = self.allocate()
         layout.state_planes = self.planes - layout.first_state
-        for monitor in netlist.flip_flops[len(flip_flops) :]:
-            self.home[monitor.q] = self.allocate()
-            layout.monitors.append(self.home[monitor.q])
+        for net in (net for memory in netlist.memories for port in memory.writes for net in port.flips):
+            if self.users[net]:
+                self.home[net] = self.allocate()
+                layout.flips.append(self.home[net])
         layout.inputs = {name: [self.home[net] for net in nets] for name, nets in netlist.inputs.items()}
-        for flip_flop in flip_flops:
+        for flip_flop in netlist.flip_flops:
             planes = layout.registers.setdefault(flip_flop.register, [])
             planes += [-1] * (flip_flop.bit + 1 - len(planes))
             planes[flip_flop.bit] = self.home[flip_flop.q]
@@ -137,6 +142,8 @@ class _Generator:
             [_Part(self, region, part).name for part in parts] for region, parts in enumerate(self.regions)
         ]
         updates = [self._late_updates(parts) for parts in self.regions]
+        writes = (port for memory in self.netlist.memories for port in memory.writes)
+        flips = {id(port): self._note_flips(port) for port in writes if port.flips}
         spills = [f.allocate(self.planes) for f in self.functions if isinstance(f, AssemblyFunction)]
         self.allocate(max(spills, default=0))
         self._place_memories()
@@ -149,14 +156,15 @@ class _Generator:
             cycle.line(f"store i32 0, ptr {flag}")
             self._call_parts(cycle, region, names)
             cycle.begin(after)
+        # The cells that the writes flip count in the next cycle, as flip-flops do.
+        self._read_out_counters(cycle)
         for region, condition in enumerate(awake):
             after = cycle.label()
             cycle.unless(condition, after)
             for name in updates[region]:
                 cycle.call(name, "%base")
-            self._write_memories(cycle, [step for part in self.regions[region] for step in part])
+            self._write_memories(cycle, [step for part in self.regions[region] for step in part], flips)
             cycle.begin(after)
-        self._read_out_counters(cycle)
         self.layout.wires = {
             name: [self.published[net] for net in nets] for name, nets in self.netlist.wires.items()
         }
@@ -196,10 +204,10 @@ class _Generator:
             place = layout.memories[memory.name] = MemoryPlace(layout.words, memory.depth, memory.width)
             layout.words = layout.table_offset(place, place.tables)
 
-    def _call_port(self, f: Function, name: str, step: Fetch | Stage) -> None:
+    def _call_port(self, f: Function, name: str, step: Fetch | Stage, planes: int | None = None) -> None:
         place = self.layout.memories.get(step.memory.name)
         rows = f.word(place.offset) if place else f.plane(self.counter_planes)
-        f.call(name, f.plane(self.port_planes[id(step.port)]), rows, f.plane(self.work))
+        f.call(name, f.plane(planes or self.port_planes[id(step.port)]), rows, f.plane(self.work))
 
     def _late_updates(self, parts: list[list[Step]]) -> list[str]:
         """Functions for the flip-flops that had to wait until every region had seen their old values."""
@@ -214,7 +222,25 @@ class _Generator:
             names.append(f.name)
         return names
 
-    def _write_memories(self, cycle: Function, steps: list[Step]) -> None:
+    def _note_flips(self, port: WritePort) -> tuple[int, str]:
+        """Planes for a read of the word that `port` replaces, and a function that compares the two."""
+        f, enables = self.function(), list(dict.fromkeys(port.enables))
+        data = self.port_planes[id(port)] + len(port.address)
+        read, stored = self.allocate(len(port.address) + 1), self.allocate(len(port.data))
+        changes, toggles = _Changes(f), defaultdict[int, Sum](lambda: Sum(f))
+        for bit, net in enumerate(port.flips):
+            enable = f.load(data + len(port.data) + enables.index(port.enables[bit]))
+            flipped = f.gate(_IF_DIFFERENT, enable, f.load(stored + bit), f.load(data + bit))
+            if counted := self.counted.get(net):
+                toggles[counted.group].add(flipped, counted.weight)
+            if users := self.users[net]:
+                changes.replace(self.home[net], f.binary("xor", f.load(self.home[net]), flipped), users)
+        changes.wake()
+        for group, total in toggles.items():
+            total.add_to(self.layout.counters[group], self.counter_planes)
+        return read, f.name
+
+    def _write_memories(self, cycle: Function, steps: list[Step], flips: dict[int, tuple[int, str]]) -> None:
         for stage in (step for step in steps if isinstance(step, Stage)):
             port, after = stage.port, cycle.label()
             enables = list(dict.fromkeys(port.enables))
@@ -222,6 +248,13 @@ class _Generator:
             for index in range(len(enables)):
                 active = cycle.binary("or", active, cycle.load(first + index))
             cycle.unless(cycle.any(active), after)
+            if port.flips:
+                read, compare = flips[id(port)]
+                address = [cycle.load(self.port_planes[id(port)] + bit) for bit in range(len(port.address))]
+                for plane, value in enumerate([*address, active], read):
+                    cycle.store(value, plane)
+                self._call_port(cycle, self.ports.read(stage.memory, len(address)), stage, read)
+                cycle.call(compare, "%base")
             name = self.ports.write(stage.memory, len(port.address), tuple(map(enables.index, port.enables)))
             self._call_port(cycle, name, stage)
             for region in sorted(self.memory_readers[stage.memory.name]):

@@ -44,8 +44,8 @@ class Layout:
     #: Planes of the inputs, then of the flip-flops in the netlist's order, from the plane `first_state`.
     first_state: int = 0
     state_planes: int = 0
-    #: Planes of the flip-flops that only watch the design.
-    monitors: list[int] = field(default_factory=list)
+    #: Planes of the `Netlist.flip_nets` that a wire shows. They are no part of the state.
+    flips: list[int] = field(default_factory=list)
     #: Planes by name, lowest bit first. A wire's planes show the cycle that was simulated last.
     inputs: dict[str, list[int]] = field(default_factory=dict)
     wires: dict[str, list[int]] = field(default_factory=dict)

@@ -10,8 +10,6 @@ ZERO, ONE = 0, 1
 HARNESS = "sidelab_harness"
 #: The file of the top module that joins the two.
 _HARNESS_FILE = "sidelab_top."
-#: Flip-flops of this register only watch the design, and are no part of its state.
-MONITOR = "$monitor"
 
 
 class Origin(NamedTuple):
@@ -59,6 +57,8 @@ class WritePort(NamedTuple):
     data: tuple[int, ...]
     #: One for each bit of `data`.
     enables: tuple[int, ...]
+    #: Its share of `Netlist.flip_nets`, in a kernel that counts or shows them.
+    flips: tuple[int, ...] = ()
 
 
 class Product(NamedTuple):
@@ -123,7 +123,7 @@ class Netlist:
     def flip_nets(self) -> dict[str, range]:
         """For each memory, a net for each bit of each write port, which toggles as that flips a stored bit.
 
-        Their numbers follow those of the other nets. `flips.with_flip_monitors` drives them.
+        They follow the other nets. Like a flip-flop's output, each toggles in the cycle after the write.
         """
         nets, first = {}, self.nets
         for memory in self.memories:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sidelab.lab.sim.cells import BUFFER, GateWriter
 from sidelab.lab.sim.counters import Counted
-from sidelab.lab.sim.flips import with_flip_monitors
-from sidelab.lab.sim.netlist import MONITOR, ONE, Netlist, Origin
+from sidelab.lab.sim.flips import with_flip_nets
+from sidelab.lab.sim.netlist import ONE, Netlist, Origin
 from sidelab.lab.sim.simplify import folded, fused, toggling_alike
 
 #: The wire that holds the nets that a kernel shows.
@@ -21,7 +21,7 @@ def with_observed_nets(
 
     Nets that always toggle together, as equal gates and inverters do, are counted once with all their weight.
     """
-    hardware = with_flip_monitors(netlist.hardware, {*counted, *shown})
+    hardware = with_flip_nets(netlist.hardware, {*counted, *shown})
     alike = toggling_alike(hardware, counted)
     wires = {**hardware.wires, SHOWN: shown, _COUNTED: tuple(alike.values())}
     fewer = fused(folded(replace(hardware, wires=wires, declared={})))
@@ -33,7 +33,7 @@ def with_observed_nets(
     merged: dict[int, Counted] = {}
     for (net, group), weight in weights.items():
         # A net has one counter, so a second group needs a copy.
-        own = GateWriter(fewer, Origin(MONITOR)).gate(BUFFER, net) if net in merged else net
+        own = GateWriter(fewer, Origin("")).gate(BUFFER, net) if net in merged else net
         merged[own] = Counted(group, weight)
     if not shown:
         del fewer.wires[SHOWN]

@@ -152,7 +152,9 @@ def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
     def memory_renamed(memory: Memory) -> Memory:
         reads = [ReadPort(each(port.address), port.data, new(port.enable)) for port in memory.reads]
         writes = [WritePort(*map(each, port)) for port in memory.writes]
-        return replace(memory, reads=reads, writes=[port for port in writes if any(port.enables)])
+        return replace(
+            memory, reads=reads, writes=[port for port in writes if any(port.enables) or port.flips]
+        )
 
     return replace(
         netlist,

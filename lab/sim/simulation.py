@@ -139,7 +139,7 @@ class Simulation:
         chosen[lanes] = True
         mask = as_planes(chosen)
         self.state[:] = self.state & ~mask | snapshot.bits[:, None] * mask
-        self.planes[self.layout.monitors] &= ~mask
+        self.planes[self.layout.flips] &= ~mask
         for name, tables in self.memories.items():
             tables[:, :, lanes] = snapshot.memories[name][:, :, None]
         self.wake()
