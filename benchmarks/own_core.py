@@ -3,7 +3,7 @@
 python benchmarks/own_core.py
 
 Our figures are for the whole call with every build cached: inputs, noise, statistics, shards and the report.
-Verilator's are for its loop alone, in three forms: with toggle coverage on our gates, which counts what we
+Verilator's are for its loop alone, in three forms: with toggle coverage on our fused gates, fewer than we
 count; with toggle coverage on the RTL, which leaves out the gates between named signals; and with none.
 Its trace is the growth of the counters' sum. Its faults start from a saved fault-free state in their own
 cycle, run to the end, and must come out as ours did.
