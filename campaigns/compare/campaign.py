@@ -12,9 +12,9 @@ from sidelab.campaigns.compare.result import CSV, CompareResult
 from sidelab.campaigns.compare.variant import EFFORTS, Variant
 from sidelab.campaigns.experiment import Experiment, Options, target_for
 from sidelab.campaigns.keywords import checked
-from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.progress import step
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runfolder import RESULT, RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.target import Target
 
@@ -47,7 +47,8 @@ def compare(
     rows, left_out = _variants(device, variants, sweep or {}, options.get("settings") or {})
     first = type(device)(rows[0]["settings"])
     experiment = Experiment.plan(first, {**options, "settings": {}})
-    manifest = {"effort": effort, "tests": tests, "variants": rows, "left_out": left_out}
+    manifest: dict[str, Any] = {"effort": effort, "tests": tests, "variants": rows, "left_out": left_out}
+    manifest["default_noise"] = experiment.bench != experiment.bench.without_default_noise()
     runner = Runner.of(options)
     run = RunFolder.create(options.get("folder"), "compare", manifest | {"experiment": experiment.to_json()})
     return finish(run, runner, experiment)
@@ -95,7 +96,21 @@ def _variants(
 
 
 def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> CompareResult:
-    experiment, manifest = experiment or Experiment.resumed(run), run.manifest
+    manifest = run.manifest
+    if run.finished:
+        # Another version would run other tests, so a finished comparison is read as it is.
+        stored = json.loads((run.path / RESULT).read_bytes())["rows"]
+        result = CompareResult(
+            Experiment.from_json(manifest["experiment"]), manifest["effort"], stored, manifest["left_out"]
+        )
+        with run.writing():
+            run.write_once(CSV, result.csv_text)
+            return result.saved_in(run)
+    if "default_noise" not in manifest:
+        raise SidelabError(
+            f"{run.path} was begun with less thorough tests. Its runs can be read; start a new one"
+        )
+    experiment = experiment or Experiment.resumed(run)
     # Variants go to workers whole, since most of their steps are a single pass. A cluster sees no files.
     side_by_side = not runner.cluster and len(manifest["variants"]) >= runner.workers
     outer, inner = (experiment.runner(runner), Runner(1)) if side_by_side else (Runner(1), runner)
@@ -107,6 +122,7 @@ def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None)
             EFFORTS[manifest["effort"]],
             inner,
             run.path.resolve() / f"{index:03}",
+            default_noise=manifest["default_noise"],
         )
         for index, row in enumerate(manifest["variants"])
     ]

@@ -1,7 +1,10 @@
-"""What one test says of one variant."""
+"""What one test says of one variant: a campaign's verdict, as a cell of the comparison's table."""
 
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
+
+from sidelab.campaigns.verdict import Finding, Verdict
 
 
 class Status(StrEnum):
@@ -16,19 +19,48 @@ class Status(StrEnum):
 
 #: How much an attacker gained. The others say nothing.
 DAMAGE = {Status.HELD: 0, Status.LEAKS: 1, Status.BROKEN: 2}
-Verdict = dict[str, Any]
+_STATUSES = {
+    Finding.FOUND: Status.LEAKS,
+    Finding.NONE: Status.HELD,
+    Finding.INCONCLUSIVE: Status.INCONCLUSIVE,
+}
+_WORST_FIRST = Status.BROKEN, Status.LEAKS, Status.INCONCLUSIVE, Status.HELD, Status.NOT_RUN
+#: An entry of `security` in the JSON form.
+Cell = dict[str, Any]
 
 
-def verdict(status: Status, text: str, brief: str = "", **facts: Any) -> Verdict:
+def cell(verdict: Verdict, text: str, brief: str = "", *, broken: bool = False, **facts: Any) -> Cell:
     """`text` is a whole statement for a table, and `brief` fits in a cell of a chart."""
-    return {"status": status, "text": text, "brief": brief, **facts}
+    status = Status.BROKEN if broken else _STATUSES[verdict.finding]
+    if status is Status.INCONCLUSIVE:
+        text = " ".join([f"inconclusive: {text}.", *(doubt.reason for doubt in verdict.doubts)])
+    coverage = {"covered": list(verdict.covered), "not_covered": list(verdict.not_covered)}
+    return {"status": status, "text": text, "brief": brief, **coverage, **facts}
 
 
-def not_run(reason: str) -> Verdict:
-    return verdict(Status.NOT_RUN, f"not run: {reason}")
+def not_run(reason: str, applies: bool = True) -> Cell:
+    return {"status": Status.NOT_RUN, "text": f"not run: {reason}", "brief": "", "applies": applies}
 
 
-def beside_first(variant: Verdict, first: Verdict) -> Verdict:
+def worst(cells: Iterable[Cell]) -> Cell:
+    """The attacker takes the attack that gains the most, with the fewest traces."""
+    return min(cells, key=lambda each: (_WORST_FIRST.index(each["status"]), each.get("traces", 0)))
+
+
+def with_and_without_noise(noisy: Cell, noiseless: Cell, folder: str) -> Cell:
+    """For an attack that failed under noise. `folder` holds the runs without."""
+    text = f"with noise, {noisy['text'].rstrip('.')}; without, {noiseless['text']}"
+    fell = noiseless["status"] in (Status.BROKEN, Status.LEAKS)
+    brief = f"{noiseless['brief']}*" if fell else noiseless["brief"]
+    return noiseless | {
+        "text": text,
+        "brief": brief,
+        "run": f"{folder}/{noiseless['run']}",
+        "only_without_noise": fell,
+    }
+
+
+def beside_first(variant: Cell, first: Cell) -> Cell:
     """Withstanding a CPA shows nothing if the same traces did not break the first variant either."""
     if variant["status"] != Status.HELD or first["status"] in (Status.BROKEN, Status.NOT_RUN):
         return variant
@@ -36,14 +68,10 @@ def beside_first(variant: Verdict, first: Verdict) -> Verdict:
     return variant | {"status": Status.INCONCLUSIVE, "text": text}
 
 
-def near_miss(parts: list[dict[str, Any]]) -> dict[str, Any] | None:
+def near_miss(parts: list[Mapping[str, Any]]) -> Mapping[str, Any] | None:
     """A part whose right guess ranks higher than luck explains. One such miss derails a chained attack."""
     near = (p for p in parts if p["significant"] and p["right_rank"] * len(parts) < 0.01 * p["guesses"])
     return next(near, None)
-
-
-def counted(count: int, noun: str = "trace") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def briefly(count: float) -> str:

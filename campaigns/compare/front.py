@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from sidelab.campaigns.compare.cells import DAMAGE, Status, Verdict
+from sidelab.campaigns.compare.cells import DAMAGE, Cell, Status
 
 Row = Mapping[str, Any]
 #: The layout of code and the order of synthesis alone move a cost by up to about half of this share.
@@ -44,10 +44,14 @@ def _lower(ours: float, theirs: float, margin: float = 0) -> int:
     return int(ours + margin < theirs) - int(theirs + margin < ours)
 
 
-def _lead_in_test(our: Verdict, their: Verdict) -> int:
+def _lead_in_test(our: Cell, their: Cell) -> int:
     statuses = our["status"], their["status"]
     if not all(status in DAMAGE for status in statuses):
         return -(their["status"] == Status.HELD)
+    noiseless = [bool(each.get("only_without_noise")) for each in (our, their)]
+    if noiseless[0] != noiseless[1]:
+        # To fall only without noise lies between holding and falling with it.
+        return (noiseless[0] - noiseless[1]) * (-1 if Status.HELD in statuses else 1)
     if "interval" in our:
         return (our["interval"][1] < their["interval"][0]) - (their["interval"][1] < our["interval"][0])
     if our.get("escalates") and Status.BROKEN in statuses:

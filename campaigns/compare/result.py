@@ -7,13 +7,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from sidelab.campaigns.compare import plots
-from sidelab.campaigns.compare.cells import DAMAGE, Status, beside_first, counted, not_run
+from sidelab.campaigns.compare.cells import DAMAGE, Status, beside_first, not_run
 from sidelab.campaigns.compare.front import COST_TOLERANCE, tied, unbeaten
 from sidelab.campaigns.compare.published import FIGURES
 from sidelab.campaigns.costs import SUPPLY_V
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Link, Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
+from sidelab.campaigns.report import Link, Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.power import FLOOR_MA
 
 CSV = "compare.csv"
@@ -32,6 +32,7 @@ _TITLES = {
     "spa": "SPA",
     "adapted_spa": "Adapted SPA",
     "cpa": "CPA",
+    "timing": "Timing",
     "tvla": "TVLA",
     "flips": "Random flips",
 }
@@ -69,7 +70,10 @@ class CompareResult(Result):
             overhead = {
                 key: cost[of] / baseline[of] - 1 if baseline[of] else None for key, of in _OVERHEADS.items()
             }
-            security = {test: row["security"].get(test, not_run("it does not apply")) for test in self.tests}
+            security = {
+                test: row["security"].get(test, not_run("it does not apply", applies=False))
+                for test in self.tests
+            }
             if rows and "cpa" in security:
                 security["cpa"] = beside_first(security["cpa"], rows[0]["security"]["cpa"])
             rows.append({"name": name, **row, "overhead": overhead, "security": security})
@@ -79,11 +83,36 @@ class CompareResult(Result):
         return rows
 
     @property
-    def finding(self) -> Finding:
-        statuses = {each["status"] for row in self.rows for each in row["security"].values()}
-        if statuses & {Status.BROKEN, Status.LEAKS}:
-            return Finding.FOUND
-        return Finding.NONE if statuses == {Status.HELD} else Finding.INCONCLUSIVE
+    def verdict(self) -> Verdict:
+        cells = [(row["name"], test, each) for row in self.rows for test, each in row["security"].items()]
+        ran = [(test, each) for _, test, each in cells if each["status"] != Status.NOT_RUN]
+        doubts = [
+            Doubt(f"{_title(test)} is inconclusive on {name}.", "Its own report says what would settle it.")
+            for name, test, each in cells
+            if each["status"] == Status.INCONCLUSIVE
+            or (each["status"] == Status.HELD and "covered" not in each)
+        ]
+        skipped = (
+            _title(test)
+            for _, test, each in cells
+            if each["status"] == Status.NOT_RUN and each.get("applies", True)
+        )
+        if left_out := ", ".join(dict.fromkeys(skipped)):
+            doubts.append(Doubt(f"Not run: {left_out}.", "Run all tests, on the simulated bench."))
+        tests = ", ".join(dict.fromkeys(_title(test) for test, _ in ran))
+        covered = [f"the costs of {counted(len(self.rows), 'variant')}"]
+        if tests:
+            covered.append(
+                f"{tests}, at the effort {self.effort}; each test's own report has what it covered"
+            )
+        # What every variant's test leaves out is a limit of that test; the rest is in their own reports.
+        not_covered = [f"the tests {left_out}"] if left_out else []
+        for test in dict.fromkeys(test for test, _ in ran):
+            limits = [each.get("not_covered", []) for other, each in ran if other == test]
+            if shared := [phrase for phrase in limits[0] if all(phrase in each for each in limits)]:
+                not_covered.append(f"in {_title(test)}, {', '.join(shared)}")
+        found = any(each["status"] in (Status.BROKEN, Status.LEAKS) for _, each in ran)
+        return Verdict(self._summary(), found, doubts, covered, not_covered)
 
     def values(self) -> dict[str, Any]:
         return {
@@ -110,6 +139,8 @@ class CompareResult(Result):
     def report(self) -> Report:
         rows, titles = self.rows, list(map(_title, self.tests))
         note = "A cell gives the traces or faults used, TVLA's highest |t|, or the extrapolated failures."
+        if any(each.get("only_without_noise") for row in rows for each in row["security"].values()):
+            note += " * Only without noise; with the simulator's default, the attack failed."
         sections: list[Section] = [
             Plot("At a glance", partial(plots.overview, rows, titles), note, 1.5 + 0.3 * len(rows)),
             self._costs(),
@@ -145,9 +176,9 @@ class CompareResult(Result):
         ]
         sections.append(Table("Set-up", facts))
         title = f"Variants of {self.experiment.target.name}"
-        return Report(title, self._verdict(), sections, self.experiment.bench.caveat)
+        return Report(title, self.verdict, sections, self.experiment.bench.caveat)
 
-    def _verdict(self) -> str:
+    def _summary(self) -> str:
         statuses = [{each["status"] for each in row["security"].values()} for row in self.rows]
         tested = any(each & DAMAGE.keys() for each in statuses)
         if len(self.rows) == 1:

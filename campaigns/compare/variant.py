@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,12 @@ from typing import Any
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.nested import nested
 from sidelab.campaigns.report import Result
+from sidelab.lab.bench import open_bench
 from sidelab.lab.files import written_atomically
 from sidelab.lab.runner import Runner
 from sidelab.targets.target import Target
+
+NOISELESS = "noiseless"
 
 
 @dataclass(frozen=True)
@@ -25,17 +28,16 @@ class Effort:
     attack_traces: int
     #: The parts of the secret that CPA attacks; None for all.
     parts: int | None
-    #: A leakage test covers at most this many cycles.
-    tvla_traces: int
-    tvla_cycles: int
+    #: None: as many as the test takes by itself.
+    tvla_traces: int | None
     #: Random flips times the operation's cycles, and the bounds on their number.
     flip_cycles: int
     flips: tuple[int, int]
 
 
 EFFORTS = {
-    "quick": Effort(16, 2, 16, 16_384, 16, 512, 1 << 17, 1 << 27, (512, 4096)),
-    "full": Effort(64, 32, 448, 1 << 18, None, 8192, 1 << 21, 1 << 32, (10_000, 100_000)),
+    "quick": Effort(16, 2, 16, 16_384, 16, None, 1 << 27, (512, 4096)),
+    "full": Effort(64, 32, 448, 1 << 18, None, 8192, 1 << 32, (10_000, 100_000)),
 }
 
 
@@ -50,6 +52,14 @@ class Variant:
     folder: Path
     #: The most traces of a CPA. None: the attack's own limit.
     cpa_traces: int | None = None
+    #: Whether the bench's noise is the simulator's default, and not the user's choice.
+    default_noise: bool = False
+
+    def without_default_noise(self) -> "Variant":
+        if not self.default_noise:
+            return self
+        baseline = replace(self.baseline, bench=open_bench(**self.baseline.bench.to_json() | {"noise": 0.0}))
+        return replace(self, baseline=baseline, folder=self.folder / NOISELESS, default_noise=False)
 
     @cached_property
     def target(self) -> Target:

@@ -8,9 +8,10 @@ from sidelab.campaigns.build import build
 from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.compare import compare
-from sidelab.campaigns.compare.cells import Status, beside_first, near_miss, verdict
+from sidelab.campaigns.compare.cells import Status, beside_first, near_miss
 from sidelab.campaigns.compare.front import tied, unbeaten
 from sidelab.campaigns.resume import resume
+from support.own_designs import EXAMPLES
 
 SHORT = {"scalar_bits": 64}
 
@@ -34,10 +35,11 @@ def test_costs_agree_with_separate_commands(comparison, tmp_path):
 def test_each_variant_is_judged_on_its_own(comparison):
     bare, regular, noisy = comparison.values()["rows"]
     assert [row["protect"] for row in (bare, regular, noisy)] == [[], ["always-add"], ["random-z", "noise"]]
-    assert [row["security"]["adapted_spa"]["status"] for row in (bare, regular, noisy)] == [
-        "broken",
-        "not broken",
-        "broken",
+    cells = [row["security"]["adapted_spa"] for row in (bare, regular, noisy)]
+    assert [(each["status"], each.get("only_without_noise", False)) for each in cells] == [
+        ("broken", False),
+        ("broken", True),
+        ("broken", False),
     ]
     assert bare["security"]["cpa"]["text"].startswith("not run")
     assert noisy["overhead"]["energy"] < regular["overhead"]["energy"] / 2
@@ -72,7 +74,7 @@ def test_a_sweep_takes_every_value(tmp_path):
 
 def row(status="not broken", cycles=100, energy=None, luts=9, time_ci=0, **facts):
     cost = {"cycles": cycles, "energy_uj": energy, "luts": luts}
-    return {"cost": cost, "time_ci": time_ci, "security": {"test": verdict(status, "", **facts)}}
+    return {"cost": cost, "time_ci": time_ci, "security": {"test": {"status": status, **facts}}}
 
 
 def test_only_what_was_shown_counts_towards_the_front():
@@ -80,8 +82,8 @@ def test_only_what_was_shown_counts_towards_the_front():
     assert unbeaten(rows) == [True, True, False, False]
 
 
-def cpa(status, traces):
-    return row(status, traces=traces, escalates=True)
+def cpa(status, traces, **facts):
+    return row(status, traces=traces, escalates=True, **facts)
 
 
 def tvla(status, t, in_outcomes=False):
@@ -103,6 +105,8 @@ def tvla(status, t, in_outcomes=False):
         (tvla("not broken", 4), tvla("leaks", 4, in_outcomes=True), False),
         (row("leaks"), row("broken", few_keys=True), True),
         (row("leaks"), row("broken", few_keys=False), False),
+        (cpa("broken", 50, only_without_noise=True), cpa("broken", 5_000), False),
+        (cpa("not broken", 5_000), cpa("broken", 5_000, only_without_noise=True), False),
         (row("leaks", interval=[80, 110]), row("leaks", interval=[100, 130]), True),
         (row("leaks", interval=[80, 90]), row("leaks", interval=[100, 130]), False),
     ],
@@ -160,5 +164,31 @@ def test_every_kind_of_test_runs_on_a_kem(tmp_path):
     [(Status.BROKEN, Status.HELD), (Status.LEAKS, Status.INCONCLUSIVE), (Status.HELD, Status.INCONCLUSIVE)],
 )
 def test_withstanding_a_cpa_counts_only_if_it_broke_the_first_variant(first, expected):
-    assert beside_first(verdict(Status.HELD, "held"), verdict(first, ""))["status"] == expected
-    assert beside_first(verdict(Status.BROKEN, ""), verdict(first, ""))["status"] == Status.BROKEN
+    for own, shown in (Status.HELD, expected), (Status.BROKEN, Status.BROKEN):
+        assert beside_first({"status": own, "text": ""}, {"status": first})["status"] == shown
+
+
+def test_a_removed_timing_leak_is_credited(tmp_path):
+    result = compare(
+        str(EXAMPLES / "branch/power.toml"), tests=["spa", "tvla"], seed=1, jobs=1, folder=tmp_path
+    )
+    leaky, fixed = ({test: each["status"] for test, each in row["security"].items()} for row in result.rows)
+    assert (leaky["timing"], fixed["timing"]) == ("leaks", "not broken")
+    assert leaky["spa"] == "leaks"
+    assert [row["security"]["spa"].get("only_without_noise") for row in result.rows] == [None, True]
+    assert [row["unbeaten"] for row in result.rows] == [True, True]
+    stored = json.loads((tmp_path / "result.json").read_text())
+    assert stored["finding"] == "found" and "the tests Random flips" in stored["not_covered"]
+
+
+@pytest.mark.slow
+def test_every_attack_that_applies_is_run(tmp_path):
+    rows = compare("ckks", [["shuffle"]], tests=["cpa"], seed=1, folder=tmp_path).rows
+    assert [row["security"]["cpa"]["status"] for row in rows] == ["broken", "broken"]
+    assert rows[1]["security"]["cpa"]["model"] == "plaintext"
+
+
+@pytest.mark.slow
+def test_a_leak_near_the_threshold_is_not_called_held(tmp_path):
+    rows = compare("ntt", [["shuffle"]], tests=["tvla"], seed=1, folder=tmp_path).rows
+    assert rows[1]["security"]["tvla"]["status"] == "leaks"
