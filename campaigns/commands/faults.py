@@ -33,7 +33,7 @@ from sidelab.campaigns import completion, options
     "--follow",
     type=int,
     metavar="CYCLES",
-    help="Follow what is overdue without alarm this far; by default 131,072, or 4 golden runs.",
+    help="Follow what is overdue without alarm this far; by default up to 4,194,304.",
 )
 @click.option("--replay", type=int, metavar="INDEX", help="Follow one fault. TARGET may be its run folder.")
 @click.option("--vcd", metavar="FILE", help="With --replay: write the run with and without the fault.")

@@ -15,7 +15,7 @@ from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Report, Result, Section, Table
 from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.faults.engine import check_follow
+from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.progress import step
 from sidelab.lab.runfolder import RunFolder
@@ -33,7 +33,8 @@ def fault_attack(
 ) -> "AttackResult":
     """Runs one of the target's directed attacks on a fresh secret, or on the one in `inputs`.
 
-    The attacker waits for an overdue answer up to the cycle `follow`, by default as long as a campaign does.
+    The attacker waits for an overdue answer up to the cycle `follow`. By default they do not wait at first,
+    and try again with a long wait if the attack fails with answers outstanding.
     """
     check_follow(follow)
     device = load_target(target, options.get("settings"), options.get("protect", ()))
@@ -72,25 +73,30 @@ class _PublicView(Device):
 
 def finish_attack(run: RunFolder, experiment: Experiment | None = None) -> "AttackResult":
     experiment = experiment or Experiment.resumed(run)
-    attack = _named(experiment.target, run.manifest["attack"])
+    attack, follow = _named(experiment.target, run.manifest["attack"]), run.manifest.get("follow", 0)
     with run.writing():
-        given = experiment.given[0] if experiment.given else {}
-        fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
-        follow, seed = run.manifest.get("follow", 0), int(experiment.rng("own device").integers(1 << 53))
-        victim = Victim(experiment, attack, fixed, follow)
-        own = Copy(replace(experiment, seed=seed), victim.known, follow)
-        with step("Searching for a fault that works"):
-            found = attack.search(own, own.experiment.rng("search"))
-        with step("Attacking the victim"):
-            view = _PublicView(victim)
-            secret = attack.exploit(view, found, own.experiment.rng("exploit")) if found else None
-            verified = secret is not None and bool(attack.verify(secret, view))
-        searched, injected = dict(own.statuses), dict(victim.statuses)
-        unseen = own.unknown + victim.unknown, max(own.followed, victim.followed)
-        result = AttackResult(
-            experiment, attack, found, secret, verified, searched, injected, victim.executions, *unseen
-        )
+        result = _attempt(experiment, attack, follow or 0)
+        if follow is None and result.unknown and not result.verified:
+            result = _attempt(experiment, attack, min(MAX_FOLLOW, max(FURTHER_CYCLES, 2 * result.followed)))
         return result.saved_in(run)
+
+
+def _attempt(experiment: Experiment, attack: FaultAttack, follow: int) -> "AttackResult":
+    given = experiment.given[0] if experiment.given else {}
+    fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
+    victim = Victim(experiment, attack, fixed, follow)
+    own = Copy(
+        replace(experiment, seed=int(experiment.rng("own device").integers(1 << 53))), victim.known, follow
+    )
+    with step("Searching for a fault that works"):
+        found = attack.search(own, own.experiment.rng("search"))
+    with step("Attacking the victim"):
+        view = _PublicView(victim)
+        secret = attack.exploit(view, found, own.experiment.rng("exploit")) if found else None
+        verified = secret is not None and bool(attack.verify(secret, view))
+    statuses = dict(own.statuses), dict(victim.statuses)
+    unseen = own.unknown + victim.unknown, max(own.followed, victim.followed)
+    return AttackResult(experiment, attack, found, secret, verified, *statuses, victim.executions, *unseen)
 
 
 def _text(value: object) -> object:

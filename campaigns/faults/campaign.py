@@ -1,6 +1,7 @@
 """Runs a fault campaign into a run folder."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Unpack
 
 import h5py
@@ -10,9 +11,16 @@ from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.attack import AttackResult, finish_attack
 from sidelab.campaigns.faults.golden import GoldenRuns
-from sidelab.campaigns.faults.plan import FaultOptions, Plan
-from sidelab.campaigns.faults.records import EVIDENCE, PART, RECORD, summarize
-from sidelab.campaigns.faults.result import FaultsResult
+from sidelab.campaigns.faults.plan import FaultOptions, Plan, stored_choices
+from sidelab.campaigns.faults.records import (
+    EVIDENCE,
+    FOLLOWED,
+    PART,
+    is_failure,
+    read_first_records,
+    summarize,
+)
+from sidelab.campaigns.faults.result import FaultsResult, is_unchanged
 from sidelab.campaigns.keywords import checked
 from sidelab.lab.errors import UsageError
 from sidelab.lab.runfolder import RunFolder
@@ -25,6 +33,8 @@ _BATCH_SIZES = 8192, 65536
 _BATCH_CYCLES = 1 << 32
 #: Fewer than this many faults × cycles are done before a second process has started.
 _WORTH_A_WORKER = 1 << 30
+#: Executions are followed further in so many batches at most, of this size.
+_FOLLOWED_BATCHES, _FOLLOWED_SIZE = 16, 512
 
 
 @checked
@@ -44,17 +54,46 @@ def finish(run: RunFolder, runner: Runner) -> FaultsResult | AttackResult:
 
 
 def _finish(run: RunFolder, runner: Runner, plan: Plan | None) -> FaultsResult:
-    experiment, count = plan.experiment if plan else Experiment.resumed(run), run.manifest["count"]
+    @cache
+    def planned() -> Plan:
+        return plan or Plan.resumed(Experiment.resumed(run), run.manifest)
+
+    manifest = run.manifest
+    # Records can be read even if the design has changed since.
+    experiment = plan.experiment if plan else Experiment.from_json(manifest["experiment"])
     with run.writing():
-        if missing := sum(map(len, run.missing(PART, count))):
-            plan = plan or Plan.resumed(experiment, run.manifest)
-            size = _batch_size(missing, int(plan.reference.ends.max()), runner.workers)
-            runner.fill(run, PART, count, size, partial(_do_batch, plan), "Injecting faults")
-        if "golden" in run.manifest:
-            golden = GoldenRuns(**run.manifest["golden"])
+        if missing := sum(map(len, run.missing(PART, manifest["count"]))):
+            size = _batch_size(missing, int(planned().reference.ends.max()), runner.workers)
+            runner.fill(run, PART, manifest["count"], size, partial(_do_batch, planned()), "Injecting faults")
+        if further := stored_choices(manifest).follow_further:
+            _follow_further(run, lambda: planned().following(further))
+        if "golden" in manifest:
+            golden = GoldenRuns(**manifest["golden"])
+        elif is_unchanged(experiment, run):
+            golden = planned().golden_runs()
         else:
-            golden = (plan or Plan.resumed(experiment, run.manifest)).golden_runs()
+            golden = GoldenRuns.lost(manifest["cycles"])
         return FaultsResult(experiment, run, golden, *summarize(run)).saved_in(run)
+
+
+def _follow_further(run: RunFolder, planned: Callable[[], Plan]) -> None:
+    """Goes on with the unknown outcomes for as long as they decide the verdict."""
+    unknown = list[int]()
+    for batch, records, evidence in read_first_records(run):
+        if is_failure(records).any():
+            return
+        places = np.flatnonzero(evidence["unknown"])[: _FOLLOWED_BATCHES * _FOLLOWED_SIZE - len(unknown)]
+        unknown += (batch.start + places).tolist()
+    for first in range(0, len(unknown), _FOLLOWED_SIZE):
+        end = min(first + _FOLLOWED_SIZE, len(unknown))
+        if run.missing(FOLLOWED, end):
+            work = partial(_do_followed, planned(), unknown)
+            Runner(1).fill(
+                run, FOLLOWED, end, _FOLLOWED_SIZE, work, "Following the executions that still run"
+            )
+        with run.shards(FOLLOWED)[first // _FOLLOWED_SIZE].open() as file:
+            if is_failure(file["records"][:]).any() or file["evidence"]["unknown"].any():
+                return
 
 
 def _batch_size(count: int, cycles: int, workers: int) -> int:
@@ -65,14 +104,15 @@ def _batch_size(count: int, cycles: int, workers: int) -> int:
 
 
 def _do_batch(plan: Plan, batch: range, shard: h5py.File) -> None:
-    injections = plan.injections(batch)
-    records = np.empty(len(batch), RECORD)
-    records["outcome"], seen = plan.run(injections)
-    for name in ("input", "cycle", "word", "bit"):
-        records[name] = injections[name]
-    records["storage"] = np.searchsorted(plan.space.sites, injections["site"])
-    records["phase"], records["address"] = plan.phases(injections), seen.addresses
-    records["detected"], records["cycles"] = seen.detected, seen.cycles
-    shard["records"] = records
+    _record(plan, plan.injections(batch), shard)
+
+
+def _do_followed(plan: Plan, unknown: list[int], batch: range, shard: h5py.File) -> None:
+    shard["indices"] = indices = unknown[batch.start : batch.stop]
+    _record(plan, np.concatenate([plan.injections(range(index, index + 1)) for index in indices]), shard)
+
+
+def _record(plan: Plan, injections: np.ndarray, shard: h5py.File) -> None:
+    shard["records"], seen = plan.records(injections)
     shard["evidence"] = np.rec.fromarrays([seen.changed, seen.late, seen.unknown], EVIDENCE)
     shard.attrs["busy_lane_cycles"], shard.attrs["lane_cycles"] = seen.busy, seen.simulated

@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.campaigns.experiment import Experiment
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.faults.engine import default_follow, inject
+from sidelab.lab.faults.engine import inject
 from sidelab.lab.faults.machine import machine_for
 from sidelab.lab.faults.models import Fault, Storage
 from sidelab.lab.faults.probing import RETIRED
@@ -25,7 +25,7 @@ _BATCH = 16384
 
 
 class _Injector(Device):
-    def __init__(self, experiment: Experiment, known: Values, follow: int | None) -> None:
+    def __init__(self, experiment: Experiment, known: Values, follow: int) -> None:
         self.experiment, self.known, self._follow = experiment, known, follow
         self.machine = machine_for(experiment.target.design)
         #: How the executions with a fault ended.
@@ -103,8 +103,7 @@ class _Injector(Device):
         for first in range(0, len(timed), _BATCH):
             trials, inputs, faults = zip(*timed[first : first + _BATCH], strict=True)
             injections = injections_of(self.machine, faults, inputs)
-            follow = default_follow(reference) if self._follow is None else self._follow
-            seen = inject(self.machine, reference, injections, follow=follow, keep_replies=True)
+            seen = inject(self.machine, reference, injections, follow=self._follow, keep_replies=True)
             self.unknown += int(seen.unknown.sum())
             self.followed = int(seen.cycles[seen.unknown].max(initial=self.followed))
             self.statuses.update(status.value for status, _ in seen.replies)
@@ -140,9 +139,7 @@ class Copy(_Injector, OwnDevice):
 class Victim(_Injector):
     """It shows public values alone. Attacks get it behind `Device`."""
 
-    def __init__(
-        self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int | None
-    ) -> None:
+    def __init__(self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int) -> None:
         operation = experiment.operation
         fields = operation.inputs + operation.published
         self._hidden = {field.name for field in fields if field.role is not Role.PUBLIC}

@@ -9,7 +9,7 @@ from sidelab.campaigns.run import agrees_with_model
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.machine import Machine, matches, state_nets
-from sidelab.lab.faults.reference import Reference
+from sidelab.lab.faults.reference import MAX_INPUTS, Reference
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Operation
 
@@ -35,6 +35,12 @@ class GoldenRuns:
     rejected: int
     #: Whether any of the design's storage can have changed.
     active: bool
+    #: False if the run did not keep these facts, and its design is no longer there to give them.
+    known: bool = True
+
+    @classmethod
+    def lost(cls, cycles: float) -> "GoldenRuns":
+        return cls([round(cycles)] * MAX_INPUTS, 0, 0, 0, False, known=False)
 
     @classmethod
     def of(cls, machine: Machine, reference: Reference, lengths: np.ndarray) -> "GoldenRuns":

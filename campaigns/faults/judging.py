@@ -95,7 +95,7 @@ class _Campaign:
             if late := int(result.tally.flagged("late")[Tally.UNDETECTED]):
                 yield f"{late:,} of them came late, after over {choices.budget:g} times the usual cycles."
             if result.unknown:
-                yield f"{result.unknown:,} more have no known outcome."
+                yield f"The outcome of {result.unknown:,} more is unknown."
         else:
             seen = corrupted.replace("corrupted", "was seen to corrupt") if result.unknown else corrupted
             inputs = plural(len(self.faults_by_input), "given input" if self.given else "drawn input")
@@ -118,7 +118,10 @@ class _Campaign:
     def idle_doubts(self) -> Iterator[Doubt]:
         """Reasons to think that the design, or the faults, did nothing."""
         golden, choose = self.result.golden, "Choose --inputs that make the design do its work."
-        if not golden.active:
+        if not golden.known:
+            reason = "The run kept no evidence that the design worked, and the design has changed since."
+            yield Doubt(reason, "Start a new campaign.")
+        elif not golden.active:
             reason = "Without a fault, none of the design's registers ever changed."
             yield Doubt(reason, "Check the description's clock, reset and start.")
         elif self.has_drawn_fields and not golden.outputs:
@@ -143,20 +146,15 @@ class _Campaign:
                 yield Doubt(reason, "Raise -n, use --exhaustive, or give that input a campaign of its own.")
 
     def outcome_doubts(self) -> Iterator[Doubt]:
-        result, follow = self.result, self.result.choices.follow or 0
+        result = self.result
         if result.unknown:
+            index, record = next(iter(result.unknown_examples.items()))
             yield Doubt(
-                f"{plural(result.unknown, 'execution')} had given neither result nor alarm {self._limit()}, "
-                "and may yet give a wrong output.",
-                f"Run it again with {follow_further(follow)}; "
-                f"--replay {next(iter(result.unknown_examples))} takes the first of them alone.",
+                f"{plural(result.unknown, 'execution')} had given neither result nor alarm by cycle "
+                f"{result.followed_to:,}, and may yet give a wrong output.",
+                f"Start a new campaign with {follow_further(int(record['cycles']))}; "
+                f"--replay {index} takes the first of them alone.",
             )
-
-    def _limit(self) -> str:
-        choices = self.result.choices
-        if (follow := choices.follow or 0) > choices.budget * max(self.result.golden.lengths):
-            return f"by cycle {follow:,}"
-        return f"in {choices.budget:g} times the usual cycles"
 
     def covered(self) -> Iterator[str]:
         result, choices = self.result, self.result.choices
@@ -178,7 +176,7 @@ class _Campaign:
     def _inputs(self) -> str:
         counts, golden = self.faults_by_input.values(), self.result.golden
         inputs = plural(len(counts), "given input" if self.given else "drawn input")
-        if not self.given and golden.inputs < len(golden.lengths):
+        if not self.given and 0 < golden.inputs < len(golden.lengths):
             inputs += f" ({golden.inputs} different)"
         if self.given and self.has_drawn_fields:
             inputs += ", with the fields left out drawn"
@@ -192,7 +190,8 @@ class _Campaign:
     def not_covered(self) -> Iterator[str]:
         result = self.result
         if result.unknown:
-            yield f"the end of {plural(result.unknown, 'execution')} with no result {self._limit()}"
+            running = plural(result.unknown, "execution")
+            yield f"the end of {running} with no result by cycle {result.followed_to:,}"
         yield from BEYOND_THE_MODEL
         yield "other fault models"
         if result.choices.scope != "all":

@@ -10,10 +10,12 @@ import numpy as np
 from sidelab.analysis.faults import classify
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
+from sidelab.campaigns.faults.records import RECORD
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import space
 from sidelab.lab.faults.engine import (
     DEFAULT_BUDGET,
+    FURTHER_CYCLES,
     MAX_BUDGET,
     Observations,
     check_follow,
@@ -55,6 +57,8 @@ class Choices:
     budget: float = DEFAULT_BUDGET
     #: None until the golden runs have shown what the default is.
     follow: int | None = None
+    #: If nothing is found, the executions that are still running are then followed up to this cycle.
+    follow_further: int = 0
 
     def __post_init__(self) -> None:
         check_follow(self.follow)
@@ -110,7 +114,9 @@ class Plan:
         pairing = Pairing(MAX_INPUTS - MAX_INPUTS % groups, groups)
         plan = cls._measured(experiment.narrowed(options.get("window")), choices, pairing, storage)
         if choices.follow is None:
-            plan = replace(plan, choices=replace(choices, follow=default_follow(plan.reference)))
+            follow = default_follow(plan.reference)
+            further = FURTHER_CYCLES if follow < FURTHER_CYCLES else 0
+            plan = replace(plan, choices=replace(choices, follow=follow, follow_further=further))
         return plan._sized() if choices.exhaustive else plan
 
     @classmethod
@@ -220,6 +226,20 @@ class Plan:
             hit_visible=seen.changed & visible[injections["site"]],
         )
         return classes, seen
+
+    def following(self, follow: int) -> "Plan":
+        return replace(self, choices=replace(self.choices, follow=follow, follow_further=0))
+
+    def records(self, injections: np.ndarray) -> tuple[np.ndarray, Observations]:
+        """Runs the faults, and gives their `RECORD`s."""
+        records = np.empty(len(injections), RECORD)
+        records["outcome"], seen = self.run(injections)
+        for name in ("input", "cycle", "word", "bit"):
+            records[name] = injections[name]
+        records["storage"] = np.searchsorted(self.space.sites, injections["site"])
+        records["phase"], records["address"] = self.phases(injections), seen.addresses
+        records["detected"], records["cycles"] = seen.detected, seen.cycles
+        return records, seen
 
     def phases(self, injections: np.ndarray) -> np.ndarray:
         """The number of the phase in which each fault strikes, or 0."""

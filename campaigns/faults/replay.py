@@ -1,6 +1,6 @@
 """Runs one fault of a campaign again, and shows how it spread."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -9,13 +9,14 @@ from sidelab.campaigns.capture import MAX_TRACES
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
-from sidelab.campaigns.faults.result import CAVEAT
+from sidelab.campaigns.faults.records import read_first_records
+from sidelab.campaigns.faults.result import CAVEAT, is_unchanged
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.report import Report, Result, Table
 from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab import waveform
 from sidelab.lab.design import Execution
-from sidelab.lab.errors import UsageError
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.faults.watching import Divergence, diverge
 from sidelab.lab.runfolder import MANIFEST, RunFolder
@@ -35,23 +36,35 @@ def replay_fault(
     `vcd` is a file for the waveforms of the execution with and without the fault.
     """
     waveform.check_free(vcd)
+    run = None
     if not is_target(source) and isinstance(source, str | Path) and (Path(source) / MANIFEST).exists():
-        plan, count = _stored_plan(RunFolder(source), options)
+        plan, count = _stored_plan(run := RunFolder(source), options)
     else:
         plan = Plan.of(source if isinstance(source, Target) else str(source), options)
         count = plan.size if plan.choices.exhaustive else MAX_TRACES
     if not 0 <= index < count:
         raise UsageError(f"the campaign's faults are numbered 0 to {count - 1:,}, not {index:,}")
+    redesigned = run is not None and not is_unchanged(plan.experiment, run)
+    if run is not None and redesigned:
+        _check_reproduced(plan, run, index)
     injection, reference = plan.injections(range(index, index + 1)), plan.reference
+    if (follow := options.get("follow")) is not None:
+        plan = plan.following(follow)
     (outcome,), seen = plan.run(injection)
+    if seen.unknown[0] and plan.choices.follow_further:
+        (outcome,), seen = plan.following(plan.choices.follow_further).run(injection)
     fault, number = plan.fault(injection[0]), int(injection["input"][0])
     execution, trigger = reference.executions[number], int(reference.triggers[number])
     injection["cycle"] += trigger
-    ends = int(reference.ends[number]), trigger + int(seen.cycles[0])
+    # An execution without a result is shown to the end of its budget.
+    last = (
+        int(plan.choices.budget * reference.ends[number]) if seen.hung[0] else trigger + int(seen.cycles[0])
+    )
+    ends = int(reference.ends[number]), last
     divergence = diverge(plan.machine, execution, injection, ends)
     steps = _steps(plan.experiment, fault, int(seen.addresses[0]), divergence, trigger)
     detected, cycles = bool(seen.detected[0]), int(seen.cycles[0])
-    evidence = bool(seen.changed[0]), bool(seen.late[0]), bool(seen.unknown[0])
+    evidence = bool(seen.changed[0]), bool(seen.late[0]), bool(seen.unknown[0]), redesigned
     result = ReplayResult(
         plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps, *evidence
     )
@@ -72,10 +85,19 @@ def _stored_plan(run: RunFolder, options: FaultOptions) -> tuple[Plan, int]:
     for name, value in options.items():
         if name not in ("folder", "jobs", "generator", "follow") and (value or (name, value) == ("seed", 0)):
             raise UsageError(f"a run folder has its options already, so {name!r} cannot be given")
-    plan = Plan.resumed(Experiment.resumed(run), run.manifest)
-    if (follow := options.get("follow")) is not None:
-        plan = replace(plan, choices=replace(plan.choices, follow=follow))
-    return plan, run.manifest["count"]
+    return Plan.resumed(Experiment.from_json(run.manifest["experiment"]), run.manifest), run.manifest["count"]
+
+
+def _check_reproduced(plan: Plan, run: RunFolder, index: int) -> None:
+    """On a design that has changed, a fault's number must still mean the same fault, with the same course."""
+    stored = [records[index - batch.start] for batch, records, _ in read_first_records(run) if index in batch]
+    same_places = plan.to_json()["storage"] == run.manifest["storage"]
+    if not same_places or stored != list(plan.records(plan.injections(range(index, index + 1)))[0]):
+        raise SidelabError(
+            f"the design has changed since {run.path} was started with sidelab "
+            f"{run.manifest['packages']['sidelab']}, and fault {index:,} no longer runs as it did; "
+            "start a new campaign"
+        )
 
 
 @dataclass(frozen=True)
@@ -130,6 +152,8 @@ class ReplayResult(Result):
     changed: bool
     late: bool
     unknown: bool
+    #: Whether the design has changed since the campaign, whose record the fault reproduces all the same.
+    redesigned: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -149,6 +173,8 @@ class ReplayResult(Result):
             doubts.append(Doubt("It changed no bit.", "Replay another fault."))
         elif "spread" not in self.steps:
             sentences.append("It reached no other storage.")
+        if self.redesigned:
+            sentences.append("The design has changed since the campaign, but this fault ends as it did.")
         latent = ", which this latent fault may corrupt" if self.outcome is FaultClass.LAT else ""
         return Verdict(
             " ".join(sentences),

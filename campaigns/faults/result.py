@@ -1,5 +1,6 @@
 """What a fault campaign found."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -18,7 +19,7 @@ from sidelab.campaigns.faults.records import read_records
 from sidelab.campaigns.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.verdict import Verdict
 from sidelab.lab.faults.models import MODELS, Fault
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runfolder import RESULT, RunFolder
 from sidelab.lab.source_lines import SourceLines
 
 CAVEAT = (
@@ -48,6 +49,19 @@ def _ranked(counts: Iterable[tuple[str, np.ndarray]]) -> Ranking:
     )
 
 
+def is_unchanged(experiment: Experiment, run: RunFolder) -> bool:
+    """Whether the design is still the one on which the run was made."""
+    return bool(experiment.target.design.hashes() == run.manifest["experiment"]["hashes"])
+
+
+def _stored_rankings(run: RunFolder) -> Iterator[tuple[str, Ranking]]:
+    """Other firmware would give the addresses wrong names."""
+    stored = json.loads((run.path / RESULT).read_text(encoding="utf-8")) if run.finished else {}
+    for kind in ("functions", "lines"):
+        rows = stored.get(kind, [])
+        yield kind, [(row["name"], np.array([row["faults"], row["undetected_sdc"]])) for row in rows]
+
+
 @dataclass(frozen=True)
 class FaultsResult(Result):
     experiment: Experiment
@@ -57,6 +71,8 @@ class FaultsResult(Result):
     #: The records of the first few undetected SDCs, and unknown outcomes, by the numbers that replay them.
     examples: dict[int, np.void]
     unknown_examples: dict[int, np.void]
+    #: The cycle up to which every unknown outcome was followed.
+    followed_to: int
 
     @property
     def choices(self) -> Choices:
@@ -120,7 +136,9 @@ class FaultsResult(Result):
             "registers": _ranked((each["name"], counts) for each, counts in storage),
             "phases": _ranked((phases[n], counts) for n, counts in self.tally.labelled["phase"].items()),
         }
-        if design.elf and design.architecture.retirement:
+        if design.elf and not is_unchanged(self.experiment, self.run):
+            rankings.update(_stored_rankings(self.run))
+        elif design.elf and design.architecture.retirement:
             lines = SourceLines(design.elf)
             places = [
                 (lines.at(address), counts) for address, counts in self.tally.labelled["address"].items()
@@ -177,6 +195,8 @@ class FaultsResult(Result):
         names = [name for name, _ in self.rankings["registers"][:_MAPPED]]
         width = f", in {choices.width} adjacent bits" if choices.width > 1 else ""
         followed = f", and without alarm is followed to cycle {choices.follow:,}" if choices.follow else ""
+        if choices.follow_further:
+            followed += f", or to {choices.follow_further:,} while the verdict depends on it"
         facts = [
             *(row for row in self.experiment.describe() if row[0] != "Bench"),
             ("Model", f"{choices.model}: {MODELS[choices.model].summary}{width}"),

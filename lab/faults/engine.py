@@ -1,6 +1,7 @@
 """Runs a batch of faults to their outcomes, in as few passes as its lanes allow."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from sidelab.lab.faults import sweep
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.faults.reference import Reference
 from sidelab.lab.faults.repeats import Mark, mark_state, no_mark
+from sidelab.lab.faults.ternary import Prover
 from sidelab.lab.sim.layout import lane_bits
 
 DEFAULT_BUDGET = 2.0
@@ -19,6 +21,10 @@ MAX_BUDGET = 16.0
 MAX_FOLLOW = 1 << 30
 #: By default an overdue execution is followed for two rounds of a 16-bit counter, or this many golden runs.
 _FOLLOWED_CYCLES, _FOLLOWED_RUNS = 1 << 17, 4
+#: Where the verdict hangs on it, it is followed this far: time for a runaway loop to cross a small RAM.
+FURTHER_CYCLES = 1 << 22
+#: A search for periods costs by the gate. It is made at every third stop from this many cycles a gate.
+_CYCLES_PER_GATE = 32
 #: A run this short is over before sifting its faults could pay.
 _SHORT_CYCLES = 1024
 #: With fewer faults than this to a lane, a second stage would cost more than it saves.
@@ -232,9 +238,13 @@ class _Batch:
         faults = np.concatenate([each.faults for each in waiting])
         states = States(*map(np.hstack, zip(*(each.states for each in waiting), strict=True)))
         waiting.clear()
+        # Proofs that ignore the alarm start only once it has had the whole budget to rise in.
+        if stop:
+            faults, states = self._without_endless(faults, states, stop)
+        if not len(faults):
+            return
         machine = narrowest(self.machine, len(faults), self.stops[stop])
         machine.load(states, np.minimum(np.arange(machine.width), len(faults) - 1))
-        # These proofs ignore the alarm, so they start only once it has had the whole budget to rise in.
         mark = mark_state(machine, states.words) if stop else no_mark()
         run = self._new_pass(machine, self.stops[stop], len(self.faults), 0, mark)
         run.clock[0]["horizon"] = self.stops[stop + 1]
@@ -242,6 +252,22 @@ class _Batch:
             sweep.occupy(machine.at, run, lane, fault)
         if self._advance(machine, run) == sweep.HORIZON:
             self._set_aside(machine, run, stop + 1)
+
+    @cached_property
+    def _prover(self) -> Prover:
+        return Prover(self.machine)
+
+    def _without_endless(self, faults: np.ndarray, states: States, stop: int) -> _Overdue:
+        worthwhile = [
+            cycle for cycle in self.stops[1:] if cycle >= _CYCLES_PER_GATE * len(self._prover.cone.gates)
+        ]
+        endless = self._prover.prove(states, self.faults[faults], False)
+        if self.stops[stop] in worthwhile[::3]:
+            endless |= self._prover.prove(states, self.faults[faults], True)
+        fates, hung = self.fates, faults[endless]
+        fates["end"][hung], fates["cycles"][hung] = sweep.HUNG, self.deadlines[self.faults["input"][hung]]
+        fates["alarmed"][hung] = states.bits[self.machine.state_index(self.machine.at.alarmed), endless]
+        return _Overdue(faults[~endless], states.columns(~endless))
 
     def _observations(self) -> Observations:
         back = np.empty_like(self.order)

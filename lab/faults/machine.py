@@ -12,11 +12,11 @@ from sidelab.lab.design import Design, Execution
 from sidelab.lab.faults import lanes, probing
 from sidelab.lab.faults.models import Storage
 from sidelab.lab.sim.kernel import NARROW_LANES, compile_kernel, widest_lanes
-from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.loaded import PerThread, loaded
 from sidelab.lab.sim.netlist import Netlist
 
 _LONG_CYCLES = 50_000
-_recent: dict[int, "Machine"] = {}
+_recent: PerThread[int, "Machine"] = PerThread()
 
 
 class States(NamedTuple):
@@ -78,7 +78,7 @@ class Machine:
         netlist = self.simulation.kernel.netlist
         reached = netlist.influencing(list(netlist.wires[probing.ENDED]))
         bits = np.flatnonzero([net in reached for net in state_nets(netlist)])
-        read = {m.name for m in netlist.memories if m.writes and any(reached & {*p.data} for p in m.reads)}
+        read = {m.name for m in netlist.memories if any(reached & {*p.data} for p in m.reads)}
         counts = np.diff(self.at.starts)
         return bits, np.flatnonzero(np.repeat([name in read for name in self.first_rows], counts))
 
@@ -160,13 +160,13 @@ class Machine:
 
 
 def machine_for(design: Design, width: int | None = None) -> Machine:
-    """The last design's machines are kept between batches, in whatever state their last user left them."""
-    width = width or widest_lanes()
-    if any(machine.design is not design for machine in _recent.values()):
-        _recent.clear()
-    if width not in _recent:
-        _recent[width] = Machine(design, width)
-    return _recent[width]
+    """A thread keeps the last design's machines between batches, in whatever state it left them."""
+    width, machines = width or widest_lanes(), _recent.kept
+    if any(machine.design is not design for machine in machines.values()):
+        machines.clear()
+    if width not in machines:
+        machines[width] = Machine(design, width)
+    return machines[width]
 
 
 def narrowest(machine: Machine, lanes: int, cycles: int) -> Machine:

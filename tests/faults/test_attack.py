@@ -102,6 +102,28 @@ def test_an_attack_without_a_working_fault_never_touches_the_victim(tmp_path):
 
     result = run(Fruitless(), tmp_path, protect=["fresh"])
     assert result.blocked and result.executions == 0 and result.recovered is None
+    assert result.finding is Finding.INCONCLUSIVE and "No fault was injected" in str(result.verdict)
+
+
+def test_a_failed_attack_passes_only_if_it_saw_how_its_faults_end(tmp_path):
+    class Harmless(Truncate):
+        def search(self, own, rng):
+            own.run([Fault(10, "cpu.CsrPlugin_mtval"), Fault(100, "cpu.dataCache_1.loader_valid")], BASE)
+            return []
+
+    class Delaying(Truncate):
+        """A high bit in the exponent makes the loop many times as long."""
+
+        def search(self, own, rng):
+            tried = [Fault(0, REGISTER_FILE, 31, word, phase="multiply") for word in range(32)]
+            self.hangs = sum(each.status is Status.HANG for each in own.run(tried, {"exponent": 1, **BASE}))
+            return []
+
+    passed = run(Harmless(), tmp_path / "harmless").to_json()
+    assert passed["finding"] == "none" and "faults in gates" in " ".join(passed["not_covered"])
+    impatient = run(attack := Delaying(), tmp_path / "impatient", follow=0)
+    assert impatient.finding is Finding.INCONCLUSIVE and impatient.unknown == attack.hangs > 0
+    assert run(attack, tmp_path / "patient").finding is Finding.NONE and not attack.hangs
 
 
 def test_the_victim_shows_and_takes_only_public_values(tmp_path):

@@ -1,5 +1,6 @@
 """No short cut may change a class: the engine against Verilator running each fault to its end."""
 
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.faults.plan import Plan
+from sidelab.lab.faults.engine import FURTHER_CYCLES
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.faults.space import injections_of
 from sidelab.targets.registry import load_target
@@ -32,7 +34,7 @@ def oracle(name):
 
 @cache
 def planned(name, **options):
-    return Plan.of(target(name), {"seed": 1, **options})
+    return Plan.of(target(name), {"seed": 1, "follow": 0, **options})
 
 
 def judged(name, plan, injections, faults):
@@ -42,6 +44,37 @@ def judged(name, plan, injections, faults):
     for fault, index, verdict in zip(faults, injections["input"].tolist(), ours, strict=True):
         assert verdict == oracle(name).judge(plan.reference.executions[index], fault), fault
     return ours
+
+
+def followed(name, count, patience, **options):
+    """What became of the overdue ones among `count` faults. The oracle waits longer for the proved hangs."""
+    plan = planned(name, **options)
+    injections = plan.injections(range(count))
+    classes, seen = plan.run(injections)
+    kinds = Counter()
+    for index in np.flatnonzero(seen.late | seen.hung):
+        fault, execution = (
+            plan.fault(injections[index]),
+            plan.reference.executions[injections["input"][index]],
+        )
+        outcome, detected = FaultClass(classes[index]).name, bool(seen.detected[index])
+        is_proved = outcome == "H" and not detected and not seen.unknown[index]
+        follow = patience if is_proved else plan.choices.follow
+        assert oracle(name).judge(execution, fault, plan.choices.budget, follow) == (outcome, detected), fault
+        kinds["proved" if is_proved else "unknown" if seen.unknown[index] else outcome] += 1
+    return kinds
+
+
+def test_proved_hangs_never_end_and_late_outputs_are_the_same():
+    """With this budget, any delay makes an execution overdue."""
+    kinds = followed("ntt", 1500, 150_000, budget=1, follow=50_000)
+    assert kinds["proved"] and kinds["unknown"] and kinds["SDC"] and kinds["AM"]
+
+
+@pytest.mark.slow
+def test_runaway_loops_are_followed_to_their_ends():
+    kinds = followed("ntt-dmr", 10_000, FURTHER_CYCLES, follow=FURTHER_CYCLES)
+    assert kinds["proved"] > 10 and kinds["UT"] > 5
 
 
 def sampled(name, count, inputs=64, **options):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from operator import methodcaller
 from pathlib import Path
 
@@ -43,6 +44,16 @@ def test_the_map_is_the_devices_own(tmp_path, scope, kind, search):
 def test_glitches_too_weak_to_do_anything_prove_nothing(tmp_path):
     result = glitch(write_target(tmp_path), 40, width="1:5", bench=AesHusky())
     assert result.counts()["masked"] == len(result.attempts) == 40 and result.finding is Finding.INCONCLUSIVE
+
+
+def test_glitches_that_only_crash_the_device_leave_a_doubt(tmp_path):
+    target = write_target(tmp_path, extra="reset = true", board="cw310")
+    swept = glitch(target, 100, cycle="50:51", seed=1, bench=AesHusky())
+    crashes = replace(swept, attempts=[each for each in swept.attempts if each.outcome != "SDC"])
+    assert crashes.finding is Finding.INCONCLUSIVE and "gave no answer in time" in str(crashes.verdict)
+    caught = [each._replace(outcome="detected") if each.outcome == "H" else each for each in crashes.attempts]
+    passed = replace(swept, attempts=caught).to_json()
+    assert passed["finding"] == "none" and "one input" in passed["covered"]
 
 
 def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypatch):

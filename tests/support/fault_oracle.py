@@ -194,18 +194,27 @@ class FaultOracle(VerilatedSoc):
         self.write(fault.storage, new, fault.word)
         return new != old
 
-    def judge(self, execution, fault):
-        """The fault's class, and whether it was detected."""
+    def _run_faulty(self, fault, cycle):
+        """Says whether a lasting fault changed anything on the way."""
+        changed = False
+        while fault.model.startswith("stuck") and self._is_running() and self._number("cycles") < cycle:
+            self._run_to(self._number("cycles") + 1)
+            changed |= self._strike(fault)
+        self._run_to(cycle)
+        return changed
+
+    def _is_running(self):
+        return not self._number("finished") and not self._number("trapped")
+
+    def judge(self, execution, fault, budget=2, follow=0):
+        """The fault's class, and whether it was detected. It proves no hang: it waits until `follow`."""
         good = self.good_run(execution)
         self._begin(execution)
         self._run_to(good.trigger + fault.cycle)
-        changed = self._strike(fault)
-        for cycle in range(good.trigger + fault.cycle + 1, 2 * good.cycles + 1):
-            if not fault.model.startswith("stuck") or self._number("finished") or self._number("trapped"):
-                break
-            self._run_to(cycle)
-            changed |= self._strike(fault)
-        self._run_to(2 * good.cycles)
+        changed = self._strike(fault) | self._run_faulty(fault, int(budget * good.cycles))
+        limit = good.trigger + follow
+        while self._is_running() and not self._number("alarmed") and self._number("cycles") < limit:
+            changed |= self._run_faulty(fault, min(limit, (self._number("cycles") // 256 + 1) * 256))
         bad = self._result(execution)
 
         if bad.trapped or (bad.finished and bad.status == TRAP):

@@ -1,0 +1,288 @@
+"""Proves that an execution never ends though its state never repeats, by simulating with 0, 1 and X.
+
+A state with X in some bits stands for all states that agree on the others. Simulate it for a period, put X
+wherever it has changed, and start over. Once it comes back to itself, with `done` and the traps at 0 in every
+cycle, induction shows that they stay so. That settles a controller that is stuck, or a loop that goes round,
+beside a timer, random bits or data that it ignores. Any period is sound; a bad one only fails to prove.
+"""
+
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sidelab.lab import compiling
+from sidelab.lab.faults import probing
+from sidelab.lab.faults.lanes import subroutine
+from sidelab.lab.faults.machine import Machine, States, state_nets
+from sidelab.lab.sim.netlist import ONE, ZERO, depth_first
+
+#: A level is the set of a bit's possible values, so OR joins two.
+_LOW, _HIGH, _X = 1, 2, 3
+_LONGEST_PERIOD = 256
+#: X climbs a counter by one bit in each round.
+_ROUNDS = 160
+#: `nets` is where its address starts in `Cone.port_nets`. Data follows, and then a write's enables.
+_PORT = np.dtype([(name, np.int64) for name in ("base", "first", "depth", "stride", "width", "nets", "bits")])
+
+
+class Cone(NamedTuple):
+    """The logic on which the end depends. Nets are places in an array of levels.
+
+    That array has the two constants, the inputs and flip-flops, 32 bits for each row of the memories, and
+    from `stored` on the other nets.
+    """
+
+    #: Rows of (table, three inputs, output) in the order of evaluation. Read port `n` has the table -1 - n.
+    gates: np.ndarray
+    tables: np.ndarray
+    reads: np.ndarray
+    writes: np.ndarray
+    port_nets: np.ndarray
+    #: For each input and flip-flop, its place in `States.bits` and the net that it takes next.
+    bits: np.ndarray
+    following: np.ndarray
+    #: Places in `States.words`.
+    rows: np.ndarray
+    stored: int
+    size: int
+    ended: int
+
+
+@cache
+def _ternary_tables() -> np.ndarray:
+    """The output's level, by a gate's table and by a + 4b + 16c for the levels of its inputs."""
+    tables, levels = np.zeros((256, 64), np.uint8), np.arange(64)
+    for a, b, c in product((0, 1), repeat=3):
+        possible = (levels >> a & levels >> 2 + b & levels >> 4 + c & 1).astype(bool)
+        tables[:, possible] |= (_LOW + (np.arange(256) >> a + 2 * b + 4 * c & 1)).astype(np.uint8)[:, None]
+    return tables
+
+
+class Prover:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, netlist = machine, machine.simulation.kernel.netlist
+        (bits, rows), (ended,) = machine.deciding, netlist.wires[probing.ENDED]
+        kept = np.array(state_nets(netlist))[bits].tolist()
+        self._place = {net: place for place, net in enumerate([ZERO, ONE, *kept])}
+        self._rows, self._memories = rows, len(self._place)
+        stored = self._memories + 32 * len(rows)
+
+        next_of = {flip_flop.q: flip_flop.d for flip_flop in netlist.flip_flops}
+        following = [next_of.get(net, net) for net in kept]
+        memories = [memory for memory in netlist.memories if machine.first_rows[memory.name] in rows]
+        roots = [ended, *following, *(net for memory in memories for net in memory.port_inputs())]
+        feeds, seen = netlist.combinational_inputs(), set[int]()
+        order = [net for root in roots for net in depth_first(root, feeds, seen)]
+        others = dict.fromkeys([*order, *(net for m in memories for port in m.reads for net in port.data)])
+        self._place.update((net, place) for place, net in enumerate(others, stored))
+
+        reads, writes, port_nets, read_of = list[Any](), list[Any](), list[int](), dict[int, int]()
+        for memory in memories:
+            shape = (
+                self._base(memory.name),
+                memory.first,
+                memory.depth,
+                self._stride(memory.name),
+                memory.width,
+            )
+            for read in memory.reads:
+                read_of.update(dict.fromkeys(read.data, len(reads)))
+                reads.append((*shape, len(port_nets), len(read.address)))
+                port_nets += (*read.address, *read.data)
+            for write in memory.writes:
+                writes.append((*shape, len(port_nets), len(write.address)))
+                port_nets += (*write.address, *write.data, *write.enables)
+        gates, ports_read = [], set()
+        for net in order:
+            if gate := netlist.gates.get(net):
+                gates.append([gate.table, *self._places([*gate.inputs, ZERO, ZERO][:3]), self._place[net]])
+            elif read_of[net] not in ports_read:
+                ports_read.add(read_of[net])
+                gates.append([-1 - read_of[net], 0, 0, 0, 0])
+        self.cone = Cone(
+            np.array(gates, np.int32).reshape(-1, 5),
+            _ternary_tables(),
+            np.array(reads, _PORT),
+            np.array(writes, _PORT),
+            np.array(self._places(port_nets), np.int64),
+            bits,
+            np.array(self._places(following), np.int64),
+            rows,
+            stored,
+            stored + len(others),
+            self._place[ended],
+        )
+
+    def _places(self, nets: list[int]) -> list[int]:
+        return [self._place[net] for net in nets]
+
+    def _base(self, memory: str) -> int:
+        return self._memories + 32 * int(np.searchsorted(self._rows, self.machine.first_rows[memory]))
+
+    def _stride(self, memory: str) -> int:
+        return self.machine.layout.memories[memory].depth
+
+    def _held(self, fault: np.void) -> list[int]:
+        """The places that a lasting fault keeps as they are."""
+        machine, lowest = self.machine, int(fault["bit"])
+        storage = machine.storage[fault["site"]]
+        bits = [bit for bit in storage.bits if bit >= lowest and int(fault["clears"]) >> bit - lowest & 1]
+        if not storage.is_memory:
+            planes = np.array(machine.layout.registers[storage.name])[bits] - machine.layout.first_state
+            return (2 + np.flatnonzero(np.isin(self.cone.bits, planes))).tolist()
+        name, shift = machine.slices[storage.name]
+        if machine.first_rows[name] not in self._rows:
+            return []
+        word = self._base(name) + 32 * int(fault["word"]) + shift
+        return [word + bit // 32 * 32 * self._stride(name) + bit % 32 for bit in bits]
+
+    def prove(self, states: States, faults: np.ndarray, find_periods: bool) -> np.ndarray:
+        """For each column, whether it never ends. Without `find_periods`, only the period 1 is tried."""
+        held = np.full((len(faults), 32 if faults["lasting"].any() else 0), ZERO)
+        for column in np.flatnonzero(faults["lasting"]):
+            places = self._held(faults[column])
+            held[column, : len(places)] = places
+        return _prove_columns(self.cone, *states, held, find_periods)
+
+
+@compiling.compiled()
+def _prove_columns(
+    cone: Cone, bits: np.ndarray, words: np.ndarray, held: np.ndarray, find_periods: bool
+) -> np.ndarray:
+    proved, levels = np.zeros(len(held), np.bool_), np.empty(cone.size, np.uint8)
+    earlier, scratch = np.empty(cone.stored, np.uint8), np.empty(len(cone.bits) + 32, np.uint8)
+    history = np.empty((len(cone.bits), 2 * _LONGEST_PERIOD if find_periods else 0), np.uint8)
+    for column in range(len(held)):
+        _load(cone, bits, words, column, levels)
+        period = _find_period(cone, levels, held[column], scratch, history) if find_periods else 1
+        proved[column] = period > 0 and _comes_round(cone, levels, held[column], scratch, earlier, period)
+    return proved
+
+
+@subroutine
+def _load(cone: Cone, bits: np.ndarray, words: np.ndarray, column: int, levels: np.ndarray) -> None:
+    levels[ZERO], levels[ONE] = _LOW, _HIGH
+    for place in range(len(cone.bits)):
+        levels[2 + place] = _LOW + bits[cone.bits[place], column]
+    for place in range(len(cone.rows)):
+        word, row = words[cone.rows[place], column], levels[2 + len(cone.bits) + 32 * place :]
+        for bit in range(32):
+            row[bit] = _LOW + (word >> bit & 1)
+
+
+@subroutine
+def _find_period(
+    cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray, history: np.ndarray
+) -> int:
+    """Runs on, and gives the shortest period that most flip-flops keep, or 0 if the execution ends."""
+    for cycle in range(history.shape[1]):
+        if not _step(cone, levels, held, scratch):
+            return 0
+        for place in range(len(history)):
+            history[place, cycle] = levels[2 + place]
+    best, most = 1, 0
+    for period in range(1, _LONGEST_PERIOD + 1):
+        keeping = 0
+        for place in range(len(history)):
+            keeping += _has_period(history[place], period)
+        if keeping > most:
+            best, most = period, keeping
+    return best
+
+
+@subroutine
+def _has_period(values: np.ndarray, period: int) -> bool:
+    for cycle in range(len(values) - period):
+        if values[np.uint64(cycle)] != values[np.uint64(cycle + period)]:
+            return False
+    return True
+
+
+@subroutine
+def _comes_round(
+    cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray, earlier: np.ndarray, period: int
+) -> bool:
+    for place in range(cone.stored):
+        earlier[place] = levels[place]
+    for _ in range(_ROUNDS):
+        for _ in range(period):
+            if not _step(cone, levels, held, scratch):
+                return False
+        grown = 0
+        for place in range(cone.stored):
+            joined = earlier[place] | levels[place]
+            grown |= joined ^ earlier[place]
+            earlier[place] = levels[place] = joined
+        if not grown:
+            return True
+    return False
+
+
+@subroutine
+def _step(cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray) -> bool:
+    """One cycle. False if the execution may end in it."""
+    gates, count = cone.gates, len(cone.following)
+    for index in range(len(gates)):
+        table = gates[index, 0]
+        if table < 0:
+            _read(cone, cone.reads[-1 - table], levels)
+        else:
+            # Unsigned, or Numba would allow for a negative index.
+            a, b = levels[np.uint32(gates[index, 1])], levels[np.uint32(gates[index, 2])]
+            inputs = a | b << 2 | levels[np.uint32(gates[index, 3])] << 4
+            levels[np.uint32(gates[index, 4])] = cone.tables[np.uint32(table), np.uint32(inputs)]
+    if levels[cone.ended] != _LOW:
+        return False
+    for place in range(count):
+        scratch[place] = levels[cone.following[place]]
+    for place in range(len(held)):
+        scratch[count + place] = levels[held[place]]
+    for port in cone.writes:
+        _write(cone, port, levels)
+    for place in range(count):
+        levels[2 + place] = scratch[place]
+    for place in range(len(held)):
+        levels[held[place]] = scratch[count + place]
+    return True
+
+
+@subroutine
+def _addressed(cone: Cone, port: Any, levels: np.ndarray) -> tuple[int, int]:
+    """The first and the end of the words that the address may name. Some may be outside the memory."""
+    lowest = highest = 0
+    for bit in range(port.bits):
+        level = levels[cone.port_nets[port.nets + bit]]
+        if bit > 60 and level != _LOW:
+            return -1, port.depth
+        lowest |= (level == _HIGH) << bit
+        highest |= (level != _LOW) << bit
+    return lowest - port.first, highest - port.first + 1
+
+
+@subroutine
+def _cell(port: Any, word: int, bit: int) -> int:
+    return port.base + 32 * (bit // 32 * port.stride + word) + bit % 32  # type: ignore[no-any-return]
+
+
+@subroutine
+def _read(cone: Cone, port: Any, levels: np.ndarray) -> None:
+    first, end = _addressed(cone, port, levels)
+    for bit in range(port.width):
+        level = (
+            _X if end - first > 1 else levels[_cell(port, first, bit)] if 0 <= first < port.depth else _LOW
+        )
+        levels[cone.port_nets[port.nets + port.bits + bit]] = level
+
+
+@subroutine
+def _write(cone: Cone, port: Any, levels: np.ndarray) -> None:
+    first, end = _addressed(cone, port, levels)
+    data = port.nets + port.bits
+    for bit in range(port.width):
+        level, enable = levels[cone.port_nets[data + bit]], levels[cone.port_nets[data + port.width + bit]]
+        is_certain = enable == _HIGH and end - first == 1
+        for word in range(max(first, 0), min(end, port.depth) if enable != _LOW else 0):
+            cell = _cell(port, word, bit)
+            levels[cell] = level if is_certain else level | levels[cell]
