@@ -12,7 +12,7 @@ from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import sweep
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.faults.reference import Reference
-from sidelab.lab.faults.repeats import Mark, mark_state, no_mark
+from sidelab.lab.faults.repeats import Mark, Relevant, mark_state, no_mark
 from sidelab.lab.faults.ternary import Prover
 from sidelab.lab.sim.layout import lane_bits
 
@@ -23,7 +23,8 @@ MAX_FOLLOW = 1 << 30
 _FOLLOWED_CYCLES, _FOLLOWED_RUNS = 1 << 17, 4
 #: Where the verdict hangs on it, it is followed this far: time for a runaway loop to cross a small RAM.
 FURTHER_CYCLES = 1 << 22
-#: A search for periods costs by the gate. It is made at every third stop from this many cycles a gate.
+#: The dearer proofs cost by the gate, and start after this many cycles for each. Periods are sought at every
+#: third stop from there.
 _CYCLES_PER_GATE = 32
 #: A run this short is over before sifting its faults could pay.
 _SHORT_CYCLES = 1024
@@ -245,7 +246,7 @@ class _Batch:
             return
         machine = narrowest(self.machine, len(faults), self.stops[stop])
         machine.load(states, np.minimum(np.arange(machine.width), len(faults) - 1))
-        mark = mark_state(machine, states.words) if stop else no_mark()
+        mark = mark_state(machine, states.words, self._relevant(faults, states, stop)) if stop else no_mark()
         run = self._new_pass(machine, self.stops[stop], len(self.faults), 0, mark)
         run.clock[0]["horizon"] = self.stops[stop + 1]
         for lane, fault in enumerate(faults.tolist()):
@@ -257,12 +258,18 @@ class _Batch:
     def _prover(self) -> Prover:
         return Prover(self.machine)
 
+    @cached_property
+    def _far_stops(self) -> list[int]:
+        return [cycle for cycle in self.stops[1:] if cycle >= _CYCLES_PER_GATE * len(self._prover.cone.gates)]
+
+    def _relevant(self, faults: np.ndarray, states: States, stop: int) -> Relevant:
+        if self.stops[stop] in self._far_stops:
+            return self._prover.find_relevant(states, self.faults[faults])
+        return Relevant.everything(self.machine, len(faults))
+
     def _without_endless(self, faults: np.ndarray, states: States, stop: int) -> _Overdue:
-        worthwhile = [
-            cycle for cycle in self.stops[1:] if cycle >= _CYCLES_PER_GATE * len(self._prover.cone.gates)
-        ]
         endless = self._prover.prove(states, self.faults[faults], False)
-        if self.stops[stop] in worthwhile[::3]:
+        if self.stops[stop] in self._far_stops[::3]:
             endless |= self._prover.prove(states, self.faults[faults], True)
         fates, hung = self.fates, faults[endless]
         fates["end"][hung], fates["cycles"][hung] = sweep.HUNG, self.deadlines[self.faults["input"][hung]]

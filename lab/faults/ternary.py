@@ -4,6 +4,9 @@ A state with X in some bits stands for all states that agree on the others. Simu
 wherever it has changed, and start over. Once it comes back to itself, with `done` and the traps at 0 in every
 cycle, induction shows that they stay so. That settles a controller that is stuck, or a loop that goes round,
 beside a timer, random bits or data that it ignores. Any period is sound; a bad one only fails to prove.
+
+Where that fails, the bits that stay 0 or 1 still block paths for good. What can reach the end past them is
+all that has to repeat, however long its period is.
 """
 
 from functools import cache
@@ -16,6 +19,7 @@ from sidelab.lab import compiling
 from sidelab.lab.faults import probing
 from sidelab.lab.faults.lanes import subroutine
 from sidelab.lab.faults.machine import Machine, States, state_nets
+from sidelab.lab.faults.repeats import Relevant
 from sidelab.lab.sim.netlist import ONE, ZERO, depth_first
 
 #: A level is the set of a bit's possible values, so OR joins two.
@@ -36,7 +40,9 @@ class Cone(NamedTuple):
 
     #: Rows of (table, three inputs, output) in the order of evaluation. Read port `n` has the table -1 - n.
     gates: np.ndarray
+    #: Those of `_ternary_tables`.
     tables: np.ndarray
+    depends: np.ndarray
     reads: np.ndarray
     writes: np.ndarray
     port_nets: np.ndarray
@@ -51,13 +57,22 @@ class Cone(NamedTuple):
 
 
 @cache
-def _ternary_tables() -> np.ndarray:
-    """The output's level, by a gate's table and by a + 4b + 16c for the levels of its inputs."""
-    tables, levels = np.zeros((256, 64), np.uint8), np.arange(64)
+def _ternary_tables() -> tuple[np.ndarray, np.ndarray]:
+    """By a gate's table, and a + 4b + 16c for its inputs' levels: its level, and the inputs that matter."""
+    (outputs, depends), tables, levels = (
+        np.zeros((2, 256, 64), np.uint8),
+        np.arange(256)[:, None],
+        np.arange(64),
+    )
     for a, b, c in product((0, 1), repeat=3):
-        possible = (levels >> a & levels >> 2 + b & levels >> 4 + c & 1).astype(bool)
-        tables[:, possible] |= (_LOW + (np.arange(256) >> a + 2 * b + 4 * c & 1)).astype(np.uint8)[:, None]
-    return tables
+        row, possible = a + 2 * b + 4 * c, levels >> a & levels >> 2 + b & levels >> 4 + c & 1
+        outputs |= (possible << (tables >> row & 1)).astype(np.uint8)
+        for place in range(3):
+            flips = (
+                (tables >> row ^ tables >> (row ^ 1 << place)) & possible & (levels >> 2 * place & 3 == _X)
+            )
+            depends |= (flips << place).astype(np.uint8)
+    return outputs, depends
 
 
 class Prover:
@@ -103,7 +118,7 @@ class Prover:
                 gates.append([-1 - read_of[net], 0, 0, 0, 0])
         self.cone = Cone(
             np.array(gates, np.int32).reshape(-1, 5),
-            _ternary_tables(),
+            *_ternary_tables(),
             np.array(reads, _PORT),
             np.array(writes, _PORT),
             np.array(self._places(port_nets), np.int64),
@@ -138,13 +153,21 @@ class Prover:
         word = self._base(name) + 32 * int(fault["word"]) + shift
         return [word + bit // 32 * 32 * self._stride(name) + bit % 32 for bit in bits]
 
-    def prove(self, states: States, faults: np.ndarray, find_periods: bool) -> np.ndarray:
-        """For each column, whether it never ends. Without `find_periods`, only the period 1 is tried."""
+    def _all_held(self, faults: np.ndarray) -> np.ndarray:
         held = np.full((len(faults), 32 if faults["lasting"].any() else 0), ZERO)
         for column in np.flatnonzero(faults["lasting"]):
             places = self._held(faults[column])
             held[column, : len(places)] = places
-        return _prove_columns(self.cone, *states, held, find_periods)
+        return held
+
+    def prove(self, states: States, faults: np.ndarray, find_periods: bool) -> np.ndarray:
+        """For each column, whether it never ends. Without `find_periods`, only the period 1 is tried."""
+        return _prove_columns(self.cone, *states, self._all_held(faults), find_periods)
+
+    def find_relevant(self, states: States, faults: np.ndarray) -> Relevant:
+        relevant = Relevant.everything(self.machine, len(faults))
+        _narrow_columns(self.cone, *states, self._all_held(faults), *relevant)
+        return relevant
 
 
 @compiling.compiled()
@@ -157,8 +180,55 @@ def _prove_columns(
     for column in range(len(held)):
         _load(cone, bits, words, column, levels)
         period = _find_period(cone, levels, held[column], scratch, history) if find_periods else 1
-        proved[column] = period > 0 and _comes_round(cone, levels, held[column], scratch, earlier, period)
+        proved[column] = period > 0 and _comes_round(
+            cone, levels, held[column], scratch, earlier, period, False
+        )
     return proved
+
+
+@compiling.compiled()
+def _narrow_columns(
+    cone: Cone,
+    bits: np.ndarray,
+    words: np.ndarray,
+    held: np.ndarray,
+    relevant: np.ndarray,
+    memories: np.ndarray,
+) -> None:
+    levels, needed = np.empty(cone.size, np.uint8), np.empty(cone.size, np.bool_)
+    earlier, scratch = np.empty(cone.stored, np.uint8), np.empty(len(cone.bits) + 32, np.uint8)
+    for column in range(len(held)):
+        _load(cone, bits, words, column, levels)
+        if _comes_round(cone, levels, held[column], scratch, earlier, 1, True):
+            memories[column] = _trace_back(cone, levels, needed)
+            for place in range(len(cone.bits)):
+                relevant[place, column] = needed[2 + place]
+
+
+@subroutine
+def _trace_back(cone: Cone, levels: np.ndarray, needed: np.ndarray) -> bool:
+    """Marks the X nets that can reach the end, and says whether a memory can."""
+    for net in range(cone.size):
+        needed[net] = net == cone.ended
+    reads_memory, grown = False, True
+    while grown:
+        grown = False
+        for gate in cone.gates[::-1]:
+            if gate[0] >= 0 and needed[gate[4]]:
+                depends = cone.depends[gate[0], levels[gate[1]] | levels[gate[2]] << 2 | levels[gate[3]] << 4]
+                for place in range(3):
+                    needed[gate[1 + place]] |= depends >> place & 1 != 0
+        for port in cone.reads:
+            for net in cone.port_nets[port.nets + port.bits :][: port.width]:
+                grown |= needed[net] and levels[net] == _X and not reads_memory
+        if grown:
+            reads_memory = True
+            for net in cone.port_nets:
+                needed[net] = True
+        for place in range(len(cone.following)):
+            if needed[2 + place] and not needed[cone.following[place]]:
+                needed[cone.following[place]] = grown = True
+    return reads_memory
 
 
 @subroutine
@@ -202,13 +272,19 @@ def _has_period(values: np.ndarray, period: int) -> bool:
 
 @subroutine
 def _comes_round(
-    cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray, earlier: np.ndarray, period: int
+    cone: Cone,
+    levels: np.ndarray,
+    held: np.ndarray,
+    scratch: np.ndarray,
+    earlier: np.ndarray,
+    period: int,
+    may_end: bool,
 ) -> bool:
     for place in range(cone.stored):
         earlier[place] = levels[place]
     for _ in range(_ROUNDS):
         for _ in range(period):
-            if not _step(cone, levels, held, scratch):
+            if not _step(cone, levels, held, scratch) and not may_end:
                 return False
         grown = 0
         for place in range(cone.stored):
@@ -233,8 +309,7 @@ def _step(cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray)
             a, b = levels[np.uint32(gates[index, 1])], levels[np.uint32(gates[index, 2])]
             inputs = a | b << 2 | levels[np.uint32(gates[index, 3])] << 4
             levels[np.uint32(gates[index, 4])] = cone.tables[np.uint32(table), np.uint32(inputs)]
-    if levels[cone.ended] != _LOW:
-        return False
+    goes_on = levels[cone.ended] == _LOW
     for place in range(count):
         scratch[place] = levels[cone.following[place]]
     for place in range(len(held)):
@@ -245,7 +320,7 @@ def _step(cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray)
         levels[2 + place] = scratch[place]
     for place in range(len(held)):
         levels[held[place]] = scratch[count + place]
-    return True
+    return goes_on  # type: ignore[no-any-return]
 
 
 @subroutine

@@ -115,7 +115,9 @@ def test_a_failed_attack_passes_only_if_it_saw_how_its_faults_end(tmp_path):
         """A high bit in the exponent makes the loop many times as long."""
 
         def search(self, own, rng):
-            tried = [Fault(0, REGISTER_FILE, 31, word, phase="multiply") for word in range(32)]
+            tried = [
+                Fault(cycle, REGISTER_FILE, 31, word) for word in range(8, 16) for cycle in range(0, 100, 4)
+            ]
             self.hangs = sum(each.status is Status.HANG for each in own.run(tried, {"exponent": 1, **BASE}))
             return []
 
