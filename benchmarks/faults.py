@@ -86,7 +86,7 @@ def campaign(target, count, options):
 
 def measure(name):
     target, options, counts, samples = CASES[name]
-    target, options = load_target(target), {**options, "seed": 1}
+    target, options = load_target(target), {**options, "seed": 1, "follow": 0}  # as Verilator does
     campaign("ntt", 300, {"settings": {"n": 256}})  # loads the compiled loops and the report's libraries
     for width in (NARROW_LANES, widest_lanes()):
         machine_for(target.design, width)

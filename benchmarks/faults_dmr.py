@@ -17,6 +17,7 @@ def campaign(impl, scope, count, protect):
         result = faults("ntt", count, folder=folder, **options)
     failures = "{:.3g} ({:.3g} to {:.3g})".format(*result.extrapolated_failures)
     print(impl, scope or "default", protect, result.counts, f"{result.cycles:,.0f} cycles,", failures)
+    print(f"    {result.finding}: {result.late} late, {result.unknown} unknown")
     return result
 
 

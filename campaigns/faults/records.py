@@ -56,7 +56,7 @@ def read_records(run: RunFolder) -> Iterator[tuple[range, np.ndarray, np.ndarray
 
 
 def is_failure(records: np.ndarray) -> np.ndarray:
-    return (records["outcome"] == FaultClass.SDC) & ~records["detected"]  # type: ignore[no-any-return]
+    return (records["outcome"] == FaultClass.SDC) & ~records["detected"]
 
 
 def _least_evidence(run: RunFolder, records: np.ndarray) -> np.ndarray:

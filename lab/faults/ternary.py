@@ -320,7 +320,7 @@ def _step(cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray)
         levels[2 + place] = scratch[place]
     for place in range(len(held)):
         levels[held[place]] = scratch[count + place]
-    return goes_on  # type: ignore[no-any-return]
+    return goes_on
 
 
 @subroutine
@@ -338,7 +338,7 @@ def _addressed(cone: Cone, port: Any, levels: np.ndarray) -> tuple[int, int]:
 
 @subroutine
 def _cell(port: Any, word: int, bit: int) -> int:
-    return port.base + 32 * (bit // 32 * port.stride + word) + bit % 32  # type: ignore[no-any-return]
+    return port.base + 32 * (bit // 32 * port.stride + word) + bit % 32
 
 
 @subroutine

@@ -111,21 +111,19 @@ def test_a_failed_attack_passes_only_if_it_saw_how_its_faults_end(tmp_path):
             own.run([Fault(10, "cpu.CsrPlugin_mtval"), Fault(100, "cpu.dataCache_1.loader_valid")], BASE)
             return []
 
-    class Delaying(Truncate):
-        """A high bit in the exponent makes the loop many times as long."""
+    class Looping(Truncate):
+        """A stuck bit in the exponent keeps the loop going."""
 
         def search(self, own, rng):
-            tried = [
-                Fault(cycle, REGISTER_FILE, 31, word) for word in range(8, 16) for cycle in range(0, 100, 4)
-            ]
+            tried = [Fault(0, REGISTER_FILE, 31, word, "stuck-1", phase="square") for word in range(10, 16)]
             self.hangs = sum(each.status is Status.HANG for each in own.run(tried, {"exponent": 1, **BASE}))
             return []
 
     passed = run(Harmless(), tmp_path / "harmless").to_json()
     assert passed["finding"] == "none" and "faults in gates" in " ".join(passed["not_covered"])
-    impatient = run(attack := Delaying(), tmp_path / "impatient", follow=0)
+    impatient = run(attack := Looping(), tmp_path / "impatient", follow=0)
     assert impatient.finding is Finding.INCONCLUSIVE and impatient.unknown == attack.hangs > 0
-    assert run(attack, tmp_path / "patient").finding is Finding.NONE and not attack.hangs
+    assert run(attack, tmp_path / "patient").finding is Finding.NONE
 
 
 def test_the_victim_shows_and_takes_only_public_values(tmp_path):
