@@ -7,7 +7,11 @@ from sidelab.campaigns import completion, options
 
 @options.command("locate")
 @options.target
-@click.option("-n", type=int, help="Executions in both groups together; 2,048 by default.")
+@click.option(
+    "-n",
+    type=int,
+    help="Executions of a test, in both groups together. It starts with 2,048 and may take more.",
+)
 @click.option(
     "--contrast",
     metavar="NAME",

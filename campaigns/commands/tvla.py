@@ -8,7 +8,11 @@ from sidelab.campaigns.leakage import options as leakage
 
 @options.command("tvla")
 @options.source
-@click.option("-n", type=int, help="Traces in both groups together; 1,024 on a target by default.")
+@click.option(
+    "-n",
+    type=int,
+    help="Traces of a t-test, in both groups together. A target starts with 1,024 and may take more.",
+)
 @click.option("--order", type=click.IntRange(1, 3), default=1, help="Test up to this statistical order.")
 @click.option(
     "--contrast",

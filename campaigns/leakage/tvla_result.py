@@ -1,22 +1,26 @@
 """The verdict and the report of a leakage test."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.excess import find_excess
 from sidelab.analysis.ttest import Assessment, Halves, assess
 from sidelab.campaigns.leakage.recording import Span
 from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 
 #: What an attacker sees of an execution without a probe.
 OUTCOMES = ("duration", *(f"status {status}" for status in Status))
+#: Each is tested at two orders.
+OUTCOME_TESTS = 2 * len(OUTCOMES)
 #: JSON has no infinity. This stands for a difference between groups that have no noise at all.
 LARGEST = 1e9
 #: Traces that would miss a difference of this many standard deviations are too few to say that there is none.
@@ -46,6 +50,10 @@ class TvlaResult(Result):
     doubts: Sequence[Doubt] = ()
     covered: Sequence[str] = ()
     not_covered: Sequence[str] = ()
+    #: A sentence on a leak that a simulation shows in one net or instruction, apart from the summed current.
+    net_leak: str | None = None
+    #: More keys for the JSON.
+    details: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def t(self) -> np.ndarray:
@@ -66,16 +74,32 @@ class TvlaResult(Result):
 
     @property
     def leaks(self) -> bool:
-        """At any order tested, or in the outcomes."""
-        return bool(self.outcome_leaks) or any(len(each.confirmed) for each in self.assessments)
+        """At any order tested, in the outcomes, or in a single net."""
+        confirmed = any(len(each.confirmed) for each in self.assessments)
+        return confirmed or bool(self.outcome_leaks or self.net_leak)
+
+    @property
+    def too_few(self) -> bool:
+        return self.detectable_effect > _CONCLUSIVE_EFFECT
+
+    def hint(self) -> Doubt | None:
+        """A sign of a leak that the traces do not confirm."""
+        remedy = f"Take more traces: {4 * self.traces:,} would settle it."
+        if self._unconfirmed():
+            return Doubt("|t| passes the threshold, but not in both halves.", remedy)
+        for each in self.assessments:
+            if excess := find_excess(each.t, min(self.group_sizes)):
+                reason = f"|t| passes {excess.level:.1f} in {counted(excess.peaks, 'place')}"
+                return Doubt(f"{reason}, where chance gives {excess.expected:.2g}.", remedy)
+        return None
 
     @property
     def verdict(self) -> Verdict:
         orders = "the first order" if len(self.assessments) == 1 else f"orders 1 to {len(self.assessments)}"
         doubts = list(self.doubts)
-        if self._unconfirmed():
-            doubts.append(Doubt("|t| passes the threshold, but not in both halves.", "Take more traces."))
-        elif self.detectable_effect > _CONCLUSIVE_EFFECT:
+        if not self.leaks and (hint := self.hint()):
+            doubts.append(hint)
+        elif self.too_few:
             doubts.append(Doubt("That is too large a difference to rule out a leak.", "Take more traces."))
         return Verdict(
             " ".join([self._summary(), *self.remarks]),
@@ -98,6 +122,7 @@ class TvlaResult(Result):
             "orders": orders,
             "phases": self.phases(),
             "outcome_leaks": list(self.outcome_leaks),
+            **self.details,
         }
 
     def phases(self) -> list[dict[str, Any]]:
@@ -166,7 +191,10 @@ class TvlaResult(Result):
             )
         if sentences:
             drift = "The groups were not interleaved, so drift in the measurement would look the same."
-            return " ".join(sentences + [drift] * (not self.interleaved))
+            return " ".join(sentences if self.interleaved else [*sentences, drift])
+        if self.net_leak:
+            hidden = f"The summed current of {traces} does not show that."
+            return f"It leaks at the first order. {self.net_leak} {hidden}"
         effect = f"a difference of {self.detectable_effect:.2g} standard deviations or more"
         orders = (
             "at the first order" if len(self.assessments) == 1 else f"up to order {len(self.assessments)}"
@@ -194,18 +222,19 @@ def judged(
     caveat: str,
 ) -> TvlaResult:
     halves = power.even, power.odd
+    tests = power.samples * order + (OUTCOME_TESTS if outcomes else 0)
     try:
-        assessments = [assess(halves, each, power.samples * order) for each in range(1, order + 1)]
+        assessments = [assess(halves, each, tests) for each in range(1, order + 1)]
     except ValueError as error:
         raise SidelabError(str(error)) from None
     sizes = power.even.zeros.count + power.odd.zeros.count, power.even.ones.count + power.odd.ones.count
-    differing = _differing(outcomes) if outcomes else {}
+    differing = differing_outcomes(outcomes, tests) if outcomes else {}
     return TvlaResult(name, assessments, sizes, differing, first_sample, spans, facts, caveat)
 
 
-def _differing(outcomes: Halves) -> dict[str, tuple[float, float]]:
+def differing_outcomes(outcomes: Halves, tests: int) -> dict[str, tuple[float, float]]:
     """The second order finds a fixed duration that happens to equal the mean of the random ones."""
-    found = [assess((outcomes.even, outcomes.odd), order, 2 * len(OUTCOMES)).confirmed for order in (1, 2)]
-    whole = outcomes.even.merge(outcomes.odd)
+    found = [assess((outcomes.even, outcomes.odd), order, tests).confirmed for order in (1, 2)]
+    whole = deepcopy(outcomes.even).merge(outcomes.odd)
     fixed, random = whole.zeros.mean(), whole.ones.mean()
     return {OUTCOMES[index]: (float(fixed[index]), float(random[index])) for index in np.union1d(*found)}

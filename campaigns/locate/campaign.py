@@ -1,34 +1,32 @@
-"""Runs a leakage test's two groups, and sums every net's toggles apart."""
+"""Runs a leakage test's two groups, and tests every net and every instruction apart."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-import h5py
-import numpy as np
-
 from sidelab.analysis.counted import MIN_GROUP
+from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.earlier_runs import METHOD, earlier_result
 from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.campaigns.fixed_inputs import never_ended
+from sidelab.campaigns.groups import Groups
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.locate.ranking import Sums
+from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
 from sidelab.campaigns.locate.result import LocateResult, ranked
-from sidelab.campaigns.tvla import Groups
+from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
+from sidelab.campaigns.preconditions import doubt_failures, doubt_unused_secret, refuse_failures
+from sidelab.campaigns.report import Result
+from sidelab.campaigns.verdict import Doubt
 from sidelab.lab import waveform
-from sidelab.lab.activity import Activity
-from sidelab.lab.batches import Executions
+from sidelab.lab.activity import groups_in_runs
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner, cut
-from sidelab.lab.sim.kernel import widest_lanes
+from sidelab.lab.runner import Runner
 from sidelab.lab.watched import watched
 from sidelab.targets.target import Target
 
-DEFAULT_EXECUTIONS = 2048
-_PART = "activity"
-#: A shard's sums are large, so it takes as many passes as leave no worker idle, up to this.
-_MAX_PASSES = 128
+#: In the seconds of `counting.seconds`: the search goes no further into a long window than this allows.
+LIMIT = 600.0
 
 
 @checked
@@ -42,7 +40,8 @@ def locate(
 ) -> LocateResult:
     """Tests each net in each cycle, and each instruction, between the groups of `tvla`.
 
-    `vcd` is a file for the waveform of execution 0, from the start of the window.
+    Each test takes `n` executions; without `n` the first takes 2,048, and later ones more.
+    `vcd` is a file for the waveform of an execution of the fixed group, from the start of the window.
     """
     count, runner = check_count(DEFAULT_EXECUTIONS if n is None else n), Runner.of(options)
     if count < 4 * MIN_GROUP:
@@ -55,37 +54,61 @@ def locate(
     if not (view := watched(experiment.target.design)).tested:
         raise SidelabError("the design has no registers or gates between its inputs and outputs")
     view.booted()
-    manifest = {"count": count, "contrast": groups.contrast.name, "experiment": experiment.to_json()}
-    result = finish(RunFolder.create(options.get("folder"), "locate", manifest), runner, groups)
+    manifest = {
+        "method": METHOD,
+        "count": count,
+        "grows": n is None,
+        "contrast": groups.contrast.name,
+        "experiment": experiment.to_json(),
+    }
+    run = RunFolder.create(options.get("folder"), "locate", manifest)
+    with run.writing():
+        result = _locate(run, runner, groups).saved_in(run)
     if vcd is not None:
-        _write_waveform(groups, vcd)
+        _write_waveform(result.groups, vcd)
     return result
 
 
-def finish(run: RunFolder, runner: Runner, groups: Groups | None = None) -> LocateResult:
-    groups = groups or Groups.of(Experiment.resumed(run), run.manifest["contrast"])
-    count, lanes = run.manifest["count"], widest_lanes()
-    size = lanes * min(_MAX_PASSES, -(-count // (lanes * runner.workers)))
+def finish(run: RunFolder, runner: Runner) -> Result:
     with run.writing():
-        total = Sums()
-        for shard in runner.fill(run, _PART, count, size, partial(_sum_batch, groups), "Watching"):
-            with shard.open() as file:
-                total.add(file)
-        if total.hung == count or not total.longest:
-            raise never_ended(groups.experiment.operation.max_cycles)
-        return ranked(groups.experiment, groups.contrast, total).saved_in(run)
+        if earlier := earlier_result(run):
+            return earlier
+        groups = Groups.of(Experiment.resumed(run), run.manifest["contrast"])
+        return _locate(run, runner, groups).saved_in(run)
 
 
-def _sum_batch(groups: Groups, indices: range, shard: h5py.File) -> None:
-    experiment = groups.free
-    activity = Activity(experiment.target.design, experiment.window, experiment.operation.max_cycles)
-    for batch in cut([indices], widest_lanes()):
-        activity.add(_executions(groups, batch), groups.groups(batch))
-    Sums.write(shard, activity, np.bincount(groups.groups(indices), minlength=2))
-
-
-def _executions(groups: Groups, batch: range) -> Executions:
-    return groups.free.executions(batch, groups.free.columns(batch, groups.chosen(batch)))
+def _locate(run: RunFolder, runner: Runner, groups: Groups) -> LocateResult:
+    """Half of the false alarms go to the first test, and half to the search."""
+    count, cycles = run.manifest["count"], range(most_cycles(groups.experiment.target.design))
+    counts = count_groups(run, runner, 0, groups, cycles, count)
+    refuse_failures(groups, statuses := counts.statuses.sum(axis=1))
+    first = CountedTest.of(groups, cycles, counts, FALSE_ALARM / 2)
+    result = ranked(first)
+    if result.leaks:
+        return result
+    doubts, executions = doubt_unused_secret(groups), None if run.manifest["grows"] else count
+    if result.too_few:
+        return replace(result, doubts=doubts)
+    search = Search(run, runner, groups, first.extent, FALSE_ALARM / 2, LIMIT, executions)
+    search.search()
+    if search.leak:
+        return ranked(search.leak)
+    tested = range(result.tested.start, result.tested.start + search.searched)
+    doubts += [*search.doubts, *doubt_failures(statuses + search.statuses)]
+    if not search.nearest:
+        doubts.append(Doubt("The window lies too late to try other inputs.", "`tvla` tests its current."))
+        return replace(result, doubts=doubts)
+    if not search.varies:
+        doubts.append(Doubt("No net varies.", "Check the --window, and that the secret is used in it."))
+    covered, not_covered = search.coverage()
+    return replace(
+        ranked(search.nearest),
+        tested=tested,
+        untested_cycles=search.left_out,
+        doubts=doubts,
+        covered=covered,
+        not_covered=not_covered,
+    )
 
 
 def _write_waveform(groups: Groups, path: Path | str) -> None:
@@ -95,4 +118,5 @@ def _write_waveform(groups: Groups, path: Path | str) -> None:
         visits = experiment.pilot.phases[experiment.pilot.phases[:, 0] == window.phase]
         first, end = first + int(visits[window.first_visit - 1, 1]), None
     cycles = range(first, end or experiment.operation.max_cycles)
-    waveform.write_vcd(path, experiment.target.design, _executions(groups, range(1))[0], cycles)
+    executions = groups.executions(range(1), groups.chosen(range(1), groups_in_runs(range(1))))
+    waveform.write_vcd(path, experiment.target.design, executions[0], cycles)

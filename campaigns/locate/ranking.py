@@ -1,65 +1,17 @@
-"""From the sums of all batches to signals, blocks, cycles and source lines, each with its largest |t|."""
+"""From the |t| of bits to signals, cycles and source lines, each with its largest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
-import h5py
 import numpy as np
 
-from sidelab.analysis.counted import pooled_t
-from sidelab.lab.activity import Activity
+from sidelab.campaigns.locate.counting import CountedTest
+from sidelab.lab.design import Status
 from sidelab.lab.retired import KINDS, VISITS
 from sidelab.lab.source_lines import SourceLines
-from sidelab.lab.watched import Signal
-
-_CHUNK_CELLS = 1 << 16
-
-
-@dataclass
-class Sums:
-    """Those of `Activity`. They are integers, so the batches and their order make no difference."""
-
-    toggles: np.ndarray = field(default_factory=lambda: np.zeros((0, 2, 1), np.uint32))
-    present: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
-    sizes: np.ndarray = field(default_factory=lambda: np.zeros(2, np.int64))
-    #: By address.
-    instructions: dict[int, np.ndarray] = field(default_factory=dict)
-    longest: int = 0
-    hung: int = 0
-
-    @staticmethod
-    def write(shard: h5py.File, activity: Activity, sizes: np.ndarray) -> None:
-        cycles = max(1, activity.longest)
-        toggles = activity.toggles[:cycles].astype(np.min_scalar_type(sizes.max()))
-        shard.create_dataset("toggles", data=toggles, compression="lzf")
-        shard["present"], shard["sizes"] = activity.present[:cycles], sizes
-        shard.attrs.update(longest=activity.longest, hung=activity.hung)
-        if (instructions := activity.instructions) and instructions.seen.any():
-            shard["addresses"] = instructions.base + 4 * np.flatnonzero(instructions.seen)
-            shard.create_dataset("instructions", data=instructions.sums[instructions.seen], compression="lzf")
-
-    def add(self, shard: h5py.File) -> None:
-        self.toggles = _padded_sum(self.toggles, shard["toggles"][:])
-        self.present = _padded_sum(self.present, shard["present"][:])
-        self.sizes += shard["sizes"][:]
-        self.longest = max(self.longest, int(shard.attrs["longest"]))
-        self.hung += int(shard.attrs["hung"])
-        if "addresses" in shard:
-            for address, sums in zip(shard["addresses"][:].tolist(), shard["instructions"][:], strict=True):
-                self.instructions[address] = self.instructions.get(address, 0) + sums
-
-    @property
-    def tests(self) -> int:
-        compared = sum(int(sums[..., 0].all(axis=-1).sum()) for sums in self.instructions.values())
-        return self.toggles[:, 0].size + compared
-
-
-def _padded_sum(total: np.ndarray, more: np.ndarray) -> np.ndarray:
-    if len(more) > len(total):
-        total, more = more.astype(total.dtype), total
-    total[: len(more)] += more
-    return total
+from sidelab.lab.watched import watched
 
 
 class LeakingSignal(NamedTuple):
@@ -76,6 +28,8 @@ class LeakingSignal(NamedTuple):
     leaking_cycles: int
     #: The first of those.
     first_cycle: int | None
+    #: Which of "toggles" and "values" leak.
+    leaks_in: Sequence[str]
 
 
 class LeakingLine(NamedTuple):
@@ -90,55 +44,92 @@ class LeakingLine(NamedTuple):
     visit: int
 
 
-def signal_heights(sums: Sums, signals: Sequence[Signal], threshold: float) -> tuple[np.ndarray, np.ndarray]:
-    """The largest |t| of each signal's bits, (cycle, signal), and the number of its bits that ever leak."""
-    cycles, _, nets = sums.toggles.shape
-    starts, rows = np.cumsum([0, *(signal.bits for signal in signals[:-1])]), max(1, _CHUNK_CELLS // nets)
-    heights, leaking = np.zeros((cycles, len(signals)), np.float32), np.zeros(nets, bool)
-    for first in range(0, cycles, rows):
-        toggles = sums.toggles[first : first + rows].swapaxes(0, 1)
-        # A toggle is its own square.
-        t = pooled_t(sums.present[first : first + rows].T[..., None], toggles, toggles).astype(np.float32)
-        heights[first : first + rows] = np.maximum.reduceat(t, starts, axis=1)
-        leaking |= (t > threshold).any(axis=0)
-    return heights, np.add.reduceat(leaking, starts, dtype=int)
+def first_cycle(test: CountedTest) -> int:
+    """That of its first row, counted as `--window` does."""
+    window = test.groups.experiment.window
+    return (window.start if window else 0) + test.cycles.start
 
 
-def ranked_signals(
-    signals: Sequence[Signal], heights: np.ndarray, leaking_bits: np.ndarray, threshold: float, start: int
-) -> list[tuple[LeakingSignal, int]]:
-    """Each with its column of `heights`. Storage that leaks comes before the logic around it."""
+def ranked_signals(test: CountedTest) -> tuple[list[LeakingSignal], np.ndarray]:
+    """Storage that leaks comes before the logic around it. With the |t| of each: (cycle, signal)."""
+    signals, start = watched(test.groups.experiment.target.design).signals, first_cycle(test)
+    starts = np.cumsum([0, *(signal.bits for signal in signals[:-1])])
+    toggles, values = np.split(
+        test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1])), [test.counts.nets], 1
+    )
+    leaking = np.zeros((2, test.counts.nets), bool)
+    for row, t in zip(leaking, (toggles, values), strict=True):
+        row[: t.shape[1]] = t.max(axis=0) > test.threshold
+    heights = np.maximum.reduceat(toggles, starts, axis=1)
+    if valued := int(np.count_nonzero(starts < values.shape[1])):
+        heights[:, :valued] = np.maximum(
+            heights[:, :valued], np.maximum.reduceat(values, starts[:valued], axis=1)
+        )
+    bits, ways = (
+        np.add.reduceat(leaking.any(axis=0), starts, dtype=int),
+        np.logical_or.reduceat(leaking, starts, 1),
+    )
     rows = []
     for index, (signal, column) in enumerate(zip(signals, heights.T, strict=True)):
-        cycles = np.flatnonzero(column > threshold)
+        cycles = np.flatnonzero(column > test.threshold)
         row = LeakingSignal(
             **signal._asdict(),
             cycle=start + int(column.argmax()),
             max_t=round(float(column.max()), 2),
             leaks=bool(len(cycles)),
-            leaking_bits=int(leaking_bits[index]),
+            leaking_bits=int(bits[index]),
             leaking_cycles=len(cycles),
             first_cycle=start + int(cycles[0]) if len(cycles) else None,
+            leaks_in=list(compress(("toggles", "values"), ways[:, index])),
         )
-        rows.append((row, index))
-    return sorted(rows, key=lambda row: (not row[0].leaks, row[0].leaks and is_logic(row[0]), -row[0].max_t))
+        rows.append(row)
+    order = sorted(
+        range(len(rows)),
+        key=lambda i: (not rows[i].leaks, rows[i].leaks and is_logic(rows[i]), -rows[i].max_t),
+    )
+    return [rows[index] for index in order], heights[:, order]
 
 
 def is_logic(signal: LeakingSignal) -> bool:
     return signal.kind in ("wire", "logic")
 
 
-def leaking_lines(sums: Sums, elf: bytes, threshold: float) -> list[LeakingLine]:
+def leaking_lines(test: CountedTest) -> list[LeakingLine]:
     """One row for each line and kind. Branches come first, then addresses: time and caches show those."""
-    lines, rows = SourceLines(elf), []
-    for address, cells in sorted(sums.instructions.items()):
-        t = pooled_t(*cells.transpose(3, 2, 0, 1))
-        for kind in np.flatnonzero(t.max(axis=0) > threshold):
-            slot = int(t[:, kind].argmax())
-            height = round(float(t[slot, kind]), 2)
-            rows.append(LeakingLine(*lines.at(address), KINDS[kind], height, address, VISITS[slot] + 1))
+    heights = test.instructions.reshape(-1, len(KINDS), 32).max(axis=2)
+    if not len(leaking := np.argwhere(heights > test.threshold)):
+        return []
+    elf = test.groups.experiment.target.design.elf
+    assert elf
+    at, rows = cache(SourceLines(elf).at), []
+    for row, kind in leaking.tolist():
+        address, slot = divmod(int(test.counts.keys[row]), len(VISITS))
+        height = round(float(heights[row, kind]), 2)
+        rows.append(LeakingLine(*at(address), KINDS[kind], height, address, VISITS[slot] + 1))
     rows.sort(key=lambda row: (min(KINDS.index(row.kind), 2), -row.max_t))
     distinct: dict[tuple[object, ...], LeakingLine] = {}
-    for row in rows:
-        distinct.setdefault(row[:4], row)
+    for line in rows:
+        distinct.setdefault(line[:4], line)
     return list(distinct.values())
+
+
+def leaking_outcomes(test: CountedTest) -> list[str]:
+    """Named as `tvla` names them."""
+    statuses, reached = np.split(test.outcomes[:, 0] > test.threshold, [len(Status)])
+    return [
+        *(["duration"] if reached.any() else []),
+        *(f"status {status}" for status in compress(Status, statuses)),
+    ]
+
+
+def name_strongest(test: CountedTest) -> str:
+    """A sentence on the first thing that leaks."""
+    cause, signal = f"the {test.groups.contrast.name}", ranked_signals(test)[0][0]
+    if signal.leaks:
+        way = "switching" if "toggles" in signal.leaks_in else "value"
+        what, height = f"The {way} of {signal.name} in cycle {signal.cycle:,}", signal.max_t
+    elif lines := leaking_lines(test):
+        what, height = f"The {lines[0].kind} at {lines[0].file}:{lines[0].line}", lines[0].max_t
+    else:
+        what, height = f"The {leaking_outcomes(test)[0]}", test.max_t
+    return f"{what} depends on {cause}, with |t| = {height:,.1f} in {test.executions:,} executions."

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.ttest import threshold
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.groups import Groups, coverage
+from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.campaigns.locate.ranking import (
     LeakingLine,
     LeakingSignal,
-    Sums,
+    first_cycle,
     is_logic,
     leaking_lines,
+    leaking_outcomes,
     ranked_signals,
-    signal_heights,
 )
-from sidelab.campaigns.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Finding
-from sidelab.lab.watched import watched
-from sidelab.targets.contrasts import Contrast
+from sidelab.campaigns.locate.search import blind_spots
+from sidelab.campaigns.report import Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.verdict import Doubt, Verdict
+from sidelab.lab.retired import InstructionCounts
 
 _CAVEAT = (
     "These results are simulated, without noise, and of the first order. Zero-delay toggles show neither "
@@ -34,32 +34,34 @@ _DRAWN_CYCLES = 700
 _POWER_QUANTILE = 1.2816
 
 
-def ranked(experiment: Experiment, contrast: Contrast, sums: Sums) -> "LocateResult":
-    design, start = experiment.target.design, experiment.window.start if experiment.window else 0
-    signals, limit = watched(design).signals, threshold(sums.tests, int(sums.sizes.min()))
-    heights, leaking_bits = signal_heights(sums, signals, limit)
-    rows, columns = zip(*ranked_signals(signals, heights, leaking_bits, limit, start), strict=True)
-    lines = leaking_lines(sums, design.elf, limit) if design.elf and sums.instructions else None
+def ranked(test: CountedTest) -> "LocateResult":
+    groups, counts = test.groups, test.counts
+    experiment, (signals, heights) = groups.experiment, ranked_signals(test)
     facts = [
-        ("Groups", contrast.summary),
+        *groups.describe(),
         *experiment.describe(),
-        ("Group sizes", "{:,} and {:,}".format(*sums.sizes)),
-        ("Tests", sums.tests),
+        ("Group sizes", "{:,} and {:,}".format(*counts.sizes)),
+        ("Tests", test.tests),
     ]
-    facts += [("Executions that hung", sums.hung)] * bool(sums.hung)
-    effect = (limit + _POWER_QUANTILE) * math.sqrt((1 / sums.sizes).sum())
+    rows = range(first_cycle(test), first_cycle(test) + len(heights))
+    covered, not_covered = coverage([groups])
     return LocateResult(
         experiment.target.name,
-        contrast.name,
+        groups.contrast.name,
+        signals,
+        heights,
         rows,
-        heights[:, list(columns)],
-        range(start, start + len(heights)),
-        sums.longest - len(heights),
-        lines,
-        limit,
-        int(sums.sizes.sum()),
-        effect,
+        rows,
+        counts.longest - len(test.cycles),
+        leaking_lines(test) if len(counts.keys) else None,
+        leaking_outcomes(test),
+        test.threshold,
+        test.executions,
+        (test.threshold + _POWER_QUANTILE) * math.sqrt((1 / counts.sizes).sum()),
         facts,
+        groups,
+        covered=[f"toggles and values in {counted(len(test.cycles), 'cycle')}", *covered],
+        not_covered=not_covered,
     )
 
 
@@ -72,25 +74,49 @@ class LocateResult(Result):
     signals: Sequence[LeakingSignal]
     #: The largest |t| of each one's bits: (cycle, signal).
     heights: np.ndarray
+    #: The cycles of its rows.
+    shown: range
     #: The cycles in which signals were tested, and how many of the window come after them.
     tested: range
     untested_cycles: int
     #: The lines that leak, from all of the window. None without firmware.
     lines: Sequence[LeakingLine] | None
+    #: "duration" and each "status NAME" that differs between the groups.
+    outcome_leaks: Sequence[str]
     threshold: float
     traces: int
     detectable_effect: float
     facts: Sequence[tuple[str, object]]
+    #: Those of the test that is shown: the one that found a leak, or else came nearest to one.
+    groups: Groups
+    doubts: Sequence[Doubt] = ()
+    covered: Sequence[str] = ()
+    not_covered: Sequence[str] = ()
 
     @property
     def leaks(self) -> bool:
-        return self.signals[0].leaks or bool(self.lines)
+        return self.signals[0].leaks or bool(self.lines or self.outcome_leaks)
 
     @property
-    def finding(self) -> Finding:
-        if self.leaks:
-            return Finding.FOUND
-        return Finding.INCONCLUSIVE if self.untested_cycles or self.detectable_effect > 1 else Finding.NONE
+    def too_few(self) -> bool:
+        return self.detectable_effect > 1
+
+    @property
+    def verdict(self) -> Verdict:
+        doubts, covered, experiment = list(self.doubts), list(self.covered), self.groups.experiment
+        not_covered = [*self.not_covered, *blind_spots(self.groups), "leaks that need two nets together"]
+        if self.too_few:
+            doubts.append(
+                Doubt("That is too large a difference to rule out a leak.", "Take more executions.")
+            )
+        if self.untested_cycles:
+            later = f"the last {self.untested_cycles:,} cycles"
+            not_covered.append(f"nets in {later}")
+            remedy = f"Test those with a --window that starts at cycle {self.tested.stop:,}."
+            doubts.append(Doubt(f"Nets were not tested in {later}.", remedy))
+        if InstructionCounts.applies(experiment.target.design) and (self.lines is not None or not self.leaks):
+            covered.append("the first 32 visits to each instruction, and a sample of later ones")
+        return Verdict(self._summary(), self.leaks, doubts, covered, not_covered)
 
     def blocks(self) -> list[dict[str, Any]]:
         blocks: dict[str, dict[str, Any]] = {}
@@ -112,7 +138,7 @@ class LocateResult(Result):
         counts, strongest = (self.heights > self.threshold).sum(axis=1), self.heights.argmax(axis=1)
         return [
             {
-                "cycle": self.tested[row],
+                "cycle": self.shown[row],
                 "leaking_signals": int(counts[row]),
                 "max_t": round(float(self.heights[row].max()), 2),
                 "signal": self.signals[strongest[row]].name,
@@ -138,7 +164,6 @@ class LocateResult(Result):
     def values(self) -> dict[str, Any]:
         return {
             "leaks": self.leaks,
-            "finding": self.finding,
             "threshold": self.threshold,
             "traces": self.traces,
             "detectable_effect": self.detectable_effect,
@@ -149,6 +174,8 @@ class LocateResult(Result):
             "cycles": self.cycles(),
             "lines": [line._asdict() for line in self.lines or ()],
             "functions": self.functions(),
+            "outcome_leaks": list(self.outcome_leaks),
+            **self.groups.values(),
         }
 
     def report(self) -> Report:
@@ -160,7 +187,7 @@ class LocateResult(Result):
         sections.append(
             Table("Set-up", [*self.facts, ("Threshold of |t|", self.threshold)], in_terminal=False)
         )
-        return Report(f"Where {self.name} leaks", self._verdict(leaking), sections, _CAVEAT)
+        return Report(f"Where {self.name} leaks", self.verdict, sections, _CAVEAT)
 
     def _line_tables(self) -> Iterator[Section]:
         if self.lines:
@@ -177,8 +204,8 @@ class LocateResult(Result):
         in_terminal = not self.lines
         for title, logic in (("Registers and memories", False), ("Logic", True)):
             if signals := [signal for signal in leaking if is_logic(signal) == logic]:
-                columns = ["Signal", "|t|", "At cycle", "First cycle", "Leaking bits"]
-                columns += ["Line"] * any(signal.source for signal in signals)
+                columns = ["Signal", "|t|", "At cycle", "First cycle", "Leaking bits", "In"]
+                columns += ["Line"] if any(signal.source for signal in signals) else []
                 rows = [_signal_row(signal)[: len(columns)] for signal in signals]
                 yield _top(title, rows, columns, in_terminal=in_terminal)
                 in_terminal = False
@@ -190,7 +217,8 @@ class LocateResult(Result):
         yield _top("Blocks", blocks, ("Block", "At cycle", "|t|", "Leaking bits", "Bits"))
         yield _top("Cycles", cycles, ("Cycle", "Leaking signals", "|t|", "Strongest"), in_terminal=False)
 
-    def _verdict(self, leaking: Sequence[LeakingSignal]) -> str:
+    def _summary(self) -> str:
+        leaking = [signal for signal in self.signals if signal.leaks]
         sentences, cause = [], f"the {self.contrast}"
         if branches := [line for line in self.lines or () if line.kind in ("branch", "address")]:
             first = branches[0]
@@ -198,7 +226,12 @@ class LocateResult(Result):
                 f"The {first.kind} at {first.file}:{first.line}, in {first.function}, depends on {cause}."
             )
         elif self.lines is not None:
-            sentences.append(f"No branch or address was seen to depend on {cause}.")
+            sentences.append(
+                f"No branch or address differed between the groups in {self.traces:,} executions, "
+                f"which leaves out branches that a random {self.contrast} seldom takes."
+            )
+        if self.outcome_leaks:
+            sentences.append(f"The groups differ in {' and '.join(self.outcome_leaks)}.")
         if leaking:
             strongest = leaking[0]
             sentences.append(
@@ -206,28 +239,28 @@ class LocateResult(Result):
                 f"{self.traces:,} executions. The first is {strongest.name}, with {strongest.max_t:,.1f} "
                 f"in cycle {strongest.cycle:,}."
             )
-        else:
+        elif self.lines:
+            first = self.lines[0]
+            if not branches:
+                sentences.append(f"The {first.kind} at {first.file}:{first.line} depends on {cause}.")
+        elif not self.outcome_leaks:
             sentences.append(
-                f"None of {len(self.signals):,} signals passes |t| = {self.threshold:.1f}. {self.traces:,} "
-                f"executions would show a difference of {self.detectable_effect:.2g} standard deviations."
-            )
-        if self.untested_cycles:
-            sentences.append(
-                f"Signals were tested in cycles {self.tested.start:,} to {self.tested[-1]:,}; "
-                f"--window reaches the {self.untested_cycles:,} after them."
+                f"None of {len(self.signals):,} signals passes |t| = {self.threshold:.1f}, one net at a time "
+                f"and without glitches. {self.traces:,} executions would show a difference of "
+                f"{self.detectable_effect:.2g} standard deviations."
             )
         return " ".join(sentences)
 
     def _draw(self, figure: Any) -> None:
         names = [_label(signal) for signal in self.signals[:_DRAWN_SIGNALS] if signal.leaks]
-        edges = np.linspace(0, len(self.tested), min(len(self.tested), _DRAWN_CYCLES), endpoint=False).astype(
+        edges = np.linspace(0, len(self.shown), min(len(self.shown), _DRAWN_CYCLES), endpoint=False).astype(
             int
         )
         heights = np.ma.masked_less_equal(
             np.maximum.reduceat(self.heights[:, : len(names)], edges).T, self.threshold
         )
         axes = figure.subplots()
-        extent = self.tested.start - 0.5, self.tested.stop - 0.5, len(names) - 0.5, -0.5
+        extent = self.shown.start - 0.5, self.shown.stop - 0.5, len(names) - 0.5, -0.5
         image = axes.imshow(
             heights,
             aspect="auto",
@@ -253,7 +286,8 @@ def _label(signal: LeakingSignal) -> str:
 
 def _signal_row(signal: LeakingSignal) -> tuple[object, ...]:
     bits = f"{signal.leaking_bits} of {signal.bits}"
-    return _label(signal), signal.max_t, signal.cycle, signal.first_cycle, bits, signal.source or None
+    ways = "both" if signal.leaks_in[1:] else signal.leaks_in[0]
+    return _label(signal), signal.max_t, signal.cycle, signal.first_cycle, bits, ways, signal.source or None
 
 
 def _top(

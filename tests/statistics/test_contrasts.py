@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.tvla import Groups
+from sidelab.campaigns.groups import Groups
 from sidelab.targets.registry import BUILT_IN, load_target
 
 

@@ -1,0 +1,114 @@
+"""Runs a few executions of each of many sets of fixed inputs, to find the sets that seem to leak most.
+
+A leak may need a public condition, and may show only while the public inputs are held. So each set has its
+own two groups, and each net's χ² is summed over the sets. A screening only chooses what to test.
+"""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Self
+
+import h5py
+import numpy as np
+
+from sidelab.analysis.counted import StratifiedScores
+from sidelab.campaigns.groups import Groups
+from sidelab.campaigns.locate.counting import STRETCH, seconds
+from sidelab.lab.activity import TABLE_RUN, Activity, groups_in_runs
+from sidelab.lab.design import Status
+from sidelab.lab.progress import step
+from sidelab.lab.retired import VISITS
+from sidelab.lab.runner import cut
+from sidelab.lab.sim.kernel import widest_lanes
+
+#: With half of them for first operations, a condition on three public bits is missed 3 times in a million.
+SETS = 192
+#: Two sets of inputs, each for a first and a second operation.
+FEWEST_SETS = 4
+#: A score this far above what chance gives needs no more sets.
+_PLAIN = 100
+
+
+def screened_set(groups: Groups, index: int, seconds_too: bool) -> Groups:
+    if not seconds_too:
+        return groups.with_set(index)
+    return groups.with_set(index // 4 * 2 + index % 2, second=index % 4 >= 2)
+
+
+@dataclass(frozen=True)
+class Screening:
+    #: For each set that was screened, as `StratifiedScores.blame` gives it.
+    scores: np.ndarray
+    #: The places that varied.
+    places: int
+    #: The executions by `Status`.
+    statuses: np.ndarray
+    #: Of the instructions that were reached.
+    addresses: np.ndarray
+    #: The longest window of any execution.
+    longest: int
+
+    def chance_score(self, probability: float) -> float:
+        return 2 * math.log(max(self.places, 1) / probability)
+
+    @classmethod
+    def read(cls, shard: h5py.File) -> Self:
+        return cls(*(shard[field.name][()] for field in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Screener:
+    groups: Groups
+    #: Of the window.
+    cycles: range
+    seconds_too: bool
+    #: The executions of each set: a multiple of TABLE_RUN.
+    size: int
+    #: It takes fewer than SETS if they need more seconds than this.
+    budget: float
+    stretch: int
+
+    def __call__(self, _: range, shard: h5py.File) -> None:
+        shard.update(vars(self.screen()))
+
+    def screen(self) -> Screening:
+        experiment = self.groups.free
+        design, given = experiment.target.design, len(self.groups.experiment.given)
+        activity = Activity(design, experiment.window, experiment.operation.max_cycles, self.cycles, 2)
+        tables, statuses = [StratifiedScores() for _ in range(3)], np.zeros(len(Status), np.int64)
+        fewest = max(FEWEST_SETS, 2 * given if self.seconds_too else given)
+        spent, longest, most = 0.0, 0, max(SETS, fewest)
+
+        def so_far(sets: int) -> Screening:
+            scores = np.zeros(sets)
+            places = sum(table.blame(scores) for table in tables)
+            return Screening(scores, places, statuses, np.unique(counts.keys // len(VISITS)), longest)
+
+        with step("Screening fixed inputs", most) as advance:
+            for first in range(0, most, 2):
+                pair = [screened_set(self.groups, first + table, self.seconds_too) for table in (0, 1)]
+                self._run(activity, pair, self.stretch * STRETCH + first * self.size)
+                for table, groups in enumerate(pair):
+                    counts = activity.counts(table)
+                    for scores, counted in zip(tables, counts.tables(), strict=True):
+                        scores.update(first + table, *counted)
+                    statuses += counts.statuses.sum(axis=1)
+                    longest = max(longest, counts.longest)
+                    spent += self.size * seconds(groups, counts.cycles, counts.hits[:, 0].size)
+                activity.clear()
+                advance(2)
+                if (done := first + 2) % FEWEST_SETS == 0 and done >= fewest and spent > self.budget:
+                    break
+                if done >= FEWEST_SETS and done.bit_count() == 1:
+                    screening = so_far(done)
+                    if screening.scores.max() > screening.chance_score(1) + _PLAIN:
+                        break
+        return so_far(done)
+
+    def _run(self, activity: Activity, pair: list[Groups], first: int) -> None:
+        for batch in cut([range(first, first + 2 * self.size)], widest_lanes()):
+            runs = [(run, pair[(run.start - first) // self.size]) for run in cut([batch], TABLE_RUN)]
+            chosen = [values for run, groups in runs for values in groups.chosen(run, groups_in_runs(run))]
+            tables = (np.arange(batch.start, batch.stop) - first) // self.size
+            # The two sets are alike in whether another operation runs first.
+            activity.add(pair[0].executions(batch, chosen), tables)

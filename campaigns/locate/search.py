@@ -1,0 +1,212 @@
+"""Looks for any net or instruction that leaks: screens many sets of fixed inputs, then tests the likeliest.
+
+The tests take fresh executions, so the screening adds nothing to the false alarms.
+"""
+
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from sidelab.analysis.counted import MIN_GROUP, count_threshold
+from sidelab.campaigns.groups import Groups, coverage
+from sidelab.campaigns.locate.counting import (
+    WORTH_A_WORKER,
+    CountedTest,
+    Extent,
+    count_groups,
+    most_cycles,
+    seconds,
+)
+from sidelab.campaigns.locate.screening import FEWEST_SETS, SETS, Screener, Screening, screened_set
+from sidelab.campaigns.verdict import Doubt
+from sidelab.lab.activity import TABLE_RUN
+from sidelab.lab.design import Status
+from sidelab.lab.elf import code_words
+from sidelab.lab.retired import InstructionCounts
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+from sidelab.lab.source_lines import SourceLines
+from sidelab.lab.watched import watched
+
+DEFAULT_EXECUTIONS = 2048
+#: Budgets in the seconds of `counting.seconds`. A small design gets more executions, until they take this.
+QUICK = 0.8
+#: A large one gets fewer sets, so that they take no more than this.
+BUDGET = 30.0
+_LARGEST_SET = 16 * TABLE_RUN
+#: Of each span of cycles, so many sets may be tested, each so many times with four times the executions.
+_CANDIDATES, _LOOKS = 3, 3
+#: A sign of a leak that chance gives this rarely is followed up, and if it stays so rare it is a doubt.
+_HINT, _DOUBT = 0.1, 0.01
+_SHOWN_FUNCTIONS = 12
+_RUNTIME = ("runtime", "libc", "function", "sidelab_call.c", "?")
+
+
+def blind_spots(groups: Groups) -> list[str]:
+    """What no test of a simulated design covers."""
+    phrases = ["glitches and coupling"]
+    if groups.experiment.window:
+        phrases.append("all that lies outside the window, and values that are held from before it")
+    if groups.experiment.target.design.elf:
+        phrases.append("branches that random secrets seldom take, as in a comparison that exits early")
+        phrases.append("instructions that take a variable time on other processors, such as a division")
+    return phrases
+
+
+@dataclass
+class Search:
+    run: RunFolder
+    runner: Runner
+    groups: Groups
+    extent: Extent
+    false_alarm: float
+    #: In seconds. It leaves out the cycles that even the fewest sets and one test would not reach in them.
+    limit: float
+    #: The executions of each test, if the user has set them.
+    executions: int | None = None
+
+    #: The test that came nearest to its threshold.
+    nearest: CountedTest | None = field(default=None, init=False)
+    doubts: list[Doubt] = field(default_factory=list, init=False)
+    #: The executions by `Status`.
+    statuses: np.ndarray = field(default_factory=lambda: np.zeros(len(Status), np.int64), init=False)
+    #: The first so many cycles of the window have been searched.
+    searched: int = field(default=0, init=False)
+    _screenings: list[Screening] = field(default_factory=list, init=False)
+    #: The most cycles that enough executions of a test reached.
+    _tested: int = field(default=0, init=False)
+
+    @property
+    def leak(self) -> CountedTest | None:
+        return self.nearest if self.nearest and self.nearest.leaks else None
+
+    @property
+    def varies(self) -> bool:
+        return any(screening.places for screening in self._screenings)
+
+    @property
+    def left_out(self) -> int:
+        """The cycles at the end of the window that were not searched."""
+        return self.extent.samples - self.searched
+
+    def search(self) -> None:
+        stretches = count(1)
+        # A screening may meet longer executions, and so add cycles.
+        while not self.leak and (later := self._spans()[len(self._screenings) :]):
+            cycles = later[0]
+            screening = self._screen(cycles, next(stretches))
+            likeliest, *others = np.argsort(-screening.scores, kind="stable")[:_CANDIDATES].tolist()
+            hints = [index for index in others if screening.scores[index] > screening.chance_score(_HINT)]
+            # Chance is shared by all spans of cycles.
+            plain = screening.scores[likeliest] > screening.chance_score(_DOUBT / max(1, len(self._spans())))
+            for index in [likeliest, *hints]:
+                if not self.leak:
+                    self._test(
+                        screened_set(self.groups, index, self._seconds_too), cycles, next(stretches), plain
+                    )
+            if plain and not self.leak:
+                self._doubt(
+                    "Some fixed inputs seem to leak when taken together, but no set of them does alone."
+                )
+
+    def coverage(self) -> tuple[list[str], list[str]]:
+        """What a search that has found nothing covers, and what it does not."""
+        fewest = min(len(screening.scores) for screening in self._screenings)
+        sets = [screened_set(self.groups, index, self._seconds_too) for index in range(fewest)]
+        covered, not_covered = coverage(sets, self.groups.free.why_no_second_operation)
+        design, tested = self.groups.experiment.target.design, min(self._tested, self.searched)
+        nets = f"the toggles and values of {watched(design).tested:,} nets, one by one,"
+        covered.insert(0, f"{nets} in {tested:,} cycles of {self.statuses.sum():,} executions")
+        if rare := self.searched - tested:
+            not_covered.append(f"the last {rare:,} cycles, which too few executions reach")
+        if InstructionCounts.applies(design) and (names := self._unreached_functions()):
+            more = f" and {len(names) - _SHOWN_FUNCTIONS:,} more" if names[_SHOWN_FUNCTIONS:] else ""
+            not_covered.append(
+                f"functions that no execution reached: {', '.join(names[:_SHOWN_FUNCTIONS])}{more}"
+            )
+        return covered, not_covered
+
+    @property
+    def _seconds_too(self) -> bool:
+        return not self.groups.free.why_no_second_operation
+
+    @property
+    def _step(self) -> int:
+        """A screening counts two sets at once."""
+        return most_cycles(self.groups.experiment.target.design) // 2
+
+    def _spans(self) -> list[range]:
+        """The window in as many spans of cycles as the limit allows."""
+        spans, spent = list[range](), 0.0
+        for first in range(0, max(1, self.extent.samples), self._step):
+            cycles = range(first, first + self._step)
+            if (
+                spent := spent + (FEWEST_SETS * TABLE_RUN + DEFAULT_EXECUTIONS) * self._seconds(cycles)
+            ) > self.limit:
+                break
+            spans.append(cycles)
+        return spans
+
+    def _seconds(self, cycles: range) -> float:
+        """Of one execution, in the mean of first and second operations."""
+        view, (run, samples) = watched(self.groups.experiment.target.design), self.extent
+        cells = len(range(samples)[cycles.start : cycles.stop]) * (view.tested + view.valued)
+        until = min(run, run - samples + cycles.stop) if cycles.start else run
+        return seconds(self.groups, until, cells) + seconds(self.groups, run) / 2
+
+    def _screen(self, cycles: range, stretch: int) -> Screening:
+        affordable = max(QUICK / self._seconds(cycles), self.executions or 0)
+        size = int(np.clip(affordable // (SETS * TABLE_RUN) * TABLE_RUN, TABLE_RUN, _LARGEST_SET))
+        budget = BUDGET / max(1, len(self._spans()))
+        screener = Screener(self.groups, cycles, self._seconds_too, size, budget, stretch)
+        (shard,) = self.runner.fill(self.run, f"screening-{stretch}", 1, 1, screener, "Screening")
+        with shard.open() as file:
+            self._screenings.append(screening := Screening.read(file))
+        self.statuses += screening.statuses
+        more = max(0, int(screening.longest) + cycles.start - self.extent.samples) if screening.longest else 0
+        self.extent = Extent(self.extent.cycles + more, self.extent.samples + more)
+        self.searched = min(cycles.stop, self.extent.samples)
+        return screening
+
+    def _test(self, groups: Groups, cycles: range, stretch: int, suspected: bool) -> None:
+        """Takes more executions while there is a sign of a leak, or late cycles that too few reach."""
+        each = self._seconds(cycles)
+        quick = DEFAULT_EXECUTIONS * max(1, int(QUICK / 4 / each / DEFAULT_EXECUTIONS))
+        # Spans of cycles get 1/2, 1/6, 1/12 and so on, since their number is not known before.
+        place = cycles.start // self._step + 1
+        false_alarm = self.false_alarm / (place * (place + 1) * _CANDIDATES * _LOOKS)
+        for look in range(1 if self.executions else _LOOKS):
+            executions = self.executions or quick * 4**look
+            runner = (
+                self.runner if executions * each > 2 * WORTH_A_WORKER or self.runner.cluster else Runner(1)
+            )
+            counts = count_groups(self.run, runner, stretch, groups, cycles, executions)
+            test = CountedTest.of(groups, cycles, counts, false_alarm)
+            enough = int(np.count_nonzero(counts.present.min(axis=1) >= MIN_GROUP))
+            hint = suspected or test.max_t > count_threshold(test.tests, _HINT)
+            budget = BUDGET if hint else 2 * QUICK if enough < len(counts.present) and not look else 0
+            if test.leaks or 4 * executions * each > budget:
+                break
+        self.statuses += counts.statuses.sum(axis=1)
+        self._tested = max(self._tested, cycles.start + enough if enough else 0)
+        if not self.nearest or test.max_t / test.threshold > self.nearest.max_t / self.nearest.threshold:
+            self.nearest = test
+        if not test.leaks and test.max_t > count_threshold(test.tests, _DOUBT / max(1, len(self._spans()))):
+            self._doubt(f"One net or instruction comes near the threshold, with |t| = {test.max_t:.1f}.")
+
+    def _doubt(self, reason: str) -> None:
+        assert self.nearest
+        self.doubts.append(Doubt(reason, f"`locate -n {8 * self.nearest.executions}` would settle it."))
+
+    def _unreached_functions(self) -> list[str]:
+        elf = self.groups.experiment.target.design.elf
+        assert elf
+        (base, code), lines = code_words(elf), SourceLines(elf)
+        reached = set(self._screenings[0].addresses.tolist())
+        places = {address: lines.at(address) for address in range(base, base + 4 * len(code), 4)}
+        own = {
+            place.function for place in places.values() if PurePosixPath(place.file).parts[0] not in _RUNTIME
+        }
+        return sorted(own - {places[address].function for address in reached} - {"?"})

@@ -1,0 +1,142 @@
+"""Flawed designs that a single fixed-versus-random test calls clean, under default options."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sidelab.campaigns.locate import locate
+from sidelab.campaigns.report import Report
+from sidelab.campaigns.resume import resume
+from sidelab.campaigns.tvla import tvla
+from sidelab.lab.bench import open_bench
+from sidelab.lab.errors import SidelabError
+from support.planted_flaws import Pipeline
+
+CASES = Path(__file__).parents[1] / "cases/designs"
+both = pytest.mark.parametrize("campaign", [tvla, locate])
+seeded = pytest.mark.parametrize("seeds", [[1], pytest.param(range(2, 11), marks=pytest.mark.slow)])
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Report, "html", lambda *arguments: "")
+
+
+def case(name):
+    return str(next((CASES / name).glob("*.toml")))
+
+
+def core(body, ports="", ends="cycles = 2"):
+    """It has the shares `k0` and `k1`, the public `p` and the random `r`, and sets `y0`, `y1` and `flag`."""
+    Path("d.v").write_text(
+        "module d(input clk, input [7:0] k0, k1, p, r, output reg [7:0] y0, y1, output reg flag);\n"
+        f"initial flag = 0; reg [3:0] n = 0;\nalways @(posedge clk) begin {body} end\nendmodule\n"
+    )
+    Path("d.toml").write_text(
+        f'[core]\nfiles = ["d.v"]\ntop = "d"\nclock = "clk"\n{ends}\n[ports]\np = "public"\nr = "random"\n'
+        f'k = {{ role = "secret", shares = ["k0", "k1"] }}\ny0 = "output"\ny1 = "output"\n{ports}'
+    )
+    return "d.toml"
+
+
+@seeded
+@both
+@pytest.mark.parametrize(
+    "name",
+    ["c-sbox", "early-reject", "public-mode", "fixed-byte", "fused-unmask", "back-to-back", "static-value"],
+)
+def test_the_flaw_is_found(name, campaign, seeds):
+    assert {campaign(case(name), seed=seed, jobs=1).finding for seed in seeds} == {"found"}
+
+
+@seeded
+@pytest.mark.parametrize(("mode", "finding"), [(1, "found"), (0, "none")])
+def test_one_share_that_replaces_another_in_a_register_is_found(mode, finding, seeds):
+    options = {"settings": {"MODE": mode}, "window": "body", "inputs": [{"x": "00000000"}], "jobs": 1}
+    assert {tvla(case("c-share-overwrite"), seed=seed, **options).finding for seed in seeds} == {finding}
+
+
+@seeded
+@both
+def test_a_trap_in_every_execution_is_an_error(campaign, seeds):
+    for seed in seeds:
+        with pytest.raises(SidelabError, match="every execution ended in a trap"):
+            campaign(case("c-trap"), seed=seed, jobs=1)
+
+
+def test_a_value_is_told_from_toggles_and_a_second_operation_from_a_first():
+    held = locate(case("static-value"), seed=1, jobs=1).signals[0]
+    assert (held.name, held.first_cycle, held.leaks_in) == ("plain", 3, ["values"])
+    assert tvla(case("back-to-back"), seed=1, jobs=1).values()["second_operation"]
+
+
+@pytest.mark.parametrize(
+    ("name", "blind_spot"),
+    [("glitch-dom", "glitches"), ("c-memcmp", "seldom take"), ("c-kyberslash", "variable time")],
+)
+def test_the_verdict_names_what_it_cannot_see(name, blind_spot):
+    assert blind_spot in " ".join(locate(case(name), seed=1, jobs=1).verdict.not_covered)
+
+
+@both
+def test_given_inputs_stay_as_given_and_each_object_is_tested(campaign):
+    assert campaign(case("public-mode"), inputs=[{"decrypt": 0}], seed=1, jobs=1).finding == "none"
+    inputs = [*({"decrypt": 0, "p": p} for p in range(6)), {"decrypt": 1, "p": 9}]
+    fixed = campaign(case("public-mode"), inputs=inputs, seed=1, jobs=1).values()["fixed_inputs"]
+    assert (fixed["decrypt"], fixed["p"]) == ("01", "09")
+
+
+@both
+def test_alarms_are_an_error_a_doubt_or_a_finding(campaign):
+    target = core("y0 <= k0; y1 <= k1; flag <= p[0] | r < p;", ends='cycles = 2\nalarm = "flag"')
+    with pytest.raises(SidelabError, match="every execution ended with its alarm raised"):
+        campaign(target, inputs=[{"p": 1}], seed=1, jobs=1)
+    some = campaign(target, inputs=[{"p": 8}], seed=1, jobs=1)
+    assert some.finding == "inconclusive" and "with its alarm raised" in str(some.verdict)
+    target = core("y0 <= k0; y1 <= k1; flag <= k0[0] ^ k1[0];", ends='cycles = 2\nalarm = "flag"')
+    assert "status alarm" in campaign(target, seed=1, jobs=1).outcome_leaks
+
+
+@both
+def test_a_leak_on_a_path_that_one_execution_in_256_takes_is_found(campaign):
+    body = """if (n || p || k0 || k1) n <= n + 1;
+    if (n == 1) y1 <= k1;
+    if (n == 5) y0 <= k0;
+    if (n == 6) y0 <= y0 ^ y1;
+    if (n == (r == 7 ? 9 : 2)) flag <= 1;"""
+    assert campaign(core(body, ends='done = "flag"'), seed=1, jobs=1).finding == "found"
+
+
+def test_a_leak_that_the_chosen_noise_hides_is_a_doubt():
+    result = tvla(case("fixed-byte"), 256, bench=open_bench("sim", noise=5), seed=1, jobs=1)
+    assert (result.finding, result.traces) == ("inconclusive", 256) and "under 5 mA" in str(result.verdict)
+
+
+def test_the_second_order_is_tested_at_several_fixed_values():
+    target = core("y0 <= k0; y1 <= k1 & {8{p[0]}};", 'flag = "output"\n')
+    result = tvla(target, order=2, inputs=[{"k": 0, "p": 0}, {"k": 0, "p": 1}], seed=1, jobs=1)
+    assert [len(each.confirmed) > 0 for each in result.assessments] == [False, True]
+
+
+@both
+def test_a_search_resumes_to_the_same_result_with_other_workers(campaign):
+    whole = campaign(case("back-to-back"), seed=1, jobs=1)
+    broken = shutil.copytree(whole.folder, Path("broken"))
+    for path in [broken / "result.json", *broken.glob("*-[12]/*.h5")]:
+        path.unlink()
+    assert resume(broken, jobs=2).to_json() | {"folder": str(whole.folder)} == whole.to_json()
+
+
+@pytest.mark.parametrize(
+    ("language", "seed"),
+    [("verilog", 1), ("verilog", 2), pytest.param("c", 1, marks=pytest.mark.slow)],
+)
+def test_a_planted_flaw_is_found_and_its_original_passes(language, seed):
+    pipeline = Pipeline.draw(language, seed)
+    for flawed, finding in ((True, "found"), (False, "none")):
+        target = pipeline.write(Path(finding), flawed)
+        assert [each(target, seed=seed, jobs=1, **pipeline.options).finding for each in (tvla, locate)] == [
+            finding
+        ] * 2
