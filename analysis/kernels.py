@@ -238,3 +238,28 @@ def add_by_class(
         for key in range(len(block_sums)):
             if bounds[key] < bounds[key + 1]:
                 _add_rows(tile, order, bounds[key], bounds[key + 1], centre, block_sums, key)
+
+
+@_loop
+def peak_deviations(traces: np.ndarray, centre: np.ndarray, weight: np.ndarray, found: np.ndarray) -> None:
+    """found[row] = the largest |sample - centre| × weight."""
+    for row in range(len(traces)):
+        trace, peak = traces[row], np.uint32(0)
+        for i in range(len(trace)):
+            # Floats without a sign are ordered as their bits are, and a maximum of integers is vectorised.
+            bits = np.float32((trace[i] - centre[i]) * weight[i]).view(np.uint32)
+            peak = max(peak, np.uint32(bits & np.uint32(0x7FFFFFFF)))
+        found[row] = np.uint32(peak).view(np.float32)
+
+
+@compiled()
+def hash_rows(words: np.ndarray, found: np.ndarray) -> None:
+    """Adds up each row's 64-bit words, each mixed with its place by the finaliser of SplitMix64."""
+    for row in range(len(words)):
+        line, total = words[row], uint64(0)
+        for i in range(len(line)):
+            x = line[i] + uint64(i + 1) * uint64(0x9E3779B97F4A7C15)
+            x = (x ^ x >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
+            x = (x ^ x >> uint64(27)) * uint64(0x94D049BB133111EB)
+            total += x ^ x >> uint64(31)
+        found[row] = total

@@ -4,10 +4,12 @@ It is modelled as any weighted sum of the bits of some public bytes: traces × b
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.analysis.snr import Snr
 
 _ROWS_AT_ONCE = 1 << 14
 # Directions of the bits' scatter matrix that are weaker than this are rounding.
@@ -25,11 +27,11 @@ class PublicFit:
         #: The independent bits.
         self.freedom = round(float(np.trace(self._inverse @ scatter))) - 1
 
-    def remove(self, values: Callable[[slice], np.ndarray]) -> Callable[[slice | np.ndarray], np.ndarray]:
+    def remove(self, values: Callable[[Any], np.ndarray]) -> Callable[[Any], Any]:
         """What is left of a function that gives rows of values, as another such function."""
         weights = self._inverse @ sum(self._bits(rows).T @ values(rows) for rows in self._batches)
         # Rounded, so that nothing is left of what the bits explain entirely.
-        return lambda rows: np.round(values(rows) - self._bits(rows) @ weights, 8)  # type: ignore[arg-type]
+        return lambda rows: np.round(values(rows) - self._bits(rows) @ weights, 8)
 
     def test(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For traces × samples: the residuals, and each sample's p-value that it leaks no public bit."""
@@ -58,3 +60,26 @@ def is_ghost_peak(correlation: float, others: np.ndarray, traces: int) -> bool:
 
     excess = (np.mean(np.square(others)) - 1.4 / max(traces - 1, 1)) * (1 - correlation**2)
     return bool(correlation**2 < excess * ndtri(FALSE_ALARM / len(others) / 2) ** 2)
+
+
+def explains_classes(public: np.ndarray, values: np.ndarray, classes: np.ndarray, level: float) -> np.ndarray:
+    """For each of traces × samples, whether public data is why its means differ between the classes.
+
+    Under one key, the classes are a function of the public data. Either the SNR falls to `level` without the
+    public bits, or the means differ no more between the classes than between the public values within them.
+    """
+    from scipy.special import fdtrc
+
+    residuals, chances = PublicFit(public).test(values)
+    count, kinds, known = len(values), int(classes.max()) + 1, len(np.unique(public[:, 0]))
+    (ratio,) = Snr(kinds, values.shape[1]).update(residuals, classes).ratio()
+    explained = (chances < SUSPICION) & (ratio <= level)
+    if public.shape[1] == 1 and 4 <= 2 * kinds <= known < count:
+        (finer,) = Snr(256, values.shape[1]).update(residuals, public).ratio()
+        noise, between = 1 / (1 + finer), 1 - 1 / (1 + ratio)
+        within = np.maximum(1 - noise - between, 1e-12) / (known - kinds)
+        spread = fdtrc(known - kinds, count - known, within / np.maximum(noise, 1e-12) * (count - known))
+        explained |= (spread < SUSPICION) & (
+            fdtrc(kinds - 1, known - kinds, between / (kinds - 1) / within) > FALSE_ALARM
+        )
+    return explained

@@ -33,6 +33,34 @@ def chance_level(traces: int, classes: int, tests: int, false_alarm: float = FAL
     return float(1 / within - 1) if within else np.inf
 
 
+def robust_chance(values: np.ndarray, classes: np.ndarray, enough: float = 0.0) -> float:
+    """The p-value that one sample's class means are equal, whatever the distribution of its noise.
+
+    `chance_level` underrates a spike that falls into a small class. Here each class's sum is scaled by its
+    own squares too, which bounds that; or the values are ranked (Kruskal and Wallis), unless most are tied.
+    Ranking takes longer, and is skipped if the p-value is below `enough` without it.
+    """
+    from scipy.special import chdtrc
+
+    sizes = np.bincount(classes)
+    present = sizes > 0
+
+    def test(scores: np.ndarray, ranked: bool) -> float:
+        scores = scores - scores.mean(dtype=np.float64)
+        if not (variance := scores @ scores / len(scores)) or present.sum() < 2:
+            return 1.0
+        scale = sizes * variance
+        if not ranked or np.mean(scores**4) > 2.5 * variance**2:
+            scale = np.maximum(scale, np.bincount(classes, scores**2))
+        total = (np.bincount(classes, scores)[present] ** 2 / scale[present]).sum()
+        return 2 * float(chdtrc(present.sum() - 1, total * (1 - 1 / len(scores))))
+
+    if (chance := test(values, ranked=False)) < enough:
+        return chance
+    _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return min(chance, test((np.cumsum(ties) - ties / 2)[which], ranked=True))
+
+
 def points_of_interest(ratio: np.ndarray, count: int, spacing: int = 1) -> np.ndarray:
     """The `count` highest samples of one variable's ratio, at least `spacing` apart, in time order."""
     free, points = np.ones(len(ratio), bool), list[int]()

@@ -55,8 +55,11 @@ class TTest(Accumulator):
     def samples(self) -> int:
         return self.zeros.samples
 
-    def statistic(self, order: int = 1) -> np.ndarray:
-        """Group 0 less group 1. Where neither varies it is 0 if they agree, and infinite if they do not."""
+    def statistic(self, order: int = 1, pooled: bool = False) -> np.ndarray:
+        """Group 0 less group 1. Where neither varies it is 0 if they agree, and infinite if they do not.
+
+        `pooled` takes the variance of both groups together, as a permutation test does. It is at most √n.
+        """
         if not 1 <= order <= len(self.zeros.sums) // 2:
             raise ValueError(f"these sums do not reach order {order}")
         if min(self.counts) < 2:
@@ -66,6 +69,10 @@ class TTest(Accumulator):
             _estimate(sums, order, origin) for sums in (self.zeros, self.ones)
         )
         difference, error = mean0 - mean1, np.sqrt(error0 + error1)
+        if pooled:
+            (n0, n1), n = self.counts, sum(self.counts)
+            within = error0 * n0 * (n0 - 1) + error1 * n1 * (n1 - 1)
+            error = np.sqrt((within * n / (n0 * n1) + difference**2) / (n - 1))
         if order > 1:
             rounding = 1e-12 * (np.abs(mean0) + np.abs(mean1) + (order == 3))
             difference[np.abs(difference) <= rounding] = 0
@@ -81,6 +88,12 @@ def _estimate(sums: PowerSums, order: int, origin: np.ndarray) -> tuple[np.ndarr
     else:
         mean, variance = moments[order - 1], moments[2 * order - 1] - moments[order - 1] ** 2
     if order == 3:
+        # The cubes are about an estimated mean, in units of an estimated deviation. That narrows their spread
+        # for Gaussian noise, and widens it for few levels: then the delta method's variance holds.
+        _, m2, m3, m4, m5, m6 = moments
+        skew = m3 * inverse_root(m2) ** 2
+        delta = m6 - 6 * m2 * m4 + 9 * m2**3 - 3 * skew * m5 + 9 / 4 * skew**2 * m4 + 35 / 4 * m3**2
+        variance = np.maximum(variance, delta)
         scale = inverse_root(moments[1]) ** 3
         mean, variance = mean * scale, variance * scale**2
     return mean, np.maximum(variance, 0) / (sums.count - 1)
@@ -117,11 +130,20 @@ def assess(halves: tuple[TTest, TTest], order: int = 1, tests: int | None = None
         )
     t = whole.statistic(order)
     limit = threshold(tests or len(t), min(whole.counts))
-    confirmed = np.abs(t) > limit
+    # Welch's t overrates a small group in which a rare value happens not to occur, and a few coarse samples.
+    confirmed = (np.abs(t) > limit) & (
+        np.abs(whole.statistic(order, pooled=True)) > _pooled_limit(tests or len(t))
+    )
     for half in halves:
         confirmed &= half.statistic(order) * np.where(t < 0, -1, 1) > limit / 2
     effect = (limit + _POWER_QUANTILE) * np.sqrt(sum(1 / count for count in whole.counts))
     return Assessment(t, limit, np.flatnonzero(confirmed), float(effect))
+
+
+def _pooled_limit(tests: int) -> float:
+    from scipy.special import ndtri
+
+    return float(-ndtri(FALSE_ALARM / tests / 2))
 
 
 class Halves(Accumulator):
@@ -160,6 +182,17 @@ class Halves(Accumulator):
                 for name, first in parts[0].items()
             }
         )
+
+
+def chance_of_split(some: np.ndarray, sizes: np.ndarray) -> float:
+    """The p-value that `some` of each of two groups of these sizes are drawn at random (Fisher's test)."""
+    from scipy.special import gammaln
+
+    first = np.arange(max(0, some.sum() - sizes[1]), min(some.sum(), sizes[0]) + 1)
+    second = some.sum() - first
+    logs = -sum(gammaln(count + 1) for count in (first, sizes[0] - first, second, sizes[1] - second))
+    weights = np.exp(logs - np.max(logs))
+    return float(2 * min(weights[first <= some[0]].sum(), weights[first >= some[0]].sum()) / weights.sum())
 
 
 def looks_interleaved(groups: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from sidelab.analysis.snr import chance_level
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attacking import Siege, checked_parts, framed
+from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.labels import (
     Labelled,
     Survey,
@@ -20,6 +21,7 @@ from sidelab.campaigns.leakage.labels import (
     uses_attack,
 )
 from sidelab.campaigns.leakage.models import Models
+from sidelab.campaigns.leakage.peaks import confirm
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
 from sidelab.campaigns.leakage.scope import HIGHER_ORDERS, Scope, most_telling
 from sidelab.campaigns.leakage.tvla_result import LARGEST
@@ -87,7 +89,7 @@ def _measured(recording: Recording, choice: dict[str, Any], runner: Runner) -> "
     if uses_attack(recording, choice.get("attack"), choice.get("field")):
         models, parts = Models.of_recording(recording, choice["attack"]), choice["parts"]
         return _by_models(models, lambda attack: (recording, checked_parts(attack, parts, True)), runner)
-    variants = recording.variants()
+    variants = recording.variants
     return most_telling(
         _of_variables(each, labelled_columns(each, choice.get("field")), len(variants), runner)
         for each in variants
@@ -101,7 +103,7 @@ def _by_models(
 
     def results(attack: CorrelationAttack) -> Iterator[SnrResult]:
         recording, parts = recorded(attack)
-        for variant in (variants := recording.variants()):
+        for variant in (variants := recording.variants):
             shown = framed(variant, attack)
             variables = list(labelled_by_attack(shown, attack, parts).values())
             yield replace(_of_variables(shown, variables, count * len(variants), runner), attack=attack)
@@ -122,26 +124,37 @@ def _of_variables(
         trials * sum(len(variable.samples) for variable in variables),
         recording.traces.window.start,
     )
+    found = list(ratios(recording, variables, runner))
+    confirmations = list(confirm(ColumnReader(recording.traces), variables, found, tests))
     curves = [
         Curve(
-            variable.name,
-            len(variable.values),
-            first + variable.samples.start,
+            each.name,
+            len(each.values),
+            first + each.samples.start,
             ratio,
-            _threshold(variable, tests),
+            _threshold(each, tests),
+            seen.sample,
         )
-        for variable, ratio in zip(variables, ratios(recording, variables, runner), strict=True)
+        for each, ratio, seen in zip(variables, found, confirmations, strict=True)
     ]
+    scope = recording.scope
+    if any(each.suspected for each in confirmations):
+        reason = "A ratio passes the threshold, but a test that allows for spikes does not confirm it."
+        scope += Scope(doubts=[Doubt(reason, "Take more traces.")])
+    if any(each.public for each in confirmations):
+        scope += Scope(["Public data leaks; the peaks that it explains were not counted."])
+    if fixed := [each.name for each in variables if len(each.values) < 2]:
+        scope += Scope(doubts=[Doubt(f"These never vary: {', '.join(fixed[:16])}.", "Use inputs that do.")])
     facts, name = recording.describe(), recording.name
     return SnrResult(
         name,
         recording.count,
         curves,
-        recording.spans,
+        recording.shown_spans(),
         facts,
         recording.caveat,
         recording.noise,
-        recording.scope,
+        scope,
     )
 
 
@@ -167,10 +180,13 @@ class Curve:
     ratio: np.ndarray
     #: What noise reaches, over all variables and samples, at the false-alarm rate.
     threshold: float
+    #: The highest sample above that which a second look confirms.
+    leaking: int | None
 
     def peak(self) -> Peak:
-        height, sample = min(float(self.ratio.max()), LARGEST), self.first_sample + int(self.ratio.argmax())
-        return Peak(self.name, self.classes, height, sample, self.threshold, height > self.threshold)
+        at = int(self.ratio.argmax()) if self.leaking is None else self.leaking
+        height, leaks = min(float(self.ratio[at]), LARGEST), self.leaking is not None
+        return Peak(self.name, self.classes, height, self.first_sample + at, self.threshold, leaks)
 
 
 @dataclass(frozen=True)
@@ -213,7 +229,7 @@ class SnrResult(Result):
                 f"No signal stands out in {traces}, on which noise alone may reach {best.threshold:.2g}."
             )
         doubts = []
-        if max(peak.threshold for peak in peaks) > _CONCLUSIVE_RATIO:
+        if max(peak.threshold for peak in peaks if peak.classes > 1) > _CONCLUSIVE_RATIO:
             doubts.append(Doubt("That is too high a ratio to rule out a leak.", "Take more traces."))
         values = best.name if len(peaks) == 1 else f"{len(peaks):,} values"
         covered = f"the class means of {values}, at single samples of {traces}"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
 from typing import Any, Unpack
 
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
 from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed
 from sidelab.campaigns.leakage.classification import ClassificationResult, classified
+from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.labels import (
     Survey,
     check_label_options,
@@ -20,10 +20,13 @@ from sidelab.campaigns.leakage.labels import (
     uses_attack,
 )
 from sidelab.campaigns.leakage.models import Models
+from sidelab.campaigns.leakage.overlap import kept_apart
+from sidelab.campaigns.leakage.peaks import confirm
 from sidelab.campaigns.leakage.profiles import TemplateEvidence, profiled
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
-from sidelab.campaigns.leakage.scope import most_telling
+from sidelab.campaigns.leakage.scope import Scope, most_telling
 from sidelab.campaigns.leakage.scoring import Attempt, best_result, until_success
+from sidelab.campaigns.verdict import Doubt
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
@@ -33,6 +36,7 @@ from sidelab.targets.registry import is_target
 TemplateResult = AttackResult | ClassificationResult
 DEFAULT_PROFILE_TRACES = 1024
 _PROFILE_PART = "profile"
+_WHOLE_SET = {"profile_traces": None, "attacked": None}
 
 
 @checked
@@ -79,7 +83,7 @@ def template(
     elif is_target(profile):
         raise UsageError("--profile takes a run folder or a trace file here; `capture` the target first")
     else:
-        learnt = Recording.open(profile, profile_traces, {**options, "data": profile_data})
+        learnt = Recording.open(profile, profile_traces, {**options, "data": profile_data, "profiling": True})
         recording = Recording.open(source, n, {**options, "labels": attack_labels})
     result = _on_recordings(recording, learnt, choice)
     return saved(result, "template", recording, options, profile=learnt and learnt.to_json(), **choice)
@@ -103,7 +107,7 @@ def _on_target(first: Siege, run: RunFolder, runner: Runner) -> AttackResult:
 
     def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
         plan = first.with_attack(attack)
-        learnt = plan.clone().captured(run, runner, count, _PROFILE_PART).variants()[-1]
+        learnt = plan.clone().captured(run, runner, count, _PROFILE_PART).variants[-1]
         attempt = _attacker(learnt, plan.attack, plan.parts, run.manifest)
         return until_success(plan.rounds(run, runner), attempt, trials, plan.looks)
 
@@ -112,6 +116,13 @@ def _on_target(first: Siege, run: RunFolder, runner: Runner) -> AttackResult:
 
 
 def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[str, Any]) -> TemplateResult:
+    recording = recording.checked
+    if learnt is not None:
+        learnt, attacked = kept_apart(replace(learnt, whose="profiling ").checked, recording)
+        if attacked is None:
+            recording, learnt, choice = replace(learnt, whose=""), None, choice | _WHOLE_SET
+        else:
+            recording = attacked
     if learnt is None:
         count = choice["profile_traces"] or recording.count * 4 // 5
         if not 0 < count < recording.count:
@@ -124,17 +135,17 @@ def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[
         origin = f"of {learnt.origin['source'] or 'another set'}"
     facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
     if not uses_attack(learnt, choice.get("attack"), choice["field"]):
-        pairs = list(zip_longest(learnt.variants(), recording.variants()))
-        return most_telling(
-            _classified(ours or pairs[0][0], theirs or pairs[0][1], choice, facts, len(pairs))
-            for ours, theirs in pairs
-        )
-    models, clean = Models.of_recording(recording, choice["attack"]), learnt.variants()[-1]
+        pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
+        pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
+        return most_telling(_classified(*pair, choice, facts, len(pairs)) for pair in pairs)
+    models = Models.of_recording(recording, choice["attack"])
     trials = len(models.tried)
 
     def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
-        attempt = _attacker(clean, attack, checked_parts(attack, choice["parts"]), choice)
-        return until_success([recording], attempt, trials)
+        parts, profiles = checked_parts(attack, choice["parts"]), learnt.variants
+        for profile in profiles:
+            attempt = _attacker(profile, attack, parts, choice)
+            yield from until_success([recording], attempt, trials * len(profiles))
 
     return best_result(models, attempts, facts)
 
@@ -160,6 +171,12 @@ def _classified(
     found = [classified(profile, recording, truth) for profile in profiles]
     first, spans = recording.traces.window.start, recording.shown_spans()
     facts, scope = recording.describe() + facts, recording.scope + learnt.scope
+    tests = trials * sum(len(variable.samples) for variable in variables)
+    seen = confirm(ColumnReader(learnt.traces), variables, [profile.ratio for profile in profiles], tests)
+    if truth and any(each.suspected for each in seen):
+        scope += Scope(
+            doubts=[Doubt("Yet the profiling traces depend on their class.", "`snr` shows where.")]
+        )
     return ClassificationResult(
         recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
     )

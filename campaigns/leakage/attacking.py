@@ -41,6 +41,7 @@ def framed(recording: Recording, attack: CorrelationAttack) -> Recording:
     if attack.movable:
         return recording
     _refuse_window(attack, recording.window)
+    recording = replace(recording, cut=True)
     captured = recording.experiment.window if recording.experiment else None
     if captured is None and attack.phase and attack.visits == 1:
         return replace(recording, window=f"{attack.phase}#1")

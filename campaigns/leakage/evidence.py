@@ -4,31 +4,35 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from types import MappingProxyType
 
 import numpy as np
 
 from sidelab.analysis import cpa
-from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.moments import PowerSums
-from sidelab.analysis.public_data import PublicFit, is_ghost_peak
-from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.single_sample import correlations_by_class, running_correlations
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.campaigns.leakage.columns import ColumnReader
+from sidelab.campaigns.leakage.leaks import (
+    correlate_values,
+    guesses_of,
+    is_ghost,
+    rows_at_once,
+    without_public,
+)
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.traceset import TraceSet
 from sidelab.targets.attacks import Evidence, Leak, Part, Phases, Ranking
-from sidelab.targets.predictions import Lookup, Predictions, predicted_rows
+from sidelab.targets.predictions import Lookup, predicted_rows
 
 #: Wider windows are taken a strip at a time, so that the sums fit in this.
 SUM_BYTES = 256 << 20
-_PREDICTIONS_AT_ONCE = 1 << 22
 _STRIP_SAMPLES = 1 << 14
 #: A peak is checked against public data in as many traces as make it this many standard errors high.
 _CHECKED_HEIGHT = 30
+#: A log-likelihood ratio that leads at any number of parts and models.
+_CLEAR_LEAD = -2 * math.log(FALSE_ALARM)
 
 
 class BeyondTracesError(SidelabError):
@@ -44,6 +48,8 @@ class Peaked(Ranking):
     correlation: float = 0.0
     #: How many peaks noise would give that are as high as the highest positive one, and the negative one.
     expected: tuple[float, float] = (0.0, 0.0)
+    #: A runner-up that is beyond chance too, and keeps the best guess from leading: its guess and its sample.
+    rival: tuple[int, int] | None = None
 
 
 class TraceEvidence(Evidence):
@@ -83,9 +89,9 @@ class TraceEvidence(Evidence):
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
         parts, rankings = list(parts), self._rankings(parts)
-        ghosts = self._ghost_peaks(parts, rankings)
+        ghosts = self._ghost_peaks(parts, rankings, rivals=True)
         if ghosts and self.cleans:
-            again = [replace(parts[at], leaks=list(map(_without_public, parts[at].leaks))) for at in ghosts]
+            again = [replace(parts[at], leaks=list(map(without_public, parts[at].leaks))) for at in ghosts]
             for at, part, ranking in zip(ghosts, again, self._rankings(again), strict=True):
                 parts[at], rankings[at] = part, ranking
             self.cleaned |= {part.index for part in again}
@@ -196,27 +202,41 @@ class TraceEvidence(Evidence):
                 expected = up, down
             sample = int(places[best])
             shown = scores.astype(np.float32), chance < SUSPICION, int(sample / self.samples_per_cycle)
-            rankings.append(Peaked(*shown, chance, sample, float(heights[0, 0, best]), expected))
+            ranking = Peaked(*shown, chance, sample, float(heights[0, 0, best]), expected)
+            if part.leaks[0].public is not None and ranking.significant:
+                second, first = np.sort(self.log_likelihoods(ranking))[-2:]
+                rival = ranking.likeliest(2)[1]
+                high = cpa.chance_of(heights[:, 0, rival], self.count, widths) * len(scores) < SUSPICION
+                if high and first - second < _CLEAR_LEAD:
+                    ranking = replace(ranking, rival=(rival, int(places[rival])))
+            rankings.append(ranking)
         return rankings
 
-    def _ghost_peaks(self, parts: Sequence[Part], rankings: Sequence[Peaked]) -> list[int]:
-        """The positions of those parts whose best guess owes its peak to the leakage of public data."""
-        checked = {
-            at: min(self.count, 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2))
-            for at, (part, ranking) in enumerate(zip(parts, rankings, strict=True))
-            if part.leaks[0].public is not None and ranking.chance < 1
-        }
-        if not checked:
+    def _ghost_peaks(
+        self, parts: Sequence[Part], rankings: Sequence[Peaked], rivals: bool = False
+    ) -> list[int]:
+        """The positions of those parts whose best guess, or its rival, owes its peak to public data."""
+        peaks = []
+        for at, (part, ranking) in enumerate(zip(parts, rankings, strict=True)):
+            if part.leaks[0].public is not None and ranking.chance < 1:
+                count = min(
+                    self.count, 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2)
+                )
+                peaks.append((at, ranking.best, ranking.sample, count, ranking.significant))
+                if rivals and ranking.rival:
+                    peaks.append((at, *ranking.rival, count, False))
+        if not peaks:
             return []
-        points = np.unique([rankings[at].sample for at in checked])
-        columns = dict(
-            zip(points.tolist(), self.reader.columns(max(checked.values()), points).T, strict=True)
+        _, _, samples, counts, _ = zip(*peaks, strict=True)
+        points = np.unique(samples)
+        columns = dict(zip(points.tolist(), self.reader.columns(max(counts), points).T, strict=True))
+        return sorted(
+            {
+                at
+                for at, guess, sample, count, high in peaks
+                if is_ghost(parts[at].leaks[0], guess, columns[sample][:count], high)
+            }
         )
-        return [
-            at
-            for at, count in checked.items()
-            if _is_ghost(parts[at].leaks[0], rankings[at], columns[rankings[at].sample][:count])
-        ]
 
     def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each part, leaks × counts × guesses with signs, and where each peaks on the first leak."""
@@ -245,7 +265,7 @@ class TraceEvidence(Evidence):
 
     def _fill_merged(self, peaks: "_Peaks", counts: Sequence[int]) -> None:
         leak, values = peaks.leak, self.merged_values(peaks.leak, counts[-1])
-        found = _correlations(values, leak.predictions, counts)
+        found = correlate_values(values, leak.predictions, counts)
         peaks.heights = np.abs(found) if leak.weights is None else np.maximum(found, 0)
         peaks.places[:] = self.samples_of(leak.cycles).start + int(np.abs(leak.weights or 0).argmax())
 
@@ -294,72 +314,6 @@ class _Peaks:
         higher = (np.abs(heights) > np.abs(self.heights[step])) | (self.places[step] < 0)
         self.places[step] = np.where(higher, places + start, self.places[step])
         self.heights[step] = np.where(higher, heights, self.heights[step])
-
-
-def _correlations(values: np.ndarray, predictions: Predictions, counts: Sequence[int]) -> np.ndarray:
-    """Counts × guesses, with one value a trace."""
-    if isinstance(predictions, np.ndarray):
-        return running_correlations(values, predictions, counts)
-    if isinstance(predictions, Lookup):
-        table = partial(predicted_rows, predictions.table)
-        return correlations_by_class(values, predictions.known, table, counts)
-    return correlations_by_class(values, np.arange(counts[-1]), predictions, counts)
-
-
-def _is_ghost(leak: Leak, ranking: Ranking, values: np.ndarray) -> bool:
-    assert leak.public is not None
-    count, values = len(values), values - values.mean(dtype=np.float64)
-    predicted = column_of(leak, ranking.best, count)
-    predicted = predicted - predicted.mean()
-    predicted *= inverse_root(predicted @ predicted)
-    residuals, (chance,) = PublicFit(leak.public[:count]).test(values[:, None])
-    if chance < SUSPICION:
-        if abs(predicted @ residuals[:, 0]) < abs(predicted @ values) / 2:
-            return True
-        values = residuals[:, 0]
-    if not ranking.significant:
-        return False
-    fit = predicted @ values
-    (others,) = _correlations(values - fit * predicted, leak.predictions, [count])
-    return is_ghost_peak(float(fit * inverse_root(values @ values)), others, count)
-
-
-def _without_public(leak: Leak) -> Leak:
-    """With predictions that no weighted sum of the public bits correlates with."""
-    if leak.public is None:
-        return leak
-    predictions = leak.predictions
-    rest = PublicFit(leak.public).remove(partial(predicted_rows, predictions))
-    if not (isinstance(predictions, Lookup) and isinstance(predictions.table, np.ndarray)):
-        return replace(leak, predictions=rest)
-    classes, firsts = np.unique(predictions.known, return_index=True)
-    if not np.array_equal(leak.public, leak.public[firsts[np.searchsorted(classes, predictions.known)]]):
-        return replace(leak, predictions=rest)
-    table = np.zeros(predictions.table.shape)
-    table[classes] = rest(firsts)
-    return replace(leak, predictions=Lookup(predictions.known, table))
-
-
-def guesses_of(leak: Leak) -> int:
-    return predicted_rows(leak.predictions, slice(0, 1)).shape[1]
-
-
-def column_of(leak: Leak, guess: int | np.ndarray, count: int) -> np.ndarray:
-    """What one guess, or one for each trace, predicts for the first `count` traces."""
-    guesses, size = np.broadcast_to(guess, count), rows_at_once(guesses_of(leak))
-    if isinstance(leak.predictions, Lookup):
-        return predicted_rows(leak.predictions.table, slice(None))[leak.predictions.known[:count], guesses]
-    batches = (slice(top, min(top + size, count)) for top in range(0, count, size))
-    return np.concatenate(
-        [
-            np.take_along_axis(predicted_rows(leak.predictions, rows), guesses[rows, None], 1)[:, 0]
-            for rows in batches
-        ]
-    )
-
-
-def rows_at_once(guesses: int) -> int:
-    return max(8, _PREDICTIONS_AT_ONCE // guesses // 8 * 8)
 
 
 def spans(counts: Sequence[int]) -> Iterator[range]:

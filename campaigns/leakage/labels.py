@@ -17,7 +17,8 @@ from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, target_for
 from sidelab.campaigns.leakage.attacking import Siege, evidence_of, secret_names
 from sidelab.campaigns.leakage.columns import ColumnReader
-from sidelab.campaigns.leakage.evidence import SUM_BYTES, TraceEvidence, column_of, guesses_of
+from sidelab.campaigns.leakage.evidence import SUM_BYTES, TraceEvidence
+from sidelab.campaigns.leakage.leaks import column_of, guesses_of
 from sidelab.campaigns.leakage.preparation import Preparation
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, refuse_reader_options
 from sidelab.lab.errors import SidelabError, UsageError, unknown
@@ -45,6 +46,8 @@ class Labelled:
     samples: range
     #: For a value that is pooled over many windows, their traces one below the other. `samples` is the first.
     stack: TraceSet | None = None
+    #: The public bytes that the classes follow from, where all traces have one secret.
+    public: np.ndarray | None = None
 
     def located(self, reader: ColumnReader) -> tuple[ColumnReader, range]:
         """Where to read it."""
@@ -150,6 +153,8 @@ class _Profiling(TraceEvidence):
             windows = [window[: min(map(len, seen))] for window in seen]
             labels = np.concatenate([column for _, column in seen.values()])
             variable = Labelled.of(f"{part_name} {part.index}", labels, windows[0], _CLASS_TRACES)
+            if isinstance(key, tuple) and len(self._right) == 1:
+                variable = replace(variable, public=part.leaks[key[1]].public)
             if isinstance(key, _Shape):
                 name = f"{len(seen):,} values of {len(first)} samples, pooled"
                 variable = replace(variable, name=name, stack=_Stack(self.reader, self.count, windows))

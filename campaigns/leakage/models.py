@@ -60,7 +60,7 @@ class Models:
         attacks = [AesAttack(model) for model in CORRELATED_MODELS]
         tried = [attack for attack in attacks if attack.text in known]
         lacking = [f"the model {a.name}, which needs {a.text}s" for a in attacks if a not in tried]
-        return cls(tried, [*lacking, ciphers])
+        return cls([*tried], [*lacking, ciphers])
 
     def trials(
         self, run: Callable[[CorrelationAttack], Sequence[_Trial] | Iterator[_Trial]]

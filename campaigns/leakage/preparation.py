@@ -1,7 +1,7 @@
 """What is done to traces before any statistic: filters, then alignment, then the window."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from sidelab.analysis import alignment, filters
 from sidelab.campaigns.leakage.columns import finite
+from sidelab.campaigns.leakage.views import Samples
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.progress import step
@@ -70,7 +71,7 @@ class Preparation:
 
 
 class PreparedTraces(TraceSet):
-    """The first `count` traces, in the samples `window`. It carries no known values and no secrets.
+    """The first `count` traces, in the samples `pieces`. It carries no known values and no secrets.
 
     Filtered or aligned traces are computed once, into a temporary file, unless they are `read_once`.
     """
@@ -79,12 +80,15 @@ class PreparedTraces(TraceSet):
         self,
         source: TraceSet,
         count: int,
-        window: range,
+        pieces: Sequence[range],
         preparation: Preparation,
         reference: np.ndarray | None = None,
         read_once: bool = False,
     ) -> None:
-        self.count, self.samples, self.dtype, self.window = count, len(window), source.dtype, window
+        self._pieces, self._plain = pieces, Samples(source, count, pieces)
+        self.count, self.samples, self.dtype = count, self._plain.samples, source.dtype
+        #: The numbers of the samples. Pieces that are joined count from 0, as those of a capture do.
+        self.window = pieces[0] if len(pieces) == 1 else range(self.samples)
         self._read, self._preparation = source.read, preparation
         self._stored: FileMatrix | None = None
         #: The trace that the others are aligned with, and the lowest and highest shift.
@@ -101,10 +105,9 @@ class PreparedTraces(TraceSet):
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         if self._stored is not None:
             return self._stored[traces, samples]
-        rows, columns = range(self.count)[traces], self.window[samples]
         if self._preparation:
-            return np.vstack([some[:, samples] for some in self._prepared(rows)])
-        return self._read(slice(rows.start, rows.stop), slice(columns.start, columns.stop))
+            return np.vstack([some[:, samples] for some in self._prepared(range(self.count)[traces])])
+        return self._plain.read(traces, samples)
 
     def describe(self) -> list[tuple[str, object]]:
         steps = list(self._preparation.filters)
@@ -125,7 +128,9 @@ class PreparedTraces(TraceSet):
     def _prepared(self, rows: range) -> Iterator[np.ndarray]:
         for some in cut([rows], max(1, _SAMPLES_AT_ONCE // self._length)):
             aligned = self._aligned(self._filtered(some))
-            yield np.ascontiguousarray(aligned[:, self.window.start : self.window.stop], self.dtype)
+            yield np.ascontiguousarray(
+                np.hstack([aligned[:, p.start : p.stop] for p in self._pieces]), self.dtype
+            )
 
     def _filtered(self, rows: range) -> np.ndarray:
         traces = self._read(slice(rows.start, rows.stop), slice(self._length))

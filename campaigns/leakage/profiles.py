@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from sidelab.analysis.significance import SUSPICION
 from sidelab.analysis.snr import chance_level, points_of_interest
 from sidelab.analysis.templates import TemplateBuilder, Templates, guess_likelihoods
 from sidelab.campaigns.leakage.columns import ColumnReader
-from sidelab.campaigns.leakage.evidence import Peaked, TraceEvidence, guesses_of, rows_at_once, spans
+from sidelab.campaigns.leakage.evidence import Peaked, TraceEvidence, spans
 from sidelab.campaigns.leakage.labels import Labelled, key_of, ratios
+from sidelab.campaigns.leakage.leaks import guesses_of, rows_at_once
+from sidelab.campaigns.leakage.peaks import unexplained
 from sidelab.campaigns.leakage.recording import Recording
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runner import Runner, cut
@@ -53,16 +56,30 @@ def profiled(
     shared, profiles = ColumnReader(recording.traces), []
     for variable, ratio in zip(variables, ratios(recording, variables, Runner(1)), strict=True):
         reader, samples = variable.located(shared)
-        chosen = samples.start + points_of_interest(ratio, points or _useful_points(variable, ratio))
+        chosen = samples.start + _points(shared, variable, ratio, points or _useful_points(variable, ratio))
+        if not len(chosen):
+            profiles.append(
+                Profile(variable, np.array([samples.start]), _blind(1, len(variable.values)), ratio)
+            )
+            continue
         builder = TemplateBuilder(len(variable.values), len(chosen))
         for rows, traces in reader.at_points(range(len(variable.classes)), chosen):
             builder.update(traces, variable.classes[rows])
         try:
-            templates = builder.templates(dimensions) if len(variable.values) > 1 else _blind(len(chosen))
+            templates = builder.templates(dimensions) if len(variable.values) > 1 else _blind(len(chosen), 1)
         except ValueError as error:
             raise SidelabError(f"{variable.name}: {error}") from None
         profiles.append(Profile(variable, chosen, templates, ratio))
     return profiles
+
+
+def _points(reader: ColumnReader, variable: Labelled, ratio: np.ndarray, count: int) -> np.ndarray:
+    """Templates of public data under one key would fit that key best, on any device."""
+    if variable.public is None:
+        return points_of_interest(ratio, count)
+    level = chance_level(len(variable.classes), len(variable.values), len(ratio), SUSPICION)
+    usable = unexplained(reader, variable, np.argsort(-ratio, kind="stable"), level)
+    return np.array(sorted(sample for sample, _ in islice(usable, count)), np.int64)
 
 
 def _useful_points(variable: Labelled, ratio: np.ndarray) -> int:
@@ -73,9 +90,11 @@ def _useful_points(variable: Labelled, ratio: np.ndarray) -> int:
     return int(max(1, min(wanted, _MOST_POINTS, (traces - classes) // _TRACES_PER_POINT)))
 
 
-def _blind(samples: int) -> Templates:
-    """For a value that never changed in profiling: it favours no guess."""
-    return Templates(np.zeros(samples), np.zeros((samples, 1)), np.zeros((1, 1)), np.ones(1, bool))
+def _blind(samples: int, classes: int) -> Templates:
+    """For a value that never changed in profiling, or shows only as public data: it favours no guess."""
+    return Templates(
+        np.zeros(samples), np.zeros((samples, 1)), np.zeros((classes, 1)), np.ones(classes, bool)
+    )
 
 
 class TemplateEvidence(TraceEvidence):
@@ -112,7 +131,8 @@ class TemplateEvidence(TraceEvidence):
         for part in parts:
             (gains,), sample = self._gains(part, [self.count]), self.samples_of(part.leaks[0].cycles).start
             if profile := self._profiles.get(key_of(part, 0)):
-                sample += int(profile.ratio.argmax())
+                points = profile.points - (0 if profile.variable.stack else profile.variable.samples.start)
+                sample += int(points[profile.ratio[points].argmax()])
             # Noise has a likeliest guess too, but that one explains the traces no better than none does.
             second, first = np.partition(gains, -2)[-2:]
             chance = len(gains) * float(np.exp(-max(first, 0))) if first > second else 1.0

@@ -1,10 +1,10 @@
 """Traces that exist, in a user's file or in a run folder, with all that is known about them."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +13,14 @@ import numpy as np
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment, Options, describe
 from sidelab.campaigns.leakage.known import Known
-from sidelab.campaigns.leakage.preparation import Preparation, PreparedTraces, sample_range
+from sidelab.campaigns.leakage.preparation import Preparation, PreparedTraces
 from sidelab.campaigns.leakage.scope import Scope
+from sidelab.campaigns.leakage.screening import Screening, require_variation, screen
+from sidelab.campaigns.leakage.views import Rows, Samples, at_full_length, narrow
 from sidelab.campaigns.report import Result
 from sidelab.campaigns.sources import capture_settings, experiment_of, open_source
 from sidelab.campaigns.verdict import Doubt, noise_clause
+from sidelab.campaigns.windows import split_window
 from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runfolder import RunFolder
@@ -30,7 +33,9 @@ Source = str | Path | Target | TraceSet
 Span = tuple[str, int, int]
 _Result = TypeVar("_Result", bound=Result)
 _log = logging.getLogger("sidelab")
-_READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose")
+_READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose", "profiling")
+#: A sample that fewer traces reach is hardly tested. This share of such samples is the usual ragged end.
+_FEW_TRACES, _RAGGED_SHARE = 32, 0.05
 _TARGET_OPTIONS = {
     "settings": "--set",
     "protect": "--protect",
@@ -81,6 +86,15 @@ class Recording:
     settings: Mapping[str, Any] | None = None
     #: Why there are `settings` and no `experiment`.
     target_error: SidelabError | None = None
+    #: Whether the traces end with the shortest, as those do that an attack counts its cycles in.
+    cut: bool = False
+    #: What `checked` has found, and whether the outliers among that are still here.
+    screening: Screening | None = None
+    with_outliers: bool = True
+    #: The user's numbers of these traces, if some are left out, and a word that says whose they are.
+    rows: np.ndarray | None = None
+    whose: str = ""
+    notes: Scope = field(default_factory=Scope)
 
     @classmethod
     def open(cls, source: Source, count: int | None, options: Mapping[str, Any]) -> "Recording":
@@ -118,13 +132,41 @@ class Recording:
 
     @cached_property
     def traces(self) -> PreparedTraces:
-        """Up to the end of the shortest trace: padding would pass for a leak."""
-        length = int(self.stored.lengths[: self.count].min())
-        if not length:
-            raise SidelabError(f"trace {self.stored.lengths.argmin()} has no samples in the window")
+        source = self.stored if self.cut else at_full_length(self.stored, self.count)
         return PreparedTraces(
-            self.stored, self.count, self._samples(length), self.preparation, self.reference, self.read_once
+            source, self.count, self._pieces, self.preparation, self.reference, self.read_once
         )
+
+    @cached_property
+    def checked(self) -> "Recording":
+        """Screened, and without the traces that hold nothing new. Simulated ones all stay."""
+        if self.screening:
+            return self
+        # Filters and alignment read whole traces.
+        pieces = [range(self._length)] if self.preparation else self._pieces
+        raw = Samples(self.stored, self.count, pieces)
+        if (self.experiment.bench.name if self.experiment else self._stored_bench) == "sim":
+            require_variation(raw)
+            return replace(self, screening=Screening())
+        screening = screen(raw, pieces[0].start if len(pieces) == 1 else 0, self.stored.data)
+        return replace(self, screening=screening)._without(screening.dropped)
+
+    @cached_property
+    def variants(self) -> list["Recording"]:
+        """What an analysis runs on: the checked traces, and then those without the outliers among them."""
+        checked = self.checked
+        assert checked.screening
+        clean = checked._without(checked.screening.outliers)
+        if checked.count > clean.count >= max(4, checked.count / 4):
+            return [checked, replace(clean, with_outliers=False)]
+        return [checked]
+
+    @property
+    def row_numbers(self) -> np.ndarray:
+        return np.arange(self.count) if self.rows is None else self.rows
+
+    def select(self, rows: np.ndarray) -> "Recording":
+        return replace(self, stored=Rows(self.stored, rows), count=len(rows), rows=self.row_numbers[rows])
 
     @cached_property
     def samples_per_cycle(self) -> float:
@@ -157,14 +199,16 @@ class Recording:
     def scope(self) -> Scope:
         """What these traces add to any verdict."""
         doubts = [Doubt(_CHANGED, "Capture again.")] if self.design_changed else []
-        narrowed = ["the samples outside the window"] if self.window else []
-        return Scope(doubts=doubts, not_covered=narrowed)
-
-    def variants(self) -> list["Recording"]:
-        return [self]
+        scope = Scope(doubts=doubts, not_covered=["the samples outside the window"] if self.window else [])
+        screened = self.screening.scope(self.whose, self.with_outliers) if self.screening else Scope()
+        return scope + screened + self._unequal_lengths() + self.notes
 
     def shown_spans(self) -> list[Span]:
-        return clipped(self.spans, self.traces.window)
+        """Where the phases lie among the numbers of `traces.window`."""
+        if len(self._pieces) == 1:
+            return clipped(self.spans, self._pieces[0])
+        phase, edges = split_window(self.window or "")[0], accumulate(map(len, self._pieces), initial=0)
+        return [(str(phase), first, end) for first, end in pairwise(edges)]
 
     @cached_property
     def public(self) -> Known:
@@ -183,8 +227,8 @@ class Recording:
 
     def split(self, count: int, most: int | None = None) -> tuple["Recording", "Recording"]:
         """The first `count` traces, and at most `most` of those that follow."""
-        rest = _Rows(self.stored, range(count, self.count)[:most])
-        return replace(self, count=count), replace(self, stored=rest, count=rest.count)
+        rows = np.arange(self.count)
+        return self.select(rows[:count]), self.select(rows[count:][:most])
 
     @property
     def name(self) -> str:
@@ -210,7 +254,8 @@ class Recording:
         rows += [("Source", self.origin["source"])] if self.origin.get("source") else []
         window, longest = self.traces.window, int(self.stored.lengths[: self.count].max())
         samples = f"{window.start}:{window.stop}" + (f" of {longest}" if len(window) < longest else "")
-        return [*rows, ("Traces", self.count), ("Samples", samples), *self.traces.describe()]
+        rows += [("Traces", self.count), *(self.screening.describe() if self.screening else ())]
+        return [*rows, ("Samples", samples), *self.traces.describe()]
 
     @cached_property
     def _fields(self) -> dict[str, Field]:
@@ -220,39 +265,49 @@ class Recording:
         outputs = {f"output_{field.name}": field for field in operation.outputs}
         return outputs | {field.name: field for field in operation.inputs + operation.published}
 
-    def _samples(self, length: int) -> range:
-        phase, visit, samples = re.fullmatch(  # type: ignore[union-attr]
-            r"(?s)(?:([^\d:#][^:#]*)(?:#([1-9]\d*))?(?::|$))?(.*)", self.window or ""
-        ).groups()
-        chosen = range(length)
+    @property
+    def _stored_bench(self) -> str | None:
+        return self.settings["bench"]["name"] if self.settings else None
+
+    @cached_property
+    def _length(self) -> int:
+        lengths = self.stored.lengths[: self.count]
+        if not (length := int(lengths.min() if self.cut else lengths.max())):
+            raise SidelabError(f"trace {self.row_numbers[lengths.argmin()]} has no samples in the window")
+        return length
+
+    @cached_property
+    def _pieces(self) -> list[range]:
+        """The stored samples in the window. A phase's visits are joined, without what lies between them."""
+        phase, visit, within = split_window(self.window or ":")
+        pieces = [range(self._length)]
         if phase:
-            visits = [span for span in self.spans if span[0] == phase]
+            visits = [pieces[0][first:end] for name, first, end in self.spans if name == phase]
             if not visits:
                 raise unknown("phase of these traces", phase, dict.fromkeys(span[0] for span in self.spans))
-            visits = visits[int(visit) - 1 : int(visit)] if visit else visits
-            chosen = chosen[visits[0][1] : visits[-1][2]] if visits else range(0)
-        within = sample_range(samples or ":", len(chosen))
-        return chosen[within.start : within.stop]
+            pieces = visits[visit - 1 : visit] if visit else visits
+        length = sum(map(len, pieces))
+        if not (pieces := narrow(pieces, range(length)[within.start : within.end])):
+            raise UsageError(f"the window {self.window!r} holds none of the samples 0:{length}")
+        return pieces
 
+    def _without(self, found: Mapping[str, np.ndarray]) -> "Recording":
+        if not found:
+            return self
+        return self.select(np.flatnonzero(~np.isin(self.row_numbers, np.concatenate(list(found.values())))))
 
-class _Rows(TraceSet):
-    def __init__(self, source: TraceSet, rows: range) -> None:
-        self._source, self._rows, chosen = source, rows, slice(rows.start, rows.stop)
-        self.count, self.samples, self.dtype = len(rows), source.samples, source.dtype
-        self.scale, self.offset, self.sample_interval_s = (
-            source.scale,
-            source.offset,
-            source.sample_interval_s,
-        )
-        self.data = {name: column[chosen] for name, column in source.data.items()}
-        self.secrets = {name: column[chosen] for name, column in source.secrets.items()}
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return self._source.lengths[self._rows.start : self._rows.stop]
-
-    def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
-        return self._source.read(slice(self._rows[traces].start, self._rows[traces].stop), samples)
+    def _unequal_lengths(self) -> Scope:
+        lengths, window = np.sort(Samples(self.stored, self.count, self._pieces).lengths), self.traces.window
+        if lengths[0] == lengths[-1]:
+            return Scope()
+        scope = Scope(covered=[f"samples from {window[lengths[0]]:,} on in the traces that reach them"])
+        if not (thin := window[lengths[-min(_FEW_TRACES, self.count)] :]):
+            return scope
+        tail = f"samples {thin.start:,} to {thin[-1]:,}"
+        if len(thin) <= max(2, _RAGGED_SHARE * len(window)):
+            return scope + Scope(not_covered=[f"{tail}, which few traces reach"])
+        reason = f"Fewer than {_FEW_TRACES} traces reach {tail}."
+        return scope + Scope(doubts=[Doubt(reason, "Take more traces, or end the --window before them.")])
 
 
 _rehearsals: dict[tuple, Experiment] = {}

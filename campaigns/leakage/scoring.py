@@ -13,7 +13,8 @@ from sidelab.campaigns.leakage.attack_result import AttackResult, History, Timel
 from sidelab.campaigns.leakage.attack_verdict import Judgement, PartFinding
 from sidelab.campaigns.leakage.attacking import require_varying_inputs, victim_of
 from sidelab.campaigns.leakage.disclosure import disclosure, leads
-from sidelab.campaigns.leakage.evidence import TraceEvidence, column_of
+from sidelab.campaigns.leakage.evidence import TraceEvidence
+from sidelab.campaigns.leakage.leaks import column_of
 from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.recording import Recording, clipped
 from sidelab.campaigns.leakage.scope import Scope, most_telling
@@ -235,7 +236,9 @@ class Attempt:
         ]
         curves = evidence.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(np.float32)
         placed = self.recording.traces.window[samples.start : samples.stop]
-        return Timeline(shown, self._enough, placed.start, curves, clipped(self.recording.spans, placed))
+        return Timeline(
+            shown, self._enough, placed.start, curves, clipped(self.recording.shown_spans(), placed)
+        )
 
     def _averaged_timeline(self, chosen: Mapping[int, int], shown: list[int]) -> Timeline | None:
         """A leak whose cycles must be summed is lost in noise by itself, so many are laid over each other."""
@@ -267,7 +270,7 @@ def until_success(
     failed_with, latest = 0, list[Attempt]()
     for recording in recordings:
         latest = []  # so that the traces that it holds go before the next are read
-        for variant in (variants := recording.variants()):
+        for variant in (variants := recording.variants):
             tried = trials * len(variants)
             latest.append(replace(attempt(variant), failed_with=failed_with, trials=tried, looks=looks))
             if latest[-1].judgement.succeeded:

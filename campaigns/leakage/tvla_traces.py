@@ -1,47 +1,110 @@
 """The fixed-versus-random test on traces that exist: a file, or a run folder."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from sidelab.analysis.ttest import Halves, looks_interleaved
+from sidelab.analysis.significance import SUSPICION
+from sidelab.analysis.ttest import Halves, assess, chance_of_split, looks_interleaved
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.recording import Recording
+from sidelab.campaigns.leakage.scope import Scope, most_telling
 from sidelab.campaigns.leakage.tvla_result import OUTCOMES, TvlaResult, judged, outcome_rows
+from sidelab.campaigns.verdict import Doubt
+from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.progress import step
 from sidelab.lab.runner import Runner
 from sidelab.lab.stored_traces import StoredTraces
 
+_FEWEST = 4
+
 
 def t_test_on_traces(recording: Recording, order: int, runner: Runner) -> TvlaResult:
     recording = replace(recording, read_once=True)
-    stored, count = recording.stored, recording.count
-    if "group" not in stored.data:
+    if "group" not in recording.stored.data:
         raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
-    groups = (stored.data["group"][:count] != 0).astype(np.uint8).reshape(count)
-    if min(sizes := np.bincount(groups, minlength=2)) < 4:
-        raise SidelabError("each group needs at least 4 traces, but they have {} and {}".format(*sizes))
-    if captured := bool(recording.experiment or recording.settings):
-        halves = np.arange(count) & 1
-    else:
-        # Every other trace of each group, which also splits groups that alternate.
-        halves = np.where(groups, np.cumsum(groups), np.cumsum(1 - groups)) & 1
-    cells = (groups + 2 * halves).astype(np.uint8)
+    if not _is_testable(recording):
+        raise _too_few(recording)
+    if not _is_testable(recording.checked):
+        raise _too_few(recording.checked)
+    variants = list(filter(_is_testable, recording.variants))
+    scope = _outliers_scope(recording.variants) if len(recording.variants) > 1 else Scope()
+    if len(variants) < len(recording.variants):
+        scope += Scope(
+            doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
+        )
+    outcomes = partial(_outcomes, recording)
+    return most_telling(_tested(each, outcomes(), order, len(variants), scope, runner) for each in variants)
+
+
+def _tested(
+    recording: Recording, outcomes: Halves | None, order: int, trials: int, scope: Scope, runner: Runner
+) -> TvlaResult:
     samples = recording.traces.samples
     with step("Testing", None):
         power = ColumnReader(recording.traces).summed(
-            partial(Halves, samples, order), cells, range(samples), runner
+            partial(Halves, samples, order), _cells(recording), range(samples), runner
         )
-    outcomes = None
-    if captured and isinstance(stored, StoredTraces):
-        outcomes, done = Halves(len(OUTCOMES), 2), 0
+    first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()
+    result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
+    if trials > 1:
+        halves, tests = (power.even, power.odd), samples * order * trials
+        result = replace(result, assessments=[assess(halves, each, tests) for each in range(1, order + 1)])
+    scope = Scope(result.remarks, result.doubts, result.covered, result.not_covered) + recording.scope + scope
+    return replace(result, interleaved=looks_interleaved(_groups(recording)), **vars(scope))
+
+
+def _groups(recording: Recording) -> np.ndarray:
+    return (recording.stored.data["group"][: recording.count] != 0).astype(np.uint8).reshape(recording.count)
+
+
+def _cells(recording: Recording) -> np.ndarray:
+    """Each trace's group + 2 × its half."""
+    groups = _groups(recording)
+    if recording.experiment or recording.settings:
+        halves = recording.row_numbers & 1
+    else:
+        # Every other trace of each group, which also splits groups that alternate.
+        halves = np.where(groups, np.cumsum(groups), np.cumsum(1 - groups)) & 1
+    return (groups + 2 * halves).astype(np.uint8)
+
+
+def _is_testable(recording: Recording) -> bool:
+    return bool(np.bincount(_groups(recording), minlength=2).min() >= _FEWEST)
+
+
+def _too_few(recording: Recording) -> SidelabError:
+    first, second = np.bincount(_groups(recording), minlength=2)
+    message = f"each group needs at least {_FEWEST} traces, but they have {first} and {second}"
+    return SidelabError(". ".join([message, *(remark.rstrip(".") for remark in recording.scope.remarks)]))
+
+
+def _outcomes(recording: Recording) -> Halves | None:
+    """Of a run's executions; of a file's traces, their lengths if those differ."""
+    stored, count, outcomes = recording.stored, recording.count, Halves(len(OUTCOMES), 2)
+    if isinstance(stored, StoredTraces) and (recording.experiment or recording.settings):
+        cells, done = _cells(recording), 0
         for cycles, statuses in zip(
             stored.blocks("cycles", count), stored.blocks("status", count), strict=True
         ):
             outcomes.update(outcome_rows(cycles, statuses), cells[done : done + len(cycles)])
             done += len(cycles)
-    first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()
-    result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
-    return replace(result, interleaved=looks_interleaved(groups))
+        return outcomes
+    checked = recording.checked
+    lengths = checked.stored.lengths[: checked.count]
+    if lengths.min() == lengths.max():
+        return None
+    return outcomes.update(outcome_rows(lengths, np.full(len(lengths), Status.OK.encode())), _cells(checked))
+
+
+def _outliers_scope(variants: Sequence[Recording]) -> Scope:
+    """Outliers that are a rare leak may be too few to move a mean, but they keep to one group."""
+    whole, clean = (np.bincount(_groups(each), minlength=2) for each in variants)
+    odd = whole - clean
+    if chance_of_split(odd, whole) >= SUSPICION:
+        return Scope()
+    reason = "The outliers keep to one group: {:,} against {:,}.".format(*odd)
+    return Scope(doubts=[Doubt(reason, "Take more traces.")])

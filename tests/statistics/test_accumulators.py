@@ -79,7 +79,15 @@ def test_higher_order_t(run, order):
     samples = [traces[groups == g].astype(float) for g in (0, 1)]
     powers = [(x - x.mean(0)) ** 2 if order == 2 else stats.zscore(x) ** 3 for x in samples]
     tests = three_ways(lambda: TTest(traces.shape[1], order), batches, traces, groups)
-    check([test.statistic(order) for test in tests], stats.ttest_ind(*powers, equal_var=False)[0], False)
+    variances = [each.var(0, ddof=1) for each in powers]
+    if order == 3:
+        # The influence function of the skewness, whose variance counts where it is the larger.
+        for at, z in enumerate(map(stats.zscore, samples)):
+            influence = z**3 - 3 * z - 1.5 * (z**3).mean(0) * z**2
+            variances[at] = np.maximum(variances[at], influence.var(0, ddof=1))
+    moments = [(x.mean(0), np.sqrt(variance), len(x)) for x, variance in zip(powers, variances, strict=True)]
+    expected = stats.ttest_ind_from_stats(*moments[0], *moments[1], equal_var=False)[0]
+    check([test.statistic(order) for test in tests], expected, False)
 
 
 @given(runs())
@@ -257,7 +265,7 @@ def test_the_detectable_effect_is_found_nine_times_in_ten(rng):
 def test_chance_levels_match_their_distributions():
     assert ttest.threshold(1000, 51) == pytest.approx(stats.t.isf(0.5e-8, 50))
     assert snr.chance_level(500, 9, 10) == pytest.approx(stats.f.isf(1e-6, 8, 491) * 8 / 491)
-    t = stats.t.isf(0.5e-5, 48)
+    t = stats.t.isf(0.5e-7, 48)
     assert cpa.chance_level(50, 100) == pytest.approx(t / np.sqrt(48 + t * t))
 
 
