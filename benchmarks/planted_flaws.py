@@ -1,6 +1,6 @@
 """What default `tvla` and `locate` find in masked pipelines with a planted flaw, and in their originals.
 
-python benchmarks/planted_flaws.py [--variants 200] [--seed 0] [--language c] [--no-originals]
+python benchmarks/planted_flaws.py [--variants 200] [--seed 0] [--language c] [--only sound]
 
 It prints each wrong finding as it comes, and exits with 1 if the counts miss the targets of docs/tvla.md.
 """
@@ -40,12 +40,12 @@ def main():
     parser.add_argument("--variants", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="that of the first variant")
     parser.add_argument("--language", choices=FLAWS, help="by default one variant in four is in C")
-    parser.add_argument("--no-originals", action="store_true")
+    parser.add_argument("--only", choices=RIGHT, help="by default each variant and its original")
     options = parser.parse_args()
     findings, seconds = {}, Counter()
     for seed in range(options.seed, options.seed + options.variants):
         pipeline = Pipeline.draw(options.language or ("verilog" if seed % 4 else "c"), seed)
-        for kind in ["flawed"] if options.no_originals else RIGHT:
+        for kind in [options.only] if options.only else RIGHT:
             for name, verdict, spent in judge(pipeline, kind, seed):
                 findings.setdefault((pipeline.language, kind, name), Counter())[verdict.finding] += 1
                 seconds[pipeline.language, kind, name] += spent

@@ -14,6 +14,8 @@ from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
 from sidelab.targets.fields import Role, Values, format_fields
 
+MAX_GIVEN = 10_000
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -25,6 +27,8 @@ class Groups:
     number: int = 0
     #: Whether another operation runs first, with no reset after it.
     second: bool = False
+    #: Whether nets are counted only in executions of about the same duration.
+    aligned: bool = False
     #: Values in place of those that would be drawn.
     preset: Values | None = None
 
@@ -32,6 +36,10 @@ class Groups:
     def plan(cls, target: Any, contrast: str | None, options: Options) -> "Groups":
         experiment = Experiment.plan(target, {**options, "window": None})
         experiment = replace(experiment, bench=experiment.bench.without_default_noise())
+        if len(experiment.given) > MAX_GIVEN:
+            raise UsageError(
+                f"--inputs may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
+            )
         chosen = cls.of(experiment, contrast).contrast
         return cls(experiment.narrowed(options.get("window") or chosen.phase), chosen)
 
@@ -48,7 +56,7 @@ class Groups:
         raise unknown(f"contrast of {experiment.operation_name}", contrast, (c.name for c in contrasts))
 
     def with_set(self, number: int, second: bool = False) -> "Groups":
-        other = Groups(self.experiment, self.contrast, number, second)
+        other = Groups(self.experiment, self.contrast, number, second, self.aligned)
         other.__dict__["free"] = self.free
         return other
 
@@ -59,11 +67,13 @@ class Groups:
 
     @cached_property
     def fixed(self) -> Values:
-        return self.preset or self._drawn("fixed", self.number)
+        return self.preset or self._drawn("fixed")
 
-    def _drawn(self, purpose: str, number: int) -> Values:
+    def _drawn(self, purpose: str) -> Values:
         experiment, given = self.experiment, self.experiment.given or ({},)
-        return experiment.operation.draw(experiment.rng(purpose, number), given[number % len(given)])
+        return experiment.operation.draw(
+            experiment.rng(purpose, self.number), given[self.number % len(given)]
+        )
 
     def fixed_inputs(self) -> dict[str, Any]:
         """Those of the fixed group, as `--inputs` takes them."""
@@ -93,20 +103,19 @@ class Groups:
         return self.chosen(range(index, index + 1))[0]
 
     def executions(self, batch: range, chosen: Sequence[Values] | None = None) -> Executions:
-        """`chosen` may come from other sets too."""
         columns = self.free.columns(batch, chosen or self.chosen(batch))
-        return self.free.executions(batch, columns, self.before(columns))
+        return self.free.executions(batch, columns, self._before(columns))
 
-    def before(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    def _before(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
         """The inputs of the operation that runs first, if one does. It has the same secret."""
         if not self.second:
             return None
         before, operation = dict(columns), self.experiment.operation
         # Its public inputs are fixed too, or they would mask the secret: the same ones, or in turn others.
-        if self.number // 2 % 2 and not operation.complete and not self.experiment.given[1:]:
+        if self.number % 2 and not operation.complete and not self.experiment.given[1:]:
             held, other = (
                 self.chosen(range(1), np.array([RANDOM]))[0],
-                self._drawn("before", self.number // 2),
+                self._drawn("before"),
             )
             for field in operation.inputs:
                 if field.role is Role.PUBLIC and field.name in held:
@@ -135,7 +144,8 @@ def coverage(sets: Sequence[Groups], obstacle: str | None = None) -> tuple[list[
     covered = [" and ".join(phrases)] if phrases else []
     not_covered.append("leaks that need other fixed values, such as a rare public one")
     if any(each.second for each in sets):
-        covered.append("a first operation, and a second one without a reset")
+        also = "" if all(each.second for each in sets) else "an operation from reset, and "
+        covered.append(f"{also}a second operation without a reset")
     else:
         not_covered.append("a second operation without a reset" + (f" ({obstacle})" if obstacle else ""))
     return covered, not_covered

@@ -10,12 +10,13 @@ from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Window, open_bench
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.traps import trap_cause
 from sidelab.targets.contrasts import FIXED, RANDOM
 
 _PAIRS = 64
 _MAX_CYCLES = 1 << 16
 _FAILURES = {
-    Status.TRAP: ("in a trap", "look for a failed assertion or a bad address, and check the arguments"),
+    Status.TRAP: ("in a trap", "check its arguments and its inputs"),
     Status.HANG: ("in a hang", "check its reset, its handshake and max_cycles"),
     Status.ALARM: ("with its alarm raised", "check the alarm's level, and the inputs"),
     Status.REJECTED: ("with its inputs rejected", "give valid ones with --inputs"),
@@ -36,17 +37,19 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
     failures, experiment = _failures(counts), groups.experiment
     if sum(failures.values()) < counts.sum():
         return
-    budget = experiment.operation.max_cycles
+    design, budget, cause = experiment.target.design, experiment.operation.max_cycles, None
     if experiment.bench.name == "sim":
-        outcomes = experiment.bench.execute(experiment.target.design, _pairs(groups), budget)
-        if any(outcome.status not in _FAILURES for outcome in outcomes):
+        pairs = _pairs(groups)
+        statuses = [outcome.status for outcome in experiment.bench.execute(design, pairs, budget)]
+        if not _FAILURES.keys() >= set(statuses):
             return
-    if list(failures) == [Status.HANG]:
-        raise SidelabError(
-            f"no execution came to its end within {budget:,} cycles; {_FAILURES[Status.HANG][1]}"
-        )
+        if Status.TRAP in statuses:
+            cause = trap_cause(design, pairs[statuses.index(Status.TRAP)], budget)
     ends, advice = zip(*(_FAILURES[status] for status in failures), strict=True)
-    raise SidelabError(f"every execution ended {' or '.join(ends)}, so there is nothing to test; {advice[0]}")
+    if list(failures) == [Status.HANG]:
+        raise SidelabError(f"no execution came to its end within {budget:,} cycles; {advice[0]}")
+    how = " or ".join(ends) + (f" ({cause})" if cause else "")
+    raise SidelabError(f"every execution ended {how}, so there is nothing to test; {advice[0]}")
 
 
 def doubt_failures(counts: np.ndarray) -> list[Doubt]:

@@ -16,6 +16,7 @@ from sidelab.lab.follower import DONE, STOPPED, TRAPPED, Follower
 from sidelab.lab.retired import KINDS, InstructionCounts
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.starting import start_executions
+from sidelab.lab.traps import check_executions
 from sidelab.lab.watched import WIRE, watched
 
 #: Executions change their group after this many, so that a machine word holds those of one group.
@@ -161,6 +162,7 @@ class Activity:
             follower.lanes,
             self._statuses(simulation, follower, int(executions.output_bytes[0])),
         )
+        check_executions(self.design, simulation)
         self._ended.append(np.array([labels, lanes["samples"], statuses, lanes["cycles"]])[:, labels >= 0])
 
     def counts(self, table: int = 0) -> Counts:

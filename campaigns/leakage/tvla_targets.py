@@ -19,8 +19,8 @@ from sidelab.campaigns.leakage.tvla_sums import Sums, sum_on_bench, sum_stored
 from sidelab.campaigns.leakage.tvla_traces import t_test_on_traces
 from sidelab.campaigns.locate.counting import WORTH_A_WORKER, Extent, seconds
 from sidelab.campaigns.locate.ranking import name_strongest
-from sidelab.campaigns.locate.screening import FEWEST_SETS
-from sidelab.campaigns.locate.search import BUDGET, QUICK, Search, blind_spots
+from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK
+from sidelab.campaigns.locate.search import BUDGET, Search, blind_spots
 from sidelab.campaigns.preconditions import doubt_failures, doubt_unused_secret, refuse_failures
 from sidelab.campaigns.verdict import Doubt, noise_clause
 from sidelab.lab.bench import Outcome
@@ -109,7 +109,8 @@ class _Assessor:
             hinted = result.hint() or any(np.abs(each.t).max() > near for each in result.assessments)
             needed = more * seconds(groups, test.sums.cycles) if self.simulated else np.inf
             if result.leaks or not (
-                (hinted and (more <= _ALWAYS_AFFORDED or needed < BUDGET)) or (suspected and needed < QUICK)
+                (hinted and (more <= _ALWAYS_AFFORDED or needed < BUDGET))
+                or (suspected and needed < QUICK / 2)
             ):
                 break
             if needed < 2 * WORTH_A_WORKER and not runner.cluster:

@@ -11,6 +11,7 @@ from sidelab.campaigns.earlier_runs import METHOD, earlier_result
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.groups import Groups
 from sidelab.campaigns.keywords import checked
+from sidelab.campaigns.locate.aligning import Sampler
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
 from sidelab.campaigns.locate.result import LocateResult, ranked
 from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
@@ -18,7 +19,6 @@ from sidelab.campaigns.preconditions import doubt_failures, doubt_unused_secret,
 from sidelab.campaigns.report import Result
 from sidelab.campaigns.verdict import Doubt
 from sidelab.lab import waveform
-from sidelab.lab.activity import groups_in_runs
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
@@ -118,5 +118,4 @@ def _write_waveform(groups: Groups, path: Path | str) -> None:
         visits = experiment.pilot.phases[experiment.pilot.phases[:, 0] == window.phase]
         first, end = first + int(visits[window.first_visit - 1, 1]), None
     cycles = range(first, end or experiment.operation.max_cycles)
-    executions = groups.executions(range(1), groups.chosen(range(1), groups_in_runs(range(1))))
-    waveform.write_vcd(path, experiment.target.design, executions[0], cycles)
+    waveform.write_vcd(path, experiment.target.design, Sampler(groups).executions(range(1))[0], cycles)

@@ -9,7 +9,8 @@ import numpy as np
 
 from sidelab.analysis.counted import count_t, count_threshold
 from sidelab.campaigns.groups import Groups
-from sidelab.lab.activity import MAX_COUNTED, Activity, Counts, groups_in_runs
+from sidelab.campaigns.locate.aligning import Sampler
+from sidelab.lab.activity import MAX_COUNTED, Activity, Counts
 from sidelab.lab.design import Design
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner, cut
@@ -108,6 +109,7 @@ def count_groups(
 def _count_batch(groups: Groups, first: int, cycles: range, indices: range, shard: h5py.File) -> None:
     experiment = groups.free
     activity = Activity(experiment.target.design, experiment.window, experiment.operation.max_cycles, cycles)
+    sampler = Sampler(groups)
     for batch in cut([range(first + indices.start, first + indices.stop)], widest_lanes()):
-        activity.add(groups.executions(batch, groups.chosen(batch, groups_in_runs(batch))))
+        activity.add(sampler.executions(batch))
     activity.counts().write(shard)

@@ -43,6 +43,8 @@ def ranked(test: CountedTest) -> "LocateResult":
         ("Group sizes", "{:,} and {:,}".format(*counts.sizes)),
         ("Tests", test.tests),
     ]
+    if groups.aligned:
+        facts.append(("Executions", "only those of about the most common duration"))
     rows = range(first_cycle(test), first_cycle(test) + len(heights))
     covered, not_covered = coverage([groups])
     return LocateResult(

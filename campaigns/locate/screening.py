@@ -13,8 +13,9 @@ import numpy as np
 
 from sidelab.analysis.counted import StratifiedScores
 from sidelab.campaigns.groups import Groups
+from sidelab.campaigns.locate.aligning import EVEN_SHARE, Sampler, concatenated
 from sidelab.campaigns.locate.counting import STRETCH, seconds
-from sidelab.lab.activity import TABLE_RUN, Activity, groups_in_runs
+from sidelab.lab.activity import TABLE_RUN, Activity
 from sidelab.lab.design import Status
 from sidelab.lab.progress import step
 from sidelab.lab.retired import VISITS
@@ -25,6 +26,9 @@ from sidelab.lab.sim.kernel import widest_lanes
 SETS = 192
 #: Two sets of inputs, each for a first and a second operation.
 FEWEST_SETS = 4
+#: In the seconds of `counting.seconds`: the sets of a small design grow until they take this.
+QUICK = 0.8
+_LARGEST_SET = 16 * TABLE_RUN
 #: A score this far above what chance gives needs no more sets.
 _PLAIN = 100
 
@@ -47,6 +51,8 @@ class Screening:
     addresses: np.ndarray
     #: The longest window of any execution.
     longest: int
+    #: Whether the executions of some set differ much in that.
+    uneven: bool
 
     def chance_score(self, probability: float) -> float:
         return 2 * math.log(max(self.places, 1) / probability)
@@ -62,9 +68,9 @@ class Screener:
     #: Of the window.
     cycles: range
     seconds_too: bool
-    #: The executions of each set: a multiple of TABLE_RUN.
-    size: int
-    #: It takes fewer than SETS if they need more seconds than this.
+    #: The executions to take in all, if the sets are to be larger than QUICK allows.
+    executions: int
+    #: It takes fewer sets if they need more seconds than this.
     budget: float
     stretch: int
 
@@ -77,38 +83,47 @@ class Screener:
         activity = Activity(design, experiment.window, experiment.operation.max_cycles, self.cycles, 2)
         tables, statuses = [StratifiedScores() for _ in range(3)], np.zeros(len(Status), np.int64)
         fewest = max(FEWEST_SETS, 2 * given if self.seconds_too else given)
-        spent, longest, most = 0.0, 0, max(SETS, fewest)
+        most = max(SETS // 2 if self.groups.aligned else SETS, fewest)
+        size, spent, longest, uneven = TABLE_RUN, 0.0, 0, False
 
         def so_far(sets: int) -> Screening:
             scores = np.zeros(sets)
             places = sum(table.blame(scores) for table in tables)
-            return Screening(scores, places, statuses, np.unique(counts.keys // len(VISITS)), longest)
+            return Screening(scores, places, statuses, np.unique(counts.keys // len(VISITS)), longest, uneven)
 
         with step("Screening fixed inputs", most) as advance:
             for first in range(0, most, 2):
-                pair = [screened_set(self.groups, first + table, self.seconds_too) for table in (0, 1)]
-                self._run(activity, pair, self.stretch * STRETCH + first * self.size)
-                for table, groups in enumerate(pair):
+                pair = [Sampler(screened_set(self.groups, first + i, self.seconds_too)) for i in (0, 1)]
+                _run(activity, pair, self.stretch * STRETCH + first * _LARGEST_SET, size)
+                for table, sampler in enumerate(pair):
                     counts = activity.counts(table)
                     for scores, counted in zip(tables, counts.tables(), strict=True):
                         scores.update(first + table, *counted)
                     statuses += counts.statuses.sum(axis=1)
                     longest = max(longest, counts.longest)
-                    spent += self.size * seconds(groups, counts.cycles, counts.hits[:, 0].size)
+                    uneven |= counts.lengths.sum(axis=1).max() < EVEN_SHARE * size
+                    spent += size * seconds(sampler.groups, counts.cycles, counts.hits[:, 0].size)
+                    spent += sampler.candidates * seconds(sampler.groups, counts.cycles)
                 activity.clear()
                 advance(2)
-                if (done := first + 2) % FEWEST_SETS == 0 and done >= fewest and spent > self.budget:
+                if (done := first + 2) % FEWEST_SETS:
+                    continue
+                if done >= fewest and spent > self.budget:
                     break
-                if done >= FEWEST_SETS and done.bit_count() == 1:
-                    screening = so_far(done)
-                    if screening.scores.max() > screening.chance_score(1) + _PLAIN:
-                        break
+                if (
+                    done.bit_count() == 1
+                    and (now := so_far(done)).scores.max() > now.chance_score(1) + _PLAIN
+                ):
+                    break
+                affordable = max(QUICK / spent * statuses.sum(), self.executions) // (most * TABLE_RUN)
+                size = int(np.clip(affordable * TABLE_RUN, TABLE_RUN, _LARGEST_SET))
         return so_far(done)
 
-    def _run(self, activity: Activity, pair: list[Groups], first: int) -> None:
-        for batch in cut([range(first, first + 2 * self.size)], widest_lanes()):
-            runs = [(run, pair[(run.start - first) // self.size]) for run in cut([batch], TABLE_RUN)]
-            chosen = [values for run, groups in runs for values in groups.chosen(run, groups_in_runs(run))]
-            tables = (np.arange(batch.start, batch.stop) - first) // self.size
-            # The two sets are alike in whether another operation runs first.
-            activity.add(pair[0].executions(batch, chosen), tables)
+
+def _run(activity: Activity, pair: list[Sampler], first: int, size: int) -> None:
+    """`size` executions of each set. A pass may hold some of both."""
+    middle = first + size
+    for batch in cut([range(first, middle + size)], widest_lanes()):
+        parts = range(batch.start, min(batch.stop, middle)), range(max(batch.start, middle), batch.stop)
+        executions = [sampler.executions(part) for sampler, part in zip(pair, parts, strict=True) if part]
+        activity.add(concatenated(executions), np.arange(batch.start, batch.stop) >= middle)

@@ -3,7 +3,8 @@
 The tests take fresh executions, so the screening adds nothing to the false alarms.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import PurePosixPath
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from sidelab.analysis.counted import MIN_GROUP, count_threshold
 from sidelab.campaigns.groups import Groups, coverage
+from sidelab.campaigns.locate.aligning import LEAST_SHARE
 from sidelab.campaigns.locate.counting import (
     WORTH_A_WORKER,
     CountedTest,
@@ -19,7 +21,7 @@ from sidelab.campaigns.locate.counting import (
     most_cycles,
     seconds,
 )
-from sidelab.campaigns.locate.screening import FEWEST_SETS, SETS, Screener, Screening, screened_set
+from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK, Screener, Screening, screened_set
 from sidelab.campaigns.verdict import Doubt
 from sidelab.lab.activity import TABLE_RUN
 from sidelab.lab.design import Status
@@ -31,12 +33,9 @@ from sidelab.lab.source_lines import SourceLines
 from sidelab.lab.watched import watched
 
 DEFAULT_EXECUTIONS = 2048
-#: Budgets in the seconds of `counting.seconds`. A small design gets more executions, until they take this.
-QUICK = 0.8
-#: A large one gets fewer sets, so that they take no more than this.
+#: In the seconds of `counting.seconds`: a large design gets fewer sets, so that they take no more than this.
 BUDGET = 30.0
-_LARGEST_SET = 16 * TABLE_RUN
-#: Of each span of cycles, so many sets may be tested, each so many times with four times the executions.
+#: After each screening, so many sets may be tested, each so many times with four times the executions.
 _CANDIDATES, _LOOKS = 3, 3
 #: A sign of a leak that chance gives this rarely is followed up, and if it stays so rare it is a doubt.
 _HINT, _DOUBT = 0.1, 0.01
@@ -75,6 +74,7 @@ class Search:
     #: The first so many cycles of the window have been searched.
     searched: int = field(default=0, init=False)
     _screenings: list[Screening] = field(default_factory=list, init=False)
+    _stretches: Iterator[int] = field(default_factory=lambda: count(1), init=False)
     #: The most cycles that enough executions of a test reached.
     _tested: int = field(default=0, init=False)
 
@@ -92,24 +92,25 @@ class Search:
         return self.extent.samples - self.searched
 
     def search(self) -> None:
-        stretches = count(1)
         # A screening may meet longer executions, and so add cycles.
         while not self.leak and (later := self._spans()[len(self._screenings) :]):
-            cycles = later[0]
-            screening = self._screen(cycles, next(stretches))
-            likeliest, *others = np.argsort(-screening.scores, kind="stable")[:_CANDIDATES].tolist()
-            hints = [index for index in others if screening.scores[index] > screening.chance_score(_HINT)]
-            # Chance is shared by all spans of cycles.
-            plain = screening.scores[likeliest] > screening.chance_score(_DOUBT / max(1, len(self._spans())))
-            for index in [likeliest, *hints]:
-                if not self.leak:
-                    self._test(
-                        screened_set(self.groups, index, self._seconds_too), cycles, next(stretches), plain
-                    )
-            if plain and not self.leak:
-                self._doubt(
-                    "Some fixed inputs seem to leak when taken together, but no set of them does alone."
-                )
+            self._screenings.append(self._search(self.groups, later[0]))
+            # Only the first follows executions to their ends.
+            if self._screenings[0].uneven and not self.leak:
+                self._search(replace(self.groups, aligned=True), later[0])
+
+    def _search(self, groups: Groups, cycles: range) -> Screening:
+        screening = self._screen(groups, cycles)
+        likeliest, *others = np.argsort(-screening.scores, kind="stable")[:_CANDIDATES].tolist()
+        hinted = screening.scores > screening.chance_score(_HINT)
+        plain = screening.scores[likeliest] > screening.chance_score(_DOUBT / max(1, len(self._spans())))
+        # One large test of all executions is always made: it sees what is weak or rare under any inputs.
+        for index in [likeliest, *others]:
+            if not self.leak and (hinted[index] or (index == likeliest and not groups.aligned)):
+                self._test(screened_set(groups, index, self._seconds_too), cycles, plain)
+        if plain and not self.leak:
+            self._doubt("Some fixed inputs seem to leak when taken together, but no set of them does alone.")
+        return screening
 
     def coverage(self) -> tuple[list[str], list[str]]:
         """What a search that has found nothing covers, and what it does not."""
@@ -156,27 +157,27 @@ class Search:
         until = min(run, run - samples + cycles.stop) if cycles.start else run
         return seconds(self.groups, until, cells) + seconds(self.groups, run) / 2
 
-    def _screen(self, cycles: range, stretch: int) -> Screening:
-        affordable = max(QUICK / self._seconds(cycles), self.executions or 0)
-        size = int(np.clip(affordable // (SETS * TABLE_RUN) * TABLE_RUN, TABLE_RUN, _LARGEST_SET))
-        budget = BUDGET / max(1, len(self._spans()))
-        screener = Screener(self.groups, cycles, self._seconds_too, size, budget, stretch)
+    def _screen(self, groups: Groups, cycles: range) -> Screening:
+        budget, stretch = BUDGET / max(1, len(self._spans())), next(self._stretches)
+        screener = Screener(groups, cycles, self._seconds_too, self.executions or 0, budget, stretch)
         (shard,) = self.runner.fill(self.run, f"screening-{stretch}", 1, 1, screener, "Screening")
         with shard.open() as file:
-            self._screenings.append(screening := Screening.read(file))
+            screening = Screening.read(file)
         self.statuses += screening.statuses
         more = max(0, int(screening.longest) + cycles.start - self.extent.samples) if screening.longest else 0
         self.extent = Extent(self.extent.cycles + more, self.extent.samples + more)
         self.searched = min(cycles.stop, self.extent.samples)
         return screening
 
-    def _test(self, groups: Groups, cycles: range, stretch: int, suspected: bool) -> None:
+    def _test(self, groups: Groups, cycles: range, suspected: bool) -> None:
         """Takes more executions while there is a sign of a leak, or late cycles that too few reach."""
-        each = self._seconds(cycles)
+        each, stretch = self._seconds(cycles), next(self._stretches)
+        if groups.aligned:
+            each += seconds(groups, self.extent.cycles) / LEAST_SHARE
         quick = DEFAULT_EXECUTIONS * max(1, int(QUICK / 4 / each / DEFAULT_EXECUTIONS))
         # Spans of cycles get 1/2, 1/6, 1/12 and so on, since their number is not known before.
         place = cycles.start // self._step + 1
-        false_alarm = self.false_alarm / (place * (place + 1) * _CANDIDATES * _LOOKS)
+        false_alarm = self.false_alarm / (place * (place + 1) * 2 * _CANDIDATES * _LOOKS)
         for look in range(1 if self.executions else _LOOKS):
             executions = self.executions or quick * 4**look
             runner = (

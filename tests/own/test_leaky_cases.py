@@ -109,6 +109,12 @@ def test_a_leak_on_a_path_that_one_execution_in_256_takes_is_found(campaign):
     assert campaign(core(body, ends='done = "flag"'), seed=1, jobs=1).finding == "found"
 
 
+def test_one_bit_is_found_behind_a_random_wait_among_masked_toggles():
+    condition = (3, 1), (8, 0), (21, 1)
+    pipeline = Pipeline("verilog", 32, ((3, False), (5, True)), 0, True, "no refresh", 1, 1 << 9, condition)
+    assert locate(pipeline.write(Path("flawed"), True), seed=1, jobs=1).leaks
+
+
 def test_a_leak_that_the_chosen_noise_hides_is_a_doubt():
     result = tvla(case("fixed-byte"), 256, bench=open_bench("sim", noise=5), seed=1, jobs=1)
     assert (result.finding, result.traces) == ("inconclusive", 256) and "under 5 mA" in str(result.verdict)

@@ -18,6 +18,8 @@ class Pipeline:
     stages: tuple[tuple[int, bool], ...]
     #: The stage before which it waits for a random time, or None.
     stall: int | None
+    #: Whether (in Verilog) the registers load in every cycle, and not only as the operation passes them.
+    free_running: bool
     flaw: str
     flawed_stage: int
     flawed_bits: int
@@ -37,7 +39,15 @@ class Pipeline:
         condition = [(int(bit), int(rng.integers(2))) for bit in rng.choice(width, rng.integers(4), False)]
         stall = int(rng.integers(count)) if rng.random() < 0.5 else None
         return cls(
-            language, width, tuple(stages), stall, flaw, stage, (1 << bits) - 1 << lowest, tuple(condition)
+            language,
+            width,
+            tuple(stages),
+            stall,
+            bool(rng.integers(2)),
+            flaw,
+            stage,
+            (1 << bits) - 1 << lowest,
+            tuple(condition),
         )
 
     @property
@@ -64,12 +74,17 @@ def _verilog(pipeline, flawed):
     def stage(**registers):
         nonlocal step
         for name, value in registers.items():
-            lines.append(f"reg {vector} {name} = 0; always @(posedge clk) if (go{step}) {name} <= {value};")
+            enable = "" if pipeline.free_running else f"if (go{step})"
+            lines.append(f"reg {vector} {name} = 0; always @(posedge clk) {enable} {name} <= {value};")
         lines.append(f"reg go{step + 1} = 0; always @(posedge clk) go{step + 1} <= go{step};")
         step += 1
 
     active = " & ".join(f"(p[{bit}] == {level})" for bit, level in pipeline.condition) or "1'b1"
     lines.append(f"wire {vector} bad = {{{width}{{{active}}}}} & {width}'h{pipeline.flawed_bits:x};")
+
+    def bad():
+        return f"(bad & {{{width}{{go{step}}}}})" if pipeline.free_running else "bad"
+
     stage(s0="k0 ^ p", s1="k1")
     x0, x1, spare = "s0", "s1", "1'b0"
     for n, (by, nonlinear) in enumerate(pipeline.stages):
@@ -84,14 +99,14 @@ def _verilog(pipeline, flawed):
             spare = "held"
         for share, x in enumerate((x0, x1)):
             lines.append(f"wire {vector} l{n}_{share} = {x} ^ {rotated(x, by)} ^ {rotated(x, by + 1)};")
-        moved = f"(l{n}_1 & bad)" if flaw in ("register", "gate") else "1'b0"
-        mask = "(r & ~bad)" if flaw == "register" else "r"
+        moved = f"(l{n}_1 & {bad()})" if flaw in ("register", "gate") else "1'b0"
+        mask = f"(r & ~{bad()})" if flaw == "register" else "r"
         stage(**{f"a{n}_{share}": f"(l{n}_{share} ^ {moved}) ^ {mask}" for share in (0, 1)})
         x0, x1 = f"a{n}_0", f"a{n}_1"
         if nonlinear:
             # Domain-oriented masking of x[i] ^ x[i - 1] & x[i - 2].
             (u0, u1), (v0, v1) = ([rotated(x, k) for x in (x0, x1)] for k in (1, 2))
-            mask = "(r & ~bad)" if flaw == "no refresh" else "r"
+            mask = f"(r & ~{bad()})" if flaw == "no refresh" else "r"
             inner = {f"i{n}_0": f"{u0} & {v0}", f"i{n}_1": f"{u1} & {v1}"}
             stage(**inner, **{f"c{n}_0": f"({u0} & {v1}) ^ {mask}", f"c{n}_1": f"({u1} & {v0}) ^ {mask}"})
             stage(**{f"b{n}_{k}": f"(i{n}_{k} ^ c{n}_{k}) ^ a{n}_{k}" for k in (0, 1)})
