@@ -76,9 +76,9 @@ def doubt_unused_secret(groups: Groups) -> list[Doubt]:
     pairs = _pairs(groups)
     ended = Outcomes.of(bench.execute(design, pairs, budget), int(pairs.output_bytes[0]))
     seen = [ended.outputs, ended.statuses, ended.cycles]
-    if all(np.array_equal(*np.split(each, 2)) for each in seen):
+    if all(np.array_equal(each[:_PAIRS], each[_PAIRS:]) for each in seen):
         seen.append(bench.capture(design, pairs, budget, Window(end=_MAX_CYCLES))[1])
-    if not all(np.array_equal(*np.split(each, 2)) for each in seen):
+    if not all(np.array_equal(each[:_PAIRS], each[_PAIRS:]) for each in seen):
         return []
     if all((each == each[0]).all() for each in seen):
         raise SidelabError(

@@ -90,7 +90,7 @@ class Counts:
     def read(cls, shard: h5py.File) -> Self:
         counts = cls(*(shard[field.name][()] for field in fields(cls)))
         wide = {"hits": counts.hits.astype(np.uint32), "bits": counts.bits.astype(np.uint32)}
-        return replace(counts, **wide, nets=int(counts.nets), cycles=int(counts.cycles))  # type: ignore[arg-type]
+        return replace(counts, **wide, nets=int(counts.nets), cycles=int(counts.cycles))
 
     def merge(self, other: Self) -> Self:
         for name in ("present", "hits", "lengths", "statuses"):
@@ -285,7 +285,7 @@ def _count(
                     tc, td = (nc ^ before[net, c]) & mc, (nd ^ before[net, d]) & md
                     if ta | tb | tc | td:
                         zeros[net] += _ones(ta) + _ones(tc)  # type: ignore[call-arg]
-                        ones[net] += _ones(tb) + _ones(td)  # type: ignore[call-arg]
+                        ones[net] += _ones(tb) + _ones(td)
                     if net < valued and na | nb | nc | nd:
                         zeros[nets + net] += _ones(na & ma) + _ones(nc & mc)  # type: ignore[call-arg]
-                        ones[nets + net] += _ones(nb & mb) + _ones(nd & md)  # type: ignore[call-arg]
+                        ones[nets + net] += _ones(nb & mb) + _ones(nd & md)

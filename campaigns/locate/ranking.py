@@ -58,8 +58,8 @@ def ranked_signals(test: CountedTest) -> tuple[list[LeakingSignal], np.ndarray]:
         test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1])), [test.counts.nets], 1
     )
     leaking = np.zeros((2, test.counts.nets), bool)
-    for row, t in zip(leaking, (toggles, values), strict=True):
-        row[: t.shape[1]] = t.max(axis=0) > test.threshold
+    for way, t in zip(leaking, (toggles, values), strict=True):
+        way[: t.shape[1]] = t.max(axis=0) > test.threshold
     heights = np.maximum.reduceat(toggles, starts, axis=1)
     if valued := int(np.count_nonzero(starts < values.shape[1])):
         heights[:, :valued] = np.maximum(

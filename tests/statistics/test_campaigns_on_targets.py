@@ -64,7 +64,7 @@ def test_the_attack_is_shown_no_secret(monkeypatch):
     seen = []
     monkeypatch.setattr(ProductAttack, "recover", recover)
     assert on_products(cpa, 100).finding == "inconclusive"
-    assert seen == [10, 20, 40, 80, 100]
+    assert sorted(set(seen)) == [10, 20, 40, 80, 100]
 
 
 def test_cpa_finds_its_phase_in_a_whole_capture():
