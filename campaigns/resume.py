@@ -6,7 +6,9 @@ from keyword import iskeyword
 from pathlib import Path
 
 from sidelab.campaigns.report import Result
+from sidelab.campaigns.stored_result import StoredResult
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.manifest import is_from_this_software
 from sidelab.lab.runfolder import MANIFEST, RunFolder
 from sidelab.lab.runner import Runner
 
@@ -21,9 +23,23 @@ def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None =
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")
     try:
         return finish(run, Runner(jobs, cluster))
+    except SidelabError:
+        # A later version may build another design, or keep other sums. What was finished still opens.
+        if is_from_this_software(run.manifest) or not _is_whole(run):
+            raise
+        return StoredResult.read(run).saved_in(run)
     except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
         if "checksum" in run.manifest:
             raise
         raise SidelabError(
             f"{run.path / MANIFEST} has no checksum, and seems to be damaged: {error!r}"
         ) from error
+
+
+def _is_whole(run: RunFolder) -> bool:
+    """Whether it is finished, and no shard is damaged or lost."""
+    ends = {
+        part.name: shards[-1].batch.stop for part in run.path.iterdir() if (shards := run.shards(part.name))
+    }
+    gaps = any(run.missing(part, end) for part, end in ends.items())
+    return run.finished and not gaps and max(ends.values(), default=0) >= run.manifest.get("count", 0)

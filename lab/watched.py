@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sidelab.lab.design import Design
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
-from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.loaded import PerThread, loaded
 from sidelab.lab.sim.netlist import HARNESS, ONE, ZERO, Netlist
 from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simplify import toggling_alike
@@ -15,7 +15,7 @@ from sidelab.lab.sim.simulation import Simulation
 
 #: The wire that holds `Watched.nets`.
 WIRE = SHOWN
-_recent: list["Watched"] = []
+_recent: PerThread[int, "Watched"] = PerThread()
 
 
 class Signal(NamedTuple):
@@ -62,9 +62,9 @@ class Watched:
 
 def watched(design: Design) -> Watched:
     """The one that is kept between batches."""
-    if not _recent or _recent[0].design is not design:
-        _recent[:] = [Watched(design)]
-    return _recent[0]
+    if id(design) not in _recent.kept:
+        _recent.kept = {id(design): Watched(design)}
+    return _recent.kept[id(design)]
 
 
 def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, Signal]:

@@ -14,7 +14,7 @@ from sidelab.campaigns.experiment import Experiment, Options, target_for
 from sidelab.campaigns.keywords import checked
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.progress import step
-from sidelab.lab.runfolder import RESULT, RunFolder
+from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.target import Target
 
@@ -97,15 +97,6 @@ def _variants(
 
 def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> CompareResult:
     manifest = run.manifest
-    if run.finished:
-        # Another version would run other tests, so a finished comparison is read as it is.
-        stored = json.loads((run.path / RESULT).read_bytes())["rows"]
-        result = CompareResult(
-            Experiment.from_json(manifest["experiment"]), manifest["effort"], stored, manifest["left_out"]
-        )
-        with run.writing():
-            run.write_once(CSV, result.csv_text)
-            return result.saved_in(run)
     if "default_noise" not in manifest:
         raise SidelabError(
             f"{run.path} was begun with less thorough tests. Its runs can be read; start a new one"

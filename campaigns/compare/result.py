@@ -90,12 +90,9 @@ class CompareResult(Result):
             Doubt(f"{_title(test)} is inconclusive on {name}.", "Its own report says what would settle it.")
             for name, test, each in cells
             if each["status"] == Status.INCONCLUSIVE
-            or (each["status"] == Status.HELD and "covered" not in each)
         ]
         skipped = (
-            _title(test)
-            for _, test, each in cells
-            if each["status"] == Status.NOT_RUN and each.get("applies", True)
+            _title(test) for _, test, each in cells if each["status"] == Status.NOT_RUN and each["applies"]
         )
         if left_out := ", ".join(dict.fromkeys(skipped)):
             doubts.append(Doubt(f"Not run: {left_out}.", "Run all tests, on the simulated bench."))
@@ -108,7 +105,7 @@ class CompareResult(Result):
         # What every variant's test leaves out is a limit of that test; the rest is in their own reports.
         not_covered = [f"the tests {left_out}"] if left_out else []
         for test in dict.fromkeys(test for test, _ in ran):
-            limits = [each.get("not_covered", []) for other, each in ran if other == test]
+            limits = [each["not_covered"] for other, each in ran if other == test]
             if shared := [phrase for phrase in limits[0] if all(phrase in each for each in limits)]:
                 not_covered.append(f"in {_title(test)}, {', '.join(shared)}")
         found = any(each["status"] in (Status.BROKEN, Status.LEAKS) for _, each in ran)

@@ -16,6 +16,7 @@ from sidelab.lab.faults.machine import Machine, States, narrowest, state_nets
 from sidelab.lab.follower import DONE, TRAPPED, Follower
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.stepping import run_cycle
+from sidelab.lab.traps import check_executions, trap_cause
 
 MAX_INPUTS = 64
 #: Cycles are counted in 32 bits, with room for a hang's budget.
@@ -93,12 +94,15 @@ def run_reference(
         follower.advance(record[:done])
         states = follower.lanes["state"][lanes]
         if (states == TRAPPED).any():
-            raise SidelabError("without any fault, the operation ended in a trap")
+            cause = trap_cause(machine.design, executions[int((states == TRAPPED).argmax())], follower.cycle)
+            message = "without any fault, the operation ended in a trap"
+            raise SidelabError(f"{message}: {cause}" if cause else message)
         if len(finished := np.flatnonzero((states == DONE) & (ends == 0))):
             ends[finished] = follower.cycle
             last.bits[:, finished], last.words[:, finished] = machine.save(lanes[finished])
             collected = machine.design.driver.collect(machine.simulation, lanes[finished], size)
             replies.update(zip(finished.tolist(), collected, strict=True))
+    check_executions(machine.design, machine.simulation)
     if (triggers < 0).any():
         raise SidelabError("the operation never raised its trigger, so there is no cycle to strike in")
     if last.bits[machine.state_index(at.alarmed)].any():

@@ -8,6 +8,8 @@ import pytest
 from joblib import Parallel, delayed, parallel_config
 
 from sidelab.campaigns.capture import capture
+from sidelab.campaigns.faults.campaign import faults
+from sidelab.campaigns.locate.campaign import locate
 from sidelab.targets.registry import load_target
 from support.own_designs import AES
 
@@ -17,16 +19,25 @@ def traces(target, folder, seed=1, jobs=1):
     return np.concatenate(list(stored.blocks("traces")))
 
 
-def test_threads_that_share_a_target_do_not_share_a_simulation(tmp_path):
+def located(target, folder, seed):
+    return locate(target, 2000, seed=seed, jobs=1, folder=folder).to_json()["signals"]
+
+
+def faulted(target, folder, seed):
+    return faults(target, 5000, seed=seed, jobs=1, folder=folder).to_json()["counts"]
+
+
+@pytest.mark.parametrize("campaign", [traces, located, faulted])
+def test_threads_that_share_a_target_do_not_share_a_simulation(tmp_path, campaign):
     target, seeds, together = load_target(AES), range(3), Barrier(3)
-    alone = [traces(target, tmp_path / f"alone{seed}", seed) for seed in seeds]
+    alone = [campaign(target, tmp_path / f"alone{seed}", seed) for seed in seeds]
 
     def in_thread(seed):
         together.wait()
-        return traces(target, tmp_path / f"thread{seed}", seed)
+        return campaign(target, tmp_path / f"thread{seed}", seed)
 
     with ThreadPoolExecutor(len(seeds)) as threads:
-        assert np.array_equal(list(threads.map(in_thread, seeds)), alone)
+        np.testing.assert_equal(list(threads.map(in_thread, seeds)), alone)
 
 
 @pytest.mark.parametrize("settings", [{"backend": "threading"}, {"require": "sharedmem"}])

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.faults import faults
 from sidelab.campaigns.run import run
 from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, crc8, unstuffed
 from sidelab.lab.chipwhisperer.virtual.board import SimulatedBoard
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.sim.kernel import lanes_for
-from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.source_lines import SourceLines
-from sidelab.lab.traps import check_executions, trap_cause
+from sidelab.lab.traps import trap_cause
 from sidelab.targets.fields import pack_fields
 from sidelab.targets.registry import load_target
 
@@ -47,25 +46,14 @@ def cause(target, x):
     return trap_cause(experiment.target.design, experiment.execution(0, experiment.values(0)), 100_000)
 
 
-def check(target, *numbers):
-    """As the bench does after a pass."""
-    experiment = Experiment.plan(target, {"inputs": [{"x": x} for x in numbers]})
-    design = experiment.target.design
-    simulation = loaded(design).booted(lanes_for(1))
-    design.driver.start(simulation, experiment.executions(range(simulation.lanes)))
-    simulation.run(200_000, until=design.probes.done)
-    check_executions(design, simulation)
-
-
 @pytest.mark.parametrize(("case", "right"), [("c-constructor", 0x1234), ("c-latin1-literal", 0x2E9)])
 def test_cases(case, right):
     assert results(CASES / case / "f.toml", 0) == [right]
 
 
 def test_a_stack_that_would_overwrite_data():
-    assert results(CASES / "c-stack-overflow/f.toml", 0xDEADBEEF) == ["trap"]
     with pytest.raises(SidelabError, match=r"stack overflowed, near f\.c:\d in f.* ram_kib = 64; raise"):
-        check(CASES / "c-stack-overflow/f.toml", 0xDEADBEEF)
+        results(CASES / "c-stack-overflow/f.toml", 0xDEADBEEF)
 
 
 STACKS = """static unsigned down(unsigned n) {
@@ -87,11 +75,10 @@ unsigned f(unsigned x) {
 def test_stacks_that_depend_on_the_input(described):
     target = described(STACKS)
     fitting, deep = (40 << 2, 50_000 << 2 | 1, 50_000 << 2 | 2), (90 << 2, 70_000 << 2 | 1, 1 << 29 | 2)
-    assert results(target, *fitting, *deep) == [820, 8, 9, "trap", "trap", "trap"]
-    check(target, *fitting)
+    assert results(target, *fitting) == [820, 8, 9]
     for number in deep:
         with pytest.raises(SidelabError, match=r"stack overflowed.*f\.c.*ram_kib"):
-            check(target, *fitting, number)
+            results(target, *fitting, number)
 
 
 @pytest.mark.parametrize("data", ["char big[64000]", "char big[70000] = {1}", "char big[300 << 20]"])
@@ -249,7 +236,11 @@ def test_traps_and_their_causes(described, cpu):
     target = load_target(described(TRAPS, f'cpu = "{cpu}"'))
     assert results(target, *range(10)) == [0, *["trap"] * 9]
     assert cause(target, 0) is None
-    check(target, *range(10))
+    assert (
+        "Input 2 trapped on a failed assertion" in run(target, inputs=[{"x": 0}, {"x": 1}]).report().verdict
+    )
+    with pytest.raises(SidelabError, match=r"ended in a trap: a failed assertion.*f\.c:6"):
+        faults(target, 8, inputs=[{"x": 0}, {"x": 1}], jobs=1)
     for x, expected in enumerate(CAUSES, 1):
         assert re.search(expected, cause(target, x))
 
@@ -270,12 +261,12 @@ WRITES = """void f(unsigned x, char *a, char *b, char *c, char *d) {
 def test_writes_past_an_argument(described):
     target = load_target(described(WRITES, signature=BUFFERS))
     last = [4 << 2, 15 << 2 | 1, 2 << 2 | 2, 259 << 2 | 3]
-    check(target, *last)
+    assert results(target, *last) == ["ok"] * 4
     for name, x in zip("abcd", last, strict=True):
         with pytest.raises(SidelabError, match=f"wrote past the end of its argument {name}, which has bytes"):
-            check(target, 0, x + 4)
+            results(target, 0, x + 4)
     with pytest.raises(SidelabError, match="wrote before the start of its argument d"):
-        check(target, 0xFFFFFFFF)
+        results(target, 0xFFFFFFFF)
 
 
 def ask(board, command, data=b""):
