@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +13,14 @@ from sidelab.lab.progress import step
 from sidelab.lab.sim.netlist import CombinationalLoop, Netlist
 from sidelab.lab.sim.reset import after_reset
 from sidelab.lab.sim.simplify import simplify
-from sidelab.lab.sim.yosys_json import read_module
+from sidelab.lab.sim.yosys_json import HAS_SOURCE, Json, ModuleReader
 from sidelab.lab.tools import run_yosys, yosys_version
+from sidelab.lab.verilog import reading
+from sidelab.lab.verilog.options import RELAXATIONS
+from sidelab.lab.verilog.reading import Lowered
 
 _MODULES = ["cells", "clocking", "netlist", "reset", "simplify", "synthesis", "yosys_json"]
+_MODULES += ["small_memories", "undriven"]
 # Taken at import, so that an upgrade during a run cannot file old work under the new key.
 _CODE = source_digest(Path(__file__).with_name(f"{name}.py") for name in _MODULES)
 _OPTIMISE = "opt -nodffe -nosdff"
@@ -23,39 +28,72 @@ _TO_GATES = "techmap * t:$alu %d t:$fa %d t:$mul %d t:$dff %d"
 # The fewest gates, however deep.
 _FEWEST_GATES = "+strash;dc2;dch;if,-a;mfs2;strash;dch;if,-a;mfs2;lutpack,-S,1"
 
-_SLANG = (
-    "read_slang --single-unit --best-effort-hierarchy -I. --unroll-limit 100000 "
-    "--ignore-assertions --ignore-timing --allow-use-before-declare --relax-enum-conversions"
-)
+_SLANG = f"read_slang {RELAXATIONS} --no-proc --unroll-limit 100000 --ignore-assertions --ignore-timing"
+_DESIGN, _DEFINED = "sidelab_design.sv", "defined.v"
+_DEFINED_CELLS = Path(reading.__file__).with_name(_DEFINED).read_text(encoding="utf-8")
+# `opt` without the passes that rearrange a user's gates: trees of multiplexers, and of AND or OR.
+_TIDY = "opt_expr; opt_merge; opt_reduce t:$pmux; opt_merge; opt_clean; opt_expr"
+_ERROR = re.compile(r"^(.+?):(\d+)(?::\d+)?: (?i:error): (.*)", re.MULTILINE)
 _STORAGE = "t:$*dff* t:$*latch* %u"
 # Of a flip-flop's many aliases, the first line marks the one that the Verilog declares.
 # Without the second, redundant registers are merged, and their alarm becomes a constant.
 _KEEP_REGISTERS = (f"setattr -set register 1 {_STORAGE} %co:+[Q] w:* %i", f"setattr -set keep 1 {_STORAGE}")
 # An idle write port's operands are free to follow their sources. Any other x is zero.
 _FREE_WRITE_PORTS = "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]"
-# An array of a few words is a row of registers, and a small table is logic.
-_SMALL_MEMORIES = "t:$mem_v2 r:SIZE<=16 r:WR_PORTS=0 r:SIZE<=256 %i %u %i"
 
 
 def synthesize(circuit: Circuit) -> Netlist:
     """The circuit's netlist, in the state that its reset leaves."""
     if not circuit.top:
         raise SidelabError("a bitstream has no netlist to simulate; measure it with --bench chipwhisperer")
-    script = "\n".join(_as_written(circuit) if circuit.as_written else _optimised(circuit)) + "\n"
-    mapped_key = digest(script, sorted(circuit.files.items()), yosys_version())
-    key = digest(mapped_key, _CODE, replace(circuit, files={}))
+    sources = digest(sorted(circuit.files.items()), yosys_version(), reading.version(), _DEFINED_CELLS)
+    key = digest(sources, _CODE, replace(circuit, files={}))
 
     def build() -> bytes:
         with step("Synthesizing"):
-            mapped = cached("yosys", mapped_key, lambda: run_yosys(script, circuit.files, ["top.json"])[0])
-            netlist = _finished(read_module(json.loads(mapped)["modules"][circuit.top], circuit), circuit)
+            lowered = None if _is_soc(circuit) else reading.read_design(circuit)
+            module = json.loads(_mapped(circuit, lowered))["modules"][circuit.top]
+            netlist = _finished(module, circuit, lowered)
         return pickle.dumps(replace(netlist, key=key, labels={}))
 
     return pickle.loads(cached("netlist", key, build))
 
 
-def _finished(netlist: Netlist, circuit: Circuit) -> Netlist:
+def _is_soc(circuit: Circuit) -> bool:
+    """Its Verilog is all generated, with explicit widths, and Yosys's own reader is quicker on it."""
+    return not circuit.device and any(name.startswith("VexRiscv") for name in circuit.files)
+
+
+def _mapped(circuit: Circuit, lowered: Lowered | None) -> bytes:
+    steps = _as_written if circuit.as_written else _optimised
+    script = "\n".join(steps(circuit, lowered)) + "\n"
+    files = {**lowered.files, _DESIGN: lowered.text, _DEFINED: _DEFINED_CELLS} if lowered else circuit.files
+    key = digest(script, sorted(files.items()), yosys_version())
     try:
+        return cached("yosys", key, lambda: run_yosys(script, files, ["top.json"])[0])
+    except SidelabError as error:
+        if lowered is None:
+            raise
+        reasons = [reason for file, reason in lowered.refusals.items() if file in str(error)]
+        raise SidelabError("\n".join(reasons) or _with_lines(str(error), circuit)) from None
+
+
+def _with_lines(message: str, circuit: Circuit) -> str:
+    """Quotes the lines that Yosys refuses, since its messages do not say what they are about."""
+
+    def quote(error: re.Match[str]) -> str:
+        lines = circuit.files.get(error[1], "").split("\n")[int(error[2]) - 1 :]
+        return f"{error[1]}:{error[2]}: {error[3]}" + (f": {lines[0].strip()[:120]}" if lines else "")
+
+    return "\n".join(re.findall(r"(?m)^.+:\d+: .*", re.sub(_ERROR, quote, message))) or message
+
+
+def _finished(module: Json, circuit: Circuit, lowered: Lowered | None) -> Netlist:
+    reader = ModuleReader(module, circuit, lowered)
+    netlist = reader.netlist
+    try:
+        if lowered:
+            reader.refuse_undriven()
         if circuit.reset is None:
             return simplify(netlist)
         if circuit.reset.port not in netlist.inputs:
@@ -70,12 +108,34 @@ def _finished(netlist: Netlist, circuit: Circuit) -> Netlist:
         ) from None
 
 
-def reading_commands(circuit: Circuit) -> list[str]:
-    sources = circuit.sources or [name for name in circuit.files if name.endswith((".v", ".sv"))]
-    if any(name.endswith(".sv") for name in sources):
-        return [f"{_SLANG} --top {circuit.top} {' '.join(sources)}"]
-    # Deferred, a module is never elaborated with default parameters that nobody uses.
-    return [f'read_verilog {"-defer " * circuit.as_written}"{name}"' for name in sources]
+def _reading(circuit: Circuit, lowered: Lowered | None) -> list[str]:
+    if lowered is None:
+        # Deferred, a module is never elaborated with default parameters that nobody uses.
+        command = "read_verilog -defer" if circuit.as_written else "read_verilog"
+        return [f'{command} "{name}"' for name in circuit.files if name.endswith(".v")]
+    crosses = lowered.crosses_instances
+    hierarchy = "" if crosses else "--best-effort-hierarchy"
+    unassigned = [("" if crosses else module, name) for module, name in lowered.unassigned]
+    overlapping = [("", path.rpartition(".")[2]) for path in lowered.overlaps]
+    return [
+        f"{_SLANG} {hierarchy} --top {circuit.top} {_DESIGN}",
+        # Otherwise two drivers of a wire are joined, and one may be lost.
+        f"setattr -set keep 1 {_assignments_to(overlapping)}",
+        f"techmap -max_iter 1 -map {_DEFINED} {_assignments_to(unassigned)} a:keep %d t:$div t:$mod",
+        f"setattr -set {HAS_SOURCE} 1 c:* %co1 i:*",
+        # Outside its vector, a select is x. This makes it zero.
+        "chtype -map $shiftx $shift",
+        # Only the multiplexers that `proc` makes are left for opt_muxtree to prune.
+        "tribuf",
+        "simplemap t:$mux",
+    ]
+
+
+def _assignments_to(wires: list[tuple[str, str]]) -> str:
+    """Selects the cells that assign to wires with these names, in modules whose names begin so."""
+    patterns = (f"{module}*/{scope}{name}" for module, name in wires for scope in ("", "*."))
+    listed = dict.fromkeys(re.sub(r"[^\w*/.]", "?", pattern, flags=re.ASCII) for pattern in patterns)
+    return f"{' '.join(listed)} %% %ci1:+$buf[Y] t:$buf %i" if wires else "* %n"
 
 
 def _keeping_probes(circuit: Circuit) -> str:
@@ -83,13 +143,23 @@ def _keeping_probes(circuit: Circuit) -> str:
     return f"setattr -set keep 1 {probes}" if probes else ""
 
 
-def _as_written(circuit: Circuit) -> list[str]:
+def _as_written(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     """No pass here reorders an expression, touches a register, or makes use of an undefined value."""
-    kept = "$alu", "$add", "$sub", "$mul", "$*dff*", "$*latch*", "$sr", "$tribuf"
+    kept = (
+        "$alu",
+        "$add",
+        "$sub",
+        "$mul",
+        "$*dff*",
+        "$*latch*",
+        "$sr",
+        "$tribuf",
+        *(["$buf"] if lowered else []),
+    )
     to_gates = f"techmap * {' '.join(f't:{kind} %d' for kind in kept)}"
     return [
         'logger -werror "Driver-driver conflict"',
-        *reading_commands(circuit),
+        *_reading(circuit, lowered),
         # Unknown modules stay, for the reader to name with their lines.
         f"hierarchy -top {circuit.top}",
         _keeping_probes(circuit),
@@ -100,9 +170,8 @@ def _as_written(circuit: Circuit) -> list[str]:
         "opt_clean",
         "memory_collect",
         "setundef -zero",
-        "opt -noff",
+        f"opt_expr; opt_muxtree; {_TIDY}" if lowered else "opt -noff",
         "memory_share -nosat -nowiden",
-        *([f"memory_map {_SMALL_MEMORIES}", *_KEEP_REGISTERS] if circuit.device else []),
         "wreduce * t:$*dff* %d t:$*latch* %d t:$mem* %d",
         "alumacc t:$lt t:$le t:$gt t:$ge",
         "dffunmap",
@@ -110,14 +179,16 @@ def _as_written(circuit: Circuit) -> list[str]:
         "setundef -zero",
         "opt -noff -fast",
         to_gates,
+        # A divider is mapped to cells that are mapped to cells in turn.
+        *([to_gates] if lowered else []),
         "flatten",
         "write_json top.json",
     ]
 
 
-def _optimised(circuit: Circuit) -> list[str]:
+def _optimised(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     return [
-        *reading_commands(circuit),
+        *_reading(circuit, lowered),
         f"hierarchy -check -top {circuit.top}",
         _keeping_probes(circuit),
         "proc -norom",

@@ -52,7 +52,7 @@ class CoreTarget(DescribedTarget):
         )
         named = " ".join(map(str, [*parameters.values(), *self.recipe.defines.values()]))
         sources = Sources(paths, self.folder, core.paths("include", self.folder, "folder"), named)
-        files, names = verilog_texts(sources.files), sources.names
+        files, names = verilog_texts(sources), sources.names
         if module is not None:
             from sidelab.targets.own.migen_core import TOP_FILE, migen_verilog  # LiteX is slow to import
 

@@ -32,7 +32,7 @@ def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, fol
     for path in (path for path in include if not path.is_dir()):
         raise UsageError(f"--include: there is no folder {path}")
     sources = Sources([file.resolve() for file in files], Path.cwd(), [path.resolve() for path in include])
-    texts = verilog_texts(sources.files)
+    texts = verilog_texts(sources)
     modules, section = module_texts(texts), Section("--top", {})
     if not modules:
         raise UsageError(

@@ -1,16 +1,15 @@
 """A user's Verilog with its parameters and macros, and the ports that its top module then has."""
 
-import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sidelab.lab.cache import cached, digest
 from sidelab.lab.design import Circuit, Reset
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.progress import step
-from sidelab.lab.tools import run_yosys, yosys_version
+from sidelab.lab.verilog.reading import read_ports
+from sidelab.targets.own.sources import Sources
 
 TOP, DEVICE, CLOCK, RESET = "sidelab_top", "sidelab_device", "sidelab_clock", "sidelab_reset"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -28,7 +27,7 @@ def is_system_verilog(names: Iterable[str]) -> bool:
     return any(name.lower().endswith((".sv", ".svh")) for name in names)
 
 
-def verilog_texts(files: Mapping[str, bytes]) -> dict[str, str]:
+def verilog_texts(sources: Sources) -> dict[str, str]:
     """Verilog is ASCII, except that comments and strings may hold any bytes. Strings keep theirs."""
 
     def in_ascii(token: re.Match[bytes]) -> bytes:
@@ -37,11 +36,17 @@ def verilog_texts(files: Mapping[str, bytes]) -> dict[str, str]:
         is_file = token[0][1:-1] in names
         return token[0] if is_file else _NOT_ASCII.sub(lambda byte: b"\\%o" % byte[0][0], token[0])
 
-    names, texts = {name.encode() for name in files}, {}
-    for name, content in files.items():
-        content = _COMMENT_OR_STRING.sub(in_ascii, re.sub(rb"\r\n?", b"\n", content))
+    names, texts = {name.encode() for name in sources.files}, {}
+    for name, content in sources.files.items():
+        content = re.sub(rb"\r\n?", b"\n", content.removeprefix(BOM_UTF8))
+        # Whether a file of data is used at all shows only later, and it is checked then.
+        content = (
+            _NOT_ASCII.sub(b"?", content)
+            if name in sources.data
+            else _COMMENT_OR_STRING.sub(in_ascii, content)
+        )
         try:
-            texts[name] = content.decode("utf-8-sig")
+            texts[name] = content.decode()
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise SidelabError(f"{name}:{line} is not ASCII or UTF-8 text; save the file as UTF-8") from None
@@ -86,33 +91,8 @@ class Rtl:
         return Circuit(files, TOP, CLOCK, reset, sources=(name,), device=DEVICE)
 
     def ports(self) -> dict[str, Port]:
-        from sidelab.lab.sim.synthesis import reading_commands
-
         circuit = self.circuit(f"module {TOP};\n    {self.instance({})}\nendmodule\n")
-        commands = [*reading_commands(circuit), f"hierarchy -top {TOP}", f"blackbox =* ={TOP} %d"]
-        script = "\n".join([*commands, "write_json ports.json\n"])
-
-        def elaborate() -> bytes:
-            try:
-                with step("Reading the design"):
-                    modules = json.loads(run_yosys(script, circuit.files, ["ports.json"])[0])["modules"]
-            except SidelabError as error:
-                if self.system_verilog or "syntax error" not in str(error):
-                    raise
-                raise SidelabError(
-                    f"{error}\nIf this is SystemVerilog, end a file name in .sv, "
-                    'or set language = "systemverilog" in the description.'
-                ) from None
-            kind = modules[TOP]["cells"][DEVICE]["type"]
-            if kind not in modules:
-                raise SidelabError(f"the files define no module {self.top} with these macros")
-            ports = modules[kind]["ports"]
-            return json.dumps(
-                {name: (port["direction"], len(port["bits"])) for name, port in ports.items()}
-            ).encode()
-
-        key = digest(script, sorted(circuit.files.items()), yosys_version())
-        return {name: Port(*port) for name, port in json.loads(cached("ports", key, elaborate)).items()}
+        return {name: Port(*port) for name, port in read_ports(circuit).items()}
 
 
 def _literal(value: int | str) -> str:

@@ -12,7 +12,7 @@ _INCLUDE = re.compile(
     rb'((?:`include|(?:^|\r|\xef\xbb\xbf)[ \t]*#[ \t]*include)[ \t]*)(?:"([^"\r\n]+)"|<([^>\r\n]+)>)',
     re.MULTILINE,
 )
-_FILE_NAME = re.compile(rb'()"([^"\r\n]{1,200}\.\w+)"()')
+_FILE_NAME = re.compile(rb'(\$readmem[hb]\s*\(\s*|(?="[^"\r\n]+\.\w+"))"([^"\r\n]{1,200})"()')
 
 
 class Sources:
@@ -34,6 +34,8 @@ class Sources:
         self._root = Path(os.path.commonpath([path.parent for path in self._contents] or [folder]))
         #: Of `paths`, in order.
         self.names = [self._name(path) for path in paths]
+        #: Of the files that are only named in strings, as those for $readmemh are.
+        self.data = {self._name(path) for path in self._contents.keys() - code}
         #: As bytes, because the bytes of a string literal are part of the program.
         self.files = {
             self._name(path): self.rewritten(content, path.parent) if path in code else content
@@ -73,4 +75,4 @@ class Sources:
     def _name(self, path: Path) -> str:
         # No name can end a quotation or pass for an option, and included C is not compiled a second time.
         name = re.sub(r'^[-@]|["\\\n\ud800-\udfff]', "_", path.relative_to(self._root).as_posix())
-        return name + ".inc" * (path.suffix in (".c", ".S") and path not in self._compiled)
+        return f"{name}.inc" if path.suffix in (".c", ".S") and path not in self._compiled else name

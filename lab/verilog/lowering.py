@@ -1,0 +1,205 @@
+"""Rewrites a design into the part of SystemVerilog that Yosys reads as the standard says."""
+
+import re
+from typing import Any
+
+from pyslang.ast import ArgumentDirection, ExpressionKind, SymbolKind, VariableLifetime
+from pyslang.parsing import Token, TokenKind
+from pyslang.syntax import SyntaxKind
+
+from sidelab.lab.sim.netlist import HARNESS
+from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.memory_files import lower_memory_loads
+from sidelab.lab.verilog.printing import Parts, Printer
+from sidelab.lab.verilog.processes import WAITS, Process, ancestors, find, refuse_waiting
+from sidelab.lab.verilog.survey import Survey
+
+_OUTPUT_TASK = re.compile(
+    r"\$(f?(display|write|strobe|monitor)[bho]?|monitoro(n|ff)|dump\w+|fflush|info|warning)"
+)
+#: In an `initial` block these reject parameters, and Yosys refuses the design if it comes to them.
+_ENDING_TASKS = ("$finish", "$stop", "$error", "$fatal")
+_SUPPLIES = {TokenKind.Supply0Keyword: "'0", TokenKind.Supply1Keyword: "'1"}
+_LISTS = {
+    SyntaxKind.AnsiPortList: "ports",
+    SyntaxKind.ParameterPortList: "declarations",
+    SyntaxKind.ParameterValueAssignment: "parameters",
+    SyntaxKind.HierarchicalInstance: "connections",
+}
+_ENDS_EMPTY = (SyntaxKind.NamedPortConnection, SyntaxKind.EmptyPortConnection)
+_COMPARISONS = (
+    *(SyntaxKind.EqualityExpression, SyntaxKind.InequalityExpression),
+    *(SyntaxKind.CaseEqualityExpression, SyntaxKind.CaseInequalityExpression),
+)
+
+
+def lower(design: Elaboration) -> dict[str, Any]:
+    """The fields of `reading.Lowered`."""
+    design.check()
+    survey, printer = Survey(design), Printer(design)
+    _refuse_initial_signals(design, survey)
+    rewrites = printer.rewrites
+    rewrites |= {module: [] for module in design.unused_modules()}
+    rules = {
+        SyntaxKind.LoopStatement: _lower_repeat,
+        SyntaxKind.NetDeclaration: _lower_supply,
+        SyntaxKind.SystemName: _drop_output_task,
+        SyntaxKind.CaseStatement: _lower_case,
+        **dict.fromkeys(_COMPARISONS, _lower_comparison),
+        **dict.fromkeys(_LISTS, _drop_last_comma),
+    }
+    for node in find(design.syntax, *rules):
+        rules[node.kind](node, printer)
+    for index in survey.signed_indices:
+        # Yosys takes an address as unsigned, so -1 in four bits would be word 15.
+        rewrites[index] = ["int'(type(", index, ")'(", index, "))"]
+    for task in {call.subroutine.syntax for call in survey.calls} - {None}:
+        refuse_waiting(design, find(task, *WAITS))
+    _lower_inout_arguments(survey, printer)
+    files, refusals = lower_memory_loads(design, survey, printer)
+    for syntax, writes in survey.writes.items():
+        # An assertion outside any block is a process too.
+        if syntax is not None and syntax.kind.name.endswith("Block"):
+            Process(design, printer, syntax, list(writes.values())).lower()
+    if survey.crosses_instances:
+        _keep_harness(design, printer)
+    return {
+        "text": printer.text(),
+        "files": files,
+        "refusals": refusals,
+        "crosses_instances": survey.crosses_instances,
+        "unassigned": survey.unassigned(),
+        "overlaps": survey.overlaps(),
+        "arrays": survey.arrays(),
+    }
+
+
+def _refuse_initial_signals(design: Elaboration, survey: Survey) -> None:
+    """`logic x = a & b;` is evaluated once, before `a` and `b` have values."""
+    for variable in survey.initialised:
+        read: list[Any] = []
+        design.visit(variable.initializer, {ExpressionKind.NamedValue: read.append})
+        for symbol in (name.symbol for name in read):
+            is_variable = symbol.kind == SymbolKind.Variable and symbol.lifetime == VariableLifetime.Static
+            if symbol.kind == SymbolKind.Net or (is_variable and symbol.initializer is None):
+                reason = (
+                    f"{variable.name} is initialised from the signal {symbol.name}; `assign` would follow it"
+                )
+                design.refuse(variable.location, reason)
+
+
+def _lower_repeat(loop: Any, printer: Printer) -> None:
+    if loop.repeatOrWhile.kind == TokenKind.RepeatKeyword:
+        start = ["for (longint sidelab_left = type(", loop.expr, ")'(", loop.expr, ");"]
+        printer.rewrites[loop] = [*start, "sidelab_left > 0; sidelab_left--)", loop.statement]
+
+
+def _lower_supply(declaration: Any, printer: Printer) -> None:
+    if level := _SUPPLIES.get(declaration.netType.kind):
+        nets = [part for net in declaration.declarators[::2] for part in (",", net, "=", level)]
+        printer.rewrites[declaration] = ["wire", declaration.type, *nets[1:], ";"]
+
+
+def _drop_output_task(name: Any, printer: Printer) -> None:
+    statement = name.parent.parent if name.parent.kind == SyntaxKind.InvocationExpression else name.parent
+    if statement.kind == SyntaxKind.ExpressionStatement:
+        task = name.systemIdentifier.valueText
+        is_initial = any(node.kind == SyntaxKind.InitialBlock for node in ancestors(statement))
+        if _OUTPUT_TASK.fullmatch(task) or (task in _ENDING_TASKS and not is_initial):
+            printer.rewrites[statement] = [";"]
+
+
+def _unknown_digits(expression: Any) -> set[str]:
+    """Those of a literal."""
+    while expression.kind == SyntaxKind.ParenthesizedExpression:
+        expression = expression.expression
+    if expression.kind not in (
+        SyntaxKind.IntegerVectorExpression,
+        SyntaxKind.UnbasedUnsizedLiteralExpression,
+    ):
+        return set()
+    return set(expression.getLastToken().rawText.lower().replace("?", "z")) & set("xz")
+
+
+def _lower_case(case: Any, printer: Printer) -> None:
+    """The first item that matches is taken, whatever the designer has promised, and no signal is x or z."""
+    kept = [case.caseKeyword, case.openParen, case.expr, case.closeParen, case.matchesOrInside or None]
+    printer.rewrites[case] = [*kept, *case.items, case.endcase]
+    wildcards = {"case": "", "casez": "z", "casex": "xz"}[case.caseKeyword.rawText]
+    for item in case.items:
+        if item.kind == SyntaxKind.StandardCaseItem and not case.matchesOrInside:
+            labels = item.expressions[::2]
+            possible = [label for label in labels if _unknown_digits(label) <= set(wildcards)]
+            if len(possible) < len(labels):
+                listed = [part for label in possible for part in (",", label)][1:]
+                printer.rewrites[item] = [*listed, item.colon, item.clause] if possible else []
+
+
+def _lower_comparison(comparison: Any, printer: Printer) -> None:
+    """No signal equals x or z. Were those digits read as zero, one would."""
+    sides = comparison.left, comparison.right
+    if (
+        comparison.kind != SyntaxKind.InequalityExpression
+        and sum(bool(_unknown_digits(s)) for s in sides) == 1
+    ):
+        other = sides[bool(_unknown_digits(sides[0]))]
+        differs = comparison.kind == SyntaxKind.CaseInequalityExpression
+        # A parameter may well be x.
+        printer.rewrites[comparison] = [
+            "((",
+            other,
+            ") == (",
+            other,
+            ")) !== 1'b1 ? (",
+            comparison,
+            f") : 1'b{differs:d}",
+        ]
+        printer.wrap(comparison, ["("], [")"])
+
+
+def _drop_last_comma(node: Any, printer: Printer) -> None:
+    items = list(getattr(node, _LISTS[node.kind]))
+    if len(items) > 2 and (items[0].kind, items[-1].kind) == _ENDS_EMPTY:
+        items.pop()
+    if items and isinstance(items[-1], Token):
+        start = [getattr(node, name, None) for name in ("decl", "hash")]
+        printer.rewrites[node] = [*start, node.openParen, *items[:-1], node.closeParen]
+
+
+def _lower_inout_arguments(survey: Survey, printer: Printer) -> None:
+    """An `inout` argument becomes an output, and a last input from which the body first copies it."""
+    for call in survey.calls:
+        formals, declaration = call.subroutine.arguments, call.subroutine.syntax
+        places = [
+            index for index, formal in enumerate(formals) if formal.direction == ArgumentDirection.InOut
+        ]
+        names = [f"\\{formals[index].name}" for index in places]
+        arguments = call.syntax.arguments if places else None
+        if arguments is None or len(arguments.parameters[::2]) != len(formals):
+            continue
+        passed: Parts = []
+        for index, name in zip(places, names, strict=True):
+            passed += [f", .{name}$in (", call.arguments[index].left.syntax, ")"]
+        printer.rewrites[arguments] = [arguments.openParen, *arguments.parameters, *passed, ")"]
+        inputs = [f"input var type({name} ) {name}$in " for name in names]
+        ports, items = declaration.prototype.portList, declaration.items
+        for port in find(declaration, SyntaxKind.FunctionPort, SyntaxKind.VariablePortHeader):
+            if port.direction.kind == TokenKind.InOutKeyword:
+                printer.rewrites[port] = ["output", port.dataType, getattr(port, "declarator", None)]
+        if ports:
+            printer.rewrites[ports] = [ports.openParen, *ports.ports, *(f", {text}" for text in inputs), ")"]
+        declared = sum(item.kind.name.endswith(("Declaration", "DeclarationStatement")) for item in items)
+        printer.rewrites[declaration] = [
+            *(declaration.prototype, declaration.semi, *items[:declared]),
+            *([] if ports else [f"{text};" for text in inputs]),
+            *(f"{name} = {name}$in ;" for name in names),
+            *(*items[declared:], declaration.end),
+        ]
+
+
+def _keep_harness(design: Elaboration, printer: Printer) -> None:
+    """Yosys follows names across instances only if it dissolves them, which an `inout` port prevents."""
+    for module in find(design.syntax, SyntaxKind.ModuleDeclaration):
+        if module.header.name.valueText == HARNESS:
+            ports = module.header.ports
+            printer.rewrites[ports] = [ports.openParen, *ports.ports, ", inout wire kept)"]

@@ -1,0 +1,24 @@
+"""The front end's process. It runs in a folder that holds the design's files."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.lowering import lower
+
+
+def main(job: str, result: str, top: str, device: str, *sources: str) -> None:
+    outcome: dict[str, Any]
+    try:
+        design = Elaboration(sources, top)
+        outcome = {"answer": design.ports(device) if job == "ports" else lower(design)}
+    except SidelabError as error:
+        outcome = {"refusal": str(error)}
+    Path(result).write_text(json.dumps(outcome), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

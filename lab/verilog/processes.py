@@ -1,0 +1,272 @@
+"""Rewrites `always` and `initial` blocks that Yosys refuses or misreads into ones that mean the same."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from pyslang.ast import VisitAction
+from pyslang.parsing import Token, TokenKind
+from pyslang.syntax import SyntaxKind
+
+from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.options import CONSTANT_RESET
+from sidelab.lab.verilog.printing import Parts, Printer
+from sidelab.lab.verilog.survey import Write
+
+WAITS = (
+    *(SyntaxKind.EventControl, SyntaxKind.EventControlWithExpression, SyntaxKind.ImplicitEventControl),
+    *(SyntaxKind.RepeatedEventControl, SyntaxKind.CycleDelay, SyntaxKind.WaitStatement),
+)
+_BRANCHES = (SyntaxKind.ConditionalStatement, SyntaxKind.CaseStatement)
+_LOOPS = (SyntaxKind.ForLoopStatement, SyntaxKind.LoopStatement, SyntaxKind.ForeachLoopStatement)
+_ASSERTIONS = (
+    *(SyntaxKind.AssertPropertyStatement, SyntaxKind.AssumePropertyStatement),
+    *(
+        SyntaxKind.CoverPropertyStatement,
+        SyntaxKind.CoverSequenceStatement,
+        SyntaxKind.RestrictPropertyStatement,
+    ),
+)
+
+
+def find(node: Any, *kinds: Any) -> list[Any]:
+    """The nodes of these kinds in `node`, apart from those in concurrent assertions."""
+    found: list[Any] = []
+    skipped = dict.fromkeys(_ASSERTIONS, lambda _: VisitAction.Skip)
+    node.visit(lookup_table=skipped | dict.fromkeys(kinds, found.append))
+    return found
+
+
+def ancestors(node: Any) -> Iterator[Any]:
+    while (node := node.parent) is not None:
+        yield node
+
+
+def refuse_waiting(design: Elaboration, waits: list[Any]) -> None:
+    if waits:
+        reason = "cannot simulate a block that waits, other than for the events at its start"
+        design.refuse(waits[0].sourceRange.start, reason)
+
+
+class Process:
+    def __init__(self, design: Elaboration, printer: Printer, syntax: Any, writes: list[Write]) -> None:
+        self._design, self._printer, self._syntax, self._writes = design, printer, syntax, writes
+        self._body, self._control = syntax.statement, None
+        repeats = syntax.kind in (SyntaxKind.AlwaysBlock, SyntaxKind.AlwaysFFBlock)
+        if repeats and self._body.kind == SyntaxKind.TimingControlStatement:
+            self._body, self._control = self._body.statement, self._body.timingControl
+        events = find(self._control, SyntaxKind.SignalEventExpression) if self._control else []
+        self._edges = [event for event in events if event.edge]
+
+    def lower(self) -> None:
+        self._refuse_waiting()
+        if self._syntax.kind == SyntaxKind.InitialBlock:
+            self._make_blocking(self._writes)
+            return
+        kinds = {(write.variable.name, write.blocking) for write in self._writes}
+        mixed = {name for name, blocking in kinds if blocking and (name, False) in kinds}
+        if not self._edges:
+            if self._syntax.kind != SyntaxKind.AlwaysLatchBlock:
+                self._complete_cases()
+            for name in mixed:
+                self._make_blocking([write for write in self._writes if write.variable.name == name])
+        elif len(self._edges) > 1:
+            self._lower_asynchronous(sorted(mixed))
+        elif mixed:
+            self._printer.wrap(self._body, *self._defer_updates(sorted(mixed)))
+
+    def _refuse_waiting(self) -> None:
+        """Delays are ignored, which is right only where they postpone a value within its cycle."""
+        waits = find(self._body, *WAITS)
+        if self._syntax.kind == SyntaxKind.InitialBlock:
+            waits += find(self._body, SyntaxKind.DelayControl)
+        elif self._syntax.kind == SyntaxKind.AlwaysBlock and (
+            self._control is None or self._control.kind == SyntaxKind.DelayControl
+        ):
+            waits.append(self._body)
+        if self._control:
+            waits += find(self._control, SyntaxKind.IffEventClause)
+        # A block that only prints or asserts may wait as it likes.
+        called = (
+            statement.expr.getFirstToken() for statement in find(self._body, SyntaxKind.ExpressionStatement)
+        )
+        if waits and any(
+            token.kind != TokenKind.SystemIdentifier or "readmem" in token.rawText for token in called
+        ):
+            refuse_waiting(self._design, waits)
+
+    def _make_blocking(self, writes: list[Write]) -> None:
+        """Not where a blocking assignment can follow, as it would then win. Yosys refuses that."""
+        for index, write in enumerate(writes):
+            if write.blocking:
+                continue
+            later = (other for other in writes[index:] if other.blocking)
+            if all(
+                other.variable.name != write.variable.name or _are_exclusive(write.syntax, other.syntax)
+                for other in later
+            ):
+                self._printer.rewrites[write.syntax] = [write.syntax.left, "=", write.syntax.right]
+
+    def _defer_updates(self, names: list[str]) -> tuple[Parts, Parts]:
+        """For variables that take both kinds of assignment: what goes before and after the block's body.
+
+        A non-blocking assignment then notes its value and the bits that it writes, and the end applies them.
+        """
+        before, after = ["begin"], []
+        for name in names:
+            variable, value, mask, flat = (f"\\{name}{end} " for end in ("", "$value", "$mask", "$flat"))
+            before.append(f"typedef logic [$bits({variable}) - 1:0] {flat};")
+            before += [
+                f"var automatic type({variable}) {n} = type({variable})'({flat}'(0));" for n in (value, mask)
+            ]
+            merged = f"{flat}'({variable}) & ~{flat}'({mask}) | {flat}'({value})"
+            after.append(f"{variable} = type({variable})'({merged});")
+        for write in self._writes:
+            name, left = write.variable.name, write.syntax.left if not write.blocking else None
+            if (
+                name in names
+                and left
+                and left.kind in (SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName)
+            ):
+                selectors = getattr(left, "selectors", [])
+                self._printer.rewrites[write.syntax.parent] = [
+                    *("begin", f"\\{name}$value ", *selectors, "=", write.syntax.right, ";"),
+                    *(f"\\{name}$mask ", *selectors, "= '1; end"),
+                ]
+        return before, [*after, "end"]
+
+    def _complete_cases(self) -> None:
+        """Where no item of a `full_case` or `unique case` matches, what would need a latch is x, so zero."""
+        for case in find(self._body, SyntaxKind.CaseStatement):
+            if not _is_declared_full(case) or any(
+                item.kind == SyntaxKind.DefaultCaseItem for item in case.items
+            ):
+                continue
+            path = [case, *ancestors(case)]
+            earlier = {
+                item
+                for inner, block in pairwise(path)
+                if block.kind == SyntaxKind.SequentialBlockStatement
+                for item in block.items[: block.items.index(inner)]
+            }
+            placed = [(write, set(ancestors(write.syntax))) for write in self._writes]
+            settled = {write.variable.name for write, above in placed if above & earlier}
+            default: dict[str, Parts] = {}
+            for write, above in placed:
+                if case in above and write.variable.name not in settled:
+                    in_loop = any(node.kind in _LOOPS for node in above.difference(path))
+                    target = f"\\{write.variable.name} " if in_loop else write.syntax.left
+                    zero = "'{default: '0}" if in_loop and write.variable.type.isUnpackedArray else "'0"
+                    default[str(target).strip()] = [target, "=" if write.blocking else "<=", zero, ";"]
+            zeroing = [part for parts in default.values() for part in parts]
+            self._printer.wrap(case.items[-1], [], ["default: begin", *zeroing, "end"])
+
+    def _lower_asynchronous(self, mixed: list[str]) -> None:
+        """Yosys knows one asynchronous input, tested by an `if` around all else.
+
+        So the inputs are joined in one, and the body is written once for each that may be the first
+        active one, and once for none, with their levels in place of their names.
+        """
+        read = [edge for edge in self._edges if _mentions(self._body, edge.expr)]
+        if len(read) != len(self._edges) - 1:
+            return
+        (clock,) = (edge for edge in self._edges if edge not in read)
+        tested, rest = [], self._body
+        while (branch := _only_statement(rest)).kind == SyntaxKind.ConditionalStatement:
+            if not (edge := next((e for e in read if e not in tested and _tests(branch, e)), None)):
+                break
+            tested.append(edge)
+            if not (rest := branch.elseClause and branch.elseClause.clause):
+                break
+        before, after = self._defer_updates(mixed) if mixed else ([], [])
+        edges = tested + [edge for edge in read if edge not in tested]
+        active = [["(" if _rises(edge) else "!(", edge.expr, ")"] for edge in edges]
+        joined = f"sidelab_reset_{len(self._printer.rewrites)}"
+        statement: Parts = [self._syntax.keyword, "@(", clock, f"or posedge {joined}) if ({joined}) begin"]
+        for index, condition in enumerate(active):
+            copy = partial(self._write_body, edges[: index + 1], edges[index], f"_{index}")
+            statement += [
+                *(["if (", *condition, ")"] if index < len(active) - 1 else []),
+                *before,
+                copy,
+                *after,
+            ]
+            statement.append("else" if index < len(active) - 1 else "end else")
+        statement += [*before, partial(self._write_body, edges, None, ""), *after]
+        if len(tested) == len(edges) == 1 and rest and not mixed:
+            return
+        either = [part for condition in active for part in ("||", *condition)][1:]
+        marker = [f"(* {CONSTANT_RESET} *)"] if len(tested) < len(edges) else []
+        parts = [f"wire {joined} =", *either, ";", *marker, *statement]
+        in_generate = self._syntax.parent.kind in (
+            *(SyntaxKind.IfGenerate, SyntaxKind.ElseClause, SyntaxKind.LoopGenerate),
+            *(SyntaxKind.StandardCaseItem, SyntaxKind.DefaultCaseItem),
+        )
+        self._printer.rewrites[self._syntax] = ["begin", *parts, "end"] if in_generate else parts
+
+    def _write_body(self, known: list[Any], active: Any, suffix: str) -> None:
+        def substitute(node: Any) -> Parts | None:
+            if node.kind == SyntaxKind.NamedBlockClause:
+                return [f": \\{node.name.valueText}{suffix} "]
+            for edge in known:
+                if _is_signal(node, edge.expr):
+                    return [f"1'b{int(_rises(edge) == (edge is active))}"]
+            return None
+
+        self._printer.substitute = substitute
+        self._printer.write(self._body)
+        self._printer.substitute = None
+
+
+def _rises(edge: Any) -> bool:
+    return edge.edge.kind == TokenKind.PosEdgeKeyword
+
+
+def _is_signal(node: Any, signal: Any) -> bool:
+    return (
+        node.kind == signal.kind and node.parent.kind != SyntaxKind.ScopedName and node.isEquivalentTo(signal)
+    )
+
+
+def _mentions(statement: Any, signal: Any) -> bool:
+    return any(_is_signal(node, signal) for node in find(statement, signal.kind))
+
+
+def _only_statement(statement: Any) -> Any:
+    while statement.kind == SyntaxKind.SequentialBlockStatement:
+        items = [item for item in statement.items if item.kind != SyntaxKind.DataDeclaration]
+        if len(items) != 1:
+            break
+        (statement,) = items
+    return statement
+
+
+def _tokens(node: Any) -> list[str]:
+    found: list[str] = []
+    node.visit(lambda part: found.append(part.rawText) if isinstance(part, Token) else None)
+    return [text for text in found if text not in "()"]
+
+
+def _tests(branch: Any, edge: Any) -> bool:
+    """Whether the condition of an `if` is plainly that the edge's signal is active."""
+    signal, condition = ("".join(_tokens(node)) for node in (edge.expr, branch.predicate))
+    forms = ("{}", "{}==1'b1") if _rises(edge) else ("!{}", "~{}", "{}==1'b0", "{}==0")
+    return not branch.uniqueOrPriority and condition in (form.format(signal) for form in forms)
+
+
+def _are_exclusive(first: Any, second: Any) -> bool:
+    above = set(ancestors(first))
+    common = [node for node in ancestors(second) if node in above]
+    return common[0].kind in _BRANCHES and not any(node.kind in _LOOPS for node in common)
+
+
+def _is_declared_full(case: Any) -> bool:
+    if case.uniqueOrPriority:
+        return case.uniqueOrPriority.kind != TokenKind.Unique0Keyword
+    if not case.items:
+        return False
+    comments = " ".join(trivia.getRawText() for trivia in case.items[0].getFirstToken().trivia)
+    attributes = [text for attribute in case.attributes for text in _tokens(attribute)]
+    return "full_case" in attributes or bool(re.search(r"\b(synopsys|synthesis)\b.*\bfull_case\b", comments))

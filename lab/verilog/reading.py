@@ -1,0 +1,63 @@
+"""Runs the front end as a tool, so that the limits on time and memory hold for it too."""
+
+import json
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sidelab.lab.cache import cached, digest, source_digest
+from sidelab.lab.design import Circuit
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.progress import step
+from sidelab.lab.tools import YOSYS_LIMITS, run_tool
+
+_CODE = source_digest(Path(__file__).parent.glob("*.py"))
+_RESULT = "sidelab_result.json"
+
+
+class Lowered(NamedTuple):
+    """A design in the part of SystemVerilog that Yosys reads rightly."""
+
+    text: str
+    #: For $readmemh and $readmemb, by name.
+    files: dict[str, str]
+    #: By the name of a file that `text` reads and `files` lacks, why. It matters if the call is reached.
+    refusals: dict[str, str]
+    #: Whether a hierarchical name reaches into another instance.
+    crosses_instances: bool
+    #: (module, name) of the variables that may have bits which nothing assigns.
+    unassigned: list[tuple[str, str]]
+    #: By hierarchical name below the top, the lines of two drivers that may write the same bit.
+    overlaps: dict[str, list[str]]
+    #: Likewise by name, the (left, right) bounds of each unpacked dimension.
+    arrays: dict[str, list[tuple[int, int]]]
+
+
+def version() -> str:
+    return digest(metadata.version("pyslang"), _CODE)
+
+
+def read_design(circuit: Circuit) -> Lowered:
+    return Lowered(**_run("lower", circuit))
+
+
+def read_ports(circuit: Circuit) -> dict[str, tuple[str, int]]:
+    """The direction and width of each port of the circuit's device."""
+    return _run("ports", circuit)
+
+
+def _run(job: str, circuit: Circuit) -> Any:
+    sources = circuit.sources or [name for name in circuit.files if name.endswith((".v", ".sv"))]
+    arguments = [job, _RESULT, circuit.top, circuit.device or "", *sources]
+    command = [sys.executable, "-P", "-m", f"{__package__}.main", *arguments]
+    key = digest(arguments, sorted(circuit.files.items()), version())
+
+    def read() -> bytes:
+        with step("Reading the design"):
+            return run_tool("slang", command, circuit.files, [_RESULT], YOSYS_LIMITS)[0]
+
+    result = json.loads(cached("slang", key, read))
+    if "refusal" in result:
+        raise SidelabError(result["refusal"])
+    return result["answer"]

@@ -1,0 +1,252 @@
+"""One walk over the elaborated design, which finds what its syntax alone does not tell."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import takewhile
+from math import inf
+from typing import Any, NamedTuple
+
+from pyslang.ast import (
+    ArgumentDirection,
+    EvalContext,
+    ExpressionKind,
+    ProceduralBlockKind,
+    RangeSelectionKind,
+    SymbolKind,
+    VariableLifetime,
+    VisitAction,
+)
+
+from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.options import MAX_MEMORY_BITS
+
+_NAMES = (ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue)
+_SELECTS = (ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKind.MemberAccess)
+
+
+class Write(NamedTuple):
+    """A procedural assignment to all or part of `variable`."""
+
+    syntax: Any
+    variable: Any
+    blocking: bool
+
+
+class _Driver(NamedTuple):
+    #: All assignments in a block are one driver.
+    identity: Any
+    location: Any
+    #: The indices that it writes in each dimension, as far as they are constant.
+    indices: list[range]
+
+
+class Survey:
+    def __init__(self, design: Elaboration) -> None:
+        self._design = design
+        self._context = EvalContext(design.root)
+        self._process: Any = None
+        self._block: Any = None
+        self._scope: Any = None
+        self._initial = False
+        self._variables: list[Any] = []
+        self._assigned: set[Any] = set()
+        self._drivers: dict[Any, list[_Driver]] = defaultdict(list)
+        #: By the syntax of an `always` or `initial` block, and by that of the assignment with the name.
+        self.writes: dict[Any, dict[tuple[Any, str], Write]] = {}
+        #: The syntax of signed indices into arrays.
+        self.signed_indices: set[Any] = set()
+        #: Calls of $readmemh and $readmemb.
+        self.memory_loads: list[Any] = []
+        #: Calls of the design's own tasks and functions.
+        self.calls: list[Any] = []
+        #: Variables whose declarations give them a value.
+        self.initialised: list[Any] = []
+        self.crosses_instances = False
+        self._handlers = {
+            SymbolKind.Instance: self._enter_instance,
+            SymbolKind.ProceduralBlock: self._enter_process,
+            SymbolKind.Variable: self._note_variable,
+            SymbolKind.Net: self._note_net,
+            ExpressionKind.Conversion: self._check_conversion,
+            ExpressionKind.Assignment: self._note_assignment,
+            ExpressionKind.ElementSelect: self._note_index,
+            ExpressionKind.Call: self._note_call,
+            ExpressionKind.HierarchicalValue: self._note_reference,
+        }
+        design.visit_all(self._handlers)
+
+    def constant(self, expression: Any) -> Any:
+        """Its value, or None if it is not a constant."""
+        value = expression.eval(self._context)
+        return value if value else None
+
+    def unassigned(self) -> list[tuple[str, str]]:
+        partial = (variable for variable in self._variables if variable not in self._assigned)
+        return sorted({(v.declaringDefinition.name, v.name) for v in partial if v.declaringDefinition})
+
+    def overlaps(self) -> dict[str, list[str]]:
+        found = {}
+        for symbol, drivers in self._drivers.items():
+            if len(drivers) > 1 and (pair := _overlapping(drivers)):
+                found[_path(symbol)] = [self._design.place(driver.location) for driver in pair]
+        return found
+
+    def arrays(self) -> dict[str, list[tuple[int, int]]]:
+        found = {_path(v): bounds(v.type) for v in self._variables}
+        return {name: dimensions for name, dimensions in found.items() if dimensions}
+
+    def _enter_instance(self, instance: Any) -> VisitAction:
+        for connection in instance.portConnections:
+            if connection.expression is not None:
+                self._design.visit(connection.expression, self._handlers)
+        # A port gives its variable a value, or leaves it to the check of nets.
+        for port in instance.body.portList:
+            if port.kind == SymbolKind.Port and (port.direction != ArgumentDirection.Out or port.initializer):
+                self._assigned.add(port.internalSymbol)
+            if (
+                port.kind == SymbolKind.Port
+                and port.direction == ArgumentDirection.In
+                and port.internalSymbol
+            ):
+                self._drivers[port.internalSymbol].append(_Driver(port, port.location, []))
+        outer, self._scope = self._scope, instance.body
+        self._design.visit(instance.body, self._handlers)
+        self._scope = outer
+        return VisitAction.Skip
+
+    def _enter_process(self, process: Any) -> VisitAction:
+        self._process, self._initial = process.syntax, process.procedureKind == ProceduralBlockKind.Initial
+        self._block = process
+        self.writes.setdefault(process.syntax, {})
+        self._design.visit(process.body, self._handlers)
+        self._process, self._initial = None, False
+        return VisitAction.Skip
+
+    def _note_variable(self, variable: Any) -> None:
+        self._check_size(variable)
+        if variable.lifetime == VariableLifetime.Static:
+            self._variables.append(variable)
+            if variable.initializer is not None:
+                self._assigned.add(variable)
+                self.initialised.append(variable)
+
+    def _note_net(self, net: Any) -> None:
+        self._check_size(net)
+        if net.netType.name in ("tri0", "tri1", "trireg"):
+            self._design.refuse(net.location, f"cannot simulate the {net.netType.name} net {net.name}")
+        if net.initializer is not None:
+            self._drivers[net].append(_Driver(net, net.location, []))
+
+    def _check_conversion(self, conversion: Any) -> None:
+        if conversion.type.isFloating and not self._is_fixed(conversion.operand):
+            self._design.refuse(conversion.sourceRange.start, "cannot simulate arithmetic on real numbers")
+
+    def _is_fixed(self, expression: Any) -> bool:
+        """Whether it reads no signal. The variables of a function may yet be constants."""
+        names: list[Any] = []
+        self._design.visit(expression, {ExpressionKind.NamedValue: names.append})
+        signals = (name.symbol for name in names if name.symbol.kind in (SymbolKind.Net, SymbolKind.Variable))
+        return self._initial or all(signal.parentScope.isProceduralContext for signal in signals)
+
+    def _check_size(self, symbol: Any) -> None:
+        if (bits := symbol.type.bitstreamWidth) > MAX_MEMORY_BITS:
+            reason = f"the memory {symbol.name} has {bits:,} bits; the limit is {MAX_MEMORY_BITS:,}"
+            self._design.refuse(symbol.location, reason)
+
+    def _note_assignment(self, assignment: Any) -> None:
+        left, syntax = assignment.left, assignment.syntax
+        # The others connect ports and arguments.
+        is_statement = syntax is not None and syntax.kind.name.endswith("AssignmentExpression")
+        for variable, indices in self._targets(left):
+            if not self._initial:
+                identity = assignment if self._process is None else self._block
+                self._drivers[variable].append(_Driver(identity, assignment.sourceRange.start, indices))
+            if variable.kind != SymbolKind.Variable:
+                continue
+            # An x that the designer has written is no oversight.
+            if left.kind in _NAMES or ((value := self.constant(assignment.right)) and value.hasUnknown()):
+                self._assigned.add(variable)
+            if self._process is not None and is_statement:
+                write = Write(syntax, variable, not assignment.isNonBlocking)
+                self.writes[self._process][syntax, variable.name] = write
+
+    def _targets(self, target: Any) -> Iterator[tuple[Any, list[range]]]:
+        """The nets and variables on the left of an assignment, as `_Driver` has them."""
+        selects: list[Any] = []
+        while target.kind in _SELECTS:
+            selects.insert(0, target)
+            target = target.value
+        if target.kind in _NAMES:
+            yield target.symbol, list(takewhile(bool, map(self._indices, selects)))
+        elif target.kind == ExpressionKind.Concatenation:
+            for operand in target.operands:
+                yield from self._targets(operand)
+
+    def _indices(self, select: Any) -> range:
+        """Empty if they are not constant."""
+        if select.kind == ExpressionKind.MemberAccess:
+            return range(select.member.fieldIndex, select.member.fieldIndex + 1)
+        ends = (
+            [select.selector] * 2
+            if select.kind == ExpressionKind.ElementSelect
+            else [select.left, select.right]
+        )
+        values = [self.constant(end) for end in ends]
+        if any(value is None or value.hasUnknown() for value in values):
+            return range(0)
+        left, right = (int(value.value) for value in values)
+        kind = getattr(select, "selectionKind", RangeSelectionKind.Simple)
+        if kind != RangeSelectionKind.Simple:
+            right = left + right - 1 if kind == RangeSelectionKind.IndexedUp else left - right + 1
+        return range(min(left, right), max(left, right) + 1)
+
+    def _note_index(self, select: Any) -> None:
+        index = select.selector
+        if select.value.type.isUnpackedArray and index.type.isSigned and index.type.bitWidth < 32:
+            self.signed_indices.add(index.syntax)
+
+    def _note_call(self, call: Any) -> None:
+        if call.isSystemCall:
+            if call.subroutineName in ("$readmemh", "$readmemb"):
+                if not self._initial and self._process is not None:
+                    self._design.refuse(call.sourceRange.start, f"{call.subroutineName} must be in `initial`")
+                self.memory_loads.append(call)
+        else:
+            self.calls.append(call)
+
+    def _note_reference(self, reference: Any) -> None:
+        body = reference.symbol.parentScope.containingInstance
+        if body is not None and body is not self._scope and body.parentInstance.isModule:
+            self.crosses_instances = True
+
+
+def _path(symbol: Any) -> str:
+    """Its hierarchical name below the top."""
+    return symbol.hierarchicalPath.partition(".")[2]
+
+
+def _overlapping(drivers: list[_Driver]) -> tuple[_Driver, _Driver] | None:
+    def span(driver: _Driver) -> tuple[float, float]:
+        return (driver.indices[0].start, driver.indices[0].stop) if driver.indices else (-inf, inf)
+
+    if all(driver.identity is drivers[0].identity for driver in drivers):
+        return None
+    reaching: list[_Driver] = []
+    for driver in sorted(drivers, key=span):
+        reaching = [other for other in reaching if span(other)[1] > span(driver)[0]]
+        for other in reaching:
+            pairs = zip(driver.indices, other.indices, strict=False)
+            if other.identity is not driver.identity and all(
+                a.start < b.stop and b.start < a.stop for a, b in pairs
+            ):
+                return other, driver
+        reaching.append(driver)
+    return None
+
+
+def bounds(kind: Any) -> list[tuple[int, int]]:
+    """(left, right) of each unpacked dimension of a type."""
+    kind = kind.canonicalType
+    if kind.kind != SymbolKind.FixedSizeUnpackedArrayType:
+        return []
+    return [(kind.range.left, kind.range.right), *bounds(kind.elementType)]
