@@ -76,7 +76,8 @@ class Baseline:
 
     def rails(self, lowest: float, highest: float) -> list[float]:
         """Those of the set's extremes at which samples pile up, as they do at a converter's limits."""
-        moving = self.rows[:, self._ordered[0] < self._ordered[-1]]
+        steps = np.count_nonzero(self._ordered[1:] != self._ordered[:-1], axis=0)
+        moving = self.rows[:, steps >= min(_LEVELS // 2, len(self.rows) // 2)]
         levels, counts = np.unique(moving[:, :: 1 + moving.size // (1 << 20)], return_counts=True)
         if len(levels) < _LEVELS:
             return []

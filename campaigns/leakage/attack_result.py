@@ -51,7 +51,7 @@ class AttackResult(Result):
     judgement: Judgement
     score_name: str
     #: The best guess, in its JSON form.
-    key: Any
+    best_guess: Any
     traces_to_disclosure: int | None
     key_rank_log2: tuple[float, float] | None
     history: History | None
@@ -63,6 +63,11 @@ class AttackResult(Result):
     @property
     def verdict(self) -> Verdict:
         return self.judgement.verdict(self.traces_to_disclosure)
+
+    @property
+    def key(self) -> Any:
+        """The best guess, unless a leak is found without the key: it would pass for what was found."""
+        return None if self.verdict.found and not self.succeeded else self.best_guess
 
     @property
     def model(self) -> str:
@@ -103,6 +108,7 @@ class AttackResult(Result):
     def values(self) -> dict[str, Any]:
         return {
             "key": self.key,
+            "best_guess": self.best_guess,
             "recovered": self.succeeded,
             "verified": self.verified,
             "traces": self.traces,
@@ -137,12 +143,9 @@ class AttackResult(Result):
 
     def _summary(self) -> list[tuple[str, object]]:
         rows: list[tuple[str, object]] = []
-        if self.key is not None:
-            key = (
-                str(self.key)
-                if len(str(self.key)) <= 132
-                else f"{str(self.key)[:64]}… (whole in result.json)"
-            )
+        if self.best_guess is not None:
+            key = str(self.best_guess)
+            key = key if len(key) <= 132 else f"{key[:64]}… (whole in result.json)"
             rows.append(("Key" if self.succeeded else "Best guess", key))
         rows += [
             ("Model", self.model),

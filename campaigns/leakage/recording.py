@@ -158,7 +158,8 @@ class Recording:
         assert checked.screening
         clean = checked._without(checked.screening.outliers)
         if checked.count > clean.count >= max(4, checked.count / 4):
-            return [checked, replace(clean, with_outliers=False)]
+            notes = checked.notes + Scope(covered=[f"the {self.whose}traces with their outliers and without"])
+            return [replace(checked, notes=notes), replace(clean, notes=notes, with_outliers=False)]
         return [checked]
 
     @property

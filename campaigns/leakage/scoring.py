@@ -178,7 +178,7 @@ class Attempt:
             title=f"{evidence.method} on {self.recording.name}",
             judgement=replace(judgement, scope=scope + judgement.scope),
             score_name=evidence.score_name,
-            key=self._key(),
+            best_guess=self._key(),
             traces_to_disclosure=to_disclosure,
             key_rank_log2=self._key_rank(),
             history=history,

@@ -38,7 +38,8 @@ class Screening:
         remarks = [f"Left out as {kind}: {name_rows(rows, whose)}." for kind, rows in self.dropped.items()]
         kept = "Kept, though" if with_outliers else "Left out as"
         remarks += [f"{kept} {kind}: {name_rows(rows, whose)}." for kind, rows in self.outliers.items()]
-        return Scope(remarks, self.doubts)
+        cut_off = ["what clipping has cut off"] if "clipped" in self.outliers else []
+        return Scope(remarks, self.doubts, not_covered=cut_off)
 
     def describe(self) -> list[tuple[str, object]]:
         found = {**self.dropped, **self.outliers}

@@ -238,6 +238,13 @@ def test_a_key_that_public_values_refute_is_not_found(rng):
         assert "public values refute" in str(result.verdict)
 
 
+def test_a_leak_without_the_whole_key_is_found_without_a_key(rng):
+    traces, plaintext = aes_traces(rng, 500)
+    result = cpa(InMemory(traces[:, :20], key=KEY, plaintext=plaintext, ciphertext=ciphertexts(plaintext)))
+    assert (result.finding, result.key, result.succeeded) == ("found", None, False)
+    assert result.best_guess[:16] == HEX[:16]
+
+
 def test_half_a_key_is_not_nothing(rng):
     right = 0
     while not 8 <= right < 16:
