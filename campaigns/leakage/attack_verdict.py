@@ -32,6 +32,8 @@ class PartFinding:
     leads: bool = False
     #: The leakage of public data explains the best guess.
     ghost_peak: bool = False
+    #: The p-value of the best score, allowing for this part's guesses and samples.
+    chance: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Judgement:
     traces: int
     detectable_correlation: float
     findings: Sequence[PartFinding]
-    #: The p-value of all the best guesses together; None if the secret is known for sure, which tells more.
+    #: The p-value of all the best guesses together; None if only the ranks of the right ones can tell.
     joint_chance: float | None = None
     #: The models and sets of traces that the campaign tries, and its looks at each as traces are added.
     trials: int = 1
@@ -105,7 +107,7 @@ class Judgement:
         if not self.findings:
             return [Doubt("The attack did not find where to look.", _MORE)]
         name, first, doubts = self.part_name, self.findings[0], []
-        standing = sum(found.significant for found in self.findings)
+        standing, tried = sum(found.significant for found in self.findings), self.parts * self.trials
         if standing and self.joint_chance is not None:
             reason = f"{standing:,} of {self._parts} stand out, but "
             if self.verified is False and standing == self.parts:
@@ -116,11 +118,15 @@ class Judgement:
                 doubts.append(Doubt(f"{reason}{lack}.", _MORE))
         elif self.joint_chance is not None and self.joint_chance < _TOGETHER / self.trials:
             doubts.append(Doubt(f"The best guesses of the {name}s stand out together.", _MORE))
+        elif self.joint_chance is not None and min(f.chance for f in self.findings) < SUSPICION / tried:
+            doubts.append(Doubt(f"The best guess of one {name} stands out.", _MORE))
         elif self._rank_high() or self.parts_correct == self.parts:
             doubts.append(Doubt("The right guesses rank high, though not beyond all luck.", _MORE))
         # One wrong stage can spoil all that follow.
         if first.significant and first.right_rank == 1 and first.guesses * SUSPICION > 1:
             doubts.append(Doubt(f"The first {name} is right, but later ones are not.", _MORE))
+        elif any(f.significant and f.right_rank == 1 and f.guesses * SUSPICION > 1 for f in self.findings):
+            doubts.append(Doubt(f"At least one {name} is right beyond luck.", _MORE))
         if ghosts := sum(found.ghost_peak for found in self.findings):
             reason = f"The leakage of public data outweighs any of the key in {ghosts:,} of {self._parts}."
             doubts.append(Doubt(reason, "Leave those samples out with --window."))

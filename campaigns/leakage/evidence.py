@@ -107,7 +107,7 @@ class TraceEvidence(Evidence):
                 self._fitted[part.leaks[0].cycles][part.index] = len(ranking.scores)
         return list(rankings)
 
-    def beyond_chance(self, index: int, false_alarm: float) -> bool:
+    def beyond_chance(self, index: int, false_alarm: float = FALSE_ALARM) -> bool:
         """Whether a part's last ranking is significant, given all that the attack has tried.
 
         Each earlier ranking was another chance, and so was each guess of a part fitted to the same value.

@@ -83,7 +83,9 @@ class Attempt:
         evidence, attack = self.evidence, self.attack
         places = (len(r.scores) * evidence.places_of(part.leaks[0]) for part, r in evidence.ranked.values())
         fewest = min(evidence.count, (self.profile or self.recording).count)
-        certain = self.right is not None and (self.recording.experiment or self._stored_key_verifies)
+        # Wrong guesses that stand out are a hint only where public data is ruled out as their cause.
+        checked = any(part.leaks[0].public is not None for part, _ in evidence.ranked.values())
+        certain = self.right is not None and not checked
         return Judgement(
             model=attack.name,
             part_name=attack.part_name,
@@ -136,6 +138,7 @@ class Attempt:
                     right_rank=None if right is None else guess_rank(ranking.scores, right[index]),
                     leads=evidence.leads(index, false_alarm),
                     ghost_peak=index in evidence.ghosts,
+                    chance=min(ranking.chance, 1.0),
                 )
             )
         return found
@@ -157,6 +160,17 @@ class Attempt:
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
             reason = f"The known value hardly varies, or never, for {name} {', '.join(map(str, few))}."
             doubts.append(Doubt(reason, "Capture with random inputs."))
+        lengths, preparation = (
+            self.recording.stored.lengths[: self.recording.count],
+            self.recording.preparation,
+        )
+        if (
+            self.attack.movable
+            and lengths.min() < lengths.max()
+            and not (preparation.align or preparation.warp)
+        ):
+            reason = "The traces differ in length, so a leak may lie elsewhere in each."
+            doubts.append(Doubt(reason, "Try --align or --warp."))
         return Scope(remarks, doubts)
 
     def result(self, scope: Scope, more_facts: Iterable[tuple[str, object]] = ()) -> AttackResult:

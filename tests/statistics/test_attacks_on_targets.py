@@ -25,6 +25,8 @@ static uint8_t doubled(uint8_t x) { return x << 1 ^ (x >> 7) * 0x1b; }
 void encrypt(const uint8_t *key, uint8_t *block)
 {
     uint8_t k[16], t[16], constant = 1;
+    for (int i = 0; i < WARMED; i++)
+        (void)((const volatile uint8_t *)sbox)[i];
     for (int i = 0; i < 16; i++)
         block[i] ^= k[i] = key[i];
     for (int round = 1; round <= 10; round++, constant = doubled(constant)) {
@@ -44,6 +46,7 @@ DESCRIPTION = """
 [firmware]
 files = ["aes.c"]
 function = "encrypt"
+defines = { WARMED = 256 }
 arguments = [
     { name = "key", role = "secret", bytes = 16 },
     { name = "block", role = "public", bytes = 16, in_place = true },
@@ -81,10 +84,20 @@ def test_shuffled_ckks_falls_to_its_second_attack():
     assert (result.finding, result.model, result.parts_correct) == ("found", "plaintext", 16)
 
 
-def test_a_block_that_is_encrypted_in_place_verifies():
+@pytest.fixture
+def aes():
     Path("aes.c").write_text(AES % ", ".join(map(str, SBOX)))
     Path("aes.toml").write_text(DESCRIPTION)
-    assert cpa("aes.toml", 1024, model="aes-sbox", window="0:1500", seed=1, jobs=1).verified
+    return "aes.toml"
+
+
+def test_a_block_that_is_encrypted_in_place_verifies(aes):
+    assert cpa(aes, 1024, model="aes-last-round", **QUIET).verified
+
+
+def test_cache_misses_that_shift_a_leak_give_no_clean_result(aes):
+    result = cpa(aes, 512, model="aes-sbox-distance", settings={"WARMED": 0}, **QUIET)
+    assert result.finding == "inconclusive" and "differ in length" in str(result.verdict)
 
 
 @pytest.mark.parametrize("window", ["multiply", "multiply:3:40", "multiply#2"])
