@@ -4,7 +4,7 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import gammaln
 
 from sidelab.analysis.spa.reading import as_array
 
@@ -18,33 +18,45 @@ class Score(NamedTuple):
     edit_distance: int
     #: For each bit that was read, whether it differs from the secret's.
     wrong: np.ndarray
-
-    @property
-    def p_value(self) -> float:
-        """At most the chance that a reading which knows nothing comes this near a uniform secret."""
-        # Each edit changes, adds or removes a bit.
-        near = sum(comb(self.bits_total, edits) * 3**edits for edits in range(self.edit_distance + 1))
-        return min(near, 1 << self.bits_total) / (1 << self.bits_total)
+    #: At most the chance that a reading which knows nothing of the secret does this well.
+    p_value: float
 
 
 def score(bits: str, truth: str) -> Score:
     """Compares bit by bit. The two may be set off by a few bits, or aligned at their ends."""
     read, true = as_array(bits), as_array(truth)
-    offsets = [0, len(true) - len(read), *range(-_MAX_SHIFT, _MAX_SHIFT + 1)]
-    best = np.zeros(len(read), bool)
+    offsets = dict.fromkeys([0, len(true) - len(read), *range(-_MAX_SHIFT, _MAX_SHIFT + 1)])
+    best, bitwise = np.zeros(len(read), bool), 1.0
     for offset in offsets:
         places = np.arange(len(read)) + offset
         inside = (places >= 0) & (places < len(true))
         right = inside & (read == true[np.clip(places, 0, len(true) - 1)])
         best = right if right.sum() > best.sum() else best
-    return Score(int(best.sum()), len(true), edit_distance(bits, truth), ~best)
+        bitwise = min(bitwise, len(offsets) * association(read[inside], true[places[inside]]))
+    # Edits allow for lost and extra bits, but see nothing once a fifth of the bits are wrong.
+    edits = edit_distance(bits, truth)
+    p_value = min(1.0, 2 * min(bitwise, chance_within(edits, truth)))
+    return Score(int(best.sum()), len(true), edits, ~best, p_value)
+
+
+def chance_within(edits: int, truth: str) -> float:
+    """At most the share of secrets within `edits` of any one reading, among those as one-sided as `truth`."""
+    size, rarer = len(truth), min(truth.count("0"), truth.count("1"))
+    secrets = min(1 << size, 2 * sum(comb(size, count) for count in range(rarer + 1)))
+    # Each edit changes, adds or removes a bit.
+    near = sum(comb(size, count) * 3**count for count in range(edits + 1))
+    return min(near, secrets) / secrets
 
 
 def association(read: np.ndarray, true: np.ndarray) -> float:
-    """The p-value of Yates's χ² test that two rows of bits are independent, however biased each is."""
-    margins = [float(count) for row in (read, true) for count in (row.sum(), len(row) - row.sum())]
-    excess = abs(len(read) * float((read & true).sum()) - margins[0] * margins[2]) - len(read) / 2
-    return float(chdtrc(1, len(read) * excess**2 / np.prod(margins))) if excess > 0 else 1.0
+    """The p-value of Fisher's exact test that two rows of bits are independent, however biased each is."""
+    size, ours, theirs = len(read), int(read.sum()), int(true.sum())
+    shared, seen = np.arange(max(0, ours + theirs - size), min(ours, theirs) + 1), (read & true).sum()
+    logs = -gammaln(1 + np.array([shared, ours - shared, theirs - shared, size - ours - theirs + shared]))
+    weights = np.exp(logs.sum(axis=0) - logs.sum(axis=0).max())
+    return min(
+        1.0, 2 * float(min(weights[shared <= seen].sum(), weights[shared >= seen].sum()) / weights.sum())
+    )
 
 
 def edit_distance(first: str, second: str) -> int:

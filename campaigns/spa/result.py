@@ -57,6 +57,9 @@ class SpaResult(Result):
         elif p_value < SUSPICION:
             reason = "The bits are nearer to the secret than luck often brings them."
             doubts.append(Doubt(reason, "Take more --keys, or more traces of each (-n)."))
+        elif not any(trial.verified is False or trial.telling for trial in self.trials):
+            reason = "The secret is so short, or its bits so alike, that luck could read it."
+            doubts.append(Doubt(reason, "Take a random secret."))
         elif any(trial.confident and not trial.score for trial in self.trials):
             reason = "The method is sure of most bits, which may lack only a few corrections."
             doubts.append(Doubt(reason, "Raise --search, or average more traces (-n)."))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.spa.attack import Attempt, Loop, Method, attack
-from sidelab.analysis.spa.scoring import Score, score
+from sidelab.analysis.spa.scoring import Score, chance_within, score
 from sidelab.analysis.spa.search import Challenge
 from sidelab.campaigns.spa.victims import Victim
 
@@ -33,6 +33,8 @@ class Trial:
     scored_as: str = ""
     #: Of the score, allowing for every reading and truth that was compared.
     p_value: float = 1.0
+    #: Whether the secret is known, and varied enough that a perfect reading would stand out from luck.
+    telling: bool = False
 
     @classmethod
     def scored(cls, attempt: Attempt, victim: Victim, loop: Loop) -> "Trial":
@@ -44,8 +46,9 @@ class Trial:
         scores = [(score(each.bits, truth), each.assumption) for each in readings for truth in victim.truths]
         best, assumption = min(scores, key=lambda pair: pair[0].edit_distance, default=(None, ""))
         scored_as = assumption if best and assumption != reading.assumption else ""
-        p_value = min(1.0, best.p_value * len(scores)) if best else 1.0
-        return cls(attempt, loop, len(victim.rows), verified, best, scored_as, p_value)
+        p_value = min([1.0, *(marks.p_value * len(scores) for marks, _ in scores)])
+        telling = any(chance_within(0, truth) < SUSPICION for truth in victim.truths)
+        return cls(attempt, loop, len(victim.rows), verified, best, scored_as, p_value, telling)
 
     @property
     def key(self) -> str | None:

@@ -97,3 +97,19 @@ def test_bad_input_names_its_cause_and_leaves_no_folder(tmp_path, arguments, pub
     assert ran.exit_code in (1, 2)
     assert cause in ran.stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_a_reading_with_every_fourth_bit_wrong_is_no_pass(rng, tmp_path):
+    bits, shapes = random_bits(rng), (smooth_shape(rng, 60), smooth_shape(rng, 100))
+    shown = "".join(str(int(bit) ^ (rng.random() < 0.25)) for bit in bits[1:])
+    np.save(tmp_path / "t.npy", double_and_add(rng, "1" + shown, *shapes, 0.1))
+    assert spa(tmp_path / "t.npy", secret=int(bits, 2), folder=tmp_path / "run").finding == "found"
+
+
+@pytest.mark.parametrize("secret", [1 << 255 | 1, (1 << 256) - 1, sum(1 << 255 - n * n for n in range(16))])
+def test_a_one_sided_secret_is_not_found_in_a_trace_that_ignores_it(rng, tmp_path, secret):
+    trace = np.tile(smooth_shape(rng, 60), 256) + rng.normal(0, 0.1, 60 * 256)
+    trace[6000:6060] += 5
+    np.save(tmp_path / "t.npy", trace)
+    result = spa(tmp_path / "t.npy", segments=256, secret=secret, folder=tmp_path / "run")
+    assert result.finding == ("inconclusive" if secret.bit_count() == 256 else "none")

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import fisher_exact
 
 from sidelab.analysis.spa.digits import SignedDigits
 from sidelab.analysis.spa.reading import Reading
-from sidelab.analysis.spa.scoring import edit_distance, score
+from sidelab.analysis.spa.scoring import association, edit_distance, score
 from sidelab.analysis.spa.search import Challenge, edited, search
 from sidelab.gateware.curve.recodings import RECODINGS
 from support.loops import challenge_for, random_bits
@@ -21,6 +22,18 @@ class Residues:
 
     def multiply(self, scalar, point):
         return scalar * (point or 0) % self.order or None
+
+
+def test_a_constant_reading_shows_nothing_of_a_sparse_secret():
+    truth = "1000000000000" * 20
+    assert score("0" * len(truth), truth).p_value == 1 and score(truth, truth).p_value < 1e-20
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=60))
+def test_association_is_fishers_test(pairs):
+    table = [[pairs.count((a, b)) for b in (False, True)] for a in (False, True)]
+    tails = [fisher_exact(table, side).pvalue for side in ("less", "greater")]
+    assert association(*np.array(pairs).T) == pytest.approx(min(1, 2 * min(tails)))
 
 
 def doubting(bits, places):
