@@ -14,9 +14,11 @@ from sidelab.lab.formats.matrix import Matrix, Transposed
 from sidelab.lab.formats.names import (
     BYTE_STRINGS,
     SCALARS,
+    TRACE_NAMES,
     choose_channel,
     listed,
     log,
+    names_traces,
     parse_unit,
     plain,
     set_of,
@@ -28,7 +30,6 @@ from sidelab.lab.formats.names import (
 )
 from sidelab.lab.formats.stored import FileTraces, attach
 
-_TRACES = ("traces", "trace", "tracearray", "waves", "wave", "waveforms", "waveform", "samples", "power")
 _NOT_TRACES = ("time", "times", "t", "lengths", "metadata")
 
 
@@ -131,8 +132,8 @@ def _leaf(name: str) -> str:
 
 def _candidates(entries: Mapping[str, Entry]) -> list[str]:
     """The arrays that could be traces, the likeliest first. An attack set comes before its profiling set."""
-    usual = [name for name, e in entries.items() if without_set(_leaf(name)) in _TRACES and e.size != 1]
-    usual.sort(key=lambda n: (set_of(n) == "profiling", plain(_leaf(n)) not in _TRACES, not set_of(n)))
+    usual = [name for name, e in entries.items() if without_set(_leaf(name)) in TRACE_NAMES and e.size != 1]
+    usual.sort(key=lambda n: (set_of(n) == "profiling", plain(_leaf(n)) not in TRACE_NAMES, not set_of(n)))
     others = [
         name
         for name, entry in entries.items()
@@ -160,6 +161,12 @@ def _values_of(
 ) -> dict[str, np.ndarray]:
     """The known values of the chosen traces, and none of those that belong to the file's other traces."""
     group, sizes = PurePosixPath(chosen).parent, {*entries[chosen].shape, 1}
+    # `traces_val` is no candidate beside `traces`, and still `plaintext_val` is its own.
+    candidates = candidates + [
+        name
+        for name, entry in entries.items()
+        if names_traces(_leaf(name)) and entry.shape[1:] == entries[chosen].shape[1:] != ()
+    ]
     certain: dict[str, Entry] = {}
     likely: dict[str, list[str]] = {}
     for name, entry in entries.items():
@@ -186,9 +193,20 @@ def _values_of(
             continue
         require_same_numbers(path, chosen, best[0], entries)
         if not value_name(without_set(_leaf(best[0]))) and not set_of(best[0]):
+            if not _may_be(path, ours, entries[best[0]]):
+                continue
             log.warning("%s: reading %s as the %s", path, best[0], ours)
         values |= named_values(path, {ours: entries[best[0]]})
     return values
+
+
+def _may_be(path: Path, ours: str, entry: Entry) -> bool:
+    """A name such as `group_delay` or `key_source` only suggests a value, and must not spoil the file."""
+    try:
+        values = named_values(path, {ours: entry}).values()
+    except SidelabError:
+        return False
+    return all(rows.dtype.kind != "f" or np.array_equal(rows, np.rint(rows)) for rows in values)
 
 
 def _shared(name: str, other: str) -> int:

@@ -17,6 +17,7 @@ SCALARS = ("group", "label")
 #: Marks the secrets whose names would not tell.
 SECRET_PREFIX = "secret_"
 TITLE_CHARACTERS = 256
+TRACE_NAMES = ("traces", "trace", "tracearray", "waves", "wave", "waveforms", "waveform", "samples", "power")
 TIME_NAMES = {"time", "times", "t", "x", "xaxis", "zeit", "temps", "tiempo", "tempo", "tijd", "second"}
 INDEX_NAMES = {"sequence", "index", "sample", "samples", "nr", "no", "n", "point", "id", "trace"}
 
@@ -38,6 +39,7 @@ _SETS = dict.fromkeys(("profiling", "profile", "prof", "train", "training"), "pr
 _SETS |= dict.fromkeys(("attack", "attacking", "test", "testing"), "attack")
 _DERIVED = {"masked", "share", "shares", "round", "guess", "guesses", "rank", "index", "len", "length"}
 _DERIVED |= {"size", "hw", "hd", "xor", "sbox", "trace", "traces", "wave", "waves", "power"}
+_DERIVED |= {"file", "name", "names", "id", "ids", "enabled", "valid", "attacked", "recovered", "schedule"}
 _INTERVALS = (
     "sampleintervals sampleinterval samplinginterval sampleperiod increment xinc xincrement tinc tinterval dt"
 )
@@ -103,6 +105,21 @@ def value_name_of_file(stem: str) -> str | None:
         return marked[1]
     words = [word for word in re.findall(r"[^\W\d_]+", stem) if word != "array"]
     return value_name(stem) or (value_name(words[-1]) if words else None)
+
+
+def value_names_of_files(stems: Sequence[str]) -> list[str | None]:
+    """As `value_name_of_file`, and `plaintext_run1` is a value too if there is a `traces_run1`."""
+    tags = {tuple(w for w in words_of(stem) if w not in TRACE_NAMES) for stem in stems if names_traces(stem)}
+
+    def beside_traces(stem: str) -> str | None:
+        tag = tuple(word for word in words_of(stem) if not value_name(word))
+        return value_name_within(stem) if tag in tags else None
+
+    return [value_name_of_file(stem) or beside_traces(stem) for stem in stems]
+
+
+def names_traces(name: str) -> bool:
+    return any(word in TRACE_NAMES for word in words_of(name))
 
 
 def is_secret(name: str) -> bool:

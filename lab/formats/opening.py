@@ -16,14 +16,14 @@ from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.names import (
     BYTE_STRINGS,
     MissingChannelError,
-    counting_key,
     listed,
     log,
     scope_input,
+    set_of,
     value_name,
-    value_name_of_file,
+    value_names_of_files,
 )
-from sidelab.lab.formats.order import in_counting_order, rows_for
+from sidelab.lab.formats.order import in_counting_order, in_folder_order, rows_for
 from sidelab.lab.formats.stored import FileTraces, attach, reading
 
 # Readers are imported on use: SciPy and h5py take longer to load than most files.
@@ -109,7 +109,9 @@ def open_traces(
 def _read_values(
     traces: FileTraces, file: Path, name: str | None, profiling: bool, of_all: bool = True
 ) -> dict[str, np.ndarray]:
-    known = read_known(file, name, traces.count, profiling)
+    first = Path(traces.name)
+    own_set = set_of(traces.channel) or set_of(first.stem) or set_of(first.parent.name)
+    known = read_known(file, name, traces.count, profiling or own_set == "profiling")
     is_one_key = list(known.values) == ["key"] and len(known.values["key"]) != traces.count
     if (
         not of_all
@@ -195,7 +197,7 @@ def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict
         with reading(path):
             found = _readable(path.iterdir()) or _readable(path.glob("*/*"))
         found = [file for file in found if not taken or file.resolve() not in taken]
-        names = {file: value_name_of_file(file.stem) for file in found}
+        names = dict(zip(found, value_names_of_files([file.stem for file in found]), strict=True))
         # `output_001.csv` may well be a trace, so a value's name counts only beside other names.
         values = {file: name for file, name in names.items() if name and not all(names.values())}
         for file, name in values.items():
@@ -206,7 +208,7 @@ def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict
 
 def _readable(files: Iterable[Path]) -> list[Path]:
     found = [f for f in files if f.suffix.lower() in _READERS and not f.name.startswith(".") and f.is_file()]
-    return sorted(found, key=counting_key)
+    return in_folder_order(found)
 
 
 def _of_one_kind(folder: Path, files: Sequence[Path]) -> list[Path]:

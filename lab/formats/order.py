@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import string
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
@@ -21,6 +22,20 @@ def in_counting_order(paths: Sequence[Path]) -> list[Path]:
         # Most locales ignore case and punctuation.
         alphabetical = run in (sorted(run, key=str), sorted(run, key=lambda path: plain(str(path))))
         ordered += sorted(run, key=counting_key) if alphabetical and len(set(run)) == len(run) else run
+    return ordered
+
+
+def in_folder_order(paths: Sequence[Path]) -> list[Path]:
+    """Counting order, except among names that end in hex numbers of one width, where `0a` follows `09`."""
+    ordered = sorted(paths, key=counting_key)
+    alike: dict[str, list[int]] = defaultdict(list)
+    for place, path in enumerate(ordered):
+        alike[str(path.with_suffix("")).casefold().rstrip(string.hexdigits)].append(place)
+    for places in alike.values():
+        files = [ordered[place] for place in places]
+        if len({len(file.name) for file in files}) == 1:
+            for place, file in zip(places, sorted(files, key=lambda f: f.name.casefold()), strict=True):
+                ordered[place] = file
     return ordered
 
 

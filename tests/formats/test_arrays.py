@@ -185,3 +185,47 @@ def test_a_row_of_metadata_that_was_never_filled_is_named(tmp_path, caplog):
     metadata["plaintext"][1:23], metadata["key"][:23] = TEXTS[1:23], 9
     open_traces(saved(tmp_path / "a.h5", {"traces": SAMPLES, "metadata": metadata}))
     assert caplog.text.endswith("the plaintext and key are all zeros in trace 23\n")
+
+
+@pytest.mark.parametrize("file", ["X_train.npy", "profiling/traces.npy", "both.npz"])
+def test_a_file_of_both_sets_values_gives_those_of_the_traces_set(tmp_path, file):
+    values = saved(tmp_path / "values.npz", {"plaintext_train": TEXTS[:12], "plaintext_test": TEXTS[12:]})
+    (path := tmp_path / file).parent.mkdir(exist_ok=True)
+    if file == "both.npz":
+        traces = open_traces(
+            saved(path, {"X_train": SAMPLES[:12], "X_test": SAMPLES[12:]}), channel="X_train", data=values
+        )
+    else:
+        np.save(path, SAMPLES[:12])
+        traces = open_traces(path, data=values)
+    assert np.array_equal(traces.data["plaintext"], TEXTS[:12])
+
+
+def test_the_values_of_other_traces_are_not_taken(tmp_path):
+    path = saved(tmp_path / "a.npz", {"traces": SAMPLES, "traces_val": SAMPLES[::-1], "plaintext_val": TEXTS})
+    assert not open_traces(path).data
+    assert np.array_equal(open_traces(path, channel="traces_val").data["plaintext"], TEXTS)
+
+
+def test_arrays_whose_names_only_suggest_a_value_are_passed_over(tmp_path):
+    others = {"key_source": np.array(["k.bin"] * 24), "group_delay": np.linspace(0, 1, 24)}
+    others |= {"key_bytes_attacked": np.arange(16), "mask_enabled": np.ones(24)}
+    traces = open_traces(saved(tmp_path / "a.npz", {"traces": SAMPLES, "plaintext": TEXTS, **others}))
+    assert list(traces.data) == ["plaintext"] and not traces.secrets
+
+
+@pytest.mark.parametrize("number", ["{:02x}", "{:04X}", "{}", "{:03}"])
+def test_a_folders_files_may_count_in_hex(tmp_path, number):
+    for index, (trace, text) in enumerate(zip(SAMPLES, TEXTS, strict=True)):
+        np.save(tmp_path / f"trace{number.format(index)}.npy", trace)
+        np.save(tmp_path / f"pt_{index}.npy", text[None])
+    traces = open_traces(tmp_path)
+    assert np.array_equal(traces.read(), SAMPLES) and np.array_equal(traces.data["plaintext"], TEXTS)
+
+
+def test_values_in_a_folder_are_no_traces_for_having_a_suffix(tmp_path):
+    for name, rows in ("run_a", slice(10)), ("run_b", slice(10, None)):
+        np.save(tmp_path / f"traces_{name}.npy", SAMPLES[rows])
+        np.save(tmp_path / f"plaintext_{name}.npy", TEXTS[rows])
+    traces = open_traces(tmp_path)
+    assert np.array_equal(traces.read(), SAMPLES) and np.array_equal(traces.data["plaintext"], TEXTS)
