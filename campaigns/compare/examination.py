@@ -259,4 +259,6 @@ class Examination:
         if found["undetected_sdc"]:
             text = f"{briefly(failures)} failures ({briefly(low)} to {briefly(high)}); {seen}"
             return cell(verdict, text, briefly(failures), **facts)
+        if verdict.found:
+            return cell(verdict, f"latent flips corrupt the next operation; {seen}", "latent", **facts)
         return cell(verdict, f"under {briefly(high)} failures; {seen}", f"< {briefly(high)}", **facts)

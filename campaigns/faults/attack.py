@@ -8,11 +8,11 @@ import numpy as np
 
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.faults.devices import Copy, Victim
-from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further, plural
+from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Report, Result, Section, Table
+from sidelab.campaigns.report import Report, Result, Section, Table, counted
 from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
@@ -133,8 +133,8 @@ class AttackResult(Result):
         tried, injected = sum(self.searched.values()), sum(self.injected.values())
         covered = [
             f"the attack {self.attack.name}, one fault at a time",
-            f"{plural(tried, 'fault')} that it chose, in the storage and cycles of its own device",
-            f"{plural(injected, 'fault')} in one victim",
+            f"{counted(tried, 'fault')} that it chose, in the storage and cycles of its own device",
+            f"{counted(injected, 'fault')} in one victim",
         ]
         not_covered = [
             "other attacks, and the faults and inputs that this one does not try",
@@ -152,7 +152,7 @@ class AttackResult(Result):
             yield Doubt("No fault was injected.", "Run a campaign without --attack.")
         if self.unknown:
             yield Doubt(
-                f"{plural(self.unknown, 'execution')} had given neither result nor alarm by cycle "
+                f"{counted(self.unknown, 'execution')} had given neither result nor alarm by cycle "
                 f"{self.followed:,}, and may yet give what the attack needs.",
                 f"Run it again with {follow_further(self.followed)}.",
             )
@@ -177,7 +177,7 @@ class AttackResult(Result):
         injected, tried = sum(self.injected.values()), sum(self.searched.values())
         protections = [protection.name for protection in self.experiment.target.protect]
         others = ", ".join(each for each in protections if each != opener)
-        faults = f"{plural(injected, 'fault')} in the victim"
+        faults = f"{counted(injected, 'fault')} in the victim"
         if self.verified:
             verdict = f"{name} recovered the secret with {faults}, and verified it against public values."
             verdict += f" The countermeasure {opener} itself opens this attack." * (opener in protections)

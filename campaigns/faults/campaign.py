@@ -11,6 +11,7 @@ from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.attack import AttackResult, finish_attack
 from sidelab.campaigns.faults.golden import GoldenRuns
+from sidelab.campaigns.faults.latent import follow_latent, read_next_operation
 from sidelab.campaigns.faults.plan import FaultOptions, Plan, stored_choices
 from sidelab.campaigns.faults.records import (
     EVIDENCE,
@@ -67,13 +68,14 @@ def _finish(run: RunFolder, runner: Runner, plan: Plan | None) -> FaultsResult:
             runner.fill(run, PART, manifest["count"], size, partial(_do_batch, planned()), "Injecting faults")
         if further := stored_choices(manifest).follow_further:
             _follow_further(run, lambda: planned().following(further))
+        follow_latent(run, planned)
         if "golden" in manifest:
             golden = GoldenRuns(**manifest["golden"])
         elif is_unchanged(experiment, run):
             golden = planned().golden_runs()
         else:
             golden = GoldenRuns.lost(manifest["cycles"])
-        return FaultsResult(experiment, run, golden, *summarize(run)).saved_in(run)
+        return FaultsResult(experiment, run, golden, read_next_operation(run), *summarize(run)).saved_in(run)
 
 
 def _follow_further(run: RunFolder, planned: Callable[[], Plan]) -> None:
@@ -109,7 +111,7 @@ def _do_batch(plan: Plan, batch: range, shard: h5py.File) -> None:
 
 def _do_followed(plan: Plan, unknown: list[int], batch: range, shard: h5py.File) -> None:
     shard["indices"] = indices = unknown[batch.start : batch.stop]
-    _record(plan, np.concatenate([plan.injections(range(index, index + 1)) for index in indices]), shard)
+    _record(plan, plan.injections_at(np.array(indices)), shard)
 
 
 def _record(plan: Plan, injections: np.ndarray, shard: h5py.File) -> None:

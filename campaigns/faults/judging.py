@@ -9,6 +9,7 @@ import numpy as np
 
 from sidelab.analysis.faults import FaultClass, Tally, rate
 from sidelab.campaigns.faults.plan import Pairing
+from sidelab.campaigns.report import counted
 from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.faults.engine import MAX_FOLLOW
 
@@ -31,10 +32,6 @@ def percent(share: float) -> str:
     return f"{share:.2%}" if share == 0 or share >= 1e-3 else f"{100 * share:.2g}%"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def follow_further(cycles: int) -> str:
     """The option that follows well beyond `cycles`."""
     return f"--follow {min(MAX_FOLLOW, 16 * max(cycles, 1 << 13))}"
@@ -44,7 +41,7 @@ def judge(result: "FaultsResult") -> Verdict:
     campaign = _Campaign(result)
     return Verdict(
         " ".join(campaign.summary()),
-        result.undetected_sdc > 0,
+        bool(result.undetected_sdc or result.next_operation.corrupting),
         [*campaign.idle_doubts(), *campaign.sample_doubts(), *campaign.outcome_doubts()],
         list(campaign.covered()),
         list(campaign.not_covered()),
@@ -96,9 +93,16 @@ class _Campaign:
                 yield f"{late:,} of them came late, after over {choices.budget:g} times the usual cycles."
             if result.unknown:
                 yield f"The outcome of {result.unknown:,} more is unknown."
+        elif corrupting := result.next_operation.corrupting:
+            latent = counted(result.next_operation.followed, "latent fault")
+            yield (
+                f"{len(corrupting):,} of {latent} corrupted the next operation's output undetected, one "
+                f"fault at a time; --replay {corrupting[0]} shows where the first struck. "
+                f"None of {result.faults:,} faults was seen to corrupt its own operation."
+            )
         else:
             seen = corrupted.replace("corrupted", "was seen to corrupt") if result.unknown else corrupted
-            inputs = plural(len(self.faults_by_input), "given input" if self.given else "drawn input")
+            inputs = counted(len(self.faults_by_input), "given input" if self.given else "drawn input")
             yield f"None {seen}, one fault at a time, in storage, on {inputs}."
             if not self.takes_every_given_input:
                 high = rate(result.unknown, result.faults).high
@@ -111,7 +115,7 @@ class _Campaign:
                 yield "That is no proof for other inputs."
         caught, wrong = result.detected["SDC"], result.counts["SDC"]
         if caught and result.unknown:
-            yield f"Of the {plural(wrong, 'SDC')} seen, the alarm caught {caught:,}."
+            yield f"Of the {counted(wrong, 'SDC')} seen, the alarm caught {caught:,}."
         elif caught:
             yield f"{caught:,} of {wrong:,} SDCs ({percent(caught / wrong)}) were detected."
 
@@ -142,7 +146,7 @@ class _Campaign:
         elif self.given:
             number, fewest = min(self.faults_by_input.items(), key=lambda item: item[1])
             if not fewest or rate(0, fewest).high > _CONCLUSIVE_RATE_OF_INPUT:
-                reason = f"Input {number} met only {plural(fewest, 'fault')}."
+                reason = f"Input {number} met only {counted(fewest, 'fault')}."
                 yield Doubt(reason, "Raise -n, use --exhaustive, or give that input a campaign of its own.")
 
     def outcome_doubts(self) -> Iterator[Doubt]:
@@ -150,10 +154,16 @@ class _Campaign:
         if result.unknown:
             index, record = next(iter(result.unknown_examples.items()))
             yield Doubt(
-                f"{plural(result.unknown, 'execution')} had given neither result nor alarm by cycle "
+                f"{counted(result.unknown, 'execution')} had given neither result nor alarm by cycle "
                 f"{result.followed_to:,}, and may yet give a wrong output.",
                 f"Start a new campaign with {follow_further(int(record['cycles']))}; "
                 f"--replay {index} takes the first of them alone.",
+            )
+        if unknown := result.next_operation.unknown:
+            yield Doubt(
+                f"After {counted(len(unknown), 'latent fault')}, the next operation gave "
+                "neither result nor alarm.",
+                f"Start a new campaign with {follow_further(result.choices.follow or 0)}.",
             )
 
     def covered(self) -> Iterator[str]:
@@ -169,13 +179,15 @@ class _Campaign:
         )
         yield self._inputs()
         if proved := result.counts["H"] - result.detected["H"] - result.unknown:
-            yield f"{plural(proved, 'hang')} without alarm, proved never to end"
+            yield f"{counted(proved, 'hang')} without alarm, proved never to end"
         if result.late:
-            yield f"{plural(result.late, 'overdue execution')}, followed to the end"
+            yield f"{counted(result.late, 'overdue execution')}, followed to the end"
+        if followed := result.next_operation.followed:
+            yield f"{counted(followed, 'latent fault')}, followed into a second operation on the same inputs"
 
     def _inputs(self) -> str:
         counts, golden = self.faults_by_input.values(), self.result.golden
-        inputs = plural(len(counts), "given input" if self.given else "drawn input")
+        inputs = counted(len(counts), "given input" if self.given else "drawn input")
         if not self.given and 0 < golden.inputs < len(golden.lengths):
             inputs += f" ({golden.inputs} different)"
         if self.given and self.has_drawn_fields:
@@ -190,7 +202,7 @@ class _Campaign:
     def not_covered(self) -> Iterator[str]:
         result = self.result
         if result.unknown:
-            running = plural(result.unknown, "execution")
+            running = counted(result.unknown, "execution")
             yield f"the end of {running} with no result by cycle {result.followed_to:,}"
         yield from BEYOND_THE_MODEL
         yield "other fault models"
@@ -201,10 +213,14 @@ class _Campaign:
         if outside := sorted(set(range(1, self.given + 1)) - set(self.faults_by_input)):
             yield f"given inputs that never reach the window ({', '.join(map(str, outside))})"
         latent = int(result.tally.counts[FaultClass.LAT] - result.tally.detected[FaultClass.LAT])
-        yield "the next operation" + (
-            f", which {plural(latent, 'latent fault')} without alarm may corrupt" if latent else ""
-        )
+        latent -= result.next_operation.followed
+        if result.next_operation.followed:
+            yield "a next operation on other inputs, and those after it"
+        if latent or not result.next_operation.followed:
+            yield "the next operation" + (
+                f", which {counted(latent, 'latent fault')} without alarm may corrupt" if latent else ""
+            )
         if trapped := result.counts["UT"]:
-            yield f"what the firmware does after {plural(trapped, 'trap')}"
+            yield f"what the firmware does after {counted(trapped, 'trap')}"
         if result.undetected_sdc and result.experiment.target.design.probes.alarm:
             yield "an alarm that rises only after the output is released"

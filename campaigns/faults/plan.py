@@ -32,6 +32,7 @@ from sidelab.targets.target import Target
 MAX_EXHAUSTIVE = 10_000_000
 #: Without given inputs, an exhaustive campaign repeats its faults up to this many, and this many × cycles.
 _REPEATED_FAULTS, _REPEATED_CYCLES = 1 << 18, 1 << 27
+_DRAWN_TOGETHER = 4096
 
 
 class FaultOptions(Options, total=False):
@@ -188,6 +189,11 @@ class Plan:
         first, second = self._draws(batch).T
         return self.space.injections(first % self.space.places, second % self.space.moments)
 
+    def injections_at(self, indices: np.ndarray) -> np.ndarray:
+        """`indices` ascend."""
+        parts = np.split(indices, np.flatnonzero(np.diff(indices // _DRAWN_TOGETHER)) + 1)
+        return np.concatenate([self.injections(range(int(p[0]), int(p[-1]) + 1))[p - p[0]] for p in parts])
+
     def _draws(self, batch: range) -> np.ndarray:
         draws = np.ascontiguousarray(self.experiment.stream("faults", batch, 16)).view("<u8") >> np.uint64(1)
         return draws.astype(np.int64)
@@ -265,6 +271,7 @@ class Plan:
             "choices": asdict(self.choices),
             "pairing": asdict(self.pairing),
             "golden": asdict(self.golden_runs()),
+            "follows_latent": not self.experiment.target.whole_chip,
             "storage": storage,
             "cycles": float((self._group_lengths if self.choices.exhaustive else self.lengths).mean()),
             "span": [int(spans[:, 1].min()), int(spans[:, 2].max())],

@@ -13,6 +13,7 @@ from sidelab.analysis.faults import CONFIDENCE, Estimate, FaultClass, Tally, ext
 from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.judging import judge, percent
+from sidelab.campaigns.faults.latent import NextOperation
 from sidelab.campaigns.faults.plan import Choices, stored_choices
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
 from sidelab.campaigns.faults.records import read_records
@@ -67,6 +68,7 @@ class FaultsResult(Result):
     experiment: Experiment
     run: RunFolder
     golden: GoldenRuns
+    next_operation: NextOperation
     tally: Tally
     #: The records of the first few undetected SDCs, and unknown outcomes, by the numbers that replay them.
     examples: dict[int, np.void]
@@ -170,6 +172,7 @@ class FaultsResult(Result):
             "undetected_sdc": self.undetected_sdc,
             "unknown": self.unknown,
             "late": self.late,
+            "next_operation": self.next_operation._asdict(),
             "extrapolated_failures": failures.value,
             "confidence": CONFIDENCE,
             "intervals": {

@@ -203,9 +203,27 @@ def test_a_pass_names_what_it_could_not_see(run, seed):
     assert "64 drawn inputs" in result["verdict"] and "faults in gates" in result["not_covered"][0]
 
 
-def test_latent_faults_are_named(run):
+def test_latent_faults_that_do_no_harm_pass(run):
     verdict = run("hangs", scope="lfsr", exhaustive=True, **NO_FLAG).verdict
-    assert "the next operation, which 30 latent faults without alarm may corrupt" in verdict.not_covered
+    assert verdict.finding is Finding.NONE
+    assert "30 latent faults, followed into a second operation on the same inputs" in verdict.covered
+
+
+@pytest.mark.parametrize("model", ["flip", "stuck-1"])
+@pytest.mark.parametrize(
+    ("scope", "finding"),
+    [
+        ("constant", Finding.FOUND),
+        ("slow", Finding.FOUND),
+        ("checked", Finding.NONE),
+        ("stuck", Finding.NONE),
+        ("slower", Finding.INCONCLUSIVE),
+    ],
+)
+def test_latent_faults_are_followed_into_the_next_operation(run, scope, finding, model):
+    result = run("latent", scope=scope, model=model, window="2:4", exhaustive=True)
+    assert result.finding is finding and not result.undetected_sdc and result.next_operation.followed
+    assert resume(result.folder).to_json() == result.to_json()
 
 
 def test_a_campaign_that_tested_nothing_does_not_pass(run, tmp_path):

@@ -1,0 +1,70 @@
+"""Whether the faults that stayed in a bare core, unseen, corrupt its next operation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from sidelab.analysis.faults import FaultClass
+from sidelab.campaigns.faults.plan import Plan
+from sidelab.campaigns.faults.records import is_failure, read_records
+from sidelab.campaigns.second_operation import find_second_operation
+from sidelab.lab.faults import next_operation
+from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runner import Runner
+
+PART = "latent"
+#: So many are followed at most, spread evenly over the campaign. Whole batches fill 256 or 512 lanes.
+_MOST, _BATCH = 1 << 16, 1344
+
+
+class NextOperation(NamedTuple):
+    #: The latent faults that were followed into it.
+    followed: int = 0
+    #: The numbers of those that gave a wrong output there without alarm, and of those that gave no result.
+    corrupting: tuple[int, ...] = ()
+    unknown: tuple[int, ...] = ()
+
+
+def follow_latent(run: RunFolder, planned: Callable[[], Plan]) -> None:
+    """Only while they decide the verdict."""
+    if run.finished or not run.manifest.get("follows_latent") or not run.missing(PART, 1):
+        return
+    found = []
+    for batch, records, _ in read_records(run):
+        if is_failure(records).any():
+            return
+        latent = (records["outcome"] == FaultClass.LAT) & ~records["detected"]
+        if latent.any():
+            reference = planned().reference
+            latent &= reference.triggers[records["input"]] + records["cycles"] <= reference.ends.max()
+        found.append(batch.start + np.flatnonzero(latent))
+    if len(indices := np.concatenate(found)):
+        work = partial(_do_all, planned(), indices[:: -(-len(indices) // _MOST)])
+        Runner(1).fill(run, PART, 1, 1, work, "Following latent faults into the next operation")
+
+
+def _do_all(plan: Plan, indices: np.ndarray, _: range, shard: h5py.File) -> None:
+    second, outcomes = find_second_operation(plan.experiment), np.full(len(indices), next_operation.SKIPPED)
+    for first in range(0, 0 if second.obstacle else len(indices), _BATCH):
+        injections = plan.injections_at(indices[first : first + _BATCH])
+        outcomes[first : first + _BATCH] = seen = next_operation.inject_before_next(
+            plan.machine, plan.reference, injections, second.pause, plan.choices.follow or 0
+        )
+        if np.isin(seen, (next_operation.CORRUPTED, next_operation.UNKNOWN)).any():
+            break
+    shard["indices"], shard["outcomes"] = indices, outcomes.astype(np.uint8)
+
+
+def read_next_operation(run: RunFolder) -> NextOperation:
+    if not (shards := run.shards(PART)):
+        return NextOperation()
+    with shards[0].open() as file:
+        indices, outcomes = file["indices"][:], file["outcomes"][:]
+    corrupting, unknown = (
+        tuple(indices[outcomes == kind].tolist())
+        for kind in (next_operation.CORRUPTED, next_operation.UNKNOWN)
+    )
+    return NextOperation(int((outcomes != next_operation.SKIPPED).sum()), corrupting, unknown)

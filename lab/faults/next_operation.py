@@ -1,0 +1,94 @@
+"""Follows faults that a bare core still holds when it is done into another operation, without a reset.
+
+That one takes the same inputs. It is judged by a lane that runs both operations without a fault.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import cast
+
+import numpy as np
+
+from sidelab.lab.batches import Executions, Replies
+from sidelab.lab.design import RepeatingDriver, Status
+from sidelab.lab.faults.lanes import Map, compiled, level, strike, wake
+from sidelab.lab.faults.machine import Machine
+from sidelab.lab.faults.reference import Reference
+from sidelab.lab.faults.ternary import Prover
+from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.stepping import run_cycle
+
+#: HARMLESS is a right output, an alarm or a proved hang. SKIPPED: it does not end without the fault either.
+HARMLESS, CORRUPTED, UNKNOWN, SKIPPED = range(4)
+#: Compiled code notices no Ctrl-C.
+_LONGEST_CALL = 1 << 14
+_prover_for = lru_cache(maxsize=1)(Prover)
+
+
+def inject_before_next(
+    machine: Machine, reference: Reference, injections: np.ndarray, pause: int, follow: int
+) -> np.ndarray:
+    """What each fault does to the next operation. Its own must end no later than the longest golden run."""
+    room = machine.width - len(reference.executions)
+    parts = (injections[first : first + room] for first in range(0, len(injections), room))
+    return np.concatenate([_run_both(machine, reference, part, pause, follow) for part in parts])
+
+
+def _run_both(
+    machine: Machine, reference: Reference, injections: np.ndarray, pause: int, follow: int
+) -> np.ndarray:
+    simulation, design, leaders = machine.simulation, machine.design, len(reference.executions)
+    longest, faults = int(reference.ends.max()), injections.copy()
+    faults["cycle"] += reference.triggers[faults["input"]]
+    lanes, of_lane = leaders + np.arange(len(faults)), np.arange(machine.width) % leaders
+    of_lane[lanes] = faults["input"]
+
+    def run_first() -> None:
+        for first in range(0, longest, _LONGEST_CALL):
+            span = first, min(first + _LONGEST_CALL, longest)
+            _run_struck(simulation.kernel.address, machine.buffer, machine.at, faults, leaders, *span)
+        simulation.run(pause)
+
+    executions = Executions.of(reference.executions)[of_lane]
+    machine.start(reference.executions, of_lane)
+    cast(RepeatingDriver, design.driver).start_second(
+        simulation, replace(executions, before=executions), run_first
+    )
+    size, cycles = reference.replies.outputs.shape[1], 0
+    while True:
+        # Each round is as long as all before it.
+        step = min(cycles, follow - cycles) if cycles else 2 * longest
+        simulation.run(step, until=design.probes.done)
+        cycles += step
+        replies = Replies.of(design.driver.collect(simulation, np.arange(machine.width), size), size)
+        ended = lane_bits(simulation.planes[simulation.layout.wires[design.probes.done][0]]).astype(bool)
+        unnoticed = replies.statuses != Status.ALARM.encode()
+        if cycles == step:
+            judged = (ended & unnoticed)[faults["input"]]
+            running = judged.copy()
+        running &= (~ended & unnoticed)[lanes]
+        if running.any():
+            # A lasting fault has ended with its own operation.
+            blank = np.zeros(running.sum(), faults.dtype)
+            running[running] = ~_prover_for(machine).prove(
+                machine.save(lanes[running]), blank, cycles >= follow
+            )
+        if not running.any() or cycles >= follow:
+            break
+    wrong = (replies.outputs[lanes] != replies.outputs[faults["input"]]).any(axis=1)
+    corrupted = wrong & (ended & unnoticed)[lanes]
+    return np.select([~judged, corrupted, running], [SKIPPED, CORRUPTED, UNKNOWN], HARMLESS)
+
+
+@compiled
+def _run_struck(
+    address: int, buffer: np.ndarray, at: Map, faults: np.ndarray, first_lane: int, first: int, end: int
+) -> None:
+    for cycle in range(first, end):
+        for index in range(len(faults)):
+            fault, lane = faults[index], first_lane + index
+            held = fault.lasting and fault.cycle < cycle and not level(buffer, at, at.ended, lane)
+            if fault.cycle == cycle or held:
+                strike(buffer, at, fault, lane)
+                wake(buffer, at)
+        run_cycle(address, buffer)  # type: ignore[call-arg]
