@@ -45,7 +45,7 @@ def export_traces(
             raise UsageError(
                 f"-n, --set, --protect, --operation, --inputs and --window need a target, not {source}"
             )
-        traces = open_source(source, **reader)
+        traces = open_source(source, profiling=False, **reader)
     return ExportResult(traces, write_traces(traces, file, secrets=secrets))
 
 

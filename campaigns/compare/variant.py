@@ -58,7 +58,8 @@ class Variant:
     def without_default_noise(self) -> "Variant":
         if not self.default_noise:
             return self
-        baseline = replace(self.baseline, bench=open_bench(**self.baseline.bench.to_json() | {"noise": 0.0}))
+        settings: dict[str, Any] = self.baseline.bench.to_json() | {"noise": 0.0}
+        baseline = replace(self.baseline, bench=open_bench(**settings))
         return replace(self, baseline=baseline, folder=self.folder / NOISELESS, default_noise=False)
 
     @cached_property
