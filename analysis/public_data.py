@@ -45,6 +45,17 @@ class PublicFit:
         left = np.where(centred.any(axis=0), np.minimum(residuals.var(axis=0), 1), 1)
         return residuals * spread, betainc((len(values) - self.freedom - 1) / 2, self.freedom / 2, left)
 
+    def has_both_signs(self, values: np.ndarray) -> bool:
+        """Whether some bits of the first byte raise a sample and others lower it, as XOR a key does."""
+        from scipy.special import ndtri
+
+        weights = self._inverse @ sum(self._bits(rows).T @ values[rows] for rows in self._batches)
+        noise = max(self.test(values[:, None])[0].std(), 1e-6 * values.std())
+        limits = -ndtri(FALSE_ALARM) * noise * np.sqrt(np.abs(self._inverse.diagonal()))
+        # A bit that never changes shares its weight with the constant.
+        varies = np.unpackbits(np.bitwise_or.reduce(self._public[:, :1] ^ self._public[0, 0])) > 0
+        return bool((weights > limits)[1:9][varies].any() and (weights < -limits)[1:9][varies].any())
+
     def _bits(self, rows: slice | np.ndarray) -> np.ndarray:
         bits = np.unpackbits(self._public[rows], axis=1)
         return np.column_stack([np.ones(len(bits)), bits - 0.5])

@@ -38,20 +38,16 @@ def surprising_bits(count: int) -> float:
 
 @dataclass(frozen=True)
 class Repeats:
-    #: Masks of the traces that are copies of earlier ones, and of those that only equal their predecessor.
+    #: A mask of the traces that are copies of earlier ones.
     copies: np.ndarray
-    stale: np.ndarray
     #: Whether copies lie in no order and make up most of the set, as noiseless traces of few inputs would.
     ambiguous: bool = False
 
 
 def find_repeats(traces: np.ndarray, known: np.ndarray, classes: np.ndarray, coarse: bool) -> Repeats:
     """From fingerprints of the traces, of all their known values, and of their groups or labels alone."""
-    none = np.zeros(len(traces), bool)
-    if not has_equals(traces):
-        return Repeats(none, none)
-    if _has_noiseless_class(traces, classes):
-        return Repeats(none, none)
+    if not has_equals(traces) or _has_noiseless_class(traces, known, classes):
+        return Repeats(np.zeros(len(traces), bool))
     pairs = fingerprints(np.column_stack([traces, known]))
     copies = repeated_runs(pairs if coarse else traces)
     rest = np.flatnonzero(~copies)
@@ -61,10 +57,10 @@ def find_repeats(traces: np.ndarray, known: np.ndarray, classes: np.ndarray, coa
     recurring = len(np.unique(traces[rest[same_trace]]))
     if coarse or np.count_nonzero(same_trace & ~again & ~follows) > recurring / 8 + 1:
         copies[rest] = _coarse_copies(pairs[rest], known[rest], classes[rest])
-        return Repeats(copies, none)
-    stale = none.copy()
-    copies[rest[again]], stale[rest[follows & ~again]] = True, True
-    return Repeats(copies, stale, ambiguous=bool((again & ~follows).mean() > 0.5))
+        return Repeats(copies)
+    # A scope that misses its trigger gives the last trace again, beside new known values.
+    copies[rest] = again | follows
+    return Repeats(copies, ambiguous=bool((again & ~follows).mean() > 0.5))
 
 
 def has_equals(prints: np.ndarray) -> bool:
@@ -107,7 +103,7 @@ def _seen_before(prints: np.ndarray) -> np.ndarray:
     return again
 
 
-def _has_noiseless_class(traces: np.ndarray, classes: np.ndarray) -> bool:
+def _has_noiseless_class(traces: np.ndarray, known: np.ndarray, classes: np.ndarray) -> bool:
     """Whether traces follow from their class: all from their labels, or those of a fixed group."""
     _, which, sizes = np.unique(classes, return_inverse=True, return_counts=True)
     new = ~_seen_before(fingerprints(np.column_stack([traces, classes])))
@@ -118,4 +114,8 @@ def _has_noiseless_class(traces: np.ndarray, classes: np.ndarray) -> bool:
     # Copies of a whole set leave no class with traces of its own.
     fixed = (distinct == 1) & (sizes >= 4)
     fixed |= (distinct * _NOISELESS <= sizes) & (distinct > sizes / 2).any()
-    return bool(len(sizes) == 2 and sizes[fixed].sum() >= len(traces) / 8)
+    if len(sizes) != 2 or sizes[fixed].sum() < len(traces) / 8:
+        return False
+    # One unbroken stretch whose texts differ is a scope that has stuck.
+    rows = np.flatnonzero(fixed[which])
+    return bool(rows[-1] - rows[0] >= len(rows) or len(np.unique(known[rows])) <= len(rows) / 2)

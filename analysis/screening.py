@@ -76,6 +76,14 @@ class Baseline:
 
     def rails(self, lowest: float, highest: float) -> list[float]:
         """Those of the set's extremes at which samples pile up, as they do at a converter's limits."""
+        return list(dict.fromkeys([*self._stuck(lowest, highest), *self._piled(lowest, highest)]))
+
+    def _stuck(self, lowest: float, highest: float) -> list[float]:
+        # Noiseless traces idle at their least current, which is never negative.
+        ends = [end for end in (min(lowest, 0), highest) if end and len(self.saturated([end]))]
+        return ends if ends and len(np.unique(self.rows)) >= min(_LEVELS, len(self.rows)) // 2 else []
+
+    def _piled(self, lowest: float, highest: float) -> list[float]:
         steps = np.count_nonzero(self._ordered[1:] != self._ordered[:-1], axis=0)
         moving = self.rows[:, steps >= min(_LEVELS // 2, len(self.rows) // 2)]
         levels, counts = np.unique(moving[:, :: 1 + moving.size // (1 << 20)], return_counts=True)
@@ -88,7 +96,12 @@ class Baseline:
 
     def saturated(self, rails: list[float]) -> np.ndarray:
         """The samples that most traces have at a rail."""
-        return np.flatnonzero(np.isin(self.rows, rails).mean(axis=0) > 0.5) if rails else np.zeros(0, int)
+        half = len(self.rows) // 2
+        if half < 2:
+            return np.zeros(0, int)
+        return np.flatnonzero(
+            np.isin(self._ordered[half], rails) & (self._ordered[half] == self._ordered[half - 1])
+        )
 
 
 def find_spikes(peaks: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from sidelab.analysis import cpa
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.public_data import PublicFit
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.leaks import (
@@ -73,6 +74,8 @@ class TraceEvidence(Evidence):
         #: The parts ranked again without the leakage of public data, and those that it still explains.
         self.cleaned: set[int] = set()
         self.ghosts: set[int] = set()
+        #: Those whose public bits leak with both signs.
+        self.keyed: set[int] = set()
         #: The calls of `rank` so far, and who is told of each newly ranked part.
         self.stages = 0
         self.on_ranked: Callable[[float], None] = lambda parts: None
@@ -230,13 +233,14 @@ class TraceEvidence(Evidence):
         _, _, samples, counts, _ = zip(*peaks, strict=True)
         points = np.unique(samples)
         columns = dict(zip(points.tolist(), self.reader.columns(max(counts), points).T, strict=True))
-        return sorted(
-            {
-                at
-                for at, guess, sample, count, high in peaks
-                if is_ghost(parts[at].leaks[0], guess, columns[sample][:count], high)
-            }
-        )
+        ghosts = set()
+        for at, guess, sample, count, high in peaks:
+            leak, values = parts[at].leaks[0], columns[sample][:count].astype(np.float64)
+            if leak.public is not None and is_ghost(leak, guess, values, high):
+                ghosts.add(at)
+                if PublicFit(leak.public[:count]).has_both_signs(values - values.mean()):
+                    self.keyed.add(parts[at].index)
+        return sorted(ghosts)
 
     def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each part, leaks × counts × guesses with signs, and where each peaks on the first leak."""

@@ -155,6 +155,9 @@ class Attempt:
             remarks.append(
                 f"Public data leaks; that was taken out of the predictions of {cleaned} of the {name}s."
             )
+        if keyed := len(self.evidence.keyed):
+            reason = f"In {keyed} of the {name}s, public bits leak with both signs, as if XORed with the key."
+            doubts.append(Doubt(reason, "Take more traces, or leave those samples out with --window."))
         publics = ((index, part.leaks[0].public) for index, (part, _) in self.evidence.ranked.items())
         least = min(_FEW_VALUES, max(2, self.evidence.count // 4))
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
@@ -171,7 +174,8 @@ class Attempt:
         ):
             reason = "The traces differ in length, so a leak may lie elsewhere in each."
             doubts.append(Doubt(reason, "Try --align or --warp."))
-        return Scope(remarks, doubts)
+        linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
+        return Scope(remarks, doubts, not_covered=linear if cleaned else [])
 
     def result(self, scope: Scope, more_facts: Iterable[tuple[str, object]] = ()) -> AttackResult:
         evidence, attack, judgement = self.evidence, self.attack, self.judgement

@@ -54,7 +54,7 @@ def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray])
     with step("Checking the traces", count) as advance:
         for rows, batch in _batches(traces):
             summary[rows] = found = baseline.summarise(batch)
-            if not np.isfinite(found["high"] - found["low"]).all():
+            if not np.isfinite([found["low"], found["high"]]).all():
                 # A trace that is all NaN was never measured.
                 finite(np.where(np.isnan(batch).all(axis=1)[:, None], 0, batch), rows.start, first_sample)
             advance(len(batch))
@@ -69,13 +69,15 @@ def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray])
     classes = _prints(known, _CLASSES, count)
     flat = ~empty & _is_flat_by_fault(low, high, classes, baseline)
     usual = np.flatnonzero(~empty & ~flat)
-    if not len(usual):
-        raise SidelabError(f"all {count:,} traces are flat; check the probe, the gain and --window")
+    if flat.any() and (prints[usual] == prints[usual[:1]]).all():
+        raise SidelabError(
+            f"the samples never vary: {name_rows(np.flatnonzero(flat))} are flat, and the rest the same"
+        )
     # Other values, such as a counter or a time, differ between copies.
     values = _prints(known, _CLASSES + _TEXTS, count)
     repeats = find_repeats(prints[usual], values[usual], classes[usual], coarse)
-    copies, stale, spiked = np.zeros((3, count), bool)
-    copies[usual], stale[usual] = repeats.copies, repeats.stale
+    copies, spiked = np.zeros((2, count), bool)
+    copies[usual] = repeats.copies
     spiked[usual] = find_spikes(summary["peak"][usual]) & ~repeats.copies
 
     lowest, highest = float(low[~empty].min()), float(high[~empty].max())
@@ -94,7 +96,7 @@ def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray])
         doubts.append(Doubt(reason, "Use more distinct traces, or analyse the simulation's run folder."))
     blank = empty | (flat & (low == 0))
     dropped = {"blank": blank, "constant": flat & ~blank & ~clipped, "repeated": copies}
-    outliers = {"clipped": clipped, "spiked": spiked & ~clipped, "equal to the one before": stale}
+    outliers = {"clipped": clipped, "spiked": spiked & ~clipped}
     return Screening(_rows(dropped), _rows(outliers), tuple(doubts))
 
 

@@ -48,6 +48,13 @@ def test_public_data_gives_no_key(rng, leak):
     assert snr(keyed, model="aes-sbox").finding != "found"
 
 
+def test_the_text_xor_the_key_is_not_public_data(rng):
+    plaintext = blocks(rng, 2000)
+    traces = (rng.normal(size=(2000, 16)) + hamming_weight(plaintext ^ KEY)).astype("f4")
+    result = cpa(InMemory(traces, plaintext=plaintext))
+    assert result.finding == "inconclusive" and "XORed with the key" in str(result.verdict)
+
+
 def test_a_key_is_found_beneath_stronger_public_data(rng):
     traces, plaintext = aes_traces(rng, 8000, noise=8)
     traces[:, 5:37:2] += 50 * hamming_weight(plaintext).astype("f4")
@@ -109,7 +116,12 @@ def test_a_trace_that_the_scope_gave_twice_is_named(rng):
     traces, plaintext = aes_traces(rng, 200)
     traces[[17, 90]] = traces[[16, 89]]
     result = cpa(InMemory(traces, plaintext=plaintext))
-    assert result.key == HEX and "equal to the one before: 2 traces (17, 90)" in str(result.verdict)
+    assert result.key == HEX and "repeated: 2 traces (17, 90)" in str(result.verdict)
+    traces[100:] = traces[99]
+    with pytest.raises(SidelabError, match="Left out as repeated"):
+        tvla(InMemory(traces, plaintext=plaintext, group=np.arange(200) // 100))
+    traces[5:] = traces[4]
+    assert cpa(InMemory(traces, plaintext=plaintext)).finding == "inconclusive"
 
 
 def test_noiseless_traces_are_rightly_equal(rng):
@@ -174,6 +186,8 @@ def test_samples_that_never_vary_are_refused(rng, analysis):
     for trace in np.zeros(10, "i2"), np.full(10, 7, "i2"), rng.normal(size=10).astype("f4"):
         with pytest.raises(SidelabError, match="samples never vary: all 400 traces"):
             analysis(InMemory(np.tile(trace, (400, 1)), **known))
+    with pytest.raises(SidelabError, match=r"200 traces \(0 to 199\) are flat, and the rest the same"):
+        analysis(InMemory(np.outer(np.arange(400) // 200, trace).astype("f4") + 0, **known))
 
 
 def test_inputs_that_never_vary_are_refused_or_named(rng):
@@ -213,9 +227,10 @@ def test_outliers_may_be_a_rare_leak(rng, events, finding):
     assert tvla(InMemory(traces, group=group)).finding == finding
 
 
-def test_a_sample_that_clips_could_hide_a_leak(rng):
+@pytest.mark.parametrize("beside", [110, 0])
+def test_a_sample_that_clips_could_hide_a_leak(rng, beside):
     group, traces = bits(rng, 1000), rng.normal(0, 20, (1000, 40))
-    traces[:, 10:13] += [110, 300, 110]
+    traces[:, 10:13] += [beside, 300, beside]
     traces[:, 11] += 30 * group
     result = tvla(InMemory(np.clip(np.rint(traces), -128, 127).astype("i1"), group=group))
     assert result.finding == "inconclusive" and "clipped in sample 11" in str(result.verdict)
