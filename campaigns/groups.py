@@ -57,13 +57,24 @@ class Groups:
 
     def with_set(self, number: int, second: bool = False) -> "Groups":
         other = Groups(self.experiment, self.contrast, number, second, self.aligned)
-        other.__dict__["free"] = self.free
+        other.__dict__.update(free=self.free, _constrained=self._constrained)
         return other
 
     @cached_property
     def free(self) -> Experiment:
         """Without the user's inputs, which hold for the fixed group only."""
         return replace(self.experiment, given=())
+
+    @cached_property
+    def _constrained(self) -> Experiment:
+        """With the user's inputs, which may be the only ones that work, except for masks and coins."""
+        random = {field.name for field in self.experiment.operation.inputs if field.role is Role.RANDOM}
+        given = ({name: row[name] for name in row.keys() - random} for row in self.experiment.given)
+        return replace(self.experiment, given=tuple(given))
+
+    @property
+    def why_no_second_operation(self) -> str | None:
+        return self._constrained.why_no_second_operation
 
     @cached_property
     def fixed(self) -> Values:
@@ -104,7 +115,7 @@ class Groups:
 
     def executions(self, batch: range, chosen: Sequence[Values] | None = None) -> Executions:
         columns = self.free.columns(batch, chosen or self.chosen(batch))
-        return self.free.executions(batch, columns, self._before(columns))
+        return self._constrained.executions(batch, columns, self._before(columns))
 
     def _before(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
         """The inputs of the operation that runs first, if one does. It has the same secret."""
@@ -141,7 +152,7 @@ def coverage(sets: Sequence[Groups], obstacle: str | None = None) -> tuple[list[
         if names:
             distinct = len({repr([values[name] for name in names]) for values in written})
             phrases.append(f"{counted(distinct, 'fixed value')} of {', '.join(names)}")
-    covered = [" and ".join(phrases)] if phrases else []
+    covered = [" and ".join(phrases) or "one fixed group"]
     not_covered.append("leaks that need other fixed values, such as a rare public one")
     if any(each.second for each in sets):
         also = "" if all(each.second for each in sets) else "an operation from reset, and "

@@ -146,8 +146,8 @@ class TvlaResult(Result):
         ]
         columns = "Order", "Largest |t|", "At sample", "Leaking samples", "Threshold", "Samples above 4.5"
         note = (
-            f"The threshold allows for {len(self.t):,} samples. One leaks if it passes the threshold, "
-            "and each half of the traces alone passes half of it in the same direction."
+            f"The threshold allows for {len(self.t):,} samples and all else that was tried. One leaks if it "
+            "passes the threshold, and each half of the traces alone passes half of it in the same direction."
         )
         sections: list[Section] = [Table("Result", rows, columns, note)]
         if self.outcome_leaks:

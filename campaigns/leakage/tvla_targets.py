@@ -90,7 +90,7 @@ class _Assessor:
         given = len(self.groups.experiment.given)
         if not self.simulated:
             return [self.groups.with_set(number) for number in range(1, given)]
-        seconds_too = not self.groups.free.why_no_second_operation
+        seconds_too = not self.groups.why_no_second_operation
         sets = [
             self.groups.with_set(number) for number in range(1, max(given, 2 if seconds_too else FEWEST_SETS))
         ]
@@ -134,16 +134,16 @@ class _Assessor:
         leak, experiment = search and search.leak, self.groups.experiment
         shown = tests[-1] if leak else max(tests, key=lambda test: test.nearness)
         result, statuses = shown.result, np.sum([test.sums.statuses for test in tests], axis=0)
-        obstacle = self.groups.free.why_no_second_operation if tests[1:] else None
+        obstacle = self.groups.why_no_second_operation if tests[1:] else None
         covered, not_covered = coverage([test.groups for test in tests], obstacle)
         remarks, net_leak, untested = [], None, shown.sums.power.samples - len(result.t)
         if search:
             statuses += search.statuses
             doubts = [*doubts, *search.doubts]
         if search and not leak:
-            of_current = [f"in the current, {phrase}" for phrase in covered[:1]]
+            of_current = f"the current with {covered[0]}"
             covered, not_covered = search.coverage()
-            covered[:0] = of_current
+            covered.insert(0, of_current)
             untested = 0 if not search.left_out else untested
         if leak and (noise_clause(experiment.bench) or not shown.sums.power.varies()):
             reason = f"{name_strongest(leak)} The current{noise_clause(experiment.bench)} does not show that."

@@ -22,6 +22,7 @@ from sidelab.campaigns.locate.counting import (
     seconds,
 )
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK, Screener, Screening, screened_set
+from sidelab.campaigns.report import counted
 from sidelab.campaigns.verdict import Doubt
 from sidelab.lab.activity import TABLE_RUN
 from sidelab.lab.design import Status
@@ -116,12 +117,13 @@ class Search:
         """What a search that has found nothing covers, and what it does not."""
         fewest = min(len(screening.scores) for screening in self._screenings)
         sets = [screened_set(self.groups, index, self._seconds_too) for index in range(fewest)]
-        covered, not_covered = coverage(sets, self.groups.free.why_no_second_operation)
+        covered, not_covered = coverage(sets, self.groups.why_no_second_operation)
         design, tested = self.groups.experiment.target.design, min(self._tested, self.searched)
         nets = f"the toggles and values of {watched(design).tested:,} nets, one by one,"
-        covered.insert(0, f"{nets} in {tested:,} cycles of {self.statuses.sum():,} executions")
+        executions = f"{self.statuses.sum():,} executions"
+        covered[0] = f"{nets} in {counted(tested, 'cycle')} of {executions}, with {covered[0]}"
         if rare := self.searched - tested:
-            not_covered.append(f"the last {rare:,} cycles, which too few executions reach")
+            not_covered.append(f"the last {counted(rare, 'cycle')}, which too few executions reach")
         if InstructionCounts.applies(design) and (names := self._unreached_functions()):
             more = f" and {len(names) - _SHOWN_FUNCTIONS:,} more" if names[_SHOWN_FUNCTIONS:] else ""
             not_covered.append(
@@ -131,7 +133,7 @@ class Search:
 
     @property
     def _seconds_too(self) -> bool:
-        return not self.groups.free.why_no_second_operation
+        return not self.groups.why_no_second_operation
 
     @property
     def _step(self) -> int:

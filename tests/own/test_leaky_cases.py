@@ -11,6 +11,7 @@ from sidelab.campaigns.resume import resume
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.simulated_bench import SimulatedBench
 from support.planted_flaws import Pipeline
 
 CASES = Path(__file__).parents[1] / "cases/designs"
@@ -115,6 +116,41 @@ def test_one_bit_is_found_behind_a_random_wait_among_masked_toggles():
     assert locate(pipeline.write(Path("flawed"), True), seed=1, jobs=1).leaks
 
 
+def test_a_second_operation_is_tried_on_the_given_inputs():
+    """Under other public inputs the core never ends."""
+    body = "flag <= p == 77 && n == 2; n <= start ? 1 : n + (n != 0); y0 <= k0; y1 <= k1;"
+    target = core(body, ends='start = "start"\ndone = "flag"\nmax_cycles = 20')
+    Path("d.v").write_text(Path("d.v").read_text().replace("input clk,", "input clk, start,"))
+    verdict = tvla(target, inputs=[{"p": 77}], seed=1, jobs=1).verdict
+    assert verdict.finding == "none" and "a second operation" in " ".join(verdict.covered)
+
+
+def test_a_measuring_bench_tests_the_given_inputs_and_no_others():
+    class Measuring(SimulatedBench):
+        name, runs_second_operations = "measuring", False
+
+    options = {"bench": Measuring(noise=0.001), "seed": 1, "jobs": 1}
+    clean = tvla(case("public-mode"), inputs=[{"decrypt": 0}], **options)
+    assert clean.finding == "none" and clean.values()["executions"] == 1024
+    assert "second operation" in " ".join(clean.verdict.not_covered)
+    assert tvla(case("public-mode"), inputs=[{"decrypt": 0}, {"decrypt": 1, "k": 0, "p": 0}], **options).leaks
+
+
+@pytest.mark.slow
+def test_functions_that_no_execution_reached_are_listed():
+    Path("f.c").write_text(
+        "__attribute__((noinline)) int rare(int p) { return 3 * p; }\n"
+        "int f(int k, int p) { return p == 12345 ? rare(p) : k; }\n"
+    )
+    Path("f.toml").write_text(
+        '[firmware]\nfiles = ["f.c"]\nfunction = "f"\nreturns = { bits = 32 }\n'
+        'arguments = [{ name = "k", role = "secret", bits = 32 },'
+        ' { name = "p", role = "public", bits = 32 }]\n'
+    )
+    result = locate("f.toml", 1024, window="0:4", seed=1, jobs=1)
+    assert "functions that no execution reached: f, rare" in result.verdict.not_covered
+
+
 def test_a_leak_that_the_chosen_noise_hides_is_a_doubt():
     result = tvla(case("fixed-byte"), 256, bench=open_bench("sim", noise=5), seed=1, jobs=1)
     assert (result.finding, result.traces) == ("inconclusive", 256) and "under 5 mA" in str(result.verdict)
@@ -146,3 +182,9 @@ def test_a_planted_flaw_is_found_and_its_original_passes(language, seed):
         assert [each(target, seed=seed, jobs=1, **pipeline.options).finding for each in (tvla, locate)] == [
             finding
         ] * 2
+
+
+@pytest.mark.slow
+def test_the_shuffled_ntt_is_not_called_clean_under_noise():
+    options = {"protect": ["shuffle"], "bench": open_bench("sim", noise=0.5), "seed": 1, "jobs": 1}
+    assert tvla("ntt", 1024, **options).finding != "none"

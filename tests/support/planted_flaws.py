@@ -94,8 +94,9 @@ def _verilog(pipeline, flawed):
             lines.append(f"always @(posedge clk) left <= go{step} ? delay + 4'd1 : left - (left != 0);")
             step += 1
         if flaw == "overwrite":
-            lines.append(f"reg {vector} held = 0; always @(posedge clk)")
-            lines.append(f"    if (go{step}) held <= {x0} & bad; else if (go{step + 1}) held <= {x1} & bad;")
+            lines.append(f"reg {vector} held = 0, next = 0; always @(posedge clk)")
+            lines.append(f"    if (go{step}) {{held, next}} <= {{{x0} & bad, {x1} & bad}};")
+            lines.append(f"    else if (go{step + 1}) held <= next;")
             spare = "held"
         for share, x in enumerate((x0, x1)):
             lines.append(f"wire {vector} l{n}_{share} = {x} ^ {rotated(x, by)} ^ {rotated(x, by + 1)};")
