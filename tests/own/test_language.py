@@ -13,7 +13,7 @@ from sidelab.lab.sim.simplify import evaluate
 from sidelab.lab.sim.synthesis import synthesize
 from sidelab.targets.registry import load_target
 from support import verilog_constructs as constructs
-from support.many_modules import in_icarus, in_sidelab, netlist_of, stimulus
+from support.many_modules import circuit_of, in_icarus, in_sidelab, stimulus
 from support.own_designs import small_core
 
 CASES = Path(__file__).parents[1] / "cases/language"
@@ -227,7 +227,8 @@ JOINS = {
 @pytest.mark.parametrize("kind", JOINS)
 def test_gates_stay_as_written(kind):
     expression, kept, foreign = JOINS[kind]
-    netlist = netlist_of(constructs.as_modules({"join": f"assign y = {expression};"}), ".v").hardware
+    modules = constructs.as_modules({"join": f"assign y = {expression};"})
+    netlist = synthesize(circuit_of(modules, ".v")).hardware
     feeds, seen = netlist.combinational_inputs(), set()
     order = [net for root in feeds for net in depth_first(root, feeds, seen)]
     rows, columns = [[row >> bit & 1 for bit in range(4)] for row in range(16)], []

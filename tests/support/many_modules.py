@@ -54,14 +54,14 @@ def design(modules):
     return f"{device}\nmodule top({ports});\ndevice device(clk, rst, a, b, y);\nendmodule\n"
 
 
-def netlist_of(modules, suffix, files=None):
-    # With one name for the lines, Yosys runs once if both languages lead to the same design.
+def circuit_of(modules, suffix, files=None):
+    # With one name for the lines, both languages lead to the same text for Yosys.
     sources = {f"top{suffix}": f'`line 1 "top" 0\n{design(modules)}', **(files or {})}
-    return synthesize(Circuit(sources, "top", "clk", Reset("rst", cycles=2), device="device"))
+    return Circuit(sources, "top", "clk", Reset("rst", cycles=2), device="device")
 
 
 def in_sidelab(modules, inputs, suffix, files=None):
-    simulation, rows = Simulation(compile_kernel(netlist_of(modules, suffix, files), 128)), []
+    simulation, rows = Simulation(compile_kernel(synthesize(circuit_of(modules, suffix, files)), 128)), []
     for a, b in inputs.tolist():
         simulation.drive("a", a)
         simulation.drive("b", b)
@@ -71,7 +71,17 @@ def in_sidelab(modules, inputs, suffix, files=None):
 
 
 def in_verilator(modules, inputs):
-    flags = ["-Wno-BLKLOOPINIT", "-Wno-SELRANGE", "--output-split", "0", "--unroll-count", "256"]
+    # Two of its optimisers stop with internal errors on some modules.
+    flags = [
+        "-fno-dfg",
+        "-fno-table",
+        "-Wno-BLKLOOPINIT",
+        "-Wno-SELRANGE",
+        "--output-split",
+        "0",
+        "--unroll-count",
+        "256",
+    ]
     library = verilate({"top.v": design(modules)}, "top", _HARNESS, flags, "-O0")
     outputs = ctypes.create_string_buffer(len(inputs) * len(modules) * Y_BITS // 8)
     library.simulate(inputs.tobytes(), len(inputs), outputs)

@@ -139,9 +139,13 @@ class _Module:
         override = self.pick("", f"#({self.literal()})", f"#(.{self.parameters[0]}({self.literal()}))")
         self.signals, self.parameters = outer
         result = self.net(None)
-        self.lines.append(
-            f"{module} {override} {result}_from(.p({values[0]}), .q({values[1]}), .r({result}));"
-        )
+        instance = f"{module} {override} {result}_from(.p({{}}), .q({{}}), .r({result}));"
+        # A connection is a continuous assignment (IEEE 1800, 23.3.3). Icarus and Verilator size some
+        # expressions there by themselves, so the one that decides is given that assignment.
+        pairs = zip(shapes.items(), values, strict=True)
+        wires = [f"wire {kind} {result}_{name} = {value};" for (name, (kind, _, _)), value in pairs]
+        self.lines += ["`ifdef __ICARUS__", *wires, instance.format(f"{result}_p", f"{result}_q")]
+        self.lines += ["`else", instance.format(*values), "`endif"]
         return result
 
     def index(self, left, right):
