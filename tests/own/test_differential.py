@@ -10,7 +10,7 @@ from support.random_verilog import random_modules
 
 
 def for_icarus(module):
-    """The same module with other indices, which Icarus does not wrap into the range as it does narrow ones."""
+    """The same module with wide and varying indices. Icarus wraps some others into their range."""
     module = re.sub(r"\[(n\d+)(\]| [+-]:)", r"[\1 + 0\2", module)
     return re.sub(r"(always @\* begin n\d+ = n\d+\[-?\d+) ([+-]:)", r"\1 + $signed({1'b0, rst}) \2", module)
 
