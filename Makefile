@@ -3,22 +3,27 @@ VENV ?= .venv
 EXTRA_VENV ?= build/venv-chipwhisperer
 BIN := $(abspath $(VENV))/bin
 FOLDERS := gateware firmware lab analysis targets campaigns
+ORACLES := $(abspath build/oracles)
+export PATH := $(PATH):$(ORACLES)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --dist loadfile
 
-.PHONY: demo test test-slow test-chipwhisperer lint types
+.PHONY: demo test test-slow test-chipwhisperer lint types oracles
 
 demo: $(VENV)/.installed
 	$(BIN)/sidelab spa
 
-test: $(VENV)/.installed
+oracles:
+	tests/oracles.sh $(ORACLES)
+
+test: $(VENV)/.installed oracles
 	$(PYTEST)
 
-test-slow: $(VENV)/.installed
+test-slow: $(VENV)/.installed oracles
 	$(PYTEST) -m 'slow and not chipwhisperer'
 
 # The extra pins NumPy 1.26, so it has an environment of its own. `SLOW=slow` runs its slow tests.
 SLOW ?= not slow
-test-chipwhisperer: $(EXTRA_VENV)/.installed
+test-chipwhisperer: $(EXTRA_VENV)/.installed oracles
 	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/hardware tests/formats \
 		tests/stress/test_interruptions.py tests/campaigns/test_docs.py -k 'not test_docs or hardware'
 
