@@ -17,7 +17,7 @@ from sidelab.targets.target import Operation, Recipe
 DEFAULT_MAX_CYCLES = 10_000
 _KEYS = (
     *("files", "top", "include", "defines", "parameters", "language", *CONTROLS),
-    *("cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles"),
+    *("cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles", "second_operation"),
 )
 
 

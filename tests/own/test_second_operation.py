@@ -153,6 +153,13 @@ def test_a_core_that_needs_a_reset_is_named(tmp_path, sign):
         pairs(experiment, range(4))
 
 
+def test_the_description_has_the_last_word(tmp_path):
+    body, keys = NEEDING_A_RESET["another number of cycles"]
+    assert core(tmp_path, body, keys + "\nsecond_operation = true").why_no_second_operation is None
+    forbidden = core(tmp_path, "done <= start;", keys + "\nsecond_operation = false")
+    assert "the description says" in forbidden.why_no_second_operation
+
+
 def test_a_core_gets_the_time_that_it_needs_between_operations(tmp_path):
     body = "done <= s == 1; if (s) s <= s == 12 ? 0 : s + 1; else if (start) {y, s} <= {p, 8'd1};"
     experiment = core(tmp_path, body, HANDSHAKE + "\nmax_cycles = 100")
