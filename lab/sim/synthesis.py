@@ -95,10 +95,11 @@ def _finished(module: Json, circuit: Circuit, lowered: Lowered | None) -> Netlis
         if lowered:
             reader.refuse_undriven()
         if circuit.reset is None:
-            return simplify(netlist)
+            return simplify(netlist, as_written=circuit.as_written)
         if circuit.reset.port not in netlist.inputs:
             raise unknown("reset port", circuit.reset.port, netlist.inputs)
-        return simplify(after_reset(netlist, circuit.reset), {circuit.reset.port: 1 - circuit.reset.active})
+        released = {circuit.reset.port: 1 - circuit.reset.active}
+        return simplify(after_reset(netlist, circuit.reset), released, as_written=circuit.as_written)
     except CombinationalLoop as loop:
         names = dict.fromkeys(netlist.labels[net] for net in loop.nets if net in netlist.labels)
         places = dict.fromkeys(netlist.gates[net].origin.source for net in loop.nets if net in netlist.gates)
@@ -181,6 +182,8 @@ def _as_written(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         to_gates,
         # A divider is mapped to cells that are mapped to cells in turn.
         *([to_gates] if lowered else []),
+        # Masked designs often ask to keep their hierarchy. Nothing is optimised after this.
+        "setattr -unset keep_hierarchy; setattr -mod -unset keep_hierarchy",
         "flatten",
         "write_json top.json",
     ]

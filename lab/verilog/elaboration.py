@@ -29,7 +29,7 @@ _KEYWORDS_FILE = "sidelab_keywords.v"
 
 class Elaboration:
     def __init__(self, sources: Sequence[str], top: str) -> None:
-        self._top = top
+        self.top = top
         system_verilog = any(name.endswith(".sv") for name in sources)
         if errors := self._parse(sources, system_verilog):
             if not system_verilog and not self._parse(sources, True):
@@ -65,7 +65,7 @@ class Elaboration:
             location = self.manager.getIncludedFrom(self.manager.getFullyExpandedLoc(location).buffer)
 
     def _parse_to_depth(self, sources: Sequence[str], system_verilog: bool, depth: int) -> Any:
-        options = f"slang {RELAXATIONS} {_SYNTHESIS} -DSYNTHESIS=1 --single-unit -j1 -I. --top {self._top}"
+        options = f"slang {RELAXATIONS} {_SYNTHESIS} -DSYNTHESIS=1 --single-unit -j1 -I. --top {self.top}"
         options += f" --max-include-depth {depth} --error-limit 0"
         driver = self._driver = Driver()
         driver.addStandardArgs()
@@ -85,6 +85,9 @@ class Elaboration:
         found = self._compilation.getSemanticDiagnostics()
         if errors := self._errors(error for error in found if self._is_used(error.symbol)):
             raise SidelabError("\n".join(errors))
+
+    def reports(self, *codes: Any) -> bool:
+        return any(found.code in codes for found in self._compilation.getSemanticDiagnostics())
 
     def _is_used(self, symbol: Any) -> bool:
         if symbol is None:

@@ -1,6 +1,8 @@
 """Rewrites a design into the part of SystemVerilog that Yosys reads as the standard says."""
 
 import re
+from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
 from pyslang.ast import ArgumentDirection, ExpressionKind, SymbolKind, VariableLifetime
@@ -27,6 +29,12 @@ _LISTS = {
     SyntaxKind.HierarchicalInstance: "connections",
 }
 _ENDS_EMPTY = (SyntaxKind.NamedPortConnection, SyntaxKind.EmptyPortConnection)
+_WRITES = [
+    getattr(SyntaxKind, name)
+    for name in dir(SyntaxKind)
+    if name.endswith(("AssignmentExpression", "incrementExpression", "decrementExpression"))
+]
+_SHORT_CIRCUITS = (SyntaxKind.LogicalAndExpression, SyntaxKind.LogicalOrExpression)
 _COMPARISONS = (
     *(SyntaxKind.EqualityExpression, SyntaxKind.InequalityExpression),
     *(SyntaxKind.CaseEqualityExpression, SyntaxKind.CaseInequalityExpression),
@@ -55,12 +63,14 @@ def lower(design: Elaboration) -> dict[str, Any]:
         rewrites[index] = ["int'(type(", index, ")'(", index, "))"]
     for task in {call.subroutine.syntax for call in survey.calls} - {None}:
         refuse_waiting(design, find(task, *WAITS))
+    _refuse_conditional_writes(design, survey)
+    _lower_resized_outputs(design, survey, printer)
     _lower_inout_arguments(survey, printer)
     files, refusals = lower_memory_loads(design, survey, printer)
-    for syntax, writes in survey.writes.items():
+    for syntax in survey.writes:
         # An assertion outside any block is a process too.
         if syntax is not None and syntax.kind.name.endswith("Block"):
-            Process(design, printer, syntax, list(writes.values())).lower()
+            Process(design, printer, syntax, survey).lower()
     if survey.crosses_instances:
         _keep_harness(design, printer)
     return {
@@ -86,6 +96,39 @@ def _refuse_initial_signals(design: Elaboration, survey: Survey) -> None:
                     f"{variable.name} is initialised from the signal {symbol.name}; `assign` would follow it"
                 )
                 design.refuse(variable.location, reason)
+
+
+def _refuse_conditional_writes(design: Elaboration, survey: Survey) -> None:
+    """Yosys evaluates every operand, even one that `&&`, `||` or `?:` skips."""
+    blocks = (block for block in survey.writes if block is not None)
+    for write in (*(write for block in blocks for write in find(block, *_WRITES)), *survey.writing_calls):
+        for inner, outer in pairwise([write, *ancestors(write)]):
+            if outer.kind == SyntaxKind.ExpressionStatement:
+                break
+            is_branch = outer.kind == SyntaxKind.ConditionalExpression and inner != outer.predicate
+            if is_branch or (outer.kind in _SHORT_CIRCUITS and inner == outer.right):
+                design.refuse(
+                    write.sourceRange.start, "cannot simulate a write in an operand that may be skipped"
+                )
+
+
+def _lower_resized_outputs(design: Elaboration, survey: Survey, printer: Printer) -> None:
+    """An output argument of another width than its formal is passed through a variable that has that."""
+    types, resized = defaultdict[Any, set[str]](set), {}
+    for call in survey.calls:
+        for formal, argument in zip(call.subroutine.arguments, call.arguments, strict=True):
+            if formal.direction == ArgumentDirection.Out and formal.type.isIntegral:
+                actual, sign = argument.left.syntax, "signed" if formal.type.isSigned else ""
+                types[actual].add(f"logic {sign} [{formal.type.bitWidth - 1}:0]")
+                if formal.type.bitWidth != argument.left.type.bitWidth:
+                    resized[actual] = call.syntax
+    for number, (actual, call) in enumerate(resized.items()):
+        if len(types[actual]) > 1 or call.parent.kind != SyntaxKind.ExpressionStatement:
+            design.refuse(call.sourceRange.start, "an output argument here must be as wide as it is declared")
+        name = f"sidelab_output_{number}"
+        copy = [*actual, f"= {name}; end"]
+        printer.rewrites[actual] = [name]
+        printer.wrap(call.parent, [f"begin var automatic {types[actual].pop()} {name};"], copy)
 
 
 def _lower_repeat(loop: Any, printer: Printer) -> None:

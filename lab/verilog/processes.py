@@ -1,19 +1,20 @@
 """Rewrites `always` and `initial` blocks that Yosys refuses or misreads into ones that mean the same."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
-from pyslang.ast import VisitAction
+from pyslang.ast import VariableLifetime, VisitAction
 from pyslang.parsing import Token, TokenKind
 from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.options import CONSTANT_RESET
 from sidelab.lab.verilog.printing import Parts, Printer
-from sidelab.lab.verilog.survey import Write
+from sidelab.lab.verilog.survey import Survey, Write, may_overlap
 
 WAITS = (
     *(SyntaxKind.EventControl, SyntaxKind.EventControlWithExpression, SyntaxKind.ImplicitEventControl),
@@ -21,6 +22,7 @@ WAITS = (
 )
 _BRANCHES = (SyntaxKind.ConditionalStatement, SyntaxKind.CaseStatement)
 _LOOPS = (SyntaxKind.ForLoopStatement, SyntaxKind.LoopStatement, SyntaxKind.ForeachLoopStatement)
+_VARIABLES = (SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName)
 _ASSERTIONS = (
     *(SyntaxKind.AssertPropertyStatement, SyntaxKind.AssumePropertyStatement),
     *(
@@ -51,8 +53,9 @@ def refuse_waiting(design: Elaboration, waits: list[Any]) -> None:
 
 
 class Process:
-    def __init__(self, design: Elaboration, printer: Printer, syntax: Any, writes: list[Write]) -> None:
-        self._design, self._printer, self._syntax, self._writes = design, printer, syntax, writes
+    def __init__(self, design: Elaboration, printer: Printer, syntax: Any, survey: Survey) -> None:
+        self._design, self._printer, self._syntax, self._survey = design, printer, syntax, survey
+        self._writes = list(survey.writes[syntax].values())
         self._body, self._control = syntax.statement, None
         repeats = syntax.kind in (SyntaxKind.AlwaysBlock, SyntaxKind.AlwaysFFBlock)
         if repeats and self._body.kind == SyntaxKind.TimingControlStatement:
@@ -63,7 +66,7 @@ class Process:
     def lower(self) -> None:
         self._refuse_waiting()
         if self._syntax.kind == SyntaxKind.InitialBlock:
-            self._make_blocking(self._writes)
+            self._lower_initial()
             return
         kinds = {(write.variable.name, write.blocking) for write in self._writes}
         mixed = {name for name, blocking in kinds if blocking and (name, False) in kinds}
@@ -74,14 +77,36 @@ class Process:
                 self._make_blocking([write for write in self._writes if write.variable.name == name])
         elif len(self._edges) > 1:
             self._lower_asynchronous(sorted(mixed))
-        elif mixed:
-            self._printer.wrap(self._body, *self._defer_updates(sorted(mixed)))
+        else:
+            self._lower_synchronous(sorted(mixed))
+
+    def _lower_initial(self) -> None:
+        read = self._survey.initial_reads[self._syntax]
+        updated = {write.variable.name for write in self._writes if not write.blocking}
+        self._make_blocking([write for write in self._writes if write.variable.name not in read])
+        if deferred := sorted(updated.intersection(read)):
+            self._printer.wrap(self._body, *self._defer_updates(deferred))
+        self._use_whole(sorted(name for name, variable in read.items() if variable.type.isUnpackedArray))
+
+    def _lower_synchronous(self, mixed: list[str]) -> None:
+        (clock,) = self._edges
+        if mixed or _mentions(self._body, clock.expr):
+            body = partial(self._write_body, [clock], clock, "")
+            before, after = self._defer_updates(mixed) if mixed else ([], [])
+            self._printer.rewrites[self._syntax] = [
+                self._syntax.keyword,
+                self._control,
+                *before,
+                body,
+                *after,
+            ]
 
     def _refuse_waiting(self) -> None:
         """Delays are ignored, which is right only where they postpone a value within its cycle."""
         waits = find(self._body, *WAITS)
         if self._syntax.kind == SyntaxKind.InitialBlock:
-            waits += find(self._body, SyntaxKind.DelayControl)
+            delays = find(self._body, SyntaxKind.DelayControl)
+            waits += [delay for delay in delays if _tokens(delay) != ["#", "0"]]
         elif self._syntax.kind == SyntaxKind.AlwaysBlock and (
             self._control is None or self._control.kind == SyntaxKind.DelayControl
         ):
@@ -115,6 +140,13 @@ class Process:
         A non-blocking assignment then notes its value and the bits that it writes, and the end applies them.
         """
         before, after = ["begin"], []
+        updates: dict[Any, set[str]] = defaultdict(set)
+        for write in self._writes:
+            if not write.blocking:
+                updates[write.syntax].add(write.variable.name)
+        # A concatenation is deferred whole.
+        while more := {n for group in updates.values() if group & set(names) for n in group} - set(names):
+            names = [*names, *sorted(more)]
         for name in names:
             variable, value, mask, flat = (f"\\{name}{end} " for end in ("", "$value", "$mask", "$flat"))
             before.append(f"typedef logic [$bits({variable}) - 1:0] {flat};")
@@ -123,24 +155,19 @@ class Process:
             ]
             merged = f"{flat}'({variable}) & ~{flat}'({mask}) | {flat}'({value})"
             after.append(f"{variable} = type({variable})'({merged});")
-        for write in self._writes:
-            name, left = write.variable.name, write.syntax.left if not write.blocking else None
-            if (
-                name in names
-                and left
-                and left.kind in (SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName)
-            ):
-                selectors = getattr(left, "selectors", [])
-                self._printer.rewrites[write.syntax.parent] = [
-                    *("begin", f"\\{name}$value ", *selectors, "=", write.syntax.right, ";"),
-                    *(f"\\{name}$mask ", *selectors, "= '1; end"),
+        for update in updates:
+            noted, written = (_renamed(update.left, names, end) for end in ("$value", "$mask"))
+            if noted and written:
+                self._printer.rewrites[update.parent] = [
+                    *("begin", *noted, "=", update.right, ";"),
+                    *(*written, "= '1; end"),
                 ]
         return before, [*after, "end"]
 
     def _complete_cases(self) -> None:
         """Where no item of a `full_case` or `unique case` matches, what would need a latch is x, so zero."""
         for case in find(self._body, SyntaxKind.CaseStatement):
-            if not _is_declared_full(case) or any(
+            if not is_declared_full(case) or any(
                 item.kind == SyntaxKind.DefaultCaseItem for item in case.items
             ):
                 continue
@@ -152,16 +179,33 @@ class Process:
                 for item in block.items[: block.items.index(inner)]
             }
             placed = [(write, set(ancestors(write.syntax))) for write in self._writes]
-            settled = {write.variable.name for write, above in placed if above & earlier}
-            default: dict[str, Parts] = {}
+            settled = defaultdict[str, list[list[range]]](list)
+            for write in (write for write, above in placed if above & earlier):
+                settled[write.variable.name].append(write.indices)
+            for call, names in self._survey.called_writes[self._syntax].items():
+                if earlier.intersection(ancestors(call)):
+                    settled |= {name: [[]] for name in names}
+            loops = [node for node in path if node.kind in _LOOPS]
+            in_default: dict[str, Parts] = {}
+            before_loop: dict[str, Parts] = {}
             for write, above in placed:
-                if case in above and write.variable.name not in settled:
-                    in_loop = any(node.kind in _LOOPS for node in above.difference(path))
-                    target = f"\\{write.variable.name} " if in_loop else write.syntax.left
-                    zero = "'{default: '0}" if in_loop and write.variable.type.isUnpackedArray else "'0"
-                    default[str(target).strip()] = [target, "=" if write.blocking else "<=", zero, ";"]
-            zeroing = [part for parts in default.values() for part in parts]
-            self._printer.wrap(case.items[-1], [], ["default: begin", *zeroing, "end"])
+                variable = write.variable
+                declared = set(ancestors(variable.syntax)) if variable.syntax else set()
+                if case not in above or case in declared or variable.lifetime == VariableLifetime.Automatic:
+                    continue
+                target, kind, indices = write.target.syntax, write.target.type, write.indices
+                if target is None or any(node.kind in _LOOPS for node in above.difference(path)):
+                    target, kind, indices = f"\\{variable.name} ", variable.type, []
+                if any(may_overlap(indices, other) for other in settled[variable.name]):
+                    continue
+                zero = "'0" if kind.isIntegral else "'{default: '0}"
+                # What an earlier pass of a loop has assigned must stay.
+                carried = loops and loops[-1] not in declared and not _has_variable_index(target)
+                zeroings = before_loop if carried else in_default
+                zeroings[str(target).strip()] = [target, "=" if write.blocking else "<=", zero, ";"]
+            self._printer.wrap(case.items[-1], [], ["default: begin", *chain(*in_default.values()), "end"])
+            if before_loop:
+                self._printer.wrap(loops[-1], ["begin", *chain(*before_loop.values())], ["end"])
 
     def _lower_asynchronous(self, mixed: list[str]) -> None:
         """Yosys knows one asynchronous input, tested by an `if` around all else.
@@ -170,9 +214,8 @@ class Process:
         active one, and once for none, with their levels in place of their names.
         """
         read = [edge for edge in self._edges if _mentions(self._body, edge.expr)]
-        if len(read) != len(self._edges) - 1:
+        if len(read) < len(self._edges) - 1:
             return
-        (clock,) = (edge for edge in self._edges if edge not in read)
         tested, rest = [], self._body
         while (branch := _only_statement(rest)).kind == SyntaxKind.ConditionalStatement:
             if not (edge := next((e for e in read if e not in tested and _tests(branch, e)), None)):
@@ -180,6 +223,13 @@ class Process:
             tested.append(edge)
             if not (rest := branch.elseClause and branch.elseClause.clause):
                 break
+        # As in `if (reset) ... else if (clock)`.
+        reads_clock = len(tested) == len(self._edges)
+        if reads_clock:
+            read.remove(tested.pop())
+        elif len(read) == len(self._edges):
+            return
+        (clock,) = (edge for edge in self._edges if edge not in read)
         before, after = self._defer_updates(mixed) if mixed else ([], [])
         edges = tested + [edge for edge in read if edge not in tested]
         active = [["(" if _rises(edge) else "!(", edge.expr, ")"] for edge in edges]
@@ -194,17 +244,34 @@ class Process:
                 *after,
             ]
             statement.append("else" if index < len(active) - 1 else "end else")
-        statement += [*before, partial(self._write_body, edges, None, ""), *after]
-        if len(tested) == len(edges) == 1 and rest and not mixed:
+        statement += [*before, partial(self._write_body, [*edges, clock], clock, ""), *after]
+        if len(tested) == len(edges) == 1 and rest and not (mixed or reads_clock):
             return
         either = [part for condition in active for part in ("||", *condition)][1:]
         marker = [f"(* {CONSTANT_RESET} *)"] if len(tested) < len(edges) else []
-        parts = [f"wire {joined} =", *either, ";", *marker, *statement]
+        self._replace([f"wire {joined} =", *either, ";", *marker, *statement])
+
+    def _use_whole(self, arrays: list[str]) -> None:
+        """Yosys cannot read back what it has put in a memory. An array that is used whole is none.
+
+        Nor is an automatic one, which in a block that runs once is as good as a static one.
+        """
+        for declaration in find(self._body, SyntaxKind.DataDeclaration):
+            if not declaration.modifiers and any(name.dimensions for name in declaration.declarators[::2]):
+                self._printer.wrap(declaration, ["automatic"], [])
+        wires: Parts = []
+        for array in arrays:
+            wire = f"sidelab_whole_{len(self._printer.rewrites)}_{len(wires)}"
+            wires.append(f"wire [$bits(\\{array} ) - 1:0] {wire} = type({wire})'(\\{array} );")
+        if wires:
+            self._replace([*wires, self._syntax])
+
+    def _replace(self, members: Parts) -> None:
         in_generate = self._syntax.parent.kind in (
             *(SyntaxKind.IfGenerate, SyntaxKind.ElseClause, SyntaxKind.LoopGenerate),
             *(SyntaxKind.StandardCaseItem, SyntaxKind.DefaultCaseItem),
         )
-        self._printer.rewrites[self._syntax] = ["begin", *parts, "end"] if in_generate else parts
+        self._printer.rewrites[self._syntax] = ["begin", *members, "end"] if in_generate else members
 
     def _write_body(self, known: list[Any], active: Any, suffix: str) -> None:
         def substitute(node: Any) -> Parts | None:
@@ -252,8 +319,31 @@ def _tokens(node: Any) -> list[str]:
 def _tests(branch: Any, edge: Any) -> bool:
     """Whether the condition of an `if` is plainly that the edge's signal is active."""
     signal, condition = ("".join(_tokens(node)) for node in (edge.expr, branch.predicate))
-    forms = ("{}", "{}==1'b1") if _rises(edge) else ("!{}", "~{}", "{}==1'b0", "{}==0")
-    return not branch.uniqueOrPriority and condition in (form.format(signal) for form in forms)
+    levels = {signal: True, f"!{signal}": False, f"~{signal}": False}
+    name, number = re.escape(signal), r"(?:\d*'[bodh]|')?0*(?P<bit>[01])"
+    for form in (f"{name}(?P<test>[=!])==?{number}", f"{number}(?P<test>[=!])==?{name}"):
+        if match := re.fullmatch(form, condition):
+            levels[condition] = (match["bit"] == "1") == (match["test"] == "=")
+    return not branch.uniqueOrPriority and levels.get(condition) == _rises(edge)
+
+
+def _renamed(left: Any, names: list[str], suffix: str) -> Parts | None:
+    """The left side of an assignment with `suffix` after its variables, if they are all among `names`."""
+    if left.kind == SyntaxKind.ConcatenationExpression:
+        operands = [_renamed(operand, names, suffix) for operand in left.expressions[::2]]
+        listed = [part for operand in operands for part in (",", *(operand or ()))]
+        return ["{", *listed[1:], "}"] if all(operands) else None
+    if left.kind == SyntaxKind.ScopedName:
+        structure = _renamed(left.left, names, suffix)
+        return structure and [*structure, left.separator, left.right]
+    if left.kind in _VARIABLES and left.identifier.valueText in names:
+        return [f"\\{left.identifier.valueText}{suffix} ", *getattr(left, "selectors", [])]
+    return None
+
+
+def _has_variable_index(target: Any) -> bool:
+    selects = [] if isinstance(target, str) else find(target, SyntaxKind.ElementSelect)
+    return any(find(select, *_VARIABLES) for select in selects)
 
 
 def _are_exclusive(first: Any, second: Any) -> bool:
@@ -262,7 +352,7 @@ def _are_exclusive(first: Any, second: Any) -> bool:
     return common[0].kind in _BRANCHES and not any(node.kind in _LOOPS for node in common)
 
 
-def _is_declared_full(case: Any) -> bool:
+def is_declared_full(case: Any) -> bool:
     if case.uniqueOrPriority:
         return case.uniqueOrPriority.kind != TokenKind.Unique0Keyword
     if not case.items:

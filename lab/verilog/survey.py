@@ -21,6 +21,7 @@ from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.options import MAX_MEMORY_BITS
 
 _NAMES = (ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue)
+_WRITTEN = (ArgumentDirection.Out, ArgumentDirection.InOut)
 _SELECTS = (ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKind.MemberAccess)
 
 
@@ -30,6 +31,10 @@ class Write(NamedTuple):
     syntax: Any
     variable: Any
     blocking: bool
+    #: The part of the left side that is `variable`.
+    target: Any
+    #: As `_Driver` has them.
+    indices: list[range]
 
 
 class _Driver(NamedTuple):
@@ -53,6 +58,12 @@ class Survey:
         self._drivers: dict[Any, list[_Driver]] = defaultdict(list)
         #: By the syntax of an `always` or `initial` block, and by that of the assignment with the name.
         self.writes: dict[Any, dict[tuple[Any, str], Write]] = {}
+        #: By the syntax of a block, its calls, each with the names of what the task or function writes.
+        self.called_writes: dict[Any, dict[Any, set[str]]] = defaultdict(dict)
+        #: By the syntax of an `initial` block, the variables from outside it that it reads.
+        self.initial_reads: dict[Any, dict[str, Any]] = defaultdict(dict)
+        #: The syntax of calls that write to their arguments.
+        self.writing_calls: set[Any] = set()
         #: The syntax of signed indices into arrays.
         self.signed_indices: set[Any] = set()
         #: Calls of $readmemh and $readmemb.
@@ -119,8 +130,60 @@ class Survey:
         self._block = process
         self.writes.setdefault(process.syntax, {})
         self._design.visit(process.body, self._handlers)
+        if self._initial:
+            self._note_initial_reads(process.body, set())
         self._process, self._initial = None, False
         return VisitAction.Skip
+
+    def _note_initial_reads(self, node: Any, entered: set[Any]) -> None:
+        def note(name: Any) -> None:
+            variable = name.symbol
+            if variable.kind == SymbolKind.Variable and not variable.parentScope.isProceduralContext:
+                self.initial_reads[self._process][variable.name] = variable
+                if variable.type.isUnpackedArray:
+                    # As in a memory, the words that nothing fills are zero.
+                    self._assigned.add(variable)
+
+        def assign(assignment: Any) -> VisitAction:
+            target = assignment.left
+            while target.kind in _SELECTS and not assignment.isCompound:
+                for part in ("selector", "left"):
+                    if index := getattr(target, part, None):
+                        self._note_initial_reads(index, entered)
+                target = target.value
+            if assignment.isCompound:
+                self._note_initial_reads(target, entered)
+            self._note_initial_reads(assignment.right, entered)
+            return VisitAction.Skip
+
+        def call(call: Any) -> VisitAction:
+            if call.isSystemCall:
+                return VisitAction.Skip if call.type.isVoid else VisitAction.Advance
+            if call.subroutine not in entered:
+                entered.add(call.subroutine)
+                self._note_initial_reads(call.subroutine.body, entered)
+            return VisitAction.Advance
+
+        self._design.visit(
+            node,
+            {ExpressionKind.NamedValue: note, ExpressionKind.Assignment: assign, ExpressionKind.Call: call},
+        )
+
+    def _written_by(self, call: Any) -> set[str]:
+        """The names of the variables that a call writes, through its arguments or by itself."""
+        names, entered = set[str](), set[Any]()
+
+        def assign(assignment: Any) -> None:
+            names.update(variable.name for variable, *_ in self._targets(assignment.left))
+
+        def enter(inner: Any) -> None:
+            if not inner.isSystemCall and inner.subroutine not in entered:
+                entered.add(inner.subroutine)
+                self._design.visit(inner.subroutine.body, handlers)
+
+        handlers = {ExpressionKind.Assignment: assign, ExpressionKind.Call: enter}
+        self._design.visit(call, handlers)
+        return names
 
     def _note_variable(self, variable: Any) -> None:
         self._check_size(variable)
@@ -157,7 +220,7 @@ class Survey:
         left, syntax = assignment.left, assignment.syntax
         # The others connect ports and arguments.
         is_statement = syntax is not None and syntax.kind.name.endswith("AssignmentExpression")
-        for variable, indices in self._targets(left):
+        for variable, indices, target in self._targets(left):
             if not self._initial:
                 identity = assignment if self._process is None else self._block
                 self._drivers[variable].append(_Driver(identity, assignment.sourceRange.start, indices))
@@ -167,20 +230,24 @@ class Survey:
             if left.kind in _NAMES or ((value := self.constant(assignment.right)) and value.hasUnknown()):
                 self._assigned.add(variable)
             if self._process is not None and is_statement:
-                write = Write(syntax, variable, not assignment.isNonBlocking)
-                self.writes[self._process][syntax, variable.name] = write
+                write = Write(syntax, variable, not assignment.isNonBlocking, target, indices)
+                self.writes[self._process][target.syntax or syntax, variable.name] = write
 
-    def _targets(self, target: Any) -> Iterator[tuple[Any, list[range]]]:
-        """The nets and variables on the left of an assignment, as `_Driver` has them."""
+    def _targets(self, target: Any) -> Iterator[tuple[Any, list[range], Any]]:
+        """The nets and variables on the left of an assignment, as `_Driver` has them, with their parts."""
         selects: list[Any] = []
+        whole = target
         while target.kind in _SELECTS:
             selects.insert(0, target)
             target = target.value
         if target.kind in _NAMES:
-            yield target.symbol, list(takewhile(bool, map(self._indices, selects)))
+            yield target.symbol, list(takewhile(bool, map(self._indices, selects))), whole
         elif target.kind == ExpressionKind.Concatenation:
             for operand in target.operands:
                 yield from self._targets(operand)
+        elif target.kind == ExpressionKind.Streaming:
+            for stream in target.streams:
+                yield from self._targets(stream.operand)
 
     def _indices(self, select: Any) -> range:
         """Empty if they are not constant."""
@@ -213,6 +280,10 @@ class Survey:
                 self.memory_loads.append(call)
         else:
             self.calls.append(call)
+            if self._process is not None and call.syntax is not None:
+                self.called_writes[self._process][call.syntax] = self._written_by(call)
+                if any(f.direction in _WRITTEN for f in call.subroutine.arguments):
+                    self.writing_calls.add(call.syntax)
 
     def _note_reference(self, reference: Any) -> None:
         body = reference.symbol.parentScope.containingInstance
@@ -225,6 +296,10 @@ def _path(symbol: Any) -> str:
     return symbol.hierarchicalPath.partition(".")[2]
 
 
+def may_overlap(first: list[range], second: list[range]) -> bool:
+    return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=False))
+
+
 def _overlapping(drivers: list[_Driver]) -> tuple[_Driver, _Driver] | None:
     def span(driver: _Driver) -> tuple[float, float]:
         return (driver.indices[0].start, driver.indices[0].stop) if driver.indices else (-inf, inf)
@@ -235,10 +310,7 @@ def _overlapping(drivers: list[_Driver]) -> tuple[_Driver, _Driver] | None:
     for driver in sorted(drivers, key=span):
         reaching = [other for other in reaching if span(other)[1] > span(driver)[0]]
         for other in reaching:
-            pairs = zip(driver.indices, other.indices, strict=False)
-            if other.identity is not driver.identity and all(
-                a.start < b.stop and b.start < a.stop for a, b in pairs
-            ):
+            if other.identity is not driver.identity and may_overlap(driver.indices, other.indices):
                 return other, driver
         reaching.append(driver)
     return None

@@ -1,0 +1,90 @@
+"""Rewrites what synthesis tools accept but slang cannot elaborate, so that it can be elaborated again."""
+
+from pathlib import Path
+from typing import Any
+
+from pyslang import Diags
+from pyslang.ast import SymbolKind
+from pyslang.syntax import SyntaxKind
+
+from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.printing import Parts, Printer
+from sidelab.lab.verilog.processes import find, is_declared_full
+
+_FILE = "sidelab_repaired.sv"
+#: What holds the statements or the expression of each kind of symbol.
+_CONTENTS = {
+    SymbolKind.ProceduralBlock: "body",
+    SymbolKind.Subroutine: "body",
+    SymbolKind.ContinuousAssign: "assignment",
+    SymbolKind.Net: "initializer",
+}
+
+
+def repaired(design: Elaboration) -> Elaboration:
+    if design.reports(Diags.AssignedToLocalBodyParam, Diags.DefParamLocal, Diags.TooManyParamAssignments):
+        printer = Printer(design)
+        for module in find(design.syntax, SyntaxKind.ModuleDeclaration):
+            _move_parameters_to_body(module.header, printer)
+        design = _elaborated_again(design, printer)
+    if unread := _unread(design):
+        design.check()
+        printer = Printer(design)
+        for syntax in unread:
+            for name in find(syntax, SyntaxKind.IdentifierSelectName):
+                _guard_range(name, printer)
+        design = _elaborated_again(design, printer)
+        if unread := _unread(design):
+            design.check()
+            design.refuse(unread[0].sourceRange.start, "a branch that is never taken here is malformed")
+    return design
+
+
+def _elaborated_again(design: Elaboration, printer: Printer) -> Elaboration:
+    printer.rewrites |= {module: [] for module in design.unused_modules()}
+    for case in find(design.syntax, SyntaxKind.CaseStatement):
+        # Comments are not printed.
+        if is_declared_full(case) and not case.label:
+            printer.wrap(case, ["(* full_case *)"], [])
+    Path(_FILE).write_text(printer.text(), encoding="utf-8")
+    return Elaboration([_FILE], design.top)
+
+
+def _move_parameters_to_body(header: Any, printer: Printer) -> None:
+    """Beside a list in the header, those of the body are local. Yet tools let an instance set them."""
+    if header.parameters is None:
+        return
+    moved: Parts = []
+    keyword = "parameter"
+    for declaration in header.parameters.declarations[::2]:
+        keyword = declaration.keyword.rawText or keyword
+        moved += [None if declaration.keyword.rawText else keyword, declaration, ";"]
+    printer.rewrites[header.parameters] = []
+    printer.wrap(header, [], moved)
+
+
+def _unread(design: Elaboration) -> list[Any]:
+    """Slang gives up a whole block, without a word, for an error under a condition that is false."""
+    found: dict[Any, None] = {}
+
+    def note(symbol: Any) -> None:
+        content = getattr(symbol, _CONTENTS[symbol.kind])
+        if content is not None and content.bad and symbol.syntax is not None:
+            found[symbol.syntax] = None
+
+    design.visit_all(dict.fromkeys(_CONTENTS, note))
+    return list(found)
+
+
+def _guard_range(name: Any, printer: Printer) -> None:
+    """As `v[W-2:0]` under `if (W > 1)`: a range that is the wrong way round becomes one bit."""
+    *outer, last = name.selectors
+    select, parent = last.selector, name.parent
+    if select is None or select.kind != SyntaxKind.SimpleRangeSelect:
+        return
+    is_member = parent.kind == SyntaxKind.ScopedName and parent.right == name
+    vector = [*([parent.left, parent.separator] if is_member else []), name.identifier, *outer]
+    left, right = ["(", select.left, ")"], ["(", select.right, ")"]
+    descends = ["$left(", *vector, ") >= $right(", *vector, ")"]
+    fits = ["(", *descends, "? int'", *left, ">= int'", *right, ": int'", *left, "<= int'", *right, ")"]
+    printer.rewrites[select] = ["(", *fits, "? int'", *left, ": int'", *right, "):", *right]
