@@ -109,8 +109,12 @@ def _verilog(pipeline, flawed):
             (u0, u1), (v0, v1) = ([rotated(x, k) for x in (x0, x1)] for k in (1, 2))
             mask = f"(r & ~{bad()})" if flaw == "no refresh" else "r"
             inner = {f"i{n}_0": f"{u0} & {v0}", f"i{n}_1": f"{u1} & {v1}"}
+            if pipeline.free_running:
+                # A cycle later, x holds the gadget's own mask, which would cancel.
+                inner |= {f"d{n}_0": x0, f"d{n}_1": x1}
+            linear = "d" if pipeline.free_running else "a"
             stage(**inner, **{f"c{n}_0": f"({u0} & {v1}) ^ {mask}", f"c{n}_1": f"({u1} & {v0}) ^ {mask}"})
-            stage(**{f"b{n}_{k}": f"(i{n}_{k} ^ c{n}_{k}) ^ a{n}_{k}" for k in (0, 1)})
+            stage(**{f"b{n}_{k}": f"(i{n}_{k} ^ c{n}_{k}) ^ {linear}{n}_{k}" for k in (0, 1)})
             x0, x1 = f"b{n}_0", f"b{n}_1"
     stage()
     body = "\n".join(lines)
