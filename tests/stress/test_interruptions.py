@@ -13,7 +13,7 @@ import pytest
 
 from sidelab.campaigns import import_
 from sidelab.campaigns.faults import campaign as faults
-from sidelab.campaigns.locate import campaign as locate
+from sidelab.campaigns.locate import counting
 from sidelab.lab.bench import BENCHES
 from sidelab.lab.chipwhisperer.bench import disconnect
 from sidelab.lab.runfolder import RunFolder
@@ -117,7 +117,7 @@ def unbroken(request, tmp_path_factory, without_plots):
         # Small batches, so that there are several.
         patch.setattr(import_, "_SHARD_BYTES", 3200)
         patch.setattr(faults, "_BATCH_SIZES", (300, 300))
-        patch.setattr(locate, "_MAX_PASSES", 1)
+        patch.setattr(counting, "MAX_PASSES", 1)
         patch.setitem(BENCHES, "virtual-aes-husky", "support.hardware:AesHusky")
         # Once here, so that the forked processes have everything loaded.
         assert (first := sidelab(*arguments, "-o", files / "run")).exit_code == 0, first.stderr
