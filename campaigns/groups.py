@@ -9,12 +9,19 @@ import numpy as np
 
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.report import counted
+from sidelab.campaigns.windows import parse_window, split_window
 from sidelab.lab.batches import Executions
+from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.sim.kernel import NARROW_LANES
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
 from sidelab.targets.fields import Role, Values, format_fields
+from sidelab.targets.special_values import special_secrets
 
 MAX_GIVEN = 10_000
+#: After so many sets, every other one has special values in its secrets.
+_UNIFORM_SETS = 4
+_PILOTS = range(NARROW_LANES)
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Groups:
                 f"--inputs may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
             )
         chosen = cls.of(experiment, contrast).contrast
-        return cls(experiment.narrowed(options.get("window") or chosen.phase), chosen)
+        return cls(_narrowed(experiment, options.get("window") or chosen.phase), chosen)
 
     @classmethod
     def of(cls, experiment: Experiment, contrast: str | None) -> "Groups":
@@ -82,9 +89,11 @@ class Groups:
 
     def _drawn(self, purpose: str) -> Values:
         experiment, given = self.experiment, self.experiment.given or ({},)
-        return experiment.operation.draw(
-            experiment.rng(purpose, self.number), given[self.number % len(given)]
-        )
+        rng, users = experiment.rng(purpose, self.number), given[self.number % len(given)]
+        drawn = experiment.operation.draw(rng, users)
+        if self.number >= _UNIFORM_SETS and self.number % 2:
+            return drawn | special_secrets(experiment.operation, drawn, self.number // 2, rng) | users
+        return drawn
 
     def fixed_inputs(self) -> dict[str, Any]:
         """Those of the fixed group, as `--inputs` takes them."""
@@ -141,6 +150,24 @@ class Groups:
     def values(self) -> dict[str, Any]:
         """Keys of the JSON."""
         return {"fixed_inputs": self.fixed_inputs(), "second_operation": self.second}
+
+
+def _narrowed(experiment: Experiment, text: str | None) -> Experiment:
+    """One execution does not show how often others enter a phase, nor how long they take."""
+    design, operation = experiment.target.design, experiment.operation
+    if text is None or operation.complete or not design.circuit.top:
+        return experiment.narrowed(text)
+    (phase, visit, _), phases = split_window(text), experiment.target.phases
+    number = phases.index(phase) + 1 if phase in phases else None
+    executions = experiment.executions(_PILOTS, experiment.columns(_PILOTS))
+    pilots = open_bench("sim").execute(design, executions, operation.max_cycles)
+    reach = [(np.count_nonzero(each.phases[:, 0] == number), each.cycles) for each in pilots]
+    window = parse_window(text, operation, phases, lambda: pilots[reach.index(max(reach))])
+    if not visit and min(reach)[0] < max(reach)[0]:
+        window = replace(window, last_visit=None)
+    narrowed = replace(experiment, window=window)
+    narrowed.__dict__["pilot"] = pilots[reach.index(max(reach))]
+    return narrowed
 
 
 def coverage(sets: Sequence[Groups], obstacle: str | None = None) -> tuple[list[str], list[str]]:

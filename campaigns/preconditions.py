@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from sidelab.campaigns.groups import Groups
+from sidelab.campaigns.leakage.scope import Scope
 from sidelab.campaigns.verdict import Doubt
 from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Window, open_bench
@@ -21,6 +22,9 @@ _FAILURES = {
     Status.ALARM: ("with its alarm raised", "check the alarm's level, and the inputs"),
     Status.REJECTED: ("with its inputs rejected", "give valid ones with --inputs"),
 }
+_REFUSALS = {Status.ALARM, Status.REJECTED}
+#: So many sets, with so many executions each, show what a design refuses. It may refuse this share.
+_SETS, _EACH, _REFUSED_SHARE = 128, 4, 3 / 4
 
 
 def status_counts(statuses: np.ndarray) -> np.ndarray:
@@ -52,15 +56,36 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
     raise SidelabError(f"every execution ended {how}, so there is nothing to test; {advice[0]}")
 
 
-def doubt_failures(counts: np.ndarray) -> list[Doubt]:
-    return [
+def judge_failures(groups: Groups, counts: np.ndarray) -> Scope:
+    """A design may refuse some public inputs. Any other failure is a doubt."""
+    failures, not_covered = _failures(counts), []
+    if failures.keys() & _REFUSALS and _refuses_by_public_inputs(groups):
+        refused = sum(failures.pop(status, 0) for status in _REFUSALS)
+        not_covered.append(
+            f"the work that {refused:,} executions skipped, as their public inputs were refused"
+        )
+    doubts = [
         Doubt(
             f"{count:,} of {counts.sum():,} executions ended {_FAILURES[status][0]}, "
             "so what they would have done next is untested.",
             "Give inputs on which it ends normally with --inputs, or choose a --window that ends sooner.",
         )
-        for status, count in _failures(counts).items()
+        for status, count in failures.items()
     ]
+    return Scope(doubts=doubts, not_covered=not_covered)
+
+
+def _refuses_by_public_inputs(groups: Groups) -> bool:
+    """Whether each set of fixed inputs is refused always or never, and enough of them never."""
+    experiment, batch = groups.free, range(_SETS * _EACH)
+    if experiment.bench.name != "sim":
+        return False
+    labels = np.resize([FIXED, RANDOM], _EACH)
+    chosen = [row for n in range(_SETS) for row in groups.with_set(n).chosen(batch[n::_SETS], labels)]
+    executions = experiment.executions(batch, experiment.columns(batch, chosen))
+    ended = experiment.bench.execute(experiment.target.design, executions, experiment.operation.max_cycles)
+    refused = np.array([outcome.status in _REFUSALS for outcome in ended]).reshape(_SETS, _EACH)
+    return bool((refused == refused[:, :1]).all() and 0 < refused.mean() <= _REFUSED_SHARE)
 
 
 def doubt_unused_secret(groups: Groups) -> list[Doubt]:

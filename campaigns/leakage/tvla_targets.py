@@ -21,7 +21,7 @@ from sidelab.campaigns.locate.counting import WORTH_A_WORKER, Extent, seconds
 from sidelab.campaigns.locate.ranking import name_strongest
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK
 from sidelab.campaigns.locate.search import BUDGET, Search, blind_spots
-from sidelab.campaigns.preconditions import doubt_failures, doubt_unused_secret, refuse_failures
+from sidelab.campaigns.preconditions import doubt_unused_secret, judge_failures, refuse_failures
 from sidelab.campaigns.verdict import Doubt, noise_clause
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
@@ -84,6 +84,9 @@ class _Assessor:
             for number, groups in enumerate(others, 1):
                 if not tests[-1].result.leaks:
                     tests.append(self._t_test(groups, number, count, share=4 * len(others)))
+        elif search.nearest and not first.sums.power.varies():
+            # The first public inputs left the design idle, or outside the window.
+            tests.append(self._t_test(search.nearest.groups, 1, count, share=4))
         return self._concluded(tests, search if search and search.nearest else None, doubts)
 
     def _other_sets(self) -> list[Groups]:
@@ -166,13 +169,14 @@ class _Assessor:
             remarks.append("The stored traces are those of the first set of fixed inputs, not of this one.")
         if self.simulated:
             not_covered += blind_spots(self.groups)
+        failures = judge_failures(self.groups, statuses)
         details = shown.groups.values() | {"executions": int(statuses.sum()), "net_leak": net_leak}
         return replace(
             result,
             remarks=[*result.remarks, *remarks],
-            doubts=[*result.doubts, *doubts, *doubt_failures(statuses)],
+            doubts=[*result.doubts, *doubts, *failures.doubts],
             covered=[*result.covered, *covered],
-            not_covered=[*result.not_covered, *not_covered],
+            not_covered=[*result.not_covered, *not_covered, *failures.not_covered],
             net_leak=net_leak,
             details=details,
         )

@@ -15,7 +15,7 @@ from sidelab.campaigns.locate.aligning import Sampler
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
 from sidelab.campaigns.locate.result import LocateResult, ranked
 from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
-from sidelab.campaigns.preconditions import doubt_failures, doubt_unused_secret, refuse_failures
+from sidelab.campaigns.preconditions import doubt_unused_secret, judge_failures, refuse_failures
 from sidelab.campaigns.report import Result
 from sidelab.campaigns.verdict import Doubt
 from sidelab.lab import waveform
@@ -94,7 +94,8 @@ def _locate(run: RunFolder, runner: Runner, groups: Groups) -> LocateResult:
     if search.leak:
         return ranked(search.leak)
     tested = range(result.tested.start, result.tested.start + search.searched)
-    doubts += [*search.doubts, *doubt_failures(statuses + search.statuses)]
+    failures = judge_failures(groups, statuses + search.statuses)
+    doubts += [*search.doubts, *failures.doubts]
     if not search.nearest:
         doubts.append(Doubt("The window lies too late to try other inputs.", "`tvla` tests its current."))
         return replace(result, doubts=doubts)
@@ -107,7 +108,7 @@ def _locate(run: RunFolder, runner: Runner, groups: Groups) -> LocateResult:
         untested_cycles=search.left_out,
         doubts=doubts,
         covered=covered,
-        not_covered=not_covered,
+        not_covered=[*not_covered, *failures.not_covered],
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sidelab.campaigns.groups import Groups
 from sidelab.campaigns.locate import locate
 from sidelab.campaigns.report import Report
 from sidelab.campaigns.resume import resume
@@ -101,8 +102,59 @@ def test_alarms_are_an_error_a_doubt_or_a_finding(campaign):
 
 
 @both
+def test_a_design_may_refuse_some_public_inputs(campaign):
+    target = core("y0 <= k0; y1 <= k1; flag <= p > 199;", ends='cycles = 2\nalarm = "flag"')
+    verdict = campaign(target, seed=1, jobs=1).verdict
+    assert verdict.finding == "none" and any("were refused" in phrase for phrase in verdict.not_covered)
+
+
+@pytest.mark.parametrize("value", ["k ^ p", "k", "~k"])
+def test_a_mask_that_leaves_zero_as_it_is_is_found(value):
+    """So does a multiplicative one. The window holds only the masked value."""
+    Path("d.v").write_text(
+        "module d(input clk, input [15:0] k, p, m, output reg [15:0] y);\n"
+        f"reg [15:0] a = 0, b = 0, c = 0; wire [15:0] x = {value};\n"
+        "always @(posedge clk) begin a <= x ? m : 0; b <= a; c <= b; y <= c; end\nendmodule\n"
+    )
+    Path("d.toml").write_text(
+        '[core]\nfiles = ["d.v"]\ntop = "d"\nclock = "clk"\ncycles = 4\n'
+        '[ports]\nk = "secret"\np = "public"\nm = "random"\ny = "secret-output"\n'
+    )
+    assert tvla("d.toml", window="2:", seed=1, jobs=1).finding == "found"
+
+
+def test_a_phase_is_tested_in_as_many_visits_as_the_public_inputs_ask_for():
+    Path("f.c").write_text(
+        '#include <stdint.h>\n#include "runtime.h"\n'
+        "void f(volatile uint8_t *k, uint8_t p, volatile uint32_t *r) {\n"
+        "  for (int i = 0; i < (p & 3); i++) {\n"
+        "    phase(PHASE_ROUND); r[0] ^= r[1]; if (i == 2) r[0] = k[128]; r[1] ^= r[0];\n"
+        "    phase(PHASE_REST);\n  }\n}\n"
+    )
+    Path("f.toml").write_text(
+        '[firmware]\nfiles = ["f.c"]\nfunction = "f"\n'
+        'phases = ["round", "rest"]\narguments = [{ name = "k", role = "secret", bytes = 256 },\n'
+        '{ name = "p", role = "public", bits = 8 },\n'
+        '{ name = "r", role = "random", bytes = 8, in_place = true }]\n'
+    )
+    # The first execution has one visit with seed 2, and none with seed 4.
+    for seed in 2, 4:
+        result = tvla("f.toml", window="round", seed=seed, jobs=1)
+        assert result.finding == "found"
+        assert (
+            Groups.plan("f.toml", None, {"window": "round", "seed": seed}).experiment.window.last_visit
+            is None
+        )
+
+
+def test_public_inputs_that_leave_a_core_idle_are_no_doubt():
+    target = core("if (p[1:0] == 3) begin y0 <= k0; y1 <= k1; end")
+    assert [tvla(target, window="1:", seed=seed, jobs=1).finding for seed in (1, 2)] == ["none", "none"]
+
+
+@both
 def test_a_leak_on_a_path_that_one_execution_in_256_takes_is_found(campaign):
-    body = """if (n || p || k0 || k1) n <= n + 1;
+    body = """if (n || p || r || k0 || k1) n <= n + 1;
     if (n == 1) y1 <= k1;
     if (n == 5) y0 <= k0;
     if (n == 6) y0 <= y0 ^ y1;
