@@ -12,11 +12,12 @@ import numpy as np
 from sidelab.campaigns.experiment import Experiment, Options
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.campaigns.report import Plot, Report, Result, Table, counted
+from sidelab.campaigns.verdict import Verdict
 from sidelab.lab.batches import Outcomes
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
-from sidelab.lab.errors import UsageError
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.lab.stored_traces import PART, StoredTraces, TraceWriter
@@ -90,10 +91,23 @@ def store_traces(
     part: str = PART,
 ) -> StoredTraces:
     """Captures those of the first `count` traces that the run lacks. Call it again for more."""
+    if run.missing(part, count):
+        _require_same_calibration(run, experiment)
     runner = experiment.runner(runner)
     size = experiment.batch_size(count, runner.workers)
     runner.fill(run, part, count, size, partial(_capture_batch, experiment, choose), "Capturing")
     return StoredTraces(run, part, count)
+
+
+def _require_same_calibration(run: RunFolder, experiment: Experiment) -> None:
+    """All of a run's samples are read with the scale and the interval in its manifest."""
+    stored = run.manifest["calibration"]
+    for name, value in experiment.bench.calibration(experiment.target.design)._asdict().items():
+        if value != stored[name]:
+            raise SidelabError(
+                f"{run.path} was started with the {name} {stored[name]}, and the bench now has {value}; "
+                "its finished batches can be read, but not continued"
+            )
 
 
 def _capture_batch(experiment: Experiment, choose: Chooser | None, batch: range, shard: h5py.File) -> None:
@@ -147,6 +161,17 @@ class CaptureResult(Result):
                 counts.update({cause: int(n) for cause, n in file.get("retries", file).attrs.items()})
         return dict(counts)
 
+    @property
+    def verdict(self) -> Verdict:
+        traces = f"{counted(self.traces.count, 'trace')} of up to {self.traces.samples:,} samples"
+        failed = [
+            f"{count:,} ended as {status}."
+            for status, count in self.statuses.items()
+            if status not in (Status.OK, Status.STOPPED)
+        ]
+        summary = " ".join([f"Captured {traces}.", *failed])
+        return Verdict(summary, covered=[traces], not_covered=["any test for leakage"])
+
     def values(self) -> dict[str, Any]:
         traces = self.traces
         return {
@@ -166,15 +191,8 @@ class CaptureResult(Result):
             mark_phases(axes, first_phases(self.experiment, traces))
             axes.set(xlabel="Sample", ylabel=traces.unit)
 
-        failed = {
-            status: n for status, n in self.statuses.items() if status not in (Status.OK, Status.STOPPED)
-        }
-        verdict = (
-            f"Captured {traces.count:,} trace{'s' * (traces.count > 1)} of up to {traces.samples:,} samples."
-        )
-        verdict += "".join(f" {count:,} ended as {status}." for status, count in failed.items())
         facts = [*self.experiment.describe(), ("Mean cycles", self.cycles)]
         sections = (Plot("The first trace", draw), Table("Set-up", facts))
         return Report(
-            f"Capture of {self.experiment.target.name}", verdict, sections, self.experiment.bench.caveat
+            f"Capture of {self.experiment.target.name}", self.verdict, sections, self.experiment.bench.caveat
         )
