@@ -28,10 +28,15 @@ def moving_average(traces: np.ndarray, width: int) -> np.ndarray:
     return ndimage.uniform_filter1d(_floats(traces), width, mode="nearest")
 
 
+def centred(traces: np.ndarray) -> np.ndarray:
+    """Each trace less its own mean, against a drifting offset."""
+    traces = _floats(traces)
+    return traces - traces.mean(axis=1, keepdims=True)
+
+
 def rectified(traces: np.ndarray) -> np.ndarray:
     """The distance from each trace's own mean. With an average after it, the envelope of an EM trace."""
-    traces = _floats(traces)
-    return np.abs(traces - traces.mean(axis=1, keepdims=True))
+    return np.abs(centred(traces))
 
 
 def standardized(traces: np.ndarray) -> np.ndarray:

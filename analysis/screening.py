@@ -15,6 +15,8 @@ _DECILES = 2.563
 #: Samples of fewer levels pile up at their extremes without any clipping.
 _LEVELS = 32
 _PAIRED_ROWS = 3
+#: A level that moves this many times as far as the samples around it costs five times the traces.
+_WANDERING, _WANDERING_SIZE = 2.0, 16
 #: What each trace is reduced to.
 SUMMARY = np.dtype([("low", "f8"), ("high", "f8"), ("peak", "f4"), ("print", "u8")])
 
@@ -63,6 +65,15 @@ class Baseline:
         if not np.any(agreeing) and (rows != np.rint(rows)).any():
             return 24.0 * rows.shape[1]
         return float(-np.log2((agreeing + 1) / (pairs + 1)).sum())
+
+    @property
+    def wanders(self) -> bool:
+        """Whether most of the variance is a level that all samples of a trace share."""
+        if min(self.rows.shape) < _WANDERING_SIZE:
+            return False
+        centred = self.rows - np.median(self.rows, axis=0)
+        levels = np.median(centred, axis=1)
+        return bool(np.abs(levels).mean() > _WANDERING * np.abs(centred - levels[:, None]).mean())
 
     def summarise(self, traces: np.ndarray) -> np.ndarray:
         from sidelab.analysis.kernels import peak_deviations

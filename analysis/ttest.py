@@ -193,13 +193,3 @@ def chance_of_split(some: np.ndarray, sizes: np.ndarray) -> float:
     logs = -sum(gammaln(count + 1) for count in (first, sizes[0] - first, second, sizes[1] - second))
     weights = np.exp(logs - np.max(logs))
     return float(2 * min(weights[first <= some[0]].sum(), weights[first >= some[0]].sum()) / weights.sum())
-
-
-def looks_interleaved(groups: np.ndarray) -> bool:
-    """Whether the groups change about as often as random ones do, or more (Wald and Wolfowitz's runs test).
-
-    In groups that were measured one after the other, any drift passes for a leak.
-    """
-    count, share = len(groups), float(np.mean(groups))
-    rate = 2 * share * (1 - share)
-    return bool(np.count_nonzero(groups[1:] != groups[:-1]) >= rate * (count - 4 * np.sqrt(count)))

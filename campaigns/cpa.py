@@ -1,20 +1,26 @@
 """Correlation power analysis, on a target or on traces that exist."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
-from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed
+from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed, with_one_key
 from sidelab.campaigns.leakage.evidence import TraceEvidence
 from sidelab.campaigns.leakage.models import Models
+from sidelab.campaigns.leakage.pairing import doubt_pairing
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
 from sidelab.campaigns.leakage.scoring import Attempt, best_result, until_success
+from sidelab.campaigns.verdict import Finding
 from sidelab.lab.runfolder import RunFolder
 from sidelab.lab.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.registry import is_target
+
+#: These are enough to see whether the known values belong to other rows.
+_PAIRED_PARTS = 2
 
 
 @checked
@@ -59,13 +65,24 @@ def finish(run: RunFolder, runner: Runner, siege: Siege | None = None) -> Attack
 
 
 def _on_recording(recording: Recording, model: str | None, parts: int | None) -> AttackResult:
-    models = Models.of_recording(recording, model)
+    models, recording = Models.of_recording(recording, model), with_one_key(recording)
     trials = len(models.tried)
 
     def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
         return until_success([recording], partial(_attempt, attack, checked_parts(attack, parts)), trials)
 
-    return best_result(models, attempts)
+    def leaks(paired: Recording) -> bool:
+        tried = (
+            _attempt(attack, min(_PAIRED_PARTS, checked_parts(attack, parts)), paired)
+            for attack in models.tried
+        )
+        return any(found.significant for attempt in tried for found in attempt.judgement.findings)
+
+    result = best_result(models, attempts)
+    if result.finding is not Finding.NONE:
+        return result
+    scope = result.judgement.scope + doubt_pairing(recording, leaks)
+    return replace(result, judgement=replace(result.judgement, scope=scope))
 
 
 def _attempt(attack: CorrelationAttack, parts: int, recording: Recording) -> Attempt:

@@ -23,7 +23,7 @@ from sidelab.campaigns.leakage.labels import (
 from sidelab.campaigns.leakage.models import Models
 from sidelab.campaigns.leakage.peaks import confirm
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
-from sidelab.campaigns.leakage.scope import HIGHER_ORDERS, Scope, most_telling
+from sidelab.campaigns.leakage.scope import DRIFT, HIGHER_ORDERS, Scope, most_telling
 from sidelab.campaigns.leakage.tvla_result import LARGEST
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Table
@@ -141,6 +141,8 @@ def _of_variables(
     if any(each.suspected for each in confirmations):
         reason = "A ratio passes the threshold, but a test that allows for spikes does not confirm it."
         scope += Scope(doubts=[Doubt(reason, "Take more traces.")])
+    if any(each.drifts for each in confirmations):
+        scope += Scope(doubts=[DRIFT])
     if any(each.public for each in confirmations):
         scope += Scope(["Public data leaks; the peaks that it explains were not counted."])
     if fixed := [each.name for each in variables if len(each.values) < 2]:

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from sidelab.campaigns.keywords import checked
 from sidelab.campaigns.leakage.attack_result import AttackResult
-from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed
+from sidelab.campaigns.leakage.attacking import Siege, checked_parts, evidence_of, framed, with_one_key
 from sidelab.campaigns.leakage.classification import ClassificationResult, classified
 from sidelab.campaigns.leakage.columns import ColumnReader
 from sidelab.campaigns.leakage.labels import (
@@ -24,7 +24,7 @@ from sidelab.campaigns.leakage.overlap import kept_apart
 from sidelab.campaigns.leakage.peaks import confirm
 from sidelab.campaigns.leakage.profiles import TemplateEvidence, profiled
 from sidelab.campaigns.leakage.recording import AnalysisOptions, Recording, Source, saved
-from sidelab.campaigns.leakage.scope import Scope, most_telling
+from sidelab.campaigns.leakage.scope import DRIFT, Scope, most_telling
 from sidelab.campaigns.leakage.scoring import Attempt, best_result, until_success
 from sidelab.campaigns.verdict import Doubt
 from sidelab.lab.errors import SidelabError, UsageError
@@ -138,7 +138,7 @@ def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[
         pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
         pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
         return most_telling(_classified(*pair, choice, facts, len(pairs)) for pair in pairs)
-    models = Models.of_recording(recording, choice["attack"])
+    models, recording = Models.of_recording(recording, choice["attack"]), with_one_key(recording)
     trials = len(models.tried)
 
     def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
@@ -172,11 +172,13 @@ def _classified(
     first, spans = recording.traces.window.start, recording.shown_spans()
     facts, scope = recording.describe() + facts, recording.scope + learnt.scope
     tests = trials * sum(len(variable.samples) for variable in variables)
-    seen = confirm(ColumnReader(learnt.traces), variables, [profile.ratio for profile in profiles], tests)
+    seen = list(confirm(ColumnReader(learnt.traces), variables, [each.ratio for each in profiles], tests))
     if truth and any(each.suspected for each in seen):
         scope += Scope(
             doubts=[Doubt("Yet the profiling traces depend on their class.", "`snr` shows where.")]
         )
+    if any(each.drifts for each in seen):
+        scope += Scope(doubts=[DRIFT])
     return ClassificationResult(
         recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
     )
@@ -202,8 +204,8 @@ def _attempt(
 
 
 def _comparable(recording: Recording, learnt: Recording) -> Recording:
-    """Aligned with the profile's first trace, and in the profile's units."""
+    """Aligned with the profile's first trace, and in the profile's units, filtered alike."""
     ours, theirs = recording.stored, learnt.stored
     gain, shift = ours.scale / theirs.scale, (ours.offset - theirs.offset) / theirs.scale
-    preparation = replace(recording.preparation, gain=gain, shift=shift)
+    preparation = replace(recording.preparation, filters=learnt.preparation.filters, gain=gain, shift=shift)
     return replace(recording, reference=learnt.traces.reference, preparation=preparation)

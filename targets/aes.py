@@ -120,9 +120,7 @@ class AesAttack(CorrelationAttack):
 
     def verify(self, secret: Values, evidence: Evidence) -> bool | None:
         try:
-            plain, cipher = (
-                _as_blocks(evidence.public(n)[:64], n) for n in (self.plaintext, self.ciphertext)
-            )
+            plain, cipher = (_spread(evidence.public(n), n) for n in (self.plaintext, self.ciphertext))
         except UsageError:
             return None
         # Captures that never read the answer leave the ciphertexts blank.
@@ -130,7 +128,8 @@ class AesAttack(CorrelationAttack):
             return None
         key = _as_blocks([secret[self.key]], self.key).tobytes()
         blocks = np.frombuffer(encrypted(key, plain.tobytes()), np.uint8).reshape(-1, 16)
-        return bool((blocks == cipher).all(axis=1).any())
+        # One block is proof, in whichever row it stands.
+        return not set(map(bytes, blocks)).isdisjoint(map(bytes, cipher))
 
     def true_guesses(self, victim: Values) -> Sequence[int]:
         key = _as_blocks([victim[self.key]], self.key)[0]
@@ -169,6 +168,13 @@ def _block_field(fields: Sequence[Field], role: Role, kind: str) -> Field:
             f"an AES model needs an operation with one {kind} of 128 bits; this has {len(blocks)}"
         )
     return blocks[0]
+
+
+def _spread(values: Any, name: str) -> np.ndarray:
+    """Some runs of blocks from all over a file, whose first rows may be of another key."""
+    if not isinstance(values, np.ndarray):
+        return _as_blocks(values[:64], name)
+    return _as_blocks(values[np.arange(len(values)) % max(64, len(values) // 16) < 64], name)
 
 
 def _as_blocks(values: Any, name: str) -> np.ndarray:

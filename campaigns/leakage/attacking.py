@@ -7,6 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
+from sidelab.analysis.repeats import fingerprints
 from sidelab.campaigns.capture import check_count, create_run, store_traces
 from sidelab.campaigns.experiment import Experiment, target_for
 from sidelab.campaigns.leakage.evidence import TraceEvidence
@@ -19,6 +22,8 @@ from sidelab.campaigns.leakage.recording import (
     refuse_reader_options,
     rehearsal,
 )
+from sidelab.campaigns.leakage.scope import Scope
+from sidelab.campaigns.leakage.screening import name_rows
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runfolder import RunFolder, resume_command
 from sidelab.lab.runner import Runner
@@ -27,6 +32,8 @@ from sidelab.targets.attacks import CorrelationAttack, Phases
 from sidelab.targets.fields import Role, Values
 
 _Evidence = TypeVar("_Evidence", bound=TraceEvidence)
+#: Below a half, as the fixed group of a t-test may be.
+_ONE_KEY_SHARE = 0.4
 
 
 def checked_parts(attack: CorrelationAttack, parts: int | None, sampled: bool = False) -> int:
@@ -71,6 +78,20 @@ def require_varying_inputs(recording: Recording) -> None:
     names = [field.name for field in inputs if field.role is Role.PUBLIC]
     if names and all(map(recording.public.is_constant, names)):
         raise UsageError(f"{', '.join(names)}: the same in all traces, and an attack needs inputs that vary")
+
+
+def with_one_key(recording: Recording) -> Recording:
+    """Of a file in which most traces have one stored key, those traces."""
+    if recording.experiment or not secret_names(recording) or recording.secrets.is_constant("key"):
+        return recording
+    recording = recording.checked
+    _, which, counts = np.unique(
+        fingerprints(recording.secrets["key"]), return_inverse=True, return_counts=True
+    )
+    if (usual := which == counts.argmax()).all() or usual.mean() < _ONE_KEY_SHARE:
+        return recording
+    remark = f"Left out as having another key: {name_rows(recording.row_numbers[~usual])}."
+    return replace(recording.select(np.flatnonzero(usual)), notes=recording.notes + Scope([remark]))
 
 
 def victim_of(recording: Recording) -> Values | None:

@@ -1,6 +1,7 @@
 """Which attacks and leakage models apply to a target or to traces, and what a choice of one leaves out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from sidelab.targets.fields import Role
 from sidelab.targets.target import Target
 
 _Trial = TypeVar("_Trial")
+_OTHER_CIPHERS = "ciphers other than AES-128"
 
 
 @dataclass
@@ -39,10 +41,11 @@ class Models:
                 f"{chosen.name} of {target.name} has no public input or output, so an attacker has nothing "
                 "to correlate with; `tvla` and `template` need none"
             )
-        blocks = any(field.encoding.size == 16 for field in public)
+        with suppress(UsageError):
+            return cls([AesAttack(model, chosen) for model in CORRELATED_MODELS], [_OTHER_CIPHERS])
         raise UsageError(
             f"{target.name} offers no correlation attack on {chosen.name} as it is set and protected; "
-            + (f"for AES, choose a --model: {', '.join(MODELS)}" if blocks else "try `tvla` or `template`")
+            "try `tvla` or `template`"
         )
 
     @classmethod
@@ -54,13 +57,12 @@ class Models:
         known = recording.stored.data
         if "plaintext" not in known and "ciphertext" not in known:
             raise UsageError("the traces come without plaintexts or ciphertexts; give them with --data FILE")
-        ciphers = "ciphers other than AES-128"
         if name:
-            return cls([AesAttack(name)], [*_other_models(name), ciphers])
+            return cls([AesAttack(name)], [*_other_models(name), _OTHER_CIPHERS])
         attacks = [AesAttack(model) for model in CORRELATED_MODELS]
         tried = [attack for attack in attacks if attack.text in known]
         lacking = [f"the model {a.name}, which needs {a.text}s" for a in attacks if a not in tried]
-        return cls([*tried], [*lacking, ciphers])
+        return cls([*tried], [*lacking, _OTHER_CIPHERS])
 
     def trials(
         self, run: Callable[[CorrelationAttack], Sequence[_Trial] | Iterator[_Trial]]

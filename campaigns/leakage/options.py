@@ -16,8 +16,8 @@ preparation = options.stacked(
         "filters",
         metavar="KIND[:VALUE]",
         multiple=True,
-        help="lowpass:F, highpass:F, bandpass:F:F (fractions of the sampling rate), average:WIDTH, rectify "
-        "or standardize.",
+        help="lowpass:F, highpass:F, bandpass:F:F (fractions of the sampling rate), average:WIDTH, centre, "
+        "rectify or standardize.",
     ),
 )
 #: Everything in `recording.AnalysisOptions`, and the choice of output.

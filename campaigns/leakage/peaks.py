@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sidelab.analysis.drift import CHECKED_SAMPLES, is_drift, looks_interleaved
 from sidelab.analysis.public_data import explains_classes
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.snr import chance_level, robust_chance
@@ -22,6 +23,8 @@ class Confirmation:
     suspected: bool
     #: Whether public data explains one that passes it.
     public: bool
+    #: Whether drift explains all that would leak otherwise.
+    drifts: bool
 
 
 def confirm(
@@ -46,7 +49,12 @@ def confirm(
             if chance < FALSE_ALARM:
                 found = sample
                 break
-        yield Confirmation(found, suspected, found is None and seen < len(above))
+        public, drifts = found is None and seen < len(above), False
+        if found is not None and not looks_interleaved(variable.classes):
+            located, window = variable.located(reader)
+            highest = window.start + np.sort(above[:CHECKED_SAMPLES])
+            drifts = is_drift(located.columns(len(variable.classes), highest), variable.classes)
+        yield Confirmation(None if drifts else found, suspected and not drifts, public, drifts)
 
 
 def unexplained(

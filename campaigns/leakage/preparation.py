@@ -23,6 +23,7 @@ _FILTERS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "highpass": (":F", lambda traces, edge: filters.band_pass(traces, edge, None)),
     "bandpass": (":LOW:HIGH", filters.band_pass),
     "average": (":WIDTH", lambda traces, width: filters.moving_average(traces, int(width))),
+    "centre": ("", filters.centred),
     "rectify": ("", filters.rectified),
     "standardize": ("", filters.standardized),
 }

@@ -1,6 +1,7 @@
 """Traces that exist, in a user's file or in a run folder, with all that is known about them."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -148,19 +149,29 @@ class Recording:
         if (self.experiment.bench.name if self.experiment else self._stored_bench) == "sim":
             require_variation(raw)
             return replace(self, screening=Screening())
-        screening = screen(raw, pieces[0].start if len(pieces) == 1 else 0, self.stored.data)
+        known: Mapping[str, Any] = ChainMap(self.stored.data, self.stored.secrets)  # type: ignore[arg-type]
+        screening = screen(raw, pieces[0].start if len(pieces) == 1 else 0, known)
         return replace(self, screening=screening)._without(screening.dropped)
 
     @cached_property
     def variants(self) -> list["Recording"]:
-        """What an analysis runs on: the checked traces, and then those without the outliers among them."""
+        """What an analysis runs on: the checked traces, those without outliers, and those at one level."""
         checked = self.checked
         assert checked.screening
-        clean = checked._without(checked.screening.outliers)
+        clean, variants = checked._without(checked.screening.outliers), [checked]
         if checked.count > clean.count >= max(4, checked.count / 4):
             notes = checked.notes + Scope(covered=[f"the {self.whose}traces with their outliers and without"])
-            return [replace(checked, notes=notes), replace(clean, notes=notes, with_outliers=False)]
-        return [checked]
+            variants = [replace(checked, notes=notes), replace(clean, notes=notes, with_outliers=False)]
+        if checked.screening.wanders and not self.preparation.filters:
+            both = Scope(covered=[f"the {self.whose}traces as they are and less their means"])
+            *_, last = variants = [replace(each, notes=each.notes + both) for each in variants]
+            notes = last.notes + Scope(
+                [f"The level of the {self.whose}traces wanders, so each lost its mean."]
+            )
+            # A linear filter, as any other would turn a leak of the second order into one of the first.
+            preparation = replace(last.preparation, filters=("centre",))
+            variants.append(replace(last, preparation=preparation, notes=notes))
+        return variants
 
     @property
     def row_numbers(self) -> np.ndarray:

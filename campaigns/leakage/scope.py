@@ -7,6 +7,10 @@ from typing import Protocol, TypeVar
 from sidelab.campaigns.verdict import Doubt, Verdict
 
 HIGHER_ORDERS = "masking and other leaks of higher order, which show only in several samples together"
+DRIFT = Doubt(
+    "The classes differ, but they were not interleaved, and the samples drift as much within each.",
+    "Measure the classes in random order.",
+)
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,15 @@ _Judged = TypeVar("_Judged", bound=Judged)
 
 
 def most_telling(
-    trials: Iterable[_Judged], is_final: Callable[[_Judged], bool] = lambda trial: trial.verdict.found
+    trials: Iterable[_Judged],
+    is_final: Callable[[_Judged], bool] = lambda trial: trial.verdict.found,
+    strength: Callable[[_Judged], int] = lambda trial: 0,
 ) -> _Judged:
-    """The first trial that is final; else the first that finds, or that doubts most. So `none` is of all."""
+    """The first trial that is final; else the strongest that finds, or that doubts. So `none` is of all."""
 
-    def weight(trial: _Judged) -> tuple[bool, int]:
-        return trial.verdict.found, len(trial.verdict.doubts)
+    def weight(trial: _Judged) -> tuple[bool, bool, int, int]:
+        verdict = trial.verdict
+        return verdict.found, bool(verdict.doubts), strength(trial), len(verdict.doubts)
 
     best = None
     for trial in trials:

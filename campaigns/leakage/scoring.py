@@ -303,5 +303,9 @@ def best_result(
     more_facts: Iterable[tuple[str, object]] = (),
 ) -> AttackResult:
     """Tries one attack after another, until one recovers the key."""
-    best = most_telling(models.trials(attempts), lambda attempt: attempt.judgement.succeeded)
+    best = most_telling(
+        models.trials(attempts),
+        lambda attempt: attempt.judgement.succeeded,
+        lambda attempt: sum(found.significant for found in attempt.judgement.findings),
+    )
     return best.result(models.scope(best.attack if best.judgement.succeeded else None), more_facts)

@@ -33,6 +33,8 @@ class Screening:
     #: They may hide a leak, or be one, so an analysis runs with them and without.
     outliers: Mapping[str, np.ndarray] = field(default_factory=dict)
     doubts: tuple[Doubt, ...] = ()
+    #: Whether the level of whole traces varies so much that it would hide a leak.
+    wanders: bool = False
 
     def scope(self, whose: str, with_outliers: bool) -> Scope:
         remarks = [f"Left out as {kind}: {name_rows(rows, whose)}." for kind, rows in self.dropped.items()]
@@ -47,7 +49,7 @@ class Screening:
 
 
 def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray]) -> Screening:
-    """`known` are the traces' public values. Traces that no analysis can use are an error."""
+    """`known` are the values beside the traces. Traces that no analysis can use are an error."""
     lengths, traces = traces.lengths, at_full_length(traces, traces.count)
     count, baseline = traces.count, Baseline.of(_baseline_rows(traces))
     summary = np.empty(count, SUMMARY)
@@ -96,8 +98,9 @@ def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray])
         doubts.append(Doubt(reason, "Use more distinct traces, or analyse the simulation's run folder."))
     blank = empty | (flat & (low == 0))
     dropped = {"blank": blank, "constant": flat & ~blank & ~clipped, "repeated": copies}
+    dropped["having only zeros as known values"] = _is_unfilled(known, count) & ~empty & ~flat & ~copies
     outliers = {"clipped": clipped, "spiked": spiked & ~clipped}
-    return Screening(_rows(dropped), _rows(outliers), tuple(doubts))
+    return Screening(_rows(dropped), _rows(outliers), tuple(doubts), baseline.wanders)
 
 
 def require_variation(traces: TraceSet) -> None:
@@ -145,6 +148,16 @@ def _is_flat_by_fault(
     expected = len(low) * shares.prod(axis=1)
     flat[flat] = ((expected < 0.01) | (counts > 4 * expected + 16))[which]
     return flat
+
+
+def _is_unfilled(known: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    """A mask of the few rows in which two values or more are stored, and all of them are zeros."""
+    filled = [
+        known[name][:count].reshape(count, -1).any(axis=1) for name in (*_TEXTS, "key") if name in known
+    ]
+    unfilled = ~np.any(filled, axis=0) if sum(map(np.any, filled)) > 1 else np.zeros(count, bool)
+    # Many of them are the fixed group of a t-test.
+    return unfilled & (unfilled.mean() < 1 / 4)
 
 
 def _prints(known: Mapping[str, np.ndarray], names: tuple[str, ...], count: int) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from sidelab.analysis.excess import find_excess
 from sidelab.analysis.ttest import Assessment, Halves, assess
 from sidelab.campaigns.leakage.recording import Span
+from sidelab.campaigns.leakage.scope import DRIFT
 from sidelab.campaigns.plots import draw_trace, mark_phases
 from sidelab.campaigns.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.verdict import Doubt, Verdict
@@ -45,6 +46,8 @@ class TvlaResult(Result):
     facts: Sequence[tuple[str, object]]
     caveat: str
     interleaved: bool = True
+    #: Whether samples pass the threshold, and drift explains them all.
+    drifts: bool = False
     #: What the source of the traces adds to the verdict. Remarks are sentences.
     remarks: Sequence[str] = ()
     doubts: Sequence[Doubt] = ()
@@ -85,6 +88,8 @@ class TvlaResult(Result):
     def hint(self) -> Doubt | None:
         """A sign of a leak that the traces do not confirm."""
         remedy = f"Take more traces: {4 * self.traces:,} would settle it."
+        if self.drifts:
+            return DRIFT
         if self._unconfirmed():
             return Doubt("|t| passes the threshold, but not in both halves.", remedy)
         for each in self.assessments:

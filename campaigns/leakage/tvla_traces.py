@@ -6,13 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from sidelab.analysis.drift import CHECKED_SAMPLES, is_drift, looks_interleaved
 from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.ttest import Halves, assess, chance_of_split, looks_interleaved
+from sidelab.analysis.ttest import Assessment, Halves, assess, chance_of_split
 from sidelab.campaigns.leakage.columns import ColumnReader
+from sidelab.campaigns.leakage.pairing import doubt_pairing
 from sidelab.campaigns.leakage.recording import Recording
 from sidelab.campaigns.leakage.scope import Scope, most_telling
 from sidelab.campaigns.leakage.tvla_result import OUTCOMES, TvlaResult, judged, outcome_rows
-from sidelab.campaigns.verdict import Doubt
+from sidelab.campaigns.verdict import Doubt, Finding
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.progress import step
@@ -37,7 +39,11 @@ def t_test_on_traces(recording: Recording, order: int, runner: Runner) -> TvlaRe
             doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
         )
     outcomes = partial(_outcomes, recording)
-    return most_telling(_tested(each, outcomes(), order, len(variants), scope, runner) for each in variants)
+    result = most_telling(_tested(each, outcomes(), order, len(variants), scope, runner) for each in variants)
+    if result.finding is not Finding.NONE:
+        return result
+    pairing = doubt_pairing(recording, lambda paired: _tested(paired, None, 1, 1, Scope(), Runner(1)).leaks)
+    return replace(result, doubts=pairing.doubts)
 
 
 def _tested(
@@ -54,7 +60,22 @@ def _tested(
         halves, tests = (power.even, power.odd), samples * order * trials
         result = replace(result, assessments=[assess(halves, each, tests) for each in range(1, order + 1)])
     scope = Scope(result.remarks, result.doubts, result.covered, result.not_covered) + recording.scope + scope
-    return replace(result, interleaved=looks_interleaved(_groups(recording)), **vars(scope))
+    result = replace(result, interleaved=looks_interleaved(_groups(recording)), **vars(scope))
+    found = [(order, each) for order, each in enumerate(result.assessments, 1) if len(each.confirmed)]
+    if found and not result.interleaved and all(_drifts(recording, *each) for each in found):
+        unconfirmed = [replace(each, confirmed=each.confirmed[:0]) for each in result.assessments]
+        return replace(result, assessments=unconfirmed, drifts=True)
+    return result
+
+
+def _drifts(recording: Recording, order: int, assessment: Assessment) -> bool:
+    groups, confirmed = _groups(recording), assessment.confirmed
+    points = np.sort(confirmed[np.argsort(-np.abs(assessment.t[confirmed]))[:CHECKED_SAMPLES]])
+    values = ColumnReader(recording.traces).columns(recording.count, points).astype(np.float64)
+    if order > 1:
+        means = np.array([values[groups == group].mean(axis=0) for group in (0, 1)])
+        values = (values - means[groups]) ** order
+    return is_drift(values, groups)
 
 
 def _groups(recording: Recording) -> np.ndarray:
@@ -102,7 +123,7 @@ def _outcomes(recording: Recording) -> Halves | None:
 
 def _outliers_scope(variants: Sequence[Recording]) -> Scope:
     """Outliers that are a rare leak may be too few to move a mean, but they keep to one group."""
-    whole, clean = (np.bincount(_groups(each), minlength=2) for each in variants)
+    whole, clean = (np.bincount(_groups(each), minlength=2) for each in (variants[0], variants[-1]))
     odd = whole - clean
     if chance_of_split(odd, whole) >= SUSPICION:
         return Scope()

@@ -23,12 +23,12 @@ class _View(TraceSet):
 
 
 class Rows(_View):
-    """Some rising rows, with their known values."""
+    """Some rising rows, with their known values, or those that lie `shift` rows further."""
 
-    def __init__(self, source: TraceSet, rows: np.ndarray) -> None:
+    def __init__(self, source: TraceSet, rows: np.ndarray, shift: int = 0) -> None:
         super().__init__(source)
         self._rows, self.count = rows, len(rows)
-        self.data, self.secrets = _Picked(source.data, rows), _Picked(source.secrets, rows)
+        self.data, self.secrets = _Picked(source.data, rows + shift), _Picked(source.secrets, rows + shift)
 
     @cached_property
     def lengths(self) -> np.ndarray:
