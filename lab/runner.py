@@ -136,6 +136,11 @@ class Runner:
                     f"{shard.path.name}. Its finished batches can be read; finish it with those versions, "
                     "or start a new run"
                 )
+        elif run.finished:
+            raise SidelabError(
+                f"no batch of {part} is left in {run.path}, so nothing shows that this software gives the "
+                f"results of sidelab {run.manifest['packages']['sidelab']}; use that, or start anew"
+            )
         run.consistent_parts.add(part)
 
     def _shards(self, folder: Path, work: Work, batches: list[range]) -> Iterator[Shard]:

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.leakage.recording import Recording
 from sidelab.campaigns.sources import open_source
 from support.command_line import sidelab, sidelab_json
@@ -51,7 +50,27 @@ def assert_includes(new, old):
         assert new == (pytest.approx(old, rel=1e-4) if isinstance(old, float) else old)
 
 
-@pytest.mark.parametrize("name", [*ON_OWN_DESIGNS, "file"])
+@pytest.mark.parametrize("name", [*ON_OWN_DESIGNS, "file", "imported", "soc"])
+def test_a_finished_run_gives_its_result(name):
+    stored = json.loads(Path(name, "result.json").read_text())
+    if name == "cpa":
+        # Its key does not verify, so today's verdict does not call it one, and significance is stricter.
+        stored["best_guess"] = stored.pop("key")
+        for part in stored["parts"]:
+            del part["significant"]
+    assert_includes(sidelab_json("resume", name, "--jobs", 1), stored)
+
+
+@pytest.mark.parametrize("name", ["capture", "tvla", "cpa", "locate"])
+def test_an_unfinished_run_whose_batches_would_now_differ_is_left_as_it_is(name):
+    interrupt(name)
+    before = sorted(Path(name).glob("*/*"))
+    ended = sidelab("resume", name, "--jobs", 1)
+    assert ended.exit_code == 1 and "other results" in ended.stderr and "sidelab 0.1.0" in ended.stderr
+    assert sorted(Path(name).glob("*/*")) == before
+
+
+@pytest.mark.parametrize("name", ["snr", "template", "faults", "file"])
 def test_an_unfinished_run_resumes_to_the_same_result(name):
     traces = open_source(name).read() if Path(name, "traces").exists() else None
     result = interrupt(name)
@@ -80,11 +99,12 @@ def test_kept_traces_give_the_same_test_without_their_target():
     assert sidelab_json("tvla", kept["folder"])["orders"] == kept["orders"]
 
 
-def test_a_built_in_target_resumes_exactly_or_says_that_it_has_changed():
-    traces = open_source("soc").read()
-    interrupt("soc")
+def test_the_lost_traces_of_a_finished_run_are_not_replaced_by_others():
+    (shard,) = Path("soc/traces").iterdir()
+    shard.unlink()
     ended = sidelab("resume", "soc", "--jobs", 1)
-    assert "design has changed" in ended.stderr or np.array_equal(open_source("soc").read(), traces)
+    assert ended.exit_code == 1 and "sidelab 0.1.0" in ended.stderr
+    assert not list(Path("soc/traces").iterdir())
 
 
 def test_phases_of_a_design_that_has_changed_come_with_a_warning():
@@ -92,13 +112,3 @@ def test_phases_of_a_design_that_has_changed_come_with_a_warning():
     manifest["experiment"]["hashes"]["firmware"] = "0"
     path.write_text(json.dumps(manifest))
     assert dict(Recording.open("soc", None, {}).describe())["Warning"].startswith("The design has changed")
-
-
-@pytest.mark.parametrize("name", ["capture", "tvla"])
-def test_software_that_gives_other_traces_does_not_mix_them_in(name, monkeypatch):
-    interrupt(name)
-    before, stream = sorted(Path(name).glob("*/*")), Experiment.stream
-    monkeypatch.setattr(Experiment, "stream", lambda *arguments: stream(*arguments) ^ 2)
-    ended = sidelab("resume", name, "--jobs", 1)
-    assert ended.exit_code == 1 and "other results" in ended.stderr and "sidelab 0.1.0" in ended.stderr
-    assert sorted(Path(name).glob("*/*")) == before
