@@ -33,6 +33,8 @@ _DESIGN, _DEFINED = "sidelab_design.sv", "defined.v"
 _DEFINED_CELLS = Path(reading.__file__).with_name(_DEFINED).read_text(encoding="utf-8")
 # `opt` without the passes that rearrange a user's gates: trees of multiplexers, and of AND or OR.
 _TIDY = "opt_expr; opt_merge; opt_reduce t:$pmux; opt_merge; opt_clean; opt_expr"
+# The front end negates each condition twice, which hides from opt_muxtree that two of them are one.
+_APART_FROM_CONDITIONS = "* t:$logic_not %d"
 _ERROR = re.compile(r"^(.+?):(\d+)(?::\d+)?: (?i:error): (.*)", re.MULTILINE)
 _STORAGE = "t:$*dff* t:$*latch* %u"
 # Of a flip-flop's many aliases, the first line marks the one that the Verilog declares.
@@ -75,6 +77,9 @@ def _mapped(circuit: Circuit, lowered: Lowered | None) -> bytes:
         if lowered is None:
             raise
         reasons = [reason for file, reason in lowered.refusals.items() if file in str(error)]
+        # Yosys expands such calls until it crashes.
+        if lowered.recursions and not _ERROR.search(str(error)):
+            reasons = reasons or [f"{lowered.recursions[0]}: cannot simulate a recursion that signals end"]
         raise SidelabError("\n".join(reasons) or _with_lines(str(error), circuit)) from None
 
 
@@ -164,14 +169,14 @@ def _as_written(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         # Unknown modules stay, for the reader to name with their lines.
         f"hierarchy -top {circuit.top}",
         _keeping_probes(circuit),
-        "proc",
+        f"proc -noopt; opt_expr -keepdc {_APART_FROM_CONDITIONS}" if lowered else "proc",
         "tribuf",
         *_KEEP_REGISTERS,
         _FREE_WRITE_PORTS,
         "opt_clean",
         "memory_collect",
         "setundef -zero",
-        f"opt_expr; opt_muxtree; {_TIDY}" if lowered else "opt -noff",
+        f"opt_expr {_APART_FROM_CONDITIONS}; opt_muxtree; {_TIDY}" if lowered else "opt -noff",
         "memory_share -nosat -nowiden",
         "wreduce * t:$*dff* %d t:$*latch* %d t:$mem* %d",
         "alumacc t:$lt t:$le t:$gt t:$ge",

@@ -22,8 +22,9 @@ _SYNTHESIS = " ".join(
     for word in ("translate", "synthesis")
 )
 _DIRECTIONS = {ArgumentDirection.In: "input", ArgumentDirection.Out: "output"}
-#: A comma at the end of a list, which is dropped. Yosys refuses whatever else causes these.
-_TOLERATED = (Diags.MisplacedTrailingSeparator, Diags.MixingOrderedAndNamedPorts)
+#: A comma at the end of a list, which is dropped; Yosys refuses whatever else causes the first two.
+#: A `translate_off` without its counterpart lasts to the end of its file.
+_TOLERATED = (Diags.MisplacedTrailingSeparator, Diags.MixingOrderedAndNamedPorts, Diags.UnclosedTranslateOff)
 _KEYWORDS_FILE = "sidelab_keywords.v"
 
 
@@ -88,6 +89,15 @@ class Elaboration:
 
     def reports(self, *codes: Any) -> bool:
         return any(found.code in codes for found in self._compilation.getSemanticDiagnostics())
+
+    def reported_at(self, *codes: Any) -> set[Any]:
+        """Where these errors, and the ranges that they mark, begin."""
+        errors = [
+            e
+            for e in self._compilation.getSemanticDiagnostics()
+            if e.code in codes and self._is_used(e.symbol)
+        ]
+        return {at for error in errors for at in (error.location, *(part.start for part in error.ranges))}
 
     def _is_used(self, symbol: Any) -> bool:
         if symbol is None:

@@ -5,16 +5,17 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import Any
 
-from pyslang.ast import ArgumentDirection, ExpressionKind, SymbolKind, VariableLifetime
+from pyslang.ast import ArgumentDirection, SymbolKind, VariableLifetime
 from pyslang.parsing import Token, TokenKind
 from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.sim.netlist import HARNESS
+from sidelab.lab.verilog.conditions import lower_conditions
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.memory_files import lower_memory_loads
 from sidelab.lab.verilog.printing import Parts, Printer
 from sidelab.lab.verilog.processes import WAITS, Process, ancestors, find, refuse_waiting
-from sidelab.lab.verilog.survey import Survey
+from sidelab.lab.verilog.survey import NAMES, Survey
 
 _OUTPUT_TASK = re.compile(
     r"\$(f?(display|write|strobe|monitor)[bho]?|monitoro(n|ff)|dump\w+|fflush|info|warning)"
@@ -35,34 +36,29 @@ _WRITES = [
     if name.endswith(("AssignmentExpression", "incrementExpression", "decrementExpression"))
 ]
 _SHORT_CIRCUITS = (SyntaxKind.LogicalAndExpression, SyntaxKind.LogicalOrExpression)
-_COMPARISONS = (
-    *(SyntaxKind.EqualityExpression, SyntaxKind.InequalityExpression),
-    *(SyntaxKind.CaseEqualityExpression, SyntaxKind.CaseInequalityExpression),
-)
 
 
 def lower(design: Elaboration) -> dict[str, Any]:
     """The fields of `reading.Lowered`."""
     design.check()
     survey, printer = Survey(design), Printer(design)
-    _refuse_initial_signals(design, survey)
     rewrites = printer.rewrites
     rewrites |= {module: [] for module in design.unused_modules()}
     rules = {
         SyntaxKind.LoopStatement: _lower_repeat,
         SyntaxKind.NetDeclaration: _lower_supply,
         SyntaxKind.SystemName: _drop_output_task,
-        SyntaxKind.CaseStatement: _lower_case,
-        **dict.fromkeys(_COMPARISONS, _lower_comparison),
         **dict.fromkeys(_LISTS, _drop_last_comma),
     }
     for node in find(design.syntax, *rules):
         rules[node.kind](node, printer)
+    lower_conditions(design, survey, printer)
     for index in survey.signed_indices:
         # Yosys takes an address as unsigned, so -1 in four bits would be word 15.
         rewrites[index] = ["int'(type(", index, ")'(", index, "))"]
     for task in {call.subroutine.syntax for call in survey.calls} - {None}:
         refuse_waiting(design, find(task, *WAITS))
+    _lower_initial_signals(design, survey, printer)
     _refuse_conditional_writes(design, survey)
     _lower_resized_outputs(design, survey, printer)
     _lower_inout_arguments(survey, printer)
@@ -81,21 +77,49 @@ def lower(design: Elaboration) -> dict[str, Any]:
         "unassigned": survey.unassigned(),
         "overlaps": survey.overlaps(),
         "arrays": survey.arrays(),
+        "recursions": [design.place(call.sourceRange.start) for call in survey.recursive_calls()],
     }
 
 
-def _refuse_initial_signals(design: Elaboration, survey: Survey) -> None:
-    """`logic x = a & b;` is evaluated once, before `a` and `b` have values."""
+def _lower_initial_signals(design: Elaboration, survey: Survey, printer: Printer) -> None:
+    """`logic x = a & b;` is evaluated once, before `a` and `b` have values, unless those are constant."""
+    copies: dict[Any, Parts] = {}
+
+    def read_constants(node: Any, syntax: Any, entered: tuple[Any, ...] = ()) -> list[Any]:
+        """Puts parameters in place of the nets that constants drive. Returns all else that it reads."""
+        read, others = list[Any](), []
+        design.visit(node, dict.fromkeys(NAMES, read.append))
+        for name in (name for name in read if name.symbol.kind in (SymbolKind.Net, SymbolKind.Variable)):
+            signal, (value, source) = name.symbol, survey.sole_value(name.symbol)
+            is_near = (
+                value is not None and source.parent.parent in ancestors(syntax) and signal not in entered
+            )
+            if not is_near or read_constants(value, source, (*entered, signal)):
+                others.append(signal)
+                continue
+            copy = f"\\{signal.name}$constant "
+            right = source.initializer.expr if source.kind == SyntaxKind.Declarator else source.right
+            copies[source] = [f"localparam type(\\{signal.name} ) {copy} =", right, ";"]
+            for use in find(syntax, SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName):
+                if use.identifier.location == name.sourceRange.start:
+                    printer.rewrites[use] = [copy, *getattr(use, "selectors", [])]
+        return others
+
     for variable in survey.initialised:
-        read: list[Any] = []
-        design.visit(variable.initializer, {ExpressionKind.NamedValue: read.append})
-        for symbol in (name.symbol for name in read):
-            is_variable = symbol.kind == SymbolKind.Variable and symbol.lifetime == VariableLifetime.Static
-            if symbol.kind == SymbolKind.Net or (is_variable and symbol.initializer is None):
-                reason = (
-                    f"{variable.name} is initialised from the signal {symbol.name}; `assign` would follow it"
-                )
-                design.refuse(variable.location, reason)
+        if read := list(filter(_is_signal, read_constants(variable.initializer, variable.syntax))):
+            reason = (
+                f"{variable.name} is initialised from the signal {read[0].name}; `assign` would follow it"
+            )
+            design.refuse(variable.location, reason)
+    for block in survey.initial_blocks:
+        read_constants(block.body, block.syntax)
+    for source, declaration in copies.items():
+        printer.wrap(source.parent, [], declaration)
+
+
+def _is_signal(symbol: Any) -> bool:
+    is_variable = symbol.kind == SymbolKind.Variable and symbol.lifetime == VariableLifetime.Static
+    return symbol.kind == SymbolKind.Net or (is_variable and symbol.initializer is None)
 
 
 def _refuse_conditional_writes(design: Elaboration, survey: Survey) -> None:
@@ -150,54 +174,6 @@ def _drop_output_task(name: Any, printer: Printer) -> None:
         is_initial = any(node.kind == SyntaxKind.InitialBlock for node in ancestors(statement))
         if _OUTPUT_TASK.fullmatch(task) or (task in _ENDING_TASKS and not is_initial):
             printer.rewrites[statement] = [";"]
-
-
-def _unknown_digits(expression: Any) -> set[str]:
-    """Those of a literal."""
-    while expression.kind == SyntaxKind.ParenthesizedExpression:
-        expression = expression.expression
-    if expression.kind not in (
-        SyntaxKind.IntegerVectorExpression,
-        SyntaxKind.UnbasedUnsizedLiteralExpression,
-    ):
-        return set()
-    return set(expression.getLastToken().rawText.lower().replace("?", "z")) & set("xz")
-
-
-def _lower_case(case: Any, printer: Printer) -> None:
-    """The first item that matches is taken, whatever the designer has promised, and no signal is x or z."""
-    kept = [case.caseKeyword, case.openParen, case.expr, case.closeParen, case.matchesOrInside or None]
-    printer.rewrites[case] = [*kept, *case.items, case.endcase]
-    wildcards = {"case": "", "casez": "z", "casex": "xz"}[case.caseKeyword.rawText]
-    for item in case.items:
-        if item.kind == SyntaxKind.StandardCaseItem and not case.matchesOrInside:
-            labels = item.expressions[::2]
-            possible = [label for label in labels if _unknown_digits(label) <= set(wildcards)]
-            if len(possible) < len(labels):
-                listed = [part for label in possible for part in (",", label)][1:]
-                printer.rewrites[item] = [*listed, item.colon, item.clause] if possible else []
-
-
-def _lower_comparison(comparison: Any, printer: Printer) -> None:
-    """No signal equals x or z. Were those digits read as zero, one would."""
-    sides = comparison.left, comparison.right
-    if (
-        comparison.kind != SyntaxKind.InequalityExpression
-        and sum(bool(_unknown_digits(s)) for s in sides) == 1
-    ):
-        other = sides[bool(_unknown_digits(sides[0]))]
-        differs = comparison.kind == SyntaxKind.CaseInequalityExpression
-        # A parameter may well be x.
-        printer.rewrites[comparison] = [
-            "((",
-            other,
-            ") == (",
-            other,
-            ")) !== 1'b1 ? (",
-            comparison,
-            f") : 1'b{differs:d}",
-        ]
-        printer.wrap(comparison, ["("], [")"])
 
 
 def _drop_last_comma(node: Any, printer: Printer) -> None:

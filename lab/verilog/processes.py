@@ -14,7 +14,7 @@ from pyslang.syntax import SyntaxKind
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.options import CONSTANT_RESET
 from sidelab.lab.verilog.printing import Parts, Printer
-from sidelab.lab.verilog.survey import Survey, Write, may_overlap
+from sidelab.lab.verilog.survey import COMPARISONS, Survey, Write, may_overlap
 
 WAITS = (
     *(SyntaxKind.EventControl, SyntaxKind.EventControlWithExpression, SyntaxKind.ImplicitEventControl),
@@ -22,6 +22,7 @@ WAITS = (
 )
 _BRANCHES = (SyntaxKind.ConditionalStatement, SyntaxKind.CaseStatement)
 _LOOPS = (SyntaxKind.ForLoopStatement, SyntaxKind.LoopStatement, SyntaxKind.ForeachLoopStatement)
+_ROUTINES = (SyntaxKind.TaskDeclaration, SyntaxKind.FunctionDeclaration)
 _VARIABLES = (SyntaxKind.IdentifierName, SyntaxKind.IdentifierSelectName)
 _ASSERTIONS = (
     *(SyntaxKind.AssertPropertyStatement, SyntaxKind.AssumePropertyStatement),
@@ -55,13 +56,20 @@ def refuse_waiting(design: Elaboration, waits: list[Any]) -> None:
 class Process:
     def __init__(self, design: Elaboration, printer: Printer, syntax: Any, survey: Survey) -> None:
         self._design, self._printer, self._syntax, self._survey = design, printer, syntax, survey
-        self._writes = list(survey.writes[syntax].values())
+        self._writes = [write for write in survey.writes[syntax].values() if not self._is_shared(write)]
         self._body, self._control = syntax.statement, None
         repeats = syntax.kind in (SyntaxKind.AlwaysBlock, SyntaxKind.AlwaysFFBlock)
         if repeats and self._body.kind == SyntaxKind.TimingControlStatement:
             self._body, self._control = self._body.statement, self._body.timingControl
         events = find(self._control, SyntaxKind.SignalEventExpression) if self._control else []
         self._edges = [event for event in events if event.edge]
+
+    def _is_shared(self, write: Write) -> bool:
+        """A non-blocking assignment in a task cannot be rewritten for one of several blocks that call it."""
+        if write.blocking or write.call is None:
+            return False
+        others = (writes for block, writes in self._survey.writes.items() if block != self._syntax)
+        return any(other.syntax == write.syntax for writes in others for other in writes.values())
 
     def lower(self) -> None:
         self._refuse_waiting()
@@ -106,7 +114,7 @@ class Process:
         waits = find(self._body, *WAITS)
         if self._syntax.kind == SyntaxKind.InitialBlock:
             delays = find(self._body, SyntaxKind.DelayControl)
-            waits += [delay for delay in delays if _tokens(delay) != ["#", "0"]]
+            waits += [delay for delay in delays if tokens(delay) != ["#", "0"]]
         elif self._syntax.kind == SyntaxKind.AlwaysBlock and (
             self._control is None or self._control.kind == SyntaxKind.DelayControl
         ):
@@ -124,22 +132,24 @@ class Process:
 
     def _make_blocking(self, writes: list[Write]) -> None:
         """Not where a blocking assignment can follow, as it would then win. Yosys refuses that."""
-        for index, write in enumerate(writes):
-            if write.blocking:
-                continue
-            later = (other for other in writes[index:] if other.blocking)
-            if all(
-                other.variable.name != write.variable.name or _are_exclusive(write.syntax, other.syntax)
-                for other in later
-            ):
-                self._printer.rewrites[write.syntax] = [write.syntax.left, "=", write.syntax.right]
+        overtaken = {
+            write.syntax
+            for index, write in enumerate(writes)
+            if not write.blocking
+            for other in writes[index:]
+            if other.blocking
+            and other.variable.name == write.variable.name
+            and not _are_exclusive(write, other)
+        }
+        for syntax in {write.syntax for write in writes if not write.blocking} - overtaken:
+            self._printer.rewrites[syntax] = [syntax.left, "=", syntax.right]
 
     def _defer_updates(self, names: list[str]) -> tuple[Parts, Parts]:
         """For variables that take both kinds of assignment: what goes before and after the block's body.
 
         A non-blocking assignment then notes its value and the bits that it writes, and the end applies them.
         """
-        before, after = ["begin"], []
+        before, cleared, after = ["begin"], [], []
         updates: dict[Any, set[str]] = defaultdict(set)
         for write in self._writes:
             if not write.blocking:
@@ -150,9 +160,14 @@ class Process:
         for name in names:
             variable, value, mask, flat = (f"\\{name}{end} " for end in ("", "$value", "$mask", "$flat"))
             before.append(f"typedef logic [$bits({variable}) - 1:0] {flat};")
-            before += [
-                f"var automatic type({variable}) {n} = type({variable})'({flat}'(0));" for n in (value, mask)
-            ]
+            zero = f"type({variable})'({flat}'(0))"
+            in_tasks = [w for w in self._writes if w.call and not w.blocking and w.variable.name == name]
+            if in_tasks:
+                task = next(node for node in ancestors(in_tasks[0].syntax) if node.kind in _ROUTINES)
+                self._printer.wrap(task, [f"var type({variable}) {value}, {mask};"], [])
+                cleared += [f"{n} = {zero};" for n in (value, mask)]
+            else:
+                before += [f"var automatic type({variable}) {n} = {zero};" for n in (value, mask)]
             merged = f"{flat}'({variable}) & ~{flat}'({mask}) | {flat}'({value})"
             after.append(f"{variable} = type({variable})'({merged});")
         for update in updates:
@@ -162,7 +177,7 @@ class Process:
                     *("begin", *noted, "=", update.right, ";"),
                     *(*written, "= '1; end"),
                 ]
-        return before, [*after, "end"]
+        return [*before, *cleared], [*after, "end"]
 
     def _complete_cases(self) -> None:
         """Where no item of a `full_case` or `unique case` matches, what would need a latch is x, so zero."""
@@ -178,20 +193,18 @@ class Process:
                 if block.kind == SyntaxKind.SequentialBlockStatement
                 for item in block.items[: block.items.index(inner)]
             }
-            placed = [(write, set(ancestors(write.syntax))) for write in self._writes]
+            placed = [(write, set(ancestors(write.call or write.syntax))) for write in self._writes]
             settled = defaultdict[str, list[list[range]]](list)
             for write in (write for write, above in placed if above & earlier):
                 settled[write.variable.name].append(write.indices)
-            for call, names in self._survey.called_writes[self._syntax].items():
-                if earlier.intersection(ancestors(call)):
-                    settled |= {name: [[]] for name in names}
             loops = [node for node in path if node.kind in _LOOPS]
             in_default: dict[str, Parts] = {}
             before_loop: dict[str, Parts] = {}
             for write, above in placed:
                 variable = write.variable
                 declared = set(ancestors(variable.syntax)) if variable.syntax else set()
-                if case not in above or case in declared or variable.lifetime == VariableLifetime.Automatic:
+                is_local = case in declared or variable.lifetime == VariableLifetime.Automatic
+                if case not in above or is_local or write.call:
                     continue
                 target, kind, indices = write.target.syntax, write.target.type, write.indices
                 if target is None or any(node.kind in _LOOPS for node in above.difference(path)):
@@ -218,7 +231,7 @@ class Process:
             return
         tested, rest = [], self._body
         while (branch := _only_statement(rest)).kind == SyntaxKind.ConditionalStatement:
-            if not (edge := next((e for e in read if e not in tested and _tests(branch, e)), None)):
+            if not (edge := next((e for e in read if e not in tested and self._tests(branch, e)), None)):
                 break
             tested.append(edge)
             if not (rest := branch.elseClause and branch.elseClause.clause):
@@ -246,10 +259,28 @@ class Process:
             statement.append("else" if index < len(active) - 1 else "end else")
         statement += [*before, partial(self._write_body, [*edges, clock], clock, ""), *after]
         if len(tested) == len(edges) == 1 and rest and not (mixed or reads_clock):
+            self._printer.rewrites[_only_statement(self._body).predicate] = active[0]
             return
         either = [part for condition in active for part in ("||", *condition)][1:]
         marker = [f"(* {CONSTANT_RESET} *)"] if len(tested) < len(edges) else []
         self._replace([f"wire {joined} =", *either, ";", *marker, *statement])
+
+    def _tests(self, branch: Any, edge: Any) -> bool:
+        """Whether the condition of an `if` is plainly that the edge's signal is active."""
+        signal, condition = ("".join(tokens(node)) for node in (edge.expr, branch.predicate))
+        levels = {signal: {True}, f"!{signal}": {False}, f"~{signal}": {False}}
+        for syntax in find(branch.predicate, *COMPARISONS):
+            sides = ["".join(tokens(side)) for side in (syntax.left, syntax.right)]
+            if signal not in sides:
+                continue
+            tests = self._survey.comparisons.get(syntax, [])
+            values = [
+                self._survey.constant(test.right if sides[0] == signal else test.left) for test in tests
+            ]
+            if all(value and not value.hasUnknown() and int(value.value) in (0, 1) for value in values):
+                equal, text = syntax.operatorToken.rawText.startswith("="), "".join(tokens(syntax))
+                levels[text] = {value.isTrue() == equal for value in values}
+        return not branch.uniqueOrPriority and levels.get(condition) == {_rises(edge)}
 
     def _use_whole(self, arrays: list[str]) -> None:
         """Yosys cannot read back what it has put in a memory. An array that is used whole is none.
@@ -310,21 +341,10 @@ def _only_statement(statement: Any) -> Any:
     return statement
 
 
-def _tokens(node: Any) -> list[str]:
+def tokens(node: Any) -> list[str]:
     found: list[str] = []
     node.visit(lambda part: found.append(part.rawText) if isinstance(part, Token) else None)
     return [text for text in found if text not in "()"]
-
-
-def _tests(branch: Any, edge: Any) -> bool:
-    """Whether the condition of an `if` is plainly that the edge's signal is active."""
-    signal, condition = ("".join(_tokens(node)) for node in (edge.expr, branch.predicate))
-    levels = {signal: True, f"!{signal}": False, f"~{signal}": False}
-    name, number = re.escape(signal), r"(?:\d*'[bodh]|')?0*(?P<bit>[01])"
-    for form in (f"{name}(?P<test>[=!])==?{number}", f"{number}(?P<test>[=!])==?{name}"):
-        if match := re.fullmatch(form, condition):
-            levels[condition] = (match["bit"] == "1") == (match["test"] == "=")
-    return not branch.uniqueOrPriority and levels.get(condition) == _rises(edge)
 
 
 def _renamed(left: Any, names: list[str], suffix: str) -> Parts | None:
@@ -346,9 +366,9 @@ def _has_variable_index(target: Any) -> bool:
     return any(find(select, *_VARIABLES) for select in selects)
 
 
-def _are_exclusive(first: Any, second: Any) -> bool:
-    above = set(ancestors(first))
-    common = [node for node in ancestors(second) if node in above]
+def _are_exclusive(first: Write, second: Write) -> bool:
+    above = set(ancestors(first.call or first.syntax))
+    common = [node for node in ancestors(second.call or second.syntax) if node in above]
     return common[0].kind in _BRANCHES and not any(node.kind in _LOOPS for node in common)
 
 
@@ -358,5 +378,5 @@ def is_declared_full(case: Any) -> bool:
     if not case.items:
         return False
     comments = " ".join(trivia.getRawText() for trivia in case.items[0].getFirstToken().trivia)
-    attributes = [text for attribute in case.attributes for text in _tokens(attribute)]
+    attributes = [text for attribute in case.attributes for text in tokens(attribute)]
     return "full_case" in attributes or bool(re.search(r"\b(synopsys|synthesis)\b.*\bfull_case\b", comments))

@@ -32,6 +32,8 @@ class Lowered(NamedTuple):
     overlaps: dict[str, list[str]]
     #: Likewise by name, the (left, right) bounds of each unpacked dimension.
     arrays: dict[str, list[tuple[int, int]]]
+    #: The lines at which a function or task calls itself, directly or through others.
+    recursions: list[str]
 
 
 def version() -> str:

@@ -4,14 +4,19 @@ from pathlib import Path
 from typing import Any
 
 from pyslang import Diags
-from pyslang.ast import SymbolKind
+from pyslang.ast import EvalContext, ExpressionKind, StatementKind, SymbolKind, VisitAction
 from pyslang.syntax import SyntaxKind
 
+from sidelab.lab.verilog.declarations import repair_declarations
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.printing import Parts, Printer
-from sidelab.lab.verilog.processes import find, is_declared_full
+from sidelab.lab.verilog.processes import find, is_declared_full, tokens
 
 _FILE = "sidelab_repaired.sv"
+#: One repair may bring another error to light.
+_ROUNDS = 6
+#: An attribute of the test whether the count of a replication is negative.
+_NEGATIVE = "sidelab_negative"
 #: What holds the statements or the expression of each kind of symbol.
 _CONTENTS = {
     SymbolKind.ProceduralBlock: "body",
@@ -27,6 +32,14 @@ def repaired(design: Elaboration) -> Elaboration:
         for module in find(design.syntax, SyntaxKind.ModuleDeclaration):
             _move_parameters_to_body(module.header, printer)
         design = _elaborated_again(design, printer)
+    guarded = False
+    for _ in range(_ROUNDS):
+        printer = Printer(design)
+        guarded |= _guard_replications(design, printer)
+        repair_declarations(design, printer)
+        if not printer.rewrites:
+            break
+        design = _elaborated_again(design, printer)
     if unread := _unread(design):
         design.check()
         printer = Printer(design)
@@ -37,6 +50,8 @@ def repaired(design: Elaboration) -> Elaboration:
         if unread := _unread(design):
             design.check()
             design.refuse(unread[0].sourceRange.start, "a branch that is never taken here is malformed")
+    if guarded:
+        _refuse_negative_replications(design)
     return design
 
 
@@ -61,6 +76,58 @@ def _move_parameters_to_body(header: Any, printer: Printer) -> None:
         moved += [None if declaration.keyword.rawText else keyword, declaration, ";"]
     printer.rewrites[header.parameters] = []
     printer.wrap(header, [], moved)
+
+
+def _guard_replications(design: Elaboration, printer: Printer) -> bool:
+    """A count below one gives no bits in a concatenation, and zero elsewhere. Returns whether any is."""
+    places = design.reported_at(Diags.ValueMustBePositive, Diags.ReplicationZeroOutsideConcat)
+    for replication in find(design.syntax, SyntaxKind.MultipleConcatenationExpression) if places else []:
+        count = replication.expression
+        parts = [count, *find(count, SyntaxKind.ParenthesizedExpression)]
+        if any(getattr(part, "expression", part).sourceRange.start in places for part in parts):
+            copies = [
+                "{((",
+                count,
+                f") < 0 ? (* {_NEGATIVE} *) 0 : (",
+                count,
+                "))",
+                replication.concatenation,
+                "}",
+            ]
+            alone = replication.parent.kind != SyntaxKind.ConcatenationExpression
+            printer.rewrites[replication] = (
+                ["{", *copies, ", {((", count, ") < 1){1'b0}}}"] if alone else copies
+            )
+    return bool(printer.rewrites)
+
+
+def _refuse_negative_replications(design: Elaboration) -> None:
+    """Other than in a branch that is never taken."""
+
+    def choose(choice: Any) -> VisitAction:
+        condition = choice.conditions[0].expr
+        if not (value := condition.eval(EvalContext(design.root))):
+            return VisitAction.Advance
+        if choice.kind == StatementKind.Conditional:
+            taken = choice.ifTrue if value.isTrue() else choice.ifFalse
+        else:
+            taken = choice.left if value.isTrue() else choice.right
+        if taken is not None:
+            design.visit(taken, handlers)
+        return VisitAction.Skip
+
+    def check(replication: Any) -> None:
+        count = replication.count
+        is_guarded = count.kind == ExpressionKind.ConditionalOp and _NEGATIVE in tokens(count.syntax)
+        if is_guarded and count.conditions[0].expr.eval(EvalContext(design.root)).isTrue():
+            design.refuse(replication.concat.sourceRange.start, "the count of a replication is negative")
+
+    handlers = {
+        StatementKind.Conditional: choose,
+        ExpressionKind.ConditionalOp: choose,
+        ExpressionKind.Replication: check,
+    }
+    design.visit_all(handlers)
 
 
 def _unread(design: Elaboration) -> list[Any]:

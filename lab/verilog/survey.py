@@ -12,17 +12,23 @@ from pyslang.ast import (
     ExpressionKind,
     ProceduralBlockKind,
     RangeSelectionKind,
+    StatementKind,
     SymbolKind,
     VariableLifetime,
     VisitAction,
 )
+from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.options import MAX_MEMORY_BITS
 
-_NAMES = (ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue)
+NAMES = (ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue)
 _WRITTEN = (ArgumentDirection.Out, ArgumentDirection.InOut)
 _SELECTS = (ExpressionKind.ElementSelect, ExpressionKind.RangeSelect, ExpressionKind.MemberAccess)
+COMPARISONS = (
+    *(SyntaxKind.EqualityExpression, SyntaxKind.InequalityExpression),
+    *(SyntaxKind.CaseEqualityExpression, SyntaxKind.CaseInequalityExpression),
+)
 
 
 class Write(NamedTuple):
@@ -35,6 +41,8 @@ class Write(NamedTuple):
     target: Any
     #: As `_Driver` has them.
     indices: list[range]
+    #: The syntax of the block's call, if a task or function makes the assignment.
+    call: Any = None
 
 
 class _Driver(NamedTuple):
@@ -56,10 +64,12 @@ class Survey:
         self._variables: list[Any] = []
         self._assigned: set[Any] = set()
         self._drivers: dict[Any, list[_Driver]] = defaultdict(list)
-        #: By the syntax of an `always` or `initial` block, and by that of the assignment with the name.
-        self.writes: dict[Any, dict[tuple[Any, str], Write]] = {}
-        #: By the syntax of a block, its calls, each with the names of what the task or function writes.
-        self.called_writes: dict[Any, dict[Any, set[str]]] = defaultdict(dict)
+        #: By the syntax of an `always` or `initial` block, its assignments in the order of their text.
+        self.writes: dict[Any, dict[tuple[Any, ...], Write]] = {}
+        self.initial_blocks: list[Any] = []
+        #: By their syntax, the tests for equality in all instances.
+        self.comparisons: dict[Any, list[Any]] = defaultdict(list)
+        self.cases: list[Any] = []
         #: By the syntax of an `initial` block, the variables from outside it that it reads.
         self.initial_reads: dict[Any, dict[str, Any]] = defaultdict(dict)
         #: The syntax of calls that write to their arguments.
@@ -82,6 +92,8 @@ class Survey:
             ExpressionKind.Assignment: self._note_assignment,
             ExpressionKind.ElementSelect: self._note_index,
             ExpressionKind.Call: self._note_call,
+            ExpressionKind.BinaryOp: self._note_comparison,
+            StatementKind.Case: self.cases.append,
             ExpressionKind.HierarchicalValue: self._note_reference,
         }
         design.visit_all(self._handlers)
@@ -90,6 +102,26 @@ class Survey:
         """Its value, or None if it is not a constant."""
         value = expression.eval(self._context)
         return value if value else None
+
+    def sole_value(self, signal: Any) -> tuple[Any, Any]:
+        """What a declaration or an `assign` drives all of it with, and that one's syntax. Else Nones."""
+        drivers = [driver.identity for driver in self._drivers.get(signal, [])]
+        if len(drivers) == 1 and signal.kind == SymbolKind.Net and signal.initializer is not None:
+            return signal.initializer, signal.syntax
+        if len(drivers) == 1 and drivers[0].kind == ExpressionKind.Assignment:
+            (assignment,) = drivers
+            is_assign = assignment.syntax and assignment.syntax.parent.kind == SyntaxKind.ContinuousAssign
+            if is_assign and assignment.left.kind == ExpressionKind.NamedValue:
+                return assignment.right, assignment.syntax
+        return None, None
+
+    def recursive_calls(self) -> list[Any]:
+        def inner(routine: Any) -> list[Any]:
+            calls = self._reached(routine.body, ExpressionKind.Call)
+            return [call for call in calls if not call.isSystemCall and call.subroutine == routine]
+
+        routines = {call.subroutine.syntax: call.subroutine for call in self.calls if not self.constant(call)}
+        return [call for routine in routines.values() for call in inner(routine)]
 
     def unassigned(self) -> list[tuple[str, str]]:
         partial = (variable for variable in self._variables if variable not in self._assigned)
@@ -131,6 +163,7 @@ class Survey:
         self.writes.setdefault(process.syntax, {})
         self._design.visit(process.body, self._handlers)
         if self._initial:
+            self.initial_blocks.append(process)
             self._note_initial_reads(process.body, set())
         self._process, self._initial = None, False
         return VisitAction.Skip
@@ -169,21 +202,37 @@ class Survey:
             {ExpressionKind.NamedValue: note, ExpressionKind.Assignment: assign, ExpressionKind.Call: call},
         )
 
-    def _written_by(self, call: Any) -> set[str]:
-        """The names of the variables that a call writes, through its arguments or by itself."""
-        names, entered = set[str](), set[Any]()
+    def _reached(self, node: Any, kind: Any) -> list[Any]:
+        """The expressions of a kind in `node`, and in the tasks and functions that it calls."""
+        found, entered = list[Any](), set[Any]()
 
-        def assign(assignment: Any) -> None:
-            names.update(variable.name for variable, *_ in self._targets(assignment.left))
+        def enter(call: Any) -> None:
+            if kind == ExpressionKind.Call:
+                found.append(call)
+            if not call.isSystemCall and call.subroutine not in entered:
+                entered.add(call.subroutine)
+                self._design.visit(call.subroutine.body, handlers)
 
-        def enter(inner: Any) -> None:
-            if not inner.isSystemCall and inner.subroutine not in entered:
-                entered.add(inner.subroutine)
-                self._design.visit(inner.subroutine.body, handlers)
+        handlers = {kind: found.append, ExpressionKind.Call: enter}
+        self._design.visit(node, handlers)
+        return found
 
-        handlers = {ExpressionKind.Assignment: assign, ExpressionKind.Call: enter}
-        self._design.visit(call, handlers)
-        return names
+    def _note_called_writes(self, call: Any) -> None:
+        """Through its arguments or by itself."""
+        for assignment in self._reached(call, ExpressionKind.Assignment):
+            syntax, blocking = assignment.syntax or call.syntax, not assignment.isNonBlocking
+            for variable, _, target in self._targets(assignment.left):
+                scope = variable.parentScope
+                if not scope.isProceduralContext or assignment.isLValueArg:
+                    write = Write(syntax, variable, blocking, target, [], call.syntax)
+                    self.writes[self._process][call.syntax, syntax, variable.name] = write
+
+    def _note_comparison(self, operation: Any) -> None:
+        syntax = operation.syntax
+        while syntax is not None and syntax.kind == SyntaxKind.ParenthesizedExpression:
+            syntax = syntax.expression
+        if syntax is not None and syntax.kind in COMPARISONS:
+            self.comparisons[syntax].append(operation)
 
     def _note_variable(self, variable: Any) -> None:
         self._check_size(variable)
@@ -227,7 +276,7 @@ class Survey:
             if variable.kind != SymbolKind.Variable:
                 continue
             # An x that the designer has written is no oversight.
-            if left.kind in _NAMES or ((value := self.constant(assignment.right)) and value.hasUnknown()):
+            if left.kind in NAMES or ((value := self.constant(assignment.right)) and value.hasUnknown()):
                 self._assigned.add(variable)
             if self._process is not None and is_statement:
                 write = Write(syntax, variable, not assignment.isNonBlocking, target, indices)
@@ -240,7 +289,7 @@ class Survey:
         while target.kind in _SELECTS:
             selects.insert(0, target)
             target = target.value
-        if target.kind in _NAMES:
+        if target.kind in NAMES:
             yield target.symbol, list(takewhile(bool, map(self._indices, selects))), whole
         elif target.kind == ExpressionKind.Concatenation:
             for operand in target.operands:
@@ -281,7 +330,7 @@ class Survey:
         else:
             self.calls.append(call)
             if self._process is not None and call.syntax is not None:
-                self.called_writes[self._process][call.syntax] = self._written_by(call)
+                self._note_called_writes(call)
                 if any(f.direction in _WRITTEN for f in call.subroutine.arguments):
                     self.writing_calls.add(call.syntax)
 

@@ -99,6 +99,18 @@ REFUSED = {
         "\nlogic [7:0] q = d & e; assign y = q;",
         r"small.sv:3: q is initialised from the signal d",
     ),
+    "x in a selector": (
+        Q + "always @* casex ({d[0], 1'bx}) 1: q = 1; default: q = e; endcase",
+        r"small.sv:3: .*by x",
+    ),
+    "x beside a signal": ("\nassign y = {d[0], 1'bx} != e;", r"small.sv:3: .*joined with x"),
+    "recursion": (
+        "function automatic [7:0] f(input [7:0] v);\nf = v ? f(v >> 1) + 1 : 0; endfunction assign y = f(d);",
+        r"small.sv:3: .*recursion",
+    ),
+    "negative count": ("parameter W = 1;\nassign y = {{(W - 2){1'b0}}, d};", r"small.sv:3: .*negative"),
+    "two widths": ("wire [7:0] w = d;\nwire [3:0] w; assign y = w;", r"small.sv:3: redefinition"),
+    "assigned input": ("\nalways @* d = e; assign y = d;", r"small.sv:3: "),
     "real": ("\nassign y = d * 1.5;", r"small.sv:3: .*real"),
     "pulled net": ("\ntri1 w; assign y = w;", r"small.sv:3: .*tri1 net w"),
     "two constants": ("assign y = 1;\nassign y = 2;", r"two drivers of y \(small.sv:2, small.sv:3\)"),
@@ -192,6 +204,7 @@ def test_includes_that_branch_into_a_cycle(tmp_path):
 
 def test_what_nothing_uses_is_no_obstacle(tmp_path):
     bench = "\nmodule bench; missing u(); initial begin #5 undeclared = $random; end endmodule"
+    bench += "\n// synopsys translate_off\nno Verilog"
     body = "wire w; assign w = 0, w = 1; pass u(.i(d), .o(y),);"
     assert outputs(small_core(tmp_path, body, modules=PASS.replace("o)", "o,)") + bench)) == [0x36]
 
@@ -216,6 +229,18 @@ JOINS = {
     "xor the other way": ("a[0] ^ (a[2] ^ a[1])", lambda p, q, r, s: q ^ r, lambda p, q, r, s: p ^ q),
     "cancelling": ("(a[0] ^ a[1]) ^ a[1]", lambda p, q, r, s: p ^ q, lambda p, q, r, s: p ^ r),
     "reductions": ("|{|{a[0], a[2]}, |{a[1], a[3]}}", lambda p, q, r, s: p | r, lambda p, q, r, s: p | q),
+    **{
+        statements: (
+            f"t; reg t; always @* begin t = a[2]; {statements} end",
+            lambda p, q, r, s: p ^ q,
+            lambda p, q, r, s: p ^ r,
+        )
+        for statements in (
+            "if (a[3]) if (!a[3]) t = a[0] ^ a[1];",
+            "if (a[3]) t = a[0] ^ a[1]; if (a[3]) t = 0;",
+            "case (a[3]) 1'b1: if (a[3]) t = 0; else t = a[0] ^ a[1]; endcase",
+        )
+    },
     "one select twice": (
         "a[3] ? (a[3] ? a[0] : a[1]) : a[2]",
         lambda p, q, r, s: p if s else q,

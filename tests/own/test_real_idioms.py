@@ -44,6 +44,29 @@ VERILOG = {
     "asynchronous_load": RESET + "if (rst == 1) q <= a; else q <= q + b;",
     "clock_after_reset": RESET + "if (rst) q <= 3; else if (clk) q <= q + b;",
     "clock_tested": Q + "always @(posedge clk) if (clk == 1'b1) q <= b;",
+    "unequal_to_x": """localparam P = 4'b1x0z; assign y = {a[3:0] != 4'b1x00, (P != a[3:0]), a[3:0] == P,
+        a[1:0] != {2{1'bx}}, a[3:0] !== P, a[3:0] == {P[3:2], 2'b0}, $signed(a[3:0]) != 2'sbx1};""",
+    "x_in_a_named_label": Q
+    + """localparam P = 4'b1xx0;
+        always @* case (a[3:0]) P: q = 1; {2'b0x, b[1:0]}, 4'd3: q = 2; default: q = 3; endcase""",
+    "named_wildcards": Q
+    + """localparam P = 4'b1xx0;
+        always @* casex (a[3:0]) P: q = 1; {2'b0x, b[1:0]}: q = 2; default: q = 3; endcase""",
+    "non_blocking_in_a_task": Q + "task t; q <= q + a; endtask always @(posedge clk) if (rst) q = 0; else t;",
+    "blocking_in_a_task": Q + "task t; q = 0; endtask always @(posedge clk) if (rst) t; else q <= q + a;",
+    "task_before_blocking": f"""task t(input [3:0] v); q[3:0] <= v; endtask task u; t(q + b); endtask
+        {RESET} if (rst) q = 0; else begin if (a[9]) u; q = q + a; end""",
+    "task_without_a_clock": Q
+    + "task t(input [7:0] v); q <= v; endtask always @* if (a[0]) t(b); else q = 1;",
+    "initial_from_wires": """wire [7:0] k = 5; wire [7:0] l; assign l = k + 8'd1;
+        reg [7:0] p, q; assign y = {p, q, l};
+        initial begin #0 p = k; q = l[2:1]; end always @(posedge clk) if (!rst) q <= q + k;""",
+    "load_under_a_parameter": f"parameter ON = 1; {RESET} if (rst == ON) q <= a; else q <= q + b;",
+    "load_unless_a_parameter": f"parameter ON = 1; {RESET} if (!ON != rst) q <= a; else q <= q + b;",
+    "file_by_parameters": """parameter F = "words"; reg [7:0] m [0:3]; initial $readmemh({F, ".hex"}, m);
+        assign y = m[a[1:0]];""",
+    "bounded_recursion": """function automatic [7:0] f(input [7:0] v, input integer n);
+        if (n == 0) f = v; else f = f(v + 3, n - 1); endfunction assign y = f(a, 3);""",
     "kept_hierarchy": "(* keep_hierarchy *) kept inner(a[7:0], y[7:0]); assign y[127:8] = 0;",
 }
 #: A design with one of these is elaborated twice.
@@ -54,6 +77,29 @@ REPAIRED = {
     "reversed_in_an_assignment": "parameter W = 1; wire [0:7] v = b; assign y = W > 1 ? a[W-2:0] : v[W:4];",
     "pragma": Q + "always @* case (a[0] + 2'd0) // synopsys full_case\n 0: q = b; 1: q = 3; endcase",
 }
+COPY, STORED = "assign y = a[7:0];", Q + "always @(posedge clk) q <= a;"
+#: What the standard forbids, and what it plainly means.
+SLOPPY = {
+    "assigned_wire": ("wire [7:0] p = a, q; assign y = q; always @(posedge clk) q <= p;", STORED),
+    "assigned_wires": ("wire [3:0] p, q; assign y = {p, q}; always @* {p, q[3:0]} = a;", COPY),
+    "assigned_output": ("always @* y = a[7:0];", COPY),
+    "ports": ("wire [7:0] p, q, r; old u(a[7:0], p, q, r); assign y = p ^ q ^ r;", COPY),
+    "listed_ports": ("wire [7:0] p, q; listed u(a[0], a[7:0], p, q); assign y = p | q;", COPY),
+    "wire_twice": ("wire [7:0] w; wire [7:0] w = a; assign y = w;", COPY),
+    "variable_twice": (f"reg [7:0] q, q; wire [7:0] q; {STORED}", STORED),
+    "select_of_a_scalar": (
+        "wire s = a[0]; reg t; always @* t[0] = a[1]; assign y = {a[7:2], t[0:0], s[0]};",
+        COPY,
+    ),
+    "negative_count": ("parameter W = 8; assign y = W > 8 ? {{(W - 9){1'b0}}, b} : a[7:0];", COPY),
+    "zero_count": (Q + "parameter W = 0; always @* if (W > 0) q = {W{b[0]}}; else q = a;", COPY),
+    "declared_from_a_wire": ("wire [7:0] k = 5; reg [7:0] q = k; assign y = q;", "assign y = 5;"),
+}
+SLOPPY_HELPERS = """
+module old(i, p, q, r); input [7:0] i; wire i; output [7:0] p, q; reg p; output reg [7:0] r; reg [7:0] r;
+    always @* begin p = i; q = ~i; r = ~i; end endmodule
+module listed(input s, input [7:0] i, output [7:0] p, q); always @* p = i; assign q = s[0]; endmodule
+"""
 EITHER = "assign y = a[0] ? 8'd2 : b[7:0];"
 SYSTEM_VERILOG = {
     "default_in_a_declaration": (
@@ -94,16 +140,16 @@ module both #(parameter W = 4, A = 1) (input [W-1:0] i, output [W-1:0] o);
 """
 
 
-def as_modules(bodies):
+def as_modules(bodies, helpers=""):
     texts = {f"m_{name}": f"module m_{name}({PORTS});\n{body}\nendmodule" for name, body in bodies.items()}
     first = next(iter(texts))
-    return texts | {first: HELPERS + texts[first]}
+    return texts | {first: HELPERS + helpers + texts[first]}
 
 
-def differing(bodies, references, suffix):
+def differing(bodies, references, suffix, helpers=""):
     inputs = stimulus(0, 64)
     expected = in_icarus(as_modules(references), inputs, FILES)
-    differs = (in_sidelab(as_modules(bodies), inputs, suffix, FILES) != expected).any(axis=0)
+    differs = (in_sidelab(as_modules(bodies, helpers), inputs, suffix, FILES) != expected).any(axis=0)
     return list(np.array(list(bodies))[differs])
 
 
@@ -115,6 +161,11 @@ def test_idioms_of_verilog(bodies):
 def test_idioms_of_system_verilog():
     bodies, references = ({name: pair[side] for name, pair in SYSTEM_VERILOG.items()} for side in (0, 1))
     assert differing(bodies, references, ".sv") == []
+
+
+def test_sloppy_verilog_with_one_meaning():
+    bodies, references = ({name: pair[side] for name, pair in SLOPPY.items()} for side in (0, 1))
+    assert differing(bodies, references, ".v", SLOPPY_HELPERS) == []
 
 
 @pytest.mark.parametrize("statement", ["if (a[0] && q++ > 3) q = 1;", "q = a[0] ? (q += 1) : b;"])
