@@ -9,7 +9,7 @@ from pyslang.syntax import SyntaxKind
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.printing import Printer
 from sidelab.lab.verilog.processes import find
-from sidelab.lab.verilog.survey import Survey
+from sidelab.lab.verilog.survey import NAMES, Survey
 
 _WILDCARDS = {"case": set(), "casez": {"z"}, "casex": {"x", "z"}}
 
@@ -20,9 +20,19 @@ def lower_conditions(design: Elaboration, survey: Survey, printer: Printer) -> N
     impossible = _impossible_labels(design, survey)
     for case in find(design.syntax, SyntaxKind.CaseStatement):
         _lower_case(case, impossible, printer)
-    for branch in find(design.syntax, SyntaxKind.ConditionalStatement):
-        # With a net of its own, no `if` is pruned for what another one tests.
-        printer.wrap(branch.predicate, ["!(!("], ["))"])
+    # With a net of its own, no branch is pruned for what another one tests.
+    wide = {case.syntax for case in survey.cases if not _is_signal_bit(case.expr)}
+    selectors = [case.expr for case in {case.syntax for case in survey.cases} - wide]
+    predicates = [branch.predicate for branch in find(design.syntax, SyntaxKind.ConditionalStatement)]
+    for condition in (*selectors, *predicates):
+        printer.wrap(condition, ["!(!("], ["))"])
+
+
+def _is_signal_bit(expression: Any) -> bool:
+    while expression.kind == ExpressionKind.Conversion and expression.isImplicit:
+        expression = expression.operand
+    is_signal = expression.kind in (*NAMES, ExpressionKind.ElementSelect)
+    return is_signal and expression.type.bitWidth == 1 and not expression.type.isSigned
 
 
 def _unknown_digits(survey: Survey, expression: Any) -> set[str]:

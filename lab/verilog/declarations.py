@@ -13,7 +13,7 @@ from sidelab.lab.verilog.processes import ancestors, find, tokens
 
 _PORTS = (SyntaxKind.PortDeclaration, SyntaxKind.ImplicitAnsiPort)
 _DECLARATIONS = (*_PORTS, SyntaxKind.NetDeclaration, SyntaxKind.DataDeclaration)
-_VECTORS = (SyntaxKind.ImplicitType, SyntaxKind.RegType, SyntaxKind.LogicType)
+_VECTORS = (SyntaxKind.ImplicitType, SyntaxKind.RegType, SyntaxKind.LogicType, SyntaxKind.IntegerType)
 _SCOPES = (
     *(SyntaxKind.ModuleDeclaration, SyntaxKind.GenerateBlock, SyntaxKind.SequentialBlockStatement),
     *(SyntaxKind.FunctionDeclaration, SyntaxKind.TaskDeclaration, SyntaxKind.CompilationUnit),
@@ -37,14 +37,17 @@ class _Declared:
         self.direction = [head.direction.rawText] if hasattr(head, "direction") else []
         self.kind = [head.netType.rawText] if hasattr(head, "netType") else []
         self.ranges: Parts = list(getattr(self.type, "dimensions", []))
-        self.is_plain = self.type is not None and self.type.kind in _VECTORS and self.kind in ([], ["wire"])
+        self.is_plain = getattr(self.type, "kind", None) in _VECTORS and self.kind in ([], ["wire"])
         self.is_plain &= not getattr(head, "modifiers", None)
         if self.is_plain and self.type.kind != SyntaxKind.ImplicitType:
-            self.kind.append("logic")
+            self.kind.append(self.type.keyword.rawText.replace("reg", "logic"))
 
     def shape(self) -> list[list[str]]:
         dimensions = (*self.ranges, *self.declarator.dimensions)
-        return [[self.type.signing.rawText], *(tokens(dimension) for dimension in dimensions)]
+        return [
+            [self.type.signing.rawText, *{"integer"}.intersection(self.kind)],
+            *(tokens(dimension) for dimension in dimensions),
+        ]
 
     def parts(self) -> Parts:
         return [*self.direction, *self.kind, self.type.signing or None, *self.ranges, self.declarator]
@@ -57,9 +60,8 @@ def repair_declarations(design: Elaboration, printer: Printer) -> None:
     every: dict[Any, list[_Declared]] = defaultdict(list)
     for declarator in find(design.syntax, SyntaxKind.Declarator):
         if declarator.parent.kind in _DECLARATIONS:
-            scope = next(node for node in ancestors(declarator) if node.kind in _SCOPES)
             every[declarator.parent].append(declared := _Declared(declarator))
-            names[scope, declarator.name.valueText].append(declared)
+            names[_scope(declarator), declarator.name.valueText].append(declared)
 
     def used_at(code: Any) -> Iterator[list[_Declared]]:
         places = design.reported_at(code)
@@ -75,6 +77,7 @@ def repair_declarations(design: Elaboration, printer: Printer) -> None:
         starts = (part.sourceRange.start for one in group for part in (one.declarator, *one.ranges))
         if all(one.is_plain for one in group) and not places.isdisjoint(starts):
             changed += _merge(group)
+    _drop_repeated_genvars(design, printer)
     # Until each name is declared once, slang may have taken the wrong declaration for it.
     if not changed:
         for group in used_at(Diags.CannotIndexScalar):
@@ -96,6 +99,20 @@ def repair_declarations(design: Elaboration, printer: Printer) -> None:
         else:
             kept = (one for one in every[declaration] if not one.dropped)
             printer.rewrites[declaration] = [part for one in kept for part in (*one.parts(), ";")]
+
+
+def _drop_repeated_genvars(design: Elaboration, printer: Printer) -> None:
+    seen: set[tuple[Any, str]] = set()
+    for declaration in find(design.syntax, SyntaxKind.GenvarDeclaration):
+        names = {(_scope(name), name.identifier.valueText): name for name in declaration.identifiers[::2]}
+        if not seen.isdisjoint(names):
+            new = (name for key, name in names.items() if key not in seen)
+            printer.rewrites[declaration] = [part for name in new for part in ("genvar", name, ";")]
+        seen.update(names)
+
+
+def _scope(declared: Any) -> Any:
+    return next(node for node in ancestors(declared) if node.kind in _SCOPES)
 
 
 def _merge(group: list[_Declared]) -> list[_Declared]:

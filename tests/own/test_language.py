@@ -238,6 +238,7 @@ JOINS = {
         for statements in (
             "if (a[3]) if (!a[3]) t = a[0] ^ a[1];",
             "if (a[3]) t = a[0] ^ a[1]; if (a[3]) t = 0;",
+            "case (a[3]) 1: case (a[3]) 0: t = a[0] ^ a[1]; endcase endcase",
             "case (a[3]) 1'b1: if (a[3]) t = 0; else t = a[0] ^ a[1]; endcase",
         )
     },

@@ -87,6 +87,11 @@ SLOPPY = {
     "listed_ports": ("wire [7:0] p, q; listed u(a[0], a[7:0], p, q); assign y = p | q;", COPY),
     "wire_twice": ("wire [7:0] w; wire [7:0] w = a; assign y = w;", COPY),
     "variable_twice": (f"reg [7:0] q, q; wire [7:0] q; {STORED}", STORED),
+    "counters_twice": (
+        """integer i; integer i; genvar g; genvar g, h; reg [3:0] q; always @* for (i = 0; i < 4; i = i + 1)
+        q[i] = a[i]; for (g = 0; g < 128; g = g + 1) assign y[g] = g < 4 ? q[g % 4] : g < 8 && a[g % 8];""",
+        COPY,
+    ),
     "select_of_a_scalar": (
         "wire s = a[0]; reg t; always @* t[0] = a[1]; assign y = {a[7:2], t[0:0], s[0]};",
         COPY,
