@@ -1,6 +1,7 @@
 """Paths that are not UTF-8, one text where Python's functions take a list, and files with slips in them."""
 
 import json
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -25,6 +26,9 @@ SEEDED = "--seed", 1, "--jobs", 1
 def latin_place(tmp_path, monkeypatch):
     (tmp_path / LATIN).mkdir()
     monkeypatch.chdir(tmp_path / LATIN)
+    # A parallel pytest cannot pass on captured warnings that hold such a name.
+    monkeypatch.setattr(logging.getLogger("sidelab"), "propagate", False)
+    monkeypatch.setattr(logging, "lastResort", logging.NullHandler())
 
 
 @pytest.fixture
