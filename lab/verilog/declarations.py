@@ -33,11 +33,12 @@ class _Declared:
             ports = list(head.parent.ports[::2])
             head = next((p for p in ports[ports.index(head) :: -1] if tokens(p.header)), head)
         head = head.header if self.is_port else head
-        self.type: Any = getattr(head, "dataType" if self.is_port else "type", None)
+        field = "dataType" if self.is_port else "type"
+        self.type: Any = getattr(head, field, head)
         self.direction = [head.direction.rawText] if hasattr(head, "direction") else []
         self.kind = [head.netType.rawText] if hasattr(head, "netType") else []
         self.ranges: Parts = list(getattr(self.type, "dimensions", []))
-        self.is_plain = getattr(self.type, "kind", None) in _VECTORS and self.kind in ([], ["wire"])
+        self.is_plain = self.type.kind in _VECTORS and self.kind in ([], ["wire"])
         self.is_plain &= not getattr(head, "modifiers", None)
         if self.is_plain and self.type.kind != SyntaxKind.ImplicitType:
             self.kind.append(self.type.keyword.rawText.replace("reg", "logic"))
