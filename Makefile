@@ -24,8 +24,8 @@ test-slow: $(VENV)/.installed oracles
 # The extra pins NumPy 1.26, so it has an environment of its own. `SLOW=slow` runs its slow tests.
 SLOW ?= not slow
 test-chipwhisperer: $(EXTRA_VENV)/.installed oracles
-	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/hardware tests/formats \
-		tests/stress/test_interruptions.py tests/campaigns/test_docs.py -k 'not test_docs or hardware'
+	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/lab/chipwhisperer tests/lab/formats \
+		tests/robustness/test_interruptions.py tests/docs/test_docs.py -k 'not test_docs or hardware'
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -55,7 +55,7 @@ def warped(traces: np.ndarray, reference: np.ndarray, radius: int, smoothing: in
     Each result is the mean of the samples matched with one of the reference. The match compares `smoothing`
     neighbouring samples at a time, or it would follow the noise and flatten the leak.
     """
-    from sidelab.analysis.warping import warp
+    from sidelab.analysis._kernels.warping import warp
 
     traces = _checked(traces, reference)
     radius = min(radius, traces.shape[1])

@@ -27,7 +27,7 @@ class ClassSums(Accumulator):
     inner: ClassVar = {"totals": PowerSums}
 
     def __init__(self, classes: int, samples: int, variables: int = 1) -> None:
-        from sidelab.analysis.kernels import BLOCK
+        from sidelab.analysis._kernels.sums import BLOCK
 
         if not 1 <= classes <= MAX_CLASSES:
             raise ValueError(f"there must be 1 to {MAX_CLASSES} classes, not {classes}")
@@ -76,7 +76,7 @@ class ClassSums(Accumulator):
         self.counts += counts
 
     def _add_by_tiles(self, checked: np.ndarray, labels: np.ndarray) -> None:
-        from sidelab.analysis import kernels
+        from sidelab.analysis._kernels import sums as kernels
 
         classes = self.counts.shape[1]
         pivot = self._in_blocks(self.totals.pivot).ravel()

@@ -34,7 +34,7 @@ class Cpa(Accumulator):
 
     def update(self, traces: np.ndarray, predictions: np.ndarray) -> Self:
         """`predictions` is traces × guesses."""
-        from sidelab.analysis import kernels
+        from sidelab.analysis._kernels import sums as kernels
 
         samples, guesses = self.products.shape
         checked, predictions = checked_traces(traces, samples), np.asarray(predictions)
@@ -150,7 +150,7 @@ class ClassCpa(ClassSums):
         scale: np.ndarray,
         whole: np.ndarray | None,
     ) -> Iterator[tuple[int, np.ndarray]]:
-        from sidelab.analysis.xor_kernel import BLOCK, correlate_block, transform
+        from sidelab.analysis._kernels.walsh_hadamard import BLOCK, correlate_block, transform
 
         work = np.repeat(model - np.mean(model, dtype=np.float64), BLOCK).astype(np.float64)
         transform(work)

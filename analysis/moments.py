@@ -39,7 +39,7 @@ class PowerSums(Accumulator):
 
     def update(self, traces: np.ndarray, rows: np.ndarray | None = None) -> Self:
         """Adds the traces, or those of them that `rows` lists. After an error, nothing has been added."""
-        from sidelab.analysis import kernels
+        from sidelab.analysis._kernels import sums as kernels
 
         checked = checked_traces(traces, self.samples)
         rows = np.arange(len(checked)) if rows is None else np.asarray(rows, np.int64)

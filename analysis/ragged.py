@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from sidelab.analysis._kernels.compiling import compiled
 from sidelab.analysis.accumulator import Accumulator
-from sidelab.analysis.compiling import compiled
-from sidelab.analysis.counted import MIN_GROUP
 from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.permutation_test import MIN_GROUP
 from sidelab.analysis.ttest import Assessment, Halves, assess
 
 _CELLS = 4

@@ -19,7 +19,7 @@ _MANY_LABELS = 64
 
 def fingerprints(rows: np.ndarray) -> np.ndarray:
     """64 bits for each row, which are equal only if its bytes are."""
-    from sidelab.analysis.kernels import hash_rows
+    from sidelab.analysis._kernels.sums import hash_rows
 
     raw = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
     if raw.shape[1] % 8 or not raw.flags.writeable or raw.ctypes.data % 8:

@@ -76,7 +76,7 @@ class Baseline:
         return bool(np.abs(levels).mean() > _WANDERING * np.abs(centred - levels[:, None]).mean())
 
     def summarise(self, traces: np.ndarray) -> np.ndarray:
-        from sidelab.analysis.kernels import peak_deviations
+        from sidelab.analysis._kernels.sums import peak_deviations
 
         traces = np.require(checked_traces(traces), requirements=["C", "W"])
         summary, peaks = np.empty(len(traces), SUMMARY), np.empty(len(traces), np.float32)

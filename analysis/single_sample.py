@@ -26,7 +26,7 @@ def correlations_by_class(
     values: np.ndarray, classes: np.ndarray, predict: Callable[[slice], np.ndarray], counts: Sequence[int]
 ) -> np.ndarray:
     """For very many guesses. `predict` gives rows of classes × guesses, which are never held whole."""
-    from sidelab.analysis.kernels import add_class_moments
+    from sidelab.analysis._kernels.sums import add_class_moments
 
     x, known = values[: counts[-1]] - np.mean(values[: counts[0]]), classes[: counts[-1]]
     total = int(known.max()) + 1

@@ -113,7 +113,7 @@ def class_of(lowest: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def guess_likelihoods(log_likelihoods: np.ndarray, lowest: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     """For each guess, the sum over traces of the log-likelihood of the class that it predicts."""
-    from sidelab.analysis.kernels import add_looked_up
+    from sidelab.analysis._kernels.sums import add_looked_up
 
     if predictions.dtype == np.uint8:
         tables, indices = log_likelihoods[:, class_of(lowest, np.arange(256))], predictions

@@ -19,8 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidelab.campaigns.faults import faults
 from sidelab.campaigns.tvla import tvla
-from sidelab.lab.cluster import connected
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.cluster import connected
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.registry import load_target
 from support.dask_cluster import LoopbackCluster, wait_until
 from support.own_designs import AES

@@ -17,8 +17,8 @@ import numpy as np
 from sidelab.gateware.accelerator import core_verilog
 from sidelab.gateware.curve.core import CurveCore
 from sidelab.gateware.curve.recodings import RECODINGS
-from sidelab.lab.cache import cached, digest
-from sidelab.lab.tools import run_yosys
+from sidelab.lab.support.cache import cached, digest
+from sidelab.lab.support.tools import run_yosys
 from sidelab.targets.ecc.curves import draw_below
 from sidelab.targets.registry import load_target
 

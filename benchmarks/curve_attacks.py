@@ -9,8 +9,8 @@ from pathlib import Path
 
 from curve_accelerator import heading, row
 
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.cpa import cpa
-from sidelab.campaigns.experiment import Experiment
 from sidelab.campaigns.spa import spa
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.bench import open_bench

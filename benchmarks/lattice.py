@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.campaigns.capture import capture
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.run import run
 from sidelab.gateware.accelerator import core_verilog
 from sidelab.gateware.keccak import KeccakCore

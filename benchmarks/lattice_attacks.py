@@ -17,7 +17,7 @@ from sidelab.campaigns.faults.devices import Copy
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.spa.campaign import spa
 from sidelab.lab.faults.models import Fault
-from sidelab.lab.simulated_bench import SimulatedBench
+from sidelab.lab.power.simulated_bench import SimulatedBench
 
 KEMS = list(product(("newhope", "mlkem"), ("hw", "sw")))
 #: A fifth of the default: harder on the protections, and a twenty-fifth of the traces.

@@ -24,15 +24,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.capture import capture
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.faults import faults
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.locate import locate
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.design import Circuit
-from sidelab.lab.sim.synthesis import synthesize
+from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.targets.registry import load_target
-from support.own_designs import AES, EXAMPLES
+from support.own_designs import AES
+from support.paths import EXAMPLES
 from support.verilated import verilate
 
 COUNT, SAMPLE, ROUNDS = 1_000_000, 1000, 3

@@ -15,8 +15,8 @@ from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from sidelab.campaigns.core.report import Report
 from sidelab.campaigns.locate import locate
-from sidelab.campaigns.report import Report
 from sidelab.campaigns.tvla import tvla
 from sidelab.targets.registry import load_target
 from support.planted_flaws import FLAWS, Pipeline

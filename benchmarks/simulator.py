@@ -22,8 +22,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidelab.campaigns.capture import create_run, store_traces
-from sidelab.campaigns.experiment import Experiment
-from sidelab.lab.runner import Runner
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.lab.runs.runner import Runner
 from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.sim.loaded import loaded
 from support.verilated import verilate, with_inline_images

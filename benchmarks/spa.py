@@ -15,7 +15,7 @@ import numpy as np
 
 from sidelab.campaigns.spa import spa
 from sidelab.lab.bench import open_bench
-from sidelab.lab.measurement import DEFAULT_NOISE_MA
+from sidelab.lab.power.measurement import DEFAULT_NOISE_MA
 from sidelab.targets.ecc.curves import CURVES
 
 _numbers = count()

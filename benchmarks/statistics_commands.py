@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sidelab.targets.aes import SBOX
+from sidelab.targets.attacks.aes import SBOX
 from sidelab.targets.predictions import hamming_weight
 
 SAMPLES = 5_000

@@ -21,7 +21,7 @@ from scalib.metrics import SNR, Ttest
 from sidelab.analysis.cpa import ClassCpa, Cpa
 from sidelab.analysis.snr import Snr
 from sidelab.analysis.ttest import TTest
-from sidelab.targets.aes import SBOX
+from sidelab.targets.attacks.aes import SBOX
 from sidelab.targets.predictions import Product, hamming_weight
 
 Job = Callable[[], np.ndarray]

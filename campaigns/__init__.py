@@ -1,6 +1,6 @@
 """The experiments, their reports, and the command line."""
 
-from sidelab.analysis import compiling
-from sidelab.lab.compiling import compiled
+from sidelab.analysis._kernels import compiling
+from sidelab.lab.support.jit import compiled
 
 compiling.compiled = compiled

@@ -9,18 +9,18 @@ from typing import Any, Unpack
 import h5py
 import numpy as np
 
-from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.plots import draw_trace, mark_phases
-from sidelab.campaigns.report import Plot, Report, Result, Table, counted
-from sidelab.campaigns.verdict import Verdict
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
+from sidelab.campaigns.core.verdict import Verdict
 from sidelab.lab.batches import Outcomes
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.stored_traces import PART, StoredTraces, TraceWriter
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.traces.stored import PART, StoredTraces, TraceWriter
 from sidelab.targets.fields import Role, Values, field_columns
 from sidelab.targets.target import Target
 

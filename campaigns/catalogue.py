@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.targets.fields import Field
 from sidelab.targets.registry import BUILT_IN, load_target
 from sidelab.targets.target import Target

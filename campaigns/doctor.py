@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-from sidelab.campaigns.experiment import Experiment, target_for
-from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.core.experiment import Experiment, target_for
+from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.gateware.boards import BOARDS
 from sidelab.lab.bench import Bench, open_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, disconnect

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from sidelab.campaigns.experiment import Options
-from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.core.experiment import Options
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.campaigns.sources import open_source
 from sidelab.lab.errors import UsageError
-from sidelab.lab.formats.opening import File, Known
+from sidelab.lab.formats.open_files import File, Known
 from sidelab.lab.formats.writing import require_writable, write_traces
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 

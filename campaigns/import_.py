@@ -9,17 +9,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from sidelab.campaigns.plots import draw_trace
-from sidelab.campaigns.report import Plot, Report, Result, Table
-from sidelab.lab.cache import digest
+from sidelab.campaigns.core.plots import draw_trace
+from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import listed
-from sidelab.lab.formats.opening import File, Known, each_file, given_values, open_traces
+from sidelab.lab.formats.open_files import File, Known, each_file, given_values, open_traces
 from sidelab.lab.formats.order import in_counting_order
 from sidelab.lab.formats.stored import FileTraces, physical
-from sidelab.lab.runfolder import MANIFEST, RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.stored_traces import PART, StoredTraces, TraceWriter
+from sidelab.lab.runs.folder import MANIFEST, RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.support.cache import digest
+from sidelab.lab.traces.stored import PART, StoredTraces, TraceWriter
 
 _SHARD_BYTES = 64 << 20
 _PLOTTED_SAMPLES = 1 << 23

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.catalogue import TargetList, targets
-from sidelab.campaigns.experiment import describe
-from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.core.experiment import describe
+from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.campaigns.sources import is_run_folder, open_source
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.stored_traces import PART
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.traces.stored import PART
+from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.registry import is_target, load_target
 from sidelab.targets.target import Target
 

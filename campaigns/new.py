@@ -7,9 +7,9 @@ from importlib.resources import files as package_files
 from pathlib import Path
 from typing import Any
 
-from sidelab.campaigns.report import Report, Result, Table
+from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.lab.errors import SidelabError, UsageError, unknown
-from sidelab.lab.files import written_atomically
+from sidelab.lab.support.files import written_atomically
 
 KINDS = ("core", "firmware", "python")
 Paths = Sequence[Path | str] | Path | str
@@ -32,7 +32,7 @@ def new(
     if folder.suffix in (".v", ".sv") or folder.is_file():
         raise UsageError(f"a folder comes before any files: `new {kind} FOLDER {folder}`")
     if rtl:
-        from sidelab.targets.own.guessing import drafted
+        from sidelab.targets.own.infer_ports import drafted
 
         texts = {"target.toml": drafted(_paths(rtl), _paths(include), top, folder)}
     else:

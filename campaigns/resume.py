@@ -5,12 +5,12 @@ from importlib.util import find_spec
 from keyword import iskeyword
 from pathlib import Path
 
-from sidelab.campaigns.report import Result
-from sidelab.campaigns.stored_result import StoredResult
+from sidelab.campaigns.core.report import Result
+from sidelab.campaigns.core.stored_result import StoredResult
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.manifest import is_from_this_software
-from sidelab.lab.runfolder import MANIFEST, RunFolder
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.folder import MANIFEST, RunFolder
+from sidelab.lab.runs.manifest import is_from_this_software
+from sidelab.lab.runs.runner import Runner
 
 
 def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None = None) -> Result:

@@ -6,14 +6,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack
 
 from sidelab.campaigns.capture import check_count
-from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Report, Result, Table, counted
-from sidelab.campaigns.verdict import Verdict
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.report import Report, Result, Table, counted
+from sidelab.campaigns.core.verdict import Verdict
 from sidelab.lab.design import Status
 from sidelab.lab.progress import step
-from sidelab.lab.runner import Runner, cut
-from sidelab.lab.traps import trap_cause
+from sidelab.lab.runs.runner import Runner, cut
+from sidelab.lab.sim.traps import trap_cause
 from sidelab.targets.fields import Values, format_fields, unpack_fields
 from sidelab.targets.target import Operation, Target
 

@@ -4,11 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import MANIFEST, RunFolder, resume_command
-from sidelab.lab.stored_traces import PART, StoredTraces
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.runs.folder import MANIFEST, RunFolder, resume_command
+from sidelab.lab.traces.stored import PART, StoredTraces
+from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.registry import BUILT_IN, refuse_undescribed
 
 

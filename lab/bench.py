@@ -13,7 +13,7 @@ from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import UsageError, unknown
 
 BENCHES = {
-    "sim": "sidelab.lab.simulated_bench:SimulatedBench",
+    "sim": "sidelab.lab.power.simulated_bench:SimulatedBench",
     "chipwhisperer": "sidelab.lab.chipwhisperer.bench:ChipWhispererBench",
     "virtual-husky": "sidelab.lab.chipwhisperer.virtual.bench:VirtualHusky",
     "virtual-pro": "sidelab.lab.chipwhisperer.virtual.bench:VirtualPro",

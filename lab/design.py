@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from sidelab.lab.cache import digest
+from sidelab.lab.support.cache import digest
 
 if TYPE_CHECKING:
     from sidelab.lab.batches import Executions

@@ -8,18 +8,18 @@ from typing import Any, ClassVar
 
 from sidelab.gateware.boards import BOARDS
 from sidelab.gateware.memory_map import CLOCK_HZ
-from sidelab.lab.cache import digest
 from sidelab.lab.chipwhisperer.bench import read_bitstream
 from sidelab.lab.chipwhisperer.device import Fitting
 from sidelab.lab.chipwhisperer.links import Link
 from sidelab.lab.chipwhisperer.user_links import RegisterLink, SimpleSerialLink, Transfer
 from sidelab.lab.design import Circuit, Design, Probes
 from sidelab.lab.errors import UsageError
-from sidelab.targets.aes import encrypted
-from sidelab.targets.device import TargetDevice, board_named
+from sidelab.lab.support.cache import digest
+from sidelab.targets.attacks.aes import encrypted
+from sidelab.targets.boards.device import TargetDevice, board_named
 from sidelab.targets.fields import Bytes, Field, Role, Values
-from sidelab.targets.own.described import DescribedTarget
-from sidelab.targets.own.description import IDENTIFIER, Section
+from sidelab.targets.own.base import DescribedTarget
+from sidelab.targets.own.toml_tables import IDENTIFIER, Section
 from sidelab.targets.target import Operation, Recipe
 
 _BAUD_RATES = {"simpleserial-1.1": 38_400, "simpleserial-2.1": 230_400}

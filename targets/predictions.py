@@ -53,7 +53,7 @@ class Product:
             raise ValueError(f"the modulus of a Product must be in 2..65536, not {self.modulus}")
 
     def __call__(self, rows: slice | np.ndarray) -> np.ndarray:
-        from sidelab.targets import product_kernels
+        from sidelab.analysis._kernels import products
 
         known, addend, previous = (
             np.broadcast_to(values, len(self.known))[rows].astype(np.int64)
@@ -62,6 +62,6 @@ class Product:
         flips = np.empty((len(known), self.modulus), np.uint8)
         if self.reduced:
             known, addend = known % self.modulus, addend % self.modulus
-        kernel = product_kernels.reduced_flips if self.reduced else product_kernels.unreduced_flips
+        kernel = products.reduced_flips if self.reduced else products.unreduced_flips
         kernel(known, addend, previous, flips)
         return flips

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.lists import listed
+from sidelab.lab.support.lists import listed
 from sidelab.targets.target import Target
 
 BUILT_IN = {

@@ -16,7 +16,6 @@ from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
 from sidelab.lab.batches import Executions
-from sidelab.lab.cache import cached, digest, source_digest
 from sidelab.lab.chipwhisperer.device import STATUS_CODES
 from sidelab.lab.design import (
     Architecture,
@@ -30,10 +29,11 @@ from sidelab.lab.design import (
     Scope,
     Status,
 )
-from sidelab.lab.elf import memory_image, symbol_address
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
-from sidelab.lab.tools import run_zig
+from sidelab.lab.support.cache import cached, digest, source_digest
+from sidelab.lab.support.elf import memory_image, symbol_address
+from sidelab.lab.support.tools import run_zig
 from sidelab.targets.headers import operations_header, soc_header
 from sidelab.targets.target import Recipe, Setting, Target
 

@@ -11,7 +11,7 @@ import numpy as np
 from sidelab.gateware.accelerator import CoreSpec
 from sidelab.lab.design import Design
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.lists import listed
+from sidelab.lab.support.lists import listed
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
 from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from sidelab.campaigns import experiment
+from sidelab.campaigns.core import experiment
+from sidelab.campaigns.core.report import Plot
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -32,6 +33,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"no reference data in {folder}")
     return folder
+
+
+@pytest.fixture(scope="module")
+def without_plots():
+    """Drawing takes longer than the small campaigns that are repeated here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Plot, "png", lambda plot: b"")
+        yield
 
 
 def pytest_sessionfinish(session):

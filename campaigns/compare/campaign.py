@@ -7,15 +7,15 @@ from functools import partial
 from itertools import product
 from typing import Any, Unpack
 
-from sidelab.campaigns.compare.examination import TESTS, Examination
+from sidelab.campaigns.compare.evaluate_variant import TESTS, Examination
 from sidelab.campaigns.compare.result import CSV, CompareResult
 from sidelab.campaigns.compare.variant import EFFORTS, Variant
-from sidelab.campaigns.experiment import Experiment, Options, target_for
-from sidelab.campaigns.keywords import checked
+from sidelab.campaigns.core.experiment import Experiment, Options, target_for
+from sidelab.campaigns.core.keywords import checked
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.progress import step
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.target import Target
 
 MAX_VARIANTS = 256

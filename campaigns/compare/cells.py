@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
-from sidelab.campaigns.verdict import Finding, Verdict
+from sidelab.campaigns.core.verdict import Finding, Verdict
 
 
 class Status(StrEnum):

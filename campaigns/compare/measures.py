@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.campaigns.build import simulated_size
-from sidelab.campaigns.costs import energy_nj
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.build.campaign import simulated_size
+from sidelab.campaigns.core.energy import energy_nj
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.gateware.memory_map import RAM_BASE
 from sidelab.lab.design import Status
-from sidelab.lab.elf import symbol_address
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
-from sidelab.lab.stored_traces import StoredTraces
+from sidelab.lab.support.elf import symbol_address
+from sidelab.lab.traces.stored import StoredTraces
 from sidelab.targets.soc import RAM, SocTarget
 
 #: The firmware's counts of the words that it has drawn from its two generators.

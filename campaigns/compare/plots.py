@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.campaigns.compare.cells import Status
-from sidelab.campaigns.compare.front import COST_TOLERANCE, Row
+from sidelab.campaigns.compare.pareto import COST_TOLERANCE, Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

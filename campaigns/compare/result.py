@@ -8,13 +8,13 @@ from typing import Any
 
 from sidelab.campaigns.compare import plots
 from sidelab.campaigns.compare.cells import DAMAGE, Status, beside_first, not_run
-from sidelab.campaigns.compare.front import COST_TOLERANCE, tied, unbeaten
+from sidelab.campaigns.compare.pareto import COST_TOLERANCE, tied, unbeaten
 from sidelab.campaigns.compare.published import FIGURES
-from sidelab.campaigns.costs import SUPPLY_V
-from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Link, Plot, Report, Result, Section, Table, counted
-from sidelab.campaigns.verdict import Doubt, Verdict
-from sidelab.lab.power import FLOOR_MA
+from sidelab.campaigns.core.energy import SUPPLY_V
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.report import Link, Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.lab.power.model import FLOOR_MA
 
 CSV = "compare.csv"
 #: The keys of `overhead`, with those of `cost`.

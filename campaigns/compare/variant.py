@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.nested import nested
-from sidelab.campaigns.report import Result
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.nested import nested
+from sidelab.campaigns.core.report import Result
 from sidelab.lab.bench import open_bench
-from sidelab.lab.files import written_atomically
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.support.files import written_atomically
 from sidelab.targets.target import Target
 
 NOISELESS = "noiseless"

@@ -6,19 +6,19 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
+from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.devices import Copy, Victim
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
-from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Report, Result, Section, Table, counted
-from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.progress import step
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runs.folder import RunFolder
 from sidelab.targets.fault_attacks import Device, FaultAttack, Response
 from sidelab.targets.fields import Values
 from sidelab.targets.registry import load_target

@@ -8,7 +8,8 @@ import h5py
 import numpy as np
 
 from sidelab.campaigns.capture import check_count
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.attack import AttackResult, finish_attack
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import follow_latent, read_next_operation
@@ -22,10 +23,9 @@ from sidelab.campaigns.faults.records import (
     summarize,
 )
 from sidelab.campaigns.faults.result import FaultsResult, is_unchanged
-from sidelab.campaigns.keywords import checked
 from sidelab.lab.errors import UsageError
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.target import Target
 
 DEFAULT_FAULTS = 10_000

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.engine import inject
+from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
 from sidelab.lab.faults.machine import machine_for
 from sidelab.lab.faults.models import Fault, Storage
-from sidelab.lab.faults.probing import RETIRED
-from sidelab.lab.faults.reference import MAX_INPUTS, Reference, run_reference
+from sidelab.lab.faults.monitors import RETIRED
+from sidelab.lab.faults.propagation import watch
 from sidelab.lab.faults.space import in_scope, in_use, injections_of
-from sidelab.lab.faults.watching import watch
-from sidelab.lab.source_lines import SourceLines
+from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.fault_attacks import Device, FaultAttack, OwnDevice, Profile, Response
 from sidelab.targets.fields import Role, Values, unpack_fields
 

@@ -8,8 +8,8 @@ import numpy as np
 from sidelab.campaigns.run import agrees_with_model
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference
 from sidelab.lab.faults.machine import Machine, matches, state_nets
-from sidelab.lab.faults.reference import MAX_INPUTS, Reference
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Operation
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass, Tally, rate
+from sidelab.campaigns.core.report import counted
+from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.plan import Pairing
-from sidelab.campaigns.report import counted
-from sidelab.campaigns.verdict import Doubt, Verdict
 from sidelab.lab.faults.engine import MAX_FOLLOW
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ import h5py
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass
+from sidelab.campaigns.core.second_operation import find_second_operation
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import is_failure, read_records
-from sidelab.campaigns.second_operation import find_second_operation
 from sidelab.lab.faults import next_operation
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 
 PART = "latent"
 #: So many are followed at most, spread evenly over the campaign. Whole batches fill 256 or 512 lanes.

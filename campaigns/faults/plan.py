@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.faults import classify
-from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
 from sidelab.campaigns.faults.records import RECORD
 from sidelab.lab.errors import UsageError
@@ -22,9 +22,9 @@ from sidelab.lab.faults.engine import (
     default_follow,
     inject,
 )
+from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
 from sidelab.lab.faults.machine import Machine, machine_for, matches
 from sidelab.lab.faults.models import Fault, Storage
-from sidelab.lab.faults.reference import MAX_INPUTS, Reference, run_reference
 from sidelab.lab.progress import step
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Target

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass, Tally
-from sidelab.campaigns.plots import mark_phases
+from sidelab.campaigns.core.plots import mark_phases
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass, Tally
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runs.folder import RunFolder
 
 #: The second part has the faults that were followed further, with their numbers in the dataset `indices`.
 PART, FOLLOWED = "faults", "followed"

@@ -6,21 +6,21 @@ from typing import Any, Unpack
 
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.capture import MAX_TRACES
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.report import Report, Result, Table
+from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import read_first_records
 from sidelab.campaigns.faults.result import CAVEAT, is_unchanged
-from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.report import Report, Result, Table
-from sidelab.campaigns.verdict import Doubt, Verdict
-from sidelab.lab import waveform
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.models import Fault
-from sidelab.lab.faults.watching import Divergence, diverge
-from sidelab.lab.runfolder import MANIFEST, RunFolder
-from sidelab.lab.source_lines import SourceLines
+from sidelab.lab.faults.propagation import Divergence, diverge
+from sidelab.lab.inspect import waveform
+from sidelab.lab.runs.folder import MANIFEST, RunFolder
+from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.faults import CONFIDENCE, Estimate, FaultClass, Tally, extrapolated_failures, rate
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.core.verdict import Verdict
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.judging import judge, percent
 from sidelab.campaigns.faults.latent import NextOperation
 from sidelab.campaigns.faults.plan import Choices, stored_choices
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
 from sidelab.campaigns.faults.records import read_records
-from sidelab.campaigns.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.verdict import Verdict
 from sidelab.lab.faults.models import MODELS, Fault
-from sidelab.lab.runfolder import RESULT, RunFolder
-from sidelab.lab.source_lines import SourceLines
+from sidelab.lab.runs.folder import RESULT, RunFolder
+from sidelab.lab.support.source_lines import SourceLines
 
 CAVEAT = (
     "These results are simulated: faults strike storage at a clock edge. They show neither transients in "

@@ -9,16 +9,16 @@ import numpy as np
 
 from sidelab.analysis.levels import reference_lengths, three_levels
 from sidelab.campaigns.capture import create_run, store_traces
-from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.instructions.result import CSV, InstructionsResult, Processor
-from sidelab.campaigns.keywords import checked
 from sidelab.gateware.memory_map import CPUS
 from sidelab.lab.batches import Outcomes
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.stored_traces import PART
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.traces.stored import PART
 from sidelab.targets.cpu import CpuTarget
 from sidelab.targets.fields import Values
 
@@ -59,11 +59,11 @@ def _characterize(run: RunFolder, runner: Runner, experiment: Experiment, cpu: s
     first = cpu == run.manifest["cpus"][0]
     target = CpuTarget({"cpu": cpu})
     experiment, kernels, repeats = replace(experiment, target=target), target.kernels, run.manifest["repeats"]
-    survey = store_traces(
+    profiling = store_traces(
         run, runner, experiment, len(kernels), partial(_kernel, 1), PART if first else f"traces-{cpu}"
     )
-    _require_finished(survey.column("status"))
-    traces = [row[:length] for row, length in zip(survey.read(), survey.lengths, strict=True)]
+    _require_finished(profiling.column("status"))
+    traces = [row[:length] for row, length in zip(profiling.read(), profiling.lengths, strict=True)]
     lengths = reference_lengths(traces)
 
     runner, count = experiment.runner(runner), len(kernels) * repeats

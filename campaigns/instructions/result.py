@@ -10,11 +10,11 @@ import numpy as np
 
 from sidelab.analysis.levels import differs_from_zero, mean_interval
 from sidelab.analysis.spa.signals import moving_average
-from sidelab.campaigns.costs import SUPPLY_V, energy_nj
-from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.plots import draw_trace
-from sidelab.campaigns.report import COLOURS, Plot, Report, Result, Section, Table, counted
-from sidelab.campaigns.verdict import Verdict
+from sidelab.campaigns.core.energy import SUPPLY_V, energy_nj
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.plots import draw_trace
+from sidelab.campaigns.core.report import COLOURS, Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.core.verdict import Verdict
 from sidelab.targets.cpu.kernels import DATA, Kernel
 from sidelab.targets.cpu.target import REPETITIONS
 

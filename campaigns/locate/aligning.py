@@ -10,11 +10,11 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from sidelab.campaigns.groups import Groups
-from sidelab.lab.activity import TABLE_RUN, groups_in_runs
+from sidelab.campaigns.core.groups import Groups
 from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import open_bench
-from sidelab.lab.runner import cut
+from sidelab.lab.inspect.toggle_counts import TABLE_RUN, groups_in_runs
+from sidelab.lab.runs.runner import cut
 
 #: Durations are uneven if the most common one is that of a smaller share of the executions.
 EVEN_SHARE = 0.6

@@ -4,25 +4,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from sidelab.analysis.counted import MIN_GROUP
+from sidelab.analysis.permutation_test import MIN_GROUP
 from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.campaigns.capture import check_count
-from sidelab.campaigns.earlier_runs import METHOD, earlier_result
-from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.campaigns.groups import Groups
-from sidelab.campaigns.keywords import checked
+from sidelab.campaigns.core.earlier_runs import METHOD, earlier_result
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.groups import Groups
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
+from sidelab.campaigns.core.report import Result
+from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import Sampler
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
 from sidelab.campaigns.locate.result import LocateResult, ranked
 from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
-from sidelab.campaigns.preconditions import doubt_unused_secret, judge_failures, refuse_failures
-from sidelab.campaigns.report import Result
-from sidelab.campaigns.verdict import Doubt
-from sidelab.lab import waveform
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.watched import watched
+from sidelab.lab.inspect import waveform
+from sidelab.lab.inspect.net_view import watched
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.target import Target
 
 #: In the seconds of `counting.seconds`: the search goes no further into a long window than this allows.

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from sidelab.analysis.counted import count_t, count_threshold
-from sidelab.campaigns.groups import Groups
+from sidelab.analysis.permutation_test import count_t, count_threshold
+from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.locate.aligning import Sampler
-from sidelab.lab.activity import MAX_COUNTED, Activity, Counts
 from sidelab.lab.design import Design
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner, cut
+from sidelab.lab.inspect.net_view import watched
+from sidelab.lab.inspect.toggle_counts import MAX_COUNTED, Activity, Counts
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.sim.loaded import loaded
-from sidelab.lab.watched import watched
 
 #: Nets times cycles that are counted at once.
 MAX_CELLS = 1 << 24

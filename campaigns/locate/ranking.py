@@ -9,9 +9,9 @@ import numpy as np
 
 from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.lab.design import Status
-from sidelab.lab.retired import KINDS, VISITS
-from sidelab.lab.source_lines import SourceLines
-from sidelab.lab.watched import watched
+from sidelab.lab.inspect.instruction_leakage import KINDS, VISITS
+from sidelab.lab.inspect.net_view import watched
+from sidelab.lab.support.source_lines import SourceLines
 
 
 class LeakingSignal(NamedTuple):

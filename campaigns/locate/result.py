@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.campaigns.groups import Groups, coverage
+from sidelab.campaigns.core.groups import Groups, coverage
+from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.campaigns.locate.ranking import (
     LeakingLine,
@@ -19,9 +21,7 @@ from sidelab.campaigns.locate.ranking import (
     ranked_signals,
 )
 from sidelab.campaigns.locate.search import blind_spots
-from sidelab.campaigns.report import Plot, Report, Result, Section, Table, counted
-from sidelab.campaigns.verdict import Doubt, Verdict
-from sidelab.lab.retired import InstructionCounts
+from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 
 _CAVEAT = (
     "These results are simulated, without noise, and of the first order. Zero-delay toggles show neither "

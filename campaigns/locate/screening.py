@@ -11,15 +11,15 @@ from typing import Self
 import h5py
 import numpy as np
 
-from sidelab.analysis.counted import StratifiedScores
-from sidelab.campaigns.groups import Groups
+from sidelab.analysis.permutation_test import StratifiedScores
+from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.locate.aligning import EVEN_SHARE, Sampler, concatenated
 from sidelab.campaigns.locate.counting import STRETCH, seconds
-from sidelab.lab.activity import TABLE_RUN, Activity
 from sidelab.lab.design import Status
+from sidelab.lab.inspect.instruction_leakage import VISITS
+from sidelab.lab.inspect.toggle_counts import TABLE_RUN, Activity
 from sidelab.lab.progress import step
-from sidelab.lab.retired import VISITS
-from sidelab.lab.runner import cut
+from sidelab.lab.runs.runner import cut
 from sidelab.lab.sim.kernel import widest_lanes
 
 #: With half of them for first operations, a condition on three public bits is missed 3 times in a million.

@@ -10,8 +10,10 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from sidelab.analysis.counted import MIN_GROUP, count_threshold
-from sidelab.campaigns.groups import Groups, coverage
+from sidelab.analysis.permutation_test import MIN_GROUP, count_threshold
+from sidelab.campaigns.core.groups import Groups, coverage
+from sidelab.campaigns.core.report import counted
+from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import LEAST_SHARE
 from sidelab.campaigns.locate.counting import (
     WORTH_A_WORKER,
@@ -22,16 +24,14 @@ from sidelab.campaigns.locate.counting import (
     seconds,
 )
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK, Screener, Screening, screened_set
-from sidelab.campaigns.report import counted
-from sidelab.campaigns.verdict import Doubt
-from sidelab.lab.activity import TABLE_RUN
 from sidelab.lab.design import Status
-from sidelab.lab.elf import code_words
-from sidelab.lab.retired import InstructionCounts
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.source_lines import SourceLines
-from sidelab.lab.watched import watched
+from sidelab.lab.inspect.instruction_leakage import InstructionCounts
+from sidelab.lab.inspect.net_view import watched
+from sidelab.lab.inspect.toggle_counts import TABLE_RUN
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.support.elf import code_words
+from sidelab.lab.support.source_lines import SourceLines
 
 DEFAULT_EXECUTIONS = 2048
 #: In the seconds of `counting.seconds`: a large design gets fewer sets, so that they take no more than this.

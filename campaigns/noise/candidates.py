@@ -13,7 +13,7 @@ from sidelab.campaigns.instructions.result import CSV
 from sidelab.gateware.memory_map import CPUS
 from sidelab.lab.errors import SidelabError
 from sidelab.targets.cpu.kernels import KERNELS, Kernel, kernels_of
-from sidelab.targets.noise import FUNCTIONS, MAX_UNROLL, NoiseFunction
+from sidelab.targets.protections.noise import FUNCTIONS, MAX_UNROLL, NoiseFunction
 
 _MAX_BYTES = 1 << 22
 _COLUMNS = ("name", "operands", "over_nop_ma", "cycles")

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Plot, Report, Result, Table
-from sidelab.campaigns.verdict import Doubt, Verdict, noise_clause
-from sidelab.targets.noise import SETTING, parse_functions
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.report import Plot, Report, Result, Table
+from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
+from sidelab.targets.protections.noise import SETTING, parse_functions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

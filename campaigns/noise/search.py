@@ -12,19 +12,19 @@ import numpy as np
 from sidelab.analysis.spa.attack import attack
 from sidelab.analysis.spa.scoring import edit_distance
 from sidelab.analysis.spa.search import Challenge
-from sidelab.campaigns.experiment import Experiment, Options
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.nested import nested
 from sidelab.campaigns.instructions import instructions as characterize
-from sidelab.campaigns.keywords import checked
-from sidelab.campaigns.nested import nested
 from sidelab.campaigns.noise.candidates import candidates, read_characterization, usable
 from sidelab.campaigns.noise.result import RECORD, NoiseResult, chosen_set
 from sidelab.campaigns.spa.victims import public_loop, true_bits
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.fields import unpack_fields
-from sidelab.targets.noise import MAX_SETS, NOISE, SETTING, written
+from sidelab.targets.protections.noise import MAX_SETS, NOISE, SETTING, written
 from sidelab.targets.target import Target
 
 DEFAULT_CANDIDATES, DEFAULT_KEYS, MAX_KEYS = 32, 32, 10_000

@@ -16,8 +16,8 @@ from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
 from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
 from sidelab.campaigns.capture import create_run, store_traces
-from sidelab.campaigns.experiment import Experiment, Options, target_for
-from sidelab.campaigns.keywords import checked
+from sidelab.campaigns.core.experiment import Experiment, Options, target_for
+from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.sources import experiment_of, open_source
 from sidelab.campaigns.spa import chosen
 from sidelab.campaigns.spa.public import MAX_SCALAR_BITS, load_public, parse_number
@@ -34,10 +34,10 @@ from sidelab.campaigns.spa.victims import (
 )
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.progress import step
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.stored_traces import StoredTraces
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.traces.stored import StoredTraces
+from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.ecc.curves import CURVES
 from sidelab.targets.fields import Values
 from sidelab.targets.registry import is_target

@@ -12,15 +12,15 @@ from sidelab.analysis.spa.clusters import split
 from sidelab.analysis.spa.reading import as_text
 from sidelab.analysis.spa.scoring import association
 from sidelab.campaigns.capture import create_run, store_traces
-from sidelab.campaigns.experiment import Experiment, Options
-from sidelab.campaigns.plots import draw_trace
-from sidelab.campaigns.report import Plot, Report, Result, Table
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.plots import draw_trace
+from sidelab.campaigns.core.report import Plot, Report, Result, Table
+from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
 from sidelab.campaigns.spa.plots import bits_plot
-from sidelab.campaigns.verdict import Doubt, Verdict, noise_clause
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.runfolder import RunFolder
-from sidelab.lab.runner import Runner
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.fields import Role, Values
 from sidelab.targets.simple_attacks import Readout, SimpleAttack
 from sidelab.targets.target import Target

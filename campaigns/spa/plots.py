@@ -7,8 +7,8 @@ import numpy as np
 
 from sidelab.analysis.spa.reading import ADD, DOUBLE, Reading, as_array
 from sidelab.analysis.spa.signals import moving_average
-from sidelab.campaigns.plots import draw_trace
-from sidelab.campaigns.report import COLOURS, Plot
+from sidelab.campaigns.core.plots import draw_trace
+from sidelab.campaigns.core.report import COLOURS, Plot
 from sidelab.campaigns.spa.trial import Trial
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.analysis.spa.search import Challenge
-from sidelab.campaigns.given import read_json
+from sidelab.campaigns.core.input_vectors import read_json
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.ecc.curves import CURVES, Group
 from sidelab.targets.fields import Integer

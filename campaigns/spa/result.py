@@ -10,11 +10,11 @@ from scipy.special import chdtrc
 
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.spa.attack import METHODS
-from sidelab.campaigns.experiment import Experiment
-from sidelab.campaigns.report import Report, Result, Section, Table, counted
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
+from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
 from sidelab.campaigns.spa import plots
 from sidelab.campaigns.spa.trial import Trial
-from sidelab.campaigns.verdict import Doubt, Verdict, noise_clause
 
 _KEYS_IN_TERMINAL = 12
 #: Of 64 bits each. The JSON has all.

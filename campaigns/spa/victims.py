@@ -11,12 +11,12 @@ from sidelab.analysis.spa.attack import Loop
 from sidelab.analysis.spa.digits import SignedDigits
 from sidelab.analysis.spa.search import Challenge
 from sidelab.analysis.spa.signals import checked
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.spa.public import challenge_of
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.stored_traces import StoredTraces
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.traces.stored import StoredTraces
+from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.ecc.scalar_loop import ScalarLoop
 from sidelab.targets.fields import Field, Values
 

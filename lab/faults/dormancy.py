@@ -11,8 +11,8 @@ from functools import cache
 from heapq import heapify, heappop, heappush
 from itertools import product
 
-from sidelab.lab.sim.netlist import ONE, ZERO, Netlist
-from sidelab.lab.sim.simplify import evaluate
+from sidelab.lab.netlist.graph import ONE, ZERO, Netlist
+from sidelab.lab.netlist.simplify import evaluate
 
 #: A net's level where it is not the same in every cycle.
 _VARIES = 2

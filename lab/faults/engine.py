@@ -10,8 +10,8 @@ from sidelab.lab.batches import Replies
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import sweep
+from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.machine import Machine, States, narrowest
-from sidelab.lab.faults.reference import Reference
 from sidelab.lab.faults.repeats import Mark, Relevant, mark_state, no_mark
 from sidelab.lab.faults.ternary import Prover
 from sidelab.lab.sim.layout import lane_bits

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from sidelab.lab import compiling
+from sidelab.lab.support import jit
 
-compiled = compiling.compiled(_nrt=False)
+compiled = jit.compiled(_nrt=False)
 #: For what only compiled code calls. Without an entry for Python it compiles in half the time.
 subroutine: Any = register_jitable(_nrt=False)
 

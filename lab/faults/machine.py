@@ -9,11 +9,11 @@ import numpy as np
 
 from sidelab.lab.batches import Executions
 from sidelab.lab.design import Design, Execution
-from sidelab.lab.faults import lanes, probing
+from sidelab.lab.faults import lanes, monitors
 from sidelab.lab.faults.models import Storage
+from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.sim.kernel import NARROW_LANES, compile_kernel, widest_lanes
 from sidelab.lab.sim.loaded import PerThread, loaded
-from sidelab.lab.sim.netlist import Netlist
 
 _LONG_CYCLES = 50_000
 _recent: PerThread[int, "Machine"] = PerThread()
@@ -55,7 +55,7 @@ class Machine:
         model = loaded(design)
         self.design, self.netlist, self.width = design, model.netlist, width
         self.storage = all_storage(self.netlist)
-        probed, self.slices = probing.probed(design, self.netlist)
+        probed, self.slices = monitors.probed(design, self.netlist)
         self.simulation = model.from_reset(compile_kernel(probed, width))
         self.buffer, self.layout = self.simulation.buffer, self.simulation.layout
         #: The first row of each memory in `States.words`.
@@ -76,7 +76,7 @@ class Machine:
     def deciding(self) -> tuple[np.ndarray, np.ndarray]:
         """The places in `States.bits` and in `States.words` that can influence when an execution ends."""
         netlist = self.simulation.kernel.netlist
-        reached = netlist.influencing(list(netlist.wires[probing.ENDED]))
+        reached = netlist.influencing(list(netlist.wires[monitors.ENDED]))
         bits = np.flatnonzero([net in reached for net in state_nets(netlist)])
         read = {m.name for m in netlist.memories if any(reached & {*p.data} for p in m.reads)}
         counts = np.diff(self.at.starts)
@@ -111,13 +111,13 @@ class Machine:
             place, rank = layout.memories[name], list(self.first_rows).index(name)
             if memory.writes and name == memory.name:
                 for index in range(len(memory.writes) + len(memory.reads)):
-                    wire = layout.wires[probing.port_wire(name, index)]
+                    wire = layout.wires[monitors.port_wire(name, index)]
                     ports.append((rank, len(sites), memory.first, memory.depth, len(planes), len(wire) - 1))
                     writing.append(index < len(memory.writes))
                     planes += wire
             table_words = layout.table_offset(place, 1) - place.offset
             sites.append((rank, place.offset, shift, memory.width, table_words))
-        (alarmed,) = layout.registers[probing.ALARMED]
+        (alarmed,) = layout.registers[monitors.ALARMED]
         return lanes.Map(
             plane_words=words,
             row_words=layout.row_words,
@@ -131,12 +131,12 @@ class Machine:
             write_ports=np.array(ports, lanes.PORT)[np.array(writing, bool)],
             ports=np.array(ports, lanes.PORT),
             planes=offsets(planes),
-            effects=offsets(layout.registers.get(probing.EFFECTS, [])),
-            retired=offsets(layout.registers.get(probing.RETIRED, [])),
-            wrote=offsets(layout.registers.get(probing.WROTE, [])),
+            effects=offsets(layout.registers.get(monitors.EFFECTS, [])),
+            retired=offsets(layout.registers.get(monitors.RETIRED, [])),
+            wrote=offsets(layout.registers.get(monitors.WROTE, [])),
             alarmed=alarmed * words,
-            trapped=layout.wires[probing.TRAPPED][0] * words,
-            ended=layout.wires[probing.ENDED][0] * words,
+            trapped=layout.wires[monitors.TRAPPED][0] * words,
+            ended=layout.wires[monitors.ENDED][0] * words,
         )
 
     def start(self, executions: Sequence[Execution], of_lane: np.ndarray) -> None:

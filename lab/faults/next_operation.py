@@ -11,12 +11,12 @@ import numpy as np
 
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.design import RepeatingDriver, Status
+from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.lanes import Map, compiled, level, strike, wake
 from sidelab.lab.faults.machine import Machine
-from sidelab.lab.faults.reference import Reference
 from sidelab.lab.faults.ternary import Prover
+from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
-from sidelab.lab.sim.stepping import run_cycle
 
 #: HARMLESS is a right output, an alarm or a proved hang. SKIPPED: it does not end without the fault either.
 HARMLESS, CORRUPTED, UNKNOWN, SKIPPED = range(4)

@@ -9,10 +9,10 @@ import numpy as np
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Design, Scope
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.lanes import INJECTION
 from sidelab.lab.faults.machine import Machine, all_storage, matches
 from sidelab.lab.faults.models import MODELS, WORD_BITS, Fault, Storage
-from sidelab.lab.faults.reference import Reference
 from sidelab.lab.sim.loaded import loaded
 
 _KINDS = {"": (True, True), "registers": (True, False), "memories": (False, True)}

@@ -28,7 +28,7 @@ from sidelab.lab.faults.lanes import (
     written_apart,
 )
 from sidelab.lab.faults.repeats import Mark, memories_repeat, planes_repeat
-from sidelab.lab.sim.stepping import run_cycle
+from sidelab.lab.sim.codegen.stepping import run_cycle
 
 #: What has become of a fault. SURVIVED and OVERDUE wait for a later pass. HUNG is proved never to end, or
 #: overdue with the alarm raised. UNKNOWN was still running, without alarm, at its limit.

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sidelab.lab import compiling
-from sidelab.lab.faults import probing
+from sidelab.lab.faults import monitors
 from sidelab.lab.faults.lanes import subroutine
 from sidelab.lab.faults.machine import Machine, States, state_nets
 from sidelab.lab.faults.repeats import Relevant
-from sidelab.lab.sim.netlist import ONE, ZERO, depth_first
+from sidelab.lab.netlist.graph import ONE, ZERO, depth_first
+from sidelab.lab.support import jit
 
 #: A level is the set of a bit's possible values, so OR joins two.
 _LOW, _HIGH, _X = 1, 2, 3
@@ -78,7 +78,7 @@ def _ternary_tables() -> tuple[np.ndarray, np.ndarray]:
 class Prover:
     def __init__(self, machine: Machine) -> None:
         self.machine, netlist = machine, machine.simulation.kernel.netlist
-        (bits, rows), (ended,) = machine.deciding, netlist.wires[probing.ENDED]
+        (bits, rows), (ended,) = machine.deciding, netlist.wires[monitors.ENDED]
         kept = np.array(state_nets(netlist))[bits].tolist()
         self._place = {net: place for place, net in enumerate([ZERO, ONE, *kept])}
         self._rows, self._memories = rows, len(self._place)
@@ -170,7 +170,7 @@ class Prover:
         return relevant
 
 
-@compiling.compiled()
+@jit.compiled()
 def _prove_columns(
     cone: Cone, bits: np.ndarray, words: np.ndarray, held: np.ndarray, find_periods: bool
 ) -> np.ndarray:
@@ -186,7 +186,7 @@ def _prove_columns(
     return proved
 
 
-@compiling.compiled()
+@jit.compiled()
 def _narrow_columns(
     cone: Cone,
     bits: np.ndarray,

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.concatenate import joined
 from sidelab.lab.formats.entries import Entry, require_same_numbers, stacked
-from sidelab.lab.formats.joined import joined
 from sidelab.lab.formats.matrix import Matrix, Transposed
 from sidelab.lab.formats.names import (
     BYTE_STRINGS,

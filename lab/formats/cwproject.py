@@ -9,8 +9,8 @@ from pathlib import Path, PureWindowsPath
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import named_values
+from sidelab.lab.formats.concatenate import joined
 from sidelab.lab.formats.entries import Entry
-from sidelab.lab.formats.joined import joined
 from sidelab.lab.formats.names import counting_key
 from sidelab.lab.formats.npy import ZIP_FAILURES, member_entry, npy_entry
 from sidelab.lab.formats.stored import FileTraces, attach, reading

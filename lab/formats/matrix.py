@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.scratch import Scratch
+from sidelab.lab.support.scratch import Scratch
 
 _MAPPED_BYTES = 64 << 20
 _READ_BYTES = 256 << 10

@@ -18,7 +18,7 @@ from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.matrix import FileMatrix, matrix_shape, require_bytes
 from sidelab.lab.formats.stored import FileTraces, reading
-from sidelab.lab.scratch import Scratch
+from sidelab.lab.support.scratch import Scratch
 
 #: What `zipfile` raises for damage, encryption or an unknown compression.
 ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)

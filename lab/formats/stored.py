@@ -11,7 +11,7 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import Matrix
 from sidelab.lab.formats.names import BYTE_STRINGS, SCALARS, SECRET_PREFIX, is_secret, log
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.traces.traceset import TraceSet
 
 _BLOCK_BYTES = 8, 16, 24, 32
 _STRIP_COLUMNS, _STRIP_VALUES = 128, 1 << 16

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.known_table import values_beside_samples
 from sidelab.lab.formats.layout import Column, Layout, find_layout
 from sidelab.lab.formats.matrix import FileMatrix
+from sidelab.lab.formats.metadata_table import values_beside_samples
 from sidelab.lab.formats.names import (
     choose_channel,
     listed,
@@ -39,7 +39,7 @@ from sidelab.lab.formats.table import (
     number,
     open_text,
 )
-from sidelab.lab.scratch import Scratch
+from sidelab.lab.support.scratch import Scratch
 
 #: The `channel` that makes a trace of every column.
 ALL_COLUMNS = "all"

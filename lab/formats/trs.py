@@ -17,7 +17,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
 from sidelab.lab.formats.names import parse_unit, plain, value_name
 from sidelab.lab.formats.stored import FileTraces, attach, physical, reading
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.traces.traceset import TraceSet
 
 _TYPES: dict[ParameterType, np.dtype] = {
     ParameterType.BYTE: np.dtype("u1"),

@@ -10,10 +10,10 @@ import numpy as np
 
 from sidelab.lab import progress
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.files import require_new, written_together
 from sidelab.lab.formats.names import SECRET_PREFIX, is_secret, value_name
 from sidelab.lab.formats.stored import physical, physical_type
-from sidelab.lab.traceset import TraceSet
+from sidelab.lab.support.files import require_new, written_together
+from sidelab.lab.traces.traceset import TraceSet
 
 WRITTEN_SUFFIXES = (".npy", ".h5", ".trs", ".csv")
 _TEXT_SAMPLES = 1 << 16
@@ -124,7 +124,7 @@ def _write_npy(path: Path, traces: TraceSet, batches: _Batches) -> None:
 
 def _write_hdf5(path: Path, traces: TraceSet, values: Mapping[str, np.ndarray], batches: _Batches) -> None:
     """The ETS layout, with the samples as they are stored and their scale as attributes."""
-    from sidelab.lab.hdf5 import new_hdf5
+    from sidelab.lab.support.hdf5 import new_hdf5
 
     with new_hdf5(path) as file:
         samples = file.create_dataset("traces", (traces.count, traces.samples), traces.dtype)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import cache
 
-from sidelab.lab.sim.cells import AND, OR, GateWriter
-from sidelab.lab.sim.netlist import ONE, ZERO, Memory, Netlist, Origin, WritePort
+from sidelab.lab.netlist.cells import AND, OR, GateWriter
+from sidelab.lab.netlist.graph import ONE, ZERO, Memory, Netlist, Origin, WritePort
 
 #: `a & ~(b ^ c)`, `a & ~(b & c)` and `a & ~b`
 _IF_EQUAL, _UNLESS_BOTH, _AND_NOT = 0b1000_0010, 0b0010_1010, 0b0010

@@ -9,35 +9,18 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from sidelab.lab.cache import cached, digest, source_digest
+from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.progress import step
-from sidelab.lab.sim.codegen import generate
-from sidelab.lab.sim.counters import Counted
-from sidelab.lab.sim.ir import Instructions
+from sidelab.lab.sim.codegen.counters import Counted
+from sidelab.lab.sim.codegen.cycle import generate
+from sidelab.lab.sim.codegen.ir import Instructions
 from sidelab.lab.sim.layout import Layout
-from sidelab.lab.sim.netlist import Netlist
+from sidelab.lab.support.cache import cached, digest, source_digest
 
 #: Fewer lanes than this are no faster.
 NARROW_LANES = 128
-_MODULES = [
-    "arrays",
-    "carries",
-    "codegen",
-    "counters",
-    "flips",
-    "guards",
-    "ir",
-    "kernel",
-    "layout",
-    "memory_ports",
-    "observing",
-    "products",
-    "schedule",
-    "steps",
-    "x86",
-]
 # Taken at import, so that an upgrade during a run cannot file old work under the new key.
-_CODE = source_digest(Path(__file__).with_name(f"{name}.py") for name in _MODULES)
+_CODE = source_digest(Path(__file__).parent.rglob("*.py"))
 
 
 @dataclass(frozen=True)

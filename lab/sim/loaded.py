@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from sidelab.lab import power
 from sidelab.lab.design import Design
-from sidelab.lab.sim.counters import Counted
+from sidelab.lab.netlist.synthesis import synthesize
+from sidelab.lab.power import model as power
+from sidelab.lab.sim.codegen.counters import Counted
 from sidelab.lab.sim.kernel import Kernel, compile_kernel
 from sidelab.lab.sim.simulation import Simulation, Snapshot
-from sidelab.lab.sim.synthesis import synthesize
 
 _KEPT_DESIGNS = 3
 _Key = TypeVar("_Key")

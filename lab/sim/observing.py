@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from sidelab.lab.sim.cells import BUFFER, GateWriter
-from sidelab.lab.sim.counters import Counted
+from sidelab.lab.netlist.cells import BUFFER, GateWriter
+from sidelab.lab.netlist.graph import ONE, Netlist, Origin
+from sidelab.lab.netlist.simplify import folded, fused, toggling_alike
+from sidelab.lab.sim.codegen.counters import Counted
 from sidelab.lab.sim.flips import with_flip_nets
-from sidelab.lab.sim.netlist import ONE, Netlist, Origin
-from sidelab.lab.sim.simplify import folded, fused, toggling_alike
 
 #: The wire that holds the nets that a kernel shows.
 SHOWN = "$watched"

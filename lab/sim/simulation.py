@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sidelab.lab.errors import unknown
+from sidelab.lab.sim.codegen.stepping import run_cycles
 from sidelab.lab.sim.kernel import Kernel
 from sidelab.lab.sim.layout import SPARE_ROWS, as_planes, lane_bits
-from sidelab.lab.sim.stepping import run_cycles
 
 Lanes = slice | np.ndarray | list[int]
 ALL = slice(None)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidelab.lab.compiling import compiled
+from sidelab.lab.support.jit import compiled
 
 
 @compiled()

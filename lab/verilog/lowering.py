@@ -9,7 +9,7 @@ from pyslang.ast import ArgumentDirection, SymbolKind, VariableLifetime
 from pyslang.parsing import Token, TokenKind
 from pyslang.syntax import SyntaxKind
 
-from sidelab.lab.sim.netlist import HARNESS
+from sidelab.lab.netlist.graph import HARNESS
 from sidelab.lab.verilog.conditions import lower_conditions
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.memory_files import lower_memory_loads

@@ -6,11 +6,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sidelab.lab.cache import cached, digest, source_digest
 from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
-from sidelab.lab.tools import YOSYS_LIMITS, run_tool
+from sidelab.lab.support.cache import cached, digest, source_digest
+from sidelab.lab.support.tools import YOSYS_LIMITS, run_tool
 
 _CODE = source_digest(Path(__file__).parent.glob("*.py"))
 _RESULT = "sidelab_result.json"

@@ -16,12 +16,12 @@ from sidelab.gateware.curve.programs import Method, ScalarMultiplication
 from sidelab.gateware.curve.recodings import RECODINGS
 from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.ecc.attacks.correlation import BitByBit
+from sidelab.targets.ecc.attacks.safe_error import SafeError
 from sidelab.targets.ecc.chains import longest_chain
-from sidelab.targets.ecc.correlation import BitByBit
 from sidelab.targets.ecc.curves import Group, draw_below, public_key
 from sidelab.targets.ecc.header import program_header
 from sidelab.targets.ecc.protections import CORE
-from sidelab.targets.ecc.safe_error import SafeError
 from sidelab.targets.ecc.scalar_loop import ScalarLoop
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Field, Integer, Role, Values

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sidelab.targets.noise import NOISE
+from sidelab.targets.protections.noise import NOISE
 from sidelab.targets.target import Protection, Recipe
 
 CORE = "ecc"

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from sidelab.targets.lattice.protections import DMR
-from sidelab.targets.noise import NOISE
+from sidelab.targets.protections.noise import NOISE
 from sidelab.targets.soc import SocTarget
 from sidelab.targets.target import Protection
 

@@ -167,12 +167,12 @@ class CkksTarget(HomomorphicTarget):
         return {"Unmasked phases": whole}
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
-        from sidelab.targets.homomorphic.ckks_correlation import PlaintextAttack, TransformAttack
+        from sidelab.targets.homomorphic.attacks.ckks_correlation import PlaintextAttack, TransformAttack
 
         return TransformAttack(self), PlaintextAttack(self)
 
     def fault_attacks(self) -> tuple[FaultAttack, ...]:
-        from sidelab.targets.homomorphic.ckks_zeroing import KnownProduct, ZeroProduct
+        from sidelab.targets.homomorphic.attacks.ckks_zeroing import KnownProduct, ZeroProduct
 
         return ZeroProduct(self), KnownProduct(self)
 

@@ -17,8 +17,8 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Bytes, Encoding, Field, Integer, Role, Values, parse_coefficients
 from sidelab.targets.headers import c_array, c_header
 from sidelab.targets.homomorphic import monic
+from sidelab.targets.homomorphic.attacks.chosen_factor import DIGEST
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
-from sidelab.targets.homomorphic.chosen_factor import DIGEST
 from sidelab.targets.lattice.headers import core_headers
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
@@ -199,7 +199,7 @@ class PolymulTarget(HomomorphicTarget):
         return "polymul"
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
-        from sidelab.targets.homomorphic.polymul_correlation import RecombinationAttack
+        from sidelab.targets.homomorphic.attacks.polymul_correlation import RecombinationAttack
 
         # A short coefficient and its double have products of exactly one weight.
         return (RecombinationAttack(self),) if self.q >= 1 << 24 else ()

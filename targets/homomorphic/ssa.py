@@ -9,8 +9,8 @@ from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Field, Integer, Role, Values
 from sidelab.targets.headers import c_header
+from sidelab.targets.homomorphic.attacks.chosen_factor import DIGEST
 from sidelab.targets.homomorphic.base import HomomorphicTarget, ram_for
-from sidelab.targets.homomorphic.chosen_factor import DIGEST
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -73,6 +73,6 @@ class SsaTarget(HomomorphicTarget):
         return (Operation("mul", (a, b), (product,), mul, limit, phases, published=(DIGEST,)),)
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
-        from sidelab.targets.homomorphic.ssa_correlation import CarryAttack
+        from sidelab.targets.homomorphic.attacks.ssa_correlation import CarryAttack
 
         return (CarryAttack(self),)

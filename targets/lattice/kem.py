@@ -11,7 +11,7 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fields import Values
 from sidelab.targets.lattice import protections, transform
 from sidelab.targets.lattice.base import LatticeTarget, butterflies_setting
-from sidelab.targets.noise import NOISE
+from sidelab.targets.protections.noise import NOISE
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -65,7 +65,7 @@ class KemTarget(LatticeTarget):
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         # It loads the simulator, which listing the targets should not.
-        from sidelab.targets.lattice.pointwise_attack import CoreProductAttack, SoftwareProductAttack
+        from sidelab.targets.lattice.attacks.pointwise import CoreProductAttack, SoftwareProductAttack
 
         return ((CoreProductAttack if self.in_hardware else SoftwareProductAttack)(self),)
 

@@ -6,7 +6,7 @@ from sidelab.targets.contrasts import FIXED, Contrast
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
-from sidelab.targets.lattice.fault_attacks import NonceReuse, SkipCompare
+from sidelab.targets.lattice.attacks.faults import NonceReuse, SkipCompare
 from sidelab.targets.lattice.kem import KemTarget
 from sidelab.targets.lattice.mlkem_scheme import (
     BITS,
@@ -82,7 +82,7 @@ class MlKemTarget(KemTarget):
         return (Contrast("secret", summary, self._vary_secret_vector), *by_role[1:])
 
     def simple_attacks(self) -> tuple[SimpleAttack, ...]:
-        from sidelab.targets.lattice.decoding_attack import DecodingAttack  # loads the simulator
+        from sidelab.targets.lattice.attacks.decoding import DecodingAttack  # loads the simulator
 
         return (DecodingAttack(self),)
 

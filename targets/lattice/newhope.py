@@ -9,7 +9,7 @@ from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
 from sidelab.targets.lattice import newhope_scheme as scheme
-from sidelab.targets.lattice.fault_attacks import NonceReuse, ZeroInverse, ZeroProduct
+from sidelab.targets.lattice.attacks.faults import NonceReuse, ZeroInverse, ZeroProduct
 from sidelab.targets.lattice.kem import KemTarget
 from sidelab.targets.lattice.newhope_scheme import POLY_BYTES, SEED_BYTES, N, Q
 from sidelab.targets.target import Operation

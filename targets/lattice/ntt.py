@@ -11,7 +11,7 @@ from sidelab.targets.lattice import protections, transform
 from sidelab.targets.lattice.base import RAM_BYTES, LatticeTarget, butterflies_setting
 from sidelab.targets.lattice.headers import word_bits
 from sidelab.targets.lattice.published_faults import TABLE_II
-from sidelab.targets.noise import NOISE
+from sidelab.targets.protections.noise import NOISE
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sidelab.targets.fields import Bytes, Field, Integer, Role
-from sidelab.targets.own.description import MAX_FIELD_BITS, Section
+from sidelab.targets.own.toml_tables import MAX_FIELD_BITS, Section
 
 #: The key that describes the return value.
 RETURNED = "returns"

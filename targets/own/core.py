@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from sidelab.lab.design import Design
-from sidelab.targets.own.described import DescribedTarget
-from sidelab.targets.own.description import Section
+from sidelab.targets.own.base import DescribedTarget
 from sidelab.targets.own.harness import harnessed
 from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
 from sidelab.targets.own.sources import Sources
+from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, Wiring, read_wiring
 from sidelab.targets.target import Operation, Recipe
 

@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 
 from sidelab.gateware.memory_map import CPUS, RAM_BASE
 from sidelab.lab.design import Design
-from sidelab.lab.elf import symbol_address
+from sidelab.lab.support.elf import symbol_address
 from sidelab.targets.fields import Field, Integer, Role
 from sidelab.targets.headers import operations_header
 from sidelab.targets.own.arguments import RETURNED, Argument, Buffers, calling_code, read_arguments
-from sidelab.targets.own.described import DescribedTarget
-from sidelab.targets.own.description import Section
+from sidelab.targets.own.base import DescribedTarget
 from sidelab.targets.own.function_driver import FunctionDriver
 from sidelab.targets.own.function_runtime import SOURCES, is_of_runtime, runtime_files
 from sidelab.targets.own.prototype import check_prototype
 from sidelab.targets.own.sources import Sources
+from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import MAX_CYCLES
 from sidelab.targets.soc import RAM, CommandBuffer, SocTarget, cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting

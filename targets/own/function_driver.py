@@ -9,8 +9,8 @@ import numpy as np
 from sidelab.gateware.memory_map import RAM_BASE
 from sidelab.lab.batches import Executions
 from sidelab.lab.design import Execution, Status
-from sidelab.lab.elf import symbol_address
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.support.elf import symbol_address
 from sidelab.targets.own.arguments import Buffers
 from sidelab.targets.own.function_runtime import is_of_runtime
 from sidelab.targets.soc import RAM, CommandBuffer
@@ -117,7 +117,7 @@ class FunctionDriver(CommandBuffer):
 
     def _place(self, preposition: str, pc: int, ra: int) -> str:
         """In the user's code. For a function of the library, that is where it was called."""
-        from sidelab.lab.source_lines import SourceLines  # its parser is slow to import
+        from sidelab.lab.support.source_lines import SourceLines  # its parser is slow to import
 
         lines = SourceLines(self.elf)
         for function, file, line in map(lines.at, (pc, ra - 4)):

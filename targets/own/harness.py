@@ -14,7 +14,7 @@ import numpy as np
 
 from sidelab.lab.batches import Executions, Replies, byte_rows
 from sidelab.lab.design import Design, Execution, Probes, Reset, Status
-from sidelab.lab.sim.netlist import HARNESS
+from sidelab.lab.netlist.graph import HARNESS
 from sidelab.targets.fields import Role
 from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
 from sidelab.targets.own.wiring import Value, Wiring

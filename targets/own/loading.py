@@ -17,12 +17,12 @@ from weakref import WeakKeyDictionary
 
 import cloudpickle
 
-from sidelab.lab.cache import cache_folder, digest
 from sidelab.lab.design import Design
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.support.cache import cache_folder, digest
 from sidelab.targets.own.core import CoreTarget
-from sidelab.targets.own.description import Section, described_protections
 from sidelab.targets.own.function import FunctionTarget
+from sidelab.targets.own.toml_tables import Section, described_protections
 from sidelab.targets.target import Operation, Target
 
 MAX_DESCRIPTION_BYTES = 1 << 22

@@ -9,7 +9,7 @@ from litex.soc.interconnect.csr import CSR, CSRStatus, CSRStorage
 from migen import ClockDomain, Memory, Module, Record, Signal
 
 from sidelab.gateware.accelerator import verilog_files
-from sidelab.targets.own.description import Section
+from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import CONTROLS
 
 _TOP = "core"

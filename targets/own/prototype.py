@@ -7,7 +7,7 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from sidelab.targets.own.arguments import RETURNED, Argument
-from sidelab.targets.own.description import Section
+from sidelab.targets.own.toml_tables import Section
 
 _TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type")
 #: DWARF's encodings of base types.

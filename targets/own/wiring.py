@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sidelab.targets.fields import Field, Integer, Role
-from sidelab.targets.own.description import IDENTIFIER, MAX_FIELD_BITS, Section
 from sidelab.targets.own.rtl import Port
+from sidelab.targets.own.toml_tables import IDENTIFIER, MAX_FIELD_BITS, Section
 
 CONTROLS = {"clock": "input", "reset": "input", "start": "input", "done": "output", "alarm": "output"}
 #: The direction of a role's ports, and the role of its field.

@@ -11,7 +11,7 @@ import pytest
 
 from sidelab.campaigns.sources import open_source
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.runfolder import RunFolder
+from sidelab.lab.runs.folder import RunFolder
 from support.command_line import sidelab, sidelab_json, started
 
 COUNT = 2100

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sidelab.campaigns.experiment import Experiment
-from sidelab.lab import simulated_bench
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.bench import Window, open_bench
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
+from sidelab.lab.power import simulated_bench
 from support.software import SoftwareTarget
 
 TARGET = SoftwareTarget()

@@ -1,7 +1,7 @@
 """Runs a lattice target's operations together, in one pass of the simulator."""
 
 from sidelab.lab.design import Execution, Status
-from sidelab.lab.simulated_bench import SimulatedBench
+from sidelab.lab.power.simulated_bench import SimulatedBench
 from sidelab.targets.fields import format_fields, pack_fields, parse_fields, unpack_fields
 
 

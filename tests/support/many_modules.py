@@ -10,10 +10,10 @@ import re
 import numpy as np
 
 from sidelab.lab.design import Circuit, Reset
+from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.sim.kernel import compile_kernel
 from sidelab.lab.sim.simulation import Simulation
-from sidelab.lab.sim.synthesis import synthesize
-from sidelab.lab.tools import run_tool
+from sidelab.lab.support.tools import run_tool
 from support.verilated import verilate
 
 Y_BITS = 128

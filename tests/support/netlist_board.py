@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.chipwhisperer.virtual.board import Activity, UartPins
-from sidelab.lab.tools import run_yosys
+from sidelab.lab.support.tools import run_yosys
 from support.verilated import verilate
 
 HARNESS = """

@@ -97,8 +97,8 @@ def analyses(traces, known, key):
 def unsaved():
     """Run folders and their reports take longer than these analyses."""
     with (
-        patch("sidelab.campaigns.leakage.recording.RunFolder"),
-        patch("sidelab.campaigns.report.Result.saved_in", lambda result, run: result),
+        patch("sidelab.campaigns.traces.recording.RunFolder"),
+        patch("sidelab.campaigns.core.report.Result.saved_in", lambda result, run: result),
     ):
         yield
 

@@ -1,17 +1,16 @@
 """Users' designs for tests: the examples, small cores from text, and a comparison with Verilator."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from sidelab.campaigns.experiment import Experiment
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.sim.loaded import loaded
 from sidelab.targets.own.harness import GO, OPERANDS
 from sidelab.targets.own.rtl import DEVICE
 from support.oracle import Oracle
+from support.paths import EXAMPLES
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 AES = str(EXAMPLES / "aes/aes.toml")
 MASKED = str(EXAMPLES / "gadgets/masked.toml")
 UNMASKED = str(EXAMPLES / "gadgets/unmasked.toml")

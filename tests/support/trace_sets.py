@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sidelab.lab.traceset import TraceSet
-from sidelab.targets.aes import SBOX, encrypted
+from sidelab.lab.traces.traceset import TraceSet
+from sidelab.targets.attacks.aes import SBOX, encrypted
 from sidelab.targets.predictions import hamming_weight
 
 KEY = np.frombuffer(bytes.fromhex("3c8f1a52e7d90b64a1c5f0237e9b4d86"), np.uint8)

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 from sidelab.gateware.accelerator import WAIT, core_verilog
-from sidelab.lab.cache import cached, digest
-from sidelab.lab.tools import run_tool
+from sidelab.lab.support.cache import cached, digest
+from sidelab.lab.support.tools import run_tool
 
 FLAGS = ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--x-assign", "0", "--x-initial", "0"]
 

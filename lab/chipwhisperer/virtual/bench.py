@@ -16,7 +16,7 @@ from sidelab.lab.chipwhisperer.virtual.board import SimulatedBoard
 from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
-from sidelab.lab.measurement import DEFAULT_NOISE_MA
+from sidelab.lab.power.measurement import DEFAULT_NOISE_MA
 
 
 @dataclass(frozen=True)

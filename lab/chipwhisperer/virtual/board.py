@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sidelab.lab import power
 from sidelab.lab.design import Design
-from sidelab.lab.measurement import FILTER_TAPS
+from sidelab.lab.power import model as power
+from sidelab.lab.power.measurement import FILTER_TAPS
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation

@@ -1,0 +1,62 @@
+"""The loops of `Product`. Every step is cut to 32 bits, so that the compiler fills whole vectors."""
+
+# Callers of an intrinsic leave out its first parameter, which mypy cannot know.
+# mypy: disable-error-code="call-arg, var-annotated"
+
+from typing import Any
+
+import numpy as np
+from numba import uint32
+from numba.extending import intrinsic
+
+from sidelab.lab.support.jit import compiled
+
+
+@intrinsic
+def weight(typing_context: Any, value: Any) -> Any:
+    return uint32(uint32), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def _almost_reduced(typing_context: Any, guess: Any, factor: Any, scaled: Any, modulus: Any) -> Any:
+    """Shoup's product, below 2 × modulus, with scaled = factor × 2^16 // modulus."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        guess, factor, scaled, modulus = arguments
+        quotient = builder.lshr(builder.mul(guess, scaled), guess.type(16))
+        return builder.sub(builder.mul(guess, factor), builder.mul(quotient, modulus))
+
+    return uint32(uint32, uint32, uint32, uint32), generate
+
+
+@intrinsic
+def _lowered(typing_context: Any, value: Any, modulus: Any) -> Any:
+    """The residue of a value below 2 × modulus."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        reached = builder.icmp_unsigned(">=", arguments[0], arguments[1])
+        return builder.select(reached, builder.sub(arguments[0], arguments[1]), arguments[0])
+
+    return uint32(uint32, uint32), generate
+
+
+@compiled()
+def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
+    guesses = np.arange(flips.shape[1]).astype(np.uint32)
+    modulus = uint32(len(guesses))
+    for trace in range(len(known)):
+        factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
+        scaled = uint32((known[trace] << 16) // len(guesses))
+        for index in range(len(guesses)):
+            value = _almost_reduced(guesses[index], factor, scaled, modulus)
+            value = _lowered(uint32(_lowered(value, modulus) + offset), modulus)
+            flips[trace, index] = weight(uint32(value ^ before))
+
+
+@compiled()
+def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
+    guesses = np.arange(flips.shape[1]).astype(np.uint32)
+    for trace in range(len(known)):
+        factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
+        for index in range(len(guesses)):
+            flips[trace, index] = weight(uint32((guesses[index] * factor + offset) ^ before))

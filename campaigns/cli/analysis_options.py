@@ -1,0 +1,43 @@
+"""The command-line options that `cpa`, `tvla`, `snr` and `template` share."""
+
+import click
+
+from sidelab.campaigns.cli import completion, options
+from sidelab.campaigns.cli.commands.import_ import reader, transpose
+
+_preparing = options.section("Preparing the traces")
+preparation = options.stacked(
+    _preparing("--align", is_flag=True, help="Shift each trace to fit the first."),
+    _preparing("--align-window", metavar="START:END", help="The samples to fit; by default the middle half."),
+    _preparing("--max-shift", type=click.IntRange(0), metavar="SAMPLES", help="By default a quarter trace."),
+    _preparing("--warp", type=click.IntRange(1), metavar="RADIUS", help="Align by dynamic time warping."),
+    _preparing(
+        "--filter",
+        "filters",
+        metavar="KIND[:VALUE]",
+        multiple=True,
+        help="lowpass:F, highpass:F, bandpass:F:F (fractions of the sampling rate), average:WIDTH, centre, "
+        "rectify or standardize.",
+    ),
+)
+#: Everything in `recording.AnalysisOptions`, and the choice of output.
+analysis = options.stacked(
+    reader, transpose, preparation, options.campaign, options.fail_on_finding, options.shows_result
+)
+model = click.option(
+    "--model",
+    "--attack",
+    "model",
+    metavar="NAME",
+    shell_complete=completion.models,
+    help="One of the target's attacks, or aes-sbox, aes-sbox-distance, aes-sbox-value, aes-last-round or "
+    "aes-last-round-distance.",
+)
+parts = click.option(
+    "--parts", type=click.IntRange(1), metavar="N", help="Only the first N bits, bytes or coefficients."
+)
+field = click.option(
+    "--field",
+    metavar="NAME[:INDEX]",
+    help="Label each trace with the weight of this element of a stored value.",
+)

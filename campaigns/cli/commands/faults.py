@@ -1,0 +1,71 @@
+from typing import Any
+
+import click
+
+from sidelab.campaigns.cli import completion, options
+
+
+@options.command("faults")
+@options.target
+@click.option("-n", type=int, help="How many faults; 10,000 by default.")
+@click.option(
+    "--scope",
+    metavar="A,B",
+    shell_complete=completion.words("cpu", "register-file", "caches", "ram", "all", listed=True),
+    help="cpu, register-file, caches, ram, a block, all, or name patterns.",
+)
+@click.option(
+    "--model",
+    metavar="NAME",
+    shell_complete=completion.keys("sidelab.lab.faults.models:MODELS"),
+    help="flip (the default), set, reset, stuck-0, stuck-1, zero or skip.",
+)
+@click.option(
+    "--width", type=int, metavar="BITS", help="How many adjacent bits a fault covers; 1 by default."
+)
+@click.option(
+    "--exhaustive", is_flag=True, help="Every bit in every cycle of the window, on every given input."
+)
+@click.option(
+    "--budget", type=float, metavar="FACTOR", help="Overdue is this many golden runs; 2 by default."
+)
+@click.option(
+    "--follow",
+    type=int,
+    metavar="CYCLES",
+    help="Follow what is overdue without alarm this far; by default up to 4,194,304.",
+)
+@click.option("--replay", type=int, metavar="INDEX", help="Follow one fault. TARGET may be its run folder.")
+@click.option("--vcd", metavar="FILE", help="With --replay: write the run with and without the fault.")
+@click.option(
+    "--attack",
+    metavar="NAME",
+    shell_complete=completion.fault_attacks,
+    help="A directed attack, through to the secret.",
+)
+@options.stacked(options.settings, options.protect, options.operation, options.inputs, options.window)
+@click.option("--bench", metavar="NAME", hidden=True)
+@options.stacked(options.seed, options.generator, options.workers, options.folder)
+@options.fail_on_finding
+@options.shows_result
+def command(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
+    """Inject faults into a target, and sort their outcomes."""
+    arguments = {name: value for name, value in arguments.items() if value is not None}
+    if "vcd" in arguments and replay is None:
+        raise click.UsageError("--vcd shows one fault, so it needs --replay INDEX")
+    if attack is not None:
+        given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
+        for name in ("n", "scope", "model", "width", "exhaustive", "budget", "replay"):
+            if given.get(name) is not None:
+                raise click.UsageError(
+                    f"an attack chooses its own faults: leave out {'-' * min(len(name), 2)}{name}"
+                )
+
+    from sidelab.campaigns import faults
+
+    if attack is not None:
+        return faults.fault_attack(target, attack, **arguments)
+    if replay is not None:
+        arguments.pop("n", None)
+        return faults.replay_fault(target, replay, **arguments)
+    return faults.faults(target, **arguments)

@@ -1,0 +1,233 @@
+"""The options that commands share. Together they give the keyword arguments of `experiment.Options`."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sidelab.campaigns.cli import completion
+from sidelab.lab.support.lists import listed
+
+if TYPE_CHECKING:
+    from sidelab.campaigns.core.report import Result
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+_EXIT_STATUS = {"none": 0, "found": 3, "inconclusive": 4}
+
+
+class _SharedOption(click.Option):
+    def __init__(self, *arguments: Any, section: str, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.section = section
+
+
+def section(title: str) -> Callable[..., Decorator]:
+    """As `click.option`, for options that the help lists under `title`, below the command's own."""
+    return partial(click.option, cls=_SharedOption, section=title)
+
+
+class _Command(click.Command):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        # The list of commands would cut the first sentence short.
+        self.short_help = re.split(r"(?<=\.)\s", self.help or "")[0]
+        # What the help shows as a path, the shell completes as one.
+        for parameter in self.params:
+            if re.search("FILE|FOLDER|SOURCE|CSV", parameter.metavar or ""):
+                parameter.type = click.Path(readable=False)
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for option in self.get_params(context):
+            if isinstance(option, click.Option) and (record := option.get_help_record(context)):
+                sections.setdefault(getattr(option, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def command(name: str) -> Callable[[Command], click.Command]:
+    return click.command(name, cls=_Command)
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def choice(name: str, *words: str, help: str) -> Decorator:
+    """An option whose default is the first word. The campaign checks it, as it must for Python's callers."""
+    return click.option(
+        name,
+        default=words[0],
+        metavar="|".join(words),
+        shell_complete=completion.words(*words),
+        help=f"{help}; {words[0]} by default.",
+    )
+
+
+def _assignments(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
+    for assignment in written:
+        if "=" not in assignment:
+            raise click.BadParameter(f"{assignment!r} is not NAME=VALUE")
+    return dict(assignment.split("=", 1) for assignment in written)
+
+
+def comma_separated(written: str) -> list[str]:
+    return listed(written)
+
+
+target = click.argument("target", shell_complete=completion.source)
+source = click.argument("source", shell_complete=completion.source)
+
+_of_target = section("The target")
+settings = _of_target(
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_assignments,
+    shell_complete=completion.settings,
+    help="A setting, as `sidelab info TARGET` lists them; repeatable.",
+)
+protect = _of_target(
+    "--protect",
+    metavar="A,B",
+    multiple=True,
+    callback=lambda context, option, written: comma_separated(",".join(written)),
+    shell_complete=completion.protections,
+    help="Countermeasures to stack.",
+)
+operation = _of_target(
+    "--operation", metavar="NAME", shell_complete=completion.operations, help="By default the target's first."
+)
+inputs = _of_target("--inputs", metavar="FILE", help="A JSON list of objects; fields left out are drawn.")
+window = _of_target(
+    "--window",
+    metavar="PHASE|START:END",
+    shell_complete=completion.phases,
+    help="Only this phase, or these cycles.",
+)
+generator = _of_target(
+    "--no-generator",
+    "generator",
+    flag_value=False,
+    default=True,
+    help="A control: protections draw only zeros.",
+)
+
+_of_run = section("The run")
+seed = _of_run("--seed", type=int, help="Decides every random choice. By default a fresh one.")
+jobs = _of_run("--jobs", type=click.IntRange(1), metavar="N", help="Worker processes. By default all cores.")
+cluster = _of_run("--cluster", metavar="ADDRESS", help="A Dask scheduler whose workers do the batches.")
+workers = stacked(jobs, cluster)
+folder = _of_run("-o", "folder", metavar="FOLDER", help="Where results go; by default a new folder in runs/.")
+fail_on_finding = _of_run(
+    "--fail-on-finding",
+    is_flag=True,
+    help="Exit with 3 for a leak, a key or an undetected SDC, and 4 if inconclusive.",
+)
+
+
+def _hertz(written: str) -> float:
+    number = written.lower().removesuffix("hz").strip()
+    return float(number.rstrip("km")) * {"k": 1e3, "m": 1e6}.get(number[-1:], 1)
+
+
+_SIMULATED: dict[str, dict[str, Any]] = {
+    "noise": {
+        "type": float,
+        "metavar": "MA",
+        "help": "Simulated noise on each sample; by default 0.5, and none for a bare core.",
+    },
+    "jitter": {
+        "type": float,
+        "is_flag": False,
+        "flag_value": 2.0,
+        "metavar": "[CYCLES]",
+        "help": "Simulated drift of the sampling clock; 2 cycles if no number follows.",
+    },
+    "trigger_delay": {"type": float, "metavar": "CYCLES", "help": "Simulated random delay of each trace."},
+}
+_CHIPWHISPERER: dict[str, dict[str, Any]] = {
+    "board": {
+        "metavar": "NAME",
+        "shell_complete": completion.keys("sidelab.gateware.boards:BOARDS"),
+        "help": "The FPGA board, such as cw305 or cw312-ice40.",
+    },
+    "bitstream": {"metavar": "FILE", "help": "Program this, and build none."},
+    "clock": {"type": _hertz, "metavar": "HZ", "help": "The board's clock, such as 10e6 or 10MHz."},
+    "gain": {"type": float, "metavar": "DB", "help": "The scope's gain. By default found by trial."},
+    "samples": {"type": int, "help": "Samples of each trace. By default as long as the trigger is high."},
+    "samples_per_cycle": {"type": int, "help": "1 by default."},
+    "retries": {"type": int, "help": "Further attempts at a spoiled trace; 5 by default."},
+    "serial_number": {"help": "Chooses among several scopes."},
+}
+
+
+def bench(command: Command, default: str = "sim") -> Command:
+    """Adds `--bench` and the benches' settings, and passes the one argument `bench`."""
+
+    @wraps(command)
+    def with_bench(bench: str, **arguments: Any) -> Any:
+        names = _SIMULATED | _CHIPWHISPERER
+        given = {name: value for name in names if (value := arguments.pop(name)) is not None}
+        if not given:
+            return command(bench=bench, **arguments)
+        from sidelab.lab.bench import open_bench
+
+        return command(bench=open_bench(bench, **given), **arguments)
+
+    named = section("The bench")(
+        "--bench",
+        default=default,
+        metavar="NAME",
+        shell_complete=completion.keys("sidelab.lab.bench:BENCHES"),
+        help=f"sim, chipwhisperer, virtual-husky, virtual-pro or virtual-lite; {default} by default.",
+    )
+    options = (
+        section(title)(f"--{name.replace('_', '-')}", **form)
+        for title, forms in (("The bench", _SIMULATED), ("A ChipWhisperer", _CHIPWHISPERER))
+        for name, form in forms.items()
+    )
+    return stacked(named, *options)(with_bench)
+
+
+def bench_by_default(name: str) -> Decorator:
+    return lambda command: bench(command, name)
+
+
+#: Everything in `experiment.Options`.
+campaign = stacked(settings, protect, operation, inputs, window, generator, bench, seed, workers, folder)
+
+
+def shows_result(command: Callable[..., "Result"]) -> Command:
+    """Adds `--json`, shows progress, and prints the result that the command returns. It goes innermost."""
+
+    @_of_run("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @wraps(command)
+    def showing(as_json: bool, fail_on_finding: bool = False, **arguments: Any) -> None:
+        from rich.console import Console
+
+        from sidelab.lab import progress
+
+        with progress.shown():
+            result = command(**arguments)
+        if as_json:
+            click.echo(result.json_text(), nl=False)
+        else:
+            result.report().print(Console(highlight=False))
+            if result.folder:
+                click.echo(f"\nReport: {result.folder / 'report.html'}")
+        if fail_on_finding:
+            sys.exit(_EXIT_STATUS[result.finding])
+
+    return showing

@@ -1,0 +1,189 @@
+"""The two groups of executions that `tvla` and `locate` compare, for each of many sets of fixed inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.report import counted
+from sidelab.campaigns.core.windows import parse_window, split_window
+from sidelab.lab.batches import Executions
+from sidelab.lab.bench import open_bench
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.sim.kernel import NARROW_LANES
+from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
+from sidelab.targets.fields import Role, Values, format_fields
+from sidelab.targets.special_values import special_secrets
+
+MAX_GIVEN = 10_000
+#: After so many sets, every other one has special values in its secrets.
+_UNIFORM_SETS = 4
+_PILOTS = range(NARROW_LANES)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Fixed against random inputs. An execution's inputs follow from these fields and its index."""
+
+    experiment: Experiment
+    contrast: Contrast
+    #: Which set of fixed inputs. The sets take the user's objects in turn, and draw what those leave out.
+    number: int = 0
+    #: Whether another operation runs first, with no reset after it.
+    second: bool = False
+    #: Whether nets are counted only in executions of about the same duration.
+    aligned: bool = False
+    #: Values in place of those that would be drawn.
+    preset: Values | None = None
+
+    @classmethod
+    def plan(cls, target: Any, contrast: str | None, options: Options) -> "Groups":
+        experiment = Experiment.plan(target, {**options, "window": None})
+        experiment = replace(experiment, bench=experiment.bench.without_default_noise())
+        if len(experiment.given) > MAX_GIVEN:
+            raise UsageError(
+                f"--inputs may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
+            )
+        chosen = cls.of(experiment, contrast).contrast
+        return cls(_narrowed(experiment, options.get("window") or chosen.phase), chosen)
+
+    @classmethod
+    def of(cls, experiment: Experiment, contrast: str | None) -> "Groups":
+        contrasts = experiment.target.contrasts(experiment.operation)
+        for offered in contrasts:
+            if contrast in (None, offered.name):
+                return cls(experiment, offered)
+        if contrast is None:
+            raise UsageError(
+                f"the operation {experiment.operation_name} has no input that could differ between groups"
+            )
+        raise unknown(f"contrast of {experiment.operation_name}", contrast, (c.name for c in contrasts))
+
+    def with_set(self, number: int, second: bool = False) -> "Groups":
+        other = Groups(self.experiment, self.contrast, number, second, self.aligned)
+        other.__dict__.update(free=self.free, _constrained=self._constrained)
+        return other
+
+    @cached_property
+    def free(self) -> Experiment:
+        """Without the user's inputs, which hold for the fixed group only."""
+        return replace(self.experiment, given=())
+
+    @cached_property
+    def _constrained(self) -> Experiment:
+        """With the user's inputs, which may be the only ones that work, except for masks and coins."""
+        random = {field.name for field in self.experiment.operation.inputs if field.role is Role.RANDOM}
+        given = ({name: row[name] for name in row.keys() - random} for row in self.experiment.given)
+        return replace(self.experiment, given=tuple(given))
+
+    @property
+    def why_no_second_operation(self) -> str | None:
+        return self._constrained.why_no_second_operation
+
+    @cached_property
+    def fixed(self) -> Values:
+        return self.preset or self._drawn("fixed")
+
+    def _drawn(self, purpose: str) -> Values:
+        experiment, given = self.experiment, self.experiment.given or ({},)
+        rng, users = experiment.rng(purpose, self.number), given[self.number % len(given)]
+        drawn = experiment.operation.draw(rng, users)
+        if self.number >= _UNIFORM_SETS and self.number % 2:
+            return drawn | special_secrets(experiment.operation, drawn, self.number // 2, rng) | users
+        return drawn
+
+    def fixed_inputs(self) -> dict[str, Any]:
+        """Those of the fixed group, as `--inputs` takes them."""
+        held = self.contrast.inputs(self.experiment.rng("contrast"), self.fixed, FIXED)
+        return format_fields(self.experiment.operation.inputs, held)
+
+    def groups(self, batch: range) -> np.ndarray:
+        """Interleaved at random, as a measurement needs."""
+        return self.experiment.stream("group", batch, 1)[:, 0] & 1
+
+    def chosen(self, batch: range, groups: np.ndarray | None = None) -> list[Values]:
+        """The inputs that each execution's group settles, and the group itself."""
+
+        def inputs(index: int, group: int) -> Values:
+            return {
+                **self.contrast.inputs(self.experiment.rng("contrast", index), self.fixed, group),
+                "group": group,
+            }
+
+        labels = (self.groups(batch) if groups is None else groups).tolist()
+        if self.contrast.draws:
+            return list(map(inputs, batch, labels))
+        both = inputs(0, FIXED), inputs(0, RANDOM)
+        return [both[group] for group in labels]
+
+    def choose(self, index: int) -> Values:
+        return self.chosen(range(index, index + 1))[0]
+
+    def executions(self, batch: range, chosen: Sequence[Values] | None = None) -> Executions:
+        columns = self.free.columns(batch, chosen or self.chosen(batch))
+        return self._constrained.executions(batch, columns, self._before(columns))
+
+    def _before(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+        """The inputs of the operation that runs first, if one does. It has the same secret."""
+        if not self.second:
+            return None
+        before, operation = dict(columns), self.experiment.operation
+        # Its public inputs are fixed too, or they would mask the secret: the same ones, or in turn others.
+        if self.number % 2 and not operation.complete and not self.experiment.given[1:]:
+            held, other = (
+                self.chosen(range(1), np.array([RANDOM]))[0],
+                self._drawn("before"),
+            )
+            for field in operation.inputs:
+                if field.role is Role.PUBLIC and field.name in held:
+                    row = np.frombuffer(field.encoding.pack(other[field.name]), np.uint8)
+                    before[field.name] = np.broadcast_to(row, columns[field.name].shape)
+        return before
+
+    def describe(self) -> list[tuple[str, object]]:
+        start = "as a second operation, without a reset" if self.second else "from reset"
+        return [("Groups", self.contrast.summary), ("Fixed inputs", f"set {self.number + 1}, {start}")]
+
+    def values(self) -> dict[str, Any]:
+        """Keys of the JSON."""
+        return {"fixed_inputs": self.fixed_inputs(), "second_operation": self.second}
+
+
+def _narrowed(experiment: Experiment, text: str | None) -> Experiment:
+    """One execution does not show how often others enter a phase, nor how long they take."""
+    design, operation = experiment.target.design, experiment.operation
+    if text is None or operation.complete or not design.circuit.top:
+        return experiment.narrowed(text)
+    (phase, visit, _), phases = split_window(text), experiment.target.phases
+    number = phases.index(phase) + 1 if phase in phases else None
+    executions = experiment.executions(_PILOTS, experiment.columns(_PILOTS))
+    pilots = open_bench("sim").execute(design, executions, operation.max_cycles)
+    reach = [(np.count_nonzero(each.phases[:, 0] == number), each.cycles) for each in pilots]
+    window = parse_window(text, operation, phases, lambda: pilots[reach.index(max(reach))])
+    if not visit and min(reach)[0] < max(reach)[0]:
+        window = replace(window, last_visit=None)
+    narrowed = replace(experiment, window=window)
+    narrowed.__dict__["pilot"] = pilots[reach.index(max(reach))]
+    return narrowed
+
+
+def coverage(sets: Sequence[Groups], obstacle: str | None = None) -> tuple[list[str], list[str]]:
+    """What the tests of these sets cover, and what they do not. `obstacle` prevented a second operation."""
+    first, written = sets[0], [each.fixed_inputs() for each in sets]
+    phrases, not_covered = [], []
+    for role in Role:
+        names = [f.name for f in first.experiment.operation.inputs if f.role is role and f.name in written[0]]
+        if names:
+            distinct = len({repr([values[name] for name in names]) for values in written})
+            phrases.append(f"{counted(distinct, 'fixed value')} of {', '.join(names)}")
+    covered = [" and ".join(phrases) or "one fixed group"]
+    not_covered.append("leaks that need other fixed values, such as a rare public one")
+    if any(each.second for each in sets):
+        also = "" if all(each.second for each in sets) else "an operation from reset, and "
+        covered.append(f"{also}a second operation without a reset")
+    else:
+        not_covered.append("a second operation without a reset" + (f" ({obstacle})" if obstacle else ""))
+    return covered, not_covered

@@ -1,0 +1,261 @@
+"""What a campaign has to say, described once and shown in a terminal, a browser or a notebook."""
+
+import base64
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+from urllib.parse import quote
+
+from rich.console import Console
+from rich.table import Table as TerminalTable
+from rich.text import Text
+
+from sidelab.campaigns.core.verdict import Finding, Verdict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from sidelab.lab.runs.folder import RunFolder
+
+#: Okabe and Ito's colours, which stay distinct for colour-blind readers and in grey.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666", "#000000")
+_PHONE_CHARACTERS = 44
+
+
+class Link(str):
+    """A cell that names a run folder below this one, and leads to its report."""
+
+    @property
+    def href(self) -> str:
+        return f"./{quote(self)}/report.html"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Without `columns`, a list of facts: a name and a value in each row."""
+
+    title: str
+    rows: Sequence[Sequence[object]]
+    columns: Sequence[str] = ()
+    note: str = ""
+    in_terminal: bool = True
+    #: Text that is longer than this may be broken anywhere.
+    LONG: ClassVar[int] = 20
+
+    def cells(self) -> list[list[str]]:
+        return [[_cell(value) for value in row] for row in self.rows]
+
+    def numeric(self) -> list[bool]:
+        """For each column, whether it is aligned as numbers."""
+        columns = zip(*self.cells(), strict=True)
+        return [bool(self.columns) and all(map(_looks_numeric, cells)) for cells in columns]
+
+    def _least_widths(self) -> list[int]:
+        """Of each column, with longer text wrapped between its words."""
+        widths = []
+        columns = zip(*self.cells(), strict=True)
+        for title, cells, numeric in zip(self.columns, columns, self.numeric(), strict=False):
+            words = [
+                word for cell in cells for word in ([cell] if numeric or len(cell) < 12 else cell.split())
+            ]
+            widths.append(max(min(len(word), self.LONG) for word in (*words, *title.split(), "")))
+        return widths
+
+    def is_wide(self) -> bool:
+        """Whether it does not fit on a phone."""
+        return sum(width + 1 for width in self._least_widths()) > _PHONE_CHARACTERS
+
+    def print(self, console: Console) -> None:
+        console.print(Text(f"\n{self.title}", "underline"))
+        numeric = self.numeric()
+        for number, group in enumerate(self._column_groups(console.width)):
+            shown = TerminalTable(box=None, show_header=bool(self.columns), pad_edge=False)
+            widths = self._shared_widths(group, console.width)
+            for index in group:
+                shown.add_column(
+                    Text(self.columns[index] if self.columns else ""),
+                    justify="right" if numeric[index] else "left",
+                    overflow="fold",
+                    width=widths.get(index),
+                )
+            for row in self.cells():
+                shown.add_row(*(Text(row[index]) for index in group))
+            console.print(*[""] * bool(number), shown)
+        if self.note:
+            console.print(Text(self.note, "dim"))
+
+    def _shared_widths(self, group: list[int], room: int) -> dict[int, int]:
+        """Spare room goes to cells before titles, and to those that lack least first."""
+        least = self._least_widths()
+        widths = {index: least[index] for index in group if least}
+        if (spare := room + 2 - sum(width + 2 for width in widths.values())) < 0:
+            return {}
+        for rows in (self.cells(), [self.columns]):
+            lacking = {
+                index: max(len(line) for row in rows for line in row[index].split("\n")) - width
+                for index, width in widths.items()
+            }
+            for index in sorted(lacking, key=lacking.__getitem__):
+                added = min(max(lacking[index], 0), spare)
+                widths[index], spare = widths[index] + added, spare - added
+        return widths
+
+    def _column_groups(self, room: int) -> list[list[int]]:
+        """Columns that do not fit go below, with the first again."""
+        if not (widths := self._least_widths()):
+            return [list(range(len(self.numeric())))]
+        groups = [[0]]
+        for index in range(1, len(widths)):
+            if len(groups[-1]) > 1 and sum(widths[each] + 2 for each in (*groups[-1], index)) > room:
+                groups.append([0])
+            groups[-1].append(index)
+        return groups
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`draw` fills an empty figure, and is called only when the plot is shown."""
+
+    title: str
+    draw: Callable[["Figure"], None]
+    note: str = ""
+    height_inches: float = 3.0
+
+    def png(self) -> bytes:
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        style: Any = {
+            "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "legend.frameon": False,
+            "text.parse_math": False,
+        }
+        with matplotlib.rc_context(style):
+            figure = Figure((9, self.height_inches), layout="constrained")
+            self.draw(figure)
+            figure.savefig(image := io.BytesIO(), format="png", dpi=160)
+        return image.getvalue()
+
+    def data_url(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.png()).decode()}"
+
+
+#: A table, a plot or a paragraph.
+Section = Table | Plot | str
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    #: A tool that judges nothing, such as `info`, has a plain sentence here.
+    answer: Verdict | str
+    sections: Sequence[Section] = ()
+    #: What the results cannot show: the bench's caveat.
+    caveat: str = ""
+
+    @property
+    def verdict(self) -> str:
+        """The answer, in a plain sentence or two."""
+        return str(self.answer)
+
+    def coverage(self) -> dict[str, Sequence[str]]:
+        if isinstance(self.answer, str):
+            return {}
+        lists = {"Covered": self.answer.covered, "Not covered": self.answer.not_covered}
+        return {title: phrases for title, phrases in lists.items() if phrases}
+
+    def html(self, finding: Finding, whole_page: bool = True) -> str:
+        from jinja2 import Environment, StrictUndefined
+
+        environment = Environment(
+            autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        template = environment.from_string(
+            Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
+        )
+        return template.render(report=self, finding=finding, whole_page=whole_page)
+
+    def print(self, console: Console) -> None:
+        console.print(Text(self.verdict, "bold"), soft_wrap=True)
+        for title, phrases in self.coverage().items():
+            console.print(Text(f"{title}: {'; '.join(phrases)}."), soft_wrap=True)
+        for section in self.sections:
+            if isinstance(section, Table) and section.in_terminal:
+                section.print(console)
+
+
+class Result(ABC):
+    """What a campaign returns."""
+
+    #: The run folder, once the result is saved there.
+    folder: Path | None = None
+
+    def __init_subclass__(cls) -> None:
+        # Otherwise `dataclass` writes one that lists every trace and secret.
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.report().verdict}>"
+
+    @abstractmethod
+    def values(self) -> dict[str, Any]:
+        """The keys of `result.json`, other than `folder` and those of the verdict."""
+
+    @abstractmethod
+    def report(self) -> Report: ...
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Every campaign has one. A tool that judges nothing, such as `info`, has none."""
+        return None
+
+    @property
+    def finding(self) -> Finding:
+        return Finding.NONE if (verdict := self.verdict) is None else verdict.finding
+
+    def to_json(self) -> dict[str, Any]:
+        judged = {} if (verdict := self.verdict) is None else verdict.to_json()
+        return judged | self.values() | ({} if self.folder is None else {"folder": str(self.folder)})
+
+    def json_text(self) -> str:
+        return (
+            json.dumps(self.to_json(), indent=2, allow_nan=False, default=lambda array: array.tolist()) + "\n"
+        )
+
+    def saved_in(self, run: "RunFolder") -> Self:
+        """Writes the report, then the result, whose presence says that the run is finished."""
+        from sidelab.lab.runs.folder import REPORT, RESULT
+
+        object.__setattr__(self, "folder", run.path)
+        run.write_once(REPORT, lambda: self.report().html(self.finding))
+        run.write_once(RESULT, self.json_text)
+        return self
+
+    def _repr_html_(self) -> str:
+        return self.report().html(self.finding, whole_page=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _looks_numeric(cell: str) -> bool:
+    return cell[:1] in "0123456789+-−–<>" and len(cell) < 32 and not isinstance(cell, Link)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, Link):
+        return value
+    if value is None:
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,0 +1,5 @@
+"""Correlation power analysis."""
+
+from sidelab.campaigns.cpa.campaign import cpa, finish
+
+__all__ = ["cpa", "finish"]

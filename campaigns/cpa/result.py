@@ -1,0 +1,218 @@
+"""The result and the report of a correlation or template attack."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.key_rank import traces_to_disclosure
+from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.core.verdict import Verdict
+from sidelab.campaigns.cpa.verdict import Judgement, PartFinding
+from sidelab.campaigns.traces.recording import Span
+
+_LISTED_PARTS = 32
+_SHOWN = attrgetter("score", "runner_up", "sample", "significant", "right_rank")
+
+
+@dataclass(frozen=True)
+class History:
+    """One part against the count of traces: the score of its right guess, and the range of the others'."""
+
+    index: int
+    counts: Sequence[int]
+    chosen: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    def disclosed(self) -> int | None:
+        return traces_to_disclosure(self.counts, (self.chosen > self.highest).tolist())
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The correlation of some parts' right guesses against time."""
+
+    indices: Sequence[int]
+    traces: int
+    first_sample: int
+    curves: np.ndarray
+    spans: Sequence[Span]
+    #: If not 0, the one curve is the mean of this many leaks, and samples count from the start of each.
+    averaged: int = 0
+
+
+@dataclass(frozen=True)
+class AttackResult(Result):
+    title: str
+    judgement: Judgement
+    score_name: str
+    #: The best guess, in its JSON form.
+    best_guess: Any
+    traces_to_disclosure: int | None
+    key_rank_log2: tuple[float, float] | None
+    history: History | None
+    timeline: Timeline | None
+    spans: Sequence[Span]
+    facts: Sequence[tuple[str, object]]
+    caveat: str
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict(self.traces_to_disclosure)
+
+    @property
+    def key(self) -> Any:
+        """The best guess, unless a leak is found without the key: it would pass for what was found."""
+        return None if self.verdict.found and not self.succeeded else self.best_guess
+
+    @property
+    def model(self) -> str:
+        return self.judgement.model
+
+    @property
+    def part_name(self) -> str:
+        return self.judgement.part_name
+
+    @property
+    def parts(self) -> int:
+        return self.judgement.parts
+
+    @property
+    def parts_correct(self) -> int | None:
+        return self.judgement.parts_correct
+
+    @property
+    def verified(self) -> bool | None:
+        return self.judgement.verified
+
+    @property
+    def succeeded(self) -> bool:
+        return self.judgement.succeeded
+
+    @property
+    def traces(self) -> int:
+        return self.judgement.traces
+
+    @property
+    def detectable_correlation(self) -> float:
+        return self.judgement.detectable_correlation
+
+    @property
+    def findings(self) -> Sequence[PartFinding]:
+        return self.judgement.findings
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "best_guess": self.best_guess,
+            "recovered": self.succeeded,
+            "verified": self.verified,
+            "traces": self.traces,
+            "traces_to_disclosure": self.traces_to_disclosure,
+            "model": self.model,
+            "parts_total": self.parts,
+            "parts_correct": self.parts_correct,
+            "key_rank_log2": self.key_rank_log2,
+            "detectable_correlation": self.detectable_correlation,
+            "parts": [asdict(found) for found in self.findings],
+        }
+
+    def report(self) -> Report:
+        which = "best" if self.parts_correct is None else "right"
+        sections: list[Section] = [Table("Result", self._summary())]
+        if self.timeline and self.history:
+            shown = f"The {which} guess of each of the first {len(self.timeline.indices)} {self.part_name}s"
+            shown += f", in {self.timeline.traces:,} traces."
+            shown += f" The mean of {self.timeline.averaged} predicted values." * bool(self.timeline.averaged)
+            weakest = (
+                f"The {self.part_name} whose {which} guess leads by the least, number {self.history.index}."
+            )
+            sections += [
+                Plot("Correlation against time", self._draw_timeline, shown),
+                Plot(f"{self.score_name.capitalize()} against traces", self._draw_history, weakest),
+            ]
+        if len(self.findings) > _LISTED_PARTS:
+            sections.append(Plot(f"Every {self.part_name} against time", self._draw_parts, height_inches=3.3))
+        if self.findings:
+            sections.append(self._parts_table())
+        return Report(self.title, self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat)
+
+    def _summary(self) -> list[tuple[str, object]]:
+        rows: list[tuple[str, object]] = []
+        if self.best_guess is not None:
+            key = str(self.best_guess)
+            key = key if len(key) <= 132 else f"{key[:64]}… (whole in result.json)"
+            rows.append(("Key" if self.succeeded else "Best guess", key))
+        rows += [
+            ("Model", self.model),
+            ("Verified", self.verified),
+            ("Traces to disclosure", self.traces_to_disclosure),
+        ]
+        if self.parts_correct is not None:
+            ranked = f"; the attack gave up after {len(self.findings):,}" * (len(self.findings) < self.parts)
+            rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{ranked}"))
+        if self.key_rank_log2 and self.key_rank_log2[1]:
+            rows.append(("Key rank", "2^{:.1f} to 2^{:.1f}".format(*self.key_rank_log2)))
+        return rows
+
+    def _parts_table(self) -> Table:
+        columns = (
+            self.part_name,
+            "best guess",
+            self.score_name,
+            "runner-up",
+            "sample",
+            "beyond chance",
+            "right one's rank",
+        )
+        rows = [
+            (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *_SHOWN(f))
+            for f in self.findings[:_LISTED_PARTS]
+        ]
+        some = len(rows) < len(self.findings)
+        title = f"The first {len(rows)} {self.part_name}s" if some else f"Each {self.part_name}"
+        return Table(title, rows, [name[0].upper() + name[1:] for name in columns], in_terminal=not some)
+
+    def _draw_timeline(self, figure: Any) -> None:
+        assert self.timeline
+        axes = figure.subplots()
+        for number, curve in enumerate(self.timeline.curves):
+            draw_trace(axes, curve, self.timeline.first_sample, f"C{number % 6}")
+        mark_phases(axes, self.timeline.spans)
+        label = "Samples from where a value is sought" if self.timeline.averaged else "Sample"
+        axes.set(xlabel=label, ylabel="Correlation")
+
+    def _draw_history(self, figure: Any) -> None:
+        assert self.history
+        axes, history = figure.subplots(), self.history
+        axes.fill_between(
+            history.counts, history.lowest, history.highest, color="#bbbbbb", label="Other guesses"
+        )
+        label = "Best guess" if self.parts_correct is None else "Right guess"
+        axes.plot(history.counts, history.chosen, color="C1", marker=".", label=label)
+        if self.traces_to_disclosure:
+            axes.axvline(self.traces_to_disclosure, color="C7", linestyle=":", label="Disclosure")
+        axes.set(
+            xlabel="Traces",
+            ylabel=self.score_name.capitalize(),
+            xscale="log" if self.traces > 200 else "linear",
+        )
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_formatter("")
+        figure.legend(loc="outside lower center", ncols=3)
+
+    def _draw_parts(self, figure: Any) -> None:
+        axes = figure.subplots()
+        table = np.array([(f.sample, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
+        wrong = table[:, 3] > 0
+        axes.plot(table[:, 0], table[:, 2], ".", color="#999999", markersize=3, label="Runner-up")
+        axes.plot(*table[~wrong, :2].T, ".", color="C0", markersize=3, label="Best guess")
+        if wrong.any():
+            axes.plot(*table[wrong, :2].T, "x", color="C1", markersize=4, label="Best guess, wrong")
+        axes.set(xlabel="Sample", ylabel=self.score_name.capitalize())
+        figure.legend(loc="outside upper center", ncols=3, markerscale=2)
+        mark_phases(axes, self.spans)

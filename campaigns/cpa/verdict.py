@@ -1,0 +1,156 @@
+"""What the ranked subkeys of an attack amount to: a key, a leak, a doubt, or nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.traces.coverage import HIGHER_ORDERS, Scope
+
+#: Traces that would miss a correlation this high are too few to say that there is none.
+_CONCLUSIVE_CORRELATION = 0.5
+#: Subkeys of which half are right still hardly stand out, so a weaker hint counts here than elsewhere.
+_TOGETHER = 10 * SUSPICION
+_MORE = "Take more traces."
+
+
+@dataclass(frozen=True)
+class PartFinding:
+    index: int
+    guesses: int
+    best: int
+    score: float
+    runner_up: float
+    sample: int
+    #: The best guess fits better than noise lets any, and not because public data leaks.
+    significant: bool
+    #: The place of the right guess, from 1, if it is known.
+    right_rank: int | None
+    #: The best guess is significantly likelier than all the others together.
+    leads: bool = False
+    #: The leakage of public data explains the best guess.
+    ghost_peak: bool = False
+    #: The p-value of the best score, allowing for this part's guesses and samples.
+    chance: float = 1.0
+
+
+@dataclass(frozen=True)
+class Judgement:
+    model: str
+    part_name: str
+    #: The parts that were attacked, and whether they are all that the secret has.
+    parts: int
+    whole: bool
+    #: Against public values. None if there are none, or if only some parts were attacked.
+    verified: bool | None
+    traces: int
+    detectable_correlation: float
+    findings: Sequence[PartFinding]
+    #: The p-value of all the best guesses together; None if only the ranks of the right ones can tell.
+    joint_chance: float | None = None
+    #: The models and sets of traces that the campaign tries, and its looks at each as traces are added.
+    trials: int = 1
+    looks: int = 1
+    #: A clause that names simulated noise.
+    noise: str = ""
+    scope: Scope = Scope()  # noqa: RUF009 - it is frozen
+
+    @property
+    def parts_correct(self) -> int | None:
+        ranks = [found.right_rank for found in self.findings]
+        return None if None in ranks else ranks.count(1)
+
+    @property
+    def succeeded(self) -> bool:
+        """Verified; or, where nothing can be, every part is right beyond luck, or leads."""
+        if self.verified is not None:
+            return self.verified
+        if len(self.findings) < self.parts:
+            return False
+        if self.parts_correct == self.parts:
+            return self._leaks() or all(found.significant for found in self.findings)
+        return self.parts_correct is None and all(
+            found.significant and found.leads for found in self.findings
+        )
+
+    def verdict(self, disclosed: int | None = None) -> Verdict:
+        which = "all" if self.whole else "the first"
+        covered = f"{which} {self._parts} in {self.traces:,} traces{self.noise}, at the first order"
+        left = [HIGHER_ORDERS, *([] if self.whole else [f"the other {self.part_name}s"])]
+        scope = Scope((), self._doubts(), [covered], left) + self.scope
+        return scope.verdict(self._summary(disclosed, bool(scope.doubts)), self.succeeded or self._leaks())
+
+    @property
+    def _parts(self) -> str:
+        return f"{self.parts:,} {self.part_name}{'s' if self.parts > 1 else ''}"
+
+    def _leaks(self) -> bool:
+        """Whether more parts are right than guessing explains."""
+        from scipy.special import bdtrc
+
+        if not (right := sum(found.right_rank == 1 and not found.ghost_peak for found in self.findings)):
+            return False
+        luck = 1 / min(found.guesses for found in self.findings)
+        # The other half of the rate is for the parts' significance.
+        return bool(bdtrc(right - 1, len(self.findings), luck) < FALSE_ALARM / (2 * self.trials * self.looks))
+
+    def _rank_high(self) -> bool:
+        """Whether the right guesses together rank higher than luck puts them (Fisher's method)."""
+        from scipy.special import chdtrc
+
+        shares = [found.right_rank / found.guesses for found in self.findings if found.right_rank]
+        return bool(shares and chdtrc(2 * len(shares), -2 * np.log(shares).sum()) < SUSPICION / self.trials)
+
+    def _doubts(self) -> list[Doubt]:
+        if not self.findings:
+            return [Doubt("The attack did not find where to look.", _MORE)]
+        name, first, doubts = self.part_name, self.findings[0], []
+        standing, tried = sum(found.significant for found in self.findings), self.parts * self.trials
+        if standing and self.joint_chance is not None:
+            reason = f"{standing:,} of {self._parts} stand out, but "
+            if self.verified is False and standing == self.parts:
+                remedy = "Check that the cipher, its mode and the known values are what the model assumes."
+                doubts.append(Doubt(reason + "public values refute the key that they spell.", remedy))
+            else:
+                lack = "not all lead clearly" if self.verified is None else "no key verifies"
+                doubts.append(Doubt(f"{reason}{lack}.", _MORE))
+        elif self.joint_chance is not None and self.joint_chance < _TOGETHER / self.trials:
+            doubts.append(Doubt(f"The best guesses of the {name}s stand out together.", _MORE))
+        elif self.joint_chance is not None and min(f.chance for f in self.findings) < SUSPICION / tried:
+            doubts.append(Doubt(f"The best guess of one {name} stands out.", _MORE))
+        elif self._rank_high() or self.parts_correct == self.parts:
+            doubts.append(Doubt("The right guesses rank high, though not beyond all luck.", _MORE))
+        # One wrong stage can spoil all that follow.
+        if first.significant and first.right_rank == 1 and first.guesses * SUSPICION > 1:
+            doubts.append(Doubt(f"The first {name} is right, but later ones are not.", _MORE))
+        elif any(f.significant and f.right_rank == 1 and f.guesses * SUSPICION > 1 for f in self.findings):
+            doubts.append(Doubt(f"At least one {name} is right beyond luck.", _MORE))
+        if ghosts := sum(found.ghost_peak for found in self.findings):
+            reason = f"The leakage of public data outweighs any of the key in {ghosts:,} of {self._parts}."
+            doubts.append(Doubt(reason, "Leave those samples out with --window."))
+        if self.detectable_correlation > _CONCLUSIVE_CORRELATION:
+            doubts.append(Doubt("That is too high a correlation to rule out a leak.", _MORE))
+        return doubts
+
+    def _summary(self, disclosed: int | None, doubted: bool) -> str:
+        traces = f"{self.traces:,} traces"
+        if self.succeeded:
+            fewer = f"{disclosed:,} of the " if disclosed and disclosed != self.traces else ""
+            took = f"It took {fewer}{traces}."
+            if self.verified:
+                return f"The key is recovered, and verified against public values. {took}"
+            if self.parts_correct is not None:
+                return f"{'All' if self.whole else 'The first'} {self._parts} match the stored key. {took}"
+            return (
+                f"In all {self._parts} one guess leads clearly, and not because public data leaks; "
+                f"no public values can verify the key. {took}"
+            )
+        if self._leaks():
+            return f"The key leaks: {self.parts_correct:,} of {self._parts} are right with {traces}."
+        opening = "No key from the attack" if doubted else "Not broken by the attack"
+        return (
+            f"{opening} {self.model} with {traces}{self.noise}, "
+            f"which would show a correlation of {self.detectable_correlation:.2g} or more."
+        )

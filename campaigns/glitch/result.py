@@ -1,0 +1,191 @@
+"""What a glitch sweep found."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sidelab.analysis.faults import CONFIDENCE
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.report import Plot, Report, Result, Table
+from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.glitch.space import Space
+from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses
+from sidelab.targets.fields import format_fields, unpack_fields
+
+#: The fault classes as far as a board shows them, each with its meaning, colour and marker.
+OUTCOMES = {
+    "masked": ("The output was right", "#bbbbbb", "."),
+    "SDC": ("The output was wrong, and nothing noticed", "#d55e00", "o"),
+    "detected": ("The device raised its alarm, or rejected a sound input", "#009e73", "s"),
+    "UT": ("The processor took a trap", "#0072b2", "^"),
+    "H": ("No sound answer came in time", "#000000", "x"),
+}
+_TOY = (
+    " The virtual scope's glitches are a toy: flip-flops miss a clock edge with a made-up probability. "
+    "The map exercises the sweep, and says nothing about which widths and offsets fault a real chip."
+)
+_SHOWN_ROWS, _LISTED_SDCS = 12, 1000
+#: With fewer attempts, finding nothing allows a success rate of more than 10%.
+_ENOUGH = 30
+
+
+class Attempt(NamedTuple):
+    glitch: Glitch
+    outcome: str
+    refined: bool
+    #: Which of the inputs it ran on.
+    input: int
+    outputs: bytes
+    #: The glitched execution was right: the outcome and outputs are those of the next, which had no glitch.
+    delayed: bool
+
+
+@dataclass(frozen=True)
+class GlitchResult(Result):
+    experiment: Experiment
+    pulses: Pulses
+    space: Space
+    attempts: list[Attempt]
+
+    def counts(self, refined: bool | None = None) -> dict[str, int]:
+        found = Counter(attempt.outcome for attempt in self.attempts if refined in (None, attempt.refined))
+        return {outcome: found[outcome] for outcome in OUTCOMES}
+
+    @property
+    def corruptions(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.outcome == "SDC"]
+
+    @property
+    def verdict(self) -> Verdict:
+        space, given = self.space, len({attempt.input for attempt in self.attempts})
+        covered = [
+            f"{len(self.attempts):,} {self.pulses.kind} glitches, one at a time",
+            "widths of {:g} to {:g}% and offsets of {:g} to {:g}%".format(*space.width, *space.offset),
+            "cycles {:,.0f} to {:,.0f}".format(*space.cycle),
+            "one input" if given == 1 else f"each glitch on one of {given:,} given inputs",
+        ]
+        not_covered = [
+            "settings between and beyond those tried",
+            "other inputs",
+            "several glitches in one execution",
+            "other means of injection",
+            "damage that the next execution, on the same input, does not show",
+        ]
+        if hung := self.counts()["H"]:
+            not_covered.insert(0, f"how {hung:,} executions without a timely answer would end")
+        return Verdict(self._summary(), bool(self.corruptions), list(self._doubts()), covered, not_covered)
+
+    def _doubts(self) -> Iterator[Doubt]:
+        counts, given = self.counts(), len(self.experiment.given)
+        if counts["masked"] == len(self.attempts):
+            yield Doubt(
+                "None had any effect, so they tested nothing.", "Try wider pulses, and check the wiring."
+            )
+        elif self._swept < _ENOUGH:
+            yield Doubt("They are too few to tell.", "Raise -n.")
+        if untried := given and given - len({attempt.input for attempt in self.attempts}):
+            yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise -n.")
+        if counts["H"]:
+            yield Doubt(
+                f"{counts['H']:,} gave no answer in time, and a board cannot show that none would come.",
+                "Sweep ranges without those settings, or follow hangs in simulation with `sidelab faults`.",
+            )
+
+    @property
+    def _swept(self) -> int:
+        return sum(self.counts(False).values())
+
+    def values(self) -> dict[str, Any]:
+        operation, listed = self.experiment.operation, self.corruptions[:_LISTED_SDCS]
+        inputs = {
+            i: format_fields(operation.inputs, self.experiment.values(i)) for i in {a.input for a in listed}
+        }
+        return {
+            "kind": self.pulses.kind,
+            "attempts": len(self.attempts),
+            "counts": self.counts(),
+            "sweep": self.counts(False),
+            "refinement": self.counts(True),
+            "undetected_sdc": len(self.corruptions),
+            "unknown": self.counts()["H"],
+            "corruptions": [
+                {
+                    **attempt.glitch._asdict(),
+                    "delayed": attempt.delayed,
+                    "inputs": inputs[attempt.input],
+                    "outputs": format_fields(
+                        operation.outputs, unpack_fields(operation.outputs, attempt.outputs)
+                    ),
+                }
+                for attempt in listed
+            ],
+        }
+
+    def _summary(self) -> str:
+        tried = f"{len(self.attempts):,} {self.pulses.kind} glitches"
+        if self.corruptions:
+            return f"{len(self.corruptions):,} of {tried} gave a wrong output that nothing detected."
+        if any(self._doubts()):
+            return f"None of {tried} was seen to give an undetected wrong output."
+        bound = 1 - (1 - CONFIDENCE) ** (1 / self._swept)
+        return (
+            f"None of {tried}, one at a time, gave an undetected wrong output. "
+            f"Across these ranges, fewer than {bound:.1%} do ({CONFIDENCE:.0%} confidence)."
+        )
+
+    def _draw(self, figure: Any) -> None:
+        shape, time = figure.subplots(1, 2, sharey=True)
+        for outcome, (_, colour, marker) in OUTCOMES.items():
+            if glitches := [attempt.glitch for attempt in self.attempts if attempt.outcome == outcome]:
+                widths, offsets, cycles = zip(*glitches, strict=True)
+                style = {"color": colour, "marker": marker, "s": 22, "zorder": 3 if outcome == "SDC" else 2}
+                shape.scatter(offsets, widths, label=outcome, **style)
+                time.scatter(cycles, widths, **style)
+        shape.set(xlabel="Offset (% of a period)", ylabel="Width (% of a period)")
+        time.set(xlabel="Cycle since the trigger")
+        figure.legend(loc="outside lower center", ncols=len(OUTCOMES))
+
+    def report(self) -> Report:
+        swept, refined, space, bench = (
+            self.counts(False),
+            self.counts(True),
+            self.space,
+            self.experiment.bench,
+        )
+        rows = [(name, swept[name], refined[name], meaning) for name, (meaning, _, _) in OUTCOMES.items()]
+        note = "Refinement aims at what worked, so only the sweep's counts are rates."
+        sections: list[Table | Plot | str] = [
+            Plot("Map of outcomes", self._draw, height_inches=4),
+            Table("Outcomes", rows, ("Outcome", "Sweep", "Refinement", "Meaning"), note),
+        ]
+        if self.corruptions:
+            worked = [
+                (*attempt.glitch, "the next" if attempt.delayed else "the glitched")
+                for attempt in self.corruptions[:_SHOWN_ROWS]
+            ]
+            columns = "Width (%)", "Offset (%)", "Cycle", "Wrong execution"
+            note = "result.json has their inputs and wrong outputs."
+            sections.append(Table("Glitches that corrupted the output", worked, columns, note))
+        facts = [
+            *self.experiment.describe(),
+            (
+                "Glitch",
+                self.pulses.kind + f" (crowbar {self.pulses.crowbar})" * (self.pulses.kind == "voltage"),
+            ),
+            ("Pulses", self.pulses.repeat),
+            ("Search", space.search),
+            ("Width, offset (%)", "{:g} to {:g}, {:g} to {:g}".format(*space.width, *space.offset)),
+            ("Cycles", "{:,.0f} to {:,.0f}".format(*space.cycle)),
+        ]
+        caveat = bench.caveat + _TOY * bench.name.startswith("virtual")
+        title = f"Glitch sweep of {self.experiment.target.name}"
+        return Report(
+            title,
+            self.verdict,
+            [
+                *sections,
+                Table("Set-up", facts, in_terminal=False),
+            ],
+            caveat,
+        )

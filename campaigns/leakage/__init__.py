@@ -1,1 +1,0 @@
-"""What the statistical campaigns share: their sources of traces, and how those are prepared."""

@@ -1,0 +1,174 @@
+"""Templates that name the class of each single trace, and their report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.template.profiles import Profile
+from sidelab.campaigns.traces.coverage import HIGHER_ORDERS, Scope
+from sidelab.campaigns.traces.recording import Recording, Span
+from sidelab.campaigns.traces.sample_cache import ColumnReader
+from sidelab.lab.runs.runner import cut
+
+_CONCLUSIVE_TRACES = 100
+_ROWS_AT_ONCE = 4096
+_MORE = "Take more traces."
+
+
+@dataclass(frozen=True)
+class Classified:
+    profile: Profile
+    predicted: np.ndarray
+    true: np.ndarray | None
+
+    @property
+    def accuracy(self) -> float | None:
+        return None if self.true is None else float(np.mean(self.predicted == self.true))
+
+    @property
+    def chance(self) -> float | None:
+        """The accuracy that the same answers would have in a random order."""
+        if self.true is None:
+            return None
+        shares = (
+            dict(zip(*np.unique(each, return_counts=True), strict=True))
+            for each in (self.predicted, self.true)
+        )
+        predicted, true = shares
+        return (
+            sum(int(count) * int(true.get(value, 0)) for value, count in predicted.items())
+            / len(self.true) ** 2
+        )
+
+    def luck(self) -> float:
+        """The probability of this accuracy by chance."""
+        from scipy.special import bdtrc
+
+        right = round((self.accuracy or 0) * len(self.predicted))
+        return float(bdtrc(right - 1, len(self.predicted), self.chance)) if right else 1.0
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "name": self.profile.variable.name,
+            "classes": len(self.profile.variable.values),
+            "points": len(self.profile.points),
+            "dimensions": self.profile.templates.means.shape[1],
+            "accuracy": self.accuracy,
+            "chance": self.chance,
+        }
+
+
+def classified(profile: Profile, recording: Recording, truth: Mapping[str, np.ndarray]) -> Classified:
+    reader, variable = ColumnReader(recording.traces), profile.variable
+    prior = np.log(profile.shares)
+    classes = np.concatenate(
+        [
+            (profile.templates.of_projected(profile.projected(reader, rows)) + prior).argmax(axis=1)
+            for rows in cut([range(recording.count)], _ROWS_AT_ONCE)
+        ]
+    )
+    return Classified(profile, variable.values[classes], truth.get(variable.name))
+
+
+@dataclass(frozen=True)
+class ClassificationResult(Result):
+    name: str
+    variables: Sequence[Classified]
+    first_sample: int
+    spans: Sequence[Span]
+    facts: Sequence[tuple[str, object]]
+    caveat: str
+    #: The sets of traces that the campaign tries.
+    trials: int
+    #: A clause that names simulated noise.
+    noise: str
+    scope: Scope
+
+    @property
+    def traces(self) -> int:
+        return len(self.variables[0].predicted)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The likeliest label of each trace; traces × variables if there are several."""
+        labels = np.stack([each.predicted for each in self.variables], axis=1)
+        return labels if len(self.variables) > 1 else labels[:, 0]
+
+    @property
+    def accuracy(self) -> float | None:
+        scored = [each.accuracy for each in self.variables if each.accuracy is not None]
+        return float(np.mean(scored)) if scored else None
+
+    @property
+    def verdict(self) -> Verdict:
+        best, traces = min(self.variables, key=Classified.luck), f"{self.traces:,} traces{self.noise}"
+        luck, doubts = best.luck() * len(self.variables) * self.trials, []
+        if best.accuracy is None:
+            summary = f"Labelled {traces}; the labels are in result.json."
+            doubts.append(Doubt("With no true labels, they are not scored.", "Give --attack-labels."))
+        else:
+            if luck < SUSPICION:
+                doubts.append(Doubt("That is above chance, though not beyond all luck.", _MORE))
+            if min(self.traces, len(best.profile.variable.classes)) < _CONCLUSIVE_TRACES:
+                doubts.append(Doubt("The traces are too few to rule out a leak.", _MORE))
+            opening = (
+                "It leaks: one" if luck < FALSE_ALARM else "One" if doubts else "No better than chance: one"
+            )
+            summary = (
+                f"{opening} trace gives the {best.profile.variable.name} in {best.accuracy:.1%} "
+                f"of {traces}, where chance gives {best.chance:.1%}."
+            )
+        names = ", ".join(each.profile.variable.name for each in self.variables)
+        covered = f"the {names} of {traces}, one trace at a time, with Gaussian templates"
+        return (Scope((), doubts, [covered], [HIGHER_ORDERS]) + self.scope).verdict(
+            summary, luck < FALSE_ALARM
+        )
+
+    def values(self) -> dict[str, Any]:
+        return {
+            "traces": self.traces,
+            "accuracy": self.accuracy,
+            "variables": [each.values() for each in self.variables],
+            "labels": self.labels,
+        }
+
+    def report(self) -> Report:
+        best = min(self.variables, key=Classified.luck)
+        columns = "Value", "Classes", "Points", "Dimensions", "Accuracy", "By chance"
+        sections: list[Section] = [
+            Table("Templates", [list(each.values().values()) for each in self.variables], columns),
+            Plot(
+                "SNR of the profiling traces",
+                partial(self._draw_points, best.profile),
+                "Dots mark the templates' points.",
+            ),
+        ]
+        if best.true is not None:
+            sections.append(Plot("True against found", partial(_draw_confusion, best), height_inches=4))
+        return Report(
+            f"Templates on {self.name}", self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat
+        )
+
+    def _draw_points(self, profile: Profile, figure: Any) -> None:
+        axes = figure.subplots()
+        ratio = np.minimum(profile.ratio, 1.1 * profile.ratio[np.isfinite(profile.ratio)].max(initial=1e-9))
+        draw_trace(axes, ratio, self.first_sample)
+        axes.plot(self.first_sample + profile.points, ratio[profile.points], ".", color="C1")
+        mark_phases(axes, self.spans)
+        axes.set(xlabel="Sample", ylabel="SNR")
+
+
+def _draw_confusion(variable: Classified, figure: Any) -> None:
+    assert variable.true is not None
+    pairs, counts = np.unique(np.stack([variable.true, variable.predicted]), axis=1, return_counts=True)
+    axes, largest = figure.subplots(), min(400, 40_000 / len(variable.profile.variable.values) ** 2 + 10)
+    axes.scatter(*pairs, s=largest * counts / counts.max(), linewidths=0)
+    axes.set(xlabel=f"True {variable.profile.variable.name}", ylabel="Found (area: traces)")
+    axes.locator_params(integer=True)

@@ -1,0 +1,1 @@
+"""Traces as the analyses get them: opened, checked and prepared."""

@@ -1,0 +1,73 @@
+"""The values that are stored beside traces. A run folder's are read a shard at a time: keys can be large."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from sidelab.lab.traces.stored import StoredTraces
+from sidelab.lab.traces.traceset import TraceSet
+from sidelab.targets.fields import Field
+
+
+class Known(Mapping[str, Any]):
+    """The `data` or the `secrets` of the first `count` traces: fields decoded, other columns as they are.
+
+    An output also answers to its own name, unless an input has that.
+    """
+
+    def __init__(self, traces: TraceSet, kind: str, count: int, fields: Mapping[str, Field]) -> None:
+        self._traces, self._kind, self._count = traces, kind, count
+        names = list(getattr(traces, kind))
+        self._decoded = {name: _Decoded(self, name, fields[name], count) for name in names if name in fields}
+        self._names = {fields[name].name: name for name in names if name in fields} | {n: n for n in names}
+
+    def __getitem__(self, name: str) -> Any:
+        name = self._names[name]
+        if name in self._decoded:
+            return self._decoded[name]
+        return getattr(self._traces, self._kind)[name][: self._count]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def blocks(self, name: str) -> Iterator[np.ndarray]:
+        """A column as it is stored."""
+        if isinstance(self._traces, StoredTraces):
+            return self._traces.blocks(f"{self._kind}/{name}", self._count)
+        return iter([getattr(self._traces, self._kind)[name][: self._count]])
+
+    def is_constant(self, name: str) -> bool:
+        first = next(self.blocks(name))[0]
+        return all((block == first).all() for block in self.blocks(name))
+
+
+class _Decoded(Sequence):
+    """Iterating holds nothing. Only indexing beyond the first value decodes them all."""
+
+    def __init__(self, known: Known, name: str, field: Field, count: int) -> None:
+        self._known, self._name, self._unpack, self._count = known, name, field.encoding.unpack, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self._unpack(row.tobytes()) for block in self._known.blocks(self._name) for row in block)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice) and (chosen := range(self._count)[index]).step > 0:
+            return list(islice(self, chosen.start, chosen.stop, chosen.step))
+        return self._first if index == 0 else self._all[index]
+
+    @cached_property
+    def _first(self) -> Any:
+        return next(iter(self))
+
+    @cached_property
+    def _all(self) -> list:
+        return list(self)

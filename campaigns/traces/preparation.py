@@ -1,0 +1,174 @@
+"""What is done to traces before any statistic: filters, then alignment, then the window."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.analysis import alignment, filters
+from sidelab.campaigns.traces.sample_cache import finite
+from sidelab.campaigns.traces.views import Samples
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.formats.matrix import FileMatrix
+from sidelab.lab.progress import step
+from sidelab.lab.runs.runner import cut
+from sidelab.lab.support.scratch import Scratch
+from sidelab.lab.traces.traceset import TraceSet
+
+#: For each filter, how it is written, and its function of the traces and those numbers.
+_FILTERS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
+    "lowpass": (":F", lambda traces, edge: filters.band_pass(traces, None, edge)),
+    "highpass": (":F", lambda traces, edge: filters.band_pass(traces, edge, None)),
+    "bandpass": (":LOW:HIGH", filters.band_pass),
+    "average": (":WIDTH", lambda traces, width: filters.moving_average(traces, int(width))),
+    "centre": ("", filters.centred),
+    "rectify": ("", filters.rectified),
+    "standardize": ("", filters.standardized),
+}
+_WARP_SMOOTHING = 16
+_SAMPLES_AT_ONCE = 1 << 21
+
+
+@dataclass(frozen=True)
+class Preparation:
+    align: bool = False
+    align_window: str | None = None
+    max_shift: int | None = None
+    warp: int | None = None
+    filters: tuple[str, ...] = ()
+    #: Brings the stored values into the units of another set of traces.
+    gain: float = 1.0
+    shift: float = 0.0
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Preparation":
+        """From a campaign's options or a manifest, checked as far as that needs no traces."""
+        align_window, max_shift, specs = map(options.get, ("align_window", "max_shift", "filters"))
+        align = bool(options.get("align") or align_window or max_shift is not None)
+        specs = (specs,) if isinstance(specs, str) else tuple(specs or ())
+        for spec in specs:
+            _parsed_filter(spec)
+        return cls(align, align_window, max_shift, options.get("warp"), specs)
+
+    def __bool__(self) -> bool:
+        return self.align or self.changes_values
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.warp or self.filters or self.gain != 1 or self.shift)
+
+    def filtered(self, traces: np.ndarray) -> np.ndarray:
+        if self.gain != 1 or self.shift:
+            traces = traces * np.float64(self.gain) + self.shift
+        for spec in self.filters:
+            function, numbers = _parsed_filter(spec)
+            try:
+                traces = function(traces, *numbers)
+            except ValueError as error:
+                raise UsageError(f"--filter {spec}: {error}") from None
+        return traces
+
+
+class PreparedTraces(TraceSet):
+    """The first `count` traces, in the samples `pieces`. It carries no known values and no secrets.
+
+    Filtered or aligned traces are computed once, into a temporary file, unless they are `read_once`.
+    """
+
+    def __init__(
+        self,
+        source: TraceSet,
+        count: int,
+        pieces: Sequence[range],
+        preparation: Preparation,
+        reference: np.ndarray | None = None,
+        read_once: bool = False,
+    ) -> None:
+        self._pieces, self._plain = pieces, Samples(source, count, pieces)
+        self.count, self.samples, self.dtype = count, self._plain.samples, source.dtype
+        #: The numbers of the samples. Pieces that are joined count from 0, as those of a capture do.
+        self.window = pieces[0] if len(pieces) == 1 else range(self.samples)
+        self._read, self._preparation = source.read, preparation
+        self._stored: FileMatrix | None = None
+        #: The trace that the others are aligned with, and the lowest and highest shift.
+        self.reference = reference
+        self.shifts: tuple[int, int] | None = None
+        self._length = int(source.lengths[:count].min())
+        if preparation.changes_values:
+            self.dtype = np.result_type(self.dtype, np.float32)
+        if preparation and reference is None:
+            self.reference = self._filtered(range(1))[0].copy()
+        if preparation and not read_once:
+            self._store()
+
+    def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
+        if self._stored is not None:
+            return self._stored[traces, samples]
+        if self._preparation:
+            return np.vstack([some[:, samples] for some in self._prepared(range(self.count)[traces])])
+        return self._plain.read(traces, samples)
+
+    def describe(self) -> list[tuple[str, object]]:
+        steps = list(self._preparation.filters)
+        if self.shifts:
+            steps.append("shifted by {} to {} samples".format(*self.shifts))
+        if self._preparation.warp:
+            steps.append(f"warped within {self._preparation.warp} samples")
+        return [("Preparation", ", ".join(steps))] if steps else []
+
+    def _store(self) -> None:
+        scratch = Scratch("the prepared traces", self.count * self.samples * self.dtype.itemsize)
+        with scratch.writing() as file, step("Preparing traces", self.count) as advance:
+            for traces in self._prepared(range(self.count)):
+                file.write(traces.data)
+                advance(len(traces))
+        self._stored = FileMatrix.packed(scratch, 0, (self.count, self.samples), self.dtype)
+
+    def _prepared(self, rows: range) -> Iterator[np.ndarray]:
+        for some in cut([rows], max(1, _SAMPLES_AT_ONCE // self._length)):
+            aligned = self._aligned(self._filtered(some))
+            yield np.ascontiguousarray(
+                np.hstack([aligned[:, p.start : p.stop] for p in self._pieces]), self.dtype
+            )
+
+    def _filtered(self, rows: range) -> np.ndarray:
+        traces = self._read(slice(rows.start, rows.stop), slice(self._length))
+        return self._preparation.filtered(finite(traces, rows.start, 0))
+
+    def _aligned(self, traces: np.ndarray) -> np.ndarray:
+        preparation, length = self._preparation, self._length
+        assert self.reference is not None
+        if preparation.align:
+            pattern = sample_range(
+                preparation.align_window or f"{length // 4}:{length - length // 4}", length
+            )
+            limit = length // 4 if preparation.max_shift is None else preparation.max_shift
+            shifts = alignment.best_shifts(traces, self.reference, slice(pattern.start, pattern.stop), limit)
+            extremes = [int(shifts.min()), int(shifts.max()), *(self.shifts or ())]
+            traces, self.shifts = alignment.shifted(traces, shifts), (min(extremes), max(extremes))
+        if preparation.warp:
+            traces = alignment.warped(traces, self.reference, preparation.warp, _WARP_SMOOTHING)
+        return traces
+
+
+def sample_range(written: str, length: int) -> range:
+    if not (match := re.fullmatch(r"(\d*):(\d*)", written)):
+        raise UsageError(f"the window {written!r} is not START:END, in samples")
+    samples = range(int(match[1] or 0), min(int(match[2] or length), length))
+    if not samples:
+        raise UsageError(f"the window {written!r} holds none of the samples 0:{length}")
+    return samples
+
+
+def _parsed_filter(spec: str) -> tuple[Callable[..., np.ndarray], list[float]]:
+    kind, *written = spec.split(":")
+    if kind not in _FILTERS:
+        raise unknown("filter", kind, (name + form for name, (form, _) in _FILTERS.items()))
+    form, function = _FILTERS[kind]
+    if len(written) != form.count(":") or not all(
+        re.fullmatch(r"\d*\.?\d+(e-\d+)?", text) for text in written
+    ):
+        raise UsageError(f"the filter {spec!r} is not {kind}{form}")
+    return function, [float(text) for text in written]

@@ -1,0 +1,364 @@
+"""Traces that exist, in a user's file or in a run folder, with all that is known about them."""
+
+import logging
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.core.experiment import Experiment, Options, describe
+from sidelab.campaigns.core.report import Result
+from sidelab.campaigns.core.verdict import Doubt, noise_clause
+from sidelab.campaigns.core.windows import split_window
+from sidelab.campaigns.sources import capture_settings, experiment_of, open_source
+from sidelab.campaigns.traces.coverage import Scope
+from sidelab.campaigns.traces.metadata import Known
+from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
+from sidelab.campaigns.traces.screening import Screening, require_variation, screen
+from sidelab.campaigns.traces.views import Rows, Samples, at_full_length, narrow
+from sidelab.lab.bench import open_bench
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.traces.traceset import TraceSet
+from sidelab.targets.fields import Field, Values
+from sidelab.targets.target import Target
+
+Source = str | Path | Target | TraceSet
+#: (phase, first sample, end sample).
+Span = tuple[str, int, int]
+_Result = TypeVar("_Result", bound=Result)
+_log = logging.getLogger("sidelab")
+_READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose", "profiling")
+#: A sample that fewer traces reach is hardly tested. This share of such samples is the usual ragged end.
+_FEW_TRACES, _RAGGED_SHARE = 32, 0.05
+_TARGET_OPTIONS = {
+    "settings": "--set",
+    "protect": "--protect",
+    "operation": "--operation",
+    "inputs": "--inputs",
+}
+_CHANGED = (
+    "The design has changed since these traces were captured. Phases, and the cycles that an attack reads, "
+    "are those of today's design, so finding nothing there proves nothing."
+)
+
+
+class AnalysisOptions(Options, total=False):
+    """Beside a target's options, those of `open_traces` and of `Preparation`."""
+
+    channel: str | None
+    data: Any
+    groups: Any
+    labels: Any
+    transpose: bool
+    align: bool
+    align_window: str | None
+    max_shift: int | None
+    warp: int | None
+    filters: Sequence[str]
+
+
+def refuse_reader_options(options: Mapping[str, Any]) -> None:
+    for name in _reader_options(options):
+        raise UsageError(f"--{name} is for trace files, not for a target")
+
+
+@dataclass(frozen=True)
+class Recording:
+    stored: TraceSet
+    count: int
+    preparation: Preparation
+    #: How sidelab captured the traces, if it did.
+    experiment: Experiment | None = None
+    window: str | None = None
+    #: What `open` needs to find the traces again.
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    #: Another recording's trace to align with.
+    reference: np.ndarray | None = None
+    #: Whether one pass over the traces is all that is needed.
+    read_once: bool = False
+    #: The experiment as a run folder has stored it, which outlasts its target's files.
+    settings: Mapping[str, Any] | None = None
+    #: Why there are `settings` and no `experiment`.
+    target_error: SidelabError | None = None
+    #: Whether the traces end with the shortest, as those do that an attack counts its cycles in.
+    cut: bool = False
+    #: What `checked` has found, and whether the outliers among that are still here.
+    screening: Screening | None = None
+    with_outliers: bool = True
+    #: The user's numbers of these traces, if some are left out, and a word that says whose they are.
+    rows: np.ndarray | None = None
+    whose: str = ""
+    notes: Scope = field(default_factory=Scope)
+
+    @classmethod
+    def open(cls, source: Source, count: int | None, options: Mapping[str, Any]) -> "Recording":
+        RunFolder.check_free(options.get("folder"))
+        given = [flag for name, flag in _TARGET_OPTIONS.items() if options.get(name)]
+        given += ["--bench, --noise or --jitter"] * (options.get("bench", "sim") != "sim")
+        given += ["--no-generator"] * (not options.get("generator", True))
+        assert not isinstance(source, Target)
+        if given:
+            raise UsageError(f"{given[0]} is for a target, and these traces are captured already")
+        preparation, reader = Preparation.of(options), _reader_options(options)
+        stored = open_source(source, **reader)
+        count = stored.count if count is None else check_count(count, stored.count)
+        origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
+        origin |= {"channel": reader["channel"]} if "channel" in reader else {}
+        window, settings = options.get("window"), capture_settings(stored)
+        recording = cls(stored, count, preparation, None, window, origin, settings=settings)
+        try:
+            return replace(recording, experiment=experiment_of(stored))
+        except SidelabError as error:
+            _log.warning("Going on without the target's phases and attacks: %s", error)
+            return replace(recording, target_error=error)
+
+    @classmethod
+    def reopened(cls, stored: Mapping[str, Any]) -> "Recording":
+        origin = stored["origin"]
+        if None in origin.values():
+            raise SidelabError("this run was made from arrays in memory, so it cannot be made again")
+        options = {**origin, **stored["preparation"], "window": stored["window"]}
+        return cls.open(origin["source"], stored["count"], options)
+
+    def to_json(self) -> dict[str, Any]:
+        preparation = asdict(self.preparation)
+        return {"origin": self.origin, "count": self.count, "window": self.window, "preparation": preparation}
+
+    @cached_property
+    def traces(self) -> PreparedTraces:
+        source = self.stored if self.cut else at_full_length(self.stored, self.count)
+        return PreparedTraces(
+            source, self.count, self._pieces, self.preparation, self.reference, self.read_once
+        )
+
+    @cached_property
+    def checked(self) -> "Recording":
+        """Screened, and without the traces that hold nothing new. Simulated ones all stay."""
+        if self.screening:
+            return self
+        # Filters and alignment read whole traces.
+        pieces = [range(self._length)] if self.preparation else self._pieces
+        raw = Samples(self.stored, self.count, pieces)
+        if (self.experiment.bench.name if self.experiment else self._stored_bench) == "sim":
+            require_variation(raw)
+            return replace(self, screening=Screening())
+        known: Mapping[str, Any] = ChainMap(self.stored.data, self.stored.secrets)  # type: ignore[arg-type]
+        screening = screen(raw, pieces[0].start if len(pieces) == 1 else 0, known)
+        return replace(self, screening=screening)._without(screening.dropped)
+
+    @cached_property
+    def variants(self) -> list["Recording"]:
+        """What an analysis runs on: the checked traces, those without outliers, and those at one level."""
+        checked = self.checked
+        assert checked.screening
+        clean, variants = checked._without(checked.screening.outliers), [checked]
+        if checked.count > clean.count >= max(4, checked.count / 4):
+            notes = checked.notes + Scope(covered=[f"the {self.whose}traces with their outliers and without"])
+            variants = [replace(checked, notes=notes), replace(clean, notes=notes, with_outliers=False)]
+        if checked.screening.wanders and not self.preparation.filters:
+            both = Scope(covered=[f"the {self.whose}traces as they are and less their means"])
+            *_, last = variants = [replace(each, notes=each.notes + both) for each in variants]
+            notes = last.notes + Scope(
+                [f"The level of the {self.whose}traces wanders, so each lost its mean."]
+            )
+            # A linear filter, as any other would turn a leak of the second order into one of the first.
+            preparation = replace(last.preparation, filters=("centre",))
+            variants.append(replace(last, preparation=preparation, notes=notes))
+        return variants
+
+    @property
+    def row_numbers(self) -> np.ndarray:
+        return np.arange(self.count) if self.rows is None else self.rows
+
+    def select(self, rows: np.ndarray) -> "Recording":
+        return replace(self, stored=Rows(self.stored, rows), count=len(rows), rows=self.row_numbers[rows])
+
+    @cached_property
+    def samples_per_cycle(self) -> float:
+        if not self.experiment or self.experiment.bench.name == "sim" or not self.stored.sample_interval_s:
+            return 1
+        return round(1 / (self.stored.sample_interval_s * self.experiment.target.design.clock_hz), 6)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """Where the phases lie in the stored traces."""
+        if not self.experiment or not self.experiment.operation.phases:
+            return []
+        if self.design_changed:
+            _log.warning(_CHANGED)
+        spans = self.experiment.phase_spans(rehearsal(self.experiment).pilot)
+        rate = self.samples_per_cycle
+        return [(name, round(first * rate), round(end * rate)) for name, first, end in spans]
+
+    @cached_property
+    def design_changed(self) -> bool:
+        if not (self.experiment and self.settings and self.experiment.operation.phases):
+            return False
+        return self.experiment.target.design.hashes() != self.settings["hashes"]
+
+    @property
+    def noise(self) -> str:
+        return noise_clause(self.experiment.bench) if self.experiment else ""
+
+    @property
+    def scope(self) -> Scope:
+        """What these traces add to any verdict."""
+        doubts = [Doubt(_CHANGED, "Capture again.")] if self.design_changed else []
+        scope = Scope(doubts=doubts, not_covered=["the samples outside the window"] if self.window else [])
+        screened = self.screening.scope(self.whose, self.with_outliers) if self.screening else Scope()
+        return scope + screened + self._unequal_lengths() + self.notes
+
+    def shown_spans(self) -> list[Span]:
+        """Where the phases lie among the numbers of `traces.window`."""
+        if len(self._pieces) == 1:
+            return clipped(self.spans, self._pieces[0])
+        phase, edges = split_window(self.window or "")[0], accumulate(map(len, self._pieces), initial=0)
+        return [(str(phase), first, end) for first, end in pairwise(edges)]
+
+    @cached_property
+    def public(self) -> Known:
+        return Known(self.stored, "data", self.count, self._fields)
+
+    @cached_property
+    def secrets(self) -> Known:
+        """For scoring and profiling only."""
+        return Known(self.stored, "secrets", self.count, self._fields)
+
+    def first_values(self) -> Values:
+        """The secrets of the first trace, and what is published of them."""
+        published = [field.name for field in self.experiment.operation.published] if self.experiment else []
+        values = {name: column[0] for name, column in self.secrets.items()}
+        return values | {name: self.public[name][0] for name in published if name in self.public}
+
+    def split(self, count: int, most: int | None = None) -> tuple["Recording", "Recording"]:
+        """The first `count` traces, and at most `most` of those that follow."""
+        rows = np.arange(self.count)
+        return self.select(rows[:count]), self.select(rows[count:][:most])
+
+    @property
+    def name(self) -> str:
+        return (
+            self.experiment.target.name if self.experiment else Path(self.origin["source"] or "traces").name
+        )
+
+    @property
+    def caveat(self) -> str:
+        if self.experiment:
+            return self.experiment.bench.caveat
+        return open_bench(**self.settings["bench"]).caveat if self.settings else ""
+
+    def describe(self) -> list[tuple[str, object]]:
+        rows = (
+            describe(self.settings)
+            if self.settings
+            else self.experiment.describe()
+            if self.experiment
+            else []
+        )
+        rows += [("Warning", _CHANGED)] * self.design_changed
+        rows += [("Source", self.origin["source"])] if self.origin.get("source") else []
+        window, longest = self.traces.window, int(self.stored.lengths[: self.count].max())
+        samples = f"{window.start}:{window.stop}" + (f" of {longest}" if len(window) < longest else "")
+        rows += [("Traces", self.count), *(self.screening.describe() if self.screening else ())]
+        return [*rows, ("Samples", samples), *self.traces.describe()]
+
+    @cached_property
+    def _fields(self) -> dict[str, Field]:
+        if not self.experiment:
+            return {}
+        operation = self.experiment.operation
+        outputs = {f"output_{field.name}": field for field in operation.outputs}
+        return outputs | {field.name: field for field in operation.inputs + operation.published}
+
+    @property
+    def _stored_bench(self) -> str | None:
+        return self.settings["bench"]["name"] if self.settings else None
+
+    @cached_property
+    def _length(self) -> int:
+        lengths = self.stored.lengths[: self.count]
+        if not (length := int(lengths.min() if self.cut else lengths.max())):
+            raise SidelabError(f"trace {self.row_numbers[lengths.argmin()]} has no samples in the window")
+        return length
+
+    @cached_property
+    def _pieces(self) -> list[range]:
+        """The stored samples in the window. A phase's visits are joined, without what lies between them."""
+        phase, visit, within = split_window(self.window or ":")
+        pieces = [range(self._length)]
+        if phase:
+            visits = [pieces[0][first:end] for name, first, end in self.spans if name == phase]
+            if not visits:
+                raise unknown("phase of these traces", phase, dict.fromkeys(span[0] for span in self.spans))
+            pieces = visits[visit - 1 : visit] if visit else visits
+        length = sum(map(len, pieces))
+        if not (pieces := narrow(pieces, range(length)[within.start : within.end])):
+            raise UsageError(f"the window {self.window!r} holds none of the samples 0:{length}")
+        return pieces
+
+    def _without(self, found: Mapping[str, np.ndarray]) -> "Recording":
+        if not found:
+            return self
+        return self.select(np.flatnonzero(~np.isin(self.row_numbers, np.concatenate(list(found.values())))))
+
+    def _unequal_lengths(self) -> Scope:
+        lengths, window = np.sort(Samples(self.stored, self.count, self._pieces).lengths), self.traces.window
+        if lengths[0] == lengths[-1]:
+            return Scope()
+        scope = Scope(covered=[f"samples from {window[lengths[0]]:,} on in the traces that reach them"])
+        if not (thin := window[lengths[-min(_FEW_TRACES, self.count)] :]):
+            return scope
+        tail = f"samples {thin.start:,} to {thin[-1]:,}"
+        if len(thin) <= max(2, _RAGGED_SHARE * len(window)):
+            return scope + Scope(not_covered=[f"{tail}, which few traces reach"])
+        reason = f"Fewer than {_FEW_TRACES} traces reach {tail}."
+        return scope + Scope(doubts=[Doubt(reason, "Take more traces, or end the --window before them.")])
+
+
+_rehearsals: dict[tuple, Experiment] = {}
+
+
+def rehearsal(experiment: Experiment) -> Experiment:
+    """The operation on inputs other than the run's, so that its phases give no secret away."""
+    key = experiment.operation_name, experiment.generator, *experiment.target.design.hashes().values()
+    if key not in _rehearsals:
+        _rehearsals[key] = replace(experiment, seed=-1, given=(), window=None, one_secret=False)
+    return _rehearsals[key]
+
+
+def saved(
+    result: _Result, campaign: str, recording: Recording, options: Mapping[str, Any], **settings: Any
+) -> _Result:
+    """An analysis of existing traces stores no batches, so it gets its folder once it has succeeded."""
+    manifest = {"recording": recording.to_json(), **settings}
+    run = RunFolder.create(options.get("folder"), campaign, manifest)
+    with run.writing():
+        return result.saved_in(run)
+
+
+def clipped(spans: Sequence[Span], samples: range) -> list[Span]:
+    cut = ((name, max(first, samples.start), min(end, samples.stop)) for name, first, end in spans)
+    return [span for span in cut if span[1] < span[2]]
+
+
+def _reader_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: options.get(name) for name in _READER_OPTIONS}
+    return {name: value for name, value in given.items() if isinstance(value, np.ndarray) or value}
+
+
+def _absolute(value: Any) -> Any:
+    """An option as a manifest holds it; None for what exists only in memory."""
+    if isinstance(value, list | tuple):
+        entries = [_absolute(entry) for entry in value]
+        return None if None in entries else entries
+    if isinstance(value, str) and "=" in value and not Path(value).exists():
+        name, _, path = value.partition("=")
+        return f"{name}={Path(path).absolute()}"
+    return str(Path(value).absolute()) if isinstance(value, str | Path) else value if value is True else None

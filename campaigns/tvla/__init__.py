@@ -1,0 +1,5 @@
+"""Fixed-versus-random leakage tests."""
+
+from sidelab.campaigns.tvla.campaign import finish, tvla
+
+__all__ = ["finish", "tvla"]

@@ -1,0 +1,206 @@
+"""The leakage test of a target: t-tests of its current, and a search of its nets if those find nothing.
+
+Half of the false alarms go to the first t-test, a quarter to the others, and a quarter to the search.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.analysis.ttest import Assessment, threshold
+from sidelab.campaigns.capture import store_traces
+from sidelab.campaigns.core.groups import Groups, coverage
+from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
+from sidelab.campaigns.core.verdict import Doubt, noise_clause
+from sidelab.campaigns.locate.counting import WORTH_A_WORKER, Extent, seconds
+from sidelab.campaigns.locate.ranking import name_strongest
+from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK
+from sidelab.campaigns.locate.search import BUDGET, Search, blind_spots
+from sidelab.campaigns.traces.preparation import Preparation
+from sidelab.campaigns.traces.recording import Recording, clipped
+from sidelab.campaigns.tvla.on_traces import t_test_on_traces
+from sidelab.campaigns.tvla.result import LARGEST, OUTCOME_TESTS, TvlaResult, differing_outcomes
+from sidelab.campaigns.tvla.sums import Sums, sum_on_bench, sum_stored
+from sidelab.lab.bench import Outcome
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+
+DEFAULT_TRACES = 1024
+#: A t-test looks at its traces at most so many times, and doubles them in between.
+_LOOKS = 10
+#: Near the threshold it may always grow to this, however slow the bench is.
+_ALWAYS_AFFORDED = 8 * DEFAULT_TRACES
+#: The |t| that chance gives in this share of all tests is near the threshold.
+_NEAR = 0.01
+
+
+class _Test(NamedTuple):
+    groups: Groups
+    sums: Sums
+    result: TvlaResult
+
+    @property
+    def nearness(self) -> tuple[bool, bool, float]:
+        ratio = max(np.abs(each.t).max() / each.threshold for each in self.result.assessments)
+        return self.result.leaks, bool(self.result.hint()), ratio
+
+
+def assess_target(run: RunFolder, runner: Runner, groups: Groups) -> TvlaResult:
+    return _Assessor(run, runner, groups).assess()
+
+
+@dataclass(frozen=True)
+class _Assessor:
+    run: RunFolder
+    runner: Runner
+    groups: Groups
+
+    @property
+    def simulated(self) -> bool:
+        return self.groups.experiment.bench.name == "sim"
+
+    def assess(self) -> TvlaResult:
+        count, order = self.run.manifest["count"], self.run.manifest["order"]
+        tests = [first := self._t_test(self.groups, 0, count, share=2)]
+        doubts = [] if first.result.leaks else doubt_unused_secret(self.groups)
+        if first.result.leaks or (first.result.too_few and not self.run.manifest["grows"]):
+            return self._concluded(tests, None, doubts)
+        search = None
+        if self.simulated:
+            extent = Extent(first.sums.cycles, first.sums.power.samples)
+            search = Search(self.run, self.runner, self.groups, extent, FALSE_ALARM / 4, BUDGET)
+            search.search()
+        if search and search.leak:
+            tests.append(self._t_test(search.leak.groups, 1, count, share=4, suspected=True))
+        elif not search or search.left_out or order > 1:
+            others = self._other_sets()
+            if self.simulated and self.run.manifest["grows"]:
+                affordable = QUICK / len(others) / seconds(self.groups, first.sums.cycles)
+                count *= max(1, int(affordable / count))
+            for number, groups in enumerate(others, 1):
+                if not tests[-1].result.leaks:
+                    tests.append(self._t_test(groups, number, count, share=4 * len(others)))
+        elif search.nearest and not first.sums.power.varies():
+            # The first public inputs left the design idle, or outside the window.
+            tests.append(self._t_test(search.nearest.groups, 1, count, share=4))
+        return self._concluded(tests, search if search and search.nearest else None, doubts)
+
+    def _other_sets(self) -> list[Groups]:
+        given = len(self.groups.experiment.given)
+        if not self.simulated:
+            return [self.groups.with_set(number) for number in range(1, given)]
+        seconds_too = not self.groups.why_no_second_operation
+        sets = [
+            self.groups.with_set(number) for number in range(1, max(given, 2 if seconds_too else FEWEST_SETS))
+        ]
+        numbers = range(len(sets) + 1, FEWEST_SETS) if given < 2 else range(given)
+        return sets + [self.groups.with_set(number, second=True) for number in numbers if seconds_too]
+
+    def _t_test(self, groups: Groups, number: int, count: int, share: int, suspected: bool = False) -> _Test:
+        """It may raise 1 / `share` of the false alarms."""
+        looks, runner = _LOOKS if self.run.manifest["grows"] else 1, self.runner
+        for look in range(looks):
+            test = self._look(runner, groups, number, count << look, share * looks)
+            if not number:
+                refuse_failures(groups, test.sums.statuses)
+            result, more = test.result, count << look + 1
+            near = threshold(len(result.t) * len(result.assessments), min(result.group_sizes), _NEAR)
+            hinted = result.hint() or any(np.abs(each.t).max() > near for each in result.assessments)
+            needed = more * seconds(groups, test.sums.cycles) if self.simulated else np.inf
+            if result.leaks or not (
+                (hinted and (more <= _ALWAYS_AFFORDED or needed < BUDGET))
+                or (suspected and needed < QUICK / 2)
+            ):
+                break
+            if needed < 2 * WORTH_A_WORKER and not runner.cluster:
+                runner = Runner(1)
+        return test
+
+    def _look(self, runner: Runner, groups: Groups, number: int, count: int, share: int) -> _Test:
+        manifest, experiment = self.run.manifest, groups.free
+        order, preparation = manifest["order"], Preparation.of(manifest["preparation"])
+        if number or not manifest["keep_traces"]:
+            sums = sum_on_bench(self.run, runner, groups, number, count)
+        else:
+            traces = store_traces(self.run, runner, experiment, count, groups.choose)
+            sums = sum_stored(traces, groups, order)
+            if preparation:
+                result = t_test_on_traces(Recording(traces, count, preparation, experiment), order, Runner(1))
+                return _Test(groups, sums, replace(result, facts=[*groups.describe(), *result.facts]))
+        return _Test(groups, sums, _judged(groups, sums, order, share))
+
+    def _concluded(self, tests: list[_Test], search: Search | None, doubts: list[Doubt]) -> TvlaResult:
+        leak, experiment = search and search.leak, self.groups.experiment
+        shown = tests[-1] if leak else max(tests, key=lambda test: test.nearness)
+        result, statuses = shown.result, np.sum([test.sums.statuses for test in tests], axis=0)
+        obstacle = self.groups.why_no_second_operation if tests[1:] else None
+        covered, not_covered = coverage([test.groups for test in tests], obstacle)
+        remarks, net_leak, untested = [], None, shown.sums.power.samples - len(result.t)
+        if search:
+            statuses += search.statuses
+            doubts = [*doubts, *search.doubts]
+        if search and not leak:
+            of_current = f"the current with {covered[0]}"
+            covered, not_covered = search.coverage()
+            covered.insert(0, of_current)
+            untested = 0 if not search.left_out else untested
+        if leak and (noise_clause(experiment.bench) or not shown.sums.power.varies()):
+            reason = f"{name_strongest(leak)} The current{noise_clause(experiment.bench)} does not show that."
+            doubts.append(Doubt(reason, "More traces may; `locate` lists all nets that leak."))
+        elif leak:
+            net_leak = name_strongest(leak)
+        elif not result.leaks:
+            if not any(test.sums.power.varies() for test in tests):
+                doubts.append(
+                    Doubt("No sample varies.", "Check the --window, and that the secret is used in it.")
+                )
+            if search and not search.left_out and not search.doubts:
+                remarks.append("Nor was any single net seen to leak, without glitches.")
+            elif self.simulated:
+                after = f" after cycle {search.searched:,}" if search else ""
+                not_covered.append(f"leaks of single nets{after} that are lost in the summed current")
+        if untested > 0:
+            not_covered.append(f"the last {untested:,} samples, which too few traces have")
+        if shown is not tests[0] and self.run.manifest["keep_traces"]:
+            remarks.append("The stored traces are those of the first set of fixed inputs, not of this one.")
+        if self.simulated:
+            not_covered += blind_spots(self.groups)
+        failures = judge_failures(self.groups, statuses)
+        details = shown.groups.values() | {"executions": int(statuses.sum()), "net_leak": net_leak}
+        return replace(
+            result,
+            remarks=[*result.remarks, *remarks],
+            doubts=[*result.doubts, *doubts, *failures.doubts],
+            covered=[*result.covered, *covered],
+            not_covered=[*result.not_covered, *not_covered, *failures.not_covered],
+            net_leak=net_leak,
+            details=details,
+        )
+
+
+def _judged(groups: Groups, sums: Sums, order: int, share: int) -> TvlaResult:
+    experiment, power = groups.experiment, sums.power
+    tests = (power.testable * order + OUTCOME_TESTS) * share
+    try:
+        differing = differing_outcomes(sums.outcomes, tests)
+    except ValueError as error:
+        raise SidelabError(str(error)) from None
+    # A group that ends before the window leaves no sample to test, and its outcomes show that.
+    untested = [Assessment(np.zeros(1), threshold(tests, min(sums.group_sizes)), np.zeros(0, int), LARGEST)]
+    assessments = power.assess(order, tests) if power.testable else untested * order
+    samples = f"0:{power.testable}" + (f" of {power.samples}" if power.testable < power.samples else "")
+    facts = [
+        *groups.describe(),
+        *experiment.describe(),
+        ("Traces", sum(sums.group_sizes)),
+        ("Samples", samples),
+    ]
+    spans = clipped(
+        experiment.phase_spans(Outcome(Status.OK, b"", 0, phases=sums.phases)), range(power.testable)
+    )
+    name, caveat = experiment.target.name, experiment.bench.caveat
+    return TvlaResult(name, assessments, sums.group_sizes, differing, 0, spans, facts, caveat)

@@ -1,0 +1,131 @@
+"""The fixed-versus-random test on traces that exist: a file, or a run folder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sidelab.analysis.drift import CHECKED_SAMPLES, is_drift, looks_interleaved
+from sidelab.analysis.significance import SUSPICION
+from sidelab.analysis.ttest import Assessment, Halves, assess, chance_of_split
+from sidelab.campaigns.core.verdict import Doubt, Finding
+from sidelab.campaigns.traces.coverage import Scope, most_telling
+from sidelab.campaigns.traces.pairing import doubt_pairing
+from sidelab.campaigns.traces.recording import Recording
+from sidelab.campaigns.traces.sample_cache import ColumnReader
+from sidelab.campaigns.tvla.result import OUTCOMES, TvlaResult, judged, outcome_rows
+from sidelab.lab.design import Status
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.progress import step
+from sidelab.lab.runs.runner import Runner
+from sidelab.lab.traces.stored import StoredTraces
+
+_FEWEST = 4
+
+
+def t_test_on_traces(recording: Recording, order: int, runner: Runner) -> TvlaResult:
+    recording = replace(recording, read_once=True)
+    if "group" not in recording.stored.data:
+        raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
+    if not _is_testable(recording):
+        raise _too_few(recording)
+    if not _is_testable(recording.checked):
+        raise _too_few(recording.checked)
+    variants = list(filter(_is_testable, recording.variants))
+    scope = _outliers_scope(recording.variants) if len(recording.variants) > 1 else Scope()
+    if len(variants) < len(recording.variants):
+        scope += Scope(
+            doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
+        )
+    outcomes = partial(_outcomes, recording)
+    result = most_telling(_tested(each, outcomes(), order, len(variants), scope, runner) for each in variants)
+    if result.finding is not Finding.NONE:
+        return result
+    pairing = doubt_pairing(recording, lambda paired: _tested(paired, None, 1, 1, Scope(), Runner(1)).leaks)
+    return replace(result, doubts=pairing.doubts)
+
+
+def _tested(
+    recording: Recording, outcomes: Halves | None, order: int, trials: int, scope: Scope, runner: Runner
+) -> TvlaResult:
+    samples = recording.traces.samples
+    with step("Testing", None):
+        power = ColumnReader(recording.traces).summed(
+            partial(Halves, samples, order), _cells(recording), range(samples), runner
+        )
+    first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()
+    result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
+    if trials > 1:
+        halves, tests = (power.even, power.odd), samples * order * trials
+        result = replace(result, assessments=[assess(halves, each, tests) for each in range(1, order + 1)])
+    scope = Scope(result.remarks, result.doubts, result.covered, result.not_covered) + recording.scope + scope
+    result = replace(result, interleaved=looks_interleaved(_groups(recording)), **vars(scope))
+    found = [(order, each) for order, each in enumerate(result.assessments, 1) if len(each.confirmed)]
+    if found and not result.interleaved and all(_drifts(recording, *each) for each in found):
+        unconfirmed = [replace(each, confirmed=each.confirmed[:0]) for each in result.assessments]
+        return replace(result, assessments=unconfirmed, drifts=True)
+    return result
+
+
+def _drifts(recording: Recording, order: int, assessment: Assessment) -> bool:
+    groups, confirmed = _groups(recording), assessment.confirmed
+    points = np.sort(confirmed[np.argsort(-np.abs(assessment.t[confirmed]))[:CHECKED_SAMPLES]])
+    values = ColumnReader(recording.traces).columns(recording.count, points).astype(np.float64)
+    if order > 1:
+        means = np.array([values[groups == group].mean(axis=0) for group in (0, 1)])
+        values = (values - means[groups]) ** order
+    return is_drift(values, groups)
+
+
+def _groups(recording: Recording) -> np.ndarray:
+    return (recording.stored.data["group"][: recording.count] != 0).astype(np.uint8).reshape(recording.count)
+
+
+def _cells(recording: Recording) -> np.ndarray:
+    """Each trace's group + 2 × its half."""
+    groups = _groups(recording)
+    if recording.experiment or recording.settings:
+        halves = recording.row_numbers & 1
+    else:
+        # Every other trace of each group, which also splits groups that alternate.
+        halves = np.where(groups, np.cumsum(groups), np.cumsum(1 - groups)) & 1
+    return (groups + 2 * halves).astype(np.uint8)
+
+
+def _is_testable(recording: Recording) -> bool:
+    return bool(np.bincount(_groups(recording), minlength=2).min() >= _FEWEST)
+
+
+def _too_few(recording: Recording) -> SidelabError:
+    first, second = np.bincount(_groups(recording), minlength=2)
+    message = f"each group needs at least {_FEWEST} traces, but they have {first} and {second}"
+    return SidelabError(". ".join([message, *(remark.rstrip(".") for remark in recording.scope.remarks)]))
+
+
+def _outcomes(recording: Recording) -> Halves | None:
+    """Of a run's executions; of a file's traces, their lengths if those differ."""
+    stored, count, outcomes = recording.stored, recording.count, Halves(len(OUTCOMES), 2)
+    if isinstance(stored, StoredTraces) and (recording.experiment or recording.settings):
+        cells, done = _cells(recording), 0
+        for cycles, statuses in zip(
+            stored.blocks("cycles", count), stored.blocks("status", count), strict=True
+        ):
+            outcomes.update(outcome_rows(cycles, statuses), cells[done : done + len(cycles)])
+            done += len(cycles)
+        return outcomes
+    checked = recording.checked
+    lengths = checked.stored.lengths[: checked.count]
+    if lengths.min() == lengths.max():
+        return None
+    return outcomes.update(outcome_rows(lengths, np.full(len(lengths), Status.OK.encode())), _cells(checked))
+
+
+def _outliers_scope(variants: Sequence[Recording]) -> Scope:
+    """Outliers that are a rare leak may be too few to move a mean, but they keep to one group."""
+    whole, clean = (np.bincount(_groups(each), minlength=2) for each in (variants[0], variants[-1]))
+    odd = whole - clean
+    if chance_of_split(odd, whole) >= SUSPICION:
+        return Scope()
+    reason = "The outliers keep to one group: {:,} against {:,}.".format(*odd)
+    return Scope(doubts=[Doubt(reason, "Take more traces.")])

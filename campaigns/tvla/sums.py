@@ -1,0 +1,131 @@
+"""What a t-test keeps of a target's traces: their sums, which leave the bench block by block."""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Self
+
+import h5py
+import numpy as np
+
+from sidelab.analysis.ragged import RaggedHalves
+from sidelab.analysis.ttest import Halves
+from sidelab.campaigns.core.groups import Groups
+from sidelab.campaigns.core.preconditions import status_counts
+from sidelab.campaigns.locate.counting import STRETCH
+from sidelab.campaigns.tvla.result import OUTCOMES, outcome_rows
+from sidelab.lab.batches import Outcomes
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner, cut
+from sidelab.lab.traces.stored import StoredTraces
+
+#: A shard's sums are as large as a hundred traces, so a long run puts several batches into each.
+_SHARDS_PER_WORKER = 16
+#: A kill loses no more than this many for each worker.
+_SHARD_BATCHES = 256
+_READ_SAMPLES = 1 << 24
+
+
+@dataclass
+class Sums:
+    power: RaggedHalves
+    outcomes: Halves
+    #: The executions by `Status`.
+    statuses: np.ndarray
+    #: The most cycles that one took.
+    cycles: int
+    #: Those of the first.
+    phases: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        power: RaggedHalves,
+        cells: np.ndarray,
+        cycles: np.ndarray,
+        statuses: np.ndarray,
+        phases: np.ndarray,
+    ) -> Self:
+        outcomes = Halves(len(OUTCOMES), 2).update(outcome_rows(cycles, statuses), cells)
+        return cls(power, outcomes, status_counts(statuses), int(cycles.max()), phases)
+
+    @property
+    def group_sizes(self) -> tuple[int, int]:
+        even, odd = self.outcomes.even.counts, self.outcomes.odd.counts
+        return even[0] + odd[0], even[1] + odd[1]
+
+    def merge(self, other: Self) -> Self:
+        self.power.merge(other.power)
+        self.outcomes.merge(other.outcomes)
+        self.statuses += other.statuses
+        self.cycles = max(self.cycles, other.cycles)
+        return self
+
+    def write(self, shard: h5py.File) -> None:
+        shard.create_group("power").update(self.power.to_arrays())
+        shard.create_group("outcomes").update(self.outcomes.to_arrays())
+        shard.update(statuses=self.statuses, cycles=self.cycles, phases=self.phases)
+
+    @classmethod
+    def read(cls, shard: h5py.File) -> Self:
+        power, outcomes = RaggedHalves.from_arrays(shard["power"]), Halves.from_arrays(shard["outcomes"])
+        return cls(power, outcomes, shard["statuses"][:], int(shard["cycles"][()]), shard["phases"][:])
+
+
+def sum_on_bench(run: RunFolder, runner: Runner, groups: Groups, number: int, count: int) -> Sums:
+    """Of the first `count` traces of a run's t-test `number`. Call it again for more."""
+    experiment = groups.experiment
+    runner = experiment.runner(runner)
+    size = experiment.batch_size(count, runner.workers)
+    per_shard = size * int(np.clip(count // (size * runner.workers * _SHARDS_PER_WORKER), 1, _SHARD_BATCHES))
+    # The search of the nets takes the stretches from the first upwards.
+    first = (STRETCH // 4096 - number) * STRETCH if number else 0
+    work = partial(_sum_batches, groups, run.manifest["order"], size, first)
+    total = None
+    for shard in runner.fill(
+        run, f"sums-{number}" if number else "sums", count, per_shard, work, "Capturing"
+    ):
+        with shard.open() as file:
+            total = total.merge(Sums.read(file)) if total else Sums.read(file)
+    assert total
+    return total
+
+
+def sum_stored(traces: StoredTraces, groups: Groups, order: int) -> Sums:
+    def of_shard(batch: range, shard: h5py.File) -> Sums:
+        cells, stored = _cells(groups, batch), shard["traces"]
+        columns = cut([range(stored.shape[1])], max(1, _READ_SAMPLES // len(batch)))
+        blocks = [RaggedHalves.of_block(stored[:, some.start : some.stop], cells, order) for some in columns]
+        power = RaggedHalves.joined(blocks, shard["lengths"][:], cells, order)
+        return Sums.of(power, cells, shard["cycles"][:], shard["status"][:], shard["phases"][:])
+
+    total = None
+    for shard in traces.shards:
+        with shard.open() as file:
+            total = total.merge(of_shard(shard.batch, file)) if total else of_shard(shard.batch, file)
+    assert total
+    return total
+
+
+def _cells(groups: Groups, batch: range) -> np.ndarray:
+    return groups.groups(batch) + 2 * (np.arange(batch.start, batch.stop) & 1)
+
+
+def _sum_batches(groups: Groups, order: int, size: int, first: int, indices: range, shard: h5py.File) -> None:
+    batches = cut([range(first + indices.start, first + indices.stop)], size)
+    reduce(Sums.merge, (_sum_batch(groups, order, batch) for batch in batches)).write(shard)
+
+
+def _sum_batch(groups: Groups, order: int, batch: range) -> Sums:
+    """No trace is ever held whole."""
+    experiment, cells, executions = groups.free, _cells(groups, batch), groups.executions(batch)
+    blocks: list[RaggedHalves] = []
+    outcomes = experiment.bench.execute(
+        experiment.target.design,
+        executions,
+        experiment.operation.max_cycles,
+        experiment.window,
+        lambda traces: blocks.append(RaggedHalves.of_block(traces, cells, order)),
+    )
+    ended = Outcomes.of(outcomes, int(executions.output_bytes[0]))
+    power = RaggedHalves.joined(blocks, ended.samples, cells, order)
+    return Sums.of(power, cells, ended.cycles, ended.statuses, ended.phases(0))

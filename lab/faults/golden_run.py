@@ -1,0 +1,191 @@
+"""The fault-free runs, against which every fault is judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sidelab.lab.batches import Replies
+from sidelab.lab.bench import Window
+from sidelab.lab.design import Execution, Status
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.faults.dormancy import dormant_nets
+from sidelab.lab.faults.lanes import Map, compiled, subroutine
+from sidelab.lab.faults.machine import Machine, States, narrowest, state_nets
+from sidelab.lab.sim.codegen.stepping import run_cycle
+from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.traps import check_executions, trap_cause
+from sidelab.lab.sim.trigger_tracker import DONE, TRAPPED, Follower
+
+MAX_INPUTS = 64
+#: Cycles are counted in 32 bits, with room for a hang's budget.
+MAX_CYCLES = 1 << 26
+_BLOCK = 2048
+#: About how much longer than an execution its operation's limit is.
+_LIMIT_MARGIN = 8
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Arrays have one entry for each input. Cycles count from the moment that it is handed over."""
+
+    executions: Sequence[Execution]
+    #: The first cycle with the trigger high, and how many there are.
+    triggers: np.ndarray
+    cycles: np.ndarray
+    #: The cycles up to and including the first with `done` high.
+    ends: np.ndarray
+    replies: Replies
+    #: Rows of (phase, first cycle, end cycle), counted from the trigger.
+    phases: list[np.ndarray]
+    last: States
+    #: For each plane of the state, whether a flip stays in it and changes nothing else.
+    dormant: np.ndarray
+    #: For each word of the memories, a cycle after which no run reads or writes it.
+    last_uses: np.ndarray
+    #: The places in `States.bits` that keep one value through all runs.
+    constant: np.ndarray
+
+
+def run_reference(
+    machine: Machine, executions: Sequence[Execution], max_cycles: int, follow_memories: bool = False
+) -> Reference:
+    """Following the memories takes a little longer, and spares the faults in words that are done with."""
+    machine = narrowest(machine, len(executions), max_cycles // _LIMIT_MARGIN)
+    count, at, layout = len(executions), machine.at, machine.layout
+    # The first two words of a plane then hold all inputs, so that one load shows whether it has changed.
+    bit, word = np.divmod(np.arange(machine.width), layout.plane_words)
+    of_lane = (bit + 32 * (word % 2)) % count
+    lanes = np.array([index % 32 * layout.plane_words + index // 32 for index in range(count)])
+    machine.start(executions, of_lane)
+
+    follower = Follower(machine.design.probes, layout, machine.width, Window())
+    recorded = np.array([plane for wire in follower.wires for plane in layout.wires[wire]]) * at.plane_words
+    record = np.empty((_BLOCK, len(recorded), at.plane_words), np.uint32)
+    pairs = machine.buffer.view(np.uint64)
+    quiet = np.arange(at.state, at.watchers, at.plane_words) // 2
+    quiet = quiet[(pairs[quiet] == 0) | (~pairs[quiet] == 0)]
+    levels, ended = pairs[quiet], np.zeros(1, np.uint64)
+
+    triggers, ends, last = np.full(count, -1), np.zeros(count, np.int64), machine.empty_states(count)
+    replies: dict[int, tuple[Status, bytes]] = {}
+    size, limit = max(execution.output_bytes for execution in executions), min(max_cycles, MAX_CYCLES)
+    ports, last_uses = _words_to_follow(machine, follow_memories)
+    while not ends.all():
+        if follower.cycle >= limit:
+            raise SidelabError(f"without any fault, the operation gave no result within {limit:,} cycles")
+        moved = np.zeros(len(quiet), np.uint64)
+        arrays = recorded, record[: limit - follower.cycle], quiet, levels, moved, ended
+        done = _run(
+            machine.simulation.kernel.address,
+            machine.buffer,
+            pairs,
+            at,
+            *arrays,
+            ports,
+            last_uses,
+            follower.cycle,
+        )
+        quiet, levels = quiet[moved == 0], levels[moved == 0]
+        if (triggers < 0).any():
+            high = lane_bits(record[:done, 0])[:, lanes]
+            triggers = np.where((triggers < 0) & high.any(0), follower.cycle + high.argmax(0), triggers)
+        follower.advance(record[:done])
+        states = follower.lanes["state"][lanes]
+        if (states == TRAPPED).any():
+            cause = trap_cause(machine.design, executions[int((states == TRAPPED).argmax())], follower.cycle)
+            message = "without any fault, the operation ended in a trap"
+            raise SidelabError(f"{message}: {cause}" if cause else message)
+        if len(finished := np.flatnonzero((states == DONE) & (ends == 0))):
+            ends[finished] = follower.cycle
+            last.bits[:, finished], last.words[:, finished] = machine.save(lanes[finished])
+            collected = machine.design.driver.collect(machine.simulation, lanes[finished], size)
+            replies.update(zip(finished.tolist(), collected, strict=True))
+    check_executions(machine.design, machine.simulation)
+    if (triggers < 0).any():
+        raise SidelabError("the operation never raised its trigger, so there is no cycle to strike in")
+    if last.bits[machine.state_index(at.alarmed)].any():
+        raise SidelabError("without any fault, the design raised its alarm")
+    phases, constant = follower.phases(), np.atleast_1d(machine.state_index(2 * quiet))
+    return Reference(
+        executions,
+        triggers,
+        follower.lanes["cycles"][lanes],
+        ends,
+        Replies.of([replies[index] for index in range(count)], size),
+        [phases[lane] for lane in lanes],
+        last,
+        _dormant(machine, constant, levels),
+        last_uses,
+        constant,
+    )
+
+
+def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The ports to watch, and the last uses as they start: the words not followed are in use for ever."""
+    at, collected = machine.at, machine.design.architecture.collected
+    ports, last_uses = (
+        at.ports[: None if wanted and collected is not None else 0],
+        np.full(len(at.rows), MAX_CYCLES, np.int32),
+    )
+    for memory in ports["memory"]:
+        last_uses[at.starts[memory] : at.starts[memory + 1]] = -1
+    for name, words in (collected or {}).items():
+        last_uses[machine.first_rows[machine.slices[name].memory] + np.array(words, int)] = MAX_CYCLES
+    return ports, last_uses
+
+
+def _dormant(machine: Machine, quiet: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    netlist, nets = machine.netlist, state_nets(machine.netlist)
+    constants = {nets[index]: int(level != 0) for index, level in zip(quiet, levels, strict=True)}
+    # A difference that the last comparison would ignore must not count as one.
+    return np.isin(nets, dormant_nets(netlist, constants)) & np.isin(np.arange(len(nets)), machine.compared)
+
+
+@compiled
+def _run(
+    address: int,
+    buffer: np.ndarray,
+    pairs: np.ndarray,
+    at: Map,
+    recorded: np.ndarray,
+    record: np.ndarray,
+    quiet: np.ndarray,
+    levels: np.ndarray,
+    moved: np.ndarray,
+    ended: np.ndarray,
+    ports: np.ndarray,
+    last_uses: np.ndarray,
+    first_cycle: int,
+) -> int:
+    """Runs until `record` is full or another input ends, and notes which `quiet` planes leave their level."""
+    for cycle in range(len(record)):
+        run_cycle(address, buffer)  # type: ignore[call-arg]
+        for index in range(len(recorded)):
+            for word in range(at.plane_words):
+                record[cycle, index, word] = buffer[recorded[index] + word]
+        for index in range(len(quiet)):
+            moved[index] |= pairs[np.uint64(quiet[index])] ^ levels[index]
+        for port in ports:
+            _note_uses(pairs, at, port, last_uses, first_cycle + cycle)
+        if pairs[at.ended // 2] & ~ended[0]:
+            ended[0] |= pairs[at.ended // 2]
+            return cycle + 1
+    return len(record)
+
+
+@subroutine
+def _note_uses(pairs: np.ndarray, at: Map, port: Any, last_uses: np.ndarray, cycle: int) -> None:
+    """Takes the lowest lane that is left, and with it all that have the same address."""
+    left = pairs[at.planes[port.wire] // 2]
+    while left:
+        lowest, alike, word = left & ~(left - np.uint64(1)), left, -port.first
+        for bit in range(port.address_bits):
+            plane = pairs[at.planes[port.wire + 1 + bit] // 2]
+            alike &= plane if plane & lowest else ~plane
+            word += ((plane & lowest) != 0) << bit
+        left ^= alike
+        if 0 <= word < port.depth:
+            row = at.starts[port.memory] + word
+            last_uses[row] = max(last_uses[row], cycle)

@@ -1,0 +1,115 @@
+"""Files of known values, one row a trace: plaintexts, ciphertexts, groups, labels and keys."""
+
+import csv
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.arrays import named_values
+from sidelab.lab.formats.entries import Entry
+from sidelab.lab.formats.metadata_table import (
+    KnownValues,
+    Values,
+    names_a_trace,
+    names_rows,
+    read_known_table,
+)
+from sidelab.lab.formats.names import (
+    listed,
+    set_of,
+    value_name,
+    value_name_of_file,
+    value_name_within,
+)
+from sidelab.lab.formats.npy import npy_entry, npz_entries
+from sidelab.lab.formats.stored import reading
+from sidelab.lab.formats.table import open_text
+
+
+def read_known(path: Path, name: str | None, count: int, profiling: bool = False) -> KnownValues:
+    """The values for `count` traces. Without `name`, the file's titles or its name say which they are."""
+    stated = name or value_name_of_file(path.stem) or value_name(re.split(r"[\W\d_]", path.stem)[0])
+    default = stated or "plaintext"
+    with reading(path, csv.Error, ValueError, RecursionError):
+        if path.suffix.lower() == ".json":
+            known = _from_json(path, default)
+        elif path.suffix.lower() in (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".ets"):
+            known = KnownValues(_from_arrays(path, default, profiling))
+        else:
+            known = read_known_table(path, stated, count)
+    values = known.values
+    if not values:
+        raise SidelabError(f"{path} holds no numbers")
+    if name in values:
+        values = {name: values[name]}
+    elif len(values) == 1 and (name or not value_name(next(iter(values)))):
+        values = {default: next(iter(values.values()))}
+    elif name:
+        raise SidelabError(f"{path} has no {name}; it has: {', '.join(values)}")
+    return KnownValues(values, known.row_names)
+
+
+def _from_arrays(path: Path, default: str, profiling: bool) -> dict[str, np.ndarray]:
+    match path.suffix.lower():
+        case ".npy":
+            entry = npy_entry(path)
+            if entry.pickled:
+                entry.load()  # Refuses the pickle.
+            return named_values(path, {default: entry})
+        case ".npz":
+            return _from_entries(path, npz_entries(path), profiling)
+    # These libraries are slow to import.
+    from sidelab.lab.formats.hdf5 import hdf5_entries
+    from sidelab.lab.formats.matlab import matlab_entries
+
+    with (matlab_entries if path.suffix.lower() == ".mat" else hdf5_entries)(path) as entries:
+        return _from_entries(path, entries, profiling)
+
+
+def _from_entries(path: Path, entries: Mapping[str, Entry], profiling: bool) -> dict[str, np.ndarray]:
+    if any(set_of(name) == "profiling" for name in entries) and len(set(map(set_of, entries))) > 1:
+        wanted = ("profiling",) if profiling else ("attack", None)
+        entries = {name: entry for name, entry in entries.items() if set_of(name) in wanted}
+    leaves = {name: name.rpartition("/")[2] for name in entries}
+    exact = {name: leaf for name, leaf in leaves.items() if value_name(leaf) or entries[name].dtype.names}
+    loose = {name: ours for name, leaf in leaves.items() if (ours := value_name_within(leaf))}
+    chosen = exact or loose or leaves
+    if len(set(chosen.values())) < len(chosen):
+        raise SidelabError(f"{path} holds the values of several sets ({listed([*chosen])}); save one alone")
+    return named_values(path, {short: entries[name] for name, short in chosen.items()})
+
+
+def _from_json(path: Path, default: str) -> KnownValues:
+    """A list of values or of objects, or an object of lists. An object by trace may stand for a list."""
+    with open_text(path) as file:
+        try:
+            content = json.load(file)
+        except json.JSONDecodeError as error:
+            raise SidelabError(f"{path} is not valid JSON: {error}") from None
+    row_names = None
+    if isinstance(content, dict) and len(content) > 1 and all(map(names_a_trace, content)):
+        row_names, content = list(content), list(content.values())
+    if isinstance(content, list) and content and all(isinstance(item, dict) for item in content):
+        fields = dict.fromkeys(name for item in content for name in item)
+        content = {name: [item.get(name) for item in content] for name in fields}
+    titled = content if isinstance(content, dict) else {default: content}
+    naming = [title for title in titled if names_rows(title) and isinstance(titled[title], list)]
+    if naming and len(titled) > 1:
+        row_names = list(map(str, titled.pop(naming[0])))
+    values = {}
+    for title in list(filter(value_name, titled)) or titled:
+        name, items = value_name(title) or title, titled[title]
+        if isinstance(items, dict):
+            row_names = row_names or list(items)
+            items = [items.get(row) for row in row_names]
+        lists = [x if isinstance(x, list) else [x] for x in (items if isinstance(items, list) else [items])]
+        if rows := [(index, list(map(str, row))) for index, row in enumerate(lists, 1)]:
+            written_as_text = all(isinstance(cell, str) for row in lists for cell in row)
+            column = Values(f"{path}: item", name, may_be_hex=written_as_text)
+            column.add(rows)
+            values[name] = column.whole()
+    return KnownValues(values, row_names)

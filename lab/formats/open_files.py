@@ -1,0 +1,265 @@
+"""From the paths that a user names to one trace set."""
+
+import importlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sidelab.lab import progress
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.formats.concatenate import joined
+from sidelab.lab.formats.matrix import Transposed
+from sidelab.lab.formats.metadata_files import read_known
+from sidelab.lab.formats.names import (
+    BYTE_STRINGS,
+    MissingChannelError,
+    listed,
+    log,
+    scope_input,
+    set_of,
+    value_name,
+    value_names_of_files,
+)
+from sidelab.lab.formats.order import in_counting_order, in_folder_order, rows_for
+from sidelab.lab.formats.stored import FileTraces, attach, reading
+
+# Readers are imported on use: SciPy and h5py take longer to load than most files.
+_READERS = {
+    ".cwp": "cwproject.read_project",
+    ".zip": "cwproject.read_zipped_project",
+    ".npy": "npy.read_npy",
+    ".npz": "npy.read_npz",
+    ".mat": "matlab.read_matlab",
+    ".trs": "trs.read_trs",
+    ".trc": "lecroy.read_lecroy",
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".ets"), "hdf5.read_hdf5"),
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".prn"), "text.read_text"),
+}
+SUFFIXES = tuple(_READERS)
+
+File = str | os.PathLike[str]
+Known = File | Sequence[File] | Mapping[str, File | np.ndarray]
+
+
+def open_traces(
+    paths: File | Sequence[File],
+    *,
+    channel: str | None = None,
+    data: Known | None = None,
+    groups: File | np.ndarray | None = None,
+    labels: File | np.ndarray | None = None,
+    transpose: bool = False,
+    profiling: bool = False,
+) -> FileTraces:
+    """The traces in files or folders, in order, read on demand.
+
+    `channel` names an oscilloscope's channel or a file's array. `data` adds known values: each `FILE` or
+    `NAME=FILE`, or a mapping from names to files or arrays. With `transpose`, each column is a trace.
+    Of a file that holds a profiling set and an attack set, `profiling` reads the first, and else the second.
+    """
+    named = [Path(path) for path in each_file(paths)]
+    if not named:
+        raise UsageError("no trace file was named")
+    given = given_values(data, groups, labels)
+    if (ordered := in_counting_order(named)) != named:
+        # A program that passes an array has made it for its own list of files.
+        kept = any(isinstance(source, np.ndarray) for _, source in given)
+        told = "were read in the alphabetical order given, not" if kept else "were read"
+        log.warning("the files %s in counting order (2 before 10)", told)
+        named = named if kept else ordered
+    taken = {Path(source).resolve() for _, source in given if not isinstance(source, np.ndarray)}
+    files, beside = _expanded(named, taken)
+    parts = _read_all(files, channel, profiling)
+    traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
+    traces.files = files
+    if len(parts) > 1:
+        traces.row_names = [part.name for part in parts for _ in range(part.count)]
+    if channel is None and len(traces.channels) > 1:
+        log.warning(
+            "%s: reading %s; --channel chooses among %s", traces.name, traces.channel, listed(traces.channels)
+        )
+    for name, found in beside.items():
+        if name not in dict(given):
+            rows = [_read_values(traces, file, name, profiling, len(found) == 1)[name] for file in found]
+            if len({part.shape[1:] for part in rows}) > 1:
+                raise SidelabError(
+                    f"the rows of {name} differ in size among {listed([f.name for f in found])}"
+                )
+            attach(traces, {name: np.concatenate(rows)}, listed([str(file) for file in found]))
+    origins: dict[str, object] = {}
+    for title, source in given:
+        if isinstance(source, np.ndarray):
+            values, origin = {str(title): source}, "the array"
+        else:
+            values, origin = _read_values(traces, Path(source), title, profiling), str(source)
+        if not title and len(values) == 1 and (name := next(iter(values))) in origins:
+            raise UsageError(
+                f"{origins[name]} and {origin} both give the {name}; say which is which, as NAME=FILE"
+            )
+        attach(traces, values, origin)
+        origins |= dict.fromkeys(values, origin)
+    _settle_groups(traces, origins.get("group") if groups is not None else None)
+    _name_blank_rows(traces)
+    return traces
+
+
+def _read_values(
+    traces: FileTraces, file: Path, name: str | None, profiling: bool, of_all: bool = True
+) -> dict[str, np.ndarray]:
+    first = Path(traces.name)
+    own_set = set_of(traces.channel) or set_of(first.stem) or set_of(first.parent.name)
+    known = read_known(file, name, traces.count, profiling or own_set == "profiling")
+    is_one_key = list(known.values) == ["key"] and len(known.values["key"]) != traces.count
+    if (
+        not of_all
+        or is_one_key
+        or file in traces.files
+        or (rows := rows_for(traces, known.row_names, file)) is None
+    ):
+        return known.values
+    stated = len(known.row_names or ())
+    return {name: own[rows] if len(own) == stated else own for name, own in known.values.items()}
+
+
+def _name_blank_rows(traces: FileTraces) -> None:
+    """Capture scripts set their arrays aside as zeros, and may fail to fill a row."""
+    values = {name: rows for name, rows in {**traces.data, **traces.secrets}.items() if name in BYTE_STRINGS}
+    if len(values) > 1 and all(rows.any() for rows in values.values()):
+        blank = np.flatnonzero(~np.any([rows.any(axis=1) for rows in values.values()], axis=0))
+        if len(blank):
+            told = " and ".join(values), listed([f"{row:,}" for row in blank])
+            log.warning("%s: the %s are all zeros in trace %s", traces.name, *told)
+
+
+def _settle_groups(traces: FileTraces, demanded: object) -> None:
+    """Two sets become the groups 0 and 1. More are labels, unless they were given as groups."""
+    if (sets := traces.data.get("group")) is None:
+        return
+    data, found = dict(traces.data), np.unique(sets).tolist()
+    if sets.ndim == 1 and set(found) <= {0, 1}:
+        data["group"] = sets.astype(np.uint8)
+    elif sets.ndim == 1 and len(found) == 2:
+        log.warning("the sets %d and %d are the groups 0 and 1", *found)
+        data["group"] = (sets == found[1]).astype(np.uint8)
+    elif demanded:
+        told = found[:6] if sets.ndim == 1 else f"rows of {sets[0].size}"
+        raise SidelabError(f"{demanded}: groups need one 0 or 1 a trace; found {told}")
+    else:
+        name = "set" if "label" in data else "label"
+        log.warning(
+            "%s has %d sets, and a t-test needs two; they are kept as %s", traces.name, len(found), name
+        )
+        data[name] = data.pop("group")
+    traces.data = data
+
+
+def each_file(files: File | Sequence[File]) -> Sequence[File]:
+    return [files] if isinstance(files, str | os.PathLike) else files
+
+
+def given_values(
+    data: Known | None, groups: File | np.ndarray | None, labels: File | np.ndarray | None
+) -> list[tuple[str | None, File | np.ndarray]]:
+    given: list[tuple[str | None, File | np.ndarray]] = []
+    if isinstance(data, Mapping):
+        given += [(value_name(name) or name, source) for name, source in data.items()]
+    elif isinstance(data, np.ndarray):
+        given.append(("plaintext", data))
+    else:
+        for file in each_file(data or []):
+            pair = None if Path(file).exists() else re.fullmatch(r"(\w+)=(.+)", str(file))
+            given.append(
+                (value_name(pair[1]) or pair[1], Path(pair[2]).expanduser()) if pair else (None, file)
+            )
+    return given + [
+        (name, source) for name, source in (("group", groups), ("label", labels)) if source is not None
+    ]
+
+
+def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict[str, list[Path]]]:
+    """The trace files, and the files of known values that lie among them in a folder."""
+    files: list[Path] = []
+    beside: dict[str, list[Path]] = {}
+    for path in paths:
+        if not path.exists():
+            raise SidelabError(f"there is no file or folder {path}")
+        if not path.is_dir():
+            # `folder/*` also matches the file of known values.
+            files += (
+                []
+                if taken and path.resolve() in taken and path.suffix != paths[len(paths) // 2].suffix
+                else [path]
+            )
+            continue
+        with reading(path):
+            found = _readable(path.iterdir()) or _readable(path.glob("*/*"))
+        found = [file for file in found if not taken or file.resolve() not in taken]
+        names = dict(zip(found, value_names_of_files([file.stem for file in found]), strict=True))
+        # `output_001.csv` may well be a trace, so a value's name counts only beside other names.
+        values = {file: name for file, name in names.items() if name and not all(names.values())}
+        for file, name in values.items():
+            beside.setdefault(name, []).append(file)
+        files += _of_one_kind(path, [file for file in found if file not in values])
+    return files, beside
+
+
+def _readable(files: Iterable[Path]) -> list[Path]:
+    found = [f for f in files if f.suffix.lower() in _READERS and not f.name.startswith(".") and f.is_file()]
+    return in_folder_order(found)
+
+
+def _of_one_kind(folder: Path, files: Sequence[Path]) -> list[Path]:
+    kinds = {file.suffix.lower() for file in files}
+    # Notes lie beside traces, and an exported zip beside its project.
+    kinds = {".cwp"} if ".cwp" in kinds else kinds - {".txt"} or kinds
+    if not kinds:
+        raise SidelabError(f"{folder} holds no trace files; these are read: {' '.join(SUFFIXES)}")
+    if len(kinds) > 1:
+        raise SidelabError(
+            f"{folder} holds several kinds of file ({' '.join(sorted(kinds))}); name the ones to read"
+        )
+    return [file for file in files if file.suffix.lower() in kinds]
+
+
+def _read_all(files: Sequence[Path], channel: str | None, profiling: bool) -> list[FileTraces]:
+    """Some oscilloscopes save a file for each channel, all in one folder. One channel's are kept."""
+    parts, missing = [], []
+    with progress.step("Reading the files", len(files)) as advance:
+        for file in files:
+            try:
+                parts.append(_read(file, channel, profiling))
+            except MissingChannelError as error:
+                missing.append(error)
+            advance(1)
+    if missing and (not parts or len(parts[0].channels) > 1):
+        raise missing[0]
+    if missing:
+        log.warning("%d of the %d files hold other channels, and were left out", len(missing), len(files))
+    inputs = list(dict.fromkeys(part.channel for part in parts))
+    if len(inputs) > 1 and all(map(scope_input, inputs)) and channel is None:
+        if len(parts[0].channels) > 1:
+            return _read_all(files, inputs[0], profiling)
+        parts = [part for part in parts if part.channel == inputs[0]]
+        parts[0].channels = tuple(inputs)
+    return parts
+
+
+def _read(file: Path, channel: str | None, profiling: bool) -> FileTraces:
+    if file.suffix.lower() not in _READERS:
+        raise SidelabError(f"{file} is of no known kind; these are read: {' '.join(SUFFIXES)}")
+    module, function = _READERS[file.suffix.lower()].split(".")
+    with reading(file):
+        if not file.is_file() or not file.stat().st_size:
+            raise SidelabError(f"{file} is empty, or is not a regular file")
+        return getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, channel, profiling)
+
+
+def _transposed(part: FileTraces) -> FileTraces:
+    if part.data or part.secrets:
+        raise UsageError(f"{part.name} says which way its traces lie; leave out --transpose")
+    part.matrix = Transposed(part.matrix)
+    part.count, part.samples, part.stated_lengths = part.samples, part.count, None
+    return part

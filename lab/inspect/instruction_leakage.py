@@ -1,0 +1,151 @@
+"""Counts the bits of what each RISC-V instruction did, for groups of executions.
+
+Executions are compared at the same visit to the same instruction, so it does not matter when they got there.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from sidelab.lab.design import Design
+from sidelab.lab.sim.transposing import transpose_bits
+from sidelab.lab.support.elf import code_words
+from sidelab.lab.support.jit import compiled
+
+#: Whether a branch was taken, or where a jump went; the register that addresses a load or a store; the
+#: result or the stored value; the bits that a result changes in its register. Each has 32 bits.
+KINDS = ("branch", "address", "value", "overwrite")
+_BRANCH, _ADDRESS, _VALUE, _OVERWRITE = range(4)
+#: The visits that are compared: the first 32, and then each one a quarter later than the last.
+VISITS = (*range(32), *(int(32 * 1.25**step) for step in range(32)))
+_SLOT_OF_VISIT = np.full(1 << 16, -1, np.int8)
+_SLOT_OF_VISIT[list(VISITS)] = range(len(VISITS))
+_REGISTER_COMMIT = "register"
+_LOAD, _STORE, _CONDITIONAL, _INDIRECT, _RETURN = 0x03, 0x23, 0x63, 0x67, 0x8067
+
+
+class InstructionCounts:
+    """Each visit to an instruction gets a row when it is first seen."""
+
+    @staticmethod
+    def applies(design: Design) -> bool:
+        commits = {commit.name for commit in design.probes.commits}
+        return bool(design.elf) and {design.architecture.retirement, _REGISTER_COMMIT} <= commits
+
+    def __init__(self, design: Design, tables: int) -> None:
+        assert design.elf
+        commits = {commit.name: commit for commit in design.probes.commits}
+        retired, written = commits[design.architecture.retirement or ""], commits[_REGISTER_COMMIT]
+        #: To record: 32 bits of the address, 32 of the result, and the two flags.
+        self.wires = [retired.data[0], written.data[1], retired.valid[0], written.valid[0]]
+        self.base, self.code = code_words(design.elf)
+        #: By instruction and slot of VISITS: the row + 1, or 0.
+        self._row_of = np.zeros((len(self.code), len(VISITS)), np.int32)
+        self.rows = 0
+        #: For each row, the instruction's address × len(VISITS) + the slot.
+        self.keys = np.zeros(0, np.int64)
+        #: (table, row, group), and (table, row, group, 32 × kind + bit).
+        self.present = np.zeros((tables, 0, 2), np.int64)
+        self.hits = np.zeros((tables, 0, 2, 32 * len(KINDS)), np.uint16)
+
+    def start(self, labels: np.ndarray) -> None:
+        """`labels` has 2 × table + group for each lane, or -1.
+
+        A register counts as zero until it is written: all lanes start with the same contents.
+        """
+        self._labels = labels
+        self._registers = np.zeros((len(labels), 32), np.int64)
+        self._visits = np.zeros((len(self.code), len(labels)), np.uint16)
+        self._branches = np.full((len(labels), 2), -1)
+
+    def advance(self, planes: np.ndarray, spans: np.ndarray) -> None:
+        most = self._row_of.size
+        if (needed := min(most, self.rows + len(planes) * len(self._labels))) > len(self.keys):
+            self._grow(min(most, 2 * needed))
+        lanes = self._labels, self._registers, self._visits, self._branches
+        rows = self._row_of, self.rows, self.keys, self.present, self.hits
+        self.rows = _advance(planes, spans, self.base, self.code, *lanes, _SLOT_OF_VISIT, *rows)
+
+    def _grow(self, rows: int) -> None:
+        """Pages of zeros take memory only once they are used."""
+        self.keys = np.resize(self.keys, rows)
+        for name in ("present", "hits"):
+            old = getattr(self, name)
+            setattr(self, name, new := np.zeros((len(old), rows, *old.shape[2:]), old.dtype))
+            new[:, : self.rows] = old[:, : self.rows]
+
+
+@register_jitable(inline="always")
+def _add(hits: np.ndarray, label: int, row: int, kind: int, value: Any) -> None:
+    counts, bits = hits[label >> 1, row, label & 1, 32 * kind : 32 * kind + 32], np.uint32(value)
+    for bit in range(32):
+        counts[bit] += np.uint16(bits >> np.uint32(bit) & np.uint32(1))
+
+
+@compiled()
+def _advance(
+    planes: np.ndarray,
+    spans: np.ndarray,
+    base: int,
+    code: np.ndarray,
+    labels: np.ndarray,
+    registers: np.ndarray,
+    visits: np.ndarray,
+    branches: np.ndarray,
+    slots: np.ndarray,
+    row_of: np.ndarray,
+    rows: int,
+    keys: np.ndarray,
+    present: np.ndarray,
+    hits: np.ndarray,
+) -> int:
+    cycles, _, words = planes.shape
+    inside = np.zeros((len(labels), cycles), np.bool_)
+    for span in range(len(spans)):
+        inside[spans[span, 0], spans[span, 1] : spans[span, 2]] = labels[spans[span, 0]] >= 0
+    both = np.empty((32, 2 * words), np.uint32)
+    for cycle in range(cycles):
+        if not planes[cycle, 64].any():
+            continue
+        for bit in range(32):
+            for word in range(words):
+                both[bit, word] = planes[cycle, bit, word]
+                both[bit, words + word] = planes[cycle, 32 + bit, word]
+        transpose_bits(both)
+        for bit in range(32):
+            for word in range(words):
+                index = (np.int64(both[bit, word]) - base) >> 2
+                if not planes[cycle, 64, word] >> bit & 1 or index < 0 or index >= len(code):
+                    continue
+                lane = bit * words + word
+                instruction, result = np.int64(code[index]), np.int64(both[bit, words + word])
+                label, branch = labels[lane], branches[lane, 0]
+                if branch >= 0:
+                    # Indirect jumps differ in where they go, and conditional ones in whether they do.
+                    outcome = index if code[branch] & 0x7F == _INDIRECT else int(index != branch + 1)
+                    _add(hits, label, branches[lane, 1], _BRANCH, outcome)
+                    branches[lane, 0] = -1
+                target = instruction >> 7 & 31 if planes[cycle, 65, word] >> bit & 1 else 0
+                if inside[lane, cycle]:
+                    visit, opcode = visits[index, lane], instruction & 0x7F
+                    visits[index, lane] = min(visit + 1, 0xFFFF)
+                    slot = slots[visit]
+                    if slot >= 0:
+                        if not row_of[index, slot]:
+                            keys[rows] = (base + 4 * index) * row_of.shape[1] + slot
+                            row_of[index, slot] = rows = rows + 1
+                        row = row_of[index, slot] - 1
+                        present[label >> 1, row, label & 1] += 1
+                        if opcode == _CONDITIONAL or (opcode == _INDIRECT and instruction != _RETURN):
+                            branches[lane, 0], branches[lane, 1] = index, row
+                        if opcode in (_LOAD, _STORE):
+                            _add(hits, label, row, _ADDRESS, registers[lane, instruction >> 15 & 31])
+                        if opcode == _STORE:
+                            _add(hits, label, row, _VALUE, registers[lane, instruction >> 20 & 31])
+                        if target:
+                            _add(hits, label, row, _VALUE, result)
+                            _add(hits, label, row, _OVERWRITE, result ^ registers[lane, target])
+                if target:
+                    registers[lane, target] = result
+    return rows

@@ -1,0 +1,145 @@
+"""A simulation in which the host can see the nets of the hardware, and which signal each belongs to."""
+
+from collections import deque
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+from sidelab.lab.design import Design
+from sidelab.lab.netlist.graph import HARNESS, ONE, ZERO, Netlist
+from sidelab.lab.netlist.simplify import toggling_alike
+from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
+from sidelab.lab.sim.loaded import PerThread, loaded
+from sidelab.lab.sim.observing import SHOWN
+from sidelab.lab.sim.simulation import Simulation
+
+#: The wire that holds `Watched.nets`.
+WIRE = SHOWN
+_recent: PerThread[int, "Watched"] = PerThread()
+
+
+class Signal(NamedTuple):
+    name: str
+    #: "register", "memory" for a port or the cells, "wire", or "logic" for the unnamed gates of a line.
+    kind: str
+    block: str
+    #: "file:line", if known.
+    source: str
+    bits: int
+
+
+class Watched:
+    def __init__(self, design: Design) -> None:
+        self.design, self.model = design, loaded(design)
+        netlist = self.model.netlist
+        hardware = netlist.hardware
+        physical = hardware.physical_nets()
+        owners = _owners(hardware, physical, with_logic=design.circuit.as_written)
+        cells = _cell_owners(hardware, physical)
+        tested = [*sorted(owners, key=lambda net: (owners[net], net)), *cells]
+        #: Of the hardware. Their nets come first in `nets`, signal after signal.
+        self.signals = [
+            signal._replace(bits=len(list(nets)))
+            for signal, nets in groupby(tested, (owners | cells).__getitem__)
+        ]
+        self.tested = len(tested)
+        #: Only so many of the first nets have a value to test. The rest toggle when a stored bit of a memory
+        #: flips, so their levels are sums over its words, which join shares that the hardware keeps apart.
+        self.valued = len(owners)
+        evaluated = {ZERO, ONE, *hardware.combinational_inputs(), *(ff.q for ff in hardware.flip_flops)}
+        shown = [net for nets in netlist.declared.values() for net in nets if net in evaluated]
+        self.nets = tuple(dict.fromkeys([*tested, *shown]))
+
+    @cached_property
+    def _simulation(self) -> Simulation:
+        return self.model.from_reset(compile_kernel(self.model.netlist, widest_lanes(), shown=self.nets))
+
+    def booted(self) -> Simulation:
+        self._simulation.force([])
+        self.model.boot(self._simulation)
+        return self._simulation
+
+
+def watched(design: Design) -> Watched:
+    """The one that is kept between batches."""
+    if id(design) not in _recent.kept:
+        _recent.kept = {id(design): Watched(design)}
+    return _recent.kept[id(design)]
+
+
+def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, Signal]:
+    """The signal of each net of the hardware. Logic that was optimised has lost its names and lines."""
+    owners = _logic_owners(netlist, physical) if with_logic else {}
+    for memory in netlist.physical_memories(physical):
+        ports = {
+            "write enable": [net for port in memory.writes for net in port.enables],
+            "write address": [net for port in memory.writes for net in port.address],
+            "read address": [net for port in memory.reads for net in port.address],
+            "write data": [net for port in memory.writes for net in port.data],
+            # A port that can be idle has a register behind it, and no defined value of its own.
+            "read data": [
+                net for port in memory.reads if port.enable == ONE for net in port.data if net in physical
+            ],
+        }
+        for part, nets in ports.items():
+            signal = Signal(f"{memory.name} ({part})", "memory", memory.block, "", 0)
+            owners |= {net: signal for net in nets if net > ONE}
+    firsts: dict[str, Signal] = {}
+    for ff in (ff for ff in netlist.flip_flops if ff.q in physical):
+        signal = Signal(ff.register, "register", ff.block, ff.source if with_logic else "", 0)
+        owners[ff.q] = firsts.setdefault(ff.register, signal)
+    return _without_repeats(netlist, owners) if with_logic else owners
+
+
+def _logic_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
+    owners, places = {}, _places(netlist)
+    for net in physical.intersection(netlist.gates):
+        instance = netlist.gates[net].origin.instance or "top"
+        where, source = places.get(net, (f"at {instance}", ""))
+        owners[net] = Signal(f"logic {where}", "logic", instance.partition(".")[0], source, 0)
+    # The outermost name of a net wins.
+    declared = netlist.declared
+    for name in sorted(declared, key=lambda name: (name.count("."), -len(declared[name])), reverse=True):
+        if nets := [net for net in declared[name] if net in owners]:
+            owners |= dict.fromkeys(nets, owners[nets[0]]._replace(name=name, kind="wire"))
+    return owners
+
+
+def _places(netlist: Netlist) -> dict[int, tuple[str, str]]:
+    """Where each gate is, and its line. One that Yosys made without a line goes by what it feeds."""
+    gates = netlist.gates
+    places = {net: (f"at {line}", line) for net, gate in gates.items() if (line := gate.origin.source)}
+    readers = deque((gates[net].inputs, place) for net, place in places.items() if not gates[net].in_harness)
+    readers += [
+        ((ff.d,), (f"before {ff.register}", ff.source)) for ff in netlist.flip_flops if ff.block != HARNESS
+    ]
+    readers += [(tuple(memory.port_inputs()), (f"before {memory.name}", "")) for memory in netlist.memories]
+    while readers:
+        inputs, place = readers.popleft()
+        for net in inputs:
+            if net in gates and net not in places:
+                places[net] = place
+                readers.append((gates[net].inputs, place))
+    return places
+
+
+def _without_repeats(netlist: Netlist, owners: dict[int, Signal]) -> dict[int, Signal]:
+    """Less constants, and unnamed gates that only repeat a tested input of theirs or a gate of their line."""
+    alike, kept, seen = toggling_alike(netlist, owners), {}, set()
+    for net in sorted(alike):
+        if owners[net].kind == "logic":
+            passes_on = alike[net] in map(alike.get, netlist.gates[net].inputs)
+            if passes_on or (owners[net], alike[net]) in seen:
+                continue
+            seen.add((owners[net], alike[net]))
+        kept[net] = owners[net]
+    return kept
+
+
+def _cell_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
+    flips = netlist.flip_nets()
+    return {
+        net: Signal(f"{memory.name} (stored bits)", "memory", memory.block, "", 0)
+        for memory in netlist.physical_memories(physical)
+        for net in flips[memory.name]
+    }

@@ -1,0 +1,168 @@
+"""Writes an execution as a VCD file, for a waveform viewer."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from vcd import VCDWriter
+
+from sidelab.lab.design import Design, Execution
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.inspect.net_view import WIRE, Watched, watched
+from sidelab.lab.netlist.graph import HARNESS, ONE
+from sidelab.lab.progress import step
+from sidelab.lab.sim.simulation import Simulation, StorageBit
+from sidelab.lab.support.files import require_new, written_atomically
+
+MAX_CYCLES = 50_000
+#: Larger memories show only at their ports.
+_MAX_WORDS = 64
+#: In the file's nanoseconds, so that a time shows its cycle.
+_PERIOD = 10
+
+
+class Strike(NamedTuple):
+    """Just before `cycle`, a word of storage becomes `old & ~clears ^ toggles`."""
+
+    cycle: int
+    storage: str
+    word: int
+    clears: int
+    toggles: int
+    #: Whether the cleared bits are then held so.
+    lasting: bool = False
+
+
+def check_free(path: Path | str | None) -> None:
+    """Lets a campaign refuse the file before it starts."""
+    if path is not None:
+        require_new(Path(path))
+
+
+def write_vcd(
+    path: Path | str, design: Design, execution: Execution, cycles: range, strike: Strike | None = None
+) -> range:
+    """Writes up to MAX_CYCLES of `cycles`, counted from the trigger, and returns those that it wrote.
+
+    With a strike, the scope `faulty` stands beside the scope `good`.
+    """
+    view = watched(design)
+
+    def started() -> Simulation:
+        simulation = view.booted()
+        design.driver.start(simulation, [execution] * simulation.lanes)
+        return simulation
+
+    simulation, lead = started(), 0
+    while (ran := simulation.run(MAX_CYCLES, until=design.probes.trigger).cycles) == MAX_CYCLES:
+        if (lead := lead + ran) > 100 * MAX_CYCLES:
+            raise SidelabError("the operation never raised its trigger")
+    first = min(cycles.start, strike.cycle) if strike else cycles.start
+    simulation = started()
+    simulation.run(lead + ran - 1 + first)
+    cycles = range(first, min(cycles.stop, first + MAX_CYCLES))
+    with (
+        step("Writing the waveform", len(cycles)) as advance,
+        written_atomically(Path(path)) as temporary,
+        temporary.open("w", encoding="utf-8") as file,
+        VCDWriter(file, "1 ns", date="", version="sidelab", init_timestamp=first * _PERIOD) as writer,
+    ):
+        clock, counter = (
+            writer.register_var("sidelab", *form) for form in (("clock", "wire", 1), ("cycle", "integer", 32))
+        )
+        scopes = ("good", "faulty") if strike else ("top",)
+        lanes = [_Lane(writer, scope, view, simulation, lane) for lane, scope in enumerate(scopes)]
+        for cycle in cycles:
+            if strike and cycle == strike.cycle:
+                _apply(simulation, strike, lane=1)
+            time = cycle * _PERIOD
+            writer.change(clock, time, 1)
+            writer.change(counter, time, cycle)
+            for lane in lanes:
+                lane.write_memories(time)
+            simulation.run(1)
+            for lane in lanes:
+                lane.write_nets(time)
+            writer.change(clock, time + _PERIOD // 2, 0)
+            advance(1)
+            if simulation.read_bits(design.probes.done)[: len(lanes)].all():
+                return range(first, cycle + 1)
+    return cycles
+
+
+def _apply(simulation: Simulation, strike: Strike, lane: int) -> None:
+    forced = []
+    for bit in range((strike.clears | strike.toggles).bit_length()):
+        place, clears, toggles = (
+            StorageBit(strike.storage, bit, strike.word),
+            strike.clears >> bit & 1,
+            strike.toggles >> bit & 1,
+        )
+        try:
+            offset, mask = simulation.locate(place, lane)
+        except ValueError:
+            continue  # a wide fault may cover bits that are not stored
+        simulation.buffer[offset] = int(simulation.buffer[offset]) & ~(mask * clears) ^ mask * toggles
+        forced += [(place, lane, toggles)] * (strike.lasting and clears)
+    simulation.force(forced)
+
+
+class _Lane:
+    def __init__(
+        self, writer: VCDWriter, scope: str, view: Watched, simulation: Simulation, lane: int
+    ) -> None:
+        self.writer, self.simulation, self.lane = writer, simulation, lane
+
+        def variable(name: str, kind: str, bits: int) -> Any:
+            *path, leaf = name.replace(" ", "_").split(".")
+            # A bracket after a name would be read as a range of bits.
+            return writer.register_var((scope, *path), leaf.replace("[", "(").replace("]", ")"), kind, bits)
+
+        signals = dict(_planes_by_name(view, simulation))
+        registers = simulation.layout.registers
+        self.variables = [
+            variable(name, "reg" if name in registers else "wire", len(planes))
+            for name, planes in signals.items()
+        ]
+        self.planes = np.array([plane for planes in signals.values() for plane in reversed(planes)])
+        self.ends = np.cumsum([0, *map(len, signals.values())])
+        self.levels = np.zeros(len(self.planes), np.uint8)
+        self.words = {
+            name: [variable(f"{name}[{word}]", "reg", place.width) for word in range(place.depth)]
+            for name, place in simulation.layout.memories.items()
+            if place.depth <= _MAX_WORDS
+        }
+        self.stored = {name: np.array(-1) for name in self.words}
+
+    def write_nets(self, time: int) -> None:
+        bit, word = divmod(self.lane, self.simulation.layout.plane_words)
+        digits = ord("0") + (self.simulation.planes[self.planes, word] >> bit & 1)
+        levels = np.where(self.planes < 0, ord("x"), digits).astype(np.uint8)
+        text = levels.tobytes().decode()
+        for index in np.flatnonzero(np.logical_or.reduceat(levels != self.levels, self.ends[:-1])).tolist():
+            self.writer.change(self.variables[index], time, text[self.ends[index] : self.ends[index + 1]])
+        self.levels = levels
+
+    def write_memories(self, time: int) -> None:
+        for name, variables in self.words.items():
+            slices = self.simulation.memories[name][:, :, self.lane].T.astype("<u4", order="C")
+            for word in np.flatnonzero((slices != self.stored[name]).any(axis=1)).tolist():
+                self.writer.change(variables[word], time, int.from_bytes(slices[word].tobytes(), "little"))
+            self.stored[name] = slices
+
+
+def _planes_by_name(view: Watched, simulation: Simulation) -> Iterator[tuple[str, list[int]]]:
+    """Lowest bit first, with -1 for a bit that synthesis removed. Of two equal names the later one counts."""
+    netlist, wires = view.model.netlist, simulation.layout.wires
+    planes = dict(zip(view.nets, wires[WIRE], strict=True))
+    registers: dict[str, dict[int, int]] = {}
+    for flip_flop in netlist.flip_flops:
+        if flip_flop.block != HARNESS:
+            registers.setdefault(flip_flop.register, {})[flip_flop.bit] = flip_flop.q
+    named = {name: [bits.get(bit, -1) for bit in range(max(bits) + 1)] for name, bits in registers.items()}
+    probes = view.design.probes.wires()
+    yield from ((name, wires[name]) for name in (probes if view.design.circuit.device else netlist.wires))
+    for name, nets in [*named.items(), *netlist.declared.items()]:
+        if any(net > ONE and net in planes for net in nets):
+            yield name, [planes.get(net, -1) for net in nets]

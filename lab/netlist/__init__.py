@@ -1,0 +1,1 @@
+"""From Verilog to gates, flip-flops and memories."""

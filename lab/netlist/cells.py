@@ -1,0 +1,95 @@
+"""Yosys's cells as gates.
+
+Adders and multipliers are laid out here, as ripples and arrays of full adders: with no delays to
+meet, the fewest gates are the fastest, and a logic optimiser spends long on them to find more.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from sidelab.lab.netlist.graph import ONE, ZERO, Gate, Netlist, Origin, Product
+
+BUFFER, NOT, AND, OR, XOR, XOR3, MAJORITY = 0b10, 0b01, 0b1000, 0b1110, 0b0110, 0b1001_0110, 0b1110_1000
+#: (a, b, select): b when selected.
+MUX = 0b1100_1010
+
+_SIMPLE = {
+    "$_BUF_": (BUFFER, "A"),
+    "$_NOT_": (NOT, "A"),
+    "$_AND_": (AND, "AB"),
+    "$_OR_": (OR, "AB"),
+    "$_XOR_": (XOR, "AB"),
+    "$_XNOR_": (0b1001, "AB"),
+    "$_MUX_": (MUX, "ABS"),
+}
+LOGIC_CELLS = {*_SIMPLE, "$lut", "$alu", "$fa", "$mul"}
+
+
+class GateWriter:
+    """Adds gates of one origin to a netlist."""
+
+    def __init__(self, netlist: Netlist, origin: Origin) -> None:
+        self.netlist = netlist
+        self.origin = origin
+
+    def gate(self, table: int, *inputs: int, output: int | None = None) -> int:
+        if output is None:
+            output = self.netlist.nets
+            self.netlist.nets += 1
+        self.netlist.gates[output] = Gate(table, inputs, self.origin)
+        return output
+
+    def cell(self, kind: str, parameters: dict[str, Any], ports: dict[str, list[int]]) -> None:
+        if kind in _SIMPLE:
+            table, names = _SIMPLE[kind]
+            self.gate(table, *(ports[name][0] for name in names), output=ports["Y"][0])
+        elif kind == "$lut":
+            self.gate(int(parameters["LUT"], 2), *ports["A"], output=ports["Y"][0])
+        elif kind == "$fa":
+            for a, b, c, carry, total in zip(*(ports[name] for name in "ABCXY"), strict=True):
+                self.gate(XOR3, a, b, c, output=total)
+                self.gate(MAJORITY, a, b, c, output=carry)
+        else:
+            signed = all(int(parameters[f"{name}_SIGNED"], 2) for name in "AB")
+            if kind == "$alu":
+                self._adder(ports, signed)
+            else:
+                self._multiplier(ports, signed)
+
+    def _adder(self, ports: dict[str, list[int]], signed: bool) -> None:
+        width = len(ports["Y"])
+        left, right = (_extended(ports[name], width, signed) for name in "AB")
+        carry = ports["CI"][0]
+        for index, (a, b) in enumerate(zip(left, right, strict=True)):
+            b = self.gate(XOR, b, ports["BI"][0])
+            self.gate(XOR, a, b, output=ports["X"][index])
+            self.gate(XOR3, a, b, carry, output=ports["Y"][index])
+            carry = self.gate(MAJORITY, a, b, carry, output=ports["CO"][index])
+
+    def _multiplier(self, ports: dict[str, list[int]], signed: bool) -> None:
+        self.origin = self.origin._replace(in_multiplier=True)
+        left, right, width = ports["A"], ports["B"], len(ports["Y"])
+        self.netlist.products.append(Product(tuple(left), tuple(right), tuple(ports["Y"]), signed))
+        columns: list[deque[int]] = [deque() for _ in range(width + 1)]
+        constant = 0
+        for i, a in enumerate(left):
+            for j, b in enumerate(right[: max(0, width - i)]):
+                product = self.gate(AND, a, b)
+                # A sign bit weighs negatively, and -x = (1 - x) - 1 (Baugh and Wooley).
+                if signed and (i == len(left) - 1) != (j == len(right) - 1):
+                    product = self.gate(NOT, product)
+                    constant -= 1 << i + j
+                columns[i + j].append(product)
+        for index, output in enumerate(ports["Y"]):
+            terms = columns[index]
+            total = ONE if constant >> index & 1 else terms.pop() if terms else ZERO
+            while terms:
+                a, b = terms.popleft(), terms.pop() if terms else ZERO
+                columns[index + 1].appendleft(self.gate(MAJORITY, a, b, total))
+                total = self.gate(XOR3, a, b, total)
+            self.gate(BUFFER, total, output=output)
+
+
+def _extended(bits: Sequence[int], width: int, signed: bool) -> list[int]:
+    return [*bits, *[bits[-1] if signed and bits else ZERO] * width][:width]

@@ -1,0 +1,88 @@
+"""Turns gated clocks into enables, so that one clock runs everything."""
+
+from typing import NamedTuple
+
+from sidelab.lab.netlist.cells import AND, BUFFER, NOT, OR, GateWriter
+from sidelab.lab.netlist.graph import ONE, Netlist, Origin
+
+
+class Latch(NamedTuple):
+    """It follows `d` while `clock` is at `level`. A flip-flop takes `d` as its clock goes to that level."""
+
+    d: int
+    clock: int
+    level: int
+    edge: bool = False
+
+
+class Clock(NamedTuple):
+    """The main clock, or its inverse, with pulses only at the end of the cycles in which `enable` is high."""
+
+    enable: int
+    inverted: bool = False
+
+
+class Clocks:
+    """Knows two clock gates: AND with a latched enable, and OR with an inhibit. Neither can glitch."""
+
+    def __init__(self, netlist: Netlist, main: int, latches: dict[int, Latch]) -> None:
+        self.netlist, self.latches = netlist, latches
+        self._known: dict[int, Clock | None] = {main: Clock(ONE)}
+
+    def enable(self, net: int, rising: bool) -> int | None:
+        """The net that says in which cycles this edge comes, or None if it is not the main clock's."""
+        clock = self._clock(net)
+        return clock.enable if clock and clock.inverted != rising else None
+
+    def _clock(self, net: int) -> Clock | None:
+        if net not in self._known:
+            self._known[net] = None  # ends a loop
+            self._known[net] = self._derived(net)
+        return self._known[net]
+
+    def _derived(self, net: int) -> Clock | None:
+        if (gate := self.netlist.gates.get(net)) is None:
+            return None
+        if len(gate.inputs) == 1 and gate.table in (BUFFER, NOT):
+            clock = self._clock(gate.inputs[0])
+            return clock and clock._replace(inverted=clock.inverted != (gate.table == NOT))
+        if len(gate.inputs) != 2 or gate.table not in (AND, OR):
+            return None
+        for source, control in (gate.inputs, gate.inputs[::-1]):
+            if (clock := self._clock(source)) is None or clock.inverted:
+                continue
+            writer = GateWriter(self.netlist, Origin(gate.origin.instance, gate.origin.source))
+            if gate.table == OR:
+                # Behind another gate the clock may rest low, and a rising inhibit would then be an edge.
+                return Clock(writer.gate(NOT, control)) if clock.enable == ONE else None
+            wanted = self._steady(control, clock, writer)
+            return None if wanted is None else Clock(writer.gate(AND, clock.enable, wanted))
+        return None
+
+    def _steady(self, net: int, clock: Clock, writer: GateWriter) -> int | None:
+        """What `net` is at the clock's rising edge, if it cannot change while the clock is high."""
+        if net <= ONE:
+            return net
+        if latch := self.latches.get(net):
+            opens = self._clock(latch.clock)
+            while_low = opens and opens.enable == clock.enable and opens.inverted == bool(latch.level)
+            if not while_low or (latch.edge and clock.enable != ONE):
+                return None
+            return self._while_low(latch.d, clock, writer)
+        if gate := self.netlist.gates.get(net):
+            inputs = []
+            for source in gate.inputs:
+                if (steady := self._steady(source, clock, writer)) is None:
+                    return None
+                inputs.append(steady)
+            return writer.gate(gate.table, *inputs)
+        return None
+
+    def _while_low(self, net: int, clock: Clock, writer: GateWriter, depth: int = 3) -> int:
+        """A front end may leave a latch's own `if (!clock)` in the last gates before it."""
+        if (derived := self._clock(net)) and derived.enable == clock.enable:
+            return int(derived.inverted)
+        if depth and (gate := self.netlist.gates.get(net)):
+            inputs = tuple(self._while_low(source, clock, writer, depth - 1) for source in gate.inputs)
+            return net if inputs == gate.inputs else writer.gate(gate.table, *inputs)
+        return net

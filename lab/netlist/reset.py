@@ -1,0 +1,40 @@
+"""Applies a design's reset once, ahead of time, so that no cycle after it pays for the reset logic."""
+
+from dataclasses import replace
+
+from sidelab.lab.design import Reset
+from sidelab.lab.netlist.graph import ONE, Netlist, depth_first
+from sidelab.lab.netlist.simplify import evaluate
+
+
+def after_reset(netlist: Netlist, reset: Reset) -> Netlist:
+    """The netlist whose initial state is the one that `reset` leaves, with all other inputs low."""
+    feeds, seen = netlist.combinational_inputs(), set[int]()
+    order = [net for root in feeds for net in depth_first(root, feeds, seen)]
+    memories = [replace(memory, initial=list(memory.initial)) for memory in netlist.memories]
+    reads = {net: (m, port, bit) for m in memories for port in m.reads for bit, net in enumerate(port.data)}
+    state = [flip_flop.initial for flip_flop in netlist.flip_flops]
+    values = [0] * netlist.nets
+    values[ONE] = 1
+    values[netlist.inputs[reset.port][0]] = reset.active
+
+    def number(nets: tuple[int, ...]) -> int:
+        return sum(values[net] << bit for bit, net in enumerate(nets))
+
+    for _ in range(reset.cycles):
+        for flip_flop, value in zip(netlist.flip_flops, state, strict=True):
+            values[flip_flop.q] = value
+        for net in order:
+            if gate := netlist.gates.get(net):
+                values[net] = evaluate(gate.table, [values[source] for source in gate.inputs])
+            else:
+                memory, port, bit = reads[net]
+                row = number(port.address) - memory.first
+                values[net] = memory.initial[row] >> bit & 1 if 0 <= row < memory.depth else 0
+        for memory in memories:
+            for write in memory.writes:
+                if 0 <= (row := number(write.address) - memory.first) < memory.depth:
+                    memory.initial[row] ^= (memory.initial[row] ^ number(write.data)) & number(write.enables)
+        state = [values[flip_flop.d] for flip_flop in netlist.flip_flops]
+    flip_flops = [ff._replace(initial=value) for ff, value in zip(netlist.flip_flops, state, strict=True)]
+    return replace(netlist, flip_flops=flip_flops, memories=memories)

@@ -1,0 +1,237 @@
+"""Shrinks a netlist without making any net that was not in it, so masking stays as it was written."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from sidelab.lab.netlist.cells import BUFFER, MAJORITY, MUX, NOT, XOR, XOR3, GateWriter
+from sidelab.lab.netlist.graph import (
+    HARNESS,
+    ONE,
+    ZERO,
+    Gate,
+    Memory,
+    Netlist,
+    Origin,
+    Product,
+    ReadPort,
+    WritePort,
+    depth_first,
+)
+
+#: A reset or further enables may stand between a register and the multiplexer that makes it hold.
+_GATES_BEFORE_REGISTER = 3
+
+
+def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None, as_written: bool = False) -> Netlist:
+    """Ties one-bit inputs to constants, folds and fuses gates, and drops what reaches no wire.
+
+    A design that is mapped as written, as each with declared wires is, keeps its gates in `Netlist.written`.
+    """
+    tied = tied or {}
+    constants = {netlist.inputs[name][0]: Gate(level, (), Origin(HARNESS)) for name, level in tied.items()}
+    inputs = {name: nets for name, nets in netlist.inputs.items() if name not in tied}
+    netlist = replace(netlist, inputs=inputs, gates=constants | netlist.gates)
+    if not (as_written or netlist.declared):
+        return _without_dead(_shrunk(_without_dead(folded(netlist))))
+    # What only a constant cuts off from the outputs is still there in hardware, so its state stays.
+    written = _as_written(netlist)
+    return replace(_shrunk(_without_dead_gates(folded(_without_dead(netlist)))), written=written)
+
+
+def _shrunk(netlist: Netlist) -> Netlist:
+    _find_read_enables(netlist, _masks)
+    return fused(netlist)
+
+
+def _half_sums(netlist: Netlist) -> dict[int, int]:
+    """For each sum and carry of an adder or a comparator, the XOR of that bit's two operands."""
+    halves = {gate.inputs: net for net, gate in netlist.gates.items() if gate.table == XOR}
+    return {
+        net: halves[gate.inputs[:2]]
+        for net, gate in netlist.gates.items()
+        if gate.table in (XOR3, MAJORITY) and not gate.origin.in_multiplier and gate.inputs[:2] in halves
+    }
+
+
+def _as_written(netlist: Netlist) -> Netlist:
+    """Adders as real ones are built, on the half sum, and no idle read port but a clocked one."""
+    gates = dict(netlist.gates)
+    for net, half in _half_sums(netlist).items():
+        table, (a, _, carry), origin = gates[net]
+        gates[net] = (
+            Gate(XOR, (half, carry), origin) if table == XOR3 else Gate(MUX, (a, carry, half), origin)
+        )
+    netlist = _renamed(_without_dead(replace(netlist, gates=gates, labels={})), lambda net: net)
+    following = {flip_flop.q: flip_flop.d for flip_flop in netlist.flip_flops}
+
+    def holds(net: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
+        """The enable of the register whose multiplexer this is, with the level at which it holds."""
+        for level, q in enumerate(gate.inputs[:2] if gate.table == MUX else ()):
+            cone = {following[q]} if q in following else set()
+            for _ in range(_GATES_BEFORE_REGISTER):
+                cone.update(*[gates[each].inputs for each in cone if each in gates])
+            if net in cone and gate.inputs[2] not in data:
+                return {(gate.inputs[2], level)}
+        return set()
+
+    _find_read_enables(netlist, holds)
+    return netlist
+
+
+def evaluate(table: int, values: list[int]) -> int:
+    return table >> sum(value << position for position, value in enumerate(values)) & 1
+
+
+def is_wire(gate: Gate) -> bool:
+    """Whether it is a constant or a plain copy of a net, as when an adder does not negate an operand."""
+    table, inputs = _composed(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
+    return not inputs or (table, len(inputs)) == (BUFFER, 1)
+
+
+def toggling_alike(netlist: Netlist, nets: Iterable[int]) -> dict[int, int]:
+    """For each of `nets` that is no constant, the net that is left of it and of its inverse by `folded`."""
+    nets = tuple(nets)
+    netlist = folded(replace(netlist, wires={"": nets}))
+    inverted = {net: gate.inputs[0] for net, gate in netlist.gates.items() if len(gate.inputs) == 1}
+    left = zip(nets, netlist.wires[""], strict=True)
+    return {net: inverted.get(same, same) for net, same in left if same > ONE}
+
+
+def folded(netlist: Netlist) -> Netlist:
+    """Propagates constants, absorbs buffers and inverters, merges equal gates, and sorts."""
+    alias: dict[int, int] = {}
+    gates: dict[int, Gate] = {}
+    known: dict[tuple[int, tuple[int, ...]], int] = {}
+    feeds, seen = netlist.combinational_inputs(), set[int]()
+    for net in (net for root in netlist.gates for net in depth_first(root, feeds, seen)):
+        if (gate := netlist.gates.get(net)) is None:
+            continue
+        operands = []
+        for source in gate.inputs:
+            source = alias.get(source, source)
+            inner = gates.get(source)
+            operands.append((NOT, inner.inputs) if inner and len(inner.inputs) == 1 else (BUFFER, (source,)))
+        table, inputs = _composed(gate.table, operands)
+        if not inputs or (table, len(inputs)) == (BUFFER, 1):
+            alias[net] = inputs[0] if inputs else table
+        elif (first := known.setdefault((table, inputs), net)) != net:
+            alias[net] = first
+        else:
+            gates[net] = Gate(table, inputs, gate.origin)
+    return _renamed(replace(netlist, gates=gates), lambda net: alias.get(net, net))
+
+
+def _composed(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
+    """One gate for `table` applied to other gates, over only the nets on which it depends."""
+    nets = [ZERO, ONE, *sorted({net for _, inputs in operands for net in inputs} - {ZERO, ONE})]
+    shape = tuple((inner, tuple(map(nets.index, inputs))) for inner, inputs in operands)
+    table, used = _composed_shape(table, shape, len(nets) - 2)
+    return table, tuple(nets[2 + position] for position in used)
+
+
+@cache
+def _composed_shape(
+    table: int, shape: tuple[tuple[int, tuple[int, ...]], ...], count: int
+) -> tuple[int, tuple[int, ...]]:
+    def output(row: int) -> int:
+        values = [0, 1, *(row >> position & 1 for position in range(count))]
+        return evaluate(table, [evaluate(inner, [values[i] for i in places]) for inner, places in shape])
+
+    rows = [output(row) for row in range(1 << count)]
+    used = tuple(p for p in range(count) if any(rows[row] != rows[row ^ 1 << p] for row in range(1 << count)))
+    spread = [sum((row >> i & 1) << p for i, p in enumerate(used)) for row in range(1 << len(used))]
+    return sum(rows[full] << row for row, full in enumerate(spread)), used
+
+
+def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
+    def each(nets: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(map(new, nets))
+
+    def memory_renamed(memory: Memory) -> Memory:
+        reads = [ReadPort(each(port.address), port.data, new(port.enable)) for port in memory.reads]
+        writes = [WritePort(*map(each, port)) for port in memory.writes]
+        return replace(
+            memory, reads=reads, writes=[port for port in writes if any(port.enables) or port.flips]
+        )
+
+    return replace(
+        netlist,
+        wires={name: each(nets) for name, nets in netlist.wires.items()},
+        declared={name: each(nets) for name, nets in netlist.declared.items()},
+        flip_flops=[flip_flop._replace(d=new(flip_flop.d)) for flip_flop in netlist.flip_flops],
+        products=[Product(each(a), each(b), each(y), signed) for a, b, y, signed in netlist.products],
+        memories=[memory_renamed(memory) for memory in netlist.memories],
+    )
+
+
+def _without_dead(netlist: Netlist) -> Netlist:
+    live = netlist.influencing([net for nets in netlist.wires.values() for net in nets])
+    return replace(
+        netlist,
+        gates={net: gate for net, gate in netlist.gates.items() if net in live},
+        flip_flops=[flip_flop for flip_flop in netlist.flip_flops if flip_flop.q in live],
+        memories=[m for m in netlist.memories if any(live.intersection(port.data) for port in m.reads)],
+    )
+
+
+def _without_dead_gates(netlist: Netlist) -> Netlist:
+    live = netlist.influencing(netlist.sinks())
+    return replace(netlist, gates={net: gate for net, gate in netlist.gates.items() if net in live})
+
+
+def fused(netlist: Netlist) -> Netlist:
+    """Of a folded netlist, moves each gate into its only user where three inputs are enough for both."""
+    netlist = _without_dead_gates(netlist)
+    gates = netlist.gates
+    users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
+    users.update({net for nets in netlist.declared.values() for net in nets})
+    for net, gate in gates.items():
+        for source in gate.inputs:
+            inner, outer = gates.get(source), gates[net]
+            # A gate at an instance's edge stays, as it may be what keeps that instance idle.
+            if not inner or users[source] != 1 or inner.origin.instance != outer.origin.instance:
+                continue
+            if source in outer.inputs and len({*outer.inputs, *inner.inputs}) <= 4:
+                operands = [
+                    (inner.table, inner.inputs) if n == source else (BUFFER, (n,)) for n in outer.inputs
+                ]
+                gates[net] = Gate(*_composed(outer.table, operands), outer.origin)
+                users.subtract(outer.inputs + inner.inputs)
+                users.update(gates[net].inputs)
+    return _without_dead_gates(folded(_without_dead_gates(netlist)))
+
+
+def _find_read_enables(
+    netlist: Netlist, masks_of: Callable[[int, Gate, set[int]], set[tuple[int, int]]]
+) -> None:
+    """Gives a read port the enable of the register behind it, so that idle ports cost nothing."""
+    sinks, feeds = set(netlist.sinks()), netlist.combinational_inputs()
+    for memory in netlist.memories:
+        for index, port in enumerate(memory.reads):
+            data = set(port.data)
+            masks = [
+                masks_of(net, gate, data)
+                for net, gate in netlist.gates.items()
+                if not data.isdisjoint(gate.inputs)
+            ]
+            if port.enable != ONE or data & sinks or not masks:
+                continue
+            for net, masking_level in sorted(set.intersection(*masks)):
+                if data.isdisjoint(depth_first(net, feeds, set())):
+                    enable = GateWriter(netlist, Origin("")).gate(NOT if masking_level else BUFFER, net)
+                    memory.reads[index] = port._replace(enable=enable)
+                    feeds = netlist.combinational_inputs()
+                    break
+
+
+def _masks(_: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
+    """The inputs, each with a level, that make the gate ignore `data`."""
+    masks = set()
+    for net in set(gate.inputs) - data:
+        for level in (ZERO, ONE):
+            operands = [(BUFFER, (level if source == net else source,)) for source in gate.inputs]
+            if data.isdisjoint(_composed(gate.table, operands)[1]):
+                masks.add((net, level))
+    return masks

@@ -1,0 +1,1 @@
+"""From toggles to a measured trace."""

@@ -1,0 +1,167 @@
+"""The simulated measurement chain: supply filter, jitter and trigger delay, noise, and the ADC."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+from numba import njit
+
+from sidelab.lab.errors import UsageError
+from sidelab.lab.power.model import MA_PER_WEIGHT
+from sidelab.lab.support.jit import compiled
+
+#: The supply's decoupling spreads a cycle's charge with a time constant of one cycle.
+FILTER_TAPS = np.exp(-np.arange(8.0)) / np.exp(-np.arange(8.0)).sum()
+DEFAULT_NOISE_MA = 0.5
+MAX_DELAY_CYCLES = 10_000
+#: The sampling clock's error drifts to a new random value over this many cycles.
+_WANDER_CYCLES = 64
+_QUANTILES = 4096
+_ADC_MAX = 32767
+
+
+@dataclass(frozen=True)
+class Chain:
+    noise: float = DEFAULT_NOISE_MA
+    jitter: float = 0.0
+    trigger_delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.noise < math.inf:
+            raise UsageError(f"the noise must be 0 mA or more, not {self.noise}")
+        for name, cycles in (("jitter", self.jitter), ("trigger delay", self.trigger_delay)):
+            if not 0 <= cycles <= MAX_DELAY_CYCLES:
+                raise UsageError(
+                    f"the {name} must be between 0 and {MAX_DELAY_CYCLES:,} cycles, not {cycles}"
+                )
+
+    @property
+    def memory(self) -> int:
+        """How many earlier cycles a sample can depend on."""
+        return len(FILTER_TAPS) + math.ceil(self.jitter + self.trigger_delay)
+
+    def step_ma(self, total_weight: int) -> float:
+        """The ADC's step: the finest power of two with which nothing clips, even if every net toggles."""
+        peak = total_weight * MA_PER_WEIGHT + 8 * self.noise
+        return 2.0 ** math.ceil(math.log2(max(peak, MA_PER_WEIGHT) / _ADC_MAX))
+
+
+class Probe:
+    """Measures a batch's lanes, one block of cycles after another."""
+
+    def __init__(self, chain: Chain, step_ma: float, seeds: np.ndarray, block_cycles: int) -> None:
+        self.chain, self.seeds = chain, seeds
+        self.taps = (FILTER_TAPS * MA_PER_WEIGHT / step_ma).astype(np.float32)
+        self.quantiles = (_quarter_normals() * chain.noise / step_ma).astype(np.float32)
+        # One row for each lane: its earlier cycles, then the block.
+        self.toggles = np.zeros((len(seeds), chain.memory + block_cycles), np.float32)
+        self.cycles = 0
+
+    def feed(self, counts: np.ndarray) -> None:
+        """Takes the next block's weighted toggles, (cycle, lane)."""
+        _append(self.toggles, self.chain.memory, self.cycles, counts)
+        self.cycles = len(counts)
+
+    def sample(self, spans: np.ndarray, samples: np.ndarray, first_position: int) -> None:
+        """Digitizes spans of the block.
+
+        A span is (lane, first cycle, end cycle, position in the trace, cycles since the trigger).
+        """
+        chain = self.chain
+        _sample(
+            self.toggles,
+            chain.memory,
+            self.taps,
+            self.quantiles,
+            self.seeds,
+            chain.jitter,
+            chain.trigger_delay,
+            spans,
+            samples,
+            first_position,
+        )
+
+
+@cache
+def _quarter_normals() -> np.ndarray:
+    """Quantiles of which four add up to a unit normal, with tails past seven standard deviations."""
+    values = np.array([NormalDist().inv_cdf((index + 0.5) / _QUANTILES) for index in range(_QUANTILES)])
+    return values / values.std() / 2
+
+
+@compiled()
+def _append(toggles: np.ndarray, memory: int, filled: int, counts: np.ndarray) -> None:
+    lanes = len(toggles)
+    for lane in range(lanes):
+        for cycle in range(memory):
+            toggles[lane, cycle] = toggles[lane, filled + cycle]
+    # In tiles, since rows of both arrays are whole pages apart.
+    for first in range(0, len(counts), 8):
+        tile = counts[first : first + 8]
+        for lane in range(lanes):
+            row = toggles[lane, memory + first :]
+            for cycle in range(len(tile)):
+                row[cycle] = np.int32(tile[cycle, lane])
+
+
+@njit(inline="always")
+def _hash(seed: np.uint64, counter: int) -> np.uint64:
+    """SplitMix64's output at `counter`, so that any sample's noise can be drawn without those before it."""
+    x = seed + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> np.uint64(31)
+
+
+@njit(inline="always")
+def _uniform(seed: np.uint64, counter: int) -> float:
+    return float(_hash(~seed, counter) >> np.uint64(11)) / 2.0**53
+
+
+@njit(inline="always")
+def _filtered(row: np.ndarray, taps: np.ndarray, oldest: np.uint64) -> np.float32:
+    total = np.float32(0)
+    for tap in range(len(FILTER_TAPS)):
+        total += taps[len(FILTER_TAPS) - 1 - tap] * row[oldest + np.uint64(tap)]
+    return total
+
+
+@compiled()
+def _sample(
+    toggles: np.ndarray,
+    memory: int,
+    taps: np.ndarray,
+    quantiles: np.ndarray,
+    seeds: np.ndarray,
+    jitter: float,
+    trigger_delay: float,
+    spans: np.ndarray,
+    samples: np.ndarray,
+    first_position: int,
+) -> None:
+    levels = np.empty(toggles.shape[1], np.float32)
+    mask = np.uint64(_QUANTILES - 1)
+    for span in range(len(spans)):
+        lane, first, end, position, elapsed = spans[span]
+        row, seed, out = toggles[lane], seeds[lane], samples[lane, position - first_position :]
+        oldest = memory + first - len(FILTER_TAPS) + 1
+        if jitter == 0 and trigger_delay == 0:
+            for i in range(end - first):
+                levels[i] = _filtered(row, taps, np.uint64(oldest + i))
+        else:
+            for i in range(end - first):
+                knot, past = divmod(elapsed + i, _WANDER_CYCLES)
+                before, after = _uniform(seed, knot + 1), _uniform(seed, knot + 2)
+                delay = trigger_delay * _uniform(seed, 0) + jitter * (
+                    before + (after - before) * past / _WANDER_CYCLES
+                )
+                newer = _filtered(row, taps, np.uint64(oldest + i - int(delay)))
+                older = _filtered(row, taps, np.uint64(oldest + i - int(delay) - 1))
+                levels[i] = newer + (older - newer) * (delay - int(delay))
+        for i in range(end - first):
+            bits, level = _hash(seed, elapsed + i), levels[i]
+            for shift in range(0, 64, 16):
+                level += quantiles[bits >> np.uint64(shift) & mask]
+            out[i] = np.int16(np.rint(level))

@@ -1,0 +1,1 @@
+"""From a netlist to machine code."""

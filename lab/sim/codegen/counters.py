@@ -1,0 +1,78 @@
+"""Machine code that adds up toggles for every lane at once, with carry-save adders."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sidelab.lab.netlist.cells import XOR3
+from sidelab.lab.sim.codegen.ir import ZEROS, Function
+from sidelab.lab.sim.layout import CounterPlace
+
+#: The carry of a + b + c, given (b, c, sum).
+_CARRY = 0b1000_1110
+
+
+class Counted(NamedTuple):
+    """Each toggle of a net adds `weight` to the counter `group`."""
+
+    group: int
+    weight: int
+
+
+def place_counters(counted: dict[int, Counted]) -> list[CounterPlace]:
+    """Packs one counter for each group into 32-bit rows, each wide enough for all its nets to toggle."""
+    totals = [0] * (max((group for group, _ in counted.values()), default=-1) + 1)
+    for group, weight in counted.values():
+        totals[group] += weight
+    places, row, shift = [], 0, 0
+    for bits in (total.bit_length() for total in totals):
+        if shift + bits > 32:
+            row, shift = row + 1, 0
+        places.append(CounterPlace(row, shift, bits))
+        shift += bits
+    return places
+
+
+def full_adder(f: Function, a: str, b: str, c: str) -> tuple[str, str]:
+    """The sum and the carry."""
+    if not f.ternary:
+        either = f.binary("xor", b, c)
+        return f.binary("xor", a, either), f.binary("or", f.binary("and", b, c), f.binary("and", a, either))
+    # From the sum, the carry needs no copy of an operand that the sum has overwritten.
+    total = f.gate(XOR3, a, b, c)
+    return total, f.gate(_CARRY, b, c, total)
+
+
+class Sum:
+    """A number in each lane, as the planes of each weight that are yet to be added."""
+
+    def __init__(self, function: Function, planes: Iterable[str] = ()) -> None:
+        self.function = function
+        self.columns: dict[int, list[str]] = defaultdict(list)
+        for plane in planes:
+            self.add(plane)
+
+    def add(self, plane: str, weight: int = 1) -> None:
+        for bit in range(weight.bit_length()):
+            if weight >> bit & 1:
+                self._push(bit, plane)
+
+    def settled(self, bit: int) -> str:
+        """One bit of the number. The lower ones must have been settled."""
+        if len(self.columns[bit]) == 2:
+            self._push(bit, ZEROS)
+        return [*self.columns[bit], ZEROS][0]
+
+    def add_to(self, place: CounterPlace, first_plane: int, base: str = "%base") -> None:
+        """Counters are planes, one for each bit, from `first_plane` on."""
+        for bit in range(min(self.columns), place.bits):
+            plane = first_plane + 32 * place.row + place.shift + bit
+            self._push(bit, self.function.load(plane, base))
+            self.function.store(self.settled(bit), plane, base)
+
+    def _push(self, bit: int, plane: str) -> None:
+        self.columns[bit].append(plane)
+        if len(self.columns[bit]) == 3:
+            total, carry = full_adder(self.function, *self.columns[bit])
+            self.columns[bit] = [total]
+            self._push(bit + 1, carry)

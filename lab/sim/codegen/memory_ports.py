@@ -1,0 +1,297 @@
+"""Machine code for memory ports, which carry words between planes and a memory's rows.
+
+Lanes that run the same program mostly use the same address, and then a port moves one row by whole
+vectors. Otherwise it sweeps every row of a shallow memory, and moves each lane's word of a deep one.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+from sidelab.lab.netlist.cells import MUX
+from sidelab.lab.netlist.graph import Memory
+from sidelab.lab.sim.codegen.arrays import ArrayWriter, write_heap
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, splat
+from sidelab.lab.sim.codegen.products import ProductTable
+from sidelab.lab.sim.layout import SPARE_ROWS, Layout
+
+_UNROLL = 16
+_SHALLOW_WORDS = 12
+#: Planes that a port may use as it likes: 32 each for addresses, words and masks.
+WORK_PLANES = 96
+_ADDRESSES, _WORDS, _MASKS = 0, 32, 64
+
+
+def transposed(function: Function, vectors: list[str], wanted: int = 32) -> list[str]:
+    """Transposes the 32 × 32 bits at each place in 32 vectors. Missing vectors are zero."""
+    rows = vectors + [ZEROS] * (32 - len(vectors))
+
+    def exchange(low: int, distance: int) -> None:
+        mask = splat(sum(1 << bit for bit in range(32) if not bit & distance))
+        a, b = rows[low], rows[low + distance]
+        if a == b == ZEROS:
+            return
+        for index, kept, moved, shift in ((low, a, b, "shl"), (low + distance, b, a, "lshr")):
+            moved = moved if moved == ZEROS else function.binary(shift, moved, splat(distance))
+            pair = (moved, kept) if shift == "shl" else (kept, moved)
+            rows[index] = function.gate(MUX, *pair, mask)
+
+    def split(first: int, distance: int) -> None:
+        if distance and first < wanted:
+            for low in range(first, first + distance):
+                exchange(low, distance)
+            split(first, distance // 2)
+            split(first + distance, distance // 2)
+
+    def join(first: int, distance: int) -> None:
+        if distance:
+            join(first, distance // 2)
+            join(first + distance, distance // 2)
+            for low in range(first, first + distance):
+                exchange(low, distance)
+
+    # The stages commute. Either order leaves out the work on vectors that are zero or unwanted.
+    (split if wanted < 32 else join)(0, 16)
+    return rows[:wanted]
+
+
+class PortWriter:
+    """Writes each distinct port function once. All take (operand planes, first row, work planes)."""
+
+    def __init__(self, layout: Layout, ternary: bool) -> None:
+        self.layout = layout
+        self.ternary = ternary
+        self.functions: dict[tuple, Function] = {}
+
+    def read(self, memory: Memory, address_bits: int) -> str:
+        """Operands: the address, the enable, then the data."""
+        if isinstance(memory, ProductTable):
+            right_bits = address_bits - memory.left_bits
+            if memory.counted:
+                place, weight = self.layout.counters[memory.counted.group], memory.counted.weight
+                add_heap = self._shared(write_heap, place, 2 * weight)
+                return self._shared(ArrayWriter, memory.left_bits, right_bits, place, weight, add_heap)
+            return self._shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
+        return self._shared(self._read, memory.first, memory.depth, address_bits, memory.width)
+
+    def write(self, memory: Memory, address_bits: int, enable_of_bit: tuple[int, ...]) -> str:
+        """Operands: the address, the data, then each distinct enable."""
+        return self._shared(self._write, memory.first, memory.depth, address_bits, enable_of_bit)
+
+    def transpose(self, given: int, wanted: int) -> str:
+        """Takes (source, destination, nothing)."""
+        return self._shared(self._transpose, given, wanted)
+
+    def _shared(self, write: Callable[..., object], *shape: object) -> str:
+        key = (write.__name__, *shape)
+        if key not in self.functions:
+            name = f"port{len(self.functions)}"
+            self.functions[key] = Function(name, self.layout.lanes, self.ternary, "%base", "%rows", "%work")
+            write(self.functions[key], *shape)
+        return self.functions[key].name
+
+    def _transpose(self, f: Function, given: int, wanted: int) -> None:
+        for index, vector in enumerate(transposed(f, [f.load(i) for i in range(given)], wanted)):
+            f.store(vector, index, "%rows")
+
+    def _multiply(self, f: Function, left_bits: int, right_bits: int, width: int, signed: bool) -> None:
+        operands = [(0, left_bits, 0), (left_bits, right_bits, 32)]
+        for first, bits, words in operands:
+            f.call(self.transpose(bits, 32), f.plane(first), f.plane(words, "%work"), "null")
+        wide = f"<{f.elements} x i64>"
+        with f.loop(32) as vector:
+            work, factors = f.plane(vector, "%work"), []
+            for _, bits, words in operands:
+                word = f.load(words, work)
+                if signed:
+                    word = f.binary("ashr", f.binary("shl", word, splat(32 - bits)), splat(32 - bits))
+                factors.append(f.value(f"{'sext' if signed else 'zext'} {f.vector} {word} to {wide}"))
+            product = f.value(f"mul {wide} {factors[0]}, {factors[1]}")
+            for low in range(0, width, 32):
+                half = f.value(f"lshr {wide} {product}, splat (i64 {low})")
+                f.store(f.value(f"trunc {wide} {half} to {f.vector}"), low, work)
+        for low in range(0, width, 32):
+            result = f.plane(left_bits + right_bits + 1 + low)
+            f.call(self.transpose(32, min(32, width - low)), f.plane(low, "%work"), result, "null")
+
+    def _read(self, f: Function, first: int, depth: int, address_bits: int, width: int) -> None:
+        enable, differing, end = f.load(address_bits), f.label(), f.label()
+        f.unless(f.any(enable), end)
+        access = _Access(self, f, first, depth, address_bits, enable, outside=depth)
+
+        def deliver(words: str, low: int) -> None:
+            f.call(self.transpose(32, min(32, width - low)), words, f.plane(address_bits + 1 + low), "null")
+
+        row = access.common_row(differing)
+        for low in range(0, width, 32):
+            deliver(access.table(low, row), low)
+        f.line(f"br label %{end}\n{differing}:")
+        access.decode()
+        for low in range(0, width, 32):
+            access.gather(access.table(low))
+            deliver(f.plane(_WORDS, "%work"), low)
+        f.begin(end)
+
+    def _write(
+        self, f: Function, first: int, depth: int, address_bits: int, enable_of_bit: tuple[int, ...]
+    ) -> None:
+        """The caller has found that some lane writes."""
+        width, differing, end = len(enable_of_bit), f.label(), f.label()
+        enables = [f.load(address_bits + width + index) for index in range(max(enable_of_bit) + 1)]
+        active = reduce(partial(f.binary, "or"), enables)
+        access = _Access(self, f, first, depth, address_bits, active, outside=depth + 1)
+
+        def prepare(low: int) -> Callable[[str], str]:
+            """Leaves a table's words in the work planes, and returns the bits to write by row vector."""
+            bits = enable_of_bit[low : low + 32]
+            words = f.plane(_WORDS, "%work")
+            f.call(self.transpose(len(bits), 32), f.plane(address_bits + low), words, "null")
+
+            def mask(vector: str) -> str:
+                written = ZEROS
+                for index in sorted(set(bits)):
+                    covered = splat(sum(1 << bit for bit, enable in enumerate(bits) if enable == index))
+                    lanes = _in_lanes(f, enables[index], _lane_bit(f, vector), covered, ZEROS)
+                    written = f.binary("or", written, lanes)
+                return written
+
+            return mask
+
+        row = access.common_row(differing)
+        for low in range(0, width, 32):
+            mask = prepare(low)
+            with f.loop(32) as vector:
+                stored, word = (
+                    f.plane(vector, access.table(low, row)),
+                    f.load(_WORDS, f.plane(vector, "%work")),
+                )
+                f.store(f.gate(MUX, f.load(0, stored), word, mask(vector)), 0, stored)
+        f.line(f"br label %{end}\n{differing}:")
+        access.decode()
+        for low in range(0, width, 32):
+            mask = prepare(low)
+            access.scatter(access.table(low), mask if len(enables) > 1 else None)
+        f.begin(end)
+
+
+class _Access:
+    """The addresses of one port's active lanes. Those beyond the memory get the row `outside`."""
+
+    def __init__(
+        self,
+        ports: PortWriter,
+        f: Function,
+        first: int,
+        depth: int,
+        address_bits: int,
+        active: str,
+        outside: int,
+    ) -> None:
+        self.ports, self.f, self.row_words = ports, f, ports.layout.row_words
+        self.first, self.depth, self.active, self.outside = first, depth, active, outside
+        self.address = [f.load(bit) for bit in range(address_bits)]
+        self.shallow = depth <= _SHALLOW_WORDS
+
+    def table(self, low_bit: int, row: str = "%rows") -> str:
+        return self.f.word(low_bit // 32 * (self.depth + SPARE_ROWS) * self.row_words, row)
+
+    def common_row(self, otherwise: str) -> str:
+        """The row that all active lanes address. Jumps to `otherwise` if they differ."""
+        f, address, differing = self.f, "0", ZEROS
+        for bit, plane in enumerate(self.address):
+            high = f.any(f.binary("and", plane, self.active))
+            expected = f.value(f"select i1 {high}, {f.vector} {ONES}, {f.vector} {ZEROS}")
+            differing = f.binary("or", differing, f.binary("xor", plane, expected))
+            address = f.value(f"or i64 {address}, {f.value(f'select i1 {high}, i64 {1 << bit}, i64 0')}")
+        f.unless(f.value(f"xor i1 {f.any(f.binary('and', differing, self.active))}, true"), otherwise)
+        row = f.value(f"sub i64 {address}, {self.first}")
+        inside = f.value(f"icmp ult i64 {row}, {self.depth}")
+        row = f.value(f"select i1 {inside}, i64 {row}, i64 {self.outside}")
+        return f.word(f.value(f"mul i64 {row}, {self.row_words}"), "%rows")
+
+    def decode(self) -> None:
+        """Leaves in the work planes the lanes that address each row, or else each lane's offset."""
+        f = self.f
+        if self.shallow:
+            for row in range(self.depth):
+                address = self.first + row
+                lanes = ZEROS if address >> len(self.address) else self.active
+                for bit, plane in enumerate(self.address):
+                    lanes = f.binary("and" if address >> bit & 1 else "and-not", lanes, plane)
+                f.store(lanes, _ADDRESSES + row, "%work")
+            return
+        f.call(self.ports.transpose(len(self.address), 32), "%base", f.plane(_ADDRESSES, "%work"), "null")
+        with f.loop(32) as vector:
+            work = f.plane(vector, "%work")
+            rows = f.binary("sub", f.load(_ADDRESSES, work), splat(self.first))
+            inside = f.value(f"icmp ult {f.vector} {rows}, {splat(self.depth)}")
+            rows = f.select(inside, rows, splat(self.outside))
+            rows = _in_lanes(f, self.active, _lane_bit(f, vector), rows, splat(self.outside))
+            f.store(f.binary("mul", rows, splat(self.row_words)), _ADDRESSES, work)
+
+    def gather(self, table: str) -> None:
+        """Brings each lane's word to the work planes."""
+        f = self.f
+        if self.shallow:
+            rows = [f.load(_ADDRESSES + row, "%work") for row in range(self.depth)]
+            with f.loop(32) as vector:
+                word, bit, column = ZEROS, _lane_bit(f, vector), f.plane(vector, table)
+                for row, lanes in enumerate(rows):
+                    word = _in_lanes(f, lanes, bit, f.load(0, f.word(row * self.row_words, column)), word)
+                f.store(word, _WORDS, f.plane(vector, "%work"))
+            return
+
+        def move(stored: str, work: str) -> None:
+            f.line(f"store i32 {f.value(f'load i32, ptr {stored}')}, ptr {f.plane(_WORDS, work)}")
+
+        self._each_lane(table, move)
+
+    def scatter(self, table: str, mask: Callable[[str], str] | None) -> None:
+        """Stores each lane's word from the work planes: only the bits in `mask`, if there is one."""
+        f = self.f
+        if self.shallow:
+            rows = [f.load(_ADDRESSES + row, "%work") for row in range(self.depth)]
+            with f.loop(32) as vector:
+                word, bit = f.load(_WORDS, f.plane(vector, "%work")), _lane_bit(f, vector)
+                bits = mask and mask(vector)
+                for row, lanes in enumerate(rows):
+                    stored = f.word(row * self.row_words, f.plane(vector, table))
+                    old = f.load(0, stored)
+                    new = f.gate(MUX, old, word, bits) if bits else word
+                    f.store(_in_lanes(f, lanes, bit, new, old), 0, stored)
+            return
+        if mask:
+            with f.loop(32) as vector:
+                f.store(mask(vector), _MASKS, f.plane(vector, "%work"))
+
+        def move(stored: str, work: str) -> None:
+            word = f.value(f"load i32, ptr {f.plane(_WORDS, work)}")
+            if mask:
+                old, bits = (f.value(f"load i32, ptr {at}") for at in (stored, f.plane(_MASKS, work)))
+                change = f.value(f"and i32 {f.value(f'xor i32 {old}, {word}')}, {bits}")
+                word = f.value(f"xor i32 {old}, {change}")
+            f.line(f"store i32 {word}, ptr {stored}")
+
+        self._each_lane(table, move)
+
+    def _each_lane(self, table: str, move: Callable[[str, str], None]) -> None:
+        """Calls `move` with each lane's word in the memory and its place in the work planes."""
+        f = self.f
+        with f.loop(32 * f.elements, _UNROLL) as lane:
+            column, own = f.word(lane, table), f.word(lane, "%work")
+            for step in range(_UNROLL):
+                work = f.word(step, own)
+                offset = f.value(f"zext i32 {f.value(f'load i32, ptr {f.plane(_ADDRESSES, work)}')} to i64")
+                move(f.word(step, f.word(offset, column)), work)
+
+
+def _lane_bit(f: Function, vector: str) -> str:
+    """In every word of a plane, the bit of the lanes whose words are in a row's `vector`."""
+    bit = f.value(f"shl i32 1, {f.value(f'trunc i64 {vector} to i32')}")
+    first = f.value(f"insertelement {f.vector} poison, i32 {bit}, i32 0")
+    return f.value(f"shufflevector {f.vector} {first}, {f.vector} poison, {f.vector} {ZEROS}")
+
+
+def _in_lanes(f: Function, plane: str, lane_bit: str, chosen: str, otherwise: str) -> str:
+    return f.select(
+        f.value(f"icmp ne {f.vector} {f.binary('and', plane, lane_bit)}, {ZEROS}"), chosen, otherwise
+    )

@@ -1,0 +1,99 @@
+"""Starts executions on a simulation: from reset, or after another operation with no reset between."""
+
+from typing import cast
+
+import numpy as np
+
+from sidelab.lab.batches import Executions
+from sidelab.lab.bench import Window
+from sidelab.lab.design import Design, Probes, RepeatingDriver
+from sidelab.lab.sim.codegen.stepping import run_cycle
+from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.simulation import Simulation
+from sidelab.lab.sim.trigger_tracker import HUNG, RUNNING, TRAPPED, Follower
+from sidelab.lab.support.jit import compiled
+
+#: Compiled code notices no Ctrl-C.
+_LONGEST_CALL = 1 << 14
+
+
+def start_executions(
+    design: Design, simulation: Simulation, executions: Executions, window: Window, max_cycles: int
+) -> Follower:
+    """Hands `executions` to the lanes of a booted simulation, and returns their follower.
+
+    If they have a `before`, that has run when this returns, and the trigger may be high in the very next
+    cycle. That cycle's toggles count: the simulation's wires show the values that they start from.
+    An execution whose first operation trapped or hung has ended so.
+    """
+    rows, count = np.arange(simulation.lanes), len(executions)
+    # Spare lanes repeat an execution: they then wake nothing, and address what it addresses.
+    padded = executions if count == simulation.lanes else executions[rows * (rows < count)]
+    follower = Follower(design.probes, simulation.layout, count, window)
+    if padded.before is None:
+        design.driver.start(simulation, padded)
+        return follower
+
+    def finish() -> None:
+        follower.lanes["state"] = _run_to_ends(simulation, design.probes, max_cycles)[:count]
+        simulation.run(padded.pause)
+
+    cast(RepeatingDriver, design.driver).start_second(simulation, padded, finish)
+    return follower
+
+
+def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.ndarray:
+    """Leaves each lane as it was when its own operation ended, so that none waits for another.
+
+    Returns each lane's state for a follower.
+    """
+    watched = [_earliest_plane(simulation, wire) for wire in (probes.done, *probes.traps)]
+    traps = watched[1:]
+    offsets = np.array(watched) * simulation.layout.plane_words
+    pending = np.full(simulation.layout.plane_words, 0xFFFFFFFF, np.uint32)
+    states, left = np.full(simulation.lanes, HUNG), max_cycles
+    bits = simulation.state.copy()
+    memories: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
+    while left and pending.any():
+        left -= _run_until_any(
+            simulation.kernel.address, simulation.buffer, offsets, pending, min(left, _LONGEST_CALL)
+        )
+        ended = np.bitwise_or.reduce(simulation.planes[watched]) & pending
+        if not ended.any():
+            continue
+        lanes = np.flatnonzero(lane_bits(ended))
+        states[lanes] = np.where(lane_bits(simulation.planes[traps])[:, lanes].any(axis=0), TRAPPED, RUNNING)
+        bits ^= (bits ^ simulation.state) & ended
+        pending &= ~ended
+        if pending.any():
+            memories.append(
+                (lanes, {name: words[:, :, lanes] for name, words in simulation.memories.items()})
+            )
+    simulation.state[:] = bits
+    for lanes, contents in memories:
+        for name, words in contents.items():
+            simulation.memories[name][:, :, lanes] = words
+    simulation.wake()
+    return states
+
+
+def _earliest_plane(simulation: Simulation, wire: str) -> int:
+    """A register shows its value a cycle sooner than the wire that it drives."""
+    netlist, layout = simulation.kernel.netlist, simulation.layout
+    net = netlist.wires[wire][0]
+    registers = (layout.registers[ff.register][ff.bit] for ff in netlist.flip_flops if ff.q == net)
+    return next(registers, layout.wires[wire][0])
+
+
+@compiled()
+def _run_until_any(
+    address: int, buffer: np.ndarray, offsets: np.ndarray, lanes: np.ndarray, cycles: int
+) -> int:
+    """Runs until a plane at one of `offsets` is high in one of `lanes`, and returns the cycles done."""
+    for cycle in range(cycles):
+        run_cycle(address, buffer)  # type: ignore[call-arg]
+        for offset in offsets:
+            for word in range(len(lanes)):
+                if buffer[offset + word] & lanes[word]:
+                    return cycle + 1
+    return cycles

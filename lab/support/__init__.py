@@ -1,0 +1,1 @@
+"""The cache, files, and the tools that are run."""

@@ -1,0 +1,1 @@
+"""Trace sets, wherever their samples are."""

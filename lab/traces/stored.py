@@ -1,0 +1,119 @@
+"""Traces in a run folder: how a shard holds them, and the trace set that reads them back."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import h5py
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.runs.folder import RunFolder, resume_command
+from sidelab.lab.traces.traceset import TraceSet
+
+PART = "traces"
+_CHUNK_BYTES = 1 << 18
+
+
+class TraceWriter:
+    """Fills a shard. It is a bench's trace sink, or takes whole traces in one call."""
+
+    def __init__(self, shard: h5py.File) -> None:
+        self.shard = shard
+
+    def __call__(self, block: np.ndarray) -> None:
+        count, width = block.shape
+        if "traces" not in self.shard:
+            columns = max(1, min(width, 8192))
+            rows = max(1, min(count, _CHUNK_BYTES // (columns * block.itemsize)))
+            self.shard.create_dataset(
+                "traces", (count, 0), block.dtype, maxshape=(count, None), chunks=(rows, columns)
+            )
+        traces = self.shard["traces"]
+        traces.resize(traces.shape[1] + width, axis=1)
+        traces[:, traces.shape[1] - width :] = block
+
+    def finish(
+        self, lengths: np.ndarray, data: Mapping[str, np.ndarray], secrets: Mapping[str, np.ndarray]
+    ) -> None:
+        if "traces" not in self.shard:
+            self(np.zeros((len(lengths), 0), np.int16))
+        self.shard["lengths"] = lengths
+        for name, columns in (("data", data), ("secrets", secrets)):
+            self.shard.create_group(name).update(columns)
+
+
+class StoredTraces(TraceSet):
+    """The first `count` traces of a run, by default all that it has finished without a gap."""
+
+    def __init__(self, run: RunFolder, part: str = PART, count: int | None = None) -> None:
+        self.run, self.shards, self.count = run, [], 0
+        for shard in run.shards(part):
+            if shard.batch.start == self.count and (count is None or self.count < count):
+                self.shards.append(shard)
+                self.count = shard.batch.stop
+        if not self.shards or "calibration" not in run.manifest:
+            hint = "" if run.finished else f"; {resume_command(run.path)} finishes the run"
+            raise SidelabError(f"{run.path} holds no traces{hint}")
+        self.count = min(self.count, count or self.count)
+        extremes = np.array([(block.min(), block.max()) for block in self.blocks("lengths")])
+        self._shortest, self.samples = int(extremes.min()), int(extremes.max())
+        with self.shards[0].open() as first:
+            self.dtype = first["traces"].dtype
+            self.data, self.secrets = (
+                _Columns(self, name, list(first[name])) for name in ("data", "secrets")
+            )
+        calibration = run.manifest["calibration"]
+        self.scale, self.offset, self.unit = calibration["scale"], calibration["offset"], calibration["unit"]
+        self.sample_interval_s = calibration["sample_interval_s"]
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        alike = self._shortest == self.samples
+        return np.broadcast_to(self.samples, self.count) if alike else self.column("lengths")
+
+    def blocks(self, dataset: str, count: int | None = None) -> Iterator[np.ndarray]:
+        """A dataset that every shard has, with one row for each trace, a shard at a time."""
+        count = count or self.count
+        for shard in (shard for shard in self.shards if shard.batch.start < count):
+            with shard.open() as file:
+                block = file[dataset][: count - shard.batch.start]
+            yield block
+
+    def column(self, dataset: str) -> np.ndarray:
+        return np.concatenate(list(self.blocks(dataset)))
+
+    def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
+        rows, columns = range(self.count)[traces], range(self.samples)[samples]
+        values = np.zeros((len(rows), len(columns)), self.dtype)
+        lowest = bisect_right(self.shards, rows.start, key=lambda shard: shard.batch.stop)
+        beyond = bisect_left(self.shards, rows.stop, key=lambda shard: shard.batch.start)
+        for shard in self.shards[lowest:beyond] if values.size else ():
+            start = shard.batch.start
+            first, end = max(rows.start, start), min(rows.stop, shard.batch.stop)
+            with shard.open() as file:
+                stored = file["traces"][first - start : end - start, columns.start : columns.stop]
+            values[first - rows.start : end - rows.start, : stored.shape[1]] = stored
+        return values
+
+
+class _Columns(Mapping[str, np.ndarray]):
+    """Reads a column when it is first asked for."""
+
+    def __init__(self, traces: StoredTraces, group: str, names: list[str]) -> None:
+        self._traces, self._group = traces, group
+        self._columns: dict[str, np.ndarray | None] = dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if (column := self._columns[name]) is None:
+            column = self._columns[name] = self._traces.column(f"{self._group}/{name}")
+        return column
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)

@@ -1,0 +1,1 @@
+"""A target on an FPGA board."""

@@ -1,0 +1,1 @@
+"""Attacks on `ckks`, `ssa` and `polymul`."""

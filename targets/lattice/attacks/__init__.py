@@ -1,0 +1,1 @@
+"""Attacks on NewHope and ML-KEM."""

@@ -1,0 +1,1 @@
+"""Countermeasures that serve every target."""

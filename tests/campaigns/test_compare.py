@@ -1,0 +1,194 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from sidelab.campaigns.build import build
+from sidelab.campaigns.capture import capture
+from sidelab.campaigns.cli import main
+from sidelab.campaigns.compare import compare
+from sidelab.campaigns.compare.cells import Status, beside_first, near_miss
+from sidelab.campaigns.compare.pareto import tied, unbeaten
+from sidelab.campaigns.resume import resume
+from support.paths import EXAMPLES
+
+SHORT = {"scalar_bits": 64}
+
+
+@pytest.fixture(scope="module")
+def comparison(tmp_path_factory):
+    variants, folder = [["always-add"], ["random-z", "noise"]], tmp_path_factory.mktemp("compare")
+    return compare("ecc", variants, settings=SHORT, tests=["spa"], seed=1, jobs=1, folder=folder)
+
+
+def test_costs_agree_with_separate_commands(comparison, tmp_path):
+    cost, variant = comparison.rows[1]["cost"], {"settings": SHORT, "protect": ["always-add"]}
+    captured = capture("ecc", 16, fresh_secrets=True, seed=1, jobs=1, folder=tmp_path / "capture", **variant)
+    traces = captured.traces
+    assert cost["cycles"] == captured.cycles
+    assert cost["current_ma"] == pytest.approx(np.mean(traces.read()) * traces.scale + traces.offset)
+    size = build("ecc", folder=tmp_path / "build", **variant).values()
+    assert (cost["luts"], cost["flip_flops"]) == (size["luts"], size["flip_flops"])
+
+
+def test_each_variant_is_judged_on_its_own(comparison):
+    bare, regular, noisy = comparison.values()["rows"]
+    assert [row["protect"] for row in (bare, regular, noisy)] == [[], ["always-add"], ["random-z", "noise"]]
+    cells = [row["security"]["adapted_spa"] for row in (bare, regular, noisy)]
+    assert [(each["status"], each.get("only_without_noise", False)) for each in cells] == [
+        ("broken", False),
+        ("broken", True),
+        ("broken", False),
+    ]
+    assert bare["security"]["cpa"]["text"].startswith("not run")
+    assert noisy["overhead"]["energy"] < regular["overhead"]["energy"] / 2
+    assert bare["cost"]["random_bits"] == 0 and noisy["cost"]["random_bits"] > 256 + 64 * 50
+    assert "Leveugle" in (comparison.folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_an_interrupted_comparison_resumes_to_the_same_rows(comparison):
+    for name in ("result.json", "001/spa/result.json", "001/cost.json"):
+        (comparison.folder / name).unlink()
+    assert resume(comparison.folder, jobs=1).rows == comparison.rows
+
+
+def test_a_sweep_takes_every_value(tmp_path):
+    arguments = [
+        "compare",
+        "ecc",
+        "--sweep",
+        "scalar_bits=8,16,0x10",
+        "--tests",
+        "none",
+        "--jobs",
+        "1",
+        "--json",
+    ]
+    rows = json.loads(CliRunner().invoke(main, [*arguments, "-o", str(tmp_path)]).stdout)["rows"]
+    assert [(row["name"], row["unbeaten"]) for row in rows] == [
+        ("scalar_bits=8", True),
+        ("scalar_bits=16", False),
+    ]
+
+
+def row(status="not broken", cycles=100, energy=None, luts=9, time_ci=0, **facts):
+    cost = {"cycles": cycles, "energy_uj": energy, "luts": luts}
+    return {"cost": cost, "time_ci": time_ci, "security": {"test": {"status": status, **facts}}}
+
+
+def test_only_what_was_shown_counts_towards_the_front():
+    rows = [row("broken"), row(cycles=140), row(cycles=150), row("inconclusive", 120)]
+    assert unbeaten(rows) == [True, True, False, False]
+
+
+def cpa(status, traces, **facts):
+    return row(status, traces=traces, escalates=True, **facts)
+
+
+def tvla(status, t, in_outcomes=False):
+    return row(status, max_t=t, in_outcomes=in_outcomes)
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "is_tie"),
+    [
+        (row(cycles=1000), row(cycles=1007), True),
+        (row(cycles=1000), row(cycles=1030), False),
+        (row(cycles=1000), row(cycles=1030, time_ci=0.04), True),
+        (cpa("leaks", 16_384), cpa("broken", 15_000), True),
+        (cpa("not broken", 16_384), cpa("broken", 5_000), False),
+        (cpa("broken", 65_000), cpa("broken", 27_000), True),
+        (cpa("broken", 5_000), cpa("broken", 500), False),
+        (tvla("not broken", 5.5), tvla("leaks", 6.5), True),
+        (tvla("not broken", 4), tvla("leaks", 12), False),
+        (tvla("not broken", 4), tvla("leaks", 4, in_outcomes=True), False),
+        (row("leaks"), row("broken", few_keys=True), True),
+        (row("leaks"), row("broken", few_keys=False), False),
+        (cpa("broken", 50, only_without_noise=True), cpa("broken", 5_000), False),
+        (cpa("not broken", 5_000), cpa("broken", 5_000, only_without_noise=True), False),
+        (row("leaks", interval=[80, 110]), row("leaks", interval=[100, 130]), True),
+        (row("leaks", interval=[80, 90]), row("leaks", interval=[100, 130]), False),
+    ],
+)
+def test_marginal_differences_are_ties(better, worse, is_tie):
+    assert (tied(better, worse), unbeaten([better, worse])) == (is_tie, [True, is_tie])
+
+
+@pytest.mark.parametrize(
+    ("rank", "significant", "is_near"), [(2, True, True), (2, False, False), (3558, True, False)]
+)
+def test_a_cpa_that_misses_by_a_hair_is_not_withstood(rank, significant, is_near):
+    lost = {"guesses": 12289, "right_rank": 5000, "significant": False}
+    assert bool(near_miss([lost | {"right_rank": rank, "significant": significant}, *[lost] * 15])) == is_near
+
+
+def test_a_variant_that_fell_late_neither_beats_one_that_held_nor_loses_to_it():
+    held, fell = cpa("not broken", 80_000), cpa("broken", 65_000)
+    assert (
+        unbeaten([held, fell]) == unbeaten([held | {"cost": row(cycles=110)["cost"]}, fell]) == [True, True]
+    )
+
+
+def test_variants_that_beat_each_other_in_a_ring_all_stay():
+    costs = [1000, 1015, 1030]
+    assert all(unbeaten([row("broken", *np.roll(costs, shift).tolist()) for shift in range(3)]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--protect", "ladder,always-add"], "cannot be combined"),
+        (["--protect", "armour"], "unknown protection"),
+        (["--sweep", "multipliers"], "NAME=A,B"),
+        (["--sweep", "multipliers=1,x"], "whole number"),
+        (["--sweep", "blocks=1", "--set", "blocks=2"], "no --set of the same name"),
+        (["--effort", "some"], "valid: quick, full"),
+        (["--tests", "dpa"], "unknown test"),
+    ],
+)
+def test_bad_requests_are_refused_before_any_work(tmp_path, arguments, cause):
+    ran = CliRunner().invoke(main, ["compare", "ecc", *arguments, "-o", str(tmp_path / "run")])
+    assert (ran.exit_code, cause in ran.stderr, (tmp_path / "run").exists()) == (2, True, False)
+
+
+@pytest.mark.slow
+def test_every_kind_of_test_runs_on_a_kem(tmp_path):
+    security = compare("newhope", [], seed=1, folder=tmp_path).rows[0]["security"]
+    assert {"cpa", "tvla", "zero_inverse", "flips"} <= security.keys()
+    assert security["zero_inverse"]["status"] == security["cpa"]["status"] == "broken"
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [(Status.BROKEN, Status.HELD), (Status.LEAKS, Status.INCONCLUSIVE), (Status.HELD, Status.INCONCLUSIVE)],
+)
+def test_withstanding_a_cpa_counts_only_if_it_broke_the_first_variant(first, expected):
+    for own, shown in (Status.HELD, expected), (Status.BROKEN, Status.BROKEN):
+        assert beside_first({"status": own, "text": ""}, {"status": first})["status"] == shown
+
+
+def test_a_removed_timing_leak_is_credited(tmp_path):
+    result = compare(
+        str(EXAMPLES / "branch/power.toml"), tests=["spa", "tvla"], seed=1, jobs=1, folder=tmp_path
+    )
+    leaky, fixed = ({test: each["status"] for test, each in row["security"].items()} for row in result.rows)
+    assert (leaky["timing"], fixed["timing"]) == ("leaks", "not broken")
+    assert leaky["spa"] == "leaks"
+    assert [row["security"]["spa"].get("only_without_noise") for row in result.rows] == [None, True]
+    assert [row["unbeaten"] for row in result.rows] == [True, True]
+    stored = json.loads((tmp_path / "result.json").read_text())
+    assert stored["finding"] == "found" and "the tests Random flips" in stored["not_covered"]
+
+
+@pytest.mark.slow
+def test_every_attack_that_applies_is_run(tmp_path):
+    rows = compare("ckks", [["shuffle"]], tests=["cpa"], seed=1, folder=tmp_path).rows
+    assert [row["security"]["cpa"]["status"] for row in rows] == ["broken", "broken"]
+    assert rows[1]["security"]["cpa"]["model"] == "plaintext"
+
+
+@pytest.mark.slow
+def test_a_leak_near_the_threshold_is_not_called_held(tmp_path):
+    rows = compare("ntt", [["shuffle"]], tests=["tvla"], seed=1, folder=tmp_path).rows
+    assert rows[1]["security"]["tvla"]["status"] == "leaks"

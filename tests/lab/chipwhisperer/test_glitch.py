@@ -1,0 +1,212 @@
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from operator import methodcaller
+from pathlib import Path
+
+import pytest
+
+from sidelab.campaigns.core.verdict import Finding
+from sidelab.campaigns.glitch import glitch
+from sidelab.campaigns.resume import resume
+from sidelab.lab.chipwhisperer.bench import disconnect
+from sidelab.lab.chipwhisperer.glitcher import Glitcher
+from sidelab.lab.chipwhisperer.rig import Rig
+from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope, toy_glitch
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.runs.folder import RunFolder, write_shard
+from support.hardware import KEY, AesBoard, AesHusky, AesLite, connected_scope, encrypt, write_target
+from support.paths import ROOT
+
+pytestmark = pytest.mark.chipwhisperer
+
+
+def crowbar(scope):
+    return scope.io.values["glitch_lp"] or scope.io.values["glitch_hp"]
+
+
+@pytest.mark.parametrize("scope", [AesHusky, AesLite])
+@pytest.mark.parametrize(("kind", "search"), [("clock", "grid"), ("voltage", "random")])
+def test_the_map_is_the_devices_own(tmp_path, scope, kind, search):
+    target = write_target(tmp_path, extra="reset = true", board="cw310")
+    result = glitch(target, 100, kind=kind, search=search, cycle="50:51", seed=1, bench=scope())
+    for (width, offset, _), outcome, *_ in result.attempts:
+        strength = toy_glitch(width, offset, kind == "voltage")
+        if min(abs(strength - 0.1), abs(strength - 0.4)) > 0.005:
+            assert outcome == ("H" if strength > 0.4 else "SDC" if strength > 0.1 else "masked")
+    swept, refined = result.counts(False), result.counts(True)
+    assert refined["SDC"] / sum(refined.values()) > 2 * swept["SDC"] / sum(swept.values()) > 0
+    assert connected_scope().counts["resets"] == 1 + result.counts()["H"]
+    assert result.finding is Finding.FOUND and "a toy" in result.report().caveat
+
+
+def test_glitches_too_weak_to_do_anything_prove_nothing(tmp_path):
+    result = glitch(write_target(tmp_path), 40, width="1:5", bench=AesHusky())
+    assert result.counts()["masked"] == len(result.attempts) == 40 and result.finding is Finding.INCONCLUSIVE
+
+
+def test_glitches_that_only_crash_the_device_leave_a_doubt(tmp_path):
+    target = write_target(tmp_path, extra="reset = true", board="cw310")
+    swept = glitch(target, 100, cycle="50:51", seed=1, bench=AesHusky())
+    crashes = replace(swept, attempts=[each for each in swept.attempts if each.outcome != "SDC"])
+    assert crashes.finding is Finding.INCONCLUSIVE and "gave no answer in time" in str(crashes.verdict)
+    caught = [each._replace(outcome="detected") if each.outcome == "H" else each for each in crashes.attempts]
+    passed = replace(swept, attempts=caught).to_json()
+    assert passed["finding"] == "none" and "one input" in passed["covered"]
+
+
+def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypatch):
+    def captures(missed, set_up=Glitcher.set_up):
+        def spoiled(glitcher):
+            connected_scope().schedule("missed trigger", after=2, times=missed)
+            set_up(glitcher)
+
+        disconnect()
+        monkeypatch.setattr(Glitcher, "set_up", spoiled)
+        glitch(write_target(tmp_path), 5, width="1:5", bench=AesHusky())
+        return connected_scope().counts["captures"]
+
+    assert captures(2) == captures(0) + 2
+    with pytest.raises(SidelabError, match="missed the trigger 6 times"):
+        captures(100)
+
+
+def test_a_sweep_resumes(tmp_path):
+    whole = glitch(write_target(tmp_path), 40, seed=3, folder="run", bench=AesHusky())
+    disconnect()
+    for shard in [*Path("run/refinement").iterdir(), max(Path("run/sweep").iterdir())]:
+        shard.unlink()
+    assert resume("run").attempts == whole.attempts
+
+
+def test_a_sweep_stored_without_delays_opens(tmp_path):
+    whole = glitch(write_target(tmp_path), 20, refine=0, seed=3, folder="run", bench=AesHusky())
+    for shard in RunFolder("run").shards("sweep"):
+        with shard.open() as file:
+            columns = {name: file[name][:] for name in ("glitches", "outcomes", "inputs", "outputs")}
+        shard.path.unlink()
+        write_shard(shard.path.parent, shard.batch, methodcaller("update", columns))
+    assert resume("run").attempts == whole.attempts
+
+
+def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
+    def damage(board, probability, rng):
+        board.errors = 10**6 * (probability > 0.1)
+        board.left = board.left[: 0 if board.errors else None]
+        return board.advance(1, False)
+
+    monkeypatch.setattr(AesBoard, "disturb", damage)
+    monkeypatch.setattr(AesBoard, "configure", lambda board: (board.reset(), setattr(board, "errors", 0)))
+    target = write_target(tmp_path, extra="reset = true", board="cw310")
+    counts = glitch(target, 40, refine=0, seed=1, cycle=50, bench=AesHusky()).counts()
+    assert counts["SDC"] == 0 and connected_scope().counts["configurations"] == 1 + counts["H"] > 1
+
+
+def test_damage_that_shows_in_the_next_execution_is_put_down_to_its_own_glitch(tmp_path, monkeypatch):
+    def damage(board, probability, rng):
+        if probability > 0.1:
+            board.registers[KEY] = bytes(16)
+        return board.advance(1, False)
+
+    monkeypatch.setattr(AesBoard, "disturb", damage)
+    result = glitch(write_target(tmp_path), 60, refine=0, seed=1, cycle=50, bench=AesHusky())
+    for attempt in result.attempts:
+        strength = toy_glitch(attempt.glitch.width, attempt.glitch.offset, False)
+        if abs(strength - 0.1) > 0.005:
+            assert (attempt.outcome, attempt.delayed) == (
+                ("SDC", True) if strength > 0.1 else ("masked", False)
+            )
+    first = result.values()["corruptions"][0]
+    wrong = encrypt(bytes(16), bytes.fromhex(first["inputs"]["plaintext"]))
+    assert first["delayed"] and first["outputs"]["ciphertext"] == wrong.hex()
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+def test_the_crowbar_is_off_after_an_exception(tmp_path, monkeypatch, failure):
+    seen, run = [], Rig.run
+
+    def failing(rig, *arguments):
+        if crowbar(rig.scope.handle):
+            seen.append(rig.scope.handle)
+            raise failure
+        return run(rig, *arguments)
+
+    monkeypatch.setattr(Rig, "run", failing)
+    handler = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(failure):
+        glitch(write_target(tmp_path), 5, kind="voltage", crowbar="both", bench=AesLite())
+    assert seen and not crowbar(seen[0]) and signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_the_crowbar_is_off_after_an_interrupted_read(tmp_path, monkeypatch):
+    seen, digitized = [], VirtualScope._digitized
+
+    def interrupted(scope, current):
+        if crowbar(scope):
+            seen.append(scope)
+            raise KeyboardInterrupt
+        return digitized(scope, current)
+
+    monkeypatch.setattr(VirtualScope, "_digitized", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        glitch(write_target(tmp_path), 5, kind="voltage", seed=1, bench=AesHusky())
+    assert not crowbar(seen[0])
+
+
+@pytest.mark.parametrize(("kind", "advice"), [("voltage", "unplug the scope"), ("clock", "sidelab resume")])
+def test_a_connection_lost_while_arming(tmp_path, monkeypatch, kind, advice):
+    set_up = Glitcher.set_up
+    monkeypatch.setattr(
+        Glitcher, "set_up", lambda glitcher: (set_up(glitcher), connected_scope().schedule("disconnection"))
+    )
+    with pytest.raises(SidelabError, match=advice):
+        glitch(write_target(tmp_path), 5, kind=kind, seed=1, bench=AesHusky())
+
+
+def test_a_fixed_length_is_swept_beyond_the_trigger(tmp_path):
+    bench = AesLite(samples=4000, samples_per_cycle=4)
+    assert glitch(write_target(tmp_path), 2, refine=0, seed=1, bench=bench).space.cycle[1] == 999
+
+
+def test_the_crowbar_stays_off_if_the_scope_would_hold_it_on(tmp_path, monkeypatch):
+    switched = []
+
+    def stuck(scope, name=""):
+        scope.glitch.values["trigger_src"] = "continuous"
+        switched.append(crowbar(scope))
+
+    monkeypatch.setattr(VirtualScope, "_touch", stuck)
+    with pytest.raises(SidelabError, match="could hold it on"):
+        glitch(write_target(tmp_path), 5, kind="voltage", bench=AesHusky())
+    assert not any(switched)
+
+
+# The handler that runs last at exit would also switch it off, so the script reports before that one.
+WAITING_SWEEP = """
+import atexit, sys, time
+from sidelab.campaigns.glitch import glitch
+from sidelab.lab.chipwhisperer.rig import Rig
+from support.hardware import AesHusky
+
+def wait_while_on(rig, *arguments, run=Rig.run):
+    if (io := rig.scope.handle.io).glitch_lp:
+        atexit.register(lambda: print("on" if io.values["glitch_lp"] else "off"))
+        print("on", flush=True)
+        time.sleep(60)
+    return run(rig, *arguments)
+
+Rig.run = wait_while_on
+glitch(sys.argv[1], 5, kind="voltage", bench=AesHusky())
+"""
+
+
+def test_the_crowbar_is_off_after_sigterm(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    command = [sys.executable, "-c", WAITING_SWEEP, write_target(tmp_path)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as sweep:
+        assert sweep.stdout.readline() == "on\n"
+        sweep.send_signal(signal.SIGTERM)
+        assert sweep.stdout.read() == "off\n"
+    assert sweep.returncode == 128 + signal.SIGTERM

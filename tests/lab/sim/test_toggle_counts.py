@@ -1,0 +1,214 @@
+"""What kernels count and show, against NumPy on the gates as they were written."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sidelab.lab.design import Circuit
+from sidelab.lab.netlist.graph import ONE, depth_first
+from sidelab.lab.netlist.synthesis import synthesize
+from sidelab.lab.power import model as power
+from sidelab.lab.sim.codegen.products import with_counted_arrays
+from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
+from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.observing import SHOWN, with_observed_nets
+from sidelab.lab.sim.simulation import Simulation
+from support.random_circuits import random_circuit, random_stimulus
+
+
+class Naive:
+    """Evaluates every gate in every cycle, and compares all of each memory before and after the edge."""
+
+    def __init__(self, netlist, lanes):
+        self.netlist, self.lanes = netlist, np.arange(lanes)
+        self.values = np.zeros((netlist.nets, lanes), np.int64)
+        self.values[ONE] = 1
+        self.state = np.array([[ff.initial] * lanes for ff in netlist.flip_flops], int).reshape(-1, lanes)
+        # (word, lane, bit)
+        self.cells = {
+            m.name: np.array(
+                [[[word >> bit & 1 for bit in range(m.width)]] * lanes for word in m.initial], "u1"
+            )
+            for m in netlist.memories
+        }
+        feeds, seen = netlist.combinational_inputs(), set()
+        self.order = [net for root in feeds for net in depth_first(root, feeds, seen)]
+        self.reads = {port.data[0]: (m, port) for m in netlist.memories for port in m.reads}
+        self.reads |= {net: read for read in self.reads.values() for net in read[1].data}
+
+    def number(self, nets):
+        return sum((self.values[net] << place for place, net in enumerate(nets)), 0 * self.lanes)
+
+    def rows(self, memory, port):
+        rows = self.number(port.address) - memory.first
+        return rows % memory.depth, (rows >= 0) & (rows < memory.depth)
+
+    def step(self, inputs):
+        """Every net's level in this cycle, and for each memory the cells that flip at its end."""
+        netlist, values = self.netlist, self.values
+        for port, given in inputs.items():
+            values[list(netlist.inputs[port])] = given >> np.arange(len(netlist.inputs[port]))[:, None] & 1
+        values[[ff.q for ff in netlist.flip_flops]] = self.state
+        for net in self.order:
+            if gate := netlist.gates.get(net):
+                values[net] = gate.table >> self.number(gate.inputs) & 1
+            else:
+                memory, port = self.reads[net]
+                rows, inside = self.rows(memory, port)
+                values[net] = self.cells[memory.name][rows, self.lanes, port.data.index(net)] & inside
+        self.state, flips = values[[ff.d for ff in netlist.flip_flops]], {}
+        for memory in netlist.memories:
+            cells = self.cells[memory.name]
+            before = cells.copy()
+            for port in memory.writes:
+                rows, inside = self.rows(memory, port)
+                written = values[list(port.enables)] & inside
+                cells[rows, self.lanes] = np.where(
+                    written.T, values[list(port.data)].T, cells[rows, self.lanes]
+                )
+            flips[memory.name] = (cells != before).sum(axis=(0, 2))
+        return values.copy(), flips
+
+
+def assert_naive_counts(netlist, counted, lanes, stimulus, cycles):
+    """A kernel that counts nothing runs beside the others, and must end in the same state."""
+    counting, plain = (Simulation(compile_kernel(netlist, lanes, each)) for each in (counted, None))
+    naive, earlier = Naive(netlist.hardware, lanes), None
+    weights = np.zeros((len(counting.layout.counters), netlist.hardware.nets))
+    for net, (group, weight) in counted.items():
+        if net < netlist.hardware.nets:
+            weights[group, net] = weight
+    for cycle in cycles:
+        inputs = stimulus(cycle)
+        for port, values in inputs.items():
+            counting.drive(port, values)
+            plain.drive(port, values)
+        plain.run(1)
+        recording, (levels, flips) = counting.run(1, toggles=True), naive.step(inputs)
+        if earlier:
+            expected = weights @ (levels ^ earlier[0])
+            for name, nets in netlist.hardware.flip_nets().items():
+                if nets:
+                    expected[counted[nets[0]].group] += power.MEMORY_CELL * earlier[1][name]
+            found = [counting.toggles(recording, group)[0] for group in range(len(weights))]
+            assert (found == expected).all(), f"cycle {cycle}"
+        earlier = levels, flips
+    assert (counting.state == plain.state).all()
+    assert all((counting.memories[name] == words).all() for name, words in plain.memories.items())
+
+
+def as_device(verilog, ports):
+    """The module `device` under a top module with the same ports."""
+    names = ", ".join(port.split()[-1] for port in ports.split(","))
+    text = (
+        f"module device({ports});\n{verilog}\nendmodule\nmodule top({ports}); device it({names}); endmodule"
+    )
+    return synthesize(Circuit({"top.v": text}, "top", "clk", device="it"))
+
+
+def written_circuit(seed):
+    return synthesize(replace(random_circuit(seed), device="two"))
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_counts_by_group_equal_those_of_the_written_gates(rng):
+    netlist = written_circuit(1)
+    assert len(netlist.hardware.gates) > 1.5 * len(netlist.gates)
+    counted = power.counting(netlist, lambda net: net % 5 if net < netlist.hardware.nets else 5)
+    assert_naive_counts(netlist, counted, 256, random_stimulus(rng, 256), range(30, 90))
+
+
+@pytest.mark.parametrize("as_written", [True, False])
+@pytest.mark.parametrize(
+    ("seed", "lanes"),
+    [(2, 128), *(pytest.param(seed, 128 << seed % 3, marks=pytest.mark.slow) for seed in range(3, 13))],
+)
+def test_counts_of_random_circuits(seed, lanes, as_written, rng):
+    netlist = written_circuit(seed) if as_written else synthesize(random_circuit(seed, as_written=False))
+    lanes = min(lanes, widest_lanes())
+    assert_naive_counts(netlist, power.counting(netlist), lanes, random_stimulus(rng, lanes), range(30, 90))
+
+
+MEMORY_PORTS = "input clk, input [5:0] a, input [5:0] b, input [4:0] e, input [39:0] d, output [39:0] y"
+#: Byte enables, two ports that meet on a word, addresses outside, and a read port that idles.
+MEMORIES = """
+reg [39:0] wide [5:44]; reg [7:0] narrow [0:31]; reg [7:0] q = 0;
+always @(posedge clk) begin
+    if (e[0]) wide[a][7:0] <= d[7:0];
+    if (e[1]) wide[a][39:8] <= d[39:8];
+    if (e[2]) wide[b][35:4] <= ~d[31:0];
+    narrow[a[4:0]] <= d[15:8];
+    if (e[3]) q <= narrow[b[4:0]];
+end
+assign y = (e[4] ? wide[b] : 40'd0) ^ q;
+"""
+
+
+def memory_stimulus(rng, lanes):
+    def stimulus(cycle):
+        limits = {"a": 64, "b": 64, "e": 32, "d": 1 << 40}
+        drawn = {port: rng.integers(limit, size=lanes) for port, limit in limits.items()}
+        if cycle % 3 == 0:
+            drawn["a"][:] = cycle
+        if cycle % 4 == 0:
+            drawn["b"] = drawn["a"]
+        if cycle % 5 == 0:
+            drawn["e"][:] = 0
+        return {} if cycle % 16 > 12 else drawn
+
+    return stimulus
+
+
+@pytest.mark.parametrize("lanes", [128, 256, 512])
+def test_flips_of_cells_equal_the_change_of_the_memory(lanes, rng):
+    netlist, lanes = as_device(MEMORIES, MEMORY_PORTS), min(lanes, widest_lanes())
+    idling = {m.name: m.reads[0].enable != ONE for m in netlist.hardware.memories}
+    assert idling == {"narrow": True, "wide": False}
+    assert_naive_counts(netlist, power.counting(netlist), lanes, memory_stimulus(rng, lanes), range(64))
+
+
+def test_shown_nets_are_the_written_ones_and_toggle_with_the_cells(rng):
+    netlist = as_device(MEMORIES, MEMORY_PORTS)
+    gates, cells = list(netlist.hardware.gates), netlist.hardware.flip_nets()["wide"]
+    simulation = Simulation(compile_kernel(netlist, 128, shown=(*gates, *cells)))
+    naive, stimulus, flipped, earlier = Naive(netlist.hardware, 128), memory_stimulus(rng, 128), 0, 0
+    for cycle in range(24):
+        for port, values in (inputs := stimulus(cycle)).items():
+            simulation.drive(port, values)
+        shown, (levels, flips) = lane_bits(simulation.run(1, record=[SHOWN]).planes[0]), naive.step(inputs)
+        assert (shown[: len(gates)] == levels[gates]).all()
+        assert ((shown[len(gates) :] ^ earlier).sum(axis=0) == flipped).all()
+        flipped, earlier = flips["wide"], shown[len(gates) :]
+
+
+def test_a_count_by_hand():
+    """Of the inputs only `a` toggles, and with it an XOR, an inverter and the second XOR."""
+    netlist = as_device("assign y = ~(a ^ b) ^ c;", "input clk, input a, input b, input c, output y")
+    simulation = Simulation(compile_kernel(netlist, 128, power.counting(netlist)))
+    simulation.run(1)
+    simulation.drive("a", 1)
+    assert len(netlist.gates) == 1
+    assert set(simulation.toggles(simulation.run(1, toggles=True), 0)[0]) == {4 * power.LOGIC}
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_toggles_of_wide_multipliers(rng):
+    netlist = as_device(
+        """assign whole = a[31:0] * b[31:0], tall = c * d[12:0], flat = d[27:13] * a;
+        assign square = b[19:0] * b[19:0], chained = whole[40:20] * c[20:0];
+        assign one = c[39:18] * b[39:18], other = c[39:18] * {b[39:19], d[39]};""",
+        "input clk, input [39:0] a, b, c, d, output [63:0] whole, output [52:0] tall, output [54:0] flat, "
+        "output [41:0] chained, output [39:0] square, output [43:0] one, other",
+    )
+    in_arrays = {net for net, gate in netlist.hardware.gates.items() if gate.origin.in_multiplier}
+    counted = power.counting(netlist, lambda net: int(net in in_arrays))
+    looped, _ = with_counted_arrays(*with_observed_nets(netlist, counted, ()))
+    assert len(looped.memories) == 4  # The others share gates, and stay gates.
+
+    def stimulus(cycle):
+        extremes = {3: (1 << 40) - 1, 4: 0, 5: (1 << 40) - 1}
+        changing = {8: "", 9: "d"}.get(cycle, "abcd")
+        return {port: np.full(128, extremes.get(cycle, rng.integers(1 << 40))) for port in changing}
+
+    assert_naive_counts(netlist, counted, 128, stimulus, range(14))

@@ -1,0 +1,129 @@
+"""The attacks on the KEMs. The power attacks get a quiet bench, which needs fewer traces."""
+
+import json
+
+import numpy as np
+import pytest
+
+from sidelab.analysis.key_correction import Smallness
+from sidelab.analysis.spa.clusters import split
+from sidelab.campaigns.cpa import cpa
+from sidelab.campaigns.faults.attack import fault_attack
+from sidelab.campaigns.spa.campaign import spa
+from sidelab.gateware.ntt.ring import Ring
+from sidelab.lab.power.simulated_bench import SimulatedBench
+from sidelab.targets.lattice import transform
+from sidelab.targets.lattice.attacks import chosen
+from sidelab.targets.lattice.mlkem import MlKemTarget
+
+SLOW = pytest.mark.slow
+SMALL = {"level": 512}
+
+
+@pytest.fixture
+def options(tmp_path):
+    return {"seed": 1, "jobs": 1, "folder": tmp_path / "run"}
+
+
+@pytest.fixture
+def quiet(options):
+    return {**options, "bench": SimulatedBench(noise=0.02)}
+
+
+@pytest.mark.parametrize(
+    ("target", "settings"),
+    [
+        ("mlkem", SMALL),
+        pytest.param("mlkem", {**SMALL, "impl": "sw"}, marks=SLOW),
+        pytest.param("newhope", {"impl": "sw"}, marks=SLOW),
+    ],
+)
+def test_cpa_verifies_a_whole_key(quiet, target, settings):
+    assert cpa(target, settings=settings, **quiet).verified
+
+
+@pytest.mark.parametrize("ring", [Ring(256, 3329, incomplete=True), Ring(1024, 12289)])
+def test_a_few_wrong_guesses_are_mended_and_nonsense_is_left_alone(rng, ring):
+    right = transform.forward(ring, rng.integers(-2, 3, size=ring.n))[:: ring.parts]
+    nonsense = rng.integers(ring.q, size=(ring.points, 4))
+    costs = np.sort(rng.uniform(1, 2, size=nonsense.shape)) * (np.arange(4) > 0)
+    assert np.array_equal(Smallness.of_inverse(ring, 2).repaired(nonsense, costs)[0], nonsense[:, 0])
+    candidates, wrong = nonsense.copy(), rng.choice(ring.points, 5, replace=False)
+    candidates[np.arange(ring.points), 2 * np.isin(np.arange(ring.points), wrong)] = right
+    costs[wrong] /= 4
+    assert np.array_equal(Smallness.of_inverse(ring, 2).repaired(candidates, costs)[0], right)
+
+
+@pytest.mark.parametrize("protection", ["mask", "shuffle"])
+@pytest.mark.parametrize("generator", [True, False])
+def test_a_protection_holds_only_with_its_generator(quiet, protection, generator):
+    result = cpa(
+        "mlkem", settings=SMALL, protect=[protection], generator=generator, parts=16, n=1024, **quiet
+    )
+    assert result.parts_correct == (0 if generator else 16)
+    unmasked = "unpacking, decoding, hashing, re-encryption, comparison"
+    assert (unmasked in (quiet["folder"] / "report.html").read_text()) == (protection == "mask")
+
+
+def test_spa_reads_the_secret_from_the_decoding(quiet):
+    assert spa("mlkem", settings=SMALL, **quiet).verified
+
+
+def test_spa_reads_nothing_from_noise(rng):
+    target = MlKemTarget(SMALL)
+    (attack,) = target.simple_attacks()
+    victim = attack.victim(rng, {})
+    queries = attack.queries(rng, victim)
+    readout = attack.read(rng.normal(size=(len(queries), 5000)), {"ek": victim["ek"]}, split)
+    assert not attack.verify(readout.secret, victim)
+    guessed, right = (
+        transform.inverse(target.ring, target.vector(keys["dk"])) for keys in (readout.secret, victim)
+    )
+    assert np.mean(guessed == right) < 0.3
+
+
+def test_measured_decoding_traces_spell_the_published_secret(shared_data):
+    traces = np.load(shared_data / "kyber/poly_tomsg.npy", allow_pickle=False)
+    expected = json.loads((shared_data / "kyber/poly_tomsg.json").read_text())
+    places = 57 + 476 * (np.arange(256) // 8) + 56 * (np.arange(256) % 8)
+    # This probe reads more current as lower.
+    log_odds = split(-traces[:, places[:, None] + np.arange(-2, 3)].reshape(-1, 5)).reshape(3, 256)
+    assert np.array_equal(log_odds > 0, traces[:, places] < -0.125)
+    patterns = np.arange(7) >> np.array([2, 1, 0])[:, None, None] & 1
+    assert (chosen.spell(log_odds, patterns).argmax(axis=1) - 3).tolist() == expected["secret_coefficients"]
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "attack"),
+    [
+        ("newhope", {}, "zero-inverse"),
+        ("mlkem", SMALL, "nonce-reuse"),
+        ("mlkem", SMALL, "skip-compare"),
+        pytest.param("newhope", {}, "nonce-reuse", marks=SLOW),
+        pytest.param("newhope", {}, "zero-product", marks=SLOW),
+    ],
+)
+def test_a_directed_fault_gives_a_verified_secret(options, target, settings, attack):
+    assert fault_attack(target, attack, settings=settings, **options).verified
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "attack", "protection"),
+    [
+        ("newhope", {}, "zero-inverse", "zero-check"),
+        pytest.param("mlkem", SMALL, "nonce-reuse", "dmr", marks=SLOW),
+    ],
+)
+def test_a_protection_blocks_it_with_its_alarm(options, target, settings, attack, protection):
+    result = fault_attack(target, attack, settings=settings, protect=[protection], **options)
+    assert result.blocked
+    assert result.values()["alarms"]
+
+
+def test_half_of_a_fault_campaign_s_ciphertexts_are_invalid(rng):
+    target = MlKemTarget(SMALL)
+    operation, scheme = target.operation("decaps"), target.scheme
+    for index in range(8):
+        inputs = operation.draw(rng, target.fault_inputs(operation, rng, index))
+        message = scheme.decrypt(scheme.vector(inputs["dk"]), inputs["c"])
+        assert (scheme.encaps(inputs["ek"], message)[0] == inputs["c"]) == (index % 2 == 0)
