@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     """A campaign that is given no seed gets one that follows from the test's name."""
+    assert hasattr(experiment, "secrets"), "fresh seeds are no longer drawn here"
     experiment.secrets = SimpleNamespace(randbits=random.Random(item.nodeid).getrandbits)
 
 

@@ -186,6 +186,7 @@ def test_the_lock_is_awaited():
     handle.clock.reset_adc = reads.clear
     type(handle.clock).adc_locked = property(lambda _: reads.append(1) or len(reads) > 2)
     Scope(handle).set_clock(10e6, 1, True)
+    assert len(reads) > 2
 
 
 def test_the_real_registers_are_reached_after_an_interrupted_read():
