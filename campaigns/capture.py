@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import h5py
 import numpy as np
 
+from sidelab.campaigns.core.campaign import Measurement
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
@@ -40,23 +41,22 @@ def capture(
     """
     experiment = plan_capture(target, options, fresh_secrets)
     count = check_count(n if n is not None else len(experiment.given) or DEFAULT_TRACES)
-    runner = Runner.of(options)
-    run = create_run("capture", experiment, options, runner, count)
-    return finish(run, runner, experiment)
+    return Capture(experiment, count).start(options)
 
 
-def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> "CaptureResult":
-    experiment = experiment or Experiment.resumed(run)
-    with run.writing():
-        traces = store_traces(run, runner, experiment, run.manifest["count"])
+class Capture(Measurement["CaptureResult"]):
+    name = "capture"
+
+    def execute(self, run: RunFolder, runner: Runner) -> "CaptureResult":
+        traces = store_traces(run, runner, self.experiment, self.count)
         statuses, total = Counter[str](), 0
         for ended, cycles in zip(traces.blocks("status"), traces.blocks("cycles"), strict=True):
             for status, count in zip(*np.unique(ended, return_counts=True), strict=True):
                 statuses[status.decode()] += int(count)
             total += int(cycles[ended != Status.STOPPED.encode()].sum())
         whole = traces.count - statuses[Status.STOPPED]
-        mean = total / whole if whole else float(experiment.pilot.cycles)
-        return CaptureResult(experiment, traces, mean, dict(sorted(statuses.items()))).saved_in(run)
+        mean = total / whole if whole else float(self.experiment.pilot.cycles)
+        return CaptureResult(self.experiment, traces, mean, dict(sorted(statuses.items())))
 
 
 def check_count(count: int, limit: int = MAX_TRACES) -> int:

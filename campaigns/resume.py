@@ -1,10 +1,11 @@
 """Finishes an interrupted run."""
 
+from dataclasses import fields
 from importlib import import_module
-from importlib.util import find_spec
-from keyword import iskeyword
 from pathlib import Path
+from typing import Any
 
+from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.core.stored_result import StoredResult
 from sidelab.lab.errors import SidelabError
@@ -12,17 +13,34 @@ from sidelab.lab.runs.folder import MANIFEST, RunFolder
 from sidelab.lab.runs.manifest import is_from_this_software
 from sidelab.lab.runs.runner import Runner
 
+#: By the name in a manifest, the module whose import defines that campaign.
+CAMPAIGNS = {
+    "capture": "sidelab.campaigns.capture",
+    "compare": "sidelab.campaigns.compare",
+    "cpa": "sidelab.campaigns.cpa",
+    "faults": "sidelab.campaigns.faults",
+    "glitch": "sidelab.campaigns.glitch",
+    "import": "sidelab.campaigns.import_",
+    "instructions": "sidelab.campaigns.instructions",
+    "locate": "sidelab.campaigns.locate",
+    "noise": "sidelab.campaigns.noise",
+    "snr": "sidelab.campaigns.snr",
+    "spa": "sidelab.campaigns.spa",
+    "template": "sidelab.campaigns.template",
+    "tvla": "sidelab.campaigns.tvla",
+}
+
 
 def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None = None) -> Result:
     """Does the batches that are missing or damaged, and gives the result of an unbroken run."""
     run = RunFolder(folder)
-    name = f"sidelab.campaigns.{run.campaign}{'_' * iskeyword(str(run.campaign))}"
-    known = str(run.campaign).isidentifier() and find_spec(name)
-    finish = getattr(import_module(name), "finish", None) if known else None
-    if finish is None:
+    if run.campaign not in CAMPAIGNS:
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")
+    module = import_module(CAMPAIGNS[run.campaign])
     try:
-        return finish(run, Runner(jobs, cluster))
+        if hasattr(module, "finish"):
+            return module.finish(run, Runner(jobs, cluster))
+        return _kind_of(run).resumed(run).finish(run, Runner(jobs, cluster))
     except SidelabError:
         # A later version may build another design, or keep other sums. What was finished still opens.
         if is_from_this_software(run.manifest) or not _is_whole(run):
@@ -34,6 +52,17 @@ def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None =
         raise SidelabError(
             f"{run.path / MANIFEST} has no checksum, and seems to be damaged: {error!r}"
         ) from error
+
+
+def _kind_of(run: RunFolder) -> type[Campaign[Any]]:
+    """Of the campaigns of its name, the one that explains most of its manifest."""
+    kinds = [kind for kind in Campaign.kinds if kind.name == run.campaign and kind.fits(run.manifest)]
+    if not kinds:
+        raise SidelabError(
+            f"sidelab {run.manifest['packages']['sidelab']} began {run.path} with a method that gives other "
+            "results than today's. Its finished batches can be read; use that version, or start anew"
+        )
+    return max(kinds, key=lambda kind: sum(field.name in run.manifest for field in fields(kind)))
 
 
 def _is_whole(run: RunFolder) -> bool:

@@ -1,0 +1,77 @@
+"""The life of every campaign: its options go into a manifest, and a run folder leads to its result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.report import Result
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+
+R = TypeVar("R", bound=Result)
+
+
+@dataclass(frozen=True)
+class Campaign(ABC, Generic[R]):
+    """The fields are its options. A manifest holds each under its name, so those are part of the format."""
+
+    #: In the manifest. Campaigns that share one differ in their fields.
+    name: ClassVar[str]
+    #: Those that have been imported.
+    kinds: ClassVar[list[type["Campaign[Any]"]]] = []
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" in vars(cls):
+            Campaign.kinds.append(cls)
+
+    @abstractmethod
+    def execute(self, run: RunFolder, runner: Runner) -> R:
+        """Does the batches that `run` lacks, and judges all of them."""
+
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        """Whatever may fail before there is a folder. Returns further entries for the manifest."""
+        return {}
+
+    def start(self, options: Mapping[str, Any]) -> R:
+        runner = Runner.of(options)
+        return self.finish(self.create_folder(options, self.prepare(runner)), runner)
+
+    def finish(self, run: RunFolder, runner: Runner) -> R:
+        with run.writing():
+            return self.execute(run, runner).saved_in(run)
+
+    def create_folder(self, options: Mapping[str, Any], more: Mapping[str, Any]) -> RunFolder:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        stored = {name: each.to_json() if hasattr(each, "to_json") else each for name, each in values.items()}
+        return RunFolder.create(options.get("folder"), self.name, {**stored, **more})
+
+    @classmethod
+    def fits(cls, manifest: Mapping[str, Any]) -> bool:
+        return all(field.name in manifest for field in fields(cls) if field.default is MISSING)
+
+    @classmethod
+    def resumed(cls, run: RunFolder) -> Self:
+        names = [field.name for field in fields(cls) if field.name in run.manifest]
+        return cls(**{name: cls.restore(name, run) for name in names})
+
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        """One option from the manifest. A subclass adds those of its own that are not plain JSON."""
+        return Experiment.resumed(run) if name == "experiment" else run.manifest[name]
+
+
+@dataclass(frozen=True)
+class Measurement(Campaign[R]):
+    """A campaign that takes power traces of a target: `count` of them, or that many at first."""
+
+    experiment: Experiment
+    count: int
+
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        bench, design = self.experiment.bench, self.experiment.target.design
+        workers = self.experiment.runner(runner).workers
+        bench.prepare(design, bench.batch_size(self.count, workers), traces=True)
+        return {"calibration": bench.calibration(design)._asdict()}
