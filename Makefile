@@ -25,7 +25,7 @@ test-slow: $(VENV)/.installed oracles
 SLOW ?= not slow
 test-chipwhisperer: $(EXTRA_VENV)/.installed oracles
 	$(EXTRA_VENV)/bin/python -m pytest -n auto --dist loadfile -m '$(SLOW)' tests/lab/chipwhisperer tests/lab/formats \
-		tests/robustness/test_interruptions.py tests/docs/test_docs.py -k 'not test_docs or hardware'
+		tests/robustness/test_interruptions.py tests/docs -k 'not test_docs or hardware or doctor or glitch'
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -35,6 +35,7 @@ lint: $(VENV)/.installed
 types: $(VENV)/.installed
 	mkdir -p build/types/sidelab
 	for folder in $(FOLDERS); do ln -sfn $(CURDIR)/$$folder build/types/sidelab/$$folder; done
+	ln -sfn $(CURDIR)/campaigns/api/__init__.py build/types/sidelab/__init__.py
 	cd build/types && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml -p sidelab
 
 $(VENV)/.installed: pyproject.toml setup.py
