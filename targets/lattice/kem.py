@@ -60,7 +60,9 @@ class KemTarget(LatticeTarget):
         return {
             "Unmasked phases": ", ".join(
                 name for name in operation.phases if name not in secretless_or_masked
-            )
+            ),
+            "Known leak": "mask leaks at the first order in pointwise-product too, where both shares pass "
+            "through the same registers; `locate` names them",
         }
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
