@@ -12,6 +12,7 @@ import numpy as np
 
 from sidelab.lab.design import Status
 from sidelab.lab.faults.models import Fault, Storage
+from sidelab.targets.attacks.base import Attack
 from sidelab.targets.fields import Values
 
 
@@ -77,19 +78,9 @@ class OwnDevice(Device):
         """For each of `cycles`, the function of the last instruction that retired, inlined or not."""
 
 
-class FaultAttack(ABC):
-    name: str
-    summary: str
-    operation: str
+class FaultAttack(Attack):
     #: The protection without which there is nothing to attack, if one makes the weakness.
     opened_by: str | None = None
-
-    @abstractmethod
-    def victim(self, rng: np.random.Generator, given: Values) -> Values:
-        """The fields that stay fixed: a fresh secret, unless `given` has one, and what is published of it.
-
-        Keys that name no field of the operation count as public.
-        """
 
     def observed(self, outputs: Values) -> Values:
         """What a protocol goes on to show of the victim's secret outputs, such as a key confirmation."""

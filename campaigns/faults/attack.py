@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Unpack
 
-import numpy as np
-
+from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
@@ -14,11 +13,13 @@ from sidelab.campaigns.faults.devices import Copy, Victim
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
-from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.errors import UsageError
 from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+from sidelab.targets.attacks.base import find_attack, format_secret
 from sidelab.targets.fault_attacks import Device, FaultAttack, Response
 from sidelab.targets.fields import Values
 from sidelab.targets.registry import load_target
@@ -31,14 +32,44 @@ _LISTED = 12
 def fault_attack(
     target: str | Target, attack: str, *, follow: int | None = None, **options: Unpack[Options]
 ) -> "AttackResult":
-    """Runs one of the target's directed attacks on a fresh secret, or on the one in `inputs`.
+    """Runs one of a target's directed fault attacks, from the search for a fault to a verified secret.
 
-    The attacker waits for an overdue answer up to the cycle `follow`. By default they do not wait at first,
-    and try again with a long wait if the attack fails with answers outstanding.
+    The attacker searches a simulated device of their own for faults that work, and injects those into a
+    victim, of which they see public values only.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    attack : str
+        The attack's name. `list_targets` shows those of each target.
+    follow : int, optional
+        The cycle up to which the attacker waits for an overdue answer. By default they do not wait at
+        first, and try again with a long wait if the attack fails with answers outstanding.
+    **options
+        `settings`, `protect`, `inputs` (one victim; by default a fresh secret), `seed`, `generator` and
+        `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    AttackResult
+        With `recovered`, `verified`, the `faults` that work, `verdict` and `report()`.
+
+    Raises
+    ------
+    UsageError
+        If the target, as it is set and protected, has no such attack.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> small = {"scalar_bits": 16}
+    >>> sl.fault_attack("ecc", "safe-error", settings=small, protect="always-add", seed=1).verified
+    True
     """
     check_follow(follow)
     device = load_target(target, options.get("settings"), options.get("protect", ()))
-    chosen = _named(device, attack)
+    chosen = _find(device, attack)
     if options.get("operation") not in (None, chosen.operation):
         raise UsageError(f"the attack {attack} is on {chosen.operation}, not on {options['operation']}")
     if options.get("window") or options.get("cluster"):
@@ -52,15 +83,29 @@ def fault_attack(
         raise UsageError(
             f"a directed attack has one victim, so it takes one input, not {len(experiment.given)}"
         )
-    manifest = {"attack": attack, "follow": follow, "experiment": experiment.to_json()}
-    return finish_attack(RunFolder.create(options.get("folder"), "faults", manifest), experiment)
+    return DirectedAttack(experiment, attack, follow).start(options)
 
 
-def _named(target: Target, name: str) -> FaultAttack:
-    attacks = {attack.name: attack for attack in target.fault_attacks()}
-    if name not in attacks:
-        raise unknown(f"fault attack on {target.name} with these settings and protections", name, attacks)
-    return attacks[name]
+@dataclass(frozen=True)
+class DirectedAttack(Campaign["AttackResult"]):
+    name = "faults"
+
+    experiment: Experiment
+    attack: str
+    follow: int | None = 0
+
+    def execute(self, run: RunFolder, runner: Runner) -> "AttackResult":
+        attack = _find(self.experiment.target, self.attack)
+        result = _attempt(self.experiment, attack, self.follow or 0)
+        if self.follow is None and result.unknown and not result.verified:
+            further = min(MAX_FOLLOW, max(FURTHER_CYCLES, 2 * result.followed))
+            return _attempt(self.experiment, attack, further)
+        return result
+
+
+def _find(target: Target, name: str) -> FaultAttack:
+    kind = f"fault attack on {target.name} with these settings and protections"
+    return find_attack(target.fault_attacks(), name, kind)
 
 
 class _PublicView(Device):
@@ -69,16 +114,6 @@ class _PublicView(Device):
 
     def run(self, faults: Sequence[Fault | None], inputs: Values | Sequence[Values]) -> list[Response]:
         return self._run(faults, inputs)
-
-
-def finish_attack(run: RunFolder, experiment: Experiment | None = None) -> "AttackResult":
-    experiment = experiment or Experiment.resumed(run)
-    attack, follow = _named(experiment.target, run.manifest["attack"]), run.manifest.get("follow", 0)
-    with run.writing():
-        result = _attempt(experiment, attack, follow or 0)
-        if follow is None and result.unknown and not result.verified:
-            result = _attempt(experiment, attack, min(MAX_FOLLOW, max(FURTHER_CYCLES, 2 * result.followed)))
-        return result.saved_in(run)
 
 
 def _attempt(experiment: Experiment, attack: FaultAttack, follow: int) -> "AttackResult":
@@ -97,12 +132,6 @@ def _attempt(experiment: Experiment, attack: FaultAttack, follow: int) -> "Attac
     statuses = dict(own.statuses), dict(victim.statuses)
     unseen = own.unknown + victim.unknown, max(own.followed, victim.followed)
     return AttackResult(experiment, attack, found, secret, verified, *statuses, victim.executions, *unseen)
-
-
-def _text(value: object) -> object:
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    return value.hex() if isinstance(value, bytes) else f"{value:x}" if isinstance(value, int) else value
 
 
 @dataclass(frozen=True)
@@ -160,7 +189,7 @@ class AttackResult(Result):
     def values(self) -> dict[str, Any]:
         return {
             "attack": self.attack.name,
-            "recovered": self.recovered and {name: _text(value) for name, value in self.recovered.items()},
+            "recovered": self.recovered and format_secret(self.recovered),
             "verified": self.verified,
             "blocked": self.blocked,
             "searched": sum(self.searched.values()),
@@ -180,9 +209,10 @@ class AttackResult(Result):
         faults = f"{counted(injected, 'fault')} in the victim"
         if self.verified:
             verdict = f"{name} recovered the secret with {faults}, and verified it against public values."
-            verdict += f" The countermeasure {opener} itself opens this attack." * (opener in protections)
-            return verdict + f" It succeeded against {others}." * bool(others)
-        cause = "it found nothing to strike"
+            if opener in protections:
+                verdict += f" The countermeasure {opener} itself opens this attack."
+            return f"{verdict} It succeeded against {others}." if others else verdict
+        cause = "it found nowhere to inject a fault"
         if self.faults:
             cause = f"{faults} gave no verified secret"
         elif tried:
@@ -197,18 +227,13 @@ class AttackResult(Result):
         rows = [(status, self.searched.get(status, 0), self.injected.get(status, 0)) for status in statuses]
         sections: list[Section] = [f"The attack: {self.attack.summary.rstrip('.')}."]
         if self.recovered:
-            shown = [(name, str(_text(value))) for name, value in self.recovered.items()]
-            shown = [
-                (name, text if len(text) <= 200 else f"{text[:64]}… (see result.json)")
-                for name, text in shown
-            ]
-            sections.append(Table("Recovered" + ", but not verified" * (not self.verified), shown))
+            shown = [(name, _shorten(str(value))) for name, value in format_secret(self.recovered).items()]
+            sections.append(Table("Recovered" if self.verified else "Recovered, but not verified", shown))
         if self.faults:
-            note = f"The first {_LISTED} of {len(self.faults):,}; result.json has all." * (
-                len(self.faults) > _LISTED
-            )
+            listed = [(str(fault),) for fault in self.faults[:_LISTED]]
+            note = f"The first {_LISTED} of {len(self.faults):,}; result.json has all."
             sections.append(
-                Table("Faults that work", [(str(f),) for f in self.faults[:_LISTED]], ("Fault",), note)
+                Table("Faults that work", listed, ("Fault",), note if self.faults[_LISTED:] else "")
             )
         if rows:
             sections.append(
@@ -217,3 +242,7 @@ class AttackResult(Result):
         sections.append(Table("Set-up", [row for row in self.experiment.describe() if row[0] != "Bench"]))
         title = f"The fault attack {self.attack.name} on {self.experiment.target.name}"
         return Report(title, self.verdict, sections, CAVEAT)
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:64]}… (see result.json)"

@@ -10,7 +10,7 @@ import numpy as np
 from sidelab.campaigns.capture import check_count
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
-from sidelab.campaigns.faults.attack import AttackResult, finish_attack
+from sidelab.campaigns.faults.attack import AttackResult, DirectedAttack
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import follow_latent, read_next_operation
 from sidelab.campaigns.faults.plan import FaultOptions, Plan, stored_choices
@@ -51,7 +51,9 @@ def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOp
 
 
 def finish(run: RunFolder, runner: Runner) -> FaultsResult | AttackResult:
-    return finish_attack(run) if "attack" in run.manifest else _finish(run, runner, None)
+    if "attack" in run.manifest:
+        return DirectedAttack.resumed(run).finish(run, runner)
+    return _finish(run, runner, None)
 
 
 def _finish(run: RunFolder, runner: Runner, plan: Plan | None) -> FaultsResult:

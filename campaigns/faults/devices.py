@@ -17,6 +17,7 @@ from sidelab.lab.faults.monitors import RETIRED
 from sidelab.lab.faults.propagation import watch
 from sidelab.lab.faults.space import in_scope, in_use, injections_of
 from sidelab.lab.support.source_lines import SourceLines
+from sidelab.targets.attacks.base import public_values
 from sidelab.targets.fault_attacks import Device, FaultAttack, OwnDevice, Profile, Response
 from sidelab.targets.fields import Role, Values, unpack_fields
 
@@ -79,7 +80,7 @@ class _Injector(Device):
                     for t in trials[execution]
                     if (f := self._timed(faults[t], reference, index))
                 ]
-            responses.update(self._struck(reference, timed))
+            responses.update(self._inject(reference, timed))
         self.executions += len(faults)
         return [responses[trial] for trial in range(len(faults))]
 
@@ -97,7 +98,7 @@ class _Injector(Device):
             )
         return fault if fault and 0 <= fault.cycle < reference.cycles[index] else None
 
-    def _struck(
+    def _inject(
         self, reference: Reference, timed: list[tuple[int, int, Fault]]
     ) -> Iterator[tuple[int, Response]]:
         for first in range(0, len(timed), _BATCH):
@@ -141,17 +142,14 @@ class Victim(_Injector):
 
     def __init__(self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int) -> None:
         operation = experiment.operation
-        fields = operation.inputs + operation.published
-        self._hidden = {field.name for field in fields if field.role is not Role.PUBLIC}
-        super().__init__(
-            experiment, {name: value for name, value in fixed.items() if name not in self._hidden}, follow
-        )
+        self._fields = operation.inputs + operation.published
+        super().__init__(experiment, public_values(fixed, self._fields), follow)
         self._attack, self._fixed = attack, fixed
         has_coins = any(field.role is Role.RANDOM and field.name not in fixed for field in operation.inputs)
         self._repeats = not has_coins and not any(each.randomized for each in experiment.target.protect)
 
     def _draw(self, given: Values) -> Execution:
-        if chosen := sorted(self._hidden.intersection(given)):
+        if chosen := sorted(given.keys() - public_values(given, self._fields).keys()):
             raise UsageError(f"an attacker cannot choose the victim's {', '.join(chosen)}")
         return super()._draw({**self._fixed, **given})
 
@@ -163,6 +161,5 @@ class Victim(_Injector):
         response = super()._response(status, outputs, cycles)
         if status is not Status.OK:
             return response
-        fields = self.experiment.operation.outputs
-        public = {field.name: response.outputs[field.name] for field in fields if field.role is Role.PUBLIC}
+        public = public_values(response.outputs, self.experiment.operation.outputs)
         return replace(response, outputs=public | self._attack.observed(response.outputs))

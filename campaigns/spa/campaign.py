@@ -180,7 +180,7 @@ def finish(
     run: RunFolder, runner: Runner, experiment: Experiment | None = None
 ) -> "SpaResult | chosen.ChosenResult":
     if "attack" in run.manifest:
-        return chosen.finish(run, runner)
+        return chosen.ChosenSpa.resumed(run).finish(run, runner)
     settings = Settings(**run.manifest["spa"])
     with run.writing():
         if "experiment" in run.manifest:

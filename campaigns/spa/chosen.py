@@ -11,7 +11,8 @@ from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.spa.clusters import split
 from sidelab.analysis.spa.reading import as_text
 from sidelab.analysis.spa.scoring import association
-from sidelab.campaigns.capture import create_run, store_traces
+from sidelab.campaigns.core.campaign import Measurement
+from sidelab.campaigns.core.escalation import escalate, schedule
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.plots import draw_trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
@@ -21,7 +22,8 @@ from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.traces.traceset import TraceSet
-from sidelab.targets.fields import Role, Values
+from sidelab.targets.attacks.base import find_attack, public_values
+from sidelab.targets.fields import Values
 from sidelab.targets.simple_attacks import Readout, SimpleAttack
 from sidelab.targets.target import Target
 
@@ -41,48 +43,49 @@ def start(target: Target, method: str, n: int | None, options: Options) -> "Chos
     queries = len(_plan(experiment, attack)[2])
     if n is not None and n < queries:
         raise UsageError(f"the attack {attack.name} needs at least {queries} traces, not {n}")
-    limit, runner = n // queries if n else attack.max_repeats, Runner.of(options)
-    first = queries * _schedule(queries, limit)[0]
-    named: dict[str, Any] = {} if method == "auto" else {"method": method}
-    run = create_run("spa", experiment, options, runner, first, attack=attack.name, repeats=limit, **named)
-    return finish(run, runner, experiment)
+    repeats = n // queries if n else attack.max_repeats
+    return ChosenSpa(experiment, _schedule(queries, repeats)[0], attack, repeats, method).start(options)
 
 
-def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> "ChosenResult":
-    experiment = experiment or Experiment.resumed(run)
-    attacks = {attack.name: attack for attack in experiment.target.simple_attacks()}
-    if (attack := attacks.get(run.manifest["attack"])) is None:
-        raise unknown("attack", run.manifest["attack"], attacks)
-    victim, known, queries = _plan(experiment, attack)
-    choose = partial(_query, [{**victim, **query} for query in queries])
-    truth, means, history = np.asarray(attack.true_bits(victim, queries), bool), _Means(len(queries)), []
-    with run.writing():
-        for captured in _schedule(len(queries), run.manifest["repeats"]):
-            traces = store_traces(run, runner, experiment, captured * len(queries), choose)
-            verified = False
+@dataclass(frozen=True)
+class ChosenSpa(Measurement["ChosenResult"]):
+    name = "spa"
+
+    attack: SimpleAttack
+    #: The most times that each query is captured.
+    repeats: int
+    method: str = "auto"
+
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        if name == "attack":
+            return find_attack(Experiment.resumed(run).target.simple_attacks(), run.manifest[name])
+        return super().restore(name, run)
+
+    def execute(self, run: RunFolder, runner: Runner) -> "ChosenResult":
+        experiment, attack = self.experiment, self.attack
+        victim, known, queries = _plan(experiment, attack)
+        choose = partial(_query, [{**victim, **query} for query in queries])
+        truth, means, history = np.asarray(attack.true_bits(victim, queries), bool), _Means(len(queries)), []
+        for traces in escalate(run, runner, experiment, _schedule(len(queries), self.repeats), choose):
+            captured, verified = traces.count // len(queries), False
             while means.repeats < captured and not verified:
-                mean = means.extended(traces, min(captured, max(1, 2 * means.repeats)))
+                mean = means.extend(traces, min(captured, max(1, 2 * means.repeats)))
                 readout = attack.read(mean, known, split)
                 verified = readout.secret is not None and bool(attack.verify(readout.secret, known))
                 history.append((means.repeats * len(queries), int(((readout.log_odds > 0) == truth).sum())))
             if verified:
                 break
-        chosen = "method" in run.manifest
-        result = ChosenResult(
+        chosen = self.method != "auto"
+        return ChosenResult(
             experiment, attack, readout, verified, truth, history, mean[0], traces.unit, chosen
         )
-        return result.saved_in(run)
 
 
 def _plan(experiment: Experiment, attack: SimpleAttack) -> tuple[Values, Values, Sequence[Values]]:
     """The victim, what is public of it, and the attacker's queries."""
     victim = attack.victim(experiment.rng("victim"), experiment.given[0] if experiment.given else {})
-    fields = experiment.operation.inputs + experiment.operation.published
-    known = {
-        field.name: victim[field.name]
-        for field in fields
-        if field.role is Role.PUBLIC and field.name in victim
-    }
+    known = public_values(victim, experiment.operation.inputs + experiment.operation.published)
     return victim, known, attack.queries(experiment.rng("queries"), known)
 
 
@@ -91,11 +94,8 @@ def _query(inputs: Sequence[Values], index: int) -> Values:
 
 
 def _schedule(queries: int, limit: int) -> list[int]:
-    """The repeats of each query that there are after each capture."""
-    repeats = [min(limit, max(1, _FEWEST_TRACES // queries))]
-    while repeats[-1] < limit:
-        repeats.append(min(limit, repeats[-1] * _GROWTH))
-    return repeats
+    """The traces that there are after each capture, up to `limit` of each query."""
+    return schedule(queries * max(1, _FEWEST_TRACES // queries), queries * limit, _GROWTH)
 
 
 class _Means:
@@ -105,7 +105,7 @@ class _Means:
         self.queries, self.repeats = queries, 0
         self.sums, self.counts = np.zeros((2, queries, 0))
 
-    def extended(self, traces: TraceSet, repeats: int) -> np.ndarray:
+    def extend(self, traces: TraceSet, repeats: int) -> np.ndarray:
         room = ((0, 0), (0, traces.samples - self.sums.shape[1]))
         self.sums, self.counts = np.pad(self.sums, room), np.pad(self.counts, room)
         step = max(1, (1 << 23) // (self.queries * traces.samples))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sidelab.targets.attacks.base import Attack
 from sidelab.targets.fields import Values
 from sidelab.targets.predictions import Predictions
 
@@ -95,12 +96,9 @@ class Evidence(ABC):
         """The mean trace, one value a cycle."""
 
 
-class CorrelationAttack(ABC):
+class CorrelationAttack(Attack):
     """Recovers a secret that stays fixed while public inputs vary."""
 
-    name: str
-    summary: str
-    operation: str
     #: The capture holds the first `visits` to this phase, joined end to end. None: the trigger window.
     phase: str | None = None
     visits: int = 1
@@ -115,10 +113,6 @@ class CorrelationAttack(ABC):
     #: The campaign doubles the traces, from the first number up to the second, until the secret verifies.
     first_traces: int = 512
     max_traces: int = 8192
-
-    @abstractmethod
-    def victim(self, rng: np.random.Generator, given: Values) -> Values:
-        """The fields that stay fixed: a fresh secret, unless `given` has one, and what is published of it."""
 
     def query(self, rng: np.random.Generator, known: Values) -> Values:
         """The inputs that the attacker chooses for one execution, from the public ones of `victim`.

@@ -12,7 +12,7 @@ from sidelab.targets.fields import Values
 from sidelab.targets.lattice import codec, transform
 from sidelab.targets.lattice.attacks import chosen
 from sidelab.targets.lattice.mlkem_scheme import RING, SEED_BYTES, N, Q, matrix
-from sidelab.targets.simple_attacks import Readout, SimpleAttack, Splitter
+from sidelab.targets.simple_attacks import Readout, SimpleAttack
 
 if TYPE_CHECKING:
     from sidelab.targets.lattice.mlkem import MlKemTarget
@@ -52,7 +52,7 @@ class DecodingAttack(SimpleAttack):
             for v in _LEVELS[_ORDER]
         ]
 
-    def read(self, traces: np.ndarray, known: Values, split: Splitter) -> Readout:
+    def read(self, traces: np.ndarray, known: Values, split: object) -> Readout:
         turns = np.nan_to_num(traces[:, np.minimum(self._turns, traces.shape[1] - 1)])
         # What does not depend on the data, such as the loop's counters, is in the mean over all queries.
         *aimed, calibrating = (turns - turns.mean(axis=0)).reshape(-1, len(_ORDER), *turns.shape[1:])
