@@ -8,7 +8,7 @@ from typing import Any
 from sidelab.campaigns.core.experiment import Experiment, target_for
 from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.gateware.boards import BOARDS
-from sidelab.lab.bench import Bench, open_bench
+from sidelab.lab.bench import Bench, as_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, disconnect
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
 from sidelab.lab.chipwhisperer.models import Shot
@@ -31,7 +31,7 @@ def doctor(
     bench: Bench | str = "chipwhisperer",
 ) -> "DoctorResult":
     """It programs the board with `target`, and runs its first operation."""
-    bench = open_bench(bench) if isinstance(bench, str) else bench
+    bench = as_bench(bench)
     if not isinstance(bench, ChipWhispererBench):
         raise UsageError(
             f"the bench {bench.name} has no equipment to check; use chipwhisperer or a virtual scope"
@@ -67,7 +67,7 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
     try:
         yield "permissions", "the scope opens"
         yield "scope", scope.model.title
-        if bench.board is None and bench.name == "chipwhisperer" and not hasattr(experiment.target, "device"):
+        if bench.board is None and not bench.virtual and experiment.target.device is None:
             scope.set_clock(bench.clock or experiment.target.design.clock_hz, bench.samples_per_cycle, False)
             yield "clock", "locked"
             raise SetupError("bitstream", "no board is named", f"Add --board, one of {', '.join(BOARDS)}.")

@@ -51,7 +51,8 @@ class Window:
         for first, end in visits:
             low = first + max(0, self.start - before)
             high = end if self.end is None else min(end, first + self.end - before)
-            spans += [(low, high)] * (low < high)
+            if low < high:
+                spans.append((low, high))
             before += end - first
         return spans
 
@@ -91,6 +92,17 @@ class Bench(ABC):
     """A bench's fields are its settings, so that it can be stored in a manifest and sent to workers."""
 
     name: ClassVar[str]
+
+    # Its capabilities. Callers ask for these, and never for its name.
+
+    #: Whether it runs the netlist itself: it sees every net and phase, and takes one sample a cycle.
+    sees_netlist: ClassVar[bool] = False
+    #: Whether it can inject a fault into a chosen bit.
+    injects_faults: ClassVar[bool] = False
+    #: Whether a batch comes out the same each time.
+    reproducible: ClassVar[bool] = False
+    #: Whether a model stands in for its equipment. It is slow, and good for a dry run.
+    virtual: ClassVar[bool] = False
     #: Whether several workers can each have one.
     parallel: ClassVar[bool] = True
     #: Whether it runs `Execution.before`.
@@ -100,6 +112,11 @@ class Bench(ABC):
     @abstractmethod
     def caveat(self) -> str:
         """What a reader of a report must know about results from this bench."""
+
+    @property
+    def board_name(self) -> str | None:
+        """The FPGA board that targets must fit, if one is named."""
+        return None
 
     @property
     def incidents(self) -> Mapping[str, int]:
@@ -153,11 +170,47 @@ class Bench(ABC):
         return {"name": self.name, **asdict(self)}
 
 
-def open_bench(name: str = "sim", **settings: Any) -> Bench:
+def bench_class(name: str) -> type[Bench]:
+    """It states the capabilities, also of a bench that only a manifest names."""
     if name not in BENCHES:
         raise unknown("bench", name, BENCHES)
     module, _, class_name = BENCHES[name].partition(":")
-    bench = getattr(import_module(module), class_name)
-    for setting in settings.keys() - {known.name for known in fields(bench)}:
-        raise UsageError(f"the bench {name} has no setting --{setting.replace('_', '-')}")
+    return getattr(import_module(module), class_name)
+
+
+def as_bench(bench: Bench | str) -> Bench:
+    return open_bench(bench) if isinstance(bench, str) else bench
+
+
+def open_bench(name: str = "sim", **settings: Any) -> Bench:
+    """Makes a bench, to pass to a campaign as `bench`. No equipment is touched yet.
+
+    Parameters
+    ----------
+    name : str
+        `sim`, `chipwhisperer`, `virtual-husky`, `virtual-pro` or `virtual-lite`.
+    **settings
+        For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles). For a ChipWhisperer: `board`,
+        `bitstream`, `clock`, `gain`, `samples`, `samples_per_cycle`, `retries` and `serial_number`; see
+        docs/hardware.md. A virtual scope also takes `noise`.
+
+    Returns
+    -------
+    Bench
+
+    Raises
+    ------
+    UsageError
+        If the bench or a setting is unknown, or a value is out of range.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> bench = sl.open_bench("sim", noise=0.5)
+    >>> bench.noise, bench.injects_faults
+    (0.5, True)
+    """
+    bench = bench_class(name)
+    if stray := sorted(settings.keys() - {known.name for known in fields(bench)}):
+        raise UsageError(f"the bench {name} has no setting --{stray[0].replace('_', '-')}")
     return bench(**settings)

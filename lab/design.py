@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 
+from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.cache import digest
 
 if TYPE_CHECKING:
@@ -168,6 +169,8 @@ class Image(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
+    has_netlist: ClassVar[bool] = True
+
     circuit: Circuit
     probes: Probes
     driver: Driver
@@ -192,3 +195,26 @@ class Design:
             image.file: "".join(f"{word:08x}\n" for word in image.words) for image in self.images.values()
         }
         return {**self.circuit.files, **images}
+
+
+def _needs_netlist() -> Any:
+    def refuse(_: Design) -> NoReturn:
+        raise SidelabError("a bitstream has no netlist to simulate; measure it with --bench chipwhisperer")
+
+    return field(default=property(refuse), init=False, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Bitstream(Design):
+    """A finished design, which only a board can run. To ask for its insides is an error."""
+
+    has_netlist = False
+
+    circuit: Circuit = _needs_netlist()  # noqa: RUF009
+    probes: Probes = _needs_netlist()  # noqa: RUF009
+    driver: Driver = _needs_netlist()  # noqa: RUF009
+    #: Of its file, so that a run notices another bitstream.
+    checksum: str = ""
+
+    def hashes(self) -> dict[str, str]:
+        return {"gateware": digest([("bitstream.txt", self.checksum)]), "firmware": digest()}

@@ -12,7 +12,7 @@ from sidelab.lab.chipwhisperer.bench import read_bitstream
 from sidelab.lab.chipwhisperer.device import Fitting
 from sidelab.lab.chipwhisperer.links import Link
 from sidelab.lab.chipwhisperer.user_links import RegisterLink, SimpleSerialLink, Transfer
-from sidelab.lab.design import Circuit, Design, Probes
+from sidelab.lab.design import Bitstream, Design
 from sidelab.lab.errors import UsageError
 from sidelab.lab.support.cache import digest
 from sidelab.targets.attacks.aes import encrypted
@@ -82,11 +82,9 @@ class BitstreamTarget(DescribedTarget):
         return self.table.number("max_cycles", 1, 1 << 31, 1_000_000)
 
     def build(self) -> Design:
-        """It has no netlist. The comment stands in for one, so that a run notices another bitstream."""
-        note = {"bitstream.txt": digest(read_bitstream(self.file)) if self.file else ""}
+        checksum = digest(read_bitstream(self.file)) if self.file else ""
         clock_hz = self.table.number("clock_hz", 100_000, 250_000_000, CLOCK_HZ)
-        no_driver: Any = None
-        return Design(Circuit(note, "", ""), Probes("", ""), no_driver, clock_hz=clock_hz)
+        return Bitstream(checksum=checksum, clock_hz=clock_hz)
 
     @property
     def file(self) -> Path | None:

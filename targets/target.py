@@ -19,6 +19,7 @@ from sidelab.targets.fields import Field, Values
 from sidelab.targets.simple_attacks import SimpleAttack
 
 if TYPE_CHECKING:
+    from sidelab.lab.chipwhisperer.device import Device
     from sidelab.targets.ecc.scalar_loop import ScalarLoop
 
 
@@ -120,6 +121,8 @@ class Target(ABC):
     protections: ClassVar[tuple[Protection, ...]] = ()
     #: The default noise is that of measuring a whole chip. A bare core has none around it, and so no noise.
     whole_chip: ClassVar[bool] = False
+    #: For a ChipWhisperer, if it has a protocol of its own in place of the SoC's.
+    device: "Device | None" = None
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
         self.protect = self._stack(protect)

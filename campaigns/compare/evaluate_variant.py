@@ -94,7 +94,7 @@ class Examination:
             for name, reach in plan:
                 if test not in tests:
                     cells[name] = not_run("left out by --tests")
-                elif test in TESTS[-2:] and self.experiment.bench.name != "sim":
+                elif test in TESTS[-2:] and not self.experiment.bench.injects_faults:
                     cells[name] = not_run("only the simulated bench flips bits")
                 else:
                     cells[name] = reach()

@@ -16,7 +16,7 @@ from sidelab.campaigns.core.input_vectors import given_inputs
 from sidelab.campaigns.core.second_operation import SecondOperation, find_second_operation
 from sidelab.campaigns.core.windows import parse_window, spans_in_window
 from sidelab.lab.batches import Executions, byte_rows
-from sidelab.lab.bench import Bench, Outcome, Trial, Window, open_bench
+from sidelab.lab.bench import Bench, Outcome, Trial, Window, as_bench, open_bench
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import RunFolder
@@ -64,7 +64,7 @@ class Options(TypedDict, total=False):
 def target_for(target: str | Target, options: Options) -> Target:
     """As `load_target`, but settings that are left out take values that fit the bench's board."""
     loaded = load_target(target, options.get("settings"), options.get("protect", ()))
-    board = getattr(options.get("bench"), "board", None)
+    board = as_bench(options.get("bench", "sim")).board_name
     return loaded if isinstance(target, Target) else fitted(loaded, board, set(options.get("settings") or ()))
 
 
@@ -99,8 +99,7 @@ class Experiment:
         RunFolder.check_free(options.get("folder"))
         device = target_for(target, options)
         operation = device.operation(options.get("operation"))
-        bench = options.get("bench", "sim")
-        bench = open_bench(bench) if isinstance(bench, str) else bench
+        bench = as_bench(options.get("bench", "sim"))
         experiment = cls(
             device,
             operation.name,
@@ -301,8 +300,7 @@ class Experiment:
     def pilot(self) -> Outcome:
         """The whole of execution 0 in simulation, which shows how long the operation and its phases are."""
         execution = self.execution(0, self.values(0))
-        # A user's bitstream has no netlist to simulate.
-        bench = open_bench("sim") if self.target.design.circuit.top else self.bench
+        bench = open_bench("sim") if self.target.design.has_netlist else self.bench
         return bench.execute(self.target.design, [execution], self.operation.max_cycles)[0]
 
     def narrowed(self, window: str | None) -> "Experiment":

@@ -155,7 +155,7 @@ class Groups:
 def _narrowed(experiment: Experiment, text: str | None) -> Experiment:
     """One execution does not show how often others enter a phase, nor how long they take."""
     design, operation = experiment.target.design, experiment.operation
-    if text is None or operation.complete or not design.circuit.top:
+    if text is None or operation.complete or not design.has_netlist:
         return experiment.narrowed(text)
     (phase, visit, _), phases = split_window(text), experiment.target.phases
     number = phases.index(phase) + 1 if phase in phases else None

@@ -42,7 +42,7 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
     if sum(failures.values()) < counts.sum():
         return
     design, budget, cause = experiment.target.design, experiment.operation.max_cycles, None
-    if experiment.bench.name == "sim":
+    if experiment.bench.sees_netlist:
         pairs = _pairs(groups)
         statuses = [outcome.status for outcome in experiment.bench.execute(design, pairs, budget)]
         if not _FAILURES.keys() >= set(statuses):
@@ -78,7 +78,7 @@ def judge_failures(groups: Groups, counts: np.ndarray) -> Scope:
 def _refuses_by_public_inputs(groups: Groups) -> bool:
     """Whether each set of fixed inputs is refused always or never, and enough of them never."""
     experiment, batch = groups.free, range(_SETS * _EACH)
-    if experiment.bench.name != "sim":
+    if not experiment.bench.sees_netlist:
         return False
     labels = np.resize([FIXED, RANDOM], _EACH)
     chosen = [row for n in range(_SETS) for row in groups.with_set(n).chosen(batch[n::_SETS], labels)]
@@ -91,7 +91,7 @@ def _refuses_by_public_inputs(groups: Groups) -> bool:
 def doubt_unused_secret(groups: Groups) -> list[Doubt]:
     """Runs pairs of executions that differ only as the groups do. A core that stands still is an error."""
     experiment = groups.experiment
-    if experiment.bench.name != "sim":
+    if not experiment.bench.sees_netlist:
         return []
     bench, design, budget = (
         open_bench("sim", noise=0),

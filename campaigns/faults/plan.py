@@ -82,7 +82,7 @@ class Pairing:
 def plan_experiment(target: str | Target, options: Options) -> Experiment:
     """Checks what it can before anything is built; the window is left for later."""
     experiment = Experiment.plan(target, {**options, "window": None})
-    if experiment.bench.name != "sim":
+    if not experiment.bench.injects_faults:
         raise UsageError(
             f"only the simulated bench flips bits, not {experiment.bench.name}; see `sidelab glitch`"
         )

@@ -14,7 +14,7 @@ from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.glitch.result import Attempt, GlitchResult
 from sidelab.campaigns.glitch.space import Range, Space, Written, parse_range
-from sidelab.lab.bench import Outcome, open_bench
+from sidelab.lab.bench import Outcome, as_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses, glitching
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
@@ -59,8 +59,7 @@ def glitch(
     if cycle is not None and options.get("window"):
         raise UsageError("give --cycle or --window, not both")
     check_count(1 if n is None else n, MAX_ATTEMPTS)
-    named = options.get("bench", "virtual-husky")
-    bench = open_bench(named) if isinstance(named, str) else named
+    bench = as_bench(options.get("bench", "virtual-husky"))
     if not isinstance(bench, ChipWhispererBench):
         raise UsageError(
             f"glitches need --bench chipwhisperer or a virtual scope; on {bench.name}, use `sidelab faults`"
@@ -71,7 +70,7 @@ def glitch(
     cycles = _clean_outcomes(experiment)[0].cycles
     space = replace(space, cycle=_cycles(experiment, cycle, cycles))
     affordable = int(np.clip(_VIRTUAL_CYCLES // (cycles + 50_000), *_VIRTUAL_ATTEMPTS))
-    count = n or (affordable if bench.name.startswith("virtual") else _DEFAULT_ATTEMPTS)
+    count = n or (affordable if bench.virtual else _DEFAULT_ATTEMPTS)
     if search == "grid":
         # Whole passes over the grid, so that every point is tried equally often.
         count -= count % math.prod(space.grid(count))

@@ -178,7 +178,7 @@ class GlitchResult(Result):
             ("Width, offset (%)", "{:g} to {:g}, {:g} to {:g}".format(*space.width, *space.offset)),
             ("Cycles", "{:,.0f} to {:,.0f}".format(*space.cycle)),
         ]
-        caveat = bench.caveat + _TOY * bench.name.startswith("virtual")
+        caveat = bench.caveat + (_TOY if bench.virtual else "")
         title = f"Glitch sweep of {self.experiment.target.name}"
         return Report(
             title,

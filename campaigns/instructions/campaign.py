@@ -14,6 +14,7 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.instructions.result import CSV, InstructionsResult, Processor
 from sidelab.gateware.memory_map import CPUS
 from sidelab.lab.batches import Outcomes
+from sidelab.lab.bench import as_bench
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import RunFolder
@@ -29,8 +30,8 @@ DEFAULT_REPEATS, FEWEST_REPEATS, MOST_REPEATS = 64, 4, 100_000
 def instructions(n: int | None = None, **options: Unpack[Options]) -> InstructionsResult:
     """Takes `n` traces of each instruction and class of operands. `cpu` may be set to a list, or `all`."""
     # A virtual scope takes its traces one at a time, and would need most of an hour.
-    rehearsed = str(getattr(bench := options.get("bench"), "name", bench)).startswith("virtual")
-    repeats = (FEWEST_REPEATS if rehearsed else DEFAULT_REPEATS) if n is None else n
+    default = FEWEST_REPEATS if as_bench(options.get("bench", "sim")).virtual else DEFAULT_REPEATS
+    repeats = default if n is None else n
     if not FEWEST_REPEATS <= repeats <= MOST_REPEATS:
         raise UsageError(f"-n must be between {FEWEST_REPEATS} and {MOST_REPEATS:,}, not {repeats:,}")
     settings = dict(options.get("settings", {}))

@@ -22,7 +22,7 @@ from sidelab.campaigns.traces.metadata import Known
 from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
 from sidelab.campaigns.traces.screening import Screening, require_variation, screen
 from sidelab.campaigns.traces.views import Rows, Samples, at_full_length, narrow
-from sidelab.lab.bench import open_bench
+from sidelab.lab.bench import Bench, bench_class, open_bench
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.traceset import TraceSet
@@ -146,7 +146,7 @@ class Recording:
         # Filters and alignment read whole traces.
         pieces = [range(self._length)] if self.preparation else self._pieces
         raw = Samples(self.stored, self.count, pieces)
-        if (self.experiment.bench.name if self.experiment else self._stored_bench) == "sim":
+        if (bench := self.experiment.bench if self.experiment else self._stored_bench) and bench.sees_netlist:
             require_variation(raw)
             return replace(self, screening=Screening())
         known: Mapping[str, Any] = ChainMap(self.stored.data, self.stored.secrets)  # type: ignore[arg-type]
@@ -182,7 +182,7 @@ class Recording:
 
     @cached_property
     def samples_per_cycle(self) -> float:
-        if not self.experiment or self.experiment.bench.name == "sim" or not self.stored.sample_interval_s:
+        if not self.experiment or self.experiment.bench.sees_netlist or not self.stored.sample_interval_s:
             return 1
         return round(1 / (self.stored.sample_interval_s * self.experiment.target.design.clock_hz), 6)
 
@@ -278,8 +278,8 @@ class Recording:
         return outputs | {field.name: field for field in operation.inputs + operation.published}
 
     @property
-    def _stored_bench(self) -> str | None:
-        return self.settings["bench"]["name"] if self.settings else None
+    def _stored_bench(self) -> type[Bench] | None:
+        return bench_class(self.settings["bench"]["name"]) if self.settings else None
 
     @cached_property
     def _length(self) -> int:

@@ -62,7 +62,7 @@ def tvla(
         raise UsageError(f"-n must be at least {MIN_TRACES}, to fill two halves of two groups")
     groups = Groups.plan(source, contrast, options)
     experiment = groups.experiment
-    if preparation and experiment.given[1:] and experiment.bench.name != "sim":
+    if preparation and experiment.given[1:] and not experiment.bench.sees_netlist:
         raise UsageError("traces are aligned or filtered for one object of --inputs at a time")
     groups = with_telling_inputs(groups)
     settings: dict[str, Any] = {

@@ -23,7 +23,7 @@ _MAX_CYCLES = 4096
 def with_telling_inputs(groups: Groups) -> Groups:
     """Presets those inputs, of some from the random group, whose current is least typical."""
     experiment, contrast = groups.experiment, groups.contrast
-    if experiment.target.whole_chip or experiment.bench.name != "sim":
+    if experiment.target.whole_chip or not experiment.bench.sees_netlist:
         return groups
     operation, rng, first = experiment.operation, experiment.rng("telling"), groups.fixed
     given: Values = experiment.given[0] if experiment.given else {}

@@ -61,7 +61,7 @@ class _Assessor:
 
     @property
     def simulated(self) -> bool:
-        return self.groups.experiment.bench.name == "sim"
+        return self.groups.experiment.bench.sees_netlist
 
     def assess(self) -> TvlaResult:
         count, order = self.run.manifest["count"], self.run.manifest["order"]

@@ -88,6 +88,10 @@ class ChipWhispererBench(Bench):
             # A run may be resumed from another folder.
             object.__setattr__(self, "bitstream", str(Path(self.bitstream).absolute()))
 
+    @property
+    def board_name(self) -> str | None:
+        return self.board
+
     @cached_property
     def incidents(self) -> Counter[str]:
         return Counter()

@@ -44,8 +44,6 @@ _FREE_WRITE_PORTS = "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]"
 
 def synthesize(circuit: Circuit) -> Netlist:
     """The circuit's netlist, in the state that its reset leaves."""
-    if not circuit.top:
-        raise SidelabError("a bitstream has no netlist to simulate; measure it with --bench chipwhisperer")
     sources = digest(sorted(circuit.files.items()), yosys_version(), reading.version(), _DEFINED_CELLS)
     key = digest(sources, _CODE, replace(circuit, files={}))
 

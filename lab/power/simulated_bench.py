@@ -40,7 +40,7 @@ _DROWNED = 10
 @dataclass(frozen=True)
 class SimulatedBench(Bench):
     name = "sim"
-    runs_second_operations = True
+    sees_netlist = injects_faults = reproducible = runs_second_operations = True
 
     #: The standard deviation of each sample, in mA. By default a whole chip's, and none for a bare core.
     noise: float | None = None

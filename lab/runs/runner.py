@@ -17,6 +17,7 @@ import numpy as np
 from joblib import Parallel, cpu_count, delayed
 from joblib.parallel import LokyBackend
 
+from sidelab.lab.bench import bench_class
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder, Shard, store_shard, write_shard
@@ -117,8 +118,10 @@ class Runner:
 
     def _check_consistent(self, run: RunFolder, part: str, total: int, work: Work) -> None:
         """Other software continues a simulated run only if it reproduces a finished batch."""
-        simulated = run.manifest.get("experiment", {}).get("bench", {}).get("name") == "sim"
-        if not simulated or part in run.consistent_parts or is_from_this_software(run.manifest):
+        bench = run.manifest.get("experiment", {}).get("bench")
+        if not bench or part in run.consistent_parts or is_from_this_software(run.manifest):
+            return
+        if not bench_class(bench["name"]).reproducible:
             return
         if shards := [shard for shard in run.shards(part) if shard.batch.start < total]:
             shard = min(shards, key=lambda shard: len(shard.batch))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sidelab.gateware.boards import BOARDS, Board
 from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ
-from sidelab.lab.chipwhisperer.device import Fitting
+from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.links import Link, SocLink
 from sidelab.lab.chipwhisperer.package import SetupError
 from sidelab.lab.design import Design, Execution, Status
@@ -33,9 +33,8 @@ def fitted(target: Target, board: str | None, given: set[str]) -> Target:
     return type(target)(target.values | changed, [protection.name for protection in target.protect])
 
 
-def device_of(target: Target) -> "TargetDevice":
-    """A target that has a protocol of its own gives its device as the attribute `device`."""
-    return getattr(target, "device", None) or TargetDevice(target)
+def device_of(target: Target) -> Device:
+    return target.device or TargetDevice(target)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from sidelab.lab.power.measurement import DEFAULT_NOISE_MA
 @dataclass(frozen=True)
 class VirtualBench(ChipWhispererBench):
     model: ClassVar[models.Model]
+    virtual = True
     # There is no USB to wait for, and simulated time is dear.
     slack_s = 0.001
     batch_cycles = 5_000_000

@@ -180,7 +180,7 @@ def test_a_second_operation_is_tried_on_the_given_inputs():
 
 def test_a_measuring_bench_tests_the_given_inputs_and_no_others():
     class Measuring(SimulatedBench):
-        name, runs_second_operations = "measuring", False
+        name, sees_netlist, runs_second_operations = "measuring", False, False
 
     options = {"bench": Measuring(noise=0.001), "seed": 1, "jobs": 1}
     clean = tvla(case("public-mode"), inputs=[{"decrypt": 0}], **options)
