@@ -21,8 +21,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from sidelab.campaigns.capture import create_run, store_traces
+from sidelab.campaigns.capture import Capture
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.storing import store_traces
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.sim.loaded import loaded
@@ -121,7 +122,8 @@ def measure(name, store):
 
     def storing():
         with tempfile.TemporaryDirectory() as folder:
-            run = create_run("capture", experiment, {"folder": folder}, Runner(1), lanes)
+            campaign = Capture(experiment, lanes)
+            run = campaign.create_folder({"folder": folder}, campaign.prepare(Runner(1)))
             bench.capture(design, executions, 1000)
             start = time.process_time()
             store_traces(run, Runner(1), experiment, lanes)

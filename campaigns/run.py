@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Unpack
 
-from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted

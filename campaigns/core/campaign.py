@@ -7,10 +7,18 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Result
+from sidelab.lab.errors import UsageError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 
 R = TypeVar("R", bound=Result)
+MAX_TRACES = 100_000_000
+
+
+def check_count(count: int, limit: int = MAX_TRACES, least: int = 1) -> int:
+    if not least <= count <= limit:
+        raise UsageError(f"-n must be between {least} and {limit:,}, not {count:,}")
+    return count
 
 
 @dataclass(frozen=True)

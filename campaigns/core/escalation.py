@@ -3,8 +3,8 @@
 import shutil
 from collections.abc import Iterator, Sequence
 
-from sidelab.campaigns.capture import Chooser, store_traces
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.storing import Chooser, store_traces
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder, resume_command
 from sidelab.lab.runs.runner import Runner

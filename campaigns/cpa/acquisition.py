@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sidelab.analysis.repeats import fingerprints
-from sidelab.campaigns.capture import check_count, create_run, store_traces
+from sidelab.campaigns.capture import create_run
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, target_for
+from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.cpa.evidence import TraceEvidence
 from sidelab.campaigns.cpa.models import Models
 from sidelab.campaigns.traces.coverage import Scope

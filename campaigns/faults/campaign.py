@@ -7,7 +7,7 @@ from typing import Unpack
 import h5py
 import numpy as np
 
-from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.attack import AttackResult, DirectedAttack

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sidelab.analysis.faults import FaultClass
-from sidelab.campaigns.capture import MAX_TRACES
+from sidelab.campaigns.core.campaign import MAX_TRACES
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import h5py
 import numpy as np
 
-from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.glitch.result import Attempt, GlitchResult

@@ -8,9 +8,10 @@ import h5py
 import numpy as np
 
 from sidelab.analysis.levels import reference_lengths, three_levels
-from sidelab.campaigns.capture import create_run, store_traces
+from sidelab.campaigns.capture import create_run
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.instructions.result import CSV, InstructionsResult, Processor
 from sidelab.gateware.memory_map import CPUS
 from sidelab.lab.batches import Outcomes

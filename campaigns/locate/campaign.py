@@ -6,7 +6,7 @@ from typing import Unpack
 
 from sidelab.analysis.permutation_test import MIN_GROUP
 from sidelab.analysis.significance import FALSE_ALARM
-from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.earlier_runs import METHOD, earlier_result
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.groups import Groups

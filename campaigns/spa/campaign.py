@@ -15,9 +15,10 @@ from sidelab.analysis.spa.iterations import FEWEST_SEGMENTS
 from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
 from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
-from sidelab.campaigns.capture import create_run, store_traces
+from sidelab.campaigns.capture import create_run
 from sidelab.campaigns.core.experiment import Experiment, Options, target_for
 from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.sources import experiment_of, open_source
 from sidelab.campaigns.spa import chosen
 from sidelab.campaigns.spa.public import MAX_SCALAR_BITS, load_public, parse_number

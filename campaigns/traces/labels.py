@@ -13,8 +13,10 @@ import numpy as np
 from sidelab.analysis.class_sums import MAX_CLASSES
 from sidelab.analysis.snr import Snr
 from sidelab.analysis.templates import class_of
-from sidelab.campaigns.capture import check_count, create_run, store_traces
+from sidelab.campaigns.capture import create_run
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, target_for
+from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.cpa.acquisition import Acquisition, evidence_of, secret_names
 from sidelab.campaigns.cpa.evidence import SUM_BYTES, TraceEvidence
 from sidelab.campaigns.cpa.leaks import column_of, guesses_of

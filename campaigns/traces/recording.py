@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sidelab.campaigns.capture import check_count
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, Options, describe
 from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.core.verdict import Doubt, noise_clause

@@ -3,7 +3,8 @@
 from dataclasses import asdict, replace
 from typing import Any, Unpack
 
-from sidelab.campaigns.capture import check_count, create_run
+from sidelab.campaigns.capture import create_run
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.earlier_runs import METHOD, earlier_result
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.groups import Groups

@@ -10,9 +10,9 @@ import numpy as np
 
 from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.analysis.ttest import Assessment, threshold
-from sidelab.campaigns.capture import store_traces
 from sidelab.campaigns.core.groups import Groups, coverage
 from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
+from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.core.verdict import Doubt, noise_clause
 from sidelab.campaigns.locate.counting import WORTH_A_WORKER, Extent, seconds
 from sidelab.campaigns.locate.ranking import name_strongest

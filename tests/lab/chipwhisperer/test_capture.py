@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from sidelab.campaigns.capture import capture, create_run, finish, plan_capture
+from sidelab.campaigns.capture import Capture, capture, plan_capture
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.doctor import doctor
 from sidelab.campaigns.resume import resume
@@ -77,7 +77,7 @@ def test_long_operations(tmp_path, monkeypatch, scope, settings, executions):
     lasting(monkeypatch, scope, lambda plaintext: 150_000)
     experiment = plan_capture(write_target(tmp_path), {"bench": scope(noise=0, **settings)})
     before = connected_scope().counts["captures"]
-    assert_sound(finish(create_run("capture", experiment, {}, Runner(1), 2), Runner(1), experiment).traces)
+    assert_sound(Capture(experiment, 2).start({}).traces)
     assert connected_scope().counts["captures"] - before == 2 * executions
 
 
@@ -129,8 +129,9 @@ def test_stitching_is_refused_when_executions_differ(tmp_path, monkeypatch):
 
 def started(tmp_path, scope, count):
     experiment = plan_capture(write_target(tmp_path, max_cycles=2000), {"bench": scope(noise=0, batch=4)})
-    run = create_run("capture", experiment, {"folder": "run"}, Runner(1), count)
-    return lambda: finish(run, Runner(1), experiment)
+    campaign = Capture(experiment, count)
+    run = campaign.create_folder({"folder": "run"}, campaign.prepare(Runner(1)))
+    return lambda: campaign.finish(run, Runner(1))
 
 
 @pytest.mark.parametrize("scope", SCOPES)
@@ -172,7 +173,7 @@ def test_the_scope_finds_the_boards_clock_again_after_programming(tmp_path):
     target = write_target(tmp_path, extra='clock_source = "board"', max_cycles=2000)
     experiment = plan_capture(target, {"bench": AesLite(noise=0), "seed": 1})
     connected_scope().schedule("hang")
-    result = finish(create_run("capture", experiment, {}, Runner(1), 2), Runner(1), experiment)
+    result = Capture(experiment, 2).start({})
     assert_sound(result.traces)
     assert result.to_json()["retries"] == {"hung target": 1}
 
