@@ -1,35 +1,28 @@
-"""The `sidelab` command. Each module of `commands` is one subcommand."""
+"""The `sidelab` command. Its subcommands are in `commands`."""
 
 import atexit
 import gc
 import io
 import os
-import pkgutil
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 import click
 
-from sidelab.campaigns.cli import commands, completion  # noqa: F401 (it registers how Bash completes)
+from sidelab.campaigns.cli.commands import countermeasures, faults, leakage, tools  # noqa: F401
+from sidelab.campaigns.cli.options import COMMANDS
 from sidelab.lab.errors import SidelabError, UsageError, interruption
 
 
 class _Commands(click.Group):
-    def list_commands(self, context: click.Context) -> list[str]:
-        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
-
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        for module in pkgutil.iter_modules(commands.__path__):
-            if module.name.rstrip("_") == name:
-                return import_module(f"{commands.__name__}.{module.name}").command
-        if context.resilient_parsing:
-            return None
-        raise click.UsageError(f"unknown command {name!r}; valid: {', '.join(self.list_commands(context))}")
+        if name not in self.commands and not context.resilient_parsing:
+            raise click.UsageError(f"unknown command {name!r}; valid: {', '.join(sorted(self.commands))}")
+        return self.commands.get(name)
 
     def invoke(self, context: click.Context) -> Any:
         try:
@@ -72,7 +65,9 @@ def _cause(error: Exception) -> str:
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Commands,
+    commands=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="sidelab")
 def main() -> None:
@@ -88,6 +83,6 @@ def main() -> None:
     # A result may name a path that is not UTF-8, or that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Searching the libraries' objects for cycles, above all at the exit, took a quarter of a short command.
+    # Searching the libraries' objects for cycles, above all at the exit, costs a quarter of a short command.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import sidelab as sl
 from sidelab.campaigns.cli import completion
 from sidelab.lab.support.lists import listed
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from sidelab.campaigns.core.report import Result
 
 Command = Callable[..., Any]
-Decorator = Callable[[Command], Command]
+Decorator = Callable[[Any], Any]
 _EXIT_STATUS = {"none": 0, "found": 3, "inconclusive": 4}
 
 
@@ -50,8 +51,35 @@ class _Command(click.Command):
                 formatter.write_dl(records)
 
 
-def command(name: str) -> Callable[[Command], click.Command]:
-    return click.command(name, cls=_Command)
+#: By name. `command` adds to it.
+COMMANDS: dict[str, click.Command] = {}
+
+
+def command(function: Callable[..., "Result"]) -> click.Command:
+    """Makes a subcommand of that name, which has `--json`, shows progress, and prints the result."""
+
+    @wraps(function)
+    def show(as_json: bool, fail_on_finding: bool = False, **arguments: Any) -> None:
+        from rich.console import Console
+
+        from sidelab.lab import progress
+
+        with progress.shown():
+            result = function(**arguments)
+        if as_json:
+            click.echo(result.json_text(), nl=False)
+        else:
+            result.report().print(Console(highlight=False))
+            if result.folder:
+                click.echo(f"\nReport: {result.folder / 'report.html'}")
+        if fail_on_finding:
+            sys.exit(_EXIT_STATUS[result.finding])
+
+    name = function.__name__.rstrip("_")
+    COMMANDS[name] = click.command(name, cls=_Command)(show)
+    return _of_run("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")(
+        COMMANDS[name]
+    )
 
 
 def stacked(*decorators: Decorator) -> Decorator:
@@ -81,10 +109,6 @@ def _assignments(context: click.Context, option: click.Parameter, written: tuple
     return dict(assignment.split("=", 1) for assignment in written)
 
 
-def comma_separated(written: str) -> list[str]:
-    return listed(written)
-
-
 target = click.argument("target", shell_complete=completion.source)
 source = click.argument("source", shell_complete=completion.source)
 
@@ -102,7 +126,7 @@ protect = _of_target(
     "--protect",
     metavar="A,B",
     multiple=True,
-    callback=lambda context, option, written: comma_separated(",".join(written)),
+    callback=lambda context, option, written: listed(",".join(written)),
     shell_complete=completion.protections,
     help="Countermeasures to stack.",
 )
@@ -134,6 +158,21 @@ fail_on_finding = _of_run(
     "--fail-on-finding",
     is_flag=True,
     help="Exit with 3 for a leak, a key or an undetected SDC, and 4 if inconclusive.",
+)
+
+
+_of_files = section("Trace files")
+transpose = _of_files("--transpose", is_flag=True, help="The file's columns are the traces.")
+reader = stacked(
+    _of_files("--channel", metavar="NAME", help="An oscilloscope's channel, or an array in the file."),
+    _of_files(
+        "--data",
+        metavar="[NAME=]FILE",
+        multiple=True,
+        help="Known values, one row a trace: plaintext, unless NAME or the file says otherwise.",
+    ),
+    _of_files("--groups", metavar="FILE", help="One 0 or 1 a trace, for tvla."),
+    _of_files("--labels", metavar="FILE", help="One class a trace, for snr and template."),
 )
 
 
@@ -180,11 +219,7 @@ def bench(command: Command, default: str = "sim") -> Command:
     def with_bench(bench: str, **arguments: Any) -> Any:
         names = _SIMULATED | _CHIPWHISPERER
         given = {name: value for name in names if (value := arguments.pop(name)) is not None}
-        if not given:
-            return command(bench=bench, **arguments)
-        from sidelab.lab.bench import open_bench
-
-        return command(bench=open_bench(bench, **given), **arguments)
+        return command(bench=sl.open_bench(bench, **given) if given else bench, **arguments)
 
     named = section("The bench")(
         "--bench",
@@ -201,33 +236,7 @@ def bench(command: Command, default: str = "sim") -> Command:
     return stacked(named, *options)(with_bench)
 
 
-def bench_by_default(name: str) -> Decorator:
-    return lambda command: bench(command, name)
-
-
+#: What is run.
+experiment = stacked(settings, protect, operation, inputs, window)
 #: Everything in `experiment.Options`.
-campaign = stacked(settings, protect, operation, inputs, window, generator, bench, seed, workers, folder)
-
-
-def shows_result(command: Callable[..., "Result"]) -> Command:
-    """Adds `--json`, shows progress, and prints the result that the command returns. It goes innermost."""
-
-    @_of_run("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-    @wraps(command)
-    def showing(as_json: bool, fail_on_finding: bool = False, **arguments: Any) -> None:
-        from rich.console import Console
-
-        from sidelab.lab import progress
-
-        with progress.shown():
-            result = command(**arguments)
-        if as_json:
-            click.echo(result.json_text(), nl=False)
-        else:
-            result.report().print(Console(highlight=False))
-            if result.folder:
-                click.echo(f"\nReport: {result.folder / 'report.html'}")
-        if fail_on_finding:
-            sys.exit(_EXIT_STATUS[result.finding])
-
-    return showing
+campaign = stacked(experiment, generator, bench, seed, workers, folder)

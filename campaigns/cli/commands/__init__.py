@@ -1,1 +1,1 @@
-"""One module for each subcommand, holding it as `command`. They import nothing slow at the top."""
+"""The subcommands. Each calls its function of `sidelab`, which is loaded only then."""

@@ -1,11 +1,15 @@
+"""Commands that inject faults."""
+
+from functools import partial
 from typing import Any
 
 import click
 
+import sidelab as sl
 from sidelab.campaigns.cli import completion, options
 
 
-@options.command("faults")
+@options.command
 @options.target
 @click.option("-n", type=int, help="How many faults; 10,000 by default.")
 @click.option(
@@ -43,12 +47,11 @@ from sidelab.campaigns.cli import completion, options
     shell_complete=completion.fault_attacks,
     help="A directed attack, through to the secret.",
 )
-@options.stacked(options.settings, options.protect, options.operation, options.inputs, options.window)
+@options.experiment
 @click.option("--bench", metavar="NAME", hidden=True)
 @options.stacked(options.seed, options.generator, options.workers, options.folder)
 @options.fail_on_finding
-@options.shows_result
-def command(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
+def faults(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
     """Inject faults into a target, and sort their outcomes."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
     if "vcd" in arguments and replay is None:
@@ -57,15 +60,32 @@ def command(target: str, replay: int | None, attack: str | None, **arguments: An
         given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
         for name in ("n", "scope", "model", "width", "exhaustive", "budget", "replay"):
             if given.get(name) is not None:
-                raise click.UsageError(
-                    f"an attack chooses its own faults: leave out {'-' * min(len(name), 2)}{name}"
-                )
-
-    from sidelab.campaigns import faults
-
-    if attack is not None:
-        return faults.fault_attack(target, attack, **arguments)
+                flag = "-n" if name == "n" else f"--{name}"
+                raise click.UsageError(f"an attack chooses its own faults: leave out {flag}")
+        return sl.fault_attack(target, attack, **arguments)
     if replay is not None:
         arguments.pop("n", None)
-        return faults.replay_fault(target, replay, **arguments)
-    return faults.faults(target, **arguments)
+        return sl.replay_fault(target, replay, **arguments)
+    return sl.faults(target, **arguments)
+
+
+@options.command
+@options.target
+@click.option("-n", type=int, help="Glitches across the ranges; 1,000 by default, fewer on a virtual scope.")
+@options.choice("--kind", "clock", "voltage", help="What is glitched")
+@click.option("--width", default="2:48", metavar="LOW:HIGH", help="In percent of a period; 2:48 by default.")
+@click.option("--offset", default="-48:48", metavar="LOW:HIGH", help="Likewise; -48:48 by default.")
+@click.option("--cycle", metavar="LOW:HIGH", help="Since the trigger; by default the whole window.")
+@options.choice("--search", "random", "grid", help="How the ranges are covered")
+@click.option("--refine", type=int, help="Further glitches near those that worked; half of -n by default.")
+@click.option("--repeat", type=int, default=1, help="Pulses in consecutive cycles.")
+@options.choice("--crowbar", "lp", "hp", "both", help="The transistor for voltage glitches")
+@options.experiment
+@options.stacked(
+    partial(options.bench, default="virtual-husky"), options.seed, options.generator, options.jobs
+)
+@options.folder
+@options.fail_on_finding
+def glitch(**arguments: Any) -> Any:
+    """Sweep clock or voltage glitches with a ChipWhisperer."""
+    return sl.glitch(**arguments)
