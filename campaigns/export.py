@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from numpy.typing import ArrayLike
+
 from sidelab.campaigns.core.experiment import Options
 from sidelab.campaigns.core.keywords import checked
-from sidelab.campaigns.core.report import Report, Result, Table
-from sidelab.campaigns.sources import open_source
-from sidelab.lab.errors import UsageError
+from sidelab.campaigns.core.report import Report, Result, Table, counted
+from sidelab.campaigns.sources import Source, open_source, refuse_reader_options, refuse_target_options
 from sidelab.lab.formats.open_files import File, Known
 from sidelab.lab.formats.writing import require_writable, write_traces
 from sidelab.lab.traces.traceset import TraceSet
@@ -18,34 +19,57 @@ from sidelab.targets.target import Target
 
 @checked
 def export_traces(
-    source: str | Path | Target | TraceSet,
+    source: Source,
     file: Path | str,
     n: int | None = None,
     *,
     channel: str | None = None,
     data: Known | None = None,
-    groups: File | None = None,
-    labels: File | None = None,
+    groups: File | ArrayLike | None = None,
+    labels: File | ArrayLike | None = None,
     secrets: bool = True,
     **options: Unpack[Options],
 ) -> "ExportResult":
-    """The suffix of `file` chooses the format. A target's `n` traces are captured first."""
+    """Writes traces as a file for other tools.
+
+    Parameters
+    ----------
+    source : target, path or array
+        A target, whose traces are captured first, or whatever `open_source` takes.
+    file : path
+        A new file. Its suffix chooses the format: .npy, .h5, .trs or .csv.
+    n : int, optional
+        How many traces of a target to capture; 100 by default.
+    channel, data, groups, labels
+        For files and arrays, as in `open_source`.
+    secrets : bool
+        False leaves stored keys out.
+    **options
+        For a target: `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator`,
+        `jobs`, `cluster` and `folder` (docs/runs.md).
+
+    Returns
+    -------
+    ExportResult
+        Its `files` are `file`, then those of the known values that the format cannot hold.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> written = sl.export_traces(np.ones((4, 50)), "set.npy", groups=[0, 1, 0, 1])
+    >>> [file.name for file in written.files]
+    ['set.npy', 'set.group.npy']
+    """
     require_writable(Path(file))
-    reader = {"channel": channel, "data": data or None, "groups": groups, "labels": labels}
-    if isinstance(source, Target) or (not isinstance(source, TraceSet) and is_target(source)):
+    reader: dict[str, Any] = {"channel": channel, "data": data, "groups": groups, "labels": labels}
+    if is_target(source):
         from sidelab.campaigns.capture import capture
 
-        for name in (name for name, value in reader.items() if value is not None):
-            raise UsageError(f"--{name} is for trace files, not for a target")
+        refuse_reader_options(reader)
         traces: TraceSet = capture(source if isinstance(source, Target) else str(source), n, **options).traces
     else:
-        if n is not None or any(
-            options.get(name) for name in ("settings", "protect", "operation", "inputs", "window")
-        ):
-            raise UsageError(
-                f"-n, --set, --protect, --operation, --inputs and --window need a target, not {source}"
-            )
-        traces = open_source(source, profiling=False, **reader)
+        refuse_target_options(options, n=n, window=options.get("window"))
+        traces = open_source(source, **reader)
     return ExportResult(traces, write_traces(traces, file, secrets=secrets))
 
 
@@ -67,6 +91,6 @@ class ExportResult(Result):
 
     def report(self) -> Report:
         traces = self.traces
-        verdict = f"Wrote {traces.count:,} trace{'s' * (traces.count > 1)} of {traces.samples:,} samples"
+        verdict = f"Wrote {counted(traces.count, 'trace')} of {traces.samples:,} samples"
         sizes = Table("Files", [(str(file), file.stat().st_size) for file in self.files], ("File", "Bytes"))
         return Report("Exported traces", f"{verdict} to {self.files[0]}.", [sizes])

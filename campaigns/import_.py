@@ -8,15 +8,18 @@ from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
+from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.plots import draw_trace
-from sidelab.campaigns.core.report import Plot, Report, Result, Table
+from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
+from sidelab.campaigns.sources import run_folder_of
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import listed
-from sidelab.lab.formats.open_files import File, Known, each_file, given_values, open_traces
+from sidelab.lab.formats.open_files import File, Known, given_values, named_files, open_traces
 from sidelab.lab.formats.order import in_counting_order
-from sidelab.lab.formats.stored import FileTraces, physical
-from sidelab.lab.runs.folder import MANIFEST, RunFolder
+from sidelab.lab.formats.stored import FileTraces
+from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.support.cache import digest
 from sidelab.lab.traces.stored import PART, StoredTraces, TraceWriter
@@ -26,59 +29,99 @@ _PLOTTED_SAMPLES = 1 << 23
 
 
 def import_traces(
-    files: File | Sequence[File],
+    files: File | Sequence[File] | ArrayLike,
     *,
     channel: str | None = None,
     data: Known | None = None,
-    groups: File | np.ndarray | None = None,
-    labels: File | np.ndarray | None = None,
+    groups: File | ArrayLike | None = None,
+    labels: File | ArrayLike | None = None,
     transpose: bool = False,
     folder: Path | str | None = None,
 ) -> "ImportResult":
-    """Copies the samples unchanged, with their scale and known values. The arguments are `open_traces`'s."""
+    """Makes a run folder from trace files or an array: the samples unchanged, their scale and known values.
+
+    Parameters
+    ----------
+    files : path, list of paths or array
+        Trace files, a folder of them, or traces in memory, as in `open_source`.
+    channel, data, groups, labels, transpose
+        As in `open_source`.
+    folder : path, optional
+        The run folder, which must be new or empty. By default it is a new one under `runs`.
+
+    Returns
+    -------
+    ImportResult
+        Every analysis takes its `folder` as a source.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> imported = sl.import_traces(np.eye(4), groups=[0, 1, 0, 1], folder="set")
+    >>> sl.open_source(imported.folder).data["group"].tolist()
+    [0, 1, 0, 1]
+    """
     RunFolder.check_free(folder)
-    paths = [path.absolute() for path in in_counting_order(list(map(Path, each_file(files))))]
-    for path in (path for path in paths if (path / MANIFEST).is_file()):
-        raise UsageError(f"{path} is a run folder already; give it to any command as it is")
-    source = open_traces(files, channel=channel, data=data, groups=groups, labels=labels, transpose=transpose)
-    known = given_values(data, groups, labels)
-    known_files = [(name, Path(file).absolute()) for name, file in known if not isinstance(file, np.ndarray)]
-    reader = {
+    named = named_files(files)
+    paths = [path.absolute() for path in in_counting_order(named)]
+    if run := next(filter(run_folder_of, paths), None):
+        raise UsageError(f"{run} is a run folder already; give it to any command as it is")
+    source = open_traces(
+        named or files, channel=channel, data=data, groups=groups, labels=labels, transpose=transpose
+    )
+    known = [(name, file) for name, file in given_values(data, groups, labels) if isinstance(file, Path)]
+    options = {
         "paths": list(map(str, paths)),
         "channel": channel,
-        "data": [f"{name}={file}" if name else str(file) for name, file in known_files],
+        "data": [f"{name}={file.absolute()}" if name else str(file.absolute()) for name, file in known],
         "transpose": transpose,
     }
-    manifest = {
-        "count": source.count,
-        "reader": reader,
-        "channel": source.channel,
-        "channels": source.channels,
-        "fingerprint": _fingerprint(source),
-        "calibration": {
-            name: getattr(source, name) for name in ("scale", "offset", "unit", "sample_interval_s")
-        },
-    }
-    return finish(RunFolder.create(folder, "import", manifest), Runner(1), source)
+    return Import(_Reader(options, source), source.count, _fingerprint(source)).start({"folder": folder})
 
 
-def finish(run: RunFolder, runner: Runner, source: FileTraces | None = None) -> "ImportResult":
-    count = run.manifest["count"]
-    with run.writing():
-        if run.missing(PART, count):
-            source = source or _reopened(run)
+@dataclass(frozen=True)
+class _Reader:
+    """The arguments of `open_traces`, and what they gave, unless the run is resumed."""
+
+    options: dict[str, Any]
+    traces: FileTraces | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return self.options
+
+
+@dataclass(frozen=True)
+class Import(Campaign["ImportResult"]):
+    name = "import"
+
+    reader: _Reader
+    count: int
+    fingerprint: str
+
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        return {name: getattr(self.reader.traces, name) for name in ("channel", "channels", "calibration")}
+
+    def execute(self, run: RunFolder, runner: Runner) -> "ImportResult":
+        if run.missing(PART, self.count):
+            source = self.reader.traces or self._reopen(run)
             size = max(1, _SHARD_BYTES // (source.samples * source.dtype.itemsize))
             # Copying waits for the disk, so more workers would gain nothing.
-            Runner(1).fill(run, PART, count, size, partial(_copy, source, source.lengths), "Importing")
-        return ImportResult(StoredTraces(run)).saved_in(run)
+            Runner(1).fill(run, PART, self.count, size, partial(_copy, source, source.lengths), "Importing")
+        return ImportResult(StoredTraces(run))
 
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        return _Reader(run.manifest[name]) if name == "reader" else super().restore(name, run)
 
-def _reopened(run: RunFolder) -> FileTraces:
-    source = open_traces(**run.manifest["reader"])
-    paths = list(map(Path, run.manifest["reader"]["paths"]))
-    if _fingerprint(source) != run.manifest["fingerprint"] or in_counting_order(paths) != paths:
-        raise SidelabError(f"the files or values that {run.path} comes from have changed; import them again")
-    return source
+    def _reopen(self, run: RunFolder) -> FileTraces:
+        if not (paths := named_files(self.reader.options["paths"])):
+            raise SidelabError(f"{run.path} comes from traces in memory; import them again")
+        source = open_traces(**self.reader.options)
+        if _fingerprint(source) != self.fingerprint or in_counting_order(paths) != paths:
+            raise SidelabError(
+                f"the files or values that {run.path} comes from have changed; import them again"
+            )
+        return source
 
 
 def _fingerprint(source: FileTraces) -> str:
@@ -125,12 +168,12 @@ class ImportResult(Result):
 
         def draw(figure: Any) -> None:
             axes = figure.subplots()
-            draw_trace(axes, physical(traces, traces.read(slice(1), slice(shown)))[0])
+            draw_trace(axes, traces.to_physical(traces.read(slice(1), slice(shown)))[0])
             axes.set(xlabel="Sample", ylabel=traces.unit or "Stored value")
 
         shortest = int(traces.lengths.min())
         facts = [
-            ("From", listed(manifest["reader"]["paths"])),
+            ("From", listed(manifest["reader"]["paths"]) or None),
             ("Channel", manifest["channel"] or None),
             ("Other channels", listed([c for c in manifest["channels"] if c != manifest["channel"]]) or None),
             ("Sample interval (s)", traces.sample_interval_s),
@@ -139,10 +182,10 @@ class ImportResult(Result):
             ("Known values", ", ".join(traces.data) or None),
             ("Secrets, for scoring only", ", ".join(traces.secrets) or None),
         ]
-        length = f"{shortest:,} to " * (shortest < traces.samples) + f"{traces.samples:,}"
+        length = f"{shortest:,} to {traces.samples:,}" if shortest < traces.samples else f"{shortest:,}"
         title = "The first trace" if shown == traces.lengths[0] else "The start of the first trace"
         return Report(
             "Imported traces",
-            f"Imported {traces.count:,} trace{'s' * (traces.count > 1)} of {length} samples.",
+            f"Imported {counted(traces.count, 'trace')} of {length} samples.",
             [Plot(title, draw), Table("Contents", [fact for fact in facts if fact[1] is not None])],
         )

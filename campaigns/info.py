@@ -7,7 +7,7 @@ from typing import Any
 from sidelab.campaigns.catalogue import TargetList, targets
 from sidelab.campaigns.core.experiment import describe
 from sidelab.campaigns.core.report import Report, Result, Table
-from sidelab.campaigns.sources import is_run_folder, open_source
+from sidelab.campaigns.sources import Source, open_source, refuse_reader_options, run_folder_of
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.stored import PART
 from sidelab.lab.traces.traceset import TraceSet
@@ -17,12 +17,34 @@ from sidelab.targets.target import Target
 __all__ = ["SourceInfo", "info", "targets"]
 
 
-def info(source: str | Path | Target, *, channel: str | None = None) -> "TargetList | SourceInfo":
-    if isinstance(source, Target) or is_target(source):
+def info(source: Source, *, channel: str | None = None) -> "TargetList | SourceInfo":
+    """Describes a target, a run folder or traces, and runs nothing.
+
+    Parameters
+    ----------
+    source : target, path or array
+        A target, or whatever `open_source` takes.
+    channel : str, optional
+        An oscilloscope's channel, or an array in the file.
+
+    Returns
+    -------
+    TargetList or SourceInfo
+        A target's settings, protections and operations; or the count, length and known values of traces.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> sl.info(np.zeros((5, 100), np.int16)).to_json()["samples"]
+    100
+    """
+    if is_target(source):
+        refuse_reader_options({"channel": channel})
         return TargetList([load_target(source if isinstance(source, Target) else str(source))])
-    run = RunFolder(source) if is_run_folder(source) else None
+    run = run_folder_of(source)
     has_traces = run is None or any(shard.batch.start == 0 for shard in run.shards(PART))
-    return SourceInfo(str(source), run, open_source(source, channel=channel) if has_traces else None)
+    traces = open_source(source, channel=channel) if has_traces else None
+    return SourceInfo(str(source if isinstance(source, str | Path) else "The source"), run, traces)
 
 
 @dataclass(frozen=True)
@@ -47,10 +69,9 @@ class SourceInfo(Result):
         facts: list[tuple[str, object]] = []
         verdict = f"{self.source} holds traces."
         if run := self.run:
-            state = "a finished" if run.finished else "an unfinished"
-            verdict = f"{self.source} is {state} {run.campaign} run." + " `sidelab resume` finishes it." * (
-                not run.finished
-            )
+            verdict = f"{self.source} is a finished {run.campaign} run."
+            if not run.finished:
+                verdict = f"{self.source} is an unfinished {run.campaign} run. `sidelab resume` finishes it."
             facts += describe(run.manifest["experiment"]) if "experiment" in run.manifest else []
         if traces := self.traces:
             facts += [("Traces", traces.count), ("Samples", traces.samples), ("Stored as", traces.dtype.name)]

@@ -16,13 +16,13 @@ from sidelab.campaigns.core.experiment import Experiment, target_for
 from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.cpa.evidence import TraceEvidence
 from sidelab.campaigns.cpa.models import Models
+from sidelab.campaigns.sources import refuse_reader_options
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import (
     AnalysisOptions,
     Recording,
     Span,
-    refuse_reader_options,
     rehearsal,
 )
 from sidelab.campaigns.traces.screening import name_rows
@@ -63,7 +63,7 @@ def select_window(recording: Recording, attack: CorrelationAttack) -> Recording:
 
 
 def evidence_of(recording: Recording, kind: type[_Evidence], **more: Any) -> _Evidence:
-    start, rate = recording.traces.window.start, recording.samples_per_cycle
+    start, rate = recording.traces.sample_numbers.start, recording.samples_per_cycle
     spans = [(name, first - start, end - start) for name, first, end in recording.shown_spans()]
     return kind(recording.traces, recording.public, _phases(spans, rate), rate, **more)
 

@@ -122,7 +122,7 @@ class Attempt:
         return {index: int(guesses[index]) for index in self.evidence.ranked}
 
     def _findings(self, right: Mapping[int, int] | None) -> list[PartFinding]:
-        evidence, start, found = self.evidence, self.recording.traces.window.start, []
+        evidence, start, found = self.evidence, self.recording.traces.sample_numbers.start, []
         false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self.parts)
         for index, (_, ranking) in sorted(evidence.ranked.items()):
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
@@ -253,7 +253,7 @@ class Attempt:
             column_of(leak, chosen[index], evidence.count) for leak, index in zip(leaks, shown, strict=True)
         ]
         curves = evidence.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(np.float32)
-        placed = self.recording.traces.window[samples.start : samples.stop]
+        placed = self.recording.traces.sample_numbers[samples.start : samples.stop]
         return Timeline(
             shown, self._enough, placed.start, curves, clipped(self.recording.shown_spans(), placed)
         )

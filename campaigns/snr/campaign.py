@@ -124,7 +124,7 @@ def _of_variables(
         )
     tests, first = (
         trials * sum(len(variable.samples) for variable in variables),
-        recording.traces.window.start,
+        recording.traces.sample_numbers.start,
     )
     found = list(ratios(recording, variables, runner))
     confirmations = list(confirm(ColumnReader(recording.traces), variables, found, tests))

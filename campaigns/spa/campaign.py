@@ -141,9 +141,11 @@ def spa(
         raise UsageError("the bench's options are for a target, and these traces are captured already")
     RunFolder.check_free(options.get("folder"))
     assert not isinstance(source, Target)
-    name = None if isinstance(source, TraceSet) else str(Path(source).resolve())
+    name = str(Path(source).resolve()) if isinstance(source, str | Path) else None
     settings = replace(settings, source=name, channel=channel, window=options.get("window"))
     result = analyse(open_source(source, channel=channel), settings, Runner.of(options))
+    if not name and options.get("folder") is None:
+        return result
     run = RunFolder.create(options.get("folder"), "spa", {"spa": asdict(settings)})
     with run.writing():
         return result.saved_in(run)

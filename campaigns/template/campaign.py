@@ -175,7 +175,7 @@ def _classified(
         truth = {}
     profiles = profiled(learnt, variables, choice["points"], choice["dimensions"])
     found = [classified(profile, recording, truth) for profile in profiles]
-    first, spans = recording.traces.window.start, recording.shown_spans()
+    first, spans = recording.traces.sample_numbers.start, recording.shown_spans()
     facts, scope = recording.describe() + facts, recording.scope + learnt.scope
     tests = trials * sum(len(variable.samples) for variable in variables)
     seen = list(confirm(ColumnReader(learnt.traces), variables, [each.ratio for each in profiles], tests))

@@ -8,7 +8,7 @@ from sidelab.analysis.repeats import fingerprints, has_equals, repeated_runs
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.recording import Recording
 from sidelab.campaigns.traces.screening import name_rows
-from sidelab.campaigns.traces.views import Samples
+from sidelab.lab.traces.traceset import View
 
 #: Rises and falls tell traces of at least this many samples apart.
 _SHAPE_SAMPLES = 48
@@ -46,7 +46,7 @@ def kept_apart(learnt: Recording, attacked: Recording) -> tuple[Recording, Recor
 
 def _prints(recording: Recording, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Of each trace's values, and of its rises and falls, which a copy in other units keeps."""
-    batches = (batch for _, batch in Samples(recording.stored, recording.count, [range(width)]).batches())
+    batches = (batch for _, batch in View(recording.stored, range(recording.count), [range(width)]).batches())
     found = [
         (fingerprints(batch.astype(np.float32)), fingerprints(np.packbits(batch > np.roll(batch, 1, 1), 1)))
         for batch in batches

@@ -13,7 +13,10 @@ from sidelab.lab.runs.runner import Runner
 
 @dataclass(frozen=True)
 class Analysis(Campaign[R]):
-    """It stores no batches, so it gets its folder only once it has succeeded."""
+    """It stores no batches, so it gets its folder only once it has succeeded.
+
+    Traces in memory get none, unless one is named.
+    """
 
     recording: Recording
 
@@ -22,6 +25,8 @@ class Analysis(Campaign[R]):
 
     def start(self, options: Mapping[str, Any]) -> R:
         result = self.analyse(Runner.of(options))
+        if self.recording.in_memory and options.get("folder") is None:
+            return result
         run = self.create_folder(options, {})
         with run.writing():
             return result.saved_in(run)

@@ -20,8 +20,9 @@ from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.cpa.acquisition import Acquisition, evidence_of, secret_names
 from sidelab.campaigns.cpa.evidence import SUM_BYTES, TraceEvidence
 from sidelab.campaigns.cpa.leaks import column_of, guesses_of
+from sidelab.campaigns.sources import refuse_reader_options
 from sidelab.campaigns.traces.preparation import Preparation
-from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, refuse_reader_options
+from sidelab.campaigns.traces.recording import AnalysisOptions, Recording
 from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder

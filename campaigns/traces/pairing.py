@@ -1,14 +1,12 @@
 """Before finding nothing in a file: a capture that loses one trace pairs all others with wrong values."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.recording import Recording
-from sidelab.campaigns.traces.views import Rows
 from sidelab.lab.errors import SidelabError
 
 #: The last so many traces are tried, as a slip anywhere before has reached them.
@@ -22,8 +20,10 @@ def doubt_pairing(recording: Recording, leaks: Callable[[Recording], bool]) -> S
     last = recording.variants[-1]
     rows = np.arange(1, last.count - 1)[-_TRACES:]
     for shift, word in (-1, "before"), (1, "after"):
+        paired, known = last.select(rows), last.stored.rows(rows + shift)
+        paired.stored.data, paired.stored.secrets = known.data, known.secrets
         try:
-            found = leaks(replace(last.select(rows), stored=Rows(last.stored, rows, shift)))
+            found = leaks(paired)
         except SidelabError:  # Too few traces are left.
             return Scope()
         if found:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis import alignment, filters
+from sidelab.campaigns.core.windows import split_window
 from sidelab.campaigns.traces.sample_cache import finite
-from sidelab.campaigns.traces.views import Samples
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.progress import step
 from sidelab.lab.runs.runner import cut
 from sidelab.lab.support.scratch import Scratch
-from sidelab.lab.traces.traceset import TraceSet
+from sidelab.lab.traces.traceset import TraceSet, View, as_slice
 
 #: For each filter, how it is written, and its function of the traces and those numbers.
 _FILTERS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
@@ -71,7 +71,7 @@ class Preparation:
         return traces
 
 
-class PreparedTraces(TraceSet):
+class PreparedTraces(View):
     """The first `count` traces, in the samples `pieces`. It carries no known values and no secrets.
 
     Filtered or aligned traces are computed once, into a temporary file, unless they are `read_once`.
@@ -86,11 +86,8 @@ class PreparedTraces(TraceSet):
         reference: np.ndarray | None = None,
         read_once: bool = False,
     ) -> None:
-        self._pieces, self._plain = pieces, Samples(source, count, pieces)
-        self.count, self.samples, self.dtype = count, self._plain.samples, source.dtype
-        #: The numbers of the samples. Pieces that are joined count from 0, as those of a capture do.
-        self.window = pieces[0] if len(pieces) == 1 else range(self.samples)
-        self._read, self._preparation = source.read, preparation
+        super().__init__(source, range(count), pieces)
+        self.data, self.secrets, self._preparation = {}, {}, preparation
         self._stored: FileMatrix | None = None
         #: The trace that the others are aligned with, and the lowest and highest shift.
         self.reference = reference
@@ -108,7 +105,7 @@ class PreparedTraces(TraceSet):
             return self._stored[traces, samples]
         if self._preparation:
             return np.vstack([some[:, samples] for some in self._prepared(range(self.count)[traces])])
-        return self._plain.read(traces, samples)
+        return super().read(traces, samples)
 
     def describe(self) -> list[tuple[str, object]]:
         steps = list(self._preparation.filters)
@@ -130,11 +127,11 @@ class PreparedTraces(TraceSet):
         for some in cut([rows], max(1, _SAMPLES_AT_ONCE // self._length)):
             aligned = self._aligned(self._filtered(some))
             yield np.ascontiguousarray(
-                np.hstack([aligned[:, p.start : p.stop] for p in self._pieces]), self.dtype
+                np.hstack([aligned[:, as_slice(piece)] for piece in self.pieces]), self.dtype
             )
 
     def _filtered(self, rows: range) -> np.ndarray:
-        traces = self._read(slice(rows.start, rows.stop), slice(self._length))
+        traces = self.source.read(as_slice(rows), slice(self._length))
         return self._preparation.filtered(finite(traces, rows.start, 0))
 
     def _aligned(self, traces: np.ndarray) -> np.ndarray:
@@ -145,7 +142,7 @@ class PreparedTraces(TraceSet):
                 preparation.align_window or f"{length // 4}:{length - length // 4}", length
             )
             limit = length // 4 if preparation.max_shift is None else preparation.max_shift
-            shifts = alignment.best_shifts(traces, self.reference, slice(pattern.start, pattern.stop), limit)
+            shifts = alignment.best_shifts(traces, self.reference, as_slice(pattern), limit)
             extremes = [int(shifts.min()), int(shifts.max()), *(self.shifts or ())]
             traces, self.shifts = alignment.shifted(traces, shifts), (min(extremes), max(extremes))
         if preparation.warp:
@@ -154,10 +151,10 @@ class PreparedTraces(TraceSet):
 
 
 def sample_range(written: str, length: int) -> range:
-    if not (match := re.fullmatch(r"(\d*):(\d*)", written)):
+    phase, _, window = split_window(written)
+    if phase:
         raise UsageError(f"the window {written!r} is not START:END, in samples")
-    samples = range(int(match[1] or 0), min(int(match[2] or length), length))
-    if not samples:
+    if not (samples := range(length)[window.start : window.end]):
         raise UsageError(f"the window {written!r} holds none of the samples 0:{length}")
     return samples
 

@@ -16,33 +16,32 @@ from sidelab.campaigns.core.experiment import Experiment, Options, describe
 from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.core.verdict import Doubt, noise_clause
 from sidelab.campaigns.core.windows import split_window
-from sidelab.campaigns.sources import capture_settings, experiment_of, open_source
+from sidelab.campaigns.sources import (
+    READER_OPTIONS,
+    Source,
+    capture_settings,
+    experiment_of,
+    given_options,
+    open_source,
+    refuse_target_options,
+)
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.metadata import Known
 from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
 from sidelab.campaigns.traces.screening import Screening, require_variation, screen
-from sidelab.campaigns.traces.views import Rows, Samples, at_full_length, narrow
 from sidelab.lab.bench import Bench, bench_class, open_bench
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
-from sidelab.lab.traces.traceset import TraceSet
+from sidelab.lab.traces.filled import at_full_length
+from sidelab.lab.traces.traceset import TraceSet, View, narrow
 from sidelab.targets.fields import Field, Values
-from sidelab.targets.target import Target
 
-Source = str | Path | Target | TraceSet
 #: (phase, first sample, end sample).
 Span = tuple[str, int, int]
 _Result = TypeVar("_Result", bound=Result)
 _log = logging.getLogger("sidelab")
-_READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose", "profiling")
 #: A sample that fewer traces reach is hardly tested. This share of such samples is the usual ragged end.
 _FEW_TRACES, _RAGGED_SHARE = 32, 0.05
-_TARGET_OPTIONS = {
-    "settings": "--set",
-    "protect": "--protect",
-    "operation": "--operation",
-    "inputs": "--inputs",
-}
 _CHANGED = (
     "The design has changed since these traces were captured. Phases, and the cycles that an attack reads, "
     "are those of today's design, so finding nothing there proves nothing."
@@ -62,11 +61,6 @@ class AnalysisOptions(Options, total=False):
     max_shift: int | None
     warp: int | None
     filters: Sequence[str]
-
-
-def refuse_reader_options(options: Mapping[str, Any]) -> None:
-    for name in _reader_options(options):
-        raise UsageError(f"--{name} is for trace files, not for a target")
 
 
 @dataclass(frozen=True)
@@ -100,13 +94,8 @@ class Recording:
     @classmethod
     def open(cls, source: Source, count: int | None, options: Mapping[str, Any]) -> "Recording":
         RunFolder.check_free(options.get("folder"))
-        given = [flag for name, flag in _TARGET_OPTIONS.items() if options.get(name)]
-        given += ["--bench, --noise or --jitter"] * (options.get("bench", "sim") != "sim")
-        given += ["--no-generator"] * (not options.get("generator", True))
-        assert not isinstance(source, Target)
-        if given:
-            raise UsageError(f"{given[0]} is for a target, and these traces are captured already")
-        preparation, reader = Preparation.of(options), _reader_options(options)
+        refuse_target_options(options)
+        preparation, reader = Preparation.of(options), given_options(options, (*READER_OPTIONS, "profiling"))
         stored = open_source(source, **reader)
         count = stored.count if count is None else check_count(count, stored.count)
         origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
@@ -145,12 +134,12 @@ class Recording:
             return self
         # Filters and alignment read whole traces.
         pieces = [range(self._length)] if self.preparation else self._pieces
-        raw = Samples(self.stored, self.count, pieces)
+        raw = View(self.stored, range(self.count), pieces)
         if (bench := self.experiment.bench if self.experiment else self._stored_bench) and bench.sees_netlist:
             require_variation(raw)
             return replace(self, screening=Screening())
         known: Mapping[str, Any] = ChainMap(self.stored.data, self.stored.secrets)  # type: ignore[arg-type]
-        screening = screen(raw, pieces[0].start if len(pieces) == 1 else 0, known)
+        screening = screen(raw, known)
         return replace(self, screening=screening)._without(screening.dropped)
 
     @cached_property
@@ -178,7 +167,7 @@ class Recording:
         return np.arange(self.count) if self.rows is None else self.rows
 
     def select(self, rows: np.ndarray) -> "Recording":
-        return replace(self, stored=Rows(self.stored, rows), count=len(rows), rows=self.row_numbers[rows])
+        return replace(self, stored=self.stored.rows(rows), count=len(rows), rows=self.row_numbers[rows])
 
     @cached_property
     def samples_per_cycle(self) -> float:
@@ -216,7 +205,7 @@ class Recording:
         return scope + screened + self._unequal_lengths() + self.notes
 
     def shown_spans(self) -> list[Span]:
-        """Where the phases lie among the numbers of `traces.window`."""
+        """Where the phases lie among the numbers of `traces.sample_numbers`."""
         if len(self._pieces) == 1:
             return clipped(self.spans, self._pieces[0])
         phase, edges = split_window(self.window or "")[0], accumulate(map(len, self._pieces), initial=0)
@@ -244,9 +233,14 @@ class Recording:
 
     @property
     def name(self) -> str:
-        return (
-            self.experiment.target.name if self.experiment else Path(self.origin["source"] or "traces").name
-        )
+        if self.experiment:
+            return self.experiment.target.name
+        source = self.origin["source"] or "traces"
+        return Path(source if isinstance(source, str) else source[0]).name
+
+    @property
+    def in_memory(self) -> bool:
+        return not self.origin.get("source")
 
     @property
     def caveat(self) -> str:
@@ -264,7 +258,7 @@ class Recording:
         )
         rows += [("Warning", _CHANGED)] * self.design_changed
         rows += [("Source", self.origin["source"])] if self.origin.get("source") else []
-        window, longest = self.traces.window, int(self.stored.lengths[: self.count].max())
+        window, longest = self.traces.sample_numbers, int(self.stored.lengths[: self.count].max())
         samples = f"{window.start}:{window.stop}" + (f" of {longest}" if len(window) < longest else "")
         rows += [("Traces", self.count), *(self.screening.describe() if self.screening else ())]
         return [*rows, ("Samples", samples), *self.traces.describe()]
@@ -309,7 +303,10 @@ class Recording:
         return self.select(np.flatnonzero(~np.isin(self.row_numbers, np.concatenate(list(found.values())))))
 
     def _unequal_lengths(self) -> Scope:
-        lengths, window = np.sort(Samples(self.stored, self.count, self._pieces).lengths), self.traces.window
+        lengths, window = (
+            np.sort(View(self.stored, range(self.count), self._pieces).lengths),
+            self.traces.sample_numbers,
+        )
         if lengths[0] == lengths[-1]:
             return Scope()
         scope = Scope(covered=[f"samples from {window[lengths[0]]:,} on in the traces that reach them"])
@@ -337,6 +334,8 @@ def saved(
     result: _Result, campaign: str, recording: Recording, options: Mapping[str, Any], **settings: Any
 ) -> _Result:
     """An analysis of existing traces stores no batches, so it gets its folder once it has succeeded."""
+    if recording.in_memory and options.get("folder") is None:
+        return result
     manifest = {"recording": recording.to_json(), **settings}
     run = RunFolder.create(options.get("folder"), campaign, manifest)
     with run.writing():
@@ -348,16 +347,10 @@ def clipped(spans: Sequence[Span], samples: range) -> list[Span]:
     return [span for span in cut if span[1] < span[2]]
 
 
-def _reader_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    given = {name: options.get(name) for name in _READER_OPTIONS}
-    return {name: value for name, value in given.items() if isinstance(value, np.ndarray) or value}
-
-
 def _absolute(value: Any) -> Any:
     """An option as a manifest holds it; None for what exists only in memory."""
     if isinstance(value, list | tuple):
-        entries = [_absolute(entry) for entry in value]
-        return None if None in entries else entries
+        return list(map(_absolute, value)) if all(isinstance(each, str | Path) for each in value) else None
     if isinstance(value, str) and "=" in value and not Path(value).exists():
         name, _, path = value.partition("=")
         return f"{name}={Path(path).absolute()}"

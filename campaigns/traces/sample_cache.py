@@ -21,8 +21,7 @@ class ColumnReader:
     """Holds as many samples of all traces as fit, from about those last asked for. Wider requests stream."""
 
     def __init__(self, traces: TraceSet) -> None:
-        # Messages count samples as the user does, from before any window.
-        self._first = getattr(traces, "window", range(1)).start
+        self._first = traces.first_sample
         self.samples, self._count, self._itemsize = traces.samples, traces.count, traces.dtype.itemsize
         self._read = traces.read
         self._columns, self._held = range(0), np.empty((0, 0))

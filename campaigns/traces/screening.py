@@ -1,6 +1,6 @@
 """The check that all traces get before any analysis believes them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,10 +10,9 @@ from sidelab.analysis.screening import SUMMARY, Baseline, find_spikes
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.sample_cache import finite
-from sidelab.campaigns.traces.views import at_full_length
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
-from sidelab.lab.runs.runner import cut
+from sidelab.lab.traces.filled import at_full_length
 from sidelab.lab.traces.traceset import TraceSet
 
 #: A batch is looked at four times, so it should stay in the cache.
@@ -48,13 +47,13 @@ class Screening:
         return [(kind.capitalize(), name_rows(rows, most=_REPORTED_RANGES)) for kind, rows in found.items()]
 
 
-def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray]) -> Screening:
+def screen(traces: TraceSet, known: Mapping[str, np.ndarray]) -> Screening:
     """`known` are the values beside the traces. Traces that no analysis can use are an error."""
-    lengths, traces = traces.lengths, at_full_length(traces, traces.count)
+    first_sample, lengths, traces = traces.first_sample, traces.lengths, at_full_length(traces, traces.count)
     count, baseline = traces.count, Baseline.of(_baseline_rows(traces))
     summary = np.empty(count, SUMMARY)
     with step("Checking the traces", count) as advance:
-        for rows, batch in _batches(traces):
+        for rows, batch in traces.batches(most_bytes=_BATCH_BYTES):
             summary[rows] = found = baseline.summarise(batch)
             if not np.isfinite([found["low"], found["high"]]).all():
                 # A trace that is all NaN was never measured.
@@ -106,7 +105,9 @@ def screen(traces: TraceSet, first_sample: int, known: Mapping[str, np.ndarray])
 def require_variation(traces: TraceSet) -> None:
     """For simulated traces, of which none is ever dropped."""
     first = traces.read(slice(0, 1))
-    if traces.count > 1 and all((batch == first).all() for _, batch in _batches(traces)):
+    if traces.count > 1 and all(
+        (batch == first).all() for _, batch in traces.batches(most_bytes=_BATCH_BYTES)
+    ):
         raise SidelabError(
             f"the samples never vary: all {traces.count:,} traces are the same; check the inputs and --window"
         )
@@ -176,9 +177,3 @@ def _baseline_rows(traces: TraceSet) -> np.ndarray:
     size = wanted // _PLACES
     tops = np.linspace(0, traces.count - size, _PLACES).astype(int).tolist()
     return np.vstack([traces.read(slice(top, top + size)) for top in tops])
-
-
-def _batches(traces: TraceSet) -> Iterator[tuple[slice, np.ndarray]]:
-    for rows in cut([range(traces.count)], max(1, _BATCH_BYTES // (traces.samples * traces.dtype.itemsize))):
-        some = slice(rows.start, rows.stop)
-        yield some, traces.read(some)

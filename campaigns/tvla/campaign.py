@@ -10,12 +10,12 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Result
+from sidelab.campaigns.sources import refuse_reader_options
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import (
     AnalysisOptions,
     Recording,
     Source,
-    refuse_reader_options,
     saved,
 )
 from sidelab.campaigns.tvla.fixed_vector import with_telling_inputs

@@ -54,7 +54,7 @@ def _tested(
         power = ColumnReader(recording.traces).summed(
             partial(Halves, samples, order), _cells(recording), range(samples), runner
         )
-    first, spans, facts = recording.traces.window.start, recording.shown_spans(), recording.describe()
+    first, spans, facts = recording.traces.sample_numbers.start, recording.shown_spans(), recording.describe()
     result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
     if trials > 1:
         halves, tests = (power.even, power.odd), samples * order * trials

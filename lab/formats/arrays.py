@@ -10,7 +10,7 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.concatenate import joined
 from sidelab.lab.formats.entries import Entry, require_same_numbers, stacked
-from sidelab.lab.formats.matrix import Matrix, Transposed
+from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.names import (
     BYTE_STRINGS,
     SCALARS,
@@ -29,6 +29,7 @@ from sidelab.lab.formats.names import (
     words_of,
 )
 from sidelab.lab.formats.stored import FileTraces, attach
+from sidelab.lab.traces.arrays import Matrix
 
 _NOT_TRACES = ("time", "times", "t", "lengths", "metadata")
 
@@ -67,7 +68,7 @@ def traces_among(
     return traces
 
 
-def named_values(path: Path, entries: Mapping[str, Entry]) -> dict[str, np.ndarray]:
+def named_values(path: object, entries: Mapping[str, Entry]) -> dict[str, np.ndarray]:
     """The numeric arrays under our names, with each field of a table as an array of its own."""
     values = {}
     for name, entry in entries.items():
@@ -88,7 +89,7 @@ def named_values(path: Path, entries: Mapping[str, Entry]) -> dict[str, np.ndarr
     return values
 
 
-def _from_objects(path: Path, name: str, objects: np.ndarray) -> np.ndarray:
+def _from_objects(path: object, name: str, objects: np.ndarray) -> np.ndarray:
     """HDF5's strings and arrays of variable length."""
     items = objects.ravel().tolist()
     if odd := [index for index, item in enumerate(items) if np.shape(item) != np.shape(items[0])]:
@@ -96,7 +97,7 @@ def _from_objects(path: Path, name: str, objects: np.ndarray) -> np.ndarray:
     return np.array(items)
 
 
-def _from_strings(path: Path, name: str, texts: np.ndarray) -> np.ndarray:
+def _from_strings(path: object, name: str, texts: np.ndarray) -> np.ndarray:
     """Hex strings, or Python's `bytes`, which NumPy keeps as strings padded with zeros."""
     texts = np.ascontiguousarray(texts).ravel()
     raw = texts.view(np.uint8).reshape(len(texts), -1)
@@ -223,8 +224,8 @@ def _traces(path: Path, entry: Entry, matrix: Matrix, beside: Mapping[str, Entry
     settings = _settings(entry, beside)
     factor, unit = _unit(settings)
     traces = FileTraces(
-        path,
         matrix,
+        path,
         scale=factor * _number(settings, ("scale", "yinc", "yincrement"), 1.0),
         offset=factor * _number(settings, ("offset", "yorg", "yorigin"), 0.0),
         unit=unit,

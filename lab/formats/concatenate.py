@@ -9,7 +9,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.names import log
-from sidelab.lab.formats.stored import FileTraces, physical, physical_type
+from sidelab.lab.formats.stored import FileTraces
 
 _INTERVAL_TOLERANCE = 1e-3
 
@@ -23,15 +23,9 @@ def joined(name: object, parts: Sequence[FileTraces]) -> FileTraces:
         _require_alike(first, part)
     matrix = _Stack(parts)
     traces = FileTraces(
-        name,
-        matrix,
-        scale=1.0 if matrix.rescaled else first.scale,
-        offset=0.0 if matrix.rescaled else first.offset,
-        unit=first.unit,
-        sample_interval_s=first.sample_interval_s,
-        channel=first.channel,
-        channels=first.channels,
+        matrix, name, **first.calibration | ({"scale": 1, "offset": 0} if matrix.rescaled else {})
     )
+    traces.channel, traces.channels = first.channel, first.channels
     traces.stated_lengths = np.concatenate([part.lengths for part in parts])
     shortest = min(parts, key=lambda part: part.samples)
     if shortest.samples < traces.samples:
@@ -79,7 +73,7 @@ class _Stack:
         self._starts = [0, *itertools.accumulate(part.count for part in parts)]
         self.rescaled = len({(part.scale, part.offset) for part in parts}) > 1
         self.shape = self._starts[-1], max(part.samples for part in parts)
-        self.dtype = np.result_type(*{physical_type(part) if self.rescaled else part.dtype for part in parts})
+        self.dtype = np.result_type(*{part.physical_type if self.rescaled else part.dtype for part in parts})
 
     def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
         rows, columns = block
@@ -97,4 +91,4 @@ class _Stack:
 
     def _values(self, part: FileTraces, rows: slice, columns: slice) -> np.ndarray:
         stored = part.read(rows, columns)
-        return physical(part, stored) if self.rescaled else stored
+        return part.to_physical(stored) if self.rescaled else stored

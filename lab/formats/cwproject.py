@@ -13,7 +13,8 @@ from sidelab.lab.formats.concatenate import joined
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.names import counting_key
 from sidelab.lab.formats.npy import ZIP_FAILURES, member_entry, npy_entry
-from sidelab.lab.formats.stored import FileTraces, attach, reading
+from sidelab.lab.formats.stored import FileTraces, attach
+from sidelab.lab.traces.arrays import reading
 
 # `knownkey.npy` is a pickle, and `keylist.npy` has the same key.
 _VALUE_FILES = ("textin", "textout", "keylist")
@@ -108,7 +109,7 @@ def _segment(path: Path, folder: _Folder, settings_file: str) -> FileTraces | No
         )
     rate = float(_unquoted(settings.get("scopeSampleRate")) or 0)
     # The arrays have spare rows beyond the count.
-    traces = FileTraces(path, matrix, count=count, sample_interval_s=1 / rate if rate else None)
+    traces = FileTraces(matrix, path, count=count, sample_interval_s=1 / rate if rate else None)
     files = {name: folder.array(file) for name in _VALUE_FILES if folder.holds(file := f"{prefix}{name}.npy")}
     attach(
         traces, {name: rows[:count] for name, rows in named_values(path, files).items() if rows.size}, path

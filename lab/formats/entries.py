@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.matrix import Matrix
 from sidelab.lab.formats.names import value_name
+from sidelab.lab.traces.arrays import Matrix
 
 # The number of a channel is part of its name.
 _NUMBER = re.compile(r"(?i)((?<![a-z])(?:channel|chan|ch|c|adc|probe)[ _]?\d+)|[ _-]?(\d+)")

@@ -13,8 +13,9 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
-from sidelab.lab.formats.matrix import FileMatrix, Matrix, Transposed, matrix_shape, require_bytes
-from sidelab.lab.formats.stored import FileTraces, reading
+from sidelab.lab.formats.matrix import FileMatrix, Transposed, require_bytes
+from sidelab.lab.formats.stored import FileTraces
+from sidelab.lab.traces.arrays import Matrix, matrix_shape, reading
 
 
 def read_hdf5(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:

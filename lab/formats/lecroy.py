@@ -55,16 +55,17 @@ def read_lecroy(path: Path, channel: str | None = None, profiling: bool = False)
         choose_channel(path, [source], channel)
     factor, unit = _unit(descriptor["vertical_unit"])
     timed = _unit(descriptor["horizontal_unit"]) == (1.0, "s")
-    return FileTraces(
-        path,
+    traces = FileTraces(
         FileMatrix.packed(path, start, (segments, total // segments), dtype),
+        path,
         scale=float(descriptor["gain"]) * factor,
         offset=-float(descriptor["offset"]) * factor,
         unit=unit,
         # The shortest decimal that gives this float32 is the interval that was set.
         sample_interval_s=float(str(descriptor["interval"])) if timed else None,
-        channel=source,
     )
+    traces.channel = source
+    return traces
 
 
 def _descriptor(path: Path) -> tuple[int, np.void, str]:

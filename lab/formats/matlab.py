@@ -13,8 +13,9 @@ import scipy.io
 from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.hdf5 import hdf5_entries
-from sidelab.lab.formats.matrix import FileMatrix, matrix_shape, require_bytes
-from sidelab.lab.formats.stored import FileTraces, reading
+from sidelab.lab.formats.matrix import FileMatrix, require_bytes
+from sidelab.lab.formats.stored import FileTraces
+from sidelab.lab.traces.arrays import matrix_shape, reading
 
 _HEADER_BYTES = 128
 _BYTE_ORDERS = {b"IM": "<", b"MI": ">"}

@@ -3,27 +3,16 @@
 import mmap
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.scratch import Scratch
+from sidelab.lab.traces.arrays import Matrix
 
 _MAPPED_BYTES = 64 << 20
 _READ_BYTES = 256 << 10
-
-
-class Matrix(Protocol):
-    """A NumPy array, an HDF5 data set, or anything else that is sliced in two dimensions."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype: ...
-
-    def __getitem__(self, block: tuple[slice, slice], /) -> np.ndarray: ...
 
 
 def require_bytes(name: object, announced: int, held: int) -> None:
@@ -113,12 +102,3 @@ class Transposed:
 
     def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
         return self.matrix[block[1], block[0]].T
-
-
-def matrix_shape(name: object, shape: tuple[int, ...]) -> tuple[int, int]:
-    """Traces × samples for an array of any shape. A vector, lying or standing, is one trace."""
-    long = [size for size in shape if size != 1]
-    if len(long) > 2 or not shape:
-        raise SidelabError(f"{name} has the shape {shape}; traces need two dimensions, traces × samples")
-    count, samples = [1, 1, *long][-2:]
-    return count, samples

@@ -26,8 +26,8 @@ from sidelab.lab.formats.names import (
     value_name_within,
 )
 from sidelab.lab.formats.npy import npy_entry, npz_entries
-from sidelab.lab.formats.stored import reading
 from sidelab.lab.formats.table import open_text
+from sidelab.lab.traces.arrays import reading
 
 
 def read_known(path: Path, name: str | None, count: int, profiling: bool = False) -> KnownValues:

@@ -16,9 +16,10 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
-from sidelab.lab.formats.matrix import FileMatrix, matrix_shape, require_bytes
-from sidelab.lab.formats.stored import FileTraces, reading
+from sidelab.lab.formats.matrix import FileMatrix, require_bytes
+from sidelab.lab.formats.stored import FileTraces
 from sidelab.lab.support.scratch import Scratch
+from sidelab.lab.traces.arrays import matrix_shape, reading
 
 #: What `zipfile` raises for damage, encryption or an unknown compression.
 ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)
@@ -27,7 +28,7 @@ _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def read_npy(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
-    return FileTraces(path, npy_entry(path).matrix())
+    return FileTraces(npy_entry(path).matrix(), path)
 
 
 def read_npz(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:

@@ -3,14 +3,18 @@
 import importlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sidelab.lab import progress
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.formats.arrays import named_values
 from sidelab.lab.formats.concatenate import joined
+from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.metadata_files import read_known
 from sidelab.lab.formats.names import (
@@ -24,7 +28,9 @@ from sidelab.lab.formats.names import (
     value_names_of_files,
 )
 from sidelab.lab.formats.order import in_counting_order, in_folder_order, rows_for
-from sidelab.lab.formats.stored import FileTraces, attach, reading
+from sidelab.lab.formats.stored import FileTraces, attach
+from sidelab.lab.traces.arrays import reading
+from sidelab.lab.traces.traceset import TraceSet
 
 # Readers are imported on use: SciPy and h5py take longer to load than most files.
 _READERS = {
@@ -41,36 +47,72 @@ _READERS = {
 SUFFIXES = tuple(_READERS)
 
 File = str | os.PathLike[str]
-Known = File | Sequence[File] | Mapping[str, File | np.ndarray]
+Known = File | Sequence[File] | ArrayLike | Mapping[str, File | ArrayLike]
+#: Known values: the name of each, if it is stated, and its file or its rows.
+_Given = list[tuple[str | None, Path | np.ndarray]]
 
 
 def open_traces(
-    paths: File | Sequence[File],
+    paths: File | Sequence[File] | ArrayLike,
     *,
     channel: str | None = None,
     data: Known | None = None,
-    groups: File | np.ndarray | None = None,
-    labels: File | np.ndarray | None = None,
+    groups: File | ArrayLike | None = None,
+    labels: File | ArrayLike | None = None,
     transpose: bool = False,
     profiling: bool = False,
 ) -> FileTraces:
-    """The traces in files or folders, in order, read on demand.
+    """The traces in files or folders, in order, or in an array or another trace set, read on demand.
 
     `channel` names an oscilloscope's channel or a file's array. `data` adds known values: each `FILE` or
     `NAME=FILE`, or a mapping from names to files or arrays. With `transpose`, each column is a trace.
     Of a file that holds a profiling set and an attack set, `profiling` reads the first, and else the second.
     """
-    named = [Path(path) for path in each_file(paths)]
-    if not named:
-        raise UsageError("no trace file was named")
     given = given_values(data, groups, labels)
+    if named := named_files(paths):
+        traces = _open_files(named, given, channel, transpose, profiling)
+    elif channel:
+        raise UsageError("--channel is for trace files, not for an array")
+    else:
+        traces = _open_array(paths)
+        # As in a file, a standing vector is one trace. With known values, it is one sample of many.
+        if transpose or (traces.samples == 1 and not given and not isinstance(paths, TraceSet)):
+            traces = _transposed(traces)
+    origins: dict[str, object] = {}
+    for title, source in given:
+        if isinstance(source, np.ndarray):
+            values, origin = {str(title): source}, "the array of known values"
+        else:
+            values, origin = _read_values(traces, source, title, profiling), str(source)
+        if not title and len(values) == 1 and (name := next(iter(values))) in origins:
+            raise UsageError(
+                f"{origins[name]} and {origin} both give the {name}; say which is which, as NAME=FILE"
+            )
+        attach(traces, values, origin)
+        origins |= dict.fromkeys(values, origin)
+    _settle_groups(traces, origins.get("group") if groups is not None else None)
+    _name_blank_rows(traces)
+    return traces
+
+
+def _open_array(source: Any) -> FileTraces:
+    if not isinstance(source, TraceSet):
+        return FileTraces(source)
+    traces = FileTraces(source, "the trace set", **source.calibration)
+    traces.stated_lengths, traces.data, traces.secrets = source.lengths, source.data, source.secrets
+    return traces
+
+
+def _open_files(
+    named: list[Path], given: _Given, channel: str | None, transpose: bool, profiling: bool
+) -> FileTraces:
     if (ordered := in_counting_order(named)) != named:
         # A program that passes an array has made it for its own list of files.
         kept = any(isinstance(source, np.ndarray) for _, source in given)
         told = "were read in the alphabetical order given, not" if kept else "were read"
         log.warning("the files %s in counting order (2 before 10)", told)
         named = named if kept else ordered
-    taken = {Path(source).resolve() for _, source in given if not isinstance(source, np.ndarray)}
+    taken = {source.resolve() for _, source in given if isinstance(source, Path)}
     files, beside = _expanded(named, taken)
     parts = _read_all(files, channel, profiling)
     traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
@@ -89,20 +131,6 @@ def open_traces(
                     f"the rows of {name} differ in size among {listed([f.name for f in found])}"
                 )
             attach(traces, {name: np.concatenate(rows)}, listed([str(file) for file in found]))
-    origins: dict[str, object] = {}
-    for title, source in given:
-        if isinstance(source, np.ndarray):
-            values, origin = {str(title): source}, "the array"
-        else:
-            values, origin = _read_values(traces, Path(source), title, profiling), str(source)
-        if not title and len(values) == 1 and (name := next(iter(values))) in origins:
-            raise UsageError(
-                f"{origins[name]} and {origin} both give the {name}; say which is which, as NAME=FILE"
-            )
-        attach(traces, values, origin)
-        origins |= dict.fromkeys(values, origin)
-    _settle_groups(traces, origins.get("group") if groups is not None else None)
-    _name_blank_rows(traces)
     return traces
 
 
@@ -156,27 +184,45 @@ def _settle_groups(traces: FileTraces, demanded: object) -> None:
     traces.data = data
 
 
-def each_file(files: File | Sequence[File]) -> Sequence[File]:
-    return [files] if isinstance(files, str | os.PathLike) else files
+def named_files(source: object) -> list[Path]:
+    """The paths in a path or a list of them. An array has none."""
+    items = list(source) if isinstance(source, list | tuple | Iterator) else [source]
+    return list(map(Path, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
 def given_values(
-    data: Known | None, groups: File | np.ndarray | None, labels: File | np.ndarray | None
-) -> list[tuple[str | None, File | np.ndarray]]:
-    given: list[tuple[str | None, File | np.ndarray]] = []
-    if isinstance(data, Mapping):
-        given += [(value_name(name) or name, source) for name, source in data.items()]
-    elif isinstance(data, np.ndarray):
-        given.append(("plaintext", data))
-    else:
-        for file in each_file(data or []):
-            pair = None if Path(file).exists() else re.fullmatch(r"(\w+)=(.+)", str(file))
-            given.append(
-                (value_name(pair[1]) or pair[1], Path(pair[2]).expanduser()) if pair else (None, file)
-            )
-    return given + [
-        (name, source) for name, source in (("group", groups), ("label", labels)) if source is not None
-    ]
+    data: Known | None, groups: File | ArrayLike | None, labels: File | ArrayLike | None
+) -> _Given:
+    given: _Given = []
+    for file in named_files(data):
+        pair = None if file.exists() else re.fullmatch(r"(\w+)=(.+)", str(file))
+        given.append((value_name(pair[1]) or pair[1], Path(pair[2]).expanduser()) if pair else (None, file))
+    if not isinstance(data, Mapping):
+        data = (
+            {} if given or data is None or (isinstance(data, Sequence) and not data) else {"plaintext": data}
+        )
+    for title, source in (*data.items(), ("group", groups), ("label", labels)):
+        name = value_name(title) or title
+        if isinstance(source, str | os.PathLike):
+            given.append((name, Path(source)))
+        elif source is not None:
+            given.append((name, _as_rows(name, source)))
+    return given
+
+
+def _as_rows(name: str, source: Any) -> np.ndarray:
+    """Known values in memory, read as those in a file are."""
+    if isinstance(source, Sequence):
+        source = [list(row) if isinstance(row, bytes) else row for row in source]
+    try:
+        rows = np.asarray(source)
+    except ValueError:
+        raise SidelabError(f"the rows of {name} differ in length") from None
+    if not (values := named_values("the array", {name: Entry(rows.shape, rows.dtype, rows.view, rows.view)})):
+        raise SidelabError(f"{name} holds values of type {rows.dtype}, and known values must be numbers")
+    if name not in values:
+        raise SidelabError(f"the array has no {name}; it has: {', '.join(values)}")
+    return values[name]
 
 
 def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict[str, list[Path]]]:

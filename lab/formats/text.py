@@ -28,7 +28,7 @@ from sidelab.lab.formats.names import (
     title_name,
     title_order,
 )
-from sidelab.lab.formats.stored import FileTraces, attach, reading
+from sidelab.lab.formats.stored import FileTraces, attach
 from sidelab.lab.formats.table import (
     MANY_COLUMNS,
     Dialect,
@@ -40,6 +40,7 @@ from sidelab.lab.formats.table import (
     open_text,
 )
 from sidelab.lab.support.scratch import Scratch
+from sidelab.lab.traces.arrays import reading
 
 #: The `channel` that makes a trace of every column.
 ALL_COLUMNS = "all"
@@ -71,7 +72,7 @@ def _read_rows(path: Path, layout: Layout) -> FileTraces:
     matrix = _parse(path, layout, columns, None)
     first = columns[0]
     interval = stated_interval(layout.settings)
-    traces = FileTraces(path, matrix, scale=first.factor, unit=first.unit, sample_interval_s=interval)
+    traces = FileTraces(matrix, path, scale=first.factor, unit=first.unit, sample_interval_s=interval)
     try:
         known = values_beside_samples(layout.table, layout.titles, {column.position for column in columns})
         attach(traces, known.values, path)
@@ -123,15 +124,12 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces
     else:
         assert matrix.scratch
         matrix = FileMatrix.packed(matrix.scratch, 0, (clock.rows // samples, samples), matrix.dtype)
-    return FileTraces(
-        path,
-        matrix,
-        scale=columns[0].factor,
-        unit=columns[0].unit,
-        sample_interval_s=_interval(layout, clock, samples),
-        channel=ALL_COLUMNS if every else names[position],
-        channels=tuple(names),
+    interval = _interval(layout, clock, samples)
+    traces = FileTraces(
+        matrix, path, scale=columns[0].factor, unit=columns[0].unit, sample_interval_s=interval
     )
+    traces.channel, traces.channels = ALL_COLUMNS if every else names[position], tuple(names)
+    return traces
 
 
 class _Clock:

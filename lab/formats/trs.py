@@ -16,7 +16,8 @@ from trsfile.traceparameter import ParameterType, TraceParameterDefinition
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
 from sidelab.lab.formats.names import parse_unit, plain, value_name
-from sidelab.lab.formats.stored import FileTraces, attach, physical, reading
+from sidelab.lab.formats.stored import FileTraces, attach
+from sidelab.lab.traces.arrays import reading
 from sidelab.lab.traces.traceset import TraceSet
 
 _TYPES: dict[ParameterType, np.dtype] = {
@@ -63,8 +64,8 @@ def read_trs(path: Path, channel: str | None = None, profiling: bool = False) ->
 
     factor, unit = parse_unit(headers.get(Header.LABEL_Y, "")) or (1.0, "")
     traces = FileTraces(
-        path,
         columns(sample_type, data_bytes, samples),
+        path,
         scale=factor * (_decimal(headers.get(Header.SCALE_Y, 1)) or 1),
         unit=unit,
         sample_interval_s=_interval(headers),
@@ -187,5 +188,5 @@ def write_trs(
     with path.open("rb+") as file:
         file.seek(start)
         for part, stored in batches:
-            samples = physical(traces, stored) if coding.is_float else stored
+            samples = traces.to_physical(stored) if coding.is_float else stored
             file.write(np.hstack([data[part], samples.astype(sample_type, copy=False).view(np.uint8)]).data)

@@ -11,7 +11,6 @@ import numpy as np
 from sidelab.lab import progress
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import SECRET_PREFIX, is_secret, value_name
-from sidelab.lab.formats.stored import physical, physical_type
 from sidelab.lab.support.files import require_new, written_together
 from sidelab.lab.traces.traceset import TraceSet
 
@@ -89,7 +88,7 @@ def _safe(name: str) -> str:
 
 
 def _require_room(path: Path, traces: TraceSet, suffix: str) -> None:
-    sample_bytes = {".npy": physical_type(traces).itemsize, ".h5": traces.dtype.itemsize}.get(suffix, 1)
+    sample_bytes = {".npy": traces.physical_type.itemsize, ".h5": traces.dtype.itemsize}.get(suffix, 1)
     needed, free = traces.count * traces.samples * sample_bytes, shutil.disk_usage(path.parent).free
     if needed > free:
         raise SidelabError(f"cannot write {path}: it needs at least {needed:,} bytes, and {free:,} are free")
@@ -112,14 +111,14 @@ def _write_values(path: Path, rows: np.ndarray) -> None:
 
 
 def _write_npy(path: Path, traces: TraceSet, batches: _Batches) -> None:
-    description = np.lib.format.dtype_to_descr(physical_type(traces))
+    description = np.lib.format.dtype_to_descr(traces.physical_type)
     shape = int(traces.count), int(traces.samples)
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(
             file, {"descr": description, "fortran_order": False, "shape": shape}
         )
         for _, stored in batches:
-            file.write(np.ascontiguousarray(physical(traces, stored)).data)
+            file.write(np.ascontiguousarray(traces.to_physical(stored)).data)
 
 
 def _write_hdf5(path: Path, traces: TraceSet, values: Mapping[str, np.ndarray], batches: _Batches) -> None:

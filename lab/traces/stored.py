@@ -2,14 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import h5py
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder, resume_command
-from sidelab.lab.traces.traceset import TraceSet
+from sidelab.lab.traces.traceset import Columns, TraceSet
 
 PART = "traces"
 _CHUNK_BYTES = 1 << 18
@@ -61,11 +61,9 @@ class StoredTraces(TraceSet):
         with self.shards[0].open() as first:
             self.dtype = first["traces"].dtype
             self.data, self.secrets = (
-                _Columns(self, name, list(first[name])) for name in ("data", "secrets")
+                Columns(first[name], partial(self._known, name)) for name in ("data", "secrets")
             )
-        calibration = run.manifest["calibration"]
-        self.scale, self.offset, self.unit = calibration["scale"], calibration["offset"], calibration["unit"]
-        self.sample_interval_s = calibration["sample_interval_s"]
+        vars(self).update(run.manifest["calibration"])
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -83,6 +81,9 @@ class StoredTraces(TraceSet):
     def column(self, dataset: str) -> np.ndarray:
         return np.concatenate(list(self.blocks(dataset)))
 
+    def _known(self, group: str, name: str) -> np.ndarray:
+        return self.column(f"{group}/{name}")
+
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         rows, columns = range(self.count)[traces], range(self.samples)[samples]
         values = np.zeros((len(rows), len(columns)), self.dtype)
@@ -95,25 +96,3 @@ class StoredTraces(TraceSet):
                 stored = file["traces"][first - start : end - start, columns.start : columns.stop]
             values[first - rows.start : end - rows.start, : stored.shape[1]] = stored
         return values
-
-
-class _Columns(Mapping[str, np.ndarray]):
-    """Reads a column when it is first asked for."""
-
-    def __init__(self, traces: StoredTraces, group: str, names: list[str]) -> None:
-        self._traces, self._group = traces, group
-        self._columns: dict[str, np.ndarray | None] = dict.fromkeys(names)
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if (column := self._columns[name]) is None:
-            column = self._columns[name] = self._traces.column(f"{self._group}/{name}")
-        return column
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._columns
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
