@@ -10,7 +10,7 @@ from sidelab.campaigns.core.campaign import Measurement, check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
-from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
+from sidelab.campaigns.core.report import Plot, Report, Result, counted
 from sidelab.campaigns.core.storing import first_phases, store_traces
 from sidelab.campaigns.core.verdict import Verdict
 from sidelab.lab.design import Status
@@ -31,7 +31,7 @@ def capture(
 
     If the operation has public inputs, they vary and the secret stays, unless `fresh_secrets` is set.
     """
-    experiment = plan_capture(target, options, fresh_secrets)
+    experiment = plan_capture(target, options, fresh_secrets, n and check_count(n))
     count = check_count(n if n is not None else len(experiment.given) or DEFAULT_TRACES)
     return Capture(experiment, count).start(options)
 
@@ -51,10 +51,12 @@ class Capture(Measurement["CaptureResult"]):
         return CaptureResult(self.experiment, traces, mean, dict(sorted(statuses.items())))
 
 
-def plan_capture(target: str | Target, options: Options, fresh_secrets: bool = False) -> Experiment:
+def plan_capture(
+    target: str | Target, options: Options, fresh_secrets: bool = False, count: int | None = None
+) -> Experiment:
     experiment = Experiment.plan(target, {**options, "window": None})
     varies = any(field.role is Role.PUBLIC for field in experiment.operation.inputs)
-    return replace(experiment, one_secret=varies and not fresh_secrets).narrowed(options.get("window"))
+    return replace(experiment, one_secret=varies and not fresh_secrets).narrowed(options.get("window"), count)
 
 
 def create_run(
@@ -97,10 +99,9 @@ class CaptureResult(Result):
         return Verdict(summary, covered=[traces], not_covered=["any test for leakage"])
 
     def values(self) -> dict[str, Any]:
-        traces = self.traces
         return {
-            "traces": traces.count,
-            "samples": traces.samples,
+            "traces": self.traces.count,
+            "samples": self.traces.samples,
             "cycles": self.cycles,
             "statuses": self.statuses,
             **({} if self.experiment.bench.parallel else {"retries": self.retries}),
@@ -115,8 +116,7 @@ class CaptureResult(Result):
             mark_phases(axes, first_phases(self.experiment, traces))
             axes.set(xlabel="Sample", ylabel=traces.unit)
 
-        facts = [*self.experiment.describe(), ("Mean cycles", self.cycles)]
-        sections = (Plot("The first trace", draw), Table("Set-up", facts))
+        sections = (Plot("The first trace", draw), self.experiment.set_up(("Mean cycles", self.cycles)))
         return Report(
             f"Capture of {self.experiment.target.name}", self.verdict, sections, self.experiment.bench.caveat
         )

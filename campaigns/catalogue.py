@@ -49,9 +49,9 @@ def _target_rows(target: Target) -> list[tuple[str, str]]:
         inputs, outputs = (
             ", ".join(field.name for field in side) for side in (operation.inputs, operation.outputs)
         )
-        phases = f"; phases: {', '.join(operation.phases)}" * bool(operation.phases)
+        phases = f"; phases: {', '.join(operation.phases)}" if operation.phases else ""
         rows.append((operation.name, f"{inputs} → {outputs}{phases}"))
     for setting in target.settings:
-        choices = f" ({', '.join(map(str, setting.choices))})" * bool(setting.choices)
+        choices = f" ({', '.join(map(str, setting.choices))})" if setting.choices else ""
         rows.append((f"--set {setting.name}={target.values[setting.name]}", setting.summary + choices))
     return rows + [(f"--protect {protection.name}", protection.summary) for protection in target.protections]

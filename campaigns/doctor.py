@@ -37,7 +37,7 @@ def doctor(
             f"the bench {bench.name} has no equipment to check; use chipwhisperer or a virtual scope"
         )
     device = target_for(target, {"settings": settings or {}, "protect": protect, "bench": bench})
-    experiment = Experiment(device, device.operation().name, bench, seed=0)
+    experiment = Experiment(device, device.operation().name, seed=0, bench=bench)
     passed: dict[str, str] = {}
     try:
         passed.update(_checks(bench, experiment))
@@ -79,7 +79,7 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
 
 
 def _check_trigger(rig: Rig, experiment: Experiment) -> str:
-    execution = experiment.execution(0, experiment.values(0))
+    execution = experiment.execution(0)
     shot, expected = Shot(0, _SHOT_SAMPLES, rig.scope.model.bits), rig.device.expected(execution)
     # A scope misses a trigger now and then.
     for _ in range(_TRIGGER_TRIES):

@@ -83,7 +83,7 @@ class Starter(Result):
         }
         target = shlex.quote(str(self.target))
         rows = [(f"sidelab {command.replace('{}', target)}", purpose) for command, purpose in steps.items()]
-        verdict = (
-            f"Wrote {', '.join(map(str, self.files))}." + " Check the roles that it guessed." * self.is_draft
+        advice = " Check the roles that it guessed." if self.is_draft else ""
+        return Report(
+            "A new target", f"Wrote {', '.join(map(str, self.files))}.{advice}", [Table("Next", rows)]
         )
-        return Report("A new target", verdict, [Table("Next", rows)])

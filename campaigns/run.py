@@ -15,7 +15,7 @@ from sidelab.lab.progress import step
 from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.sim.traps import trap_cause
 from sidelab.targets.fields import Values, format_fields, unpack_fields
-from sidelab.targets.target import Operation, Target
+from sidelab.targets.target import Target
 
 #: The results are held in memory; `capture` has no such limit.
 MAX_RUNS = 1_000_000
@@ -53,34 +53,22 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
 def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
     operation = experiment.operation
     columns = experiment.columns(batch)
-    executions = experiment.executions(batch, columns)
     fields = [field for field in operation.inputs + operation.published if field.name in columns]
     inputs = [
         {field.name: field.encoding.unpack(columns[field.name][row].tobytes()) for field in fields}
         for row in range(len(batch))
     ]
-    outcomes = experiment.bench.execute(experiment.target.design, executions, operation.max_cycles)
+    outcomes = experiment.execute(experiment.executions(batch, columns))
     return [
         Answer(
             values,
             unpack_fields(operation.outputs, end.outputs) if end.outputs else {},
             end.status,
             end.cycles,
-            agrees_with_model(operation, values, end.status, end.outputs),
+            operation.agrees(values, end.status, end.outputs),
         )
         for values, end in zip(inputs, outcomes, strict=True)
     ]
-
-
-def agrees_with_model(operation: Operation, inputs: Values, status: Status, outputs: bytes) -> bool | None:
-    if operation.reference is None:
-        return None
-    if (due := operation.reference(inputs)) is None:
-        return status is not Status.OK
-    fields = operation.outputs
-    return status is Status.OK and format_fields(fields, unpack_fields(fields, outputs)) == format_fields(
-        fields, due
-    )
 
 
 @dataclass(frozen=True)
@@ -111,11 +99,8 @@ class RunResult(Result):
                 f"{name} = {shortened(value)}" for name, value in self._row(answer)["outputs"].items()
             )
             rows.append((number, answer.status, answer.cycles, outputs))
-        title = (
-            "Results"
-            if len(rows) == len(self.results)
-            else f"The first {len(rows)} results (--json gives all)"
-        )
+        cut_short = len(rows) < len(self.results)
+        title = f"The first {len(rows)} results (--json gives all)" if cut_short else "Results"
         table = Table(title, rows, ("Input", "Status", "Cycles", "Outputs"))
         name = f"{self.experiment.target.name} {self.experiment.operation_name}"
         return Report(name, self.verdict, [table], self.experiment.bench.caveat)

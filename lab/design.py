@@ -92,8 +92,6 @@ class Architecture:
     scopes: Mapping[str, Scope] = field(default_factory=dict)
     #: Patterns of the registers and memories that software sees.
     visible: tuple[str, ...] = ()
-    #: Patterns of the registers that count time, which a mere delay leaves different.
-    free_running: tuple[str, ...] = ()
     #: For a memory that is larger than its use, the words below its stack that are allotted.
     allotted: Mapping[str, int] = field(default_factory=dict)
     #: The only words that the driver collects from memories, if they are known.

@@ -100,7 +100,7 @@ class BitstreamTarget(DescribedTarget):
             if not IDENTIFIER.fullmatch(title):
                 tables.fail(f"{title!r} is not a name of letters, digits and underscores")
             by_register = self.protocol == _REGISTERS
-            ways = ["register"] if by_register else ["command", "subcommand"] * (name == "inputs")
+            ways = ["register"] if by_register else ["command", "subcommand"] if name == "inputs" else []
             table = Section(self.place(f"[{name}.{title}]"), entries, ["bytes", "role", "reversed", *ways])
             longest = 1 << self.table.number("bytecount_bits", 1, 16, 7) if by_register else _LONGEST_FIELD
             size = table.number("bytes", 1, longest if by_register or name == "inputs" else 1 << 16)

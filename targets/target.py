@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from sidelab.gateware.accelerator import CoreSpec
-from sidelab.lab.design import Design
+from sidelab.lab.design import Design, Status
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.support.lists import listed
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
 from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults
-from sidelab.targets.fields import Field, Values
+from sidelab.targets.fields import Field, Values, format_fields, unpack_fields
 from sidelab.targets.simple_attacks import SimpleAttack
 
 if TYPE_CHECKING:
@@ -111,6 +111,15 @@ class Operation:
                 values[input_field.name] = input_field.encoding.draw(rng)
         return values
 
+    def agrees(self, inputs: Values, status: Status, outputs: bytes) -> bool | None:
+        """Whether the reference model gives these outputs, or rejects the input too. None without a model."""
+        if self.reference is None:
+            return None
+        if (due := self.reference(inputs)) is None or status is not Status.OK:
+            return due is None and status is not Status.OK
+        found = unpack_fields(self.outputs, outputs)
+        return format_fields(self.outputs, found) == format_fields(self.outputs, due)
+
 
 class Target(ABC):
     """A device under test, with its settings chosen and its protections applied."""
@@ -121,8 +130,6 @@ class Target(ABC):
     protections: ClassVar[tuple[Protection, ...]] = ()
     #: The default noise is that of measuring a whole chip. A bare core has none around it, and so no noise.
     whole_chip: ClassVar[bool] = False
-    #: For a ChipWhisperer, if it has a protocol of its own in place of the SoC's.
-    device: "Device | None" = None
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
         self.protect = self._stack(protect)
@@ -188,6 +195,11 @@ class Target(ABC):
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
         """The leakage tests of an operation; the first is the default."""
         return contrasts_by_role(operation.inputs)
+
+    @cached_property
+    def device(self) -> "Device | None":
+        """For a ChipWhisperer, if it has a protocol of its own in place of the SoC's."""
+        return None
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:

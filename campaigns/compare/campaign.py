@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any, Unpack
@@ -10,9 +10,10 @@ from typing import Any, Unpack
 from sidelab.campaigns.compare.evaluate_variant import TESTS, Examination
 from sidelab.campaigns.compare.result import CSV, CompareResult
 from sidelab.campaigns.compare.variant import EFFORTS, Variant
+from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.experiment import Experiment, Options, target_for
 from sidelab.campaigns.core.keywords import checked
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -39,19 +40,16 @@ def compare(
     if effort not in EFFORTS:
         raise unknown("effort", effort, EFFORTS)
     tests = list(tests)
-    for test in (test for test in tests if test not in TESTS):
-        raise unknown("test", test, TESTS)
+    if stray := [test for test in tests if test not in TESTS]:
+        raise unknown("test", stray[0], TESTS)
     if any(options.get(name) for name in ("protect", "inputs", "window")):
         raise UsageError("compare takes its protections as variants, and chooses its own inputs and windows")
     device = target if isinstance(target, Target) else target_for(target, {**options, "settings": {}})
     rows, left_out = _variants(device, variants, sweep or {}, options.get("settings") or {})
     first = type(device)(rows[0]["settings"])
     experiment = Experiment.plan(first, {**options, "settings": {}})
-    manifest: dict[str, Any] = {"effort": effort, "tests": tests, "variants": rows, "left_out": left_out}
-    manifest["default_noise"] = experiment.bench != experiment.bench.without_default_noise()
-    runner = Runner.of(options)
-    run = RunFolder.create(options.get("folder"), "compare", manifest | {"experiment": experiment.to_json()})
-    return finish(run, runner, experiment)
+    default_noise = experiment.bench != experiment.bench.without_default_noise()
+    return Comparison(experiment, effort, tests, rows, left_out, default_noise).start(options)
 
 
 def _variants(
@@ -61,8 +59,8 @@ def _variants(
     settings: Mapping[str, object],
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """The variants, and why any of those that the user did not name cannot be built."""
-    for name in (name for name, values in sweep.items() if name in settings or not values):
-        raise UsageError(f"--sweep {name} needs one or more values, and no --set of the same name")
+    if wrong := [name for name, values in sweep.items() if name in settings or not values]:
+        raise UsageError(f"--sweep {wrong[0]} needs one or more values, and no --set of the same name")
     named = stacks is not None
     if stacks is None:
         stacks = [] if sweep else [[protection.name] for protection in device.protections]
@@ -77,11 +75,8 @@ def _variants(
     for point, stack in product(points, chosen):
         # A protection's own settings do not exist without it.
         foreign = {s.name for each in device.protections if each.name not in stack for s in each.settings}
-        given = {
-            name: value
-            for name, value in {**device.values, **settings, **point}.items()
-            if name not in foreign
-        }
+        merged = {**device.values, **settings, **point}
+        given = {name: value for name, value in merged.items() if name not in foreign}
         try:
             built = type(device)(given, stack)
         except UsageError as error:
@@ -91,45 +86,45 @@ def _variants(
             continue
         swept = {name: built.values[name] for name in point if name in built.values}
         row = {"protect": [each.name for each in built.protect], "settings": built.values, "swept": swept}
-        rows += [row] * (row not in rows)
+        if row not in rows:
+            rows.append(row)
     return rows, left_out
 
 
-def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> CompareResult:
-    manifest = run.manifest
-    if "default_noise" not in manifest:
-        raise SidelabError(
-            f"{run.path} was begun with less thorough tests. Its runs can be read; start a new one"
-        )
-    experiment = experiment or Experiment.resumed(run)
-    # Variants go to workers whole, since most of their steps are a single pass. A cluster sees no files.
-    side_by_side = not runner.cluster and len(manifest["variants"]) >= runner.workers
-    outer, inner = (experiment.runner(runner), Runner(1)) if side_by_side else (Runner(1), runner)
-    variants = [
-        Variant(
-            experiment,
-            row["settings"],
-            row["protect"],
-            EFFORTS[manifest["effort"]],
-            inner,
-            run.path.resolve() / f"{index:03}",
-            default_noise=manifest["default_noise"],
-        )
-        for index, row in enumerate(manifest["variants"])
-    ]
-    with run.writing(), step("Comparing", len(variants)) as advance:
-        if "cpa" in manifest["tests"]:
-            traces = Examination(replace(variants[0], runner=runner)).cpa_traces_for_others()
-            variants[1:] = [replace(variant, cpa_traces=traces) for variant in variants[1:]]
+@dataclass(frozen=True)
+class Comparison(Campaign[CompareResult]):
+    name = "compare"
+
+    #: On the first variant.
+    experiment: Experiment
+    effort: str
+    tests: list[str]
+    variants: list[dict[str, Any]]
+    left_out: list[str]
+    #: Whether the bench's noise is the simulator's default, and not the user's choice.
+    default_noise: bool
+
+    def execute(self, run: RunFolder, runner: Runner) -> CompareResult:
+        # Variants go to workers whole, since most of their steps are a single pass. A cluster sees no files.
+        side_by_side = not runner.cluster and len(self.variants) >= runner.workers
+        outer, inner = (self.experiment.runner(runner), Runner(1)) if side_by_side else (Runner(1), runner)
+        make = partial(Variant, self.experiment, EFFORTS[self.effort], inner, self.default_noise)
+        variants = [
+            make(row["settings"], row["protect"], run.path.resolve() / f"{index:03}")
+            for index, row in enumerate(self.variants)
+        ]
         rows = []
-        for row, found in zip(
-            manifest["variants"], outer.map(partial(_examine, manifest["tests"]), variants), strict=True
-        ):
-            rows.append(row | found)
-            advance(1)
-        result = CompareResult(experiment, manifest["effort"], rows, manifest["left_out"])
+        with step("Comparing", len(variants)) as advance:
+            if "cpa" in self.tests:
+                traces = Examination(replace(variants[0], runner=runner)).cpa_traces_for_others()
+                variants[1:] = [replace(variant, cpa_traces=traces) for variant in variants[1:]]
+            examined = outer.map(partial(_examine, self.tests), variants)
+            for row, found in zip(self.variants, examined, strict=True):
+                rows.append(row | found)
+                advance(1)
+        result = CompareResult(self.experiment, self.effort, rows, self.left_out)
         run.write_once(CSV, result.csv_text)
-        return result.saved_in(run)
+        return result
 
 
 def _examine(tests: Sequence[str], variant: Variant) -> dict[str, Any]:

@@ -8,9 +8,8 @@ import numpy as np
 from sidelab.campaigns.build.campaign import simulated_size
 from sidelab.campaigns.core.energy import energy_nj
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.storing import require_ok
 from sidelab.gateware.memory_map import RAM_BASE
-from sidelab.lab.design import Status
-from sidelab.lab.errors import SidelabError
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.support.elf import symbol_address
@@ -24,10 +23,7 @@ _COUNTERS = ("words_drawn", "lfsr_words_drawn")
 def measure_cost(experiment: Experiment, traces: StoredTraces, count: int) -> dict[str, Any]:
     """Means over the first `count` traces, which are those of the experiment's first executions."""
     design, lengths = experiment.target.design, traces.lengths[:count]
-    for status in set(traces.column("status")[:count].astype(str).tolist()) - {Status.OK}:
-        raise SidelabError(
-            f"an execution in {traces.run.path} ended as {status}, so it has no cost to compare"
-        )
+    require_ok(traces.column("status")[:count], f"{traces.run.path} has no cost to compare")
     total = sum(
         int(traces.read(slice(row, row + 1))[0, :length].sum(dtype=np.int64))
         for row, length in enumerate(lengths)
@@ -58,6 +54,6 @@ def _random_bits(experiment: Experiment) -> int | None:
             addresses.append((symbol_address(design.elf, name) - RAM_BASE) // 4)
     lanes = lanes_for(1)
     simulation = loaded(design).booted(lanes, True)
-    design.driver.start(simulation, [experiment.execution(0, experiment.values(0))] * lanes)
+    design.driver.start(simulation, [experiment.execution(0)] * lanes)
     simulation.run(experiment.operation.max_cycles, until=design.probes.done)
     return 32 * sum(int(simulation.read_memory(RAM, address, 1)[0, 0]) for address in addresses)

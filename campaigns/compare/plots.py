@@ -35,7 +35,9 @@ def overview(rows: Sequence[Row], titles: Sequence[str], figure: "Figure") -> No
     ):
         shares = [100 * (row["overhead"][key] or 0) for row in rows]
         bars = costs.barh(places + offset, shares, 0.36, color=colour, label=name)
-        costs.bar_label(bars, [f"{share:+.0f}" * (abs(share) >= 0.5) for share in shares], size=7, padding=2)
+        costs.bar_label(
+            bars, [f"{share:+.0f}" if abs(share) >= 0.5 else "" for share in shares], size=7, padding=2
+        )
     costs.set_yticks(places, [row["name"] for row in rows])
     costs.set(ylim=(len(rows) - 0.5, -0.5), xlabel="Added cost (%)")
     costs.margins(x=0.18)

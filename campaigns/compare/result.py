@@ -27,6 +27,7 @@ _OVERHEADS = {
     "code": "code_bytes",
 }
 _SHORT_WORDS: dict[str, str] = {Status.HELD: "held", Status.INCONCLUSIVE: "unclear"}
+_FRONT = "The filled marks are the Pareto front: no other variant beats them."
 _TITLES = {
     "threshold": "Threshold SPA",
     "spa": "SPA",
@@ -126,7 +127,7 @@ class CompareResult(Result):
         )
         for row in self.rows:
             # A spreadsheet would take a name that starts so for a formula.
-            name = "'" * (row["name"][0] in "=+-@") + row["name"]
+            name = f"'{row['name']}" if row["name"][0] in "=+-@" else row["name"]
             verdicts = (each["text"] for each in row["security"].values())
             writer.writerow(
                 [name, *row["cost"].values(), *row["overhead"].values(), *verdicts, row["unbeaten"]]
@@ -142,12 +143,7 @@ class CompareResult(Result):
             Plot("At a glance", partial(plots.overview, rows, titles), note, 1.5 + 0.3 * len(rows)),
             self._costs(),
             Table("Security, in brief", self._briefs(), ("Variant", *titles), note),
-            Plot(
-                "Cost against security",
-                partial(plots.trade_off, rows),
-                "No other variant beats a filled one.",
-                3.6,
-            ),
+            Plot("Cost against security", partial(plots.trade_off, rows), _FRONT, 3.6),
         ]
         for test, title in zip(self.tests, titles, strict=True):
             cells = [(row["name"], row["security"][test]["text"], self._run_of(row, test)) for row in rows]
@@ -156,22 +152,10 @@ class CompareResult(Result):
             )
         if published := self._published():
             note = "Theirs are from other designs and other benches."
-            sections.append(
-                Table(
-                    "Beside the papers",
-                    published,
-                    ("Protection", "Of", "Ours", "Theirs", "Source"),
-                    note,
-                    False,
-                )
-            )
-        facts = [fact for fact in self.experiment.describe() if fact[0] != "Protections"]
-        facts += [
-            ("Effort", self.effort),
-            *(("Left out", reason) for reason in self.left_out),
-            ("Table", CSV),
-        ]
-        sections.append(Table("Set-up", facts))
+            columns = "Protection", "Of", "Ours", "Theirs", "Source"
+            sections.append(Table("Beside the papers", published, columns, note, in_terminal=False))
+        facts = ("Effort", self.effort), *(("Left out", reason) for reason in self.left_out), ("Table", CSV)
+        sections.append(self.experiment.set_up(*facts, without=["Protections"]))
         title = f"Variants of {self.experiment.target.name}"
         return Report(title, self.verdict, sections, self.experiment.bench.caveat)
 
@@ -188,7 +172,9 @@ class CompareResult(Result):
         if not tested:
             return f"No test of security gave a result. Unbeaten in cost alone, {among}"
         broken = sum(Status.BROKEN in each for each in statuses)
-        fallen = f" An attack breaks {'all' if broken == len(statuses) else broken} of them." * bool(broken)
+        fallen = (
+            f" An attack breaks {'all' if broken == len(statuses) else broken} of them." if broken else ""
+        )
         return f"Unbeaten in both cost and security, {among}{fallen}"
 
     def _front(self) -> str:
@@ -199,7 +185,7 @@ class CompareResult(Result):
             else:
                 groups.append([row["name"]])
         between = "; " if any(len(group) > 1 for group in groups) else ", "
-        return between.join(" and ".join(group) + " (a tie)" * (len(group) > 1) for group in groups)
+        return between.join(" and ".join(group) + (" (a tie)" if group[1:] else "") for group in groups)
 
     def _costs(self) -> Table:
         first = self.rows[0]
@@ -232,27 +218,20 @@ class CompareResult(Result):
         return run and Link(f"{row['runs']}/{run}")
 
     def _note(self, test: str) -> str:
-        held = len(self.rows) > 1 and self.rows[0]["security"][test]["status"] in (
-            Status.HELD,
-            Status.INCONCLUSIVE,
-        )
-        return "It did not break the first variant either, so it shows no gain at this effort." * held
+        first = self.rows[0]["security"][test]["status"]
+        if len(self.rows) > 1 and first in (Status.HELD, Status.INCONCLUSIVE):
+            return "It did not break the first variant either, so it shows no gain at this effort."
+        return ""
 
     def _published(self) -> list[tuple[object, ...]]:
         alone = [
             row for row in self.rows if len(row["protect"]) == 1 and row["swept"] == self.rows[0]["swept"]
         ]
-        cells: list[tuple[object, ...]] = [
-            (
-                row["protect"][0],
-                figure.cost,
-                _percent(row["overhead"][figure.cost]),
-                figure.theirs,
-                figure.source,
-            )
-            for row in alone
-            for figure in FIGURES.get(row["protect"][0], ())
-        ]
+        cells: list[tuple[object, ...]] = []
+        for row in alone:
+            for figure in FIGURES.get(name := row["protect"][0], ()):
+                ours = _percent(row["overhead"][figure.cost])
+                cells.append((name, figure.cost, ours, figure.theirs, figure.source))
         paper = self.experiment.target.published_faults()
         detections = [f"{shares[-1]:.0%}" for shares in paper.rows.values() if shares[-1]] if paper else []
         for row in (row for row in alone if row["protect"] == ["dmr"] and paper and detections):

@@ -26,7 +26,7 @@ class Effort:
     #: Traces of one key for the adapted SPA, and what a chosen-input SPA and a CPA may take.
     averaged: int
     attack_traces: int
-    #: The parts of the secret that CPA attacks; None for all.
+    #: The subkeys that CPA attacks; None for all.
     parts: int | None
     #: None: as many as the test takes by itself.
     tvla_traces: int | None
@@ -45,15 +45,14 @@ EFFORTS = {
 class Variant:
     #: The bare target's, whose seed gives every variant the same inputs.
     baseline: Experiment
-    settings: Mapping[str, Any]
-    protect: Sequence[str]
     effort: Effort
     runner: Runner
+    default_noise: bool
+    settings: Mapping[str, Any]
+    protect: Sequence[str]
     folder: Path
     #: The most traces of a CPA. None: the attack's own limit.
     cpa_traces: int | None = None
-    #: Whether the bench's noise is the simulator's default, and not the user's choice.
-    default_noise: bool = False
 
     def without_default_noise(self) -> "Variant":
         if not self.default_noise:

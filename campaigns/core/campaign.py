@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from sidelab.campaigns.core.experiment import Experiment
@@ -13,6 +13,8 @@ from sidelab.lab.runs.runner import Runner
 
 R = TypeVar("R", bound=Result)
 MAX_TRACES = 100_000_000
+#: The `metadata` of a field that the manifest does not hold, such as work done while planning.
+NOT_STORED = {"stored": False}
 
 
 def check_count(count: int, limit: int = MAX_TRACES, least: int = 1) -> int:
@@ -52,8 +54,8 @@ class Campaign(ABC, Generic[R]):
             return self.execute(run, runner).saved_in(run)
 
     def create_folder(self, options: Mapping[str, Any], more: Mapping[str, Any]) -> RunFolder:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        stored = {name: each.to_json() if hasattr(each, "to_json") else each for name, each in values.items()}
+        names = [field.name for field in fields(self) if field.metadata.get("stored", True)]
+        stored = {name: _to_json(getattr(self, name)) for name in names}
         return RunFolder.create(options.get("folder"), self.name, {**stored, **more})
 
     @classmethod
@@ -67,8 +69,21 @@ class Campaign(ABC, Generic[R]):
 
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
-        """One option from the manifest. A subclass adds those of its own that are not plain JSON."""
-        return Experiment.resumed(run) if name == "experiment" else run.manifest[name]
+        """One option from the manifest. A subclass adds those that are not JSON or flat dataclasses."""
+        if name == "experiment":
+            return Experiment.resumed(run)
+        kind: Any = cls.__dataclass_fields__[name].type
+        return (
+            kind(**run.manifest[name])
+            if isinstance(kind, type) and is_dataclass(kind)
+            else run.manifest[name]
+        )
+
+
+def _to_json(option: Any) -> Any:
+    if hasattr(option, "to_json"):
+        return option.to_json()
+    return asdict(option) if is_dataclass(option) and not isinstance(option, type) else option
 
 
 @dataclass(frozen=True)

@@ -41,5 +41,4 @@ def earlier_result(run: RunFolder) -> EarlierResult | None:
             "results than today's. Its finished batches can be read; finish it with that version, or start "
             "a new run"
         )
-    object.__setattr__(result := EarlierResult(run), "folder", run.path)
-    return result
+    return EarlierResult(run, folder=run.path)

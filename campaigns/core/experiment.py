@@ -1,39 +1,37 @@
-"""What every campaign on a target shares: the operation, the bench, and each execution's inputs."""
+"""What every campaign on a target shares: its options, the bench and the window."""
 
-import hashlib
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
+from sidelab.campaigns.core.input_source import InputSource
 from sidelab.campaigns.core.input_vectors import given_inputs
+from sidelab.campaigns.core.report import Table
 from sidelab.campaigns.core.second_operation import SecondOperation, find_second_operation
-from sidelab.campaigns.core.windows import parse_window, spans_in_window
-from sidelab.lab.batches import Executions, byte_rows
-from sidelab.lab.bench import Bench, Outcome, Trial, Window, as_bench, open_bench
+from sidelab.campaigns.core.windows import parse_window, spans_in_window, split_window
+from sidelab.lab.batches import Executions, Outcomes
+from sidelab.lab.bench import Bench, Outcome, TraceSink, Trial, Window, as_bench, open_bench
 from sidelab.lab.design import Execution
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.boards.device import device_of, fitted
 from sidelab.targets.fields import (
     Role,
-    Values,
-    field_columns,
     format_fields,
-    pack_fields,
-    unpack_fields,
 )
 from sidelab.targets.registry import load_target
-from sidelab.targets.target import Operation, Target
+from sidelab.targets.target import Target
 
 _TRIAL_EXECUTIONS = 2
+#: One narrow pass of the simulator; fewer where Python has to complete each one's inputs.
+_PILOTS, _COMPLETED_PILOTS = 128, 8
 _SEED_DIGITS = 1000
 #: A batch of short executions takes passes until it has this many cycles, which hides the cost of a shard.
 _BATCH_CYCLES = 1 << 14
@@ -80,18 +78,16 @@ def _checked_seed(seed: object) -> int:
 
 
 @dataclass(frozen=True)
-class Experiment:
-    """Execution number `index` depends on these fields and on nothing else."""
+class Experiment(InputSource):
+    """Executions on a bench, within a window."""
 
-    target: Target
-    operation_name: str
+    _: KW_ONLY
     bench: Bench
-    seed: int
-    given: tuple[Values, ...] = ()
     window: Window | None = None
-    generator: bool = True
-    #: Whether secret inputs that are not given stay the same, as a device's key does.
-    one_secret: bool = False
+    #: The execution that `pilot` runs.
+    pilot_index: int = 0
+    #: Shared by the copies of an experiment, since a whole execution may take seconds.
+    _pilots: dict[tuple[Target, Execution], Outcome] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def plan(cls, target: str | Target, options: Options, *, one_secret: bool = False) -> "Experiment":
@@ -103,11 +99,11 @@ class Experiment:
         experiment = cls(
             device,
             operation.name,
-            bench if device.whole_chip else bench.without_default_noise(),
             _checked_seed(options.get("seed")),
             given_inputs(operation, options.get("inputs")),
-            generator=options.get("generator", True),
-            one_secret=one_secret,
+            options.get("generator", True),
+            one_secret,
+            bench=bench if device.whole_chip else bench.without_default_noise(),
         )
         experiment = replace(experiment, bench=experiment.bench.tuned(experiment._trial))
         return experiment.narrowed(options.get("window"))
@@ -116,12 +112,26 @@ class Experiment:
         self.bench.attach(lambda: device_of(self.target))
 
     def _trial(self) -> Trial:
-        executions = [self.execution(index, self.values(index)) for index in range(_TRIAL_EXECUTIONS)]
+        executions = list(map(self.execution, range(_TRIAL_EXECUTIONS)))
         return Trial(self.target.design, executions, self.operation.max_cycles)
 
-    @property
-    def operation(self) -> Operation:
-        return self.target.operation(self.operation_name)
+    @cached_property
+    def without_given(self) -> "Experiment":
+        return replace(self, given=())
+
+    @cached_property
+    def without_given_randomness(self) -> "Experiment":
+        """With the user's inputs, which may be the only ones that work, except for masks and coins."""
+        random = {each.name for each in self.operation.inputs if each.role is Role.RANDOM}
+        given = ({name: row[name] for name in row.keys() - random} for row in self.given)
+        return replace(self, given=tuple(given))
+
+    def execute(
+        self, executions: Sequence[Execution], window: Window | None = None, sink: TraceSink | None = None
+    ) -> Outcomes:
+        """As `Bench.execute`, with this design and this operation's limit."""
+        outcomes = self.bench.execute(self.target.design, executions, self.operation.max_cycles, window, sink)
+        return Outcomes.of(outcomes, self.output_bytes)
 
     def runner(self, runner: Runner) -> Runner:
         """`runner`, or one worker if there is only one of the bench."""
@@ -129,138 +139,28 @@ class Experiment:
             raise UsageError(f"--cluster is for the simulated bench, not for {self.bench.name}")
         return runner if self.bench.parallel else Runner(1)
 
-    def rng(self, purpose: str, index: int = 0) -> np.random.Generator:
-        """A generator of its own for each purpose and index."""
-        return np.random.default_rng(int.from_bytes(self._randomness(purpose, index, 16)))
-
-    def _randomness(self, purpose: str, index: int, size: int) -> bytes:
-        return hashlib.shake_128(f"{self.seed} {purpose} {index}".encode()).digest(size)
-
-    def values(self, index: int, given: Values | None = None) -> Values:
-        """The inputs of an execution and what is published with them. `given` overrides the user's."""
-        settled = {**self._settled(index % (len(self.given) or 1)), **(given or {})}
-        if self._free_bits is None:
-            return self.operation.draw(self.rng("inputs", index), settled)
-        drawn = self.stream("inputs", range(index, index + 1), len(self._free_bits)) & self._free_bits
-        return {**unpack_fields(self.operation.inputs, drawn.tobytes()), **settled}
-
-    def _settled(self, row: int) -> Values:
-        kept = self._kept_secrets(row) if self.one_secret else {}
-        return {**kept, **(self.given[row] if self.given else {})}
-
-    def stream(self, purpose: str, batch: range, size: int) -> np.ndarray:
-        """`size` bytes for each index. Philox counts, so a row does not depend on where its batch starts."""
-        blocks, key = -(-size // 32), int.from_bytes(self._randomness(purpose, 0, 16))
-        words = np.random.Philox(key=key, counter=batch.start * blocks).random_raw(4 * blocks * len(batch))
-        return np.asarray(words, "<u8").view(np.uint8).reshape(len(batch), 32 * blocks)[:, :size]
-
-    @cached_property
-    def _free_bits(self) -> np.ndarray | None:
-        """The mask of the packed inputs, if any bits under it will do."""
-        fields = self.operation.inputs
-        masks = [field.encoding.free_bits() for field in fields]
-        if self.operation.complete or None in masks:
-            return None
-        padded = (
-            (mask or b"").ljust(field.padded_size, b"\0") for field, mask in zip(fields, masks, strict=True)
-        )
-        return np.frombuffer(b"".join(padded), np.uint8)
-
-    def columns(self, batch: range, chosen: Sequence[Values] | None = None) -> dict[str, np.ndarray]:
-        """`values` for a whole batch, in wire form: (execution, byte) for each field.
-
-        `chosen` has the `given` of each execution. It is fastest when a few objects repeat.
-        """
-        fields = self.operation.inputs + self.operation.published
-        if self._free_bits is None or self.operation.published:
-            rows = list(map(self.values, batch, chosen or repeat(None)))
-            return {
-                field.name: byte_rows(
-                    [field.encoding.pack(row[field.name]) for row in rows], field.encoding.size
-                )
-                for field in fields
-                if field.name in rows[0]
-            }
-        columns = field_columns(fields, self.stream("inputs", batch, len(self._free_bits)) & self._free_bits)
-
-        def overwrite(distinct: list[Values], which: np.ndarray) -> None:
-            for field in fields:
-                if (has := np.array([field.name in values for values in distinct])).any():
-                    packed = [
-                        field.encoding.pack(v[field.name]) if field.name in v else b"" for v in distinct
-                    ]
-                    rows = np.flatnonzero(has[which])
-                    columns[field.name][rows] = byte_rows(packed, field.encoding.size)[which[rows]]
-
-        used, which = np.unique(
-            np.arange(batch.start, batch.stop) % (len(self.given) or 1), return_inverse=True
-        )
-        overwrite([self._settled(row) for row in used.tolist()], which)
-        if chosen:
-            identities = np.fromiter(map(id, chosen), np.uint64, len(batch))
-            _, firsts, which = np.unique(identities, return_index=True, return_inverse=True)
-            overwrite([chosen[first] for first in firsts.tolist()], which)
-        return columns
-
     def executions(
         self,
         batch: range,
         columns: Mapping[str, np.ndarray] | None = None,
         before: Mapping[str, np.ndarray] | None = None,
     ) -> Executions:
-        """`execution` for a whole batch, by default on its own `columns`.
-
-        `before` has the columns of an operation that runs first on the same device, with no reset after it
-        and unmeasured; `columns_before` gives the usual ones. A secret that is the same in both keeps its
-        shares, unless the description says that they are renewed. All other randomness is new.
-        """
-        if before is not None:
-            if self.why_no_second_operation:
-                raise UsageError(f"no second operation can be run: {self.why_no_second_operation}")
-            pairs = self.consecutive(batch, columns or self.columns(batch), before)
-            return replace(pairs, pause=self._second_operation.pause)
-        fields, columns = self.operation.inputs, columns or self.columns(batch)
-        inputs = np.zeros((len(batch), sum(field.padded_size for field in fields)), np.uint8)
-        for name, column in field_columns(fields, inputs).items():
-            column[:] = columns[name]
-        return self._executions(batch, inputs)
-
-    def columns_before(self, batch: range, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The inputs of an earlier operation on the secrets of `columns`. The others are drawn anew."""
-        fields = [field for field in self.operation.inputs if field.role is Role.SECRET]
-        kept = {field.name: columns[field.name] for field in fields}
-        if self.operation.complete is None:
-            return self._earlier.columns(batch) | kept
-        chosen = [
-            {field.name: field.encoding.unpack(kept[field.name][row].tobytes()) for field in fields}
-            for row in range(len(batch))
-        ]
-        return self._earlier.columns(batch, chosen)
-
-    def consecutive(
-        self, batch: range, columns: Mapping[str, np.ndarray], before: Mapping[str, np.ndarray]
-    ) -> Executions:
-        """As `executions`, whether or not the device takes a second operation."""
-        random = [field.name for field in self.operation.inputs if field.role is Role.RANDOM]
-        # `complete` may tie random inputs to the others.
-        if random and self.operation.complete is None:
-            drawn = self._earlier.columns(batch)
-            before = {**before, **{name: drawn[name] for name in random}}
-        return replace(self.executions(batch, columns), before=self._earlier.executions(batch, before))
+        """`before` has the columns of an unmeasured operation that runs first: see `consecutive`."""
+        if before is None:
+            return super().executions(batch, columns)
+        if self.why_no_second_operation:
+            raise UsageError(f"no second operation can be run: {self.why_no_second_operation}")
+        pairs = self.consecutive(batch, columns or self.columns(batch), before)
+        return replace(pairs, pause=self.second_operation.pause)
 
     @cached_property
-    def _earlier(self) -> "Experiment":
-        """The source of randomness for operations that run first."""
-        return replace(self, seed=int.from_bytes(self._randomness("before", 0, 16)), one_secret=False)
-
-    @cached_property
-    def _second_operation(self) -> SecondOperation:
-        return find_second_operation(self)
+    def second_operation(self) -> SecondOperation:
+        return find_second_operation(self, self.bench)
 
     @property
     def why_no_second_operation(self) -> str | None:
         """None if an operation can follow another without a reset, as found by simulating a few."""
-        return self._second_operation.obstacle
+        return self.second_operation.obstacle
 
     def batch_size(self, count: int, workers: int) -> int:
         """How many of `count` executions make a batch: several passes of the simulator, if they are short."""
@@ -270,47 +170,39 @@ class Experiment:
             return size
         return size * max(1, min(passes, _BATCH_CYCLES // (self.pilot.cycles + 1)))
 
-    def _kept_secrets(self, row: int) -> Values:
-        if row not in self._secrets:
-            operation = self.operation
-            drawn = operation.draw(self.rng("secret"), self.given[row] if self.given else {})
-            kept = [*(field for field in operation.inputs if field.role is Role.SECRET), *operation.published]
-            self._secrets[row] = {field.name: drawn[field.name] for field in kept if field.name in drawn}
-        return self._secrets[row]
-
-    @cached_property
-    def _secrets(self) -> dict[int, Values]:
-        return {}
-
-    def execution(self, index: int, values: Values) -> Execution:
-        inputs = np.frombuffer(pack_fields(self.operation.inputs, values), np.uint8)
-        return self._executions(range(index, index + 1), inputs[None])[0]
-
-    def _executions(self, batch: range, inputs: np.ndarray) -> Executions:
-        operation, randomness = self.operation, self.stream("execution", batch, 40)
-        return Executions(
-            np.full(len(batch), self.target.operations.index(operation)),
-            inputs,
-            np.full(len(batch), sum(field.padded_size for field in operation.outputs)),
-            randomness[:, :32] * np.uint8(self.generator),
-            randomness[:, 32:].copy().view("<u8")[:, 0],
-        )
-
     @cached_property
     def pilot(self) -> Outcome:
-        """The whole of execution 0 in simulation, which shows how long the operation and its phases are."""
-        execution = self.execution(0, self.values(0))
-        bench = open_bench("sim") if self.target.design.has_netlist else self.bench
-        return bench.execute(self.target.design, [execution], self.operation.max_cycles)[0]
+        """One whole execution in simulation, which shows how long the operation and its phases are."""
+        design, execution = self.target.design, self.execution(self.pilot_index)
+        if (key := (self.target, execution)) not in self._pilots:
+            bench = open_bench("sim") if design.has_netlist else self.bench
+            self._pilots[key] = bench.execute(design, [execution], self.operation.max_cycles)[0]
+        return self._pilots[key]
 
-    def narrowed(self, window: str | None) -> "Experiment":
-        """This experiment with a window, as `Options` describes it, checked against the pilot."""
+    def narrowed(self, window: str | None, count: int | None = None) -> "Experiment":
+        """This experiment with a window, as `Options` describes it, for a run of `count` executions.
+
+        One execution does not show how often others enter a phase, nor how long they take, so several are
+        simulated. The pilot is the first of them that enters the phase most often.
+        """
         if window is None:
             return self
-        chosen = parse_window(window, self.operation, self.target.phases, lambda: self.pilot)
-        narrowed = replace(self, window=chosen)
-        narrowed.__dict__["pilot"] = self.pilot
-        return narrowed
+        (phase, visit, _), phases = split_window(window), self.target.phases
+        most = _PILOTS if not self.operation.complete else _COMPLETED_PILOTS if phase and not visit else 1
+        if (tried := min(most, count or most)) == 1 or not self.target.design.has_netlist:
+            return replace(self, window=parse_window(window, self.operation, phases, lambda: self.pilot))
+        if phase and phase not in self.operation.phases:
+            raise unknown(f"phase of {self.operation_name}", phase, self.operation.phases)
+        executions, number = self.executions(range(tried)), phases.index(phase) + 1 if phase else None
+        pilots = open_bench("sim").execute(self.target.design, executions, self.operation.max_cycles)
+        visits = [np.count_nonzero(each.phases[:, 0] == number) for each in pilots]
+        longest = max(range(tried), key=lambda index: (visits[index], pilots[index].cycles))
+        chosen = parse_window(window, self.operation, phases, lambda: pilots[longest])
+        if not visit and min(visits) < max(visits):
+            chosen = replace(chosen, last_visit=None)
+        index = int(np.argmax(visits))
+        self._pilots[self.target, executions[index]] = pilots[index]
+        return replace(self, window=chosen, pilot_index=index)
 
     def phase_spans(self, outcome: Outcome | None = None) -> list[tuple[str, int, int]]:
         """(phase, first sample, end sample) within the trace of an outcome, by default the pilot."""
@@ -320,6 +212,13 @@ class Experiment:
     def describe(self) -> list[tuple[str, object]]:
         """Rows for a report."""
         return describe(self._settings())
+
+    def set_up(
+        self, *more: tuple[str, object], without: Sequence[str] = (), in_terminal: bool = True
+    ) -> Table:
+        """The last table of a report, `without` the rows of those names."""
+        rows = [row for row in self.describe() if row[0] not in without]
+        return Table("Set-up", [*rows, *more], in_terminal=in_terminal)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -347,20 +246,22 @@ class Experiment:
         return cls(
             target,
             stored["operation"],
-            open_bench(**stored["bench"]),
             stored["seed"],
             given_inputs(target.operation(stored["operation"]), stored["inputs"] or None),
-            stored["window"] and Window(**stored["window"]),
             stored["generator"],
             stored["one_secret"],
+            bench=open_bench(**stored["bench"]),
+            window=stored["window"] and Window(**stored["window"]),
         )
+
+    def has_design_of(self, run: RunFolder) -> bool:
+        return bool(self.target.design.hashes() == run.manifest["experiment"]["hashes"])
 
     @classmethod
     def resumed(cls, run: RunFolder) -> "Experiment":
         """The experiment of a run that is to be continued, which needs the very same design."""
-        stored = run.manifest["experiment"]
-        experiment = cls.from_json(stored)
-        if experiment.target.design.hashes() != stored["hashes"]:
+        experiment = cls.from_json(run.manifest["experiment"])
+        if not experiment.has_design_of(run):
             raise SidelabError(
                 f"the design has changed since {run.path} was started with sidelab "
                 f"{run.manifest['packages']['sidelab']}; its finished batches can be read, but not continued"

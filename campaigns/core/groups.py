@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.input_source import Repeated
 from sidelab.campaigns.core.report import counted
-from sidelab.campaigns.core.windows import parse_window, split_window
 from sidelab.lab.batches import Executions
-from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.lab.sim.kernel import NARROW_LANES
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
 from sidelab.targets.fields import Role, Values, format_fields
 from sidelab.targets.special_values import special_secrets
@@ -21,7 +19,6 @@ from sidelab.targets.special_values import special_secrets
 MAX_GIVEN = 10_000
 #: After so many sets, every other one has special values in its secrets.
 _UNIFORM_SETS = 4
-_PILOTS = range(NARROW_LANES)
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Groups:
                 f"--inputs may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
             )
         chosen = cls.of(experiment, contrast).contrast
-        return cls(_narrowed(experiment, options.get("window") or chosen.phase), chosen)
+        return cls(experiment.narrowed(options.get("window") or chosen.phase), chosen)
 
     @classmethod
     def of(cls, experiment: Experiment, contrast: str | None) -> "Groups":
@@ -63,25 +60,16 @@ class Groups:
         raise unknown(f"contrast of {experiment.operation_name}", contrast, (c.name for c in contrasts))
 
     def with_set(self, number: int, second: bool = False) -> "Groups":
-        other = Groups(self.experiment, self.contrast, number, second, self.aligned)
-        other.__dict__.update(free=self.free, _constrained=self._constrained)
-        return other
+        return replace(self, number=number, second=second, preset=None)
 
-    @cached_property
+    @property
     def free(self) -> Experiment:
         """Without the user's inputs, which hold for the fixed group only."""
-        return replace(self.experiment, given=())
-
-    @cached_property
-    def _constrained(self) -> Experiment:
-        """With the user's inputs, which may be the only ones that work, except for masks and coins."""
-        random = {field.name for field in self.experiment.operation.inputs if field.role is Role.RANDOM}
-        given = ({name: row[name] for name in row.keys() - random} for row in self.experiment.given)
-        return replace(self.experiment, given=tuple(given))
+        return self.experiment.without_given
 
     @property
     def why_no_second_operation(self) -> str | None:
-        return self._constrained.why_no_second_operation
+        return self.experiment.without_given_randomness.why_no_second_operation
 
     @cached_property
     def fixed(self) -> Values:
@@ -104,7 +92,7 @@ class Groups:
         """Interleaved at random, as a measurement needs."""
         return self.experiment.stream("group", batch, 1)[:, 0] & 1
 
-    def chosen(self, batch: range, groups: np.ndarray | None = None) -> list[Values]:
+    def chosen(self, batch: range, groups: np.ndarray | None = None) -> Sequence[Values]:
         """The inputs that each execution's group settles, and the group itself."""
 
         def inputs(index: int, group: int) -> Values:
@@ -113,18 +101,17 @@ class Groups:
                 "group": group,
             }
 
-        labels = (self.groups(batch) if groups is None else groups).tolist()
+        labels = self.groups(batch) if groups is None else groups
         if self.contrast.draws:
-            return list(map(inputs, batch, labels))
-        both = inputs(0, FIXED), inputs(0, RANDOM)
-        return [both[group] for group in labels]
+            return list(map(inputs, batch, labels.tolist()))
+        return Repeated((inputs(0, FIXED), inputs(0, RANDOM)), labels)
 
     def choose(self, index: int) -> Values:
         return self.chosen(range(index, index + 1))[0]
 
     def executions(self, batch: range, chosen: Sequence[Values] | None = None) -> Executions:
         columns = self.free.columns(batch, chosen or self.chosen(batch))
-        return self._constrained.executions(batch, columns, self._before(columns))
+        return self.experiment.without_given_randomness.executions(batch, columns, self._before(columns))
 
     def _before(self, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
         """The inputs of the operation that runs first, if one does. It has the same secret."""
@@ -133,10 +120,7 @@ class Groups:
         before, operation = dict(columns), self.experiment.operation
         # Its public inputs are fixed too, or they would mask the secret: the same ones, or in turn others.
         if self.number % 2 and not operation.complete and not self.experiment.given[1:]:
-            held, other = (
-                self.chosen(range(1), np.array([RANDOM]))[0],
-                self._drawn("before"),
-            )
+            held, other = self.chosen(range(1), np.array([RANDOM]))[0], self._drawn("before")
             for field in operation.inputs:
                 if field.role is Role.PUBLIC and field.name in held:
                     row = np.frombuffer(field.encoding.pack(other[field.name]), np.uint8)
@@ -150,24 +134,6 @@ class Groups:
     def values(self) -> dict[str, Any]:
         """Keys of the JSON."""
         return {"fixed_inputs": self.fixed_inputs(), "second_operation": self.second}
-
-
-def _narrowed(experiment: Experiment, text: str | None) -> Experiment:
-    """One execution does not show how often others enter a phase, nor how long they take."""
-    design, operation = experiment.target.design, experiment.operation
-    if text is None or operation.complete or not design.has_netlist:
-        return experiment.narrowed(text)
-    (phase, visit, _), phases = split_window(text), experiment.target.phases
-    number = phases.index(phase) + 1 if phase in phases else None
-    executions = experiment.executions(_PILOTS, experiment.columns(_PILOTS))
-    pilots = open_bench("sim").execute(design, executions, operation.max_cycles)
-    reach = [(np.count_nonzero(each.phases[:, 0] == number), each.cycles) for each in pilots]
-    window = parse_window(text, operation, phases, lambda: pilots[reach.index(max(reach))])
-    if not visit and min(reach)[0] < max(reach)[0]:
-        window = replace(window, last_visit=None)
-    narrowed = replace(experiment, window=window)
-    narrowed.__dict__["pilot"] = pilots[reach.index(max(reach))]
-    return narrowed
 
 
 def coverage(sets: Sequence[Groups], obstacle: str | None = None) -> tuple[list[str], list[str]]:

@@ -44,7 +44,7 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
     design, budget, cause = experiment.target.design, experiment.operation.max_cycles, None
     if experiment.bench.sees_netlist:
         pairs = _pairs(groups)
-        statuses = [outcome.status for outcome in experiment.bench.execute(design, pairs, budget)]
+        statuses = [outcome.status for outcome in experiment.execute(pairs)]
         if not _FAILURES.keys() >= set(statuses):
             return
         if Status.TRAP in statuses:
@@ -82,8 +82,7 @@ def _refuses_by_public_inputs(groups: Groups) -> bool:
         return False
     labels = np.resize([FIXED, RANDOM], _EACH)
     chosen = [row for n in range(_SETS) for row in groups.with_set(n).chosen(batch[n::_SETS], labels)]
-    executions = experiment.executions(batch, experiment.columns(batch, chosen))
-    ended = experiment.bench.execute(experiment.target.design, executions, experiment.operation.max_cycles)
+    ended = experiment.execute(experiment.executions(batch, experiment.columns(batch, chosen)))
     refused = np.array([outcome.status in _REFUSALS for outcome in ended]).reshape(_SETS, _EACH)
     return bool((refused == refused[:, :1]).all() and 0 < refused.mean() <= _REFUSED_SHARE)
 
@@ -93,12 +92,8 @@ def doubt_unused_secret(groups: Groups) -> list[Doubt]:
     experiment = groups.experiment
     if not experiment.bench.sees_netlist:
         return []
-    bench, design, budget = (
-        open_bench("sim", noise=0),
-        experiment.target.design,
-        experiment.operation.max_cycles,
-    )
-    pairs = _pairs(groups)
+    bench, pairs = open_bench("sim", noise=0), _pairs(groups)
+    design, budget = experiment.target.design, experiment.operation.max_cycles
     ended = Outcomes.of(bench.execute(design, pairs, budget), int(pairs.output_bytes[0]))
     seen = [ended.outputs, ended.statuses, ended.cycles]
     if all(np.array_equal(each[:_PAIRS], each[_PAIRS:]) for each in seen):
@@ -119,14 +114,11 @@ def doubt_unused_secret(groups: Groups) -> list[Doubt]:
 
 def _pairs(groups: Groups) -> Executions:
     """Fixed executions of several sets, and then random ones with the same public inputs and masks."""
-    batch, sets = range(_PAIRS), [groups.with_set(number) for number in range(_PAIRS)]
-    fixed, random = (
-        groups.free.executions(
-            batch,
-            groups.free.columns(
-                batch, [sets[i].chosen(batch[i : i + 1], np.array([group]))[0] for i in batch]
-            ),
-        )
-        for group in (FIXED, RANDOM)
-    )
+    batch, free, sets = range(_PAIRS), groups.free, list(map(groups.with_set, range(_PAIRS)))
+
+    def executions(group: int) -> Executions:
+        chosen = [sets[i].chosen(batch[i : i + 1], np.array([group]))[0] for i in batch]
+        return free.executions(batch, free.columns(batch, chosen))
+
+    fixed, random = executions(FIXED), executions(RANDOM)
     return replace(fixed[np.tile(batch, 2)], inputs=np.concatenate([fixed.inputs, random.inputs]))

@@ -5,7 +5,7 @@ import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import quote
@@ -84,7 +84,9 @@ class Table:
                 )
             for row in self.cells():
                 shown.add_row(*(Text(row[index]) for index in group))
-            console.print(*[""] * bool(number), shown)
+            if number:
+                console.print()
+            console.print(shown)
         if self.note:
             console.print(Text(self.note, "dim"))
 
@@ -190,11 +192,12 @@ class Report:
                 section.print(console)
 
 
+@dataclass(frozen=True)
 class Result(ABC):
     """What a campaign returns."""
 
     #: The run folder, once the result is saved there.
-    folder: Path | None = None
+    folder: Path | None = field(default=None, kw_only=True, compare=False)
 
     def __init_subclass__(cls) -> None:
         # Otherwise `dataclass` writes one that lists every trace and secret.
@@ -229,13 +232,13 @@ class Result(ABC):
         )
 
     def saved_in(self, run: "RunFolder") -> Self:
-        """Writes the report, then the result, whose presence says that the run is finished."""
+        """A copy in that folder. The result is written last, and so says that the run is finished."""
         from sidelab.lab.runs.folder import REPORT, RESULT
 
-        object.__setattr__(self, "folder", run.path)
-        run.write_once(REPORT, lambda: self.report().html(self.finding))
-        run.write_once(RESULT, self.json_text)
-        return self
+        saved = replace(self, folder=run.path)
+        run.write_once(REPORT, lambda: saved.report().html(saved.finding))
+        run.write_once(RESULT, saved.json_text)
+        return saved
 
     def _repr_html_(self) -> str:
         return self.report().html(self.finding, whole_page=False)

@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from sidelab.campaigns.core.input_source import InputSource
 from sidelab.lab.batches import Executions, Outcomes
-from sidelab.lab.bench import open_bench
+from sidelab.lab.bench import Bench, open_bench
 from sidelab.lab.design import RepeatingDriver, Status
-
-if TYPE_CHECKING:
-    from sidelab.campaigns.core.experiment import Experiment
 
 _TRIALS = range(16)
 #: The idle cycles that a bare core is given between two operations. The fewest that will do are taken.
@@ -27,21 +25,21 @@ class SecondOperation(NamedTuple):
     stateful: bool = False
 
 
-def find_second_operation(experiment: "Experiment") -> SecondOperation:
-    if not experiment.bench.runs_second_operations:
-        return SecondOperation(f"the bench {experiment.bench.name} cannot run one")
-    driver = experiment.target.design.driver
+def find_second_operation(source: InputSource, bench: Bench) -> SecondOperation:
+    if not bench.runs_second_operations:
+        return SecondOperation(f"the bench {bench.name} cannot run one")
+    driver = source.target.design.driver
     if not isinstance(driver, RepeatingDriver):
         return SecondOperation("the target's own driver starts only one operation")
     if driver.allows_second is False:
         return SecondOperation("the description says that the core needs a reset between operations")
-    trial = _Trial(experiment, driver.allows_second)
+    trial = _Trial(source, driver.allows_second)
     if not trial.ran.any():
         return SecondOperation("no first operation ended normally")
     attempt = cache(trial.attempt)
     soonest = attempt(_PAUSES[0])
     # Firmware asks for its next command when it is ready.
-    if soonest == SecondOperation() or experiment.target.whole_chip:
+    if soonest == SecondOperation() or source.target.whole_chip:
         return soonest
     latest = attempt(_PAUSES[-1])
     if latest.obstacle:
@@ -52,10 +50,10 @@ def find_second_operation(experiment: "Experiment") -> SecondOperation:
 class _Trial:
     """A few operations on the same secret as the one before them, compared with the same from reset."""
 
-    def __init__(self, experiment: "Experiment", declared: bool | None) -> None:
-        self.experiment, self.declared = experiment, declared
-        columns = experiment.columns(_TRIALS)
-        self.pairs = experiment.consecutive(_TRIALS, columns, experiment.columns_before(_TRIALS, columns))
+    def __init__(self, source: InputSource, declared: bool | None) -> None:
+        self.source, self.declared = source, declared
+        columns = source.columns(_TRIALS)
+        self.pairs = source.consecutive(_TRIALS, columns, source.columns_before(_TRIALS, columns))
         assert self.pairs.before is not None
         alone = self._run(Executions.of([*self.pairs.before, *replace(self.pairs, before=None)]), None)
         self.first_outputs, self.outputs = np.split(alone.outputs, 2)
@@ -65,14 +63,14 @@ class _Trial:
         self.longest = int(alone.cycles[ended].max(initial=0))
 
     def _run(self, executions: Executions, limit: int | None) -> Outcomes:
-        most, design = self.experiment.operation.max_cycles, self.experiment.target.design
+        most, design = self.source.operation.max_cycles, self.source.target.design
         outcomes = open_bench("sim").execute(design, executions, min(most, limit or most))
         return Outcomes.of(outcomes, int(executions.output_bytes[0]))
 
     def attempt(self, pause: int) -> SecondOperation:
-        experiment, ran = self.experiment, self.ran
+        source, ran = self.source, self.ran
         # Firmware also works before its trigger.
-        limit = None if experiment.target.whole_chip else 16 * self.longest + 10_000
+        limit = None if source.target.whole_chip else 16 * self.longest + 10_000
         second = self._run(replace(self.pairs, pause=pause), limit)
         changed = second.statuses[ran & (second.statuses != self.statuses)]
         if Status.HANG.encode() in changed:
@@ -90,10 +88,10 @@ class _Trial:
         ran = self.ran
         if len(changed):
             return f"ends as {changed[0].decode()}"
-        if self.experiment.operation.reference:
+        if self.source.operation.reference:
             return "gives wrong outputs"
         # A C function can always be called again.
-        if self.experiment.target.whole_chip:
+        if self.source.target.whole_chip:
             return None
         if np.array_equal(second.outputs[ran], self.first_outputs[ran]):
             return "repeats the outputs of the first"

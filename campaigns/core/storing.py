@@ -7,8 +7,8 @@ from functools import partial
 import h5py
 import numpy as np
 
+from sidelab.campaigns.core.campaign import MAX_TRACES
 from sidelab.campaigns.core.experiment import Experiment
-from sidelab.lab.batches import Outcomes
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
@@ -38,6 +38,38 @@ def store_traces(
     return StoredTraces(run, part, count)
 
 
+def store_rows(
+    run: RunFolder,
+    runner: Runner,
+    experiment: Experiment,
+    part: str,
+    count: int,
+    measure: Callable[[range], np.ndarray],
+    dataset: str,
+    largest: int = MAX_TRACES,
+) -> np.ndarray:
+    """Keeps only what `measure` makes of each batch's traces, one row for each execution."""
+    runner = experiment.runner(runner)
+    size = min(largest, experiment.bench.batch_size(count, runner.workers))
+    experiment.bench.prepare(experiment.target.design, size, traces=True)
+    parts = []
+    for shard in runner.fill(
+        run, part, count, size, partial(_write, dataset, measure), f"Measuring ({part})"
+    ):
+        with shard.open() as file:
+            parts.append(file[dataset][:])
+    return np.concatenate(parts)
+
+
+def _write(dataset: str, measure: Callable[[range], np.ndarray], batch: range, shard: h5py.File) -> None:
+    shard[dataset] = measure(batch)
+
+
+def require_ok(statuses: np.ndarray, consequence: str) -> None:
+    if failed := set(statuses.astype(str).tolist()) - {Status.OK}:
+        raise SidelabError(f"an execution ended as {min(failed)}, so {consequence}")
+
+
 def _require_same_calibration(run: RunFolder, experiment: Experiment) -> None:
     """All of a run's samples are read with the scale and the interval in its manifest."""
     stored = run.manifest["calibration"]
@@ -54,11 +86,7 @@ def _capture_batch(experiment: Experiment, choose: Chooser | None, batch: range,
     earlier = Counter(experiment.bench.incidents)
     chosen = list(map(choose, batch)) if choose else []
     inputs = experiment.columns(batch, chosen)
-    executions, design = experiment.executions(batch, inputs), experiment.target.design
-    outcomes = Outcomes.of(
-        experiment.bench.execute(design, executions, operation.max_cycles, experiment.window, writer),
-        executions[0].output_bytes,
-    )
+    outcomes = experiment.execute(experiment.executions(batch, inputs), experiment.window, writer)
 
     outputs = field_columns(operation.outputs, outcomes.outputs)
     known = [field for field in operation.inputs + operation.published if field.name in inputs]

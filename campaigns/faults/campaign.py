@@ -1,19 +1,19 @@
 """Runs a fault campaign into a run folder."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Unpack
+from typing import Any, Unpack
 
 import h5py
 import numpy as np
 
-from sidelab.campaigns.core.campaign import check_count
+from sidelab.campaigns.core.campaign import NOT_STORED, Campaign, check_count
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
-from sidelab.campaigns.faults.attack import AttackResult, DirectedAttack
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import follow_latent, read_next_operation
-from sidelab.campaigns.faults.plan import FaultOptions, Plan, stored_choices
+from sidelab.campaigns.faults.plan import Choices, FaultOptions, Plan, stored_choices
 from sidelab.campaigns.faults.records import (
     EVIDENCE,
     FOLLOWED,
@@ -22,7 +22,7 @@ from sidelab.campaigns.faults.records import (
     read_first_records,
     summarize,
 )
-from sidelab.campaigns.faults.result import FaultsResult, is_unchanged
+from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.lab.errors import UsageError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -43,41 +43,49 @@ def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOp
     """Injects `n` faults, 10,000 by default, spread evenly over bits, cycles and up to 64 inputs."""
     if options.get("exhaustive") and n is not None:
         raise UsageError("--exhaustive takes every fault, so it does not go with -n")
-    count, runner = check_count(DEFAULT_FAULTS if n is None else n), Runner.of(options)
+    count = check_count(DEFAULT_FAULTS if n is None else n)
+    Runner.of(options)  # wrong options fail before the golden runs
     plan = Plan.of(target, options)
     count = plan.size if plan.choices.exhaustive else count
-    manifest = {"count": count, **plan.to_json(), "experiment": plan.experiment.to_json()}
-    return _finish(RunFolder.create(options.get("folder"), "faults", manifest), runner, plan)
+    return FaultSweep(plan.experiment, count, plan.choices, plan).start(options)
 
 
-def finish(run: RunFolder, runner: Runner) -> FaultsResult | AttackResult:
-    if "attack" in run.manifest:
-        return DirectedAttack.resumed(run).finish(run, runner)
-    return _finish(run, runner, None)
+@dataclass(frozen=True)
+class FaultSweep(Campaign[FaultsResult]):
+    name = "faults"
 
+    experiment: Experiment
+    count: int
+    choices: Choices
+    #: A resumed run makes it again only if there is something left to simulate.
+    plan: Plan | None = field(default=None, metadata=NOT_STORED)
 
-def _finish(run: RunFolder, runner: Runner, plan: Plan | None) -> FaultsResult:
-    @cache
-    def planned() -> Plan:
-        return plan or Plan.resumed(Experiment.resumed(run), run.manifest)
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        assert self.plan
+        return self.plan.to_json()
 
-    manifest = run.manifest
-    # Records can be read even if the design has changed since.
-    experiment = plan.experiment if plan else Experiment.from_json(manifest["experiment"])
-    with run.writing():
-        if missing := sum(map(len, run.missing(PART, manifest["count"]))):
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        # Records can be read even if the design has changed since.
+        if name == "experiment":
+            return Experiment.from_json(run.manifest[name])
+        return stored_choices(run.manifest) if name == "choices" else super().restore(name, run)
+
+    def execute(self, run: RunFolder, runner: Runner) -> FaultsResult:
+        planned = cache(lambda: self.plan or Plan.resumed(Experiment.resumed(run), run.manifest))
+        if missing := sum(map(len, run.missing(PART, self.count))):
             size = _batch_size(missing, int(planned().reference.ends.max()), runner.workers)
-            runner.fill(run, PART, manifest["count"], size, partial(_do_batch, planned()), "Injecting faults")
-        if further := stored_choices(manifest).follow_further:
+            runner.fill(run, PART, self.count, size, partial(_do_batch, planned()), "Injecting faults")
+        if further := self.choices.follow_further:
             _follow_further(run, lambda: planned().following(further))
         follow_latent(run, planned)
-        if "golden" in manifest:
-            golden = GoldenRuns(**manifest["golden"])
-        elif is_unchanged(experiment, run):
+        if "golden" in run.manifest:
+            golden = GoldenRuns(**run.manifest["golden"])
+        elif self.experiment.has_design_of(run):
             golden = planned().golden_runs()
         else:
-            golden = GoldenRuns.lost(manifest["cycles"])
-        return FaultsResult(experiment, run, golden, read_next_operation(run), *summarize(run)).saved_in(run)
+            golden = GoldenRuns.lost(run.manifest["cycles"])
+        return FaultsResult(self.experiment, run, golden, read_next_operation(run), *summarize(run))
 
 
 def _follow_further(run: RunFolder, planned: Callable[[], Plan]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidelab.campaigns.run import agrees_with_model
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference
@@ -18,7 +17,7 @@ def check_golden_runs(operation: Operation, inputs: list[Values], reference: Ref
     for number, (values, (status, outputs)) in enumerate(zip(inputs, reference.replies, strict=True), 1):
         if status not in (Status.OK, Status.REJECTED):
             raise SidelabError(f"without any fault, input {number} ends with the status {status}")
-        if agrees_with_model(operation, values, status, outputs) is False:
+        if operation.agrees(values, status, outputs) is False:
             raise SidelabError(
                 f"without any fault, the design and its reference model disagree on input {number}; "
                 "`sidelab run` shows its outputs"
@@ -44,13 +43,9 @@ class GoldenRuns:
 
     @classmethod
     def of(cls, machine: Machine, reference: Reference, lengths: np.ndarray) -> "GoldenRuns":
-        netlist, outputs = (
-            machine.netlist,
-            [data for status, data in reference.replies if status is Status.OK],
-        )
-        moved = netlist.physical_nets().intersection(
-            np.delete(state_nets(netlist), reference.constant).tolist()
-        )
+        netlist = machine.netlist
+        outputs = [data for status, data in reference.replies if status is Status.OK]
+        moved = netlist.physical_nets() & set(np.delete(state_nets(netlist), reference.constant).tolist())
         registers = {flip_flop.register for flip_flop in netlist.flip_flops if flip_flop.q in moved}
         written = {memory.name for memory in netlist.memories if memory.writes}
         return cls(

@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass, Tally, rate
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.faults.counts import FaultCounts
 from sidelab.campaigns.faults.plan import Pairing
 from sidelab.lab.faults.engine import MAX_FOLLOW
-
-if TYPE_CHECKING:
-    from sidelab.campaigns.faults.result import FaultsResult
 
 #: What no simulated fault shows.
 BEYOND_THE_MODEL = (
@@ -37,20 +34,20 @@ def follow_further(cycles: int) -> str:
     return f"--follow {min(MAX_FOLLOW, 16 * max(cycles, 1 << 13))}"
 
 
-def judge(result: "FaultsResult") -> Verdict:
-    campaign = _Campaign(result)
+def judge(result: FaultCounts) -> Verdict:
+    judging = _Judge(result)
     return Verdict(
-        " ".join(campaign.summary()),
+        " ".join(judging.summary()),
         bool(result.undetected_sdc or result.next_operation.corrupting),
-        [*campaign.idle_doubts(), *campaign.sample_doubts(), *campaign.outcome_doubts()],
-        list(campaign.covered()),
-        list(campaign.not_covered()),
+        [*judging.idle_doubts(), *judging.sample_doubts(), *judging.outcome_doubts()],
+        list(judging.covered()),
+        list(judging.not_covered()),
     )
 
 
 @dataclass(frozen=True)
-class _Campaign:
-    result: "FaultsResult"
+class _Judge:
+    result: FaultCounts
 
     @property
     def given(self) -> int:

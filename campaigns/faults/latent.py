@@ -8,7 +8,6 @@ import h5py
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass
-from sidelab.campaigns.core.second_operation import find_second_operation
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import is_failure, read_records
 from sidelab.lab.faults import next_operation
@@ -47,7 +46,7 @@ def follow_latent(run: RunFolder, planned: Callable[[], Plan]) -> None:
 
 
 def _do_all(plan: Plan, indices: np.ndarray, _: range, shard: h5py.File) -> None:
-    second, outcomes = find_second_operation(plan.experiment), np.full(len(indices), next_operation.SKIPPED)
+    second, outcomes = plan.experiment.second_operation, np.full(len(indices), next_operation.SKIPPED)
     for first in range(0, 0 if second.obstacle else len(indices), _BATCH):
         injections = plan.injections_at(indices[first : first + _BATCH])
         outcomes[first : first + _BATCH] = seen = next_operation.inject_before_next(

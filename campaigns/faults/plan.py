@@ -67,6 +67,10 @@ class Choices:
         if not 1 <= self.budget <= MAX_BUDGET:
             raise UsageError(f"--budget must be between 1 and {MAX_BUDGET:g}, not {self.budget}")
 
+    def fault(self, storage: str, row: np.void) -> Fault:
+        """That of an injection, or of a record."""
+        return Fault(int(row["cycle"]), storage, int(row["bit"]), int(row["word"]), self.model, self.width)
+
 
 @dataclass(frozen=True)
 class Pairing:
@@ -104,11 +108,10 @@ class Plan:
         experiment = plan_experiment(target, options)
         given: Mapping[str, Any] = options
         chosen = {f.name: given[f.name] for f in fields(Choices) if given.get(f.name) is not None}
-        if chosen.get("model") == "skip" and "scope" in chosen:
-            raise UsageError("the model skip always strikes the instruction in decode, so it has no --scope")
-        default = (
-            "the instruction in decode" if chosen.get("model") == "skip" else experiment.target.fault_scope()
-        )
+        skips = chosen.get("model") == "skip"
+        if skips and "scope" in chosen:
+            raise UsageError("the model skip always hits the instruction in decode, so it has no --scope")
+        default = "the instruction in decode" if skips else experiment.target.fault_scope()
         choices = Choices(**{"scope": default, **chosen})
         storage = _storage(experiment, choices)
         groups = len(experiment.given) or 1
@@ -213,10 +216,7 @@ class Plan:
         return self.space.injections(places, (np.cumsum(self.lengths) - self.lengths)[inputs] + cycles)
 
     def fault(self, injection: np.void) -> Fault:
-        cycle, site, bit, word = (int(injection[name]) for name in ("cycle", "site", "bit", "word"))
-        return Fault(
-            cycle, self.machine.storage[site].name, bit, word, self.choices.model, self.choices.width
-        )
+        return self.choices.fault(self.machine.storage[injection["site"]].name, injection)
 
     def run(self, injections: np.ndarray) -> tuple[np.ndarray, Observations]:
         """Each fault's class, and what was seen of it."""
@@ -248,7 +248,7 @@ class Plan:
         return records, seen
 
     def phases(self, injections: np.ndarray) -> np.ndarray:
-        """The number of the phase in which each fault strikes, or 0."""
+        """The number of the phase in which each fault is injected, or 0."""
         rows = [(0, -1, -1)]
         for index, visits in enumerate(self.reference.phases):
             rows += (visits + np.array([0, index << 32, index << 32])).tolist()
@@ -291,11 +291,9 @@ def _thinned(visits: np.ndarray, most: int = 2000) -> np.ndarray:
 
 def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:
     design = experiment.target.design
-    return (
-        [space.instruction_register(design)]
-        if choices.model == "skip"
-        else space.in_scope(design, choices.scope)
-    )
+    if choices.model == "skip":
+        return [space.instruction_register(design)]
+    return space.in_scope(design, choices.scope)
 
 
 def _inputs(experiment: Experiment, count: int) -> list[Values]:

@@ -13,7 +13,7 @@ from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import read_first_records
-from sidelab.campaigns.faults.result import CAVEAT, is_unchanged
+from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.models import Fault
@@ -44,7 +44,7 @@ def replay_fault(
         count = plan.size if plan.choices.exhaustive else MAX_TRACES
     if not 0 <= index < count:
         raise UsageError(f"the campaign's faults are numbered 0 to {count - 1:,}, not {index:,}")
-    redesigned = run is not None and not is_unchanged(plan.experiment, run)
+    redesigned = run is not None and not plan.experiment.has_design_of(run)
     if run is not None and redesigned:
         _check_reproduced(plan, run, index)
     injection, reference = plan.injections(range(index, index + 1)), plan.reference
@@ -75,7 +75,7 @@ def replay_fault(
         shown = range(max(0, fault.cycle - _CYCLES_BEFORE), max(ends) - trigger + 1)
         waveform.write_vcd(vcd, plan.experiment.target.design, execution, shown, strike)
     if folder := options.get("folder"):
-        result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
+        return result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
     return result
 
 
@@ -204,10 +204,8 @@ class ReplayResult(Result):
 
     def report(self) -> Report:
         firmware = self.steps["struck"].function is not None
-        rows = [
-            (step.cycle, f"{step.register} {step.what}", *(step.function, step.line) * firmware)
-            for step in self.steps.values()
-        ]
-        table = Table("Its course", rows, ("Cycle", "Event", *("Function", "Line") * firmware))
-        facts = Table("Set-up", self.experiment.describe(), in_terminal=False)
+        columns = ("Cycle", "Event", "Function", "Line") if firmware else ("Cycle", "Event")
+        rows = [(s.cycle, f"{s.register} {s.what}", s.function, s.line) for s in self.steps.values()]
+        table = Table("Its course", [row[: len(columns)] for row in rows], columns)
+        facts = self.experiment.set_up(in_terminal=False)
         return Report(f"A fault in {self.experiment.target.name}", self.verdict, (table, facts), CAVEAT)

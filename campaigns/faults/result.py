@@ -9,23 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.faults import CONFIDENCE, Estimate, FaultClass, Tally, extrapolated_failures, rate
-from sidelab.campaigns.core.experiment import Experiment
+from sidelab.analysis.faults import CONFIDENCE, FaultClass, Tally, rate
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.core.verdict import Verdict
-from sidelab.campaigns.faults.golden import GoldenRuns
+from sidelab.campaigns.faults.counts import FaultCounts
 from sidelab.campaigns.faults.judging import judge, percent
-from sidelab.campaigns.faults.latent import NextOperation
-from sidelab.campaigns.faults.plan import Choices, stored_choices
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
-from sidelab.campaigns.faults.records import read_records
 from sidelab.lab.faults.models import MODELS, Fault
 from sidelab.lab.runs.folder import RESULT, RunFolder
 from sidelab.lab.support.source_lines import SourceLines
 
 CAVEAT = (
-    "These results are simulated: faults strike storage at a clock edge. They show neither transients in "
-    "logic nor how likely a laser, a glitch or a particle is to cause each fault."
+    "These results are simulated: faults are injected into storage at a clock edge. They show neither "
+    "transients in logic nor how likely a laser, a glitch or a particle is to cause each fault."
 )
 _MEANINGS = {
     FaultClass.uAM: "died out unseen",
@@ -50,11 +46,6 @@ def _ranked(counts: Iterable[tuple[str, np.ndarray]]) -> Ranking:
     )
 
 
-def is_unchanged(experiment: Experiment, run: RunFolder) -> bool:
-    """Whether the design is still the one on which the run was made."""
-    return bool(experiment.target.design.hashes() == run.manifest["experiment"]["hashes"])
-
-
 def _stored_rankings(run: RunFolder) -> Iterator[tuple[str, Ranking]]:
     """Other firmware would give the addresses wrong names."""
     stored = json.loads((run.path / RESULT).read_text(encoding="utf-8")) if run.finished else {}
@@ -64,70 +55,7 @@ def _stored_rankings(run: RunFolder) -> Iterator[tuple[str, Ranking]]:
 
 
 @dataclass(frozen=True)
-class FaultsResult(Result):
-    experiment: Experiment
-    run: RunFolder
-    golden: GoldenRuns
-    next_operation: NextOperation
-    tally: Tally
-    #: The records of the first few undetected SDCs, and unknown outcomes, by the numbers that replay them.
-    examples: dict[int, np.void]
-    unknown_examples: dict[int, np.void]
-    #: The cycle up to which every unknown outcome was followed.
-    followed_to: int
-
-    @property
-    def choices(self) -> Choices:
-        return stored_choices(self.run.manifest)
-
-    @property
-    def faults(self) -> int:
-        return int(self.tally.counts.sum())
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return {each.name: int(self.tally.counts[each]) for each in FaultClass}
-
-    @property
-    def detected(self) -> dict[str, int]:
-        return {each.name: int(self.tally.detected[each]) for each in FaultClass}
-
-    @property
-    def undetected_sdc(self) -> int:
-        return self.tally.undetected_sdc
-
-    @property
-    def unknown(self) -> int:
-        """The hangs that raised no alarm and may still end."""
-        return int(self.tally.flagged("unknown")[FaultClass.H])
-
-    @property
-    def late(self) -> int:
-        """The executions that ended after their budget. They are in the class of their end."""
-        return int(self.tally.flagged("late")[: Tally.UNDETECTED].sum())
-
-    @property
-    def places(self) -> int:
-        return sum(storage["places"] for storage in self.run.manifest["storage"])
-
-    @property
-    def bits(self) -> int:
-        return sum(storage["bits"] for storage in self.run.manifest["storage"])
-
-    @property
-    def cycles(self) -> float:
-        """The mean length of the window."""
-        return self.run.manifest["cycles"]
-
-    @property
-    def extrapolated_failures(self) -> Estimate:
-        """The undetected SDCs that all possible faults of this model and scope would give."""
-        return extrapolated_failures(self.undetected_sdc, self.faults, self.places, self.cycles)
-
-    def records(self) -> Iterator[np.ndarray]:
-        """Every fault's `records.RECORD`, in order, a batch at a time."""
-        return (records for _, records, _ in read_records(self.run))
-
+class FaultsResult(FaultCounts, Result):
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
         """The counts by block, register and phase, and for firmware by function and source line."""
@@ -138,7 +66,7 @@ class FaultsResult(Result):
             "registers": _ranked((each["name"], counts) for each, counts in storage),
             "phases": _ranked((phases[n], counts) for n, counts in self.tally.labelled["phase"].items()),
         }
-        if design.elf and not is_unchanged(self.experiment, self.run):
+        if design.elf and not self.experiment.has_design_of(self.run):
             rankings.update(_stored_rankings(self.run))
         elif design.elf and design.architecture.retirement:
             lines = SourceLines(design.elf)
@@ -201,7 +129,6 @@ class FaultsResult(Result):
         if choices.follow_further:
             followed += f", or to {choices.follow_further:,} while the verdict depends on it"
         facts = [
-            *(row for row in self.experiment.describe() if row[0] != "Bench"),
             ("Model", f"{choices.model}: {MODELS[choices.model].summary}{width}"),
             ("Scope", f"{choices.scope} ({self.bits:,} bits)"),
             ("Cycles", f"{self.cycles:,.0f}"),
@@ -221,11 +148,11 @@ class FaultsResult(Result):
             Plot(
                 "Outcomes over time",
                 partial(draw_over_time, tally=self.tally, span=span, phases=phases),
-                "The phases along the top are those of the first input." * bool(phases),
+                "The phases along the top are those of the first input." if phases else "",
             ),
             *self._rankings(),
             *self._published(),
-            Table("Set-up", facts),
+            self.experiment.set_up(*facts, without=["Bench"]),
         ]
         return Report(f"Faults in {target.name}", self.verdict, sections, CAVEAT)
 
@@ -255,9 +182,8 @@ class FaultsResult(Result):
             if rows and (len(ranking) > 1 or kind == "registers"):
                 noun = "source line" if kind == "lines" else kind.removesuffix("s")
                 columns = (noun.capitalize(), "Faults", "Undetected SDCs", "Share")
-                note = "By the last instruction that retired before the fault." * (
-                    kind in ("functions", "lines")
-                )
+                in_code = kind in ("functions", "lines")
+                note = "By the last instruction that retired before the fault." if in_code else ""
                 yield Table(f"Undetected SDCs by {noun}", rows, columns, note, kind == "registers")
         for kind, examples in ("undetected SDCs", self.examples), ("unknown outcomes", self.unknown_examples):
             if examples:
@@ -270,9 +196,7 @@ class FaultsResult(Result):
                 )
 
     def _fault(self, record: np.void) -> Fault:
-        name = self.run.manifest["storage"][record["storage"]]["name"]
-        cycle, bit, word = (int(record[key]) for key in ("cycle", "bit", "word"))
-        return Fault(cycle, name, bit, word, self.choices.model, self.choices.width)
+        return self.choices.fault(self.run.manifest["storage"][record["storage"]]["name"], record)
 
     def _published(self) -> Iterator[Table]:
         if published := self.experiment.target.published_faults():

@@ -1,5 +1,5 @@
 """Clock and voltage glitch sweeps."""
 
-from sidelab.campaigns.glitch.campaign import finish, glitch
+from sidelab.campaigns.glitch.campaign import glitch
 
-__all__ = ["finish", "glitch"]
+__all__ = ["glitch"]

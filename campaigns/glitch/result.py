@@ -10,16 +10,17 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.glitch.space import Space
+from sidelab.lab.chipwhisperer.glitch_effects import Effect
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses
 from sidelab.targets.fields import format_fields, unpack_fields
 
-#: The fault classes as far as a board shows them, each with its meaning, colour and marker.
+#: Each effect's meaning, colour and marker.
 OUTCOMES = {
-    "masked": ("The output was right", "#bbbbbb", "."),
-    "SDC": ("The output was wrong, and nothing noticed", "#d55e00", "o"),
-    "detected": ("The device raised its alarm, or rejected a sound input", "#009e73", "s"),
-    "UT": ("The processor took a trap", "#0072b2", "^"),
-    "H": ("No sound answer came in time", "#000000", "x"),
+    Effect.MASKED: ("The output was right", "#bbbbbb", "."),
+    Effect.SDC: ("The output was wrong, and nothing noticed", "#d55e00", "o"),
+    Effect.DETECTED: ("The device raised its alarm, or rejected a sound input", "#009e73", "s"),
+    Effect.UT: ("The processor took a trap", "#0072b2", "^"),
+    Effect.H: ("No sound answer came in time", "#000000", "x"),
 }
 _TOY = (
     " The virtual scope's glitches are a toy: flip-flops miss a clock edge with a made-up probability. "
@@ -32,7 +33,7 @@ _ENOUGH = 30
 
 class Attempt(NamedTuple):
     glitch: Glitch
-    outcome: str
+    outcome: Effect
     refined: bool
     #: Which of the inputs it ran on.
     input: int
@@ -50,11 +51,11 @@ class GlitchResult(Result):
 
     def counts(self, refined: bool | None = None) -> dict[str, int]:
         found = Counter(attempt.outcome for attempt in self.attempts if refined in (None, attempt.refined))
-        return {outcome: found[outcome] for outcome in OUTCOMES}
+        return {outcome.value: found[outcome] for outcome in OUTCOMES}
 
     @property
     def corruptions(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.outcome == "SDC"]
+        return [attempt for attempt in self.attempts if attempt.outcome is Effect.SDC]
 
     @property
     def verdict(self) -> Verdict:
@@ -72,13 +73,13 @@ class GlitchResult(Result):
             "other means of injection",
             "damage that the next execution, on the same input, does not show",
         ]
-        if hung := self.counts()["H"]:
+        if hung := self.counts()[Effect.H]:
             not_covered.insert(0, f"how {hung:,} executions without a timely answer would end")
         return Verdict(self._summary(), bool(self.corruptions), list(self._doubts()), covered, not_covered)
 
     def _doubts(self) -> Iterator[Doubt]:
         counts, given = self.counts(), len(self.experiment.given)
-        if counts["masked"] == len(self.attempts):
+        if counts[Effect.MASKED] == len(self.attempts):
             yield Doubt(
                 "None had any effect, so they tested nothing.", "Try wider pulses, and check the wiring."
             )
@@ -86,7 +87,7 @@ class GlitchResult(Result):
             yield Doubt("They are too few to tell.", "Raise -n.")
         if untried := given and given - len({attempt.input for attempt in self.attempts}):
             yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise -n.")
-        if counts["H"]:
+        if counts[Effect.H]:
             yield Doubt(
                 f"{counts['H']:,} gave no answer in time, and a board cannot show that none would come.",
                 "Sweep ranges without those settings, or follow hangs in simulation with `sidelab faults`.",
@@ -108,7 +109,7 @@ class GlitchResult(Result):
             "sweep": self.counts(False),
             "refinement": self.counts(True),
             "undetected_sdc": len(self.corruptions),
-            "unknown": self.counts()["H"],
+            "unknown": self.counts()[Effect.H],
             "corruptions": [
                 {
                     **attempt.glitch._asdict(),
@@ -139,7 +140,12 @@ class GlitchResult(Result):
         for outcome, (_, colour, marker) in OUTCOMES.items():
             if glitches := [attempt.glitch for attempt in self.attempts if attempt.outcome == outcome]:
                 widths, offsets, cycles = zip(*glitches, strict=True)
-                style = {"color": colour, "marker": marker, "s": 22, "zorder": 3 if outcome == "SDC" else 2}
+                style = {
+                    "color": colour,
+                    "marker": marker,
+                    "s": 22,
+                    "zorder": 3 if outcome is Effect.SDC else 2,
+                }
                 shape.scatter(offsets, widths, label=outcome, **style)
                 time.scatter(cycles, widths, **style)
         shape.set(xlabel="Offset (% of a period)", ylabel="Width (% of a period)")
@@ -147,12 +153,7 @@ class GlitchResult(Result):
         figure.legend(loc="outside lower center", ncols=len(OUTCOMES))
 
     def report(self) -> Report:
-        swept, refined, space, bench = (
-            self.counts(False),
-            self.counts(True),
-            self.space,
-            self.experiment.bench,
-        )
+        swept, refined, space, pulses = self.counts(False), self.counts(True), self.space, self.pulses
         rows = [(name, swept[name], refined[name], meaning) for name, (meaning, _, _) in OUTCOMES.items()]
         note = "Refinement aims at what worked, so only the sweep's counts are rates."
         sections: list[Table | Plot | str] = [
@@ -167,25 +168,15 @@ class GlitchResult(Result):
             columns = "Width (%)", "Offset (%)", "Cycle", "Wrong execution"
             note = "result.json has their inputs and wrong outputs."
             sections.append(Table("Glitches that corrupted the output", worked, columns, note))
-        facts = [
-            *self.experiment.describe(),
-            (
-                "Glitch",
-                self.pulses.kind + f" (crowbar {self.pulses.crowbar})" * (self.pulses.kind == "voltage"),
-            ),
-            ("Pulses", self.pulses.repeat),
+        set_up = self.experiment.set_up(
+            ("Glitch", f"voltage (crowbar {pulses.crowbar})" if pulses.kind == "voltage" else pulses.kind),
+            ("Pulses", pulses.repeat),
             ("Search", space.search),
             ("Width, offset (%)", "{:g} to {:g}, {:g} to {:g}".format(*space.width, *space.offset)),
             ("Cycles", "{:,.0f} to {:,.0f}".format(*space.cycle)),
-        ]
-        caveat = bench.caveat + (_TOY if bench.virtual else "")
-        title = f"Glitch sweep of {self.experiment.target.name}"
+            in_terminal=False,
+        )
+        bench, title = self.experiment.bench, f"Glitch sweep of {self.experiment.target.name}"
         return Report(
-            title,
-            self.verdict,
-            [
-                *sections,
-                Table("Set-up", facts, in_terminal=False),
-            ],
-            caveat,
+            title, self.verdict, [*sections, set_up], bench.caveat + (_TOY if bench.virtual else "")
         )

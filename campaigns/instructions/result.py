@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CSV = "instructions.csv"
+_NOTE = (
+    f"Energy is the whole SoC's, at {SUPPLY_V:g} V. "
+    "Each figure includes the control of a loop, once in 100 instructions."
+)
 Row = dict[str, Any]
 
 
@@ -114,39 +118,24 @@ class InstructionsResult(Result):
             self._table("On random operands", typical, True),
             self._table("All operands", self.rows, False),
         ]
-        facts = [*self.experiment.describe(), ("Traces of each", first.cycles.shape[1]), ("Table", CSV)]
-        sections.append(
-            Table("Set-up", [fact for fact in facts if fact[0] not in ("Protections", "Settings")])
-        )
+        facts = ("Traces of each", first.cycles.shape[1]), ("Table", CSV)
+        sections.append(self.experiment.set_up(*facts, without=["Protections", "Settings"]))
         return Report("The current of each instruction", self.verdict, sections, self.experiment.bench.caveat)
 
     def _table(self, title: str, rows: list[Row], in_terminal: bool) -> Table:
         def cell(row: Row, name: str, form: str) -> str:
             spread = f"{row[name + '_ci']:{form.lstrip('+')}}"
-            return f"{row[name]:{form}}" + f" ± {spread}" * (not in_terminal and float(spread) > 0)
+            return f"{row[name]:{form}}" + (f" ± {spread}" if float(spread) and not in_terminal else "")
 
         forms = {"current_ma": ".3f", "over_nop_ma": "+.3f", "cycles": ".2f", "energy_nj": ".2f"}
-        skipped = len(self.processors) == 1
         cells = [
-            (row["cpu"], row["name"], row["operands"], *(cell(row, *form) for form in forms.items()))[
-                skipped:
-            ]
-            for row in rows
+            (r["cpu"], r["name"], r["operands"], *(cell(r, *form) for form in forms.items())) for r in rows
         ]
-        columns = (
-            "CPU",
-            "Instruction",
-            "Operands",
-            f"Current ({self.unit})",
-            "Over NOP",
-            "Cycles",
-            "Energy (nJ)",
-        )
-        note = (
-            f"Energy is the whole SoC's, at {SUPPLY_V:g} V. "
-            + "Each figure includes the control of a loop, once in 100 instructions."
-        )
-        return Table(title, cells, columns[skipped:], note * (not in_terminal), in_terminal)
+        columns = ["CPU", "Instruction", "Operands"]
+        columns += [f"Current ({self.unit})", "Over NOP", "Cycles", "Energy (nJ)"]
+        shown = slice(0 if len(self.processors) > 1 else 1, None)
+        note = "" if in_terminal else _NOTE
+        return Table(title, [row[shown] for row in cells], columns[shown], note, in_terminal)
 
     def _draw(self, rows: list[Row], figure: "Figure") -> None:
         axes, names = figure.subplots(), list(dict.fromkeys(row["name"] for row in rows))

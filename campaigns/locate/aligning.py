@@ -11,8 +11,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from sidelab.campaigns.core.groups import Groups
-from sidelab.lab.batches import Executions, Outcomes
-from sidelab.lab.bench import open_bench
+from sidelab.lab.batches import Executions
 from sidelab.lab.inspect.toggle_counts import TABLE_RUN, groups_in_runs
 from sidelab.lab.runs.runner import cut
 
@@ -43,10 +42,8 @@ class Sampler:
 
     def _timed(self, first: int) -> tuple[Executions, np.ndarray]:
         experiment, executions = self.groups.free, self._any(range(first, first + _ROUND))
-        design, limit = experiment.target.design, experiment.operation.max_cycles
         self.candidates += _ROUND
-        outcomes = open_bench("sim").execute(design, executions, limit, experiment.window)
-        return executions, Outcomes.of(outcomes, 0).samples
+        return executions, experiment.execute(executions, experiment.window).samples
 
     def _common_durations(self) -> np.ndarray | None:
         durations, counts = np.unique(self._timed(_FIRST_CANDIDATE - _ROUND)[1], return_counts=True)

@@ -1,23 +1,22 @@
 """Runs a leakage test's two groups, and tests every net and every instruction apart."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
 from sidelab.analysis.permutation_test import MIN_GROUP
 from sidelab.analysis.significance import FALSE_ALARM
-from sidelab.campaigns.core.campaign import check_count
-from sidelab.campaigns.core.earlier_runs import METHOD, earlier_result
+from sidelab.campaigns.core.campaign import Campaign, check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
-from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import Sampler
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
 from sidelab.campaigns.locate.result import LocateResult, ranked
 from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
+from sidelab.lab.bench import as_bench, open_bench
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.inspect import waveform
 from sidelab.lab.inspect.net_view import watched
@@ -27,6 +26,7 @@ from sidelab.targets.target import Target
 
 #: In the seconds of `counting.seconds`: the search goes no further into a long window than this allows.
 LIMIT = 600.0
+_METHOD = 2
 
 
 @checked
@@ -43,50 +43,50 @@ def locate(
     Each test takes `n` executions; without `n` the first takes 2,048, and later ones more.
     `vcd` is a file for the waveform of an execution of the fixed group, from the start of the window.
     """
-    count, runner = check_count(DEFAULT_EXECUTIONS if n is None else n), Runner.of(options)
+    count = check_count(DEFAULT_EXECUTIONS if n is None else n)
     if count < 4 * MIN_GROUP:
         raise UsageError(f"-n must be at least {4 * MIN_GROUP}, to fill two groups")
-    if options.get("bench", "sim") != "sim":
+    if as_bench(options.get("bench", "sim")) != open_bench():
         raise UsageError("locate looks inside the design, so it takes no bench and no noise")
     waveform.check_free(vcd)
+    Runner.of(options)  # wrong options fail before anything is built
     groups = Groups.plan(target, contrast, options)
     experiment = groups.experiment
     if not (view := watched(experiment.target.design)).tested:
         raise SidelabError("the design has no registers or gates between its inputs and outputs")
     view.booted()
-    manifest = {
-        "method": METHOD,
-        "count": count,
-        "grows": n is None,
-        "contrast": groups.contrast.name,
-        "experiment": experiment.to_json(),
-    }
-    run = RunFolder.create(options.get("folder"), "locate", manifest)
-    with run.writing():
-        result = _locate(run, runner, groups).saved_in(run)
+    result = Location(experiment, count, n is None, groups.contrast.name, _METHOD).start(options)
     if vcd is not None:
         _write_waveform(result.groups, vcd)
     return result
 
 
-def finish(run: RunFolder, runner: Runner) -> Result:
-    with run.writing():
-        if earlier := earlier_result(run):
-            return earlier
-        groups = Groups.of(Experiment.resumed(run), run.manifest["contrast"])
-        return _locate(run, runner, groups).saved_in(run)
+@dataclass(frozen=True)
+class Location(Campaign[LocateResult]):
+    name = "locate"
+
+    experiment: Experiment
+    #: The executions of the first test, and whether later ones may take more.
+    count: int
+    grows: bool
+    contrast: str
+    #: Runs without it have batches of another meaning, and are not continued.
+    method: int
+
+    def execute(self, run: RunFolder, runner: Runner) -> LocateResult:
+        return _locate(run, runner, Groups.of(self.experiment, self.contrast), self.count, self.grows)
 
 
-def _locate(run: RunFolder, runner: Runner, groups: Groups) -> LocateResult:
+def _locate(run: RunFolder, runner: Runner, groups: Groups, count: int, grows: bool) -> LocateResult:
     """Half of the false alarms go to the first test, and half to the search."""
-    count, cycles = run.manifest["count"], range(most_cycles(groups.experiment.target.design))
+    cycles = range(most_cycles(groups.experiment.target.design))
     counts = count_groups(run, runner, 0, groups, cycles, count)
     refuse_failures(groups, statuses := counts.statuses.sum(axis=1))
     first = CountedTest.of(groups, cycles, counts, FALSE_ALARM / 2)
     result = ranked(first)
     if result.leaks:
         return result
-    doubts, executions = doubt_unused_secret(groups), None if run.manifest["grows"] else count
+    doubts, executions = doubt_unused_secret(groups), None if grows else count
     if result.too_few:
         return replace(result, doubts=doubts)
     search = Search(run, runner, groups, first.extent, FALSE_ALARM / 2, LIMIT, executions)

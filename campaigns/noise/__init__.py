@@ -1,6 +1,6 @@
 """The search for the functions of the protection `noise`. See docs/countermeasures.md."""
 
 from sidelab.campaigns.noise.result import NoiseResult
-from sidelab.campaigns.noise.search import finish, noise
+from sidelab.campaigns.noise.search import noise
 
-__all__ = ["NoiseResult", "finish", "noise"]
+__all__ = ["NoiseResult", "noise"]

@@ -41,8 +41,8 @@ def read_characterization(path: Path | str) -> list[Mapping[str, Any]]:
         header, *rows = [[cell.strip().lower() for cell in line] for line in lines if any(line)] or [[]]
     except (UnicodeError, csv.Error) as error:
         raise SidelabError(f"{file} is not CSV text in UTF-8: {error}") from None
-    for column in (column for column in _COLUMNS if column not in header):
-        raise SidelabError(f"{file} has no column {column}; it needs {', '.join(_COLUMNS)}")
+    if missing := [column for column in _COLUMNS if column not in header]:
+        raise SidelabError(f"{file} has no column {missing[0]}; it needs {', '.join(_COLUMNS)}")
     return [dict(zip(header, row, strict=False)) for row in rows]
 
 

@@ -79,10 +79,7 @@ class NoiseResult(Result):
             summary = " ".join([summary, *(doubt.reason for doubt in doubts)])
         if check["subtract_verified"]:
             summary += " The noise does not stop an attacker who knows of it."
-        covered = [
-            f"{len(self.sets):,} sets of functions",
-            "threshold and subtraction, on single traces",
-        ]
+        covered = [f"{len(self.sets):,} sets of functions", "threshold and subtraction, on single traces"]
         return Verdict(summary, found, doubts, covered, ["averaged traces", "templates", "CPA"])
 
     @property
@@ -119,7 +116,7 @@ class NoiseResult(Result):
         functions = [
             (f.kernel.name, f.kernel.operands, f.unroll, f.rounds) for f in parse_functions(self.functions)
         ]
-        note = "Each dot is a set, at the attack's best reading; 30% is a guess. The line joins the unbeaten."
+        note = "Each dot is a set, at the attack's best result; 30% is a guess. The line is the Pareto front."
         sections = (
             Plot("Added current against the threshold attack", self._draw, note, 3.4),
             Table(
@@ -129,14 +126,10 @@ class NoiseResult(Result):
             Table(
                 "To build with them", [("Options", f"--protect noise --set {SETTING.name}={self.functions}")]
             ),
-            Table("Set-up", self.experiment.describe()),
+            self.experiment.set_up(),
         )
-        return Report(
-            f"Noise functions for {self.experiment.target.name}",
-            self.verdict,
-            sections,
-            self.experiment.bench.caveat,
-        )
+        title = f"Noise functions for {self.experiment.target.name}"
+        return Report(title, self.verdict, sections, self.experiment.bench.caveat)
 
     def _draw(self, figure: "Figure") -> None:
         axes = figure.subplots()

@@ -1,20 +1,21 @@
 """Tries many sets of noise functions in one pass, and checks the chosen one on keys that it has not seen."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
-import h5py
 import numpy as np
 
 from sidelab.analysis.spa.attack import attack
 from sidelab.analysis.spa.scoring import edit_distance
 from sidelab.analysis.spa.search import Challenge
+from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.nested import nested
+from sidelab.campaigns.core.storing import store_rows
 from sidelab.campaigns.instructions import instructions as characterize
 from sidelab.campaigns.noise.candidates import candidates, read_characterization, usable
 from sidelab.campaigns.noise.result import RECORD, NoiseResult, chosen_set
@@ -61,39 +62,45 @@ def noise(
     rows = None if instructions is None else read_characterization(instructions)
     if rows is not None:
         usable(rows, device.recipe.cpu)
-    manifest = {"candidates": count, "keys": keys, "instructions": rows, "experiment": experiment.to_json()}
-    return finish(RunFolder.create(options.get("folder"), "noise", manifest), Runner.of(options), experiment)
+    return NoiseSearch(experiment, count, keys, rows).start(options)
 
 
-def finish(run: RunFolder, runner: Runner, experiment: Experiment | None = None) -> NoiseResult:
-    bare, manifest = experiment or Experiment.resumed(run), run.manifest
-    with run.writing():
-        rows = usable(manifest["instructions"] or _characterized(run, runner, bare), bare.target.recipe.cpu)
-        baseline = _records(run, runner, "bare", bare, _FEW_KEYS, _FEW_KEYS)
+@dataclass(frozen=True)
+class NoiseSearch(Campaign[NoiseResult]):
+    name = "noise"
+
+    #: On the bare target.
+    experiment: Experiment
+    candidates: int
+    keys: int
+    #: The rows of the user's characterization.
+    instructions: list[Mapping[str, Any]] | None
+
+    def execute(self, run: RunFolder, runner: Runner) -> NoiseResult:
+        def attack_all(part: str, experiment: Experiment, count: int, adapted: int, sets: int) -> np.ndarray:
+            measure = partial(_attack_batch, experiment, adapted, sets)
+            return store_rows(run, runner, experiment, part, count, measure, "records", _BATCH)
+
+        bare = self.experiment
+        rows = usable(self.instructions or self._characterize(run, runner), bare.target.recipe.cpu)
+        baseline = attack_all("bare", bare, _FEW_KEYS, _FEW_KEYS, 1)
         operations = baseline["operation_cycles"][baseline["operation_cycles"] > 0]
         if not len(operations):
-            raise SidelabError(
-                "no attack sees the operations of the bare target, so there is nothing to hide"
-            )
-        sets = [
-            written(each)
-            for each in candidates(rows, np.median(operations), manifest["candidates"], bare.rng("sets"))
-        ]
-        tried = _records(run, runner, "search", _noisy(bare, sets), len(sets) * KEYS_EACH, 0, len(sets))
+            raise SidelabError("no attack sees the bare target's operations, so there is nothing to hide")
+        sets = list(map(written, candidates(rows, np.median(operations), self.candidates, bare.rng("sets"))))
+        tried = attack_all("search", _noisy(bare, sets), len(sets) * KEYS_EACH, 0, len(sets))
         # Candidates share their keys with each other and with the baseline, so costs compare exactly.
         tried = tried.reshape(KEYS_EACH, len(sets)).T
         best = chosen_set(tried, baseline)
         fresh = replace(bare, seed=int(bare.rng("check").integers(1 << 53)))
-        check = _records(
-            run, runner, "check", _noisy(fresh, sets[best : best + 1]), manifest["keys"], _FEW_KEYS
-        )
-        return NoiseResult(bare, sets, baseline, tried, best, check).saved_in(run)
+        check = attack_all("check", _noisy(fresh, [sets[best]]), self.keys, _FEW_KEYS, 1)
+        return NoiseResult(bare, sets, baseline, tried, best, check)
 
-
-def _characterized(run: RunFolder, runner: Runner, experiment: Experiment) -> list:
-    folder, settings = run.path / "instructions", {"cpu": experiment.target.recipe.cpu}
-    nested(folder, runner, characterize, settings=settings, bench=experiment.bench, seed=experiment.seed)
-    return read_characterization(folder)
+    def _characterize(self, run: RunFolder, runner: Runner) -> list[Mapping[str, Any]]:
+        folder, bare = run.path / "instructions", self.experiment
+        settings = {"cpu": bare.target.recipe.cpu}
+        nested(folder, runner, characterize, settings=settings, bench=bare.bench, seed=bare.seed)
+        return read_characterization(folder)
 
 
 def _noisy(experiment: Experiment, sets: Sequence[str]) -> Experiment:
@@ -102,28 +109,7 @@ def _noisy(experiment: Experiment, sets: Sequence[str]) -> Experiment:
     return replace(experiment, target=type(target)({**target.values, SETTING.name: ";".join(sets)}, protect))
 
 
-def _records(
-    run: RunFolder,
-    runner: Runner,
-    part: str,
-    experiment: Experiment,
-    count: int,
-    adapted: int,
-    sets: int = 1,
-) -> np.ndarray:
-    runner = experiment.runner(runner)
-    size = min(_BATCH, experiment.bench.batch_size(count, runner.workers))
-    experiment.bench.prepare(experiment.target.design, size, traces=True)
-    parts = []
-    for shard in runner.fill(
-        run, part, count, size, partial(_attack_batch, experiment, adapted, sets), part.title()
-    ):
-        with shard.open() as file:
-            parts.append(file["records"][:])
-    return np.concatenate(parts)
-
-
-def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range, shard: h5py.File) -> None:
+def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range) -> np.ndarray:
     """Execution i has key i // sets, and the set of functions i % sets."""
     loop, operation, design = experiment.target.scalar_loop(), experiment.operation, experiment.target.design
     assert loop
@@ -142,10 +128,8 @@ def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range,
             raise SidelabError(f"execution {index} ended as {outcome.status}")
         trace = row[: outcome.samples] * scale + offset
         result = loop.point(unpack_fields(operation.outputs, outcome.outputs))
-        challenge, truth = (
-            Challenge(loop.group, loop.point(values), result),
-            true_bits(loop, values[loop.secret]) or "",
-        )
+        challenge = Challenge(loop.group, loop.point(values), result)
+        truth = true_bits(loop, values[loop.secret]) or ""
         record["cycles"], record["current"], record["subtract_verified"] = outcome.cycles, trace.mean(), -1
         # Candidates are ranked by distance alone, which needs no search.
         attempt = attack(trace, known, challenge if sets == 1 else None, "threshold")
@@ -156,4 +140,4 @@ def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range,
             record["subtract_verified"] = attempt.found.scalar is not None
             if lengths := [end - first for _, first, end in attempt.reading.operations()]:
                 record["operation_cycles"] = np.mean(lengths) * interval * design.clock_hz
-    shard["records"] = records
+    return records

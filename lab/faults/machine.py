@@ -67,7 +67,7 @@ class Machine:
         self._booted = self.save([0])
         timeless = np.ones(watchers, bool)
         for name, planes in self.layout.registers.items():
-            if matches(name, design.architecture.free_running + design.harness):
+            if matches(name, design.harness):
                 timeless[[plane - self.layout.first_state for plane in planes if plane >= 0]] = False
         #: The places in `States.bits` that count when two executions' last states are compared.
         self.compared = np.flatnonzero(timeless)

@@ -55,8 +55,8 @@ class Shard:
 
 def resume_command(folder: Path) -> str:
     """For a message, in a form that can be pasted into a shell."""
-    written = str(folder)
-    return f"`sidelab resume {shlex.quote('./' * written.startswith('-') + written)}`"
+    written = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    return f"`sidelab resume {shlex.quote(written)}`"
 
 
 def write_shard(folder: Path, batch: range, write: Callable[[h5py.File], None]) -> Shard:
@@ -94,7 +94,7 @@ class RunFolder:
         self.path = Path(path)
         if not (self.path / MANIFEST).is_file():
             unused = self.path.is_dir() and _is_empty(self.path)
-            hint = "; if the command that began it was stopped, give that again" * unused
+            hint = "; if the command that began it was stopped, give that again" if unused else ""
             raise SidelabError(f"{path} is not a run folder: it has no {MANIFEST}{hint}")
         self.manifest = read_manifest(self.path / MANIFEST)
         self.campaign: str = self.manifest["campaign"]
@@ -110,10 +110,8 @@ class RunFolder:
             and (folder.is_file() or not _is_empty(folder))
         ):
             unfinished = (folder / MANIFEST).exists() and not (folder / RESULT).exists()
-            raise SidelabError(
-                f"{path} is in use, and nothing is overwritten; choose another folder"
-                + f", or finish its run with {resume_command(folder)}" * unfinished
-            )
+            hint = f", or finish its run with {resume_command(folder)}" if unfinished else ""
+            raise SidelabError(f"{path} is in use, and nothing is overwritten; choose another folder{hint}")
 
     @classmethod
     def create(cls, path: Path | str | None, campaign: str, settings: Mapping[str, Any]) -> "RunFolder":

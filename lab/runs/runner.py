@@ -81,7 +81,7 @@ class Runner:
             yield from map(function, items)
             return
         # It may hold all of a user's inputs, so each worker gets it once and not with every batch.
-        pickled = Scratch("the workers' orders")
+        pickled = Scratch("the job for the workers")
         with pickled.writing() as file:
             cloudpickle.dump(function, file)
         try:
