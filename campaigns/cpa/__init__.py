@@ -1,5 +1,5 @@
 """Correlation power analysis."""
 
-from sidelab.campaigns.cpa.campaign import cpa, finish
+from sidelab.campaigns.cpa.campaign import cpa
 
-__all__ = ["cpa", "finish"]
+__all__ = ["cpa"]

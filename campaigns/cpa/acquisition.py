@@ -1,41 +1,50 @@
 """Capturing the traces that an attack needs, and showing it no more of them than it may see."""
 
-import math
-import shutil
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from sidelab.analysis.repeats import fingerprints
-from sidelab.campaigns.capture import create_run
-from sidelab.campaigns.core.campaign import check_count
+from sidelab.campaigns.core.campaign import Measurement, R, check_count
+from sidelab.campaigns.core.escalation import escalate
 from sidelab.campaigns.core.experiment import Experiment, target_for
-from sidelab.campaigns.core.storing import store_traces
-from sidelab.campaigns.cpa.evidence import TraceEvidence
-from sidelab.campaigns.cpa.models import Models
+from sidelab.campaigns.cpa.evidence import phases_of
+from sidelab.campaigns.cpa.models import ChosenAttack, Model, Models, choose_attack, require_resumable
 from sidelab.campaigns.sources import refuse_reader_options
+from sidelab.campaigns.traces.analysis import Analysis
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import (
     AnalysisOptions,
     Recording,
-    Span,
     rehearsal,
 )
 from sidelab.campaigns.traces.screening import name_rows
-from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.runs.folder import RunFolder, resume_command
+from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.traces.stored import PART
-from sidelab.targets.attacks import CorrelationAttack, Phases
+from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.attacks.base import public_values
 from sidelab.targets.fields import Role, Values
+from sidelab.targets.registry import is_target
+from sidelab.targets.target import Target
 
-_Evidence = TypeVar("_Evidence", bound=TraceEvidence)
+_FIELD_TRACES = 1024
 #: Below a half, as the fixed group of a t-test may be.
 _ONE_KEY_SHARE = 0.4
+
+
+def open_target(source: Any, options: AnalysisOptions) -> Target | None:
+    """None for traces that exist."""
+    if not is_target(source):
+        return None
+    refuse_reader_options(options)
+    return target_for(source, options)
 
 
 def checked_parts(attack: CorrelationAttack, parts: int | None, sampled: bool = False) -> int:
@@ -60,12 +69,6 @@ def select_window(recording: Recording, attack: CorrelationAttack) -> Recording:
         needed = f"with --window {attack.phase}" if attack.phase else "without --window"
         raise UsageError(f"the attack {attack.name} needs traces that were captured {needed}")
     return recording
-
-
-def evidence_of(recording: Recording, kind: type[_Evidence], **more: Any) -> _Evidence:
-    start, rate = recording.traces.sample_numbers.start, recording.samples_per_cycle
-    spans = [(name, first - start, end - start) for name, first, end in recording.shown_spans()]
-    return kind(recording.traces, recording.public, _phases(spans, rate), rate, **more)
 
 
 def secret_names(recording: Recording) -> list[str]:
@@ -108,110 +111,148 @@ def victim_of(recording: Recording) -> Values | None:
 
 
 @dataclass(frozen=True)
-class Acquisition:
-    """An attack on a target whose traces are yet to be captured."""
+class ModelAnalysis(Analysis[R]):
+    """An attack, or its profiling, on traces that exist."""
 
-    experiment: Experiment
-    attack: CorrelationAttack
-    parts: int
-    limit: int
-    preparation: Preparation
+    attack: ChosenAttack = None
+    parts: int | None = None
+    #: False if the attack is an object, of which a manifest holds only the name.
+    resumable: bool = True
+
+    @classmethod
+    def plan(
+        cls, recording: Recording, model: Model, parts: int | None, hypotheses: int | None, **more: Any
+    ) -> Self:
+        known = recording.experiment.operation if recording.experiment else recording.stored.data
+        attack = choose_attack(model, known, parts, hypotheses)
+        return cls(recording, attack, parts, not isinstance(attack, CorrelationAttack), **more)
+
+    @classmethod
+    def resumed(cls, run: RunFolder) -> Self:
+        require_resumable(run)
+        return super().resumed(run)
+
+
+@dataclass(frozen=True)
+class Acquisition(Measurement[R]):
+    """An analysis of a target, whose traces are yet to be captured: `count` of them at most.
+
+    With an `attack` the secret stays fixed. With a `field` instead, every input is fresh.
+    """
+
+    #: Whether, by default, a sample of the parts will do.
+    sampled: ClassVar[bool] = False
+
+    preparation: Mapping[str, Any]
+    attack: CorrelationAttack | None = None
+    parts: int = 0
     #: A user's window for a movable attack. It is cut out afterwards: a stopped execution has no outputs.
     window: str | None = None
     #: The model, parts and traces that the user asked for. They also hold for the target's other attacks.
-    asked: Mapping[str, Any] = field(default_factory=dict)
-    #: Sets the traces of a further attack apart, in the run folder.
-    suffix: str = ""
+    asked: Mapping[str, Any] | None = None
+    resumable: bool = True
+    field: str | None = None
 
     @classmethod
     def plan(
         cls,
-        target: Any,
-        name: str | None,
+        device: Target,
+        model: Model,
         parts: int | None,
+        hypotheses: int | None,
         n: int | None,
         options: AnalysisOptions,
-        sampled: bool = False,
-    ) -> "Acquisition":
-        refuse_reader_options(options)
-        device = target_for(target, options)
-        attack = Models.of_target(device, name, options.get("operation")).tried[0]
-        asked = {"model": name, "operation": options.get("operation"), "parts": parts, "n": n}
-        parts, limit = (
-            checked_parts(attack, parts, sampled),
-            check_count(attack.max_traces if n is None else n),
-        )
-        preparation, window = Preparation.of(options), options.get("window")
+        **more: Any,
+    ) -> Self:
+        operation, window = options.get("operation"), options.get("window")
+        model = choose_attack(model, device.operation(operation), parts, hypotheses)
+        attack, resumable = Models.of_target(device, model, operation).tried[0], isinstance(model, str | None)
+        asked = {"model": model and attack.name, "operation": operation, "parts": parts, "n": n}
+        parts, limit = checked_parts(attack, parts, cls.sampled), attack.max_traces if n is None else n
+        count, preparation = check_count(limit), asdict(Preparation.of(options))
         _refuse_window(attack, window)
         plain: Any = {**options, "settings": {}, "protect": (), "operation": attack.operation, "window": None}
         experiment = Experiment.plan(device, plain)
         if window:
             rehearsal(experiment).narrowed(window)
-        return cls(_windowed(experiment, attack, parts), attack, parts, limit, preparation, window, asked)
+        experiment = _windowed(experiment, attack, parts)
+        return cls(experiment, count, preparation, attack, parts, window, asked, resumable, **more)
 
     @classmethod
-    def resumed(cls, run: RunFolder) -> "Acquisition":
-        experiment, stored = Experiment.resumed(run), run.manifest
-        attack = Models.of_target(experiment.target, stored["attack"], experiment.operation_name).tried[0]
-        asked = stored.get("asked") or {"model": attack.name, "operation": experiment.operation_name}
-        preparation = Preparation.of(stored["preparation"])
-        return cls(experiment, attack, stored["parts"], stored["count"], preparation, stored["window"], asked)
+    def plan_for_field(
+        cls, device: Target, field: str | None, n: int | None, options: AnalysisOptions, **more: Any
+    ) -> Self:
+        """By default, the field is the first secret input."""
+        plain: Any = {**options, "settings": {}, "protect": ()}
+        experiment = Experiment.plan(device, plain)
+        inputs = sorted(experiment.operation.inputs, key=lambda each: each.role is not Role.SECRET)
+        counts = {each.name: each.encoding.count for each in inputs}
+        counts |= {f"output_{each.name}": each.encoding.count for each in experiment.operation.outputs}
+        name, index = parse_field(field or next(iter(counts), "none"))
+        if name not in counts:
+            raise unknown("field", name, counts)
+        if index >= counts[name]:
+            raise UsageError(f"--field {field}: {name} has {counts[name]} elements")
+        count = check_count(_FIELD_TRACES if n is None else n)
+        return cls(experiment, count, asdict(Preparation.of(options)), field=f"{name}:{index}", **more)
 
-    @property
-    def looks(self) -> int:
-        return 1 + max(0, math.ceil(math.log2(self.limit / self.attack.first_traces)))
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        if name != "attack" or not run.manifest[name]:
+            return super().restore(name, run)
+        require_resumable(run)
+        experiment = Experiment.resumed(run)
+        return Models.of_target(experiment.target, run.manifest[name], experiment.operation_name).tried[0]
 
     def models(self) -> Models:
-        return Models.of_target(self.experiment.target, self.asked["model"], self.asked["operation"])
+        if self.asked and self.resumable:
+            return Models.of_target(self.experiment.target, self.asked["model"], self.asked["operation"])
+        assert self.attack
+        model = self.attack.name if self.resumable else self.attack
+        return Models.of_target(self.experiment.target, model, self.experiment.operation_name)
 
-    def with_attack(self, attack: CorrelationAttack, sampled: bool = False) -> "Acquisition":
+    def with_attack(self, attack: CorrelationAttack) -> Self:
         """The same device and options under one of `models`."""
-        if attack.name == self.attack.name:
+        if not (self.attack and self.asked) or attack.name == self.attack.name:
             return self
         _refuse_window(attack, self.window)
-        parts = checked_parts(attack, self.asked["parts"] and min(self.asked["parts"], attack.parts), sampled)
+        parts = self.asked["parts"]
+        parts = checked_parts(attack, parts and min(parts, attack.parts), self.sampled)
         operation = self.experiment.target.operation(attack.operation)
         names = {each.name for each in operation.inputs + operation.published}
         given = tuple({name: row[name] for name in row.keys() & names} for row in self.experiment.given)
         experiment = replace(self.experiment, operation_name=attack.operation, given=given, window=None)
-        limit = self.asked["n"] or attack.max_traces
-        experiment, suffix = _windowed(experiment, attack, parts), f"-{attack.name}"
-        return replace(self, experiment=experiment, attack=attack, parts=parts, limit=limit, suffix=suffix)
+        experiment, count = _windowed(experiment, attack, parts), self.asked["n"] or attack.max_traces
+        return replace(self, experiment=experiment, attack=attack, parts=parts, count=count)
 
-    def create_run(self, campaign: str, options: AnalysisOptions, runner: Runner, **more: Any) -> RunFolder:
-        more |= {"attack": self.attack.name, "parts": self.parts, "window": self.window, "asked": self.asked}
-        preparation = asdict(self.preparation)
-        return create_run(
-            campaign, self.experiment, options, runner, self.limit, preparation=preparation, **more
-        )
-
-    def clone(self) -> "Acquisition":
+    def clone(self, count: int) -> Self:
         """The same on a device of the attacker's own, with another secret."""
         seed = int(self.experiment.rng("clone").integers(1 << 53))
-        return replace(self, experiment=replace(self.experiment, seed=seed, given=()))
+        return replace(self, experiment=replace(self.experiment, seed=seed, given=()), count=count)
 
-    def rounds(self, run: RunFolder, runner: Runner) -> Iterator[Recording]:
-        """Twice the traces each time, up to the limit."""
-        count = min(self.attack.first_traces, self.limit)
-        while True:
-            recording = self.captured(run, runner, count)
-            yield recording
-            if count == self.limit:
-                return
-            added = min(count, self.limit - count)
-            _check_space(run, added * recording.stored.samples * recording.stored.dtype.itemsize)
-            count += added
+    def capture(
+        self, run: RunFolder, runner: Runner, counts: Sequence[int] = (), part: str = PART
+    ) -> Iterator[Recording]:
+        """The traces at each of the rising counts, or all at once."""
+        experiment, operation, choose = self.experiment, self.experiment.operation, None
+        if self.attack:
+            given = experiment.given[0] if experiment.given else {}
+            varying = {field.name for field in operation.inputs if field.role is Role.PUBLIC}
+            victim = self.attack.victim(
+                experiment.rng("victim"), {n: given[n] for n in given.keys() - varying}
+            )
+            known = public_values(victim, operation.inputs + operation.published)
+            choose = partial(_inputs, experiment, self.attack, victim, known)
+            if self.attack.name != run.manifest["attack"]:
+                part = f"{part}-{self.attack.name}"
+        for traces in escalate(run, runner, experiment, counts or [self.count], choose, part):
+            yield Recording(traces, traces.count, Preparation.of(self.preparation), experiment, self.window)
 
-    def captured(self, run: RunFolder, runner: Runner, count: int, part: str = PART) -> Recording:
-        experiment, operation = self.experiment, self.experiment.operation
-        given = experiment.given[0] if experiment.given else {}
-        secret = [field.name for field in operation.inputs if field.role is not Role.PUBLIC]
-        held = [*secret, *(field.name for field in operation.published)]
-        victim = self.attack.victim(experiment.rng("victim"), {n: given[n] for n in held if n in given})
-        known = {name: value for name, value in victim.items() if name not in secret}
-        choose = partial(_inputs, experiment, self.attack, victim, known)
-        traces = store_traces(run, runner, experiment, count, choose, part + self.suffix)
-        return Recording(traces, count, self.preparation, experiment, self.window)
+
+def parse_field(written: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?s)(.*?)(?::(\d+))?", written)
+    assert match
+    return match[1], int(match[2] or 0)
 
 
 def _inputs(
@@ -231,27 +272,10 @@ def _windowed(experiment: Experiment, attack: CorrelationAttack, parts: int) -> 
     window = trial.narrowed(f"{attack.phase}#1" if attack.phase else ":").window
     assert window
     window = replace(window, last_visit=attack.visits) if attack.phase else window
-    end = attack.cycles_needed(parts, _phases(replace(trial, window=window).phase_spans(trial.pilot), 1))
+    end = attack.cycles_needed(parts, phases_of(replace(trial, window=window).phase_spans(trial.pilot), 1))
     return replace(experiment, window=replace(window, end=end) if attack.phase or end else None)
-
-
-def _phases(spans: list[Span], samples_per_cycle: float) -> Phases:
-    phases: dict[str, list[range]] = {}
-    for name, first, end in spans:
-        phases.setdefault(name, []).append(
-            range(round(first / samples_per_cycle), round(end / samples_per_cycle))
-        )
-    return phases
 
 
 def _refuse_window(attack: CorrelationAttack, window: str | None) -> None:
     if window and not attack.movable:
         raise UsageError(f"the attack {attack.name} chooses its own window; --parts narrows it")
-
-
-def _check_space(run: RunFolder, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(run.path).free):
-        raise SidelabError(
-            f"the next traces need {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free; "
-            f"make room, then {resume_command(run.path)}"
-        )

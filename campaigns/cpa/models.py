@@ -1,21 +1,49 @@
 """Which attacks and leakage models apply to a target or to traces, and what a choice of one leaves out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sidelab.campaigns.cpa.evidence import BeyondTracesError
+from sidelab.analysis.distinguishers.base import BeyondTracesError
+from sidelab.analysis.models import ModelFunction
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.recording import Recording
 from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.runs.folder import RunFolder
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.attacks.aes import CORRELATED_MODELS, MODELS, AesAttack
+from sidelab.targets.attacks.function import FunctionAttack
 from sidelab.targets.fields import Role
-from sidelab.targets.target import Target
+from sidelab.targets.target import Operation, Target
 
+#: What `model=` takes, and what it is once a function has become an attack.
+Model = str | CorrelationAttack | ModelFunction | None
+ChosenAttack = str | CorrelationAttack | None
 _Trial = TypeVar("_Trial")
-_OTHER_CIPHERS = "ciphers other than AES-128"
+_OTHER_CIPHERS, _OTHER_MODELS = "ciphers other than AES-128", "other leakage models"
+
+
+def choose_attack(
+    model: Model, known: Operation | Mapping[str, Any], parts: int | None, hypotheses: int | None
+) -> ChosenAttack:
+    if callable(model) and not isinstance(model, type):
+        return FunctionAttack(model, known, parts, 256 if hypotheses is None else hypotheses)
+    if not isinstance(model, str | CorrelationAttack | None):
+        raise UsageError(
+            f"model takes a name, a CorrelationAttack or a function (data, guess, index), not {model!r:.60}"
+        )
+    if hypotheses is not None:
+        raise UsageError("hypotheses goes with a model that is a function")
+    return model
+
+
+def require_resumable(run: RunFolder) -> None:
+    if not run.manifest.get("resumable", True):
+        raise SidelabError(
+            f"{run.path} cannot be resumed: its model {run.manifest['attack']} was a Python object, of which "
+            "only the name is stored. Call the function again; the traces that it captured can be its source"
+        )
 
 
 @dataclass
@@ -25,9 +53,13 @@ class Models:
     left_out: list[str]
 
     @classmethod
-    def of_target(cls, target: Target, name: str | None, operation: str | None) -> "Models":
+    def of_target(cls, target: Target, name: ChosenAttack, operation: str | None) -> "Models":
         chosen = target.operation(operation)
         attacks = [attack for attack in target.correlation_attacks() if operation in (None, attack.operation)]
+        if isinstance(name, CorrelationAttack):
+            if operation not in (None, name.operation):
+                raise UsageError(f"the attack {name.name} is on {name.operation}, not on {operation}")
+            return cls([name], [_OTHER_MODELS])
         if tried := [attack for attack in attacks if name in (None, attack.name)]:
             return cls(tried, [f"the attack {attack.name}" for attack in attacks if attack not in tried])
         if name in MODELS:
@@ -49,11 +81,13 @@ class Models:
         )
 
     @classmethod
-    def of_recording(cls, recording: Recording, name: str | None) -> "Models":
+    def of_recording(cls, recording: Recording, name: ChosenAttack) -> "Models":
         if recording.target_error:
             raise recording.target_error
         if experiment := recording.experiment:
             return cls.of_target(experiment.target, name, experiment.operation_name)
+        if isinstance(name, CorrelationAttack):
+            return cls([name], [_OTHER_MODELS])
         known = recording.stored.data
         if "plaintext" not in known and "ciphertext" not in known:
             raise UsageError("the traces come without plaintexts or ciphertexts; give them with --data FILE")
@@ -64,11 +98,9 @@ class Models:
         lacking = [f"the model {a.name}, which needs {a.text}s" for a in attacks if a not in tried]
         return cls([*tried], [*lacking, _OTHER_CIPHERS])
 
-    def trials(
-        self, run: Callable[[CorrelationAttack], Sequence[_Trial] | Iterator[_Trial]]
-    ) -> Iterator[_Trial]:
+    def trials(self, run: Callable[[CorrelationAttack], Iterable[_Trial]]) -> Iterator[_Trial]:
         """Those of each attack in turn. One that the traces do not suit is left out, unless all are."""
-        errors: list[SidelabError] = []
+        errors: list[Exception] = []
         for attack in list(self.tried):
             try:
                 yield from run(attack)

@@ -10,8 +10,7 @@ import numpy as np
 from sidelab.analysis.key_rank import traces_to_disclosure
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
-from sidelab.campaigns.core.verdict import Verdict
-from sidelab.campaigns.cpa.verdict import Judgement, PartFinding
+from sidelab.campaigns.cpa.verdict import Judgement
 from sidelab.campaigns.traces.recording import Span
 
 _LISTED_PARTS = 32
@@ -46,13 +45,11 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class AttackResult(Result):
+class RecoveryResult(Judgement, Result):
     title: str
-    judgement: Judgement
     score_name: str
     #: The best guess, in its JSON form.
     best_guess: Any
-    traces_to_disclosure: int | None
     key_rank_log2: tuple[float, float] | None
     history: History | None
     timeline: Timeline | None
@@ -61,49 +58,9 @@ class AttackResult(Result):
     caveat: str
 
     @property
-    def verdict(self) -> Verdict:
-        return self.judgement.verdict(self.traces_to_disclosure)
-
-    @property
     def key(self) -> Any:
         """The best guess, unless a leak is found without the key: it would pass for what was found."""
         return None if self.verdict.found and not self.succeeded else self.best_guess
-
-    @property
-    def model(self) -> str:
-        return self.judgement.model
-
-    @property
-    def part_name(self) -> str:
-        return self.judgement.part_name
-
-    @property
-    def parts(self) -> int:
-        return self.judgement.parts
-
-    @property
-    def parts_correct(self) -> int | None:
-        return self.judgement.parts_correct
-
-    @property
-    def verified(self) -> bool | None:
-        return self.judgement.verified
-
-    @property
-    def succeeded(self) -> bool:
-        return self.judgement.succeeded
-
-    @property
-    def traces(self) -> int:
-        return self.judgement.traces
-
-    @property
-    def detectable_correlation(self) -> float:
-        return self.judgement.detectable_correlation
-
-    @property
-    def findings(self) -> Sequence[PartFinding]:
-        return self.judgement.findings
 
     def values(self) -> dict[str, Any]:
         return {
@@ -123,11 +80,12 @@ class AttackResult(Result):
 
     def report(self) -> Report:
         which = "best" if self.parts_correct is None else "right"
-        sections: list[Section] = [Table("Result", self._summary())]
+        sections: list[Section] = [Table("Result", self._result_rows())]
         if self.timeline and self.history:
             shown = f"The {which} guess of each of the first {len(self.timeline.indices)} {self.part_name}s"
             shown += f", in {self.timeline.traces:,} traces."
-            shown += f" The mean of {self.timeline.averaged} predicted values." * bool(self.timeline.averaged)
+            if self.timeline.averaged:
+                shown += f" The mean of {self.timeline.averaged} predicted values."
             weakest = (
                 f"The {self.part_name} whose {which} guess leads by the least, number {self.history.index}."
             )
@@ -141,7 +99,7 @@ class AttackResult(Result):
             sections.append(self._parts_table())
         return Report(self.title, self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat)
 
-    def _summary(self) -> list[tuple[str, object]]:
+    def _result_rows(self) -> list[tuple[str, object]]:
         rows: list[tuple[str, object]] = []
         if self.best_guess is not None:
             key = str(self.best_guess)
@@ -153,7 +111,11 @@ class AttackResult(Result):
             ("Traces to disclosure", self.traces_to_disclosure),
         ]
         if self.parts_correct is not None:
-            ranked = f"; the attack gave up after {len(self.findings):,}" * (len(self.findings) < self.parts)
+            ranked = (
+                f"; the attack gave up after {len(self.findings):,}"
+                if len(self.findings) < self.parts
+                else ""
+            )
             rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{ranked}"))
         if self.key_rank_log2 and self.key_rank_log2[1]:
             rows.append(("Key rank", "2^{:.1f} to 2^{:.1f}".format(*self.key_rank_log2)))

@@ -7,21 +7,27 @@ from functools import cached_property
 import numpy as np
 
 from sidelab.analysis import cpa
+from sidelab.analysis.distinguishers.base import Distinguisher
+from sidelab.analysis.distinguishers.correlation import Correlation
+from sidelab.analysis.distinguishers.disclosure import find_disclosure, leads
 from sidelab.analysis.key_rank import MAX_KEY_BITS, checkpoints, guess_rank, key_rank
 from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.campaigns.core.escalation import schedule
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.cpa.acquisition import require_varying_inputs, victim_of
-from sidelab.campaigns.cpa.disclosure import disclosure, leads
-from sidelab.campaigns.cpa.evidence import TraceEvidence
-from sidelab.campaigns.cpa.leaks import column_of
+from sidelab.campaigns.cpa.acquisition import Acquisition, require_varying_inputs, victim_of
+from sidelab.campaigns.cpa.evidence import NewDistinguisher, TraceEvidence, reporting_errors
 from sidelab.campaigns.cpa.models import Models
-from sidelab.campaigns.cpa.result import AttackResult, History, Timeline
+from sidelab.campaigns.cpa.result import History, RecoveryResult, Timeline
 from sidelab.campaigns.cpa.verdict import Judgement, PartFinding
 from sidelab.campaigns.traces.coverage import Scope, most_telling
 from sidelab.campaigns.traces.recording import Recording, clipped
 from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.attacks.base import format_secret
+from sidelab.targets.attacks.function import FunctionAttack
 from sidelab.targets.fields import Values, format_fields
 
 _PLOTTED_PARTS = 16
@@ -31,7 +37,7 @@ _FEW_VALUES = 16
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Recovery:
     attack: CorrelationAttack
     parts: int
     recording: Recording
@@ -48,10 +54,11 @@ class Attempt:
     profile: Recording | None = None
 
     @classmethod
-    def made(
-        cls, attack: CorrelationAttack, parts: int, recording: Recording, evidence: TraceEvidence
-    ) -> "Attempt":
-        victim = victim_of(recording)
+    def run(
+        cls, attack: CorrelationAttack, parts: int, recording: Recording, new: NewDistinguisher = Correlation
+    ) -> "Recovery":
+        """`recording` is in the attack's window."""
+        victim, evidence = victim_of(recording), TraceEvidence.of(recording, new)
         require_varying_inputs(recording)
         with step(f"Attacking with {evidence.count:,} traces", parts) as advance:
             evidence.on_ranked = advance
@@ -61,30 +68,42 @@ class Attempt:
         return cls(attack, parts, recording, evidence, victim, secret, verified)
 
     @property
+    def distinguisher(self) -> Distinguisher:
+        return self.evidence.distinguisher
+
+    @property
+    def _is_key_certain(self) -> bool:
+        """A file's key may be a placeholder, and a function's subkeys need not be the key's bytes."""
+        return bool(self.recording.experiment) and not isinstance(self.attack, FunctionAttack)
+
+    @property
     def verdict(self) -> Verdict:
-        return self.judgement.verdict()
+        return self.judgement.verdict
 
     @cached_property
     def right(self) -> Mapping[int, int] | None:
         """The right guess of each part that was ranked, if it is known."""
         if self.verified and self.secret:
             return self._guesses({**(self.victim or {}), **self.secret})
-        if self.recording.experiment or self._stored_key_verifies:
+        if self._is_key_certain or self._stored_key_verifies:
             return self._stored
         if self._stored_key_verifies is False or self._stored is None:
             return None
-        # A file's key may be a placeholder, so it yields to guesses that are beyond doubt.
-        rankings = {index: ranking.best for index, (_, ranking) in self.evidence.ranked.items()}
+        # It yields to guesses that are beyond doubt.
+        rankings = {index: ranking.best for index, (_, ranking) in self.distinguisher.ranked.items()}
         sure = all(found.significant and found.leads for found in self._findings(None))
         return None if sure and rankings != self._stored else self._stored
 
     @cached_property
     def judgement(self) -> Judgement:
-        evidence, attack = self.evidence, self.attack
-        places = (len(r.scores) * evidence.places_of(part.leaks[0]) for part, r in evidence.ranked.values())
-        fewest = min(evidence.count, (self.profile or self.recording).count)
+        distinguisher, attack = self.distinguisher, self.attack
+        places = (
+            len(r.scores) * distinguisher.places_of(part.leaks[0])
+            for part, r in distinguisher.ranked.values()
+        )
+        fewest = min(distinguisher.count, (self.profile or self.recording).count)
         # Wrong guesses that stand out are a hint only where public data is ruled out as their cause.
-        checked = any(part.leaks[0].public is not None for part, _ in evidence.ranked.values())
+        checked = any(part.leaks[0].public is not None for part, _ in distinguisher.ranked.values())
         certain = self.right is not None and not checked
         return Judgement(
             model=attack.name,
@@ -92,10 +111,10 @@ class Attempt:
             parts=self.parts,
             whole=self.parts == attack.parts,
             verified=self.verified,
-            traces=evidence.count,
+            traces=distinguisher.count,
             detectable_correlation=cpa.detectable_correlation(fewest, max(places, default=1)),
             findings=self._findings(self.right),
-            joint_chance=None if certain else evidence.joint_chance(),
+            joint_chance=None if certain else distinguisher.joint_chance(),
             trials=self.trials,
             looks=self.looks,
             noise=self.recording.noise,
@@ -107,7 +126,7 @@ class Attempt:
         try:
             return self._guesses(self.victim) if self.victim else None
         except UsageError:
-            if self.recording.experiment:
+            if self._is_key_certain:
                 raise
             return None
 
@@ -119,12 +138,12 @@ class Attempt:
 
     def _guesses(self, secret: Values) -> Mapping[int, int]:
         guesses = self.attack.true_guesses(secret)
-        return {index: int(guesses[index]) for index in self.evidence.ranked}
+        return {index: int(guesses[index]) for index in self.distinguisher.ranked}
 
     def _findings(self, right: Mapping[int, int] | None) -> list[PartFinding]:
-        evidence, start, found = self.evidence, self.recording.traces.sample_numbers.start, []
+        distinguisher, start, found = self.distinguisher, self.recording.traces.sample_numbers.start, []
         false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self.parts)
-        for index, (_, ranking) in sorted(evidence.ranked.items()):
+        for index, (_, ranking) in sorted(distinguisher.ranked.items()):
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
             found.append(
                 PartFinding(
@@ -133,11 +152,11 @@ class Attempt:
                     ranking.best,
                     score,
                     runner_up,
-                    sample=start + round(ranking.cycle * evidence.samples_per_cycle),
-                    significant=evidence.beyond_chance(index, false_alarm),
+                    sample=start + round(ranking.cycle * distinguisher.samples_per_cycle),
+                    significant=distinguisher.beyond_chance(index, false_alarm),
                     right_rank=None if right is None else guess_rank(ranking.scores, right[index]),
-                    leads=evidence.leads(index, false_alarm),
-                    ghost_peak=index in evidence.ghosts,
+                    leads=distinguisher.leads(index, false_alarm),
+                    ghost_peak=index in distinguisher.ghosts,
                     chance=min(ranking.chance, 1.0),
                 )
             )
@@ -145,21 +164,21 @@ class Attempt:
 
     def _scope(self) -> Scope:
         remarks, doubts, name = [], [], self.attack.part_name
-        if self.victim and not self.recording.experiment:
+        if self.victim and not self._is_key_certain:
             if self._stored is None:
                 remarks.append("The stored key does not suit this model, and was not used.")
             elif self._stored_key_verifies is False or self.right != self._stored:
                 other = "public values" if self._stored_key_verifies is False else "the recovered one"
                 remarks.append(f"The stored key disagrees with {other}, and was not used.")
-        if cleaned := len(self.evidence.cleaned):
+        if cleaned := len(self.distinguisher.cleaned):
             remarks.append(
                 f"Public data leaks; that was taken out of the predictions of {cleaned} of the {name}s."
             )
-        if keyed := len(self.evidence.keyed):
+        if keyed := len(self.distinguisher.keyed):
             reason = f"In {keyed} of the {name}s, public bits leak with both signs, as if XORed with the key."
             doubts.append(Doubt(reason, "Take more traces, or leave those samples out with --window."))
-        publics = ((index, part.leaks[0].public) for index, (part, _) in self.evidence.ranked.items())
-        least = min(_FEW_VALUES, max(2, self.evidence.count // 4))
+        publics = ((index, part.leaks[0].public) for index, (part, _) in self.distinguisher.ranked.items())
+        least = min(_FEW_VALUES, max(2, self.distinguisher.count // 4))
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
             reason = f"The known value hardly varies, or never, for {name} {', '.join(map(str, few))}."
             doubts.append(Doubt(reason, "Capture with random inputs."))
@@ -167,37 +186,35 @@ class Attempt:
             self.recording.stored.lengths[: self.recording.count],
             self.recording.preparation,
         )
-        if (
-            self.attack.movable
-            and lengths.min() < lengths.max()
-            and not (preparation.align or preparation.warp)
-        ):
+        if self.attack.movable and np.ptp(lengths) and not (preparation.align or preparation.warp):
             reason = "The traces differ in length, so a leak may lie elsewhere in each."
             doubts.append(Doubt(reason, "Try --align or --warp."))
         linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
         return Scope(remarks, doubts, not_covered=linear if cleaned else [])
 
-    def result(self, scope: Scope, more_facts: Iterable[tuple[str, object]] = ()) -> AttackResult:
-        evidence, attack, judgement = self.evidence, self.attack, self.judgement
+    def result(self, scope: Scope, more_facts: Iterable[tuple[str, object]] = ()) -> RecoveryResult:
+        distinguisher, attack, judgement = self.distinguisher, self.attack, self.judgement
         chosen = self.right or {found.index: found.best for found in judgement.findings}
         history = timeline = to_disclosure = None
         if chosen:
             with step("Looking back over fewer traces", None):
                 weakest = min(
-                    chosen, key=lambda index: leads(evidence.ranked[index][1].scores, chosen[index])
+                    chosen, key=lambda index: leads(distinguisher.ranked[index][1].scores, chosen[index])
                 )
                 history, timeline = self._history(weakest, chosen[weakest]), self._timeline(chosen)
                 if judgement.succeeded and attack.revises:
-                    to_disclosure = evidence.count
+                    to_disclosure = distinguisher.count
                 elif judgement.succeeded:
                     beyond = next(count for count in history.counts if count > self.failed_with)
-                    to_disclosure = disclosure(evidence, chosen, max(beyond, history.disclosed() or 0))
-        return AttackResult(
-            title=f"{evidence.method} on {self.recording.name}",
-            judgement=replace(judgement, scope=scope + judgement.scope),
-            score_name=evidence.score_name,
+                    to_disclosure = find_disclosure(
+                        distinguisher, chosen, max(beyond, history.disclosed() or 0)
+                    )
+        judgement = replace(judgement, scope=scope + judgement.scope, traces_to_disclosure=to_disclosure)
+        return RecoveryResult(
+            **vars(judgement),
+            title=f"{distinguisher.method} on {self.recording.name}",
+            score_name=distinguisher.score_name,
             best_guess=self._key(),
-            traces_to_disclosure=to_disclosure,
             key_rank_log2=self._key_rank(),
             history=history,
             timeline=timeline,
@@ -210,49 +227,51 @@ class Attempt:
         """In its JSON form; an object of fields if it has several."""
         if self.secret is None:
             return None
-        if experiment := self.recording.experiment:
-            written = format_fields(experiment.operation.inputs, self.secret)
-        else:
-            written = {name: value.hex() for name, value in self.secret.items()}
+        fields = self.recording.experiment.operation.inputs if self.recording.experiment else ()
+        written = format_fields(fields, self.secret) or format_secret(self.secret)
         return next(iter(written.values())) if len(written) == 1 else written
 
     def _key_rank(self) -> tuple[float, float] | None:
         """Only for parts ranked at once: a later stage's scores hold only if the earlier ones are right."""
-        rankings = {index: ranking for index, (_, ranking) in self.evidence.ranked.items()}
+        rankings = {index: ranking for index, (_, ranking) in self.distinguisher.ranked.items()}
         bits = sum(np.log2(len(ranking.scores)) for ranking in rankings.values())
-        if not self.right or self.evidence.stages > 1 or bits > MAX_KEY_BITS:
+        if not self.right or self.distinguisher.stages > 1 or bits > MAX_KEY_BITS:
             return None
-        likelihoods = [self.evidence.log_likelihoods(ranking) for ranking in rankings.values()]
+        likelihoods = [self.distinguisher.log_likelihoods(ranking) for ranking in rankings.values()]
         return key_rank(likelihoods, [self.right[index] for index in rankings])
 
     @cached_property
     def _enough(self) -> int:
         """Traces for the plots: long after the key is out, reading more of them would show nothing new."""
-        settled = max(self.evidence.settled_by(ranking) for _, ranking in self.evidence.ranked.values())
-        return min(self.evidence.count, max(2 * settled, _PLOTTED_TRACES))
+        settled = max(
+            self.distinguisher.settled_by(ranking) for _, ranking in self.distinguisher.ranked.values()
+        )
+        return min(self.distinguisher.count, max(2 * settled, _PLOTTED_TRACES))
 
     def _history(self, index: int, guess: int) -> History:
-        (part, ranking), total = self.evidence.ranked[index], self.evidence.count
+        (part, ranking), total = self.distinguisher.ranked[index], self.distinguisher.count
         counts = [count for count in checkpoints(total) if count <= self._enough]
-        (scores,) = self.evidence.scores([part], counts)
+        (scores,) = self.distinguisher.scores([part], counts)
         if counts[-1] < total:
             counts, scores = [*counts, total], np.vstack([scores, ranking.scores])
         others = np.delete(scores, guess, axis=1)
         return History(index, counts, scores[:, guess], others.min(axis=1), others.max(axis=1))
 
     def _timeline(self, chosen: Mapping[int, int]) -> Timeline:
-        evidence, shown = self.evidence, sorted(chosen)[:_PLOTTED_PARTS]
-        leaks = [evidence.ranked[index][0].leaks[0] for index in shown]
+        distinguisher, shown = self.distinguisher, sorted(chosen)[:_PLOTTED_PARTS]
+        leaks = [distinguisher.ranked[index][0].leaks[0] for index in shown]
         if leaks[0].merged and (averaged := self._averaged_timeline(chosen, shown)):
             return averaged
-        windows = [evidence.samples_of(leak.cycles) for leak in leaks]
+        windows = [distinguisher.samples_of(leak.cycles) for leak in leaks]
         first, end = min(window.start for window in windows), max(window.stop for window in windows)
         margin = (end - first) // 10 + 10
-        samples = range(max(0, first - margin), min(evidence.reader.samples, end + margin))
+        samples = range(max(0, first - margin), min(distinguisher.reader.samples, end + margin))
         columns = [
-            column_of(leak, chosen[index], evidence.count) for leak, index in zip(leaks, shown, strict=True)
+            leak.predict(chosen[index], distinguisher.count) for leak, index in zip(leaks, shown, strict=True)
         ]
-        curves = evidence.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(np.float32)
+        curves = distinguisher.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(
+            np.float32
+        )
         placed = self.recording.traces.sample_numbers[samples.start : samples.stop]
         return Timeline(
             shown, self._enough, placed.start, curves, clipped(self.recording.shown_spans(), placed)
@@ -260,20 +279,20 @@ class Attempt:
 
     def _averaged_timeline(self, chosen: Mapping[int, int], shown: list[int]) -> Timeline | None:
         """A leak whose cycles must be summed is lost in noise by itself, so many are laid over each other."""
-        evidence, curves = self.evidence, list[np.ndarray]()
-        first = evidence.ranked[shown[0]][0].leaks[0]
-        margin = len(evidence.samples_of(first.cycles)) + 8
+        distinguisher, curves = self.distinguisher, list[np.ndarray]()
+        first = distinguisher.ranked[shown[0]][0].leaks[0]
+        margin = len(distinguisher.samples_of(first.cycles)) + 8
         for index in shown:
-            for leak in evidence.ranked[index][0].leaks[:_PLOTTED_PARTS]:
-                start = evidence.samples_of(leak.cycles).start
+            for leak in distinguisher.ranked[index][0].leaks[:_PLOTTED_PARTS]:
+                start = distinguisher.samples_of(leak.cycles).start
                 samples = range(start - margin, start + 2 * margin)
                 if (
                     leak.weights == first.weights
                     and samples.start >= 0
-                    and samples.stop <= evidence.reader.samples
+                    and samples.stop <= distinguisher.reader.samples
                 ):
-                    column = column_of(leak, chosen[index], evidence.count)[: self._enough, None]
-                    curves.append(evidence.correlations(column, samples))
+                    column = leak.predict(chosen[index], distinguisher.count)[: self._enough, None]
+                    curves.append(distinguisher.correlations(column, samples))
         return (
             Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))
             if curves
@@ -282,10 +301,10 @@ class Attempt:
 
 
 def until_success(
-    recordings: Iterable[Recording], attempt: Callable[[Recording], Attempt], trials: int, looks: int = 1
-) -> Iterator[Attempt]:
+    recordings: Iterable[Recording], attempt: Callable[[Recording], Recovery], trials: int, looks: int = 1
+) -> Iterator[Recovery]:
     """The attempts on the first recording that gives the key, or on the last: with outliers and without."""
-    failed_with, latest = 0, list[Attempt]()
+    failed_with, latest = 0, list[Recovery]()
     for recording in recordings:
         latest = []  # so that the traces that it holds go before the next are read
         for variant in (variants := recording.variants):
@@ -297,11 +316,21 @@ def until_success(
     return iter(latest)
 
 
+def until_captured_success(
+    plan: Acquisition, run: RunFolder, runner: Runner, attempt: Callable[[Recording], Recovery], trials: int
+) -> Iterator[Recovery]:
+    """As `until_success`, with twice the traces each time."""
+    assert plan.attack
+    counts = schedule(plan.attack.first_traces, plan.count)
+    return until_success(plan.capture(run, runner, counts), attempt, trials, len(counts))
+
+
+@reporting_errors()
 def best_result(
     models: Models,
-    attempts: Callable[[CorrelationAttack], Iterator[Attempt]],
+    attempts: Callable[[CorrelationAttack], Iterator[Recovery]],
     more_facts: Iterable[tuple[str, object]] = (),
-) -> AttackResult:
+) -> RecoveryResult:
     """Tries one attack after another, until one recovers the key."""
     best = most_telling(
         models.trials(attempts),

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from sidelab.analysis.distinguishers.significance import binomial_chance, rank_chance
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.traces.coverage import HIGHER_ORDERS, Scope
@@ -36,7 +35,7 @@ class PartFinding:
     chance: float = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Judgement:
     model: str
     part_name: str
@@ -56,6 +55,7 @@ class Judgement:
     #: A clause that names simulated noise.
     noise: str = ""
     scope: Scope = Scope()  # noqa: RUF009 - it is frozen
+    traces_to_disclosure: int | None = None
 
     @property
     def parts_correct(self) -> int | None:
@@ -75,12 +75,13 @@ class Judgement:
             found.significant and found.leads for found in self.findings
         )
 
-    def verdict(self, disclosed: int | None = None) -> Verdict:
+    @property
+    def verdict(self) -> Verdict:
         which = "all" if self.whole else "the first"
         covered = f"{which} {self._parts} in {self.traces:,} traces{self.noise}, at the first order"
         left = [HIGHER_ORDERS, *([] if self.whole else [f"the other {self.part_name}s"])]
         scope = Scope((), self._doubts(), [covered], left) + self.scope
-        return scope.verdict(self._summary(disclosed, bool(scope.doubts)), self.succeeded or self._leaks())
+        return scope.verdict(self._summary(bool(scope.doubts)), self.succeeded or self._leaks())
 
     @property
     def _parts(self) -> str:
@@ -88,26 +89,17 @@ class Judgement:
 
     def _leaks(self) -> bool:
         """Whether more parts are right than guessing explains."""
-        from scipy.special import bdtrc
-
-        if not (right := sum(found.right_rank == 1 and not found.ghost_peak for found in self.findings)):
-            return False
-        luck = 1 / min(found.guesses for found in self.findings)
+        right = sum(found.right_rank == 1 and not found.ghost_peak for found in self.findings)
+        luck = 1 / min((found.guesses for found in self.findings), default=1)
         # The other half of the rate is for the parts' significance.
-        return bool(bdtrc(right - 1, len(self.findings), luck) < FALSE_ALARM / (2 * self.trials * self.looks))
-
-    def _rank_high(self) -> bool:
-        """Whether the right guesses together rank higher than luck puts them (Fisher's method)."""
-        from scipy.special import chdtrc
-
-        shares = [found.right_rank / found.guesses for found in self.findings if found.right_rank]
-        return bool(shares and chdtrc(2 * len(shares), -2 * np.log(shares).sum()) < SUSPICION / self.trials)
+        return binomial_chance(right, len(self.findings), luck) < FALSE_ALARM / (2 * self.trials * self.looks)
 
     def _doubts(self) -> list[Doubt]:
         if not self.findings:
             return [Doubt("The attack did not find where to look.", _MORE)]
         name, first, doubts = self.part_name, self.findings[0], []
         standing, tried = sum(found.significant for found in self.findings), self.parts * self.trials
+        shares = [found.right_rank / found.guesses for found in self.findings if found.right_rank]
         if standing and self.joint_chance is not None:
             reason = f"{standing:,} of {self._parts} stand out, but "
             if self.verified is False and standing == self.parts:
@@ -120,7 +112,7 @@ class Judgement:
             doubts.append(Doubt(f"The best guesses of the {name}s stand out together.", _MORE))
         elif self.joint_chance is not None and min(f.chance for f in self.findings) < SUSPICION / tried:
             doubts.append(Doubt(f"The best guess of one {name} stands out.", _MORE))
-        elif self._rank_high() or self.parts_correct == self.parts:
+        elif rank_chance(shares) < SUSPICION / self.trials or self.parts_correct == self.parts:
             doubts.append(Doubt("The right guesses rank high, though not beyond all luck.", _MORE))
         # One wrong stage can spoil all that follow.
         if first.significant and first.right_rank == 1 and first.guesses * SUSPICION > 1:
@@ -134,8 +126,8 @@ class Judgement:
             doubts.append(Doubt("That is too high a correlation to rule out a leak.", _MORE))
         return doubts
 
-    def _summary(self, disclosed: int | None, doubted: bool) -> str:
-        traces = f"{self.traces:,} traces"
+    def _summary(self, doubted: bool) -> str:
+        traces, disclosed = f"{self.traces:,} traces", self.traces_to_disclosure
         if self.succeeded:
             fewer = f"{disclosed:,} of the " if disclosed and disclosed != self.traces else ""
             took = f"It took {fewer}{traces}."

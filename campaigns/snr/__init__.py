@@ -1,5 +1,5 @@
 """Signal-to-noise ratios."""
 
-from sidelab.campaigns.snr.campaign import finish, snr
+from sidelab.campaigns.snr.campaign import snr
 
-__all__ = ["finish", "snr"]
+__all__ = ["snr"]

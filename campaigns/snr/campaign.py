@@ -6,33 +6,37 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from sidelab.analysis.snr import chance_level
+from sidelab.analysis.distinguishers.classes import Labelled, confirm
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.cpa.acquisition import Acquisition, checked_parts, select_window
-from sidelab.campaigns.cpa.models import Models
-from sidelab.campaigns.snr.peaks import confirm
-from sidelab.campaigns.traces.coverage import DRIFT, HIGHER_ORDERS, Scope, most_telling
-from sidelab.campaigns.traces.labels import (
-    Labelled,
-    ProfilingSet,
+from sidelab.campaigns.cpa.acquisition import (
+    Acquisition,
+    ModelAnalysis,
+    checked_parts,
+    open_target,
+    select_window,
+)
+from sidelab.campaigns.cpa.evidence import reporting_errors
+from sidelab.campaigns.cpa.models import Model, Models
+from sidelab.campaigns.snr.labels import (
     check_label_options,
-    labelled_by_attack,
-    labelled_columns,
-    ratios,
-    resumed_plan,
+    is_attacked,
+    label_by_attack,
+    label_by_columns,
+    measure_ratios,
     uses_attack,
 )
-from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source, Span, clipped, saved
+from sidelab.campaigns.traces.coverage import DRIFT, HIGHER_ORDERS, Scope, most_telling
+from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source, Span, clipped
 from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.campaigns.tvla.result import LARGEST
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
-from sidelab.targets.registry import is_target
+from sidelab.targets.attacks.function import FunctionAttack
 
 DEFAULT_TRACES = 512
 #: Traces on which noise reaches this ratio are too few to say that there is no signal.
@@ -44,60 +48,101 @@ def snr(
     source: Source,
     n: int | None = None,
     *,
-    model: str | None = None,
+    model: Model = None,
     parts: int | None = None,
+    hypotheses: int | None = None,
     field: str | None = None,
     **options: Unpack[AnalysisOptions],
 ) -> "SnrResult":
-    """The classes are a file's `labels`, the weight of a `field`, or what an attack's right guesses predict.
+    """Finds where, and how strongly, the traces depend on a known value: their signal-to-noise ratio.
 
-    By default they are the labels if there are any, and else the attack's first parts: a quarter, or 16.
+    The classes are the `labels` if there are any, else those of each attack that applies, else the Hamming
+    weight of a target's first secret byte.
+
+    Parameters
+    ----------
+    source : str, Path, Target, TraceSet or array
+        A target, a run folder, a trace file, or traces × samples.
+    n : int, optional
+        How many traces: by default all that exist, or on a target 512 (1,024 with a field).
+    model : str, CorrelationAttack or function, optional
+        As for `cpa`. The classes are what the right key hypotheses predict, so the key must be known.
+        For a function, subkey i is byte i of that key.
+    parts : int, optional
+        How many subkeys: by default a quarter, and at least 16.
+    hypotheses : int, default 256
+        The key hypotheses of each subkey, if `model` is a function.
+    field : str, optional
+        The classes are the Hamming weight of this stored value, such as ``"plaintext:3"``.
+    **options
+        A target's options (`settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `jobs`,
+        `folder`; docs/runs.md), a file's (`data`, `labels`, `channel`; docs/trace-files.md), and `align`,
+        `warp` and `filters` (docs/leakage.md).
+
+    Returns
+    -------
+    SnrResult
+        With `curves`, their `peaks`, the `strongest` of those, `verdict` and `report()`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sidelab as sl
+    >>> from sidelab.analysis.models import hamming_weight
+    >>> rng = np.random.default_rng(1)
+    >>> traces, labels = rng.normal(size=(500, 8)), hamming_weight(rng.integers(256, size=500))
+    >>> traces[:, 5] += labels
+    >>> sl.snr(traces, labels=labels).strongest.sample
+    5
     """
     check_label_options(model, field, options)
-    runner = Runner.of(options)
-    if not is_target(source):
-        recording, choice = (
-            Recording.open(source, n, options),
-            {"attack": model, "parts": parts, "field": field},
+    if not (device := open_target(source, options)):
+        recording = Recording.open(source, n, options)
+        return SnrOnTraces.plan(recording, model, parts, hypotheses, field=field).start(options)
+    if not is_attacked(device, model, field, options):
+        return SnrOnTarget.plan_for_field(device, field, n, options).start(options)
+    count = DEFAULT_TRACES if n is None else n
+    return SnrOnTarget.plan(device, model, parts, hypotheses, count, options).start(options)
+
+
+class SnrOnTarget(Acquisition["SnrResult"]):
+    name, sampled = "snr", True
+
+    def execute(self, run: RunFolder, runner: Runner) -> "SnrResult":
+        if self.field:
+            return _by_labels(next(self.capture(run, runner)), self.field, Runner(1))
+
+        def capture(attack: CorrelationAttack) -> tuple[Recording, int]:
+            plan = self.with_attack(attack)
+            return next(plan.capture(run, runner)), plan.parts
+
+        return _by_models(self.models(), capture, Runner(1))
+
+
+@dataclass(frozen=True)
+class SnrOnTraces(ModelAnalysis["SnrResult"]):
+    name = "snr"
+
+    field: str | None = None
+
+    def analyse(self, runner: Runner) -> "SnrResult":
+        if not uses_attack(self.recording, self.attack, self.field):
+            return _by_labels(self.recording, self.field, runner)
+        models = Models.of_recording(self.recording, self.attack)
+        return _by_models(
+            models, lambda each: (self.recording, checked_parts(each, self.parts, True)), runner
         )
-        return saved(_measured(recording, choice, runner), "snr", recording, options, **choice)
-    if ProfilingSet.wanted(source, model, field, options):
-        profiling = ProfilingSet.plan(source, field, options)
-        return finish(profiling.create_run("snr", n, options, runner), runner, profiling)
-    acquisition = Acquisition.plan(
-        source, model, parts, DEFAULT_TRACES if n is None else n, options, sampled=True
-    )
-    return finish(acquisition.create_run("snr", options, runner), runner, acquisition)
 
 
-def finish(run: RunFolder, runner: Runner, plan: Acquisition | ProfilingSet | None = None) -> "SnrResult":
-    manifest = run.manifest
-    with run.writing():
-        if "recording" in manifest:
-            return _measured(Recording.reopened(manifest["recording"]), manifest, runner).saved_in(run)
-        plan = plan or resumed_plan(run)
-        if isinstance(plan, ProfilingSet):
-            return _measured(plan.captured(run, runner, manifest["count"]), manifest, Runner(1)).saved_in(run)
-        first = plan
-
-        def captured(attack: CorrelationAttack) -> tuple[Recording, int]:
-            acquisition = first.with_attack(attack, sampled=True)
-            return acquisition.captured(run, runner, acquisition.limit), acquisition.parts
-
-        return _by_models(first.models(), captured, Runner(1)).saved_in(run)
-
-
-def _measured(recording: Recording, choice: dict[str, Any], runner: Runner) -> "SnrResult":
-    if uses_attack(recording, choice.get("attack"), choice.get("field")):
-        models, parts = Models.of_recording(recording, choice["attack"]), choice["parts"]
-        return _by_models(models, lambda attack: (recording, checked_parts(attack, parts, True)), runner)
+@reporting_errors()
+def _by_labels(recording: Recording, field: str | None, runner: Runner) -> "SnrResult":
     variants = recording.variants
     return most_telling(
-        _of_variables(each, labelled_columns(each, choice.get("field")), len(variants), runner)
-        for each in variants
+        _of_variables(each, label_by_columns(each, field), len(variants), runner) for each in variants
     )
 
 
+@reporting_errors()
 def _by_models(
     models: Models, recorded: Callable[[CorrelationAttack], tuple[Recording, int]], runner: Runner
 ) -> "SnrResult":
@@ -107,11 +152,14 @@ def _by_models(
         recording, parts = recorded(attack)
         for variant in (variants := recording.variants):
             shown = select_window(variant, attack)
-            variables = list(labelled_by_attack(shown, attack, parts).values())
+            variables = list(label_by_attack(shown, attack, parts).values())
             yield replace(_of_variables(shown, variables, count * len(variants), runner), attack=attack)
 
     best = most_telling(models.trials(results))
-    return replace(best, scope=models.scope(best.attack if best.verdict.found else None) + best.scope)
+    scope = models.scope(best.attack if best.verdict.found else None)
+    if isinstance(best.attack, FunctionAttack):
+        scope += Scope(["The subkeys were taken to be the bytes of the stored key."])
+    return replace(best, scope=scope + best.scope)
 
 
 def _of_variables(
@@ -122,23 +170,15 @@ def _of_variables(
             f"{variables[0].name} has {len(variables[0].values):,} values in {recording.count:,} traces; "
             "a ratio needs at least two classes, and more traces than classes"
         )
-    tests, first = (
-        trials * sum(len(variable.samples) for variable in variables),
-        recording.traces.sample_numbers.start,
-    )
-    found = list(ratios(recording, variables, runner))
-    confirmations = list(confirm(ColumnReader(recording.traces), variables, found, tests))
-    curves = [
-        Curve(
-            each.name,
-            len(each.values),
-            first + each.samples.start,
-            ratio,
-            _threshold(each, tests),
-            seen.sample,
+    tests = trials * sum(len(variable.samples) for variable in variables)
+    ratios, curves = list(measure_ratios(recording, variables, runner)), []
+    confirmations = list(confirm(ColumnReader(recording.traces), variables, ratios, tests))
+    for each, ratio, seen in zip(variables, ratios, confirmations, strict=True):
+        first, threshold = (
+            recording.traces.sample_numbers.start + each.samples.start,
+            min(each.level(tests), LARGEST),
         )
-        for each, ratio, seen in zip(variables, found, confirmations, strict=True)
-    ]
+        curves.append(Curve(each.name, len(each.values), first, ratio, threshold, seen.sample))
     scope = recording.scope
     if any(each.suspected for each in confirmations):
         reason = "A ratio passes the threshold, but a test that allows for spikes does not confirm it."
@@ -147,23 +187,16 @@ def _of_variables(
         scope += Scope(doubts=[DRIFT])
     if any(each.public for each in confirmations):
         scope += Scope(["Public data leaks; the peaks that it explains were not counted."])
+        repeated = [each.distinct for each in variables if each.inputs is not None and len(each.values) > 1]
+        if any(each.level(tests) > _CONCLUSIVE_RATIO for each in repeated):
+            reason = (
+                f"The traces have only {len(repeated[0].classes):,} distinct inputs, and each counts once."
+            )
+            scope += Scope(doubts=[Doubt(reason, "Capture with random inputs.")])
     if fixed := [each.name for each in variables if len(each.values) < 2]:
         scope += Scope(doubts=[Doubt(f"These never vary: {', '.join(fixed[:16])}.", "Use inputs that do.")])
-    facts, name = recording.describe(), recording.name
-    return SnrResult(
-        name,
-        recording.count,
-        curves,
-        recording.shown_spans(),
-        facts,
-        recording.caveat,
-        recording.noise,
-        scope,
-    )
-
-
-def _threshold(variable: Labelled, tests: int) -> float:
-    return min(chance_level(len(variable.classes), len(variable.values), tests), LARGEST)
+    shown = recording.shown_spans(), recording.describe(), recording.caveat
+    return SnrResult(recording.name, recording.count, curves, *shown, recording.noise, scope)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """Profiled attacks."""
 
-from sidelab.campaigns.template.campaign import finish, template
+from sidelab.campaigns.template.campaign import template
 
-__all__ = ["finish", "template"]
+__all__ = ["template"]

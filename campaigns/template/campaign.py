@@ -1,37 +1,41 @@
 """Profiled attacks: templates are learnt on traces whose secret is known, and tried on others."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
+
+from sidelab.analysis.distinguishers.classes import Labelled, confirm
+from sidelab.analysis.distinguishers.profiled import TemplateMatching, ValueTemplates, learn_templates
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.cpa.acquisition import (
     Acquisition,
+    ModelAnalysis,
     checked_parts,
-    evidence_of,
+    open_target,
     select_window,
     with_one_key,
 )
-from sidelab.campaigns.cpa.models import Models
-from sidelab.campaigns.cpa.result import AttackResult
-from sidelab.campaigns.cpa.scoring import Attempt, best_result, until_success
-from sidelab.campaigns.snr.peaks import confirm
-from sidelab.campaigns.template.classification import ClassificationResult, classified
-from sidelab.campaigns.template.overlap import kept_apart
-from sidelab.campaigns.template.profiles import TemplateEvidence, profiled
-from sidelab.campaigns.traces.coverage import DRIFT, Scope, most_telling
-from sidelab.campaigns.traces.labels import (
-    ProfilingSet,
+from sidelab.campaigns.cpa.evidence import reporting_errors
+from sidelab.campaigns.cpa.models import Model, Models
+from sidelab.campaigns.cpa.result import RecoveryResult
+from sidelab.campaigns.cpa.scoring import Recovery, best_result, until_captured_success, until_success
+from sidelab.campaigns.snr.labels import (
     check_label_options,
-    labelled_by_attack,
-    labelled_columns,
-    resumed_plan,
+    is_attacked,
+    label_by_attack,
+    label_by_columns,
+    measure_ratios,
     stored_labels,
     uses_attack,
 )
-from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source, saved
+from sidelab.campaigns.template.classification import ClassificationResult, Classified
+from sidelab.campaigns.template.overlap import keep_apart
+from sidelab.campaigns.traces.coverage import DRIFT, Scope, most_telling
+from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source
 from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import RunFolder
@@ -39,10 +43,9 @@ from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.registry import is_target
 
-TemplateResult = AttackResult | ClassificationResult
+TemplateResult = RecoveryResult | ClassificationResult
 DEFAULT_PROFILE_TRACES = 1024
 _PROFILE_PART = "profile"
-_WHOLE_SET = {"profile_traces": None, "attacked": None}
 
 
 @checked
@@ -54,36 +57,79 @@ def template(
     profile_data: Any = None,
     profile_traces: int | None = None,
     attack_labels: Any = None,
-    model: str | None = None,
+    model: Model = None,
     parts: int | None = None,
+    hypotheses: int | None = None,
     field: str | None = None,
     points: int | None = None,
     dimensions: int | None = None,
     **options: Unpack[AnalysisOptions],
 ) -> TemplateResult:
-    """With an attack or `model` it recovers a key; with `labels` or a `field` it names each trace's class.
+    """Learns Gaussian templates on traces whose secret is known, and attacks others with them.
 
-    The profile is a target's second device with another secret, or `profile`, or else the first four fifths
-    of `source`. `labels` belong to the traces that are learnt from.
+    With an attack or a `model` it recovers a key; with `labels` or a `field` it names each trace's class.
+
+    Parameters
+    ----------
+    source : str, Path, Target, TraceSet or array
+        A target, a run folder, a trace file, or traces × samples.
+    n : int, optional
+        The most traces to attack.
+    profile : str, Path, TraceSet or array, optional
+        The traces to learn from, which `labels` then describes. By default a target's second device with
+        another secret, or the first four fifths of `source`.
+    profile_data : optional
+        As `data`, for `profile`.
+    profile_traces : int, optional
+        How many traces to learn from; on a target 1,024.
+    attack_labels : optional
+        The true labels of `source` beside a `profile`, for scoring.
+    model : str, CorrelationAttack or function, optional
+        As for `cpa`. For a function, subkey i is byte i of the profile's key.
+    parts : int, optional
+        Attack only the first so many subkeys.
+    hypotheses : int, default 256
+        The key hypotheses of each subkey, if `model` is a function.
+    field : str, optional
+        The classes are the Hamming weight of this stored value, such as ``"plaintext:3"``.
+    points : int, optional
+        The points of interest in a template; by default the samples that leak.
+    dimensions : int, optional
+        The dimensions that LDA keeps; by default those that hold signal.
+    **options
+        A target's options (`settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `jobs`,
+        `folder`; docs/runs.md), a file's (`data`, `labels`, `channel`; docs/trace-files.md), and `align`,
+        `warp` and `filters` (docs/leakage.md).
+
+    Returns
+    -------
+    RecoveryResult or ClassificationResult
+        That of `cpa`; or one with `labels`, `accuracy`, `verdict` and `report()`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sidelab as sl
+    >>> from sidelab.analysis.models import hamming_weight
+    >>> rng = np.random.default_rng(1)
+    >>> traces, labels = rng.normal(size=(1000, 8)), hamming_weight(rng.integers(16, size=1000))
+    >>> traces[:, 5] += 20 * labels
+    >>> sl.template(traces, labels=labels).accuracy
+    1.0
     """
     check_label_options(model, field, options)
-    runner, fit = (
-        Runner.of(options),
-        {"points": points, "dimensions": dimensions, "profile_traces": profile_traces},
-    )
-    if is_target(source):
-        if profile not in (None, source) or profile_data or attack_labels is not None:
+    fit = {"points": points, "dimensions": dimensions, "profile_traces": profile_traces}
+    described = bool(isinstance(profile_data, np.ndarray) or profile_data) or attack_labels is not None
+    if device := open_target(source, options):
+        if described or not (profile is None or (is_target(profile) and profile == source)):
             raise UsageError(
                 "a target is profiled on a second device of its own; to mix sources, `capture` both"
             )
-        if ProfilingSet.wanted(source, model, field, options):
-            profiling = ProfilingSet.plan(source, field, options)
-            return finish(profiling.create_run("template", n, options, runner, **fit), runner, profiling)
-        acquisition = Acquisition.plan(source, model, parts, n, options)
-        return finish(acquisition.create_run("template", options, runner, **fit), runner, acquisition)
-    choice: dict[str, Any] = {"attack": model, "parts": parts, "field": field, "attacked": n, **fit}
+        if not is_attacked(device, model, field, options):
+            return TemplateOnTarget.plan_for_field(device, field, n, options, **fit).start(options)
+        return TemplateOnTarget.plan(device, model, parts, hypotheses, n, options, **fit).start(options)
     if profile is None:
-        if profile_data or attack_labels is not None:
+        if described:
             raise UsageError("--profile-data and --attack-labels go with --profile")
         recording, learnt = Recording.open(source, None, options), None
     elif is_target(profile):
@@ -91,90 +137,129 @@ def template(
     else:
         learnt = Recording.open(profile, profile_traces, {**options, "data": profile_data, "profiling": True})
         recording = Recording.open(source, n, {**options, "labels": attack_labels})
-    result = _on_recordings(recording, learnt, choice)
-    return saved(result, "template", recording, options, profile=learnt and learnt.to_json(), **choice)
+    more = {"field": field, "profile": learnt, "attacked": n, **fit}
+    return TemplateOnTraces.plan(recording, model, parts, hypotheses, **more).start(options)
 
 
-def finish(run: RunFolder, runner: Runner, plan: Acquisition | ProfilingSet | None = None) -> TemplateResult:
-    manifest = run.manifest
-    with run.writing():
-        if "recording" in manifest:
-            learnt = manifest["profile"] and Recording.reopened(manifest["profile"])
-            return _on_recordings(Recording.reopened(manifest["recording"]), learnt, manifest).saved_in(run)
-        plan = plan or resumed_plan(run)
-        if isinstance(plan, ProfilingSet):
-            return _on_recordings(plan.captured(run, runner, manifest["count"]), None, manifest).saved_in(run)
-        return _on_target(plan, run, runner).saved_in(run)
+@dataclass(frozen=True, kw_only=True)
+class _Fit:
+    points: int | None = None
+    dimensions: int | None = None
+    profile_traces: int | None = None
+
+    def learn(self, learnt: Recording, variables: Sequence[Labelled]) -> list[ValueTemplates]:
+        reader, ratios = ColumnReader(learnt.traces), measure_ratios(learnt, variables, Runner(1))
+        pairs = zip(variables, ratios, strict=True)
+        return [learn_templates(reader, each, ratio, self.points, self.dimensions) for each, ratio in pairs]
+
+    def learn_attack(
+        self, learnt: Recording, attack: CorrelationAttack, parts: int
+    ) -> Callable[[Recording], Recovery]:
+        """Returns the function that tries the templates on a recording."""
+        learnt = select_window(learnt, attack)
+        variables = label_by_attack(learnt, attack, parts)
+        profiles = dict(zip(variables, self.learn(learnt, list(variables.values())), strict=True))
+
+        def attempt(recording: Recording) -> Recovery:
+            recording = _comparable(select_window(recording, attack), learnt)
+            found = Recovery.run(attack, parts, recording, partial(TemplateMatching, profiles=profiles))
+            return replace(found, profile=learnt)
+
+        return attempt
 
 
-def _on_target(first: Acquisition, run: RunFolder, runner: Runner) -> AttackResult:
-    count, models = run.manifest["profile_traces"] or DEFAULT_PROFILE_TRACES, first.models()
-    trials = len(models.tried)
+@dataclass(frozen=True)
+class TemplateOnTarget(Acquisition[TemplateResult], _Fit):
+    name = "template"
 
-    def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
-        plan = first.with_attack(attack)
-        learnt = plan.clone().captured(run, runner, count, _PROFILE_PART).variants[-1]
-        attempt = _attacker(learnt, plan.attack, plan.parts, run.manifest)
-        return until_success(plan.rounds(run, runner), attempt, trials, plan.looks)
+    def execute(self, run: RunFolder, runner: Runner) -> TemplateResult:
+        if self.field:
+            fit = {each.name: getattr(self, each.name) for each in fields(_Fit)}
+            return TemplateOnTraces(next(self.capture(run, runner)), field=self.field, **fit).analyse(runner)
+        count, models = self.profile_traces or DEFAULT_PROFILE_TRACES, self.models()
+        trials = len(models.tried)
 
-    facts = [("Profile", f"{count:,} traces of a second device, with another secret")]
-    return best_result(models, attempts, facts)
+        def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
+            plan = self.with_attack(attack)
+            learnt = next(plan.clone(count).capture(run, runner, part=_PROFILE_PART)).variants[-1]
+            return until_captured_success(
+                plan, run, runner, self.learn_attack(learnt, attack, plan.parts), trials
+            )
+
+        facts = [("Profile", f"{count:,} traces of a second device, with another secret")]
+        return best_result(models, attempts, facts)
 
 
-def _on_recordings(recording: Recording, learnt: Recording | None, choice: dict[str, Any]) -> TemplateResult:
-    recording = recording.checked
-    if learnt is not None:
-        learnt, attacked = kept_apart(replace(learnt, whose="profiling ").checked, recording)
-        if attacked is None:
-            recording, learnt, choice = replace(learnt, whose=""), None, choice | _WHOLE_SET
-        else:
-            recording = attacked
-    if learnt is None:
-        count = choice["profile_traces"] or recording.count * 4 // 5
+@dataclass(frozen=True)
+class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
+    name = "template"
+
+    field: str | None = None
+    profile: Recording | None = None
+    #: The most traces to attack.
+    attacked: int | None = None
+
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        stored = run.manifest[name]
+        return Recording.reopened(stored) if name == "profile" and stored else super().restore(name, run)
+
+    def analyse(self, runner: Runner) -> TemplateResult:
+        learnt, recording, origin = self._split()
+        facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
+        if not uses_attack(learnt, self.attack, self.field):
+            pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
+            pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
+            return most_telling(_classify(self, *pair, facts, len(pairs)) for pair in pairs)
+        models, recording = Models.of_recording(recording, self.attack), with_one_key(recording)
+        trials = len(models.tried) * len(learnt.variants)
+
+        def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
+            for profile in learnt.variants:
+                attempt = self.learn_attack(profile, attack, checked_parts(attack, self.parts))
+                yield from until_success([recording], attempt, trials)
+
+        return best_result(models, attempts, facts)
+
+    def _split(self) -> tuple[Recording, Recording, str]:
+        """The traces to learn from, those to attack, and where the first come from."""
+        recording, count, most = self.recording.checked, self.profile_traces, self.attacked
+        if self.profile is not None:
+            learnt, attacked = keep_apart(replace(self.profile, whose="profiling ").checked, recording)
+            if attacked is not None:
+                return learnt, attacked, f"of {learnt.origin['source'] or 'another set'}"
+            recording, count, most = replace(learnt, whose=""), None, None
+        count = count or recording.count * 4 // 5
         if not 0 < count < recording.count:
             raise UsageError(
                 f"learning from {count:,} of {recording.count:,} traces leaves none to learn or attack"
             )
-        learnt, recording = recording.split(count, choice.get("attacked"))
-        origin = "that come before those attacked"
-    else:
-        origin = f"of {learnt.origin['source'] or 'another set'}"
-    facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
-    if not uses_attack(learnt, choice.get("attack"), choice["field"]):
-        pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
-        pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
-        return most_telling(_classified(*pair, choice, facts, len(pairs)) for pair in pairs)
-    models, recording = Models.of_recording(recording, choice["attack"]), with_one_key(recording)
-    trials = len(models.tried)
-
-    def attempts(attack: CorrelationAttack) -> Iterator[Attempt]:
-        parts, profiles = checked_parts(attack, choice["parts"]), learnt.variants
-        for profile in profiles:
-            attempt = _attacker(profile, attack, parts, choice)
-            yield from until_success([recording], attempt, trials * len(profiles))
-
-    return best_result(models, attempts, facts)
+        return *recording.split(count, most), "that come before those attacked"
 
 
-def _classified(
+@reporting_errors()
+def _classify(
+    plan: TemplateOnTraces,
     learnt: Recording,
     recording: Recording,
-    choice: dict[str, Any],
     facts: list[tuple[str, object]],
     trials: int,
 ) -> ClassificationResult:
-    variables = labelled_columns(learnt, choice["field"])
+    variables = label_by_columns(learnt, plan.field)
     if all(len(variable.values) < 2 for variable in variables):
         raise SidelabError(
             f"{variables[0].name} is the same in all profiling traces, so there is nothing to learn"
         )
     recording = _comparable(recording, learnt)
     try:
-        truth = stored_labels(recording, choice["field"])
+        truth = stored_labels(recording, plan.field)
     except UsageError:
         truth = {}
-    profiles = profiled(learnt, variables, choice["points"], choice["dimensions"])
-    found = [classified(profile, recording, truth) for profile in profiles]
+    profiles, reader = plan.learn(learnt, variables), ColumnReader(recording.traces)
+    found = [
+        Classified(each, each.classify(reader, recording.count), truth.get(each.variable.name))
+        for each in profiles
+    ]
     first, spans = recording.traces.sample_numbers.start, recording.shown_spans()
     facts, scope = recording.describe() + facts, recording.scope + learnt.scope
     tests = trials * sum(len(variable.samples) for variable in variables)
@@ -188,25 +273,6 @@ def _classified(
     return ClassificationResult(
         recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
     )
-
-
-def _attacker(
-    learnt: Recording, attack: CorrelationAttack, parts: int, fit: dict[str, Any]
-) -> partial[Attempt]:
-    """Learns the templates, and returns the function that tries them on a recording."""
-    learnt = select_window(learnt, attack)
-    variables = labelled_by_attack(learnt, attack, parts)
-    learned = profiled(learnt, list(variables.values()), fit["points"], fit["dimensions"])
-    profiles = dict(zip(variables, learned, strict=True))
-    return partial(_attempt, attack, parts, learnt, profiles)
-
-
-def _attempt(
-    attack: CorrelationAttack, parts: int, learnt: Recording, profiles: Any, recording: Recording
-) -> Attempt:
-    recording = _comparable(select_window(recording, attack), learnt)
-    evidence = evidence_of(recording, TemplateEvidence, profiles=profiles)
-    return replace(Attempt.made(attack, parts, recording, evidence), profile=learnt)
 
 
 def _comparable(recording: Recording, learnt: Recording) -> Recording:

@@ -1,30 +1,28 @@
 """Templates that name the class of each single trace, and their report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.distinguishers.profiled import ValueTemplates
+from sidelab.analysis.distinguishers.significance import binomial_chance, chance_accuracy
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.template.profiles import Profile
 from sidelab.campaigns.traces.coverage import HIGHER_ORDERS, Scope
-from sidelab.campaigns.traces.recording import Recording, Span
-from sidelab.campaigns.traces.sample_cache import ColumnReader
-from sidelab.lab.runs.runner import cut
+from sidelab.campaigns.traces.recording import Span
 
 _CONCLUSIVE_TRACES = 100
-_ROWS_AT_ONCE = 4096
 _MORE = "Take more traces."
 
 
 @dataclass(frozen=True)
 class Classified:
-    profile: Profile
+    profile: ValueTemplates
     predicted: np.ndarray
     true: np.ndarray | None
 
@@ -34,25 +32,12 @@ class Classified:
 
     @property
     def chance(self) -> float | None:
-        """The accuracy that the same answers would have in a random order."""
-        if self.true is None:
-            return None
-        shares = (
-            dict(zip(*np.unique(each, return_counts=True), strict=True))
-            for each in (self.predicted, self.true)
-        )
-        predicted, true = shares
-        return (
-            sum(int(count) * int(true.get(value, 0)) for value, count in predicted.items())
-            / len(self.true) ** 2
-        )
+        return None if self.true is None else chance_accuracy(self.predicted, self.true)
 
     def luck(self) -> float:
         """The probability of this accuracy by chance."""
-        from scipy.special import bdtrc
-
-        right = round((self.accuracy or 0) * len(self.predicted))
-        return float(bdtrc(right - 1, len(self.predicted), self.chance)) if right else 1.0
+        count = len(self.predicted)
+        return binomial_chance(round((self.accuracy or 0) * count), count, self.chance or 0)
 
     def values(self) -> dict[str, Any]:
         return {
@@ -63,18 +48,6 @@ class Classified:
             "accuracy": self.accuracy,
             "chance": self.chance,
         }
-
-
-def classified(profile: Profile, recording: Recording, truth: Mapping[str, np.ndarray]) -> Classified:
-    reader, variable = ColumnReader(recording.traces), profile.variable
-    prior = np.log(profile.shares)
-    classes = np.concatenate(
-        [
-            (profile.templates.of_projected(profile.projected(reader, rows)) + prior).argmax(axis=1)
-            for rows in cut([range(recording.count)], _ROWS_AT_ONCE)
-        ]
-    )
-    return Classified(profile, variable.values[classes], truth.get(variable.name))
 
 
 @dataclass(frozen=True)
@@ -156,7 +129,7 @@ class ClassificationResult(Result):
             f"Templates on {self.name}", self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat
         )
 
-    def _draw_points(self, profile: Profile, figure: Any) -> None:
+    def _draw_points(self, profile: ValueTemplates, figure: Any) -> None:
         axes = figure.subplots()
         ratio = np.minimum(profile.ratio, 1.1 * profile.ratio[np.isfinite(profile.ratio)].max(initial=1e-9))
         draw_trace(axes, ratio, self.first_sample)

@@ -16,7 +16,7 @@ _SHAPE_SAMPLES = 48
 _OWN_SHARE = 0.2
 
 
-def kept_apart(learnt: Recording, attacked: Recording) -> tuple[Recording, Recording | None]:
+def keep_apart(learnt: Recording, attacked: Recording) -> tuple[Recording, Recording | None]:
     """Traces that both have leave the larger set. If they are one set, there is none to attack."""
     width = int(min(each.stored.lengths[: each.count].min() for each in (learnt, attacked)))
     if not width:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.distinguishers.parts import Leak, Part
 from sidelab.lab.errors import UsageError, unknown
-from sidelab.targets.attacks.correlation import CorrelationAttack, Evidence, Leak, Part
+from sidelab.targets.attacks.correlation import CorrelationAttack, Evidence
 from sidelab.targets.fields import Field, Integer, Role, Values
 from sidelab.targets.predictions import Lookup, hamming_weight
 from sidelab.targets.target import Operation

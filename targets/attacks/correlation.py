@@ -6,65 +6,15 @@ the traces. They meet in `Evidence`, which the attack asks to rank the guesses o
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from sidelab.analysis.distinguishers.parts import Part, Ranking
 from sidelab.targets.attacks.base import Attack
 from sidelab.targets.fields import Values
-from sidelab.targets.predictions import Predictions
 
 #: For each phase, the cycles of each time that it is entered.
 Phases = Mapping[str, Sequence[range]]
-
-
-@dataclass(frozen=True)
-class Leak:
-    """An intermediate value: what each guess predicts of it, and the cycles in which it is sought."""
-
-    predictions: Predictions
-    #: Counted from the start of the captured window. None: all of the window.
-    cycles: range | None = None
-    #: One for each of `cycles`, which are then added up into one value. Only a positive correlation counts.
-    weights: Sequence[float] | None = None
-    #: The value is held through `cycles`, which are added up with equal weights. Either sign counts.
-    summed: bool = False
-    #: The public bytes that the predictions follow from, traces × bytes. Their own leakage is allowed for.
-    public: np.ndarray | None = None
-
-    @property
-    def merged(self) -> bool:
-        """Whether its cycles make one value. Such leaks of one shape share their template and their SNR."""
-        return self.summed or self.weights is not None
-
-
-@dataclass(frozen=True)
-class Part:
-    """A piece of the secret that can be guessed alone: a bit, a byte, a coefficient."""
-
-    #: Its place in `CorrelationAttack.true_guesses`.
-    index: int
-    #: A guess scores the root mean square of its peak correlations with these.
-    leaks: Sequence[Leak]
-
-
-@dataclass(frozen=True)
-class Ranking:
-    #: One for each guess; higher is likelier.
-    scores: np.ndarray
-    #: Whether the best score is high enough to build on. The verdict asks for more.
-    significant: bool
-    #: The cycle in which the best guess fits the first leak best.
-    cycle: int
-    #: The p-value of the best score, allowing for all guesses and samples.
-    chance: float = 0.0
-
-    @property
-    def best(self) -> int:
-        return int(np.argmax(self.scores))
-
-    def likeliest(self, count: int) -> list[int]:
-        return np.argsort(-self.scores, kind="stable")[:count].tolist()
 
 
 class Evidence(ABC):

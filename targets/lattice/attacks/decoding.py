@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.analysis.key_correction import CHECKED, Smallness
+from sidelab.analysis.templates import TemplateBuilder
 from sidelab.targets.attacks.timing import commits_in_phase
 from sidelab.targets.fields import Values
 from sidelab.targets.lattice import codec, transform
@@ -56,12 +57,19 @@ class DecodingAttack(SimpleAttack):
         turns = np.nan_to_num(traces[:, np.minimum(self._turns, traces.shape[1] - 1)])
         # What does not depend on the data, such as the loop's counters, is in the mean over all queries.
         *aimed, calibrating = (turns - turns.mean(axis=0)).reshape(-1, len(_ORDER), *turns.shape[1:])
-        templates = _Templates(calibrating)
+        # One set for the first coefficient of a pair, and one for the second.
+        observed = calibrating.reshape(-1, turns.shape[-1])
+        templates = [
+            TemplateBuilder(len(_LEVELS), turns.shape[-1]).update(observed, each).templates(len(_LEVELS))
+            for each in _ORDER.reshape(-1, 2).T
+        ]
         v = _LEVELS[_ORDER, None]
         levels, patterns = chosen.decoded(v, self.values, _LEVEL_BITS), chosen.decoded(v, self.values)
         log_odds, fits = [], list[np.ndarray]()
         for of_polynomial in aimed:
-            scores = np.take_along_axis(templates.log_likelihoods(of_polynomial), levels, axis=-1).sum(axis=0)
+            halves = [each.log_likelihoods(of_polynomial.reshape(observed.shape)) for each in templates]
+            by_level = np.stack(halves, axis=1).reshape(len(_ORDER), N, -1)
+            scores = np.take_along_axis(by_level, levels, axis=-1).sum(axis=0)
             likelihoods = np.exp(scores - scores.max(axis=-1, keepdims=True))
             ones, zeros = (
                 np.log((bits * likelihoods).sum(axis=-1) + 1e-30) for bits in (patterns, 1 - patterns)
@@ -100,23 +108,3 @@ class DecodingAttack(SimpleAttack):
         offsets = np.arange(before + 1, typical[-1] + 1)
         following = np.searchsorted(typical, offsets)
         return retired[:, following] - (typical[following] - offsets)
-
-
-class _Templates:
-    """The mean turn at each level, for the first and for the second coefficient of a pair."""
-
-    def __init__(self, turns: np.ndarray) -> None:
-        observed = turns.reshape(-1, turns.shape[-1])
-        self.means, self.weights = [], []
-        for levels in _ORDER.reshape(-1, 2).T:
-            means = np.array([observed[levels == level].mean(axis=0) for level in range(len(_LEVELS))])
-            self.means.append(means)
-            self.weights.append(means @ np.linalg.pinv(np.cov((observed - means[levels]).T), 1e-4))
-
-    def log_likelihoods(self, turns: np.ndarray) -> np.ndarray:
-        """Query × coefficient × level, from query × pair × cycle."""
-        halves = [
-            turns @ weights.T - (weights * means).sum(axis=1) / 2
-            for means, weights in zip(self.means, self.weights, strict=True)
-        ]
-        return np.stack(halves, axis=2).reshape(len(turns), N, -1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sidelab.analysis.key_correction import Smallness
+from sidelab.analysis.regression import fit_steady_weights
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
 from sidelab.targets.attacks.timing import commits_in_phase, noiseless_traces
 from sidelab.targets.fields import Values
@@ -24,9 +25,7 @@ _CIPHERTEXTS = 2048
 _PATIENCE = 4
 #: Where a value may leak, counted from the cycle in which it is ready.
 _SPAN = range(-8, 7)
-_REHEARSED_STEPS, _REHEARSED_TRACES = 48, 512
-#: Keeps the weights from chasing small differences at the price of more noise.
-_RIDGE = 0.003
+_DRY_RUN_STEPS, _DRY_RUN_TRACES = 48, 512
 #: The guesses of each coefficient that the repair of a polynomial may draw on.
 _CANDIDATES = 12
 
@@ -45,10 +44,10 @@ class Step(NamedTuple):
 
 
 #: What each guess predicts of a value, and the cycle in which that value is ready.
-Model = tuple[Product, int]
+Prediction = tuple[Product, int]
 
 
-class Rehearsal(NamedTuple):
+class DryRun(NamedTuple):
     """What a simulation of the design shows, with a key of the attacker's own."""
 
     mean: np.ndarray
@@ -80,7 +79,7 @@ class ProductAttack(CorrelationAttack):
     def _steps(self) -> Iterator[Step]: ...
 
     @abstractmethod
-    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
+    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Prediction]:
         """From the factors (polynomial × point × ciphertext) and the guesses of the earlier steps."""
 
     @cached_property
@@ -106,14 +105,14 @@ class ProductAttack(CorrelationAttack):
         )
         factors = self._factors(distinct)
         # A probe may read more current as lower.
-        shape = self.rehearsal.mean[: min(evidence.cycles, self.steps[0].stored)]
+        shape = self.dry_run.mean[: min(evidence.cycles, self.steps[0].stored)]
         polarity = 1 if (shape - shape.mean()) @ evidence.mean(range(len(shape))) >= 0 else -1
         secret = np.zeros((target.rank, ring.points, ring.parts), np.int64)
         doubtful, rankings = 0, {}
         for index, step in enumerate(self.steps[:parts]):
             weighted = zip(
                 self._models(step, factors, secret),
-                self.rehearsal.weights[step.polynomial, step.part],
+                self.dry_run.weights[step.polynomial, step.part],
                 strict=True,
             )
             leaks = [
@@ -172,10 +171,10 @@ class ProductAttack(CorrelationAttack):
         return (coefficients @ factors[:polynomials, point] % self.ring.q).astype(np.int16)
 
     @cached_property
-    def rehearsal(self) -> Rehearsal:
+    def dry_run(self) -> DryRun:
         target, rng = self.target, np.random.default_rng(0)
         keys = target.draw_keys(rng, {})
-        ciphertexts = [target.probing_ciphertext(rng) for _ in range(_REHEARSED_TRACES)]
+        ciphertexts = [target.probing_ciphertext(rng) for _ in range(_DRY_RUN_TRACES)]
         inputs = [{**keys, target.ciphertext_name: each} for each in ciphertexts]
         traces = noiseless_traces(target, self.operation, self.phase, inputs)
         factors, guesses = self._factors(ciphertexts), self._guesses(target.vector(keys[target.secret_name]))
@@ -191,28 +190,12 @@ class ProductAttack(CorrelationAttack):
         weights: dict[tuple[int, int], list[np.ndarray]] = {}
         for polynomial, part in np.ndindex(target.rank, self.ring.parts):
             steps = [step for step in self.steps if (step.polynomial, step.part) == (polynomial, part)]
-            by_model = np.stack([fits(step) for step in steps[:_REHEARSED_STEPS]], axis=1)
-            weights[polynomial, part] = [_steady_weights(found, part) for found in by_model]
-        return Rehearsal(traces.mean(axis=0), weights)
+            by_model = np.stack([fits(step) for step in steps[:_DRY_RUN_STEPS]], axis=1)
+            weights[polynomial, part] = [fit_steady_weights(found, part) for found in by_model]
+        return DryRun(traces.mean(axis=0), weights)
 
     def _factors(self, ciphertexts: Iterable[bytes]) -> np.ndarray:
         return np.stack([self.target.factors(each).astype(np.int16) for each in ciphertexts], axis=-1)
-
-
-def _steady_weights(fits: np.ndarray, part: int) -> np.ndarray:
-    """From a model's fits (step × part × cycle): the cycles in which it fits the same way for every key.
-
-    Two things would favour wrong guesses. The fit varies with the key where a value overwrites one that
-    depends on the key. And both parts of a point meet the same factor at nearly the same time, so the
-    guess of the other part fits too.
-    """
-    wanted = fits[:, part].mean(axis=0)
-    unwanted = fits.copy()
-    unwanted[:, part] -= wanted
-    spread = np.einsum("spi,spj->ij", unwanted, unwanted) / len(fits)
-    return np.linalg.solve(
-        spread / (wanted @ wanted) + _RIDGE * np.eye(len(wanted)), wanted / np.abs(wanted).max()
-    )
 
 
 class CoreProductAttack(ProductAttack):
@@ -233,7 +216,7 @@ class CoreProductAttack(ProductAttack):
                 follows = rows[turn - 1] * lanes + lane if turn else None
                 yield Step(polynomial, rows[turn] * lanes + lane, part, int(cycle), int(cycle), follows)
 
-    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
+    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Prediction]:
         polynomial, point, part, _, stored, follows = step
         previous = 0 if follows is None else self._sum(factors, secret, polynomial + 1, follows, part)
         flips = Product(
@@ -277,7 +260,7 @@ class SoftwareProductAttack(ProductAttack):
             written = store_cycles[np.argmax((stored & 0xFFFF == sums[place]) & (store_cycles > multiplied))]
             yield Step(place[0], place[1], place[2], int(multiplied), int(written))
 
-    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Model]:
+    def _models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> list[Prediction]:
         known, q = factors[step.polynomial, step.point], self.ring.q
         for_guesses = (known.astype(np.int64) * pow(self.form, -1, q) % q).astype(np.int16)
         return [

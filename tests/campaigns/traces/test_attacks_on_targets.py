@@ -119,4 +119,4 @@ def test_the_lattice_attack_learns_from_as_many_traces_on_every_cpu(monkeypatch)
     monkeypatch.setattr(pointwise, "noiseless_traces", count)
     (attack,) = load_target("mlkem").correlation_attacks()
     with pytest.raises(LookupError, match="512"):
-        _ = attack.rehearsal
+        _ = attack.dry_run

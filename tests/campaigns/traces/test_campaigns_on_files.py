@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from sidelab.analysis.distinguishers import correlation
 from sidelab.analysis.key_rank import checkpoints
-from sidelab.campaigns.cpa import cpa, evidence, scoring
+from sidelab.campaigns.cpa import cpa, scoring
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.snr import snr
 from sidelab.campaigns.template import template
@@ -73,7 +74,7 @@ def test_an_attack_that_goes_astray_after_a_right_start_is_no_clean_result(rng):
     clean = cpa(aes_file("set.npz", rng, 1000, "nothing"))
     first = replace(clean.findings[0], guesses=12289, significant=True, right_rank=1)
     findings = [first, *[replace(first, right_rank=9999)] * 1023]
-    astray = replace(clean, judgement=replace(clean.judgement, findings=findings, joint_chance=None))
+    astray = replace(clean, findings=findings, joint_chance=None)
     assert (clean.finding, astray.finding) == ("none", "inconclusive")
     assert "later ones are not" in astray.report().verdict
 
@@ -95,7 +96,7 @@ def test_disclosure_is_where_shorter_runs_stop_failing(rng):
 @pytest.mark.parametrize("model", ["aes-sbox", "aes-last-round-distance"])
 def test_streaming_in_strips_changes_nothing(rng, monkeypatch, model):
     held = cpa(aes_file("set.npz", rng, 200, model), model=model, window="5:")
-    monkeypatch.setattr(evidence, "SUM_BYTES", 1)
+    monkeypatch.setattr(correlation, "SUM_BYTES", 1)
     monkeypatch.setattr(sample_cache, "HELD_BYTES", 1)
     monkeypatch.setattr(sample_cache, "_STREAMED_BYTES", 9000)
     assert cpa("set.npz", model=model, window="5:").values() == held.values()

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from sidelab.analysis.distinguishers.correlation import Correlation
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.cpa.evidence import TraceEvidence
 from sidelab.campaigns.faults import faults
+from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.errors import UsageError
 from sidelab.lab.formats import open_traces
@@ -41,10 +43,11 @@ def test_cpa_finds_nothing_in_noise(rng, tmp_path, target):
     victim, count = attack.victim(rng, {}), 2048
     public = {"b": [attack.query(rng, {})["b"] for _ in range(count)], "digest": [victim["digest"]]}
     np.save(tmp_path / "noise.npy", rng.normal(0, 256, (count, attack.cycles_needed(2, {}))))
-    evidence = TraceEvidence(open_traces(tmp_path / "noise.npy"), public)
+    correlation = Correlation(ColumnReader(open_traces(tmp_path / "noise.npy")), count)
+    evidence = TraceEvidence(correlation, public, {})
     assert attack.recover(evidence, 2) is None
-    assert [evidence.ranked[part][1].best for part in (0, 1)] != attack.true_guesses(victim)[:2]
-    assert not any(map(evidence.beyond_chance, evidence.ranked))
+    assert [correlation.ranked[part][1].best for part in (0, 1)] != attack.true_guesses(victim)[:2]
+    assert not any(map(correlation.beyond_chance, correlation.ranked))
     assert attack.verify(victim, evidence)
     assert not attack.verify(attack.victim(rng, {}), evidence)
 

@@ -5,35 +5,39 @@ from itertools import groupby
 
 import numpy as np
 
+from sidelab.analysis.distinguishers.base import Distinguisher
 from sidelab.analysis.key_rank import checkpoints, traces_to_disclosure
-from sidelab.campaigns.cpa.evidence import TraceEvidence
 
 
-def disclosure(evidence: TraceEvidence, right: Mapping[int, int], floor: int = 0) -> int:
+def find_disclosure(distinguisher: Distinguisher, right: Mapping[int, int], floor: int = 0) -> int:
     """The checkpoint from which each of these parts keeps its right guess first, or else all the traces.
 
     Only the slowest part matters, so each is ranked only between the answer so far and the count at which
     it has settled. A stage that builds on earlier ones is judged with those right, as they are by then.
     """
-    grid = checkpoints(evidence.count)
+    grid = checkpoints(distinguisher.count)
     answer = max(floor, grid[0])
-    if any(evidence.ranked[index][1].best != guess for index, guess in right.items()):
-        return evidence.count
-    settled = {index: evidence.settled_by(evidence.ranked[index][1]) for index in right}
+    if any(distinguisher.ranked[index][1].best != guess for index, guess in right.items()):
+        return distinguisher.count
+    settled = {index: distinguisher.settled_by(distinguisher.ranked[index][1]) for index in right}
     # Parts that share their samples share a pass over the traces.
-    for _, together in groupby(sorted(right), lambda index: evidence.ranked[index][0].leaks[0].cycles):
+    for _, together in groupby(sorted(right), lambda index: distinguisher.ranked[index][0].leaks[0].cycles):
         unsettled = [index for index in together if settled[index] > answer]
-        if unsettled and answer < evidence.count:
+        if unsettled and answer < distinguisher.count:
             last = max(settled[index] for index in unsettled)
             guesses = {index: right[index] for index in unsettled}
             counts = [count for count in grid if answer <= count <= last] or [answer]
-            found = _first_success(evidence, guesses, counts)
-            answer = found or _first_success(evidence, guesses, grid[grid.index(counts[-1]) :]) or grid[-1]
+            found = _first_success(distinguisher, guesses, counts)
+            answer = (
+                found or _first_success(distinguisher, guesses, grid[grid.index(counts[-1]) :]) or grid[-1]
+            )
     return answer
 
 
-def _first_success(evidence: TraceEvidence, right: Mapping[int, int], counts: Sequence[int]) -> int | None:
-    scores = evidence.scores([evidence.ranked[index][0] for index in right], counts)
+def _first_success(
+    distinguisher: Distinguisher, right: Mapping[int, int], counts: Sequence[int]
+) -> int | None:
+    scores = distinguisher.scores([distinguisher.ranked[index][0] for index in right], counts)
     ahead = [leads(each, guess) > 0 for each, guess in zip(scores, right.values(), strict=True)]
     return traces_to_disclosure(counts, np.all(ahead, axis=0))
 

@@ -1,26 +1,19 @@
-"""Templates learnt on profiling traces, and the evidence that ranks an attack's guesses with them."""
+"""Template attacks: the choice of points of interest, and key hypotheses scored by their likelihood."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.distinguishers.base import Distinguisher, SampleReader, UnsuitedTracesError, spans
+from sidelab.analysis.distinguishers.classes import Labelled, key_of, unexplained
+from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking, cut_rows, rows_at_once
+from sidelab.analysis.models import Lookup, predicted_rows
 from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.snr import chance_level, points_of_interest
+from sidelab.analysis.snr import points_of_interest
 from sidelab.analysis.templates import TemplateBuilder, Templates, guess_likelihoods
-from sidelab.campaigns.cpa.evidence import Peaked, TraceEvidence, spans
-from sidelab.campaigns.cpa.leaks import guesses_of, rows_at_once
-from sidelab.campaigns.snr.peaks import unexplained
-from sidelab.campaigns.traces.labels import Labelled, key_of, ratios
-from sidelab.campaigns.traces.recording import Recording
-from sidelab.campaigns.traces.sample_cache import ColumnReader
-from sidelab.lab.errors import SidelabError
-from sidelab.lab.runs.runner import Runner, cut
-from sidelab.targets.attacks import Leak, Part, Ranking
-from sidelab.targets.predictions import Lookup, predicted_rows
 
 _MOST_POINTS = 64
 #: A covariance estimated from fewer traces for each point mostly describes those traces.
@@ -30,7 +23,7 @@ _LIKELIHOODS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Profile:
+class ValueTemplates:
     variable: Labelled
     points: np.ndarray
     templates: Templates
@@ -41,51 +34,55 @@ class Profile:
         """How often each class occurred in profiling."""
         return np.bincount(self.variable.classes) / len(self.variable.classes)
 
-    def projected(self, reader: ColumnReader, rows: range) -> np.ndarray:
+    def project(self, reader: SampleReader, count: int) -> np.ndarray:
         """Traces × dimensions."""
         if self.points[-1] >= reader.samples:
-            raise SidelabError(
+            raise UnsuitedTracesError(
                 f"the templates use sample {self.points[-1]}, but the traces have {reader.samples}"
             )
-        return np.vstack([self.templates.project(some) for _, some in reader.at_points(rows, self.points)])
+        batches = reader.at_points(range(count), self.points)
+        return np.vstack([self.templates.project(some) for _, some in batches])
+
+    def classify(self, reader: SampleReader, count: int) -> np.ndarray:
+        """The likeliest value in each single trace."""
+        projected, prior = self.project(reader, count), np.log(self.shares)
+        batches = cut_rows(range(count), rows_at_once(len(prior)))
+        classes = [(self.templates.of_projected(projected[rows]) + prior).argmax(axis=1) for rows in batches]
+        return self.variable.values[np.concatenate(classes)]
 
 
-def profiled(
-    recording: Recording, variables: Sequence[Labelled], points: int | None, dimensions: int | None
-) -> list[Profile]:
-    shared, profiles = ColumnReader(recording.traces), []
-    for variable, ratio in zip(variables, ratios(recording, variables, Runner(1)), strict=True):
-        reader, samples = variable.located(shared)
-        chosen = samples.start + _points(shared, variable, ratio, points or _useful_points(variable, ratio))
-        if not len(chosen):
-            profiles.append(
-                Profile(variable, np.array([samples.start]), _blind(1, len(variable.values)), ratio)
-            )
-            continue
-        builder = TemplateBuilder(len(variable.values), len(chosen))
-        for rows, traces in reader.at_points(range(len(variable.classes)), chosen):
-            builder.update(traces, variable.classes[rows])
-        try:
-            templates = builder.templates(dimensions) if len(variable.values) > 1 else _blind(len(chosen), 1)
-        except ValueError as error:
-            raise SidelabError(f"{variable.name}: {error}") from None
-        profiles.append(Profile(variable, chosen, templates, ratio))
-    return profiles
+def learn_templates(
+    shared: SampleReader, variable: Labelled, ratio: np.ndarray, points: int | None, dimensions: int | None
+) -> ValueTemplates:
+    """`ratio` is the variable's SNR."""
+    (reader, samples), classes = variable.located(shared), len(variable.values)
+    chosen = samples.start + _choose_points(
+        shared, variable, ratio, points or _useful_points(variable, ratio)
+    )
+    if not len(chosen) or classes < 2:
+        chosen = chosen if len(chosen) else np.array([samples.start])
+        return ValueTemplates(variable, chosen, _blind(len(chosen), classes), ratio)
+    builder = TemplateBuilder(classes, len(chosen))
+    for rows, traces in reader.at_points(range(len(variable.classes)), chosen):
+        builder.update(traces, variable.classes[rows])
+    try:
+        return ValueTemplates(variable, chosen, builder.templates(dimensions), ratio)
+    except ValueError as error:
+        raise UnsuitedTracesError(f"{variable.name}: {error}") from None
 
 
-def _points(reader: ColumnReader, variable: Labelled, ratio: np.ndarray, count: int) -> np.ndarray:
+def _choose_points(reader: SampleReader, variable: Labelled, ratio: np.ndarray, count: int) -> np.ndarray:
     """Templates of public data under one key would fit that key best, on any device."""
-    if variable.public is None:
+    if variable.public is None and variable.inputs is None:
         return points_of_interest(ratio, count)
-    level = chance_level(len(variable.classes), len(variable.values), len(ratio), SUSPICION)
-    usable = unexplained(reader, variable, np.argsort(-ratio, kind="stable"), level)
+    usable = unexplained(reader, variable, np.argsort(-ratio, kind="stable"), len(ratio), SUSPICION)
     return np.array(sorted(sample for sample, _ in islice(usable, count)), np.int64)
 
 
 def _useful_points(variable: Labelled, ratio: np.ndarray) -> int:
     """All of a narrow window, whose quiet samples cancel noise; of a wide one, the samples that leak."""
     traces, classes = len(variable.classes), len(variable.values)
-    leaking = np.count_nonzero(ratio > chance_level(traces, classes, len(ratio), false_alarm=0.5))
+    leaking = np.count_nonzero(ratio > variable.level(len(ratio), false_alarm=0.5))
     wanted = len(ratio) if len(ratio) <= 16 else leaking
     return int(max(1, min(wanted, _MOST_POINTS, (traces - classes) // _TRACES_PER_POINT)))
 
@@ -97,14 +94,19 @@ def _blind(samples: int, classes: int) -> Templates:
     )
 
 
-class TemplateEvidence(TraceEvidence):
+class TemplateMatching(Distinguisher):
     """A guess scores the log-likelihood of its predictions, summed over traces and leaks."""
 
     method, score_name = "Template attack", "log-likelihood"
-    cleans = False
 
-    def __init__(self, *arguments: Any, profiles: Mapping[Hashable, Profile]) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        reader: SampleReader,
+        count: int,
+        samples_per_cycle: float,
+        profiles: Mapping[Hashable, ValueTemplates],
+    ) -> None:
+        super().__init__(reader, count, samples_per_cycle)
         self._profiles = profiles
         #: For each part, the logarithm of its guesses' mean likelihood ratio against chance.
         self._support: dict[int, float] = {}
@@ -126,7 +128,7 @@ class TemplateEvidence(TraceEvidence):
         second, first = np.partition(ranking.scores, -2)[-2:]
         return int(min(self.count, 50 + self.count * _SETTLED_LEAD / max(first - second, 1e-6)))
 
-    def _rankings(self, parts: Sequence[Part]) -> list[Peaked]:
+    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
         rankings = []
         for part in parts:
             (gains,), sample = self._gains(part, [self.count]), self.samples_of(part.leaks[0].cycles).start
@@ -138,46 +140,41 @@ class TemplateEvidence(TraceEvidence):
             chance = len(gains) * float(np.exp(-max(first, 0))) if first > second else 1.0
             self._support[part.index] = float(first + np.log(np.exp(gains - first).mean()))
             scores, cycle = (gains - gains.mean()).astype(np.float32), int(sample / self.samples_per_cycle)
-            rankings.append(Peaked(scores, chance < SUSPICION, cycle, chance, sample))
+            rankings.append(Ranking(scores, chance < SUSPICION, cycle, chance, sample))
         return rankings
 
     def _gains(self, part: Part, counts: Sequence[int]) -> np.ndarray:
         """Counts × guesses: the log-likelihood above that of classes drawn by chance."""
-        total = np.zeros((len(counts), guesses_of(part.leaks[0])))
+        total = np.zeros((len(counts), part.leaks[0].guesses))
         for position, leak in enumerate(part.leaks):
             if (profile := self._profiles.get(key_of(part, position))) and self._covers(leak, profile):
                 projected = self._projected(leak, profile)
                 total += np.cumsum([_gain(leak, profile, projected, span) for span in spans(counts)], axis=0)
         return total
 
-    def _covers(self, leak: Leak, profile: Profile) -> bool:
+    def _covers(self, leak: Leak, profile: ValueTemplates) -> bool:
         return not profile.variable.stack or len(self.samples_of(leak.cycles)) >= len(profile.ratio)
 
-    def _projected(self, leak: Leak, profile: Profile) -> np.ndarray:
+    def _projected(self, leak: Leak, profile: ValueTemplates) -> np.ndarray:
         if not profile.variable.stack:
-            return profile.projected(self.reader, range(self.count))
+            return profile.project(self.reader, self.count)
         return profile.templates.project(
             self.reader.centred(self.count, self.samples_of(leak.cycles))[:, profile.points]
         )
 
 
-def _gain(leak: Leak, profile: Profile, projected: np.ndarray, span: range) -> np.ndarray:
-    predictions, templates, total = leak.predictions, profile.templates, np.zeros(guesses_of(leak))
-    for traces in cut([span], max(1, _LIKELIHOODS_AT_ONCE // len(templates.means))):
-        likelihoods = templates.of_projected(projected[traces.start : traces.stop])
+def _gain(leak: Leak, profile: ValueTemplates, projected: np.ndarray, span: range) -> np.ndarray:
+    predictions, templates, total = leak.predictions, profile.templates, np.zeros(leak.guesses)
+    for traces in cut_rows(span, max(1, _LIKELIHOODS_AT_ONCE // len(templates.means))):
+        likelihoods = templates.of_projected(projected[traces])
         highest = likelihoods.max(axis=1, keepdims=True)
         likelihoods -= highest + np.log(np.exp(likelihoods - highest) @ profile.shares)[:, None]
         table, first = predictions, traces.start
-        if (
-            isinstance(predictions, Lookup)
-            and len(traces) > (known := predictions.known[traces.start : traces.stop]).max()
-        ):
+        if isinstance(predictions, Lookup) and len(likelihoods) > (known := predictions.known[traces]).max():
             # Traces that share a known value share their predictions.
             likelihoods = np.stack([np.bincount(known, column) for column in likelihoods.T], axis=1)
             table, first = predictions.table, 0
-        for rows in cut([range(len(likelihoods))], rows_at_once(len(total))):
+        for rows in cut_rows(range(len(likelihoods)), rows_at_once(len(total))):
             predicted = predicted_rows(table, slice(first + rows.start, first + rows.stop))
-            total += guess_likelihoods(
-                likelihoods[rows.start : rows.stop], profile.variable.values, predicted
-            )
+            total += guess_likelihoods(likelihoods[rows], profile.variable.values, predicted)
     return total

@@ -1,0 +1,207 @@
+"""What every distinguisher does: it counts all that was tried, and tells ghost peaks from the key's."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from sidelab.analysis import cpa
+from sidelab.analysis.distinguishers.leaks import is_ghost, without_public
+from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking
+from sidelab.analysis.moments import PowerSums
+from sidelab.analysis.public_data import PublicFit
+from sidelab.analysis.significance import FALSE_ALARM
+
+_STRIP_SAMPLES = 1 << 14
+#: A peak is checked against public data in as many traces as make it this many standard errors high.
+_CHECKED_HEIGHT = 30
+
+
+class UnsuitedTracesError(ValueError):
+    """The traces are too few or too short for what is asked."""
+
+
+class BeyondTracesError(UnsuitedTracesError):
+    """An attack looks for a leak in cycles that were not captured."""
+
+
+class SampleReader(Protocol):
+    """Batches of traces × samples, each with the rows that it covers."""
+
+    samples: int
+
+    def batches(
+        self, rows: range, samples: range, most_rows: int = ...
+    ) -> Iterator[tuple[slice, np.ndarray]]: ...
+
+    def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]: ...
+
+    def columns(self, count: int, points: np.ndarray) -> np.ndarray: ...
+
+    def centred(self, count: int, samples: range) -> np.ndarray: ...
+
+
+class Distinguisher(ABC):
+    """`ranked` keeps each part's last ranking, for the scorer and the report."""
+
+    method: str
+    score_name: str
+    #: Whether the leakage of public data can be taken out of the predictions.
+    cleans = False
+
+    def __init__(self, reader: SampleReader, count: int, samples_per_cycle: float = 1) -> None:
+        self.reader, self.count, self.samples_per_cycle = reader, count, samples_per_cycle
+        self.cycles = int(reader.samples / samples_per_cycle)
+        self.ranked: dict[int, tuple[Part, Ranking]] = {}
+        #: The parts ranked again without the leakage of public data, and those that it still explains.
+        self.cleaned: set[int] = set()
+        self.ghosts: set[int] = set()
+        #: Those whose public bits leak with both signs.
+        self.keyed: set[int] = set()
+        #: The calls of `rank` so far.
+        self.stages = 0
+        self._times_ranked = Counter[int]()
+        #: For the cycles of each merged leak, the guesses of each part that was ranked on them.
+        self._fitted: dict[range | None, dict[int, int]] = defaultdict(dict)
+
+    def rank(self, parts: Sequence[Part]) -> list[Ranking]:
+        parts, rankings = list(parts), self._rankings(parts)
+        ghosts = self._ghost_peaks(parts, rankings, rivals=True)
+        if ghosts and self.cleans:
+            again = [replace(parts[at], leaks=list(map(without_public, parts[at].leaks))) for at in ghosts]
+            for at, part, ranking in zip(ghosts, again, self._rankings(again), strict=True):
+                parts[at], rankings[at] = part, ranking
+            self.cleaned |= {part.index for part in again}
+            self._times_ranked.update(part.index for part in again)
+            ghosts = [ghosts[at] for at in self._ghost_peaks(again, [rankings[at] for at in ghosts])]
+        self.ghosts = self.ghosts - {part.index for part in parts} | {parts[at].index for at in ghosts}
+        self.stages += 1
+        for part, ranking in zip(parts, rankings, strict=True):
+            self.ranked[part.index] = part, ranking
+            self._times_ranked[part.index] += 1
+            if part.leaks[0].merged:
+                self._fitted[part.leaks[0].cycles][part.index] = len(ranking.scores)
+        return rankings
+
+    def beyond_chance(self, index: int, false_alarm: float = FALSE_ALARM) -> bool:
+        """Whether a part's last ranking is significant, given all that the attack has tried.
+
+        Each earlier ranking was another chance, and so was each guess of a part fitted to the same value.
+        """
+        part, ranking = self.ranked[index]
+        together = self._fitted[part.leaks[0].cycles] if part.leaks[0].merged else {}
+        tries = [
+            self._times_ranked[index],
+            *(guesses for other, guesses in together.items() if other != index),
+        ]
+        allowed = math.log(false_alarm) - sum(map(math.log, tries))
+        return index not in self.ghosts and math.log(max(ranking.chance, 1e-300)) < allowed
+
+    def leads(self, index: int, false_alarm: float) -> bool:
+        """Whether the likelihood of a part's best guess leaves no more than that to all the others."""
+        likelihoods = np.sort(self.log_likelihoods(self.ranked[index][1]))
+        return bool(np.exp(likelihoods[:-1] - likelihoods[-1]).sum() < false_alarm)
+
+    @abstractmethod
+    def joint_chance(self) -> float:
+        """The p-value of all parts' best guesses together."""
+
+    @abstractmethod
+    def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
+        """For each part, counts × guesses: what the first traces alone would have given."""
+
+    @abstractmethod
+    def log_likelihoods(self, ranking: Ranking) -> np.ndarray: ...
+
+    @abstractmethod
+    def settled_by(self, ranking: Ranking) -> int:
+        """Traces by which chance can hardly change the best guess any more."""
+
+    @abstractmethod
+    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]: ...
+
+    def correlate(self, known: np.ndarray, cycles: range | None = None) -> np.ndarray:
+        return self._by_cycle(
+            self.correlations(np.asarray(known)[:, None], self.samples_of(cycles))[0], cycles
+        )
+
+    def mean(self, cycles: range | None = None) -> np.ndarray:
+        samples = self.samples_of(cycles)
+        sums = PowerSums(len(samples))
+        for _, traces in self.reader.batches(range(self.count), samples):
+            sums.update(traces)
+        return self._by_cycle(sums.mean(), cycles)
+
+    def samples_of(self, cycles: range | None) -> range:
+        if cycles is None:
+            return range(self.reader.samples)
+        start, stop = (
+            int(cycles.start * self.samples_per_cycle),
+            int(np.ceil(cycles.stop * self.samples_per_cycle)),
+        )
+        samples = range(max(start, 0), min(stop, self.reader.samples))
+        if not samples:
+            raise BeyondTracesError(
+                f"the attack needs cycles {cycles.start}:{cycles.stop}, but the traces hold {self.cycles}"
+            )
+        return samples
+
+    def places_of(self, leak: Leak) -> int:
+        """How many chances noise has to fit a prediction."""
+        return 1 if leak.merged else len(self.samples_of(leak.cycles))
+
+    def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
+        """A few guesses' correlations against time, in as many traces as they have predictions."""
+        strips = []
+        for start in range(0, len(samples), _STRIP_SAMPLES):
+            strip = samples[start : start + _STRIP_SAMPLES]
+            sums = cpa.Cpa(predictions.shape[1], len(strip))
+            for rows, traces in self.reader.batches(range(len(predictions)), strip):
+                sums.update(traces, predictions[rows])
+            strips.append(sums.correlation())
+        return np.hstack(strips)
+
+    def _ghost_peaks(
+        self, parts: Sequence[Part], rankings: Sequence[Ranking], rivals: bool = False
+    ) -> list[int]:
+        """The positions of those parts whose best guess, or its rival, owes its peak to public data."""
+        peaks = []
+        for at, (part, ranking) in enumerate(zip(parts, rankings, strict=True)):
+            if part.leaks[0].public is not None and ranking.chance < 1:
+                count = min(
+                    self.count, 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2)
+                )
+                peaks.append((at, ranking.best, ranking.sample, count, ranking.significant))
+                if rivals and ranking.rival:
+                    peaks.append((at, *ranking.rival, count, False))
+        if not peaks:
+            return []
+        _, _, samples, counts, _ = zip(*peaks, strict=True)
+        points = np.unique(samples)
+        columns = dict(zip(points.tolist(), self.reader.columns(max(counts), points).T, strict=True))
+        ghosts = set()
+        for at, guess, sample, count, high in peaks:
+            leak, values = parts[at].leaks[0], columns[sample][:count].astype(np.float64)
+            if leak.public is not None and is_ghost(leak, guess, values, high):
+                ghosts.add(at)
+                if PublicFit(leak.public[:count]).has_both_signs(values - values.mean()):
+                    self.keyed.add(parts[at].index)
+        return sorted(ghosts)
+
+    def _by_cycle(self, values: np.ndarray, cycles: range | None) -> np.ndarray:
+        """Of each cycle's samples, the one of the largest magnitude; 0 for cycles outside the traces."""
+        wanted, start = np.array(cycles or range(self.cycles)), self.samples_of(cycles).start
+        columns = (wanted[:, None] * self.samples_per_cycle).astype(int) - start
+        columns = columns + np.arange(max(1, int(self.samples_per_cycle)))
+        inside = np.where((columns >= 0) & (columns < len(values)), values.take(columns, mode="clip"), 0)
+        return inside[np.arange(len(inside)), np.abs(inside).argmax(axis=1)]
+
+
+def spans(counts: Sequence[int]) -> Iterator[range]:
+    """The traces that each of the rising counts adds."""
+    return (range(*pair) for pair in pairwise([0, *counts]))
