@@ -1,11 +1,8 @@
-"""Mends a few wrong guesses, from the fact that some linear function of the right ones is small."""
+"""Corrects a few wrong subkeys, from the fact that some linear function of the right ones is small."""
 
 from typing import NamedTuple
 
 import numpy as np
-
-from sidelab.gateware.ntt.ring import Ring
-from sidelab.targets.lattice import transform
 
 _DOUBTFUL, _KEPT = 48, 1 << 15
 #: Wrong guesses make this many numbers small by chance less than once in 10^13 times.
@@ -20,13 +17,7 @@ class Smallness(NamedTuple):
     q: int
     bound: int
 
-    @classmethod
-    def of_inverse(cls, ring: Ring, bound: int) -> "Smallness":
-        """For one part of the transform of a small polynomial."""
-        units = np.eye(ring.n, dtype=np.int64)[:: ring.parts]
-        return cls(transform.inverse(ring, units)[:, :: ring.parts][:, :CHECKED], 0, ring.q, bound)
-
-    def repaired(self, candidates: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, int]:
+    def correct(self, candidates: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, int]:
         """One candidate for each unknown, and how many combinations were tried.
 
         Both arrays are unknown × candidate, with the best guess first at no cost. It tries the cheapest
@@ -51,4 +42,4 @@ class Smallness(NamedTuple):
         return chosen, tried
 
     def _holds(self, totals: np.ndarray) -> np.ndarray:
-        return (np.abs(transform.centred(totals, self.q)) <= self.bound).all(axis=1)
+        return ((totals + self.bound) % self.q <= 2 * self.bound).all(axis=1)

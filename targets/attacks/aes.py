@@ -14,11 +14,11 @@ from sidelab.targets.predictions import Lookup, hamming_weight
 from sidelab.targets.target import Operation
 
 MODELS = {
-    "aes-sbox": "weight of the first round's S-box output",
-    "aes-sbox-distance": "distance between the first round's S-box input and output",
+    "aes-sbox": "Hamming weight of the first round's S-box output",
+    "aes-sbox-distance": "Hamming distance between the first round's S-box input and output",
     "aes-sbox-value": "value of the first round's S-box output, for templates and SNR",
-    "aes-last-round": "weight of the last round's S-box input",
-    "aes-last-round-distance": "distance between the last round's input and the ciphertext in one register",
+    "aes-last-round": "Hamming weight of the last round's S-box input",
+    "aes-last-round-distance": "Hamming distance between the last round's input and the ciphertext",
 }
 #: Those that suit a correlation, in the order in which they are tried.
 CORRELATED_MODELS = "aes-sbox", "aes-last-round-distance", "aes-last-round", "aes-sbox-distance"

@@ -40,7 +40,7 @@ class SafeError(ScalarAttack, FaultAttack):
         ]
         candidates = [
             Fault(
-                start + self._strikes[0],
+                start + self._injection_cycles[0],
                 storage.name,
                 storage.bits[len(storage.bits) // 2],
                 phase=self.loop.phase,
@@ -60,8 +60,8 @@ class SafeError(ScalarAttack, FaultAttack):
 
     def exploit(self, victim: Device, faults: Sequence[Fault], rng: np.random.Generator) -> Values | None:
         """An alarm or a refusal tells as much as a wrong result."""
-        strikes = [self._moved(faults[0], place) for place in range(self.loop.length)]
-        clean, *responses = victim.run([None, *strikes], self._generator())
+        each = [self._moved(faults[0], place) for place in range(self.loop.length)]
+        clean, *responses = victim.run([None, *each], self._generator())
         seen = int("".join("01"[_differs(response, clean)] for response in responses), 2)
         # The first 1 gives P itself and discards its sum too, so it is somewhere above those that showed.
         candidates = (seen | 1 << place for place in range(seen.bit_length(), self.loop.length))
@@ -74,10 +74,12 @@ class SafeError(ScalarAttack, FaultAttack):
         return dict(zip(self.loop.coordinates, self.loop.group.generator, strict=True))
 
     def _moved(self, fault: Fault, iteration: int) -> Fault:
-        return replace(fault, cycle=fault.cycle - self._strikes[0] + self._strikes[iteration])
+        return replace(
+            fault, cycle=fault.cycle - self._injection_cycles[0] + self._injection_cycles[iteration]
+        )
 
     @cached_property
-    def _strikes(self) -> list[int]:
+    def _injection_cycles(self) -> list[int]:
         """For each iteration, the middle of the first product of its addition, or of a ladder's step."""
         model, rehearsal = self.target.model, self._timing()
         sums = (model.add, model.ladder and model.ladder.step)

@@ -77,7 +77,7 @@ class DecodingAttack(SimpleAttack):
             log_odds.append(ones - zeros)
             fits.extend(chosen.spell(ones - zeros, patterns))
         costs = np.max(fits, axis=1, keepdims=True) - fits
-        small, tried = self._small_noise(known["ek"]).repaired(self.values[np.argsort(costs)], np.sort(costs))
+        small, tried = self._small_noise(known["ek"]).correct(self.values[np.argsort(costs)], np.sort(costs))
         key = self.target.secret_key(transform.forward(RING, small.reshape(-1, N)), known["ek"])
         return Readout(np.ravel(log_odds), key, tried)
 

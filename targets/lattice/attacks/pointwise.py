@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sidelab.analysis.key_correction import Smallness
+from sidelab.analysis.key_correction import CHECKED, Smallness
 from sidelab.analysis.regression import fit_steady_weights
+from sidelab.gateware.ntt.ring import Ring
 from sidelab.targets.attacks import CorrelationAttack, Evidence, Leak, Part, Phases, Ranking
 from sidelab.targets.attacks.timing import commits_in_phase, noiseless_traces
 from sidelab.targets.fields import Values
+from sidelab.targets.lattice import transform
 from sidelab.targets.lattice.protections import MASK
 from sidelab.targets.predictions import Lookup, Product, hamming_weight
 
@@ -53,6 +55,12 @@ class DryRun(NamedTuple):
     mean: np.ndarray
     #: By polynomial and part, for each model: how much each cycle of _SPAN counts.
     weights: dict[tuple[int, int], list[np.ndarray]]
+
+
+def smallness_of_inverse(ring: Ring, bound: int) -> Smallness:
+    """For one part of the transform of a small polynomial."""
+    units = np.eye(ring.n, dtype=np.int64)[:: ring.parts]
+    return Smallness(transform.inverse(ring, units)[:, :: ring.parts][:, :CHECKED], 0, ring.q, bound)
 
 
 class ProductAttack(CorrelationAttack):
@@ -130,7 +138,7 @@ class ProductAttack(CorrelationAttack):
                 return None
             if (index + 1) % ring.n == 0:
                 for part in range(ring.parts):
-                    secret[step.polynomial, :, part] = self._repaired(
+                    secret[step.polynomial, :, part] = self._correct(
                         [rankings[point, part] for point in range(ring.points)]
                     )
         if parts < self.parts:
@@ -145,7 +153,7 @@ class ProductAttack(CorrelationAttack):
         guesses = self._guesses(self.target.vector(victim[self.target.secret_name]))
         return [int(guesses[step[:3]]) for step in self.steps]
 
-    def _repaired(self, rankings: Sequence[Ranking]) -> np.ndarray:
+    def _correct(self, rankings: Sequence[Ranking]) -> np.ndarray:
         q = self.ring.q
         candidates = np.array([ranking.likeliest(_CANDIDATES) for ranking in rankings])
         fits = np.square([ranking.scores[row] for ranking, row in zip(rankings, candidates, strict=True)])
@@ -153,8 +161,8 @@ class ProductAttack(CorrelationAttack):
         # A coefficient of zero may flip nothing at all, and then no guess fits as the others' do.
         weak = fits[:, 0] < np.median(fits[:, 0]) / 2
         candidates[weak, 1], costs[weak, 1] = 0, 0
-        smallness = Smallness.of_inverse(self.ring, self.target.largest_noise)
-        values, _ = smallness.repaired(candidates * pow(self.form, -1, q) % q, costs)
+        smallness = smallness_of_inverse(self.ring, self.target.largest_noise)
+        values, _ = smallness.correct(candidates * pow(self.form, -1, q) % q, costs)
         return values * self.form % q
 
     def _guesses(self, vector: np.ndarray) -> np.ndarray:

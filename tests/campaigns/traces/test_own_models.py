@@ -1,6 +1,7 @@
 """`model=` as a function or an attack object."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import sidelab as sl
 from sidelab.analysis.models import HammingDistance, HammingWeight, hamming_weight
 from sidelab.targets.attacks.aes import SBOX, AesAttack, encrypted, last_round_keys
-from support.paths import EXAMPLES
+from support.paths import EXAMPLES, ROOT
 
 KEY = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
 INVERSE = np.argsort(SBOX)
@@ -136,3 +137,24 @@ def test_a_repeated_plaintext_counts_once(rng, model, repeats):
     if not few:
         both = np.hstack([later, leaking(rng, SBOX[plaintext ^ KEY])])
         assert [peak.sample for peak in sl.snr(both, data=data, model=model).peaks] == list(range(16, 32))
+
+
+def test_the_examples_of_the_manual_work(rng):
+    plaintext = texts(rng)[0]
+    np.save("plaintexts.npy", plaintext)
+    np.save("traces.npy", leaking(rng, SBOX[plaintext ^ KEY]))
+    names, page = {}, (ROOT / "docs/writing-attacks.md").read_text(encoding="utf-8")
+    for block in re.findall(r"(?s)```python\n(.*?)```", page):
+        exec(block, names)
+    assert names["result"].key == KEY.tobytes().hex()
+
+    attack, text = names["ProductAttack"](), rng.integers(3329, size=(300, 4))
+    attack.phase, attack.parts, key = None, 4, rng.integers(1, 3329, size=4)
+    traces = np.repeat(leaking(rng, text * key % 3329), 20, axis=1) + rng.normal(size=(300, 80))
+    public = np.frombuffer(attack.victim(rng, {"key": key})["public_key"], np.uint8)
+    result = sl.cpa(traces, data={"text": text, "public_key": np.tile(public, (300, 1))}, model=attack)
+    assert (result.key, result.verified) == (key.tolist(), True)
+
+    (contrast,), fixed = names["contrasts"](None, None), {"key": bytes(64), "text": b"text"}
+    drawn = contrast.inputs(rng, fixed, names["RANDOM"])
+    assert drawn["key"] != fixed["key"] and drawn["key"][32:] == bytes(32)

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from sidelab.analysis.key_correction import Smallness
 from sidelab.analysis.spa.clusters import split
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults.attack import fault_attack
@@ -14,6 +13,7 @@ from sidelab.gateware.ntt.ring import Ring
 from sidelab.lab.power.simulated_bench import SimulatedBench
 from sidelab.targets.lattice import transform
 from sidelab.targets.lattice.attacks import chosen
+from sidelab.targets.lattice.attacks.pointwise import smallness_of_inverse
 from sidelab.targets.lattice.mlkem import MlKemTarget
 
 SLOW = pytest.mark.slow
@@ -47,11 +47,11 @@ def test_a_few_wrong_guesses_are_mended_and_nonsense_is_left_alone(rng, ring):
     right = transform.forward(ring, rng.integers(-2, 3, size=ring.n))[:: ring.parts]
     nonsense = rng.integers(ring.q, size=(ring.points, 4))
     costs = np.sort(rng.uniform(1, 2, size=nonsense.shape)) * (np.arange(4) > 0)
-    assert np.array_equal(Smallness.of_inverse(ring, 2).repaired(nonsense, costs)[0], nonsense[:, 0])
+    assert np.array_equal(smallness_of_inverse(ring, 2).correct(nonsense, costs)[0], nonsense[:, 0])
     candidates, wrong = nonsense.copy(), rng.choice(ring.points, 5, replace=False)
     candidates[np.arange(ring.points), 2 * np.isin(np.arange(ring.points), wrong)] = right
     costs[wrong] /= 4
-    assert np.array_equal(Smallness.of_inverse(ring, 2).repaired(candidates, costs)[0], right)
+    assert np.array_equal(smallness_of_inverse(ring, 2).correct(candidates, costs)[0], right)
 
 
 @pytest.mark.parametrize("protection", ["mask", "shuffle"])
