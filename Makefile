@@ -35,7 +35,7 @@ lint: $(VENV)/.installed
 types: $(VENV)/.installed
 	mkdir -p build/types/sidelab
 	for folder in $(FOLDERS); do ln -sfn $(CURDIR)/$$folder build/types/sidelab/$$folder; done
-	ln -sfn $(CURDIR)/campaigns/api/__init__.py build/types/sidelab/__init__.py
+	ln -sfn $(CURDIR)/campaigns/api/*.py build/types/sidelab/
 	cd build/types && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml -p sidelab
 
 $(VENV)/.installed: pyproject.toml setup.py

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
-from sidelab.analysis._kernels.compiling import compiled
+from sidelab._jit import compiled
 
 #: A place that fewer executions of a group reach is not tested.
 MIN_GROUP = 32

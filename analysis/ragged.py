@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from sidelab.analysis._kernels.compiling import compiled
+from sidelab._jit import compiled
 from sidelab.analysis.accumulator import Accumulator
 from sidelab.analysis.moments import PowerSums
 from sidelab.analysis.permutation_test import MIN_GROUP

@@ -21,6 +21,7 @@ from sidelab.gateware.ntt.core import NttCore
 from sidelab.gateware.ntt.ring import Ring
 from sidelab.gateware.ntt.sequencer import Opcode
 from sidelab.lab.chipwhisperer.toolchains import synthesize_for
+from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.sim.loaded import loaded
 from sidelab.targets.lattice import transform
@@ -103,7 +104,7 @@ def simulator_seconds(name, settings, length):
     """One pass of the toggle-counting kernel on real inputs, and nothing else."""
     experiment = Experiment.plan(name, {"settings": settings, "seed": 1})
     design, lanes = experiment.target.design, widest_lanes()
-    simulation = loaded(design).booted(lanes, counting=True)
+    simulation = loaded(design).booted(lanes, DEFAULT_POWER)
     design.driver.start(simulation, [experiment.execution(i, experiment.values(i)) for i in range(lanes)])
     start = time.process_time()
     for _ in range(0, length, 256):

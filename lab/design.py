@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from sidelab.lab.batches import Executions
     from sidelab.lab.sim.simulation import Simulation
 
+#: An instance of this name drives the device under test, and is no part of it.
+HARNESS = "sidelab_harness"
+
 
 @dataclass(frozen=True)
 class Reset:

@@ -16,7 +16,8 @@ from sidelab.lab.design import Bitstream, Design
 from sidelab.lab.errors import UsageError
 from sidelab.lab.support.cache import digest
 from sidelab.targets.attacks.aes import encrypted
-from sidelab.targets.boards.device import TargetDevice, board_named
+from sidelab.targets.boards import board_named
+from sidelab.targets.boards.device import TargetDevice
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.own.base import DescribedTarget
 from sidelab.targets.own.toml_tables import IDENTIFIER, Section

@@ -9,12 +9,7 @@ import numpy as np
 from numba import uint32
 from numba.extending import intrinsic
 
-from sidelab.lab.support.jit import compiled
-
-
-@intrinsic
-def weight(typing_context: Any, value: Any) -> Any:
-    return uint32(uint32), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+from sidelab._jit import compiled, popcount
 
 
 @intrinsic
@@ -50,7 +45,7 @@ def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, f
         for index in range(len(guesses)):
             value = _almost_reduced(guesses[index], factor, scaled, modulus)
             value = _lowered(uint32(_lowered(value, modulus) + offset), modulus)
-            flips[trace, index] = weight(uint32(value ^ before))
+            flips[trace, index] = popcount(uint32(value ^ before))
 
 
 @compiled()
@@ -59,4 +54,4 @@ def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray,
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
         for index in range(len(guesses)):
-            flips[trace, index] = weight(uint32((guesses[index] * factor + offset) ^ before))
+            flips[trace, index] = popcount(uint32((guesses[index] * factor + offset) ^ before))

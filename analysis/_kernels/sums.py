@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from sidelab.analysis._kernels.compiling import compiled
+from sidelab._jit import compiled
 
 #: Class sums are kept in blocks of this many samples, whose running totals fit in registers.
 BLOCK = 64

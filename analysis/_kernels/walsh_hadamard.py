@@ -6,7 +6,7 @@ It takes 2 × 8 additions for each of 256 guesses where a matrix product takes 2
 import numpy as np
 from numba import uint64
 
-from sidelab.analysis._kernels.compiling import compiled
+from sidelab._jit import compiled
 from sidelab.analysis._kernels.sums import BLOCK
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidelab.analysis._kernels.compiling import compiled
+from sidelab._jit import compiled
 
 _BOTH, _REFERENCE_ONLY, _TRACE_ONLY = 0, 1, 2
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from sidelab.analysis._kernels.compiling import compiled
+from sidelab._jit import compiled
 
 _NEVER = -1e30
 #: A path that is this many nats behind another adds nothing to their sum.

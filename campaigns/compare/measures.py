@@ -10,6 +10,7 @@ from sidelab.campaigns.core.energy import energy_nj
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.storing import require_ok
 from sidelab.gateware.memory_map import RAM_BASE
+from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.support.elf import symbol_address
@@ -53,7 +54,7 @@ def _random_bits(experiment: Experiment) -> int | None:
         with suppress(KeyError):  # The linker drops a counter that nothing uses.
             addresses.append((symbol_address(design.elf, name) - RAM_BASE) // 4)
     lanes = lanes_for(1)
-    simulation = loaded(design).booted(lanes, True)
+    simulation = loaded(design).booted(lanes, DEFAULT_POWER)
     design.driver.start(simulation, [experiment.execution(0)] * lanes)
     simulation.run(experiment.operation.max_cycles, until=design.probes.done)
     return 32 * sum(int(simulation.read_memory(RAM, address, 1)[0, 0]) for address in addresses)

@@ -14,7 +14,7 @@ from sidelab.campaigns.core.energy import SUPPLY_V
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Link, Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.lab.power.model import FLOOR_MA
+from sidelab.lab.power.model import DEFAULT_POWER
 
 CSV = "compare.csv"
 #: The keys of `overhead`, with those of `cost`.
@@ -201,8 +201,9 @@ class CompareResult(Result):
             f"Energy is at {SUPPLY_V:g} V, code in bytes; LUTs have three inputs."
         )
         if not self.experiment.target.whole_chip:
+            floor = getattr(self.experiment.bench, "power", DEFAULT_POWER).floor_ma
             note += (
-                f" Current includes a whole chip's floor of {FLOOR_MA:g} mA, which dwarfs a small core's own."
+                f" Current includes a whole chip's floor of {floor:g} mA, which dwarfs a small core's own."
             )
         return Table("Cost", cells, columns, note)
 

@@ -274,7 +274,9 @@ def describe(stored: Mapping[str, Any]) -> list[tuple[str, object]]:
 
     def listed(settings: Mapping[str, Any]) -> str:
         return ", ".join(
-            f"{name}={value}" for name, value in settings.items() if name != "name" and value is not None
+            f"{name}={value}"
+            for name, value in settings.items()
+            if name != "name" and not isinstance(value, dict | None)
         )
 
     off = "" if stored["generator"] else " (random generator off)"

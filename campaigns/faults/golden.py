@@ -8,7 +8,7 @@ import numpy as np
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference
-from sidelab.lab.faults.machine import Machine, matches, state_nets
+from sidelab.lab.faults.machine import Machine, matches
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Operation
 
@@ -45,7 +45,7 @@ class GoldenRuns:
     def of(cls, machine: Machine, reference: Reference, lengths: np.ndarray) -> "GoldenRuns":
         netlist = machine.netlist
         outputs = [data for status, data in reference.replies if status is Status.OK]
-        moved = netlist.physical_nets() & set(np.delete(state_nets(netlist), reference.constant).tolist())
+        moved = netlist.physical_nets() & set(np.delete(netlist.state_nets(), reference.constant).tolist())
         registers = {flip_flop.register for flip_flop in netlist.flip_flops if flip_flop.q in moved}
         written = {memory.name for memory in netlist.memories if memory.writes}
         return cls(

@@ -69,11 +69,8 @@ def replay_fault(
         plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps, *evidence
     )
     if vcd is not None:
-        clears, toggles = (int(injection[mask][0]) << fault.bit for mask in ("clears", "toggles"))
-        lasting = bool(injection["lasting"][0])
-        strike = waveform.Strike(fault.cycle, fault.storage, fault.word, clears, toggles, lasting)
         shown = range(max(0, fault.cycle - _CYCLES_BEFORE), max(ends) - trigger + 1)
-        waveform.write_vcd(vcd, plan.experiment.target.design, execution, shown, strike)
+        waveform.write_vcd(vcd, plan.experiment.target.design, execution, shown, fault)
     if folder := options.get("folder"):
         return result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
     return result

@@ -29,7 +29,7 @@ def dormant_nets(netlist: Netlist, constants: Mapping[int, int]) -> list[int]:
         levels[net] = _level(gate.table, tuple(levels[source] for source in gate.inputs))
         for source in gate.inputs:
             users[source].append(position)
-    seen = {net for nets in netlist.wires.values() for net in nets}
+    seen = set(netlist.wire_nets())
     seen.update(net for memory in netlist.memories for net in memory.port_inputs())
     stored_in: dict[int, set[int]] = defaultdict(set)
     for flip_flop in netlist.flip_flops:
@@ -62,8 +62,11 @@ def _choices(level: int) -> tuple[int, ...]:
 
 @cache
 def _level(table: int, inputs: tuple[int, ...]) -> int:
-    outputs = {evaluate(table, list(values)) for values in product(*map(_choices, inputs))}
-    return outputs.pop() if len(outputs) == 1 else _VARIES
+    return _agreed({evaluate(table, list(values)) for values in product(*map(_choices, inputs))})
+
+
+def _agreed(levels: set[int]) -> int:
+    return levels.pop() if len(levels) == 1 else _VARIES
 
 
 @cache
@@ -81,7 +84,4 @@ def _faulty_level(table: int, inputs: tuple[tuple[int, int], ...]) -> int:
         (evaluate(table, [good for good, _ in case]), evaluate(table, [bad for _, bad in case]))
         for case in product(*pairs)
     }
-    if all(good == bad for good, bad in outputs):
-        return _SAME
-    wrong = {bad for _, bad in outputs}
-    return wrong.pop() if len(wrong) == 1 else _VARIES
+    return _SAME if all(good == bad for good, bad in outputs) else _agreed({bad for _, bad in outputs})

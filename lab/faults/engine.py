@@ -67,7 +67,7 @@ class Observations:
 
 class _Checkpoint(NamedTuple):
     cycle: int
-    leaders: States
+    golden_lanes: States
 
 
 class _Overdue(NamedTuple):
@@ -116,7 +116,7 @@ class _Batch:
         self.order = np.argsort(cycles, kind="stable")
         self.faults = injections[self.order]
         self.faults["cycle"] = cycles[self.order]
-        self.fates = np.zeros(len(injections), sweep.FATE)
+        self.outcomes = np.zeros(len(injections), sweep.OUTCOME)
         self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
         self.replies: dict[int, tuple[Status, bytes]] | None = {} if keep else None
         self.deadlines = (reference.ends * budget).astype(np.int64)
@@ -132,8 +132,8 @@ class _Batch:
         self.effects = np.asarray(machine.state_index(machine.at.effects))
         self.busy = self.simulated = 0
 
-        self.leaders = len(reference.executions)
-        self.of_lane = np.arange(machine.width) % self.leaders
+        self.golden_lanes = len(reference.executions)
+        self.of_lane = np.arange(machine.width) % self.golden_lanes
 
     def run(self) -> Observations:
         if len(self.faults):
@@ -141,9 +141,9 @@ class _Batch:
             first, last = self.faults["cycle"][[0, -1]].tolist()
             self.machine.simulation.run(first)
             self.simulated += first * self.machine.width
-            start = _Checkpoint(first, self.machine.save(range(self.leaders)))
+            start = _Checkpoint(first, self.machine.save(range(self.golden_lanes)))
             for follows in self._stages(first, last):
-                self.fates["end"][self.fates["end"] == sweep.SURVIVED] = sweep.WAITING
+                self.outcomes["end"][self.outcomes["end"] == sweep.SURVIVED] = sweep.WAITING
                 self._sweep_all(start, follows)
             for stop in range(len(self.stops)):
                 self._run_overdue(stop)
@@ -155,34 +155,37 @@ class _Batch:
         if self.horizon - first <= _SHORT_CYCLES:
             return [sweep.ALL]
         come_too_fast = count > max(last - first, machine.width)
-        leaders_in_step = len(machine.at.retired) > 0 and np.ptp(self.reference.ends) == 0
-        worth_parting = leaders_in_step and count > _PARTED_FAULTS * machine.width
-        return [*[sweep.YOUNG_ONLY] * come_too_fast, *[sweep.IN_STEP_ONLY] * bool(worth_parting), sweep.ALL]
+        golden_in_step = len(machine.at.retired) > 0 and np.ptp(self.reference.ends) == 0
+        worth_parting = golden_in_step and count > _PARTED_FAULTS * machine.width
+        wanted = {sweep.RECENT_ONLY: come_too_fast, sweep.IN_STEP_ONLY: worth_parting, sweep.ALL: True}
+        return [stage for stage in wanted if wanted[stage]]
 
     def _sweep_all(self, start: _Checkpoint, follows: int) -> None:
         """Each pass starts where the one before it ran out of lanes."""
         machine, following, checkpoint = self.machine, 0, start
         while following >= 0:
-            machine.load(checkpoint.leaders, self.of_lane)
-            run = self._new_pass(machine, checkpoint.cycle, following, self.leaders, no_mark())
+            machine.load(checkpoint.golden_lanes, self.of_lane)
+            run = self._new_pass(machine, checkpoint.cycle, following, self.golden_lanes, no_mark())
             clock = run.clock[0]
             clock["follows"], clock["horizon"] = follows, self.horizon
             while (event := self._advance(machine, run)) == sweep.FULL:
                 if (cycle := int(clock["cycle"])) != checkpoint.cycle:
-                    checkpoint = _Checkpoint(cycle, machine.save(range(self.leaders)))
+                    checkpoint = _Checkpoint(cycle, machine.save(range(self.golden_lanes)))
             following = int(clock["deferred"])
             if event == sweep.HORIZON:
                 self._set_aside(machine, run, 0)
 
-    def _new_pass(self, machine: Machine, cycle: int, following: int, leaders: int, mark: Mark) -> sweep.Pass:
+    def _new_pass(
+        self, machine: Machine, cycle: int, following: int, golden_lanes: int, mark: Mark
+    ) -> sweep.Pass:
         run = sweep.Pass(
             clock=np.zeros(1, sweep.CLOCK),
             lanes=np.zeros(machine.width, sweep.LANE),
             faults=self.faults,
-            fates=self.fates,
-            free=np.empty((leaders + 1, machine.width), np.int64),
-            heights=np.zeros(leaders + 1, np.int64),
-            young=np.empty(machine.width, np.int64),
+            outcomes=self.outcomes,
+            free=np.empty((golden_lanes + 1, machine.width), np.int64),
+            heights=np.zeros(golden_lanes + 1, np.int64),
+            recent=np.empty(machine.width, np.int64),
             busy=np.zeros(machine.at.plane_words, np.uint32),
             earlier=np.empty(machine.at.watchers - machine.at.state, np.uint32),
             ends=self.reference.ends,
@@ -219,7 +222,7 @@ class _Batch:
             machine.buffer, machine.at, run, lanes, wrong, *reference.last, self.effects, machine.compared
         )
         # A jump into the trap handler ends the same way as a trap.
-        self.fates["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
+        self.outcomes["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
         if self.replies is not None:
             self.replies.update(zip(faults.tolist(), replies, strict=True))
 
@@ -228,7 +231,7 @@ class _Batch:
         faults, states = run.lanes["fault"][lanes], machine.save(lanes)
         if len(faults) + sum(len(earlier.faults) for earlier in self.overdue[stop]) > self.machine.width:
             self._run_overdue(stop)
-        self.fates["end"][faults] = sweep.OVERDUE
+        self.outcomes["end"][faults] = sweep.OVERDUE
         self.overdue[stop].append(_Overdue(faults, states))
 
     def _run_overdue(self, stop: int) -> None:
@@ -271,34 +274,37 @@ class _Batch:
         endless = self._prover.prove(states, self.faults[faults], False)
         if self.stops[stop] in self._far_stops[::3]:
             endless |= self._prover.prove(states, self.faults[faults], True)
-        fates, hung = self.fates, faults[endless]
-        fates["end"][hung], fates["cycles"][hung] = sweep.HUNG, self.deadlines[self.faults["input"][hung]]
-        fates["alarmed"][hung] = states.bits[self.machine.state_index(self.machine.at.alarmed), endless]
+        outcomes, hung = self.outcomes, faults[endless]
+        outcomes["end"][hung], outcomes["cycles"][hung] = (
+            sweep.HUNG,
+            self.deadlines[self.faults["input"][hung]],
+        )
+        outcomes["alarmed"][hung] = states.bits[self.machine.state_index(self.machine.at.alarmed), endless]
         return _Overdue(faults[~endless], states.columns(~endless))
 
     def _observations(self) -> Observations:
         back = np.empty_like(self.order)
         back[self.order] = np.arange(len(back))
-        fates, inputs = self.fates[back], self.faults["input"][back]
+        outcomes, inputs = self.outcomes[back], self.faults["input"][back]
         replies = []
         if self.replies is not None:
             unfinished = {sweep.TRAPPED: (Status.TRAP, b""), **dict.fromkeys(_NO_RESULT, (Status.HANG, b""))}
             replies = [
                 unfinished.get(end) or self.replies.get(fault) or self.reference.replies[index]
-                for fault, end, index in zip(back.tolist(), fates["end"].tolist(), inputs, strict=True)
+                for fault, end, index in zip(back.tolist(), outcomes["end"].tolist(), inputs, strict=True)
             ]
         return Observations(
-            trapped=fates["end"] == sweep.TRAPPED,
-            hung=np.isin(fates["end"], _NO_RESULT),
-            unknown=fates["end"] == sweep.UNKNOWN,
-            late=~np.isin(fates["end"], _NO_RESULT) & (fates["cycles"] > self.deadlines[inputs]),
+            trapped=outcomes["end"] == sweep.TRAPPED,
+            hung=np.isin(outcomes["end"], _NO_RESULT),
+            unknown=outcomes["end"] == sweep.UNKNOWN,
+            late=~np.isin(outcomes["end"], _NO_RESULT) & (outcomes["cycles"] > self.deadlines[inputs]),
             wrong=self.wrong[back],
-            effects_differ=fates["effects_differ"],
-            state_differs=fates["state_differs"],
-            changed=fates["changed"],
-            detected=fates["alarmed"] | self.alarmed[back],
-            cycles=fates["cycles"] - self.reference.triggers[inputs],
-            addresses=fates["address"],
+            effects_differ=outcomes["effects_differ"],
+            state_differs=outcomes["state_differs"],
+            changed=outcomes["changed"],
+            detected=outcomes["alarmed"] | self.alarmed[back],
+            cycles=outcomes["cycles"] - self.reference.triggers[inputs],
+            addresses=outcomes["address"],
             replies=replies,
             busy=self.busy,
             simulated=self.simulated,

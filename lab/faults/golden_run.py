@@ -12,7 +12,7 @@ from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.lanes import Map, compiled, subroutine
-from sidelab.lab.faults.machine import Machine, States, narrowest, state_nets
+from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.traps import check_executions, trap_cause
@@ -63,7 +63,7 @@ def run_reference(
     follower = Follower(machine.design.probes, layout, machine.width, Window())
     recorded = np.array([plane for wire in follower.wires for plane in layout.wires[wire]]) * at.plane_words
     record = np.empty((_BLOCK, len(recorded), at.plane_words), np.uint32)
-    pairs = machine.buffer.view(np.uint64)
+    address, pairs = machine.simulation.kernel.address, machine.buffer.view(np.uint64)
     quiet = np.arange(at.state, at.watchers, at.plane_words) // 2
     quiet = quiet[(pairs[quiet] == 0) | (~pairs[quiet] == 0)]
     levels, ended = pairs[quiet], np.zeros(1, np.uint64)
@@ -77,16 +77,7 @@ def run_reference(
             raise SidelabError(f"without any fault, the operation gave no result within {limit:,} cycles")
         moved = np.zeros(len(quiet), np.uint64)
         arrays = recorded, record[: limit - follower.cycle], quiet, levels, moved, ended
-        done = _run(
-            machine.simulation.kernel.address,
-            machine.buffer,
-            pairs,
-            at,
-            *arrays,
-            ports,
-            last_uses,
-            follower.cycle,
-        )
+        done = _run(address, machine.buffer, pairs, at, *arrays, ports, last_uses, follower.cycle)
         quiet, levels = quiet[moved == 0], levels[moved == 0]
         if (triggers < 0).any():
             high = lane_bits(record[:done, 0])[:, lanes]
@@ -104,7 +95,7 @@ def run_reference(
             replies.update(zip(finished.tolist(), collected, strict=True))
     check_executions(machine.design, machine.simulation)
     if (triggers < 0).any():
-        raise SidelabError("the operation never raised its trigger, so there is no cycle to strike in")
+        raise SidelabError("the operation never raised its trigger, so there is no cycle to inject in")
     if last.bits[machine.state_index(at.alarmed)].any():
         raise SidelabError("without any fault, the design raised its alarm")
     phases, constant = follower.phases(), np.atleast_1d(machine.state_index(2 * quiet))
@@ -125,10 +116,8 @@ def run_reference(
 def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.ndarray]:
     """The ports to watch, and the last uses as they start: the words not followed are in use for ever."""
     at, collected = machine.at, machine.design.architecture.collected
-    ports, last_uses = (
-        at.ports[: None if wanted and collected is not None else 0],
-        np.full(len(at.rows), MAX_CYCLES, np.int32),
-    )
+    ports = at.ports[: None if wanted and collected is not None else 0]
+    last_uses = np.full(len(at.rows), MAX_CYCLES, np.int32)
     for memory in ports["memory"]:
         last_uses[at.starts[memory] : at.starts[memory + 1]] = -1
     for name, words in (collected or {}).items():
@@ -137,7 +126,7 @@ def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.nda
 
 
 def _dormant(machine: Machine, quiet: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    netlist, nets = machine.netlist, state_nets(machine.netlist)
+    netlist, nets = machine.netlist, machine.netlist.state_nets()
     constants = {nets[index]: int(level != 0) for index, level in zip(quiet, levels, strict=True)}
     # A difference that the last comparison would ignore must not count as one.
     return np.isin(nets, dormant_nets(netlist, constants)) & np.isin(np.arange(len(nets)), machine.compared)

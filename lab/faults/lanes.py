@@ -1,4 +1,4 @@
-"""Compiled operations on single lanes: strike one, compare it with another, copy it.
+"""Compiled operations on single lanes: inject into one, compare it with another, copy it.
 
 Nothing here allocates, so Numba's reference counts are off: they would cost more than the work.
 """
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from sidelab.lab.support import jit
+from sidelab import _jit
 
-compiled = jit.compiled(_nrt=False)
+compiled = _jit.compiled(_nrt=False)
 #: For what only compiled code calls. Without an entry for Python it compiles in half the time.
 subroutine: Any = register_jitable(_nrt=False)
 
@@ -23,6 +23,17 @@ INJECTION = np.dtype(
     [(name, np.int32) for name in ("cycle", "input", "site", "word", "bit", "lasting")]
     + [("clears", np.uint32), ("toggles", np.uint32)]
 )
+
+
+class Sites(NamedTuple):
+    """Where the storage is in a simulation's buffer, as offsets in words."""
+
+    plane_words: int
+    row_words: int
+    #: A SITE for each register and memory. A register's `first` is an index in `planes`.
+    sites: np.ndarray
+    #: -1 for a bit that does not exist.
+    planes: np.ndarray
 
 
 class Map(NamedTuple):
@@ -45,7 +56,7 @@ class Map(NamedTuple):
     ports: np.ndarray
     #: Lists of planes that other entries point into; -1 for a bit that does not exist.
     planes: np.ndarray
-    #: The registers and wires of `probing`.
+    #: The registers and wires of `monitors`.
     effects: np.ndarray
     retired: np.ndarray
     wrote: np.ndarray
@@ -79,7 +90,7 @@ def memory_flag(memory: int) -> int:
 
 
 @compiled
-def strike(buffer: np.ndarray, at: Map, fault: Any, lane: int) -> int:
+def apply_fault(buffer: np.ndarray, at: Map | Sites, fault: Any, lane: int) -> int:
     """Applies an INJECTION. Returns the plane or row of a bit that it changed, or -1."""
     site, changed = at.sites[fault.site], -1
     clears, toggles, bit = np.int64(fault.clears), np.int64(fault.toggles), fault.bit
@@ -106,23 +117,14 @@ def differs_at(buffer: np.ndarray, at: Map, place: int, lane: int, other: int) -
 
 
 @subroutine
-def plane_difference(buffer: np.ndarray, at: Map, first: int, end: int, lane: int, other: int) -> int:
-    """The first plane from `first` to `end` in which the lanes differ, or -1."""
+def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int) -> int:
+    """A plane or row in which the design's state differs between the lanes, or -1."""
     shift, other_shift = np.uint32(lane // at.plane_words), np.uint32(other // at.plane_words)
     word, other_word = np.uint64(lane % at.plane_words), np.uint64(other % at.plane_words)
-    for plane in range(first, end, at.plane_words):
+    for plane in range(at.state, at.watchers, at.plane_words):
         here = np.uint64(plane)  # unsigned, or Numba would allow for a negative index
         if (buffer[here + word] >> shift ^ buffer[here + other_word] >> other_shift) & 1:
             return plane
-    return -1
-
-
-@subroutine
-def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int) -> int:
-    """A plane or row in which the design's state differs between the lanes, or -1."""
-    plane = plane_difference(buffer, at, at.state, at.watchers, lane, other)
-    if plane >= 0:
-        return plane
     for memory in range(len(at.starts) - 1):
         if memories & memory_flag(memory):
             for row in at.rows[at.starts[memory] : at.starts[memory + 1]]:

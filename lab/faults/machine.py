@@ -13,10 +13,10 @@ from sidelab.lab.faults import lanes, monitors
 from sidelab.lab.faults.models import Storage
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.sim.kernel import NARROW_LANES, compile_kernel, widest_lanes
-from sidelab.lab.sim.loaded import PerThread, loaded
+from sidelab.lab.sim.layout import Layout
+from sidelab.lab.sim.loaded import loaded
 
 _LONG_CYCLES = 50_000
-_recent: PerThread[int, "Machine"] = PerThread()
 
 
 class States(NamedTuple):
@@ -45,9 +45,8 @@ def all_storage(netlist: Netlist) -> list[Storage]:
     return [*(Storage(name, tuple(stored)) for name, stored in bits.items()), *memories]
 
 
-def state_nets(netlist: Netlist) -> list[int]:
-    """The net of each place in `States.bits`."""
-    return [*(net for nets in netlist.inputs.values() for net in nets), *(ff.q for ff in netlist.flip_flops)]
+def plane_offsets(layout: Layout, planes: Sequence[int]) -> np.ndarray:
+    return np.array([plane * layout.plane_words if plane >= 0 else -1 for plane in planes], np.int64)
 
 
 class Machine:
@@ -77,8 +76,8 @@ class Machine:
         """The places in `States.bits` and in `States.words` that can influence when an execution ends."""
         netlist = self.simulation.kernel.netlist
         reached = netlist.influencing(list(netlist.wires[monitors.ENDED]))
-        bits = np.flatnonzero([net in reached for net in state_nets(netlist)])
-        read = {m.name for m in netlist.memories if any(reached & {*p.data} for p in m.reads)}
+        bits = np.flatnonzero([net in reached for net in netlist.state_nets()])
+        read = {m.name for m in netlist.memories if m.is_read_by(reached)}
         counts = np.diff(self.at.starts)
         return bits, np.flatnonzero(np.repeat([name in read for name in self.first_rows], counts))
 
@@ -88,9 +87,6 @@ class Machine:
 
     def _map(self) -> lanes.Map:
         layout, words = self.layout, self.layout.plane_words
-
-        def offsets(planes: Sequence[int]) -> np.ndarray:
-            return np.array([plane * words if plane >= 0 else -1 for plane in planes], np.int64)
 
         planes: list[int] = []
         sites, ports, writing, rows, starts = [], [], [], [np.zeros(0, np.int64)], [0]
@@ -130,10 +126,10 @@ class Machine:
             sites=np.array(sites, lanes.SITE),
             write_ports=np.array(ports, lanes.PORT)[np.array(writing, bool)],
             ports=np.array(ports, lanes.PORT),
-            planes=offsets(planes),
-            effects=offsets(layout.registers.get(monitors.EFFECTS, [])),
-            retired=offsets(layout.registers.get(monitors.RETIRED, [])),
-            wrote=offsets(layout.registers.get(monitors.WROTE, [])),
+            planes=plane_offsets(layout, planes),
+            effects=plane_offsets(layout, layout.registers.get(monitors.EFFECTS, [])),
+            retired=plane_offsets(layout, layout.registers.get(monitors.RETIRED, [])),
+            wrote=plane_offsets(layout, layout.registers.get(monitors.WROTE, [])),
             alarmed=alarmed * words,
             trapped=layout.wires[monitors.TRAPPED][0] * words,
             ended=layout.wires[monitors.ENDED][0] * words,
@@ -160,13 +156,9 @@ class Machine:
 
 
 def machine_for(design: Design, width: int | None = None) -> Machine:
-    """A thread keeps the last design's machines between batches, in whatever state it left them."""
-    width, machines = width or widest_lanes(), _recent.kept
-    if any(machine.design is not design for machine in machines.values()):
-        machines.clear()
-    if width not in machines:
-        machines[width] = Machine(design, width)
-    return machines[width]
+    """The one that is kept between batches, in whatever state it was left."""
+    width = width or widest_lanes()
+    return loaded(design).keep((Machine, width), lambda: Machine(design, width))
 
 
 def narrowest(machine: Machine, lanes: int, cycles: int) -> Machine:

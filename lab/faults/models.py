@@ -1,4 +1,4 @@
-"""What a fault is: where it strikes, when, and what it does there."""
+"""What a fault is: where it is injected, when, and what it does there."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Storage(NamedTuple):
 
 @dataclass(frozen=True)
 class Fault:
-    """It strikes just before `cycle`, so that the logic of that cycle sees it."""
+    """It is injected just before `cycle`, so that the logic of that cycle sees it."""
 
     #: Counted from the trigger, or from the start of a visit to `phase`.
     cycle: int

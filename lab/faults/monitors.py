@@ -5,19 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import count
-from pathlib import Path
 
+from sidelab._cache import code_digest
 from sidelab.lab.design import Commit, Design
 from sidelab.lab.faults.merge_memories import Slice, joined
 from sidelab.lab.netlist.cells import AND, MUX, OR, XOR3, GateWriter
 from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Netlist, Origin
-from sidelab.lab.support.cache import digest, source_digest
+from sidelab.lab.support.cache import digest
 
 #: Wires: the execution has trapped; it has trapped or is done.
 TRAPPED, ENDED = "$trapped", "$ended"
 #: Registers: a signature of all commits so far; whether the alarm has been high; the address of the last
 #: instruction that retired; and whether a memory has been written, with one bit for each block.
 EFFECTS, ALARMED, RETIRED, WROTE = "$effects", "$alarmed", "$retired", "$wrote"
+_CODE = code_digest(__name__)
 _MIN_SIGNATURE_BITS = 64
 #: a ^ (b & c)
 _XOR_IF = 0b0110_1010
@@ -35,7 +36,7 @@ def probed(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]
     """
     probes, retirement = design.probes, design.architecture.retirement
     memories, slices = joined(netlist.memories, design.images)
-    key = digest(netlist.key, source_digest([Path(__file__)]), probes, retirement, slices)
+    key = digest(netlist.key, _CODE, probes, retirement, slices)
     copy = replace(
         netlist,
         gates=dict(netlist.gates),

@@ -12,7 +12,7 @@ import numpy as np
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.design import RepeatingDriver, Status
 from sidelab.lab.faults.golden_run import Reference
-from sidelab.lab.faults.lanes import Map, compiled, level, strike, wake
+from sidelab.lab.faults.lanes import Map, apply_fault, compiled, level, wake
 from sidelab.lab.faults.machine import Machine
 from sidelab.lab.faults.ternary import Prover
 from sidelab.lab.sim.codegen.stepping import run_cycle
@@ -37,16 +37,18 @@ def inject_before_next(
 def _run_both(
     machine: Machine, reference: Reference, injections: np.ndarray, pause: int, follow: int
 ) -> np.ndarray:
-    simulation, design, leaders = machine.simulation, machine.design, len(reference.executions)
+    simulation, design, golden_lanes = machine.simulation, machine.design, len(reference.executions)
     longest, faults = int(reference.ends.max()), injections.copy()
     faults["cycle"] += reference.triggers[faults["input"]]
-    lanes, of_lane = leaders + np.arange(len(faults)), np.arange(machine.width) % leaders
+    lanes, of_lane = golden_lanes + np.arange(len(faults)), np.arange(machine.width) % golden_lanes
     of_lane[lanes] = faults["input"]
 
     def run_first() -> None:
         for first in range(0, longest, _LONGEST_CALL):
             span = first, min(first + _LONGEST_CALL, longest)
-            _run_struck(simulation.kernel.address, machine.buffer, machine.at, faults, leaders, *span)
+            _run_with_faults(
+                simulation.kernel.address, machine.buffer, machine.at, faults, golden_lanes, *span
+            )
         simulation.run(pause)
 
     executions = Executions.of(reference.executions)[of_lane]
@@ -81,7 +83,7 @@ def _run_both(
 
 
 @compiled
-def _run_struck(
+def _run_with_faults(
     address: int, buffer: np.ndarray, at: Map, faults: np.ndarray, first_lane: int, first: int, end: int
 ) -> None:
     for cycle in range(first, end):
@@ -89,6 +91,6 @@ def _run_struck(
             fault, lane = faults[index], first_lane + index
             held = fault.lasting and fault.cycle < cycle and not level(buffer, at, at.ended, lane)
             if fault.cycle == cycle or held:
-                strike(buffer, at, fault, lane)
+                apply_fault(buffer, at, fault, lane)
                 wake(buffer, at)
         run_cycle(address, buffer)  # type: ignore[call-arg]

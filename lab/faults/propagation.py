@@ -1,4 +1,4 @@
-"""Follows one execution closely: the values of its signals, and where a fault makes it go astray."""
+"""Follows one execution closely: the values of its signals, and where a fault makes it diverge."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from sidelab.lab.faults.lanes import Map, compiled
 from sidelab.lab.faults.machine import Machine
 from sidelab.lab.faults.monitors import RETIRED
 from sidelab.lab.sim.codegen.stepping import run_cycle
-from sidelab.lab.sim.simulation import StorageBit, as_integers
+from sidelab.lab.sim.simulation import as_integers
 
 _BLOCK = 4096
 _GOOD, _FAULTY = 0, 1
 
 
 class Spread(NamedTuple):
-    """The first storage, other than the struck one, that held another value than without the fault."""
+    """The first storage, other than the one injected into, that held another value than without the fault."""
 
     cycle: int
     storage: str
@@ -59,8 +59,9 @@ def watch(machine: Machine, execution: Execution, name: str, cycles: range, word
         (memory, shift), storage = machine.slices[name], next(s for s in machine.storage if s.name == name)
         if word not in storage.words:
             raise UsageError(f"the memory {name} has no word {word}")
-        bits = (StorageBit(memory, shift + bit, word) for bit in storage.bits)
-        offsets, masks = np.array([simulation.locate(bit, 0) for bit in bits]).T
+        tables, shifts = np.divmod(shift + np.array(storage.bits), 32)
+        offsets = layout.table_offset(layout.memories[memory], tables) + word * layout.row_words
+        masks = 1 << shifts
     elif planes := layout.registers.get(name) or layout.wires.get(name):
         offsets, masks = np.maximum(planes, 0) * layout.plane_words, np.array(planes) >= 0
     else:
@@ -88,7 +89,7 @@ def diverge(machine: Machine, execution: Execution, fault: np.ndarray, ends: Seq
     """`fault` is one INJECTION, and `ends` has the cycles of the good and the faulty run."""
     commits, first = machine.design.probes.commits, int(fault["cycle"][0])
     _run_to(machine, execution, first)
-    lanes.strike(machine.buffer, machine.at, fault[0], _FAULTY)
+    lanes.apply_fault(machine.buffer, machine.at, fault[0], _FAULTY)
     machine.simulation.wake()
     spread, streams = None, [_Stream(machine, commit) for commit in commits]
     for cycle, record, found in _blocks(machine, fault, range(first, max(ends)), min(ends)):
@@ -113,12 +114,12 @@ def _blocks(
     """(first cycle, the recorded bits as (cycle, lane, bit), the spread if it is in this block)."""
     at, layout = machine.at, machine.layout
     offsets = np.array([plane for planes in _recorded(machine).values() for plane in planes], np.int64)
-    struck = machine.storage[int(fault["site"][0])].name
+    target = machine.storage[int(fault["site"][0])].name
     owners = {
         plane * at.plane_words: storage.name
         for storage in machine.storage
         for plane in layout.registers.get(storage.name, [])
-        if plane >= 0 and storage.name != struck
+        if plane >= 0 and storage.name != target
     }
     others, found = np.array(list(owners), np.int64), np.array([-1, -1, -1])
     for first in cycles[::_BLOCK]:
@@ -149,7 +150,7 @@ def _follow(
     """Notes in `found` the cycle, and the plane of `others` or the memory's site, that differs first."""
     for cycle in range(len(record)):
         run_cycle(address, buffer)  # type: ignore[call-arg]
-        if fault[0].lasting and lanes.strike(buffer, at, fault[0], _FAULTY) >= 0:
+        if fault[0].lasting and lanes.apply_fault(buffer, at, fault[0], _FAULTY) >= 0:
             lanes.wake(buffer, at)
         for index in range(len(offsets)):
             for lane in (_GOOD, _FAULTY):

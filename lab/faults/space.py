@@ -1,4 +1,4 @@
-"""Which bits and cycles a campaign strikes: scopes, and the fault that belongs to each number."""
+"""Which bits and cycles a campaign injects into: scopes, and the fault that belongs to each number."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +10,13 @@ from sidelab.lab.bench import Window
 from sidelab.lab.design import Design, Scope
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.golden_run import Reference
-from sidelab.lab.faults.lanes import INJECTION
-from sidelab.lab.faults.machine import Machine, all_storage, matches
+from sidelab.lab.faults.lanes import INJECTION, SITE, Sites, apply_fault
+from sidelab.lab.faults.machine import Machine, all_storage, matches, plane_offsets
 from sidelab.lab.faults.models import MODELS, WORD_BITS, Fault, Storage
 from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.simulation import Simulation
 
-_KINDS = {"": (True, True), "registers": (True, False), "memories": (False, True)}
+_KINDS = ("registers", "memories")
 
 
 def blocks_of(design: Design) -> dict[str, str]:
@@ -29,7 +30,7 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     netlist, blocks = loaded(design).netlist, blocks_of(design)
     physical = netlist.physical_nets()
     real = {ff.register for ff in netlist.flip_flops if ff.q in physical}
-    real |= {m.name for m in netlist.memories if any(physical.intersection(port.data) for port in m.reads)}
+    real |= {memory.name for memory in netlist.memories if memory.is_read_by(physical)}
     storage = [s for s in all_storage(netlist) if s.name in real and not matches(s.name, design.harness)]
     if not storage:
         raise UsageError("the design has no registers or memories, so there is no stored bit to flip")
@@ -42,11 +43,11 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     chosen: set[str] = set()
     for term in scope.split(","):
         name, _, kind = term.strip().partition(":")
-        if kind not in _KINDS:
-            raise unknown("kind of storage", kind, list(_KINDS)[1:])
+        if kind and kind not in _KINDS:
+            raise unknown("kind of storage", kind, _KINDS)
         part = named.get(name, Scope((name,)))
         if kind:
-            part = replace(part, registers=_KINDS[kind][0], memories=_KINDS[kind][1])
+            part = replace(part, registers=kind == "registers", memories=kind == "memories")
         listed = set(part.patterns)
         wild = [pattern for pattern in listed if pattern not in blocks]
         found = {
@@ -125,6 +126,19 @@ def injections_of(machine: Machine, faults: Sequence[Fault], inputs: Sequence[in
         clears, toggles, lasting = _masks(machine.design, fault.model, fault.width)
         rows.append((fault.cycle, index, sites[name], fault.word, fault.bit, lasting, clears, toggles))
     return np.array(rows, INJECTION)
+
+
+def inject_into(simulation: Simulation, design: Design, fault: Fault, lane: int) -> None:
+    """Applies a fault now, to a lane of any simulation of the design."""
+    layout, (clears, toggles, _) = simulation.layout, _masks(design, fault.model, fault.width)
+    planes = plane_offsets(layout, layout.registers.get(fault.storage, []))
+    site = -1, 0, 0, len(planes), 0
+    if place := layout.memories.get(fault.storage):
+        site = 0, place.offset, 0, place.width, layout.table_offset(place, 1) - place.offset
+    at = Sites(layout.plane_words, layout.row_words, np.array([site], SITE), planes)
+    injection = np.array([(0, 0, 0, fault.word, fault.bit, 0, clears, toggles)], INJECTION)
+    apply_fault(simulation.buffer, at, injection[0], lane)
+    simulation.wake()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """One pass through time, in which lanes take faults as they fall due and give them up when they die out.
 
-Lane `i` runs input `i` without a fault and is the *leader* of that input. Every free lane is an exact copy
-of some leader, so a fault needs no checkpoint, and a lane that has rejoined its leader is free as it is.
+Lane `i` runs input `i` without a fault, and is that input's golden lane. Every free lane is an exact copy of
+a golden one, so a fault needs no checkpoint, and a lane that has rejoined its golden lane is free as it is.
 All lanes are in the same cycle, where they mostly use the same rows of a memory and idle together.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 from sidelab.lab.faults.lanes import (
     ALL_MEMORIES,
     Map,
+    apply_fault,
     compiled,
     copy_lane,
     copy_planes,
@@ -21,8 +22,6 @@ from sidelab.lab.faults.lanes import (
     level,
     memory_flag,
     number,
-    plane_difference,
-    strike,
     subroutine,
     wake,
     written_apart,
@@ -32,27 +31,27 @@ from sidelab.lab.sim.codegen.stepping import run_cycle
 
 #: What has become of a fault. SURVIVED and OVERDUE wait for a later pass. HUNG is proved never to end, or
 #: overdue with the alarm raised. UNKNOWN was still running, without alarm, at its limit.
-WAITING, RUNNING, SURVIVED, OVERDUE, AS_LEADER, DONE, TRAPPED, HUNG, UNKNOWN = range(9)
+WAITING, RUNNING, SURVIVED, OVERDUE, AS_GOLDEN, DONE, TRAPPED, HUNG, UNKNOWN = range(9)
 #: Why `advance` returns: nothing is left; the first fault found no lane; lanes are done; the time is up.
 EMPTY, FULL, ANSWERED, HORIZON = range(4)
-#: Which faults a pass follows to their end: none, those that run their leader's instructions, or all.
-#: The others are left as SURVIVED.
-YOUNG_ONLY, IN_STEP_ONLY, ALL = range(3)
+#: How long a pass follows a fault: for _RECENT_CYCLES, until its lane runs other instructions than the golden
+#: lanes, or to its end. One that is given up is left as SURVIVED.
+RECENT_ONLY, IN_STEP_ONLY, ALL = range(3)
 NEVER = 1 << 62
 
-FATE = np.dtype(
+OUTCOME = np.dtype(
     [("end", np.uint8)]
     + [(name, np.bool_) for name in ("changed", "alarmed", "effects_differ", "state_differs")]
     + [("cycles", np.int32), ("address", np.uint32)],
     align=True,
 )
-LANE = np.dtype([(name, np.int64) for name in ("fault", "input", "struck", "due", "witness", "memories")])
-_CLOCK_FIELDS = "cycle next deferred busy young lasting free deadline marked horizon follows leaders worked"
+LANE = np.dtype([(name, np.int64) for name in ("fault", "input", "injected", "due", "witness", "memories")])
+_CLOCK_FIELDS = "cycle next deferred busy recent lasting free deadline marked horizon follows golden worked"
 CLOCK = np.dtype([(name, np.int64) for name in _CLOCK_FIELDS.split()])
 
 #: For so many cycles a lane's writes are watched, so that comparing it can leave out most memories.
-_YOUTH = 64
-_YOUNG_CHECKS = 8
+_RECENT_CYCLES = 64
+_RECENT_CHECKS = 8
 #: Loops of any length up to 8 come round in this many cycles.
 _LOOP_CYCLES = 840
 #: An overdue lane is checked for its alarm this often.
@@ -63,13 +62,14 @@ class Pass(NamedTuple):
     #: One CLOCK.
     clock: np.ndarray
     lanes: np.ndarray
-    #: INJECTIONs in the order of time, and the FATE of each.
+    #: INJECTIONs in the order of time, and the OUTCOME of each.
     faults: np.ndarray
-    fates: np.ndarray
-    #: A stack of free lanes for each leader and one of lanes that copy none, and their heights.
+    outcomes: np.ndarray
+    #: A stack of free lanes for each golden lane and one of lanes that copy none, and their heights.
     free: np.ndarray
     heights: np.ndarray
-    young: np.ndarray
+    #: The lanes whose fault is less than _RECENT_CYCLES old.
+    recent: np.ndarray
     #: The plane of lanes that have a fault.
     busy: np.ndarray
     #: The design's state when the clock was last `marked`.
@@ -88,14 +88,14 @@ class Pass(NamedTuple):
 
 @compiled
 def begin(run: Pass, cycle: int, following: int) -> None:
-    """Readies a pass in which each lane copies the leader whose number is its own modulo theirs."""
-    clock, leaders = run.clock[0], len(run.heights) - 1
-    clock.cycle, clock.next, clock.leaders, clock.follows = cycle, following, leaders, ALL
+    """Readies a pass in which each lane copies the golden lane whose number is its own modulo theirs."""
+    clock, golden_lanes = run.clock[0], len(run.heights) - 1
+    clock.cycle, clock.next, clock.golden, clock.follows = cycle, following, golden_lanes, ALL
     clock.deferred, clock.marked, clock.deadline, clock.horizon = -1, -1, NEVER, NEVER
     for index in range(len(run.lanes)):
         run.lanes[index].fault = -1
-        if 0 < leaders <= index:
-            _push(run, index % leaders, index)
+        if 0 < golden_lanes <= index:
+            _push(run, index % golden_lanes, index)
 
 
 @subroutine
@@ -111,12 +111,12 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
     while True:
         if clock.cycle >= clock.deadline:
             _end_hangs(buffer, at, run)
-        if clock.cycle % _YOUNG_CHECKS == 0:
-            _check_young(buffer, at, run)
+        if clock.cycle % _RECENT_CHECKS == 0:
+            _check_recent(buffer, at, run)
             if clock.follows == IN_STEP_ONLY:
-                _drop_strays(buffer, at, run)
-        if clock.cycle % _YOUTH == 0:
-            _check_old(buffer, at, run)
+                _drop_diverged(buffer, at, run)
+        if clock.cycle % _RECENT_CYCLES == 0:
+            _check_long_lived(buffer, at, run)
         if clock.cycle % _LOOP_CYCLES == 0 and clock.marked != clock.cycle:
             _end_loops(buffer, at, run)
         if not _inject(buffer, at, run):
@@ -130,7 +130,7 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
         clock.worked += clock.busy
         if clock.lasting:
             _hold(buffer, at, run)
-        for index in run.young[: clock.young]:
+        for index in run.recent[: clock.recent]:
             lane = run.lanes[index]
             lane.memories |= written_apart(buffer, at, index, lane.input)
         ended = 0
@@ -147,13 +147,13 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     """Starts the faults that are due. False when the first one has to wait for another pass."""
     clock = run.clock[0]
     while clock.next < len(run.faults):
-        fault, fate = run.faults[clock.next], run.fates[clock.next]
-        if fate.end == WAITING:
+        fault, outcome = run.faults[clock.next], run.outcomes[clock.next]
+        if outcome.end == WAITING:
             if fault.cycle > clock.cycle:
                 break
             if clock.free:
-                fate.address = number(buffer, at, at.retired, fault.input)
-                if not _settle_dormant(buffer, at, run, fault, fate):
+                outcome.address = number(buffer, at, at.retired, fault.input)
+                if not _settle_dormant(buffer, at, run, fault, outcome):
                     _start(buffer, at, run, _take_lane(buffer, at, run, fault.input))
             elif clock.deferred < 0:
                 clock.deferred = clock.next
@@ -163,7 +163,7 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
 
 
 @subroutine
-def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, fate: Any) -> bool:
+def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, outcome: Any) -> bool:
     """Says whether the fault is known to stay where it is, unseen, in which case it needs no lane."""
     site = at.sites[fault.site]
     if site.memory >= 0:
@@ -171,26 +171,26 @@ def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, fate: An
             return False
         if run.last_uses[at.starts[site.memory] + fault.word] >= fault.cycle:
             return False
-        fate.changed = True
+        outcome.changed = True
     else:
         plane = at.planes[site.first + fault.bit]
         if fault.lasting or fault.clears | fault.toggles != 1 or plane < 0:
             return False
         if not run.dormant[(plane - at.state) // at.plane_words]:
             return False
-        fate.changed = level(buffer, at, plane, fault.input) & fault.clears != fault.toggles
-    fate.end, fate.cycles, fate.state_differs = AS_LEADER, run.ends[fault.input], fate.changed
+        outcome.changed = level(buffer, at, plane, fault.input) & fault.clears != fault.toggles
+    outcome.end, outcome.cycles, outcome.state_differs = AS_GOLDEN, run.ends[fault.input], outcome.changed
     return True
 
 
 @subroutine
-def _take_lane(buffer: np.ndarray, at: Map, run: Pass, leader: int) -> int:
-    stack = leader if run.heights[leader] else np.argmax(run.heights)
+def _take_lane(buffer: np.ndarray, at: Map, run: Pass, golden: int) -> int:
+    stack = golden if run.heights[golden] else np.argmax(run.heights)
     run.heights[stack] -= 1
     run.clock[0].free -= 1
     index = run.free[stack, run.heights[stack]]
-    if stack != leader:
-        copy_lane(buffer, at, index, leader, ALL_MEMORIES)
+    if stack != golden:
+        copy_lane(buffer, at, index, golden, ALL_MEMORIES)
     return index
 
 
@@ -199,21 +199,21 @@ def _start(buffer: np.ndarray, at: Map, run: Pass, index: int) -> None:
     clock, lane = run.clock[0], run.lanes[index]
     fault, memory = run.faults[clock.next], at.sites[run.faults[clock.next].site].memory
     occupy(at, run, index, clock.next)
-    lane.witness = strike(buffer, at, fault, index)
-    run.fates[clock.next].changed = lane.witness >= 0
+    lane.witness = apply_fault(buffer, at, fault, index)
+    run.outcomes[clock.next].changed = lane.witness >= 0
     if not fault.lasting:
         lane.memories = memory_flag(memory) if memory >= 0 else 0
-        run.young[clock.young] = index
-        clock.young += 1
+        run.recent[clock.recent] = index
+        clock.recent += 1
     wake(buffer, at)
 
 
 @compiled
 def occupy(at: Map, run: Pass, index: int, fault_number: int) -> None:
     clock, lane, fault = run.clock[0], run.lanes[index], run.faults[fault_number]
-    lane.fault, lane.input, lane.struck = fault_number, fault.input, clock.cycle
+    lane.fault, lane.input, lane.injected = fault_number, fault.input, clock.cycle
     lane.due, lane.memories = NEVER, ALL_MEMORIES
-    run.fates[fault_number].end = RUNNING
+    run.outcomes[fault_number].end = RUNNING
     run.busy[index % at.plane_words] |= 1 << index // at.plane_words
     clock.busy += 1
     clock.lasting += fault.lasting
@@ -224,23 +224,23 @@ def occupy(at: Map, run: Pass, index: int, fault_number: int) -> None:
 def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> None:
     """Records how a fault ended, and frees its lane."""
     clock, lane = run.clock[0], run.lanes[index]
-    fate = run.fates[lane.fault]
-    fate.end, fate.alarmed = end, level(buffer, at, at.alarmed, index)
-    fate.cycles = run.ends[lane.input] if end == AS_LEADER else clock.cycle
+    outcome = run.outcomes[lane.fault]
+    outcome.end, outcome.alarmed = end, level(buffer, at, at.alarmed, index)
+    outcome.cycles = run.ends[lane.input] if end == AS_GOLDEN else clock.cycle
     if end == HUNG:
-        fate.cycles = run.deadlines[lane.input]
+        outcome.cycles = run.deadlines[lane.input]
     run.busy[index % at.plane_words] ^= 1 << index // at.plane_words
     clock.busy -= 1
     clock.lasting -= run.faults[lane.fault].lasting
     lane.fault, stack = -1, lane.input
-    for place in range(clock.young):
-        if run.young[place] == index:
-            clock.young -= 1
-            run.young[place] = run.young[clock.young]
+    for place in range(clock.recent):
+        if run.recent[place] == index:
+            clock.recent -= 1
+            run.recent[place] = run.recent[clock.recent]
             break
-    if end == AS_LEADER:
+    if end == AS_GOLDEN:
         copy_planes(buffer, at, at.watchers, index, lane.input)
-    elif end == DONE or not clock.leaders:
+    elif end == DONE or not clock.golden:
         stack = len(run.heights) - 1
     else:
         # Left to itself, the lane would keep blocks awake and scatter the memories' addresses.
@@ -250,7 +250,7 @@ def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> No
 
 @subroutine
 def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
-    """Frees the lane, and says so, if its whole state is its leader's again."""
+    """Frees the lane, and says so, if its whole state is its golden lane's again."""
     lane = run.lanes[index]
     if run.clock[0].cycle >= run.ends[lane.input]:
         return False
@@ -259,44 +259,42 @@ def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
     lane.witness = difference(buffer, at, index, lane.input, lane.memories)
     if lane.witness >= 0:
         return False
-    if len(at.effects):
-        fate = run.fates[lane.fault]
-        for plane in at.effects:
-            if plane_difference(buffer, at, plane, plane + 1, index, lane.input) >= 0:
-                fate.effects_differ = True
-                break
-    _release(buffer, at, run, index, AS_LEADER)
+    for plane in at.effects:
+        if differs_at(buffer, at, plane, index, lane.input):
+            run.outcomes[lane.fault].effects_differ = True
+            break
+    _release(buffer, at, run, index, AS_GOLDEN)
     return True
 
 
 @subroutine
-def _check_young(buffer: np.ndarray, at: Map, run: Pass) -> None:
+def _check_recent(buffer: np.ndarray, at: Map, run: Pass) -> None:
     clock = run.clock[0]
-    for place in range(clock.young - 1, -1, -1):
-        index = run.young[place]
+    for place in range(clock.recent - 1, -1, -1):
+        index = run.recent[place]
         lane = run.lanes[index]
-        age = clock.cycle - lane.struck
-        if age < _YOUNG_CHECKS // 2 or _check(buffer, at, run, index) or age < _YOUTH:
+        age = clock.cycle - lane.injected
+        if age < _RECENT_CHECKS // 2 or _check(buffer, at, run, index) or age < _RECENT_CYCLES:
             continue
-        if clock.follows != YOUNG_ONLY:
-            lane.due, lane.memories = clock.cycle + _YOUTH, ALL_MEMORIES
-            clock.young -= 1
-            run.young[place] = run.young[clock.young]
+        if clock.follows != RECENT_ONLY:
+            lane.due, lane.memories = clock.cycle + _RECENT_CYCLES, ALL_MEMORIES
+            clock.recent -= 1
+            run.recent[place] = run.recent[clock.recent]
         else:
             _release(buffer, at, run, index, SURVIVED)
 
 
 @subroutine
-def _check_old(buffer: np.ndarray, at: Map, run: Pass) -> None:
+def _check_long_lived(buffer: np.ndarray, at: Map, run: Pass) -> None:
     cycle = run.clock[0].cycle
     for index in range(len(run.lanes)):
         lane = run.lanes[index]
         if lane.fault >= 0 and lane.due <= cycle and not _check(buffer, at, run, index):
-            lane.due = cycle + (cycle - lane.struck) // 2
+            lane.due = cycle + (cycle - lane.injected) // 2
 
 
 @subroutine
-def _drop_strays(buffer: np.ndarray, at: Map, run: Pass) -> None:
+def _drop_diverged(buffer: np.ndarray, at: Map, run: Pass) -> None:
     """One lane that is elsewhere in the program scatters every memory's addresses, which halves the speed."""
     for word in range(at.plane_words):
         apart = 0
@@ -313,8 +311,12 @@ def _drop_strays(buffer: np.ndarray, at: Map, run: Pass) -> None:
 def _hold(buffer: np.ndarray, at: Map, run: Pass) -> None:
     for index in range(len(run.lanes)):
         fault = run.lanes[index].fault
-        if fault >= 0 and run.faults[fault].lasting and strike(buffer, at, run.faults[fault], index) >= 0:
-            run.fates[fault].changed = True
+        if (
+            fault >= 0
+            and run.faults[fault].lasting
+            and apply_fault(buffer, at, run.faults[fault], index) >= 0
+        ):
+            run.outcomes[fault].changed = True
             wake(buffer, at)
 
 
@@ -377,7 +379,7 @@ def _end_loops(buffer: np.ndarray, at: Map, run: Pass) -> None:
             buffer[plane + word] = 0
         for shift in range(32):
             index = shift * at.plane_words + word
-            if (run.busy[word] & ~moved) >> shift & 1 and run.lanes[index].struck < clock.marked:
+            if (run.busy[word] & ~moved) >> shift & 1 and run.lanes[index].injected < clock.marked:
                 _release(buffer, at, run, index, HUNG)
     clock.marked = clock.cycle
     wake(buffer, at)
@@ -398,9 +400,9 @@ def end_answered(
     """Frees the lanes that are done. Those with a right output are compared with the fault-free end."""
     for place, index in enumerate(answered):
         lane = run.lanes[index]
-        fate, bits, words = run.fates[lane.fault], last_bits[:, lane.input], last_words[:, lane.input]
+        outcome, bits, words = run.outcomes[lane.fault], last_bits[:, lane.input], last_words[:, lane.input]
         if not wrong[place]:
-            fate.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], effects)
-            if not fate.effects_differ:
-                fate.state_differs = differs_from_saved(buffer, at, index, bits, words, compared)
+            outcome.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], effects)
+            if not outcome.effects_differ:
+                outcome.state_differs = differs_from_saved(buffer, at, index, bits, words, compared)
         _release(buffer, at, run, index, DONE)

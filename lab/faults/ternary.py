@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sidelab._jit import compiled
 from sidelab.lab.faults import monitors
 from sidelab.lab.faults.lanes import subroutine
-from sidelab.lab.faults.machine import Machine, States, state_nets
+from sidelab.lab.faults.machine import Machine, States
 from sidelab.lab.faults.repeats import Relevant
-from sidelab.lab.netlist.graph import ONE, ZERO, depth_first
-from sidelab.lab.support import jit
+from sidelab.lab.netlist.graph import ONE, ZERO, evaluation_order
 
 #: A level is the set of a bit's possible values, so OR joins two.
 _LOW, _HIGH, _X = 1, 2, 3
@@ -28,7 +28,7 @@ _LONGEST_PERIOD = 256
 #: X climbs a counter by one bit in each round.
 _ROUNDS = 160
 #: `nets` is where its address starts in `Cone.port_nets`. Data follows, and then a write's enables.
-_PORT = np.dtype([(name, np.int64) for name in ("base", "first", "depth", "stride", "width", "nets", "bits")])
+_PORT = np.dtype([(name, np.int64) for name in ("base", "first", "depth", "width", "nets", "bits")])
 
 
 class Cone(NamedTuple):
@@ -59,11 +59,8 @@ class Cone(NamedTuple):
 @cache
 def _ternary_tables() -> tuple[np.ndarray, np.ndarray]:
     """By a gate's table, and a + 4b + 16c for its inputs' levels: its level, and the inputs that matter."""
-    (outputs, depends), tables, levels = (
-        np.zeros((2, 256, 64), np.uint8),
-        np.arange(256)[:, None],
-        np.arange(64),
-    )
+    outputs, depends = np.zeros((2, 256, 64), np.uint8)
+    tables, levels = np.arange(256)[:, None], np.arange(64)
     for a, b, c in product((0, 1), repeat=3):
         row, possible = a + 2 * b + 4 * c, levels >> a & levels >> 2 + b & levels >> 4 + c & 1
         outputs |= (possible << (tables >> row & 1)).astype(np.uint8)
@@ -79,7 +76,7 @@ class Prover:
     def __init__(self, machine: Machine) -> None:
         self.machine, netlist = machine, machine.simulation.kernel.netlist
         (bits, rows), (ended,) = machine.deciding, netlist.wires[monitors.ENDED]
-        kept = np.array(state_nets(netlist))[bits].tolist()
+        kept = np.array(netlist.state_nets())[bits].tolist()
         self._place = {net: place for place, net in enumerate([ZERO, ONE, *kept])}
         self._rows, self._memories = rows, len(self._place)
         stored = self._memories + 32 * len(rows)
@@ -88,20 +85,13 @@ class Prover:
         following = [next_of.get(net, net) for net in kept]
         memories = [memory for memory in netlist.memories if machine.first_rows[memory.name] in rows]
         roots = [ended, *following, *(net for memory in memories for net in memory.port_inputs())]
-        feeds, seen = netlist.combinational_inputs(), set[int]()
-        order = [net for root in roots for net in depth_first(root, feeds, seen)]
+        order = evaluation_order(netlist.combinational_inputs(), roots)
         others = dict.fromkeys([*order, *(net for m in memories for port in m.reads for net in port.data)])
         self._place.update((net, place) for place, net in enumerate(others, stored))
 
         reads, writes, port_nets, read_of = list[Any](), list[Any](), list[int](), dict[int, int]()
         for memory in memories:
-            shape = (
-                self._base(memory.name),
-                memory.first,
-                memory.depth,
-                self._stride(memory.name),
-                memory.width,
-            )
+            shape = self._base(memory.name), memory.first, memory.depth, memory.width
             for read in memory.reads:
                 read_of.update(dict.fromkeys(read.data, len(reads)))
                 reads.append((*shape, len(port_nets), len(read.address)))
@@ -136,9 +126,6 @@ class Prover:
     def _base(self, memory: str) -> int:
         return self._memories + 32 * int(np.searchsorted(self._rows, self.machine.first_rows[memory]))
 
-    def _stride(self, memory: str) -> int:
-        return self.machine.layout.memories[memory].depth
-
     def _held(self, fault: np.void) -> list[int]:
         """The places that a lasting fault keeps as they are."""
         machine, lowest = self.machine, int(fault["bit"])
@@ -151,7 +138,7 @@ class Prover:
         if machine.first_rows[name] not in self._rows:
             return []
         word = self._base(name) + 32 * int(fault["word"]) + shift
-        return [word + bit // 32 * 32 * self._stride(name) + bit % 32 for bit in bits]
+        return [word + bit // 32 * 32 * len(storage.words) + bit % 32 for bit in bits]
 
     def _all_held(self, faults: np.ndarray) -> np.ndarray:
         held = np.full((len(faults), 32 if faults["lasting"].any() else 0), ZERO)
@@ -170,7 +157,7 @@ class Prover:
         return relevant
 
 
-@jit.compiled()
+@compiled()
 def _prove_columns(
     cone: Cone, bits: np.ndarray, words: np.ndarray, held: np.ndarray, find_periods: bool
 ) -> np.ndarray:
@@ -186,7 +173,7 @@ def _prove_columns(
     return proved
 
 
-@jit.compiled()
+@compiled()
 def _narrow_columns(
     cone: Cone,
     bits: np.ndarray,
@@ -338,7 +325,7 @@ def _addressed(cone: Cone, port: Any, levels: np.ndarray) -> tuple[int, int]:
 
 @subroutine
 def _cell(port: Any, word: int, bit: int) -> int:
-    return port.base + 32 * (bit // 32 * port.stride + word) + bit % 32
+    return port.base + 32 * (bit // 32 * port.depth + word) + bit % 32
 
 
 @subroutine

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from sidelab._jit import compiled
 from sidelab.lab.design import Design
 from sidelab.lab.sim.transposing import transpose_bits
 from sidelab.lab.support.elf import code_words
-from sidelab.lab.support.jit import compiled
 
 #: Whether a branch was taken, or where a jump went; the register that addresses a load or a store; the
 #: result or the stored value; the bits that a result changes in its register. Each has 32 bits.

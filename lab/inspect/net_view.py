@@ -5,17 +5,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from sidelab.lab.design import Design
-from sidelab.lab.netlist.graph import HARNESS, ONE, ZERO, Netlist
+from sidelab.lab.design import HARNESS, Design
+from sidelab.lab.netlist.graph import ONE, ZERO, Netlist
 from sidelab.lab.netlist.simplify import toggling_alike
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
-from sidelab.lab.sim.loaded import PerThread, loaded
-from sidelab.lab.sim.observing import SHOWN
+from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
-
-#: The wire that holds `Watched.nets`.
-WIRE = SHOWN
-_recent: PerThread[int, "Watched"] = PerThread()
 
 
 class Signal(NamedTuple):
@@ -30,8 +25,8 @@ class Signal(NamedTuple):
 
 class Watched:
     def __init__(self, design: Design) -> None:
-        self.design, self.model = design, loaded(design)
-        netlist = self.model.netlist
+        self.design = design
+        self.netlist = netlist = loaded(design).netlist
         hardware = netlist.hardware
         physical = hardware.physical_nets()
         owners = _owners(hardware, physical, with_logic=design.circuit.as_written)
@@ -48,23 +43,20 @@ class Watched:
         self.valued = len(owners)
         evaluated = {ZERO, ONE, *hardware.combinational_inputs(), *(ff.q for ff in hardware.flip_flops)}
         shown = [net for nets in netlist.declared.values() for net in nets if net in evaluated]
+        #: Those in the wire SHOWN.
         self.nets = tuple(dict.fromkeys([*tested, *shown]))
 
     @cached_property
     def _simulation(self) -> Simulation:
-        return self.model.from_reset(compile_kernel(self.model.netlist, widest_lanes(), shown=self.nets))
+        return loaded(self.design).from_reset(compile_kernel(self.netlist, widest_lanes(), shown=self.nets))
 
     def booted(self) -> Simulation:
-        self._simulation.force([])
-        self.model.boot(self._simulation)
-        return self._simulation
+        return loaded(self.design).boot(self._simulation)
 
 
 def watched(design: Design) -> Watched:
     """The one that is kept between batches."""
-    if id(design) not in _recent.kept:
-        _recent.kept = {id(design): Watched(design)}
-    return _recent.kept[id(design)]
+    return loaded(design).keep(Watched, lambda: Watched(design))
 
 
 def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, Signal]:

@@ -1,23 +1,21 @@
 """Counts, for two groups of executions, how often each net toggles and how often it is high in each cycle."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import h5py
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from sidelab.lab.batches import Executions, Replies
+from sidelab._jit import compiled, popcount
+from sidelab.lab.batches import Executions
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Design, Status
 from sidelab.lab.inspect.instruction_leakage import KINDS, InstructionCounts
-from sidelab.lab.inspect.net_view import WIRE, watched
+from sidelab.lab.inspect.net_view import watched
+from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simulation import Simulation
-from sidelab.lab.sim.starting import start_executions
-from sidelab.lab.sim.traps import check_executions
-from sidelab.lab.sim.trigger_tracker import DONE, STOPPED, TRAPPED, Follower
-from sidelab.lab.support.jit import compiled
+from sidelab.lab.sim.starting import collect_replies, start_executions
+from sidelab.lab.sim.trigger_tracker import Follower
 
 #: Executions change their group after this many, so that a machine word holds those of one group.
 GROUP_RUN = 64
@@ -26,6 +24,7 @@ TABLE_RUN = 4 * GROUP_RUN
 #: The most executions that one table of an `Activity` can count.
 MAX_COUNTED = 1 << 16
 _BLOCK_BYTES = 1 << 20
+_STATUSES = np.array(list(Status), "S8")
 
 
 def groups_in_runs(batch: range) -> np.ndarray:
@@ -33,7 +32,7 @@ def groups_in_runs(batch: range) -> np.ndarray:
 
 
 class Table(NamedTuple):
-    """As `analysis.counted` takes it."""
+    """As `analysis.permutation_test` takes it."""
 
     present: np.ndarray
     hits: np.ndarray
@@ -158,11 +157,8 @@ class Activity:
         follower = self._follow(simulation, executions[rows], labels, max(guess, self.window.start))
         follower = follower or self._follow(self.watched.booted(), executions[rows], labels, 0)
         assert follower
-        lanes, statuses = (
-            follower.lanes,
-            self._statuses(simulation, follower, int(executions.output_bytes[0])),
-        )
-        check_executions(self.design, simulation)
+        replies = collect_replies(self.design, simulation, follower, int(executions.output_bytes[0]))
+        lanes, statuses = follower.lanes, (replies.statuses[:, None] == _STATUSES).argmax(axis=1)
         self._ended.append(np.array([labels, lanes["samples"], statuses, lanes["cycles"]])[:, labels >= 0])
 
     def counts(self, table: int = 0) -> Counts:
@@ -174,11 +170,8 @@ class Activity:
             np.bincount(2 * column[ours] + groups, minlength=2 * size).reshape(-1, 2)
             for column, size in ((lengths, longest + 1), (statuses, len(Status)))
         )
-        visits = (
-            np.zeros(0, np.int64),
-            np.zeros((0, 2), np.int64),
-            np.zeros((0, 2, 32 * len(KINDS)), np.uint16),
-        )
+        no_bits = np.zeros((0, 2, 32 * len(KINDS)), np.uint16)
+        visits = np.zeros(0, np.int64), np.zeros((0, 2), np.int64), no_bits
         if counted := self._instructions:
             rows = slice(counted.rows)
             visits = counted.keys[rows], counted.present[table, rows], counted.hits[table, rows]
@@ -210,9 +203,9 @@ class Activity:
             unfilled = (follower.lanes["samples"][follower.running] < self._hits.shape[1]).any()
             counting = bool(unfilled) and cycle >= quiet
             if counting and previous is None and (cycle or not from_reset):
-                previous = simulation.planes[wires[WIRE]].view(np.uint64)
+                previous = simulation.planes[wires[SHOWN]].view(np.uint64)
             limit = min(self.max_cycles, cycle + (block if counting else 256))
-            record = [*follower.wires, *commits, *([WIRE] if counting else [])]
+            record = [*follower.wires, *commits, *([SHOWN] if counting else [])]
             cycles = (min(limit, quiet) if cycle < quiet else limit) - cycle
             planes = simulation.run(cycles, until=self.design.probes.done, record=record).planes
             spans = follower.advance(np.ascontiguousarray(planes[:, : ends[0]]))
@@ -229,21 +222,6 @@ class Activity:
                 _count(nets, previous, ends[1], self.watched.tested, spans, labels, self._hits, self._present)
                 previous = nets[-1, ends[1] :]
         return follower
-
-    def _statuses(self, simulation: Simulation, follower: Follower, output_bytes: int) -> np.ndarray:
-        """For each lane, its place in `Status`."""
-        states, codes = follower.lanes["state"], list(Status)
-        stopped = [codes.index(Status.TRAP), codes.index(Status.STOPPED)]
-        statuses = np.select([states == TRAPPED, states == STOPPED], stopped, codes.index(Status.HANG))
-        if len(done := np.flatnonzero(states == DONE)):
-            replies = Replies.of(self.design.driver.collect(simulation, done, output_bytes), output_bytes)
-            statuses[done] = (replies.statuses[:, None] == np.array(codes, "S8")).argmax(axis=1)
-        return statuses
-
-
-@intrinsic
-def _ones(typing_context: Any, word: Any) -> Any:
-    return types.uint64(types.uint64), lambda context, builder, signature, given: builder.ctpop(given[0])
 
 
 @compiled()
@@ -284,8 +262,8 @@ def _count(
                     ta, tb = (na ^ before[net, a]) & ma, (nb ^ before[net, b]) & mb
                     tc, td = (nc ^ before[net, c]) & mc, (nd ^ before[net, d]) & md
                     if ta | tb | tc | td:
-                        zeros[net] += _ones(ta) + _ones(tc)  # type: ignore[call-arg]
-                        ones[net] += _ones(tb) + _ones(td)
+                        zeros[net] += popcount(ta) + popcount(tc)
+                        ones[net] += popcount(tb) + popcount(td)
                     if net < valued and na | nb | nc | nd:
-                        zeros[nets + net] += _ones(na & ma) + _ones(nc & mc)  # type: ignore[call-arg]
-                        ones[nets + net] += _ones(nb & mb) + _ones(nd & md)
+                        zeros[nets + net] += popcount(na & ma) + popcount(nc & mc)
+                        ones[nets + net] += popcount(nb & mb) + popcount(nd & md)

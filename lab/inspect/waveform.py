@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from vcd import VCDWriter
 
-from sidelab.lab.design import Design, Execution
+from sidelab.lab.design import HARNESS, Design, Execution
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.inspect.net_view import WIRE, Watched, watched
-from sidelab.lab.netlist.graph import HARNESS, ONE
+from sidelab.lab.faults.models import MODELS, Fault
+from sidelab.lab.faults.space import inject_into
+from sidelab.lab.inspect.net_view import Watched, watched
+from sidelab.lab.netlist.graph import ONE
 from sidelab.lab.progress import step
-from sidelab.lab.sim.simulation import Simulation, StorageBit
+from sidelab.lab.sim.observing import SHOWN
+from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.support.files import require_new, written_atomically
 
 MAX_CYCLES = 50_000
@@ -22,18 +25,6 @@ _MAX_WORDS = 64
 _PERIOD = 10
 
 
-class Strike(NamedTuple):
-    """Just before `cycle`, a word of storage becomes `old & ~clears ^ toggles`."""
-
-    cycle: int
-    storage: str
-    word: int
-    clears: int
-    toggles: int
-    #: Whether the cleared bits are then held so.
-    lasting: bool = False
-
-
 def check_free(path: Path | str | None) -> None:
     """Lets a campaign refuse the file before it starts."""
     if path is not None:
@@ -41,11 +32,15 @@ def check_free(path: Path | str | None) -> None:
 
 
 def write_vcd(
-    path: Path | str, design: Design, execution: Execution, cycles: range, strike: Strike | None = None
+    path: Path | str,
+    design: Design,
+    execution: Execution,
+    cycles: range,
+    fault: Fault | None = None,
 ) -> range:
     """Writes up to MAX_CYCLES of `cycles`, counted from the trigger, and returns those that it wrote.
 
-    With a strike, the scope `faulty` stands beside the scope `good`.
+    With a fault, whose cycle counts from the trigger, the scope `faulty` stands beside the scope `good`.
     """
     view = watched(design)
 
@@ -58,7 +53,7 @@ def write_vcd(
     while (ran := simulation.run(MAX_CYCLES, until=design.probes.trigger).cycles) == MAX_CYCLES:
         if (lead := lead + ran) > 100 * MAX_CYCLES:
             raise SidelabError("the operation never raised its trigger")
-    first = min(cycles.start, strike.cycle) if strike else cycles.start
+    first = min(cycles.start, fault.cycle) if fault else cycles.start
     simulation = started()
     simulation.run(lead + ran - 1 + first)
     cycles = range(first, min(cycles.stop, first + MAX_CYCLES))
@@ -71,11 +66,11 @@ def write_vcd(
         clock, counter = (
             writer.register_var("sidelab", *form) for form in (("clock", "wire", 1), ("cycle", "integer", 32))
         )
-        scopes = ("good", "faulty") if strike else ("top",)
+        scopes = ("good", "faulty") if fault else ("top",)
         lanes = [_Lane(writer, scope, view, simulation, lane) for lane, scope in enumerate(scopes)]
         for cycle in cycles:
-            if strike and cycle == strike.cycle:
-                _apply(simulation, strike, lane=1)
+            if fault and (cycle == fault.cycle or (cycle > fault.cycle and MODELS[fault.model].lasting)):
+                inject_into(simulation, design, fault, lane=1)
             time = cycle * _PERIOD
             writer.change(clock, time, 1)
             writer.change(counter, time, cycle)
@@ -89,23 +84,6 @@ def write_vcd(
             if simulation.read_bits(design.probes.done)[: len(lanes)].all():
                 return range(first, cycle + 1)
     return cycles
-
-
-def _apply(simulation: Simulation, strike: Strike, lane: int) -> None:
-    forced = []
-    for bit in range((strike.clears | strike.toggles).bit_length()):
-        place, clears, toggles = (
-            StorageBit(strike.storage, bit, strike.word),
-            strike.clears >> bit & 1,
-            strike.toggles >> bit & 1,
-        )
-        try:
-            offset, mask = simulation.locate(place, lane)
-        except ValueError:
-            continue  # a wide fault may cover bits that are not stored
-        simulation.buffer[offset] = int(simulation.buffer[offset]) & ~(mask * clears) ^ mask * toggles
-        forced += [(place, lane, toggles)] * (strike.lasting and clears)
-    simulation.force(forced)
 
 
 class _Lane:
@@ -154,8 +132,8 @@ class _Lane:
 
 def _planes_by_name(view: Watched, simulation: Simulation) -> Iterator[tuple[str, list[int]]]:
     """Lowest bit first, with -1 for a bit that synthesis removed. Of two equal names the later one counts."""
-    netlist, wires = view.model.netlist, simulation.layout.wires
-    planes = dict(zip(view.nets, wires[WIRE], strict=True))
+    netlist, wires = view.netlist, simulation.layout.wires
+    planes = dict(zip(view.nets, wires[SHOWN], strict=True))
     registers: dict[str, dict[int, int]] = {}
     for flip_flop in netlist.flip_flops:
         if flip_flop.block != HARNESS:

@@ -1,14 +1,14 @@
 """A flat, single-clock design: gates of up to three inputs, flip-flops and memories."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sidelab.lab.design import HARNESS
+
 #: Nets are numbers, and these two are the constants.
 ZERO, ONE = 0, 1
-#: An instance of this name drives the device under test, and is no part of it.
-HARNESS = "sidelab_harness"
-#: The file of the top module that joins the two.
+#: The file of the top module that joins the harness and the device.
 _HARNESS_FILE = "sidelab_top."
 
 
@@ -85,6 +85,9 @@ class Memory:
     def depth(self) -> int:
         return len(self.initial)
 
+    def is_read_by(self, nets: set[int]) -> bool:
+        return any(nets.intersection(port.data) for port in self.reads)
+
     def port_inputs(self) -> Iterator[int]:
         for read in self.reads:
             yield from (*read.address, read.enable)
@@ -120,6 +123,16 @@ class Netlist:
         """The netlist whose nets leak. This one is only a faster way to its state and wires."""
         return self.written or self
 
+    def state_nets(self) -> list[int]:
+        """The inputs and then the flip-flops' outputs, in the order in which a simulation keeps them."""
+        return [*(net for nets in self.inputs.values() for net in nets), *(ff.q for ff in self.flip_flops)]
+
+    def driven_nets(self) -> set[int]:
+        return {ZERO, ONE, *self.combinational_inputs(), *self.state_nets()}
+
+    def wire_nets(self) -> list[int]:
+        return [net for nets in self.wires.values() for net in nets]
+
     def flip_nets(self) -> dict[str, range]:
         """For each memory, a net for each bit of each write port, which toggles as that flips a stored bit.
 
@@ -140,11 +153,8 @@ class Netlist:
 
     def sinks(self) -> list[int]:
         """The nets that something other than a gate reads."""
-        return [
-            *(net for nets in self.wires.values() for net in nets),
-            *(flip_flop.d for flip_flop in self.flip_flops),
-            *(net for memory in self.memories for net in memory.port_inputs()),
-        ]
+        ports = (net for memory in self.memories for net in memory.port_inputs())
+        return [*self.wire_nets(), *(flip_flop.d for flip_flop in self.flip_flops), *ports]
 
     def influencing(self, roots: list[int]) -> set[int]:
         """The nets that can reach `roots` in any number of cycles."""
@@ -169,11 +179,13 @@ class Netlist:
         return physical - harness
 
     def physical_memories(self, physical_nets: set[int]) -> list[Memory]:
-        return [
-            memory
-            for memory in self.memories
-            if memory.block != HARNESS and any(physical_nets.intersection(port.data) for port in memory.reads)
-        ]
+        return [m for m in self.memories if m.block != HARNESS and m.is_read_by(physical_nets)]
+
+
+def evaluation_order(feeds: dict[int, tuple[int, ...]], roots: Iterable[int]) -> list[int]:
+    """The nets of `feeds` that `roots` need, each after its inputs."""
+    seen: set[int] = set()
+    return [net for root in roots for net in depth_first(root, feeds, seen)]
 
 
 class CombinationalLoop(Exception):

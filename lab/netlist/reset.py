@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from sidelab.lab.design import Reset
-from sidelab.lab.netlist.graph import ONE, Netlist, depth_first
+from sidelab.lab.netlist.graph import ONE, Netlist, evaluation_order
 from sidelab.lab.netlist.simplify import evaluate
 
 
 def after_reset(netlist: Netlist, reset: Reset) -> Netlist:
     """The netlist whose initial state is the one that `reset` leaves, with all other inputs low."""
-    feeds, seen = netlist.combinational_inputs(), set[int]()
-    order = [net for root in feeds for net in depth_first(root, feeds, seen)]
+    feeds = netlist.combinational_inputs()
+    order = evaluation_order(feeds, feeds)
     memories = [replace(memory, initial=list(memory.initial)) for memory in netlist.memories]
     reads = {net: (m, port, bit) for m in memories for port in m.reads for bit, net in enumerate(port.data)}
     state = [flip_flop.initial for flip_flop in netlist.flip_flops]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
+from sidelab.lab.design import HARNESS
 from sidelab.lab.netlist.cells import BUFFER, MAJORITY, MUX, NOT, XOR, XOR3, GateWriter
 from sidelab.lab.netlist.graph import (
-    HARNESS,
     ONE,
     ZERO,
     Gate,
@@ -17,7 +17,7 @@ from sidelab.lab.netlist.graph import (
     Product,
     ReadPort,
     WritePort,
-    depth_first,
+    evaluation_order,
 )
 
 #: A reset or further enables may stand between a register and the multiplexer that makes it hold.
@@ -104,8 +104,7 @@ def folded(netlist: Netlist) -> Netlist:
     alias: dict[int, int] = {}
     gates: dict[int, Gate] = {}
     known: dict[tuple[int, tuple[int, ...]], int] = {}
-    feeds, seen = netlist.combinational_inputs(), set[int]()
-    for net in (net for root in netlist.gates for net in depth_first(root, feeds, seen)):
+    for net in evaluation_order(netlist.combinational_inputs(), netlist.gates):
         if (gate := netlist.gates.get(net)) is None:
             continue
         operands = []
@@ -167,12 +166,12 @@ def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
 
 
 def _without_dead(netlist: Netlist) -> Netlist:
-    live = netlist.influencing([net for nets in netlist.wires.values() for net in nets])
+    live = netlist.influencing(netlist.wire_nets())
     return replace(
         netlist,
         gates={net: gate for net, gate in netlist.gates.items() if net in live},
         flip_flops=[flip_flop for flip_flop in netlist.flip_flops if flip_flop.q in live],
-        memories=[m for m in netlist.memories if any(live.intersection(port.data) for port in m.reads)],
+        memories=[m for m in netlist.memories if m.is_read_by(live)],
     )
 
 
@@ -219,7 +218,7 @@ def _find_read_enables(
             if port.enable != ONE or data & sinks or not masks:
                 continue
             for net, masking_level in sorted(set.intersection(*masks)):
-                if data.isdisjoint(depth_first(net, feeds, set())):
+                if data.isdisjoint(evaluation_order(feeds, [net])):
                     enable = GateWriter(netlist, Origin("")).gate(NOT if masking_level else BUFFER, net)
                     memory.reads[index] = port._replace(enable=enable)
                     feeds = netlist.combinational_inputs()

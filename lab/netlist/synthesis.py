@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from sidelab._cache import code_digest
 from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError, unknown
 from sidelab.lab.netlist.graph import CombinationalLoop, Netlist
@@ -13,14 +14,13 @@ from sidelab.lab.netlist.reset import after_reset
 from sidelab.lab.netlist.simplify import simplify
 from sidelab.lab.netlist.yosys_json import HAS_SOURCE, Json, ModuleReader
 from sidelab.lab.progress import step
-from sidelab.lab.support.cache import cached, digest, source_digest
+from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.tools import run_yosys, yosys_version
 from sidelab.lab.verilog import reading
 from sidelab.lab.verilog.options import RELAXATIONS
 from sidelab.lab.verilog.reading import Lowered
 
-# Taken at import, so that an upgrade during a run cannot file old work under the new key.
-_CODE = source_digest(Path(__file__).parent.glob("*.py"))
+_CODE = code_digest(__name__)
 _OPTIMISE = "opt -nodffe -nosdff"
 _TO_GATES = "techmap * t:$alu %d t:$fa %d t:$mul %d t:$dff %d"
 # The fewest gates, however deep.
@@ -147,17 +147,9 @@ def _keeping_probes(circuit: Circuit) -> str:
 
 def _as_written(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     """No pass here reorders an expression, touches a register, or makes use of an undefined value."""
-    kept = (
-        "$alu",
-        "$add",
-        "$sub",
-        "$mul",
-        "$*dff*",
-        "$*latch*",
-        "$sr",
-        "$tribuf",
-        *(["$buf"] if lowered else []),
-    )
+    kept = ["$alu", "$add", "$sub", "$mul", "$*dff*", "$*latch*", "$sr", "$tribuf"]
+    if lowered:
+        kept.append("$buf")
     to_gates = f"techmap * {' '.join(f't:{kind} %d' for kind in kept)}"
     return [
         'logger -werror "Driver-driver conflict"',

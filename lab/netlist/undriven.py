@@ -10,8 +10,8 @@ from functools import cache
 from heapq import heappop, heappush
 from itertools import product
 
-from sidelab.lab.design import Circuit
-from sidelab.lab.netlist.graph import HARNESS, ONE, Memory, Netlist, depth_first
+from sidelab.lab.design import HARNESS, Circuit
+from sidelab.lab.netlist.graph import ONE, Memory, Netlist, evaluation_order
 
 #: A higher value is that of the undriven net `value - _UNDRIVEN`.
 _ANY, _UNDRIVEN = 2, 3
@@ -57,8 +57,8 @@ class _SymbolicRun:
 
     def __init__(self, netlist: Netlist, cone: set[int], results: Iterable[int]) -> None:
         self._gates, self._results = netlist.gates, set(results)
-        self._feeds, seen = netlist.combinational_inputs(), set[int]()
-        self._order = [net for root in cone for net in depth_first(root, self._feeds, seen)]
+        self._feeds = netlist.combinational_inputs()
+        self._order = evaluation_order(self._feeds, cone)
         self._readers: dict[int, list[int]] = defaultdict(list)
         for rank, net in enumerate(self._order):
             for source in self._feeds[net]:

@@ -43,7 +43,7 @@ class ModuleReader:
         ports: Json = module["ports"]
         inputs = {name: _nets(port["bits"]) for name, port in ports.items() if port["direction"] == "input"}
         outputs = tuple(name for name in ports if name not in inputs)
-        for name in (name for name in outputs if ports[name]["direction"] == "inout"):
+        if name := next((name for name in outputs if ports[name]["direction"] == "inout"), ""):
             raise SidelabError(f"cannot simulate the tristate port {name} ({_source(names[name])})")
         self.wires = names
         if circuit.clock not in inputs:
@@ -293,7 +293,7 @@ class ModuleReader:
 
     def _refuse_problems(self) -> None:
         netlist = self.netlist
-        live = netlist.influencing([net for nets in netlist.wires.values() for net in nets])
+        live = netlist.influencing(netlist.wire_nets())
         problems = list(dict.fromkeys(self.problems[net] for net in sorted(live & self.problems.keys())))
         if not problems and self.clock in live:
             users = (gate for net, gate in netlist.gates.items() if net in live and self.clock in gate.inputs)
@@ -302,15 +302,13 @@ class ModuleReader:
         if problems:
             lines = [f"cannot simulate {problem}" for problem in problems[:_SHOWN_PROBLEMS]]
             more = len(problems) - len(lines)
-            raise SidelabError("\n".join(lines + [f"and {more} more"] * bool(more)))
+            raise SidelabError("\n".join([*lines, f"and {more} more"] if more else lines))
 
     def _tie_undriven(self) -> set[int]:
         """An undriven net is low, as every undefined value is in a two-state simulation."""
         netlist = self.netlist
-        driven = {ZERO, ONE, *netlist.combinational_inputs(), *(ff.q for ff in netlist.flip_flops)}
-        driven.update(net for nets in netlist.inputs.values() for net in nets)
         writer = GateWriter(netlist, Origin(""))
-        undriven = self.named.keys() - driven
+        undriven = self.named.keys() - netlist.driven_nets()
         for net in undriven:
             writer.gate(0, output=net)
         return undriven

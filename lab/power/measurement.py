@@ -8,12 +8,10 @@ from statistics import NormalDist
 import numpy as np
 from numba import njit
 
+from sidelab._jit import compiled
 from sidelab.lab.errors import UsageError
-from sidelab.lab.power.model import MA_PER_WEIGHT
-from sidelab.lab.support.jit import compiled
+from sidelab.lab.power.model import PowerModel
 
-#: The supply's decoupling spreads a cycle's charge with a time constant of one cycle.
-FILTER_TAPS = np.exp(-np.arange(8.0)) / np.exp(-np.arange(8.0)).sum()
 DEFAULT_NOISE_MA = 0.5
 MAX_DELAY_CYCLES = 10_000
 #: The sampling clock's error drifts to a new random value over this many cycles.
@@ -24,9 +22,10 @@ _ADC_MAX = 32767
 
 @dataclass(frozen=True)
 class Chain:
-    noise: float = DEFAULT_NOISE_MA
-    jitter: float = 0.0
-    trigger_delay: float = 0.0
+    power: PowerModel
+    noise: float
+    jitter: float
+    trigger_delay: float
 
     def __post_init__(self) -> None:
         if not 0 <= self.noise < math.inf:
@@ -40,12 +39,11 @@ class Chain:
     @property
     def memory(self) -> int:
         """How many earlier cycles a sample can depend on."""
-        return len(FILTER_TAPS) + math.ceil(self.jitter + self.trigger_delay)
+        return len(self.power.supply_response) + math.ceil(self.jitter + self.trigger_delay)
 
-    def step_ma(self, total_weight: int) -> float:
+    def step_ma(self, peak_ma: float) -> float:
         """The ADC's step: the finest power of two with which nothing clips, even if every net toggles."""
-        peak = total_weight * MA_PER_WEIGHT + 8 * self.noise
-        return 2.0 ** math.ceil(math.log2(max(peak, MA_PER_WEIGHT) / _ADC_MAX))
+        return 2.0 ** math.ceil(math.log2(max(peak_ma + 8 * self.noise, self.power.ma_per_weight) / _ADC_MAX))
 
 
 class Probe:
@@ -53,7 +51,9 @@ class Probe:
 
     def __init__(self, chain: Chain, step_ma: float, seeds: np.ndarray, block_cycles: int) -> None:
         self.chain, self.seeds = chain, seeds
-        self.taps = (FILTER_TAPS * MA_PER_WEIGHT / step_ma).astype(np.float32)
+        taps = np.array(chain.power.supply_response) * chain.power.ma_per_weight / step_ma
+        # A tuple's length is compiled in, so the filter's loop is unrolled.
+        self.taps = tuple(taps.astype(np.float32))
         self.quantiles = (_quarter_normals() * chain.noise / step_ma).astype(np.float32)
         # One row for each lane: its earlier cycles, then the block.
         self.toggles = np.zeros((len(seeds), chain.memory + block_cycles), np.float32)
@@ -70,18 +70,8 @@ class Probe:
         A span is (lane, first cycle, end cycle, position in the trace, cycles since the trigger).
         """
         chain = self.chain
-        _sample(
-            self.toggles,
-            chain.memory,
-            self.taps,
-            self.quantiles,
-            self.seeds,
-            chain.jitter,
-            chain.trigger_delay,
-            spans,
-            samples,
-            first_position,
-        )
+        settings = chain.memory, self.taps, self.quantiles, self.seeds, chain.jitter, chain.trigger_delay
+        _sample(self.toggles, *settings, spans, samples, first_position)
 
 
 @cache
@@ -121,10 +111,10 @@ def _uniform(seed: np.uint64, counter: int) -> float:
 
 
 @njit(inline="always")
-def _filtered(row: np.ndarray, taps: np.ndarray, oldest: np.uint64) -> np.float32:
+def _filtered(row: np.ndarray, taps: tuple[np.float32, ...], oldest: np.uint64) -> np.float32:
     total = np.float32(0)
-    for tap in range(len(FILTER_TAPS)):
-        total += taps[len(FILTER_TAPS) - 1 - tap] * row[oldest + np.uint64(tap)]
+    for tap in range(len(taps)):
+        total += taps[len(taps) - 1 - tap] * row[oldest + np.uint64(tap)]
     return total
 
 
@@ -132,7 +122,7 @@ def _filtered(row: np.ndarray, taps: np.ndarray, oldest: np.uint64) -> np.float3
 def _sample(
     toggles: np.ndarray,
     memory: int,
-    taps: np.ndarray,
+    taps: tuple[np.float32, ...],
     quantiles: np.ndarray,
     seeds: np.ndarray,
     jitter: float,
@@ -146,7 +136,7 @@ def _sample(
     for span in range(len(spans)):
         lane, first, end, position, elapsed = spans[span]
         row, seed, out = toggles[lane], seeds[lane], samples[lane, position - first_position :]
-        oldest = memory + first - len(FILTER_TAPS) + 1
+        oldest = memory + first - len(taps) + 1
         if jitter == 0 and trigger_delay == 0:
             for i in range(end - first):
                 levels[i] = _filtered(row, taps, np.uint64(oldest + i))

@@ -8,28 +8,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from sidelab.lab.batches import Executions, Outcomes, Replies
+from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
-from sidelab.lab.errors import SidelabError
-from sidelab.lab.power import model as power
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.power.measurement import DEFAULT_NOISE_MA, Chain, Probe
+from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
 from sidelab.lab.progress import step
 from sidelab.lab.sim.kernel import lanes_for, widest_lanes
 from sidelab.lab.sim.loaded import LoadedDesign, loaded
 from sidelab.lab.sim.simulation import Simulation
-from sidelab.lab.sim.starting import start_executions
-from sidelab.lab.sim.traps import check_executions
-from sidelab.lab.sim.trigger_tracker import DONE, HUNG, RUNNING, STOPPED, TRAPPED
+from sidelab.lab.sim.starting import collect_replies, start_executions
 
-_ENDS = {
-    RUNNING: Status.HANG,
-    HUNG: Status.HANG,
-    DONE: Status.OK,
-    TRAPPED: Status.TRAP,
-    STOPPED: Status.STOPPED,
-}
-_STATUS_OF_STATE = np.array([_ENDS[state].encode() for state in range(len(_ENDS))], "S8")
 #: Lane-cycles simulated between looks at the lanes: their toggles stay in the second-level cache.
 _BLOCK = 1 << 17
 _SINK_SAMPLES = 8192
@@ -48,14 +38,20 @@ class SimulatedBench(Bench):
     jitter: float = 0.0
     #: Each trace is late by up to this many cycles.
     trigger_delay: float = 0.0
+    power: PowerModel = DEFAULT_POWER
 
     def __post_init__(self) -> None:
+        if not isinstance(self.power, PowerModel):
+            try:
+                object.__setattr__(self, "power", PowerModel(**self.power))  # as a manifest has it
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"power must be a PowerModel, or its fields by name: {error}") from None
         _ = self.chain
 
     @cached_property
     def chain(self) -> Chain:
         noise = DEFAULT_NOISE_MA if self.noise is None else self.noise
-        return Chain(noise, float(self.jitter), float(self.trigger_delay))
+        return Chain(self.power, noise, float(self.jitter), float(self.trigger_delay))
 
     def without_default_noise(self) -> Self:
         return replace(self, noise=0.0) if self.noise is None else self
@@ -65,10 +61,11 @@ class SimulatedBench(Bench):
 
     @property
     def caveat(self) -> str:
-        noiseless = ", without noise, so a real attack needs more traces" * (self.chain.noise == 0)
+        noiseless = "" if self.chain.noise else ", without noise, so a real attack needs more traces"
+        own = "" if self.power == DEFAULT_POWER else " with the power model in the manifest, not the default"
         return (
-            f"These results are simulated{noiseless}. Zero-delay toggle counts show neither glitches nor "
-            "coupling, so a clean result does not prove that silicon is clean."
+            f"These results are simulated{own}{noiseless}. Zero-delay toggle counts show neither glitches "
+            "nor coupling, so a clean result does not prove that silicon is clean."
         )
 
     def batch_size(self, executions: int, workers: int) -> int:
@@ -76,16 +73,19 @@ class SimulatedBench(Bench):
         return min(widest_lanes(), -(-executions // workers)) if executions > lanes_for(1) else executions
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
-        if traces and not loaded(design).total_weight:
+        if traces and not loaded(design).total_weight(self.power):
             raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
-        loaded(design).booted(lanes_for(batch_size), traces)
-        noise = self.chain.noise
-        if traces and (most := loaded(design).total_weight * power.MA_PER_WEIGHT) < _DROWNED * noise:
-            _warn_of_noise(most, noise)
+        loaded(design).booted(lanes_for(batch_size), self.power if traces else None)
+        if traces and (most := self._peak_ma(design)) < _DROWNED * self.chain.noise:
+            _warn_of_noise(most, self.chain.noise)
+
+    def _peak_ma(self, design: Design) -> float:
+        """Above the floor, if every net toggles."""
+        return loaded(design).total_weight(self.power) * self.power.ma_per_weight
 
     def calibration(self, design: Design) -> Calibration:
         return Calibration(
-            self.chain.step_ma(loaded(design).total_weight), power.FLOOR_MA, "mA", 1 / design.clock_hz
+            self.chain.step_ma(self._peak_ma(design)), self.power.floor_ma, "mA", 1 / design.clock_hz
         )
 
     def execute(
@@ -154,15 +154,15 @@ class _Pass:
 
     def run(self, sink: TraceSink | None) -> Outcomes:
         if sink is None:
-            self._start(counting=False)
+            self._start(None)
             self._advance_to(self.max_cycles)
         else:
             self._skip_to_window()
             self._measure(sink)
         return self._outcomes()
 
-    def _start(self, counting: bool) -> None:
-        self.simulation: Simulation = self.model.booted(self.lanes, counting)
+    def _start(self, power: PowerModel | None) -> None:
+        self.simulation: Simulation = self.model.booted(self.lanes, power)
         self.follower = start_executions(
             self.model.design, self.simulation, self.executions, self.window, self.max_cycles
         )
@@ -183,20 +183,20 @@ class _Pass:
         margin = self.bench.chain.memory + 1
         quiet = self.model.leads.get(self.lead_key, 0) * 15 // 16 - margin
         if quiet > 8 * self.block:
-            self._start(counting=False)
+            self._start(None)
             self._advance_to(quiet)
-            counting = self.model.simulation(self.lanes, counting=True)
+            counting = self.model.simulation(self.lanes, self.bench.power)
             counting.copy_state(self.simulation)
             ahead = self.simulation.run(margin, record=self.follower.wires)
             if self.follower.running.all() and not self.follower.would_sample(ahead.planes):
                 self.simulation = counting
                 return
-        self._start(counting=True)
+        self._start(self.bench.power)
 
     def _measure(self, sink: TraceSink) -> None:
         chain, follower = self.bench.chain, self.follower
         seeds = self.executions.noise_seeds
-        probe = Probe(chain, chain.step_ma(self.model.total_weight), seeds, self.block)
+        probe = Probe(chain, self.bench.calibration(self.model.design).scale, seeds, self.block)
         pending = _PendingSamples(len(seeds), sink)
         lengths = follower.lanes["samples"]
         # A second operation starts from what the kernel has just seen of the first.
@@ -206,7 +206,7 @@ class _Pass:
             spans, counts = self._step(self.max_cycles, toggles=True)
             if cycle == loaded_at:
                 counts[0] = 0  # nets had no earlier values to differ from
-            probe.feed(counts[:, 0])
+            probe.feed(counts)
             if len(spans):
                 lead = cycle + int(spans[:, 1].min())
                 self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
@@ -217,11 +217,8 @@ class _Pass:
 
     def _outcomes(self) -> Outcomes:
         lanes, size = self.follower.lanes, self.output_bytes
-        statuses, outputs = _STATUS_OF_STATE[lanes["state"]], np.zeros((len(lanes), size), np.uint8)
-        done = np.flatnonzero(lanes["state"] == DONE)
-        replies = Replies.of(self.model.design.driver.collect(self.simulation, done, size), size)
-        statuses[done], outputs[done] = replies.statuses, replies.outputs
-        check_executions(self.model.design, self.simulation)
+        replies = collect_replies(self.model.design, self.simulation, self.follower, size)
+        statuses, outputs = replies.statuses, replies.outputs
         released = self.executions.output_bytes * (statuses == Status.OK.encode())
         if released.min() < size:
             outputs *= np.arange(size) < released[:, None]

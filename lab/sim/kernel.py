@@ -4,23 +4,21 @@ import os
 import pickle
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from sidelab._cache import code_digest
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.progress import step
-from sidelab.lab.sim.codegen.counters import Counted
 from sidelab.lab.sim.codegen.cycle import generate
 from sidelab.lab.sim.codegen.ir import Instructions
 from sidelab.lab.sim.layout import Layout
-from sidelab.lab.support.cache import cached, digest, source_digest
+from sidelab.lab.support.cache import cached, digest
 
 #: Fewer lanes than this are no faster.
 NARROW_LANES = 128
-# Taken at import, so that an upgrade during a run cannot file old work under the new key.
-_CODE = source_digest(Path(__file__).parent.rglob("*.py"))
+_CODE = code_digest(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,11 +55,12 @@ def lanes_for(runs: int) -> int:
 
 
 def compile_kernel(
-    netlist: Netlist, lanes: int, counted: dict[int, Counted] | None = None, shown: tuple[int, ...] = ()
+    netlist: Netlist, lanes: int, counted: dict[int, int] | None = None, shown: tuple[int, ...] = ()
 ) -> Kernel:
     """Machine code for 128, 256 or 512 lanes.
 
-    Of the nets of `netlist.hardware`, it counts the toggles of `counted`, and has `shown` in the wire SHOWN.
+    Of the nets of `netlist.hardware`, it counts the toggles of `counted`, each by its weight there, and has
+    `shown` in the wire SHOWN.
     """
     counted = counted or {}
     name, features = _processor()

@@ -6,7 +6,7 @@ A memory keeps one *row* of such words for each address, and one such table for 
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,14 +24,6 @@ class MemoryPlace(NamedTuple):
     @property
     def tables(self) -> int:
         return -(-self.width // 32)
-
-
-class CounterPlace(NamedTuple):
-    """A group's toggles are the `bits` bits from `shift` up, in the counter row `row`."""
-
-    row: int
-    shift: int
-    bits: int
 
 
 @dataclass
@@ -52,9 +44,9 @@ class Layout:
     #: A bit that synthesis removed has the plane -1.
     registers: dict[str, list[int]] = field(default_factory=dict)
     memories: dict[str, MemoryPlace] = field(default_factory=dict)
-    #: The offset of the unpadded rows that hold the last cycle's toggles, and each group's place in them.
+    #: The offset of the row that holds the last cycle's weighted toggles, and the bits that they can take.
     counter_offset: int = 0
-    counters: list[CounterPlace] = field(default_factory=list)
+    counter_bits: int = 0
 
     @property
     def plane_words(self) -> int:
@@ -64,11 +56,7 @@ class Layout:
     def row_words(self) -> int:
         return self.lanes + ROW_PADDING
 
-    @property
-    def counter_rows(self) -> int:
-        return self.counters[-1].row + 1 if self.counters else 0
-
-    def table_offset(self, memory: MemoryPlace, table: int) -> int:
+    def table_offset(self, memory: MemoryPlace, table: Any) -> Any:
         return memory.offset + table * (memory.depth + SPARE_ROWS) * self.row_words
 
 

@@ -1,32 +1,33 @@
 """A design with its netlist, kernels and booted state, kept between batches."""
 
 import threading
-from collections.abc import Hashable
-from functools import cached_property
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from sidelab.lab.design import Design
+from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.netlist.synthesis import synthesize
-from sidelab.lab.power import model as power
-from sidelab.lab.sim.codegen.counters import Counted
 from sidelab.lab.sim.kernel import Kernel, compile_kernel
 from sidelab.lab.sim.simulation import Simulation, Snapshot
 
 _KEPT_DESIGNS = 3
-_Key = TypeVar("_Key")
 _Kept = TypeVar("_Kept")
 
 
-class PerThread(threading.local, Generic[_Key, _Kept]):
-    """Where simulations are kept between batches. Threads that shared one would mix their executions."""
+class Weighting(Hashable, Protocol):
+    """Says what a kernel counts, as a power model does."""
 
+    def weigh_nets(self, netlist: Netlist) -> dict[int, int]: ...
+
+
+class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.kept: dict[_Key, _Kept] = {}
+        self.kept: dict[Hashable, Any] = {}
 
 
 #: By the design's identity: those that a thread has used last, and those that any thread still holds.
-_recent: PerThread[int, "LoadedDesign"] = PerThread()
+_recent = _PerThread()
 _alive: WeakValueDictionary[int, "LoadedDesign"] = WeakValueDictionary()
 
 
@@ -36,17 +37,23 @@ class LoadedDesign:
         self.netlist = synthesize(design.circuit)
         #: The fewest cycles that earlier batches took to reach a window.
         self.leads: dict[Hashable, int] = {}
-        self._kernels: dict[tuple[int, bool], Kernel] = {}
-        self._simulations: PerThread[tuple[int, bool], Simulation] = PerThread()
+        self._threads = _PerThread()
         self._booted: Snapshot | None = None
 
-    @cached_property
-    def _counted(self) -> dict[int, Counted]:
-        return power.counting(self.netlist)
+    def keep(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
+        """What `make` gave this thread before, in whatever state its last user left it.
 
-    @cached_property
-    def total_weight(self) -> int:
-        return sum(counted.weight for counted in self._counted.values())
+        Threads that shared a simulation would mix their executions.
+        """
+        if key not in (kept := self._threads.kept):
+            kept[key] = make()
+        return kept[key]
+
+    def weights(self, weighting: Weighting | None) -> dict[int, int]:
+        return self.keep(weighting, lambda: weighting.weigh_nets(self.netlist) if weighting else {})
+
+    def total_weight(self, weighting: Weighting) -> int:
+        return self.keep((sum, weighting), lambda: sum(self.weights(weighting).values()))
 
     def from_reset(self, kernel: Kernel) -> Simulation:
         """A new simulation with the memory images in place and no cycle run."""
@@ -55,27 +62,24 @@ class LoadedDesign:
             simulation.write_memory(name, 0, image.words)
         return simulation
 
-    def simulation(self, lanes: int, counting: bool = False) -> Simulation:
-        """This thread's simulation of this kind, in whatever state its last user left it."""
-        kind, simulations = (lanes, counting), self._simulations.kept
-        if kind not in self._kernels:
-            self._kernels[kind] = compile_kernel(self.netlist, lanes, self._counted if counting else None)
-        if kind not in simulations:
-            simulations[kind] = self.from_reset(self._kernels[kind])
-        return simulations[kind]
+    def simulation(self, lanes: int, weighting: Weighting | None = None) -> Simulation:
+        """The one that is kept. It counts toggles if there is a `weighting`."""
+        return self.keep(
+            (lanes, weighting),
+            lambda: self.from_reset(compile_kernel(self.netlist, lanes, self.weights(weighting))),
+        )
 
-    def boot(self, simulation: Simulation) -> None:
+    def boot(self, simulation: Simulation) -> Simulation:
         """Makes every lane of any simulation of this netlist wait for work."""
         if self._booted is None:
             fresh = self.from_reset(simulation.kernel)
             self.design.driver.boot(fresh)
             self._booted = fresh.save(0)
         simulation.load(self._booted)
-
-    def booted(self, lanes: int, counting: bool = False) -> Simulation:
-        simulation = self.simulation(lanes, counting)
-        self.boot(simulation)
         return simulation
+
+    def booted(self, lanes: int, weighting: Weighting | None = None) -> Simulation:
+        return self.boot(self.simulation(lanes, weighting))
 
 
 def loaded(design: Design) -> LoadedDesign:

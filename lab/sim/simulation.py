@@ -17,14 +17,6 @@ ALL = slice(None)
 _Place = TypeVar("_Place")
 
 
-class StorageBit(NamedTuple):
-    """A bit of a register, or of the word `word` of a memory."""
-
-    name: str
-    bit: int
-    word: int = 0
-
-
 @dataclass(frozen=True)
 class Snapshot:
     """One lane's whole state. It loads into any kernel of the same netlist."""
@@ -39,7 +31,7 @@ class Recording(NamedTuple):
     cycles: int
     #: (cycle, bit of the recorded wires, word); `layout.lane_bits` unpacks them.
     planes: np.ndarray
-    #: (cycle, row, lane), packed as `layout.counters` says. `Simulation.toggles` unpacks them.
+    #: The weighted toggles, (cycle, lane). Those of the first cycle after `load` mean nothing.
     counts: np.ndarray
 
 
@@ -58,7 +50,6 @@ class Simulation:
             )[:, : place.depth, : self.lanes]
             for name, place in layout.memories.items()
         }
-        self._forces = np.zeros((0, 3), np.int64)
         initial = [0] * (layout.state_planes - len(netlist.flip_flops)) + [
             ff.initial for ff in netlist.flip_flops
         ]
@@ -82,25 +73,11 @@ class Simulation:
             [p * words for name in record for p in _named("wire", name, layout.wires)], np.int64
         )
         planes = np.empty((cycles, len(offsets), words), np.uint32)
-        rows = layout.counter_rows if toggles else 0
-        counts = np.empty((cycles, rows * self.lanes), np.uint32)
+        counts = np.empty((cycles, self.lanes if toggles and layout.counter_bits else 0), np.uint32)
         done = run_cycles(
-            self.kernel.address,
-            self.buffer,
-            layout.regions,
-            self._forces,
-            stop,
-            offsets,
-            planes,
-            layout.counter_offset,
-            counts,
+            self.kernel.address, self.buffer, stop, offsets, planes, layout.counter_offset, counts
         )
-        return Recording(done, planes[:done], counts[:done].reshape(done, rows, self.lanes))
-
-    def toggles(self, recording: Recording, group: int) -> np.ndarray:
-        """The group's weighted toggles, (cycle, lane). Those of the first cycle after `load` mean nothing."""
-        row, shift, bits = self.layout.counters[group]
-        return recording.counts[:, row] >> np.uint32(shift) & np.uint32((1 << bits) - 1)
+        return Recording(done, planes[:done], counts[:done])
 
     def drive(self, port: str, values: ArrayLike, lanes: Lanes = ALL) -> None:
         """Sets an input to one integer, to one for each lane, or to bits (lane, bit)."""
@@ -149,29 +126,6 @@ class Simulation:
         self.state[:] = other.state
         for name, tables in self.memories.items():
             tables[:] = other.memories[name]
-        self.wake()
-
-    def locate(self, storage: StorageBit, lane: int) -> tuple[int, int]:
-        """The offset in `buffer` of the word that holds a lane's bit, and the bit's mask."""
-        layout = self.layout
-        if place := layout.memories.get(storage.name):
-            if storage.bit < place.width and storage.word < place.depth:
-                table = layout.table_offset(place, storage.bit // 32)
-                return table + storage.word * layout.row_words + lane, 1 << storage.bit % 32
-        elif (plane := [*_named("register", storage.name, layout.registers)[storage.bit :], -1][0]) >= 0:
-            return plane * layout.plane_words + lane % layout.plane_words, 1 << lane // layout.plane_words
-        raise ValueError(f"the design does not store {storage}")
-
-    def flip(self, storage: StorageBit, lane: int) -> None:
-        offset, mask = self.locate(storage, lane)
-        self.buffer[offset] ^= np.uint32(mask)
-        self.wake()
-
-    def force(self, forced: Sequence[tuple[StorageBit, int, int]]) -> None:
-        """Holds each (bit, lane, level) in every cycle from now on, in place of what was forced before."""
-        places = [(*self.locate(storage, lane), level) for storage, lane, level in forced]
-        rows = [(offset, ~mask, mask * level) for offset, mask, level in places]
-        self._forces = np.array(rows, np.int64).reshape(-1, 3)
         self.wake()
 
     def _set(self, planes: list[int], values: ArrayLike, lanes: Lanes) -> None:

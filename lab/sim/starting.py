@@ -1,20 +1,23 @@
-"""Starts executions on a simulation: from reset, or after another operation with no reset between."""
+"""Starts executions on a simulation, from reset or after another operation, and collects their replies."""
 
 from typing import cast
 
 import numpy as np
 
-from sidelab.lab.batches import Executions
+from sidelab._jit import compiled
+from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.bench import Window
-from sidelab.lab.design import Design, Probes, RepeatingDriver
+from sidelab.lab.design import Design, Probes, RepeatingDriver, Status
 from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.simulation import Simulation
-from sidelab.lab.sim.trigger_tracker import HUNG, RUNNING, TRAPPED, Follower
-from sidelab.lab.support.jit import compiled
+from sidelab.lab.sim.traps import check_executions
+from sidelab.lab.sim.trigger_tracker import DONE, HUNG, RUNNING, STOPPED, TRAPPED, Follower
 
 #: Compiled code notices no Ctrl-C.
 _LONGEST_CALL = 1 << 14
+_ENDS = {DONE: Status.OK, TRAPPED: Status.TRAP, STOPPED: Status.STOPPED}
+_STATUS_OF_STATE = np.array([_ENDS.get(state, Status.HANG).encode() for state in range(HUNG + 1)], "S8")
 
 
 def start_executions(
@@ -40,6 +43,17 @@ def start_executions(
 
     cast(RepeatingDriver, design.driver).start_second(simulation, padded, finish)
     return follower
+
+
+def collect_replies(design: Design, simulation: Simulation, follower: Follower, size: int) -> Replies:
+    """The status of each lane that was followed to its end, and its `size` output bytes."""
+    states = follower.lanes["state"]
+    statuses, outputs = _STATUS_OF_STATE[states], np.zeros((len(states), size), np.uint8)
+    if len(done := np.flatnonzero(states == DONE)):
+        replies = Replies.of(design.driver.collect(simulation, done, size), size)
+        statuses[done], outputs[done] = replies.statuses, replies.outputs
+    check_executions(design, simulation)
+    return Replies(statuses, outputs)
 
 
 def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidelab.lab.support.jit import compiled
+from sidelab._jit import compiled
 
 
 @compiled()

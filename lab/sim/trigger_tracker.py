@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 from numba.extending import register_jitable
 
+from sidelab._jit import compiled
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Probes
 from sidelab.lab.sim.layout import Layout
-from sidelab.lab.support.jit import compiled
 
 #: A lane is HUNG from the start if the operation before its own never ended.
 RUNNING, DONE, TRAPPED, STOPPED, HUNG = range(5)

@@ -1,22 +1,17 @@
 """The one cache, for whatever is slow to build: Verilog, netlists, firmware and machine code."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
+from sidelab._cache import cache_folder
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.files import written_atomically
 
 _DIGEST_BYTES = 32
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SIDELAB_CACHE") or user_cache_path("sidelab"))
 
 
 def digest(*parts: object) -> str:
@@ -35,14 +30,14 @@ def source_digest(files: Iterable[Path]) -> str:
 
 def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     """The entry for `key`, built by one process at a time when it is missing or damaged."""
-    if (data := entry(kind, key)) is not None:
-        return data
     path = cache_folder() / kind / key
+    if (data := _read_entry(path)) is not None:
+        return data
     with ExitStack() as stack:
         with _writing():
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             stack.enter_context(FileLock(path.with_suffix(".lock")))
-        if (data := entry(kind, key)) is None:
+        if (data := _read_entry(path)) is None:
             data = build()
             with _writing(), written_atomically(path, replace=True) as temporary:
                 temporary.write_bytes(hashlib.sha256(data).digest() + data)
@@ -59,9 +54,9 @@ def _writing() -> Iterator[None]:
         ) from error
 
 
-def entry(kind: str, key: str) -> bytes | None:
+def _read_entry(path: Path) -> bytes | None:
     """None if it is missing or damaged."""
-    if not (path := cache_folder() / kind / key).exists():
+    if not path.exists():
         return None
     stored = path.read_bytes()
     data = stored[_DIGEST_BYTES:]

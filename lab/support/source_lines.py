@@ -28,7 +28,7 @@ class SourceLines:
             rows += _line_rows(dwarf.line_program_for_CU(unit))
             for entry in unit.iter_DIEs():
                 if entry.tag in ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine"):
-                    self._functions += [(first, end, _name(entry)) for first, end in _spans(dwarf, entry)]
+                    self._functions += [(first, end, name_of(entry)) for first, end in _spans(dwarf, entry)]
         self._rows = sorted(rows, key=lambda row: row[:2])
 
     def at(self, address: int) -> Place:
@@ -51,11 +51,15 @@ def _line_rows(program: Any) -> Iterator[tuple[int, bool, str, int]]:
             yield state.address, True, files[state.file - 1], state.line
 
 
-def _name(entry: Any) -> str:
+def name_of(entry: Any) -> str:
     for link in ("DW_AT_abstract_origin", "DW_AT_specification"):
         if link in entry.attributes:
-            return _name(entry.get_DIE_from_attribute(link))
-    return entry.attributes["DW_AT_name"].value.decode() if "DW_AT_name" in entry.attributes else "?"
+            return name_of(entry.get_DIE_from_attribute(link))
+    return (
+        entry.attributes["DW_AT_name"].value.decode(errors="replace")
+        if "DW_AT_name" in entry.attributes
+        else "?"
+    )
 
 
 def _spans(dwarf: Any, entry: Any) -> Iterator[tuple[int, int]]:

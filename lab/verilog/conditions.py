@@ -7,7 +7,7 @@ from pyslang.ast import ExpressionKind
 from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
-from sidelab.lab.verilog.printing import Printer
+from sidelab.lab.verilog.printing import Printer, join_parts
 from sidelab.lab.verilog.processes import find
 from sidelab.lab.verilog.survey import NAMES, Survey
 
@@ -58,7 +58,7 @@ def _lower_comparison(
             if not _unknown_digits(survey, operand) or survey.constant(comparison):
                 continue
             if not survey.constant(operand):
-                design.refuse(syntax.sourceRange.start, "cannot compare signals that are joined with x or z")
+                design.refuse(syntax, "cannot compare signals that are joined with x or z")
             if syntax.kind == SyntaxKind.InequalityExpression:
                 printer.rewrites[syntax] = ["((", other, ") !=? (", unknown, "))"]
                 return
@@ -75,7 +75,7 @@ def _impossible_labels(design: Elaboration, survey: Survey) -> set[Any]:
     for case in survey.cases:
         syntax = case.syntax
         if _unknown_digits(survey, case.expr):
-            design.refuse(syntax.expr.sourceRange.start, "cannot simulate a `case` that selects by x or z")
+            design.refuse(syntax.expr, "cannot simulate a `case` that selects by x or z")
         if syntax.matchesOrInside:
             continue
         items = (item for item in syntax.items if item.kind == SyntaxKind.StandardCaseItem)
@@ -83,7 +83,7 @@ def _impossible_labels(design: Elaboration, survey: Survey) -> set[Any]:
             for label, value in zip(item.expressions[::2], group.expressions, strict=True):
                 outcomes[label].add(_unknown_digits(survey, value) <= _WILDCARDS[syntax.caseKeyword.rawText])
                 if len(outcomes[label]) > 1:
-                    design.refuse(label.sourceRange.start, "this label has x or z in only some instances")
+                    design.refuse(label, "this label has x or z in only some instances")
     return {label for label, possible in outcomes.items() if not any(possible)}
 
 
@@ -94,5 +94,5 @@ def _lower_case(case: Any, impossible: set[Any], printer: Printer) -> None:
     for item in case.items:
         if item.kind == SyntaxKind.StandardCaseItem and impossible.intersection(item.expressions[::2]):
             possible = [label for label in item.expressions[::2] if label not in impossible]
-            listed = [part for label in possible for part in (",", label)][1:]
+            listed = join_parts(",", ([label] for label in possible))
             printer.rewrites[item] = [*listed, item.colon, item.clause] if possible else []

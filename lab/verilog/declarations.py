@@ -9,7 +9,7 @@ from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.printing import Parts, Printer
-from sidelab.lab.verilog.processes import ancestors, find, tokens
+from sidelab.lab.verilog.processes import GENERATE_BRANCHES, ancestors, find, tokens
 
 _PORTS = (SyntaxKind.PortDeclaration, SyntaxKind.ImplicitAnsiPort)
 _DECLARATIONS = (*_PORTS, SyntaxKind.NetDeclaration, SyntaxKind.DataDeclaration)
@@ -17,8 +17,7 @@ _VECTORS = (SyntaxKind.ImplicitType, SyntaxKind.RegType, SyntaxKind.LogicType, S
 _SCOPES = (
     *(SyntaxKind.ModuleDeclaration, SyntaxKind.GenerateBlock, SyntaxKind.SequentialBlockStatement),
     *(SyntaxKind.FunctionDeclaration, SyntaxKind.TaskDeclaration, SyntaxKind.CompilationUnit),
-    *(SyntaxKind.IfGenerate, SyntaxKind.ElseClause, SyntaxKind.LoopGenerate, SyntaxKind.PackageDeclaration),
-    *(SyntaxKind.InterfaceDeclaration, SyntaxKind.StandardCaseItem, SyntaxKind.DefaultCaseItem),
+    *(SyntaxKind.PackageDeclaration, SyntaxKind.InterfaceDeclaration, *GENERATE_BRANCHES),
 )
 _REDECLARED = (Diags.Redefinition, Diags.RedefinitionDifferentType, Diags.PortDeclDimensionsMismatch)
 

@@ -25,6 +25,7 @@ _DIRECTIONS = {ArgumentDirection.In: "input", ArgumentDirection.Out: "output"}
 #: A comma at the end of a list, which is dropped; Yosys refuses whatever else causes the first two.
 #: A `translate_off` without its counterpart lasts to the end of its file.
 _TOLERATED = (Diags.MisplacedTrailingSeparator, Diags.MixingOrderedAndNamedPorts, Diags.UnclosedTranslateOff)
+_FAILURES = (DiagnosticSeverity.Error, DiagnosticSeverity.Fatal)
 _KEYWORDS_FILE = "sidelab_keywords.v"
 
 
@@ -82,9 +83,7 @@ class Elaboration:
         return driver.syntaxTrees[0].diagnostics
 
     def check(self) -> None:
-        """Errors in modules that nothing instantiates, such as test benches, do not count."""
-        found = self._compilation.getSemanticDiagnostics()
-        if errors := self._errors(error for error in found if self._is_used(error.symbol)):
+        if errors := self._errors(self._diagnostics()):
             raise SidelabError("\n".join(errors))
 
     def reports(self, *codes: Any) -> bool:
@@ -92,12 +91,12 @@ class Elaboration:
 
     def reported_at(self, *codes: Any) -> set[Any]:
         """Where these errors, and the ranges that they mark, begin."""
-        errors = [
-            e
-            for e in self._compilation.getSemanticDiagnostics()
-            if e.code in codes and self._is_used(e.symbol)
-        ]
+        errors = [error for error in self._diagnostics() if error.code in codes]
         return {at for error in errors for at in (error.location, *(part.start for part in error.ranges))}
+
+    def _diagnostics(self) -> list[Any]:
+        """Errors in modules that nothing instantiates, such as test benches, do not count."""
+        return [found for found in self._compilation.getSemanticDiagnostics() if self._is_used(found.symbol)]
 
     def _is_used(self, symbol: Any) -> bool:
         if symbol is None:
@@ -111,10 +110,7 @@ class Elaboration:
         engine, errors = self._driver.diagEngine, dict[str, None]()
         for found in diagnostics:
             severity = engine.getSeverity(found.code, found.location)
-            if (
-                severity in (DiagnosticSeverity.Error, DiagnosticSeverity.Fatal)
-                and found.code not in _TOLERATED
-            ):
+            if severity in _FAILURES and found.code not in _TOLERATED:
                 errors[f"{self.place(found.location)}: {engine.formatMessage(found)}"] = None
         return list(errors)[:_SHOWN_ERRORS]
 
@@ -140,6 +136,12 @@ class Elaboration:
 
         node.visit(lookup_table={SymbolKind.GenerateBlock: enter, **handlers})
 
+    def collect(self, node: Any, *kinds: Any) -> list[Any]:
+        """What `visit` finds of these kinds."""
+        found: list[Any] = []
+        self.visit(node, dict.fromkeys(kinds, found.append))
+        return found
+
     def visit_all(self, handlers: dict[Any, Any]) -> None:
         for scope in (*self.root.compilationUnits, *self.root.topInstances):
             self.visit(scope, handlers)
@@ -149,11 +151,13 @@ class Elaboration:
         location = self.manager.getFullyExpandedLoc(location)
         return self.manager.getFileName(location), self.manager.getLineNumber(location)
 
-    def place(self, location: Any) -> str:
+    def place(self, where: Any) -> str:
+        """Of a location, or of the start of a node."""
+        location = where.sourceRange.start if hasattr(where, "sourceRange") else where
         return "{}:{}".format(*self.line(location))
 
-    def refuse(self, location: Any, reason: str) -> NoReturn:
-        raise SidelabError(f"{self.place(location)}: {reason}")
+    def refuse(self, where: Any, reason: str) -> NoReturn:
+        raise SidelabError(f"{self.place(where)}: {reason}")
 
     def unused_modules(self) -> list[Any]:
         kinds = SyntaxKind.ModuleDeclaration, SyntaxKind.ProgramDeclaration

@@ -9,11 +9,11 @@ from pyslang.ast import ArgumentDirection, SymbolKind, VariableLifetime
 from pyslang.parsing import Token, TokenKind
 from pyslang.syntax import SyntaxKind
 
-from sidelab.lab.netlist.graph import HARNESS
+from sidelab.lab.design import HARNESS
 from sidelab.lab.verilog.conditions import lower_conditions
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.memory_files import lower_memory_loads
-from sidelab.lab.verilog.printing import Parts, Printer
+from sidelab.lab.verilog.printing import Parts, Printer, join_parts
 from sidelab.lab.verilog.processes import WAITS, Process, ancestors, find, refuse_waiting
 from sidelab.lab.verilog.survey import NAMES, Survey
 
@@ -42,8 +42,6 @@ def lower(design: Elaboration) -> dict[str, Any]:
     """The fields of `reading.Lowered`."""
     design.check()
     survey, printer = Survey(design), Printer(design)
-    rewrites = printer.rewrites
-    rewrites |= {module: [] for module in design.unused_modules()}
     rules = {
         SyntaxKind.LoopStatement: _lower_repeat,
         SyntaxKind.NetDeclaration: _lower_supply,
@@ -55,7 +53,7 @@ def lower(design: Elaboration) -> dict[str, Any]:
     lower_conditions(design, survey, printer)
     for index in survey.signed_indices:
         # Yosys takes an address as unsigned, so -1 in four bits would be word 15.
-        rewrites[index] = ["int'(type(", index, ")'(", index, "))"]
+        printer.rewrites[index] = ["int'(type(", index, ")'(", index, "))"]
     for task in {call.subroutine.syntax for call in survey.calls} - {None}:
         refuse_waiting(design, find(task, *WAITS))
     _lower_initial_signals(design, survey, printer)
@@ -77,7 +75,7 @@ def lower(design: Elaboration) -> dict[str, Any]:
         "unassigned": survey.unassigned(),
         "overlaps": survey.overlaps(),
         "arrays": survey.arrays(),
-        "recursions": [design.place(call.sourceRange.start) for call in survey.recursive_calls()],
+        "recursions": [design.place(call) for call in survey.recursive_calls()],
     }
 
 
@@ -87,8 +85,7 @@ def _lower_initial_signals(design: Elaboration, survey: Survey, printer: Printer
 
     def read_constants(node: Any, syntax: Any, entered: tuple[Any, ...] = ()) -> list[Any]:
         """Puts parameters in place of the nets that constants drive. Returns all else that it reads."""
-        read, others = list[Any](), []
-        design.visit(node, dict.fromkeys(NAMES, read.append))
+        read, others = design.collect(node, *NAMES), []
         for name in (name for name in read if name.symbol.kind in (SymbolKind.Net, SymbolKind.Variable)):
             signal, (value, source) = name.symbol, survey.sole_value(name.symbol)
             is_near = (
@@ -131,9 +128,7 @@ def _refuse_conditional_writes(design: Elaboration, survey: Survey) -> None:
                 break
             is_branch = outer.kind == SyntaxKind.ConditionalExpression and inner != outer.predicate
             if is_branch or (outer.kind in _SHORT_CIRCUITS and inner == outer.right):
-                design.refuse(
-                    write.sourceRange.start, "cannot simulate a write in an operand that may be skipped"
-                )
+                design.refuse(write, "cannot simulate a write in an operand that may be skipped")
 
 
 def _lower_resized_outputs(design: Elaboration, survey: Survey, printer: Printer) -> None:
@@ -148,7 +143,7 @@ def _lower_resized_outputs(design: Elaboration, survey: Survey, printer: Printer
                     resized[actual] = call.syntax
     for number, (actual, call) in enumerate(resized.items()):
         if len(types[actual]) > 1 or call.parent.kind != SyntaxKind.ExpressionStatement:
-            design.refuse(call.sourceRange.start, "an output argument here must be as wide as it is declared")
+            design.refuse(call, "an output argument here must be as wide as it is declared")
         name = f"sidelab_output_{number}"
         copy = [*actual, f"= {name}; end"]
         printer.rewrites[actual] = [name]
@@ -163,8 +158,8 @@ def _lower_repeat(loop: Any, printer: Printer) -> None:
 
 def _lower_supply(declaration: Any, printer: Printer) -> None:
     if level := _SUPPLIES.get(declaration.netType.kind):
-        nets = [part for net in declaration.declarators[::2] for part in (",", net, "=", level)]
-        printer.rewrites[declaration] = ["wire", declaration.type, *nets[1:], ";"]
+        nets = join_parts(",", ([net, "=", level] for net in declaration.declarators[::2]))
+        printer.rewrites[declaration] = ["wire", declaration.type, *nets, ";"]
 
 
 def _drop_output_task(name: Any, printer: Printer) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.lowering import lower
-from sidelab.lab.verilog.repairs import repaired
+from sidelab.lab.verilog.repairs import repair
 
 
 def main(job: str, result: str, top: str, device: str, *sources: str) -> None:
     outcome: dict[str, Any]
     try:
-        design = repaired(Elaboration(sources, top))
+        design = repair(Elaboration(sources, top))
         outcome = {"answer": design.ports(device) if job == "ports" else lower(design)}
     except SidelabError as error:
         outcome = {"refusal": str(error)}

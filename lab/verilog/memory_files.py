@@ -34,9 +34,7 @@ def lower_memory_loads(
         name, target, *limits = call.arguments
         values = [survey.constant(argument) for argument in (name, *limits)]
         if any(value is None for value in values):
-            design.refuse(
-                call.sourceRange.start, f"the file and addresses of {call.subroutineName} must be constant"
-            )
+            design.refuse(call, f"the file and addresses of {call.subroutineName} must be constant")
         dimensions = [sorted(pair) for pair in bounds(target.left.type)]
         file, addresses = values[0].convertToStr().value, [int(value.value) for value in values[1:]]
         loads = choices.setdefault(call.syntax, {})
@@ -53,7 +51,7 @@ def lower_memory_loads(
             words = _read_words(file, call.subroutineName, dimensions, addresses)
         except SidelabError as error:
             # The call may be under a condition that is false, as in `if (FILE != "")`.
-            refusals[plain] = f"{design.place(call.sourceRange.start)}: {error}"
+            refusals[plain] = f"{design.place(call)}: {error}"
         else:
             if len(dimensions) == 1 and dimensions[0][0] >= 0:
                 files[plain] = "".join(_lines(words))

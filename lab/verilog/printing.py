@@ -1,6 +1,6 @@
 """Writes a syntax tree out with its macros expanded and some nodes rewritten. Each token keeps its line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pyslang.ast import VisitAction
@@ -10,6 +10,10 @@ from sidelab.lab.verilog.elaboration import Elaboration
 
 #: Text, nodes and tokens, and functions that write by themselves.
 Parts = list[Any]
+
+
+def join_parts(separator: str, items: Iterable[Parts]) -> Parts:
+    return [part for item in items for part in (separator, *item)][1:]
 
 
 class Printer:
@@ -28,6 +32,8 @@ class Printer:
         self.rewrites[node] = [*before, *self.rewrites.get(node, [node]), *after]
 
     def text(self) -> str:
+        """Without the modules that nothing instantiates."""
+        self.rewrites |= {module: [] for module in self._design.unused_modules()}
         self.write(self._design.syntax)
         return "".join(self._pieces) + "\n"
 

@@ -13,12 +13,16 @@ from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.options import CONSTANT_RESET
-from sidelab.lab.verilog.printing import Parts, Printer
+from sidelab.lab.verilog.printing import Parts, Printer, join_parts
 from sidelab.lab.verilog.survey import COMPARISONS, Survey, Write, may_overlap
 
 WAITS = (
     *(SyntaxKind.EventControl, SyntaxKind.EventControlWithExpression, SyntaxKind.ImplicitEventControl),
     *(SyntaxKind.RepeatedEventControl, SyntaxKind.CycleDelay, SyntaxKind.WaitStatement),
+)
+GENERATE_BRANCHES = (
+    *(SyntaxKind.IfGenerate, SyntaxKind.ElseClause, SyntaxKind.LoopGenerate),
+    *(SyntaxKind.StandardCaseItem, SyntaxKind.DefaultCaseItem),
 )
 _BRANCHES = (SyntaxKind.ConditionalStatement, SyntaxKind.CaseStatement)
 _LOOPS = (SyntaxKind.ForLoopStatement, SyntaxKind.LoopStatement, SyntaxKind.ForeachLoopStatement)
@@ -50,7 +54,7 @@ def ancestors(node: Any) -> Iterator[Any]:
 def refuse_waiting(design: Elaboration, waits: list[Any]) -> None:
     if waits:
         reason = "cannot simulate a block that waits, other than for the events at its start"
-        design.refuse(waits[0].sourceRange.start, reason)
+        design.refuse(waits[0], reason)
 
 
 class Process:
@@ -100,14 +104,9 @@ class Process:
         (clock,) = self._edges
         if mixed or _mentions(self._body, clock.expr):
             body = partial(self._write_body, [clock], clock, "")
-            before, after = self._defer_updates(mixed) if mixed else ([], [])
-            self._printer.rewrites[self._syntax] = [
-                self._syntax.keyword,
-                self._control,
-                *before,
-                body,
-                *after,
-            ]
+            before, after = self._defer_updates(mixed)
+            head = self._syntax.keyword, self._control
+            self._printer.rewrites[self._syntax] = [*head, *before, body, *after]
 
     def _refuse_waiting(self) -> None:
         """Delays are ignored, which is right only where they postpone a value within its cycle."""
@@ -149,6 +148,8 @@ class Process:
 
         A non-blocking assignment then notes its value and the bits that it writes, and the end applies them.
         """
+        if not names:
+            return [], []
         before, cleared, after = ["begin"], [], []
         updates: dict[Any, set[str]] = defaultdict(set)
         for write in self._writes:
@@ -243,27 +244,21 @@ class Process:
         elif len(read) == len(self._edges):
             return
         (clock,) = (edge for edge in self._edges if edge not in read)
-        before, after = self._defer_updates(mixed) if mixed else ([], [])
+        before, after = self._defer_updates(mixed)
         edges = tested + [edge for edge in read if edge not in tested]
         active = [["(" if _rises(edge) else "!(", edge.expr, ")"] for edge in edges]
         joined = f"sidelab_reset_{len(self._printer.rewrites)}"
         statement: Parts = [self._syntax.keyword, "@(", clock, f"or posedge {joined}) if ({joined}) begin"]
         for index, condition in enumerate(active):
-            copy = partial(self._write_body, edges[: index + 1], edges[index], f"_{index}")
-            statement += [
-                *(["if (", *condition, ")"] if index < len(active) - 1 else []),
-                *before,
-                copy,
-                *after,
-            ]
-            statement.append("else" if index < len(active) - 1 else "end else")
+            copy = [*before, partial(self._write_body, edges[: index + 1], edges[index], f"_{index}"), *after]
+            is_last = index == len(active) - 1
+            statement += [*copy, "end else"] if is_last else ["if (", *condition, ")", *copy, "else"]
         statement += [*before, partial(self._write_body, [*edges, clock], clock, ""), *after]
         if len(tested) == len(edges) == 1 and rest and not (mixed or reads_clock):
             self._printer.rewrites[_only_statement(self._body).predicate] = active[0]
             return
-        either = [part for condition in active for part in ("||", *condition)][1:]
         marker = [f"(* {CONSTANT_RESET} *)"] if len(tested) < len(edges) else []
-        self._replace([f"wire {joined} =", *either, ";", *marker, *statement])
+        self._replace([f"wire {joined} =", *join_parts("||", active), ";", *marker, *statement])
 
     def _tests(self, branch: Any, edge: Any) -> bool:
         """Whether the condition of an `if` is plainly that the edge's signal is active."""
@@ -298,10 +293,7 @@ class Process:
             self._replace([*wires, self._syntax])
 
     def _replace(self, members: Parts) -> None:
-        in_generate = self._syntax.parent.kind in (
-            *(SyntaxKind.IfGenerate, SyntaxKind.ElseClause, SyntaxKind.LoopGenerate),
-            *(SyntaxKind.StandardCaseItem, SyntaxKind.DefaultCaseItem),
-        )
+        in_generate = self._syntax.parent.kind in GENERATE_BRANCHES
         self._printer.rewrites[self._syntax] = ["begin", *members, "end"] if in_generate else members
 
     def _write_body(self, known: list[Any], active: Any, suffix: str) -> None:
@@ -351,8 +343,7 @@ def _renamed(left: Any, names: list[str], suffix: str) -> Parts | None:
     """The left side of an assignment with `suffix` after its variables, if they are all among `names`."""
     if left.kind == SyntaxKind.ConcatenationExpression:
         operands = [_renamed(operand, names, suffix) for operand in left.expressions[::2]]
-        listed = [part for operand in operands for part in (",", *(operand or ()))]
-        return ["{", *listed[1:], "}"] if all(operands) else None
+        return ["{", *join_parts(",", filter(None, operands)), "}"] if all(operands) else None
     if left.kind == SyntaxKind.ScopedName:
         structure = _renamed(left.left, names, suffix)
         return structure and [*structure, left.separator, left.right]

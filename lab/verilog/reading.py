@@ -3,16 +3,17 @@
 import json
 import sys
 from importlib import metadata
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from sidelab._cache import code_digest
 from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
-from sidelab.lab.support.cache import cached, digest, source_digest
+from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.tools import YOSYS_LIMITS, run_tool
 
-_CODE = source_digest(Path(__file__).parent.glob("*.py"))
+_MAIN = f"{__package__}.main"
+_CODE = code_digest(_MAIN)
 _RESULT = "sidelab_result.json"
 
 
@@ -52,7 +53,7 @@ def read_ports(circuit: Circuit) -> dict[str, tuple[str, int]]:
 def _run(job: str, circuit: Circuit) -> Any:
     sources = circuit.sources or [name for name in circuit.files if name.endswith((".v", ".sv"))]
     arguments = [job, _RESULT, circuit.top, circuit.device or "", *sources]
-    command = [sys.executable, "-P", "-m", f"{__package__}.main", *arguments]
+    command = [sys.executable, "-P", "-m", _MAIN, *arguments]
     key = digest(arguments, sorted(circuit.files.items()), version())
 
     def read() -> bytes:

@@ -26,12 +26,12 @@ _CONTENTS = {
 }
 
 
-def repaired(design: Elaboration) -> Elaboration:
+def repair(design: Elaboration) -> Elaboration:
     if design.reports(Diags.AssignedToLocalBodyParam, Diags.DefParamLocal, Diags.TooManyParamAssignments):
         printer = Printer(design)
         for module in find(design.syntax, SyntaxKind.ModuleDeclaration):
             _move_parameters_to_body(module.header, printer)
-        design = _elaborated_again(design, printer)
+        design = _elaborate_again(design, printer)
     guarded = False
     for _ in range(_ROUNDS):
         printer = Printer(design)
@@ -39,24 +39,23 @@ def repaired(design: Elaboration) -> Elaboration:
         repair_declarations(design, printer)
         if not printer.rewrites:
             break
-        design = _elaborated_again(design, printer)
-    if unread := _unread(design):
+        design = _elaborate_again(design, printer)
+    if unread := _find_unread(design):
         design.check()
         printer = Printer(design)
         for syntax in unread:
             for name in find(syntax, SyntaxKind.IdentifierSelectName):
                 _guard_range(name, printer)
-        design = _elaborated_again(design, printer)
-        if unread := _unread(design):
+        design = _elaborate_again(design, printer)
+        if unread := _find_unread(design):
             design.check()
-            design.refuse(unread[0].sourceRange.start, "a branch that is never taken here is malformed")
+            design.refuse(unread[0], "a branch that is never taken here is malformed")
     if guarded:
         _refuse_negative_replications(design)
     return design
 
 
-def _elaborated_again(design: Elaboration, printer: Printer) -> Elaboration:
-    printer.rewrites |= {module: [] for module in design.unused_modules()}
+def _elaborate_again(design: Elaboration, printer: Printer) -> Elaboration:
     for case in find(design.syntax, SyntaxKind.CaseStatement):
         # Comments are not printed.
         if is_declared_full(case) and not case.label:
@@ -85,15 +84,8 @@ def _guard_replications(design: Elaboration, printer: Printer) -> bool:
         count = replication.expression
         parts = [count, *find(count, SyntaxKind.ParenthesizedExpression)]
         if any(getattr(part, "expression", part).sourceRange.start in places for part in parts):
-            copies = [
-                "{((",
-                count,
-                f") < 0 ? (* {_NEGATIVE} *) 0 : (",
-                count,
-                "))",
-                replication.concatenation,
-                "}",
-            ]
+            guarded = ["((", count, f") < 0 ? (* {_NEGATIVE} *) 0 : (", count, "))"]
+            copies = ["{", *guarded, replication.concatenation, "}"]
             alone = replication.parent.kind != SyntaxKind.ConcatenationExpression
             printer.rewrites[replication] = (
                 ["{", *copies, ", {((", count, ") < 1){1'b0}}}"] if alone else copies
@@ -120,7 +112,7 @@ def _refuse_negative_replications(design: Elaboration) -> None:
         count = replication.count
         is_guarded = count.kind == ExpressionKind.ConditionalOp and _NEGATIVE in tokens(count.syntax)
         if is_guarded and count.conditions[0].expr.eval(EvalContext(design.root)).isTrue():
-            design.refuse(replication.concat.sourceRange.start, "the count of a replication is negative")
+            design.refuse(replication.concat, "the count of a replication is negative")
 
     handlers = {
         StatementKind.Conditional: choose,
@@ -130,7 +122,7 @@ def _refuse_negative_replications(design: Elaboration) -> None:
     design.visit_all(handlers)
 
 
-def _unread(design: Elaboration) -> list[Any]:
+def _find_unread(design: Elaboration) -> list[Any]:
     """Slang gives up a whole block, without a word, for an error under a condition that is false."""
     found: dict[Any, None] = {}
 

@@ -100,8 +100,7 @@ class Survey:
 
     def constant(self, expression: Any) -> Any:
         """Its value, or None if it is not a constant."""
-        value = expression.eval(self._context)
-        return value if value else None
+        return expression.eval(self._context) or None
 
     def sole_value(self, signal: Any) -> tuple[Any, Any]:
         """What a declaration or an `assign` drives all of it with, and that one's syntax. Else Nones."""
@@ -143,14 +142,10 @@ class Survey:
             if connection.expression is not None:
                 self._design.visit(connection.expression, self._handlers)
         # A port gives its variable a value, or leaves it to the check of nets.
-        for port in instance.body.portList:
-            if port.kind == SymbolKind.Port and (port.direction != ArgumentDirection.Out or port.initializer):
+        for port in (port for port in instance.body.portList if port.kind == SymbolKind.Port):
+            if port.direction != ArgumentDirection.Out or port.initializer:
                 self._assigned.add(port.internalSymbol)
-            if (
-                port.kind == SymbolKind.Port
-                and port.direction == ArgumentDirection.In
-                and port.internalSymbol
-            ):
+            if port.direction == ArgumentDirection.In and port.internalSymbol:
                 self._drivers[port.internalSymbol].append(_Driver(port, port.location, []))
         outer, self._scope = self._scope, instance.body
         self._design.visit(instance.body, self._handlers)
@@ -251,12 +246,11 @@ class Survey:
 
     def _check_conversion(self, conversion: Any) -> None:
         if conversion.type.isFloating and not self._is_fixed(conversion.operand):
-            self._design.refuse(conversion.sourceRange.start, "cannot simulate arithmetic on real numbers")
+            self._design.refuse(conversion, "cannot simulate arithmetic on real numbers")
 
     def _is_fixed(self, expression: Any) -> bool:
         """Whether it reads no signal. The variables of a function may yet be constants."""
-        names: list[Any] = []
-        self._design.visit(expression, {ExpressionKind.NamedValue: names.append})
+        names = self._design.collect(expression, ExpressionKind.NamedValue)
         signals = (name.symbol for name in names if name.symbol.kind in (SymbolKind.Net, SymbolKind.Variable))
         return self._initial or all(signal.parentScope.isProceduralContext for signal in signals)
 
@@ -302,11 +296,8 @@ class Survey:
         """Empty if they are not constant."""
         if select.kind == ExpressionKind.MemberAccess:
             return range(select.member.fieldIndex, select.member.fieldIndex + 1)
-        ends = (
-            [select.selector] * 2
-            if select.kind == ExpressionKind.ElementSelect
-            else [select.left, select.right]
-        )
+        is_element = select.kind == ExpressionKind.ElementSelect
+        ends = [select.selector] * 2 if is_element else [select.left, select.right]
         values = [self.constant(end) for end in ends]
         if any(value is None or value.hasUnknown() for value in values):
             return range(0)
@@ -325,7 +316,7 @@ class Survey:
         if call.isSystemCall:
             if call.subroutineName in ("$readmemh", "$readmemb"):
                 if not self._initial and self._process is not None:
-                    self._design.refuse(call.sourceRange.start, f"{call.subroutineName} must be in `initial`")
+                    self._design.refuse(call, f"{call.subroutineName} must be in `initial`")
                 self.memory_loads.append(call)
         else:
             self.calls.append(call)

@@ -19,7 +19,7 @@ from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.elf import memory_image
 from sidelab.lab.support.tools import run_zig
-from sidelab.targets.boards.device import board_named
+from sidelab.targets.boards import board_named
 from sidelab.targets.soc import RAM, SocTarget, gateware_key
 from sidelab.targets.target import Target
 

@@ -4,24 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from sidelab.gateware.boards import BOARDS, Board
+from sidelab.gateware.boards import BOARDS
 from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ
 from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.links import Link, SocLink
 from sidelab.lab.chipwhisperer.package import SetupError
 from sidelab.lab.design import Design, Execution, Status
-from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.errors import UsageError
+from sidelab.targets.boards import board_named
 from sidelab.targets.fields import pack_fields, unpack_fields
 from sidelab.targets.target import Target
 
 if TYPE_CHECKING:
     from sidelab.targets.boards.build import BoardDesign
-
-
-def board_named(name: str) -> Board:
-    if name not in BOARDS:
-        raise unknown("board", name, ["sim", *BOARDS])
-    return BOARDS[name]
 
 
 def fitted(target: Target, board: str | None, given: set[str]) -> Target:

@@ -1,7 +1,7 @@
 """What bare cores and C functions share: a description in tables, and hooks for Python."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,19 +10,29 @@ from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.target import Operation, Setting, Target
 
 
+class _OptionalMethod:
+    """Declares a method that is None on an instance, unless a subclass defines it."""
+
+    def __init__(self, declaration: object) -> None:
+        self.declaration = declaration
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self.declaration if instance is None else None
+
+
 class DescribedTarget(Target):
     name = "design"
     summary = "A design of your own."
     #: The file of the description. Paths in it start from that file's folder.
     path: ClassVar[Path | None] = None
 
+    @_OptionalMethod
     def reference(self, inputs: Values) -> Values | None:
-        """The right outputs. Unless a subclass says, they are those of the run without faults."""
-        raise NotImplementedError
+        """The right outputs. Unless a subclass says, they are those of the golden run."""
 
-    def complete(self, rng: np.random.Generator, given: Values) -> Values:
+    @_OptionalMethod
+    def complete(self, rng: np.random.Generator, given: Values) -> Values | None:
         """Draws the inputs for which uniform values would not be valid. The others are drawn afterwards."""
-        raise NotImplementedError
 
     def scanned_secret(self) -> Field | None:
         secrets = [field for field in self.operation().inputs if field.role is Role.SECRET]
@@ -48,7 +58,4 @@ class DescribedTarget(Target):
         max_cycles: int,
         phases: tuple[str, ...] = (),
     ) -> tuple[Operation, ...]:
-        kind = type(self)
-        reference = None if kind.reference is DescribedTarget.reference else self.reference
-        complete = None if kind.complete is DescribedTarget.complete else self.complete
-        return (Operation(name, inputs, outputs, reference, max_cycles, phases, complete),)
+        return (Operation(name, inputs, outputs, self.reference, max_cycles, phases, self.complete),)

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 from sidelab.lab.design import Design
 from sidelab.targets.own.base import DescribedTarget
-from sidelab.targets.own.harness import harnessed
+from sidelab.targets.own.harness import build_harness
 from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.toml_tables import Section
-from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, Wiring, read_wiring
+from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, Wiring, WiringReader
 from sidelab.targets.target import Operation, Recipe
 
 DEFAULT_MAX_CYCLES = 10_000
@@ -43,13 +43,10 @@ class CoreTarget(DescribedTarget):
     def rtl(self) -> Rtl:
         core, module = self._core, self.gateware()
         paths = core.paths("files", self.folder)
-        for path in (path for path in paths if path.suffix.lower() in (".vhd", ".vhdl")):
+        if path := next((path for path in paths if path.suffix.lower() in (".vhd", ".vhdl")), None):
             core.fail(f"{path.name} is VHDL; `ghdl --synth --out=verilog` turns it into Verilog")
-        parameters = (
-            {}
-            if module is not None
-            else Section(core.place, {"parameters": dict(self.recipe.options)}).constants("parameters")
-        )
+        options = dict(self.recipe.options) if module is None else {}
+        parameters = Section(core.place, {"parameters": options}).constants("parameters")
         named = " ".join(map(str, [*parameters.values(), *self.recipe.defines.values()]))
         sources = Sources(paths, self.folder, core.paths("include", self.folder, "folder"), named)
         files, names = verilog_texts(sources), sources.names
@@ -71,14 +68,8 @@ class CoreTarget(DescribedTarget):
                 for name, v in constants.items()
             }
 
-        return Rtl(
-            files,
-            tuple(names),
-            top,
-            relocated(parameters),
-            relocated(self.recipe.defines),
-            language == "systemverilog",
-        )
+        constants = relocated(parameters), relocated(self.recipe.defines)
+        return Rtl(files, tuple(names), top, *constants, language == "systemverilog")
 
     def _checked_top(self, files: Mapping[str, str], parameters: Iterable[str]) -> str:
         core, modules = self._core, module_texts(files)
@@ -100,7 +91,7 @@ class CoreTarget(DescribedTarget):
 
     @cached_property
     def wiring(self) -> Wiring:
-        return read_wiring(self._core, self._roles, self.rtl.top, self.rtl.ports())
+        return WiringReader(self._core, self._roles, self.rtl.top, self.rtl.ports()).wiring
 
     def define_operations(self) -> tuple[Operation, ...]:
         wiring = self.wiring
@@ -114,4 +105,4 @@ class CoreTarget(DescribedTarget):
     def build(self) -> Design:
         reset_cycles = self._core.number("reset_cycles", 1, 1000, 4)
         idle_cycles = self._core.number("idle_cycles", 0, 1_000_000, 4)
-        return harnessed(self.rtl, self.wiring, reset_cycles, idle_cycles)
+        return build_harness(self.rtl, self.wiring, reset_cycles, idle_cycles)

@@ -82,7 +82,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
     @cached_property
     def _sources(self) -> Sources:
         sources = Sources(self._paths, self.folder, self._table.paths("include", self.folder, "folder"))
-        for name in filter(is_of_runtime, sources.files):
+        if name := next(filter(is_of_runtime, sources.files), ""):
             self._table.fail(f"the SoC's runtime has a {name.partition('/')[0]} of its own; rename yours")
         return sources
 

@@ -11,6 +11,7 @@ from sidelab.lab.batches import Executions
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.elf import symbol_address
+from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.own.arguments import Buffers
 from sidelab.targets.own.function_runtime import is_of_runtime
 from sidelab.targets.soc import RAM, CommandBuffer
@@ -117,8 +118,6 @@ class FunctionDriver(CommandBuffer):
 
     def _place(self, preposition: str, pc: int, ra: int) -> str:
         """In the user's code. For a function of the library, that is where it was called."""
-        from sidelab.lab.support.source_lines import SourceLines  # its parser is slow to import
-
         lines = SourceLines(self.elf)
         for function, file, line in map(lines.at, (pc, ra - 4)):
             if line and not is_of_runtime(file):

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.lab.batches import Executions, Replies, byte_rows
-from sidelab.lab.design import Design, Execution, Probes, Reset, Status
-from sidelab.lab.netlist.graph import HARNESS
+from sidelab.lab.design import HARNESS, Design, Execution, Probes, Reset, Status
 from sidelab.targets.fields import Role
 from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
 from sidelab.targets.own.wiring import Value, Wiring
@@ -24,6 +23,10 @@ if TYPE_CHECKING:
 
 GO, OPERANDS, RESULTS = "sidelab_go", "sidelab_operands", "sidelab_results"
 TRIGGER, DONE, ALARM = "sidelab_trigger", "sidelab_done", "sidelab_alarm"
+_NAMES = {
+    **{"top": TOP, "harness": HARNESS, "clock": CLOCK, "reset": RESET, "go": GO},
+    **{"trigger": TRIGGER, "done": DONE, "alarm": ALARM, "operands_port": OPERANDS, "results_port": RESULTS},
+}
 _SEED_WORDS = 9
 _STATUS_BY_ALARM = np.array([Status.OK.encode(), Status.ALARM.encode()], "S8")
 
@@ -90,7 +93,7 @@ _GENERATOR = """
 """
 
 
-def harnessed(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int) -> Design:
+def build_harness(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int) -> Design:
     shapes = (
         tuple((value.words, len(value.shares)) for value in side) for side in (wiring.inputs, wiring.outputs)
     )
@@ -119,13 +122,14 @@ def _verilog(rtl: Rtl, wiring: Wiring, driver: "PortDriver") -> str:
         outputs += ports[name].bits
 
     def level(key: str) -> str:
-        return "!" * controls[key].active_low + connections[controls[key].port] if key in controls else "1'b0"
+        return controls[key].adapt(connections[controls[key].port]) if key in controls else "1'b0"
 
     pieces = []
     for value in wiring.outputs:
         for port, first in value.shares:
             pieces.append(f"sidelab_outputs[{lowest[port] + first} +: {value.bits}]")
-            pieces += [f"{-value.bits % 32}'b0"] * bool(value.bits % 32)
+            if padding := -value.bits % 32:
+                pieces.append(f"{padding}'b0")
     highest = {
         "operands": 32 * driver.operand_words - 1,
         "results": 32 * sum(words * shares for words, shares in driver.outputs) - 1,
@@ -142,14 +146,7 @@ def _verilog(rtl: Rtl, wiring: Wiring, driver: "PortDriver") -> str:
         ready=level("done"),
         alarming=level("alarm"),
         gathered=f"{{{', '.join(reversed(pieces))}}}",
-        **{"top": TOP, "harness": HARNESS, "clock": CLOCK, "reset": RESET, "go": GO},
-        **{
-            "trigger": TRIGGER,
-            "done": DONE,
-            "alarm": ALARM,
-            "operands_port": OPERANDS,
-            "results_port": RESULTS,
-        },
+        **_NAMES,
     )
 
 
@@ -157,7 +154,7 @@ def _input_connections(wiring: Wiring) -> dict[str, str]:
     connections = {name: f"{wiring.ports[name].bits}'h{value:x}" for name, value in wiring.tied.items()}
     for key, wire in (("clock", CLOCK), ("reset", RESET), ("start", "sidelab_start")):
         if control := wiring.controls.get(key):
-            connections[control.port] = "!" * control.active_low + wire
+            connections[control.port] = control.adapt(wire)
     first = 0
     for name in wiring.fresh:
         connections[name] = f"sidelab_fresh[{first} +: {wiring.ports[name].bits}]"

@@ -29,7 +29,7 @@ _ENABLE = re.compile(r"(i_)?((clk|clock)_?)?(en|ena|enable|ce)(_?n)?(_?i|_in)?",
 
 def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, folder: Path) -> str:
     """The text of a `.toml` target that is to be in `folder`."""
-    for path in (path for path in include if not path.is_dir()):
+    if path := next((path for path in include if not path.is_dir()), None):
         raise UsageError(f"--include: there is no folder {path}")
     sources = Sources([file.resolve() for file in files], Path.cwd(), [path.resolve() for path in include])
     texts = verilog_texts(sources)
@@ -60,7 +60,8 @@ def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, fol
         )
 
     lines = ["# The purposes of the ports are guessed from their names. Check each one.", "", "[core]"]
-    lines += [f"files = {listed(files)}", *[f"include = {listed(include)}"] * bool(include), f'top = "{top}"']
+    lines += [f"{key} = {listed(paths)}" for key, paths in (("files", files), ("include", include)) if paths]
+    lines.append(f'top = "{top}"')
     if parameters := parameter_names(modules[top]):
         lines.append(
             f"# parameters = {{ NAME = VALUE }} makes settings for --set of: {', '.join(parameters)}"
@@ -70,7 +71,7 @@ def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, fol
         if name := next(
             (name for word in _CONTROL_WORDS[key].split() for name in single if word in _words(name)), None
         ):
-            lines.append(f'{key} = "{"!" * (key != "clock" and bool(_ACTIVE_LOW.search(name)))}{name}"')
+            lines.append(f'{key} = "{"!" if key != "clock" and _ACTIVE_LOW.search(name) else ""}{name}"')
             del ports[name]
         elif key == "done":
             lines.append("cycles = 1  # until the outputs are ready")
@@ -91,4 +92,4 @@ def _role(name: str, port: Port) -> str:
         elif role == '"public"':
             entry = "0"
     key = name if IDENTIFIER.fullmatch(name) else json.dumps(name)
-    return f"{key} = {entry}  # {port.bits} bit{'s' * (port.bits > 1)}"
+    return f"{key} = {entry}  # {port.bits} bit{'s' if port.bits > 1 else ''}"

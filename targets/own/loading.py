@@ -17,9 +17,10 @@ from weakref import WeakKeyDictionary
 
 import cloudpickle
 
+from sidelab._cache import cache_folder
 from sidelab.lab.design import Design
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.support.cache import cache_folder, digest
+from sidelab.lab.support.cache import digest
 from sidelab.targets.own.core import CoreTarget
 from sidelab.targets.own.function import FunctionTarget
 from sidelab.targets.own.toml_tables import Section, described_protections
@@ -43,7 +44,7 @@ def target_class(written: str, *, stored: bool = False) -> type[Target]:
         written.rpartition(":") if not written.lower().endswith((".py", ".toml")) else (written, "", "")
     )
     if not (path := Path(file).resolve()).is_file():
-        raise SidelabError(f"there is no file {file}" + ", which is the target of this run" * stored)
+        raise SidelabError(f"there is no file {file}{', which is the target of this run' if stored else ''}")
     if path.stat().st_size > MAX_DESCRIPTION_BYTES:
         raise SidelabError(f"{file} is larger than the limit of {MAX_DESCRIPTION_BYTES >> 20} MiB")
     contents = path.read_bytes()
@@ -167,7 +168,7 @@ def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
 
 
 def _bound(kind: type[Target], path: Path, modules: dict[str, ModuleType], class_name: str) -> type[Target]:
-    members: dict[str, Any] = {"path": path, "_source": f"{path}{':' * bool(class_name)}{class_name}"}
+    members: dict[str, Any] = {"path": path, "_source": f"{path}:{class_name}" if class_name else str(path)}
     if getattr(kind, "name", CoreTarget.name) == CoreTarget.name:
         members["name"] = _name(path)
     if not hasattr(kind, "summary"):

@@ -14,8 +14,6 @@ from sidelab.targets.own.wiring import CONTROLS
 
 _TOP = "core"
 TOP_FILE = f"{_TOP}.v"
-#: What Migen calls the clock and the reset of the domain `sys`.
-MIGEN_CONTROLS = {"clock": "sys_clk", "reset": "sys_rst"}
 
 
 def migen_verilog(module: Module, core: Section, roles: Section) -> tuple[str, dict[str, str]]:
@@ -26,7 +24,7 @@ def migen_verilog(module: Module, core: Section, roles: Section) -> tuple[str, d
     if not hasattr(module, "cd_sys"):
         module.clock_domains.cd_sys = ClockDomain("sys")
     domain = module.cd_sys
-    domain.clk.name_override, domain.rst.name_override = MIGEN_CONTROLS.values()
+    domain.clk.name_override, domain.rst.name_override = "sys_clk", "sys_rst"
     signals |= {signal.name_override: signal for signal in (domain.clk, domain.rst)}
     mentioned = [core.get(key, str).lstrip("!~") for key in CONTROLS if key in core.entries]
     for name, entry in roles.entries.items():

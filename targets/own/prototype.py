@@ -6,6 +6,7 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+from sidelab.lab.support.source_lines import name_of
 from sidelab.targets.own.arguments import RETURNED, Argument
 from sidelab.targets.own.toml_tables import Section
 
@@ -20,7 +21,7 @@ def check_prototype(
     """The arguments, with the types of those that the calling convention extends."""
     file, functions = ELFFile(BytesIO(elf)), {}
     for unit in file.get_dwarf_info().iter_CUs():
-        if _name(top := unit.get_top_DIE()) in sources:
+        if name_of(top := unit.get_top_DIE()) in sources:
             for entry in top.iter_children():
                 known = entry.attributes
                 if (
@@ -28,7 +29,7 @@ def check_prototype(
                     and "DW_AT_external" in known
                     and "DW_AT_declaration" not in known
                 ):
-                    functions[_name(entry)] = entry
+                    functions[name_of(entry)] = entry
     symbols: Any = next(file.iter_sections("SHT_SYMTAB"))
     for key in (key for key in ("function", "setup") if key in table.entries):
         # A function in assembly has a symbol and no prototype.
@@ -37,12 +38,12 @@ def check_prototype(
     if (setup := functions.get(table.entries.get("setup", ""))) and (
         _parameters(setup) or _kind(setup) == "a structure or a float"
     ):
-        table.fail(f"the setup {_name(setup)} must take no arguments, and return no structure")
+        table.fail(f"the setup {name_of(setup)} must take no arguments, and return no structure")
     name = table.entries["function"]
     if (function := functions.get(name)) is None:
         return list(arguments)
     parameters = _parameters(function)
-    names = [_name(parameter) for parameter in parameters]
+    names = [name_of(parameter) for parameter in parameters]
     passed = [argument for argument in arguments if not argument.returned]
     if len(parameters) != len(passed):
         table.fail(f"{name} takes {len(parameters)} arguments ({', '.join(names)}), not {len(passed)}")
@@ -82,14 +83,6 @@ def _is_callable(symbol: Any) -> bool:
 
 def _parameters(function: Any) -> list[Any]:
     return [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
-
-
-def _name(entry: Any) -> str:
-    return (
-        entry.attributes["DW_AT_name"].value.decode(errors="replace")
-        if "DW_AT_name" in entry.attributes
-        else "?"
-    )
 
 
 def _described(bits: int | None) -> str:

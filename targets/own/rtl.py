@@ -80,7 +80,7 @@ class Rtl:
     def instance(self, connections: Mapping[str, str]) -> str:
         parameters = ", ".join(f".{name}({_literal(value)})" for name, value in self.parameters.items())
         ports = ",".join(f"\n        .\\{port} ({wire})" for port, wire in connections.items())
-        return f"{self.top} {f'#({parameters}) ' * bool(parameters)}{DEVICE} ({ports});"
+        return f"{self.top} {parameters and f'#({parameters}) '}{DEVICE} ({ports});"
 
     def circuit(self, modules: str, reset: Reset | None = None) -> Circuit:
         """The sources followed by `modules`, of which one is TOP."""
@@ -98,4 +98,5 @@ class Rtl:
 def _literal(value: int | str) -> str:
     if isinstance(value, str) or -(1 << 31) <= value < 1 << 31:
         return str(value)
-    return f"{'-' * (value < 0)}{max(value.bit_length() + (value < 0), 32)}'{'s' * (value < 0)}d{abs(value)}"
+    bits = value.bit_length()
+    return f"-{max(bits + 1, 32)}'sd{-value}" if value < 0 else f"{max(bits, 32)}'d{value}"

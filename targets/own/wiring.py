@@ -28,6 +28,9 @@ class Control(NamedTuple):
     port: str
     active_low: bool
 
+    def adapt(self, wire: str) -> str:
+        return f"!{wire}" if self.active_low else wire
+
 
 class Value(NamedTuple):
     """A field is the XOR of its shares. Each is a port, and the lowest bit that it takes there."""
@@ -59,16 +62,12 @@ class Wiring:
     second_operation: bool | None = None
 
 
-def read_wiring(core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> Wiring:
-    return _WiringReader(core, roles, top, ports).wiring
-
-
-class _WiringReader:
+class WiringReader:
     def __init__(self, core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> None:
         self.top, self.ports = top, ports
         #: The purpose of each input that has one.
         self.used: dict[str, str] = {}
-        for name in (name for name, port in ports.items() if port.direction == "inout"):
+        if name := next(iter(self._named("inout")), ""):
             core.fail(
                 f"cannot simulate the tristate port {name} of {top}; split it into an input and an output"
             )
@@ -94,9 +93,7 @@ class _WiringReader:
                 fresh.append(name)
             else:
                 values[ROLES[role][0]].append(value)
-        if missing := [
-            name for name, port in ports.items() if port.direction == "input" and name not in self.used
-        ]:
+        if missing := [name for name in self._named("input") if name not in self.used]:
             valid = ", ".join(f'"{role}"' for role, (direction, _) in ROLES.items() if direction == "input")
             roles.fail(
                 f"every input of {top} needs a role, and {', '.join(missing)} has none; "

@@ -120,8 +120,9 @@ def test_two_commands_fill_one_cache_and_damaged_entries_are_built_again(tmp_pat
             assert np.array_equal(traces_of(tmp_path / name), traces_of(tmp_path / "usual"))
 
     capture_side_by_side("first", "second")
-    entries = [path for path in cache.glob("*/*") if not path.suffix]
-    assert {path.parent.name for path in entries} >= {"ports", "yosys", "netlist", "kernel", "loops"}
+    entries = [path for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock"]
+    kinds = {path.relative_to(cache).parts[0] for path in entries}
+    assert kinds >= {"slang", "yosys", "netlist", "kernel", "loops"}
     for path in entries:
         damaged = bytearray(path.read_bytes())
         damaged[rng.integers(len(damaged))] ^= 1

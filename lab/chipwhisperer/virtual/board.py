@@ -8,8 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sidelab.lab.design import Design
-from sidelab.lab.power import model as power
-from sidelab.lab.power.measurement import FILTER_TAPS
+from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
@@ -106,12 +105,12 @@ class SimulatedBoard(UartPins):
         self._simulations: dict[bool, Simulation] = {}
         self._simulation = self._simulation_for(counting=False)
         self._blank = self._simulation.save(0)
-        self._toggles = np.zeros(len(FILTER_TAPS) - 1)
+        self._toggles = np.zeros(len(DEFAULT_POWER.supply_response) - 1)
         self.configure()
 
     def _simulation_for(self, counting: bool) -> Simulation:
         if counting not in self._simulations:
-            kernel = self._model.simulation(lanes_for(1), counting).kernel
+            kernel = self._model.simulation(lanes_for(1), DEFAULT_POWER if counting else None).kernel
             self._simulations[counting] = self._model.from_reset(kernel)
         return self._simulations[counting]
 
@@ -144,9 +143,12 @@ class SimulatedBoard(UartPins):
         self.listen(pins[:, 0])
         if not counting:
             return Activity(pins[:, 1], np.zeros(len(pins) * measured))
-        toggles = np.concatenate([self._toggles, *(recording.counts[:, 0, 0] for recording in recordings)])
+        toggles = np.concatenate([self._toggles, *(recording.counts[:, 0] for recording in recordings)])
         self._toggles = toggles[-len(self._toggles) :]
-        return Activity(pins[:, 1], np.convolve(toggles, FILTER_TAPS, "valid") * power.MA_PER_WEIGHT)
+        return Activity(
+            pins[:, 1],
+            np.convolve(toggles, DEFAULT_POWER.supply_response, "valid") * DEFAULT_POWER.ma_per_weight,
+        )
 
     def disturb(self, probability: float, rng: np.random.Generator) -> Activity:
         first = len(self._simulation.state) - len(self._model.netlist.flip_flops)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from sidelab.lab.sim.codegen.counters import Sum, full_adder
 from sidelab.lab.sim.codegen.ir import ZEROS, Function
-from sidelab.lab.sim.layout import CounterPlace
 
 #: Planes that are added to the counter in one call.
 HEAP = 64
@@ -27,12 +26,12 @@ def gates_in_array(left_bits: int, right_bits: int) -> int:
     return gates
 
 
-def write_heap(f: Function, place: CounterPlace, weight: int) -> None:
+def write_heap(f: Function, counter_bits: int, weight: int) -> None:
     """Adds HEAP planes at `%base` to a counter in the planes at `%rows`."""
     total = Sum(f)
     for plane in range(HEAP):
         total.add(f.load(plane), weight)
-    total.add_to(place, 0, "%rows")
+    total.add_to(counter_bits, 0, "%rows")
 
 
 def _rows(left_bits: int, right_bits: int, column: int) -> range:
@@ -43,11 +42,11 @@ def _rows(left_bits: int, right_bits: int, column: int) -> range:
 class ArrayWriter:
     """At `%base` are both operands, an enable, the result, and then the earlier operands.
 
-    The counters are at `%rows`. The adders are wired as in `cells`, whose gates they stand for.
+    The counter is at `%rows`. The adders are wired as in `cells`, whose gates they stand for.
     """
 
     def __init__(
-        self, f: Function, left_bits: int, right_bits: int, place: CounterPlace, weight: int, add_heap: str
+        self, f: Function, left_bits: int, right_bits: int, counter_bits: int, weight: int, add_heap: str
     ) -> None:
         self.f, self.left_bits, self.right_bits, self.add_heap = f, left_bits, right_bits, add_heap
         self.bits = left_bits + right_bits
@@ -69,7 +68,7 @@ class ArrayWriter:
         for plane in range(self.heaped):
             toggles.add(f.load(plane, self.heap), 2 * weight)
         self._count_partial_products(toggles, weight)
-        toggles.add_to(place, 0, "%rows")
+        toggles.add_to(counter_bits, 0, "%rows")
         for bit in range(self.bits):
             f.store(f.load(bit), self.earlier + bit)
         f.begin(end)

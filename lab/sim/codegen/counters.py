@@ -2,35 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from sidelab.lab.netlist.cells import XOR3
 from sidelab.lab.sim.codegen.ir import ZEROS, Function
-from sidelab.lab.sim.layout import CounterPlace
 
 #: The carry of a + b + c, given (b, c, sum).
 _CARRY = 0b1000_1110
-
-
-class Counted(NamedTuple):
-    """Each toggle of a net adds `weight` to the counter `group`."""
-
-    group: int
-    weight: int
-
-
-def place_counters(counted: dict[int, Counted]) -> list[CounterPlace]:
-    """Packs one counter for each group into 32-bit rows, each wide enough for all its nets to toggle."""
-    totals = [0] * (max((group for group, _ in counted.values()), default=-1) + 1)
-    for group, weight in counted.values():
-        totals[group] += weight
-    places, row, shift = [], 0, 0
-    for bits in (total.bit_length() for total in totals):
-        if shift + bits > 32:
-            row, shift = row + 1, 0
-        places.append(CounterPlace(row, shift, bits))
-        shift += bits
-    return places
 
 
 def full_adder(f: Function, a: str, b: str, c: str) -> tuple[str, str]:
@@ -63,12 +40,11 @@ class Sum:
             self._push(bit, ZEROS)
         return [*self.columns[bit], ZEROS][0]
 
-    def add_to(self, place: CounterPlace, first_plane: int, base: str = "%base") -> None:
-        """Counters are planes, one for each bit, from `first_plane` on."""
-        for bit in range(min(self.columns), place.bits):
-            plane = first_plane + 32 * place.row + place.shift + bit
-            self._push(bit, self.function.load(plane, base))
-            self.function.store(self.settled(bit), plane, base)
+    def add_to(self, bits: int, first_plane: int, base: str = "%base") -> None:
+        """The counter has a plane for each of its `bits`, from `first_plane` on."""
+        for bit in range(min(self.columns, default=bits), bits):
+            self._push(bit, self.function.load(first_plane + bit, base))
+            self.function.store(self.settled(bit), first_plane + bit, base)
 
     def _push(self, bit: int, plane: str) -> None:
         self.columns[bit].append(plane)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sidelab.lab.netlist.cells import OR
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, WritePort
 from sidelab.lab.sim.codegen.carries import with_cheap_carries
-from sidelab.lab.sim.codegen.counters import Counted, Sum, place_counters
+from sidelab.lab.sim.codegen.counters import Sum
 from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.codegen.memory_ports import WORK_PLANES, PortWriter
 from sidelab.lab.sim.codegen.products import ProductTable, with_counted_arrays, with_word_products
@@ -18,7 +18,7 @@ from sidelab.lab.sim.codegen.steps import (
     Evaluate,
     Fetch,
     Hold,
-    Holding,
+    HoldCondition,
     Leave,
     Publish,
     Stage,
@@ -42,14 +42,10 @@ _OR_NOT = 0b1011
 
 
 def generate(
-    netlist: Netlist,
-    lanes: int,
-    counted: dict[int, Counted],
-    shown: tuple[int, ...],
-    instructions: Instructions,
+    netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...], instructions: Instructions
 ) -> tuple[str, Layout]:
     """The module's text and its buffer's layout."""
-    layout = Layout(lanes, 0, counters=place_counters(counted))
+    layout = Layout(lanes, 0, counter_bits=sum(counted.values()).bit_length())
     if counted or shown:
         netlist, counted = with_observed_nets(netlist, counted, shown)
     generator = _Generator(netlist, layout, counted, instructions)
@@ -58,7 +54,7 @@ def generate(
 
 class _Generator:
     def __init__(
-        self, netlist: Netlist, layout: Layout, counted: dict[int, Counted], instructions: Instructions
+        self, netlist: Netlist, layout: Layout, counted: dict[int, int], instructions: Instructions
     ) -> None:
         if counted:
             netlist, counted = with_counted_arrays(netlist, counted)
@@ -88,7 +84,7 @@ class _Generator:
         self.port_planes: dict[int, int] = {}
         self.fetched: dict[int, int] = {}
         #: For each region, the word in which each test leaves whether some lane does not hold.
-        self.tests: dict[int, dict[Holding, int]] = defaultdict(dict)
+        self.tests: dict[int, dict[HoldCondition, int]] = defaultdict(dict)
         self._find_users()
         self._place_state()
 
@@ -118,10 +114,7 @@ class _Generator:
     def _place_state(self) -> None:
         netlist, layout = self.netlist, self.layout
         layout.first_state = self.planes
-        for net in [
-            *(net for nets in netlist.inputs.values() for net in nets),
-            *(ff.q for ff in netlist.flip_flops),
-        ]:
+        for net in netlist.state_nets():
             self.home[net] = self.allocate()
         layout.state_planes = self.planes - layout.first_state
         for net in (net for memory in netlist.memories for port in memory.writes for net in port.flips):
@@ -134,8 +127,8 @@ class _Generator:
             planes += [-1] * (flip_flop.bit + 1 - len(planes))
             planes[flip_flop.bit] = self.home[flip_flop.q]
         self.work = self.allocate(WORK_PLANES)
-        self.counter_planes = self.allocate(32 * layout.counter_rows)
-        layout.counter_offset = self.allocate(32 * layout.counter_rows) * layout.plane_words
+        self.counter_planes = self.allocate(32 if layout.counter_bits else 0)
+        layout.counter_offset = self.allocate(32 if layout.counter_bits else 0) * layout.plane_words
 
     def module(self) -> str:
         parts = [
@@ -157,7 +150,7 @@ class _Generator:
             self._call_parts(cycle, region, names)
             cycle.begin(after)
         # The cells that the writes flip count in the next cycle, as flip-flops do.
-        self._read_out_counters(cycle)
+        self._read_out_counter(cycle)
         for region, condition in enumerate(awake):
             after = cycle.label()
             cycle.unless(condition, after)
@@ -169,14 +162,13 @@ class _Generator:
             name: [self.published[net] for net in nets] for name, nets in self.netlist.wires.items()
         }
         vector, bits = cycle.vector, self.layout.lanes
-        declarations = (
-            f"declare {vector} @llvm.x86.avx512.pternlog.d.{bits}({vector}, {vector}, {vector}, i32)\n"
-        )
+        pternlog = f"declare {vector} @llvm.x86.avx512.pternlog.d.{bits}({vector}, {vector}, {vector}, i32)\n"
+        declarations = pternlog if self.ternary else ""
         attributes = (
             f'attributes #0 = {{ "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}\n'
         )
         functions = [cycle, *self.functions, *self.ports.functions.values()]
-        return "".join(function.text() for function in functions) + declarations * self.ternary + attributes
+        return "".join(function.text() for function in functions) + declarations + attributes
 
     def _call_parts(self, cycle: Function, region: int, names: list[str]) -> None:
         for word in self.tests[region].values():
@@ -192,7 +184,7 @@ class _Generator:
                     self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
                     cycle.begin(unchanged)
                 case Enter(guard):
-                    skipped, words = cycle.label(), [self.tests[region][holding] for holding in guard]
+                    skipped, words = cycle.label(), [self.tests[region][condition] for condition in guard]
                     cycle.unless(cycle.is_raised(*words), skipped)
                 case Leave():
                     cycle.begin(skipped)
@@ -227,17 +219,16 @@ class _Generator:
         f, enables = self.function(), list(dict.fromkeys(port.enables))
         data = self.port_planes[id(port)] + len(port.address)
         read, stored = self.allocate(len(port.address) + 1), self.allocate(len(port.data))
-        changes, toggles = _Changes(f), defaultdict[int, Sum](lambda: Sum(f))
+        changes, toggles = _Changes(f), Sum(f)
         for bit, net in enumerate(port.flips):
             enable = f.load(data + len(port.data) + enables.index(port.enables[bit]))
             flipped = f.gate(_IF_DIFFERENT, enable, f.load(stored + bit), f.load(data + bit))
-            if counted := self.counted.get(net):
-                toggles[counted.group].add(flipped, counted.weight)
+            if weight := self.counted.get(net):
+                toggles.add(flipped, weight)
             if users := self.users[net]:
                 changes.replace(self.home[net], f.binary("xor", f.load(self.home[net]), flipped), users)
         changes.wake()
-        for group, total in toggles.items():
-            total.add_to(self.layout.counters[group], self.counter_planes)
+        toggles.add_to(self.layout.counter_bits, self.counter_planes)
         return read, f.name
 
     def _write_memories(self, cycle: Function, steps: list[Step], flips: dict[int, tuple[int, str]]) -> None:
@@ -261,14 +252,12 @@ class _Generator:
                 cycle.line(f"store i32 1, ptr {cycle.word(region)}")
             cycle.begin(after)
 
-    def _read_out_counters(self, cycle: Function) -> None:
-        used = {place.row: place.shift + place.bits for place in self.layout.counters}
-        for row, bits in used.items():
-            planes = self.counter_planes + 32 * row
-            counts = cycle.word(self.layout.counter_offset + row * self.layout.lanes)
-            cycle.call(self.ports.transpose(bits, 32), cycle.plane(planes), counts, "null")
+    def _read_out_counter(self, cycle: Function) -> None:
+        if bits := self.layout.counter_bits:
+            counts = cycle.word(self.layout.counter_offset)
+            cycle.call(self.ports.transpose(bits, 32), cycle.plane(self.counter_planes), counts, "null")
             for bit in range(bits):
-                cycle.store(ZEROS, planes + bit)
+                cycle.store(ZEROS, self.counter_planes + bit)
 
 
 def _cut(steps: list[Step], limit: int | None) -> Iterator[list[Step]]:
@@ -313,12 +302,11 @@ class _Part:
         self.name = self.f.name
         self.values = {ZERO: ZEROS, ONE: ONES}
         self.changes = _Changes(self.f)
-        self.toggles: dict[int, Sum] = defaultdict(lambda: Sum(self.f))
+        self.toggles = Sum(self.f)
         for step in steps:
             self._write(step)
         self.changes.wake()
-        for group, toggles in self.toggles.items():
-            toggles.add_to(generator.layout.counters[group], generator.counter_planes)
+        self.toggles.add_to(generator.layout.counter_bits, generator.counter_planes)
         for net in {net for step in steps for net in operands(step, generator.netlist)}:
             if net in generator.borrowed and generator.last_part[net] is steps:
                 generator.free.append(generator.home[net])
@@ -343,10 +331,10 @@ class _Part:
             case Publish(net):
                 generator.published[net] = generator.allocate()
                 f.store(self._value(net), generator.published[net])
-            case Test(holding):
-                word = generator.tests[self.region][holding] = generator.allocate() * f.elements
+            case Test(condition):
+                word = generator.tests[self.region][condition] = generator.allocate() * f.elements
                 moving = ZEROS
-                for net, level in holding:
+                for net, level in condition:
                     moving = f.gate(_OR_NOT if level else OR, moving, self._value(net))
                 f.raise_flag(word, moving)
             case Fetch() | Stage():
@@ -357,7 +345,7 @@ class _Part:
                     self.changes.replace(plane, self._value(net), woken)
                 if isinstance(step, Fetch):
                     generator.fetched.update((net, generator.allocate()) for net in step.port.data)
-                if isinstance(step.memory, ProductTable) and step.memory.counted:
+                if isinstance(step.memory, ProductTable) and step.memory.weight:
                     generator.allocate(len(step.port.address))  # for the earlier operands
 
     def _evaluate(self, net: int) -> None:
@@ -381,5 +369,4 @@ class _Part:
             f.store(value, generator.home[net])
 
     def _count(self, net: int, value: str, previous: int) -> None:
-        group, weight = self.generator.counted[net]
-        self.toggles[group].add(self.f.binary("xor", value, self.f.load(previous)), weight)
+        self.toggles.add(self.f.binary("xor", value, self.f.load(previous)), self.generator.counted[net])

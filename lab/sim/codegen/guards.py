@@ -6,27 +6,39 @@ from itertools import product
 
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.netlist.simplify import evaluate
-from sidelab.lab.sim.codegen.steps import Enter, Evaluate, Guard, Hold, Holding, Leave, Step, Test, operands
+from sidelab.lab.sim.codegen.steps import (
+    Enter,
+    Evaluate,
+    Guard,
+    Hold,
+    HoldCondition,
+    Leave,
+    Step,
+    Test,
+    operands,
+)
 
 _FEWEST_FLIP_FLOPS = 8
 _FEWEST_SHARED_GATES = 32
 _DEEPEST_CHOICE = 4
-#: The empty holding stands for no guard.
+#: The empty condition stands for no guard.
 _UNGUARDED: Guard = ((),)
 
 
 def add_guards(netlist: Netlist, steps: list[Step], needed_later: set[int]) -> list[Step]:
     """The same steps, with those that serve only guarded flip-flops moved under their guards."""
     holds = [step for step in steps if isinstance(step, Hold) and step.q not in needed_later]
-    candidates = {hold.q: _holdings(netlist, hold.net, hold.q, _DEEPEST_CHOICE) for hold in holds}
-    popular = Counter(holding for holdings in candidates.values() for holding in holdings)
+    candidates = {hold.q: _hold_conditions(netlist, hold.net, hold.q, _DEEPEST_CHOICE) for hold in holds}
+    popular = Counter(condition for conditions in candidates.values() for condition in conditions)
     chosen = {
-        q: max(sorted(holdings), key=popular.__getitem__) for q, holdings in candidates.items() if holdings
+        q: max(sorted(conditions), key=popular.__getitem__)
+        for q, conditions in candidates.items()
+        if conditions
     }
     sizes = Counter(chosen.values())
-    guard_of = {q: holding for q, holding in chosen.items() if sizes[holding] >= _FEWEST_FLIP_FLOPS}
+    guard_of = {q: condition for q, condition in chosen.items() if sizes[condition] >= _FEWEST_FLIP_FLOPS}
 
-    always_needed = needed_later.union(net for holding in guard_of.values() for net, _ in holding)
+    always_needed = needed_later.union(net for condition in guard_of.values() for net, _ in condition)
     every_group = _grouped(netlist, steps, guard_of, always_needed, shared=None)
     shared = [
         guard for guard, group in every_group.items() if len(guard) > 1 and len(group) >= _FEWEST_SHARED_GATES
@@ -34,14 +46,14 @@ def add_guards(netlist: Netlist, steps: list[Step], needed_later: set[int]) -> l
     groups = _grouped(netlist, steps, guard_of, always_needed, sorted(shared, key=len))
 
     ordered = groups.pop(_UNGUARDED, [])
-    ordered += [Test(holding) for holding in dict.fromkeys(guard_of.values()) if holding]
+    ordered += [Test(condition) for condition in dict.fromkeys(guard_of.values()) if condition]
     readers: dict[int, set[Guard]] = defaultdict(set)
     for guard, group in groups.items():
         for net in (net for step in group for net in operands(step, netlist)):
             readers[net].add(guard)
     while groups:
         waiting = Counter(own for q, own in guard_of.items() if groups.keys() & readers[q] - {(own,)})
-        # Shared logic feeds the groups with fewer holdings. Of the others, readers go first, so that a
+        # Shared logic feeds the groups with fewer conditions. Of the others, readers go first, so that a
         # pipeline's stages can be updated in place.
         guard = min(groups, key=lambda guard: (-len(guard), waiting[guard[0]]))
         ordered += [Enter(guard), *groups.pop(guard), Leave()]
@@ -51,12 +63,12 @@ def add_guards(netlist: Netlist, steps: list[Step], needed_later: set[int]) -> l
 def _grouped(
     netlist: Netlist,
     steps: list[Step],
-    guard_of: dict[int, Holding],
+    guard_of: dict[int, HoldCondition],
     always_needed: set[int],
     shared: list[Guard] | None,
 ) -> dict[Guard, list[Step]]:
-    """A gate that serves several holdings goes under the first of `shared` that has them all, if given."""
-    serves: dict[int, set[Holding]] = defaultdict(set, {net: set(_UNGUARDED) for net in always_needed})
+    """A gate that serves several conditions goes under the first of `shared` that has them all, if given."""
+    serves: dict[int, set[HoldCondition]] = defaultdict(set, {net: set(_UNGUARDED) for net in always_needed})
     groups: dict[Guard, list[Step]] = defaultdict(list)
     for step in reversed(steps):
         guard = _UNGUARDED
@@ -72,7 +84,7 @@ def _grouped(
     return {guard: group[::-1] for guard, group in groups.items()}
 
 
-def _holdings(netlist: Netlist, net: int, q: int, depth: int) -> set[Holding]:
+def _hold_conditions(netlist: Netlist, net: int, q: int, depth: int) -> set[HoldCondition]:
     """The ways in which levels of other nets make `net` equal `q`."""
     if net == q:
         return {()}
@@ -82,14 +94,14 @@ def _holdings(netlist: Netlist, net: int, q: int, depth: int) -> set[Holding]:
     return {
         tuple(sorted({*inner, *((gate.inputs[place], level) for place, level in levels)}))
         for passed, levels in _passages(gate.table, len(gate.inputs))
-        for inner in _holdings(netlist, gate.inputs[passed], q, depth - 1)
+        for inner in _hold_conditions(netlist, gate.inputs[passed], q, depth - 1)
     }
 
 
 @cache
-def _passages(table: int, inputs: int) -> list[tuple[int, Holding]]:
+def _passages(table: int, inputs: int) -> list[tuple[int, HoldCondition]]:
     """Each input that a gate can pass on unchanged, with the fewest levels of the others that it takes."""
-    passages: list[tuple[int, Holding]] = []
+    passages: list[tuple[int, HoldCondition]] = []
     choices = product((None, 0, 1), repeat=inputs)
     for fixed in sorted(choices, key=lambda levels: -levels.count(None)):
         levels = tuple((place, level) for place, level in enumerate(fixed) if level is not None)

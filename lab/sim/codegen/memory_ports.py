@@ -66,10 +66,10 @@ class PortWriter:
         """Operands: the address, the enable, then the data."""
         if isinstance(memory, ProductTable):
             right_bits = address_bits - memory.left_bits
-            if memory.counted:
-                place, weight = self.layout.counters[memory.counted.group], memory.counted.weight
-                add_heap = self._shared(write_heap, place, 2 * weight)
-                return self._shared(ArrayWriter, memory.left_bits, right_bits, place, weight, add_heap)
+            if memory.weight:
+                counter, weight = self.layout.counter_bits, memory.weight
+                add_heap = self._shared(write_heap, counter, 2 * weight)
+                return self._shared(ArrayWriter, memory.left_bits, right_bits, counter, weight, add_heap)
             return self._shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
         return self._shared(self._read, memory.first, memory.depth, address_bits, memory.width)
 

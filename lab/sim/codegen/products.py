@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 
 from sidelab.lab.netlist.graph import (
     ONE,
-    ZERO,
     CombinationalLoop,
     Gate,
     Memory,
     Netlist,
     ReadPort,
-    depth_first,
+    evaluation_order,
 )
 from sidelab.lab.sim.codegen.arrays import gates_in_array
-from sidelab.lab.sim.codegen.counters import Counted
 
 #: Smaller multipliers are faster as gates.
 _FEWEST_PARTIAL_PRODUCTS = 400
@@ -27,15 +25,14 @@ class ProductTable(Memory):
     left_bits: int
     signed: bool
     #: What a toggle of any of its gates counts, if they count.
-    counted: Counted | None = None
+    weight: int = 0
 
 
 def with_word_products(netlist: Netlist) -> Netlist:
     """The same state and wires, with the processor's own multiplier for the gates of each wide one."""
     gates, spare = dict(netlist.gates), netlist.nets
     tables: list[Memory] = []
-    driven = {ZERO, ONE, *netlist.combinational_inputs(), *(flip_flop.q for flip_flop in netlist.flip_flops)}
-    driven.update(net for nets in netlist.inputs.values() for net in nets)
+    driven = netlist.driven_nets()
     for left, right, result, signed in netlist.products:
         varying = [sum(net > ONE for net in operand) for operand in (left, right)]
         worthwhile = min(varying[0] * varying[1], len(result) ** 2 // 2) >= _FEWEST_PARTIAL_PRODUCTS
@@ -54,7 +51,7 @@ def with_word_products(netlist: Netlist) -> Netlist:
     return _with_tables(replace(netlist, nets=spare, gates=gates), tables, []) or netlist
 
 
-def with_counted_arrays(netlist: Netlist, counted: dict[int, Counted]) -> tuple[Netlist, dict[int, Counted]]:
+def with_counted_arrays(netlist: Netlist, counted: dict[int, int]) -> tuple[Netlist, dict[int, int]]:
     """The same state, wires and counts, with `arrays` for each wide multiplier that is as it was laid out."""
     gates, rest = dict(netlist.gates), dict(counted)
     users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
@@ -67,19 +64,15 @@ def with_counted_arrays(netlist: Netlist, counted: dict[int, Counted]) -> tuple[
         array = _cone(gates, result, {*left, *right})
         if len(array) != gates_in_array(len(left), len(right)) or not rest.keys() >= array >= set(result):
             continue
-        inner, own_users = (
-            array - set(result),
-            Counter(source for net in array for source in gates[net].inputs),
-        )
+        inner = array - set(result)
+        own_users = Counter(source for net in array for source in gates[net].inputs)
         each = min(rest[net] for net in array)
         if any(users[net] != own_users[net] or rest[net] != each for net in inner):
             continue
-        if any(rest[net].group != each.group for net in result):
-            continue
         for net in array:
             del gates[net]
-            if more := rest.pop(net).weight - each.weight:
-                rest[net] = Counted(each.group, more)
+            if more := rest.pop(net) - each:
+                rest[net] = more
         port = ReadPort(left + right, result)
         tables.append(
             ProductTable(f"*{len(tables)}", len(result), 0, [], [port], [], "", len(left), False, each)
@@ -104,10 +97,8 @@ def _cone(gates: dict[int, Gate], result: tuple[int, ...], operands: set[int]) -
 def _with_tables(netlist: Netlist, tables: list[Memory], counted: list[int]) -> Netlist | None:
     """None if a low bit of a result decides a high bit of an operand."""
     faster = replace(netlist, memories=netlist.memories + tables)
-    feeds, seen = faster.combinational_inputs(), set[int]()
     try:
-        for net in (table.reads[0].data[0] for table in tables):
-            list(depth_first(net, feeds, seen))
+        evaluation_order(faster.combinational_inputs(), (table.reads[0].data[0] for table in tables))
     except CombinationalLoop:
         return None
     live = faster.influencing(faster.sinks() + counted)

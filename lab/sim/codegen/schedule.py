@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sidelab.lab.netlist.graph import Netlist, depth_first
+from sidelab.lab.netlist.graph import Netlist, depth_first, evaluation_order
 from sidelab.lab.sim.codegen.guards import add_guards
 from sidelab.lab.sim.codegen.products import ProductTable
 from sidelab.lab.sim.codegen.steps import (
@@ -87,8 +87,7 @@ class _Scheduler:
     def _supports(self) -> dict[int, frozenset[str]]:
         """The blocks on whose state each net depends within a cycle."""
         support = defaultdict(frozenset, {q: frozenset({block}) for q, block in self.owner.items()})
-        seen: set[int] = set()
-        for net in (net for root in self.feeds for net in depth_first(root, self.feeds, seen)):
+        for net in evaluation_order(self.feeds, self.feeds):
             own = (
                 {self.ports[net].memory.block}
                 if net in self.ports and self.ports[net].memory.writes
@@ -101,7 +100,8 @@ class _Scheduler:
         netlist = self.netlist
         sinks: dict[str, list[Step]] = defaultdict(list)
         for flip_flop in netlist.flip_flops:
-            sinks[flip_flop.block] += [Count(flip_flop.q)] * (flip_flop.q in counted)
+            if flip_flop.q in counted:
+                sinks[flip_flop.block].append(Count(flip_flop.q))
             sinks[flip_flop.block].append(Hold(flip_flop.q, flip_flop.d))
         for memory in netlist.memories:
             sinks[memory.block] += [Stage(memory, port) for port in memory.writes]
@@ -113,13 +113,12 @@ class _Scheduler:
                 influence[other] += other != block
         ordered = {block: sinks[block] for block in sorted(influence, key=lambda b: (-influence[b], b))}
         rank = list(ordered)
-        for net in dict.fromkeys(net for nets in netlist.wires.values() for net in nets):
+        for net in dict.fromkeys(netlist.wire_nets()):
             ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Publish(net))
         roots = [net for steps in ordered.values() for step in steps for net in operands(step, netlist)]
-        seen: set[int] = set()
-        read = {net for root in roots for net in depth_first(root, self.feeds, seen)}
+        read = set(evaluation_order(self.feeds, roots))
         # An array of adders counts its own toggles when it is fetched.
-        arrays = [m.reads[0].data[0] for m in netlist.memories if isinstance(m, ProductTable) and m.counted]
+        arrays = [m.reads[0].data[0] for m in netlist.memories if isinstance(m, ProductTable) and m.weight]
         for net in sorted(counted.intersection(self.feeds).union(arrays) - read):
             ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Require(net))
         ordered[rank[0]] += [Count(net) for nets in netlist.inputs.values() for net in nets if net in counted]

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from sidelab.lab.support.jit import compiled
+from sidelab._jit import compiled
 
 
 @intrinsic
@@ -26,26 +26,19 @@ def run_cycle(typing_context: Any, address: Any, buffer: Any) -> Any:
 def run_cycles(
     address: int,
     buffer: np.ndarray,
-    regions: int,
-    forces: np.ndarray,
     until: int,
     recorded: np.ndarray,
     record: np.ndarray,
     counter_offset: int,
     counts: np.ndarray,
 ) -> int:
-    """Fills `record` (cycle, plane, word) and `counts` (cycle, word), and returns the cycles done.
+    """Fills `record` (cycle, plane, word) and `counts` (cycle, lane), and returns the cycles done.
 
-    `until` and `recorded` are planes' offsets. A row of `forces` is (offset, bits kept, bits set).
+    `until` and `recorded` are planes' offsets.
     """
     cycles, _, plane_words = record.shape
     counters = buffer[counter_offset:]
     for cycle in range(cycles):
-        for force in range(len(forces)):
-            offset = forces[force, 0]
-            buffer[offset] = buffer[offset] & forces[force, 1] | forces[force, 2]
-        for region in range(regions if len(forces) else 0):
-            buffer[region] = 1
         run_cycle(address, buffer)  # type: ignore[call-arg]
         for index in range(len(recorded)):
             plane = buffer[recorded[index] :]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from sidelab.lab.netlist.graph import Memory, Netlist, ReadPort, WritePort
 
 #: The (net, level) pairs under all of which a flip-flop keeps its value.
-Holding = tuple[tuple[int, int], ...]
-#: The holdings of all the flip-flops that some steps serve.
-Guard = tuple[Holding, ...]
+HoldCondition = tuple[tuple[int, int], ...]
+#: The hold conditions of all the flip-flops that some steps serve.
+Guard = tuple[HoldCondition, ...]
 
 
 class Evaluate(NamedTuple):
@@ -62,9 +62,9 @@ class Update(NamedTuple):
 
 
 class Test(NamedTuple):
-    """Finds out whether `holding` is true in every lane."""
+    """Finds out whether `condition` is true in every lane."""
 
-    holding: Holding
+    condition: HoldCondition
 
 
 class Enter(NamedTuple):
@@ -95,8 +95,8 @@ def operands(step: Step, netlist: Netlist) -> tuple[int, ...]:
             return (*port.address, port.enable)
         case Stage(_, write):
             return (*write.address, *write.data, *dict.fromkeys(write.enables))
-        case Test(holding):
-            return tuple(net for net, _ in holding)
+        case Test(condition):
+            return tuple(net for net, _ in condition)
         case Enter() | Leave():
             return ()
     return (step.net,)

@@ -65,7 +65,10 @@ class AssemblyFunction(Function):
     def allocate(self, first_spill_plane: int) -> int:
         """Writes the code, and returns how many planes it needs for values that leave the registers."""
         allocator = _Allocator(self._operations, 4 * self.elements, self.ternary, first_spill_plane)
-        registers = [*(f"xmm{number}" for number in range(allocator.count)), *["k1"] * self.ternary]
+        registers = [
+            *(f"xmm{number}" for number in range(allocator.count)),
+            *(["k1"] if self.ternary else []),
+        ]
         clobbers = "".join(f",~{{{name}}}" for name in (*registers, *_POINTERS, "rax", "flags", "memory"))
         code = "\\0A".join([*allocator.lines, "vzeroupper"])
         self.line(f'call void asm sideeffect "{code}", "{{rdi}}{clobbers}"(ptr %base)')

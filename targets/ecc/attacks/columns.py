@@ -11,10 +11,9 @@ from collections.abc import Iterable
 import numpy as np
 from numba import uint32, uint64
 
-from sidelab.analysis._kernels.products import weight
+from sidelab._jit import compiled, popcount
 from sidelab.gateware.curve.config import Config, bus_words
 from sidelab.gateware.curve.fields import FiniteField
-from sidelab.lab.support.jit import compiled
 
 _WORD, _LOW = np.uint64(32), np.uint64(0xFFFF_FFFF)
 
@@ -58,7 +57,7 @@ def _weights(column: np.ndarray, rows: int) -> np.ndarray:
     for trace in range(len(column)):
         for row in range(rows):
             for word in range(row * each, (row + 1) * each):
-                ones[trace, row] += weight(column[trace, word])
+                ones[trace, row] += popcount(uint32(column[trace, word]))
     return ones
 
 

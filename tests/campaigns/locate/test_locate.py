@@ -13,8 +13,8 @@ from sidelab.campaigns.tvla import tvla
 from sidelab.lab.bench import Window
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.inspect import toggle_counts
-from sidelab.lab.inspect.net_view import WIRE
 from sidelab.lab.sim.layout import lane_bits
+from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.transposing import planes_as_words, words_as_planes
 from support.own_designs import AES, small_core
 from support.software import SoftwareTarget
@@ -65,7 +65,7 @@ def test_counts_equal_naive_ones_when_windows_begin_apart():
 
     simulation = view.booted()
     design.driver.start(simulation, executions[np.arange(simulation.lanes) % count])
-    planes = simulation.run(2000, until=design.probes.done, record=[design.probes.trigger, WIRE]).planes
+    planes = simulation.run(2000, until=design.probes.done, record=[design.probes.trigger, SHOWN]).planes
     expected, starts = np.zeros_like(hits), set()
     for lane, outcome in enumerate(experiment.bench.execute(design, executions, 2000)):
         bit, word = divmod(lane, simulation.layout.plane_words)

@@ -3,12 +3,14 @@ import pytest
 
 from sidelab.lab.design import Circuit, Reset
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.faults.models import Fault
+from sidelab.lab.faults.space import inject_into
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.sim import kernel
 from sidelab.lab.sim.codegen.schedule import schedule
 from sidelab.lab.sim.codegen.steps import Enter
 from sidelab.lab.sim.kernel import compile_kernel
-from sidelab.lab.sim.simulation import Simulation, StorageBit
+from sidelab.lab.sim.simulation import Simulation
 from support.oracle import Oracle, assert_same_cycles, assert_same_memories
 from support.random_circuits import random_circuit, random_stimulus
 
@@ -82,16 +84,16 @@ endmodule
 """
 
 
-def test_flips_and_forces_reach_only_their_lanes():
+def test_faults_reach_only_their_lanes():
     simulation = simulate(COUNTER)
-    simulation.flip(StorageBit("count", 4), 3)
-    simulation.force([(StorageBit("count", 1), 100, 0)])
-    simulation.flip(StorageBit("log", 7, word=1), 5)
+    inject_into(simulation, None, Fault(0, "count", 4), 3)
+    inject_into(simulation, None, Fault(0, "count", 1, model="set", width=2), 100)
+    inject_into(simulation, None, Fault(0, "log", 7, word=1), 5)
     simulation.drive("address", 3)
     simulation.run(5)
     assert {lane: count for lane, count in enumerate(simulation.read("count")) if count != 5} == {
         3: 21,
-        100: 1,
+        100: 11,
     }
     assert {lane: word for lane, word in enumerate(simulation.read("word")) if word} == {5: 128}
 
@@ -104,7 +106,7 @@ def test_a_read_of_a_steady_address_sees_writes_and_flips():
     assert set(simulation.read("word")) == {4}
     simulation.drive("write", 0)
     simulation.run(3)
-    simulation.flip(StorageBit("log", 7, word=1), 0)
+    inject_into(simulation, None, Fault(0, "log", 7, word=1), 0)
     simulation.run(1)
     assert simulation.read("word")[:2].tolist() == [133, 5]
 
@@ -137,7 +139,7 @@ def test_redundant_registers_stay_apart():
         assign alarm = a != b; endmodule""",
         reset=Reset("rst"),
     )
-    simulation.flip(StorageBit("b", 0), 9)
+    inject_into(simulation, None, Fault(0, "b"), 9)
     simulation.run(1)
     assert np.flatnonzero(simulation.read("alarm")).tolist() == [9]
 

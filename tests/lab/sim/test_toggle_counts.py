@@ -8,7 +8,7 @@ import pytest
 from sidelab.lab.design import Circuit
 from sidelab.lab.netlist.graph import ONE, depth_first
 from sidelab.lab.netlist.synthesis import synthesize
-from sidelab.lab.power import model as power
+from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
 from sidelab.lab.sim.codegen.products import with_counted_arrays
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.layout import lane_bits
@@ -75,10 +75,7 @@ def assert_naive_counts(netlist, counted, lanes, stimulus, cycles):
     """A kernel that counts nothing runs beside the others, and must end in the same state."""
     counting, plain = (Simulation(compile_kernel(netlist, lanes, each)) for each in (counted, None))
     naive, earlier = Naive(netlist.hardware, lanes), None
-    weights = np.zeros((len(counting.layout.counters), netlist.hardware.nets))
-    for net, (group, weight) in counted.items():
-        if net < netlist.hardware.nets:
-            weights[group, net] = weight
+    weights = np.array([counted.get(net, 0) for net in range(netlist.hardware.nets)])
     for cycle in cycles:
         inputs = stimulus(cycle)
         for port, values in inputs.items():
@@ -90,9 +87,8 @@ def assert_naive_counts(netlist, counted, lanes, stimulus, cycles):
             expected = weights @ (levels ^ earlier[0])
             for name, nets in netlist.hardware.flip_nets().items():
                 if nets:
-                    expected[counted[nets[0]].group] += power.MEMORY_CELL * earlier[1][name]
-            found = [counting.toggles(recording, group)[0] for group in range(len(weights))]
-            assert (found == expected).all(), f"cycle {cycle}"
+                    expected += counted[nets[0]] * earlier[1][name]
+            assert (recording.counts[0] == expected).all(), f"cycle {cycle}"
         earlier = levels, flips
     assert (counting.state == plain.state).all()
     assert all((counting.memories[name] == words).all() for name, words in plain.memories.items())
@@ -112,10 +108,13 @@ def written_circuit(seed):
 
 
 @pytest.mark.usefixtures("any_processor")
-def test_counts_by_group_equal_those_of_the_written_gates(rng):
+def test_counts_with_any_weights_equal_those_of_the_written_gates(rng):
     netlist = written_circuit(1)
     assert len(netlist.hardware.gates) > 1.5 * len(netlist.gates)
-    counted = power.counting(netlist, lambda net: net % 5 if net < netlist.hardware.nets else 5)
+    counted = {
+        net: 1 + 50 * (net % 5) if net < netlist.hardware.nets else 7
+        for net in DEFAULT_POWER.weigh_nets(netlist)
+    }
     assert_naive_counts(netlist, counted, 256, random_stimulus(rng, 256), range(30, 90))
 
 
@@ -127,7 +126,9 @@ def test_counts_by_group_equal_those_of_the_written_gates(rng):
 def test_counts_of_random_circuits(seed, lanes, as_written, rng):
     netlist = written_circuit(seed) if as_written else synthesize(random_circuit(seed, as_written=False))
     lanes = min(lanes, widest_lanes())
-    assert_naive_counts(netlist, power.counting(netlist), lanes, random_stimulus(rng, lanes), range(30, 90))
+    assert_naive_counts(
+        netlist, DEFAULT_POWER.weigh_nets(netlist), lanes, random_stimulus(rng, lanes), range(30, 90)
+    )
 
 
 MEMORY_PORTS = "input clk, input [5:0] a, input [5:0] b, input [4:0] e, input [39:0] d, output [39:0] y"
@@ -165,7 +166,9 @@ def test_flips_of_cells_equal_the_change_of_the_memory(lanes, rng):
     netlist, lanes = as_device(MEMORIES, MEMORY_PORTS), min(lanes, widest_lanes())
     idling = {m.name: m.reads[0].enable != ONE for m in netlist.hardware.memories}
     assert idling == {"narrow": True, "wide": False}
-    assert_naive_counts(netlist, power.counting(netlist), lanes, memory_stimulus(rng, lanes), range(64))
+    assert_naive_counts(
+        netlist, DEFAULT_POWER.weigh_nets(netlist), lanes, memory_stimulus(rng, lanes), range(64)
+    )
 
 
 def test_shown_nets_are_the_written_ones_and_toggle_with_the_cells(rng):
@@ -185,11 +188,11 @@ def test_shown_nets_are_the_written_ones_and_toggle_with_the_cells(rng):
 def test_a_count_by_hand():
     """Of the inputs only `a` toggles, and with it an XOR, an inverter and the second XOR."""
     netlist = as_device("assign y = ~(a ^ b) ^ c;", "input clk, input a, input b, input c, output y")
-    simulation = Simulation(compile_kernel(netlist, 128, power.counting(netlist)))
+    simulation = Simulation(compile_kernel(netlist, 128, DEFAULT_POWER.weigh_nets(netlist)))
     simulation.run(1)
     simulation.drive("a", 1)
     assert len(netlist.gates) == 1
-    assert set(simulation.toggles(simulation.run(1, toggles=True), 0)[0]) == {4 * power.LOGIC}
+    assert set(simulation.run(1, toggles=True).counts[0]) == {4 * DEFAULT_POWER.logic}
 
 
 @pytest.mark.usefixtures("any_processor")
@@ -201,8 +204,7 @@ def test_toggles_of_wide_multipliers(rng):
         "input clk, input [39:0] a, b, c, d, output [63:0] whole, output [52:0] tall, output [54:0] flat, "
         "output [41:0] chained, output [39:0] square, output [43:0] one, other",
     )
-    in_arrays = {net for net, gate in netlist.hardware.gates.items() if gate.origin.in_multiplier}
-    counted = power.counting(netlist, lambda net: int(net in in_arrays))
+    counted = PowerModel(multiplier=3, logic=256).weigh_nets(netlist)
     looped, _ = with_counted_arrays(*with_observed_nets(netlist, counted, ()))
     assert len(looped.memories) == 4  # The others share gates, and stay gates.
 

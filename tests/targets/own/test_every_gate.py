@@ -5,7 +5,7 @@ import pytest
 from sidelab.campaigns.locate import locate
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.inspect.net_view import Signal, watched
-from sidelab.lab.power import model as power
+from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.power.simulated_bench import SimulatedBench
 from sidelab.lab.sim.loaded import loaded
 from sidelab.targets.registry import load_target
@@ -105,7 +105,7 @@ def test_the_harness_draws_nothing_and_is_not_listed(tmp_path, suffix):
         ("c1", "top"),
         ("busy", "top"),
     }
-    assert sum(power.net_weights(loaded(design).netlist).values()) == 17 * power.REGISTER
+    assert loaded(design).total_weight(DEFAULT_POWER) == 17 * DEFAULT_POWER.register
 
 
 def test_a_wire_that_is_partly_an_input_belongs_to_the_design(tmp_path):

@@ -1,0 +1,50 @@
+"""The power model as a setting of the simulated bench."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import sidelab as sl
+from sidelab.lab.errors import UsageError
+from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
+from support.paths import EXAMPLES
+
+
+def milliamperes(power, **options):
+    bench = sl.open_bench(noise=0, power=power)
+    traces = sl.capture(str(EXAMPLES / "aes/aes.toml"), 4, bench=bench, seed=1, jobs=1, **options).traces
+    return traces.read() * traces.scale + traces.offset
+
+
+@pytest.mark.usefixtures("without_plots")
+def test_traces_follow_the_model_and_the_manifest_stores_it(tmp_path):
+    unfiltered = PowerModel(floor_ma=0, supply_response=(1,))
+    plain = milliamperes(unfiltered)
+    heavier = PowerModel(3, 12, 24, 48, 6, floor_ma=1, ma_per_weight=0.0006, supply_response=(0.75, 0.25))
+    found = milliamperes(heavier, folder=tmp_path / "run")
+    assert np.ptp(plain) > 0.1
+    assert np.allclose(found[:, 1:], 1 + 6 * (0.75 * plain[:, 1:] + 0.25 * plain[:, :-1]), rtol=0.01)
+    assert (milliamperes(replace(unfiltered, register=64)).sum(axis=1) > plain.sum(axis=1)).all()
+
+    stored = json.loads((tmp_path / "run/manifest.json").read_bytes())["experiment"]["bench"]
+    assert sl.open_bench(**stored).power == heavier
+    del stored["power"]
+    assert sl.open_bench(**stored).power == DEFAULT_POWER
+
+
+@pytest.mark.parametrize(
+    "power",
+    [
+        *({"logic": weight} for weight in (0, -1, 257, 1.5)),
+        *({"supply_response": shares} for shares in ([], [0.5], [2, -1], 3, "x")),
+        {"ma_per_weight": 0},
+        {"floor_ma": float("nan")},
+        {"glitches": 1},
+        "default",
+    ],
+)
+def test_a_model_that_makes_no_sense_is_refused(power):
+    with pytest.raises(UsageError):
+        sl.open_bench(power=power)
