@@ -1,5 +1,5 @@
 """Simple power analysis. See docs/spa.md."""
 
-from sidelab.campaigns.spa.campaign import finish, spa
+from sidelab.campaigns.spa.campaign import spa
 
-__all__ = ["finish", "spa"]
+__all__ = ["spa"]

@@ -1,9 +1,8 @@
 """Plans a simple power analysis, gets its traces, and attacks each key in them."""
 
-import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -15,11 +14,11 @@ from sidelab.analysis.spa.iterations import FEWEST_SEGMENTS
 from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
 from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
-from sidelab.campaigns.capture import create_run
+from sidelab.campaigns.core.campaign import Measurement
 from sidelab.campaigns.core.experiment import Experiment, Options, target_for
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.storing import store_traces
-from sidelab.campaigns.sources import experiment_of, open_source
+from sidelab.campaigns.sources import Source, open_source, refuse_options, refuse_reader_options
 from sidelab.campaigns.spa import chosen
 from sidelab.campaigns.spa.public import MAX_SCALAR_BITS, load_public, parse_number
 from sidelab.campaigns.spa.result import SpaResult
@@ -33,7 +32,10 @@ from sidelab.campaigns.spa.victims import (
     victims_of_input,
     victims_of_run,
 )
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.campaigns.traces.analysis import Analysis
+from sidelab.campaigns.traces.preparation import Preparation
+from sidelab.campaigns.traces.recording import Recording
+from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -48,12 +50,6 @@ ALL_METHODS = ("auto", *METHODS, "template")
 PROFILE_TRACES = 64
 MAX_KEYS, MAX_TRACES = 10_000, 1_000_000
 _MAX_PROFILE_SAMPLES = 1 << 27
-_CAPTURE_OPTIONS = {
-    "settings": "--set",
-    "protect": "--protect",
-    "operation": "--operation",
-    "inputs": "--inputs",
-}
 
 
 @dataclass(frozen=True)
@@ -69,12 +65,9 @@ class Settings:
     secret: str | None = None
     search: int = DEFAULT_CANDIDATES
     align: bool = False
-    profile: str | None = None
+    profile: str | TraceSet | None = None
     profile_secret: str | None = None
-    #: For stored traces: where they are, their channel, and START:END.
-    source: str | None = None
     channel: str | None = None
-    window: str | None = None
 
     def __post_init__(self) -> None:
         limits = {
@@ -89,17 +82,18 @@ class Settings:
                 raise UsageError(f"{option} must be between {least} and {most:,}, not {value:,}")
         if (self.profile or self.profile_secret) and self.method != "template":
             raise UsageError("--profile goes with --method template")
-        if self.window is not None and not re.fullmatch(r"\d*:\d*", self.window):
-            raise UsageError(f"the window of stored traces is START:END, not {self.window!r}")
 
-    @property
-    def samples(self) -> slice:
-        return slice(*(int(edge) if edge else None for edge in (self.window or ":").split(":")))
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | ({"profile": "(in memory)"} if isinstance(self.profile, TraceSet) else {})
+
+    @classmethod
+    def read(cls, run: RunFolder) -> "Settings":
+        return cls(**{field.name: run.manifest["spa"][field.name] for field in fields(cls)})
 
 
 @checked
 def spa(
-    source: str | Path | Target | TraceSet = "ecc",
+    source: Source = "ecc",
     n: int | None = None,
     *,
     method: str = "auto",
@@ -110,45 +104,75 @@ def spa(
     secret: int | str | None = None,
     search: int = DEFAULT_CANDIDATES,
     align: bool = False,
-    profile: Path | str | None = None,
+    profile: Source | None = None,
     profile_secret: int | str | None = None,
     channel: str | None = None,
     **options: Unpack[Options],
 ) -> "SpaResult | chosen.ChosenResult":
-    """Reads a secret from one trace, or from the mean of `n`. With `keys`, does so for that many secrets.
+    """Reads a secret from one power trace, or from the mean of a few (docs/spa.md).
 
-    `search` bounds the candidates that are tried against the public result. `secret` serves only the score.
+    Parameters
+    ----------
+    source : target, path or array
+        A target, or whatever `open_source` takes. A vector is one trace.
+    n : int, optional
+        Traces of each key to average: by default one, or all that exist. For a target's own attack with
+        chosen inputs, the most traces to take.
+    method : str
+        "auto", "threshold", "pattern", "cluster", "subtract", "template", or a target's own attack.
+    keys : int, optional
+        Attack so many secrets, for a success rate.
+    segments : int, optional
+        A trace is so many equal parts, one for each bit.
+    bits : int, optional
+        The scalar's length, roughly. By default the curve's, or 256.
+    public : mapping or path, optional
+        For files and arrays: `curve`, `Px`, `Py`, `Rx` and `Ry`, to verify a reading against.
+    secret : int or hex, optional
+        For files and arrays: the true scalar, for scoring only.
+    search : int
+        The most candidates to try against the public result.
+    align : bool
+        Shift a key's traces onto its first before they are averaged.
+    profile : path or array, optional
+        Traces with known keys, for the method "template".
+    profile_secret : int or hex, optional
+        The scalar of a profiling file or array.
+    channel : str, optional
+        An oscilloscope's channel, or an array in the file.
+    **options
+        `window`, `jobs`, `cluster` and `folder`; for a target also `settings`, `protect`, `operation`,
+        `inputs`, `bench`, `seed` and `generator` (docs/runs.md).
+
+    Returns
+    -------
+    SpaResult or ChosenResult
+        With `verified` and the verdict. For an array it is saved only if `folder` is given.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> rng, secret = np.random.default_rng(1), 0xD1B54A32D192ED03
+    >>> trace = rng.normal(0, 0.1, (64, 40))
+    >>> trace[:, 10:20] += np.array([[int(bit)] for bit in f"{secret:b}"])
+    >>> sl.spa(trace.ravel(), segments=64, secret=secret).to_json()["bits_correct"]
+    64
     """
     secret, profile_secret = (
         None if value is None else f"{parse_number(value, option):x}"
         for value, option in ((secret, "--secret"), (profile_secret, "--profile-secret"))
     )
-    profile = str(Path(profile).resolve()) if profile else None
+    if profile is not None:
+        profile = str(Path(profile).resolve()) if isinstance(profile, str | Path) else open_source(profile)
     known = load_public(public) if public is not None else None
     settings = Settings(
-        method, n, keys, segments, bits, known, secret, search, align, profile, profile_secret
+        method, n, keys, segments, bits, known, secret, search, align, profile, profile_secret, channel
     )
     if isinstance(source, Target | str) and is_target(source):
-        if public is not None or secret is not None or channel is not None:
-            raise UsageError("--public, --secret and --channel are for trace files; give a key with --inputs")
+        refuse_reader_options({"channel": channel}, public=public, secret=secret)
         return _on_target(source, settings, options)
-
     _check_method(method)
-    given: Mapping[str, Any] = options
-    for option in (option for name, option in _CAPTURE_OPTIONS.items() if given.get(name)):
-        raise UsageError(f"{option} is for a target, and these traces are captured already")
-    if options.get("bench", "sim") != "sim":
-        raise UsageError("the bench's options are for a target, and these traces are captured already")
-    RunFolder.check_free(options.get("folder"))
-    assert not isinstance(source, Target)
-    name = str(Path(source).resolve()) if isinstance(source, str | Path) else None
-    settings = replace(settings, source=name, channel=channel, window=options.get("window"))
-    result = analyse(open_source(source, channel=channel), settings, Runner.of(options))
-    if not name and options.get("folder") is None:
-        return result
-    run = RunFolder.create(options.get("folder"), "spa", {"spa": asdict(settings)})
-    with run.writing():
-        return result.saved_in(run)
+    return SpaOfTraces(Recording.open(source, None, {**options, "channel": channel}), settings).start(options)
 
 
 def _check_method(method: str) -> None:
@@ -173,28 +197,38 @@ def _on_target(
     count = (settings.n or 1) * (settings.keys or 1) + _own_profile(settings)
     if count > MAX_TRACES:
         raise UsageError(f"spa captures at most {MAX_TRACES:,} traces, not {count:,}")
-    runner = Runner.of(options)
-    return finish(
-        create_run("spa", experiment, options, runner, count, spa=asdict(settings)), runner, experiment
-    )
+    return SpaOfTarget(experiment, count, settings).start(options)
 
 
-def finish(
-    run: RunFolder, runner: Runner, experiment: Experiment | None = None
-) -> "SpaResult | chosen.ChosenResult":
-    if "attack" in run.manifest:
-        return chosen.ChosenSpa.resumed(run).finish(run, runner)
-    settings = Settings(**run.manifest["spa"])
-    with run.writing():
-        if "experiment" in run.manifest:
-            experiment = experiment or Experiment.resumed(run)
-            choose = partial(_key_of, experiment, settings)
-            traces: TraceSet = store_traces(run, runner, experiment, run.manifest["count"], choose)
-        elif settings.source:
-            traces = open_source(settings.source, channel=settings.channel)
-        else:
-            raise SidelabError(f"the traces of {run.path} were in memory only")
-        return analyse(traces, settings, runner, experiment).saved_in(run)
+@dataclass(frozen=True)
+class SpaOfTarget(Measurement[SpaResult]):
+    name = "spa"
+
+    spa: Settings
+
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        return Settings.read(run) if name == "spa" else super().restore(name, run)
+
+    def execute(self, run: RunFolder, runner: Runner) -> SpaResult:
+        experiment = self.experiment
+        traces = store_traces(run, runner, experiment, self.count, partial(_key_of, experiment, self.spa))
+        recording = Recording(traces, self.count, Preparation(), experiment)
+        return _attack(recording, self.spa, runner, _own_profile(self.spa))
+
+
+@dataclass(frozen=True)
+class SpaOfTraces(Analysis[SpaResult]):
+    name = "spa"
+
+    spa: Settings
+
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        return Settings.read(run) if name == "spa" else super().restore(name, run)
+
+    def analyse(self, runner: Runner) -> SpaResult:
+        return _attack(self.recording, self.spa, runner)
 
 
 def _own_profile(settings: Settings) -> int:
@@ -212,56 +246,43 @@ def _key_of(experiment: Experiment, settings: Settings, index: int) -> Values:
     return {name: experiment.operation.draw(rng, given)[name]}
 
 
-def analyse(
-    traces: TraceSet, settings: Settings, runner: Runner, experiment: Experiment | None = None
-) -> SpaResult:
-    """Attacks traces that are captured already. `experiment` is that of a run that `spa` itself has made."""
-    own = _own_profile(settings) if experiment else 0
-    experiment = experiment or experiment_of(traces)
-    loop, victims = _victims(traces, experiment, settings, range(traces.count - own))
+def _attack(recording: Recording, settings: Settings, runner: Runner, own: int = 0) -> SpaResult:
+    """The last `own` traces have the attacker's keys."""
+    loop, victims = _victims(recording, settings, range(recording.count - own))
     victims = [
         replace(victim, rows=victim.rows[: settings.n]) for victim in victims[: settings.keys or MAX_KEYS]
     ]
-    method = (
-        _templates(traces, experiment, settings, loop, own)
-        if settings.method == "template"
-        else settings.method
-    )
+    method = _templates(recording, settings, loop, own) if settings.method == "template" else settings.method
 
-    seen = partial(_seen, traces, settings)
+    def seen(victim: Victim) -> tuple[np.ndarray, Challenge | None]:
+        """All that an attack gets."""
+        return mean_trace(recording.windowed.rows(victim.rows), settings.align), victim.challenge
+
     trials = []
     with step("Reading the traces", len(victims)) as advance:
         attempts = runner.map(partial(attempt_on, loop, method, settings.search), victims, seen)
         for victim, attempt in zip(victims, attempts, strict=True):
             trials.append(Trial.scored(attempt, victim, loop))
             advance(1)
-    return SpaResult(trials, seen(victims[0])[0], traces.unit, experiment, settings.source)
+    return SpaResult(trials, seen(victims[0])[0], recording)
 
 
-def _seen(traces: TraceSet, settings: Settings, victim: Victim) -> tuple[np.ndarray, Challenge | None]:
-    """All that an attack gets."""
-    return mean_trace(traces, victim.rows, settings.samples, settings.align), victim.challenge
-
-
-def _victims(
-    traces: TraceSet, experiment: Experiment | None, settings: Settings, rows: range
-) -> tuple[Loop, list[Victim]]:
-    if experiment:
-        scalar_loop = experiment.target.scalar_loop()
+def _victims(recording: Recording, settings: Settings, rows: range) -> tuple[Loop, list[Victim]]:
+    if recording.target_error:
+        raise recording.target_error
+    if experiment := recording.experiment:
+        traces, scalar_loop = recording.stored, experiment.target.scalar_loop()
+        assert isinstance(traces, StoredTraces)
         if scalar_loop is None and (scanned := experiment.target.scanned_secret()):
             bits = settings.bits or scanned_bits(scanned)
-            assert isinstance(traces, StoredTraces)
             return Loop(bits, None, settings.segments), victims_of_input(traces, scanned, rows, bits)
         if scalar_loop is None or experiment.operation_name != scalar_loop.operation:
             name = shlex.quote(experiment.target.source)
             raise UsageError(f"these traces hold no scalar loop; `sidelab spa {name}` chooses its own inputs")
-        if settings.public or settings.secret:
-            raise UsageError("--public and --secret are for trace files: this run has both already")
-        assert isinstance(traces, StoredTraces)
-        loop = replace(public_loop(scalar_loop), segments=settings.segments)
-        return replace(loop, bits=settings.bits or loop.bits), victims_of_run(
-            traces, experiment, scalar_loop, rows
-        )
+        refuse_options(vars(settings), ("public", "secret"), "is for trace files: this run has it already")
+        loop = public_loop(scalar_loop)
+        loop = replace(loop, segments=settings.segments, bits=settings.bits or loop.bits)
+        return loop, victims_of_run(traces, experiment, scalar_loop, rows)
 
     each = settings.n or (1 if settings.keys else len(rows))
     if (needed := each * (settings.keys or 1)) > len(rows):
@@ -275,25 +296,23 @@ def _victims(
     return loop, victims_of_file(groups, settings.public, secret, loop.bits)
 
 
-def _templates(
-    traces: TraceSet, experiment: Experiment | None, settings: Settings, loop: Loop, own: int
-) -> Method:
+def _templates(recording: Recording, settings: Settings, loop: Loop, own: int) -> Method:
     if not own and not settings.profile:
         raise UsageError("--method template needs --profile: a run folder, or a file with --profile-secret")
-    rows = range(traces.count - own, traces.count)
+    rows = range(recording.count - own, recording.count)
     if settings.profile:
-        traces = open_source(settings.profile, channel=settings.channel)
-        experiment, rows = experiment_of(traces), range(traces.count)
-    rows = rows[: max(1, _MAX_PROFILE_SAMPLES // traces.samples)]
+        recording = Recording.open(
+            settings.profile, None, {"channel": settings.channel, "window": recording.window}
+        )
+        rows = range(recording.count)
+    rows = rows[: max(1, _MAX_PROFILE_SAMPLES // recording.stored.samples)]
     known = replace(settings, n=None, keys=None, secret=settings.profile_secret, public=None, bits=loop.bits)
-    _, victims = _victims(traces, experiment, known, rows)
+    _, victims = _victims(recording, known, rows)
     if not all(victim.truths for victim in victims):
         raise UsageError(
             "the bits of the profiling traces are not known: give --profile-secret, and no blinding"
         )
-    examples = [
-        mean_trace(traces, [row], settings.samples, False) for victim in victims for row in victim.rows
-    ]
+    examples = [mean_trace(recording.windowed.rows([row])) for victim in victims for row in victim.rows]
     regular = bool(loop.regular or loop.segments)
     labels = [victim.truths[0 if regular else -1] for victim in victims for _ in victim.rows]
     with step("Learning templates"):

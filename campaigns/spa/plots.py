@@ -49,7 +49,7 @@ def of_trial(trial: Trial, trace: np.ndarray, unit: str) -> list[Plot]:
 def bits_plot(bits: str, log_odds: np.ndarray, marked: np.ndarray, meaning: str) -> Plot:
     columns = _BITS_A_ROW * -(-len(bits) // (_BITS_A_ROW * 48))
     rows = -(-len(bits) // columns)
-    note = f"A frame marks {meaning}." * bool(marked.any())
+    note = f"A frame marks {meaning}." if marked.any() else ""
     draw = partial(_bits, bits, log_odds, marked, columns, rows)
     return Plot(
         "The bits and their confidence",

@@ -66,8 +66,8 @@ def challenge_of(public: Mapping[str, Any], trace: int) -> Challenge:
 
 def _point(values: Mapping[str, Any], name: str, group: Group, where: str) -> tuple[int, ...]:
     keys = (f"{name}x", f"{name}y")
-    for key in (key for key in keys if key.lower() not in values):
-        raise UsageError(f"{where} lacks {key}; R = k·P, and P is the generator unless it is given")
+    if missing := [key for key in keys if key.lower() not in values]:
+        raise UsageError(f"{where} lacks {missing[0]}; R = k·P, and P is the generator unless it is given")
     point = tuple(parse_number(values[key.lower()], f"{where}, {key}") for key in keys)
     if not group.contains(point):
         raise UsageError(f"{where}: {name} is not on the curve {group.name}")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,13 @@ from scipy.special import chdtrc
 
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.spa.attack import METHODS
-from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
-from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
+from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.core.windows import split_window
 from sidelab.campaigns.spa import plots
 from sidelab.campaigns.spa.trial import Trial
+from sidelab.campaigns.traces.coverage import Scope
+from sidelab.campaigns.traces.recording import Recording, rehearsal
 
 _KEYS_IN_TERMINAL = 12
 #: Of 64 bits each. The JSON has all.
@@ -26,9 +27,7 @@ class SpaResult(Result):
     #: One for each key. The plots, and the plain keys of the JSON form, are of the first.
     trials: list[Trial]
     trace: np.ndarray
-    unit: str
-    experiment: Experiment | None
-    source: str | None
+    recording: Recording
 
     @property
     def verified(self) -> bool | None:
@@ -63,6 +62,9 @@ class SpaResult(Result):
         elif any(trial.confident and not trial.score for trial in self.trials):
             reason = "The method is sure of most bits, which may lack only a few corrections."
             doubts.append(Doubt(reason, "Raise --search, or average more traces (-n)."))
+        if self._phase_is_inexact:
+            reason = "These traces are not as long as the one that the phase was found in, so it may be cut."
+            doubts.append(Doubt(reason, "Give the --window as START:END, or capture with it."))
         methods = list(dict.fromkeys(method for trial in self.trials for method in trial.attempt.tried))
         covered = [
             f"{counted(len(self.trials), 'key')}, with {counted(first.traces, 'trace')} of each",
@@ -74,12 +76,21 @@ class SpaResult(Result):
             "attacks on many traces or on durations, which `cpa` and `tvla` make",
         ]
         found = bool(self.keys_verified or p_value < FALSE_ALARM)
-        return Verdict(self._summary(found), found, doubts, covered, not_covered)
+        scope = Scope((), doubts, covered, not_covered) + self.recording.window_scope
+        return scope.verdict(self._summary(found), found)
+
+    @property
+    def _phase_is_inexact(self) -> bool:
+        recording = self.recording
+        if not (recording.experiment and split_window(recording.window or ":")[0]):
+            return False
+        cycles = rehearsal(recording.experiment).pilot.cycles
+        return bool((recording.stored.lengths != round(cycles * recording.samples_per_cycle)).any())
 
     @property
     def _beyond_methods(self) -> bool:
         """Whether the loop has more kinds of operation than the two that the methods tell apart."""
-        loop = self.experiment and self.experiment.target.scalar_loop()
+        loop = (experiment := self.recording.experiment) and experiment.target.scalar_loop()
         return bool(loop and loop.recoding.bases)
 
     def values(self) -> dict[str, Any]:
@@ -97,30 +108,27 @@ class SpaResult(Result):
         )
 
     def report(self) -> Report:
-        first, experiment = self.trials[0], self.experiment
+        first, recording = self.trials[0], self.recording
         sections: list[Section] = [
             Table("The first key" if self.trials[1:] else "Result", self._facts(first))
         ]
-        sections += plots.of_trial(first, self.trace, self.unit)
+        sections += plots.of_trial(first, self.trace, recording.stored.unit)
         if len(first.attempt.tried) > 1:
             sections.append(self._methods(first))
         if self.trials[1:]:
             sections.append(self._keys())
-        setup = [*(experiment.describe() if experiment else ()), ("Samples", len(self.trace))]
-        sections.append(Table("Set-up", [("Source", self.source)] * bool(self.source) + setup))
-        name = experiment.target.name if experiment else Path(self.source or "traces").name
-        caveat = experiment.bench.caveat if experiment else ""
-        return Report(f"Simple power analysis of {name}", self.verdict, sections, caveat)
+        sections.append(Table("Set-up", [*recording.describe_source(), ("Samples", len(self.trace))]))
+        return Report(f"Simple power analysis of {recording.name}", self.verdict, sections, recording.caveat)
 
     def _summary(self, found: bool) -> str:
         first = self.trials[0]
-        noise = "" if found or not self.experiment else noise_clause(self.experiment.bench)
+        noise = "" if found else self.recording.noise
         traces = "one trace" if first.traces == 1 else f"the mean of {first.traces:,} traces"
         if self.trials[1:] and first.verified is not None:
             share = f"{self.keys_verified:,} of {len(self.trials):,}"
             verdict = f"{share} keys were recovered and verified, each from {traces}{noise}."
             near = sum(trial.shows_key and not trial.verified for trial in self.trials)
-            return verdict + f" Most of the bits show in {near:,} of the others." * bool(near)
+            return f"{verdict} Most of the bits show in {near:,} of the others." if near else verdict
         if first.verified:
             return f"The key was recovered from {traces}, and verified against the public result."
         reading, marks, digits = first.attempt.reading, first.score, first.loop.digits
@@ -147,22 +155,22 @@ class SpaResult(Result):
     def _facts(self, trial: Trial) -> list[tuple[str, object]]:
         reading, found, marks = trial.attempt.reading, trial.attempt.found, trial.score
         facts: list[tuple[str, object]] = [("Key", trial.key)] if trial.key else []
-        facts.append(("Method", reading.method + f"; {reading.assumption}" * bool(reading.assumption)))
+        facts.append(("Method", "; ".join(filter(None, (reading.method, reading.assumption)))))
         doubtful = int((reading.confidence < 0.99).sum()) or "none"
-        doubt = f", {doubtful} of them with under 99% confidence" * bool(reading.bits)
+        doubt = f", {doubtful} of them with under 99% confidence" if reading.bits else ""
         facts.append(("Bits read", f"{len(reading.bits):,}{doubt}"))
         if reading.bits and not trial.key:
             rows = (reading.bits[first : first + 64] for first in range(0, len(reading.bits), 64))
             facts.append(("In their order", "\n".join(islice(rows, _SHOWN_ROWS))))
         if marks:
             right = "{:,} of {:,} bits right, edit distance {:,}".format(*marks[:3])
-            facts.append(("As read", right + f", if {trial.scored_as}" * bool(trial.scored_as)))
+            facts.append(("As read", f"{right}, if {trial.scored_as}" if trial.scored_as else right))
         if digits := trial.loop.digits:
             facts.append(("Digits known", digits.known(reading.bits)))
             facts.append(("Entropy left", f"{digits.entropy(reading.bits):.0f} bits"))
         if trial.verified is not None:
-            mended = f", {counted(len(found.edits), 'correction')}" * bool(found.edits)
-            facts.append(("Search", counted(found.candidates, "candidate") + mended))
+            corrections = f", {counted(len(found.edits), 'correction')}" if found.edits else ""
+            facts.append(("Search", counted(found.candidates, "candidate") + corrections))
         return facts
 
     def _methods(self, trial: Trial) -> Table:

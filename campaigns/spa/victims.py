@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.alignment import best_shifts, shifted
 from sidelab.analysis.spa.attack import Loop
 from sidelab.analysis.spa.digits import SignedDigits
 from sidelab.analysis.spa.search import Challenge
 from sidelab.analysis.spa.signals import checked
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.spa.public import challenge_of
+from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.traces.stored import StoredTraces
@@ -21,7 +21,6 @@ from sidelab.targets.ecc.scalar_loop import ScalarLoop
 from sidelab.targets.fields import Field, Values
 
 MAX_SAMPLES = 1 << 27
-_BATCH_SAMPLES = 1 << 23
 #: Alignment looks this share of a trace's length either way.
 _MAX_SHIFT = 0.05
 
@@ -51,12 +50,8 @@ def victims_of_run(
     traces: StoredTraces, experiment: Experiment, loop: ScalarLoop, rows: range
 ) -> list[Victim]:
     """Traces of equal keys go together. That they are equal is all that an attack learns of them."""
-    statuses = traces.column("status").astype(str)
-    by_key: dict[bytes, list[int]] = {}
-    for row in _ended_normally(traces, rows):
-        by_key.setdefault(traces.secrets[loop.secret][row].tobytes(), []).append(row)
-    victims = []
-    for members in by_key.values():
+    statuses, victims = traces.column("status").astype(str), []
+    for members in _by_key(traces, loop.secret, rows).values():
         inputs, outputs = _execution(traces, experiment, members[0], statuses[members[0]] == Status.OK)
         spelling = loop.scalar if loop.algorithm == "eac" else None
         challenge = (
@@ -67,24 +62,24 @@ def victims_of_run(
     return victims
 
 
-def _ended_normally(traces: StoredTraces, rows: range) -> list[int]:
-    statuses = traces.column("status").astype(str)
-    if not (kept := [row for row in rows if statuses[row] in (Status.OK, Status.STOPPED)]):
+def _by_key(traces: StoredTraces, name: str, rows: range) -> dict[bytes, list[int]]:
+    """The rows of the executions that ended normally."""
+    statuses, by_key = traces.column("status").astype(str), dict[bytes, list[int]]()
+    for row in rows:
+        if statuses[row] in (Status.OK, Status.STOPPED):
+            by_key.setdefault(traces.secrets[name][row].tobytes(), []).append(row)
+    if not by_key:
         raise SidelabError(f"no execution ran to its end: the first ended as {statuses[rows[0]]}")
-    return kept
+    return by_key
 
 
 def _execution(
     traces: StoredTraces, experiment: Experiment, row: int, whole: bool
 ) -> tuple[Values, Values | None]:
-    operation, stored = experiment.operation, (traces.data, traces.secrets)
+    operation, stored = experiment.operation, {**traces.secrets, **traces.data}
 
-    def values(fields: Sequence[Any], prefix: str) -> Values:
-        columns = ((field, next(each for each in stored if prefix + field.name in each)) for field in fields)
-        return {
-            field.name: field.encoding.unpack(each[prefix + field.name][row].tobytes())
-            for field, each in columns
-        }
+    def values(fields: Sequence[Field], prefix: str) -> Values:
+        return {each.name: each.encoding.unpack(stored[prefix + each.name][row].tobytes()) for each in fields}
 
     inputs = values(operation.inputs, "")
     if whole:
@@ -99,11 +94,13 @@ def scanned_bits(secret: Field) -> int:
 
 def victims_of_input(traces: StoredTraces, secret: Field, rows: range, bits: int) -> list[Victim]:
     """For a loop of which nothing is known, so that a reading can be scored but not verified."""
-    by_key: dict[int, list[int]] = {}
-    for row in _ended_normally(traces, rows):
-        value = secret.encoding.unpack(traces.secrets[secret.name][row].tobytes())
-        by_key.setdefault(value if isinstance(value, int) else int.from_bytes(value), []).append(row)
-    return [victims_of_file([members], None, key, bits)[0] for key, members in by_key.items()]
+    victims = []
+    for packed, members in _by_key(traces, secret.name, rows).items():
+        key = secret.encoding.unpack(packed)
+        victims += victims_of_file(
+            [members], None, key if isinstance(key, int) else int.from_bytes(key), bits
+        )
+    return victims
 
 
 def victims_of_file(
@@ -121,24 +118,12 @@ def victims_of_file(
     return victims
 
 
-def mean_trace(traces: TraceSet, rows: Sequence[int], samples: slice, align: bool) -> np.ndarray:
+def mean_trace(traces: TraceSet, align: bool = False) -> np.ndarray:
     """In physical units, and as long as the shortest of the traces."""
-    columns = range(int(traces.lengths[list(rows)].min()))[samples]
-    if not 1 <= len(columns) <= MAX_SAMPLES:
-        raise SidelabError(
-            f"spa takes 1 to {MAX_SAMPLES:,} samples of a trace, not {len(columns):,}; see --window"
-        )
-    total, size = np.zeros(len(columns)), max(1, _BATCH_SAMPLES // len(columns))
-    reach, reference = int(len(columns) * _MAX_SHIFT), None
-    for run in np.split(np.array(rows), np.flatnonzero(np.diff(rows) != 1) + 1):
-        for first in run[::size].tolist():
-            batch = traces.read(
-                slice(first, min(first + size, run[-1] + 1)), slice(columns.start, columns.stop)
-            )
-            if align and len(rows) > 1:
-                reference = batch[0].copy() if reference is None else reference
-                batch = shifted(
-                    batch, best_shifts(batch, reference, slice(reach, len(columns) - reach), reach)
-                )
-            total += batch.sum(axis=0, dtype=np.float64)
-    return checked(total * (traces.scale / len(rows)) + traces.offset)
+    if not 1 <= (length := int(traces.lengths.min())) <= MAX_SAMPLES:
+        raise SidelabError(f"spa takes 1 to {MAX_SAMPLES:,} samples of a trace, not {length:,}; see --window")
+    reach = int(length * _MAX_SHIFT)
+    preparation = Preparation(align and traces.count > 1, f"{reach}:{length - reach}", reach)
+    prepared = PreparedTraces(traces, traces.count, [range(length)], preparation, read_once=True)
+    total = sum((batch.sum(axis=0, dtype=np.float64) for _, batch in prepared.batches()), np.zeros(length))
+    return checked(total * (traces.scale / traces.count) + traces.offset)

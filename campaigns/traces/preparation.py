@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,9 @@ class Preparation:
         for spec in specs:
             _parsed_filter(spec)
         return cls(align, align_window, max_shift, options.get("warp"), specs)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
     def __bool__(self) -> bool:
         return self.align or self.changes_values

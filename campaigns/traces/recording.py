@@ -3,7 +3,7 @@
 import logging
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -117,7 +117,7 @@ class Recording:
         return cls.open(origin["source"], stored["count"], options)
 
     def to_json(self) -> dict[str, Any]:
-        preparation = asdict(self.preparation)
+        preparation = self.preparation.to_json()
         return {"origin": self.origin, "count": self.count, "window": self.window, "preparation": preparation}
 
     @cached_property
@@ -128,13 +128,17 @@ class Recording:
         )
 
     @cached_property
+    def windowed(self) -> View:
+        """The stored samples in the window, as they are."""
+        return View(self.stored, range(self.count), self._pieces)
+
+    @cached_property
     def checked(self) -> "Recording":
         """Screened, and without the traces that hold nothing new. Simulated ones all stay."""
         if self.screening:
             return self
         # Filters and alignment read whole traces.
-        pieces = [range(self._length)] if self.preparation else self._pieces
-        raw = View(self.stored, range(self.count), pieces)
+        raw = replace(self, window=None).windowed if self.preparation else self.windowed
         if (bench := self.experiment.bench if self.experiment else self._stored_bench) and bench.sees_netlist:
             require_variation(raw)
             return replace(self, screening=Screening())
@@ -199,10 +203,13 @@ class Recording:
     @property
     def scope(self) -> Scope:
         """What these traces add to any verdict."""
-        doubts = [Doubt(_CHANGED, "Capture again.")] if self.design_changed else []
-        scope = Scope(doubts=doubts, not_covered=["the samples outside the window"] if self.window else [])
         screened = self.screening.scope(self.whose, self.with_outliers) if self.screening else Scope()
-        return scope + screened + self._unequal_lengths() + self.notes
+        return self.window_scope + screened + self._unequal_lengths() + self.notes
+
+    @property
+    def window_scope(self) -> Scope:
+        doubts = [Doubt(_CHANGED, "Capture again.")] if self.design_changed else []
+        return Scope(doubts=doubts, not_covered=["the samples outside the window"] if self.window else [])
 
     def shown_spans(self) -> list[Span]:
         """Where the phases lie among the numbers of `traces.sample_numbers`."""
@@ -248,20 +255,17 @@ class Recording:
             return self.experiment.bench.caveat
         return open_bench(**self.settings["bench"]).caveat if self.settings else ""
 
+    def describe_source(self) -> list[tuple[str, object]]:
+        rows = describe(self.settings) if self.settings else self.experiment and self.experiment.describe()
+        notes = {"Warning": self.design_changed and _CHANGED, "Source": self.origin.get("source")}
+        return [*(rows or ()), *(note for note in notes.items() if note[1])]
+
     def describe(self) -> list[tuple[str, object]]:
-        rows = (
-            describe(self.settings)
-            if self.settings
-            else self.experiment.describe()
-            if self.experiment
-            else []
-        )
-        rows += [("Warning", _CHANGED)] * self.design_changed
-        rows += [("Source", self.origin["source"])] if self.origin.get("source") else []
         window, longest = self.traces.sample_numbers, int(self.stored.lengths[: self.count].max())
         samples = f"{window.start}:{window.stop}" + (f" of {longest}" if len(window) < longest else "")
-        rows += [("Traces", self.count), *(self.screening.describe() if self.screening else ())]
-        return [*rows, ("Samples", samples), *self.traces.describe()]
+        screened = self.screening.describe() if self.screening else []
+        rows = [("Traces", self.count), *screened, ("Samples", samples)]
+        return [*self.describe_source(), *rows, *self.traces.describe()]
 
     @cached_property
     def _fields(self) -> dict[str, Field]:
@@ -303,10 +307,7 @@ class Recording:
         return self.select(np.flatnonzero(~np.isin(self.row_numbers, np.concatenate(list(found.values())))))
 
     def _unequal_lengths(self) -> Scope:
-        lengths, window = (
-            np.sort(View(self.stored, range(self.count), self._pieces).lengths),
-            self.traces.sample_numbers,
-        )
+        lengths, window = np.sort(self.windowed.lengths), self.windowed.sample_numbers
         if lengths[0] == lengths[-1]:
             return Scope()
         scope = Scope(covered=[f"samples from {window[lengths[0]]:,} on in the traces that reach them"])

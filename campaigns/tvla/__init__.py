@@ -1,5 +1,5 @@
 """Fixed-versus-random leakage tests."""
 
-from sidelab.campaigns.tvla.campaign import finish, tvla
+from sidelab.campaigns.tvla.campaign import tvla
 
-__all__ = ["finish", "tvla"]
+__all__ = ["tvla"]

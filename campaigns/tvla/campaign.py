@@ -1,31 +1,22 @@
 """Leakage assessment: Welch's t-test between two groups of traces, confirmed on two halves of them."""
 
-from dataclasses import asdict, replace
-from typing import Any, Unpack
+from typing import Unpack
 
-from sidelab.campaigns.capture import create_run
 from sidelab.campaigns.core.campaign import check_count
-from sidelab.campaigns.core.earlier_runs import METHOD, earlier_result
-from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.keywords import checked
-from sidelab.campaigns.core.report import Result
-from sidelab.campaigns.sources import refuse_reader_options
+from sidelab.campaigns.sources import Source, refuse_reader_options, refuse_target_options
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import (
     AnalysisOptions,
     Recording,
-    Source,
-    saved,
 )
-from sidelab.campaigns.tvla.fixed_vector import with_telling_inputs
-from sidelab.campaigns.tvla.on_targets import DEFAULT_TRACES, assess_target
-from sidelab.campaigns.tvla.on_traces import t_test_on_traces
+from sidelab.campaigns.tvla.fixed_vector import choose_fixed_inputs
+from sidelab.campaigns.tvla.on_targets import DEFAULT_TRACES, TvlaOfTarget
+from sidelab.campaigns.tvla.on_traces import TvlaOfTraces
 from sidelab.campaigns.tvla.result import TvlaResult
 from sidelab.lab.errors import UsageError
-from sidelab.lab.runs.folder import RunFolder
-from sidelab.lab.runs.runner import Runner
-from sidelab.targets.fields import format_fields, parse_fields
+from sidelab.targets.fields import format_fields
 from sidelab.targets.registry import is_target
 
 MIN_TRACES = 32
@@ -41,22 +32,45 @@ def tvla(
     keep_traces: bool = False,
     **options: Unpack[AnalysisOptions],
 ) -> TvlaResult:
-    """Tests each order up to `order`.
+    """Tests for leakage with Welch's t-test between a fixed and a random group (docs/tvla.md).
 
-    On a target, `contrast` chooses what differs between the groups, and `inputs` may give the fixed values.
-    Each t-test takes `n` traces; without `n` it starts with 1,024 and takes more near the threshold.
-    Only sums are stored, unless `keep_traces` is set or the traces are to be aligned or filtered.
+    Parameters
+    ----------
+    source : target, path or array
+        A target, or whatever `open_source` takes. Traces that exist need `groups`, unless they hold some.
+    n : int, optional
+        The traces of each t-test. By default all that exist; on a target 1,024, and more near the threshold.
+    order : {1, 2, 3}
+        Every order up to this one is tested.
+    contrast : str, optional
+        On a target, what differs between the groups. `inputs` may give the fixed values.
+    keep_traces : bool
+        On a target, store the traces and not only their sums. Aligning or filtering does so too.
+    **options
+        `window`, `align`, `align_window`, `max_shift`, `warp`, `filters`, `jobs`, `cluster` and `folder`;
+        for a target `settings`, `protect`, `operation`, `inputs`, `bench`, `seed` and `generator`
+        (docs/runs.md); for files and arrays the options of `open_source`.
+
+    Returns
+    -------
+    TvlaResult
+        With `leaks`, `t`, `max_t` and the verdict. For an array it is saved only if `folder` is given.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> rng = np.random.default_rng(1)
+    >>> traces, groups = rng.normal(size=(1000, 50)), rng.integers(2, size=1000)
+    >>> traces[:, 20] += groups
+    >>> result = sl.tvla(traces, groups=groups)
+    >>> result.leaks, result.to_json()["sample"]
+    (True, 20)
     """
     if order not in (1, 2, 3):
         raise UsageError(f"--order must be 1, 2 or 3, not {order}")
-    runner = Runner.of(options)
     if not is_target(source):
-        if contrast or keep_traces:
-            raise UsageError(
-                "--contrast and --keep-traces are for a target; a file's groups come from --groups"
-            )
-        recording = Recording.open(source, n, options)
-        return saved(t_test_on_traces(recording, order, runner), "tvla", recording, options, order=order)
+        refuse_target_options({}, contrast=contrast, keep_traces=keep_traces)
+        return TvlaOfTraces(Recording.open(source, n, options), order).start(options)
     refuse_reader_options(options)
     count, preparation = check_count(DEFAULT_TRACES if n is None else n), Preparation.of(options)
     if count < MIN_TRACES:
@@ -65,29 +79,9 @@ def tvla(
     experiment = groups.experiment
     if preparation and experiment.given[1:] and not experiment.bench.sees_netlist:
         raise UsageError("traces are aligned or filtered for one object of --inputs at a time")
-    groups = with_telling_inputs(groups)
-    settings: dict[str, Any] = {
-        "method": METHOD,
-        "order": order,
-        "contrast": groups.contrast.name,
-        "preparation": asdict(preparation),
-        "keep_traces": keep_traces or bool(preparation),
-        "grows": n is None,
-        "fixed": groups.preset and format_fields(experiment.operation.inputs, groups.preset),
-    }
-    run = create_run("tvla", experiment, options, runner, count, **settings)
-    with run.writing():
-        return assess_target(run, runner, groups).saved_in(run)
-
-
-def finish(run: RunFolder, runner: Runner) -> Result:
-    manifest = run.manifest
-    with run.writing():
-        if "recording" in manifest:
-            recording = Recording.reopened(manifest["recording"])
-            return t_test_on_traces(recording, manifest["order"], runner).saved_in(run)
-        if earlier := earlier_result(run):
-            return earlier
-        groups = Groups.of(Experiment.resumed(run), manifest["contrast"])
-        preset = manifest["fixed"] and parse_fields(groups.experiment.operation.inputs, manifest["fixed"])
-        return assess_target(run, runner, replace(groups, preset=preset)).saved_in(run)
+    preset = choose_fixed_inputs(groups)
+    fixed = preset and format_fields(experiment.operation.inputs, preset)
+    keep_traces = keep_traces or bool(preparation)
+    return TvlaOfTarget(
+        experiment, count, order, groups.contrast.name, preparation, keep_traces, n is None, fixed
+    ).start(options)

@@ -20,11 +20,11 @@ _CANDIDATES = NARROW_LANES + 1
 _MAX_CYCLES = 4096
 
 
-def with_telling_inputs(groups: Groups) -> Groups:
-    """Presets those inputs, of some from the random group, whose current is least typical."""
+def choose_fixed_inputs(groups: Groups) -> Values | None:
+    """Those inputs, of some from the random group, whose current is least typical."""
     experiment, contrast = groups.experiment, groups.contrast
     if experiment.target.whole_chip or not experiment.bench.sees_netlist:
-        return groups
+        return None
     operation, rng, first = experiment.operation, experiment.rng("telling"), groups.fixed
     given: Values = experiment.given[0] if experiment.given else {}
     coins = {field.name: first[field.name] for field in operation.inputs if field.role is Role.RANDOM}
@@ -43,4 +43,4 @@ def with_telling_inputs(groups: Groups) -> Groups:
     outcomes, traces = bench.capture(design, executions, budget, first_cycles)
     refuse_failures(groups, status_counts(Outcomes.of(outcomes, 0).statuses))
     distances = ((traces - traces.mean(axis=0)) ** 2 / traces.var(axis=0).clip(1)).sum(axis=1)
-    return replace(groups, preset=candidates[int(distances.argmax())])
+    return candidates[int(distances.argmax())]

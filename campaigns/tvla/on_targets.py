@@ -3,13 +3,16 @@
 Half of the false alarms go to the first t-test, a quarter to the others, and a quarter to the search.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.analysis.ttest import Assessment, threshold
+from sidelab.campaigns.core.campaign import Measurement
 from sidelab.campaigns.core.groups import Groups, coverage
 from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
 from sidelab.campaigns.core.storing import store_traces
@@ -18,16 +21,17 @@ from sidelab.campaigns.locate.counting import WORTH_A_WORKER, Extent, seconds
 from sidelab.campaigns.locate.ranking import name_strongest
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK
 from sidelab.campaigns.locate.search import BUDGET, Search, blind_spots
+from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import Recording, clipped
-from sidelab.campaigns.tvla.on_traces import t_test_on_traces
+from sidelab.campaigns.tvla.on_traces import TvlaOfTraces
 from sidelab.campaigns.tvla.result import LARGEST, OUTCOME_TESTS, TvlaResult, differing_outcomes
 from sidelab.campaigns.tvla.sums import Sums, sum_on_bench, sum_stored
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
-from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
+from sidelab.targets.fields import parse_fields
 
 DEFAULT_TRACES = 1024
 #: A t-test looks at its traces at most so many times, and doubles them in between.
@@ -49,48 +53,60 @@ class _Test(NamedTuple):
         return self.result.leaks, bool(self.result.hint()), ratio
 
 
-def assess_target(run: RunFolder, runner: Runner, groups: Groups) -> TvlaResult:
-    return _Assessor(run, runner, groups).assess()
-
-
 @dataclass(frozen=True)
-class _Assessor:
-    run: RunFolder
-    runner: Runner
-    groups: Groups
+class TvlaOfTarget(Measurement[TvlaResult]):
+    name = "tvla"
+
+    order: int
+    contrast: str
+    preparation: Preparation
+    keep_traces: bool
+    #: Whether a t-test takes more than `count` traces near the threshold.
+    grows: bool
+    #: The first fixed inputs as `--inputs` has them, unless they are drawn.
+    fixed: Mapping[str, Any] | None
+
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        return Preparation.of(run.manifest[name]) if name == "preparation" else super().restore(name, run)
+
+    @cached_property
+    def groups(self) -> Groups:
+        preset = parse_fields(self.experiment.operation.inputs, self.fixed) if self.fixed else None
+        return replace(Groups.of(self.experiment, self.contrast), preset=preset)
 
     @property
     def simulated(self) -> bool:
-        return self.groups.experiment.bench.sees_netlist
+        return self.experiment.bench.sees_netlist
 
-    def assess(self) -> TvlaResult:
-        count, order = self.run.manifest["count"], self.run.manifest["order"]
-        tests = [first := self._t_test(self.groups, 0, count, share=2)]
+    def execute(self, run: RunFolder, runner: Runner) -> TvlaResult:
+        count, t_test = self.count, partial(self._t_test, run, runner)
+        tests = [first := t_test(self.groups, 0, count, share=2)]
         doubts = [] if first.result.leaks else doubt_unused_secret(self.groups)
-        if first.result.leaks or (first.result.too_few and not self.run.manifest["grows"]):
+        if first.result.leaks or (first.result.too_few and not self.grows):
             return self._concluded(tests, None, doubts)
         search = None
         if self.simulated:
             extent = Extent(first.sums.cycles, first.sums.power.samples)
-            search = Search(self.run, self.runner, self.groups, extent, FALSE_ALARM / 4, BUDGET)
+            search = Search(run, runner, self.groups, extent, FALSE_ALARM / 4, BUDGET)
             search.search()
         if search and search.leak:
-            tests.append(self._t_test(search.leak.groups, 1, count, share=4, suspected=True))
-        elif not search or search.left_out or order > 1:
+            tests.append(t_test(search.leak.groups, 1, count, share=4, suspected=True))
+        elif not search or search.left_out or self.order > 1:
             others = self._other_sets()
-            if self.simulated and self.run.manifest["grows"]:
+            if self.simulated and self.grows:
                 affordable = QUICK / len(others) / seconds(self.groups, first.sums.cycles)
                 count *= max(1, int(affordable / count))
             for number, groups in enumerate(others, 1):
                 if not tests[-1].result.leaks:
-                    tests.append(self._t_test(groups, number, count, share=4 * len(others)))
+                    tests.append(t_test(groups, number, count, share=4 * len(others)))
         elif search.nearest and not first.sums.power.varies():
             # The first public inputs left the design idle, or outside the window.
-            tests.append(self._t_test(search.nearest.groups, 1, count, share=4))
+            tests.append(t_test(search.nearest.groups, 1, count, share=4))
         return self._concluded(tests, search if search and search.nearest else None, doubts)
 
     def _other_sets(self) -> list[Groups]:
-        given = len(self.groups.experiment.given)
+        given = len(self.experiment.given)
         if not self.simulated:
             return [self.groups.with_set(number) for number in range(1, given)]
         seconds_too = not self.groups.why_no_second_operation
@@ -100,11 +116,20 @@ class _Assessor:
         numbers = range(len(sets) + 1, FEWEST_SETS) if given < 2 else range(given)
         return sets + [self.groups.with_set(number, second=True) for number in numbers if seconds_too]
 
-    def _t_test(self, groups: Groups, number: int, count: int, share: int, suspected: bool = False) -> _Test:
+    def _t_test(
+        self,
+        run: RunFolder,
+        runner: Runner,
+        groups: Groups,
+        number: int,
+        count: int,
+        share: int,
+        suspected: bool = False,
+    ) -> _Test:
         """It may raise 1 / `share` of the false alarms."""
-        looks, runner = _LOOKS if self.run.manifest["grows"] else 1, self.runner
+        looks = _LOOKS if self.grows else 1
         for look in range(looks):
-            test = self._look(runner, groups, number, count << look, share * looks)
+            test = self._look(run, runner, groups, number, count << look, share * looks)
             if not number:
                 refuse_failures(groups, test.sums.statuses)
             result, more = test.result, count << look + 1
@@ -120,21 +145,24 @@ class _Assessor:
                 runner = Runner(1)
         return test
 
-    def _look(self, runner: Runner, groups: Groups, number: int, count: int, share: int) -> _Test:
-        manifest, experiment = self.run.manifest, groups.free
-        order, preparation = manifest["order"], Preparation.of(manifest["preparation"])
-        if number or not manifest["keep_traces"]:
-            sums = sum_on_bench(self.run, runner, groups, number, count)
+    def _look(
+        self, run: RunFolder, runner: Runner, groups: Groups, number: int, count: int, share: int
+    ) -> _Test:
+        experiment, order = groups.free, self.order
+        if number or not self.keep_traces:
+            sums = sum_on_bench(run, runner, groups, number, count, order)
         else:
-            traces = store_traces(self.run, runner, experiment, count, groups.choose)
+            traces = store_traces(run, runner, experiment, count, groups.choose)
             sums = sum_stored(traces, groups, order)
-            if preparation:
-                result = t_test_on_traces(Recording(traces, count, preparation, experiment), order, Runner(1))
+            if self.preparation:
+                result = TvlaOfTraces(Recording(traces, count, self.preparation, experiment), order).analyse(
+                    Runner(1)
+                )
                 return _Test(groups, sums, replace(result, facts=[*groups.describe(), *result.facts]))
         return _Test(groups, sums, _judged(groups, sums, order, share))
 
     def _concluded(self, tests: list[_Test], search: Search | None, doubts: list[Doubt]) -> TvlaResult:
-        leak, experiment = search and search.leak, self.groups.experiment
+        leak, experiment = search and search.leak, self.experiment
         shown = tests[-1] if leak else max(tests, key=lambda test: test.nearness)
         result, statuses = shown.result, np.sum([test.sums.statuses for test in tests], axis=0)
         obstacle = self.groups.why_no_second_operation if tests[1:] else None
@@ -165,30 +193,20 @@ class _Assessor:
                 not_covered.append(f"leaks of single nets{after} that are lost in the summed current")
         if untested > 0:
             not_covered.append(f"the last {untested:,} samples, which too few traces have")
-        if shown is not tests[0] and self.run.manifest["keep_traces"]:
+        if shown is not tests[0] and self.keep_traces:
             remarks.append("The stored traces are those of the first set of fixed inputs, not of this one.")
         if self.simulated:
             not_covered += blind_spots(self.groups)
         failures = judge_failures(self.groups, statuses)
         details = shown.groups.values() | {"executions": int(statuses.sum()), "net_leak": net_leak}
-        return replace(
-            result,
-            remarks=[*result.remarks, *remarks],
-            doubts=[*result.doubts, *doubts, *failures.doubts],
-            covered=[*result.covered, *covered],
-            not_covered=[*result.not_covered, *not_covered, *failures.not_covered],
-            net_leak=net_leak,
-            details=details,
-        )
+        scope = Scope(remarks, [*doubts, *failures.doubts], covered, [*not_covered, *failures.not_covered])
+        return replace(result, scope=result.scope + scope, net_leak=net_leak, details=details)
 
 
 def _judged(groups: Groups, sums: Sums, order: int, share: int) -> TvlaResult:
     experiment, power = groups.experiment, sums.power
     tests = (power.testable * order + OUTCOME_TESTS) * share
-    try:
-        differing = differing_outcomes(sums.outcomes, tests)
-    except ValueError as error:
-        raise SidelabError(str(error)) from None
+    differing = differing_outcomes(sums.outcomes, tests)
     # A group that ends before the window leaves no sample to test, and its outcomes show that.
     untested = [Assessment(np.zeros(1), threshold(tests, min(sums.group_sizes)), np.zeros(0, int), LARGEST)]
     assessments = power.assess(order, tests) if power.testable else untested * order

@@ -1,20 +1,28 @@
 """The fixed-versus-random test on traces that exist: a file, or a run folder."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from sidelab.analysis.drift import CHECKED_SAMPLES, is_drift, looks_interleaved
 from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.ttest import Assessment, Halves, assess, chance_of_split
+from sidelab.analysis.ttest import Assessment, Halves, chance_of_split
 from sidelab.campaigns.core.verdict import Doubt, Finding
+from sidelab.campaigns.traces.analysis import Analysis
 from sidelab.campaigns.traces.coverage import Scope, most_telling
 from sidelab.campaigns.traces.pairing import doubt_pairing
 from sidelab.campaigns.traces.recording import Recording
 from sidelab.campaigns.traces.sample_cache import ColumnReader
-from sidelab.campaigns.tvla.result import OUTCOMES, TvlaResult, judged, outcome_rows
+from sidelab.campaigns.tvla.result import (
+    OUTCOME_TESTS,
+    OUTCOMES,
+    TvlaResult,
+    assess_orders,
+    differing_outcomes,
+    outcome_rows,
+)
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.progress import step
@@ -24,26 +32,34 @@ from sidelab.lab.traces.stored import StoredTraces
 _FEWEST = 4
 
 
-def t_test_on_traces(recording: Recording, order: int, runner: Runner) -> TvlaResult:
-    recording = replace(recording, read_once=True)
-    if "group" not in recording.stored.data:
-        raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
-    if not _is_testable(recording):
-        raise _too_few(recording)
-    if not _is_testable(recording.checked):
-        raise _too_few(recording.checked)
-    variants = list(filter(_is_testable, recording.variants))
-    scope = _outliers_scope(recording.variants) if len(recording.variants) > 1 else Scope()
-    if len(variants) < len(recording.variants):
-        scope += Scope(
-            doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
+@dataclass(frozen=True)
+class TvlaOfTraces(Analysis[TvlaResult]):
+    name = "tvla"
+
+    order: int
+
+    def analyse(self, runner: Runner) -> TvlaResult:
+        recording, order = replace(self.recording, read_once=True), self.order
+        if "group" not in recording.stored.data:
+            raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
+        _require_testable(recording)
+        _require_testable(recording.checked)
+        variants = list(filter(_is_testable, recording.variants))
+        scope = _outliers_scope(recording.variants) if len(recording.variants) > 1 else Scope()
+        if len(variants) < len(recording.variants):
+            scope += Scope(
+                doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
+            )
+        outcomes = partial(_outcomes, recording)
+        result = most_telling(
+            _tested(each, outcomes(), order, len(variants), scope, runner) for each in variants
         )
-    outcomes = partial(_outcomes, recording)
-    result = most_telling(_tested(each, outcomes(), order, len(variants), scope, runner) for each in variants)
-    if result.finding is not Finding.NONE:
-        return result
-    pairing = doubt_pairing(recording, lambda paired: _tested(paired, None, 1, 1, Scope(), Runner(1)).leaks)
-    return replace(result, doubts=pairing.doubts)
+        if result.finding is not Finding.NONE:
+            return result
+        pairing = doubt_pairing(
+            recording, lambda paired: _tested(paired, None, 1, 1, Scope(), Runner(1)).leaks
+        )
+        return replace(result, scope=result.scope + pairing)
 
 
 def _tested(
@@ -54,13 +70,19 @@ def _tested(
         power = ColumnReader(recording.traces).summed(
             partial(Halves, samples, order), _cells(recording), range(samples), runner
         )
-    first, spans, facts = recording.traces.sample_numbers.start, recording.shown_spans(), recording.describe()
-    result = judged(recording.name, power, outcomes, order, first, spans, facts, recording.caveat)
-    if trials > 1:
-        halves, tests = (power.even, power.odd), samples * order * trials
-        result = replace(result, assessments=[assess(halves, each, tests) for each in range(1, order + 1)])
-    scope = Scope(result.remarks, result.doubts, result.covered, result.not_covered) + recording.scope + scope
-    result = replace(result, interleaved=looks_interleaved(_groups(recording)), **vars(scope))
+    tests = samples * order + (OUTCOME_TESTS if outcomes else 0)
+    result = TvlaResult(
+        recording.name,
+        assess_orders(power, order, samples * order * trials if trials > 1 else tests),
+        tuple(_group_sizes(recording).tolist()),
+        differing_outcomes(outcomes, tests) if outcomes else {},
+        recording.traces.first_sample,
+        recording.shown_spans(),
+        recording.describe(),
+        recording.caveat,
+        looks_interleaved(_groups(recording)),
+        scope=recording.scope + scope,
+    )
     found = [(order, each) for order, each in enumerate(result.assessments, 1) if len(each.confirmed)]
     if found and not result.interleaved and all(_drifts(recording, *each) for each in found):
         unconfirmed = [replace(each, confirmed=each.confirmed[:0]) for each in result.assessments]
@@ -82,6 +104,10 @@ def _groups(recording: Recording) -> np.ndarray:
     return (recording.stored.data["group"][: recording.count] != 0).astype(np.uint8).reshape(recording.count)
 
 
+def _group_sizes(recording: Recording) -> np.ndarray:
+    return np.bincount(_groups(recording), minlength=2)
+
+
 def _cells(recording: Recording) -> np.ndarray:
     """Each trace's group + 2 × its half."""
     groups = _groups(recording)
@@ -94,13 +120,14 @@ def _cells(recording: Recording) -> np.ndarray:
 
 
 def _is_testable(recording: Recording) -> bool:
-    return bool(np.bincount(_groups(recording), minlength=2).min() >= _FEWEST)
+    return bool(_group_sizes(recording).min() >= _FEWEST)
 
 
-def _too_few(recording: Recording) -> SidelabError:
-    first, second = np.bincount(_groups(recording), minlength=2)
-    message = f"each group needs at least {_FEWEST} traces, but they have {first} and {second}"
-    return SidelabError(". ".join([message, *(remark.rstrip(".") for remark in recording.scope.remarks)]))
+def _require_testable(recording: Recording) -> None:
+    if not _is_testable(recording):
+        first, second = _group_sizes(recording)
+        message = f"each group needs at least {_FEWEST} traces, but they have {first} and {second}"
+        raise SidelabError(". ".join([message, *(remark.rstrip(".") for remark in recording.scope.remarks)]))
 
 
 def _outcomes(recording: Recording) -> Halves | None:
@@ -123,7 +150,7 @@ def _outcomes(recording: Recording) -> Halves | None:
 
 def _outliers_scope(variants: Sequence[Recording]) -> Scope:
     """Outliers that are a rare leak may be too few to move a mean, but they keep to one group."""
-    whole, clean = (np.bincount(_groups(each), minlength=2) for each in (variants[0], variants[-1]))
+    whole, clean = (_group_sizes(each) for each in (variants[0], variants[-1]))
     odd = whole - clean
     if chance_of_split(odd, whole) >= SUSPICION:
         return Scope()

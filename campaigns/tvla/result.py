@@ -13,7 +13,7 @@ from sidelab.analysis.ttest import Assessment, Halves, assess
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.traces.coverage import DRIFT
+from sidelab.campaigns.traces.coverage import DRIFT, Scope
 from sidelab.campaigns.traces.recording import Span
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
@@ -48,11 +48,8 @@ class TvlaResult(Result):
     interleaved: bool = True
     #: Whether samples pass the threshold, and drift explains them all.
     drifts: bool = False
-    #: What the source of the traces adds to the verdict. Remarks are sentences.
-    remarks: Sequence[str] = ()
-    doubts: Sequence[Doubt] = ()
-    covered: Sequence[str] = ()
-    not_covered: Sequence[str] = ()
+    #: What the source of the traces adds to the verdict.
+    scope: Scope = field(default_factory=Scope)
     #: A sentence on a leak that a simulation shows in one net or instruction, apart from the summed current.
     net_leak: str | None = None
     #: More keys for the JSON.
@@ -101,18 +98,16 @@ class TvlaResult(Result):
     @property
     def verdict(self) -> Verdict:
         orders = "the first order" if len(self.assessments) == 1 else f"orders 1 to {len(self.assessments)}"
-        doubts = list(self.doubts)
+        doubts = []
         if not self.leaks and (hint := self.hint()):
             doubts.append(hint)
         elif self.too_few:
             doubts.append(Doubt("That is too large a difference to rule out a leak.", "Take more traces."))
-        return Verdict(
-            " ".join([self._summary(), *self.remarks]),
-            self.leaks,
-            doubts,
-            [f"{len(self.t):,} samples of {self.traces:,} traces, at {orders}", *self.covered],
-            ["leaks that show only in samples from different times together", *self.not_covered],
+        own = Scope(
+            covered=[f"{len(self.t):,} samples of {self.traces:,} traces, at {orders}"],
+            not_covered=["leaks that show only in samples from different times together"],
         )
+        return (own + self.scope + Scope(doubts=doubts)).verdict(self._summary(), self.leaks)
 
     def values(self) -> dict[str, Any]:
         orders = [{"order": order, **self._peak(each)} for order, each in enumerate(self.assessments, 1)]
@@ -216,30 +211,16 @@ class TvlaResult(Result):
         axes.set(xlabel="Sample", ylabel="t, and its threshold")
 
 
-def judged(
-    name: str,
-    power: Halves,
-    outcomes: Halves | None,
-    order: int,
-    first_sample: int,
-    spans: Sequence[Span],
-    facts: Sequence[tuple[str, object]],
-    caveat: str,
-) -> TvlaResult:
-    halves = power.even, power.odd
-    tests = power.samples * order + (OUTCOME_TESTS if outcomes else 0)
+def assess_orders(sums: Halves, highest: int, tests: int) -> list[Assessment]:
     try:
-        assessments = [assess(halves, each, tests) for each in range(1, order + 1)]
+        return [assess((sums.even, sums.odd), order, tests) for order in range(1, highest + 1)]
     except ValueError as error:
         raise SidelabError(str(error)) from None
-    sizes = power.even.zeros.count + power.odd.zeros.count, power.even.ones.count + power.odd.ones.count
-    differing = differing_outcomes(outcomes, tests) if outcomes else {}
-    return TvlaResult(name, assessments, sizes, differing, first_sample, spans, facts, caveat)
 
 
 def differing_outcomes(outcomes: Halves, tests: int) -> dict[str, tuple[float, float]]:
     """The second order finds a fixed duration that happens to equal the mean of the random ones."""
-    found = [assess((outcomes.even, outcomes.odd), order, tests).confirmed for order in (1, 2)]
+    found = [each.confirmed for each in assess_orders(outcomes, 2, tests)]
     whole = deepcopy(outcomes.even).merge(outcomes.odd)
     fixed, random = whole.zeros.mean(), whole.ones.mean()
     return {OUTCOMES[index]: (float(fixed[index]), float(random[index])) for index in np.union1d(*found)}

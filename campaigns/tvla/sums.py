@@ -14,7 +14,7 @@ from sidelab.campaigns.core.preconditions import status_counts
 from sidelab.campaigns.locate.counting import STRETCH
 from sidelab.campaigns.tvla.result import OUTCOMES, outcome_rows
 from sidelab.lab.batches import Outcomes
-from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.folder import RunFolder, Shard
 from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.traces.stored import StoredTraces
 
@@ -66,12 +66,13 @@ class Sums:
         shard.update(statuses=self.statuses, cycles=self.cycles, phases=self.phases)
 
     @classmethod
-    def read(cls, shard: h5py.File) -> Self:
-        power, outcomes = RaggedHalves.from_arrays(shard["power"]), Halves.from_arrays(shard["outcomes"])
-        return cls(power, outcomes, shard["statuses"][:], int(shard["cycles"][()]), shard["phases"][:])
+    def read(cls, shard: Shard) -> Self:
+        with shard.open() as file:
+            power, outcomes = RaggedHalves.from_arrays(file["power"]), Halves.from_arrays(file["outcomes"])
+            return cls(power, outcomes, file["statuses"][:], int(file["cycles"][()]), file["phases"][:])
 
 
-def sum_on_bench(run: RunFolder, runner: Runner, groups: Groups, number: int, count: int) -> Sums:
+def sum_on_bench(run: RunFolder, runner: Runner, groups: Groups, number: int, count: int, order: int) -> Sums:
     """Of the first `count` traces of a run's t-test `number`. Call it again for more."""
     experiment = groups.experiment
     runner = experiment.runner(runner)
@@ -79,31 +80,22 @@ def sum_on_bench(run: RunFolder, runner: Runner, groups: Groups, number: int, co
     per_shard = size * int(np.clip(count // (size * runner.workers * _SHARDS_PER_WORKER), 1, _SHARD_BATCHES))
     # The search of the nets takes the stretches from the first upwards.
     first = (STRETCH // 4096 - number) * STRETCH if number else 0
-    work = partial(_sum_batches, groups, run.manifest["order"], size, first)
-    total = None
-    for shard in runner.fill(
-        run, f"sums-{number}" if number else "sums", count, per_shard, work, "Capturing"
-    ):
-        with shard.open() as file:
-            total = total.merge(Sums.read(file)) if total else Sums.read(file)
-    assert total
-    return total
+    work = partial(_sum_batches, groups, order, size, first)
+    shards = runner.fill(run, f"sums-{number}" if number else "sums", count, per_shard, work, "Capturing")
+    return reduce(Sums.merge, map(Sums.read, shards))
 
 
 def sum_stored(traces: StoredTraces, groups: Groups, order: int) -> Sums:
-    def of_shard(batch: range, shard: h5py.File) -> Sums:
-        cells, stored = _cells(groups, batch), shard["traces"]
-        columns = cut([range(stored.shape[1])], max(1, _READ_SAMPLES // len(batch)))
-        blocks = [RaggedHalves.of_block(stored[:, some.start : some.stop], cells, order) for some in columns]
-        power = RaggedHalves.joined(blocks, shard["lengths"][:], cells, order)
-        return Sums.of(power, cells, shard["cycles"][:], shard["status"][:], shard["phases"][:])
+    return reduce(Sums.merge, (_sum_shard(groups, order, shard) for shard in traces.shards))
 
-    total = None
-    for shard in traces.shards:
-        with shard.open() as file:
-            total = total.merge(of_shard(shard.batch, file)) if total else of_shard(shard.batch, file)
-    assert total
-    return total
+
+def _sum_shard(groups: Groups, order: int, shard: Shard) -> Sums:
+    with shard.open() as file:
+        cells, stored = _cells(groups, shard.batch), file["traces"]
+        columns = cut([range(stored.shape[1])], max(1, _READ_SAMPLES // len(cells)))
+        blocks = [RaggedHalves.of_block(stored[:, some.start : some.stop], cells, order) for some in columns]
+        power = RaggedHalves.joined(blocks, file["lengths"][:], cells, order)
+        return Sums.of(power, cells, file["cycles"][:], file["status"][:], file["phases"][:])
 
 
 def _cells(groups: Groups, batch: range) -> np.ndarray:

@@ -80,7 +80,7 @@ def test_pure_noise_is_no_finding(rng, tmp_path):
         (["--segments", "2000"], None, "from 8 to 1,000"),
         (["-n", "5"], None, "5 traces are asked for, and there are 2"),
         (["--protect", "ladder"], None, "--protect is for a target"),
-        (["--window", "5000:"], None, "see --window"),
+        (["--window", "5000:"], None, "holds none of the samples 0:1000"),
         (["--method", "template"], None, "needs --profile"),
         ([], [], "must be a JSON object"),
         ([], {"curve": "p257"}, "unknown curve"),

@@ -48,6 +48,15 @@ def test_pattern_finds_no_key_in_a_ladder(tmp_path):
     assert (result.verified, result.key, result.finding) == (False, None, Finding.NONE)
 
 
+def test_stored_traces_take_a_phase_as_their_window(tmp_path):
+    for protect, finding in ([], "found"), (["ladder"], "none"):
+        run = spa(protect=protect, folder=tmp_path / finding, **SHORT)
+        again = spa(run.folder, window="scalar-loop", folder=tmp_path / f"{finding}-again", jobs=1)
+        assert again.finding == finding and len(again.trace) < len(run.trace)
+        # Only the ladder takes as long with every key.
+        assert any("may be cut" in doubt.reason for doubt in again.verdict.doubts) == (not protect)
+
+
 def test_a_quiet_bench_shows_the_ladders_bits_to_templates(tmp_path):
     quiet = open_bench(noise=0)
     assert spa(n=64, protect=["ladder"], method="template", bench=quiet, folder=tmp_path, **SHORT).verified
