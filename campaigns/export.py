@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sidelab.campaigns.core.experiment import Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted
+from sidelab.campaigns.info import trace_values
 from sidelab.campaigns.sources import Source, open_source, refuse_reader_options, refuse_target_options
 from sidelab.lab.formats.open_files import File, Known
 from sidelab.lab.formats.writing import require_writable, write_traces
@@ -80,14 +81,9 @@ class ExportResult(Result):
     files: list[Path]
 
     def values(self) -> dict[str, Any]:
-        return {
-            "file": str(self.files[0]),
-            "files": list(map(str, self.files)),
-            "traces": self.traces.count,
-            "samples": self.traces.samples,
-            "unit": self.traces.unit,
-            "sample_interval_s": self.traces.sample_interval_s,
-        }
+        values = trace_values(self.traces)
+        kept = {name: values[name] for name in ("traces", "samples", "unit", "sample_interval_s")}
+        return {"file": str(self.files[0]), "files": list(map(str, self.files)), **kept}
 
     def report(self) -> Report:
         traces = self.traces

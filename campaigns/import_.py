@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.plots import draw_trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
+from sidelab.campaigns.info import trace_facts, trace_values
 from sidelab.campaigns.sources import run_folder_of
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import listed
@@ -150,16 +151,10 @@ class ImportResult(Result):
     traces: StoredTraces
 
     def values(self) -> dict[str, Any]:
-        traces, manifest = self.traces, self.traces.run.manifest
-        return {
-            "traces": traces.count,
-            "samples": traces.samples,
-            "sample_interval_s": traces.sample_interval_s,
-            "unit": traces.unit,
+        manifest = self.traces.run.manifest
+        return trace_values(self.traces) | {
             "channel": manifest["channel"] or None,
             "channels": manifest["channels"],
-            "data": list(traces.data),
-            "secrets": list(traces.secrets),
         }
 
     def report(self) -> Report:
@@ -176,11 +171,7 @@ class ImportResult(Result):
             ("From", listed(manifest["reader"]["paths"]) or None),
             ("Channel", manifest["channel"] or None),
             ("Other channels", listed([c for c in manifest["channels"] if c != manifest["channel"]]) or None),
-            ("Sample interval (s)", traces.sample_interval_s),
-            ("Unit", traces.unit or None),
-            ("Stored as", traces.dtype.name),
-            ("Known values", ", ".join(traces.data) or None),
-            ("Secrets, for scoring only", ", ".join(traces.secrets) or None),
+            *trace_facts(traces),
         ]
         length = f"{shortest:,} to {traces.samples:,}" if shortest < traces.samples else f"{shortest:,}"
         title = "The first trace" if shown == traces.lengths[0] else "The start of the first trace"

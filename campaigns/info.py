@@ -60,9 +60,7 @@ class SourceInfo(Result):
             values |= {"campaign": self.run.campaign, "finished": self.run.finished}
             values |= {key: value for key, value in stored.items() if key != "inputs"}
         if traces := self.traces:
-            values |= {"traces": traces.count, "samples": traces.samples, "dtype": traces.dtype.name}
-            values |= {"unit": traces.unit, "sample_interval_s": traces.sample_interval_s}
-            values |= {"data": list(traces.data), "secrets": list(traces.secrets)}
+            values |= trace_values(traces)
         return values
 
     def report(self) -> Report:
@@ -73,11 +71,17 @@ class SourceInfo(Result):
             if not run.finished:
                 verdict = f"{self.source} is an unfinished {run.campaign} run. `sidelab resume` finishes it."
             facts += describe(run.manifest["experiment"]) if "experiment" in run.manifest else []
-        if traces := self.traces:
-            facts += [("Traces", traces.count), ("Samples", traces.samples), ("Stored as", traces.dtype.name)]
-            facts += [("Unit", traces.unit or None), ("Sample interval (s)", traces.sample_interval_s)]
-            facts += [
-                ("Public data", ", ".join(traces.data) or None),
-                ("Secrets", ", ".join(traces.secrets) or None),
-            ]
+        facts += trace_facts(self.traces) if self.traces else []
         return Report(self.source, verdict, [Table("Contents", facts)])
+
+
+def trace_values(traces: TraceSet) -> dict[str, Any]:
+    values = {"traces": traces.count, "samples": traces.samples, "dtype": traces.dtype.name}
+    values |= {"unit": traces.unit, "sample_interval_s": traces.sample_interval_s}
+    return values | {"data": list(traces.data), "secrets": list(traces.secrets)}
+
+
+def trace_facts(traces: TraceSet) -> list[tuple[str, object]]:
+    titles = "Traces", "Samples", "Stored as", "Unit", "Sample interval (s)", "Public data", "Secrets"
+    cells = (", ".join(each) if isinstance(each, list) else each for each in trace_values(traces).values())
+    return [(title, cell or None) for title, cell in zip(titles, cells, strict=True)]

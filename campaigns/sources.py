@@ -8,7 +8,6 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import MANIFEST, RunFolder, resume_command
 from sidelab.lab.traces.stored import PART, StoredTraces
@@ -133,14 +132,3 @@ def _traces_of(run: RunFolder) -> StoredTraces:
 def _promised(run: RunFolder) -> int:
     """The traces that a finished run has at least. Attacks stop early, once they have succeeded."""
     return run.manifest.get("count", 0) if run.campaign in ("capture", "import", "tvla", "snr") else 0
-
-
-def capture_settings(traces: TraceSet) -> dict[str, Any] | None:
-    """The JSON form of `experiment_of`, which needs no target."""
-    return traces.run.manifest.get("experiment") if isinstance(traces, StoredTraces) else None
-
-
-def experiment_of(traces: TraceSet) -> Experiment | None:
-    """How sidelab captured the traces, if it did. It holds the seed: keep it from attacks."""
-    stored = capture_settings(traces)
-    return Experiment.from_json(stored) if stored else None

@@ -19,8 +19,6 @@ from sidelab.campaigns.core.windows import split_window
 from sidelab.campaigns.sources import (
     READER_OPTIONS,
     Source,
-    capture_settings,
-    experiment_of,
     given_options,
     open_source,
     refuse_target_options,
@@ -33,6 +31,7 @@ from sidelab.lab.bench import Bench, bench_class, open_bench
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.filled import at_full_length
+from sidelab.lab.traces.stored import StoredTraces
 from sidelab.lab.traces.traceset import TraceSet, View, narrow
 from sidelab.targets.fields import Field, Values
 
@@ -100,10 +99,10 @@ class Recording:
         count = stored.count if count is None else check_count(count, stored.count)
         origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
         origin |= {"channel": reader["channel"]} if "channel" in reader else {}
-        window, settings = options.get("window"), capture_settings(stored)
-        recording = cls(stored, count, preparation, None, window, origin, settings=settings)
+        settings = stored.run.manifest.get("experiment") if isinstance(stored, StoredTraces) else None
+        recording = cls(stored, count, preparation, None, options.get("window"), origin, settings=settings)
         try:
-            return replace(recording, experiment=experiment_of(stored))
+            return replace(recording, experiment=Experiment.from_json(settings)) if settings else recording
         except SidelabError as error:
             _log.warning("Going on without the target's phases and attacks: %s", error)
             return replace(recording, target_error=error)

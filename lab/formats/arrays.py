@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.concatenate import joined
-from sidelab.lab.formats.entries import Entry, require_same_numbers, stacked
+from sidelab.lab.formats.entries import Entry, open_entries, require_same_numbers, split_numbers, stacked
 from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.names import (
     BYTE_STRINGS,
@@ -19,10 +20,10 @@ from sidelab.lab.formats.names import (
     listed,
     log,
     names_traces,
-    parse_unit,
     plain,
     set_of,
     stated_interval,
+    stated_unit,
     value_name,
     value_name_within,
     without_set,
@@ -31,14 +32,20 @@ from sidelab.lab.formats.names import (
 from sidelab.lab.formats.stored import FileTraces, attach
 from sidelab.lab.traces.arrays import Matrix
 
-_NOT_TRACES = ("time", "times", "t", "lengths", "metadata")
+_TIMES = ("time", "times", "t")
+_NOT_TRACES = (*_TIMES, "lengths", "metadata")
 
 
-def traces_among(
-    path: Path, entries: Mapping[str, Entry], channel: str | None, profiling: bool = False
+def read_arrays(path: Path, channel: str | None, profiling: bool) -> FileTraces:
+    with open_entries(path) as entries:
+        return _traces_among(
+            path, entries if channel in entries else stacked(path, entries), channel, profiling
+        )
+
+
+def _traces_among(
+    path: Path, entries: Mapping[str, Entry], channel: str | None, profiling: bool
 ) -> FileTraces:
-    """`entries` are named as paths, with a slash after each group."""
-    entries = entries if channel in entries else stacked(path, entries)
     candidates = _candidates(entries)
     if channel and channel in entries and channel not in candidates:
         candidates.append(channel)
@@ -47,6 +54,43 @@ def traces_among(
     channels = _short_names(candidates)
     chosen = channel if channel in candidates else candidates[choose_channel(path, channels, channel)]
     chosen = _profiling_set(chosen, candidates) if profiling else chosen
+    if channel is None and (batches := _join_batches(path, chosen, candidates, entries)):
+        return batches
+    traces = _read_array(path, chosen, candidates, entries)
+    traces.channel, traces.channels = channels[candidates.index(chosen)], tuple(channels)
+    return traces
+
+
+def _join_batches(
+    path: Path, chosen: str, candidates: list[str], entries: Mapping[str, Entry]
+) -> FileTraces | None:
+    """`traces_0`, `traces_1`, ... as one set. If the same known values fit each, they are channels."""
+    family = split_numbers(chosen)[0]
+    numbered = [name for name in entries if split_numbers(name)[1]]
+    names = sorted((name for name in numbered if split_numbers(name)[0] == family), key=split_numbers)
+    # NumPy calls any array that is given no name `arr_N`, whatever it holds.
+    unlike = len({(entries[name].shape[1:], entries[name].dtype) for name in names}) > 1
+    if (
+        chosen not in names
+        or len(names) < 2
+        or len(entries[chosen].shape) < 2
+        or (unlike and not names_traces(family))
+    ):
+        return None
+    common = {name: entry for name, entry in entries.items() if name not in numbered and entry.size > 1}
+    # Known values may fit the whole, or one of them.
+    sizes = sum(entries[name].shape[0] for name in names), *entries[chosen].shape
+    shared = _values_of(path, chosen, candidates, {**common, chosen: replace(entries[chosen], shape=sizes)})
+    if any(len(rows) == entries[chosen].shape[0] for name, rows in shared.items() if name != "key"):
+        return None
+    own = {name: entry for name, entry in entries.items() if name not in common or name in _TIMES}
+    traces = joined(path, [_read_array(path, name, names, own) for name in names])
+    attach(traces, {name: _upright(rows, traces.count) for name, rows in shared.items()}, path)
+    log.warning("%s: reading %s as one set; --channel chooses one of them", path, listed(names))
+    return traces
+
+
+def _read_array(path: Path, chosen: str, candidates: list[str], entries: Mapping[str, Entry]) -> FileTraces:
     entry, group = entries[chosen], PurePosixPath(chosen).parent
     beside = {_leaf(name): e for name, e in entries.items() if _is_in(name, group) and name != chosen}
     values = _values_of(path, chosen, candidates, entries)
@@ -58,7 +102,6 @@ def traces_among(
         if matrix.shape[0] not in counts and matrix.shape[0] > 1 and matrix.shape[1] in counts:
             matrix = Transposed(matrix)
         traces = _traces(path, entry, matrix, beside)
-    traces.channel, traces.channels = channels[candidates.index(chosen)], tuple(channels)
     attach(traces, {name: _upright(rows, traces.count) for name, rows in values.items()}, path)
     if "lengths" in beside and beside["lengths"].shape == (traces.count,):
         lengths = beside["lengths"].load()
@@ -222,7 +265,9 @@ def _is_of_another(name: str, chosen: str, candidates: list[str]) -> bool:
 
 def _traces(path: Path, entry: Entry, matrix: Matrix, beside: Mapping[str, Entry]) -> FileTraces:
     settings = _settings(entry, beside)
-    factor, unit = _unit(settings)
+    factor, unit = stated_unit(settings, "verticalunits", "yunits")
+    if "unit" in settings:
+        factor, unit = 1.0, str(settings["unit"])
     traces = FileTraces(
         matrix,
         path,
@@ -267,12 +312,6 @@ def _settings(chosen: Entry, beside: Mapping[str, Entry]) -> dict[str, object]:
 
 def _number(settings: Mapping[str, object], names: tuple[str, ...], default: float) -> float:
     return next((value for name in names if isinstance(value := settings.get(name), float)), default)
-
-
-def _unit(settings: Mapping[str, object]) -> tuple[float, str]:
-    if "unit" in settings:
-        return 1.0, str(settings["unit"])
-    return parse_unit(str(settings.get("verticalunits", settings.get("yunits", "")))) or (1.0, "")
 
 
 def _time_step(beside: Mapping[str, Entry], samples: int) -> float | None:

@@ -111,7 +111,6 @@ def _segment(path: Path, folder: _Folder, settings_file: str) -> FileTraces | No
     # The arrays have spare rows beyond the count.
     traces = FileTraces(matrix, path, count=count, sample_interval_s=1 / rate if rate else None)
     files = {name: folder.array(file) for name in _VALUE_FILES if folder.holds(file := f"{prefix}{name}.npy")}
-    attach(
-        traces, {name: rows[:count] for name, rows in named_values(path, files).items() if rows.size}, path
-    )
+    known = named_values(path, files)
+    attach(traces, {name: rows[:count] for name, rows in known.items() if rows.size}, path)
     return traces

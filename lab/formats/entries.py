@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -12,6 +14,12 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.names import value_name
 from sidelab.lab.traces.arrays import Matrix
 
+# Readers are imported on use: SciPy and h5py take longer to load than most files.
+ENTRY_READERS = {
+    ".npz": "npy.npz_entries",
+    ".mat": "matlab.matlab_entries",
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".ets"), "hdf5.hdf5_entries"),
+}
 # The number of a channel is part of its name.
 _NUMBER = re.compile(r"(?i)((?<![a-z])(?:channel|chan|ch|c|adc|probe)[ _]?\d+)|[ _-]?(\d+)")
 _COUNTED = re.compile(r"(?i)trace|wave|seg|(^|/)\d+(/|$)")
@@ -37,16 +45,26 @@ class Entry:
         return math.prod(self.shape)
 
 
+def open_entries(path: Path) -> AbstractContextManager[dict[str, Entry]]:
+    """They are named as paths, with a slash after each group."""
+    return resolve_name(f"{__package__}.{ENTRY_READERS[path.suffix.lower()]}")(path)
+
+
+def split_numbers(name: str) -> tuple[str, tuple[int, ...]]:
+    """`traces/3` is number 3 of the family `traces`."""
+    family = "/".join(filter(None, _NUMBER.sub(r"\1", name).split("/"))) or "traces"
+    return family, tuple(int(match[2]) for match in _NUMBER.finditer(name) if match[2])
+
+
 def stacked(path: Path, entries: Mapping[str, Entry]) -> dict[str, Entry]:
     """Vectors that differ only in a number, as `traces/0` and `traces/1` do, become the rows of one array."""
     families: dict[str, list[tuple[tuple[int, ...], str]]] = {}
     of_matrices = set()
     for name, entry in entries.items():
-        numbers = tuple(int(match[2]) for match in _NUMBER.finditer(name) if match[2])
+        family, numbers = split_numbers(name)
         if sum(size != 1 for size in entry.shape) > 1:
             of_matrices.add(numbers)
         elif numbers:
-            family = "/".join(filter(None, _NUMBER.sub(r"\1", name).split("/"))) or "traces"
             families.setdefault(family, []).append((numbers, name))
     whole = dict(entries)
     for family, members in families.items():

@@ -11,16 +11,9 @@ import h5py
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.matrix import FileMatrix, Transposed, require_bytes
-from sidelab.lab.formats.stored import FileTraces
 from sidelab.lab.traces.arrays import Matrix, matrix_shape, reading
-
-
-def read_hdf5(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
-    with hdf5_entries(path) as entries:
-        return traces_among(path, entries, channel, profiling)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from sidelab.lab.formats.names import (
     parse_title,
     parse_unit,
     plain,
+    stated_unit,
     title_name,
     value_name,
 )
@@ -64,7 +65,7 @@ def find_layout(path: Path) -> Layout:
     if not channels:
         raise SidelabError(f"{path} has a column of times, but none of samples")
     sources = [value for name, value in pairs if name == "source" and isinstance(value, str)]
-    factor, unit = parse_unit(str(settings.get("verticalunits", settings.get("yunits", "")))) or (1.0, "")
+    factor, unit = stated_unit(settings, "verticalunits", "yunits")
     if len(sources) != len(channels):
         sources = [""] * len(channels)
     channels = [
@@ -141,10 +142,7 @@ def _axes(columns: Sequence[Column], values: np.ndarray, settings: dict[str, str
         if column.unit == "s" or counts or column.has_unknown_unit:
             axes.append(column)
         else:
-            factor, _ = parse_unit(str(settings.get("horizontalunits", settings.get("xunits", "")))) or (
-                1,
-                "",
-            )
+            factor, _ = stated_unit(settings, "horizontalunits", "xunits")
             axes.append(Column(column.position, column.name, factor, "s"))
     return axes
 

@@ -10,20 +10,13 @@ import h5py
 import numpy as np
 import scipy.io
 
-from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.hdf5 import hdf5_entries
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
-from sidelab.lab.formats.stored import FileTraces
 from sidelab.lab.traces.arrays import matrix_shape, reading
 
 _HEADER_BYTES = 128
 _BYTE_ORDERS = {b"IM": "<", b"MI": ">"}
-
-
-def read_matlab(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
-    with matlab_entries(path) as entries:
-        return traces_among(path, entries, channel, profiling)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.arrays import named_values
-from sidelab.lab.formats.entries import Entry
+from sidelab.lab.formats.entries import ENTRY_READERS, Entry, open_entries
 from sidelab.lab.formats.metadata_table import (
     KnownValues,
     Values,
@@ -25,7 +25,7 @@ from sidelab.lab.formats.names import (
     value_name_of_file,
     value_name_within,
 )
-from sidelab.lab.formats.npy import npy_entry, npz_entries
+from sidelab.lab.formats.npy import npy_entry
 from sidelab.lab.formats.table import open_text
 from sidelab.lab.traces.arrays import reading
 
@@ -37,8 +37,13 @@ def read_known(path: Path, name: str | None, count: int, profiling: bool = False
     with reading(path, csv.Error, ValueError, RecursionError):
         if path.suffix.lower() == ".json":
             known = _from_json(path, default)
-        elif path.suffix.lower() in (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".ets"):
-            known = KnownValues(_from_arrays(path, default, profiling))
+        elif path.suffix.lower() == ".npy":
+            if (entry := npy_entry(path)).pickled:
+                entry.load()  # Refuses the pickle.
+            known = KnownValues(named_values(path, {default: entry}))
+        elif path.suffix.lower() in ENTRY_READERS:
+            with open_entries(path) as entries:
+                known = KnownValues(_from_entries(path, entries, profiling))
         else:
             known = read_known_table(path, stated, count)
     values = known.values
@@ -51,23 +56,6 @@ def read_known(path: Path, name: str | None, count: int, profiling: bool = False
     elif name:
         raise SidelabError(f"{path} has no {name}; it has: {', '.join(values)}")
     return KnownValues(values, known.row_names)
-
-
-def _from_arrays(path: Path, default: str, profiling: bool) -> dict[str, np.ndarray]:
-    match path.suffix.lower():
-        case ".npy":
-            entry = npy_entry(path)
-            if entry.pickled:
-                entry.load()  # Refuses the pickle.
-            return named_values(path, {default: entry})
-        case ".npz":
-            return _from_entries(path, npz_entries(path), profiling)
-    # These libraries are slow to import.
-    from sidelab.lab.formats.hdf5 import hdf5_entries
-    from sidelab.lab.formats.matlab import matlab_entries
-
-    with (matlab_entries if path.suffix.lower() == ".mat" else hdf5_entries)(path) as entries:
-        return _from_entries(path, entries, profiling)
 
 
 def _from_entries(path: Path, entries: Mapping[str, Entry], profiling: bool) -> dict[str, np.ndarray]:

@@ -182,18 +182,13 @@ def _read_columns(
     """With `only`, a row has nothing but the one value, so further cells are too many."""
     values = {name: Values(f"{table.path}: line", name) for name in columns}
     rows, row_names, width = table.rows(), [], len(table.head[0])
+
+    def pick(cells: list[str], positions: list[int]) -> list[str]:
+        return [cell_at(cells, p) for p in positions] + (list(filter(None, cells[width:])) if only else [])
+
     while block := list(islice(rows, min(_BLOCK_LINES, 1 + _BLOCK_CELLS // width))):
         for name, own in columns.items():
-            values[name].add(
-                [
-                    (
-                        line,
-                        [cell_at(cells, p) for p in own]
-                        + (list(filter(None, cells[width:])) if only else []),
-                    )
-                    for line, cells in block
-                ]
-            )
+            values[name].add([(line, pick(cells, own)) for line, cells in block])
         if naming is not None:
             row_names += [_row_name(cell_at(cells, naming)) for _, cells in block]
     return KnownValues({name: column.whole() for name, column in values.items()}, row_names or None)

@@ -21,6 +21,7 @@ TRACE_NAMES = ("traces", "trace", "tracearray", "waves", "wave", "waveforms", "w
 TIME_NAMES = {"time", "times", "t", "x", "xaxis", "zeit", "temps", "tiempo", "tempo", "tijd", "second"}
 INDEX_NAMES = {"sequence", "index", "sample", "samples", "nr", "no", "n", "point", "id", "trace"}
 
+_QUANTITIES = {"value", "values", "voltage", "current", "amplitude", "ampl", "sample", "data", "adc", "y"}
 _VALUES = {
     "plaintext": "plaintext plain textin pt ptxt input inputtext inputdata datain",
     "ciphertext": "ciphertext cipher textout ct ctxt output outputtext outputdata dataout",
@@ -120,6 +121,18 @@ def value_names_of_files(stems: Sequence[str]) -> list[str | None]:
 
 def names_traces(name: str) -> bool:
     return any(word in TRACE_NAMES for word in words_of(name))
+
+
+def names_samples(title: str) -> bool:
+    """Whether it is a usual title of a column of samples, or a unit, or a setting."""
+    name, unit = parse_title(title)
+    usual = not _QUANTITIES.isdisjoint(words_of(name)) or names_traces(name) or scope_input(name)
+    return bool(usual or unit or parse_unit(name) or re.search(r"\w[ :=]+\w", title))
+
+
+def stated_unit(settings: Mapping[str, object], *names: str) -> tuple[float, str]:
+    """The factor and base unit in the first of these settings that a file has."""
+    return parse_unit(next((str(settings[name]) for name in names if name in settings), "")) or (1.0, "")
 
 
 def is_secret(name: str) -> bool:

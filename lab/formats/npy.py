@@ -6,7 +6,8 @@ import shutil
 import struct
 import tokenize
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -14,7 +15,6 @@ from typing import IO
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.formats.arrays import traces_among
 from sidelab.lab.formats.entries import Entry
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
 from sidelab.lab.formats.stored import FileTraces
@@ -31,19 +31,17 @@ def read_npy(path: Path, channel: str | None = None, profiling: bool = False) ->
     return FileTraces(npy_entry(path).matrix(), path)
 
 
-def read_npz(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
-    return traces_among(path, npz_entries(path), channel, profiling)
-
-
 def npy_entry(path: Path) -> Entry:
     with path.open("rb") as file:
         return _entry(str(path), file, path.stat().st_size, lambda: (path, 0))
 
 
-def npz_entries(path: Path) -> dict[str, Entry]:
+@contextmanager
+def npz_entries(path: Path) -> Iterator[dict[str, Entry]]:
     with reading(path, *ZIP_FAILURES), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
-        return {name.removesuffix(".npy"): member_entry(path, archive, name) for name in members}
+        entries = {name.removesuffix(".npy"): member_entry(path, archive, name) for name in members}
+    yield entries
 
 
 def member_entry(path: Path, archive: zipfile.ZipFile, name: str) -> Entry:

@@ -1,10 +1,11 @@
 """From the paths that a user names to one trace set."""
 
-import importlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from sidelab.lab import progress
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.arrays import named_values
 from sidelab.lab.formats.concatenate import joined
-from sidelab.lab.formats.entries import Entry
+from sidelab.lab.formats.entries import ENTRY_READERS, Entry
 from sidelab.lab.formats.matrix import Transposed
 from sidelab.lab.formats.metadata_files import read_known
 from sidelab.lab.formats.names import (
@@ -32,16 +33,14 @@ from sidelab.lab.formats.stored import FileTraces, attach
 from sidelab.lab.traces.arrays import reading
 from sidelab.lab.traces.traceset import TraceSet
 
-# Readers are imported on use: SciPy and h5py take longer to load than most files.
+# Readers are imported on use.
 _READERS = {
     ".cwp": "cwproject.read_project",
     ".zip": "cwproject.read_zipped_project",
     ".npy": "npy.read_npy",
-    ".npz": "npy.read_npz",
-    ".mat": "matlab.read_matlab",
     ".trs": "trs.read_trs",
     ".trc": "lecroy.read_lecroy",
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".ets"), "hdf5.read_hdf5"),
+    **dict.fromkeys(ENTRY_READERS, "arrays.read_arrays"),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".prn"), "text.read_text"),
 }
 SUFFIXES = tuple(_READERS)
@@ -234,11 +233,8 @@ def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict
             raise SidelabError(f"there is no file or folder {path}")
         if not path.is_dir():
             # `folder/*` also matches the file of known values.
-            files += (
-                []
-                if taken and path.resolve() in taken and path.suffix != paths[len(paths) // 2].suffix
-                else [path]
-            )
+            if not (taken and path.resolve() in taken and path.suffix != paths[len(paths) // 2].suffix):
+                files.append(path)
             continue
         with reading(path):
             found = _readable(path.iterdir()) or _readable(path.glob("*/*"))
@@ -284,6 +280,7 @@ def _read_all(files: Sequence[Path], channel: str | None, profiling: bool) -> li
         raise missing[0]
     if missing:
         log.warning("%d of the %d files hold other channels, and were left out", len(missing), len(files))
+    _check_titles(parts)
     inputs = list(dict.fromkeys(part.channel for part in parts))
     if len(inputs) > 1 and all(map(scope_input, inputs)) and channel is None:
         if len(parts[0].channels) > 1:
@@ -293,14 +290,22 @@ def _read_all(files: Sequence[Path], channel: str | None, profiling: bool) -> li
     return parts
 
 
+def _check_titles(parts: Sequence[FileTraces]) -> None:
+    """A word above one column is a title or a spoilt sample. Only the other files can tell which."""
+    titles = Counter(part.bare_title for part in parts)
+    if usual := titles.most_common(1)[0][0]:
+        log.warning("%s: %r was read as a title, and not as a spoilt first sample", parts[0].name, usual)
+    elif odd := next((part for part in parts if part.bare_title), None):
+        raise SidelabError(f"{odd.name} has {odd.bare_title!r} where the other files have their first sample")
+
+
 def _read(file: Path, channel: str | None, profiling: bool) -> FileTraces:
     if file.suffix.lower() not in _READERS:
         raise SidelabError(f"{file} is of no known kind; these are read: {' '.join(SUFFIXES)}")
-    module, function = _READERS[file.suffix.lower()].split(".")
     with reading(file):
         if not file.is_file() or not file.stat().st_size:
             raise SidelabError(f"{file} is empty, or is not a regular file")
-        return getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, channel, profiling)
+        return resolve_name(f"{__package__}.{_READERS[file.suffix.lower()]}")(file, channel, profiling)
 
 
 def _transposed(part: FileTraces) -> FileTraces:

@@ -22,6 +22,8 @@ class FileTraces(ArrayTraces):
     files: Sequence[Path] = ()
     #: The file or the number by which each trace goes, if it has one.
     row_names: list[str] | None = None
+    #: The text above a file's only column, if that is no usual title.
+    bare_title = ""
 
 
 def attach(traces: TraceSet, values: Mapping[str, np.ndarray], origin: object) -> None:

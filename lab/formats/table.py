@@ -26,6 +26,11 @@ _HUNDREDS = re.compile(r"[+-]?[1-9][0-9]{2}")
 _MISSING = re.compile(r"#?N/A|#[A-Z/0]+[!?]", re.I)
 _BLOCK = re.compile(r"(?![1-9][0-9]{0,18}$)(?:0x)?(?:[0-9a-f]{2}[ :-]?){8,}+", re.I)
 _TOTAL = re.compile(r'"?(total|sum|mean|average)"?[,;\t]', re.I)
+#: What starts as a number and is none, has no letter, or is an instrument's word for a failed reading.
+_SPOILT = re.compile(
+    r"[+−-]?[.,]?\d\S*|[\W\d_]+|.*[\0-\b\ufffd].*|err(or)?|na|null|none|ov(ld|erflow|erload)", re.I
+)
+_DATE_OR_RULE = re.compile(r"\d+([-/:])\d+\1\d|\d\d\.\d\d\.\d{4}|[-=_]{4}|\[$")
 _ONE_DECIMAL_COMMA = re.compile(r"\s*[+-]?\d+(,\d+)?(e[+-]?\d+)?\s*", re.I)
 
 
@@ -93,6 +98,8 @@ class Table:
     above: list[list[str]]
     #: The first rows of values.
     head: list[list[str]]
+    #: The line just above a single column of values, unless it is a comment.
+    lone_title: str
 
     def holds_blocks(self, position: int) -> bool:
         return any(is_block(cell_at(row, position)) for row in self.head)
@@ -115,7 +122,12 @@ def find_table(path: Path, is_value: Callable[[str], bool] = is_sample) -> Table
             if _holds_values(row, before, dialect, is_value):
                 head = [row, *itertools.islice(rows, min(_HEAD_ROWS, _HEAD_CELLS // dialect.width))]
                 filled = [cells if dialect.separator else _regrouped(cells) for cells in above if any(cells)]
-                return Table(path, dialect, len(above), filled, head)
+                title = (
+                    " ".join(before) if dialect.width == 1 and before and not is_comment(before[0]) else ""
+                )
+                if _SPOILT.fullmatch(title) and not _DATE_OR_RULE.match(title):
+                    raise SidelabError(f"{path} has {title[:40]!r} where its first number belongs")
+                return Table(path, dialect, len(above), filled, head, title)
             # No title or setting is longer, and patterns are slow on a cell that is.
             above.append([cell[:TITLE_CHARACTERS] for cell in row])
             before = above[-1] if any(row) else before

@@ -21,6 +21,7 @@ from sidelab.lab.formats.names import (
     choose_channel,
     listed,
     log,
+    names_samples,
     parse_title,
     plain,
     scope_input,
@@ -101,13 +102,8 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces
     every = channel == ALL_COLUMNS and channel not in names
     titles = [cell_at(layout.titles, column.position) for column in layout.channels]
     names = titles if len(set(names)) < len(set(titles)) else names
-    position = (
-        0
-        if every
-        else choose_channel(
-            path, titles if channel and plain(channel) in map(plain, titles) else names, channel
-        )
-    )
+    choices = titles if channel and plain(channel) in map(plain, titles) else names
+    position = 0 if every else choose_channel(path, choices, channel)
     unread = [title for title in layout.titles if scope_input(parse_title(title)[0]) and title not in titles]
     if channel is None and unread:
         log.warning("%s: reading %s; there are no numbers under %s", path, names[0], listed(unread))
@@ -129,6 +125,8 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces
         matrix, path, scale=columns[0].factor, unit=columns[0].unit, sample_interval_s=interval
     )
     traces.channel, traces.channels = ALL_COLUMNS if every else names[position], tuple(names)
+    if not (channel or names_samples(layout.table.lone_title)):
+        traces.bare_title = layout.table.lone_title
     return traces
 
 
@@ -164,9 +162,8 @@ class _Clock:
         """Rounded times make many small jumps. Lost rows and new acquisitions make few, or large ones."""
         if self.coarse or not self.gaps:
             return False
-        return len(self.gaps) <= max(1, self.rows // 100) or self._skipped > 3 * self._typical * len(
-            self.gaps
-        )
+        gaps = len(self.gaps)
+        return gaps <= max(1, self.rows // 100) or self._skipped > 3 * self._typical * gaps
 
     def interval(self, segments: int) -> float:
         return (self._elapsed - self._skipped * self.has_gaps) / max(1, self.rows - segments)

@@ -229,3 +229,25 @@ def test_values_in_a_folder_are_no_traces_for_having_a_suffix(tmp_path):
         np.save(tmp_path / f"plaintext_{name}.npy", TEXTS[rows])
     traces = open_traces(tmp_path)
     assert np.array_equal(traces.read(), SAMPLES) and np.array_equal(traces.data["plaintext"], TEXTS)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".h5", ".mat"])
+@pytest.mark.parametrize("form", ["{}_{}", "batch{1}_{0}", "run{1}/{0}"])
+@pytest.mark.parametrize("whole", [False, True])
+def test_numbered_matrices_are_one_set(tmp_path, suffix, form, whole):
+    arrays = {"key": TEXTS[0]} | ({"plaintext": TEXTS} if whole else {})
+    for number, rows in (10, slice(22, 24)), (2, slice(20, 22)), (1, slice(20)):
+        own = {"traces": SAMPLES[rows]} | ({} if whole else {"plaintext": TEXTS[rows]})
+        arrays |= {form.format(name, number): array for name, array in own.items()}
+    traces = open_traces(saved(tmp_path / f"a{suffix}", arrays))
+    assert np.array_equal(traces, SAMPLES) and np.array_equal(traces.data["plaintext"], TEXTS)
+    assert np.array_equal(traces.secrets["key"], np.tile(TEXTS[0], (24, 1)))
+
+
+def test_numbered_matrices_of_something_else_are_not_joined(tmp_path):
+    for arrays in (
+        {"traces_1": SAMPLES, "traces_2": -SAMPLES, "plaintext": TEXTS},
+        {"traces_ch1": SAMPLES, "traces_ch2": -SAMPLES},
+        {"arr_0": SAMPLES, "arr_1": TEXTS},
+    ):
+        assert np.array_equal(open_traces(saved(tmp_path / "a.npz", arrays)), SAMPLES)

@@ -309,3 +309,23 @@ def test_a_first_trace_that_lacks_its_first_sample_is_not_read_as_titles(tmp_pat
     rows = [["", *FIRST[1:]], SECOND, FIRST, SECOND]
     with pytest.raises(SidelabError, match="line 1 has '' where a number belongs"):
         opened(tmp_path, "\n".join(",".join(map(str, row)) for row in rows))
+
+
+@pytest.mark.parametrize("above", ["", "Voltage\n"])
+@pytest.mark.parametrize("spoilt", ["0.1x", "1.2.3", "-.5e", "???", "--", "ERR", "OVLD", "a\x01"])
+def test_a_spoilt_first_sample_is_no_title(tmp_path, above, spoilt):
+    with pytest.raises(SidelabError, match="where its first number belongs"):
+        opened(tmp_path, f"{above}{spoilt}\n0.5\n0.25\n0.75\n")
+
+
+@pytest.mark.parametrize("title", ["Voltage", "CH1", "mV", "# note", "2024-01-02 10:00:00", "Rate: 5 GS/s"])
+def test_titles_above_one_column(tmp_path, title, caplog):
+    assert opened(tmp_path, f"{title}\n0.5\n0.25\n0.75\n").shape == (1, 3) and not caplog.text
+
+
+def test_a_word_that_only_one_file_starts_with_is_no_title(tmp_path, caplog):
+    assert opened(tmp_path, "oops\n0.25\n0.75\n").shape == (1, 2) and "'oops' was read as" in caplog.text
+    for name in "bc":
+        (tmp_path / f"{name}.csv").write_text("0.5\n0.25\n0.75\n")
+    with pytest.raises(SidelabError, match=r"a\.csv has 'oops' where the other files"):
+        open_traces(tmp_path)
