@@ -63,7 +63,7 @@ def open_source(source: Source, *, profiling: bool = False, **reader_options: An
     >>> np.asarray(second).tolist()
     [[25, 36]]
     """
-    if is_target(source):
+    if isinstance(source, Target) or is_target(source):
         raise UsageError("a target has no traces yet; `capture` takes some")
     if isinstance(source, TraceSet) and not given_options(reader_options, reader_options):
         return source
@@ -72,7 +72,7 @@ def open_source(source: Source, *, profiling: bool = False, **reader_options: An
             raise UsageError(f"{str(source)!r} is no file, folder or target; targets: {', '.join(BUILT_IN)}")
         raise SidelabError(f"there is no file or folder {source}")
     if run := run_folder_of(source):
-        refuse_options(reader_options, reader_options, f"is for trace files, and {source} is a run folder")
+        refuse_options(reader_options, reader_options, f"is for trace files, and {run.path} is a run folder")
         return _traces_of(run)
     from sidelab.lab.formats import open_traces  # its libraries are slow to import
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, Options, describe
-from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.core.verdict import Doubt, noise_clause
 from sidelab.campaigns.core.windows import split_window
 from sidelab.campaigns.sources import (
@@ -37,7 +36,6 @@ from sidelab.targets.fields import Field, Values
 
 #: (phase, first sample, end sample).
 Span = tuple[str, int, int]
-_Result = TypeVar("_Result", bound=Result)
 _log = logging.getLogger("sidelab")
 #: A sample that fewer traces reach is hardly tested. This share of such samples is the usual ragged end.
 _FEW_TRACES, _RAGGED_SHARE = 32, 0.05
@@ -328,18 +326,6 @@ def rehearsal(experiment: Experiment) -> Experiment:
     if key not in _rehearsals:
         _rehearsals[key] = replace(experiment, seed=-1, given=(), window=None, one_secret=False)
     return _rehearsals[key]
-
-
-def saved(
-    result: _Result, campaign: str, recording: Recording, options: Mapping[str, Any], **settings: Any
-) -> _Result:
-    """An analysis of existing traces stores no batches, so it gets its folder once it has succeeded."""
-    if recording.in_memory and options.get("folder") is None:
-        return result
-    manifest = {"recording": recording.to_json(), **settings}
-    run = RunFolder.create(options.get("folder"), campaign, manifest)
-    with run.writing():
-        return result.saved_in(run)
 
 
 def clipped(spans: Sequence[Span], samples: range) -> list[Span]:

@@ -22,9 +22,9 @@ def joined(name: object, parts: Sequence[FileTraces]) -> FileTraces:
     for part in parts:
         _require_alike(first, part)
     matrix = _Stack(parts)
-    traces = FileTraces(
-        matrix, name, **first.calibration | ({"scale": 1, "offset": 0} if matrix.rescaled else {})
-    )
+    traces = FileTraces(matrix, name, **first.calibration)
+    if matrix.rescaled:
+        traces.scale, traces.offset = 1.0, 0.0
     traces.channel, traces.channels = first.channel, first.channels
     traces.stated_lengths = np.concatenate([part.lengths for part in parts])
     shortest = min(parts, key=lambda part: part.samples)

@@ -185,7 +185,7 @@ def _settle_groups(traces: FileTraces, demanded: object) -> None:
 
 def named_files(source: object) -> list[Path]:
     """The paths in a path or a list of them. An array has none."""
-    items = list(source) if isinstance(source, list | tuple | Iterator) else [source]
+    items: list[Any] = list(source) if isinstance(source, list | tuple | Iterator) else [source]
     return list(map(Path, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
@@ -196,11 +196,11 @@ def given_values(
     for file in named_files(data):
         pair = None if file.exists() else re.fullmatch(r"(\w+)=(.+)", str(file))
         given.append((value_name(pair[1]) or pair[1], Path(pair[2]).expanduser()) if pair else (None, file))
-    if not isinstance(data, Mapping):
-        data = (
-            {} if given or data is None or (isinstance(data, Sequence) and not data) else {"plaintext": data}
-        )
-    for title, source in (*data.items(), ("group", groups), ("label", labels)):
+    only_files = given or (isinstance(data, Sequence) and not data)
+    named: Mapping[str, Any] = (
+        data if isinstance(data, Mapping) else {} if only_files else {"plaintext": data}
+    )
+    for title, source in (*named.items(), ("group", groups), ("label", labels)):
         name = value_name(title) or title
         if isinstance(source, str | os.PathLike):
             given.append((name, Path(source)))
