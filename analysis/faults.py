@@ -71,7 +71,7 @@ def extrapolated_failures(failures: int, faults: int, bits: int, cycles: float) 
 
 
 class Tally:
-    """Counts of faults by class, and by where and when they struck. Its size does not grow with them."""
+    """Counts of faults by class, and by place and time of injection. Its size does not grow with them."""
 
     #: The last axis of each count: the classes, and then the SDCs that were not detected.
     UNDETECTED = len(FaultClass)

@@ -47,7 +47,7 @@ class SampleReader(Protocol):
 
 
 class Distinguisher(ABC):
-    """`ranked` keeps each part's last ranking, for the scorer and the report."""
+    """It keeps each part as it was last ranked, and that ranking, for the scorer and the report."""
 
     method: str
     score_name: str
@@ -57,7 +57,8 @@ class Distinguisher(ABC):
     def __init__(self, reader: SampleReader, count: int, samples_per_cycle: float = 1) -> None:
         self.reader, self.count, self.samples_per_cycle = reader, count, samples_per_cycle
         self.cycles = int(reader.samples / samples_per_cycle)
-        self.ranked: dict[int, tuple[Part, Ranking]] = {}
+        self.parts: dict[int, Part] = {}
+        self.rankings: dict[int, Ranking] = {}
         #: The parts ranked again without the leakage of public data, and those that it still explains.
         self.cleaned: set[int] = set()
         self.ghosts: set[int] = set()
@@ -65,7 +66,7 @@ class Distinguisher(ABC):
         self.keyed: set[int] = set()
         #: The calls of `rank` so far.
         self.stages = 0
-        self._times_ranked = Counter[int]()
+        self._tries = Counter[int]()
         #: For the cycles of each merged leak, the guesses of each part that was ranked on them.
         self._fitted: dict[range | None, dict[int, int]] = defaultdict(dict)
 
@@ -77,13 +78,13 @@ class Distinguisher(ABC):
             for at, part, ranking in zip(ghosts, again, self._rankings(again), strict=True):
                 parts[at], rankings[at] = part, ranking
             self.cleaned |= {part.index for part in again}
-            self._times_ranked.update(part.index for part in again)
+            self._tries.update(part.index for part in again)
             ghosts = [ghosts[at] for at in self._ghost_peaks(again, [rankings[at] for at in ghosts])]
         self.ghosts = self.ghosts - {part.index for part in parts} | {parts[at].index for at in ghosts}
         self.stages += 1
         for part, ranking in zip(parts, rankings, strict=True):
-            self.ranked[part.index] = part, ranking
-            self._times_ranked[part.index] += 1
+            self.parts[part.index], self.rankings[part.index] = part, ranking
+            self._tries[part.index] += 1
             if part.leaks[0].merged:
                 self._fitted[part.leaks[0].cycles][part.index] = len(ranking.scores)
         return rankings
@@ -93,10 +94,10 @@ class Distinguisher(ABC):
 
         Each earlier ranking was another chance, and so was each guess of a part fitted to the same value.
         """
-        part, ranking = self.ranked[index]
+        part, ranking = self.parts[index], self.rankings[index]
         together = self._fitted[part.leaks[0].cycles] if part.leaks[0].merged else {}
         tries = [
-            self._times_ranked[index],
+            self._tries[index],
             *(guesses for other, guesses in together.items() if other != index),
         ]
         allowed = math.log(false_alarm) - sum(map(math.log, tries))
@@ -104,7 +105,7 @@ class Distinguisher(ABC):
 
     def leads(self, index: int, false_alarm: float) -> bool:
         """Whether the likelihood of a part's best guess leaves no more than that to all the others."""
-        likelihoods = np.sort(self.log_likelihoods(self.ranked[index][1]))
+        likelihoods = np.sort(self.log_likelihoods(self.rankings[index]))
         return bool(np.exp(likelihoods[:-1] - likelihoods[-1]).sum() < false_alarm)
 
     @abstractmethod
@@ -140,11 +141,8 @@ class Distinguisher(ABC):
     def samples_of(self, cycles: range | None) -> range:
         if cycles is None:
             return range(self.reader.samples)
-        start, stop = (
-            int(cycles.start * self.samples_per_cycle),
-            int(np.ceil(cycles.stop * self.samples_per_cycle)),
-        )
-        samples = range(max(start, 0), min(stop, self.reader.samples))
+        start, stop = cycles.start * self.samples_per_cycle, cycles.stop * self.samples_per_cycle
+        samples = range(max(int(start), 0), min(math.ceil(stop), self.reader.samples))
         if not samples:
             raise BeyondTracesError(
                 f"the attack needs cycles {cycles.start}:{cycles.stop}, but the traces hold {self.cycles}"

@@ -27,9 +27,7 @@ class Correlation(Distinguisher):
 
     def joint_chance(self) -> float:
         """One device leaks all parts with one sign."""
-        expected = [
-            ranking.expected for index, (_, ranking) in self.ranked.items() if index not in self.ghosts
-        ]
+        expected = [ranking.expected for index, ranking in self.rankings.items() if index not in self.ghosts]
         return 2 * min(map(cpa.joint_chance, np.transpose(expected))) if expected else 1.0
 
     def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:

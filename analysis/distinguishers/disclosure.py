@@ -17,11 +17,11 @@ def find_disclosure(distinguisher: Distinguisher, right: Mapping[int, int], floo
     """
     grid = checkpoints(distinguisher.count)
     answer = max(floor, grid[0])
-    if any(distinguisher.ranked[index][1].best != guess for index, guess in right.items()):
+    if any(distinguisher.rankings[index].best != guess for index, guess in right.items()):
         return distinguisher.count
-    settled = {index: distinguisher.settled_by(distinguisher.ranked[index][1]) for index in right}
+    settled = {index: distinguisher.settled_by(distinguisher.rankings[index]) for index in right}
     # Parts that share their samples share a pass over the traces.
-    for _, together in groupby(sorted(right), lambda index: distinguisher.ranked[index][0].leaks[0].cycles):
+    for _, together in groupby(sorted(right), lambda index: distinguisher.parts[index].leaks[0].cycles):
         unsettled = [index for index in together if settled[index] > answer]
         if unsettled and answer < distinguisher.count:
             last = max(settled[index] for index in unsettled)
@@ -37,7 +37,7 @@ def find_disclosure(distinguisher: Distinguisher, right: Mapping[int, int], floo
 def _first_success(
     distinguisher: Distinguisher, right: Mapping[int, int], counts: Sequence[int]
 ) -> int | None:
-    scores = distinguisher.scores([distinguisher.ranked[index][0] for index in right], counts)
+    scores = distinguisher.scores([distinguisher.parts[index] for index in right], counts)
     ahead = [leads(each, guess) > 0 for each, guess in zip(scores, right.values(), strict=True)]
     return traces_to_disclosure(counts, np.all(ahead, axis=0))
 

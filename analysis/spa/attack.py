@@ -14,8 +14,8 @@ from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, Challenge, Found, ed
 from sidelab.analysis.spa.subtraction import without_loops
 from sidelab.analysis.spa.threshold import read_threshold
 
-#: Every reading gets a search this small, which mends its ends. Only the best get more.
-_GLANCE = 1 << 10
+#: Candidates always tried, to correct the first and last bits. Only the best readings get more.
+_SHALLOW_SEARCH = 1 << 10
 _SEARCHED_DEEPLY = 2
 #: Doubt is an average, so a search may be lucky by some bits. Beyond this many it is not tried.
 _LUCK = 24
@@ -93,7 +93,9 @@ METHODS: dict[str, Method] = {
 def _automatic(loop: Loop) -> tuple[str, ...]:
     if loop.regular or loop.segments:
         return ("cluster",)
-    return ("pattern", *("cluster",) * (loop.regular is None), "subtract", "threshold")
+    if loop.regular is None:
+        return "pattern", "cluster", "subtract", "threshold"
+    return "pattern", "subtract", "threshold"
 
 
 def attack(
@@ -141,12 +143,12 @@ def _searches(readings: list[Reading], loop: Loop, candidates: int) -> Iterator[
         yield from ((reading, candidates) for reading in readings)
         return
     hopeful = [reading for reading in readings if reading.entropy < log2(candidates) + _LUCK]
-    glance = max(1, min(_GLANCE, candidates // (2 * len(readings))))
+    shallow = max(1, min(_SHALLOW_SEARCH, candidates // (2 * len(readings))))
     for reading in readings:
-        yield reading, glance if any(reading is other for other in hopeful) else 1
+        yield reading, shallow if any(reading is other for other in hopeful) else 1
     if not hopeful and not readings[0].regular:
         # Thresholds doubt themselves more than they err.
-        yield readings[0], _GLANCE << 6
-    if candidates > glance:
+        yield readings[0], _SHALLOW_SEARCH << 6
+    if candidates > shallow:
         deep = hopeful[:_SEARCHED_DEEPLY]
         yield from ((reading, candidates // len(deep)) for reading in deep)

@@ -4,9 +4,9 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from sidelab.analysis.spa.reading import as_array
+from sidelab.analysis.ttest import chance_of_split
 
 #: Bits that a trace may hold beyond the scalar, or lack, at its start.
 _MAX_SHIFT = 3
@@ -50,13 +50,8 @@ def chance_within(edits: int, truth: str) -> float:
 
 def association(read: np.ndarray, true: np.ndarray) -> float:
     """The p-value of Fisher's exact test that two rows of bits are independent, however biased each is."""
-    size, ours, theirs = len(read), int(read.sum()), int(true.sum())
-    shared, seen = np.arange(max(0, ours + theirs - size), min(ours, theirs) + 1), (read & true).sum()
-    logs = -gammaln(1 + np.array([shared, ours - shared, theirs - shared, size - ours - theirs + shared]))
-    weights = np.exp(logs.sum(axis=0) - logs.sum(axis=0).max())
-    return min(
-        1.0, 2 * float(min(weights[shared <= seen].sum(), weights[shared >= seen].sum()) / weights.sum())
-    )
+    ones = np.bincount(true[read], minlength=2)
+    return min(1.0, chance_of_split(ones, np.bincount(true, minlength=2)))
 
 
 def edit_distance(first: str, second: str) -> int:

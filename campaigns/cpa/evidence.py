@@ -40,7 +40,7 @@ class TraceEvidence(Evidence):
         for given in (leak.predictions for part in parts for leak in part.leaks):
             if isinstance(given, np.ndarray) and (given.ndim != 2 or len(given) != self.count):
                 raise SidelabError(f"predictions must be {self.count} traces × guesses, not {given.shape}")
-        new = sum(part.index not in self.distinguisher.ranked for part in parts)
+        new = sum(part.index not in self.distinguisher.rankings for part in parts)
         rankings = self.distinguisher.rank(parts)
         self.on_ranked(new)
         return rankings

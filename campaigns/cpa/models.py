@@ -57,6 +57,8 @@ class Models:
         chosen = target.operation(operation)
         attacks = [attack for attack in target.correlation_attacks() if operation in (None, attack.operation)]
         if isinstance(name, CorrelationAttack):
+            if not hasattr(name, "operation"):
+                raise UsageError(f"on a target, the attack {name.name} must name its `operation`")
             if operation not in (None, name.operation):
                 raise UsageError(f"the attack {name.name} is on {name.operation}, not on {operation}")
             return cls([name], [_OTHER_MODELS])

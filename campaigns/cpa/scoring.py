@@ -90,20 +90,20 @@ class Recovery:
         if self._stored_key_verifies is False or self._stored is None:
             return None
         # It yields to guesses that are beyond doubt.
-        rankings = {index: ranking.best for index, (_, ranking) in self.distinguisher.ranked.items()}
+        rankings = {index: ranking.best for index, ranking in self.distinguisher.rankings.items()}
         sure = all(found.significant and found.leads for found in self._findings(None))
         return None if sure and rankings != self._stored else self._stored
 
     @cached_property
     def judgement(self) -> Judgement:
         distinguisher, attack = self.distinguisher, self.attack
+        leaks = [(index, part.leaks[0]) for index, part in distinguisher.parts.items()]
         places = (
-            len(r.scores) * distinguisher.places_of(part.leaks[0])
-            for part, r in distinguisher.ranked.values()
+            len(distinguisher.rankings[at].scores) * distinguisher.places_of(leak) for at, leak in leaks
         )
         fewest = min(distinguisher.count, (self.profile or self.recording).count)
         # Wrong guesses that stand out are a hint only where public data is ruled out as their cause.
-        checked = any(part.leaks[0].public is not None for part, _ in distinguisher.ranked.values())
+        checked = any(leak.public is not None for _, leak in leaks)
         certain = self.right is not None and not checked
         return Judgement(
             model=attack.name,
@@ -138,12 +138,12 @@ class Recovery:
 
     def _guesses(self, secret: Values) -> Mapping[int, int]:
         guesses = self.attack.true_guesses(secret)
-        return {index: int(guesses[index]) for index in self.distinguisher.ranked}
+        return {index: int(guesses[index]) for index in self.distinguisher.rankings}
 
     def _findings(self, right: Mapping[int, int] | None) -> list[PartFinding]:
         distinguisher, start, found = self.distinguisher, self.recording.traces.sample_numbers.start, []
         false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self.parts)
-        for index, (_, ranking) in sorted(distinguisher.ranked.items()):
+        for index, ranking in sorted(distinguisher.rankings.items()):
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
             found.append(
                 PartFinding(
@@ -177,16 +177,17 @@ class Recovery:
         if keyed := len(self.distinguisher.keyed):
             reason = f"In {keyed} of the {name}s, public bits leak with both signs, as if XORed with the key."
             doubts.append(Doubt(reason, "Take more traces, or leave those samples out with --window."))
-        publics = ((index, part.leaks[0].public) for index, (part, _) in self.distinguisher.ranked.items())
+        publics = ((index, part.leaks[0].public) for index, part in self.distinguisher.parts.items())
         least = min(_FEW_VALUES, max(2, self.distinguisher.count // 4))
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
             reason = f"The known value hardly varies, or never, for {name} {', '.join(map(str, few))}."
             doubts.append(Doubt(reason, "Capture with random inputs."))
-        lengths, preparation = (
-            self.recording.stored.lengths[: self.recording.count],
-            self.recording.preparation,
-        )
-        if self.attack.movable and np.ptp(lengths) and not (preparation.align or preparation.warp):
+        aligned = self.recording.preparation.align or self.recording.preparation.warp
+        if (
+            self.attack.movable
+            and not aligned
+            and np.ptp(self.recording.stored.lengths[: self.recording.count])
+        ):
             reason = "The traces differ in length, so a leak may lie elsewhere in each."
             doubts.append(Doubt(reason, "Try --align or --warp."))
         linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
@@ -199,7 +200,7 @@ class Recovery:
         if chosen:
             with step("Looking back over fewer traces", None):
                 weakest = min(
-                    chosen, key=lambda index: leads(distinguisher.ranked[index][1].scores, chosen[index])
+                    chosen, key=lambda index: leads(distinguisher.rankings[index].scores, chosen[index])
                 )
                 history, timeline = self._history(weakest, chosen[weakest]), self._timeline(chosen)
                 if judgement.succeeded and attack.revises:
@@ -233,7 +234,7 @@ class Recovery:
 
     def _key_rank(self) -> tuple[float, float] | None:
         """Only for parts ranked at once: a later stage's scores hold only if the earlier ones are right."""
-        rankings = {index: ranking for index, (_, ranking) in self.distinguisher.ranked.items()}
+        rankings = self.distinguisher.rankings
         bits = sum(np.log2(len(ranking.scores)) for ranking in rankings.values())
         if not self.right or self.distinguisher.stages > 1 or bits > MAX_KEY_BITS:
             return None
@@ -243,23 +244,21 @@ class Recovery:
     @cached_property
     def _enough(self) -> int:
         """Traces for the plots: long after the key is out, reading more of them would show nothing new."""
-        settled = max(
-            self.distinguisher.settled_by(ranking) for _, ranking in self.distinguisher.ranked.values()
-        )
+        settled = max(map(self.distinguisher.settled_by, self.distinguisher.rankings.values()))
         return min(self.distinguisher.count, max(2 * settled, _PLOTTED_TRACES))
 
     def _history(self, index: int, guess: int) -> History:
-        (part, ranking), total = self.distinguisher.ranked[index], self.distinguisher.count
+        total = self.distinguisher.count
         counts = [count for count in checkpoints(total) if count <= self._enough]
-        (scores,) = self.distinguisher.scores([part], counts)
+        (scores,) = self.distinguisher.scores([self.distinguisher.parts[index]], counts)
         if counts[-1] < total:
-            counts, scores = [*counts, total], np.vstack([scores, ranking.scores])
+            counts, scores = [*counts, total], np.vstack([scores, self.distinguisher.rankings[index].scores])
         others = np.delete(scores, guess, axis=1)
         return History(index, counts, scores[:, guess], others.min(axis=1), others.max(axis=1))
 
     def _timeline(self, chosen: Mapping[int, int]) -> Timeline:
         distinguisher, shown = self.distinguisher, sorted(chosen)[:_PLOTTED_PARTS]
-        leaks = [distinguisher.ranked[index][0].leaks[0] for index in shown]
+        leaks = [distinguisher.parts[index].leaks[0] for index in shown]
         if leaks[0].merged and (averaged := self._averaged_timeline(chosen, shown)):
             return averaged
         windows = [distinguisher.samples_of(leak.cycles) for leak in leaks]
@@ -267,11 +266,9 @@ class Recovery:
         margin = (end - first) // 10 + 10
         samples = range(max(0, first - margin), min(distinguisher.reader.samples, end + margin))
         columns = [
-            leak.predict(chosen[index], distinguisher.count) for leak, index in zip(leaks, shown, strict=True)
+            leak.predict(chosen[index], self._enough) for leak, index in zip(leaks, shown, strict=True)
         ]
-        curves = distinguisher.correlations(np.stack(columns, axis=1)[: self._enough], samples).astype(
-            np.float32
-        )
+        curves = distinguisher.correlations(np.stack(columns, axis=1), samples).astype(np.float32)
         placed = self.recording.traces.sample_numbers[samples.start : samples.stop]
         return Timeline(
             shown, self._enough, placed.start, curves, clipped(self.recording.shown_spans(), placed)
@@ -280,18 +277,15 @@ class Recovery:
     def _averaged_timeline(self, chosen: Mapping[int, int], shown: list[int]) -> Timeline | None:
         """A leak whose cycles must be summed is lost in noise by itself, so many are laid over each other."""
         distinguisher, curves = self.distinguisher, list[np.ndarray]()
-        first = distinguisher.ranked[shown[0]][0].leaks[0]
+        first = distinguisher.parts[shown[0]].leaks[0]
         margin = len(distinguisher.samples_of(first.cycles)) + 8
         for index in shown:
-            for leak in distinguisher.ranked[index][0].leaks[:_PLOTTED_PARTS]:
+            for leak in distinguisher.parts[index].leaks[:_PLOTTED_PARTS]:
                 start = distinguisher.samples_of(leak.cycles).start
                 samples = range(start - margin, start + 2 * margin)
-                if (
-                    leak.weights == first.weights
-                    and samples.start >= 0
-                    and samples.stop <= distinguisher.reader.samples
-                ):
-                    column = leak.predict(chosen[index], distinguisher.count)[: self._enough, None]
+                inside = samples.start >= 0 and samples.stop <= distinguisher.reader.samples
+                if inside and leak.weights == first.weights:
+                    column = leak.predict(chosen[index], self._enough)[:, None]
                     curves.append(distinguisher.correlations(column, samples))
         return (
             Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))

@@ -9,7 +9,7 @@ from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.faults.devices import Copy, Victim
+from sidelab.campaigns.faults.devices import Copy, VictimDevice
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import plan_experiment
 from sidelab.campaigns.faults.result import CAVEAT
@@ -109,7 +109,7 @@ def _find(target: Target, name: str) -> FaultAttack:
 
 
 class _PublicView(Device):
-    def __init__(self, victim: Victim) -> None:
+    def __init__(self, victim: VictimDevice) -> None:
         self.known, self._run = victim.known, victim.run
 
     def run(self, faults: Sequence[Fault | None], inputs: Values | Sequence[Values]) -> list[Response]:
@@ -119,7 +119,7 @@ class _PublicView(Device):
 def _attempt(experiment: Experiment, attack: FaultAttack, follow: int) -> "AttackResult":
     given = experiment.given[0] if experiment.given else {}
     fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
-    victim = Victim(experiment, attack, fixed, follow)
+    victim = VictimDevice(experiment, attack, fixed, follow)
     own = Copy(
         replace(experiment, seed=int(experiment.rng("own device").integers(1 << 53))), victim.known, follow
     )

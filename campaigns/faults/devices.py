@@ -137,7 +137,7 @@ class Copy(_Injector, OwnDevice):
         return [names[address] for address in addresses]
 
 
-class Victim(_Injector):
+class VictimDevice(_Injector):
     """It shows public values alone. Attacks get it behind `Device`."""
 
     def __init__(self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int) -> None:

@@ -43,7 +43,7 @@ class FunctionAttack(CorrelationAttack):
             }
             self.operation = known.name
             self._key = next((field.name for field in known.inputs if field.role is Role.SECRET), "")
-            widths = {name: f.encoding.count for name, f in self._fields.items() if f.role is Role.PUBLIC}
+            widths = {name: _count_elements(f) for name, f in self._fields.items() if f.role is Role.PUBLIC}
         else:
             # Labels follow from the secret.
             numbers = (name for name in known if name != "label" and known[name].dtype.kind in "biuf")
@@ -115,6 +115,10 @@ class FunctionAttack(CorrelationAttack):
         if not np.isfinite(leakage).all():
             raise UsageError(f"{self.name} returned a NaN or an infinity for subkey {index}; {_FORM}")
         return np.ascontiguousarray(leakage.T, np.float64 if leakage.dtype != np.uint8 else None)
+
+
+def _count_elements(field: Field) -> int:
+    return field.encoding.size if isinstance(field.encoding, Integer) else field.encoding.count
 
 
 def _make_leak(predict: Callable[..., np.ndarray], data: _Data, hypotheses: int) -> Leak:

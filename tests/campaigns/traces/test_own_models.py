@@ -111,7 +111,7 @@ def test_snr_and_templates_take_a_function(rng):
 def test_a_run_on_a_target_names_the_function_and_cannot_be_resumed(tmp_path):
     options = {"model": sbox_output, "seed": 1, "jobs": 1, "folder": tmp_path / "run"}
     result = sl.cpa(str(EXAMPLES / "aes/aes.toml"), **options)
-    assert (result.finding, result.parts_correct) == ("found", 4)
+    assert result.verified and result.parts_correct == 16
     manifest = json.loads((result.folder / "manifest.json").read_bytes())
     assert (manifest["attack"], manifest["resumable"]) == ("sbox_output", False)
     with pytest.raises(sl.SidelabError, match="cannot be resumed: its model sbox_output"):

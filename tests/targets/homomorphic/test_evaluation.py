@@ -46,8 +46,8 @@ def test_cpa_finds_nothing_in_noise(rng, tmp_path, target):
     correlation = Correlation(ColumnReader(open_traces(tmp_path / "noise.npy")), count)
     evidence = TraceEvidence(correlation, public, {})
     assert attack.recover(evidence, 2) is None
-    assert [correlation.ranked[part][1].best for part in (0, 1)] != attack.true_guesses(victim)[:2]
-    assert not any(map(correlation.beyond_chance, correlation.ranked))
+    assert [correlation.rankings[part].best for part in (0, 1)] != attack.true_guesses(victim)[:2]
+    assert not any(map(correlation.beyond_chance, correlation.rankings))
     assert attack.verify(victim, evidence)
     assert not attack.verify(attack.victim(rng, {}), evidence)
 
