@@ -27,9 +27,31 @@ DEFAULT_TRACES = 100
 def capture(
     target: str | Target, n: int | None = None, *, fresh_secrets: bool = False, **options: Unpack[Options]
 ) -> "CaptureResult":
-    """Stores `n` traces: by default one for each given input, or else 100.
+    """Stores power traces of a target in a run folder, with their inputs and outputs.
 
-    If the operation has public inputs, they vary and the secret stays, unless `fresh_secrets` is set.
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    n : int, optional
+        How many traces: by default one for each of `inputs`, or else 100.
+    fresh_secrets : bool
+        Draws a new secret for every trace. Otherwise, if the operation has public inputs, only those vary.
+    **options
+        `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator`, `jobs`,
+        `cluster` and `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    CaptureResult
+        With the `traces`, and the `folder` that the analyses take as their source.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> sl.capture(core, 16, seed=1).traces.count
+    16
     """
     experiment = plan_capture(target, options, fresh_secrets, n and check_count(n))
     count = check_count(n if n is not None else len(experiment.given) or DEFAULT_TRACES)

@@ -10,7 +10,19 @@ from sidelab.targets.target import Target
 
 
 def targets() -> "TargetList":
-    """The built-in targets, with their operations, settings and protections."""
+    """Lists the built-in targets, with their operations, settings and protections.
+
+    Returns
+    -------
+    TargetList
+        With the `targets`, and their description as `to_json()`.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> [target.name for target in sl.list_targets().targets][:2]
+    ['ecc', 'hecc']
+    """
     return TargetList([load_target(name) for name in BUILT_IN])
 
 

@@ -30,7 +30,30 @@ def doctor(
     protect: Iterable[str] = (),
     bench: Bench | str = "chipwhisperer",
 ) -> "DoctorResult":
-    """It programs the board with `target`, and runs its first operation."""
+    """Checks a ChipWhisperer bench step by step, and says what to do about the first step that fails.
+
+    Parameters
+    ----------
+    target : str or Target
+        The board is programmed with it, and runs its first operation.
+    settings : mapping, optional
+        The target's settings, by name.
+    protect : str or iterable of str, optional
+        Countermeasures to stack.
+    bench : Bench or str
+        A ChipWhisperer or a virtual scope; `open_bench` names the board.
+
+    Returns
+    -------
+    DoctorResult
+        With `ok`, the checks that `passed`, and the `failure`. A failed check raises nothing.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> sl.doctor("ecc", settings={"scalar_bits": 16}, bench="virtual-husky").ok
+    True
+    """
     bench = as_bench(bench)
     if not isinstance(bench, ChipWhispererBench):
         raise UsageError(

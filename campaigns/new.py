@@ -23,7 +23,37 @@ def new(
     top: str | None = None,
     include: Paths = (),
 ) -> "Starter":
-    """A working starter of one of KINDS; or, given a core's `rtl`, a draft of its description."""
+    """Writes a working target to start from, or drafts the description of a core from its Verilog.
+
+    Parameters
+    ----------
+    kind : {"core", "firmware", "python"}
+        A Verilog core, a C function, or a target written in Python.
+    folder : str or Path
+        Where the files go. The target takes its name.
+    rtl : path or sequence of paths, optional
+        For `core`: your Verilog files. The draft guesses each port's role, so check it.
+    top : str, optional
+        Their top module; by default the one that no other uses.
+    include : path or sequence of paths, optional
+        Folders of included files.
+
+    Returns
+    -------
+    Starter
+        With the `files`, and the `target` to pass to a campaign.
+
+    Raises
+    ------
+    SidelabError
+        If one of the files exists. Nothing is overwritten.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> sl.new("core", "mine").target.name
+    'mine.toml'
+    """
     if kind not in KINDS:
         raise unknown("kind of target", kind, KINDS)
     if (rtl and kind != "core") or ((top or include) and not rtl):

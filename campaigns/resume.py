@@ -32,7 +32,37 @@ CAMPAIGNS = {
 
 
 def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None = None) -> Result:
-    """Does the batches that are missing or damaged, and gives the result of an unbroken run."""
+    """Finishes an interrupted run, or opens a finished one.
+
+    It does the batches that are missing or damaged, and gives the result of an unbroken run.
+
+    Parameters
+    ----------
+    folder : str or Path
+        The run folder.
+    jobs : int, optional
+        Worker processes; by default one for each core.
+    cluster : str, optional
+        The address of a Dask scheduler, in place of `jobs`.
+
+    Returns
+    -------
+    Result
+        That of the campaign. A finished run of another version may give only what it stored.
+
+    Raises
+    ------
+    SidelabError
+        If the folder is no run, or its batches would now come out differently, as after a change of design.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> folder = sl.capture(core, 16, seed=1).folder
+    >>> sl.resume(folder).to_json()["traces"]
+    16
+    """
     run = RunFolder(folder)
     if run.campaign not in CAMPAIGNS:
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")

@@ -35,7 +35,31 @@ class Answer(NamedTuple):
 
 @checked
 def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) -> "RunResult":
-    """Runs each of `inputs`, or `n` executions, on the bench. Fields left out are drawn from the seed."""
+    """Runs an operation, and compares its outputs with the reference model's. It takes no traces.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    n : int, optional
+        How many executions, up to a million: by default one for each of `inputs`, or else one. Fields that
+        `inputs` leaves out are drawn from the seed.
+    **options
+        `settings`, `protect`, `operation`, `inputs`, `bench`, `seed`, `generator`, `jobs` and `cluster`, as
+        in docs/runs.md.
+
+    Returns
+    -------
+    RunResult
+        Each of its `results` has `inputs`, `outputs`, `status`, `cycles` and `agrees`.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> [str(answer.status) for answer in sl.run(core, 2, seed=1).results]
+    ['ok', 'ok']
+    """
     experiment = Experiment.plan(target, options)
     count = check_count(n if n is not None else len(experiment.given) or 1, MAX_RUNS)
     runner = experiment.runner(Runner.of(options))

@@ -5,11 +5,31 @@ from collections.abc import Iterable
 
 
 class SidelabError(Exception):
-    """The job could not be done (exit status 1)."""
+    """The job could not be done, for a cause that the message names. A command then exits with 1.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> try:
+    ...     sl.resume("nowhere")
+    ... except sl.SidelabError as error:
+    ...     print(error)
+    nowhere is not a run folder: it has no manifest.json
+    """
 
 
 class UsageError(SidelabError, ValueError):
-    """The request itself is wrong (exit status 2)."""
+    """The request itself is wrong, as with an unknown name. A command then exits with 2.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> try:
+    ...     sl.run("nothing")
+    ... except sl.UsageError as error:
+    ...     print(error)
+    unknown target 'nothing'; valid: ecc, ...
+    """
 
 
 def is_full_disk(error: BaseException) -> bool:

@@ -210,6 +210,11 @@ class Target(ABC):
         """What `load_target` takes to find this target again."""
         return self.name
 
+    def to_json(self) -> dict[str, Any]:
+        """What a manifest holds to load this target again."""
+        protect = [protection.name for protection in self.protect]
+        return {"target": self.source, "settings": self.values, "protect": protect}
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker gets the choices alone, and builds the design once for all its batches."""
         return _rebuilt, (type(self), tuple(self.values.items()), tuple(p.name for p in self.protect))

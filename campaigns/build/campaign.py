@@ -1,14 +1,17 @@
 """Writes a target's design out for other tools."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sidelab.campaigns.core.campaign import NOT_STORED, Campaign
 from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.lab.design import Design
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
 from sidelab.targets.boards.device import fitted
 from sidelab.targets.registry import load_target
 from sidelab.targets.target import Target
@@ -22,30 +25,70 @@ def build(
     protect: Iterable[str] = (),
     folder: Path | str | None = None,
 ) -> Result:
-    """A bitstream or a Vivado project; for `sim`, the Verilog and memory images that the simulator runs."""
+    """Writes a target's design for an FPGA board, or for other simulators. See docs/hardware-boards.md.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    board : str
+        A board such as `cw305` gets a bitstream, or a Vivado project if Vivado is not on the PATH. `sim`
+        gets the Verilog and the memory images that the simulator runs.
+    settings : mapping, optional
+        The target's settings, by name.
+    protect : str or iterable of str, optional
+        Countermeasures to stack.
+    folder : str or Path, optional
+        Where the files go; by default a new folder in `runs`.
+
+    Returns
+    -------
+    Result
+        With the `files` that are in its `folder`, and the design's `size`.
+
+    Raises
+    ------
+    SidelabError
+        If the design does not fit the board.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> sl.build(core, folder="out").size["flip_flops"] > 0
+    True
+    """
     RunFolder.check_free(folder)
     device = load_target(target, settings, protect)
-    result: Result
-    if board == "sim":
-        files, result = _for_simulation(device)
-    else:
-        from sidelab.campaigns.build.board import for_board
+    device = device if isinstance(target, Target) else fitted(device, board, set(settings or ()))
+    return Build(board, device).start({"folder": folder})
 
-        device = device if isinstance(target, Target) else fitted(device, board, set(settings or ()))
-        files, result = for_board(device, board)
-    manifest = {
-        "target": device.source,
-        "settings": device.values,
-        "board": board,
-        "hashes": device.design.hashes(),
-        "protect": [protection.name for protection in device.protect],
-    }
-    run = RunFolder.create(folder, "build", manifest)
-    with run.writing():
+
+@dataclass(frozen=True)
+class Build(Campaign[Result]):
+    name = "build"
+
+    board: str
+    device: Target = field(metadata=NOT_STORED)
+
+    @cached_property
+    def product(self) -> tuple[dict[str, bytes], Result]:
+        if self.board == "sim":
+            return _for_simulation(self.device)
+        from sidelab.campaigns.build.board import for_board  # only a board needs its tools
+
+        return for_board(self.device, self.board)
+
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        _ = self.product
+        return {**self.device.to_json(), "hashes": self.device.design.hashes()}
+
+    def execute(self, run: RunFolder, runner: Runner) -> Result:
+        files, result = self.product
         for name, content in files.items():
             (run.path / name).parent.mkdir(parents=True, exist_ok=True)
             (run.path / name).write_bytes(content)
-        return result.saved_in(run)
+        return result
 
 
 def _for_simulation(target: Target) -> tuple[dict[str, bytes], "BuildResult"]:

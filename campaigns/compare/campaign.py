@@ -32,10 +32,38 @@ def compare(
     tests: Iterable[str] = TESTS,
     **options: Unpack[Options],
 ) -> CompareResult:
-    """Each of `variants` is a stack of protections, and the bare target comes first.
+    """Measures the cost and the security of a target's variants, and finds their Pareto front.
 
-    By default they are the target's protections one by one, or none if there is a `sweep`. That lists values
-    for settings, and every combination is taken with every variant.
+    See docs/countermeasures.md.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    variants : iterable of sequences of str, optional
+        Stacks of protections, which follow the bare target. By default each of the target's protections
+        alone, or none if there is a `sweep`.
+    sweep : mapping, optional
+        Values for settings. Every combination is taken with every variant.
+    effort : {"quick", "full"}
+        How deep the tests go.
+    tests : iterable of str
+        Some of `spa`, `cpa`, `tvla`, `fault-attacks` and `flips`, by default all; or `"none"`.
+    **options
+        `settings`, `operation`, `bench`, `seed`, `jobs`, `cluster` and `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    CompareResult
+        Each of its `rows` has a variant's `name`, `cost`, `overhead`, `security` and `unbeaten`.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> row = sl.compare(core, [], tests="none", seed=1, jobs=1).rows[0]
+    >>> row["name"], row["cost"]["flip_flops"] > 0
+    ('baseline', True)
     """
     if effort not in EFFORTS:
         raise unknown("effort", effort, EFFORTS)

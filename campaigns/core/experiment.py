@@ -222,9 +222,7 @@ class Experiment(InputSource):
 
     def _settings(self) -> dict[str, Any]:
         return {
-            "target": self.target.source,
-            "settings": self.target.values,
-            "protect": [protection.name for protection in self.target.protect],
+            **self.target.to_json(),
             "operation": self.operation_name,
             "bench": self.bench.to_json(),
             "seed": self.seed,

@@ -40,7 +40,40 @@ _FOLLOWED_BATCHES, _FOLLOWED_SIZE = 16, 512
 
 @checked
 def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOptions]) -> FaultsResult:
-    """Injects `n` faults, 10,000 by default, spread evenly over bits, cycles and up to 64 inputs."""
+    """Injects faults into a target's storage, one to an execution, and classifies their outcomes.
+
+    They are spread evenly over bits, cycles and up to 64 inputs. See docs/faults.md.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    n : int, optional
+        How many faults; 10,000 by default.
+    **options
+        `scope` (blocks or patterns), `model` (`flip` by default), `width` (adjacent bits), `exhaustive`
+        (every fault, in place of `n`), `budget` (golden runs until an execution is overdue) and `follow`
+        (the cycle up to which that is followed). Also `settings`, `protect`, `operation`, `inputs`,
+        `window`, `seed`, `generator`, `jobs`, `cluster` and `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    FaultsResult
+        With `counts` by class, `undetected_sdc`, `rankings`, `records()`, `verdict` and `report()`.
+
+    Raises
+    ------
+    SidelabError
+        If a golden run fails, or disagrees with the reference model.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> result = sl.faults(core, 500, seed=1, jobs=1)
+    >>> result.faults, result.undetected_sdc > 0
+    (500, True)
+    """
     if options.get("exhaustive") and n is not None:
         raise UsageError("--exhaustive takes every fault, so it does not go with -n")
     count = check_count(DEFAULT_FAULTS if n is None else n)

@@ -43,7 +43,7 @@ class FaultOptions(Options, total=False):
     width: int
     #: Every bit in every cycle of the window, on every given input, in place of a sample.
     exhaustive: bool
-    #: An execution is overdue after this many times its fault-free cycles.
+    #: An execution is overdue after this many times its golden run's cycles.
     budget: float
     #: If it has raised no alarm, it is then followed up to this cycle.
     follow: int | None

@@ -31,9 +31,32 @@ _CYCLES_BEFORE = 1000
 def replay_fault(
     source: str | Path | Target, index: int, *, vcd: Path | str | None = None, **options: Unpack[FaultOptions]
 ) -> "ReplayResult":
-    """Fault number `index` of the campaign in a run folder, or of a target with that campaign's options.
+    """Injects one fault of a campaign again, and shows how it spread.
 
-    `vcd` is a file for the waveforms of the execution with and without the fault.
+    Parameters
+    ----------
+    source : str, Path or Target
+        The campaign's run folder, or a target with that campaign's options.
+    index : int
+        The fault's number, counted from 0.
+    vcd : str or Path, optional
+        A new file for the waveforms of the execution with and without the fault.
+    **options
+        For a target, those of `faults`. For a run folder, only `follow` and `folder`. Nothing is stored
+        without a `folder`.
+
+    Returns
+    -------
+    ReplayResult
+        With the `fault`, its `outcome`, whether it was `detected`, and the `steps` of its course.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> campaign = sl.faults(core, 500, seed=1, jobs=1)
+    >>> sl.replay_fault(campaign.folder, min(campaign.examples)).outcome.name
+    'SDC'
     """
     waveform.check_free(vcd)
     run = None

@@ -49,10 +49,49 @@ def glitch(
     crowbar: str = "lp",
     **options: Unpack[Options],
 ) -> GlitchResult:
-    """Tries `n` glitches across the ranges, then `refine` more (by default n/2) near those that worked.
+    """Sweeps clock or voltage glitches with a ChipWhisperer, by default on the bench `virtual-husky`.
 
-    Widths and offsets are percentages of a clock period. Cycles count from the trigger; by default they are
-    those of the window. The bench is `virtual-husky` unless another is named.
+    A range is a pair, one number, or the text `LOW:HIGH`.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    n : int, optional
+        Glitches across the ranges: 1,000 by default, and fewer on a virtual scope.
+    kind : {"clock", "voltage"}
+        What is glitched.
+    width, offset : range
+        In percent of a clock period.
+    cycle : range, optional
+        Counted from the trigger; by default the cycles of the window.
+    search : {"random", "grid"}
+        How the ranges are covered.
+    refine : int, optional
+        Further glitches near those that worked; by default half of `n`.
+    repeat : int
+        Pulses in consecutive cycles.
+    crowbar : {"lp", "hp", "both"}
+        The transistor for voltage glitches.
+    **options
+        `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator` and `folder`,
+        as in docs/runs.md.
+
+    Returns
+    -------
+    GlitchResult
+        With the `attempts`, their `counts()`, the `corruptions`, `verdict` and `report()`.
+
+    Raises
+    ------
+    UsageError
+        If the bench cannot glitch, or the pulses could destroy the crowbar.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> len(sl.glitch("ecc", 2, refine=0, settings={"scalar_bits": 16}, seed=1).attempts)
+    2
     """
     pulses, space = Pulses(kind, crowbar, repeat), Space.parse(width, offset, (0, 0), search)
     if refine is not None and not 0 <= refine <= MAX_ATTEMPTS:

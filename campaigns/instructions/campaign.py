@@ -27,7 +27,29 @@ _UNFINISHED = "its trace is not that of its instruction"
 
 @checked
 def instructions(n: int | None = None, **options: Unpack[Options]) -> InstructionsResult:
-    """Takes `n` traces of each instruction and class of operands. `cpu` may be set to a list, or `all`."""
+    """Measures the current, time and energy of each instruction, against the NOPs around it.
+
+    The setting `cpu` may be a list such as `"minimal,lite"`, or `"all"`. See docs/instructions.md.
+
+    Parameters
+    ----------
+    n : int, optional
+        Traces of each instruction and class of operands: by default 64, or 4 on a virtual scope.
+    **options
+        `settings`, `bench`, `seed`, `jobs`, `cluster` and `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    InstructionsResult
+        Its `rows` are those of `instructions.csv` in the run folder, which `noise` takes.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> rows = sl.instructions(4, seed=1, jobs=1).rows
+    >>> rows[0]["over_nop_ma"] > 0
+    True
+    """
     # A virtual scope takes its traces one at a time, and would need most of an hour.
     default = FEWEST_REPEATS if as_bench(options.get("bench", "sim")).virtual else DEFAULT_REPEATS
     repeats = check_count(default if n is None else n, MOST_REPEATS, FEWEST_REPEATS)

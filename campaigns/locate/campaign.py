@@ -38,10 +38,36 @@ def locate(
     vcd: Path | str | None = None,
     **options: Unpack[Options],
 ) -> LocateResult:
-    """Tests each net in each cycle, and each instruction, between the groups of `tvla`.
+    """Finds the registers, cycles and source lines that depend on the secret.
 
-    Each test takes `n` executions; without `n` the first takes 2,048, and later ones more.
-    `vcd` is a file for the waveform of an execution of the fixed group, from the start of the window.
+    It tests each net in each cycle, and each instruction, between the groups of a fixed-versus-random test,
+    in simulation and without noise. See docs/locate.md.
+
+    Parameters
+    ----------
+    target : str or Target
+        A built-in target's name, the path of a description, or a target.
+    n : int, optional
+        The executions of each test. By default the first takes 2,048, and later ones more.
+    contrast : str, optional
+        What differs between the groups, such as `secret` or `input`; by default the target's first.
+    vcd : str or Path, optional
+        A new file for the waveform of an execution of the fixed group, from the start of the window.
+    **options
+        `settings`, `protect`, `operation`, `inputs`, `window`, `seed`, `generator`, `jobs`, `cluster` and
+        `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    LocateResult
+        With `leaks`, the ranked `signals`, for firmware the `lines`, `verdict` and `report()`.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> core = sl.new("core", "mine").target
+    >>> sl.locate(core, seed=1, jobs=1).leaks
+    True
     """
     count = check_count(DEFAULT_EXECUTIONS if n is None else n)
     if count < 4 * MIN_GROUP:

@@ -45,9 +45,34 @@ def noise(
     keys: int = DEFAULT_KEYS,
     **options: Unpack[Options],
 ) -> NoiseResult:
-    """Tries `n` sets, made from the run or CSV file `instructions`, and checks the best on `keys` fresh keys.
+    """Searches for the cheapest functions with which the protection `noise` hides the key from SPA.
 
-    Without `instructions`, the target's processor is characterized first.
+    See docs/countermeasures.md.
+
+    Parameters
+    ----------
+    target : str or Target
+        One whose loop shows its key, such as `ecc` or `hecc`.
+    n : int, optional
+        Sets of functions to try; 32 by default.
+    instructions : str or Path, optional
+        A run of `instructions`, or a CSV file with its columns. By default the processor is measured first.
+    keys : int
+        Fresh keys on which the chosen set is checked.
+    **options
+        `settings`, `protect`, `bench`, `seed`, `jobs`, `cluster` and `folder`, as in docs/runs.md.
+
+    Returns
+    -------
+    NoiseResult
+        Its `functions` are the value for the setting `noise_functions`, at the cost `overhead`.
+
+    Examples
+    --------
+    >>> import sidelab as sl
+    >>> result = sl.noise("ecc", 2, keys=1, settings={"scalar_bits": 64}, seed=1)
+    >>> sorted(result.overhead)
+    ['current', 'energy', 'time']
     """
     count = DEFAULT_CANDIDATES if n is None else n
     if not (1 <= count <= MAX_SETS and 1 <= keys <= MAX_KEYS):

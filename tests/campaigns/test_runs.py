@@ -9,10 +9,12 @@ import time
 import numpy as np
 import pytest
 
+from sidelab.campaigns.capture import capture
 from sidelab.campaigns.sources import open_source
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder
 from support.command_line import sidelab, sidelab_json, started
+from support.software import SoftwareTarget
 
 COUNT = 2100
 CAPTURE = ["capture", "ntt", "--set", "n=256", "--window", "1000:4000", "--seed", 7, "-n", COUNT]
@@ -90,3 +92,10 @@ def test_a_run_that_cannot_be_continued_says_why(change, message, unbroken, tmp_
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     result = sidelab("resume", tmp_path)
     assert result.exit_code == 1 and message in result.stderr
+
+
+def test_a_phase_is_captured_whole_where_its_visits_differ_in_number(tmp_path):
+    inputs = [{"exponent": exponent, "base": 3} for exponent in (0, 0b1, 0b111, 0b1111111)]
+    result = capture(SoftwareTarget(), inputs=inputs, window="multiply", folder=tmp_path / "run", jobs=1)
+    lengths = result.traces.lengths
+    assert lengths[0] == 0 and all(np.diff(lengths) > 0)
