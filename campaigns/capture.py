@@ -81,17 +81,6 @@ def plan_capture(
     return replace(experiment, one_secret=varies and not fresh_secrets).narrowed(options.get("window"), count)
 
 
-def create_run(
-    campaign: str, experiment: Experiment, options: Options, runner: Runner, count: int, **settings: Any
-) -> RunFolder:
-    """Readies the bench for `count` traces, and only then makes the folder."""
-    bench, design = experiment.bench, experiment.target.design
-    bench.prepare(design, bench.batch_size(count, experiment.runner(runner).workers), traces=True)
-    calibration = bench.calibration(design)._asdict()
-    manifest = {"count": count, **settings, "experiment": experiment.to_json(), "calibration": calibration}
-    return RunFolder.create(options.get("folder"), campaign, manifest)
-
-
 @dataclass(frozen=True)
 class CaptureResult(Result):
     experiment: Experiment

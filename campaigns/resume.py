@@ -66,10 +66,8 @@ def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None =
     run = RunFolder(folder)
     if run.campaign not in CAMPAIGNS:
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")
-    module = import_module(CAMPAIGNS[run.campaign])
+    import_module(CAMPAIGNS[run.campaign])
     try:
-        if hasattr(module, "finish"):
-            return module.finish(run, Runner(jobs, cluster))
         return _kind_of(run).resumed(run).finish(run, Runner(jobs, cluster))
     except SidelabError:
         # A later version may build another design, or keep other sums. What was finished still opens.
