@@ -114,7 +114,7 @@ class TraceSet(ABC):
         return (trace for _, batch in self.batches() for trace in batch)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.read(), dtype, copy=copy)
+        return np.array(self.read(), dtype) if copy else np.asarray(self.read(), dtype)
 
     def __repr__(self) -> str:
         return f"<{self.count:,} × {self.samples:,} samples of {self.dtype}; data: {list(self.data)}>"
