@@ -62,9 +62,9 @@ def new(
     if folder.suffix in (".v", ".sv") or folder.is_file():
         raise UsageError(f"a folder comes before any files: `new {kind} FOLDER {folder}`")
     if rtl:
-        from sidelab.targets.own.infer_ports import drafted
+        from sidelab.targets.own.infer_ports import draft_description
 
-        texts = {"target.toml": drafted(_paths(rtl), _paths(include), top, folder)}
+        texts = {"target.toml": draft_description(_paths(rtl), _paths(include), top, folder)}
     else:
         starters = package_files("sidelab.targets.own").joinpath("starters", kind).iterdir()
         texts = {file.name.removesuffix(".j2"): file.read_text(encoding="utf-8") for file in starters}

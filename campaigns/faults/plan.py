@@ -166,10 +166,10 @@ class Plan:
         return machine_for(self.experiment.target.design)
 
     @cached_property
-    def space(self) -> space.Space:
+    def space(self) -> space.FaultSpace:
         spans = space.window_spans(self.reference, self.experiment.window)
         design, choices = self.experiment.target.design, self.choices
-        return space.Space(design, self.storage, spans, choices.model, choices.width)
+        return space.FaultSpace(design, self.storage, spans, choices.model, choices.width)
 
     @cached_property
     def lengths(self) -> np.ndarray:

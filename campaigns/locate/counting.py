@@ -12,7 +12,7 @@ from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.locate.aligning import Sampler
 from sidelab.lab.design import Design
 from sidelab.lab.inspect.net_view import watched
-from sidelab.lab.inspect.toggle_counts import MAX_COUNTED, Activity, Counts
+from sidelab.lab.inspect.toggle_counts import MAX_COUNTED, Counts, ToggleCounter
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.sim.kernel import widest_lanes
@@ -108,7 +108,9 @@ def count_groups(
 
 def _count_batch(groups: Groups, first: int, cycles: range, indices: range, shard: h5py.File) -> None:
     experiment = groups.free
-    activity = Activity(experiment.target.design, experiment.window, experiment.operation.max_cycles, cycles)
+    activity = ToggleCounter(
+        experiment.target.design, experiment.window, experiment.operation.max_cycles, cycles
+    )
     sampler = Sampler(groups)
     for batch in cut([range(first + indices.start, first + indices.stop)], widest_lanes()):
         activity.add(sampler.executions(batch))

@@ -17,7 +17,7 @@ from sidelab.campaigns.locate.aligning import EVEN_SHARE, Sampler, concatenated
 from sidelab.campaigns.locate.counting import STRETCH, seconds
 from sidelab.lab.design import Status
 from sidelab.lab.inspect.instruction_leakage import VISITS
-from sidelab.lab.inspect.toggle_counts import TABLE_RUN, Activity
+from sidelab.lab.inspect.toggle_counts import TABLE_RUN, ToggleCounter
 from sidelab.lab.progress import step
 from sidelab.lab.runs.runner import cut
 from sidelab.lab.sim.kernel import widest_lanes
@@ -80,7 +80,7 @@ class Screener:
     def screen(self) -> Screening:
         experiment = self.groups.free
         design, given = experiment.target.design, len(self.groups.experiment.given)
-        activity = Activity(design, experiment.window, experiment.operation.max_cycles, self.cycles, 2)
+        activity = ToggleCounter(design, experiment.window, experiment.operation.max_cycles, self.cycles, 2)
         tables, statuses = [StratifiedScores() for _ in range(3)], np.zeros(len(Status), np.int64)
         fewest = max(FEWEST_SETS, 2 * given if self.seconds_too else given)
         most = max(SETS // 2 if self.groups.aligned else SETS, fewest)
@@ -120,7 +120,7 @@ class Screener:
         return so_far(done)
 
 
-def _run(activity: Activity, pair: list[Sampler], first: int, size: int) -> None:
+def _run(activity: ToggleCounter, pair: list[Sampler], first: int, size: int) -> None:
     """`size` executions of each set. A pass may hold some of both."""
     middle = first + size
     for batch in cut([range(first, middle + size)], widest_lanes()):

@@ -62,10 +62,10 @@ def _choices(level: int) -> tuple[int, ...]:
 
 @cache
 def _level(table: int, inputs: tuple[int, ...]) -> int:
-    return _agreed({evaluate(table, list(values)) for values in product(*map(_choices, inputs))})
+    return _common_level({evaluate(table, list(values)) for values in product(*map(_choices, inputs))})
 
 
-def _agreed(levels: set[int]) -> int:
+def _common_level(levels: set[int]) -> int:
     return levels.pop() if len(levels) == 1 else _VARIES
 
 
@@ -84,4 +84,4 @@ def _faulty_level(table: int, inputs: tuple[tuple[int, int], ...]) -> int:
         (evaluate(table, [good for good, _ in case]), evaluate(table, [bad for _, bad in case]))
         for case in product(*pairs)
     }
-    return _SAME if all(good == bad for good, bad in outputs) else _agreed({bad for _, bad in outputs})
+    return _SAME if all(good == bad for good, bad in outputs) else _common_level({bad for _, bad in outputs})

@@ -97,18 +97,12 @@ def inject(
     An execution is overdue after `budget` times its golden run. Unless it has raised the alarm or provably
     never ends, it is then followed until `follow` cycles after the trigger.
     """
-    return _Batch(machine, reference, injections, budget, follow, keep_replies).run()
+    return _Batch(machine, reference, injections, budget, follow).run(keep_replies)
 
 
 class _Batch:
     def __init__(
-        self,
-        machine: Machine,
-        reference: Reference,
-        injections: np.ndarray,
-        budget: float,
-        follow: int,
-        keep: bool,
+        self, machine: Machine, reference: Reference, injections: np.ndarray, budget: float, follow: int
     ) -> None:
         self.machine, self.reference = machine, reference
         cycles = injections["cycle"] + reference.triggers[injections["input"]]
@@ -118,7 +112,6 @@ class _Batch:
         self.faults["cycle"] = cycles[self.order]
         self.outcomes = np.zeros(len(injections), sweep.OUTCOME)
         self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
-        self.replies: dict[int, tuple[Status, bytes]] | None = {} if keep else None
         self.deadlines = (reference.ends * budget).astype(np.int64)
         self.limits = np.maximum(self.deadlines, reference.triggers + follow)
         longest = int(reference.ends.max())
@@ -135,7 +128,8 @@ class _Batch:
         self.golden_lanes = len(reference.executions)
         self.of_lane = np.arange(machine.width) % self.golden_lanes
 
-    def run(self) -> Observations:
+    def run(self, keep_replies: bool) -> Observations:
+        self.replies: dict[int, tuple[Status, bytes]] | None = {} if keep_replies else None
         if len(self.faults):
             self.machine.start(self.reference.executions, self.of_lane)
             first, last = self.faults["cycle"][[0, -1]].tolist()

@@ -13,7 +13,7 @@ from sidelab.lab.faults import lanes, monitors
 from sidelab.lab.faults.models import Storage
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.sim.kernel import NARROW_LANES, compile_kernel, widest_lanes
-from sidelab.lab.sim.layout import Layout
+from sidelab.lab.sim.layout import BufferLayout
 from sidelab.lab.sim.loaded import loaded
 
 _LONG_CYCLES = 50_000
@@ -45,7 +45,7 @@ def all_storage(netlist: Netlist) -> list[Storage]:
     return [*(Storage(name, tuple(stored)) for name, stored in bits.items()), *memories]
 
 
-def plane_offsets(layout: Layout, planes: Sequence[int]) -> np.ndarray:
+def plane_offsets(layout: BufferLayout, planes: Sequence[int]) -> np.ndarray:
     return np.array([plane * layout.plane_words if plane >= 0 else -1 for plane in planes], np.int64)
 
 
@@ -54,7 +54,7 @@ class Machine:
         model = loaded(design)
         self.design, self.netlist, self.width = design, model.netlist, width
         self.storage = all_storage(self.netlist)
-        probed, self.slices = monitors.probed(design, self.netlist)
+        probed, self.slices = monitors.add_monitors(design, self.netlist)
         self.simulation = model.from_reset(compile_kernel(probed, width))
         self.buffer, self.layout = self.simulation.buffer, self.simulation.layout
         #: The first row of each memory in `States.words`.

@@ -15,7 +15,7 @@ class Slice(NamedTuple):
     shift: int
 
 
-def joined(memories: Sequence[Memory], kept: Container[str]) -> tuple[list[Memory], dict[str, Slice]]:
+def merge_memories(memories: Sequence[Memory], kept: Container[str]) -> tuple[list[Memory], dict[str, Slice]]:
     """The fewer memories, and where each of the old ones is. Those in `kept` stay as they are."""
     groups: dict[object, list[Memory]] = defaultdict(list)
     slices = {}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 WORD_BITS = 32
 
 
-class Model(NamedTuple):
+class FaultModel(NamedTuple):
     """The bits that a fault covers become `old & ~clears ^ toggles`."""
 
     summary: str
@@ -19,13 +19,15 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "flip": Model("a bit is inverted", clears=False, toggles=True),
-    "set": Model("a bit becomes 1", clears=True, toggles=True),
-    "reset": Model("a bit becomes 0", clears=True, toggles=False),
-    "stuck-0": Model("a bit stays 0 to the end", clears=True, toggles=False, lasting=True),
-    "stuck-1": Model("a bit stays 1 to the end", clears=True, toggles=True, lasting=True),
-    "zero": Model("a word of up to 32 bits becomes 0", clears=True, toggles=False, whole_word=True),
-    "skip": Model("the instruction in decode becomes a NOP", clears=True, toggles=False, whole_word=True),
+    "flip": FaultModel("a bit is inverted", clears=False, toggles=True),
+    "set": FaultModel("a bit becomes 1", clears=True, toggles=True),
+    "reset": FaultModel("a bit becomes 0", clears=True, toggles=False),
+    "stuck-0": FaultModel("a bit stays 0 to the end", clears=True, toggles=False, lasting=True),
+    "stuck-1": FaultModel("a bit stays 1 to the end", clears=True, toggles=True, lasting=True),
+    "zero": FaultModel("a word of up to 32 bits becomes 0", clears=True, toggles=False, whole_word=True),
+    "skip": FaultModel(
+        "the instruction in decode becomes a NOP", clears=True, toggles=False, whole_word=True
+    ),
 }
 
 

@@ -8,7 +8,7 @@ from itertools import count
 
 from sidelab._cache import code_digest
 from sidelab.lab.design import Commit, Design
-from sidelab.lab.faults.merge_memories import Slice, joined
+from sidelab.lab.faults.merge_memories import Slice, merge_memories
 from sidelab.lab.netlist.cells import AND, MUX, OR, XOR3, GateWriter
 from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Netlist, Origin
 from sidelab.lab.support.cache import digest
@@ -29,13 +29,13 @@ def port_wire(memory: str, port: int) -> str:
     return f"$port {port} {memory}"
 
 
-def probed(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]:
+def add_monitors(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, Slice]]:
     """A copy with the wires and registers above, and where each of the design's memories is in it.
 
     Its own flip-flops come after the design's.
     """
     probes, retirement = design.probes, design.architecture.retirement
-    memories, slices = joined(netlist.memories, design.images)
+    memories, slices = merge_memories(netlist.memories, design.images)
     key = digest(netlist.key, _CODE, probes, retirement, slices)
     copy = replace(
         netlist,
@@ -88,8 +88,7 @@ class _Builder:
         self, name: str, block: str, width: int, following: Callable[[list[int], int], int], initial: int = 0
     ) -> None:
         """Adds bits to a register. `following` makes a bit's next value from all of their present ones."""
-        state = list(range(self.netlist.nets, self.netlist.nets + width))
-        self.netlist.nets += width
+        state = self.netlist.add_nets(width)
         for bit, q in enumerate(state):
             place = self.widths[name] + bit
             self.netlist.flip_flops.append(

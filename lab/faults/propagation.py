@@ -28,7 +28,7 @@ class Spread(NamedTuple):
     address: int
 
 
-class Effect(NamedTuple):
+class WrongCommit(NamedTuple):
     """The first commit that differs. One of the two is None where that run has no more."""
 
     cycle: int
@@ -44,7 +44,7 @@ class Divergence:
     """Cycles count from the moment that the input is handed over."""
 
     spread: Spread | None
-    effect: Effect | None
+    effect: WrongCommit | None
 
 
 def _run_to(machine: Machine, execution: Execution, cycle: int) -> None:
@@ -192,8 +192,8 @@ class _Stream:
         agreed = next(differing, min(len(good), len(faulty)))
         del good[:agreed], faulty[:agreed]
 
-    def first_difference(self, at_end: bool) -> Effect | None:
+    def first_difference(self, at_end: bool) -> WrongCommit | None:
         good, faulty = (pending[0] if pending else None for pending in self.pending)
         if not (shown := faulty or good) or not (at_end or (good and faulty)):
             return None
-        return Effect(shown[0], self.commit, good and good[2], faulty and faulty[2], shown[1])
+        return WrongCommit(shown[0], self.commit, good and good[2], faulty and faulty[2], shown[1])

@@ -142,7 +142,7 @@ def inject_into(simulation: Simulation, design: Design, fault: Fault, lane: int)
 
 
 @dataclass(frozen=True)
-class Space:
+class FaultSpace:
     """Every fault of one model: a place in `storage`, at a moment in `spans`."""
 
     design: Design

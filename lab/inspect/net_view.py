@@ -13,7 +13,7 @@ from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
 
 
-class Signal(NamedTuple):
+class NetGroup(NamedTuple):
     name: str
     #: "register", "memory" for a port or the cells, "wire", or "logic" for the unnamed gates of a line.
     kind: str
@@ -59,7 +59,7 @@ def watched(design: Design) -> Watched:
     return loaded(design).keep(Watched, lambda: Watched(design))
 
 
-def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, Signal]:
+def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, NetGroup]:
     """The signal of each net of the hardware. Logic that was optimised has lost its names and lines."""
     owners = _logic_owners(netlist, physical) if with_logic else {}
     for memory in netlist.physical_memories(physical):
@@ -74,21 +74,21 @@ def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int,
             ],
         }
         for part, nets in ports.items():
-            signal = Signal(f"{memory.name} ({part})", "memory", memory.block, "", 0)
+            signal = NetGroup(f"{memory.name} ({part})", "memory", memory.block, "", 0)
             owners |= {net: signal for net in nets if net > ONE}
-    firsts: dict[str, Signal] = {}
+    firsts: dict[str, NetGroup] = {}
     for ff in (ff for ff in netlist.flip_flops if ff.q in physical):
-        signal = Signal(ff.register, "register", ff.block, ff.source if with_logic else "", 0)
+        signal = NetGroup(ff.register, "register", ff.block, ff.source if with_logic else "", 0)
         owners[ff.q] = firsts.setdefault(ff.register, signal)
     return _without_repeats(netlist, owners) if with_logic else owners
 
 
-def _logic_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
+def _logic_owners(netlist: Netlist, physical: set[int]) -> dict[int, NetGroup]:
     owners, places = {}, _places(netlist)
     for net in physical.intersection(netlist.gates):
         instance = netlist.gates[net].origin.instance or "top"
         where, source = places.get(net, (f"at {instance}", ""))
-        owners[net] = Signal(f"logic {where}", "logic", instance.partition(".")[0], source, 0)
+        owners[net] = NetGroup(f"logic {where}", "logic", instance.partition(".")[0], source, 0)
     # The outermost name of a net wins.
     declared = netlist.declared
     for name in sorted(declared, key=lambda name: (name.count("."), -len(declared[name])), reverse=True):
@@ -115,7 +115,7 @@ def _places(netlist: Netlist) -> dict[int, tuple[str, str]]:
     return places
 
 
-def _without_repeats(netlist: Netlist, owners: dict[int, Signal]) -> dict[int, Signal]:
+def _without_repeats(netlist: Netlist, owners: dict[int, NetGroup]) -> dict[int, NetGroup]:
     """Less constants, and unnamed gates that only repeat a tested input of theirs or a gate of their line."""
     alike, kept, seen = toggling_alike(netlist, owners), {}, set()
     for net in sorted(alike):
@@ -128,10 +128,10 @@ def _without_repeats(netlist: Netlist, owners: dict[int, Signal]) -> dict[int, S
     return kept
 
 
-def _cell_owners(netlist: Netlist, physical: set[int]) -> dict[int, Signal]:
+def _cell_owners(netlist: Netlist, physical: set[int]) -> dict[int, NetGroup]:
     flips = netlist.flip_nets()
     return {
-        net: Signal(f"{memory.name} (stored bits)", "memory", memory.block, "", 0)
+        net: NetGroup(f"{memory.name} (stored bits)", "memory", memory.block, "", 0)
         for memory in netlist.physical_memories(physical)
         for net in flips[memory.name]
     }

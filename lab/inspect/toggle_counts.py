@@ -21,7 +21,7 @@ from sidelab.lab.sim.trigger_tracker import Follower
 GROUP_RUN = 64
 #: So many consecutive executions are counted in the same table.
 TABLE_RUN = 4 * GROUP_RUN
-#: The most executions that one table of an `Activity` can count.
+#: The most executions that one table of a `ToggleCounter` can count.
 MAX_COUNTED = 1 << 16
 _BLOCK_BYTES = 1 << 20
 _STATUSES = np.array(list(Status), "S8")
@@ -31,7 +31,7 @@ def groups_in_runs(batch: range) -> np.ndarray:
     return (np.arange(batch.start, batch.stop) // GROUP_RUN & 1).astype(np.uint8)
 
 
-class Table(NamedTuple):
+class HitTable(NamedTuple):
     """As `analysis.permutation_test` takes it."""
 
     present: np.ndarray
@@ -70,13 +70,13 @@ class Counts:
         """(cycle, group): the executions that have each cycle of the window."""
         return self.sizes - np.cumsum(self.lengths[:-1], axis=0)
 
-    def tables(self) -> tuple[Table, Table, Table]:
+    def tables(self) -> tuple[HitTable, HitTable, HitTable]:
         """Of nets, of instructions, and of outcomes: each status, then whether each cycle is reached."""
         outcomes = np.concatenate([self.statuses, self.reached])[..., None].astype(np.uint32)
         return (
-            Table(self.present, self.hits, self.nets),
-            Table(self.visitors, self.bits, self.bits.shape[2]),
-            Table(np.tile(self.sizes, (len(outcomes), 1)), outcomes, 1),
+            HitTable(self.present, self.hits, self.nets),
+            HitTable(self.visitors, self.bits, self.bits.shape[2]),
+            HitTable(np.tile(self.sizes, (len(outcomes), 1)), outcomes, 1),
         )
 
     def write(self, shard: h5py.File) -> None:
@@ -112,7 +112,7 @@ def _padded_sum(total: np.ndarray, more: np.ndarray) -> np.ndarray:
     return total
 
 
-class Activity:
+class ToggleCounter:
     """Counts nets in the `cycles` of a window, in one table or in several.
 
     If those are its first cycles, instructions and outcomes are followed through all of the window.

@@ -5,10 +5,10 @@ meet, the fewest gates are the fastest, and a logic optimiser spends long on the
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sidelab.lab.netlist.graph import ONE, ZERO, Gate, Netlist, Origin, Product
+from sidelab.lab.netlist.graph import ONE, ZERO, Gate, Multiplier, Netlist, Origin
 
 BUFFER, NOT, AND, OR, XOR, XOR3, MAJORITY = 0b10, 0b01, 0b1000, 0b1110, 0b0110, 0b1001_0110, 0b1110_1000
 #: (a, b, select): b when selected.
@@ -35,10 +35,18 @@ class GateWriter:
 
     def gate(self, table: int, *inputs: int, output: int | None = None) -> int:
         if output is None:
-            output = self.netlist.nets
-            self.netlist.nets += 1
+            (output,) = self.netlist.add_nets(1)
         self.netlist.gates[output] = Gate(table, inputs, self.origin)
         return output
+
+    def substitute(self, net: int, replacement: Callable[[int], int | None], depth: int) -> int:
+        """A copy of `net` in whose last `depth` gates each net is its `replacement`, if it has one."""
+        if (other := replacement(net)) is not None:
+            return other
+        if not depth or not (gate := self.netlist.gates.get(net)):
+            return net
+        inputs = tuple(self.substitute(source, replacement, depth - 1) for source in gate.inputs)
+        return net if inputs == gate.inputs else self.gate(gate.table, *inputs)
 
     def cell(self, kind: str, parameters: dict[str, Any], ports: dict[str, list[int]]) -> None:
         if kind in _SIMPLE:
@@ -70,7 +78,7 @@ class GateWriter:
     def _multiplier(self, ports: dict[str, list[int]], signed: bool) -> None:
         self.origin = self.origin._replace(in_multiplier=True)
         left, right, width = ports["A"], ports["B"], len(ports["Y"])
-        self.netlist.products.append(Product(tuple(left), tuple(right), tuple(ports["Y"]), signed))
+        self.netlist.products.append(Multiplier(tuple(left), tuple(right), tuple(ports["Y"]), signed))
         columns: list[deque[int]] = [deque() for _ in range(width + 1)]
         constant = 0
         for i, a in enumerate(left):

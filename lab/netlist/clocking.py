@@ -1,5 +1,6 @@
 """Turns gated clocks into enables, so that one clock runs everything."""
 
+from functools import partial
 from typing import NamedTuple
 
 from sidelab.lab.netlist.cells import AND, BUFFER, NOT, OR, GateWriter
@@ -68,7 +69,8 @@ class Clocks:
             while_low = opens and opens.enable == clock.enable and opens.inverted == bool(latch.level)
             if not while_low or (latch.edge and clock.enable != ONE):
                 return None
-            return self._while_low(latch.d, clock, writer)
+            # A front end may leave a latch's own `if (!clock)` in the last gates before it.
+            return writer.substitute(latch.d, partial(self._level_while_low, clock), depth=3)
         if gate := self.netlist.gates.get(net):
             inputs = []
             for source in gate.inputs:
@@ -78,11 +80,6 @@ class Clocks:
             return writer.gate(gate.table, *inputs)
         return None
 
-    def _while_low(self, net: int, clock: Clock, writer: GateWriter, depth: int = 3) -> int:
-        """A front end may leave a latch's own `if (!clock)` in the last gates before it."""
-        if (derived := self._clock(net)) and derived.enable == clock.enable:
-            return int(derived.inverted)
-        if depth and (gate := self.netlist.gates.get(net)):
-            inputs = tuple(self._while_low(source, clock, writer, depth - 1) for source in gate.inputs)
-            return net if inputs == gate.inputs else writer.gate(gate.table, *inputs)
-        return net
+    def _level_while_low(self, clock: Clock, net: int) -> int | None:
+        derived = self._clock(net)
+        return int(derived.inverted) if derived and derived.enable == clock.enable else None

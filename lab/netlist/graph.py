@@ -61,7 +61,7 @@ class WritePort(NamedTuple):
     flips: tuple[int, ...] = ()
 
 
-class Product(NamedTuple):
+class Multiplier(NamedTuple):
     left: tuple[int, ...]
     right: tuple[int, ...]
     result: tuple[int, ...]
@@ -114,7 +114,7 @@ class Netlist:
     #: The wires that the designer of `Circuit.device` has named. Nets that reach no output are not evaluated.
     declared: dict[str, tuple[int, ...]] = field(default_factory=dict)
     #: What the multipliers among the gates compute.
-    products: list[Product] = field(default_factory=list)
+    products: list[Multiplier] = field(default_factory=list)
     #: A user's design before any gate was folded or fused, with the same state and the same numbers of nets.
     written: "Netlist | None" = None
 
@@ -122,6 +122,10 @@ class Netlist:
     def hardware(self) -> "Netlist":
         """The netlist whose nets leak. This one is only a faster way to its state and wires."""
         return self.written or self
+
+    def add_nets(self, count: int) -> list[int]:
+        self.nets += count
+        return list(range(self.nets - count, self.nets))
 
     def state_nets(self) -> list[int]:
         """The inputs and then the flip-flops' outputs, in the order in which a simulation keeps them."""

@@ -12,9 +12,9 @@ from sidelab.lab.netlist.graph import (
     ZERO,
     Gate,
     Memory,
+    Multiplier,
     Netlist,
     Origin,
-    Product,
     ReadPort,
     WritePort,
     evaluation_order,
@@ -34,15 +34,15 @@ def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None, as_written
     inputs = {name: nets for name, nets in netlist.inputs.items() if name not in tied}
     netlist = replace(netlist, inputs=inputs, gates=constants | netlist.gates)
     if not (as_written or netlist.declared):
-        return _without_dead(_shrunk(_without_dead(folded(netlist))))
+        return _without_dead(_shrink(_without_dead(fold(netlist))))
     # What only a constant cuts off from the outputs is still there in hardware, so its state stays.
     written = _as_written(netlist)
-    return replace(_shrunk(_without_dead_gates(folded(_without_dead(netlist)))), written=written)
+    return replace(_shrink(_without_dead_gates(fold(_without_dead(netlist)))), written=written)
 
 
-def _shrunk(netlist: Netlist) -> Netlist:
+def _shrink(netlist: Netlist) -> Netlist:
     _find_read_enables(netlist, _masks)
-    return fused(netlist)
+    return fuse(netlist)
 
 
 def _half_sums(netlist: Netlist) -> dict[int, int]:
@@ -63,7 +63,7 @@ def _as_written(netlist: Netlist) -> Netlist:
         gates[net] = (
             Gate(XOR, (half, carry), origin) if table == XOR3 else Gate(MUX, (a, carry, half), origin)
         )
-    netlist = _renamed(_without_dead(replace(netlist, gates=gates, labels={})), lambda net: net)
+    netlist = _rename_nets(_without_dead(replace(netlist, gates=gates, labels={})), lambda net: net)
     following = {flip_flop.q: flip_flop.d for flip_flop in netlist.flip_flops}
 
     def holds(net: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
@@ -86,20 +86,20 @@ def evaluate(table: int, values: list[int]) -> int:
 
 def is_wire(gate: Gate) -> bool:
     """Whether it is a constant or a plain copy of a net, as when an adder does not negate an operand."""
-    table, inputs = _composed(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
+    table, inputs = _compose(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
     return not inputs or (table, len(inputs)) == (BUFFER, 1)
 
 
 def toggling_alike(netlist: Netlist, nets: Iterable[int]) -> dict[int, int]:
-    """For each of `nets` that is no constant, the net that is left of it and of its inverse by `folded`."""
+    """For each of `nets` that is no constant, the net that is left of it and of its inverse by `fold`."""
     nets = tuple(nets)
-    netlist = folded(replace(netlist, wires={"": nets}))
+    netlist = fold(replace(netlist, wires={"": nets}))
     inverted = {net: gate.inputs[0] for net, gate in netlist.gates.items() if len(gate.inputs) == 1}
     left = zip(nets, netlist.wires[""], strict=True)
     return {net: inverted.get(same, same) for net, same in left if same > ONE}
 
 
-def folded(netlist: Netlist) -> Netlist:
+def fold(netlist: Netlist) -> Netlist:
     """Propagates constants, absorbs buffers and inverters, merges equal gates, and sorts."""
     alias: dict[int, int] = {}
     gates: dict[int, Gate] = {}
@@ -112,26 +112,26 @@ def folded(netlist: Netlist) -> Netlist:
             source = alias.get(source, source)
             inner = gates.get(source)
             operands.append((NOT, inner.inputs) if inner and len(inner.inputs) == 1 else (BUFFER, (source,)))
-        table, inputs = _composed(gate.table, operands)
+        table, inputs = _compose(gate.table, operands)
         if not inputs or (table, len(inputs)) == (BUFFER, 1):
             alias[net] = inputs[0] if inputs else table
         elif (first := known.setdefault((table, inputs), net)) != net:
             alias[net] = first
         else:
             gates[net] = Gate(table, inputs, gate.origin)
-    return _renamed(replace(netlist, gates=gates), lambda net: alias.get(net, net))
+    return _rename_nets(replace(netlist, gates=gates), lambda net: alias.get(net, net))
 
 
-def _composed(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
+def _compose(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
     """One gate for `table` applied to other gates, over only the nets on which it depends."""
     nets = [ZERO, ONE, *sorted({net for _, inputs in operands for net in inputs} - {ZERO, ONE})]
     shape = tuple((inner, tuple(map(nets.index, inputs))) for inner, inputs in operands)
-    table, used = _composed_shape(table, shape, len(nets) - 2)
+    table, used = _compose_shape(table, shape, len(nets) - 2)
     return table, tuple(nets[2 + position] for position in used)
 
 
 @cache
-def _composed_shape(
+def _compose_shape(
     table: int, shape: tuple[tuple[int, tuple[int, ...]], ...], count: int
 ) -> tuple[int, tuple[int, ...]]:
     def output(row: int) -> int:
@@ -144,11 +144,11 @@ def _composed_shape(
     return sum(rows[full] << row for row, full in enumerate(spread)), used
 
 
-def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
+def _rename_nets(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
     def each(nets: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(map(new, nets))
 
-    def memory_renamed(memory: Memory) -> Memory:
+    def rename_ports(memory: Memory) -> Memory:
         reads = [ReadPort(each(port.address), port.data, new(port.enable)) for port in memory.reads]
         writes = [WritePort(*map(each, port)) for port in memory.writes]
         return replace(
@@ -160,8 +160,8 @@ def _renamed(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
         wires={name: each(nets) for name, nets in netlist.wires.items()},
         declared={name: each(nets) for name, nets in netlist.declared.items()},
         flip_flops=[flip_flop._replace(d=new(flip_flop.d)) for flip_flop in netlist.flip_flops],
-        products=[Product(each(a), each(b), each(y), signed) for a, b, y, signed in netlist.products],
-        memories=[memory_renamed(memory) for memory in netlist.memories],
+        products=[Multiplier(each(a), each(b), each(y), signed) for a, b, y, signed in netlist.products],
+        memories=[rename_ports(memory) for memory in netlist.memories],
     )
 
 
@@ -180,7 +180,7 @@ def _without_dead_gates(netlist: Netlist) -> Netlist:
     return replace(netlist, gates={net: gate for net, gate in netlist.gates.items() if net in live})
 
 
-def fused(netlist: Netlist) -> Netlist:
+def fuse(netlist: Netlist) -> Netlist:
     """Of a folded netlist, moves each gate into its only user where three inputs are enough for both."""
     netlist = _without_dead_gates(netlist)
     gates = netlist.gates
@@ -196,10 +196,10 @@ def fused(netlist: Netlist) -> Netlist:
                 operands = [
                     (inner.table, inner.inputs) if n == source else (BUFFER, (n,)) for n in outer.inputs
                 ]
-                gates[net] = Gate(*_composed(outer.table, operands), outer.origin)
+                gates[net] = Gate(*_compose(outer.table, operands), outer.origin)
                 users.subtract(outer.inputs + inner.inputs)
                 users.update(gates[net].inputs)
-    return _without_dead_gates(folded(_without_dead_gates(netlist)))
+    return _without_dead_gates(fold(_without_dead_gates(netlist)))
 
 
 def _find_read_enables(
@@ -231,6 +231,6 @@ def _masks(_: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
     for net in set(gate.inputs) - data:
         for level in (ZERO, ONE):
             operands = [(BUFFER, (level if source == net else source,)) for source in gate.inputs]
-            if data.isdisjoint(_composed(gate.table, operands)[1]):
+            if data.isdisjoint(_compose(gate.table, operands)[1]):
                 masks.add((net, level))
     return masks

@@ -1,5 +1,7 @@
 """Arrays that hardware would not put in a RAM: a few words are registers, and a small table is logic."""
 
+from functools import cache
+
 from sidelab.lab.netlist.cells import AND, BUFFER, MUX, NOT, GateWriter
 from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Memory
 
@@ -21,7 +23,7 @@ class SmallMemory:
     def __init__(self, memory: Memory, writer: GateWriter, lowest: int) -> None:
         """`lowest` is the index by which the design knows the first word."""
         self._memory, self._writer = memory, writer
-        self._known: dict[tuple[int, ...], int] = {}
+        self._gate = cache(writer.gate)
         self._words = [self._add_word(row, f"{memory.name}[{lowest + row}]") for row in range(memory.depth)]
         for port in memory.reads:
             word = self._read(port.address, 0)
@@ -34,8 +36,7 @@ class SmallMemory:
         ports = [(port, self._equals(port.address, memory.first + row)) for port in memory.writes]
         ports = [(port, addressed) for port, addressed in ports if addressed != ZERO]
         for bit, initial in enumerate(word if ports else ()):
-            q = d = word[bit] = netlist.nets
-            netlist.nets += 1
+            q = d = word[bit] = netlist.add_nets(1)[0]
             for port, addressed in ports:
                 d = self._mux(d, port.data[bit], self._and(addressed, port.enables[bit]))
             netlist.flip_flops.append(
@@ -79,8 +80,3 @@ class SmallMemory:
         if max(low, high) <= ONE:
             return select if high else self._gate(NOT, select)
         return self._gate(MUX, low, high, select)
-
-    def _gate(self, table: int, *inputs: int) -> int:
-        if (key := (table, *inputs)) not in self._known:
-            self._known[key] = self._writer.gate(table, *inputs)
-        return self._known[key]

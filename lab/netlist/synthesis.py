@@ -50,8 +50,8 @@ def synthesize(circuit: Circuit) -> Netlist:
     def build() -> bytes:
         with step("Synthesizing"):
             lowered = None if _is_soc(circuit) else reading.read_design(circuit)
-            module = json.loads(_mapped(circuit, lowered))["modules"][circuit.top]
-            netlist = _finished(module, circuit, lowered)
+            module = json.loads(_map_to_gates(circuit, lowered))["modules"][circuit.top]
+            netlist = _read_netlist(module, circuit, lowered)
         return pickle.dumps(replace(netlist, key=key, labels={}))
 
     return pickle.loads(cached("netlist", key, build))
@@ -62,8 +62,8 @@ def _is_soc(circuit: Circuit) -> bool:
     return not circuit.device and any(name.startswith("VexRiscv") for name in circuit.files)
 
 
-def _mapped(circuit: Circuit, lowered: Lowered | None) -> bytes:
-    steps = _as_written if circuit.as_written else _optimised
+def _map_to_gates(circuit: Circuit, lowered: Lowered | None) -> bytes:
+    steps = _as_written_script if circuit.as_written else _optimising_script
     script = "\n".join(steps(circuit, lowered)) + "\n"
     files = {**lowered.files, _DESIGN: lowered.text, _DEFINED: _DEFINED_CELLS} if lowered else circuit.files
     key = digest(script, sorted(files.items()), yosys_version())
@@ -89,7 +89,7 @@ def _with_lines(message: str, circuit: Circuit) -> str:
     return "\n".join(re.findall(r"(?m)^.+:\d+: .*", re.sub(_ERROR, quote, message))) or message
 
 
-def _finished(module: Json, circuit: Circuit, lowered: Lowered | None) -> Netlist:
+def _read_netlist(module: Json, circuit: Circuit, lowered: Lowered | None) -> Netlist:
     reader = ModuleReader(module, circuit, lowered)
     netlist = reader.netlist
     try:
@@ -145,7 +145,7 @@ def _keeping_probes(circuit: Circuit) -> str:
     return f"setattr -set keep 1 {probes}" if probes else ""
 
 
-def _as_written(circuit: Circuit, lowered: Lowered | None) -> list[str]:
+def _as_written_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     """No pass here reorders an expression, touches a register, or makes use of an undefined value."""
     kept = ["$alu", "$add", "$sub", "$mul", "$*dff*", "$*latch*", "$sr", "$tribuf"]
     if lowered:
@@ -182,7 +182,7 @@ def _as_written(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     ]
 
 
-def _optimised(circuit: Circuit, lowered: Lowered | None) -> list[str]:
+def _optimising_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     return [
         *_reading(circuit, lowered),
         f"hierarchy -check -top {circuit.top}",

@@ -149,10 +149,6 @@ class ModuleReader:
     def _name(self, net: int) -> str:
         return self.netlist.labels.get(net, "an unnamed net")
 
-    def _new_nets(self, count: int) -> list[int]:
-        self.netlist.nets += count
-        return list(range(self.netlist.nets - count, self.netlist.nets))
-
     def _add_logic(self, cell: _Cell) -> None:
         kind, ports = cell.kind, cell.ports
         if kind == "$buf":
@@ -160,7 +156,7 @@ class ModuleReader:
                 GateWriter(self.netlist, cell.origin).gate(BUFFER, source, output=net)
             return
         if kind in ("$add", "$sub"):
-            unused = {name: self._new_nets(len(ports["Y"])) for name in ("X", "CO")}
+            unused = {name: self.netlist.add_nets(len(ports["Y"])) for name in ("X", "CO")}
             negated = [ONE if kind == "$sub" else ZERO]
             kind, ports = "$alu", ports | unused | {"CI": negated, "BI": negated}
         GateWriter(self.netlist, cell.origin).cell(kind, cell.parameters, ports)
@@ -185,8 +181,9 @@ class ModuleReader:
             # An asynchronous input overrides both what is stored and what shows at once.
             override, q = self._override(cell, index, writer), output
             if override:
-                (q,) = self._new_nets(1)
-                value = self._stored_for_shown(override[0], output, q, writer)
+                (q,) = self.netlist.add_nets(1)
+                # A value that may leave the bit as it is takes what is stored, so as to be no loop.
+                value = writer.substitute(override[0], {output: q}.get, depth=4)
                 if CONSTANT_RESET in cell.attributes and not self._chooses_constant(value, q):
                     self.problems[output] = (
                         f"{register} ({source}): at an asynchronous edge it takes no constant"
@@ -198,14 +195,6 @@ class ModuleReader:
             self.netlist.flip_flops.append(
                 FlipFlop(register, bit, q, d, self.initial.get(output, 0), self._block(register), source)
             )
-
-    def _stored_for_shown(self, net: int, shown: int, stored: int, writer: GateWriter, depth: int = 4) -> int:
-        """An asynchronous value that may leave a bit as it is takes what is stored, so as to be no loop."""
-        gate = self.netlist.gates.get(net)
-        if net == shown or not gate or not depth:
-            return stored if net == shown else net
-        inputs = tuple(self._stored_for_shown(n, shown, stored, writer, depth - 1) for n in gate.inputs)
-        return net if inputs == gate.inputs else writer.gate(gate.table, *inputs)
 
     def _chooses_constant(self, net: int, stored: int) -> bool:
         if (gate := self.netlist.gates.get(net)) and gate.table == MUX:
@@ -258,7 +247,7 @@ class ModuleReader:
             bits = (*bits, *[ZERO] * 32)[:32]
             if max(bits) <= ONE:
                 return _bits(sum(bit << place for place, bit in enumerate(bits)) - lowest)
-            moved = self._new_nets(32)
+            moved = self.netlist.add_nets(32)
             operands = {"A": list(bits), "B": list(_bits(-lowest)), "Y": moved}
             self._add_logic(_Cell("$add", {"A_SIGNED": "0", "B_SIGNED": "0"}, operands, cell.origin, {}))
             return tuple(moved)
@@ -325,11 +314,8 @@ class ModuleReader:
         """The wires that hold an undriven net, starting with where it most likely begins."""
         found = []
         for name, wire in self.wires.items():
-            if (
-                net in wire["bits"]
-                and not wire["hide_name"]
-                and (self._own(name) != name or not self.circuit.device)
-            ):
+            is_users = self._own(name) != name or not self.circuit.device
+            if is_users and net in wire["bits"] and not wire["hide_name"]:
                 whole = self.undriven.issuperset(wire["bits"])
                 part = "" if whole else f"bit {wire['bits'].index(net) + wire.get('offset', 0)} of "
                 described = f"{part}{self._own(name)} ({_source(wire)})"

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -97,13 +97,9 @@ class SimulatedBench(Bench):
         sink: TraceSink | None = None,
     ) -> Outcomes:
         """With more executions than lanes, all traces are held in memory until the last pass ends."""
-        batch, model, lanes = Executions.of(executions), loaded(design), widest_lanes()
-        passes = [
-            _Pass(
-                self, model, batch, range(len(batch))[first : first + lanes], max_cycles, window or Window()
-            )
-            for first in range(0, len(batch), lanes)
-        ]
+        batch, lanes = Executions.of(executions), widest_lanes()
+        new_pass = partial(_Pass, self, loaded(design), batch, max_cycles, window or Window())
+        passes = [new_pass(slice(first, first + lanes)) for first in range(0, len(batch), lanes)]
         with step("Simulating", None):
             if len(passes) == 1:
                 return passes[0].run(sink)
@@ -143,11 +139,11 @@ class _Pass:
         bench: SimulatedBench,
         model: LoadedDesign,
         batch: Executions,
-        rows: range,
         max_cycles: int,
         window: Window,
+        rows: slice,
     ) -> None:
-        self.bench, self.model, self.executions = bench, model, batch[rows.start : rows.stop]
+        self.bench, self.model, self.executions = bench, model, batch[rows]
         self.max_cycles, self.window = max_cycles, window
         self.lanes, self.output_bytes = lanes_for(len(batch)), int(batch.output_bytes.max())
         self.block = _BLOCK // self.lanes

@@ -13,7 +13,7 @@ from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.progress import step
 from sidelab.lab.sim.codegen.cycle import generate
 from sidelab.lab.sim.codegen.ir import Instructions
-from sidelab.lab.sim.layout import Layout
+from sidelab.lab.sim.layout import BufferLayout
 from sidelab.lab.support.cache import cached, digest
 
 #: Fewer lanes than this are no faster.
@@ -22,9 +22,9 @@ _CODE = code_digest(__name__)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CycleKernel:
     netlist: Netlist
-    layout: Layout
+    layout: BufferLayout
     #: Of `void cycle(uint32_t *buffer)`, which stays loaded while `engine` lives.
     address: int
     engine: llvm.ExecutionEngine
@@ -56,7 +56,7 @@ def lanes_for(runs: int) -> int:
 
 def compile_kernel(
     netlist: Netlist, lanes: int, counted: dict[int, int] | None = None, shown: tuple[int, ...] = ()
-) -> Kernel:
+) -> CycleKernel:
     """Machine code for 128, 256 or 512 lanes.
 
     Of the nets of `netlist.hardware`, it counts the toggles of `counted`, each by its weight there, and has
@@ -84,4 +84,4 @@ def compile_kernel(
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
-    return Kernel(netlist, layout, engine.get_function_address("cycle"), engine)
+    return CycleKernel(netlist, layout, engine.get_function_address("cycle"), engine)

@@ -27,7 +27,7 @@ class MemoryPlace(NamedTuple):
 
 
 @dataclass
-class Layout:
+class BufferLayout:
     lanes: int
     #: The buffer starts with one word for each region and read port, nonzero if that must be evaluated.
     regions: int
@@ -65,11 +65,8 @@ _BITS = np.arange(32, dtype=np.uint32)[:, None]
 
 def lane_bits(planes: np.ndarray) -> np.ndarray:
     """Planes (..., words) as bits (..., lanes)."""
-    return (
-        (planes[..., None, :] >> _BITS & 1)
-        .astype(np.uint8)
-        .reshape(*planes.shape[:-1], 32 * planes.shape[-1])
-    )
+    bits = (planes[..., None, :] >> _BITS & 1).astype(np.uint8)
+    return bits.reshape(*planes.shape[:-1], 32 * planes.shape[-1])
 
 
 def as_planes(bits: np.ndarray) -> np.ndarray:

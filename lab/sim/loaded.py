@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from sidelab.lab.design import Design
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.netlist.synthesis import synthesize
-from sidelab.lab.sim.kernel import Kernel, compile_kernel
+from sidelab.lab.sim.kernel import CycleKernel, compile_kernel
 from sidelab.lab.sim.simulation import Simulation, Snapshot
 
 _KEPT_DESIGNS = 3
@@ -55,7 +55,7 @@ class LoadedDesign:
     def total_weight(self, weighting: Weighting) -> int:
         return self.keep((sum, weighting), lambda: sum(self.weights(weighting).values()))
 
-    def from_reset(self, kernel: Kernel) -> Simulation:
+    def from_reset(self, kernel: CycleKernel) -> Simulation:
         """A new simulation with the memory images in place and no cycle run."""
         simulation = Simulation(kernel)
         for name, image in self.design.images.items():

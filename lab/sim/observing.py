@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from sidelab.lab.netlist.graph import ONE, Netlist
-from sidelab.lab.netlist.simplify import folded, fused, toggling_alike
+from sidelab.lab.netlist.simplify import fold, fuse, toggling_alike
 from sidelab.lab.sim.flips import with_flip_nets
 
 #: The wire that holds the nets that a kernel shows.
@@ -22,7 +22,7 @@ def with_observed_nets(
     hardware = with_flip_nets(netlist.hardware, {*counted, *shown})
     alike = toggling_alike(hardware, counted)
     wires = {**hardware.wires, SHOWN: shown, _COUNTED: tuple(alike.values())}
-    fewer = fused(folded(replace(hardware, wires=wires, declared={})))
+    fewer = fuse(fold(replace(hardware, wires=wires, declared={})))
     weights = Counter[int]()
     for net, left in zip(alike, fewer.wires.pop(_COUNTED), strict=True):
         if left > ONE:

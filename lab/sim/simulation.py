@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sidelab.lab.errors import unknown
 from sidelab.lab.sim.codegen.stepping import run_cycles
-from sidelab.lab.sim.kernel import Kernel
+from sidelab.lab.sim.kernel import CycleKernel
 from sidelab.lab.sim.layout import SPARE_ROWS, as_planes, lane_bits
 
 Lanes = slice | np.ndarray | list[int]
@@ -27,7 +27,7 @@ class Snapshot:
     memories: Mapping[str, np.ndarray]
 
 
-class Recording(NamedTuple):
+class RecordedCycles(NamedTuple):
     cycles: int
     #: (cycle, bit of the recorded wires, word); `layout.lane_bits` unpacks them.
     planes: np.ndarray
@@ -36,7 +36,7 @@ class Recording(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: CycleKernel) -> None:
         self.kernel, self.layout, self.lanes = kernel, kernel.layout, kernel.layout.lanes
         layout, netlist = kernel.layout, kernel.netlist
         unaligned = np.zeros(layout.words + 16, np.uint32)
@@ -50,10 +50,8 @@ class Simulation:
             )[:, : place.depth, : self.lanes]
             for name, place in layout.memories.items()
         }
-        initial = [0] * (layout.state_planes - len(netlist.flip_flops)) + [
-            ff.initial for ff in netlist.flip_flops
-        ]
-        self.state[np.array(initial, bool)] = 0xFFFFFFFF
+        initial = {flip_flop.q for flip_flop in netlist.flip_flops if flip_flop.initial}
+        self.state[np.array([net in initial for net in netlist.state_nets()], bool)] = 0xFFFFFFFF
         for memory in netlist.memories:
             for index, table in enumerate(self.memories[memory.name] if any(memory.initial) else []):
                 table[:] = np.array([word >> 32 * index & 0xFFFFFFFF for word in memory.initial])[:, None]
@@ -65,7 +63,7 @@ class Simulation:
 
     def run(
         self, cycles: int, *, until: str | None = None, record: Sequence[str] = (), toggles: bool = False
-    ) -> Recording:
+    ) -> RecordedCycles:
         """Runs `cycles`, or to the first cycle in which the wire `until` is high in every lane."""
         layout, words = self.layout, self.layout.plane_words
         stop = _named("wire", until, layout.wires)[0] * words if until else -1
@@ -77,7 +75,7 @@ class Simulation:
         done = run_cycles(
             self.kernel.address, self.buffer, stop, offsets, planes, layout.counter_offset, counts
         )
-        return Recording(done, planes[:done], counts[:done])
+        return RecordedCycles(done, planes[:done], counts[:done])
 
     def drive(self, port: str, values: ArrayLike, lanes: Lanes = ALL) -> None:
         """Sets an input to one integer, to one for each lane, or to bits (lane, bit)."""

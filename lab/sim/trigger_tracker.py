@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from sidelab._jit import compiled
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Probes
-from sidelab.lab.sim.layout import Layout
+from sidelab.lab.sim.layout import BufferLayout
 
 #: A lane is HUNG from the start if the operation before its own never ended.
 RUNNING, DONE, TRAPPED, STOPPED, HUNG = range(5)
@@ -19,7 +19,7 @@ _LANE = np.dtype(
 
 
 class Follower:
-    def __init__(self, probes: Probes, layout: Layout, lanes: int, window: Window) -> None:
+    def __init__(self, probes: Probes, layout: BufferLayout, lanes: int, window: Window) -> None:
         #: To record, in this order.
         self.wires = [probes.trigger, probes.done, *probes.traps, *filter(None, [probes.phase])]
         self.traps = len(probes.traps)

@@ -11,7 +11,7 @@ from sidelab.targets.own.harness import build_harness
 from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.toml_tables import Section
-from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, Wiring, WiringReader
+from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, PortReader, PortRoles
 from sidelab.targets.target import Operation, Recipe
 
 DEFAULT_MAX_CYCLES = 10_000
@@ -90,8 +90,8 @@ class CoreTarget(DescribedTarget):
         return Section(self.place("[ports]"), self.ports)
 
     @cached_property
-    def wiring(self) -> Wiring:
-        return WiringReader(self._core, self._roles, self.rtl.top, self.rtl.ports()).wiring
+    def wiring(self) -> PortRoles:
+        return PortReader(self._core, self._roles, self.rtl.top, self.rtl.ports()).wiring
 
     def define_operations(self) -> tuple[Operation, ...]:
         wiring = self.wiring

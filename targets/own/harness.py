@@ -16,7 +16,7 @@ from sidelab.lab.batches import Executions, Replies, byte_rows
 from sidelab.lab.design import HARNESS, Design, Execution, Probes, Reset, Status
 from sidelab.targets.fields import Role
 from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
-from sidelab.targets.own.wiring import Value, Wiring
+from sidelab.targets.own.wiring import PortRoles, Value
 
 if TYPE_CHECKING:
     from sidelab.lab.sim.simulation import Simulation
@@ -93,7 +93,7 @@ _GENERATOR = """
 """
 
 
-def build_harness(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int) -> Design:
+def build_harness(rtl: Rtl, wiring: PortRoles, reset_cycles: int, idle_cycles: int) -> Design:
     shapes = (
         tuple((value.words, len(value.shares)) for value in side) for side in (wiring.inputs, wiring.outputs)
     )
@@ -106,7 +106,7 @@ def build_harness(rtl: Rtl, wiring: Wiring, reset_cycles: int, idle_cycles: int)
     return Design(rtl.circuit(verilog, reset), probes, driver)
 
 
-def _second_operation_notes(wiring: Wiring) -> str:
+def _second_operation_notes(wiring: PortRoles) -> str:
     """Comments that enter the design's hash, so that a run is not resumed under other rules."""
     notes = [f"// {value.field.name} is renewed\n" for value in wiring.inputs if value.renewed]
     if wiring.second_operation is not None:
@@ -114,7 +114,7 @@ def _second_operation_notes(wiring: Wiring) -> str:
     return "".join(notes)
 
 
-def _verilog(rtl: Rtl, wiring: Wiring, driver: "PortDriver") -> str:
+def _verilog(rtl: Rtl, wiring: PortRoles, driver: "PortDriver") -> str:
     ports, controls = wiring.ports, wiring.controls
     connections, lowest, outputs = _input_connections(wiring), {}, 0
     for name in (name for name, port in ports.items() if port.direction == "output"):
@@ -150,7 +150,7 @@ def _verilog(rtl: Rtl, wiring: Wiring, driver: "PortDriver") -> str:
     )
 
 
-def _input_connections(wiring: Wiring) -> dict[str, str]:
+def _input_connections(wiring: PortRoles) -> dict[str, str]:
     connections = {name: f"{wiring.ports[name].bits}'h{value:x}" for name, value in wiring.tied.items()}
     for key, wire in (("clock", CLOCK), ("reset", RESET), ("start", "sidelab_start")):
         if control := wiring.controls.get(key):

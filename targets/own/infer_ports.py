@@ -27,7 +27,7 @@ _HANDSHAKE_WORDS = {"valid", "tvalid", "vld", "ready", "tready", "rdy", "krdy"}
 _ENABLE = re.compile(r"(i_)?((clk|clock)_?)?(en|ena|enable|ce)(_?n)?(_?i|_in)?", re.IGNORECASE)
 
 
-def drafted(files: Sequence[Path], include: Sequence[Path], top: str | None, folder: Path) -> str:
+def draft_description(files: Sequence[Path], include: Sequence[Path], top: str | None, folder: Path) -> str:
     """The text of a `.toml` target that is to be in `folder`."""
     if path := next((path for path in include if not path.is_dir()), None):
         raise UsageError(f"--include: there is no folder {path}")

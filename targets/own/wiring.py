@@ -47,7 +47,7 @@ class Value(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class PortRoles:
     ports: Mapping[str, Port]
     controls: Mapping[str, Control]
     inputs: tuple[Value, ...]
@@ -62,7 +62,7 @@ class Wiring:
     second_operation: bool | None = None
 
 
-class WiringReader:
+class PortReader:
     def __init__(self, core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> None:
         self.top, self.ports = top, ports
         #: The purpose of each input that has one.
@@ -103,7 +103,7 @@ class WiringReader:
             roles.fail(f'no port is an "output"; {top} has the outputs {", ".join(self._named("output"))}')
         if sum(ports[name].bits for name in fresh) > MAX_FRESH_BITS:
             roles.fail(f"the fresh ports have more than the limit of {MAX_FRESH_BITS:,} bits")
-        self.wiring = Wiring(
+        self.wiring = PortRoles(
             ports,
             controls,
             tuple(values["input"]),

@@ -28,7 +28,7 @@ from sidelab.lab.sim.codegen.steps import (
     operands,
 )
 from sidelab.lab.sim.codegen.x86 import AssemblyFunction
-from sidelab.lab.sim.layout import Layout, MemoryPlace
+from sidelab.lab.sim.layout import BufferLayout, MemoryPlace
 from sidelab.lab.sim.observing import with_observed_nets
 
 #: LLVM's time grows faster than a function's length, and only values that leave one are stored.
@@ -43,9 +43,9 @@ _OR_NOT = 0b1011
 
 def generate(
     netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...], instructions: Instructions
-) -> tuple[str, Layout]:
+) -> tuple[str, BufferLayout]:
     """The module's text and its buffer's layout."""
-    layout = Layout(lanes, 0, counter_bits=sum(counted.values()).bit_length())
+    layout = BufferLayout(lanes, 0, counter_bits=sum(counted.values()).bit_length())
     if counted or shown:
         netlist, counted = with_observed_nets(netlist, counted, shown)
     generator = _Generator(netlist, layout, counted, instructions)
@@ -54,7 +54,7 @@ def generate(
 
 class _Generator:
     def __init__(
-        self, netlist: Netlist, layout: Layout, counted: dict[int, int], instructions: Instructions
+        self, netlist: Netlist, layout: BufferLayout, counted: dict[int, int], instructions: Instructions
     ) -> None:
         if counted:
             netlist, counted = with_counted_arrays(netlist, counted)

@@ -12,7 +12,7 @@ from sidelab.lab.netlist.graph import Memory
 from sidelab.lab.sim.codegen.arrays import ArrayWriter, write_heap
 from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, splat
 from sidelab.lab.sim.codegen.products import ProductTable
-from sidelab.lab.sim.layout import SPARE_ROWS, Layout
+from sidelab.lab.sim.layout import SPARE_ROWS, BufferLayout
 
 _UNROLL = 16
 _SHALLOW_WORDS = 12
@@ -21,7 +21,7 @@ WORK_PLANES = 96
 _ADDRESSES, _WORDS, _MASKS = 0, 32, 64
 
 
-def transposed(function: Function, vectors: list[str], wanted: int = 32) -> list[str]:
+def transpose_words(function: Function, vectors: list[str], wanted: int = 32) -> list[str]:
     """Transposes the 32 × 32 bits at each place in 32 vectors. Missing vectors are zero."""
     rows = vectors + [ZEROS] * (32 - len(vectors))
 
@@ -57,7 +57,7 @@ def transposed(function: Function, vectors: list[str], wanted: int = 32) -> list
 class PortWriter:
     """Writes each distinct port function once. All take (operand planes, first row, work planes)."""
 
-    def __init__(self, layout: Layout, ternary: bool) -> None:
+    def __init__(self, layout: BufferLayout, ternary: bool) -> None:
         self.layout = layout
         self.ternary = ternary
         self.functions: dict[tuple, Function] = {}
@@ -90,7 +90,7 @@ class PortWriter:
         return self.functions[key].name
 
     def _transpose(self, f: Function, given: int, wanted: int) -> None:
-        for index, vector in enumerate(transposed(f, [f.load(i) for i in range(given)], wanted)):
+        for index, vector in enumerate(transpose_words(f, [f.load(i) for i in range(given)], wanted)):
             f.store(vector, index, "%rows")
 
     def _multiply(self, f: Function, left_bits: int, right_bits: int, width: int, signed: bool) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from sidelab.campaigns.locate import locate
 from sidelab.campaigns.tvla import tvla
-from sidelab.lab.inspect.net_view import Signal, watched
+from sidelab.lab.inspect.net_view import NetGroup, watched
 from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.power.simulated_bench import SimulatedBench
 from sidelab.lab.sim.loaded import loaded
@@ -111,7 +111,7 @@ def test_the_harness_draws_nothing_and_is_not_listed(tmp_path, suffix):
 def test_a_wire_that_is_partly_an_input_belongs_to_the_design(tmp_path):
     body = "wire [7:0] mixed = {k0[7:4] ^ r[7:4], k0[3:0]};\nalways @(posedge clk) {c0, c1} <= {mixed, k1};"
     signals = watched(load_target(masked_core(tmp_path, body)).design).signals
-    assert Signal("mixed", "wire", "top", "d.v:2", 4) in signals
+    assert NetGroup("mixed", "wire", "top", "d.v:2", 4) in signals
 
 
 def test_the_gates_of_a_small_array_can_be_placed(tmp_path):
