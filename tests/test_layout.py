@@ -57,18 +57,14 @@ PARTS = {
         "registry": "own",
     },
     "campaigns": {
-        # A stored run may be unfinished, and has labels that an attack computes.
+        # Reading a stored run may finish it first.
         "core": "resume",
-        "traces": "capture cpa",
         # Campaigns that build on others.
-        "cpa": "capture",
-        "spa": "capture",
-        "instructions": "capture",
-        "export": "capture",
-        "tvla": "capture locate",
+        "export": "capture info",
+        "import_": "info",
+        "tvla": "locate",
         "snr": "cpa tvla",
         "template": "cpa snr",
-        "faults": "run",
         "noise": "instructions spa",
         "compare": "build capture cpa faults spa tvla",
         "info": "catalogue",
