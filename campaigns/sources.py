@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import MANIFEST, RunFolder, resume_command
+from sidelab.lab.traces.arrays import ArrayTraces
 from sidelab.lab.traces.stored import PART, StoredTraces
 from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.registry import BUILT_IN, is_target, refuse_undescribed
@@ -65,7 +66,7 @@ def open_source(source: Source, *, profiling: bool = False, **reader_options: An
     """
     if isinstance(source, Target) or is_target(source):
         raise UsageError("a target has no traces yet; `capture` takes some")
-    if isinstance(source, TraceSet) and not given_options(reader_options, reader_options):
+    if isinstance(source, StoredTraces | ArrayTraces) and not given_options(reader_options, reader_options):
         return source
     if isinstance(source, str | os.PathLike) and not Path(source).exists():
         if str(source).isidentifier():

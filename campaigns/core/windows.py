@@ -10,6 +10,7 @@ import numpy as np
 
 from sidelab.lab.bench import Outcome, Window
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.traces.traceset import narrow
 from sidelab.targets.target import Operation
 
 _FORM = re.compile(r"(?:([^\d:#][^:#]*)(?:#([1-9]\d*))?(?::|$))?(?:(\d*):(\d*))?")
@@ -52,6 +53,27 @@ def parse_window(
             f"the window {text!r} is outside {phase or 'the run'}, which takes {length:,} cycles"
         )
     return window
+
+
+def window_pieces(
+    text: str, length: int, spans: Callable[[], Sequence[tuple[str, int, int]]] = tuple
+) -> list[range]:
+    """The samples of a stored trace in a window. `spans` finds (phase, first sample, end sample) if need be.
+
+    A phase has a piece for each visit, so what lies between them is left out.
+    """
+    phase, visit, within = split_window(text)
+    pieces = [range(length)]
+    if phase and not spans():
+        raise UsageError(f"the window {text!r} must be START:END, in samples, as no phases are known here")
+    if phase:
+        if not (visits := [pieces[0][first:end] for name, first, end in spans() if name == phase]):
+            raise unknown("phase of these traces", phase, dict.fromkeys(span[0] for span in spans()))
+        pieces = visits[visit - 1 : visit] if visit else visits
+    length = sum(map(len, pieces))
+    if not (pieces := narrow(pieces, range(length)[within.start : within.end])):
+        raise UsageError(f"the window {text!r} holds none of the samples 0:{length}")
+    return pieces
 
 
 def spans_in_window(window: Window, phases: np.ndarray) -> Iterator[tuple[int, int, int]]:

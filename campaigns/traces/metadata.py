@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from sidelab.lab.traces.stored import StoredTraces
-from sidelab.lab.traces.traceset import TraceSet
+from sidelab.lab.traces.traceset import Columns, TraceSet
 from sidelab.targets.fields import Field
 
 
-class Known(Mapping[str, Any]):
+class Known(Columns):
     """The `data` or the `secrets` of the first `count` traces: fields decoded, other columns as they are.
 
     An output also answers to its own name, unless an input has that.
@@ -20,21 +20,14 @@ class Known(Mapping[str, Any]):
 
     def __init__(self, traces: TraceSet, kind: str, count: int, fields: Mapping[str, Field]) -> None:
         self._traces, self._kind, self._count = traces, kind, count
-        names = list(getattr(traces, kind))
-        self._decoded = {name: _Decoded(self, name, fields[name], count) for name in names if name in fields}
+        names, self._fields = list(getattr(traces, kind)), fields
         self._names = {fields[name].name: name for name in names if name in fields} | {n: n for n in names}
+        super().__init__(self._names, self._decode)
 
-    def __getitem__(self, name: str) -> Any:
-        name = self._names[name]
-        if name in self._decoded:
-            return self._decoded[name]
+    def _decode(self, name: str) -> Any:
+        if (name := self._names[name]) in self._fields:
+            return _Decoded(self, name, self._fields[name], self._count)
         return getattr(self._traces, self._kind)[name][: self._count]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
     def blocks(self, name: str) -> Iterator[np.ndarray]:
         """A column as it is stored."""

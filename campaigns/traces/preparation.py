@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis import alignment, filters
-from sidelab.campaigns.core.windows import split_window
+from sidelab.campaigns.core.windows import window_pieces
 from sidelab.campaigns.traces.sample_cache import finite
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.formats.matrix import FileMatrix
@@ -141,9 +141,8 @@ class PreparedTraces(View):
         preparation, length = self._preparation, self._length
         assert self.reference is not None
         if preparation.align:
-            pattern = sample_range(
-                preparation.align_window or f"{length // 4}:{length - length // 4}", length
-            )
+            middle = f"{length // 4}:{length - length // 4}"
+            (pattern,) = window_pieces(preparation.align_window or middle, length)
             limit = length // 4 if preparation.max_shift is None else preparation.max_shift
             shifts = alignment.best_shifts(traces, self.reference, as_slice(pattern), limit)
             extremes = [int(shifts.min()), int(shifts.max()), *(self.shifts or ())]
@@ -151,15 +150,6 @@ class PreparedTraces(View):
         if preparation.warp:
             traces = alignment.warped(traces, self.reference, preparation.warp, _WARP_SMOOTHING)
         return traces
-
-
-def sample_range(written: str, length: int) -> range:
-    phase, _, window = split_window(written)
-    if phase:
-        raise UsageError(f"the window {written!r} is not START:END, in samples")
-    if not (samples := range(length)[window.start : window.end]):
-        raise UsageError(f"the window {written!r} holds none of the samples 0:{length}")
-    return samples
 
 
 def _parsed_filter(spec: str) -> tuple[Callable[..., np.ndarray], list[float]]:

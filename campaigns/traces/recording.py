@@ -14,7 +14,7 @@ import numpy as np
 from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Experiment, Options, describe
 from sidelab.campaigns.core.verdict import Doubt, noise_clause
-from sidelab.campaigns.core.windows import split_window
+from sidelab.campaigns.core.windows import split_window, window_pieces
 from sidelab.campaigns.sources import (
     READER_OPTIONS,
     Source,
@@ -27,11 +27,11 @@ from sidelab.campaigns.traces.metadata import Known
 from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
 from sidelab.campaigns.traces.screening import Screening, require_variation, screen
 from sidelab.lab.bench import Bench, bench_class, open_bench
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.filled import at_full_length
 from sidelab.lab.traces.stored import StoredTraces
-from sidelab.lab.traces.traceset import TraceSet, View, narrow
+from sidelab.lab.traces.traceset import TraceSet, View
 from sidelab.targets.fields import Field, Values
 
 #: (phase, first sample, end sample).
@@ -120,14 +120,14 @@ class Recording:
     @cached_property
     def traces(self) -> PreparedTraces:
         source = self.stored if self.cut else at_full_length(self.stored, self.count)
-        return PreparedTraces(
-            source, self.count, self._pieces, self.preparation, self.reference, self.read_once
-        )
+        pieces = self.windowed.pieces
+        return PreparedTraces(source, self.count, pieces, self.preparation, self.reference, self.read_once)
 
     @cached_property
     def windowed(self) -> View:
         """The stored samples in the window, as they are."""
-        return View(self.stored, range(self.count), self._pieces)
+        pieces = window_pieces(self.window or ":", self._length, lambda: self.spans)
+        return View(self.stored, range(self.count), pieces)
 
     @cached_property
     def checked(self) -> "Recording":
@@ -155,12 +155,10 @@ class Recording:
         if checked.screening.wanders and not self.preparation.filters:
             both = Scope(covered=[f"the {self.whose}traces as they are and less their means"])
             *_, last = variants = [replace(each, notes=each.notes + both) for each in variants]
-            notes = last.notes + Scope(
-                [f"The level of the {self.whose}traces wanders, so each lost its mean."]
-            )
+            remark = f"The level of the {self.whose}traces wanders, so each lost its mean."
             # A linear filter, as any other would turn a leak of the second order into one of the first.
             preparation = replace(last.preparation, filters=("centre",))
-            variants.append(replace(last, preparation=preparation, notes=notes))
+            variants.append(replace(last, preparation=preparation, notes=last.notes + Scope([remark])))
         return variants
 
     @property
@@ -210,9 +208,9 @@ class Recording:
 
     def shown_spans(self) -> list[Span]:
         """Where the phases lie among the numbers of `traces.sample_numbers`."""
-        if len(self._pieces) == 1:
-            return clipped(self.spans, self._pieces[0])
-        phase, edges = split_window(self.window or "")[0], accumulate(map(len, self._pieces), initial=0)
+        if len(pieces := self.windowed.pieces) == 1:
+            return clipped(self.spans, pieces[0])
+        phase, edges = split_window(self.window or "")[0], accumulate(map(len, pieces), initial=0)
         return [(str(phase), first, end) for first, end in pairwise(edges)]
 
     @cached_property
@@ -282,21 +280,6 @@ class Recording:
         if not (length := int(lengths.min() if self.cut else lengths.max())):
             raise SidelabError(f"trace {self.row_numbers[lengths.argmin()]} has no samples in the window")
         return length
-
-    @cached_property
-    def _pieces(self) -> list[range]:
-        """The stored samples in the window. A phase's visits are joined, without what lies between them."""
-        phase, visit, within = split_window(self.window or ":")
-        pieces = [range(self._length)]
-        if phase:
-            visits = [pieces[0][first:end] for name, first, end in self.spans if name == phase]
-            if not visits:
-                raise unknown("phase of these traces", phase, dict.fromkeys(span[0] for span in self.spans))
-            pieces = visits[visit - 1 : visit] if visit else visits
-        length = sum(map(len, pieces))
-        if not (pieces := narrow(pieces, range(length)[within.start : within.end])):
-            raise UsageError(f"the window {self.window!r} holds none of the samples 0:{length}")
-        return pieces
 
     def _without(self, found: Mapping[str, np.ndarray]) -> "Recording":
         if not found:

@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.analysis.accumulator import NotFiniteError, require_finite
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.runner import Runner, cut
-from sidelab.lab.traces.traceset import TraceSet
+from sidelab.lab.traces.traceset import TraceSet, as_slice
 
 HELD_BYTES = 128 << 20
 _STREAMED_BYTES = 64 << 20
@@ -36,14 +36,14 @@ class ColumnReader:
             start = 0 if spare + len(samples) >= self.samples else max(0, samples.start - spare // 8)
             self._columns = range(start, min(self.samples, start + spare + len(samples)))
             self._held = np.empty((0, 0))
-            self._held = self._read(slice(0, self._count), slice(self._columns.start, self._columns.stop))
+            self._held = self._read(slice(0, self._count), as_slice(self._columns))
         size = max(1, min(most_rows, _STREAMED_BYTES // (len(samples) * self._itemsize)))
         for top in range(rows.start, rows.stop, size):
             some = slice(top, min(top + size, rows.stop))
             if spare >= 0:
                 traces = self._held[some, samples.start - self._columns.start :][:, : len(samples)]
             else:
-                traces = self._read(some, slice(samples.start, samples.stop))
+                traces = self._read(some, as_slice(samples))
             yield some, finite(traces, top, self._first + samples.start)
 
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -77,9 +77,7 @@ class ColumnReader:
         return sums
 
     def _labelled(self, labels: np.ndarray, samples: range, rows: range) -> tuple[np.ndarray, np.ndarray]:
-        return np.vstack([traces for _, traces in self.batches(rows, samples)]), labels[
-            rows.start : rows.stop
-        ]
+        return np.vstack([traces for _, traces in self.batches(rows, samples)]), labels[as_slice(rows)]
 
 
 def _updated(new: Callable[[], _Sums], batch: tuple[np.ndarray, np.ndarray]) -> _Sums:

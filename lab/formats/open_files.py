@@ -153,7 +153,7 @@ def _read_values(
 
 def _name_blank_rows(traces: FileTraces) -> None:
     """Capture scripts set their arrays aside as zeros, and may fail to fill a row."""
-    values = {name: rows for name, rows in {**traces.data, **traces.secrets}.items() if name in BYTE_STRINGS}
+    values = {name: of[name] for of in (traces.data, traces.secrets) for name in of if name in BYTE_STRINGS}
     if len(values) > 1 and all(rows.any() for rows in values.values()):
         blank = np.flatnonzero(~np.any([rows.any(axis=1) for rows in values.values()], axis=0))
         if len(blank):

@@ -120,14 +120,14 @@ class TraceSet(ABC):
         return f"<{self.count:,} × {self.samples:,} samples of {self.dtype}; data: {list(self.data)}>"
 
 
-class Columns(Mapping[str, np.ndarray]):
+class Columns(Mapping[str, Any]):
     """Known values, each read when it is first asked for."""
 
-    def __init__(self, names: Iterable[str], read: Callable[[str], np.ndarray]) -> None:
+    def __init__(self, names: Iterable[str], read: Callable[[str], Any]) -> None:
         self._read = read
-        self._columns: dict[str, np.ndarray | None] = dict.fromkeys(names)
+        self._columns: dict[str, Any] = dict.fromkeys(names)
 
-    def __getitem__(self, name: str) -> np.ndarray:
+    def __getitem__(self, name: str) -> Any:
         if (column := self._columns[name]) is None:
             column = self._columns[name] = self._read(name)
         return column

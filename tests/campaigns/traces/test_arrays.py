@@ -63,6 +63,9 @@ def test_every_kind_of_array_is_read_alike():
         (np.eye(3), {"groups": [0, 1, 2]}, "one 0 or 1"),
         (np.eye(3), {"labels": list("abc")}, "must be numbers"),
         (np.eye(2), {"data": {"plaintext": [b"ab", b"c"]}}, "differ in length"),
+        (ArrayTraces(np.eye(3)).rows([]), {}, "empty"),
+        (ArrayTraces(np.eye(3)).window(5), {}, "empty"),
+        (ArrayTraces(np.eye(3)).map(np.fft.rfft), {}, "complex"),
         (np.eye(3), {"channel": "C1"}, "not for an array"),
     ],
 )

@@ -191,7 +191,7 @@ def test_a_noiseless_difference_is_a_leak_that_json_can_hold():
         ("cpa set.npy --data text.npy --model aes-last-round", 2, "ciphertext"),
         ("cpa set.npy --data text.npy --model des", 2, "valid: aes-sbox"),
         ("cpa set.npy --data text.npy --window 90:99", 2, "0:20"),
-        ("cpa set.npy --data text.npy --window rounds", 2, "unknown phase"),
+        ("cpa set.npy --data text.npy --window rounds", 2, "no phases are known"),
         ("cpa set.npy --data text.npy --filter lowpass:5", 2, "0.5 of the sampling rate"),
         ("cpa set.npy --data text.npy --filter notch", 2, "valid: lowpass:F"),
         ("cpa set.npy --data text.npy --protect mask", 2, "captured already"),
