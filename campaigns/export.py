@@ -9,8 +9,13 @@ from numpy.typing import ArrayLike
 from sidelab.campaigns.core.experiment import Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted
-from sidelab.campaigns.info import trace_values
-from sidelab.campaigns.sources import Source, open_source, refuse_reader_options, refuse_target_options
+from sidelab.campaigns.sources import (
+    Source,
+    open_source,
+    refuse_reader_options,
+    refuse_target_options,
+    trace_values,
+)
 from sidelab.lab.formats.open_files import File, Known
 from sidelab.lab.formats.writing import require_writable, write_traces
 from sidelab.lab.traces.traceset import TraceSet

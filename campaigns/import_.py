@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.plots import draw_trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
-from sidelab.campaigns.info import trace_facts, trace_values
-from sidelab.campaigns.sources import run_folder_of
+from sidelab.campaigns.sources import run_folder_of, trace_facts, trace_values
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import listed
 from sidelab.lab.formats.open_files import File, Known, given_values, named_files, open_traces

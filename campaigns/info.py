@@ -7,7 +7,14 @@ from typing import Any
 from sidelab.campaigns.catalogue import TargetList, targets
 from sidelab.campaigns.core.experiment import describe
 from sidelab.campaigns.core.report import Report, Result, Table
-from sidelab.campaigns.sources import Source, open_source, refuse_reader_options, run_folder_of
+from sidelab.campaigns.sources import (
+    Source,
+    open_source,
+    refuse_reader_options,
+    run_folder_of,
+    trace_facts,
+    trace_values,
+)
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.stored import PART
 from sidelab.lab.traces.traceset import TraceSet
@@ -73,15 +80,3 @@ class SourceInfo(Result):
             facts += describe(run.manifest["experiment"]) if "experiment" in run.manifest else []
         facts += trace_facts(self.traces) if self.traces else []
         return Report(self.source, verdict, [Table("Contents", facts)])
-
-
-def trace_values(traces: TraceSet) -> dict[str, Any]:
-    values = {"traces": traces.count, "samples": traces.samples, "dtype": traces.dtype.name}
-    values |= {"unit": traces.unit, "sample_interval_s": traces.sample_interval_s}
-    return values | {"data": list(traces.data), "secrets": list(traces.secrets)}
-
-
-def trace_facts(traces: TraceSet) -> list[tuple[str, object]]:
-    titles = "Traces", "Samples", "Stored as", "Unit", "Sample interval (s)", "Public data", "Secrets"
-    cells = (", ".join(each) if isinstance(each, list) else each for each in trace_values(traces).values())
-    return [(title, cell or None) for title, cell in zip(titles, cells, strict=True)]

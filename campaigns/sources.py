@@ -133,3 +133,15 @@ def _traces_of(run: RunFolder) -> StoredTraces:
 def _promised(run: RunFolder) -> int:
     """The traces that a finished run has at least. Attacks stop early, once they have succeeded."""
     return run.manifest.get("count", 0) if run.campaign in ("capture", "import", "tvla", "snr") else 0
+
+
+def trace_values(traces: TraceSet) -> dict[str, Any]:
+    values = {"traces": traces.count, "samples": traces.samples, "dtype": traces.dtype.name}
+    values |= {"unit": traces.unit, "sample_interval_s": traces.sample_interval_s}
+    return values | {"data": list(traces.data), "secrets": list(traces.secrets)}
+
+
+def trace_facts(traces: TraceSet) -> list[tuple[str, object]]:
+    titles = "Traces", "Samples", "Stored as", "Unit", "Sample interval (s)", "Public data", "Secrets"
+    cells = (", ".join(each) if isinstance(each, list) else each for each in trace_values(traces).values())
+    return [(title, cell or None) for title, cell in zip(titles, cells, strict=True)]
