@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import cloudpickle
 import h5py
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
-from joblib.parallel import LokyBackend
 
 from sidelab.lab.bench import bench_class
 from sidelab.lab.errors import SidelabError, UsageError
@@ -55,7 +53,11 @@ class Runner:
 
     @property
     def workers(self) -> int:
-        return max(self._dask().workers, 1) if self.cluster else self.jobs or cpu_count()
+        if self.cluster:
+            return max(self._dask().workers, 1)
+        from joblib import cpu_count  # slow to import, and a build needs no workers
+
+        return self.jobs or cpu_count()
 
     def _dask(self) -> "Cluster":
         from sidelab.lab.runs.cluster import connected
@@ -80,6 +82,8 @@ class Runner:
         if min(self.workers, len(items)) <= 1:
             yield from map(function, items)
             return
+        from joblib.parallel import LokyBackend, Parallel, delayed
+
         # It may hold all of a user's inputs, so each worker gets it once and not with every batch.
         pickled = Scratch("the job for the workers")
         with pickled.writing() as file:
