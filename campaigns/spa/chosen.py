@@ -85,7 +85,11 @@ class ChosenSpa(Measurement["ChosenResult"]):
 def _plan(experiment: Experiment, attack: SimpleAttack) -> tuple[Values, Values, Sequence[Values]]:
     """The victim, what is public of it, and the attacker's queries."""
     victim = attack.victim(experiment.rng("victim"), experiment.given[0] if experiment.given else {})
-    known = public_values(victim, experiment.operation.inputs + experiment.operation.published)
+    fields = experiment.operation.inputs + experiment.operation.published
+    # Values that are no fields may be the scorer's.
+    known = public_values(
+        {field.name: victim[field.name] for field in fields if field.name in victim}, fields
+    )
     return victim, known, attack.queries(experiment.rng("queries"), known)
 
 

@@ -19,7 +19,7 @@ class Attack(ABC):
     def victim(self, rng: np.random.Generator, given: Values) -> Values:
         """The fields that stay fixed: a fresh secret, unless `given` has one, and what is published of it.
 
-        Keys that name no field of the operation count as public.
+        Keys that name no field of the operation count as public, but a chosen-input SPA does not see them.
         """
 
     def to_json(self) -> str:
