@@ -57,7 +57,7 @@ PARTS = {
         "registry": "own",
     },
     "campaigns": {
-        # Reading a stored run may finish it first.
+        # A campaign resumes those that are nested in it.
         "core": "resume",
         # Campaigns that build on others.
         "export": "capture info",
