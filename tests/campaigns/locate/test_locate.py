@@ -57,7 +57,7 @@ def test_counts_equal_naive_ones_when_windows_begin_apart():
     )
     design, count = experiment.target.design, 100
     executions, groups = experiment.executions(range(count)), toggle_counts.groups_in_runs(range(count))
-    counted = toggle_counts.Activity(design, Window(2, 2, 2), 2000, range(2000))
+    counted = toggle_counts.ToggleCounter(design, Window(2, 2, 2), 2000, range(2000))
     # The second pass records nothing before the window.
     counted.add(executions)
     counted.add(executions)
