@@ -106,10 +106,10 @@ class Examination:
         if self.loop:
             yield "threshold", partial(self._reading, "threshold", "threshold", 1)
             yield "spa", partial(self._reading, "spa", "cluster" if self.loop.regular else "pattern", 1)
-            yield "adapted_spa", self._adapted
+            yield "adapted_spa", partial(self._adapted, "spa-subtract", "subtract")
         elif self.scalar and self._holds_a_loop():
             yield "spa", partial(self._reading, "spa", "auto", 1)
-            yield "adapted_spa", self._averaged
+            yield "adapted_spa", partial(self._adapted, "spa", "auto")
         for attack in self.target.simple_attacks():
             yield attack.name.replace("-", "_"), partial(self._chosen_inputs, attack.name)
 
@@ -139,15 +139,15 @@ class Examination:
             text = f"{best['digits_known']} digits known, {best['entropy_bits']:.0f} bits left"
         return cell(verdict, f"{text}, with {traces}", **facts)
 
-    def _averaged(self) -> Cell:
-        return self._reading("spa-averaged", "auto", self.effort.averaged)
-
-    def _adapted(self) -> Cell:
-        subtracted = self._reading("spa-subtract", "subtract", 1)
-        if subtracted["status"] == Status.BROKEN:
-            return subtracted
-        averaged = self._averaged()
-        return averaged if averaged["status"] == subtracted["status"] else worst([subtracted, averaged])
+    def _adapted(self, name: str, method: str) -> Cell:
+        """The better of `method` on one trace, and of any on a mean."""
+        single = self._reading(name, method, 1)
+        if single["status"] == Status.BROKEN:
+            return single
+        averaged = self._reading("spa-averaged", "auto", self.effort.averaged)
+        return (
+            averaged if averaged["status"] == single["status"] == Status.HELD else worst([single, averaged])
+        )
 
     def _chosen_inputs(self, name: str) -> Cell:
         found = self.variant.on_target(name, spa, n=self.effort.attack_traces, method=name)
@@ -204,14 +204,15 @@ class Examination:
         """What the leakage test sees without a probe. It is apart, so that removing such a leak counts."""
         found = self._t_test()
         differing, executions = found["outcome_leaks"], counted(found["traces"], "execution")
+        rare = ["durations that only rare inputs cause"]
         covered = [f"the duration and the status of {executions}"]
         text = (
             f"{' and '.join(differing)} of {executions} differ by group"
             if differing
             else f"no difference in {executions}"
         )
-        verdict = Verdict(text, bool(differing), Verdict.from_json(found).doubts, covered)
-        return cell(verdict, text, traces=found["traces"], run="tvla")
+        verdict = Verdict(text, bool(differing), Verdict.from_json(found).doubts, covered, rare)
+        return cell(verdict, text, briefly(found["traces"]), traces=found["traces"], run="tvla")
 
     def _leakage(self) -> Cell:
         found = self._t_test()

@@ -13,7 +13,7 @@ from sidelab.gateware.memory_map import RAM_BASE
 from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
-from sidelab.lab.support.elf import symbol_address
+from sidelab.lab.support.elf import code_size, symbol_address
 from sidelab.lab.traces.stored import StoredTraces
 from sidelab.targets.soc import RAM, SocTarget
 
@@ -38,7 +38,7 @@ def measure_cost(experiment: Experiment, traces: StoredTraces, count: int) -> di
         "energy_uj": energy_nj(current, cycles, design.clock_hz) / 1000 if in_ma else None,
         "luts": size["luts"],
         "flip_flops": size["flip_flops"],
-        "code_bytes": sum(image.words.nbytes for image in design.images.values()) if design.elf else None,
+        "code_bytes": code_size(design.elf) if design.elf else None,
         "random_bits": _random_bits(experiment),
     }
 

@@ -103,12 +103,10 @@ class CompareResult(Result):
             covered.append(
                 f"{tests}, at the effort {self.effort}; each test's own report has what it covered"
             )
-        # What every variant's test leaves out is a limit of that test; the rest is in their own reports.
+        # Only where a variant withstood a test does it matter what that test leaves out.
+        held = [each for _, each in ran if each["status"] == Status.HELD]
         not_covered = [f"the tests {left_out}"] if left_out else []
-        for test in dict.fromkeys(test for test, _ in ran):
-            limits = [each["not_covered"] for other, each in ran if other == test]
-            if shared := [phrase for phrase in limits[0] if all(phrase in each for each in limits)]:
-                not_covered.append(f"in {_title(test)}, {', '.join(shared)}")
+        not_covered += dict.fromkeys(phrase for each in held for phrase in each["not_covered"])
         found = any(each["status"] in (Status.BROKEN, Status.LEAKS) for _, each in ran)
         return Verdict(self._summary(), found, doubts, covered, not_covered)
 

@@ -15,10 +15,21 @@ from sidelab.lab.support.cache import cached, digest
 def memory_image(elf: bytes, base: int) -> np.ndarray:
     """The words that the firmware occupies from `base` on."""
     image = bytearray()
-    for section in ELFFile(BytesIO(elf)).iter_sections():
-        if section["sh_flags"] & SH_FLAGS.SHF_ALLOC and section["sh_type"] != "SHT_NOBITS":
-            image = image.ljust(section["sh_addr"] - base, b"\0") + section.data()
+    for section in _stored_sections(elf):
+        image = image.ljust(section["sh_addr"] - base, b"\0") + section.data()
     return np.frombuffer(bytes(image + bytes(-len(image) % 4)), "<u4")
+
+
+def code_size(elf: bytes) -> int:
+    """In bytes, with constants and initial data, and without the gaps that the stack leaves between them."""
+    return sum(section["sh_size"] for section in _stored_sections(elf))
+
+
+def _stored_sections(elf: bytes) -> list[Any]:
+    allocated = (
+        each for each in ELFFile(BytesIO(elf)).iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC
+    )
+    return [section for section in allocated if section["sh_type"] != "SHT_NOBITS"]
 
 
 def symbol_address(elf: bytes, name: str) -> int:

@@ -177,6 +177,7 @@ def test_a_removed_timing_leak_is_credited(tmp_path):
     assert leaky["spa"] == "leaks"
     assert [row["security"]["spa"].get("only_without_noise") for row in result.rows] == [None, True]
     assert [row["unbeaten"] for row in result.rows] == [True, True]
+    assert 0 < result.rows[0]["cost"]["code_bytes"] < 8192
     stored = json.loads((tmp_path / "result.json").read_text())
     assert stored["finding"] == "found" and "the tests Random flips" in stored["not_covered"]
 
