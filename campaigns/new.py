@@ -57,7 +57,7 @@ def new(
     if kind not in KINDS:
         raise unknown("kind of target", kind, KINDS)
     if (rtl and kind != "core") or ((top or include) and not rtl):
-        raise UsageError("only `new core FOLDER FILE...` takes Verilog files, --top and --include")
+        raise UsageError("only `new core FOLDER FILE...` takes Verilog files, `top=` and `include=`")
     folder = Path(folder)
     if folder.suffix in (".v", ".sv") or folder.is_file():
         raise UsageError(f"a folder comes before any files: `new {kind} FOLDER {folder}`")

@@ -20,12 +20,6 @@ Source = str | Path | Sequence[str | Path] | Target | TraceSet | ArrayLike
 READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose")
 _TARGET_OPTIONS = ("settings", "protect", "operation", "inputs", "bench", "generator")
 _DEFAULTS = {"bench": "sim", "generator": True}
-_FLAGS = {
-    "n": "-n",
-    "settings": "--set",
-    "bench": "--bench, --noise or --jitter",
-    "generator": "--no-generator",
-}
 
 
 def open_source(source: Source, *, profiling: bool = False, **reader_options: Any) -> TraceSet:
@@ -103,7 +97,8 @@ def given_options(options: Mapping[str, Any], names: Iterable[str]) -> dict[str,
 
 def refuse_options(options: Mapping[str, Any], names: Iterable[str], reason: str) -> None:
     if name := next(iter(given_options(options, names)), None):
-        raise UsageError(f"{_FLAGS.get(name, '--' + name.replace('_', '-'))} {reason}")
+        named = "`bench=`, with its settings such as `noise=`," if name == "bench" else f"`{name}=`"
+        raise UsageError(f"{named} {reason}")
 
 
 def refuse_reader_options(options: Mapping[str, Any], **own: Any) -> None:

@@ -212,5 +212,5 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     """
     bench = bench_class(name)
     if stray := sorted(settings.keys() - {known.name for known in fields(bench)}):
-        raise UsageError(f"the bench {name} has no setting --{stray[0].replace('_', '-')}")
+        raise UsageError(f"the bench {name} has no setting `{stray[0]}=`")
     return bench(**settings)

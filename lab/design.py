@@ -200,7 +200,7 @@ class Design:
 
 def _needs_netlist() -> Any:
     def refuse(_: Design) -> NoReturn:
-        raise SidelabError("a bitstream has no netlist to simulate; measure it with --bench chipwhisperer")
+        raise SidelabError("a bitstream has no netlist to simulate; measure it with `bench=` chipwhisperer")
 
     return field(default=property(refuse), init=False, repr=False, compare=False)
 

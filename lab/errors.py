@@ -1,7 +1,11 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
 import errno
+import re
 from collections.abc import Iterable
+
+#: How a message names a parameter. The command line shows its flag instead.
+PARAMETER = re.compile(r"`([a-z_]+)=`")
 
 
 class SidelabError(Exception):
@@ -16,6 +20,11 @@ class SidelabError(Exception):
     ...     print(error)
     nowhere is not a run folder: it has no manifest.json
     """
+
+    @property
+    def parameters(self) -> list[str]:
+        """Those that the message names."""
+        return list(dict.fromkeys(PARAMETER.findall(str(self))))
 
 
 class UsageError(SidelabError, ValueError):

@@ -172,10 +172,10 @@ class BitstreamDevice(TargetDevice):
 
     def bitstream(self, board: str, clock_hz: float) -> bytes:
         if self.target.file is None:
-            self.target.table.fail("name the bitstream with the key file, or with --bitstream")
+            self.target.table.fail("name the bitstream with the key file, or with `bitstream=`")
         return read_bitstream(self.target.file)
 
     def simulated(self, board: str) -> Design:
         raise UsageError(
-            f"{self.target.name} is a bitstream, which cannot be simulated; use --bench chipwhisperer"
+            f"{self.target.name} is a bitstream, which cannot be simulated; use `bench=` chipwhisperer"
         )

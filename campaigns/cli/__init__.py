@@ -15,7 +15,7 @@ import click
 
 from sidelab.campaigns.cli.commands import countermeasures, faults, leakage, tools  # noqa: F401
 from sidelab.campaigns.cli.options import COMMANDS
-from sidelab.lab.errors import SidelabError, UsageError, interruption
+from sidelab.lab.errors import PARAMETER, SidelabError, UsageError, interruption
 
 
 class _Commands(click.Group):
@@ -61,7 +61,17 @@ def _hint(error: BaseException) -> str:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else _with_flags(str(error))
+
+
+def _with_flags(message: str) -> str:
+    flags = {
+        option.name: option.opts[0]
+        for command in COMMANDS.values()
+        for option in command.params
+        if isinstance(option, click.Option)
+    }
+    return PARAMETER.sub(lambda named: flags.get(named[1], named[0]), message)
 
 
 @click.group(

@@ -88,7 +88,7 @@ def _variants(
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """The variants, and why any of those that the user did not name cannot be built."""
     if wrong := [name for name, values in sweep.items() if name in settings or not values]:
-        raise UsageError(f"--sweep {wrong[0]} needs one or more values, and no --set of the same name")
+        raise UsageError(f"`sweep=` {wrong[0]} needs one or more values, and no `settings=` of the same name")
     named = stacks is not None
     if stacks is None:
         stacks = [] if sweep else [[protection.name] for protection in device.protections]

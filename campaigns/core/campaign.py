@@ -19,7 +19,7 @@ NOT_STORED = {"stored": False}
 
 def check_count(count: int, limit: int = MAX_TRACES, least: int = 1) -> int:
     if not least <= count <= limit:
-        raise UsageError(f"-n must be between {least} and {limit:,}, not {count:,}")
+        raise UsageError(f"`n=` must be between {least} and {limit:,}, not {count:,}")
     return count
 
 

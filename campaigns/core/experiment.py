@@ -136,7 +136,7 @@ class Experiment(InputSource):
     def runner(self, runner: Runner) -> Runner:
         """`runner`, or one worker if there is only one of the bench."""
         if runner.cluster and not self.bench.parallel:
-            raise UsageError(f"--cluster is for the simulated bench, not for {self.bench.name}")
+            raise UsageError(f"`cluster=` is for the simulated bench, not for {self.bench.name}")
         return runner if self.bench.parallel else Runner(1)
 
     def executions(

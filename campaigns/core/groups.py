@@ -42,7 +42,7 @@ class Groups:
         experiment = replace(experiment, bench=experiment.bench.without_default_noise())
         if len(experiment.given) > MAX_GIVEN:
             raise UsageError(
-                f"--inputs may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
+                f"`inputs=` may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
             )
         chosen = cls.of(experiment, contrast).contrast
         return cls(experiment.narrowed(options.get("window") or chosen.phase), chosen)

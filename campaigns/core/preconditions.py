@@ -20,7 +20,7 @@ _FAILURES = {
     Status.TRAP: ("in a trap", "check its arguments and its inputs"),
     Status.HANG: ("in a hang", "check its reset, its handshake and max_cycles"),
     Status.ALARM: ("with its alarm raised", "check the alarm's level, and the inputs"),
-    Status.REJECTED: ("with its inputs rejected", "give valid ones with --inputs"),
+    Status.REJECTED: ("with its inputs rejected", "give valid ones with `inputs=`"),
 }
 _REFUSALS = {Status.ALARM, Status.REJECTED}
 #: So many sets, with so many executions each, show what a design refuses. It may refuse this share.
@@ -104,7 +104,7 @@ def doubt_unused_secret(groups: Groups) -> list[Doubt]:
         raise SidelabError(
             f"{len(pairs)} inputs gave the same output and the same current, so the design seems to "
             "stand still; check its reset, its enables and its handshake. If only rare inputs change its "
-            "output, give one with --inputs"
+            "output, give one with `inputs=`"
         )
     reason = (
         f"The {groups.contrast.name} changed neither the outputs nor the current, so it seems not to be used."

@@ -50,7 +50,7 @@ def open_target(source: Any, options: AnalysisOptions) -> Target | None:
 def checked_parts(attack: CorrelationAttack, parts: int | None, sampled: bool = False) -> int:
     """By default all, or if `sampled` enough to show how they leak."""
     if parts is not None and not 1 <= parts <= attack.parts:
-        raise UsageError(f"--parts must be between 1 and {attack.parts}, not {parts}")
+        raise UsageError(f"`parts=` must be between 1 and {attack.parts}, not {parts}")
     return parts or (min(attack.parts, max(16, attack.parts // 4)) if sampled else attack.parts)
 
 
@@ -66,7 +66,7 @@ def select_window(recording: Recording, attack: CorrelationAttack) -> Recording:
     phases = recording.experiment.target.phases if recording.experiment else ()
     wanted = phases.index(attack.phase) + 1 if attack.phase else None, 1, 0
     if wanted != ((captured.phase, captured.first_visit, captured.start) if captured else (None, 1, 0)):
-        needed = f"with --window {attack.phase}" if attack.phase else "without --window"
+        needed = f"with `window=` {attack.phase}" if attack.phase else "without `window=`"
         raise UsageError(f"the attack {attack.name} needs traces that were captured {needed}")
     return recording
 
@@ -192,7 +192,7 @@ class Acquisition(Measurement[R]):
         if name not in counts:
             raise unknown("field", name, counts)
         if index >= counts[name]:
-            raise UsageError(f"--field {field}: {name} has {counts[name]} elements")
+            raise UsageError(f"`field=` {field}: {name} has {counts[name]} elements")
         count = check_count(_FIELD_TRACES if n is None else n)
         return cls(experiment, count, asdict(Preparation.of(options)), field=f"{name}:{index}", **more)
 
@@ -278,4 +278,4 @@ def _windowed(experiment: Experiment, attack: CorrelationAttack, parts: int) -> 
 
 def _refuse_window(attack: CorrelationAttack, window: str | None) -> None:
     if window and not attack.movable:
-        raise UsageError(f"the attack {attack.name} chooses its own window; --parts narrows it")
+        raise UsageError(f"the attack {attack.name} chooses its own window; `parts=` narrows it")

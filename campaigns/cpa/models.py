@@ -92,7 +92,7 @@ class Models:
             return cls([name], [_OTHER_MODELS])
         known = recording.stored.data
         if "plaintext" not in known and "ciphertext" not in known:
-            raise UsageError("the traces come without plaintexts or ciphertexts; give them with --data FILE")
+            raise UsageError("the traces come without plaintexts or ciphertexts; give them with `data=` FILE")
         if name:
             return cls([AesAttack(name)], [*_other_models(name), _OTHER_CIPHERS])
         attacks = [AesAttack(model) for model in CORRELATED_MODELS]

@@ -74,7 +74,7 @@ def fault_attack(
         raise UsageError(f"the attack {attack} is on {chosen.operation}, not on {options['operation']}")
     if options.get("window") or options.get("cluster"):
         raise UsageError(
-            "a directed attack chooses its own cycles on one machine: leave out --window and --cluster"
+            "a directed attack chooses its own cycles on one machine: leave out `window=` and `cluster=`"
         )
     experiment = plan_experiment(
         device, {**options, "settings": {}, "protect": (), "operation": chosen.operation}

@@ -75,7 +75,7 @@ def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOp
     (500, True)
     """
     if options.get("exhaustive") and n is not None:
-        raise UsageError("--exhaustive takes every fault, so it does not go with -n")
+        raise UsageError("`exhaustive=` takes every fault, so it does not go with `n=`")
     count = check_count(DEFAULT_FAULTS if n is None else n)
     Runner.of(options)  # wrong options fail before the golden runs
     plan = Plan.of(target, options)

@@ -65,7 +65,7 @@ class Choices:
         check_follow(self.follow)
         space.check_model(self.model, self.width)
         if not 1 <= self.budget <= MAX_BUDGET:
-            raise UsageError(f"--budget must be between 1 and {MAX_BUDGET:g}, not {self.budget}")
+            raise UsageError(f"`budget=` must be between 1 and {MAX_BUDGET:g}, not {self.budget}")
 
     def fault(self, storage: str, row: np.void) -> Fault:
         """That of an injection, or of a record."""
@@ -110,7 +110,7 @@ class Plan:
         chosen = {f.name: given[f.name] for f in fields(Choices) if given.get(f.name) is not None}
         skips = chosen.get("model") == "skip"
         if skips and "scope" in chosen:
-            raise UsageError("the model skip always hits the instruction in decode, so it has no --scope")
+            raise UsageError("the model skip always hits the instruction in decode, so it has no `scope=`")
         default = "the instruction in decode" if skips else experiment.target.fault_scope()
         choices = Choices(**{"scope": default, **chosen})
         storage = _storage(experiment, choices)
@@ -148,11 +148,11 @@ class Plan:
         """An exhaustive plan within the limit, and on as many drawn inputs as come cheap."""
         given = len(self.experiment.given)
         if self.size > MAX_EXHAUSTIVE:
-            inputs, fewer = (f", on {given} inputs", ", or give fewer --inputs") if given > 1 else ("", "")
+            inputs, fewer = (f", on {given} inputs", ", or give fewer `inputs=`") if given > 1 else ("", "")
             raise UsageError(
                 f"an exhaustive campaign would take {self.size:,} faults ({self.space.places:,} places in "
                 f"{self.lengths.max():,} cycles{inputs}), and the limit is {MAX_EXHAUSTIVE:,}; "
-                f"narrow the --window or the --scope{fewer}"
+                f"narrow the `window=` or the `scope=`{fewer}"
             )
         affordable = min(_REPEATED_FAULTS, _REPEATED_CYCLES // int(self.reference.ends.max())) // self.size
         repeats = 1 if given else int(np.clip(affordable, 1, np.count_nonzero(self.lengths)))

@@ -95,14 +95,14 @@ def glitch(
     """
     pulses, space = Pulses(kind, crowbar, repeat), Space.parse(width, offset, (0, 0), search)
     if refine is not None and not 0 <= refine <= MAX_ATTEMPTS:
-        raise UsageError(f"--refine must be between 0 and {MAX_ATTEMPTS:,}, not {refine:,}")
+        raise UsageError(f"`refine=` must be between 0 and {MAX_ATTEMPTS:,}, not {refine:,}")
     if cycle is not None and options.get("window"):
-        raise UsageError("give --cycle or --window, not both")
+        raise UsageError("give `cycle=` or `window=`, not both")
     check_count(1 if n is None else n, MAX_ATTEMPTS)
     bench = as_bench(options.get("bench", "virtual-husky"))
     if not isinstance(bench, ChipWhispererBench):
         raise UsageError(
-            f"glitches need --bench chipwhisperer or a virtual scope; on {bench.name}, use `sidelab faults`"
+            f"glitches need `bench=` chipwhisperer or a virtual scope; on {bench.name}, use `sidelab faults`"
         )
     # No trace is kept, so there is no gain to find.
     bench = replace(bench, gain=bench.gain or 0.0)

@@ -23,9 +23,9 @@ def parse_range(name: str, written: Written, least: float, most: float) -> Range
         parts = written.split(":") if isinstance(written, str) else np.atleast_1d(written).tolist()
         low, high = map(float, parts * 2 if len(parts) == 1 else parts)
     except ValueError:
-        raise UsageError(f"--{name} takes a number or LOW:HIGH, not {written!r}") from None
+        raise UsageError(f"`{name}=` takes a number or LOW:HIGH, not {written!r}") from None
     if not least <= low <= high <= most:
-        raise UsageError(f"--{name} must rise, and lie within {least:g}:{most:,.10g}; {written} does not")
+        raise UsageError(f"`{name}=` must rise, and lie within {least:g}:{most:,.10g}; {written} does not")
     return low, high
 
 

@@ -71,7 +71,7 @@ def locate(
     """
     count = check_count(DEFAULT_EXECUTIONS if n is None else n)
     if count < 4 * MIN_GROUP:
-        raise UsageError(f"-n must be at least {4 * MIN_GROUP}, to fill two groups")
+        raise UsageError(f"`n=` must be at least {4 * MIN_GROUP}, to fill two groups")
     if as_bench(options.get("bench", "sim")) != open_bench():
         raise UsageError("locate looks inside the design, so it takes no bench and no noise")
     waveform.check_free(vcd)

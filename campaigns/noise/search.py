@@ -76,12 +76,12 @@ def noise(
     """
     count = DEFAULT_CANDIDATES if n is None else n
     if not (1 <= count <= MAX_SETS and 1 <= keys <= MAX_KEYS):
-        raise UsageError(f"-n must be between 1 and {MAX_SETS}, and --keys between 1 and {MAX_KEYS:,}")
+        raise UsageError(f"`n=` must be between 1 and {MAX_SETS}, and `keys=` between 1 and {MAX_KEYS:,}")
     experiment = Experiment.plan(target, options)
     device = experiment.target
     loop = device.scalar_loop()
     if NOISE in device.protect:
-        raise UsageError("the search adds noise itself: leave it out of --protect")
+        raise UsageError("the search adds noise itself: leave it out of `protect=`")
     if not loop or loop.regular or not true_bits(loop, 1) or NOISE not in device.protections:
         raise UsageError("the search needs a loop whose operations show its key, as those of ecc and hecc do")
     rows = None if instructions is None else read_characterization(instructions)

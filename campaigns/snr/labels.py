@@ -36,7 +36,7 @@ def stored_labels(recording: Recording, field: str | None) -> dict[str, np.ndarr
     stored, count = recording.stored, recording.count
     if not field:
         if "label" not in stored.data:
-            raise UsageError("the traces have no labels; give --labels FILE, --field NAME or a --model")
+            raise UsageError("the traces have no labels; give `labels=` FILE, `field=` NAME or a `model=`")
         columns = stored.data["label"][:count].reshape(count, -1).T
         return {"label" if len(columns) == 1 else f"label {i}": column for i, column in enumerate(columns)}
     name, index = parse_field(field)
@@ -44,7 +44,7 @@ def stored_labels(recording: Recording, field: str | None) -> dict[str, np.ndarr
         raise unknown("field", name, [*stored.data, *stored.secrets])
     column = (stored.data if name in stored.data else stored.secrets)[name][:count].reshape(count, -1)
     if index >= column.shape[1] or column.dtype.kind not in "iu":
-        raise UsageError(f"--field {field}: {name} has {column.shape[1]} elements of {column.dtype}")
+        raise UsageError(f"`field=` {field}: {name} has {column.shape[1]} elements of {column.dtype}")
     return {f"weight of {name}[{index}]": hamming_weight(column[:, index])}
 
 
@@ -115,7 +115,7 @@ def label_by_attack(recording: Recording, attack: CorrelationAttack, parts: int)
     """Each leak's true value in each trace, by `key_of`. It needs the secret: this is profiling."""
     names = secret_names(recording)
     if not names:
-        raise UsageError(f"the model {attack.name} needs the traces' key; give it with --data key=FILE")
+        raise UsageError(f"the model {attack.name} needs the traces' key; give it with `data=` key=FILE")
     if all(map(recording.secrets.is_constant, names)):
         right = np.array([attack.true_guesses(recording.first_values())])
     elif attack.movable:
@@ -176,4 +176,4 @@ def uses_attack(recording: Recording, model: Model, field: str | None) -> bool:
 
 def check_label_options(model: Model, field: str | None, options: AnalysisOptions) -> None:
     if sum(choice is not None for choice in (model, field, options.get("labels"))) > 1:
-        raise UsageError("give only one of --model, --field and --labels")
+        raise UsageError("give only one of `model=`, `field=` and `labels=`")

@@ -71,17 +71,17 @@ class Settings:
 
     def __post_init__(self) -> None:
         limits = {
-            "-n": (self.n, 1, MAX_TRACES),
-            "--keys": (self.keys, 1, MAX_KEYS),
-            "--segments": (self.segments, FEWEST_SEGMENTS, MAX_SCALAR_BITS),
-            "--bits": (self.bits, FEWEST_SEGMENTS, MAX_SCALAR_BITS),
-            "--search": (self.search, 1, MAX_CANDIDATES),
+            "`n=`": (self.n, 1, MAX_TRACES),
+            "`keys=`": (self.keys, 1, MAX_KEYS),
+            "`segments=`": (self.segments, FEWEST_SEGMENTS, MAX_SCALAR_BITS),
+            "`bits=`": (self.bits, FEWEST_SEGMENTS, MAX_SCALAR_BITS),
+            "`search=`": (self.search, 1, MAX_CANDIDATES),
         }
         for option, (value, least, most) in limits.items():
             if value is not None and not least <= value <= most:
                 raise UsageError(f"{option} must be between {least} and {most:,}, not {value:,}")
         if (self.profile or self.profile_secret) and self.method != "template":
-            raise UsageError("--profile goes with --method template")
+            raise UsageError("`profile=` goes with `method=` template")
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | ({"profile": "(in memory)"} if isinstance(self.profile, TraceSet) else {})
@@ -160,7 +160,7 @@ def spa(
     """
     secret, profile_secret = (
         None if value is None else f"{parse_number(value, option):x}"
-        for value, option in ((secret, "--secret"), (profile_secret, "--profile-secret"))
+        for value, option in ((secret, "`secret=`"), (profile_secret, "`profile_secret=`"))
     )
     if profile is not None:
         profile = str(Path(profile).resolve()) if isinstance(profile, str | Path) else open_source(profile)
@@ -187,11 +187,13 @@ def _on_target(
     options = {**options, "settings": {}, "protect": ()}
     if (loop := target.scalar_loop()) is None and not target.scanned_secret():
         if replace(settings, n=None, method="auto") != Settings():
-            raise UsageError(f"{target.name} has no scalar loop, so only -n and --method apply")
+            raise UsageError(f"{target.name} has no scalar loop, so only `n=` and `method=` apply")
         return chosen.start(target, settings.method, settings.n, options)
     _check_method(settings.method)
     if loop and loop.blinded and settings.method == "template" and not settings.profile:
-        raise UsageError("a blinded scalar gives no labels to learn from: name a run without it in --profile")
+        raise UsageError(
+            "a blinded scalar gives no labels to learn from: name a run without it in `profile=`"
+        )
     operation = options.get("operation") or (loop.operation if loop else None)
     experiment = Experiment.plan(target, {**options, "operation": operation})
     count = (settings.n or 1) * (settings.keys or 1) + _own_profile(settings)
@@ -298,7 +300,9 @@ def _victims(recording: Recording, settings: Settings, rows: range) -> tuple[Loo
 
 def _templates(recording: Recording, settings: Settings, loop: Loop, own: int) -> Method:
     if not own and not settings.profile:
-        raise UsageError("--method template needs --profile: a run folder, or a file with --profile-secret")
+        raise UsageError(
+            "`method=` template needs `profile=`: a run folder, or a file with `profile_secret=`"
+        )
     rows = range(recording.count - own, recording.count)
     if settings.profile:
         recording = Recording.open(
@@ -310,7 +314,7 @@ def _templates(recording: Recording, settings: Settings, loop: Loop, own: int) -
     _, victims = _victims(recording, known, rows)
     if not all(victim.truths for victim in victims):
         raise UsageError(
-            "the bits of the profiling traces are not known: give --profile-secret, and no blinding"
+            "the bits of the profiling traces are not known: give `profile_secret=`, and no blinding"
         )
     examples = [mean_trace(recording.windowed.rows([row])) for victim in victims for row in victim.rows]
     regular = bool(loop.regular or loop.segments)

@@ -59,7 +59,7 @@ def load_public(public: Mapping[str, Any] | Path | str) -> dict[str, Any]:
 def challenge_of(public: Mapping[str, Any], trace: int) -> Challenge:
     """From the result of `load_public`."""
     if trace >= len(public["traces"]):
-        raise UsageError(f"--public has no points for trace {trace + 1}")
+        raise UsageError(f"`public=` has no points for trace {trace + 1}")
     row = {key: int(value, 16) for key, value in public["traces"][trace].items()}
     return Challenge(CURVES[public["curve"]], (row["Px"], row["Py"]), (row["Rx"], row["Ry"]))
 

@@ -121,7 +121,9 @@ def victims_of_file(
 def mean_trace(traces: TraceSet, align: bool = False) -> np.ndarray:
     """In physical units, and as long as the shortest of the traces."""
     if not 1 <= (length := int(traces.lengths.min())) <= MAX_SAMPLES:
-        raise SidelabError(f"spa takes 1 to {MAX_SAMPLES:,} samples of a trace, not {length:,}; see --window")
+        raise SidelabError(
+            f"spa takes 1 to {MAX_SAMPLES:,} samples of a trace, not {length:,}; see `window=`"
+        )
     reach = int(length * _MAX_SHIFT)
     preparation = Preparation(align and traces.count > 1, f"{reach}:{length - reach}", reach)
     prepared = PreparedTraces(traces, traces.count, [range(length)], preparation, read_once=True)

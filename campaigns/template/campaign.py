@@ -130,10 +130,10 @@ def template(
         return TemplateOnTarget.plan(device, model, parts, hypotheses, n, options, **fit).start(options)
     if profile is None:
         if described:
-            raise UsageError("--profile-data and --attack-labels go with --profile")
+            raise UsageError("`profile_data=` and `attack_labels=` go with `profile=`")
         recording, learnt = Recording.open(source, None, options), None
     elif is_target(profile):
-        raise UsageError("--profile takes a run folder or a trace file here; `capture` the target first")
+        raise UsageError("`profile=` takes a run folder or a trace file here; `capture` the target first")
     else:
         learnt = Recording.open(profile, profile_traces, {**options, "data": profile_data, "profiling": True})
         recording = Recording.open(source, n, {**options, "labels": attack_labels})

@@ -70,7 +70,7 @@ class Preparation:
             try:
                 traces = function(traces, *numbers)
             except ValueError as error:
-                raise UsageError(f"--filter {spec}: {error}") from None
+                raise UsageError(f"`filters=` {spec}: {error}") from None
         return traces
 
 

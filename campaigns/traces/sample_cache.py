@@ -89,5 +89,5 @@ def finite(traces: np.ndarray, first_trace: int, first_sample: int) -> np.ndarra
         require_finite(traces)
     except NotFiniteError as error:
         place = NotFiniteError(error.row + first_trace, error.column + first_sample, error.value)
-        raise SidelabError(f"{place}; repair the trace, or leave the sample out with --window") from None
+        raise SidelabError(f"{place}; repair the trace, or leave the sample out with `window=`") from None
     return traces

@@ -64,7 +64,7 @@ def screen(traces: TraceSet, known: Mapping[str, np.ndarray]) -> Screening:
     if empty.all() or (count > 1 and (prints[~empty] == prints[~empty][0]).all()):
         level = f"constant at {low[0]:g}" if low[0] == high[0] else "empty" if empty.all() else "the same"
         raise SidelabError(
-            f"the samples never vary: all {count:,} traces are {level}; check the probe and --window"
+            f"the samples never vary: all {count:,} traces are {level}; check the probe and `window=`"
         )
     coarse = baseline.entropy < surprising_bits(count)
     classes = _prints(known, _CLASSES, count)
@@ -109,7 +109,7 @@ def require_variation(traces: TraceSet) -> None:
         (batch == first).all() for _, batch in traces.batches(most_bytes=_BATCH_BYTES)
     ):
         raise SidelabError(
-            f"the samples never vary: all {traces.count:,} traces are the same; check the inputs and --window"
+            f"the samples never vary: all {traces.count:,} traces are the same; check inputs and `window=`"
         )
 
 

@@ -67,18 +67,18 @@ def tvla(
     (True, 20)
     """
     if order not in (1, 2, 3):
-        raise UsageError(f"--order must be 1, 2 or 3, not {order}")
+        raise UsageError(f"`order=` must be 1, 2 or 3, not {order}")
     if not is_target(source):
         refuse_target_options({}, contrast=contrast, keep_traces=keep_traces)
         return TvlaOfTraces(Recording.open(source, n, options), order).start(options)
     refuse_reader_options(options)
     count, preparation = check_count(DEFAULT_TRACES if n is None else n), Preparation.of(options)
     if count < MIN_TRACES:
-        raise UsageError(f"-n must be at least {MIN_TRACES}, to fill two halves of two groups")
+        raise UsageError(f"`n=` must be at least {MIN_TRACES}, to fill two halves of two groups")
     groups = Groups.plan(source, contrast, options)
     experiment = groups.experiment
     if preparation and experiment.given[1:] and not experiment.bench.sees_netlist:
-        raise UsageError("traces are aligned or filtered for one object of --inputs at a time")
+        raise UsageError("traces are aligned or filtered for one object of `inputs=` at a time")
     preset = choose_fixed_inputs(groups)
     fixed = preset and format_fields(experiment.operation.inputs, preset)
     keep_traces = keep_traces or bool(preparation)

@@ -41,7 +41,7 @@ class TvlaOfTraces(Analysis[TvlaResult]):
     def analyse(self, runner: Runner) -> TvlaResult:
         recording, order = replace(self.recording, read_once=True), self.order
         if "group" not in recording.stored.data:
-            raise UsageError("the traces are in no groups; give one 0 or 1 for each with --groups FILE")
+            raise UsageError("the traces are in no groups; give one 0 or 1 for each with `groups=` FILE")
         _require_testable(recording)
         _require_testable(recording.checked)
         variants = list(filter(_is_testable, recording.variants))

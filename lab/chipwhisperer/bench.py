@@ -77,13 +77,11 @@ class ChipWhispererBench(Bench):
 
     def __post_init__(self) -> None:
         if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
-            raise UsageError(f"--clock must be between 0.1 and 250 MHz, not {self.clock:g} Hz")
+            raise UsageError(f"`clock=` must be between 0.1 and 250 MHz, not {self.clock:g} Hz")
         limits = {"samples": (1, MAX_SAMPLES), "samples_per_cycle": (1, 32), "retries": (0, _MAX_RETRIES)}
         for name, (least, most) in limits.items():
             if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise UsageError(
-                    f"--{name.replace('_', '-')} must be between {least} and {most:,}, not {value:,}"
-                )
+                raise UsageError(f"`{name}=` must be between {least} and {most:,}, not {value:,}")
         if self.bitstream is not None:
             # A run may be resumed from another folder.
             object.__setattr__(self, "bitstream", str(Path(self.bitstream).absolute()))
@@ -249,7 +247,7 @@ class ChipWhispererBench(Bench):
 
     def _board(self) -> str | None:
         if self.board == "sim":
-            raise UsageError("--board sim is for the virtual scopes; name the board that is connected")
+            raise UsageError("`board=` sim is for the virtual scopes; name the board that is connected")
         return self.board
 
     def _programmer(self, scope: Scope, board: str) -> Any:

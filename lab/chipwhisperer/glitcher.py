@@ -55,14 +55,14 @@ class Pulses:
         if self.crowbar not in CROWBARS:
             raise unknown("crowbar", self.crowbar, CROWBARS)
         if not 1 <= self.repeat <= MAX_REPEAT:
-            raise UsageError(f"--repeat must be between 1 and {MAX_REPEAT:,}, not {self.repeat:,}")
+            raise UsageError(f"`repeat=` must be between 1 and {MAX_REPEAT:,}, not {self.repeat:,}")
 
     def require_safe(self, clock_hz: float) -> None:
         if self.kind == "voltage" and self.repeat / clock_hz > MAX_CROWBAR_S:
             raise UsageError(
                 f"{self.repeat:,} pulses at {clock_hz / 1e6:.4g} MHz would short the supply over "
                 f"{self.repeat / clock_hz * 1e6:.3g} µs, which can destroy the crowbar; "
-                f"the limit is {MAX_CROWBAR_S * 1e6:g} µs, or --repeat {int(MAX_CROWBAR_S * clock_hz)}"
+                f"the limit is {MAX_CROWBAR_S * 1e6:g} µs, or `repeat=` {int(MAX_CROWBAR_S * clock_hz)}"
             )
 
 

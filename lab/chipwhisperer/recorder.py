@@ -64,7 +64,7 @@ class Recorder:
         scope = self.rig.scope
         planned = _cut(wanted, self._expected) or [(0, FEWEST_SAMPLES)]
         if planned[-1][1] - planned[0][0] > MAX_SAMPLES:
-            raise SidelabError(f"a trace may span at most {MAX_SAMPLES:,} samples; narrow --window")
+            raise SidelabError(f"a trace may span at most {MAX_SAMPLES:,} samples; narrow `window=`")
         shots = plan(scope.model, planned, scope.rate)
         if len(shots) > 1:
             self._require_repeatable(execution, len(shots))
@@ -89,7 +89,7 @@ class Recorder:
             raise SidelabError(
                 f"the {scope.model.title} holds {scope.model.buffer:,} samples, so this trace would be "
                 f"stitched from {shots} executions, and with {', '.join(self.rig.device.randomizers)} they "
-                "differ; narrow --window, or stream with a Husky or a Pro at 10 MS/s or less"
+                "differ; narrow `window=`, or stream with a Husky or a Pro at 10 MS/s or less"
             )
 
     def _shoot(self, execution: Execution, shot: Shot) -> tuple[Reply, int, np.ndarray]:

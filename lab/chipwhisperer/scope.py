@@ -77,7 +77,7 @@ class Scope:
                 f"the {model.title} takes at most {model.max_rate / 1e6:.0f} million samples a second"
             )
         if clock_hz < model.min_clock:
-            raise UsageError(f"the {model.title} needs a --clock of at least {model.min_clock / 1e6:g} MHz")
+            raise UsageError(f"the {model.title} needs a `clock=` of at least {model.min_clock / 1e6:g} MHz")
         try:
             self.handle.default_setup(verbose=False)
         except OSError as error:
@@ -127,7 +127,7 @@ class Scope:
         low, high = self.model.gains
         if not low <= decibels <= high:
             raise UsageError(
-                f"the {self.model.title} takes a --gain of {low:g} to {high:g} dB, not {decibels:g}"
+                f"the {self.model.title} takes a `gain=` of {low:g} to {high:g} dB, not {decibels:g}"
             )
         self.handle.gain.db = decibels
 

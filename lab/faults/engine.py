@@ -77,7 +77,7 @@ class _Overdue(NamedTuple):
 
 def check_follow(follow: int | None) -> None:
     if follow is not None and not 0 <= follow <= MAX_FOLLOW:
-        raise UsageError(f"--follow must be between 0 and {MAX_FOLLOW:,} cycles, not {follow:,}")
+        raise UsageError(f"`follow=` must be between 0 and {MAX_FOLLOW:,} cycles, not {follow:,}")
 
 
 def default_follow(reference: Reference) -> int:

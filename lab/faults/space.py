@@ -97,9 +97,9 @@ def check_model(model: str, width: int) -> None:
     if model not in MODELS:
         raise unknown("fault model", model, MODELS)
     if not 1 <= width <= WORD_BITS:
-        raise UsageError(f"--width must be between 1 and {WORD_BITS}, not {width}")
+        raise UsageError(f"`width=` must be between 1 and {WORD_BITS}, not {width}")
     if width > 1 and MODELS[model].whole_word:
-        raise UsageError(f"the model {model} takes a whole word, so it has no --width")
+        raise UsageError(f"the model {model} takes a whole word, so it has no `width=`")
 
 
 def _masks(design: Design, model: str, width: int) -> tuple[int, int, bool]:

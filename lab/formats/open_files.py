@@ -71,7 +71,7 @@ def open_traces(
     if named := named_files(paths):
         traces = _open_files(named, given, channel, transpose, profiling)
     elif channel:
-        raise UsageError("--channel is for trace files, not for an array")
+        raise UsageError("`channel=` is for trace files, not for an array")
     else:
         traces = _open_array(paths)
         # As in a file, a standing vector is one trace. With known values, it is one sample of many.
@@ -310,7 +310,7 @@ def _read(file: Path, channel: str | None, profiling: bool) -> FileTraces:
 
 def _transposed(part: FileTraces) -> FileTraces:
     if part.data or part.secrets:
-        raise UsageError(f"{part.name} says which way its traces lie; leave out --transpose")
+        raise UsageError(f"{part.name} says which way its traces lie; leave out `transpose=`")
     part.matrix = Transposed(part.matrix)
     part.count, part.samples, part.stated_lengths = part.samples, part.count, None
     return part

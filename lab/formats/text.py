@@ -109,12 +109,12 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces
         log.warning("%s: reading %s; there are no numbers under %s", path, names[0], listed(unread))
     columns = layout.channels if every else [layout.channels[position]]
     if len({(column.factor, column.unit) for column in columns}) > 1:
-        raise SidelabError(f"{path}: the columns have different units; choose one with --channel")
+        raise SidelabError(f"{path}: the columns have different units; choose one with `channel=`")
     clock = _Clock()
     matrix = _parse(path, layout, columns, clock)
     samples = _segment_length(path, layout, clock)
     if every and samples < clock.rows:
-        raise SidelabError(f"{path} holds a sequence of segments; choose one column with --channel")
+        raise SidelabError(f"{path} holds a sequence of segments; choose one column with `channel=`")
     if every:
         matrix = matrix.transpose()
     else:

@@ -131,10 +131,10 @@ def _client(address: str) -> Any:
     try:
         from distributed import Client, Security
     except ImportError:
-        raise SidelabError("--cluster needs Dask: pip install 'sidelab[cluster]'") from None
+        raise SidelabError("`cluster=` needs Dask: pip install 'sidelab[cluster]'") from None
     form = "such as tcp://HOST:8786 or tls://HOST:8786"
     if not address.rpartition(":")[2].isdigit() or not address.rpartition(":")[0].rpartition("/")[2]:
-        raise UsageError(f"--cluster takes a scheduler's address, {form}, not {address!r}")
+        raise UsageError(f"`cluster=` takes a scheduler's address, {form}, not {address!r}")
     if address.startswith("tls://") and Security().get_connection_args("client")["ssl_context"] is None:
         raise UsageError(
             "a tls:// scheduler needs your certificates: set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
@@ -143,7 +143,7 @@ def _client(address: str) -> Any:
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False, name="sidelab")
     except ValueError as error:
-        raise UsageError(f"--cluster takes a scheduler's address, {form}: {error}") from None
+        raise UsageError(f"`cluster=` takes a scheduler's address, {form}: {error}") from None
     except (OSError, TypeError, RuntimeError) as error:
         cause = error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error
         raise SidelabError(

@@ -40,10 +40,12 @@ class Runner:
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
-            raise UsageError(f"--jobs must be at least 1, not {self.jobs}")
+            raise UsageError(f"`jobs=` must be at least 1, not {self.jobs}")
         if self.cluster is not None:
             if self.jobs is not None:
-                raise UsageError("--jobs counts processes on this machine, so it does not go with --cluster")
+                raise UsageError(
+                    "`jobs=` counts processes on this machine, so it does not go with `cluster=`"
+                )
             self._dask()  # an unreachable scheduler is reported before anything is built
 
     @classmethod
@@ -102,7 +104,7 @@ class Runner:
             )
             yield from workers(delayed(_call)(pickled.path, item) for item in items)
         except BrokenProcessPool:
-            raise SidelabError("a worker was killed, perhaps for lack of memory; try fewer --jobs") from None
+            raise SidelabError("a worker was killed, perhaps for lack of memory; try fewer `jobs=`") from None
 
     def fill(
         self, run: RunFolder, part: str, total: int, batch_size: int, work: Work, label: str

@@ -110,7 +110,7 @@ class AesAttack(CorrelationAttack):
         name = self.text
         texts = _as_blocks(evidence.public(name), name)
         if parts > texts.shape[1]:
-            raise UsageError(f"each {name} has {texts.shape[1]} bytes, not {parts}; --parts attacks fewer")
+            raise UsageError(f"each {name} has {texts.shape[1]} bytes, not {parts}; `parts=` attacks fewer")
         if (texts[:, :parts] == texts[0, :parts]).all():
             raise UsageError(f"the {name} is the same in all traces, and an attack needs one that varies")
         rankings = evidence.rank([Part(byte, [self._leak(texts, byte)]) for byte in range(parts)])

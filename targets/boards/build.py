@@ -126,7 +126,7 @@ class BoardDesign:
         if routed and routed.fmax_mhz * 1e6 < clock_hz:
             raise SidelabError(
                 f"{self.target.name} on {self.board.name} reaches {routed.fmax_mhz} MHz, less than "
-                f"{clock_hz / 1e6:.4g} MHz; lower --clock, or {self._smaller()}"
+                f"{clock_hz / 1e6:.4g} MHz; lower `clock=`, or {self._smaller()}"
             )
         return routed
 

@@ -54,7 +54,7 @@ class TargetDevice:
 
     def fitting(self, board: str | None) -> Fitting:
         if board is None:
-            raise UsageError(f"name the FPGA board with --board: {', '.join(BOARDS)}")
+            raise UsageError(f"name the FPGA board with `board=`: {', '.join(BOARDS)}")
         if board == "sim":
             return Fitting(board, scope_resets=True)
         on_board = self._on(board)
@@ -74,7 +74,7 @@ class TargetDevice:
         if board != "sim":
             return self._on(board).for_simulation
         if not self.design.identifier:
-            raise UsageError(f"{self.target.name} has no UART for a virtual scope to reach; use --bench sim")
+            raise UsageError(f"{self.target.name} has no UART for a virtual scope to reach; use `bench=` sim")
         return self.design
 
     @cached_property

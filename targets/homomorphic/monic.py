@@ -54,7 +54,9 @@ def parse_monic(written: str, degree: int) -> dict[int, int]:
     if nonzero.pop(top, 0) != 1:
         raise UsageError(f"the modulus {written:.60} is not monic: its leading coefficient must be 1")
     if top != degree:
-        raise UsageError(f"the modulus {written:.60} has degree {top}, not {degree}; add --set degree={top}")
+        raise UsageError(
+            f"the modulus {written:.60} has degree {top}, not {degree}; add `settings=` degree={top}"
+        )
     return nonzero
 
 

@@ -30,7 +30,7 @@ _ENABLE = re.compile(r"(i_)?((clk|clock)_?)?(en|ena|enable|ce)(_?n)?(_?i|_in)?",
 def draft_description(files: Sequence[Path], include: Sequence[Path], top: str | None, folder: Path) -> str:
     """The text of a `.toml` target that is to be in `folder`."""
     if path := next((path for path in include if not path.is_dir()), None):
-        raise UsageError(f"--include: there is no folder {path}")
+        raise UsageError(f"`include=`: there is no folder {path}")
     sources = Sources([file.resolve() for file in files], Path.cwd(), [path.resolve() for path in include])
     texts = verilog_texts(sources)
     modules, section = module_texts(texts), Section("--top", {})

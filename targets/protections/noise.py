@@ -59,7 +59,7 @@ def parse_functions(text: str) -> tuple[NoiseFunction, ...]:
 def _apply(recipe: Recipe) -> Recipe:
     if not recipe.cores:
         raise UsageError(
-            "noise runs while an accelerator works, and these settings have none; try --set impl=hw"
+            "noise runs while an accelerator works, and these settings have none; try `settings=` impl=hw"
         )
     text = recipe.options[SETTING.name]
     sets = [parse_functions(each) for each in (DEFAULT_FUNCTIONS if text == "default" else text).split(";")]

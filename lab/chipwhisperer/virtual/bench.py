@@ -33,7 +33,7 @@ class VirtualBench(ChipWhispererBench):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.bitstream is not None:
-            raise UsageError("a virtual scope runs the design's netlist, and cannot run a --bitstream")
+            raise UsageError("a virtual scope runs the design's netlist, and cannot run a `bitstream=`")
         if not 0 <= self.noise < math.inf:
             raise UsageError(f"the noise must be 0 mA or more, not {self.noise}")
 

@@ -71,7 +71,7 @@ class ChosenFactorAttack(CorrelationAttack):
         except KeyError:
             raise UsageError(
                 f"the attack {self.name} needs values of b that it chooses itself: run it on the target, "
-                "with no b in --inputs"
+                "with no b in `inputs=`"
             ) from None
         a = self.secret(Observation(evidence, parts, choice))
         return {"a": a} if a is not None and parts == self.parts else None

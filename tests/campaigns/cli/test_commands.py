@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from rich.console import Console
 
+import sidelab as sl
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.core.report import Plot, Report, Table
 from sidelab.campaigns.core.verdict import Finding
@@ -158,3 +159,11 @@ def test_users_text_stays_text_in_a_report():
     plot = Plot(text, lambda figure: figure.subplots().set_title(text), text)
     page = Report(text, text, [Table(text, [[text]], [text], text), plot, text], text).html(Finding.NONE)
     assert "<script>" not in page and page.count("&lt;script&gt;") == 12
+
+
+def test_an_error_names_a_parameter_in_python_and_its_flag_on_the_command_line():
+    with pytest.raises(sl.UsageError, match="`order=` must be") as caught:
+        sl.tvla("ntt", order=4)
+    assert caught.value.parameters == ["order"]
+    assert "Error: --order must be" in sidelab("tvla", "ntt", "--order", 4).stderr
+    assert "Error: -n must be" in sidelab("capture", "ntt", "-n", 0).stderr
