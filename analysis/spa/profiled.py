@@ -16,6 +16,8 @@ from sidelab.analysis.templates import TemplateBuilder
 METHOD = "template"
 _POINTS = 96
 _MAX_SHIFT = 3
+#: Leaks within this share of the strongest differ from it by noise.
+_AS_GOOD = 0.9
 #: A class is a bit and the one before it, since registers and addresses leak their changes.
 _CLASSES = 4
 
@@ -60,10 +62,8 @@ class IterationTemplates:
         classes = known + 2 * np.pad(known, ((0, 0), (1, 0)))[:, :-1]
         self.width = int(found.lengths[0])
         shifts = range(min(0, len(found) - count) - _MAX_SHIFT, max(0, len(found) - count) + _MAX_SHIFT + 1)
-        shift = max(
-            shifts, key=lambda shift: self._leak(traces[:8], classes, self._placed(found, shift, count)).max()
-        )
-        self.starts = self._placed(found, shift, count)
+        placings = [self._placed(found, shift, count) for shift in shifts]
+        self.starts = self._choose_starts(traces[:8], classes, placings, samples)
         inside = self._inside(self.starts, samples)
         leak = self._leak(traces, classes, self.starts)
         self.points = np.sort(np.argsort(-leak)[: max(1, min(_POINTS, classes.size // 32))])
@@ -71,6 +71,14 @@ class IterationTemplates:
         for trace, labels in zip(traces, classes, strict=True):
             builder.update(trace[self.starts[inside, None] + self.points], labels[inside])
         self.templates = builder.templates(_CLASSES - 1)
+
+    def _choose_starts(
+        self, traces: Sequence[np.ndarray], classes: np.ndarray, placings: list[np.ndarray], samples: int
+    ) -> np.ndarray:
+        """A class holds two bits, so a placing one iteration off can fit as well. It loses a bit, though."""
+        leaks = np.array([self._leak(traces, classes, starts).max() for starts in placings])
+        fitting = np.flatnonzero(leaks >= _AS_GOOD * leaks.max())
+        return placings[max(fitting, key=lambda at: (self._inside(placings[at], samples).sum(), leaks[at]))]
 
     def _placed(self, found: Parse, shift: int, count: int) -> np.ndarray:
         """The start of each bit's iteration, if bit 0 is in the found iteration number `shift`."""
