@@ -31,8 +31,9 @@ class TraceEvidence(Evidence):
         return cls(distinguisher, recording.public, phases_of(spans, rate), **more)
 
     def public(self, name: str) -> Sequence:
-        if name not in self._public:
-            known = ", ".join(self._public) or "none"
+        # Labels follow from the secret.
+        if name not in (names := [each for each in self._public if each != "label"]):
+            known = ", ".join(names) or "none"
             raise UsageError(f"the attack needs each trace's {name}; the known values are: {known}")
         return self._public[name]
 

@@ -34,8 +34,8 @@ from sidelab.campaigns.spa.victims import (
 )
 from sidelab.campaigns.traces.analysis import Analysis
 from sidelab.campaigns.traces.preparation import Preparation
-from sidelab.campaigns.traces.recording import Recording
-from sidelab.lab.errors import UsageError, unknown
+from sidelab.campaigns.traces.recording import FROM_MEMORY, Recording
+from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -50,6 +50,7 @@ ALL_METHODS = ("auto", *METHODS, "template")
 PROFILE_TRACES = 64
 MAX_KEYS, MAX_TRACES = 10_000, 1_000_000
 _MAX_PROFILE_SAMPLES = 1 << 27
+_IN_MEMORY = "(in memory)"
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,12 @@ class Settings:
             raise UsageError("`profile=` goes with `method=` template")
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | ({"profile": "(in memory)"} if isinstance(self.profile, TraceSet) else {})
+        return vars(self) | ({"profile": _IN_MEMORY} if isinstance(self.profile, TraceSet) else {})
 
     @classmethod
     def read(cls, run: RunFolder) -> "Settings":
+        if run.manifest["spa"]["profile"] == _IN_MEMORY:
+            raise SidelabError(FROM_MEMORY)
         return cls(**{field.name: run.manifest["spa"][field.name] for field in fields(cls)})
 
 

@@ -39,6 +39,7 @@ Span = tuple[str, int, int]
 _log = logging.getLogger("sidelab")
 #: A sample that fewer traces reach is hardly tested. This share of such samples is the usual ragged end.
 _FEW_TRACES, _RAGGED_SHARE = 32, 0.05
+FROM_MEMORY = "this run was made from arrays in memory, so it cannot be made again"
 _CHANGED = (
     "The design has changed since these traces were captured. Phases, and the cycles that an attack reads, "
     "are those of today's design, so finding nothing there proves nothing."
@@ -109,7 +110,7 @@ class Recording:
     def reopened(cls, stored: Mapping[str, Any]) -> "Recording":
         origin = stored["origin"]
         if None in origin.values():
-            raise SidelabError("this run was made from arrays in memory, so it cannot be made again")
+            raise SidelabError(FROM_MEMORY)
         options = {**origin, **stored["preparation"], "window": stored["window"]}
         return cls.open(origin["source"], stored["count"], options)
 
@@ -318,6 +319,9 @@ def clipped(spans: Sequence[Span], samples: range) -> list[Span]:
 
 def _absolute(value: Any) -> Any:
     """An option as a manifest holds it; None for what exists only in memory."""
+    if isinstance(value, Mapping):
+        are_files = all(isinstance(each, str | Path) and Path(each).exists() for each in value.values())
+        return {name: _absolute(file) for name, file in value.items()} if are_files else None
     if isinstance(value, list | tuple):
         return list(map(_absolute, value)) if all(isinstance(each, str | Path) for each in value) else None
     if isinstance(value, str) and "=" in value and not Path(value).exists():

@@ -44,6 +44,7 @@ _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".prn"), "text.read_text"),
 }
 SUFFIXES = tuple(_READERS)
+_HEX_KEY = re.compile(r"([0-9a-fA-F]{2}){2,64}")
 
 File = str | os.PathLike[str]
 Known = File | Sequence[File] | ArrayLike | Mapping[str, File | ArrayLike]
@@ -201,8 +202,12 @@ def given_values(
         data if isinstance(data, Mapping) else {} if only_files else {"plaintext": data}
     )
     for title, source in (*named.items(), ("group", groups), ("label", labels)):
+        if not isinstance(title, str):
+            raise UsageError(f"known values go by names such as 'plaintext', not {title!r}")
         name = value_name(title) or title
-        if isinstance(source, str | os.PathLike):
+        if isinstance(source, str) and _HEX_KEY.fullmatch(source) and not Path(source).exists():
+            given.append((name, _as_rows(name, bytes.fromhex(source))))
+        elif isinstance(source, str | os.PathLike):
             given.append((name, Path(source)))
         elif source is not None:
             given.append((name, _as_rows(name, source)))

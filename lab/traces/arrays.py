@@ -106,6 +106,8 @@ def _as_matrix(name: object, samples: Any) -> tuple[Matrix, np.ndarray | None]:
         raise SidelabError(f"{name} has masked samples; fill them, or leave their traces out")
     if not getattr(samples, "id", True):
         raise SidelabError(f"{name} is a data set of an HDF5 file that has been closed")
+    if isinstance(samples, np.ndarray) and samples.dtype == object:
+        samples = samples.tolist()
     if isinstance(getattr(samples, "dtype", None), np.dtype) and len(samples.shape) == 2:
         return samples, None
     try:

@@ -12,6 +12,7 @@ from sidelab.lab.errors import UsageError
 
 _BATCH_BYTES = 64 << 20
 _VALUES_AT_ONCE = 1 << 22
+_TRIED_TRACES = 8
 
 
 class TraceSet(ABC):
@@ -99,7 +100,10 @@ class TraceSet(ABC):
         return self.count
 
     def __getitem__(self, index: Any) -> np.ndarray:
-        which, samples = (*index, slice(None))[:2] if isinstance(index, tuple) else (index, slice(None))
+        which, *more = index if isinstance(index, tuple) else (index,)
+        if len(more) > 1 or any(each is None for each in (which, *more)):
+            raise IndexError("a trace set has two dimensions, traces × samples")
+        samples = more[0] if more else slice(None)
         rows, columns = _positions(self.count, which), _positions(self.samples, samples)
         if isinstance(columns, range):
             block = View(self, rows, [columns]).read()
@@ -186,7 +190,13 @@ class _Mapped(TraceSet):
     def __init__(self, source: TraceSet, function: Callable[[np.ndarray], np.ndarray]) -> None:
         self._source, self._function = source, function
         self.count, self.data, self.secrets = source.count, source.data, source.secrets
-        first = self._apply(source.read(slice(2)))
+        tried = source.read(slice(_TRIED_TRACES))
+        first = self._apply(tried)
+        if first.dtype.kind in "biuf" and not _is_close(self._apply(tried[-1:]), first[-1:]):
+            raise UsageError(
+                "map needs a function of each trace alone, as it gets a few at a time; work out what "
+                "depends on other traces, such as the mean trace, beforehand"
+            )
         self.samples, self.dtype = first.shape[1], first.dtype
         if self.samples == source.samples:
             self.sample_interval_s = source.sample_interval_s
@@ -208,6 +218,12 @@ class _Mapped(TraceSet):
         if made.ndim != 2 or len(made) != len(stored):
             raise UsageError(f"map needs one row for each trace, and got {made.shape} for {stored.shape}")
         return made
+
+
+def _is_close(some: np.ndarray, others: np.ndarray) -> bool:
+    """But for rounding, which may depend on the size of a batch."""
+    rounding = 1e-4 * np.abs(others, dtype=np.float64).max(initial=0, where=np.isfinite(others))
+    return some.shape == others.shape and np.allclose(some, others, atol=rounding, equal_nan=True)
 
 
 def narrow(pieces: Sequence[range], within: range) -> list[range]:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.distinguishers.parts import Leak, Part
-from sidelab.analysis.models import Lookup, ModelFunction
+from sidelab.analysis.models import Lookup, ModelFunction, predicted_rows
 from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks.aes import AesAttack, cipher_key
 from sidelab.targets.attacks.correlation import CorrelationAttack, Evidence
@@ -18,6 +20,8 @@ from sidelab.targets.target import Operation
 MAX_HYPOTHESES, MAX_BYTES_READ = 4096, 256
 #: The traces on which a model is tried, to see which public values it reads.
 _TRIED_TRACES = 200
+#: In fewer traces, predictions may agree by chance.
+_TELLING_TRACES = 32
 _FORM = "model(data, guess, index) must return real numbers of the shape (hypotheses, traces)"
 _Data = Mapping[str, np.ndarray]
 
@@ -65,6 +69,7 @@ class FunctionAttack(CorrelationAttack):
         leaks = [_make_leak(partial(self._predict, index), data, self._hypotheses) for index in range(parts)]
         if not any(np.any(leak.public) for leak in leaks):
             raise UsageError(f"the model {self.name} predicts the same for all traces; its inputs must vary")
+        self._require_distinct(leaks)
         best = [each.best for each in evidence.rank([Part(at, [leak]) for at, leak in enumerate(leaks)])]
         return {"subkeys": bytes(best) if self._hypotheses <= 256 else np.array(best)}
 
@@ -87,6 +92,27 @@ class FunctionAttack(CorrelationAttack):
                 f"the model {self.name} needs a key of {self._attacked} subkeys below {self._hypotheses}"
             )
         return key.tolist()
+
+    def _require_distinct(self, leaks: Sequence[Leak]) -> None:
+        """Ignoring `guess`, a model would miss every leak; ignoring `index`, it would repeat a subkey."""
+        seen: dict[bytes, int] = {}
+        for index, leak in enumerate(leaks):
+            predicted = predicted_rows(leak.predictions, slice(_TRIED_TRACES)).astype(np.float64)
+            predicted -= predicted[0]
+            if len(predicted) < _TELLING_TRACES or not predicted.any():
+                continue
+            # Correlation sees neither an offset nor a scale.
+            shapes = predicted * inverse_root(np.square(predicted).sum(axis=0))
+            if np.allclose(shapes, shapes[:, :1]):
+                raise UsageError(
+                    f"the model {self.name} cannot tell the key hypotheses of subkey {index} apart: its "
+                    "predictions must depend on `guess`, by more than an offset or a scale"
+                )
+            if (first := seen.setdefault(sha256(predicted.tobytes()).digest(), index)) != index:
+                raise UsageError(
+                    f"the model {self.name} predicts the same for subkeys {first} and {index}: it must "
+                    "depend on `index` and the inputs must differ; for one subkey, give parts=1"
+                )
 
     def _as_matrix(self, name: str, values: Any) -> np.ndarray:
         """Traces × elements. An integer gives its bytes, the highest first."""

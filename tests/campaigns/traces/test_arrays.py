@@ -46,7 +46,9 @@ def test_every_kind_of_array_is_read_alike():
     assert sl.open_source(values[0]).shape == sl.open_source(values[0, :, None]).shape == (1, 6)
     assert sl.open_source(values[:, :1], groups=[0, 1, 0, 1]).shape == (4, 1)
     assert sl.open_source(values, transpose=True).shape == (6, 4)
-    assert sl.open_source([[1, 2, 3], [4]]).lengths.tolist() == [3, 1]
+    for ragged in [[1, 2, 3], [4]], np.array([np.ones(3), np.ones(1)], object):
+        assert sl.open_source(ragged).lengths.tolist() == [3, 1]
+    assert sl.open_source(values, data={"key": "2b7e"}).secrets["key"].tolist() == [[0x2B, 0x7E]] * 4
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,7 @@ def test_every_kind_of_array_is_read_alike():
         (ArrayTraces(np.eye(3)).rows([]), {}, "empty"),
         (ArrayTraces(np.eye(3)).window(5), {}, "empty"),
         (ArrayTraces(np.eye(3)).map(np.fft.rfft), {}, "complex"),
+        (np.eye(3), {"data": {0: [1, 2, 3]}}, "go by names"),
         (np.eye(3), {"channel": "C1"}, "not for an array"),
     ],
 )
@@ -89,3 +92,34 @@ def test_indices_and_views_are_those_of_numpy():
         assert view.data["label"].tolist() == [4, 1]
     with pytest.raises(sl.UsageError, match="one row for each trace"):
         stored.map(np.sum)
+    for index in None, (1, 2, 3):
+        with pytest.raises(IndexError, match="two dimensions"):
+            stored[index]
+
+
+@pytest.mark.parametrize("function", [np.flipud, lambda x: x - x.mean(0), lambda x: x / x.sum()])
+def test_a_map_that_mixes_traces_is_refused(rng, function):
+    traces = sl.open_source(rng.normal(size=(20, 500)).astype("f4"))
+    with pytest.raises(sl.UsageError, match="each trace alone"):
+        traces.map(function)
+    weights = rng.normal(size=(500, 3)).astype("f4")
+    assert traces.map(lambda x: x @ weights).shape == traces.map(lambda x: x[:, :3] > 0).shape == (20, 3)
+
+
+def test_files_that_are_given_by_name_can_be_resumed(rng):
+    for name, values in zip("tp", aes_traces(rng, 200), strict=True):
+        np.save(name, values)
+    result = sl.cpa("t.npy", data={"plaintext": "p.npy"}, parts=2)
+    assert sl.resume(result.folder).to_json() == result.to_json()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_templates_read_each_bit_in_its_own_segment(seed):
+    rng = np.random.default_rng(seed)
+    secrets, traces = [0xD1B54A32D192ED03, 0xB7E151628AED2A6B], rng.normal(0, 0.1, (2, 64, 40))
+    traces[..., 10:20] += np.array([[[int(bit)] for bit in f"{secret:b}"] for secret in secrets])
+    profile = {"method": "template", "profile": traces[1].ravel(), "profile_secret": secrets[1]}
+    result = sl.spa(traces[0].ravel(), segments=64, secret=secrets[0], jobs=1, folder="run", **profile)
+    assert result.to_json()["bits_correct"] == 64
+    with pytest.raises(sl.SidelabError, match="arrays in memory"):
+        sl.resume("run")

@@ -89,6 +89,9 @@ def test_noise_and_public_data_give_no_key(rng, leak):
         (lambda data, guess, index: data["label"], "KeyError"),
         (lambda plaintext, guess: 0, r"model\(data, guess, index\)"),
         (lambda data, guess, index: guess + 0 * data["plaintext"][:, 0], "the same for all traces"),
+        (lambda data, guess, index: sbox_output(data, 0 * guess, index), "depend on `guess`"),
+        (lambda data, guess, index: (1 + guess) * sbox_output(data, 7, index) + guess, "depend on `guess`"),
+        (lambda data, guess, index: sbox_output(data, guess, 0), "the same for subkeys 0 and 1"),
         (AesAttack, "a name, a CorrelationAttack or a function"),
         (SBOX, "a name, a CorrelationAttack or a function"),
     ],
@@ -158,3 +161,10 @@ def test_the_examples_of_the_manual_work(rng):
     (contrast,), fixed = names["contrasts"](None, None), {"key": bytes(64), "text": b"text"}
     drawn = contrast.inputs(rng, fixed, names["RANDOM"])
     assert drawn["key"] != fixed["key"] and drawn["key"][32:] == bytes(32)
+
+
+def test_an_attack_object_gets_no_labels(rng):
+    attack, plaintext = AesAttack("aes-sbox"), texts(rng)[0]
+    attack.recover = lambda evidence, parts: evidence.public("label")
+    with pytest.raises(sl.UsageError, match=r"the known values are: plaintext$"):
+        sl.cpa(leaking(rng, plaintext), data={"plaintext": plaintext}, labels=plaintext[:, 0], model=attack)
