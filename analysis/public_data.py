@@ -12,6 +12,7 @@ from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.snr import Snr
 
 _ROWS_AT_ONCE = 1 << 14
+_LINEAR_ROWS = 1024
 # Directions of the bits' scatter matrix that are weaker than this are rounding.
 _RANK_TOLERANCE = 1e-10
 
@@ -59,6 +60,15 @@ class PublicFit:
     def _bits(self, rows: slice | np.ndarray) -> np.ndarray:
         bits = np.unpackbits(self._public[rows], axis=1)
         return np.column_stack([np.ones(len(bits)), bits - 0.5])
+
+
+def is_linear(public: np.ndarray, values: np.ndarray) -> bool:
+    """Whether values that vary are a weighted sum of the public bits, and not just for lack of inputs."""
+    public, values = public[:_LINEAR_ROWS], values[:_LINEAR_ROWS, None].astype(np.float64)
+    fit = PublicFit(public)
+    if not np.ptp(values) or np.abs(fit.test(values)[0]).max() > 1e-6 * np.ptp(values):
+        return False
+    return len(np.unique(public, axis=0)) > 4 * fit.freedom
 
 
 def is_ghost_peak(correlation: float, others: np.ndarray, traces: int) -> bool:

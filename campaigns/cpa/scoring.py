@@ -177,6 +177,11 @@ class Recovery:
         if keyed := len(self.distinguisher.keyed):
             reason = f"In {keyed} of the {name}s, public bits leak with both signs, as if XORed with the key."
             doubts.append(Doubt(reason, "Take more traces, or leave those samples out with --window."))
+        elif blind := sum(
+            not self.distinguisher.rankings[at].scores.any() for at in self.distinguisher.cleaned
+        ):
+            reason = f"In {blind} of the {name}s, the model is linear in public bits that leak."
+            doubts.append(Doubt(reason, "Model a value that is not, such as an S-box's output."))
         publics = ((index, part.leaks[0].public) for index, part in self.distinguisher.parts.items())
         least = min(_FEW_VALUES, max(2, self.distinguisher.count // 4))
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:

@@ -12,6 +12,7 @@ import numpy as np
 from sidelab.analysis.distinguishers.classes import Labelled, key_of
 from sidelab.analysis.distinguishers.correlation import SUM_BYTES
 from sidelab.analysis.models import hamming_weight
+from sidelab.analysis.public_data import is_linear
 from sidelab.analysis.repeats import fingerprints, has_equals
 from sidelab.analysis.snr import Snr
 from sidelab.campaigns.cpa.acquisition import parse_field, secret_names
@@ -96,6 +97,11 @@ class _Profiling(TraceEvidence):
                 name = f"{len(seen):,} values of {len(first)} samples, pooled"
                 variable = replace(variable, name=name, stack=ColumnReader(ArrayTraces(np.vstack(pooled))))
             elif (public := part.leaks[key[1]].public) is not None:
+                if len(self._right) == 1 and is_linear(public, labels):
+                    raise UsageError(
+                        f"the model of {variable.name} is linear in the public bits, so under one key it "
+                        "cannot be told from their own leakage; use traces with many keys, or `labels=`"
+                    )
                 which = (
                     None if inputs is None else np.unique(inputs + variable.classes, return_inverse=True)[1]
                 )

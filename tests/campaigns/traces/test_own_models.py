@@ -168,3 +168,19 @@ def test_an_attack_object_gets_no_labels(rng):
     attack.recover = lambda evidence, parts: evidence.public("label")
     with pytest.raises(sl.UsageError, match=r"the known values are: plaintext$"):
         sl.cpa(leaking(rng, plaintext), data={"plaintext": plaintext}, labels=plaintext[:, 0], model=attack)
+
+
+@pytest.mark.parametrize("mask", [1, 255])
+def test_a_linear_model_that_fits_never_finds_nothing(rng, mask):
+    def xor(data, guess, index):
+        return hamming_weight((data["plaintext"][:, index] ^ guess) & mask)
+
+    plaintext, keys = texts(rng, 2000)[0], texts(rng, 2000)[0]
+    traces = leaking(rng, (plaintext ^ KEY) & mask)
+    options = {"data": {"plaintext": plaintext, "key": KEY}, "model": xor, "parts": 2}
+    assert sl.cpa(traces, **options).finding == "inconclusive"
+    for analysis in sl.snr, sl.template:
+        with pytest.raises(sl.UsageError, match="linear in the public bits"):
+            analysis(traces, **options)
+    options["data"]["key"] = keys
+    assert sl.snr(leaking(rng, (plaintext ^ keys) & mask), **options).finding == "found"
