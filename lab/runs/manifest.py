@@ -47,8 +47,10 @@ _SHAPE = {
 def manifest_text(campaign: str, settings: Mapping[str, Any]) -> str:
     created = datetime.now().astimezone().isoformat(timespec="seconds")
     written = {"format_version": FORMAT_VERSION, "campaign": campaign, "created": created}
-    # The checksum is of what a reader will get, in which every key is text.
-    manifest = json.loads(json.dumps({**written, **settings, **_software()}))
+    # The checksum is of what a reader will get, in which every key is text and no number is NumPy's.
+    manifest = json.loads(
+        json.dumps({**written, **settings, **_software()}, default=lambda number: number.item())
+    )
     return json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=2)
 
 

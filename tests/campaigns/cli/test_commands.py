@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from rich.console import Console
@@ -15,6 +16,7 @@ from sidelab.campaigns.info import targets
 from sidelab.campaigns.run import run
 from sidelab.lab.errors import UsageError
 from support.command_line import sidelab, sidelab_json
+from support.paths import EXAMPLES
 
 
 @pytest.fixture(autouse=True)
@@ -167,3 +169,8 @@ def test_an_error_names_a_parameter_in_python_and_its_flag_on_the_command_line()
     assert caught.value.parameters == ["order"]
     assert "Error: --order must be" in sidelab("tvla", "ntt", "--order", 4).stderr
     assert "Error: -n must be" in sidelab("capture", "ntt", "-n", 0).stderr
+
+
+def test_a_count_may_be_one_of_numpys_numbers(tmp_path):
+    result = sl.capture(str(EXAMPLES / "gadgets/unmasked.toml"), np.int64(8), jobs=1, folder=tmp_path)
+    assert sl.resume(tmp_path).to_json()["traces"] == len(result.traces) == 8
