@@ -167,7 +167,7 @@ def test_an_error_names_a_parameter_in_python_and_its_flag_on_the_command_line()
     with pytest.raises(sl.UsageError, match="`order=` must be") as caught:
         sl.tvla("ntt", order=4)
     assert caught.value.parameters == ["order"]
-    assert "Error: --order must be" in sidelab("tvla", "ntt", "--order", 4).stderr
+    assert "Error: --keys must be" in sidelab("spa", "--keys", 0).stderr
     assert "Error: -n must be" in sidelab("capture", "ntt", "-n", 0).stderr
 
 
