@@ -27,8 +27,9 @@ def latin_place(tmp_path, monkeypatch):
     (tmp_path / LATIN).mkdir()
     monkeypatch.chdir(tmp_path / LATIN)
     # A parallel pytest cannot pass on captured warnings that hold such a name.
-    monkeypatch.setattr(logging.getLogger("sidelab"), "propagate", False)
-    monkeypatch.setattr(logging, "lastResort", logging.NullHandler())
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture

@@ -174,7 +174,7 @@ def test_given_inputs_that_are_safe_pass_without_a_claim_for_others(run):
 
 def test_the_limit_counts_every_input(run, monkeypatch):
     monkeypatch.setattr(plan, "MAX_EXHAUSTIVE", 400)
-    with pytest.raises(UsageError, match=r"432 faults .* on 8 inputs.* fewer --inputs"):
+    with pytest.raises(UsageError, match=r"432 faults .* on 8 inputs.* fewer `inputs=`"):
         run("exhaustive", exhaustive=True, inputs=EIGHT)
 
 

@@ -85,7 +85,7 @@ def test_glitches_that_could_hold_the_crowbar_on_are_refused():
     Pulses("clock", repeat=8192).require_safe(7.37e6)
     with pytest.raises(UsageError, match="can destroy the crowbar"):
         Pulses("voltage", repeat=37).require_safe(7.37e6)
-    with pytest.raises(UsageError, match="--width must rise"):
+    with pytest.raises(UsageError, match="`width=` must rise"):
         Space.parse("10:60", 0, (0, 0), "grid")
 
 

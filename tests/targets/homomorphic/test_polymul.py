@@ -124,7 +124,7 @@ def test_a_modulus_is_read_as_flint_writes_it(lower):
     ("settings", "message"),
     [
         ({"modulus": "2x^64+1"}, "not monic"),
-        ({"modulus": "cyclotomic:105"}, "--set degree=48"),
+        ({"modulus": "cyclotomic:105"}, "`settings=` degree=48"),
         ({"modulus": "y^2"}, "takes a sum such as"),
         ({"degree": 0}, "from 1 to 32768"),
         ({"bits": 1025}, "from 1 to 1024"),
