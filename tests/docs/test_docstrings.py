@@ -24,7 +24,9 @@ MARKS = {
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = inspect.getdoc(getattr(sl, name))
-    example = doctest.DocTestParser().get_doctest(text, {"sl": sl, "np": np}, name, None, 0)
+    example = doctest.DocTestParser().get_doctest(
+        text, {"__name__": "__main__", "sl": sl, "np": np}, name, None, 0
+    )
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
     assert attempted and not failed
 
