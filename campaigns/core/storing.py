@@ -30,7 +30,8 @@ def store_traces(
     part: str = PART,
 ) -> StoredTraces:
     """Captures those of the first `count` traces that the run lacks. Call it again for more."""
-    if run.missing(part, count):
+    # A further design in the run, such as a second processor, is read with its own calibration.
+    if run.missing(part, count) and experiment.target.values == run.manifest["experiment"]["settings"]:
         _require_same_calibration(run, experiment)
     runner = experiment.runner(runner)
     size = experiment.batch_size(count, runner.workers)
