@@ -15,7 +15,7 @@ from sidelab.lab.chipwhisperer.models import Shot
 from sidelab.lab.chipwhisperer.package import SetupError, chipwhisperer, usb_failures
 from sidelab.lab.chipwhisperer.recorder import matches
 from sidelab.lab.chipwhisperer.rig import Rig
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.errors import SidelabError, UsageError, with_flags
 from sidelab.targets.target import Target
 
 CHECKS = ("driver", "permissions", "scope", "clock", "bitstream", "serial link", "trigger")
@@ -93,7 +93,7 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
         if bench.board is None and not bench.virtual and experiment.target.device is None:
             scope.set_clock(bench.clock or experiment.target.design.clock_hz, bench.samples_per_cycle, False)
             yield "clock", "locked"
-            raise SetupError("bitstream", "no board is named", f"Add --board, one of {', '.join(BOARDS)}.")
+            raise SetupError("bitstream", "no board is named", f"Add `board=`, one of {', '.join(BOARDS)}.")
     finally:
         scope.close()
     yield from bench.bring_up(experiment.target.design)
@@ -134,7 +134,7 @@ class DoctorResult(Result):
     def _rows(self) -> list[tuple[str, str, str]]:
         rows = dict.fromkeys(CHECKS, ("not checked", ""))
         rows |= {check: ("ok", found) for check, found in self.passed.items()}
-        rows |= {self.failure.check: ("failed", self.failure.problem)} if self.failure else {}
+        rows |= {self.failure.check: ("failed", with_flags(self.failure.problem))} if self.failure else {}
         return [(check, *row) for check, row in rows.items()]
 
     def values(self) -> dict[str, Any]:
@@ -142,10 +142,11 @@ class DoctorResult(Result):
             "ok": self.ok,
             "checks": [dict(zip(("name", "status", "detail"), row, strict=True)) for row in self._rows()],
             "failed": self.failure and self.failure.check,
-            "remedy": self.failure and (self.failure.remedy or self.failure.problem),
+            "remedy": self.failure and with_flags(self.failure.remedy or self.failure.problem),
         }
 
     def report(self) -> Report:
         failure = self.failure
         verdict = f"The {failure.check} check failed: {failure}".strip() if failure else "The bench is ready."
-        return Report("Bench check", verdict, [Table("Checks", self._rows(), ("Check", "Status", "Found"))])
+        checks = Table("Checks", self._rows(), ("Check", "Status", "Found"))
+        return Report("Bench check", with_flags(verdict), [checks])

@@ -2,10 +2,29 @@
 
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
-#: How a message names a parameter. The command line shows its flag instead.
+#: How an error or a verdict names a parameter. The command line shows its flag instead.
 PARAMETER = re.compile(r"`([a-z_]+)=`")
+#: Each parameter's flag, while a command runs.
+FLAGS: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
+
+
+@contextmanager
+def showing_flags(flags: Mapping[str, str] | None) -> Iterator[None]:
+    token = FLAGS.set(flags)
+    try:
+        yield
+    finally:
+        FLAGS.reset(token)
+
+
+def with_flags(message: str) -> str:
+    """The message as this user needs it: with flags in a command, and unchanged in Python."""
+    flags = FLAGS.get() or {}
+    return PARAMETER.sub(lambda named: flags.get(named[1], named[0]), message)
 
 
 class SidelabError(Exception):

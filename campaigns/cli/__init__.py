@@ -15,7 +15,7 @@ import click
 
 from sidelab.campaigns.cli.commands import countermeasures, faults, leakage, tools  # noqa: F401
 from sidelab.campaigns.cli.options import COMMANDS
-from sidelab.lab.errors import PARAMETER, SidelabError, UsageError, interruption
+from sidelab.lab.errors import SidelabError, UsageError, interruption, showing_flags, with_flags
 
 
 class _Commands(click.Group):
@@ -25,6 +25,9 @@ class _Commands(click.Group):
         return self.commands.get(name)
 
     def invoke(self, context: click.Context) -> Any:
+        options = (option for command in self.commands.values() for option in command.params)
+        flags = {each.name: each.opts[0] for each in options if each.name and isinstance(each, click.Option)}
+        context.with_resource(showing_flags(flags))
         try:
             with _orderly_termination():
                 return super().invoke(context)
@@ -61,17 +64,7 @@ def _hint(error: BaseException) -> str:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return f"out of memory. {error}" if isinstance(error, MemoryError) else _with_flags(str(error))
-
-
-def _with_flags(message: str) -> str:
-    flags = {
-        option.name: option.opts[0]
-        for command in COMMANDS.values()
-        for option in command.params
-        if isinstance(option, click.Option)
-    }
-    return PARAMETER.sub(lambda named: flags.get(named[1], named[0]), message)
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else with_flags(str(error))
 
 
 @click.group(

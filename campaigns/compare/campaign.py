@@ -13,7 +13,7 @@ from sidelab.campaigns.compare.variant import EFFORTS, Variant
 from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.experiment import Experiment, Options, target_for
 from sidelab.campaigns.core.keywords import checked
-from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.errors import FLAGS, UsageError, showing_flags, unknown
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -146,7 +146,7 @@ class Comparison(Campaign[CompareResult]):
             if "cpa" in self.tests:
                 traces = Examination(replace(variants[0], runner=runner)).cpa_traces_for_others()
                 variants[1:] = [replace(variant, cpa_traces=traces) for variant in variants[1:]]
-            examined = outer.map(partial(_examine, self.tests), variants)
+            examined = outer.map(partial(_examine, self.tests, FLAGS.get()), variants)
             for row, found in zip(self.variants, examined, strict=True):
                 rows.append(row | found)
                 advance(1)
@@ -155,8 +155,10 @@ class Comparison(Campaign[CompareResult]):
         return result
 
 
-def _examine(tests: Sequence[str], variant: Variant) -> dict[str, Any]:
+def _examine(tests: Sequence[str], flags: Mapping[str, str] | None, variant: Variant) -> dict[str, Any]:
     examination = Examination(variant)
-    found: dict[str, Any] = {"cost": examination.cost(), "time_ci": examination.time_ci()}
-    found |= {"security": examination.security(tests), "runs": variant.folder.name}
+    # A worker writes the variant's reports, which speak to the same user as the comparison's.
+    with showing_flags(flags):
+        found: dict[str, Any] = {"cost": examination.cost(), "time_ci": examination.time_ci()}
+        found |= {"security": examination.security(tests), "runs": variant.folder.name}
     return json.loads(json.dumps(found))

@@ -30,7 +30,7 @@ from sidelab.campaigns.faults import fault_attack, faults
 from sidelab.campaigns.spa import spa
 from sidelab.campaigns.spa.victims import scanned_bits
 from sidelab.campaigns.tvla import tvla
-from sidelab.lab.errors import UsageError
+from sidelab.lab.errors import UsageError, with_flags
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.stored import StoredTraces
 from sidelab.targets.attacks import CorrelationAttack
@@ -93,7 +93,7 @@ class Examination:
         for test, plan in zip(TESTS, plans, strict=True):
             for name, reach in plan:
                 if test not in tests:
-                    cells[name] = not_run("left out by --tests")
+                    cells[name] = not_run(with_flags("left out by `tests=`"))
                 elif test in TESTS[-2:] and not self.experiment.bench.injects_faults:
                     cells[name] = not_run("only the simulated bench flips bits")
                 else:

@@ -68,7 +68,7 @@ def judge_failures(groups: Groups, counts: np.ndarray) -> Scope:
         Doubt(
             f"{count:,} of {counts.sum():,} executions ended {_FAILURES[status][0]}, "
             "so what they would have done next is untested.",
-            "Give inputs on which it ends normally with --inputs, or choose a --window that ends sooner.",
+            "Give inputs on which it ends normally with `inputs=`, or choose a `window=` that ends sooner.",
         )
         for status, count in failures.items()
     ]
@@ -109,7 +109,7 @@ def doubt_unused_secret(groups: Groups) -> list[Doubt]:
     reason = (
         f"The {groups.contrast.name} changed neither the outputs nor the current, so it seems not to be used."
     )
-    return [Doubt(reason, "Check the inputs' roles, or give inputs that make use of it with --inputs.")]
+    return [Doubt(reason, "Check the inputs' roles, or give inputs that make use of it with `inputs=`.")]
 
 
 def _pairs(groups: Groups) -> Executions:

@@ -1,9 +1,11 @@
 """What a campaign concludes, with the evidence that this rests on and what that leaves out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
+
+from sidelab.lab.errors import with_flags
 
 if TYPE_CHECKING:
     from sidelab.lab.bench import Bench
@@ -18,11 +20,14 @@ class Finding(StrEnum):
 
 @dataclass(frozen=True)
 class Doubt:
-    """A reason not to conclude `none`. Both parts are sentences."""
+    """A reason not to conclude `none`. Both parts are sentences, and name parameters as errors do: `n=`."""
 
     reason: str
     #: What would settle it.
     remedy: str
+
+    def to_json(self) -> dict[str, str]:
+        return {"reason": with_flags(self.reason), "remedy": with_flags(self.remedy)}
 
 
 @dataclass(frozen=True)
@@ -49,16 +54,17 @@ class Verdict:
 
     def __str__(self) -> str:
         if self.finding is not Finding.INCONCLUSIVE:
-            return self.summary
+            return with_flags(self.summary)
         reasons, remedies = zip(*((doubt.reason, doubt.remedy) for doubt in self.doubts), strict=True)
-        return " ".join(filter(None, ["Inconclusive.", self.summary, *reasons, *dict.fromkeys(remedies)]))
+        sentences = ["Inconclusive.", self.summary, *reasons, *dict.fromkeys(remedies)]
+        return with_flags(" ".join(filter(None, sentences)))
 
     def to_json(self) -> dict[str, Any]:
         return {
             "finding": self.finding,
             "verdict": str(self),
-            "summary": self.summary,
-            "doubts": [] if self.found else list(map(asdict, self.doubts)),
+            "summary": with_flags(self.summary),
+            "doubts": [] if self.found else [doubt.to_json() for doubt in self.doubts],
             "covered": list(self.covered),
             "not_covered": list(self.not_covered),
         }

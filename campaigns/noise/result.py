@@ -71,10 +71,10 @@ class NoiseResult(Result):
         doubts = []
         if self.tried["distance"][self.best].min() < DEFEATING_DISTANCE:
             reason = "No candidate brought the threshold attack down to guessing."
-            doubts.append(Doubt(reason, "Try more sets (-n)."))
+            doubts.append(Doubt(reason, "Try more sets (`n=`)."))
         if self.baseline["distance"].min() >= DEFEATING_DISTANCE:
             reason = "The threshold attack only guesses at the bare target too, so this shows no gain."
-            doubts.append(Doubt(reason, "Lower --noise."))
+            doubts.append(Doubt(reason, "Lower `noise=`."))
         if found := bool(check["threshold_verified"] or check["subtract_verified"]):
             summary = " ".join([summary, *(doubt.reason for doubt in doubts)])
         if check["subtract_verified"]:

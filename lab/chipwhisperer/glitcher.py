@@ -85,7 +85,7 @@ class Glitcher:
             module.num_glitches = 1
             if not settles(lambda: module.mmcm_locked):
                 raise SetupError(
-                    "clock", "the glitch module's clock does not lock", "Choose another --clock."
+                    "clock", "the glitch module's clock does not lock", "Choose another `clock=`."
                 )
         else:
             module.clk_src = "target" if self._rig.fitting.board_clock else "clkgen"

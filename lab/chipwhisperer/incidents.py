@@ -20,13 +20,13 @@ class Incident(StrEnum):
 
 _REMEDIES = {
     Incident.MISSED_TRIGGER: "Check that the target's trigger reaches the scope's IO4",
-    Incident.SHORT_READ: "Connect the scope without a USB hub, or lower --clock",
-    Incident.CLIPPING: "Start a new run with a lower --gain",
-    Incident.FIFO_ERROR: "Lower --clock or --samples-per-cycle, or narrow --window",
-    Incident.CORRUPT_FRAME: "Check the 20-pin cable, and that the target runs at --clock",
+    Incident.SHORT_READ: "Connect the scope without a USB hub, or lower `clock=`",
+    Incident.CLIPPING: "Start a new run with a lower `gain=`",
+    Incident.FIFO_ERROR: "Lower `clock=` or `samples_per_cycle=`, or narrow `window=`",
+    Incident.CORRUPT_FRAME: "Check the 20-pin cable, and that the target runs at `clock=`",
     Incident.NO_ANSWER: "Check the target's power and clock; `sidelab doctor` tests them",
-    Incident.WRONG_OUTPUT: "Lower --clock, and check the target's supply and its bitstream",
-    Incident.UNEQUAL_REPEATS: "Stitching needs executions that repeat exactly; narrow --window",
+    Incident.WRONG_OUTPUT: "Lower `clock=`, and check the target's supply and its bitstream",
+    Incident.UNEQUAL_REPEATS: "Stitching needs executions that repeat exactly; narrow `window=`",
 }
 
 

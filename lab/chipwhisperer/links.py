@@ -103,7 +103,8 @@ class SocLink(Link):
         raise SetupError(
             "bitstream",
             f"the board runs the build {found!r}, not {expected!r}",
-            "Give the --set and --protect with which the bitstream was built, or leave out --bitstream.",
+            "Give the `settings=` and `protect=` with which the bitstream was built, "
+            "or leave out `bitstream=`.",
         )
 
     def forget(self) -> None:

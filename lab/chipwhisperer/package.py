@@ -58,12 +58,12 @@ def connect_scope(serial_number: str | None) -> Any:
 def _explained(error: Exception) -> SetupError:
     said = " ".join(str(error).split()).rstrip(".")
     if isinstance(error, Warning):
-        return SetupError("scope", said, "Choose one scope with --serial-number.")
+        return SetupError("scope", said, "Choose one scope with `serial_number=`.")
     if "libusb" in said.lower() and "import" in said.lower():
         remedy = "Install it: apt install libusb-1.0-0, or brew install libusb."
         return SetupError("driver", "the libusb library is missing", remedy)
     if "Could not find" in said:
-        remedy = "Plug it in with a USB data cable; or try --bench virtual-husky, which needs no hardware."
+        remedy = "Plug it in with a USB data cable; or try `bench=` virtual-husky, which needs no hardware."
         return SetupError("scope", "no ChipWhisperer is connected", remedy)
     if "Unable to communicate" in said or "ACCESS" in said or "BUSY" in said:
         remedy = (
@@ -71,5 +71,5 @@ def _explained(error: Exception) -> SetupError:
             "join the group that they name, log in again and replug the scope."
         )
         return SetupError("permissions", "the ChipWhisperer is busy, or you may not open it", remedy)
-    remedy = "Check that this machine has USB and that the scope is plugged in; or try --bench virtual-husky."
+    remedy = "Check that this machine has USB and the scope is plugged in; or try `bench=` virtual-husky."
     return SetupError("driver", f"no ChipWhisperer could be reached over USB ({said})", remedy)

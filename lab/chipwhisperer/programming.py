@@ -33,7 +33,7 @@ class Programmer:
             raise SetupError(
                 "bitstream",
                 f"the FPGA of the {self._board} did not accept the bitstream",
-                "Check the board's power, and that --board names the FPGA that is fitted.",
+                "Check the board's power, and that `board=` names the FPGA that is fitted.",
             )
 
     def _require_kind(self, bitstream: bytes) -> None:
@@ -66,7 +66,7 @@ class Programmer:
                 None, getattr(package.targets, kind), bsfile=path, force=True, slurp=False
             )
         except connection_failures() as error:
-            remedy = "Connect the board's own USB port too, switch it on, and check --board."
+            remedy = "Connect the board's own USB port too, switch it on, and check `board=`."
             raise SetupError("bitstream", f"the {kind} could not be programmed ({error})", remedy) from error
         return bool(self.handle.fpga.isFPGAProgrammed())
 

@@ -90,7 +90,7 @@ class Scope:
             clock.adc_src = f"{'extclk' if external else 'clkgen'}_x{samples_per_cycle}"
         if not external and abs((made := clock.clkgen_freq) / clock_hz - 1) > _CLOCK_TOLERANCE:
             problem = f"the scope makes {made / 1e6:.4g} MHz when asked for {clock_hz / 1e6:.4g} MHz"
-            raise SetupError("clock", problem, "Choose another --clock.")
+            raise SetupError("clock", problem, "Choose another `clock=`.")
         self.handle.io.hs2 = None if external else "clkgen"
         self.clock_hz, self.samples_per_cycle = clock_hz, samples_per_cycle
         self.lock(external)
@@ -107,7 +107,7 @@ class Scope:
         # It only logs a setting that it cannot make, and stays locked on the old one.
         if (clock.clkgen_src, clock.adc_mul) != (source, samples_per_cycle):
             problem = f"the scope cannot take {samples_per_cycle} samples a cycle at {clock_hz / 1e6:.4g} MHz"
-            raise SetupError("clock", problem, "Choose another --clock or --samples-per-cycle.")
+            raise SetupError("clock", problem, "Choose another `clock=` or `samples_per_cycle=`.")
 
     def lock(self, external: bool) -> None:
         """Also needed after the board's clock has stopped: the scope does not find it again by itself."""
@@ -119,7 +119,7 @@ class Scope:
         remedy = (
             "Check that the board sends its clock to HS1."
             if external
-            else "Replug the scope, or choose another --clock."
+            else "Replug the scope, or choose another `clock=`."
         )
         raise SetupError("clock", "the sampling clock does not lock", remedy)
 

@@ -11,10 +11,12 @@ from rich.console import Console
 import sidelab as sl
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.core.report import Plot, Report, Table
-from sidelab.campaigns.core.verdict import Finding
+from sidelab.campaigns.core.stored_result import StoredResult
+from sidelab.campaigns.core.verdict import Doubt, Finding, Verdict
 from sidelab.campaigns.info import targets
 from sidelab.campaigns.run import run
 from sidelab.lab.errors import UsageError
+from sidelab.lab.runs.folder import RunFolder
 from support.command_line import sidelab, sidelab_json
 from support.paths import EXAMPLES
 
@@ -169,6 +171,22 @@ def test_an_error_names_a_parameter_in_python_and_its_flag_on_the_command_line()
     assert caught.value.parameters == ["order"]
     assert "Error: --keys must be" in sidelab("spa", "--keys", 0).stderr
     assert "Error: -n must be" in sidelab("capture", "ntt", "-n", 0).stderr
+
+
+def test_a_verdict_names_a_parameter_in_python_and_its_flag_on_the_command_line(tmp_path, monkeypatch):
+    doubtful = Verdict("Nothing.", doubts=[Doubt("Too few.", "Raise `n=`.")])
+    monkeypatch.setattr(StoredResult, "verdict", doubtful)
+    run = RunFolder.create(tmp_path / "python", "tvla", {})
+    assert StoredResult(run, {}).to_json()["verdict"] == "Inconclusive. Nothing. Too few. Raise `n=`."
+
+    def resume(folder, **workers):
+        return StoredResult(run, {}).saved_in(run)
+
+    monkeypatch.setattr(sl, "resume", resume)
+    assert "Raise -n." in sidelab("resume", run.path).stdout
+    assert sidelab_json("resume", run.path)["doubts"] == [{"reason": "Too few.", "remedy": "Raise -n."}]
+    assert "Raise -n." in (run.path / "report.html").read_text()
+    assert str(doubtful).endswith("Raise `n=`.")
 
 
 def test_a_count_may_be_one_of_numpys_numbers(tmp_path):

@@ -275,10 +275,12 @@ def test_each_failure_to_connect_has_its_remedy(error, check):
     with mock.patch.object(chipwhisperer(), "scope", autospec=True, side_effect=error):
         with pytest.raises(SetupError) as caught:
             connect_scope(None)
-        assert caught.value.check == check
+        assert caught.value.check == check and "--" not in caught.value.remedy
+        remedy = caught.value.remedy.replace("`bench=`", "--bench")
+        remedy = remedy.replace("`serial_number=`", "--serial-number")
         for command in (["capture", "ecc", "--bench", "chipwhisperer"], ["doctor"]):
             done = CliRunner().invoke(main, command, catch_exceptions=False)
-            assert done.exit_code == 1 and caught.value.remedy in done.output
+            assert done.exit_code == 1 and remedy in done.output
 
 
 def test_importing_the_package_leaves_logging_alone():
