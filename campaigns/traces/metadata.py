@@ -10,6 +10,13 @@ import numpy as np
 from sidelab.lab.traces.stored import StoredTraces
 from sidelab.lab.traces.traceset import Columns, TraceSet
 from sidelab.targets.fields import Field
+from sidelab.targets.target import Operation
+
+
+def stored_fields(operation: Operation) -> dict[str, Field]:
+    """By the names of their columns in a run folder."""
+    outputs = {f"output_{field.name}": field for field in operation.outputs}
+    return outputs | {field.name: field for field in operation.inputs + operation.published}
 
 
 class Known(Columns):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,6 @@ class Preparation:
             _parsed_filter(spec)
         return cls(align, align_window, max_shift, options.get("warp"), specs)
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
     def __bool__(self) -> bool:
         return self.align or self.changes_values
 
@@ -101,7 +98,9 @@ class PreparedTraces(View):
         if preparation and reference is None:
             self.reference = self._filtered(range(1))[0].copy()
         if preparation and not read_once:
-            self._store()
+            scratch = Scratch("the prepared traces", count * self.samples * self.dtype.itemsize)
+            with step("Preparing traces", count) as advance:
+                self._stored = FileMatrix.spilled(scratch, self._prepared(range(count), advance))
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
         if self._stored is not None:
@@ -118,20 +117,12 @@ class PreparedTraces(View):
             steps.append(f"warped within {self._preparation.warp} samples")
         return [("Preparation", ", ".join(steps))] if steps else []
 
-    def _store(self) -> None:
-        scratch = Scratch("the prepared traces", self.count * self.samples * self.dtype.itemsize)
-        with scratch.writing() as file, step("Preparing traces", self.count) as advance:
-            for traces in self._prepared(range(self.count)):
-                file.write(traces.data)
-                advance(len(traces))
-        self._stored = FileMatrix.packed(scratch, 0, (self.count, self.samples), self.dtype)
-
-    def _prepared(self, rows: range) -> Iterator[np.ndarray]:
+    def _prepared(self, rows: range, advance: Callable[[int], None] = lambda _: None) -> Iterator[np.ndarray]:
         for some in cut([rows], max(1, _SAMPLES_AT_ONCE // self._length)):
             aligned = self._aligned(self._filtered(some))
-            yield np.ascontiguousarray(
-                np.hstack([aligned[:, as_slice(piece)] for piece in self.pieces]), self.dtype
-            )
+            window = np.hstack([aligned[:, as_slice(piece)] for piece in self.pieces])
+            yield np.ascontiguousarray(window, self.dtype)
+            advance(len(some))
 
     def _filtered(self, rows: range) -> np.ndarray:
         traces = self.source.read(as_slice(rows), slice(self._length))

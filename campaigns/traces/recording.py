@@ -3,7 +3,7 @@
 import logging
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -23,10 +23,10 @@ from sidelab.campaigns.sources import (
     refuse_target_options,
 )
 from sidelab.campaigns.traces.coverage import Scope
-from sidelab.campaigns.traces.metadata import Known
+from sidelab.campaigns.traces.metadata import Known, stored_fields
 from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
 from sidelab.campaigns.traces.screening import Screening, require_variation, screen
-from sidelab.lab.bench import Bench, bench_class, open_bench
+from sidelab.lab.bench import Bench, open_bench
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.filled import at_full_length
@@ -115,7 +115,7 @@ class Recording:
         return cls.open(origin["source"], stored["count"], options)
 
     def to_json(self) -> dict[str, Any]:
-        preparation = self.preparation.to_json()
+        preparation = asdict(self.preparation)
         return {"origin": self.origin, "count": self.count, "window": self.window, "preparation": preparation}
 
     @cached_property
@@ -137,7 +137,7 @@ class Recording:
             return self
         # Filters and alignment read whole traces.
         raw = replace(self, window=None).windowed if self.preparation else self.windowed
-        if (bench := self.experiment.bench if self.experiment else self._stored_bench) and bench.sees_netlist:
+        if self.bench and self.bench.sees_netlist:
             require_variation(raw)
             return replace(self, screening=Screening())
         known: Mapping[str, Any] = ChainMap(self.stored.data, self.stored.secrets)  # type: ignore[arg-type]
@@ -245,11 +245,15 @@ class Recording:
     def in_memory(self) -> bool:
         return not self.origin.get("source")
 
+    @cached_property
+    def bench(self) -> Bench | None:
+        if self.experiment:
+            return self.experiment.bench
+        return open_bench(**self.settings["bench"]) if self.settings else None
+
     @property
     def caveat(self) -> str:
-        if self.experiment:
-            return self.experiment.bench.caveat
-        return open_bench(**self.settings["bench"]).caveat if self.settings else ""
+        return self.bench.caveat if self.bench else ""
 
     def describe_source(self) -> list[tuple[str, object]]:
         rows = describe(self.settings) if self.settings else self.experiment and self.experiment.describe()
@@ -263,17 +267,9 @@ class Recording:
         rows = [("Traces", self.count), *screened, ("Samples", samples)]
         return [*self.describe_source(), *rows, *self.traces.describe()]
 
-    @cached_property
-    def _fields(self) -> dict[str, Field]:
-        if not self.experiment:
-            return {}
-        operation = self.experiment.operation
-        outputs = {f"output_{field.name}": field for field in operation.outputs}
-        return outputs | {field.name: field for field in operation.inputs + operation.published}
-
     @property
-    def _stored_bench(self) -> type[Bench] | None:
-        return bench_class(self.settings["bench"]["name"]) if self.settings else None
+    def _fields(self) -> dict[str, Field]:
+        return stored_fields(self.experiment.operation) if self.experiment else {}
 
     @cached_property
     def _length(self) -> int:

@@ -129,10 +129,8 @@ def _is_flat_by_fault(
 ) -> np.ndarray:
     """A mask of the flat traces, unless such are to be expected."""
     flat, rows = low == high, baseline.rows
-    if not flat.any() or rows.shape[1] == 1:
-        return np.zeros_like(flat)
-    if flat.all():
-        # Each trace may still have a level of its own, as one held value gives.
+    # If all are flat, each trace may still have a level of its own, as one held value gives.
+    if not flat.any() or flat.all() or rows.shape[1] == 1:
         return np.zeros_like(flat)
     # A noiseless design that idles on a fixed input draws its least current, in the whole of that group.
     if np.nanmin(low[~flat]) == low[flat].min() == low[flat].max():

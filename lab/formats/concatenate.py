@@ -1,6 +1,5 @@
 """Several files, or the segments of a project, as one trace set."""
 
-import bisect
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ import numpy as np
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.names import log
 from sidelab.lab.formats.stored import FileTraces
+from sidelab.lab.traces.traceset import overlaps
 
 _INTERVAL_TOLERANCE = 1e-3
 
@@ -34,8 +34,8 @@ def joined(name: object, parts: Sequence[FileTraces]) -> FileTraces:
             "short ones are padded with their last value",
             *(shortest.name, shortest.samples, traces.samples),
         )
-    traces.data = _joined_values(parts, [part.data for part in parts])
-    traces.secrets = _joined_values(parts, [part.secrets for part in parts])
+    traces.data = _joined_values([(part.name, part.data) for part in parts])
+    traces.secrets = _joined_values([(part.name, part.secrets) for part in parts])
     return traces
 
 
@@ -49,21 +49,15 @@ def _require_alike(first: FileTraces, part: FileTraces) -> None:
         raise SidelabError(f"the units differ: {first.unit} in {first.name}, {part.unit} in {part.name}")
 
 
-def _joined_values(
-    parts: Sequence[FileTraces], values: Sequence[Mapping[str, np.ndarray]]
-) -> dict[str, np.ndarray]:
+def _joined_values(parts: Sequence[tuple[str, Mapping[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+    """`parts` are the name and the known values of each."""
     whole = {}
-    for name in dict.fromkeys(itertools.chain(*values)):
-        shape = next(some[name].shape[1:] for some in values if name in some)
-        odd = [
-            p
-            for p, some in zip(parts, values, strict=True)
-            if name not in some or some[name].shape[1:] != shape
-        ]
-        if odd:
-            log.warning("%s was left out: %s has none, or one of another size", name, odd[0].name)
+    for name in dict.fromkeys(name for _, some in parts for name in some):
+        shape = next(some[name].shape[1:] for _, some in parts if name in some)
+        if odd := [part for part, some in parts if name not in some or some[name].shape[1:] != shape]:
+            log.warning("%s was left out: %s has none, or one of another size", name, odd[0])
         else:
-            whole[name] = np.concatenate([some[name] for some in values])
+            whole[name] = np.concatenate([some[name] for _, some in parts])
     return whole
 
 
@@ -78,11 +72,8 @@ class _Stack:
     def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
         rows, columns = block
         stacked = np.empty((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
-        first = bisect.bisect_right(self._starts, rows.start) - 1
-        for index in range(first, bisect.bisect_left(self._starts, rows.stop)):
-            part, start = self._parts[index], self._starts[index]
-            own = slice(max(0, rows.start - start), min(part.count, rows.stop - start))
-            target = stacked[start + own.start - rows.start : start + own.stop - rows.start]
+        for index, own, place in overlaps(self._starts, rows):
+            part, target = self._parts[index], stacked[place]
             measured = self._values(part, own, columns)
             target[:, : measured.shape[1]] = measured
             if measured.shape[1] < target.shape[1]:

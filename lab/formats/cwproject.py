@@ -3,8 +3,6 @@
 import configparser
 import posixpath
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from sidelab.lab.errors import SidelabError
@@ -20,29 +18,12 @@ from sidelab.lab.traces.arrays import reading
 _VALUE_FILES = ("textin", "textout", "keylist")
 _SETTINGS_BYTES = 16 << 20
 
-
-@dataclass(frozen=True)
-class _Folder:
-    """The files of a project, on disk or in a zip, by their paths from its root."""
-
-    root: Path | zipfile.Path
-    array: Callable[[str], Entry]
-
-    def holds(self, name: str) -> bool:
-        return (self.root / name).is_file()
-
-    def section(self, name: str, title: str) -> configparser.SectionProxy:
-        parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
-        with reading(self.root / name), (self.root / name).open("r", encoding="utf-8-sig") as file:
-            # ConfigObj indents nested sections, which configparser would take for continued values.
-            parser.read_file((line.strip() for line in file.read(_SETTINGS_BYTES).splitlines()), name)
-        if title not in parser:
-            raise SidelabError(f"{self.root / name} is not from ChipWhisperer: it has no [{title}] section")
-        return parser[title]
+#: A file or a folder of a project, on disk or in a zip.
+_Place = Path | zipfile.Path
 
 
 def read_project(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
-    return _project(path, _Folder(path.parent, lambda name: npy_entry(path.parent / name)), path.name)
+    return _project(path, path.parent, path.name)
 
 
 def read_zipped_project(path: Path, channel: str | None = None, profiling: bool = False) -> FileTraces:
@@ -52,13 +33,26 @@ def read_zipped_project(path: Path, channel: str | None = None, profiling: bool 
             raise SidelabError(
                 f"{path} holds {len(names)} ChipWhisperer projects, not one; unpack it and name the files"
             )
-        folder = _Folder(zipfile.Path(archive), lambda name: member_entry(path, archive, name))
-        return _project(path, folder, names[0])
+        return _project(path, zipfile.Path(archive), names[0])
 
 
-def _project(path: Path, folder: _Folder, name: str) -> FileTraces:
+def _array(path: Path, file: _Place) -> Entry:
+    return npy_entry(file) if isinstance(file, Path) else member_entry(path, file.root, file.at)
+
+
+def _section(file: _Place, title: str) -> configparser.SectionProxy:
+    parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
+    with reading(file), file.open("r", encoding="utf-8-sig") as text:
+        # ConfigObj indents nested sections, which configparser would take for continued values.
+        parser.read_file((line.strip() for line in text.read(_SETTINGS_BYTES).splitlines()), file.name)
+    if title not in parser:
+        raise SidelabError(f"{file} is not from ChipWhisperer: it has no [{title}] section")
+    return parser[title]
+
+
+def _project(path: Path, folder: _Place, name: str) -> FileTraces:
     with reading(path, configparser.Error, ValueError):
-        listing = folder.section(name, "Trace Management")
+        listing = _section(folder / name, "Trace Management")
         stated = [
             _unquoted(file)
             for key, file in sorted(listing.items(), key=lambda item: counting_key(item[0]))
@@ -82,27 +76,27 @@ def _unquoted(value: str | None) -> str:
     return (value or "").strip("\"'")
 
 
-def _find(path: Path, folder: _Folder, project: str, stated: str) -> str:
+def _find(path: Path, folder: _Place, project: str, stated: str) -> str:
     """A segment's settings file. A project that was moved may still state the path on its old machine."""
     parts = PureWindowsPath(stated).parts
     for tail in (parts, parts[-3:]):
         name = posixpath.normpath(posixpath.join(posixpath.dirname(project), *tail))
-        if folder.holds(name):
+        if (folder / name).is_file():
             return name
     raise SidelabError(
         f"{path} is incomplete: {stated} is missing; a project needs its _data folder beside it"
     )
 
 
-def _segment(path: Path, folder: _Folder, settings_file: str) -> FileTraces | None:
-    settings = folder.section(settings_file, "Trace Config")
+def _segment(path: Path, folder: _Place, settings_file: str) -> FileTraces | None:
+    settings = _section(folder / settings_file, "Trace Config")
     count = int(_unquoted(settings.get("numTraces")))
     if count <= 0:
         return None
     prefix = posixpath.join(posixpath.dirname(settings_file), _unquoted(settings.get("prefix")))
-    if not folder.holds(f"{prefix}traces.npy"):
+    if not (samples := folder / f"{prefix}traces.npy").is_file():
         raise SidelabError(f"{path} is incomplete: {prefix}traces.npy is missing")
-    matrix = folder.array(f"{prefix}traces.npy").matrix()
+    matrix = _array(path, samples).matrix()
     if count > matrix.shape[0]:
         raise SidelabError(
             f"{path} is truncated: it announces {count:,} traces and holds {matrix.shape[0]:,}"
@@ -110,7 +104,7 @@ def _segment(path: Path, folder: _Folder, settings_file: str) -> FileTraces | No
     rate = float(_unquoted(settings.get("scopeSampleRate")) or 0)
     # The arrays have spare rows beyond the count.
     traces = FileTraces(matrix, path, count=count, sample_interval_s=1 / rate if rate else None)
-    files = {name: folder.array(file) for name in _VALUE_FILES if folder.holds(file := f"{prefix}{name}.npy")}
-    known = named_values(path, files)
+    files = {name: folder / f"{prefix}{name}.npy" for name in _VALUE_FILES}
+    known = named_values(path, {name: _array(path, file) for name, file in files.items() if file.is_file()})
     attach(traces, {name: rows[:count] for name, rows in known.items() if rows.size}, path)
     return traces

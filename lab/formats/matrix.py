@@ -1,7 +1,8 @@
 """Arrays that stay on disk until a block of them is asked for."""
 
 import mmap
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,12 @@ def require_bytes(name: object, announced: int, held: int) -> None:
 class FileMatrix:
     """Numbers at regular distances in a file. Only the block in use is mapped, so memory stays flat."""
 
-    path: Path
+    file: Path | Scratch
     start: int
     shape: tuple[int, int]
     dtype: np.dtype
     #: Bytes from one row to the next, and from one column to the next.
     strides: tuple[int, int]
-    scratch: Scratch | None = field(default=None, compare=False)
 
     @classmethod
     def packed(
@@ -38,29 +38,22 @@ class FileMatrix:
     ) -> "FileMatrix":
         """Rows that follow each other with no gap."""
         strides = shape[1] * dtype.itemsize, dtype.itemsize
-        if isinstance(file, Scratch):
-            return cls(file.path, start, shape, dtype, strides, file)
-        return cls(file.absolute(), start, shape, dtype, strides)
+        return cls(file.absolute() if isinstance(file, Path) else file, start, shape, dtype, strides)
 
     @classmethod
-    def spilled(cls, name: object, array: np.ndarray) -> "FileMatrix":
-        """A copy on disk, so that a folder of files that load whole does not fill the memory."""
-        scratch = Scratch(f"unpacking {name}", array.nbytes)
-        lying = np.ascontiguousarray(array if array.flags.c_contiguous else array.T)
+    def spilled(cls, scratch: Scratch, blocks: Iterable[np.ndarray]) -> "FileMatrix":
+        """Blocks of rows, at least one, written one below another to a temporary file."""
+        count = 0
         with scratch.writing() as file:
-            file.write(lying.reshape(-1).view(np.uint8).data)
-        matrix = cls.packed(scratch, 0, (lying.shape[0], lying.shape[1]), array.dtype)
-        return matrix if array.flags.c_contiguous else matrix.transpose()
-
-    def transpose(self) -> "FileMatrix":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+            for block in blocks:
+                file.write(np.ascontiguousarray(block).data)
+                count += len(block)
+        return cls.packed(scratch, 0, (count, block.shape[1]), block.dtype)
 
     def __getitem__(self, block: tuple[slice, slice]) -> np.ndarray:
         rows, columns = (range(size)[part] for size, part in zip(self.shape, block, strict=True))
         if not rows or not columns:
             return np.empty((len(rows), len(columns)), self.dtype)
-        if self.strides[0] < self.strides[1]:
-            return self.transpose()[block[1], block[0]].T
         if len(columns) * self.dtype.itemsize == self.strides[0]:
             return self._view(rows, columns)
         gathered = np.empty((len(rows), len(columns)), self.dtype)
@@ -73,9 +66,9 @@ class FileMatrix:
         row_bytes, column_bytes = self.strides
         first = self.start + rows[0] * row_bytes + columns[0] * column_bytes
         end = self.start + rows[-1] * row_bytes + columns[-1] * column_bytes + self.dtype.itemsize
-        require_bytes(self.path, end, self.path.stat().st_size)
+        require_bytes(path := Path(self.file), end, path.stat().st_size)
         buffer: Any
-        with self.path.open("rb") as file:
+        with path.open("rb") as file:
             if end - first <= _READ_BYTES:
                 # A mapping holds a file descriptor, and callers may keep thousands of small blocks.
                 file.seek(first)

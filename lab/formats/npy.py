@@ -8,7 +8,6 @@ import tokenize
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +15,10 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.entries import Entry
-from sidelab.lab.formats.matrix import FileMatrix, require_bytes
+from sidelab.lab.formats.matrix import FileMatrix, Transposed, require_bytes
 from sidelab.lab.formats.stored import FileTraces
 from sidelab.lab.support.scratch import Scratch
-from sidelab.lab.traces.arrays import matrix_shape, reading
+from sidelab.lab.traces.arrays import Matrix, matrix_shape, reading
 
 #: What `zipfile` raises for damage, encryption or an unknown compression.
 ZIP_FAILURES = (NotImplementedError, RuntimeError, ValueError, struct.error)
@@ -84,16 +83,14 @@ def _entry(name: str, file: IO[bytes], size: int, locate: Callable[[], tuple[Pat
 
     def load() -> np.ndarray:
         source, start = located()
-        path = source.path if isinstance(source, Scratch) else source
-        flat = np.fromfile(path, dtype, math.prod(shape), offset=start)
+        flat = np.fromfile(source, dtype, math.prod(shape), offset=start)
         return flat.reshape(shape, order="F" if fortran_order else "C")
 
-    def matrix() -> FileMatrix:
-        source, start = located()
+    def matrix() -> Matrix:
         count, samples = matrix_shape(name, shape)
-        packed = FileMatrix.packed(source, start, (count, samples), dtype)
-        by_column = dtype.itemsize, count * dtype.itemsize
-        return replace(packed, strides=by_column) if fortran_order and count > 1 else packed
+        if fortran_order and count > 1:
+            return Transposed(FileMatrix.packed(*located(), (samples, count), dtype))
+        return FileMatrix.packed(*located(), (count, samples), dtype)
 
     return Entry(shape, dtype, load, matrix, pickled=dtype.hasobject)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.layout import Column, Layout, find_layout
-from sidelab.lab.formats.matrix import FileMatrix
+from sidelab.lab.formats.matrix import FileMatrix, Transposed
 from sidelab.lab.formats.metadata_table import values_beside_samples
 from sidelab.lab.formats.names import (
     choose_channel,
@@ -111,15 +111,13 @@ def _read_columns(path: Path, layout: Layout, channel: str | None) -> FileTraces
     if len({(column.factor, column.unit) for column in columns}) > 1:
         raise SidelabError(f"{path}: the columns have different units; choose one with `channel=`")
     clock = _Clock()
-    matrix = _parse(path, layout, columns, clock)
+    parsed = _parse(path, layout, columns, clock)
+    clock.rows = parsed.shape[0]  # A table without times has not moved it.
     samples = _segment_length(path, layout, clock)
     if every and samples < clock.rows:
         raise SidelabError(f"{path} holds a sequence of segments; choose one column with `channel=`")
-    if every:
-        matrix = matrix.transpose()
-    else:
-        assert matrix.scratch
-        matrix = FileMatrix.packed(matrix.scratch, 0, (clock.rows // samples, samples), matrix.dtype)
+    segments = FileMatrix.packed(parsed.file, 0, (clock.rows // samples, samples), parsed.dtype)
+    matrix = Transposed(parsed) if every else segments
     interval = _interval(layout, clock, samples)
     traces = FileTraces(
         matrix, path, scale=columns[0].factor, unit=columns[0].unit, sample_interval_s=interval
@@ -155,7 +153,7 @@ class _Clock:
                 jumps = steps > 1.5 * self._typical
                 self.gaps += (np.flatnonzero(jumps) + first_row).tolist()
                 self._skipped += float(steps[jumps].sum())
-        self._last = times[-1:]
+        self._last, self.rows = times[-1:], self.rows + len(times)
 
     @property
     def has_gaps(self) -> bool:
@@ -198,24 +196,16 @@ def _interval(layout: Layout, clock: _Clock, samples: int) -> float | None:
 
 
 def _parse(path: Path, layout: Layout, columns: Sequence[Column], clock: _Clock | None) -> FileMatrix:
+    return FileMatrix.spilled(Scratch(f"the numbers of {path}"), _blocks(path, layout, columns, clock))
+
+
+def _blocks(
+    path: Path, layout: Layout, columns: Sequence[Column], clock: _Clock | None
+) -> Iterator[np.ndarray]:
+    """The numbers in `columns` of each row. A `clock` gets their times."""
     axis = [layout.axis] if clock and layout.axis else []
-    scratch, rows = Scratch(f"the numbers of {path}"), 0
-    with scratch.writing() as parsed:
-        for block in _blocks(path, layout, [column.position for column in [*axis, *columns]], len(axis)):
-            parsed.write(np.ascontiguousarray(block[:, len(axis) :]).data)
-            rows += len(block)
-            if clock:
-                if axis:
-                    clock.follow(block[:, 0])
-                clock.rows = rows
-    if not rows:
-        raise SidelabError(f"{path} is empty: the chosen column has no values")
-    return FileMatrix.packed(scratch, 0, (rows, len(columns)), np.dtype(np.float64))
-
-
-def _blocks(path: Path, layout: Layout, positions: list[int], leading: int) -> Iterator[np.ndarray]:
-    """The numbers at `positions` of each row. The first `leading` of them are times."""
-    careful = _CarefulParser(path, layout.table.dialect, positions, leading)
+    positions = [column.position for column in [*axis, *columns]]
+    careful = _CarefulParser(path, layout.table.dialect, positions, len(axis))
     with open_text(path) as file:
         line_number = 1 + sum(1 for _ in itertools.islice(file, layout.table.skipped))
         # The first block is short, because settings beside the samples may need the careful parser.
@@ -226,9 +216,13 @@ def _blocks(path: Path, layout: Layout, positions: list[int], leading: int) -> I
             block = careful.parse(lines, line_number) if block is None else block
             if len(block):
                 careful.started = True
-                yield block
+                if clock and axis:
+                    clock.follow(block[:, 0])
+                yield block[:, len(axis) :]
             line_number += len(lines) - 1
             size = _BLOCK_CHARACTERS
+    if not careful.started:
+        raise SidelabError(f"{path} is empty: the chosen column has no values")
 
 
 def _parse_quickly(text: str, lines: list[str], dialect: Dialect, positions: list[int]) -> np.ndarray | None:

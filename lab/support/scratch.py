@@ -73,6 +73,9 @@ class Scratch:
                 self.path = Path(file.name)
         weakref.finalize(self, self.path.unlink, missing_ok=True)
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @contextmanager
     def writing(self) -> Iterator[BinaryIO]:
         with needing_room(self._purpose), self.path.open("wb") as file:

@@ -1,6 +1,5 @@
 """Traces in a run folder: how a shard holds them, and the trace set that reads them back."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder, resume_command
-from sidelab.lab.traces.traceset import Columns, TraceSet
+from sidelab.lab.traces.traceset import Columns, TraceSet, overlaps
 
 PART = "traces"
 _CHUNK_BYTES = 1 << 18
@@ -55,6 +54,7 @@ class StoredTraces(TraceSet):
         if not self.shards or "calibration" not in run.manifest:
             hint = "" if run.finished else f"; {resume_command(run.path)} finishes the run"
             raise SidelabError(f"{run.path} holds no traces{hint}")
+        self._edges = [0, *(shard.batch.stop for shard in self.shards)]
         self.count = min(self.count, count or self.count)
         extremes = np.array([(block.min(), block.max()) for block in self.blocks("lengths")])
         self._shortest, self.samples = int(extremes.min()), int(extremes.max())
@@ -85,14 +85,10 @@ class StoredTraces(TraceSet):
         return self.column(f"{group}/{name}")
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
-        rows, columns = range(self.count)[traces], range(self.samples)[samples]
-        values = np.zeros((len(rows), len(columns)), self.dtype)
-        lowest = bisect_right(self.shards, rows.start, key=lambda shard: shard.batch.stop)
-        beyond = bisect_left(self.shards, rows.stop, key=lambda shard: shard.batch.start)
-        for shard in self.shards[lowest:beyond] if values.size else ():
-            start = shard.batch.start
-            first, end = max(rows.start, start), min(rows.stop, shard.batch.stop)
-            with shard.open() as file:
-                stored = file["traces"][first - start : end - start, columns.start : columns.stop]
-            values[first - rows.start : end - rows.start, : stored.shape[1]] = stored
+        rows, columns = self.bounded(traces, samples)
+        values = np.zeros((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
+        for index, own, place in overlaps(self._edges, rows) if values.size else ():
+            with self.shards[index].open() as file:
+                stored = file["traces"][own, columns]
+            values[place, : stored.shape[1]] = stored
         return values

@@ -1,6 +1,7 @@
 """What every source of traces looks like, whether a run folder, a file or an array, and its lazy views."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -74,7 +75,7 @@ class TraceSet(ABC):
         """The samples `start:end` of every trace."""
         return View(self, range(self.count), [range(self.samples)[start:end]])
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "TraceSet":
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "View":
         """What `function` makes of any batch of whole traces, in physical values: one row for each."""
         return _Mapped(self, function)
 
@@ -186,10 +187,10 @@ class View(TraceSet):
         return values
 
 
-class _Mapped(TraceSet):
+class _Mapped(View):
     def __init__(self, source: TraceSet, function: Callable[[np.ndarray], np.ndarray]) -> None:
-        self._source, self._function = source, function
-        self.count, self.data, self.secrets = source.count, source.data, source.secrets
+        super().__init__(source, range(source.count))
+        self._function = function
         tried = source.read(slice(_TRIED_TRACES))
         first = self._apply(tried)
         if first.dtype.kind in "biuf" and not _is_close(self._apply(tried[-1:]), first[-1:]):
@@ -198,15 +199,12 @@ class _Mapped(TraceSet):
                 "depends on other traces, such as the mean trace, beforehand"
             )
         self.samples, self.dtype = first.shape[1], first.dtype
-        if self.samples == source.samples:
-            self.sample_interval_s = source.sample_interval_s
-
-    @property
-    def lengths(self) -> np.ndarray:
-        return self._source.lengths if self.samples == self._source.samples else super().lengths
+        self.scale, self.offset, self.unit = 1.0, 0.0, ""
+        if self.samples != source.samples:
+            self.sample_interval_s, self.lengths = None, np.full(self.count, self.samples)
 
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
-        part = self._source.rows(traces)
+        part = self.source.rows(traces)
         values = np.empty((part.count, len(range(self.samples)[samples])), self.dtype)
         for rows, batch in part.batches():
             values[rows] = self._apply(batch)[:, samples]
@@ -214,7 +212,7 @@ class _Mapped(TraceSet):
 
     def _apply(self, stored: np.ndarray) -> np.ndarray:
         # The function may work in place, and the batch may be the user's own array.
-        made = np.asarray(self._function(self._source.to_physical(stored.copy())))
+        made = np.asarray(self._function(self.source.to_physical(stored.copy())))
         if made.ndim != 2 or len(made) != len(stored):
             raise UsageError(f"map needs one row for each trace, and got {made.shape} for {stored.shape}")
         return made
@@ -233,6 +231,14 @@ def narrow(pieces: Sequence[range], within: range) -> list[range]:
         found.append(piece[max(0, within.start - before) : max(0, within.stop - before)])
         before += len(piece)
     return [piece for piece in found if piece]
+
+
+def overlaps(edges: Sequence[int], rows: slice) -> Iterator[tuple[int, slice, slice]]:
+    """For each part between `edges` that has some of `rows`: its index, its rows and their place."""
+    for index in range(bisect_right(edges, rows.start) - 1, bisect_left(edges, rows.stop)):
+        start = edges[index]
+        first, end = max(rows.start, start), min(rows.stop, edges[index + 1])
+        yield index, slice(first - start, end - start), slice(first - rows.start, end - rows.start)
 
 
 def as_slice(numbers: range) -> slice:
