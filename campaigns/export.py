@@ -16,6 +16,7 @@ from sidelab.campaigns.sources import (
     refuse_target_options,
     trace_values,
 )
+from sidelab.campaigns.traces.metadata import without_target
 from sidelab.lab.formats.open_files import File, Known
 from sidelab.lab.formats.writing import require_writable, write_traces
 from sidelab.lab.traces.traceset import TraceSet
@@ -76,7 +77,7 @@ def export_traces(
     else:
         refuse_target_options(options, n=n, window=options.get("window"))
         traces = open_source(source, **reader)
-    return ExportResult(traces, write_traces(traces, file, secrets=secrets))
+    return ExportResult(traces, write_traces(without_target(traces), file, secrets=secrets))
 
 
 @dataclass(frozen=True)

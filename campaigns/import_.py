@@ -14,6 +14,7 @@ from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.plots import draw_trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
 from sidelab.campaigns.sources import run_folder_of, trace_facts, trace_values
+from sidelab.campaigns.traces.metadata import without_target
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.names import listed
 from sidelab.lab.formats.open_files import File, Known, given_values, named_files, open_traces
@@ -23,6 +24,7 @@ from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.support.cache import digest
 from sidelab.lab.traces.stored import PART, StoredTraces, TraceWriter
+from sidelab.lab.traces.traceset import TraceSet
 
 _SHARD_BYTES = 64 << 20
 _PLOTTED_SAMPLES = 1 << 23
@@ -62,6 +64,7 @@ def import_traces(
     [0, 1, 0, 1]
     """
     RunFolder.check_free(folder)
+    files = without_target(files) if isinstance(files, TraceSet) else files
     named = named_files(files)
     paths = [path.absolute() for path in in_counting_order(named)]
     if run := next(filter(run_folder_of, paths), None):

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from sidelab.campaigns.traces.metadata import without_target
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import MANIFEST, RunFolder, resume_command
 from sidelab.lab.traces.arrays import ArrayTraces
@@ -71,6 +72,7 @@ def open_source(source: Source, *, profiling: bool = False, **reader_options: An
         return _traces_of(run)
     from sidelab.lab.formats import open_traces  # its libraries are slow to import
 
+    source = without_target(source) if isinstance(source, TraceSet) else source
     try:
         return open_traces(source, profiling=profiling, **reader_options)
     except SidelabError:

@@ -1,15 +1,20 @@
 """The values that are stored beside traces. A run folder's are read a shard at a time: keys can be large."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.traces.stored import StoredTraces
 from sidelab.lab.traces.traceset import Columns, TraceSet
-from sidelab.targets.fields import Field
+from sidelab.targets.attacks.aes import AesAttack
+from sidelab.targets.fields import Field, Integer
 from sidelab.targets.target import Operation
 
 
@@ -17,6 +22,39 @@ def stored_fields(operation: Operation) -> dict[str, Field]:
     """By the names of their columns in a run folder."""
     outputs = {f"output_{field.name}": field for field in operation.outputs}
     return outputs | {field.name: field for field in operation.inputs + operation.published}
+
+
+def without_target(traces: TraceSet) -> TraceSet:
+    """A run's traces with the known values that a file would have, as nothing else can decode its fields."""
+    if not traces.experiment:
+        return traces
+    try:
+        operation = Experiment.from_json(traces.experiment).operation
+    except SidelabError as error:
+        logging.getLogger("sidelab").warning("The known values stay as the run has stored them: %s", error)
+        return traces
+    fields, view = stored_fields(operation), traces.window()
+    usual = {"plaintext": "output_plaintext", "ciphertext": "output_ciphertext"}
+    with suppress(UsageError):
+        aes, columns = AesAttack("aes-sbox", operation), {each.name: name for name, each in fields.items()}
+        usual = {name: columns.get(port := getattr(aes, name), port) for name in (*usual, "key")}
+
+    def convert(known: Mapping[str, np.ndarray]) -> Columns:
+        names = {name: own for name, own in usual.items() if own in known} | {own: own for own in known}
+        return Columns(names, partial(_read_as_in_file, known, names, fields))
+
+    view.data, view.secrets, view.experiment = convert(traces.data), convert(traces.secrets), None
+    return view
+
+
+def _read_as_in_file(
+    known: Mapping[str, np.ndarray], names: Mapping[str, str], fields: Mapping[str, Field], name: str
+) -> np.ndarray:
+    """An integer becomes its bytes, the highest first, as attacks take them on the run folder."""
+    rows, field = known[names[name]], fields.get(names[name])
+    if field and isinstance(field.encoding, Integer):
+        return np.ascontiguousarray(rows).view(np.uint8)[:, ::-1].copy()
+    return rows
 
 
 class Known(Columns):

@@ -87,7 +87,7 @@ class PreparedTraces(View):
         read_once: bool = False,
     ) -> None:
         super().__init__(source, range(count), pieces)
-        self.data, self.secrets, self._preparation = {}, {}, preparation
+        self.data, self.secrets, self.experiment, self._preparation = {}, {}, None, preparation
         self._stored: FileMatrix | None = None
         #: The trace that the others are aligned with, and the lowest and highest shift.
         self.reference = reference

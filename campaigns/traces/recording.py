@@ -30,7 +30,6 @@ from sidelab.lab.bench import Bench, open_bench
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.traces.filled import at_full_length
-from sidelab.lab.traces.stored import StoredTraces
 from sidelab.lab.traces.traceset import TraceSet, View
 from sidelab.targets.fields import Field, Values
 
@@ -98,7 +97,7 @@ class Recording:
         count = stored.count if count is None else check_count(count, stored.count)
         origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
         origin |= {"channel": reader["channel"]} if "channel" in reader else {}
-        settings = stored.run.manifest.get("experiment") if isinstance(stored, StoredTraces) else None
+        settings = stored.experiment
         recording = cls(stored, count, preparation, None, options.get("window"), origin, settings=settings)
         try:
             return replace(recording, experiment=Experiment.from_json(settings)) if settings else recording

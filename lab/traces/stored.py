@@ -63,7 +63,7 @@ class StoredTraces(TraceSet):
             self.data, self.secrets = (
                 Columns(first[name], partial(self._known, name)) for name in ("data", "secrets")
             )
-        vars(self).update(run.manifest["calibration"])
+        vars(self).update(run.manifest["calibration"], experiment=run.manifest.get("experiment"))
 
     @cached_property
     def lengths(self) -> np.ndarray:

@@ -36,6 +36,8 @@ class TraceSet(ABC):
     secrets: Mapping[str, np.ndarray] = MappingProxyType({})
     #: The number by which a user knows the first sample.
     first_sample: int = 0
+    #: The experiment in the manifest, as long as the known values are in a run folder's form.
+    experiment: Mapping[str, Any] | None = None
 
     @abstractmethod
     def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
@@ -157,7 +159,7 @@ class View(TraceSet):
         self.count, self.samples, self.dtype = len(rows), sum(map(len, self.pieces)), source.dtype
         # Pieces that are joined count from 0, as those of a capture do.
         self.first_sample = self.pieces[0].start if len(self.pieces) == 1 else 0
-        vars(self).update(source.calibration)
+        vars(self).update(source.calibration, experiment=source.experiment)
         self.data, self.secrets = (
             Columns(each, partial(_pick, each, rows)) for each in (source.data, source.secrets)
         )
