@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types, uint64
-from numba.core import cgutils
-from numba.extending import intrinsic
-from numba.np.unsafe.ndarray import to_fixed_tuple
+from numba.extending import intrinsic, register_jitable
 
 from sidelab._jit import compiled
 
@@ -27,6 +25,16 @@ _PREFETCHED_ROWS = 24
 _loop = compiled(fastmath={"contract"}, error_model="numpy")
 
 
+@register_jitable
+def _first_eight(x: np.ndarray) -> tuple[Any, ...]:
+    """As a tuple, which stays in registers. The last one is repeated if there are fewer."""
+    last = min(7, len(x) - 1)
+    return (
+        x[0], x[min(1, last)], x[min(2, last)], x[min(3, last)],
+        x[min(4, last)], x[min(5, last)], x[min(6, last)], x[last],
+    )  # fmt: skip
+
+
 @_loop
 def add_two_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums: np.ndarray) -> None:
     """Eight traces at a time, so that the sums are rarely loaded and memory is read in many streams."""
@@ -34,7 +42,7 @@ def add_two_powers(flat: np.ndarray, starts: np.ndarray, pivot: np.ndarray, sums
     for left in range(0, len(pivot), _SPAN):
         centre, first, second, part = pivot[left : left + _SPAN], sums[0, left:], sums[1, left:], flat[left:]
         for row in range(0, eights, 8):
-            rows = to_fixed_tuple(starts[row:], 8)
+            rows = _first_eight(starts[row:])
             for i in range(len(centre)):
                 total, squares = first[i], second[i]
                 for k in range(8):
@@ -91,11 +99,7 @@ def add_products(
                     line[i] = values[i] - centre[i]
             tile[height:] = 0
             for column in range(len(sums)):
-                x, last, products = centred[row:, column], height - 1, sums[column, left:]
-                factors = (
-                    x[0], x[min(1, last)], x[min(2, last)], x[min(3, last)],
-                    x[min(4, last)], x[min(5, last)], x[min(6, last)], x[last],
-                )  # fmt: skip
+                factors, products = _first_eight(centred[row:, column]), sums[column, left:]
                 for i in range(len(centre)):
                     total = products[i]
                     for k in range(8):
@@ -117,7 +121,7 @@ def add_class_moments(
     """For each guess: Σ count × p, Σ count × p² and Σ sum × p over 8 × k classes, with p = table - pivot."""
     first, second, products = moments[0], moments[1], moments[2]
     for row in range(0, len(table), 8):
-        weights, totals = to_fixed_tuple(counts[row:], 8), to_fixed_tuple(sums[row:], 8)
+        weights, totals = _first_eight(counts[row:]), _first_eight(sums[row:])
         for i in range(len(pivot)):
             a, b, c = first[i], second[i], products[i]
             for k in range(8):
@@ -145,9 +149,9 @@ def _copy_block(typing_context: Any, source: Any, start: Any, ahead: Any, tile: 
         offset = builder.mul(arguments[4], arguments[4].type(BLOCK))
         place = _block(builder, _address(context, builder, tile, arguments[3], offset), element)
         builder.store(builder.load(_block(builder, origin, element), align=1), place, align=1)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        later = builder.bitcast(builder.gep(origin, [arguments[2]]), cgutils.voidptr_t)
+        later = builder.bitcast(builder.gep(origin, [arguments[2]]), ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [later.type, word, word, word])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         for line in range(0, BLOCK * source.dtype.bitwidth // 8 + 1, 64):
             builder.call(prefetch, [builder.gep(later, [word(line)]), word(0), word(3), word(1)])
 
@@ -160,7 +164,7 @@ def _add_rows(
 ) -> Any:
     """sums[row] += Σ (tile[i] - pivot) for i in order[first:last], with the total held in registers.
 
-    Integers add up in 32 bits, which holds 32,768 rows of 16 bits.
+    There must be at least one row. Integers add up in 32 bits, which holds 32,768 rows of 16 bits.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -170,19 +174,26 @@ def _add_rows(
         totals = ir.VectorType(ir.IntType(32), BLOCK) if whole else doubles
         pivot_address = _block(builder, _address(context, builder, pivot, pivot_value, index(0)), double)
         centre = builder.load(pivot_address, align=1)
-        running = cgutils.alloca_once_value(builder, totals(None))
-        with cgutils.for_range(builder, stop, start=start) as loop:
-            chosen = builder.load(_address(context, builder, order, order_value, loop.index))
-            offset = builder.mul(builder.zext(chosen, index), index(BLOCK))
-            address = _address(context, builder, tile, tile_value, offset)
-            values = builder.load(_block(builder, address, context.get_data_type(tile.dtype)), align=1)
-            if whole:
-                widened = (builder.sext if tile.dtype.signed else builder.zext)(values, totals)
-                builder.store(builder.add(builder.load(running), widened), running)
-            else:
-                deviation = builder.fsub(builder.fpext(values, doubles), centre)
-                builder.store(builder.fadd(builder.load(running), deviation), running)
-        total = builder.load(running)
+        entry, loop, end = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        position, running = builder.phi(index), builder.phi(totals)
+        chosen = builder.load(_address(context, builder, order, order_value, position))
+        offset = builder.mul(builder.zext(chosen, index), index(BLOCK))
+        address = _address(context, builder, tile, tile_value, offset)
+        values = builder.load(_block(builder, address, context.get_data_type(tile.dtype)), align=1)
+        if whole:
+            total = builder.add(
+                running, (builder.sext if tile.dtype.signed else builder.zext)(values, totals)
+            )
+        else:
+            total = builder.fadd(running, builder.fsub(builder.fpext(values, doubles), centre))
+        following = builder.add(position, index(1))
+        for phi, initial, carried in (position, start, following), (running, totals(None), total):
+            phi.add_incoming(initial, entry)
+            phi.add_incoming(carried, loop)
+        builder.cbranch(builder.icmp_signed("<", following, stop), loop, end)
+        builder.position_at_end(end)
         if whole:
             count = builder.sitofp(builder.sub(stop, start), double)
             counts = builder.insert_element(doubles(None), count, index(0))
