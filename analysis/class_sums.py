@@ -116,11 +116,10 @@ class ClassSums(Accumulator):
             samples = slice(first * width, min((first + step) * width, self.samples))
             yield samples, piece.reshape(len(present), -1)[:, : samples.stop - samples.start]
 
-    def means(self, variable: int = 0) -> np.ndarray:
-        """The classes that occur × samples."""
+    def centred_means(self, variable: int = 0) -> np.ndarray:
+        """The classes that occur × samples, about `totals.centre()`."""
         counts = self.counts[variable][self.counts[variable] > 0]
-        sums = np.hstack([piece for _, piece in self.centred(variable)])
-        return sums / counts[:, None] + (self.totals.pivot + self.totals.centre())
+        return np.hstack([piece for _, piece in self.centred(variable)]) / counts[:, None]
 
     def _in_blocks(self, values: np.ndarray) -> np.ndarray:
         blocks = np.zeros((len(self.sums), self.sums.shape[2]))

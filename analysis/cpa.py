@@ -14,7 +14,7 @@ from sidelab.analysis.accumulator import (
 )
 from sidelab.analysis.class_sums import ClassSums
 from sidelab.analysis.moments import PowerSums
-from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.analysis.significance import FALSE_ALARM, POWER_QUANTILE, SUSPICION, combine_chances
 
 _BATCH_ROWS = 1024
 _FEW = 48
@@ -48,18 +48,14 @@ class Cpa(Accumulator):
         self.traces.update(traces)
         self.predictions.update(predictions)
         for top in range(0, len(checked), _BATCH_ROWS):
-            measured, predicted = (
-                checked[top : top + _BATCH_ROWS],
-                checked_traces(predictions[top : top + _BATCH_ROWS]),
-            )
+            rows = slice(top, top + _BATCH_ROWS)
+            measured, predicted = checked[rows], checked_traces(predictions[rows])
             if samples <= _FEW:
                 centred = np.subtract(measured, self.traces.pivot, order="C")
                 kernels.add_products(*flattened(predicted), self.predictions.pivot, centred, self.products)
             elif guesses <= _FEW:
-                centred, products = (
-                    np.subtract(predicted, self.predictions.pivot, order="C"),
-                    np.zeros((guesses, samples)),
-                )
+                centred = np.subtract(predicted, self.predictions.pivot, order="C")
+                products = np.zeros((guesses, samples))
                 kernels.add_products(*flattened(measured), self.traces.pivot, centred, products)
                 self.products += products.T
             else:
@@ -76,13 +72,8 @@ class Cpa(Accumulator):
 
     def correlation(self) -> np.ndarray:
         """Guesses × samples. 0 where the sample or the prediction is constant."""
-        centres = self.traces.centre(), self.predictions.centre()
-        remainders = (
-            sums.sums[0] - sums.count * centre
-            for sums, centre in zip((self.traces, self.predictions), centres, strict=True)
-        )
-        covariance = self._moved(*centres)
-        covariance -= np.outer(next(remainders) / self.traces.count, next(remainders))
+        covariance = self._moved(self.traces.centre(), self.predictions.centre())
+        covariance -= np.outer(self.traces.remainder() / self.traces.count, self.predictions.remainder())
         covariance *= inverse_root(self.traces.squares())[:, None]
         covariance *= inverse_root(self.predictions.squares())
         return np.clip(covariance, -1, 1, out=covariance).T
@@ -105,11 +96,9 @@ class ClassCpa(ClassSums):
             pass
         return correlation
 
-    def peaks(
-        self, table: np.ndarray, variable: int = 0, signed: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def peaks(self, table: np.ndarray, variable: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """As `peaks(self.correlation(...))`, without holding the correlations."""
-        found = [(*peaks(piece, signed), start) for start, piece in self._pieces(table, variable)]
+        found = [(*peaks(piece), start) for start, piece in self._pieces(table, variable)]
         heights = np.array([height for height, _, _ in found])
         places = np.array([place + start for _, place, start in found])
         best = np.abs(heights).argmax(axis=0), np.arange(heights.shape[1])
@@ -125,10 +114,8 @@ class ClassCpa(ClassSums):
         if not np.isfinite(table).all():
             raise ValueError("a prediction is not a finite number")
         scale = inverse_root(self.totals.squares())
-        weights, occurring = (
-            counts[counts > 0].astype(np.float64),
-            table if counts.all() else table[counts > 0],
-        )
+        weights = counts[counts > 0].astype(np.float64)
+        occurring = table if counts.all() else table[counts > 0]
         # Taking a row off first leaves exactly 0 of a constant prediction.
         model = np.subtract(occurring, occurring[0], dtype=np.float64)
         model -= weights @ model / self.count
@@ -155,7 +142,7 @@ class ClassCpa(ClassSums):
         work = np.repeat(model - np.mean(model, dtype=np.float64), BLOCK).astype(np.float64)
         transform(work)
         spectrum, centre = work[::BLOCK] / len(model), self.totals.centre()
-        remainder = (self.totals.sums[0] - self.count * centre) / self.count
+        remainder = self.totals.remainder() / self.count
         by_sample = np.stack([self._in_blocks(values) for values in (centre, remainder, scale)], axis=1)
         counts, rows = self.counts[variable].astype(np.float64), slice(256 * variable, 256 * variable + 256)
         for start in range(0, self.samples, 4 * BLOCK):
@@ -167,11 +154,10 @@ class ClassCpa(ClassSums):
             yield start, piece[:, start - origin :][:, :width]
 
 
-def peaks(correlation: np.ndarray, signed: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Each guess's largest magnitude, with its sign if `signed`, and the sample at which it lies."""
-    magnitudes = np.abs(correlation)
-    places = magnitudes.argmax(axis=1)
-    return (correlation if signed else magnitudes)[np.arange(len(places)), places], places
+def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each guess's correlation of the largest magnitude, and the sample at which it lies."""
+    places = np.abs(correlation).argmax(axis=1)
+    return correlation[np.arange(len(places)), places], places
 
 
 def chance_level(traces: int, tests: int, false_alarm: float = FALSE_ALARM) -> float:
@@ -185,25 +171,21 @@ def chance_level(traces: int, tests: int, false_alarm: float = FALSE_ALARM) -> f
 
 def detectable_correlation(traces: int, tests: int) -> float:
     """The correlation that would raise a suspicion nine times in ten."""
-    level = chance_level(traces, tests, SUSPICION)
-    return (
-        float(np.tanh(np.arctanh(level) + 1.2816 / np.sqrt(traces - 3))) if traces > 3 and level < 1 else 1.0
-    )
+    level = chance_level(traces, tests, SUSPICION) if traces > 3 else 1.0
+    return float(np.tanh(np.arctanh(level) + POWER_QUANTILE / np.sqrt(traces - 3))) if level < 1 else 1.0
 
 
 def chance_of(heights: np.ndarray, traces: int, samples: Sequence[int]) -> float:
     """The probability that noise gives one guess such peaks in windows of these sizes (Fisher's method)."""
-    from scipy.special import betainc, chdtrc
+    from scipy.special import betainc
 
     if traces < 3:
         return 1.0
     # A few coarse samples fit a few small predictions perfectly far more often than Gaussian noise does.
     tails = np.maximum(betainc((traces - 2) / 2, 0.5, 1 - np.square(heights)), 3.0 ** (2 - min(traces, 600)))
-    return float(chdtrc(2 * len(tails), -2 * np.log(np.minimum(tails * np.array(samples), 1)).sum()))
+    return combine_chances(np.minimum(tails * np.array(samples), 1))
 
 
 def joint_chance(expected: np.ndarray) -> float:
     """The p-value of several subkeys' peaks together, from how many as high noise is `expected` to give."""
-    from scipy.special import chdtrc
-
-    return float(chdtrc(2 * len(expected), -2 * np.log(np.maximum(-np.expm1(-expected), 1e-300)).sum()))
+    return combine_chances(np.maximum(-np.expm1(-expected), 1e-300))

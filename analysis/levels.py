@@ -59,9 +59,8 @@ def mean_interval(values: np.ndarray, confidence: float = 0.95) -> tuple[np.ndar
     from scipy.special import stdtrit
 
     count = values.shape[-1]
-    return values.mean(axis=-1), stdtrit(count - 1, (1 + confidence) / 2) * values.std(
-        axis=-1, ddof=1
-    ) / np.sqrt(count)
+    error = values.std(axis=-1, ddof=1) / np.sqrt(count)
+    return values.mean(axis=-1), stdtrit(count - 1, (1 + confidence) / 2) * error
 
 
 def differs_from_zero(values: np.ndarray, level: float = 0.01) -> np.ndarray:

@@ -87,10 +87,13 @@ class PowerSums(Accumulator):
             raise ValueError("there are no traces")
         return (self.sums[0] + self.count // 2) // self.count if self.whole else self.sums[0] / self.count
 
+    def remainder(self) -> np.ndarray:
+        """The sum about `centre`, which is not quite the mean."""
+        return self.sums[0] - self.count * self.centre()
+
     def mean(self, origin: np.ndarray | float = 0.0) -> np.ndarray:
         """The mean less `origin`, without passing through a large offset that they share."""
-        centre = self.centre()
-        return (self.pivot - origin + centre) + (self.sums[0] - self.count * centre) / self.count
+        return (self.pivot - origin + self.centre()) + self.remainder() / self.count
 
     def central_sums(self) -> np.ndarray:
         """Row k - 1 is Σ (x - mean)^k."""

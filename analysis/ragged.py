@@ -103,9 +103,7 @@ class RaggedHalves(Accumulator):
         changes = np.flatnonzero(np.diff(self.counts[:, :end]).any(axis=0)) + 1
         for first, last in pairwise([0, *changes.tolist(), end]):
             halves = Halves(last - first, order)
-            for cell, sums in enumerate(
-                (halves.even.zeros, halves.even.ones, halves.odd.zeros, halves.odd.ones)
-            ):
+            for cell, sums in enumerate(halves.cells):
                 sums.count, sums.pivot = int(self.counts[cell, first]), self.pivot[first:last]
                 sums.sums = self.sums[:, cell, first:last].copy()
             yield first, halves
@@ -121,12 +119,8 @@ def _add_nonzero(
         centre = pivot[tile]
         for row in range(len(traces)):
             cell = cells[row]
-            trace, count, ones, twos = (
-                traces[row, tile],
-                counts[cell, tile],
-                sums[0, cell, tile],
-                sums[1, cell, tile],
-            )
+            trace, count = traces[row, tile], counts[cell, tile]
+            ones, twos = sums[0, cell, tile], sums[1, cell, tile]
             for i in range(len(trace)):
                 x = trace[i] - centre[i] if trace[i] else 0.0
                 count[i] += trace[i] != 0

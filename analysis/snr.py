@@ -10,7 +10,7 @@ class Snr(ClassSums):
     def ratio(self) -> np.ndarray:
         """Variables × samples. Classes weigh by their traces. A constant gives 0, a noiseless signal inf."""
         total = self.totals.squares()
-        off_centre = self.totals.moved(self.totals.centre())[0] ** 2 / self.count
+        off_centre = self.totals.remainder() ** 2 / self.count
         signal = np.empty((len(self.counts), self.samples))
         for variable, counts in enumerate(self.counts):
             weights = 1 / counts[counts > 0]
@@ -59,15 +59,3 @@ def robust_chance(values: np.ndarray, classes: np.ndarray, enough: float = 0.0) 
         return chance
     _, which, ties = np.unique(values, return_inverse=True, return_counts=True)
     return min(chance, test((np.cumsum(ties) - ties / 2)[which], ranked=True))
-
-
-def points_of_interest(ratio: np.ndarray, count: int, spacing: int = 1) -> np.ndarray:
-    """The `count` highest samples of one variable's ratio, at least `spacing` apart, in time order."""
-    free, points = np.ones(len(ratio), bool), list[int]()
-    for sample in np.argsort(-ratio, kind="stable"):
-        if len(points) == count:
-            break
-        if free[sample]:
-            points.append(int(sample))
-            free[max(0, sample - spacing + 1) : sample + spacing] = False
-    return np.array(sorted(points), np.int64)

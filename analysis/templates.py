@@ -86,7 +86,7 @@ class TemplateBuilder(Accumulator):
             )
         if dimensions is not None and dimensions < 1:
             raise ValueError(f"the dimensions must be at least 1, not {dimensions}")
-        means = np.hstack([piece for _, piece in self.sums.centred(0)]) / counts[:, None]
+        means = self.sums.centred_means()
         within = self._moved(totals.centre()) - (means.T * counts) @ means
         scale = inverse_root(totals.squares())
         variances, axes = np.linalg.eigh(within * np.outer(scale, scale))

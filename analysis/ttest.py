@@ -4,7 +4,6 @@ Order 2 compares squared deviations from each group's mean, order 3 cubes of sta
 Moradi, CHES 2015). A test that finds nothing bounds the leak at that order, and proves no more.
 """
 
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -13,10 +12,7 @@ import numpy as np
 
 from sidelab.analysis.accumulator import Accumulator, checked_labels, inverse_root
 from sidelab.analysis.moments import PowerSums
-from sidelab.analysis.significance import FALSE_ALARM
-
-# The normal quantile at which a real effect is found nine times in ten.
-_POWER_QUANTILE = 1.2816
+from sidelab.analysis.significance import FALSE_ALARM, POWER_QUANTILE
 
 
 class TTest(Accumulator):
@@ -51,10 +47,6 @@ class TTest(Accumulator):
         self.ones.merge(other.ones)
         return self
 
-    @property
-    def samples(self) -> int:
-        return self.zeros.samples
-
     def statistic(self, order: int = 1, pooled: bool = False) -> np.ndarray:
         """Group 0 less group 1. Where neither varies it is 0 if they agree, and infinite if they do not.
 
@@ -65,9 +57,8 @@ class TTest(Accumulator):
         if min(self.counts) < 2:
             raise ValueError("each group needs two traces, but they have {} and {}".format(*self.counts))
         origin = self.zeros.pivot + self.zeros.centre()
-        (mean0, error0), (mean1, error1) = (
-            _estimate(sums, order, origin) for sums in (self.zeros, self.ones)
-        )
+        mean0, error0 = _estimate(self.zeros, order, origin)
+        mean1, error1 = _estimate(self.ones, order, origin)
         difference, error = mean0 - mean1, np.sqrt(error0 + error1)
         if pooled:
             (n0, n1), n = self.counts, sum(self.counts)
@@ -121,29 +112,21 @@ class Assessment:
 
 def assess(halves: tuple[TTest, TTest], order: int = 1, tests: int | None = None) -> Assessment:
     """Judges two independent halves of a run. `tests` counts all places tested, if these are only some."""
-    whole = deepcopy(halves[0]).merge(halves[1])
-    if min(*halves[0].counts, *halves[1].counts) < 2:
-        raise ValueError(
-            "each group needs two traces in each half of the run; the groups have {} and {}".format(
-                *whole.counts
-            )
-        )
-    t = whole.statistic(order)
-    limit = threshold(tests or len(t), min(whole.counts))
-    # Welch's t overrates a small group in which a rare value happens not to occur, and a few coarse samples.
-    confirmed = (np.abs(t) > limit) & (
-        np.abs(whole.statistic(order, pooled=True)) > _pooled_limit(tests or len(t))
-    )
-    for half in halves:
-        confirmed &= half.statistic(order) * np.where(t < 0, -1, 1) > limit / 2
-    effect = (limit + _POWER_QUANTILE) * np.sqrt(sum(1 / count for count in whole.counts))
-    return Assessment(t, limit, np.flatnonzero(confirmed), float(effect))
-
-
-def _pooled_limit(tests: int) -> float:
     from scipy.special import ndtri
 
-    return float(-ndtri(FALSE_ALARM / tests / 2))
+    whole = deepcopy(halves[0]).merge(halves[1])
+    if min(*halves[0].counts, *halves[1].counts) < 2:
+        sizes = "the groups have {} and {}".format(*whole.counts)
+        raise ValueError(f"each group needs two traces in each half of the run; {sizes}")
+    t = whole.statistic(order)
+    tests = tests or len(t)
+    limit, pooled_limit = threshold(tests, min(whole.counts)), -ndtri(FALSE_ALARM / tests / 2)
+    # Welch's t overrates a small group in which a rare value happens not to occur, and a few coarse samples.
+    confirmed = (np.abs(t) > limit) & (np.abs(whole.statistic(order, pooled=True)) > pooled_limit)
+    for half in halves:
+        confirmed &= half.statistic(order) * np.where(t < 0, -1, 1) > limit / 2
+    effect = (limit + POWER_QUANTILE) * np.sqrt(sum(1 / count for count in whole.counts))
+    return Assessment(t, limit, np.flatnonzero(confirmed), float(effect))
 
 
 class Halves(Accumulator):
@@ -155,8 +138,8 @@ class Halves(Accumulator):
         self.even, self.odd = TTest(samples, order), TTest(samples, order)
 
     @property
-    def samples(self) -> int:
-        return self.even.samples
+    def cells(self) -> tuple[PowerSums, ...]:
+        return self.even.zeros, self.even.ones, self.odd.zeros, self.odd.ones
 
     def update(self, traces: np.ndarray, cells: np.ndarray) -> Self:
         """`cells` holds each trace's group + 2 × its half."""
@@ -169,19 +152,6 @@ class Halves(Accumulator):
         self.even.merge(other.even)
         self.odd.merge(other.odd)
         return self
-
-    @classmethod
-    def joined(cls, blocks: Sequence[Self], samples: int) -> Self:
-        """The first `samples` of tests that saw consecutive blocks of time of the same traces."""
-        parts = [block.to_arrays() for block in blocks]
-        return cls.from_arrays(
-            {
-                name: np.concatenate([part[name] for part in parts], -1)[..., :samples]
-                if first.ndim
-                else first
-                for name, first in parts[0].items()
-            }
-        )
 
 
 def chance_of_split(some: np.ndarray, sizes: np.ndarray) -> float:

@@ -19,12 +19,8 @@ def transform(rows: np.ndarray) -> None:
             first, second = rows[start:], rows[start + span :]
             third, fourth = rows[start + 2 * span :], rows[start + 3 * span :]
             for i in range(span):
-                a, b, c, d = (
-                    first[i] + second[i],
-                    first[i] - second[i],
-                    third[i] + fourth[i],
-                    third[i] - fourth[i],
-                )
+                a, b = first[i] + second[i], first[i] - second[i]
+                c, d = third[i] + fourth[i], third[i] - fourth[i]
                 first[i], second[i], third[i], fourth[i] = a + c, b + d, a - c, b - d
         span *= 4
 
@@ -44,9 +40,8 @@ def correlate_block(
     centre, remainder, scale = by_sample[0], by_sample[1], by_sample[2]
     for row in range(len(counts)):
         for i in range(BLOCK):
-            work[uint64(row * BLOCK + i)] = (
-                sums[row, i] - counts[row] * centre[i] - counts[row] * remainder[i]
-            )
+            centred = sums[row, i] - counts[row] * centre[i]
+            work[uint64(row * BLOCK + i)] = centred - counts[row] * remainder[i]
     transform(work)
     for row in range(len(counts)):
         line, factor = work[row * BLOCK :], spectrum[row]

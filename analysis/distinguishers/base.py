@@ -96,10 +96,7 @@ class Distinguisher(ABC):
         """
         part, ranking = self.parts[index], self.rankings[index]
         together = self._fitted[part.leaks[0].cycles] if part.leaks[0].merged else {}
-        tries = [
-            self._tries[index],
-            *(guesses for other, guesses in together.items() if other != index),
-        ]
+        tries = [self._tries[index], *(count for other, count in together.items() if other != index)]
         allowed = math.log(false_alarm) - sum(map(math.log, tries))
         return index not in self.ghosts and math.log(max(ranking.chance, 1e-300)) < allowed
 
@@ -127,9 +124,8 @@ class Distinguisher(ABC):
     def _rankings(self, parts: Sequence[Part]) -> list[Ranking]: ...
 
     def correlate(self, known: np.ndarray, cycles: range | None = None) -> np.ndarray:
-        return self._by_cycle(
-            self.correlations(np.asarray(known)[:, None], self.samples_of(cycles))[0], cycles
-        )
+        (correlations,) = self.correlations(np.asarray(known)[:, None], self.samples_of(cycles))
+        return self._by_cycle(correlations, cycles)
 
     def mean(self, cycles: range | None = None) -> np.ndarray:
         samples = self.samples_of(cycles)
@@ -171,9 +167,8 @@ class Distinguisher(ABC):
         peaks = []
         for at, (part, ranking) in enumerate(zip(parts, rankings, strict=True)):
             if part.leaks[0].public is not None and ranking.chance < 1:
-                count = min(
-                    self.count, 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2)
-                )
+                enough = 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2)
+                count = min(self.count, enough)
                 peaks.append((at, ranking.best, ranking.sample, count, ranking.significant))
                 if rivals and ranking.rival:
                     peaks.append((at, *ranking.rival, count, False))

@@ -42,30 +42,28 @@ class Correlation(Distinguisher):
         return int(min(self.count, 50 + (10 / max(first - second, 1e-6)) ** 2))
 
     def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
-        rankings = []
-        for part, (heights, places) in zip(parts, self._peaks(parts, [self.count]), strict=True):
-            scores = _combined(heights)[0]
-            best = scores.argmax()
-            widths = [self.places_of(leak) for leak in part.leaks]
-            chance = cpa.chance_of(heights[:, 0, best], self.count, widths) * len(scores)
-            expected = chance, chance
-            if len(widths) == 1:
-                up, down = (
-                    cpa.chance_of(np.maximum(side.max(axis=1), 0), self.count, widths) * len(scores) / 2
-                    for side in (heights[0], -heights[0])
-                )
-                expected = up, down
-            sample = int(places[best])
-            shown = scores.astype(np.float32), chance < SUSPICION, int(sample / self.samples_per_cycle)
-            ranking = Ranking(*shown, chance, sample, float(heights[0, 0, best]), expected)
-            if part.leaks[0].public is not None and ranking.significant:
-                second, first = np.sort(self.log_likelihoods(ranking))[-2:]
-                rival = ranking.likeliest(2)[1]
-                high = cpa.chance_of(heights[:, 0, rival], self.count, widths) * len(scores) < SUSPICION
-                if high and first - second < _CLEAR_LEAD:
-                    ranking = replace(ranking, rival=(rival, int(places[rival])))
-            rankings.append(ranking)
-        return rankings
+        peaks = self._peaks(parts, [self.count])
+        return [self._ranking(part, *found) for part, found in zip(parts, peaks, strict=True)]
+
+    def _ranking(self, part: Part, heights: np.ndarray, places: np.ndarray) -> Ranking:
+        (scores,), widths = _combined(heights), [self.places_of(leak) for leak in part.leaks]
+
+        def chance_of(peaks: np.ndarray) -> float:
+            return cpa.chance_of(peaks, self.count, widths) * len(scores)
+
+        best = scores.argmax()
+        up = down = chance = chance_of(heights[:, 0, best])
+        if len(widths) == 1:
+            up, down = (chance_of(np.maximum(side.max(axis=1), 0)) / 2 for side in (heights[0], -heights[0]))
+        sample = int(places[best])
+        shown = scores.astype(np.float32), chance < SUSPICION, int(sample / self.samples_per_cycle)
+        ranking = Ranking(*shown, chance, sample, float(heights[0, 0, best]), (up, down))
+        if part.leaks[0].public is not None and ranking.significant:
+            second, first = np.sort(self.log_likelihoods(ranking))[-2:]
+            rival = ranking.likeliest(2)[1]
+            if chance_of(heights[:, 0, rival]) < SUSPICION and first - second < _CLEAR_LEAD:
+                return replace(ranking, rival=(rival, int(places[rival])))
+        return ranking
 
     def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each part, leaks × counts × guesses with signs, and where each peaks on the first leak."""
@@ -105,7 +103,7 @@ class Correlation(Distinguisher):
             for rows, traces in self.reader.batches(span, samples):
                 sums.update(traces, np.stack([lookup.known[rows] for lookup in lookups], axis=1))
             for variable, (peaks, lookup) in enumerate(zip(together, lookups, strict=True)):
-                peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable, True))
+                peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable))
 
     def _fill_by_prediction(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         all_sums = [cpa.Cpa(peaks.guesses, len(samples)) for peaks in together]
@@ -115,7 +113,7 @@ class Correlation(Distinguisher):
                 for peaks, sums in zip(together, all_sums, strict=True):
                     sums.update(traces, predicted_rows(peaks.leak.predictions, rows))
             for peaks, sums in zip(together, all_sums, strict=True):
-                peaks.include(step, samples.start, *cpa.peaks(sums.correlation(), True))
+                peaks.include(step, samples.start, *cpa.peaks(sums.correlation()))
 
 
 class _Peaks:

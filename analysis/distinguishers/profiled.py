@@ -12,7 +12,6 @@ from sidelab.analysis.distinguishers.classes import Labelled, key_of, unexplaine
 from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking, cut_rows, rows_at_once
 from sidelab.analysis.models import Lookup, predicted_rows
 from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.snr import points_of_interest
 from sidelab.analysis.templates import TemplateBuilder, Templates, guess_likelihoods
 
 _MOST_POINTS = 64
@@ -56,12 +55,13 @@ def learn_templates(
 ) -> ValueTemplates:
     """`ratio` is the variable's SNR."""
     (reader, samples), classes = variable.located(shared), len(variable.values)
-    chosen = samples.start + _choose_points(
-        shared, variable, ratio, points or _useful_points(variable, ratio)
-    )
+    chosen = samples.start + _points_of_interest(shared, variable, ratio, points)
     if not len(chosen) or classes < 2:
+        # A value that never changed in profiling, or shows only as public data, favours no guess.
         chosen = chosen if len(chosen) else np.array([samples.start])
-        return ValueTemplates(variable, chosen, _blind(len(chosen), classes), ratio)
+        origin, means = np.zeros(len(chosen)), np.zeros((classes, 1))
+        blind = Templates(origin, origin[:, None], means, np.ones(classes, bool))
+        return ValueTemplates(variable, chosen, blind, ratio)
     builder = TemplateBuilder(classes, len(chosen))
     for rows, traces in reader.at_points(range(len(variable.classes)), chosen):
         builder.update(traces, variable.classes[rows])
@@ -71,11 +71,14 @@ def learn_templates(
         raise UnsuitedTracesError(f"{variable.name}: {error}") from None
 
 
-def _choose_points(reader: SampleReader, variable: Labelled, ratio: np.ndarray, count: int) -> np.ndarray:
+def _points_of_interest(
+    reader: SampleReader, variable: Labelled, ratio: np.ndarray, count: int | None
+) -> np.ndarray:
     """Templates of public data under one key would fit that key best, on any device."""
+    count, highest = count or _useful_points(variable, ratio), np.argsort(-ratio, kind="stable")
     if variable.public is None and variable.inputs is None:
-        return points_of_interest(ratio, count)
-    usable = unexplained(reader, variable, np.argsort(-ratio, kind="stable"), len(ratio), SUSPICION)
+        return np.sort(highest[:count])
+    usable = unexplained(reader, variable, highest, len(ratio), SUSPICION)
     return np.array(sorted(sample for sample, _ in islice(usable, count)), np.int64)
 
 
@@ -85,13 +88,6 @@ def _useful_points(variable: Labelled, ratio: np.ndarray) -> int:
     leaking = np.count_nonzero(ratio > variable.level(len(ratio), false_alarm=0.5))
     wanted = len(ratio) if len(ratio) <= 16 else leaking
     return int(max(1, min(wanted, _MOST_POINTS, (traces - classes) // _TRACES_PER_POINT)))
-
-
-def _blind(samples: int, classes: int) -> Templates:
-    """For a value that never changed in profiling, or shows only as public data: it favours no guess."""
-    return Templates(
-        np.zeros(samples), np.zeros((samples, 1)), np.zeros((classes, 1)), np.ones(classes, bool)
-    )
 
 
 class TemplateMatching(Distinguisher):
@@ -112,9 +108,8 @@ class TemplateMatching(Distinguisher):
         self._support: dict[int, float] = {}
 
     def joint_chance(self) -> float:
-        return float(
-            np.exp(-max(0.0, sum(s for index, s in self._support.items() if index not in self.ghosts)))
-        )
+        support = sum(each for index, each in self._support.items() if index not in self.ghosts)
+        return float(np.exp(-max(0.0, support)))
 
     def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
         totals = [self._gains(part, counts) for part in parts]
@@ -158,9 +153,8 @@ class TemplateMatching(Distinguisher):
     def _projected(self, leak: Leak, profile: ValueTemplates) -> np.ndarray:
         if not profile.variable.stack:
             return profile.project(self.reader, self.count)
-        return profile.templates.project(
-            self.reader.centred(self.count, self.samples_of(leak.cycles))[:, profile.points]
-        )
+        window = self.reader.centred(self.count, self.samples_of(leak.cycles))
+        return profile.templates.project(window[:, profile.points])
 
 
 def _gain(leak: Leak, profile: ValueTemplates, projected: np.ndarray, span: range) -> np.ndarray:

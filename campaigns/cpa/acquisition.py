@@ -13,16 +13,12 @@ from sidelab.campaigns.core.campaign import Measurement, R, check_count
 from sidelab.campaigns.core.escalation import escalate
 from sidelab.campaigns.core.experiment import Experiment, target_for
 from sidelab.campaigns.cpa.evidence import phases_of
-from sidelab.campaigns.cpa.models import ChosenAttack, Model, Models, choose_attack, require_resumable
+from sidelab.campaigns.cpa.models import ChosenAttack, ModelChoice, Models, require_resumable
 from sidelab.campaigns.sources import refuse_reader_options
 from sidelab.campaigns.traces.analysis import Analysis
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.preparation import Preparation
-from sidelab.campaigns.traces.recording import (
-    AnalysisOptions,
-    Recording,
-    rehearsal,
-)
+from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, rehearsal
 from sidelab.campaigns.traces.screening import name_rows
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
@@ -31,7 +27,6 @@ from sidelab.lab.traces.stored import PART
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.attacks.base import public_values
 from sidelab.targets.fields import Role, Values
-from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 
 _FIELD_TRACES = 1024
@@ -39,15 +34,7 @@ _FIELD_TRACES = 1024
 _ONE_KEY_SHARE = 0.4
 
 
-def open_target(source: Any, options: AnalysisOptions) -> Target | None:
-    """None for traces that exist."""
-    if not is_target(source):
-        return None
-    refuse_reader_options(options)
-    return target_for(source, options)
-
-
-def checked_parts(attack: CorrelationAttack, parts: int | None, sampled: bool = False) -> int:
+def _count_subkeys(attack: CorrelationAttack, parts: int | None, sampled: bool) -> int:
     """By default all, or if `sampled` enough to show how they leak."""
     if parts is not None and not 1 <= parts <= attack.parts:
         raise UsageError(f"`parts=` must be between 1 and {attack.parts}, not {parts}")
@@ -114,18 +101,29 @@ def victim_of(recording: Recording) -> Values | None:
 class ModelAnalysis(Analysis[R]):
     """An attack, or its profiling, on traces that exist."""
 
+    #: As in `Acquisition`.
+    sampled: ClassVar[bool] = False
+
     attack: ChosenAttack = None
     parts: int | None = None
     #: False if the attack is an object, of which a manifest holds only the name.
     resumable: bool = True
+    field: str | None = None
 
     @classmethod
-    def plan(
-        cls, recording: Recording, model: Model, parts: int | None, hypotheses: int | None, **more: Any
-    ) -> Self:
-        known = recording.experiment.operation if recording.experiment else recording.stored.data
-        attack = choose_attack(model, known, parts, hypotheses)
-        return cls(recording, attack, parts, not isinstance(attack, CorrelationAttack), **more)
+    def plan(cls, recording: Recording, choice: ModelChoice, **more: Any) -> Self:
+        experiment = recording.experiment
+        attack = choice.make_attack(experiment.operation if experiment else recording.stored.data)
+        resumable = not isinstance(attack, CorrelationAttack)
+        return cls(recording, attack, choice.parts, resumable, choice.field, **more)
+
+    def count_subkeys(self, attack: CorrelationAttack) -> int:
+        return _count_subkeys(attack, self.parts, self.sampled)
+
+    def uses_attack(self, recording: Recording) -> bool:
+        """Labels come first; without them, a known secret and an attack give the classes."""
+        labelled = self.field or "label" in recording.stored.data
+        return bool(self.attack or (not labelled and secret_names(recording)))
 
     @classmethod
     def resumed(cls, run: RunFolder) -> Self:
@@ -142,6 +140,10 @@ class Acquisition(Measurement[R]):
 
     #: Whether, by default, a sample of the parts will do.
     sampled: ClassVar[bool] = False
+    #: Whether a field gives the classes where the target offers no attack.
+    takes_field: ClassVar[bool] = True
+    #: With an attack. None: the attack's own limit.
+    default_traces: ClassVar[int | None] = None
 
     preparation: Mapping[str, Any]
     attack: CorrelationAttack | None = None
@@ -155,20 +157,18 @@ class Acquisition(Measurement[R]):
 
     @classmethod
     def plan(
-        cls,
-        device: Target,
-        model: Model,
-        parts: int | None,
-        hypotheses: int | None,
-        n: int | None,
-        options: AnalysisOptions,
-        **more: Any,
+        cls, source: Any, choice: ModelChoice, n: int | None, options: AnalysisOptions, **more: Any
     ) -> Self:
+        refuse_reader_options(options)
+        device = target_for(source, options)
         operation, window = options.get("operation"), options.get("window")
-        model = choose_attack(model, device.operation(operation), parts, hypotheses)
+        if choice.field or (cls.takes_field and choice.model is None and not _has_attack(device, operation)):
+            return cls._plan_for_field(device, choice.field, n, options, **more)
+        model, parts = choice.make_attack(device.operation(operation)), choice.parts
+        n = cls.default_traces if n is None else n
         attack, resumable = Models.of_target(device, model, operation).tried[0], isinstance(model, str | None)
         asked = {"model": model and attack.name, "operation": operation, "parts": parts, "n": n}
-        parts, limit = checked_parts(attack, parts, cls.sampled), attack.max_traces if n is None else n
+        parts, limit = _count_subkeys(attack, parts, cls.sampled), attack.max_traces if n is None else n
         count, preparation = check_count(limit), asdict(Preparation.of(options))
         _refuse_window(attack, window)
         plain: Any = {**options, "settings": {}, "protect": (), "operation": attack.operation, "window": None}
@@ -179,7 +179,7 @@ class Acquisition(Measurement[R]):
         return cls(experiment, count, preparation, attack, parts, window, asked, resumable, **more)
 
     @classmethod
-    def plan_for_field(
+    def _plan_for_field(
         cls, device: Target, field: str | None, n: int | None, options: AnalysisOptions, **more: Any
     ) -> Self:
         """By default, the field is the first secret input."""
@@ -217,7 +217,7 @@ class Acquisition(Measurement[R]):
             return self
         _refuse_window(attack, self.window)
         parts = self.asked["parts"]
-        parts = checked_parts(attack, parts and min(parts, attack.parts), self.sampled)
+        parts = _count_subkeys(attack, parts and min(parts, attack.parts), self.sampled)
         operation = self.experiment.target.operation(attack.operation)
         names = {each.name for each in operation.inputs + operation.published}
         given = tuple({name: row[name] for name in row.keys() & names} for row in self.experiment.given)
@@ -253,6 +253,10 @@ def parse_field(written: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?s)(.*?)(?::(\d+))?", written)
     assert match
     return match[1], int(match[2] or 0)
+
+
+def _has_attack(device: Target, operation: str | None) -> bool:
+    return any(operation in (None, attack.operation) for attack in device.correlation_attacks())
 
 
 def _inputs(

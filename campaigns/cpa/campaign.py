@@ -7,16 +7,9 @@ from typing import Unpack
 
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Finding
-from sidelab.campaigns.cpa.acquisition import (
-    Acquisition,
-    ModelAnalysis,
-    checked_parts,
-    open_target,
-    select_window,
-    with_one_key,
-)
+from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window, with_one_key
 from sidelab.campaigns.cpa.evidence import reporting_errors
-from sidelab.campaigns.cpa.models import Model, Models
+from sidelab.campaigns.cpa.models import Model, ModelChoice, Models
 from sidelab.campaigns.cpa.result import RecoveryResult
 from sidelab.campaigns.cpa.scoring import Recovery, best_result, until_captured_success, until_success
 from sidelab.campaigns.traces.pairing import doubt_pairing
@@ -24,6 +17,7 @@ from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Sourc
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.registry import is_target
 
 #: These are enough to see whether the known values belong to other rows.
 _PAIRED_PARTS = 2
@@ -85,13 +79,14 @@ def cpa(
     >>> sl.cpa(traces, data={"plaintext": plaintext}, model=sbox_output).key
     '2b7e'
     """
-    if device := open_target(source, options):
-        return CpaOnTarget.plan(device, model, parts, hypotheses, n, options).start(options)
-    return CpaOnTraces.plan(Recording.open(source, n, options), model, parts, hypotheses).start(options)
+    choice = ModelChoice(model, parts, hypotheses)
+    if is_target(source):
+        return CpaOnTarget.plan(source, choice, n, options).start(options)
+    return CpaOnTraces.plan(Recording.open(source, n, options), choice).start(options)
 
 
 class CpaOnTarget(Acquisition[RecoveryResult]):
-    name = "cpa"
+    name, takes_field = "cpa", False
 
     def execute(self, run: RunFolder, runner: Runner) -> RecoveryResult:
         models = self.models()
@@ -109,7 +104,7 @@ class CpaOnTraces(ModelAnalysis[RecoveryResult]):
 
     def analyse(self, runner: Runner) -> RecoveryResult:
         models, recording = Models.of_recording(self.recording, self.attack), with_one_key(self.recording)
-        trials, parts = len(models.tried), partial(checked_parts, parts=self.parts)
+        trials, parts = len(models.tried), self.count_subkeys
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
             return until_success([recording], partial(_attempt, attack, parts(attack)), trials)

@@ -24,18 +24,30 @@ _Trial = TypeVar("_Trial")
 _OTHER_CIPHERS, _OTHER_MODELS = "ciphers other than AES-128", "other leakage models"
 
 
-def choose_attack(
-    model: Model, known: Operation | Mapping[str, Any], parts: int | None, hypotheses: int | None
-) -> ChosenAttack:
-    if callable(model) and not isinstance(model, type):
-        return FunctionAttack(model, known, parts, 256 if hypotheses is None else hypotheses)
-    if not isinstance(model, str | CorrelationAttack | None):
-        raise UsageError(
-            f"model takes a name, a CorrelationAttack or a function (data, guess, index), not {model!r:.60}"
-        )
-    if hypotheses is not None:
-        raise UsageError("hypotheses goes with a model that is a function")
-    return model
+@dataclass(frozen=True)
+class ModelChoice:
+    """The arguments of `cpa`, `snr` and `template` that say what the traces are compared with."""
+
+    model: Model
+    parts: int | None
+    hypotheses: int | None
+    field: str | None = None
+
+    def make_attack(self, known: Operation | Mapping[str, Any]) -> ChosenAttack:
+        model, hypotheses = self.model, self.hypotheses
+        if callable(model) and not isinstance(model, type):
+            return FunctionAttack(model, known, self.parts, 256 if hypotheses is None else hypotheses)
+        if not isinstance(model, str | CorrelationAttack | None):
+            forms = "a name, a CorrelationAttack or a function (data, guess, index)"
+            raise UsageError(f"model takes {forms}, not {model!r:.60}")
+        if hypotheses is not None:
+            raise UsageError("hypotheses goes with a model that is a function")
+        return model
+
+    def refuse_rivals(self, labels: object) -> None:
+        """Of the sources of classes, there may be only one."""
+        if sum(each is not None for each in (self.model, self.field, labels)) > 1:
+            raise UsageError("give only one of `model=`, `field=` and `labels=`")
 
 
 def require_resumable(run: RunFolder) -> None:

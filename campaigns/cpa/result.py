@@ -14,6 +14,7 @@ from sidelab.campaigns.cpa.verdict import Judgement
 from sidelab.campaigns.traces.recording import Span
 
 _LISTED_PARTS = 32
+_COLUMNS = "runner-up", "sample", "beyond chance", "right one's rank"
 _SHOWN = attrgetter("score", "runner_up", "sample", "significant", "right_rank")
 
 
@@ -111,26 +112,15 @@ class RecoveryResult(Judgement, Result):
             ("Traces to disclosure", self.traces_to_disclosure),
         ]
         if self.parts_correct is not None:
-            ranked = (
-                f"; the attack gave up after {len(self.findings):,}"
-                if len(self.findings) < self.parts
-                else ""
-            )
-            rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{ranked}"))
+            ranked = len(self.findings)
+            gave_up = f"; the attack gave up after {ranked:,}" if ranked < self.parts else ""
+            rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{gave_up}"))
         if self.key_rank_log2 and self.key_rank_log2[1]:
             rows.append(("Key rank", "2^{:.1f} to 2^{:.1f}".format(*self.key_rank_log2)))
         return rows
 
     def _parts_table(self) -> Table:
-        columns = (
-            self.part_name,
-            "best guess",
-            self.score_name,
-            "runner-up",
-            "sample",
-            "beyond chance",
-            "right one's rank",
-        )
+        columns = self.part_name, "best guess", self.score_name, *_COLUMNS
         rows = [
             (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *_SHOWN(f))
             for f in self.findings[:_LISTED_PARTS]
@@ -158,11 +148,8 @@ class RecoveryResult(Judgement, Result):
         axes.plot(history.counts, history.chosen, color="C1", marker=".", label=label)
         if self.traces_to_disclosure:
             axes.axvline(self.traces_to_disclosure, color="C7", linestyle=":", label="Disclosure")
-        axes.set(
-            xlabel="Traces",
-            ylabel=self.score_name.capitalize(),
-            xscale="log" if self.traces > 200 else "linear",
-        )
+        scale = "log" if self.traces > 200 else "linear"
+        axes.set(xlabel="Traces", ylabel=self.score_name.capitalize(), xscale=scale)
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_formatter("")
         figure.legend(loc="outside lower center", ncols=3)

@@ -163,36 +163,31 @@ class Recovery:
         return found
 
     def _scope(self) -> Scope:
-        remarks, doubts, name = [], [], self.attack.part_name
+        remarks, doubts, name, distinguisher = [], [], self.attack.part_name, self.distinguisher
         if self.victim and not self._is_key_certain:
             if self._stored is None:
                 remarks.append("The stored key does not suit this model, and was not used.")
             elif self._stored_key_verifies is False or self.right != self._stored:
                 other = "public values" if self._stored_key_verifies is False else "the recovered one"
                 remarks.append(f"The stored key disagrees with {other}, and was not used.")
-        if cleaned := len(self.distinguisher.cleaned):
+        if cleaned := len(distinguisher.cleaned):
             remarks.append(
                 f"Public data leaks; that was taken out of the predictions of {cleaned} of the {name}s."
             )
-        if keyed := len(self.distinguisher.keyed):
+        if keyed := len(distinguisher.keyed):
             reason = f"In {keyed} of the {name}s, public bits leak with both signs, as if XORed with the key."
             doubts.append(Doubt(reason, "Take more traces, or leave those samples out with --window."))
-        elif blind := sum(
-            not self.distinguisher.rankings[at].scores.any() for at in self.distinguisher.cleaned
-        ):
+        elif blind := sum(not distinguisher.rankings[at].scores.any() for at in distinguisher.cleaned):
             reason = f"In {blind} of the {name}s, the model is linear in public bits that leak."
             doubts.append(Doubt(reason, "Model a value that is not, such as an S-box's output."))
-        publics = ((index, part.leaks[0].public) for index, part in self.distinguisher.parts.items())
-        least = min(_FEW_VALUES, max(2, self.distinguisher.count // 4))
+        publics = ((index, part.leaks[0].public) for index, part in distinguisher.parts.items())
+        least = min(_FEW_VALUES, max(2, distinguisher.count // 4))
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
             reason = f"The known value hardly varies, or never, for {name} {', '.join(map(str, few))}."
             doubts.append(Doubt(reason, "Capture with random inputs."))
-        aligned = self.recording.preparation.align or self.recording.preparation.warp
-        if (
-            self.attack.movable
-            and not aligned
-            and np.ptp(self.recording.stored.lengths[: self.recording.count])
-        ):
+        recording = self.recording
+        aligned = recording.preparation.align or recording.preparation.warp
+        if self.attack.movable and not aligned and np.ptp(recording.stored.lengths[: recording.count]):
             reason = "The traces differ in length, so a leak may lie elsewhere in each."
             doubts.append(Doubt(reason, "Try --align or --warp."))
         linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
@@ -204,17 +199,15 @@ class Recovery:
         history = timeline = to_disclosure = None
         if chosen:
             with step("Looking back over fewer traces", None):
-                weakest = min(
-                    chosen, key=lambda index: leads(distinguisher.rankings[index].scores, chosen[index])
-                )
+                rankings = distinguisher.rankings
+                weakest = min(chosen, key=lambda index: leads(rankings[index].scores, chosen[index]))
                 history, timeline = self._history(weakest, chosen[weakest]), self._timeline(chosen)
                 if judgement.succeeded and attack.revises:
                     to_disclosure = distinguisher.count
                 elif judgement.succeeded:
                     beyond = next(count for count in history.counts if count > self.failed_with)
-                    to_disclosure = find_disclosure(
-                        distinguisher, chosen, max(beyond, history.disclosed() or 0)
-                    )
+                    floor = max(beyond, history.disclosed() or 0)
+                    to_disclosure = find_disclosure(distinguisher, chosen, floor)
         judgement = replace(judgement, scope=scope + judgement.scope, traces_to_disclosure=to_disclosure)
         return RecoveryResult(
             **vars(judgement),
@@ -292,11 +285,9 @@ class Recovery:
                 if inside and leak.weights == first.weights:
                     column = leak.predict(chosen[index], self._enough)[:, None]
                     curves.append(distinguisher.correlations(column, samples))
-        return (
-            Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))
-            if curves
-            else None
-        )
+        if not curves:
+            return None
+        return Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))
 
 
 def until_success(

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sidelab.analysis.distinguishers.significance import binomial_chance, rank_chance
-from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION, binomial_chance, combine_chances
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.traces.coverage import HIGHER_ORDERS, Scope
 
@@ -112,7 +111,7 @@ class Judgement:
             doubts.append(Doubt(f"The best guesses of the {name}s stand out together.", _MORE))
         elif self.joint_chance is not None and min(f.chance for f in self.findings) < SUSPICION / tried:
             doubts.append(Doubt(f"The best guess of one {name} stands out.", _MORE))
-        elif rank_chance(shares) < SUSPICION / self.trials or self.parts_correct == self.parts:
+        elif combine_chances(shares) < SUSPICION / self.trials or self.parts_correct == self.parts:
             doubts.append(Doubt("The right guesses rank high, though not beyond all luck.", _MORE))
         # One wrong stage can spoil all that follow.
         if first.significant and first.right_rank == 1 and first.guesses * SUSPICION > 1:

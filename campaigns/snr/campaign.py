@@ -11,23 +11,10 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.cpa.acquisition import (
-    Acquisition,
-    ModelAnalysis,
-    checked_parts,
-    open_target,
-    select_window,
-)
+from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window
 from sidelab.campaigns.cpa.evidence import reporting_errors
-from sidelab.campaigns.cpa.models import Model, Models
-from sidelab.campaigns.snr.labels import (
-    check_label_options,
-    is_attacked,
-    label_by_attack,
-    label_by_columns,
-    measure_ratios,
-    uses_attack,
-)
+from sidelab.campaigns.cpa.models import Model, ModelChoice, Models
+from sidelab.campaigns.snr.labels import label_by_attack, label_by_columns, measure_ratios
 from sidelab.campaigns.traces.coverage import DRIFT, HIGHER_ORDERS, Scope, most_telling
 from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source, Span, clipped
 from sidelab.campaigns.traces.sample_cache import ColumnReader
@@ -37,6 +24,7 @@ from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.attacks.function import FunctionAttack
+from sidelab.targets.registry import is_target
 
 DEFAULT_TRACES = 512
 #: Traces on which noise reaches this ratio are too few to say that there is no signal.
@@ -95,18 +83,15 @@ def snr(
     >>> sl.snr(traces, labels=labels).strongest.sample
     5
     """
-    check_label_options(model, field, options)
-    if not (device := open_target(source, options)):
-        recording = Recording.open(source, n, options)
-        return SnrOnTraces.plan(recording, model, parts, hypotheses, field=field).start(options)
-    if not is_attacked(device, model, field, options):
-        return SnrOnTarget.plan_for_field(device, field, n, options).start(options)
-    count = DEFAULT_TRACES if n is None else n
-    return SnrOnTarget.plan(device, model, parts, hypotheses, count, options).start(options)
+    choice = ModelChoice(model, parts, hypotheses, field)
+    choice.refuse_rivals(options.get("labels"))
+    if is_target(source):
+        return SnrOnTarget.plan(source, choice, n, options).start(options)
+    return SnrOnTraces.plan(Recording.open(source, n, options), choice).start(options)
 
 
 class SnrOnTarget(Acquisition["SnrResult"]):
-    name, sampled = "snr", True
+    name, sampled, default_traces = "snr", True, DEFAULT_TRACES
 
     def execute(self, run: RunFolder, runner: Runner) -> "SnrResult":
         if self.field:
@@ -119,19 +104,14 @@ class SnrOnTarget(Acquisition["SnrResult"]):
         return _by_models(self.models(), capture, Runner(1))
 
 
-@dataclass(frozen=True)
 class SnrOnTraces(ModelAnalysis["SnrResult"]):
-    name = "snr"
-
-    field: str | None = None
+    name, sampled = "snr", True
 
     def analyse(self, runner: Runner) -> "SnrResult":
-        if not uses_attack(self.recording, self.attack, self.field):
+        if not self.uses_attack(self.recording):
             return _by_labels(self.recording, self.field, runner)
         models = Models.of_recording(self.recording, self.attack)
-        return _by_models(
-            models, lambda each: (self.recording, checked_parts(each, self.parts, True)), runner
-        )
+        return _by_models(models, lambda each: (self.recording, self.count_subkeys(each)), runner)
 
 
 @reporting_errors()
@@ -174,10 +154,8 @@ def _of_variables(
     ratios, curves = list(measure_ratios(recording, variables, runner)), []
     confirmations = list(confirm(ColumnReader(recording.traces), variables, ratios, tests))
     for each, ratio, seen in zip(variables, ratios, confirmations, strict=True):
-        first, threshold = (
-            recording.traces.sample_numbers.start + each.samples.start,
-            min(each.level(tests), LARGEST),
-        )
+        first = recording.traces.sample_numbers.start + each.samples.start
+        threshold = min(each.level(tests), LARGEST)
         curves.append(Curve(each.name, len(each.values), first, ratio, threshold, seen.sample))
     scope = recording.scope
     if any(each.suspected for each in confirmations):
@@ -283,12 +261,9 @@ class SnrResult(Result):
         columns = "Value", "Classes", "Highest SNR", "At sample", "Noise may reach", "Leaks"
         rows = [list(asdict(peak).values()) for peak in peaks]
         note = "Without any signal, the ratio is about (classes − 1) / (traces − classes)."
+        legend = "One colour for each value. The dashed line is what noise may reach."
         sections = (
-            Plot(
-                "SNR against time",
-                self._draw,
-                "One colour for each value. The dashed line is what noise may reach.",
-            ),
+            Plot("SNR against time", self._draw, legend),
             Table("Peaks", rows, columns, note, in_terminal=len(rows) <= 32),
             Table("Set-up", [*classes, *self.facts]),
         )

@@ -17,14 +17,12 @@ from sidelab.analysis.repeats import fingerprints, has_equals
 from sidelab.analysis.snr import Snr
 from sidelab.campaigns.cpa.acquisition import parse_field, secret_names
 from sidelab.campaigns.cpa.evidence import TraceEvidence
-from sidelab.campaigns.cpa.models import Model
-from sidelab.campaigns.traces.recording import AnalysisOptions, Recording
+from sidelab.campaigns.traces.recording import Recording
 from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.traces.arrays import ArrayTraces
 from sidelab.targets.attacks import CorrelationAttack, Leak, Part, Ranking
-from sidelab.targets.target import Target
 
 #: Neighbouring predictions share a class until it has this many traces.
 _CLASS_TRACES = 10
@@ -102,9 +100,9 @@ class _Profiling(TraceEvidence):
                         f"the model of {variable.name} is linear in the public bits, so under one key it "
                         "cannot be told from their own leakage; use traces with many keys, or `labels=`"
                     )
-                which = (
-                    None if inputs is None else np.unique(inputs + variable.classes, return_inverse=True)[1]
-                )
+                which = None
+                if inputs is not None:
+                    which = np.unique(inputs + variable.classes, return_inverse=True)[1]
                 variable = replace(variable, public=public if len(self._right) == 1 else None, inputs=which)
             variables[key] = variable
         return variables
@@ -112,9 +110,8 @@ class _Profiling(TraceEvidence):
     def _cycle(self, leak: Leak, right: np.ndarray) -> int:
         if leak.cycles is None or leak.merged:
             return leak.cycles.start if leak.cycles else 0
-        return leak.cycles.start + int(
-            np.abs(self.correlate(leak.predict(right, self.count), leak.cycles)).argmax()
-        )
+        correlations = self.correlate(leak.predict(right, self.count), leak.cycles)
+        return leak.cycles.start + int(np.abs(correlations).argmax())
 
 
 def label_by_attack(recording: Recording, attack: CorrelationAttack, parts: int) -> dict[Hashable, Labelled]:
@@ -167,19 +164,3 @@ def measure_ratios(
             new = partial(Snr, classes, len(strip), len(together))
             strips.append(reader.summed(new, labels, strip, runner).ratio())
         yield from np.hstack(strips)
-
-
-def is_attacked(device: Target, model: Model, field: str | None, options: AnalysisOptions) -> bool:
-    """Whether a target's classes come from an attack, and not from a field."""
-    offered = (options.get("operation") in (None, each.operation) for each in device.correlation_attacks())
-    return not field and (model is not None or any(offered))
-
-
-def uses_attack(recording: Recording, model: Model, field: str | None) -> bool:
-    """Labels come first; without them, a known secret and an attack give the classes."""
-    return bool(model or (not field and "label" not in recording.stored.data and secret_names(recording)))
-
-
-def check_label_options(model: Model, field: str | None, options: AnalysisOptions) -> None:
-    if sum(choice is not None for choice in (model, field, options.get("labels"))) > 1:
-        raise UsageError("give only one of `model=`, `field=` and `labels=`")

@@ -11,27 +11,12 @@ from sidelab.analysis.distinguishers.classes import Labelled, confirm
 from sidelab.analysis.distinguishers.profiled import TemplateMatching, ValueTemplates, learn_templates
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Doubt
-from sidelab.campaigns.cpa.acquisition import (
-    Acquisition,
-    ModelAnalysis,
-    checked_parts,
-    open_target,
-    select_window,
-    with_one_key,
-)
+from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window, with_one_key
 from sidelab.campaigns.cpa.evidence import reporting_errors
-from sidelab.campaigns.cpa.models import Model, Models
+from sidelab.campaigns.cpa.models import Model, ModelChoice, Models
 from sidelab.campaigns.cpa.result import RecoveryResult
 from sidelab.campaigns.cpa.scoring import Recovery, best_result, until_captured_success, until_success
-from sidelab.campaigns.snr.labels import (
-    check_label_options,
-    is_attacked,
-    label_by_attack,
-    label_by_columns,
-    measure_ratios,
-    stored_labels,
-    uses_attack,
-)
+from sidelab.campaigns.snr.labels import label_by_attack, label_by_columns, measure_ratios, stored_labels
 from sidelab.campaigns.template.classification import ClassificationResult, Classified
 from sidelab.campaigns.template.overlap import keep_apart
 from sidelab.campaigns.traces.coverage import DRIFT, Scope, most_telling
@@ -117,17 +102,16 @@ def template(
     >>> sl.template(traces, labels=labels).accuracy
     1.0
     """
-    check_label_options(model, field, options)
+    choice = ModelChoice(model, parts, hypotheses, field)
+    choice.refuse_rivals(options.get("labels"))
     fit = {"points": points, "dimensions": dimensions, "profile_traces": profile_traces}
     described = bool(isinstance(profile_data, np.ndarray) or profile_data) or attack_labels is not None
-    if device := open_target(source, options):
+    if is_target(source):
         if described or not (profile is None or (is_target(profile) and profile == source)):
             raise UsageError(
                 "a target is profiled on a second device of its own; to mix sources, `capture` both"
             )
-        if not is_attacked(device, model, field, options):
-            return TemplateOnTarget.plan_for_field(device, field, n, options, **fit).start(options)
-        return TemplateOnTarget.plan(device, model, parts, hypotheses, n, options, **fit).start(options)
+        return TemplateOnTarget.plan(source, choice, n, options, **fit).start(options)
     if profile is None:
         if described:
             raise UsageError("`profile_data=` and `attack_labels=` go with `profile=`")
@@ -137,8 +121,7 @@ def template(
     else:
         learnt = Recording.open(profile, profile_traces, {**options, "data": profile_data, "profiling": True})
         recording = Recording.open(source, n, {**options, "labels": attack_labels})
-    more = {"field": field, "profile": learnt, "attacked": n, **fit}
-    return TemplateOnTraces.plan(recording, model, parts, hypotheses, **more).start(options)
+    return TemplateOnTraces.plan(recording, choice, profile=learnt, attacked=n, **fit).start(options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,9 +165,8 @@ class TemplateOnTarget(Acquisition[TemplateResult], _Fit):
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
             plan = self.with_attack(attack)
             learnt = next(plan.clone(count).capture(run, runner, part=_PROFILE_PART)).variants[-1]
-            return until_captured_success(
-                plan, run, runner, self.learn_attack(learnt, attack, plan.parts), trials
-            )
+            attempt = self.learn_attack(learnt, attack, plan.parts)
+            return until_captured_success(plan, run, runner, attempt, trials)
 
         facts = [("Profile", f"{count:,} traces of a second device, with another secret")]
         return best_result(models, attempts, facts)
@@ -194,7 +176,6 @@ class TemplateOnTarget(Acquisition[TemplateResult], _Fit):
 class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
     name = "template"
 
-    field: str | None = None
     profile: Recording | None = None
     #: The most traces to attack.
     attacked: int | None = None
@@ -207,16 +188,16 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
     def analyse(self, runner: Runner) -> TemplateResult:
         learnt, recording, origin = self._split()
         facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
-        if not uses_attack(learnt, self.attack, self.field):
+        if not self.uses_attack(learnt):
             pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
             pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
-            return most_telling(_classify(self, *pair, facts, len(pairs)) for pair in pairs)
+            return most_telling(self._classify(*pair, facts, len(pairs)) for pair in pairs)
         models, recording = Models.of_recording(recording, self.attack), with_one_key(recording)
         trials = len(models.tried) * len(learnt.variants)
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
             for profile in learnt.variants:
-                attempt = self.learn_attack(profile, attack, checked_parts(attack, self.parts))
+                attempt = self.learn_attack(profile, attack, self.count_subkeys(attack))
                 yield from until_success([recording], attempt, trials)
 
         return best_result(models, attempts, facts)
@@ -236,43 +217,38 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
             )
         return *recording.split(count, most), "that come before those attacked"
 
-
-@reporting_errors()
-def _classify(
-    plan: TemplateOnTraces,
-    learnt: Recording,
-    recording: Recording,
-    facts: list[tuple[str, object]],
-    trials: int,
-) -> ClassificationResult:
-    variables = label_by_columns(learnt, plan.field)
-    if all(len(variable.values) < 2 for variable in variables):
-        raise SidelabError(
-            f"{variables[0].name} is the same in all profiling traces, so there is nothing to learn"
+    @reporting_errors()
+    def _classify(
+        self, learnt: Recording, recording: Recording, facts: list[tuple[str, object]], trials: int
+    ) -> ClassificationResult:
+        variables = label_by_columns(learnt, self.field)
+        if all(len(variable.values) < 2 for variable in variables):
+            raise SidelabError(
+                f"{variables[0].name} is the same in all profiling traces, so there is nothing to learn"
+            )
+        recording = _comparable(recording, learnt)
+        try:
+            truth = stored_labels(recording, self.field)
+        except UsageError:
+            truth = {}
+        profiles, reader = self.learn(learnt, variables), ColumnReader(recording.traces)
+        found = [
+            Classified(each, each.classify(reader, recording.count), truth.get(each.variable.name))
+            for each in profiles
+        ]
+        first, spans = recording.traces.sample_numbers.start, recording.shown_spans()
+        facts, scope = recording.describe() + facts, recording.scope + learnt.scope
+        tests = trials * sum(len(variable.samples) for variable in variables)
+        seen = list(confirm(ColumnReader(learnt.traces), variables, [each.ratio for each in profiles], tests))
+        if truth and any(each.suspected for each in seen):
+            scope += Scope(
+                doubts=[Doubt("Yet the profiling traces depend on their class.", "`snr` shows where.")]
+            )
+        if any(each.drifts for each in seen):
+            scope += Scope(doubts=[DRIFT])
+        return ClassificationResult(
+            recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
         )
-    recording = _comparable(recording, learnt)
-    try:
-        truth = stored_labels(recording, plan.field)
-    except UsageError:
-        truth = {}
-    profiles, reader = plan.learn(learnt, variables), ColumnReader(recording.traces)
-    found = [
-        Classified(each, each.classify(reader, recording.count), truth.get(each.variable.name))
-        for each in profiles
-    ]
-    first, spans = recording.traces.sample_numbers.start, recording.shown_spans()
-    facts, scope = recording.describe() + facts, recording.scope + learnt.scope
-    tests = trials * sum(len(variable.samples) for variable in variables)
-    seen = list(confirm(ColumnReader(learnt.traces), variables, [each.ratio for each in profiles], tests))
-    if truth and any(each.suspected for each in seen):
-        scope += Scope(
-            doubts=[Doubt("Yet the profiling traces depend on their class.", "`snr` shows where.")]
-        )
-    if any(each.drifts for each in seen):
-        scope += Scope(doubts=[DRIFT])
-    return ClassificationResult(
-        recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
-    )
 
 
 def _comparable(recording: Recording, learnt: Recording) -> Recording:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.distinguishers.profiled import ValueTemplates
-from sidelab.analysis.distinguishers.significance import binomial_chance, chance_accuracy
-from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION, binomial_chance, chance_accuracy
 from sidelab.campaigns.core.plots import draw_trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict

@@ -7,10 +7,7 @@ from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.sources import Source, refuse_reader_options, refuse_target_options
 from sidelab.campaigns.traces.preparation import Preparation
-from sidelab.campaigns.traces.recording import (
-    AnalysisOptions,
-    Recording,
-)
+from sidelab.campaigns.traces.recording import AnalysisOptions, Recording
 from sidelab.campaigns.tvla.fixed_vector import choose_fixed_inputs
 from sidelab.campaigns.tvla.on_targets import DEFAULT_TRACES, TvlaOfTarget
 from sidelab.campaigns.tvla.on_traces import TvlaOfTraces

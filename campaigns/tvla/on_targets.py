@@ -155,9 +155,8 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             traces = store_traces(run, runner, experiment, count, groups.choose)
             sums = sum_stored(traces, groups, order)
             if self.preparation:
-                result = TvlaOfTraces(Recording(traces, count, self.preparation, experiment), order).analyse(
-                    Runner(1)
-                )
+                recording = Recording(traces, count, self.preparation, experiment)
+                result = TvlaOfTraces(recording, order).analyse(Runner(1))
                 return _Test(groups, sums, replace(result, facts=[*groups.describe(), *result.facts]))
         return _Test(groups, sums, _judged(groups, sums, order, share))
 
@@ -211,14 +210,9 @@ def _judged(groups: Groups, sums: Sums, order: int, share: int) -> TvlaResult:
     untested = [Assessment(np.zeros(1), threshold(tests, min(sums.group_sizes)), np.zeros(0, int), LARGEST)]
     assessments = power.assess(order, tests) if power.testable else untested * order
     samples = f"0:{power.testable}" + (f" of {power.samples}" if power.testable < power.samples else "")
-    facts = [
-        *groups.describe(),
-        *experiment.describe(),
-        ("Traces", sum(sums.group_sizes)),
-        ("Samples", samples),
-    ]
-    spans = clipped(
-        experiment.phase_spans(Outcome(Status.OK, b"", 0, phases=sums.phases)), range(power.testable)
-    )
+    sizes = ("Traces", sum(sums.group_sizes)), ("Samples", samples)
+    facts = [*groups.describe(), *experiment.describe(), *sizes]
+    first = Outcome(Status.OK, b"", 0, phases=sums.phases)
+    spans = clipped(experiment.phase_spans(first), range(power.testable))
     name, caveat = experiment.target.name, experiment.bench.caveat
     return TvlaResult(name, assessments, sums.group_sizes, differing, 0, spans, facts, caveat)

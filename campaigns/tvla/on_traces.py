@@ -50,9 +50,9 @@ class TvlaOfTraces(Analysis[TvlaResult]):
             scope += Scope(
                 doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
             )
-        outcomes = partial(_outcomes, recording)
+        outcomes = _outcomes(recording)
         result = most_telling(
-            _tested(each, outcomes(), order, len(variants), scope, runner) for each in variants
+            _tested(each, outcomes, order, len(variants), scope, runner) for each in variants
         )
         if result.finding is not Finding.NONE:
             return result
@@ -135,9 +135,8 @@ def _outcomes(recording: Recording) -> Halves | None:
     stored, count, outcomes = recording.stored, recording.count, Halves(len(OUTCOMES), 2)
     if isinstance(stored, StoredTraces) and (recording.experiment or recording.settings):
         cells, done = _cells(recording), 0
-        for cycles, statuses in zip(
-            stored.blocks("cycles", count), stored.blocks("status", count), strict=True
-        ):
+        blocks = stored.blocks("cycles", count), stored.blocks("status", count)
+        for cycles, statuses in zip(*blocks, strict=True):
             outcomes.update(outcome_rows(cycles, statuses), cells[done : done + len(cycles)])
             done += len(cycles)
         return outcomes

@@ -91,11 +91,8 @@ class AesAttack(CorrelationAttack):
         self._key_is_integer = False
         if operation:
             key = _block_field(operation.inputs, Role.SECRET, "secret input")
-            self.operation, self.key, self._key_is_integer = (
-                operation.name,
-                key.name,
-                isinstance(key.encoding, Integer),
-            )
+            self.operation, self.key = operation.name, key.name
+            self._key_is_integer = isinstance(key.encoding, Integer)
             self.plaintext = _block_field(operation.inputs, Role.PUBLIC, "public input").name
             # A block that is encrypted in place has one name for both.
             output = _block_field(operation.outputs, Role.PUBLIC, "public output").name

@@ -159,7 +159,8 @@ def test_long_traces_cross_every_block_boundary(rng):
     expected = pearson(table[labels], traces)
     np.testing.assert_allclose(sums.correlation(table), expected, atol=1e-12)
     np.testing.assert_allclose(sums.peaks(table), cpa.peaks(expected))
-    np.testing.assert_allclose(sums.means()[1], traces[1::3].mean(0), atol=1e-12)
+    centre = np.floor(traces.mean(0) + 0.5)
+    np.testing.assert_allclose(sums.centred_means()[1] + centre, traces[1::3].mean(0), atol=1e-12)
     fourth = PowerSums(9001, high=True).update(traces).central_sums()[3]
     np.testing.assert_allclose(fourth / 70, stats.moment(traces.astype(float), 4))
 
@@ -269,10 +270,6 @@ def test_chance_levels_match_their_distributions():
     assert cpa.chance_level(50, 100) == pytest.approx(t / np.sqrt(48 + t * t))
 
 
-def test_points_of_interest_keep_their_distance():
-    assert snr.points_of_interest(np.array([0, 5, 9, 8, 1, 7, 0]), 2, spacing=2).tolist() == [2, 5]
-
-
 @given(runs(("int16", "float64")))
 def test_the_fast_path_of_xor_tables(run):
     traces, _, batches = run
@@ -282,13 +279,14 @@ def test_the_fast_path_of_xor_tables(run):
     expected = pearson(table[known[:, 1]], traces)
     sums = three_ways(lambda: ClassCpa(256, traces.shape[1], 2), batches, traces, known)
     check([each.correlation(table, 1) for each in sums], expected, traces.dtype.kind != "f")
-    np.testing.assert_allclose(sums[0].peaks(table, 1)[0], np.abs(expected).max(axis=1), atol=1e-9)
+    np.testing.assert_allclose(np.abs(sums[0].peaks(table, 1)[0]), np.abs(expected).max(axis=1), atol=1e-9)
 
 
 def test_classes_of_many_long_traces_take_their_own_path(rng):
     traces, labels = rng.integers(-999, 999, (200, 1500), np.int16), rng.integers(1, 4, size=200)
     sums = Snr(5, 1500).update(traces[:100], labels[:100]).update(traces[100:], labels[100:])
-    np.testing.assert_allclose(sums.means(), [traces[labels == c].mean(0) for c in (1, 2, 3)], atol=1e-10)
+    means = sums.centred_means() + np.floor(traces.mean(0) + 0.5)
+    np.testing.assert_allclose(means, [traces[labels == c].mean(0) for c in (1, 2, 3)], atol=1e-10)
 
 
 @given(runs(("int16", "float64")))
