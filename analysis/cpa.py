@@ -1,4 +1,4 @@
-"""Pearson correlation between traces and what each guess predicts (Brier, Clavier and Olivier, CHES 2004)."""
+"""Pearson correlation of traces with each key hypothesis (Brier, Clavier and Olivier, CHES 2004)."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
@@ -22,18 +22,18 @@ _XOR = np.bitwise_xor.outer(np.arange(256), np.arange(256))
 
 
 class Cpa(Accumulator):
-    """For any predictions. It costs traces × guesses × samples."""
+    """For any predictions. It costs traces × hypotheses × samples."""
 
     state = ("products",)
     inner: ClassVar = {"traces": PowerSums, "predictions": PowerSums}
 
     def __init__(self, guesses: int, samples: int) -> None:
         self.traces, self.predictions = PowerSums(samples), PowerSums(guesses)
-        #: Samples × guesses: Σ (trace - its pivot) × (prediction - its pivot).
+        #: Samples × hypotheses: Σ (trace - its pivot) × (prediction - its pivot).
         self.products = np.zeros((samples, guesses))
 
     def update(self, traces: np.ndarray, predictions: np.ndarray) -> Self:
-        """`predictions` is traces × guesses."""
+        """`predictions` is traces × hypotheses."""
         from sidelab.analysis._kernels import sums as kernels
 
         samples, guesses = self.products.shape
@@ -71,7 +71,7 @@ class Cpa(Accumulator):
         return self
 
     def correlation(self) -> np.ndarray:
-        """Guesses × samples. 0 where the sample or the prediction is constant."""
+        """Hypotheses × samples. 0 where the sample or the prediction is constant."""
         covariance = self._moved(self.traces.centre(), self.predictions.centre())
         covariance -= np.outer(self.traces.remainder() / self.traces.count, self.predictions.remainder())
         covariance *= inverse_root(self.traces.squares())[:, None]
@@ -86,11 +86,11 @@ class Cpa(Accumulator):
 class ClassCpa(ClassSums):
     """For predictions that depend on a trace only through a known class, such as a byte of the plaintext.
 
-    It costs traces × samples to fill, and any table (classes × guesses) can be tried on it afterwards.
+    It costs traces × samples to fill, and any table (classes × hypotheses) can be tried on it afterwards.
     """
 
     def correlation(self, table: np.ndarray, variable: int = 0) -> np.ndarray:
-        """Guesses × samples. 0 where the sample or the prediction is constant."""
+        """Hypotheses × samples. 0 where the sample or the prediction is constant."""
         correlation = np.empty((np.shape(table)[-1], self.samples))
         for _ in self._pieces(table, variable, correlation):
             pass
@@ -119,11 +119,11 @@ class ClassCpa(ClassSums):
         # Taking a row off first leaves exactly 0 of a constant prediction.
         model = np.subtract(occurring, occurring[0], dtype=np.float64)
         model -= weights @ model / self.count
-        by_guess = inverse_root(np.einsum("c,cg,cg->g", weights, model, model))
+        by_hypothesis = inverse_root(np.einsum("c,cg,cg->g", weights, model, model))
         if table.shape == _XOR.shape and np.array_equal(table, table[0][_XOR]):
-            yield from self._xor_pieces(table[0], variable, by_guess, scale, whole)
+            yield from self._xor_pieces(table[0], variable, by_hypothesis, scale, whole)
             return
-        model *= by_guess
+        model *= by_hypothesis
         for samples, sums in self.centred(variable):
             sums *= scale[samples]
             piece = model.T @ sums
@@ -133,7 +133,7 @@ class ClassCpa(ClassSums):
         self,
         model: np.ndarray,
         variable: int,
-        by_guess: np.ndarray,
+        by_hypothesis: np.ndarray,
         scale: np.ndarray,
         whole: np.ndarray | None,
     ) -> Iterator[tuple[int, np.ndarray]]:
@@ -150,12 +150,12 @@ class ClassCpa(ClassSums):
             piece, origin = (np.empty((256, width)), start) if whole is None else (whole, 0)
             for left in range(start, start + width, BLOCK):
                 sums, of_block = self.sums[left // BLOCK, rows], by_sample[left // BLOCK]
-                correlate_block(sums, counts, spectrum, by_guess, of_block, work, piece, left - origin)
+                correlate_block(sums, counts, spectrum, by_hypothesis, of_block, work, piece, left - origin)
             yield start, piece[:, start - origin :][:, :width]
 
 
 def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each guess's correlation of the largest magnitude, and the sample at which it lies."""
+    """Each hypothesis's correlation of the largest magnitude, and the sample at which it lies."""
     places = np.abs(correlation).argmax(axis=1)
     return correlation[np.arange(len(places)), places], places
 
@@ -176,7 +176,7 @@ def detectable_correlation(traces: int, tests: int) -> float:
 
 
 def chance_of(heights: np.ndarray, traces: int, samples: Sequence[int]) -> float:
-    """The probability that noise gives one guess such peaks in windows of these sizes (Fisher's method)."""
+    """The p-value of one hypothesis's peaks in windows of these sizes (Fisher's method)."""
     from scipy.special import betainc
 
     if traces < 3:

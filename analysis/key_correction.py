@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 _DOUBTFUL, _KEPT = 48, 1 << 15
-#: Wrong guesses make this many numbers small by chance less than once in 10^13 times.
+#: Wrong hypotheses make this many numbers small by chance less than once in 10^13 times.
 CHECKED = 5
 
 
 class Smallness(NamedTuple):
-    """The right guesses make guesses @ `effects` + `offset` at most `bound` in magnitude, modulo `q`."""
+    """For the right subkeys, subkeys @ `effects` + `offset` is at most `bound` in magnitude, modulo `q`."""
 
     effects: np.ndarray
     offset: np.ndarray | int
@@ -20,8 +20,8 @@ class Smallness(NamedTuple):
     def correct(self, candidates: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, int]:
         """One candidate for each unknown, and how many combinations were tried.
 
-        Both arrays are unknown × candidate, with the best guess first at no cost. It tries the cheapest
-        combinations of the others, and returns the best guesses if none fits.
+        Both arrays are unknown × candidate, with the best hypothesis first at no cost. It tries the cheapest
+        combinations of the others, and returns the best hypotheses if none fits.
         """
         chosen = candidates[:, 0].copy()
         totals, spent = (chosen @ self.effects + self.offset)[None], np.zeros(1)

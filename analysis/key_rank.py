@@ -1,4 +1,4 @@
-"""How far an attack is from the key: the rank of the right guess, and the traces that it took."""
+"""How far an attack is from the key: the rank of the right hypothesis, and the traces that it took."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ _BINS = 4096
 
 
 def guess_rank(scores: np.ndarray, right: int) -> int:
-    """1 if the right guess scores highest alone. Ties count against it."""
+    """1 if the right hypothesis scores highest alone. Ties count against it."""
     return int(np.count_nonzero(scores >= scores[right]))
 
 
 def key_rank(log_likelihoods: Sequence[np.ndarray], right: Sequence[int]) -> tuple[float, float]:
-    """Bounds on log₂ of the number of keys at least as likely as the right one, whose parts are independent.
+    """Bounds on log₂ of the number of keys at least as likely as the right one, for independent subkeys.
 
     By convolving histograms (Glowacz et al., FSE 2015).
     """
@@ -24,7 +24,7 @@ def key_rank(log_likelihoods: Sequence[np.ndarray], right: Sequence[int]) -> tup
     if not all(np.isfinite(scores).all() for scores in log_likelihoods):
         raise ValueError("a score is not a finite number")
     losses = [scores.max() - scores for scores in log_likelihoods]
-    budget = sum(loss[guess] for loss, guess in zip(losses, right, strict=True))
+    budget = sum(loss[hypothesis] for loss, hypothesis in zip(losses, right, strict=True))
     if not budget:
         ties = float(sum(np.log2(np.count_nonzero(loss == 0)) for loss in losses))
         return ties, ties

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-#: An array of traces × guesses, or a function that gives some of its rows. `Lookup` and `Product` are such.
+#: Traces × hypotheses, or a function that gives some of its rows. `Lookup` and `Product` are such.
 Predictions = np.ndarray | Callable[[slice], np.ndarray]
 #: Takes public values (traces × elements, by name), the key hypotheses as a column, and the index of a
 #: subkey. Gives hypotheses × traces.
@@ -47,7 +47,7 @@ def predicted_rows(predictions: Predictions, rows: slice) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Lookup:
-    """table[known[trace], guess]. Traces that share a known value are summed first, which is much faster."""
+    """table[known[trace], hypothesis]. Traces of one known value are summed first, which is much faster."""
 
     known: np.ndarray
     #: A `Product` with one entry for each class is worked out only when it is needed.
@@ -59,9 +59,9 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Product:
-    """The bits that flip when (guess × known + addend) mod `modulus` overwrites `previous`.
+    """The bits that flip when (hypothesis × known + addend) mod `modulus` overwrites `previous`.
 
-    `known`, `addend` and `previous` hold one integer a trace. Guesses run over 0 .. modulus - 1, which is at
+    `known`, `addend` and `previous` hold one integer a trace. Hypotheses run over 0 .. modulus - 1, at
     most 65,535. A constant factor, such as Montgomery's, goes into `known`.
     """
 
@@ -69,7 +69,7 @@ class Product:
     modulus: int
     addend: np.ndarray | int = 0
     previous: np.ndarray | int = 0
-    #: False: guess × known + addend as it leaves a multiplier, in 32 bits of two's complement.
+    #: False: hypothesis × known + addend as it leaves a multiplier, in 32 bits of two's complement.
     reduced: bool = True
 
     def __post_init__(self) -> None:

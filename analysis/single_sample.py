@@ -1,6 +1,6 @@
-"""Correlation of one value a trace with each guess, after each of several rising counts of traces.
+"""Correlation of one value a trace with each hypothesis, after each of several rising counts of traces.
 
-Both functions give counts × guesses, and 0 where either side is constant.
+Both functions give counts × hypotheses, and 0 where either side is constant.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _MOST_ROWS = 256
 
 
 def running_correlations(values: np.ndarray, predictions: np.ndarray, counts: Sequence[int]) -> np.ndarray:
-    """`predictions` is traces × guesses."""
+    """`predictions` is traces × hypotheses."""
     x = (values[: counts[-1]] - values[0])[:, None]
     p = np.subtract(predictions[: counts[-1]], predictions[0], dtype=np.float64)
     moments = np.add.reduceat(np.stack([p, p * p, p * x]), [0, *counts[:-1]], axis=1).cumsum(axis=1)
@@ -25,7 +25,7 @@ def running_correlations(values: np.ndarray, predictions: np.ndarray, counts: Se
 def correlations_by_class(
     values: np.ndarray, classes: np.ndarray, predict: Callable[[slice], np.ndarray], counts: Sequence[int]
 ) -> np.ndarray:
-    """For very many guesses. `predict` gives rows of classes × guesses, which are never held whole."""
+    """For very many hypotheses. `predict` gives rows of classes × hypotheses, which are never held whole."""
     from sidelab.analysis._kernels.sums import add_class_moments
 
     x, known = values[: counts[-1]] - np.mean(values[: counts[0]]), classes[: counts[-1]]

@@ -111,8 +111,10 @@ def class_of(lowest: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.searchsorted(lowest[1:], values, side="right")
 
 
-def guess_likelihoods(log_likelihoods: np.ndarray, lowest: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    """For each guess, the sum over traces of the log-likelihood of the class that it predicts."""
+def hypothesis_likelihoods(
+    log_likelihoods: np.ndarray, lowest: np.ndarray, predictions: np.ndarray
+) -> np.ndarray:
+    """For each hypothesis, the sum over traces of the log-likelihood of the class that it predicts."""
     from sidelab.analysis._kernels.sums import add_looked_up
 
     if predictions.dtype == np.uint8:

@@ -13,13 +13,13 @@ from sidelab._jit import compiled, popcount
 
 
 @intrinsic
-def _almost_reduced(typing_context: Any, guess: Any, factor: Any, scaled: Any, modulus: Any) -> Any:
+def _almost_reduced(typing_context: Any, hypothesis: Any, factor: Any, scaled: Any, modulus: Any) -> Any:
     """Shoup's product, below 2 × modulus, with scaled = factor × 2^16 // modulus."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        guess, factor, scaled, modulus = arguments
-        quotient = builder.lshr(builder.mul(guess, scaled), guess.type(16))
-        return builder.sub(builder.mul(guess, factor), builder.mul(quotient, modulus))
+        hypothesis, factor, scaled, modulus = arguments
+        quotient = builder.lshr(builder.mul(hypothesis, scaled), hypothesis.type(16))
+        return builder.sub(builder.mul(hypothesis, factor), builder.mul(quotient, modulus))
 
     return uint32(uint32, uint32, uint32, uint32), generate
 
@@ -37,21 +37,21 @@ def _lowered(typing_context: Any, value: Any, modulus: Any) -> Any:
 
 @compiled()
 def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
-    guesses = np.arange(flips.shape[1]).astype(np.uint32)
-    modulus = uint32(len(guesses))
+    hypotheses = np.arange(flips.shape[1]).astype(np.uint32)
+    modulus = uint32(len(hypotheses))
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
-        scaled = uint32((known[trace] << 16) // len(guesses))
-        for index in range(len(guesses)):
-            value = _almost_reduced(guesses[index], factor, scaled, modulus)
+        scaled = uint32((known[trace] << 16) // len(hypotheses))
+        for index in range(len(hypotheses)):
+            value = _almost_reduced(hypotheses[index], factor, scaled, modulus)
             value = _lowered(uint32(_lowered(value, modulus) + offset), modulus)
             flips[trace, index] = popcount(uint32(value ^ before))
 
 
 @compiled()
 def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
-    guesses = np.arange(flips.shape[1]).astype(np.uint32)
+    hypotheses = np.arange(flips.shape[1]).astype(np.uint32)
     for trace in range(len(known)):
         factor, offset, before = uint32(known[trace]), uint32(addend[trace]), uint32(previous[trace])
-        for index in range(len(guesses)):
-            flips[trace, index] = popcount(uint32((guesses[index] * factor + offset) ^ before))
+        for index in range(len(hypotheses)):
+            flips[trace, index] = popcount(uint32((hypotheses[index] * factor + offset) ^ before))

@@ -118,7 +118,7 @@ def add_looked_up(tables: np.ndarray, indices: np.ndarray, total: np.ndarray) ->
 def add_class_moments(
     table: np.ndarray, pivot: np.ndarray, counts: np.ndarray, sums: np.ndarray, moments: np.ndarray
 ) -> None:
-    """For each guess: Σ count × p, Σ count × p² and Σ sum × p over 8 × k classes, with p = table - pivot."""
+    """By hypothesis: Σ count × p, Σ count × p² and Σ sum × p over 8 × k classes, with p = table - pivot."""
     first, second, products = moments[0], moments[1], moments[2]
     for row in range(0, len(table), 8):
         weights, totals = _first_eight(counts[row:]), _first_eight(sums[row:])

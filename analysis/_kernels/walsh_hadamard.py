@@ -1,6 +1,6 @@
-"""CPA for tables of the form model[known ^ guess], by the Walsh-Hadamard transform.
+"""CPA for tables of the form model[known ^ hypothesis], by the Walsh-Hadamard transform.
 
-It takes 2 × 8 additions for each of 256 guesses where a matrix product takes 256 multiplications.
+It takes 2 × 8 additions for each of 256 hypotheses where a matrix product takes 256 multiplications.
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ def correlate_block(
     sums: np.ndarray,
     counts: np.ndarray,
     spectrum: np.ndarray,
-    by_guess: np.ndarray,
+    by_hypothesis: np.ndarray,
     by_sample: np.ndarray,
     work: np.ndarray,
     correlation: np.ndarray,
@@ -49,6 +49,6 @@ def correlate_block(
             line[i] *= factor
     transform(work)
     for row in range(len(counts)):
-        line, factor, result = work[row * BLOCK :], by_guess[row], correlation[row, left : left + BLOCK]
+        line, factor, result = work[row * BLOCK :], by_hypothesis[row], correlation[row, left : left + BLOCK]
         for i in range(len(result)):
             result[i] = min(max(line[i] * factor * scale[i], -1.0), 1.0)

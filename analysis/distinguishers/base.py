@@ -12,7 +12,7 @@ import numpy as np
 
 from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.leaks import is_ghost, without_public
-from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking
+from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking
 from sidelab.analysis.moments import PowerSums
 from sidelab.analysis.public_data import PublicFit
 from sidelab.analysis.significance import FALSE_ALARM
@@ -47,7 +47,7 @@ class SampleReader(Protocol):
 
 
 class Distinguisher(ABC):
-    """It keeps each part as it was last ranked, and that ranking, for the scorer and the report."""
+    """It keeps each subkey as it was last ranked, and that ranking, for the scorer and the report."""
 
     method: str
     score_name: str
@@ -57,9 +57,9 @@ class Distinguisher(ABC):
     def __init__(self, reader: SampleReader, count: int, samples_per_cycle: float = 1) -> None:
         self.reader, self.count, self.samples_per_cycle = reader, count, samples_per_cycle
         self.cycles = int(reader.samples / samples_per_cycle)
-        self.parts: dict[int, Part] = {}
+        self.subkeys: dict[int, Part] = {}
         self.rankings: dict[int, Ranking] = {}
-        #: The parts ranked again without the leakage of public data, and those that it still explains.
+        #: The subkeys ranked again without the leakage of public data, and those that it still explains.
         self.cleaned: set[int] = set()
         self.ghosts: set[int] = set()
         #: Those whose public bits leak with both signs.
@@ -67,61 +67,65 @@ class Distinguisher(ABC):
         #: The calls of `rank` so far.
         self.stages = 0
         self._tries = Counter[int]()
-        #: For the cycles of each merged leak, the guesses of each part that was ranked on them.
+        #: For the cycles of each merged leak, the hypotheses of each subkey that was ranked on them.
         self._fitted: dict[range | None, dict[int, int]] = defaultdict(dict)
 
-    def rank(self, parts: Sequence[Part]) -> list[Ranking]:
-        parts, rankings = list(parts), self._rankings(parts)
-        ghosts = self._ghost_peaks(parts, rankings, rivals=True)
+    def rank(self, subkeys: Sequence[Part]) -> list[Ranking]:
+        subkeys, rankings = list(subkeys), self._rankings(subkeys)
+        ghosts = self._ghost_peaks(subkeys, rankings, rivals=True)
         if ghosts and self.cleans:
-            again = [replace(parts[at], leaks=list(map(without_public, parts[at].leaks))) for at in ghosts]
-            for at, part, ranking in zip(ghosts, again, self._rankings(again), strict=True):
-                parts[at], rankings[at] = part, ranking
-            self.cleaned |= {part.index for part in again}
-            self._tries.update(part.index for part in again)
+            again = [
+                replace(subkeys[at], leaks=list(map(without_public, subkeys[at].leaks))) for at in ghosts
+            ]
+            for at, subkey, ranking in zip(ghosts, again, self._rankings(again), strict=True):
+                subkeys[at], rankings[at] = subkey, ranking
+            self.cleaned |= {subkey.index for subkey in again}
+            self._tries.update(subkey.index for subkey in again)
             ghosts = [ghosts[at] for at in self._ghost_peaks(again, [rankings[at] for at in ghosts])]
-        self.ghosts = self.ghosts - {part.index for part in parts} | {parts[at].index for at in ghosts}
+        self.ghosts = self.ghosts - {subkey.index for subkey in subkeys} | {
+            subkeys[at].index for at in ghosts
+        }
         self.stages += 1
-        for part, ranking in zip(parts, rankings, strict=True):
-            self.parts[part.index], self.rankings[part.index] = part, ranking
-            self._tries[part.index] += 1
-            if part.leaks[0].merged:
-                self._fitted[part.leaks[0].cycles][part.index] = len(ranking.scores)
+        for subkey, ranking in zip(subkeys, rankings, strict=True):
+            self.subkeys[subkey.index], self.rankings[subkey.index] = subkey, ranking
+            self._tries[subkey.index] += 1
+            if subkey.leaks[0].merged:
+                self._fitted[subkey.leaks[0].cycles][subkey.index] = len(ranking.scores)
         return rankings
 
     def beyond_chance(self, index: int, false_alarm: float = FALSE_ALARM) -> bool:
-        """Whether a part's last ranking is significant, given all that the attack has tried.
+        """Whether a subkey's last ranking is significant, given all that the attack has tried.
 
-        Each earlier ranking was another chance, and so was each guess of a part fitted to the same value.
+        Each earlier ranking was another chance, as was each hypothesis of a subkey fitted to the same value.
         """
-        part, ranking = self.parts[index], self.rankings[index]
-        together = self._fitted[part.leaks[0].cycles] if part.leaks[0].merged else {}
+        subkey, ranking = self.subkeys[index], self.rankings[index]
+        together = self._fitted[subkey.leaks[0].cycles] if subkey.leaks[0].merged else {}
         tries = [self._tries[index], *(count for other, count in together.items() if other != index)]
         allowed = math.log(false_alarm) - sum(map(math.log, tries))
         return index not in self.ghosts and math.log(max(ranking.chance, 1e-300)) < allowed
 
     def leads(self, index: int, false_alarm: float) -> bool:
-        """Whether the likelihood of a part's best guess leaves no more than that to all the others."""
+        """Whether the likelihood of a subkey's best hypothesis leaves no more than that to all the others."""
         likelihoods = np.sort(self.log_likelihoods(self.rankings[index]))
         return bool(np.exp(likelihoods[:-1] - likelihoods[-1]).sum() < false_alarm)
 
     @abstractmethod
     def joint_chance(self) -> float:
-        """The p-value of all parts' best guesses together."""
+        """The p-value of all subkeys' best hypotheses together."""
 
     @abstractmethod
-    def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
-        """For each part, counts × guesses: what the first traces alone would have given."""
+    def scores(self, subkeys: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
+        """For each subkey, counts × hypotheses: what the first traces alone would have given."""
 
     @abstractmethod
     def log_likelihoods(self, ranking: Ranking) -> np.ndarray: ...
 
     @abstractmethod
     def settled_by(self, ranking: Ranking) -> int:
-        """Traces by which chance can hardly change the best guess any more."""
+        """Traces by which chance can hardly change the best hypothesis any more."""
 
     @abstractmethod
-    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]: ...
+    def _rankings(self, subkeys: Sequence[Part]) -> list[Ranking]: ...
 
     def correlate(self, known: np.ndarray, cycles: range | None = None) -> np.ndarray:
         (correlations,) = self.correlations(np.asarray(known)[:, None], self.samples_of(cycles))
@@ -150,7 +154,7 @@ class Distinguisher(ABC):
         return 1 if leak.merged else len(self.samples_of(leak.cycles))
 
     def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
-        """A few guesses' correlations against time, in as many traces as they have predictions."""
+        """A few hypotheses' correlations against time, in as many traces as they have predictions."""
         strips = []
         for start in range(0, len(samples), _STRIP_SAMPLES):
             strip = samples[start : start + _STRIP_SAMPLES]
@@ -161,12 +165,12 @@ class Distinguisher(ABC):
         return np.hstack(strips)
 
     def _ghost_peaks(
-        self, parts: Sequence[Part], rankings: Sequence[Ranking], rivals: bool = False
+        self, subkeys: Sequence[Part], rankings: Sequence[Ranking], rivals: bool = False
     ) -> list[int]:
-        """The positions of those parts whose best guess, or its rival, owes its peak to public data."""
+        """The positions of the subkeys whose best hypothesis, or its rival, owes its peak to public data."""
         peaks = []
-        for at, (part, ranking) in enumerate(zip(parts, rankings, strict=True)):
-            if part.leaks[0].public is not None and ranking.chance < 1:
+        for at, (subkey, ranking) in enumerate(zip(subkeys, rankings, strict=True)):
+            if subkey.leaks[0].public is not None and ranking.chance < 1:
                 enough = 1000 + int((_CHECKED_HEIGHT / max(abs(ranking.correlation), 1e-6)) ** 2)
                 count = min(self.count, enough)
                 peaks.append((at, ranking.best, ranking.sample, count, ranking.significant))
@@ -178,12 +182,12 @@ class Distinguisher(ABC):
         points = np.unique(samples)
         columns = dict(zip(points.tolist(), self.reader.columns(max(counts), points).T, strict=True))
         ghosts = set()
-        for at, guess, sample, count, high in peaks:
-            leak, values = parts[at].leaks[0], columns[sample][:count].astype(np.float64)
-            if leak.public is not None and is_ghost(leak, guess, values, high):
+        for at, hypothesis, sample, count, high in peaks:
+            leak, values = subkeys[at].leaks[0], columns[sample][:count].astype(np.float64)
+            if leak.public is not None and is_ghost(leak, hypothesis, values, high):
                 ghosts.add(at)
                 if PublicFit(leak.public[:count]).has_both_signs(values - values.mean()):
-                    self.keyed.add(parts[at].index)
+                    self.keyed.add(subkeys[at].index)
         return sorted(ghosts)
 
     def _by_cycle(self, values: np.ndarray, cycles: range | None) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sidelab.analysis.class_sums import MAX_CLASSES
 from sidelab.analysis.distinguishers.base import SampleReader, UnsuitedTracesError
-from sidelab.analysis.distinguishers.parts import Part
+from sidelab.analysis.distinguishers.subkeys import Part
 from sidelab.analysis.drift import CHECKED_SAMPLES, is_drift, looks_interleaved
 from sidelab.analysis.public_data import explains_classes
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
@@ -73,12 +73,12 @@ class LeakShape:
     weights: tuple[float, ...]
 
 
-def key_of(part: Part, position: int) -> Hashable:
-    """Names the variable of one of a part's leaks. Merged leaks of one shape have the same."""
-    leak = part.leaks[position]
+def key_of(subkey: Part, position: int) -> Hashable:
+    """Names the variable of one of a subkey's leaks. Merged leaks of one shape have the same."""
+    leak = subkey.leaks[position]
     if leak.merged and leak.cycles:
         return LeakShape(len(leak.cycles), tuple(np.abs(leak.weights or ()).tolist()))
-    return part.index, position
+    return subkey.index, position
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ import numpy as np
 from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.base import Distinguisher, spans
 from sidelab.analysis.distinguishers.leaks import correlate_values
-from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking, rows_at_once
+from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, rows_at_once
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.models import Lookup, predicted_rows
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 
 #: Wider windows are taken a strip at a time, so that the sums fit in this.
 SUM_BYTES = 256 << 20
-#: A log-likelihood ratio that leads at any number of parts and models.
+#: A log-likelihood ratio that leads at any number of subkeys and models.
 _CLEAR_LEAD = -2 * math.log(FALSE_ALARM)
 
 
@@ -26,12 +26,12 @@ class Correlation(Distinguisher):
     cleans = True
 
     def joint_chance(self) -> float:
-        """One device leaks all parts with one sign."""
+        """One device leaks all subkeys with one sign."""
         expected = [ranking.expected for index, ranking in self.rankings.items() if index not in self.ghosts]
         return 2 * min(map(cpa.joint_chance, np.transpose(expected))) if expected else 1.0
 
-    def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
-        return [_combined(heights) for heights, _ in self._peaks(parts, counts)]
+    def scores(self, subkeys: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
+        return [_combined(heights) for heights, _ in self._peaks(subkeys, counts)]
 
     def log_likelihoods(self, ranking: Ranking) -> np.ndarray:
         return correlation_log_likelihood(ranking.scores.astype(np.float64), self.count)
@@ -41,12 +41,12 @@ class Correlation(Distinguisher):
         second, first = np.arctanh(np.minimum(np.partition(ranking.scores, -2)[-2:], 1 - 1e-6))
         return int(min(self.count, 50 + (10 / max(first - second, 1e-6)) ** 2))
 
-    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
-        peaks = self._peaks(parts, [self.count])
-        return [self._ranking(part, *found) for part, found in zip(parts, peaks, strict=True)]
+    def _rankings(self, subkeys: Sequence[Part]) -> list[Ranking]:
+        peaks = self._peaks(subkeys, [self.count])
+        return [self._ranking(subkey, *found) for subkey, found in zip(subkeys, peaks, strict=True)]
 
-    def _ranking(self, part: Part, heights: np.ndarray, places: np.ndarray) -> Ranking:
-        (scores,), widths = _combined(heights), [self.places_of(leak) for leak in part.leaks]
+    def _ranking(self, subkey: Part, heights: np.ndarray, places: np.ndarray) -> Ranking:
+        (scores,), widths = _combined(heights), [self.places_of(leak) for leak in subkey.leaks]
 
         def chance_of(peaks: np.ndarray) -> float:
             return cpa.chance_of(peaks, self.count, widths) * len(scores)
@@ -58,24 +58,24 @@ class Correlation(Distinguisher):
         sample = int(places[best])
         shown = scores.astype(np.float32), chance < SUSPICION, int(sample / self.samples_per_cycle)
         ranking = Ranking(*shown, chance, sample, float(heights[0, 0, best]), (up, down))
-        if part.leaks[0].public is not None and ranking.significant:
+        if subkey.leaks[0].public is not None and ranking.significant:
             second, first = np.sort(self.log_likelihoods(ranking))[-2:]
             rival = ranking.likeliest(2)[1]
             if chance_of(heights[:, 0, rival]) < SUSPICION and first - second < _CLEAR_LEAD:
                 return replace(ranking, rival=(rival, int(places[rival])))
         return ranking
 
-    def _peaks(self, parts: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each part, leaks × counts × guesses with signs, and where each peaks on the first leak."""
+    def _peaks(self, subkeys: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each subkey, leaks × counts × hypotheses with signs, and where each peaks on the first leak."""
         passes: dict[tuple[range, int], list[_Peaks]] = defaultdict(list)
-        found = [[_Peaks(leak, len(counts)) for leak in part.leaks] for part in parts]
-        for peaks in (each for of_part in found for each in of_part):
+        found = [[_Peaks(leak, len(counts)) for leak in subkey.leaks] for subkey in subkeys]
+        for peaks in (each for of_subkey in found for each in of_subkey):
             if peaks.leak.merged:
                 self._fill_merged(peaks, counts)
             else:
                 passes[self.samples_of(peaks.leak.cycles), peaks.classes].append(peaks)
         for (samples, classes), together in passes.items():
-            width = max(64, SUM_BYTES // (8 * sum(classes or peaks.guesses for peaks in together)))
+            width = max(64, SUM_BYTES // (8 * sum(classes or peaks.hypotheses for peaks in together)))
             for start in range(0, len(samples), width):
                 fill = self._fill_by_class if classes else self._fill_by_prediction
                 fill(together, samples[start : start + width], counts)
@@ -106,8 +106,8 @@ class Correlation(Distinguisher):
                 peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable))
 
     def _fill_by_prediction(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
-        all_sums = [cpa.Cpa(peaks.guesses, len(samples)) for peaks in together]
-        most_rows = rows_at_once(max(peaks.guesses for peaks in together))
+        all_sums = [cpa.Cpa(peaks.hypotheses, len(samples)) for peaks in together]
+        most_rows = rows_at_once(max(peaks.hypotheses for peaks in together))
         for step, span in enumerate(spans(counts)):
             for rows, traces in self.reader.batches(span, samples, most_rows):
                 for peaks, sums in zip(together, all_sums, strict=True):
@@ -117,15 +117,15 @@ class Correlation(Distinguisher):
 
 
 class _Peaks:
-    """Each guess's highest correlation with one leak so far, at each count of traces."""
+    """Each hypothesis's highest correlation with one leak so far, at each count of traces."""
 
     def __init__(self, leak: Leak, steps: int) -> None:
         predictions = leak.predictions
-        self.leak, self.guesses = leak, leak.guesses
+        self.leak, self.hypotheses = leak, leak.hypotheses
         table = predictions.table if isinstance(predictions, Lookup) else None
         self.classes = len(table) if isinstance(table, np.ndarray) else 0
-        self.heights = np.zeros((steps, self.guesses))
-        self.places = np.full((steps, self.guesses), -1)
+        self.heights = np.zeros((steps, self.hypotheses))
+        self.places = np.full((steps, self.hypotheses), -1)
 
     def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray) -> None:
         higher = (np.abs(heights) > np.abs(self.heights[step])) | (self.places[step] < 0)

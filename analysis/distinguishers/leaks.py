@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from sidelab.analysis.accumulator import inverse_root
-from sidelab.analysis.distinguishers.parts import Leak
+from sidelab.analysis.distinguishers.subkeys import Leak
 from sidelab.analysis.models import Lookup, Predictions, predicted_rows
 from sidelab.analysis.public_data import PublicFit, is_ghost_peak
 from sidelab.analysis.significance import SUSPICION
@@ -15,7 +15,7 @@ from sidelab.analysis.single_sample import correlations_by_class, running_correl
 
 
 def correlate_values(values: np.ndarray, predictions: Predictions, counts: Sequence[int]) -> np.ndarray:
-    """Counts × guesses, with one value a trace."""
+    """Counts × hypotheses, with one value a trace."""
     if isinstance(predictions, np.ndarray):
         return running_correlations(values, predictions, counts)
     if isinstance(predictions, Lookup):
@@ -24,11 +24,11 @@ def correlate_values(values: np.ndarray, predictions: Predictions, counts: Seque
     return correlations_by_class(values, np.arange(counts[-1]), predictions, counts)
 
 
-def is_ghost(leak: Leak, guess: int, values: np.ndarray, high: bool) -> bool:
+def is_ghost(leak: Leak, hypothesis: int, values: np.ndarray, high: bool) -> bool:
     """Public bits may explain any peak. Other functions of them are ruled out only for one that is `high`."""
     assert leak.public is not None
     count, values = len(values), values - values.mean(dtype=np.float64)
-    predicted = leak.predict(guess, count)
+    predicted = leak.predict(hypothesis, count)
     predicted = predicted - predicted.mean()
     predicted *= inverse_root(predicted @ predicted)
     residuals, (chance,) = PublicFit(leak.public[:count]).test(values[:, None])

@@ -9,10 +9,10 @@ import numpy as np
 
 from sidelab.analysis.distinguishers.base import Distinguisher, SampleReader, UnsuitedTracesError, spans
 from sidelab.analysis.distinguishers.classes import Labelled, key_of, unexplained
-from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking, cut_rows, rows_at_once
+from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, cut_rows, rows_at_once
 from sidelab.analysis.models import Lookup, predicted_rows
 from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.templates import TemplateBuilder, Templates, guess_likelihoods
+from sidelab.analysis.templates import TemplateBuilder, Templates, hypothesis_likelihoods
 
 _MOST_POINTS = 64
 #: A covariance estimated from fewer traces for each point mostly describes those traces.
@@ -57,7 +57,7 @@ def learn_templates(
     (reader, samples), classes = variable.located(shared), len(variable.values)
     chosen = samples.start + _points_of_interest(shared, variable, ratio, points)
     if not len(chosen) or classes < 2:
-        # A value that never changed in profiling, or shows only as public data, favours no guess.
+        # A value that never changed in profiling, or shows only as public data, favours no hypothesis.
         chosen = chosen if len(chosen) else np.array([samples.start])
         origin, means = np.zeros(len(chosen)), np.zeros((classes, 1))
         blind = Templates(origin, origin[:, None], means, np.ones(classes, bool))
@@ -91,7 +91,7 @@ def _useful_points(variable: Labelled, ratio: np.ndarray) -> int:
 
 
 class TemplateMatching(Distinguisher):
-    """A guess scores the log-likelihood of its predictions, summed over traces and leaks."""
+    """A hypothesis scores the log-likelihood of its predictions, summed over traces and leaks."""
 
     method, score_name = "Template attack", "log-likelihood"
 
@@ -104,15 +104,15 @@ class TemplateMatching(Distinguisher):
     ) -> None:
         super().__init__(reader, count, samples_per_cycle)
         self._profiles = profiles
-        #: For each part, the logarithm of its guesses' mean likelihood ratio against chance.
+        #: For each subkey, the logarithm of its hypotheses' mean likelihood ratio against chance.
         self._support: dict[int, float] = {}
 
     def joint_chance(self) -> float:
         support = sum(each for index, each in self._support.items() if index not in self.ghosts)
         return float(np.exp(-max(0.0, support)))
 
-    def scores(self, parts: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
-        totals = [self._gains(part, counts) for part in parts]
+    def scores(self, subkeys: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
+        totals = [self._gains(subkey, counts) for subkey in subkeys]
         return [total - total.mean(axis=1, keepdims=True) for total in totals]
 
     def log_likelihoods(self, ranking: Ranking) -> np.ndarray:
@@ -123,26 +123,29 @@ class TemplateMatching(Distinguisher):
         second, first = np.partition(ranking.scores, -2)[-2:]
         return int(min(self.count, 50 + self.count * _SETTLED_LEAD / max(first - second, 1e-6)))
 
-    def _rankings(self, parts: Sequence[Part]) -> list[Ranking]:
+    def _rankings(self, subkeys: Sequence[Part]) -> list[Ranking]:
         rankings = []
-        for part in parts:
-            (gains,), sample = self._gains(part, [self.count]), self.samples_of(part.leaks[0].cycles).start
-            if profile := self._profiles.get(key_of(part, 0)):
+        for subkey in subkeys:
+            (gains,), sample = (
+                self._gains(subkey, [self.count]),
+                self.samples_of(subkey.leaks[0].cycles).start,
+            )
+            if profile := self._profiles.get(key_of(subkey, 0)):
                 points = profile.points - (0 if profile.variable.stack else profile.variable.samples.start)
                 sample += int(points[profile.ratio[points].argmax()])
-            # Noise has a likeliest guess too, but that one explains the traces no better than none does.
+            # Noise has a likeliest hypothesis too, but that one explains the traces no better than none does.
             second, first = np.partition(gains, -2)[-2:]
             chance = len(gains) * float(np.exp(-max(first, 0))) if first > second else 1.0
-            self._support[part.index] = float(first + np.log(np.exp(gains - first).mean()))
+            self._support[subkey.index] = float(first + np.log(np.exp(gains - first).mean()))
             scores, cycle = (gains - gains.mean()).astype(np.float32), int(sample / self.samples_per_cycle)
             rankings.append(Ranking(scores, chance < SUSPICION, cycle, chance, sample))
         return rankings
 
-    def _gains(self, part: Part, counts: Sequence[int]) -> np.ndarray:
-        """Counts × guesses: the log-likelihood above that of classes drawn by chance."""
-        total = np.zeros((len(counts), part.leaks[0].guesses))
-        for position, leak in enumerate(part.leaks):
-            if (profile := self._profiles.get(key_of(part, position))) and self._covers(leak, profile):
+    def _gains(self, subkey: Part, counts: Sequence[int]) -> np.ndarray:
+        """Counts × hypotheses: the log-likelihood above that of classes drawn by chance."""
+        total = np.zeros((len(counts), subkey.leaks[0].hypotheses))
+        for position, leak in enumerate(subkey.leaks):
+            if (profile := self._profiles.get(key_of(subkey, position))) and self._covers(leak, profile):
                 projected = self._projected(leak, profile)
                 total += np.cumsum([_gain(leak, profile, projected, span) for span in spans(counts)], axis=0)
         return total
@@ -158,7 +161,7 @@ class TemplateMatching(Distinguisher):
 
 
 def _gain(leak: Leak, profile: ValueTemplates, projected: np.ndarray, span: range) -> np.ndarray:
-    predictions, templates, total = leak.predictions, profile.templates, np.zeros(leak.guesses)
+    predictions, templates, total = leak.predictions, profile.templates, np.zeros(leak.hypotheses)
     for traces in cut_rows(span, max(1, _LIKELIHOODS_AT_ONCE // len(templates.means))):
         likelihoods = templates.of_projected(projected[traces])
         highest = likelihoods.max(axis=1, keepdims=True)
@@ -170,5 +173,5 @@ def _gain(leak: Leak, profile: ValueTemplates, projected: np.ndarray, span: rang
             table, first = predictions.table, 0
         for rows in cut_rows(range(len(likelihoods)), rows_at_once(len(total))):
             predicted = predicted_rows(table, slice(first + rows.start, first + rows.stop))
-            total += guess_likelihoods(likelihoods[rows], profile.variable.values, predicted)
+            total += hypothesis_likelihoods(likelihoods[rows], profile.variable.values, predicted)
     return total

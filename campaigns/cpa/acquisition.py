@@ -138,7 +138,7 @@ class Acquisition(Measurement[R]):
     With an `attack` the secret stays fixed. With a `field` instead, every input is fresh.
     """
 
-    #: Whether, by default, a sample of the parts will do.
+    #: Whether, by default, a sample of the subkeys will do.
     sampled: ClassVar[bool] = False
     #: Whether a field gives the classes where the target offers no attack.
     takes_field: ClassVar[bool] = True
@@ -150,7 +150,7 @@ class Acquisition(Measurement[R]):
     parts: int = 0
     #: A user's window for a movable attack. It is cut out afterwards: a stopped execution has no outputs.
     window: str | None = None
-    #: The model, parts and traces that the user asked for. They also hold for the target's other attacks.
+    #: The model, subkeys and traces that the user asked for. They also hold for the target's other attacks.
     asked: Mapping[str, Any] | None = None
     resumable: bool = True
     field: str | None = None

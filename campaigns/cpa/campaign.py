@@ -20,7 +20,7 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.registry import is_target
 
 #: These are enough to see whether the known values belong to other rows.
-_PAIRED_PARTS = 2
+_PAIRED_SUBKEYS = 2
 
 
 @checked
@@ -111,7 +111,7 @@ class CpaOnTraces(ModelAnalysis[RecoveryResult]):
 
         @reporting_errors()
         def leaks(paired: Recording) -> bool:
-            tried = (_attempt(attack, min(_PAIRED_PARTS, parts(attack)), paired) for attack in models.tried)
+            tried = (_attempt(attack, min(_PAIRED_SUBKEYS, parts(attack)), paired) for attack in models.tried)
             return any(found.significant for attempt in tried for found in attempt.judgement.findings)
 
         result = best_result(models, attempts)

@@ -20,7 +20,7 @@ class TraceEvidence(Evidence):
     def __init__(self, distinguisher: Distinguisher, public: Mapping[str, Any], phases: Phases) -> None:
         self.distinguisher, self._public, self.phases = distinguisher, public, phases
         self.count, self.cycles = distinguisher.count, distinguisher.cycles
-        #: Is told how many parts have been ranked for the first time.
+        #: Is told how many subkeys have been ranked for the first time.
         self.on_ranked: Callable[[float], None] = lambda parts: None
 
     @classmethod
@@ -38,10 +38,10 @@ class TraceEvidence(Evidence):
         return self._public[name]
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
-        for given in (leak.predictions for part in parts for leak in part.leaks):
+        for given in (leak.predictions for subkey in parts for leak in subkey.leaks):
             if isinstance(given, np.ndarray) and (given.ndim != 2 or len(given) != self.count):
                 raise SidelabError(f"predictions must be {self.count} traces × guesses, not {given.shape}")
-        new = sum(part.index not in self.distinguisher.rankings for part in parts)
+        new = sum(subkey.index not in self.distinguisher.rankings for subkey in parts)
         rankings = self.distinguisher.rank(parts)
         self.on_ranked(new)
         return rankings

@@ -13,14 +13,14 @@ from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.cpa.verdict import Judgement
 from sidelab.campaigns.traces.recording import Span
 
-_LISTED_PARTS = 32
+_LISTED_SUBKEYS = 32
 _COLUMNS = "runner-up", "sample", "beyond chance", "right one's rank"
 _SHOWN = attrgetter("score", "runner_up", "sample", "significant", "right_rank")
 
 
 @dataclass(frozen=True)
 class History:
-    """One part against the count of traces: the score of its right guess, and the range of the others'."""
+    """One subkey against the count of traces: its right hypothesis's score, and the range of the others'."""
 
     index: int
     counts: Sequence[int]
@@ -34,7 +34,7 @@ class History:
 
 @dataclass(frozen=True)
 class Timeline:
-    """The correlation of some parts' right guesses against time."""
+    """The correlation of some subkeys' right hypotheses against time."""
 
     indices: Sequence[int]
     traces: int
@@ -49,7 +49,7 @@ class Timeline:
 class RecoveryResult(Judgement, Result):
     title: str
     score_name: str
-    #: The best guess, in its JSON form.
+    #: The best hypothesis, in its JSON form.
     best_guess: Any
     key_rank_log2: tuple[float, float] | None
     history: History | None
@@ -60,7 +60,7 @@ class RecoveryResult(Judgement, Result):
 
     @property
     def key(self) -> Any:
-        """The best guess, unless a leak is found without the key: it would pass for what was found."""
+        """The best hypothesis, unless a leak is found without the key: it would pass for what was found."""
         return None if self.verdict.found and not self.succeeded else self.best_guess
 
     def values(self) -> dict[str, Any]:
@@ -94,10 +94,12 @@ class RecoveryResult(Judgement, Result):
                 Plot("Correlation against time", self._draw_timeline, shown),
                 Plot(f"{self.score_name.capitalize()} against traces", self._draw_history, weakest),
             ]
-        if len(self.findings) > _LISTED_PARTS:
-            sections.append(Plot(f"Every {self.part_name} against time", self._draw_parts, height_inches=3.3))
+        if len(self.findings) > _LISTED_SUBKEYS:
+            sections.append(
+                Plot(f"Every {self.part_name} against time", self._draw_subkeys, height_inches=3.3)
+            )
         if self.findings:
-            sections.append(self._parts_table())
+            sections.append(self._subkeys_table())
         return Report(self.title, self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat)
 
     def _result_rows(self) -> list[tuple[str, object]]:
@@ -119,11 +121,11 @@ class RecoveryResult(Judgement, Result):
             rows.append(("Key rank", "2^{:.1f} to 2^{:.1f}".format(*self.key_rank_log2)))
         return rows
 
-    def _parts_table(self) -> Table:
+    def _subkeys_table(self) -> Table:
         columns = self.part_name, "best guess", self.score_name, *_COLUMNS
         rows = [
             (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *_SHOWN(f))
-            for f in self.findings[:_LISTED_PARTS]
+            for f in self.findings[:_LISTED_SUBKEYS]
         ]
         some = len(rows) < len(self.findings)
         title = f"The first {len(rows)} {self.part_name}s" if some else f"Each {self.part_name}"
@@ -154,7 +156,7 @@ class RecoveryResult(Judgement, Result):
         axes.xaxis.set_minor_formatter("")
         figure.legend(loc="outside lower center", ncols=3)
 
-    def _draw_parts(self, figure: Any) -> None:
+    def _draw_subkeys(self, figure: Any) -> None:
         axes = figure.subplots()
         table = np.array([(f.sample, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
         wrong = table[:, 3] > 0

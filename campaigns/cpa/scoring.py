@@ -18,7 +18,7 @@ from sidelab.campaigns.cpa.acquisition import Acquisition, require_varying_input
 from sidelab.campaigns.cpa.evidence import NewDistinguisher, TraceEvidence, reporting_errors
 from sidelab.campaigns.cpa.models import Models
 from sidelab.campaigns.cpa.result import History, RecoveryResult, Timeline
-from sidelab.campaigns.cpa.verdict import Judgement, PartFinding
+from sidelab.campaigns.cpa.verdict import Judgement, SubkeyFinding
 from sidelab.campaigns.traces.coverage import Scope, most_telling
 from sidelab.campaigns.traces.recording import Recording, clipped
 from sidelab.lab.errors import UsageError
@@ -30,9 +30,9 @@ from sidelab.targets.attacks.base import format_secret
 from sidelab.targets.attacks.function import FunctionAttack
 from sidelab.targets.fields import Values, format_fields
 
-_PLOTTED_PARTS = 16
+_PLOTTED_SUBKEYS = 16
 _PLOTTED_TRACES = 20_000
-#: With fewer values of a public byte, too many guesses predict alike.
+#: With fewer values of a public byte, too many hypotheses predict alike.
 _FEW_VALUES = 16
 
 
@@ -82,14 +82,14 @@ class Recovery:
 
     @cached_property
     def right(self) -> Mapping[int, int] | None:
-        """The right guess of each part that was ranked, if it is known."""
+        """The right hypothesis of each subkey that was ranked, if it is known."""
         if self.verified and self.secret:
-            return self._guesses({**(self.victim or {}), **self.secret})
+            return self._hypotheses({**(self.victim or {}), **self.secret})
         if self._is_key_certain or self._stored_key_verifies:
             return self._stored
         if self._stored_key_verifies is False or self._stored is None:
             return None
-        # It yields to guesses that are beyond doubt.
+        # It yields to hypotheses that are beyond doubt.
         rankings = {index: ranking.best for index, ranking in self.distinguisher.rankings.items()}
         sure = all(found.significant and found.leads for found in self._findings(None))
         return None if sure and rankings != self._stored else self._stored
@@ -97,12 +97,12 @@ class Recovery:
     @cached_property
     def judgement(self) -> Judgement:
         distinguisher, attack = self.distinguisher, self.attack
-        leaks = [(index, part.leaks[0]) for index, part in distinguisher.parts.items()]
+        leaks = [(index, subkey.leaks[0]) for index, subkey in distinguisher.subkeys.items()]
         places = (
             len(distinguisher.rankings[at].scores) * distinguisher.places_of(leak) for at, leak in leaks
         )
         fewest = min(distinguisher.count, (self.profile or self.recording).count)
-        # Wrong guesses that stand out are a hint only where public data is ruled out as their cause.
+        # Wrong hypotheses that stand out are a hint only where public data is ruled out as their cause.
         checked = any(leak.public is not None for _, leak in leaks)
         certain = self.right is not None and not checked
         return Judgement(
@@ -124,7 +124,7 @@ class Recovery:
     @cached_property
     def _stored(self) -> Mapping[int, int] | None:
         try:
-            return self._guesses(self.victim) if self.victim else None
+            return self._hypotheses(self.victim) if self.victim else None
         except UsageError:
             if self._is_key_certain:
                 raise
@@ -136,17 +136,17 @@ class Recovery:
             return None
         return self.attack.verify(self.victim, self.evidence)
 
-    def _guesses(self, secret: Values) -> Mapping[int, int]:
-        guesses = self.attack.true_guesses(secret)
-        return {index: int(guesses[index]) for index in self.distinguisher.rankings}
+    def _hypotheses(self, secret: Values) -> Mapping[int, int]:
+        hypotheses = self.attack.true_guesses(secret)
+        return {index: int(hypotheses[index]) for index in self.distinguisher.rankings}
 
-    def _findings(self, right: Mapping[int, int] | None) -> list[PartFinding]:
+    def _findings(self, right: Mapping[int, int] | None) -> list[SubkeyFinding]:
         distinguisher, start, found = self.distinguisher, self.recording.traces.sample_numbers.start, []
         false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self.parts)
         for index, ranking in sorted(distinguisher.rankings.items()):
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
             found.append(
-                PartFinding(
+                SubkeyFinding(
                     index,
                     len(ranking.scores),
                     ranking.best,
@@ -180,7 +180,7 @@ class Recovery:
         elif blind := sum(not distinguisher.rankings[at].scores.any() for at in distinguisher.cleaned):
             reason = f"In {blind} of the {name}s, the model is linear in public bits that leak."
             doubts.append(Doubt(reason, "Model a value that is not, such as an S-box's output."))
-        publics = ((index, part.leaks[0].public) for index, part in distinguisher.parts.items())
+        publics = ((index, subkey.leaks[0].public) for index, subkey in distinguisher.subkeys.items())
         least = min(_FEW_VALUES, max(2, distinguisher.count // 4))
         if few := [i for i, known in publics if known is not None and len(np.unique(known[:, 0])) < least]:
             reason = f"The known value hardly varies, or never, for {name} {', '.join(map(str, few))}."
@@ -231,7 +231,7 @@ class Recovery:
         return next(iter(written.values())) if len(written) == 1 else written
 
     def _key_rank(self) -> tuple[float, float] | None:
-        """Only for parts ranked at once: a later stage's scores hold only if the earlier ones are right."""
+        """Only for subkeys ranked at once: a later stage's scores hold only if the earlier ones are right."""
         rankings = self.distinguisher.rankings
         bits = sum(np.log2(len(ranking.scores)) for ranking in rankings.values())
         if not self.right or self.distinguisher.stages > 1 or bits > MAX_KEY_BITS:
@@ -245,18 +245,18 @@ class Recovery:
         settled = max(map(self.distinguisher.settled_by, self.distinguisher.rankings.values()))
         return min(self.distinguisher.count, max(2 * settled, _PLOTTED_TRACES))
 
-    def _history(self, index: int, guess: int) -> History:
+    def _history(self, index: int, hypothesis: int) -> History:
         total = self.distinguisher.count
         counts = [count for count in checkpoints(total) if count <= self._enough]
-        (scores,) = self.distinguisher.scores([self.distinguisher.parts[index]], counts)
+        (scores,) = self.distinguisher.scores([self.distinguisher.subkeys[index]], counts)
         if counts[-1] < total:
             counts, scores = [*counts, total], np.vstack([scores, self.distinguisher.rankings[index].scores])
-        others = np.delete(scores, guess, axis=1)
-        return History(index, counts, scores[:, guess], others.min(axis=1), others.max(axis=1))
+        others = np.delete(scores, hypothesis, axis=1)
+        return History(index, counts, scores[:, hypothesis], others.min(axis=1), others.max(axis=1))
 
     def _timeline(self, chosen: Mapping[int, int]) -> Timeline:
-        distinguisher, shown = self.distinguisher, sorted(chosen)[:_PLOTTED_PARTS]
-        leaks = [distinguisher.parts[index].leaks[0] for index in shown]
+        distinguisher, shown = self.distinguisher, sorted(chosen)[:_PLOTTED_SUBKEYS]
+        leaks = [distinguisher.subkeys[index].leaks[0] for index in shown]
         if leaks[0].merged and (averaged := self._averaged_timeline(chosen, shown)):
             return averaged
         windows = [distinguisher.samples_of(leak.cycles) for leak in leaks]
@@ -275,10 +275,10 @@ class Recovery:
     def _averaged_timeline(self, chosen: Mapping[int, int], shown: list[int]) -> Timeline | None:
         """A leak whose cycles must be summed is lost in noise by itself, so many are laid over each other."""
         distinguisher, curves = self.distinguisher, list[np.ndarray]()
-        first = distinguisher.parts[shown[0]].leaks[0]
+        first = distinguisher.subkeys[shown[0]].leaks[0]
         margin = len(distinguisher.samples_of(first.cycles)) + 8
         for index in shown:
-            for leak in distinguisher.parts[index].leaks[:_PLOTTED_PARTS]:
+            for leak in distinguisher.subkeys[index].leaks[:_PLOTTED_SUBKEYS]:
                 start = distinguisher.samples_of(leak.cycles).start
                 samples = range(start - margin, start + 2 * margin)
                 inside = samples.start >= 0 and samples.stop <= distinguisher.reader.samples

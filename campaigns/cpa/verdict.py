@@ -15,22 +15,22 @@ _MORE = "Take more traces."
 
 
 @dataclass(frozen=True)
-class PartFinding:
+class SubkeyFinding:
     index: int
     guesses: int
     best: int
     score: float
     runner_up: float
     sample: int
-    #: The best guess fits better than noise lets any, and not because public data leaks.
+    #: The best hypothesis fits better than noise lets any, and not because public data leaks.
     significant: bool
-    #: The place of the right guess, from 1, if it is known.
+    #: The place of the right hypothesis, from 1, if it is known.
     right_rank: int | None
-    #: The best guess is significantly likelier than all the others together.
+    #: The best hypothesis is significantly likelier than all the others together.
     leads: bool = False
-    #: The leakage of public data explains the best guess.
+    #: The leakage of public data explains the best hypothesis.
     ghost_peak: bool = False
-    #: The p-value of the best score, allowing for this part's guesses and samples.
+    #: The p-value of the best score, allowing for this subkey's hypotheses and samples.
     chance: float = 1.0
 
 
@@ -38,15 +38,15 @@ class PartFinding:
 class Judgement:
     model: str
     part_name: str
-    #: The parts that were attacked, and whether they are all that the secret has.
+    #: The subkeys that were attacked, and whether they are all that the secret has.
     parts: int
     whole: bool
-    #: Against public values. None if there are none, or if only some parts were attacked.
+    #: Against public values. None if there are none, or if only some subkeys were attacked.
     verified: bool | None
     traces: int
     detectable_correlation: float
-    findings: Sequence[PartFinding]
-    #: The p-value of all the best guesses together; None if only the ranks of the right ones can tell.
+    findings: Sequence[SubkeyFinding]
+    #: The p-value of all the best hypotheses together; None if only the ranks of the right ones can tell.
     joint_chance: float | None = None
     #: The models and sets of traces that the campaign tries, and its looks at each as traces are added.
     trials: int = 1
@@ -63,7 +63,7 @@ class Judgement:
 
     @property
     def succeeded(self) -> bool:
-        """Verified; or, where nothing can be, every part is right beyond luck, or leads."""
+        """Verified; or, where nothing can be, every subkey is right beyond luck, or leads."""
         if self.verified is not None:
             return self.verified
         if len(self.findings) < self.parts:
@@ -77,20 +77,20 @@ class Judgement:
     @property
     def verdict(self) -> Verdict:
         which = "all" if self.whole else "the first"
-        covered = f"{which} {self._parts} in {self.traces:,} traces{self.noise}, at the first order"
+        covered = f"{which} {self._subkeys} in {self.traces:,} traces{self.noise}, at the first order"
         left = [HIGHER_ORDERS, *([] if self.whole else [f"the other {self.part_name}s"])]
         scope = Scope((), self._doubts(), [covered], left) + self.scope
         return scope.verdict(self._summary(bool(scope.doubts)), self.succeeded or self._leaks())
 
     @property
-    def _parts(self) -> str:
+    def _subkeys(self) -> str:
         return f"{self.parts:,} {self.part_name}{'s' if self.parts > 1 else ''}"
 
     def _leaks(self) -> bool:
-        """Whether more parts are right than guessing explains."""
+        """Whether more subkeys are right than guessing explains."""
         right = sum(found.right_rank == 1 and not found.ghost_peak for found in self.findings)
         luck = 1 / min((found.guesses for found in self.findings), default=1)
-        # The other half of the rate is for the parts' significance.
+        # The other half of the rate is for the subkeys' significance.
         return binomial_chance(right, len(self.findings), luck) < FALSE_ALARM / (2 * self.trials * self.looks)
 
     def _doubts(self) -> list[Doubt]:
@@ -100,7 +100,7 @@ class Judgement:
         standing, tried = sum(found.significant for found in self.findings), self.parts * self.trials
         shares = [found.right_rank / found.guesses for found in self.findings if found.right_rank]
         if standing and self.joint_chance is not None:
-            reason = f"{standing:,} of {self._parts} stand out, but "
+            reason = f"{standing:,} of {self._subkeys} stand out, but "
             if self.verified is False and standing == self.parts:
                 remedy = "Check that the cipher, its mode and the known values are what the model assumes."
                 doubts.append(Doubt(reason + "public values refute the key that they spell.", remedy))
@@ -119,7 +119,7 @@ class Judgement:
         elif any(f.significant and f.right_rank == 1 and f.guesses * SUSPICION > 1 for f in self.findings):
             doubts.append(Doubt(f"At least one {name} is right beyond luck.", _MORE))
         if ghosts := sum(found.ghost_peak for found in self.findings):
-            reason = f"The leakage of public data outweighs any of the key in {ghosts:,} of {self._parts}."
+            reason = f"The leakage of public data outweighs any of the key in {ghosts:,} of {self._subkeys}."
             doubts.append(Doubt(reason, "Leave those samples out with --window."))
         if self.detectable_correlation > _CONCLUSIVE_CORRELATION:
             doubts.append(Doubt("That is too high a correlation to rule out a leak.", _MORE))
@@ -133,13 +133,13 @@ class Judgement:
             if self.verified:
                 return f"The key is recovered, and verified against public values. {took}"
             if self.parts_correct is not None:
-                return f"{'All' if self.whole else 'The first'} {self._parts} match the stored key. {took}"
+                return f"{'All' if self.whole else 'The first'} {self._subkeys} match the stored key. {took}"
             return (
-                f"In all {self._parts} one guess leads clearly, and not because public data leaks; "
+                f"In all {self._subkeys} one guess leads clearly, and not because public data leaks; "
                 f"no public values can verify the key. {took}"
             )
         if self._leaks():
-            return f"The key leaks: {self.parts_correct:,} of {self._parts} are right with {traces}."
+            return f"The key leaks: {self.parts_correct:,} of {self._subkeys} are right with {traces}."
         opening = "No key from the attack" if doubted else "Not broken by the attack"
         return (
             f"{opening} {self.model} with {traces}{self.noise}, "

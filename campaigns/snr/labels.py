@@ -53,40 +53,43 @@ def label_by_columns(recording: Recording, field: str | None) -> list[Labelled]:
 
 
 class _Profiling(TraceEvidence):
-    """Answers an attack with the right guesses, and notes what they predict."""
+    """Answers an attack with the right hypotheses, and notes what they predict."""
 
     def __init__(self, *arguments: Any, right: np.ndarray) -> None:
         super().__init__(*arguments)
         self._right = right
-        #: By `key_of`, then by where it is: the part, and its true predictions.
+        #: By `key_of`, then by where it is: the subkey, and its true predictions.
         self._seen: dict[Hashable, dict[range, tuple[Part, np.ndarray]]] = defaultdict(dict)
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
         rankings = []
-        for part in parts:
-            right = self._right[:, part.index]
-            for position, leak in enumerate(part.leaks):
-                seen, samples = self._seen[key_of(part, position)], self.distinguisher.samples_of(leak.cycles)
+        for subkey in parts:
+            right = self._right[:, subkey.index]
+            for position, leak in enumerate(subkey.leaks):
+                seen, samples = (
+                    self._seen[key_of(subkey, position)],
+                    self.distinguisher.samples_of(leak.cycles),
+                )
                 if not leak.merged:
                     seen.clear()
                 cycles = leak.cycles if leak.merged else None
                 whole = not cycles or 0 <= cycles.start < cycles.stop <= self.cycles
                 room = min(_POOLED_LEAKS, _POOLED_VALUES // (self.count * len(samples)))
                 if whole and len(seen) < max(1, room):
-                    seen[samples] = part, leak.predict(right, self.count)
-            scores = 1.0 * (np.arange(part.leaks[0].guesses) == right[0])
-            rankings.append(Ranking(scores, True, self._cycle(part.leaks[0], right)))
+                    seen[samples] = subkey, leak.predict(right, self.count)
+            scores = 1.0 * (np.arange(subkey.leaks[0].hypotheses) == right[0])
+            rankings.append(Ranking(scores, True, self._cycle(subkey.leaks[0], right)))
         return rankings
 
     def label(self, part_name: str, inputs: np.ndarray | None) -> dict[Hashable, Labelled]:
         """`inputs` are the traces' fingerprints, if some repeat."""
         variables = {}
         for key, seen in ((key, seen) for key, seen in self._seen.items() if seen):
-            first, (part, _) = next(iter(seen.items()))
+            first, (subkey, _) = next(iter(seen.items()))
             # A sampling clock that is no multiple of the device's makes some windows a sample longer.
             windows = [window[: min(map(len, seen))] for window in seen]
             labels = np.concatenate([column for _, column in seen.values()])
-            variable = Labelled.of(f"{part_name} {part.index}", labels, windows[0], _CLASS_TRACES)
+            variable = Labelled.of(f"{part_name} {subkey.index}", labels, windows[0], _CLASS_TRACES)
             if not isinstance(key, tuple):
                 # Each window loses its own mean, which is no leak.
                 pooled = [
@@ -94,7 +97,7 @@ class _Profiling(TraceEvidence):
                 ]
                 name = f"{len(seen):,} values of {len(first)} samples, pooled"
                 variable = replace(variable, name=name, stack=ColumnReader(ArrayTraces(np.vstack(pooled))))
-            elif (public := part.leaks[key[1]].public) is not None:
+            elif (public := subkey.leaks[key[1]].public) is not None:
                 if len(self._right) == 1 and is_linear(public, labels):
                     raise UsageError(
                         f"the model of {variable.name} is linear in the public bits, so under one key it "

@@ -1,6 +1,6 @@
 """How a target offers an attack, and the attacks that need no particular target."""
 
-from sidelab.analysis.distinguishers.parts import Leak, Part, Ranking
+from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking
 from sidelab.targets.attacks.base import Attack
 from sidelab.targets.attacks.correlation import CorrelationAttack, Evidence, Phases
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.distinguishers.parts import Leak, Part
+from sidelab.analysis.distinguishers.subkeys import Leak, Part
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.targets.attacks.correlation import CorrelationAttack, Evidence
 from sidelab.targets.fields import Field, Integer, Role, Values

@@ -1,7 +1,7 @@
 """How a target offers a correlation attack.
 
-The target knows the cryptography: what is computed when, and what each guess predicts. The campaign knows
-the traces. They meet in `Evidence`, which the attack asks to rank the guesses of one part after another.
+The target knows the cryptography: what is computed when, and what each key hypothesis predicts. The
+campaign knows the traces. They meet in `Evidence`, which the attack asks to rank one subkey after another.
 """
 
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sidelab.analysis.distinguishers.parts import Part, Ranking
+from sidelab.analysis.distinguishers.subkeys import Part, Ranking
 from sidelab.targets.attacks.base import Attack
 from sidelab.targets.fields import Values
 
@@ -32,9 +32,9 @@ class Evidence(ABC):
 
     @abstractmethod
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
-        """Scores every guess of each part. Ranking a part again replaces its earlier result.
+        """Scores every hypothesis of each subkey. Ranking a subkey again replaces its earlier result.
 
-        Parts are read fastest in the order of time, and those with equal cycles in one call.
+        Subkeys are read fastest in the order of time, and those with equal cycles in one call.
         """
 
     @abstractmethod
@@ -54,10 +54,10 @@ class CorrelationAttack(Attack):
     visits: int = 1
     #: Whether it seeks its leaks wherever they are, so that a user may choose the window.
     movable: bool = False
-    #: Whether it ranks parts again in the light of later ones. Its last rankings then say nothing of how
+    #: Whether it ranks subkeys again in the light of later ones. Its last rankings then say nothing of how
     #: it would have done with fewer traces.
     revises: bool = False
-    #: How many parts the secret has, and what one is called.
+    #: How many subkeys the secret has, and what one is called.
     parts: int
     part_name: str = "part"
     #: The campaign doubles the traces, from the first number up to the second, until the secret verifies.
@@ -72,12 +72,12 @@ class CorrelationAttack(Attack):
         return {}
 
     def cycles_needed(self, parts: int, phases: Phases) -> int | None:
-        """The length of the capture that holds the first `parts` parts, if it is less than all."""
+        """The length of the capture that holds the first `parts` subkeys, if it is less than all."""
         return None
 
     @abstractmethod
     def recover(self, evidence: Evidence, parts: int) -> Values | None:
-        """Ranks the first `parts` parts; with all of them, returns the secret fields that they spell.
+        """Ranks the first `parts` subkeys; with all of them, returns the secret fields that they spell.
 
         Later predictions may depend on earlier rankings. It may go back, search, or give up early with None.
         """
@@ -88,4 +88,4 @@ class CorrelationAttack(Attack):
 
     @abstractmethod
     def true_guesses(self, victim: Values) -> Sequence[int]:
-        """The right guess of each part. For the scorer, and for profiling a device of the attacker's own."""
+        """Each subkey's right value. For the scorer, and for profiling a device of the attacker's own."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.accumulator import inverse_root
-from sidelab.analysis.distinguishers.parts import Leak, Part
+from sidelab.analysis.distinguishers.subkeys import Leak, Part
 from sidelab.analysis.models import Lookup, ModelFunction, predicted_rows
 from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks.aes import AesAttack, cipher_key

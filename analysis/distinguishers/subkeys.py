@@ -12,7 +12,7 @@ _PREDICTIONS_AT_ONCE = 1 << 22
 
 @dataclass(frozen=True)
 class Leak:
-    """An intermediate value: what each guess predicts of it, and the cycles in which it is sought."""
+    """An intermediate value: what each hypothesis predicts of it, and the cycles in which it is sought."""
 
     predictions: Predictions
     #: Counted from the start of the captured window. None: all of the window.
@@ -30,17 +30,17 @@ class Leak:
         return self.summed or self.weights is not None
 
     @property
-    def guesses(self) -> int:
+    def hypotheses(self) -> int:
         return predicted_rows(self.predictions, slice(0, 1)).shape[1]
 
-    def predict(self, guess: int | np.ndarray, count: int) -> np.ndarray:
+    def predict(self, hypothesis: int | np.ndarray, count: int) -> np.ndarray:
         """What one key hypothesis, or one for each trace, predicts for the first `count` traces."""
-        guesses, predictions = np.broadcast_to(guess, count), self.predictions
+        hypotheses, predictions = np.broadcast_to(hypothesis, count), self.predictions
         if isinstance(predictions, Lookup):
-            return predicted_rows(predictions.table, slice(None))[predictions.known[:count], guesses]
-        batches = cut_rows(range(count), rows_at_once(self.guesses))
+            return predicted_rows(predictions.table, slice(None))[predictions.known[:count], hypotheses]
+        batches = cut_rows(range(count), rows_at_once(self.hypotheses))
         columns = [
-            np.take_along_axis(predicted_rows(predictions, at), guesses[at, None], 1) for at in batches
+            np.take_along_axis(predicted_rows(predictions, at), hypotheses[at, None], 1) for at in batches
         ]
         return np.concatenate(columns)[:, 0]
 
@@ -51,26 +51,26 @@ class Part:
 
     #: Its place in `CorrelationAttack.true_guesses`.
     index: int
-    #: A guess scores the root mean square of its peak correlations with these.
+    #: A hypothesis scores the root mean square of its peak correlations with these.
     leaks: Sequence[Leak]
 
 
 @dataclass(frozen=True)
 class Ranking:
-    #: One for each guess; higher is likelier.
+    #: One for each hypothesis; higher is likelier.
     scores: np.ndarray
     #: Whether the best score is high enough to build on. The verdict asks for more.
     significant: bool
-    #: The cycle in which the best guess fits the first leak best.
+    #: The cycle in which the best hypothesis fits the first leak best.
     cycle: int
-    #: The p-value of the best score, allowing for all guesses and samples.
+    #: The p-value of the best score, allowing for all hypotheses and samples.
     chance: float = 0.0
-    #: Where the best guess fits the first leak best, and its correlation there if that is known.
+    #: Where the best hypothesis fits the first leak best, and its correlation there if that is known.
     sample: int = 0
     correlation: float = 0.0
     #: How many peaks noise would give that are as high as the highest positive one, and the negative one.
     expected: tuple[float, float] = (0.0, 0.0)
-    #: A runner-up that is beyond chance too, and keeps the best guess from leading: its guess and its sample.
+    #: Hypothesis and sample of a runner-up that is beyond chance too, and keeps the best from leading.
     rival: tuple[int, int] | None = None
 
     @property
@@ -81,8 +81,8 @@ class Ranking:
         return np.argsort(-self.scores, kind="stable")[:count].tolist()
 
 
-def rows_at_once(guesses: int) -> int:
-    return max(8, _PREDICTIONS_AT_ONCE // guesses // 8 * 8)
+def rows_at_once(hypotheses: int) -> int:
+    return max(8, _PREDICTIONS_AT_ONCE // hypotheses // 8 * 8)
 
 
 def cut_rows(rows: range, size: int) -> Iterator[slice]:
