@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -174,8 +174,7 @@ def bench_class(name: str) -> type[Bench]:
     """It states the capabilities, also of a bench that only a manifest names."""
     if name not in BENCHES:
         raise unknown("bench", name, BENCHES)
-    module, _, class_name = BENCHES[name].partition(":")
-    return getattr(import_module(module), class_name)
+    return resolve_name(BENCHES[name])
 
 
 def as_bench(bench: Bench | str) -> Bench:

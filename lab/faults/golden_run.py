@@ -16,7 +16,7 @@ from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.traps import check_executions, trap_cause
-from sidelab.lab.sim.trigger_tracker import DONE, TRAPPED, Follower
+from sidelab.lab.sim.trigger_tracker import DONE, TRAPPED, TriggerTracker
 
 MAX_INPUTS = 64
 #: Cycles are counted in 32 bits, with room for a hang's budget.
@@ -60,7 +60,7 @@ def run_reference(
     lanes = np.array([index % 32 * layout.plane_words + index // 32 for index in range(count)])
     machine.start(executions, of_lane)
 
-    follower = Follower(machine.design.probes, layout, machine.width, Window())
+    follower = TriggerTracker(machine.design.probes, layout, machine.width, Window())
     recorded = np.array([plane for wire in follower.wires for plane in layout.wires[wire]]) * at.plane_words
     record = np.empty((_BLOCK, len(recorded), at.plane_words), np.uint32)
     address, pairs = machine.simulation.kernel.address, machine.buffer.view(np.uint64)

@@ -15,7 +15,7 @@ from sidelab.lab.inspect.net_view import watched
 from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.starting import collect_replies, start_executions
-from sidelab.lab.sim.trigger_tracker import Follower
+from sidelab.lab.sim.trigger_tracker import TriggerTracker
 
 #: Executions change their group after this many, so that a machine word holds those of one group.
 GROUP_RUN = 64
@@ -187,7 +187,7 @@ class ToggleCounter:
 
     def _follow(
         self, simulation: Simulation, executions: Executions, labels: np.ndarray, quiet: int
-    ) -> Follower | None:
+    ) -> TriggerTracker | None:
         """Records no nets in the first `quiet` cycles. None if the window opened in them after all."""
         follower = start_executions(self.design, simulation, executions, self.window, self.max_cycles)
         instructions, wires = self._instructions, simulation.layout.wires

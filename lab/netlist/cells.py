@@ -11,6 +11,8 @@ from typing import Any
 from sidelab.lab.netlist.graph import ONE, ZERO, Gate, Multiplier, Netlist, Origin
 
 BUFFER, NOT, AND, OR, XOR, XOR3, MAJORITY = 0b10, 0b01, 0b1000, 0b1110, 0b0110, 0b1001_0110, 0b1110_1000
+#: `a & ~b`
+AND_NOT = 0b0010
 #: (a, b, select): b when selected.
 MUX = 0b1100_1010
 
@@ -23,7 +25,7 @@ _SIMPLE = {
     "$_XNOR_": (0b1001, "AB"),
     "$_MUX_": (MUX, "ABS"),
 }
-LOGIC_CELLS = {*_SIMPLE, "$lut", "$alu", "$fa", "$mul"}
+LOGIC_CELLS = {*_SIMPLE, "$buf", "$lut", "$alu", "$add", "$sub", "$fa", "$mul"}
 
 
 class GateWriter:
@@ -52,6 +54,9 @@ class GateWriter:
         if kind in _SIMPLE:
             table, names = _SIMPLE[kind]
             self.gate(table, *(ports[name][0] for name in names), output=ports["Y"][0])
+        elif kind == "$buf":
+            for source, net in zip(ports["A"], ports["Y"], strict=True):
+                self.gate(BUFFER, source, output=net)
         elif kind == "$lut":
             self.gate(int(parameters["LUT"], 2), *ports["A"], output=ports["Y"][0])
         elif kind == "$fa":
@@ -60,10 +65,10 @@ class GateWriter:
                 self.gate(MAJORITY, a, b, c, output=carry)
         else:
             signed = all(int(parameters[f"{name}_SIGNED"], 2) for name in "AB")
-            if kind == "$alu":
-                self._adder(ports, signed)
-            else:
-                self._multiplier(ports, signed)
+            if kind in ("$add", "$sub"):
+                unused = {name: self.netlist.add_nets(len(ports["Y"])) for name in ("X", "CO")}
+                ports = ports | unused | {name: [ONE if kind == "$sub" else ZERO] for name in ("CI", "BI")}
+            (self._multiplier if kind == "$mul" else self._adder)(ports, signed)
 
     def _adder(self, ports: dict[str, list[int]], signed: bool) -> None:
         width = len(ports["Y"])

@@ -1,7 +1,7 @@
 """Turns gated clocks into enables, so that one clock runs everything."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sidelab.lab.netlist.cells import AND, BUFFER, NOT, OR, GateWriter
 from sidelab.lab.netlist.graph import ONE, Netlist, Origin
@@ -72,12 +72,8 @@ class Clocks:
             # A front end may leave a latch's own `if (!clock)` in the last gates before it.
             return writer.substitute(latch.d, partial(self._level_while_low, clock), depth=3)
         if gate := self.netlist.gates.get(net):
-            inputs = []
-            for source in gate.inputs:
-                if (steady := self._steady(source, clock, writer)) is None:
-                    return None
-                inputs.append(steady)
-            return writer.gate(gate.table, *inputs)
+            steady = [self._steady(source, clock, writer) for source in gate.inputs]
+            return None if None in steady else writer.gate(gate.table, *cast(list[int], steady))
         return None
 
     def _level_while_low(self, clock: Clock, net: int) -> int | None:

@@ -1,7 +1,8 @@
 """A flat, single-clock design: gates of up to three inputs, flip-flops and memories."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sidelab.lab.design import HARNESS
@@ -85,6 +86,10 @@ class Memory:
     def depth(self) -> int:
         return len(self.initial)
 
+    @property
+    def addresses(self) -> range:
+        return range(self.first, self.first + self.depth)
+
     def is_read_by(self, nets: set[int]) -> bool:
         return any(nets.intersection(port.data) for port in self.reads)
 
@@ -160,6 +165,9 @@ class Netlist:
         ports = (net for memory in self.memories for net in memory.port_inputs())
         return [*self.wire_nets(), *(flip_flop.d for flip_flop in self.flip_flops), *ports]
 
+    def fanouts(self) -> Counter[int]:
+        return Counter(self.sinks() + [net for gate in self.gates.values() for net in gate.inputs])
+
     def influencing(self, roots: list[int]) -> set[int]:
         """The nets that can reach `roots` in any number of cycles."""
         feeds = self.combinational_inputs()
@@ -173,6 +181,40 @@ class Netlist:
                 reached.add(net)
                 pending.extend(feeds.get(net, ()))
         return reached
+
+    def without_dead(self) -> "Netlist":
+        """Without the gates and the state that reach no wire."""
+        live = self.influencing(self.wire_nets())
+        return replace(
+            self,
+            gates={net: gate for net, gate in self.gates.items() if net in live},
+            flip_flops=[flip_flop for flip_flop in self.flip_flops if flip_flop.q in live],
+            memories=[memory for memory in self.memories if memory.is_read_by(live)],
+        )
+
+    def without_dead_gates(self, kept: Iterable[int] = ()) -> "Netlist":
+        live = self.influencing([*self.sinks(), *kept])
+        return replace(self, gates={net: gate for net, gate in self.gates.items() if net in live})
+
+    def aliased(self, alias: Mapping[int, int]) -> "Netlist":
+        """All but the gates read each net's alias. Write ports that are never enabled are dropped."""
+
+        def each(nets: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(alias.get(net, net) for net in nets)
+
+        def with_ports(memory: Memory) -> Memory:
+            reads = [ReadPort(each(port.address), port.data, *each((port.enable,))) for port in memory.reads]
+            writes = [WritePort(*map(each, port)) for port in memory.writes]
+            return replace(memory, reads=reads, writes=[w for w in writes if any(w.enables) or w.flips])
+
+        return replace(
+            self,
+            wires={name: each(nets) for name, nets in self.wires.items()},
+            declared={name: each(nets) for name, nets in self.declared.items()},
+            flip_flops=[ff._replace(d=alias.get(ff.d, ff.d)) for ff in self.flip_flops],
+            products=[Multiplier(each(a), each(b), each(y), signed) for a, b, y, signed in self.products],
+            memories=[with_ports(memory) for memory in self.memories],
+        )
 
     def physical_nets(self) -> set[int]:
         """The nets that hardware would have. The others serve only probes, or the harness."""

@@ -1,24 +1,12 @@
 """Shrinks a netlist without making any net that was not in it, so masking stays as it was written."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 from sidelab.lab.design import HARNESS
 from sidelab.lab.netlist.cells import BUFFER, MAJORITY, MUX, NOT, XOR, XOR3, GateWriter
-from sidelab.lab.netlist.graph import (
-    ONE,
-    ZERO,
-    Gate,
-    Memory,
-    Multiplier,
-    Netlist,
-    Origin,
-    ReadPort,
-    WritePort,
-    evaluation_order,
-)
+from sidelab.lab.netlist.graph import ONE, ZERO, Gate, Netlist, Origin, evaluation_order
 
 #: A reset or further enables may stand between a register and the multiplexer that makes it hold.
 _GATES_BEFORE_REGISTER = 3
@@ -34,10 +22,10 @@ def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None, as_written
     inputs = {name: nets for name, nets in netlist.inputs.items() if name not in tied}
     netlist = replace(netlist, inputs=inputs, gates=constants | netlist.gates)
     if not (as_written or netlist.declared):
-        return _without_dead(_shrink(_without_dead(fold(netlist))))
+        return _shrink(fold(netlist).without_dead()).without_dead()
     # What only a constant cuts off from the outputs is still there in hardware, so its state stays.
     written = _as_written(netlist)
-    return replace(_shrink(_without_dead_gates(fold(_without_dead(netlist)))), written=written)
+    return replace(_shrink(fold(netlist.without_dead()).without_dead_gates()), written=written)
 
 
 def _shrink(netlist: Netlist) -> Netlist:
@@ -63,7 +51,7 @@ def _as_written(netlist: Netlist) -> Netlist:
         gates[net] = (
             Gate(XOR, (half, carry), origin) if table == XOR3 else Gate(MUX, (a, carry, half), origin)
         )
-    netlist = _rename_nets(_without_dead(replace(netlist, gates=gates, labels={})), lambda net: net)
+    netlist = replace(netlist, gates=gates, labels={}).without_dead().aliased({})
     following = {flip_flop.q: flip_flop.d for flip_flop in netlist.flip_flops}
 
     def holds(net: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
@@ -119,7 +107,7 @@ def fold(netlist: Netlist) -> Netlist:
             alias[net] = first
         else:
             gates[net] = Gate(table, inputs, gate.origin)
-    return _rename_nets(replace(netlist, gates=gates), lambda net: alias.get(net, net))
+    return replace(netlist, gates=gates).aliased(alias)
 
 
 def _compose(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
@@ -144,47 +132,10 @@ def _compose_shape(
     return sum(rows[full] << row for row, full in enumerate(spread)), used
 
 
-def _rename_nets(netlist: Netlist, new: Callable[[int], int]) -> Netlist:
-    def each(nets: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(map(new, nets))
-
-    def rename_ports(memory: Memory) -> Memory:
-        reads = [ReadPort(each(port.address), port.data, new(port.enable)) for port in memory.reads]
-        writes = [WritePort(*map(each, port)) for port in memory.writes]
-        return replace(
-            memory, reads=reads, writes=[port for port in writes if any(port.enables) or port.flips]
-        )
-
-    return replace(
-        netlist,
-        wires={name: each(nets) for name, nets in netlist.wires.items()},
-        declared={name: each(nets) for name, nets in netlist.declared.items()},
-        flip_flops=[flip_flop._replace(d=new(flip_flop.d)) for flip_flop in netlist.flip_flops],
-        products=[Multiplier(each(a), each(b), each(y), signed) for a, b, y, signed in netlist.products],
-        memories=[rename_ports(memory) for memory in netlist.memories],
-    )
-
-
-def _without_dead(netlist: Netlist) -> Netlist:
-    live = netlist.influencing(netlist.wire_nets())
-    return replace(
-        netlist,
-        gates={net: gate for net, gate in netlist.gates.items() if net in live},
-        flip_flops=[flip_flop for flip_flop in netlist.flip_flops if flip_flop.q in live],
-        memories=[m for m in netlist.memories if m.is_read_by(live)],
-    )
-
-
-def _without_dead_gates(netlist: Netlist) -> Netlist:
-    live = netlist.influencing(netlist.sinks())
-    return replace(netlist, gates={net: gate for net, gate in netlist.gates.items() if net in live})
-
-
 def fuse(netlist: Netlist) -> Netlist:
     """Of a folded netlist, moves each gate into its only user where three inputs are enough for both."""
-    netlist = _without_dead_gates(netlist)
-    gates = netlist.gates
-    users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
+    netlist = netlist.without_dead_gates()
+    gates, users = netlist.gates, netlist.fanouts()
     users.update({net for nets in netlist.declared.values() for net in nets})
     for net, gate in gates.items():
         for source in gate.inputs:
@@ -199,7 +150,7 @@ def fuse(netlist: Netlist) -> Netlist:
                 gates[net] = Gate(*_compose(outer.table, operands), outer.origin)
                 users.subtract(outer.inputs + inner.inputs)
                 users.update(gates[net].inputs)
-    return _without_dead_gates(fold(_without_dead_gates(netlist)))
+    return fold(netlist.without_dead_gates()).without_dead_gates()
 
 
 def _find_read_enables(

@@ -40,6 +40,7 @@ _STORAGE = "t:$*dff* t:$*latch* %u"
 _KEEP_REGISTERS = (f"setattr -set register 1 {_STORAGE} %co:+[Q] w:* %i", f"setattr -set keep 1 {_STORAGE}")
 # An idle write port's operands are free to follow their sources. Any other x is zero.
 _FREE_WRITE_PORTS = "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]"
+_COLLECT_MEMORIES = (_FREE_WRITE_PORTS, "opt_clean", "memory_collect", "setundef -zero")
 
 
 def synthesize(circuit: Circuit) -> Netlist:
@@ -95,6 +96,7 @@ def _read_netlist(module: Json, circuit: Circuit, lowered: Lowered | None) -> Ne
     try:
         if lowered:
             reader.refuse_undriven()
+        reader.tie_undriven()
         if circuit.reset is None:
             return simplify(netlist, as_written=circuit.as_written)
         if circuit.reset.port not in netlist.inputs:
@@ -160,10 +162,7 @@ def _as_written_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         f"proc -noopt; opt_expr -keepdc {_APART_FROM_CONDITIONS}" if lowered else "proc",
         "tribuf",
         *_KEEP_REGISTERS,
-        _FREE_WRITE_PORTS,
-        "opt_clean",
-        "memory_collect",
-        "setundef -zero",
+        *_COLLECT_MEMORIES,
         f"opt_expr {_APART_FROM_CONDITIONS}; opt_muxtree; {_TIDY}" if lowered else "opt -noff",
         "memory_share -nosat -nowiden",
         "wreduce * t:$*dff* %d t:$*latch* %d t:$mem* %d",
@@ -190,10 +189,7 @@ def _optimising_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         "proc -norom",
         # Of a flip-flop's many aliases, this marks the one that the Verilog declares.
         "setattr -set register 1 t:$*dff* %co:+[Q] w:* %i",
-        _FREE_WRITE_PORTS,
-        "opt_clean",
-        "memory_collect",
-        "setundef -zero",
+        *_COLLECT_MEMORIES,
         # Otherwise redundant registers are merged, and their alarm becomes a constant.
         "setattr -set keep 1 t:$*dff*",
         _OPTIMISE,

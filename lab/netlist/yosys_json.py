@@ -1,7 +1,6 @@
 """Reads the flat module that Yosys wrote, and refuses what the simulator would run wrongly."""
 
 import re
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError, unknown
 from sidelab.lab.netlist.cells import AND, BUFFER, LOGIC_CELLS, MUX, NOT, OR, GateWriter
 from sidelab.lab.netlist.clocking import Clocks, Latch
-from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Memory, Netlist, Origin, ReadPort, WritePort
+from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Gate, Memory, Netlist, Origin, ReadPort, WritePort
 from sidelab.lab.netlist.small_memories import SmallMemory, is_small
 from sidelab.lab.netlist.undriven import undriven_net_in_results
 from sidelab.lab.verilog.options import CONSTANT_RESET, MAX_MEMORY_BITS
@@ -89,7 +88,7 @@ class ModuleReader:
         self._add_cells(module["cells"])
         self.netlist.flip_flops.sort(key=lambda flip_flop: (flip_flop.register, flip_flop.bit))
         self._refuse_problems()
-        self.undriven = self._tie_undriven()
+        self.undriven = self.named.keys() - self.netlist.driven_nets()
 
     def _own(self, name: str) -> str:
         """The name that the device's designer knows."""
@@ -115,18 +114,14 @@ class ModuleReader:
                     f"cannot simulate {self._own(name)} ({origin.source}): "
                     f"no file says what the module {kind} does"
                 )
-            driven = [
-                net
-                for port, way in described["port_directions"].items()
-                if way != "input"
-                for net in ports[port]
-            ]
+            ways = described["port_directions"]
+            driven = [net for port in ways if ways[port] != "input" for net in ports[port]]
             if kind == "$buf":
                 # The same assignment twice is no conflict.
                 gates, pairs = self.netlist.gates, zip(ports["A"], driven, strict=True)
                 driven = [net for a, net in pairs if net not in gates or gates[net][:2] != (BUFFER, (a,))]
-            if kind in LOGIC_CELLS or kind in ("$add", "$sub", "$buf"):
-                self._add_logic(cell)
+            if kind in LOGIC_CELLS:
+                GateWriter(self.netlist, origin).cell(kind, cell.parameters, ports)
             elif kind in (*_FLIP_FLOPS, "$mem_v2"):
                 clocked.append(cell)
             else:
@@ -148,18 +143,6 @@ class ModuleReader:
 
     def _name(self, net: int) -> str:
         return self.netlist.labels.get(net, "an unnamed net")
-
-    def _add_logic(self, cell: _Cell) -> None:
-        kind, ports = cell.kind, cell.ports
-        if kind == "$buf":
-            for source, net in zip(ports["A"], ports["Y"], strict=True):
-                GateWriter(self.netlist, cell.origin).gate(BUFFER, source, output=net)
-            return
-        if kind in ("$add", "$sub"):
-            unused = {name: self.netlist.add_nets(len(ports["Y"])) for name in ("X", "CO")}
-            negated = [ONE if kind == "$sub" else ZERO]
-            kind, ports = "$alu", ports | unused | {"CI": negated, "BI": negated}
-        GateWriter(self.netlist, cell.origin).cell(kind, cell.parameters, ports)
 
     def _enable(self, clock: int, rising: bool, stored: list[int], what: str) -> int:
         if (enable := self.clocks.enable(clock, rising)) is None:
@@ -217,7 +200,7 @@ class ModuleReader:
         return None
 
     def _add_memory(self, cell: _Cell) -> None:
-        parameters, ports = cell.parameters, cell.ports
+        parameters, ports, writer = cell.parameters, cell.ports, GateWriter(self.netlist, cell.origin)
         name = self._own(parameters["MEMID"].removeprefix("\\"))
         width, depth, offset, address_bits, reads, writes = (
             int(parameters[key], 2) for key in ("WIDTH", "SIZE", "OFFSET", "ABITS", "RD_PORTS", "WR_PORTS")
@@ -249,15 +232,13 @@ class ModuleReader:
                 return _bits(sum(bit << place for place, bit in enumerate(bits)) - lowest)
             moved = self.netlist.add_nets(32)
             operands = {"A": list(bits), "B": list(_bits(-lowest)), "Y": moved}
-            self._add_logic(_Cell("$add", {"A_SIGNED": "0", "B_SIGNED": "0"}, operands, cell.origin, {}))
+            writer.cell("$add", {"A_SIGNED": "0", "B_SIGNED": "0"}, operands)
             return tuple(moved)
 
         def write_port(index: int) -> WritePort:
             rising, enables = parameters["WR_CLK_POLARITY"][-1 - index] == "1", part("WR_EN", index, width)
             if (clocked := self._enable(ports["WR_CLK"][index], rising, ports["RD_DATA"], what)) != ONE:
-                enables = tuple(
-                    GateWriter(self.netlist, cell.origin).gate(AND, clocked, net) for net in enables
-                )
+                enables = tuple(writer.gate(AND, clocked, net) for net in enables)
             return WritePort(address("WR_ADDR", index), part("WR_DATA", index, width), enables)
 
         memory = Memory(
@@ -270,7 +251,7 @@ class ModuleReader:
             self._block(name),
         )
         if self.circuit.device and is_small(memory):
-            SmallMemory(memory, GateWriter(self.netlist, cell.origin), lowest)
+            SmallMemory(memory, writer, lowest)
         else:
             self.netlist.memories.append(memory)
 
@@ -293,19 +274,12 @@ class ModuleReader:
             more = len(problems) - len(lines)
             raise SidelabError("\n".join([*lines, f"and {more} more"] if more else lines))
 
-    def _tie_undriven(self) -> set[int]:
+    def tie_undriven(self) -> None:
         """An undriven net is low, as every undefined value is in a two-state simulation."""
-        netlist = self.netlist
-        writer = GateWriter(netlist, Origin(""))
-        undriven = self.named.keys() - netlist.driven_nets()
-        for net in undriven:
-            writer.gate(0, output=net)
-        return undriven
+        self.netlist.gates |= dict.fromkeys(self.undriven, Gate(0, (), Origin("")))
 
     def refuse_undriven(self) -> None:
-        undriven = self.undriven - {self.clock}
-        gates = {net: gate for net, gate in self.netlist.gates.items() if net not in undriven}
-        net = undriven_net_in_results(replace(self.netlist, gates=gates), undriven, self.circuit)
+        net = undriven_net_in_results(self.netlist, self.undriven - {self.clock}, self.circuit)
         if net is not None:
             what = self.empty.get(net) or self._aliases(net)
             raise SidelabError(f"nothing drives {what}, and it can change an output")

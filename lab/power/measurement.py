@@ -10,7 +10,7 @@ from numba import njit
 
 from sidelab._jit import compiled
 from sidelab.lab.errors import UsageError
-from sidelab.lab.power.model import PowerModel
+from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
 
 DEFAULT_NOISE_MA = 0.5
 MAX_DELAY_CYCLES = 10_000
@@ -22,19 +22,33 @@ _ADC_MAX = 32767
 
 @dataclass(frozen=True)
 class Chain:
-    power: PowerModel
-    noise: float
-    jitter: float
-    trigger_delay: float
+    """The simulated bench's settings."""
+
+    #: The standard deviation of each sample, in mA. By default a whole chip's, and none for a bare core.
+    noise: float | None = None
+    #: The sampling clock drifts by up to this many cycles within a trace.
+    jitter: float = 0.0
+    #: Each trace is late by up to this many cycles.
+    trigger_delay: float = 0.0
+    power: PowerModel = DEFAULT_POWER
 
     def __post_init__(self) -> None:
-        if not 0 <= self.noise < math.inf:
-            raise UsageError(f"the noise must be 0 mA or more, not {self.noise}")
+        if not isinstance(self.power, PowerModel):
+            try:
+                object.__setattr__(self, "power", PowerModel(**self.power))  # as a manifest has it
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"power must be a PowerModel, or its fields by name: {error}") from None
+        if not 0 <= self.noise_ma < math.inf:
+            raise UsageError(f"the noise must be 0 mA or more, not {self.noise_ma}")
         for name, cycles in (("jitter", self.jitter), ("trigger delay", self.trigger_delay)):
             if not 0 <= cycles <= MAX_DELAY_CYCLES:
                 raise UsageError(
-                    f"the {name} must be between 0 and {MAX_DELAY_CYCLES:,} cycles, not {cycles}"
+                    f"the {name} must be between 0 and {MAX_DELAY_CYCLES:,} cycles, not {float(cycles)}"
                 )
+
+    @property
+    def noise_ma(self) -> float:
+        return DEFAULT_NOISE_MA if self.noise is None else self.noise
 
     @property
     def memory(self) -> int:
@@ -43,7 +57,9 @@ class Chain:
 
     def step_ma(self, peak_ma: float) -> float:
         """The ADC's step: the finest power of two with which nothing clips, even if every net toggles."""
-        return 2.0 ** math.ceil(math.log2(max(peak_ma + 8 * self.noise, self.power.ma_per_weight) / _ADC_MAX))
+        return 2.0 ** math.ceil(
+            math.log2(max(peak_ma + 8 * self.noise_ma, self.power.ma_per_weight) / _ADC_MAX)
+        )
 
 
 class Probe:
@@ -54,7 +70,7 @@ class Probe:
         taps = np.array(chain.power.supply_response) * chain.power.ma_per_weight / step_ma
         # A tuple's length is compiled in, so the filter's loop is unrolled.
         self.taps = tuple(taps.astype(np.float32))
-        self.quantiles = (_quarter_normals() * chain.noise / step_ma).astype(np.float32)
+        self.quantiles = (_quarter_normals() * chain.noise_ma / step_ma).astype(np.float32)
         # One row for each lane: its earlier cycles, then the block.
         self.toggles = np.zeros((len(seeds), chain.memory + block_cycles), np.float32)
         self.cycles = 0
@@ -69,8 +85,8 @@ class Probe:
 
         A span is (lane, first cycle, end cycle, position in the trace, cycles since the trigger).
         """
-        chain = self.chain
-        settings = chain.memory, self.taps, self.quantiles, self.seeds, chain.jitter, chain.trigger_delay
+        drift = float(self.chain.jitter), float(self.chain.trigger_delay)
+        settings = self.chain.memory, self.taps, self.quantiles, self.seeds, *drift
         _sample(self.toggles, *settings, spans, samples, first_position)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,8 @@ import numpy as np
 from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
-from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.power.measurement import DEFAULT_NOISE_MA, Chain, Probe
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.power.measurement import Chain, Probe
 from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
 from sidelab.lab.progress import step
 from sidelab.lab.sim.kernel import lanes_for, widest_lanes
@@ -28,40 +28,19 @@ _DROWNED = 10
 
 
 @dataclass(frozen=True)
-class SimulatedBench(Bench):
+class SimulatedBench(Chain, Bench):
     name = "sim"
     sees_netlist = injects_faults = reproducible = runs_second_operations = True
-
-    #: The standard deviation of each sample, in mA. By default a whole chip's, and none for a bare core.
-    noise: float | None = None
-    #: The sampling clock drifts by up to this many cycles within a trace.
-    jitter: float = 0.0
-    #: Each trace is late by up to this many cycles.
-    trigger_delay: float = 0.0
-    power: PowerModel = DEFAULT_POWER
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.power, PowerModel):
-            try:
-                object.__setattr__(self, "power", PowerModel(**self.power))  # as a manifest has it
-            except (TypeError, ValueError) as error:
-                raise UsageError(f"power must be a PowerModel, or its fields by name: {error}") from None
-        _ = self.chain
-
-    @cached_property
-    def chain(self) -> Chain:
-        noise = DEFAULT_NOISE_MA if self.noise is None else self.noise
-        return Chain(self.power, noise, float(self.jitter), float(self.trigger_delay))
 
     def without_default_noise(self) -> Self:
         return replace(self, noise=0.0) if self.noise is None else self
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"noise": self.chain.noise}
+        return super().to_json() | {"noise": self.noise_ma}
 
     @property
     def caveat(self) -> str:
-        noiseless = "" if self.chain.noise else ", without noise, so a real attack needs more traces"
+        noiseless = "" if self.noise_ma else ", without noise, so a real attack needs more traces"
         own = "" if self.power == DEFAULT_POWER else " with the power model in the manifest, not the default"
         return (
             f"These results are simulated{own}{noiseless}. Zero-delay toggle counts show neither glitches "
@@ -76,8 +55,8 @@ class SimulatedBench(Bench):
         if traces and not loaded(design).total_weight(self.power):
             raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
         loaded(design).booted(lanes_for(batch_size), self.power if traces else None)
-        if traces and (most := self._peak_ma(design)) < _DROWNED * self.chain.noise:
-            _warn_of_noise(most, self.chain.noise)
+        if traces and (most := self._peak_ma(design)) < _DROWNED * self.noise_ma:
+            _warn_of_noise(most, self.noise_ma)
 
     def _peak_ma(self, design: Design) -> float:
         """Above the floor, if every net toggles."""
@@ -85,7 +64,7 @@ class SimulatedBench(Bench):
 
     def calibration(self, design: Design) -> Calibration:
         return Calibration(
-            self.chain.step_ma(self._peak_ma(design)), self.power.floor_ma, "mA", 1 / design.clock_hz
+            self.step_ma(self._peak_ma(design)), self.power.floor_ma, "mA", 1 / design.clock_hz
         )
 
     def execute(
@@ -97,9 +76,10 @@ class SimulatedBench(Bench):
         sink: TraceSink | None = None,
     ) -> Outcomes:
         """With more executions than lanes, all traces are held in memory until the last pass ends."""
-        batch, lanes = Executions.of(executions), widest_lanes()
-        new_pass = partial(_Pass, self, loaded(design), batch, max_cycles, window or Window())
-        passes = [new_pass(slice(first, first + lanes)) for first in range(0, len(batch), lanes)]
+        batch = Executions.of(executions)
+        lanes, size = lanes_for(len(batch)), int(batch.output_bytes.max())
+        new_pass = partial(_Pass, self, loaded(design), lanes, size, max_cycles, window or Window())
+        passes = [new_pass(batch[first : first + lanes]) for first in range(0, len(batch), lanes)]
         with step("Simulating", None):
             if len(passes) == 1:
                 return passes[0].run(sink)
@@ -123,30 +103,26 @@ class SimulatedBench(Bench):
 @cache
 def _warn_of_noise(most: float, noise: float) -> None:
     logging.getLogger("sidelab").warning(
-        "This design draws %.2g mA if all its nets toggle, so a leak may hide in %g mA of noise. "
-        "Try a lower --noise, such as %.1g.",
-        most,
-        noise,
-        most / 200,
+        f"This design draws {most:.2g} mA if all its nets toggle, so a leak may hide in {noise:g} mA of "
+        f"noise. Try a lower --noise, such as {most / 200:.1g}."
     )
 
 
+@dataclass
 class _Pass:
-    """The executions `rows` of a batch, from the booted design to their outcomes."""
+    """As many executions of a batch as there are lanes, from the booted design to their outcomes."""
 
-    def __init__(
-        self,
-        bench: SimulatedBench,
-        model: LoadedDesign,
-        batch: Executions,
-        max_cycles: int,
-        window: Window,
-        rows: slice,
-    ) -> None:
-        self.bench, self.model, self.executions = bench, model, batch[rows]
-        self.max_cycles, self.window = max_cycles, window
-        self.lanes, self.output_bytes = lanes_for(len(batch)), int(batch.output_bytes.max())
-        self.block = _BLOCK // self.lanes
+    bench: SimulatedBench
+    model: LoadedDesign
+    lanes: int
+    output_bytes: int
+    max_cycles: int
+    window: Window
+    executions: Executions
+
+    @property
+    def block(self) -> int:
+        return _BLOCK // self.lanes
 
     def run(self, sink: TraceSink | None) -> Outcomes:
         if sink is None:
@@ -159,46 +135,45 @@ class _Pass:
 
     def _start(self, power: PowerModel | None) -> None:
         self.simulation: Simulation = self.model.booted(self.lanes, power)
-        self.follower = start_executions(
+        self.tracker = start_executions(
             self.model.design, self.simulation, self.executions, self.window, self.max_cycles
         )
 
     def _step(self, limit: int, toggles: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        cycles = min(self.block, limit - self.follower.cycle)
+        cycles = min(self.block, limit - self.tracker.cycle)
         done = self.model.design.probes.done
-        recording = self.simulation.run(cycles, until=done, record=self.follower.wires, toggles=toggles)
-        return self.follower.advance(recording.planes), recording.counts
+        recording = self.simulation.run(cycles, until=done, record=self.tracker.wires, toggles=toggles)
+        return self.tracker.advance(recording.planes), recording.counts
 
     def _advance_to(self, limit: int) -> None:
-        while self.follower.cycle < limit and self.follower.running.any():
+        while self.tracker.cycle < limit and self.tracker.running.any():
             self._step(limit)
 
     def _skip_to_window(self) -> None:
         """Counts no toggles in the cycles that came before the window in the earlier batches."""
         self.lead_key = (int(self.executions.operations[0]), self.window, self.executions.before is None)
-        margin = self.bench.chain.memory + 1
+        margin = self.bench.memory + 1
         quiet = self.model.leads.get(self.lead_key, 0) * 15 // 16 - margin
         if quiet > 8 * self.block:
             self._start(None)
             self._advance_to(quiet)
             counting = self.model.simulation(self.lanes, self.bench.power)
             counting.copy_state(self.simulation)
-            ahead = self.simulation.run(margin, record=self.follower.wires)
-            if self.follower.running.all() and not self.follower.would_sample(ahead.planes):
+            ahead = self.simulation.run(margin, record=self.tracker.wires)
+            if self.tracker.running.all() and not self.tracker.would_sample(ahead.planes):
                 self.simulation = counting
                 return
         self._start(self.bench.power)
 
     def _measure(self, sink: TraceSink) -> None:
-        chain, follower = self.bench.chain, self.follower
-        seeds = self.executions.noise_seeds
-        probe = Probe(chain, self.bench.calibration(self.model.design).scale, seeds, self.block)
+        tracker, seeds = self.tracker, self.executions.noise_seeds
+        probe = Probe(self.bench, self.bench.calibration(self.model.design).scale, seeds, self.block)
         pending = _PendingSamples(len(seeds), sink)
-        lengths = follower.lanes["samples"]
+        lengths = tracker.lanes["samples"]
         # A second operation starts from what the kernel has just seen of the first.
-        loaded_at = None if follower.cycle == 0 and self.executions.before is not None else follower.cycle
-        while follower.cycle < self.max_cycles and follower.running.any():
-            cycle = follower.cycle
+        loaded_at = None if tracker.cycle == 0 and self.executions.before is not None else tracker.cycle
+        while tracker.cycle < self.max_cycles and tracker.running.any():
+            cycle = tracker.cycle
             spans, counts = self._step(self.max_cycles, toggles=True)
             if cycle == loaded_at:
                 counts[0] = 0  # nets had no earlier values to differ from
@@ -207,24 +182,19 @@ class _Pass:
                 lead = cycle + int(spans[:, 1].min())
                 self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
                 probe.sample(spans, pending.room_for(int(lengths.max())), pending.first)
-                ready = int(lengths.min(where=follower.running, initial=lengths.max())) - pending.first
+                ready = int(lengths.min(where=tracker.running, initial=lengths.max())) - pending.first
                 pending.release(ready - ready % _SINK_SAMPLES, lengths)
         pending.release(int(lengths.max()) - pending.first, lengths)
 
     def _outcomes(self) -> Outcomes:
-        lanes, size = self.follower.lanes, self.output_bytes
-        replies = collect_replies(self.model.design, self.simulation, self.follower, size)
+        lanes, size = self.tracker.lanes, self.output_bytes
+        replies = collect_replies(self.model.design, self.simulation, self.tracker, size)
         statuses, outputs = replies.statuses, replies.outputs
         released = self.executions.output_bytes * (statuses == Status.OK.encode())
         if released.min() < size:
             outputs *= np.arange(size) < released[:, None]
-        return Outcomes(
-            statuses, outputs, released, lanes["cycles"], lanes["samples"], lambda lane: self._phases[lane]
-        )
-
-    @cached_property
-    def _phases(self) -> list[np.ndarray]:
-        return self.follower.phases()
+        phases = cache(self.tracker.phases)
+        return Outcomes(statuses, outputs, released, lanes["cycles"], lanes["samples"], lambda i: phases()[i])
 
 
 class _PendingSamples:

@@ -127,12 +127,10 @@ class Simulation:
         self.wake()
 
     def _set(self, planes: list[int], values: ArrayLike, lanes: Lanes) -> None:
-        given = np.asarray(values, object if np.ndim(values) < 2 else np.uint8)
-        bits = (
-            given.T
-            if given.ndim == 2
-            else np.atleast_1d(given) >> np.arange(len(planes), dtype=object)[:, None] & 1
-        )
+        if np.ndim(values) == 2:
+            bits = np.asarray(values, np.uint8).T
+        else:
+            bits = np.array(values, object, ndmin=1) >> np.arange(len(planes), dtype=object)[:, None] & 1
         stored = np.array(planes) >= 0
         places = np.array(planes)[stored]
         current = lane_bits(self.planes[places])

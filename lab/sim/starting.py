@@ -12,7 +12,7 @@ from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.traps import check_executions
-from sidelab.lab.sim.trigger_tracker import DONE, HUNG, RUNNING, STOPPED, TRAPPED, Follower
+from sidelab.lab.sim.trigger_tracker import DONE, HUNG, RUNNING, STOPPED, TRAPPED, TriggerTracker
 
 #: Compiled code notices no Ctrl-C.
 _LONGEST_CALL = 1 << 14
@@ -22,8 +22,8 @@ _STATUS_OF_STATE = np.array([_ENDS.get(state, Status.HANG).encode() for state in
 
 def start_executions(
     design: Design, simulation: Simulation, executions: Executions, window: Window, max_cycles: int
-) -> Follower:
-    """Hands `executions` to the lanes of a booted simulation, and returns their follower.
+) -> TriggerTracker:
+    """Hands `executions` to the lanes of a booted simulation, and returns their tracker.
 
     If they have a `before`, that has run when this returns, and the trigger may be high in the very next
     cycle. That cycle's toggles count: the simulation's wires show the values that they start from.
@@ -32,22 +32,22 @@ def start_executions(
     rows, count = np.arange(simulation.lanes), len(executions)
     # Spare lanes repeat an execution: they then wake nothing, and address what it addresses.
     padded = executions if count == simulation.lanes else executions[rows * (rows < count)]
-    follower = Follower(design.probes, simulation.layout, count, window)
+    tracker = TriggerTracker(design.probes, simulation.layout, count, window)
     if padded.before is None:
         design.driver.start(simulation, padded)
-        return follower
+        return tracker
 
     def finish() -> None:
-        follower.lanes["state"] = _run_to_ends(simulation, design.probes, max_cycles)[:count]
+        tracker.lanes["state"] = _run_to_ends(simulation, design.probes, max_cycles)[:count]
         simulation.run(padded.pause)
 
     cast(RepeatingDriver, design.driver).start_second(simulation, padded, finish)
-    return follower
+    return tracker
 
 
-def collect_replies(design: Design, simulation: Simulation, follower: Follower, size: int) -> Replies:
+def collect_replies(design: Design, simulation: Simulation, tracker: TriggerTracker, size: int) -> Replies:
     """The status of each lane that was followed to its end, and its `size` output bytes."""
-    states = follower.lanes["state"]
+    states = tracker.lanes["state"]
     statuses, outputs = _STATUS_OF_STATE[states], np.zeros((len(states), size), np.uint8)
     if len(done := np.flatnonzero(states == DONE)):
         replies = Replies.of(design.driver.collect(simulation, done, size), size)
@@ -59,7 +59,7 @@ def collect_replies(design: Design, simulation: Simulation, follower: Follower, 
 def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.ndarray:
     """Leaves each lane as it was when its own operation ended, so that none waits for another.
 
-    Returns each lane's state for a follower.
+    Returns each lane's state for a tracker.
     """
     watched = [_earliest_plane(simulation, wire) for wire in (probes.done, *probes.traps)]
     traps = watched[1:]
@@ -67,7 +67,7 @@ def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.
     pending = np.full(simulation.layout.plane_words, 0xFFFFFFFF, np.uint32)
     states, left = np.full(simulation.lanes, HUNG), max_cycles
     bits = simulation.state.copy()
-    memories: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
+    memories: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     while left and pending.any():
         left -= _run_until_any(
             simulation.kernel.address, simulation.buffer, offsets, pending, min(left, _LONGEST_CALL)
@@ -80,13 +80,10 @@ def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.
         bits ^= (bits ^ simulation.state) & ended
         pending &= ~ended
         if pending.any():
-            memories.append(
-                (lanes, {name: words[:, :, lanes] for name, words in simulation.memories.items()})
-            )
+            memories += [(words, lanes, words[:, :, lanes]) for words in simulation.memories.values()]
     simulation.state[:] = bits
-    for lanes, contents in memories:
-        for name, words in contents.items():
-            simulation.memories[name][:, :, lanes] = words
+    for words, lanes, contents in memories:
+        words[:, :, lanes] = contents
     simulation.wake()
     return states
 

@@ -18,7 +18,7 @@ _LANE = np.dtype(
 )
 
 
-class Follower:
+class TriggerTracker:
     def __init__(self, probes: Probes, layout: BufferLayout, lanes: int, window: Window) -> None:
         #: To record, in this order.
         self.wires = [probes.trigger, probes.done, *probes.traps, *filter(None, [probes.phase])]
@@ -29,13 +29,8 @@ class Follower:
             (sum(len(layout.wires[wire]) for wire in self.wires), layout.plane_words), np.uint32
         )
         last_visit, end = (_NEVER if limit is None else limit for limit in (window.last_visit, window.end))
-        self._window = (
-            -1 if window.phase is None else window.phase,
-            window.first_visit,
-            last_visit,
-            window.start,
-            end,
-        )
+        phase = -1 if window.phase is None else window.phase
+        self._window = phase, window.first_visit, last_visit, window.start, end
         self._visits = [np.zeros((0, 3), np.int64)]
 
     @property

@@ -6,24 +6,23 @@ from typing import Any
 from pyslang.ast import ExpressionKind
 from pyslang.syntax import SyntaxKind
 
-from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.printing import Printer, join_parts
 from sidelab.lab.verilog.processes import find
-from sidelab.lab.verilog.survey import NAMES, Survey
+from sidelab.lab.verilog.semantics import NAMES, Semantics
 
 _WILDCARDS = {"case": set(), "casez": {"z"}, "casex": {"x", "z"}}
 
 
-def lower_conditions(design: Elaboration, survey: Survey, printer: Printer) -> None:
-    for syntax, instances in survey.comparisons.items():
-        _lower_comparison(design, survey, printer, syntax, instances)
-    impossible = _impossible_labels(design, survey)
-    for case in find(design.syntax, SyntaxKind.CaseStatement):
+def lower_conditions(facts: Semantics, printer: Printer) -> None:
+    for syntax, instances in facts.comparisons.items():
+        _lower_comparison(facts, printer, syntax, instances)
+    impossible = _impossible_labels(facts)
+    for case in find(facts.design.syntax, SyntaxKind.CaseStatement):
         _lower_case(case, impossible, printer)
     # With a net of its own, no branch is pruned for what another one tests.
-    wide = {case.syntax for case in survey.cases if not _is_signal_bit(case.expr)}
-    selectors = [case.expr for case in {case.syntax for case in survey.cases} - wide]
-    predicates = [branch.predicate for branch in find(design.syntax, SyntaxKind.ConditionalStatement)]
+    wide = {case.syntax for case in facts.cases if not _is_signal_bit(case.expr)}
+    selectors = [case.expr for case in {case.syntax for case in facts.cases} - wide]
+    predicates = [branch.predicate for branch in find(facts.design.syntax, SyntaxKind.ConditionalStatement)]
     for condition in (*selectors, *predicates):
         printer.wrap(condition, ["!(!("], ["))"])
 
@@ -35,30 +34,28 @@ def _is_signal_bit(expression: Any) -> bool:
     return is_signal and expression.type.bitWidth == 1 and not expression.type.isSigned
 
 
-def _unknown_digits(survey: Survey, expression: Any) -> set[str]:
+def _unknown_digits(facts: Semantics, expression: Any) -> set[str]:
     """Those of a constant, or of the constants in a concatenation."""
     if not expression.type.isIntegral:
         return set()
-    if value := survey.constant(expression):
+    if value := facts.constant(expression):
         counts = {"x": value.value.countXs(), "z": value.value.countZs()}
         return {digit for digit, count in counts.items() if count}
     if expression.kind == ExpressionKind.Concatenation:
-        return set().union(*(_unknown_digits(survey, operand) for operand in expression.operands))
+        return set().union(*(_unknown_digits(facts, operand) for operand in expression.operands))
     inner = {ExpressionKind.Conversion: "operand", ExpressionKind.Replication: "concat"}.get(expression.kind)
-    return _unknown_digits(survey, getattr(expression, inner)) if inner else set()
+    return _unknown_digits(facts, getattr(expression, inner)) if inner else set()
 
 
-def _lower_comparison(
-    design: Elaboration, survey: Survey, printer: Printer, syntax: Any, instances: list[Any]
-) -> None:
+def _lower_comparison(facts: Semantics, printer: Printer, syntax: Any, instances: list[Any]) -> None:
     """No signal equals x or z. Were those digits read as zero, one would."""
     for comparison in instances:
         operands = (comparison.left, syntax.left, syntax.right), (comparison.right, syntax.right, syntax.left)
         for operand, unknown, other in operands:
-            if not _unknown_digits(survey, operand) or survey.constant(comparison):
+            if not _unknown_digits(facts, operand) or facts.constant(comparison):
                 continue
-            if not survey.constant(operand):
-                design.refuse(syntax, "cannot compare signals that are joined with x or z")
+            if not facts.constant(operand):
+                facts.design.refuse(syntax, "cannot compare signals that are joined with x or z")
             if syntax.kind == SyntaxKind.InequalityExpression:
                 printer.rewrites[syntax] = ["((", other, ") !=? (", unknown, "))"]
                 return
@@ -69,21 +66,21 @@ def _lower_comparison(
             return
 
 
-def _impossible_labels(design: Elaboration, survey: Survey) -> set[Any]:
+def _impossible_labels(facts: Semantics) -> set[Any]:
     """The syntax of those with an x or z that is no wildcard."""
     outcomes = defaultdict[Any, set[bool]](set)
-    for case in survey.cases:
+    for case in facts.cases:
         syntax = case.syntax
-        if _unknown_digits(survey, case.expr):
-            design.refuse(syntax.expr, "cannot simulate a `case` that selects by x or z")
+        if _unknown_digits(facts, case.expr):
+            facts.design.refuse(syntax.expr, "cannot simulate a `case` that selects by x or z")
         if syntax.matchesOrInside:
             continue
         items = (item for item in syntax.items if item.kind == SyntaxKind.StandardCaseItem)
         for item, group in zip(items, case.items, strict=True):
             for label, value in zip(item.expressions[::2], group.expressions, strict=True):
-                outcomes[label].add(_unknown_digits(survey, value) <= _WILDCARDS[syntax.caseKeyword.rawText])
+                outcomes[label].add(_unknown_digits(facts, value) <= _WILDCARDS[syntax.caseKeyword.rawText])
                 if len(outcomes[label]) > 1:
-                    design.refuse(label, "this label has x or z in only some instances")
+                    facts.design.refuse(label, "this label has x or z in only some instances")
     return {label for label, possible in outcomes.items() if not any(possible)}
 
 

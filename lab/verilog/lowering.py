@@ -15,7 +15,7 @@ from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.memory_files import lower_memory_loads
 from sidelab.lab.verilog.printing import Parts, Printer, join_parts
 from sidelab.lab.verilog.processes import WAITS, Process, ancestors, find, refuse_waiting
-from sidelab.lab.verilog.survey import NAMES, Survey
+from sidelab.lab.verilog.semantics import NAMES, Semantics
 
 _OUTPUT_TASK = re.compile(
     r"\$(f?(display|write|strobe|monitor)[bho]?|monitoro(n|ff)|dump\w+|fflush|info|warning)"
@@ -41,7 +41,7 @@ _SHORT_CIRCUITS = (SyntaxKind.LogicalAndExpression, SyntaxKind.LogicalOrExpressi
 def lower(design: Elaboration) -> dict[str, Any]:
     """The fields of `reading.Lowered`."""
     design.check()
-    survey, printer = Survey(design), Printer(design)
+    facts, printer = Semantics(design), Printer(design)
     rules = {
         SyntaxKind.LoopStatement: _lower_repeat,
         SyntaxKind.NetDeclaration: _lower_supply,
@@ -50,44 +50,44 @@ def lower(design: Elaboration) -> dict[str, Any]:
     }
     for node in find(design.syntax, *rules):
         rules[node.kind](node, printer)
-    lower_conditions(design, survey, printer)
-    for index in survey.signed_indices:
+    lower_conditions(facts, printer)
+    for index in facts.signed_indices:
         # Yosys takes an address as unsigned, so -1 in four bits would be word 15.
         printer.rewrites[index] = ["int'(type(", index, ")'(", index, "))"]
-    for task in {call.subroutine.syntax for call in survey.calls} - {None}:
+    for task in {call.subroutine.syntax for call in facts.calls} - {None}:
         refuse_waiting(design, find(task, *WAITS))
-    _lower_initial_signals(design, survey, printer)
-    _refuse_conditional_writes(design, survey)
-    _lower_resized_outputs(design, survey, printer)
-    _lower_inout_arguments(survey, printer)
-    files, refusals = lower_memory_loads(design, survey, printer)
-    for syntax in survey.writes:
+    _lower_initial_signals(facts, printer)
+    _refuse_conditional_writes(facts)
+    _lower_resized_outputs(facts, printer)
+    _lower_inout_arguments(facts, printer)
+    files, refusals = lower_memory_loads(facts, printer)
+    for syntax in facts.writes:
         # An assertion outside any block is a process too.
         if syntax is not None and syntax.kind.name.endswith("Block"):
-            Process(design, printer, syntax, survey).lower()
-    if survey.crosses_instances:
+            Process(facts, printer, syntax).lower()
+    if facts.crosses_instances:
         _keep_harness(design, printer)
     return {
         "text": printer.text(),
         "files": files,
         "refusals": refusals,
-        "crosses_instances": survey.crosses_instances,
-        "unassigned": survey.unassigned(),
-        "overlaps": survey.overlaps(),
-        "arrays": survey.arrays(),
-        "recursions": [design.place(call) for call in survey.recursive_calls()],
+        "crosses_instances": facts.crosses_instances,
+        "unassigned": facts.unassigned(),
+        "overlaps": facts.overlaps(),
+        "arrays": facts.arrays(),
+        "recursions": [design.place(call) for call in facts.recursive_calls()],
     }
 
 
-def _lower_initial_signals(design: Elaboration, survey: Survey, printer: Printer) -> None:
+def _lower_initial_signals(facts: Semantics, printer: Printer) -> None:
     """`logic x = a & b;` is evaluated once, before `a` and `b` have values, unless those are constant."""
     copies: dict[Any, Parts] = {}
 
     def read_constants(node: Any, syntax: Any, entered: tuple[Any, ...] = ()) -> list[Any]:
         """Puts parameters in place of the nets that constants drive. Returns all else that it reads."""
-        read, others = design.collect(node, *NAMES), []
+        read, others = facts.design.collect(node, *NAMES), []
         for name in (name for name in read if name.symbol.kind in (SymbolKind.Net, SymbolKind.Variable)):
-            signal, (value, source) = name.symbol, survey.sole_value(name.symbol)
+            signal, (value, source) = name.symbol, facts.sole_value(name.symbol)
             is_near = (
                 value is not None and source.parent.parent in ancestors(syntax) and signal not in entered
             )
@@ -102,13 +102,13 @@ def _lower_initial_signals(design: Elaboration, survey: Survey, printer: Printer
                     printer.rewrites[use] = [copy, *getattr(use, "selectors", [])]
         return others
 
-    for variable in survey.initialised:
+    for variable in facts.initialised:
         if read := list(filter(_is_signal, read_constants(variable.initializer, variable.syntax))):
             reason = (
                 f"{variable.name} is initialised from the signal {read[0].name}; `assign` would follow it"
             )
-            design.refuse(variable.location, reason)
-    for block in survey.initial_blocks:
+            facts.design.refuse(variable.location, reason)
+    for block in facts.initial_blocks:
         read_constants(block.body, block.syntax)
     for source, declaration in copies.items():
         printer.wrap(source.parent, [], declaration)
@@ -119,22 +119,22 @@ def _is_signal(symbol: Any) -> bool:
     return symbol.kind == SymbolKind.Net or (is_variable and symbol.initializer is None)
 
 
-def _refuse_conditional_writes(design: Elaboration, survey: Survey) -> None:
+def _refuse_conditional_writes(facts: Semantics) -> None:
     """Yosys evaluates every operand, even one that `&&`, `||` or `?:` skips."""
-    blocks = (block for block in survey.writes if block is not None)
-    for write in (*(write for block in blocks for write in find(block, *_WRITES)), *survey.writing_calls):
+    blocks = (block for block in facts.writes if block is not None)
+    for write in (*(write for block in blocks for write in find(block, *_WRITES)), *facts.writing_calls):
         for inner, outer in pairwise([write, *ancestors(write)]):
             if outer.kind == SyntaxKind.ExpressionStatement:
                 break
             is_branch = outer.kind == SyntaxKind.ConditionalExpression and inner != outer.predicate
             if is_branch or (outer.kind in _SHORT_CIRCUITS and inner == outer.right):
-                design.refuse(write, "cannot simulate a write in an operand that may be skipped")
+                facts.design.refuse(write, "cannot simulate a write in an operand that may be skipped")
 
 
-def _lower_resized_outputs(design: Elaboration, survey: Survey, printer: Printer) -> None:
+def _lower_resized_outputs(facts: Semantics, printer: Printer) -> None:
     """An output argument of another width than its formal is passed through a variable that has that."""
     types, resized = defaultdict[Any, set[str]](set), {}
-    for call in survey.calls:
+    for call in facts.calls:
         for formal, argument in zip(call.subroutine.arguments, call.arguments, strict=True):
             if formal.direction == ArgumentDirection.Out and formal.type.isIntegral:
                 actual, sign = argument.left.syntax, "signed" if formal.type.isSigned else ""
@@ -143,7 +143,7 @@ def _lower_resized_outputs(design: Elaboration, survey: Survey, printer: Printer
                     resized[actual] = call.syntax
     for number, (actual, call) in enumerate(resized.items()):
         if len(types[actual]) > 1 or call.parent.kind != SyntaxKind.ExpressionStatement:
-            design.refuse(call, "an output argument here must be as wide as it is declared")
+            facts.design.refuse(call, "an output argument here must be as wide as it is declared")
         name = f"sidelab_output_{number}"
         copy = [*actual, f"= {name}; end"]
         printer.rewrites[actual] = [name]
@@ -180,9 +180,9 @@ def _drop_last_comma(node: Any, printer: Printer) -> None:
         printer.rewrites[node] = [*start, node.openParen, *items[:-1], node.closeParen]
 
 
-def _lower_inout_arguments(survey: Survey, printer: Printer) -> None:
+def _lower_inout_arguments(facts: Semantics, printer: Printer) -> None:
     """An `inout` argument becomes an output, and a last input from which the body first copies it."""
-    for call in survey.calls:
+    for call in facts.calls:
         formals, declaration = call.subroutine.arguments, call.subroutine.syntax
         places = [
             index for index, formal in enumerate(formals) if formal.direction == ArgumentDirection.InOut

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.printing import Printer
-from sidelab.lab.verilog.survey import Survey, bounds
+from sidelab.lab.verilog.semantics import Semantics, bounds
 
 _TOKEN = re.compile(r"//[^\n]*|/\*.*?\*/|(@?[^\s/@]+|\S)", re.DOTALL)
 _ADDRESS = re.compile(r"@[0-9a-f][0-9a-f_]*", re.IGNORECASE)
@@ -19,9 +18,7 @@ _DIGITS = {
 }
 
 
-def lower_memory_loads(
-    design: Elaboration, survey: Survey, printer: Printer
-) -> tuple[dict[str, str], dict[str, str]]:
+def lower_memory_loads(facts: Semantics, printer: Printer) -> tuple[dict[str, str], dict[str, str]]:
     """Makes each call read a plain file of words that fit its array.
 
     Returns those files, and by the name of a file that is left out, why its call is refused.
@@ -30,11 +27,11 @@ def lower_memory_loads(
     refusals: dict[str, str] = {}
     # The instances of one module share a call, but each may have a file and an array of its own.
     choices: dict[Any, dict[tuple[Any, ...], list[Any]]] = {}
-    for call in survey.memory_loads:
+    for call in facts.memory_loads:
         name, target, *limits = call.arguments
-        values = [survey.constant(argument) for argument in (name, *limits)]
+        values = [facts.constant(argument) for argument in (name, *limits)]
         if any(value is None for value in values):
-            design.refuse(call, f"the file and addresses of {call.subroutineName} must be constant")
+            facts.design.refuse(call, f"the file and addresses of {call.subroutineName} must be constant")
         dimensions = [sorted(pair) for pair in bounds(target.left.type)]
         file, addresses = values[0].convertToStr().value, [int(value.value) for value in values[1:]]
         loads = choices.setdefault(call.syntax, {})
@@ -51,7 +48,7 @@ def lower_memory_loads(
             words = _read_words(file, call.subroutineName, dimensions, addresses)
         except SidelabError as error:
             # The call may be under a condition that is false, as in `if (FILE != "")`.
-            refusals[plain] = f"{design.place(call)}: {error}"
+            refusals[plain] = f"{facts.design.place(call)}: {error}"
         else:
             if len(dimensions) == 1 and dimensions[0][0] >= 0:
                 files[plain] = "".join(_lines(words))
@@ -59,11 +56,7 @@ def lower_memory_loads(
                 action = ["begin", *_assignments(array, words), "end"]
         loads[key] = ["if (", *tests, ")", *action]
     for syntax, loads in choices.items():
-        printer.rewrites[syntax.parent] = [
-            "begin",
-            *(part for load in loads.values() for part in load),
-            "end",
-        ]
+        printer.rewrites[syntax.parent] = ["begin", *chain(*loads.values()), "end"]
     return files, refusals
 
 

@@ -14,7 +14,7 @@ from pyslang.syntax import SyntaxKind
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.options import CONSTANT_RESET
 from sidelab.lab.verilog.printing import Parts, Printer, join_parts
-from sidelab.lab.verilog.survey import COMPARISONS, Survey, Write, may_overlap
+from sidelab.lab.verilog.semantics import COMPARISONS, Semantics, Write, may_overlap
 
 WAITS = (
     *(SyntaxKind.EventControl, SyntaxKind.EventControlWithExpression, SyntaxKind.ImplicitEventControl),
@@ -58,9 +58,9 @@ def refuse_waiting(design: Elaboration, waits: list[Any]) -> None:
 
 
 class Process:
-    def __init__(self, design: Elaboration, printer: Printer, syntax: Any, survey: Survey) -> None:
-        self._design, self._printer, self._syntax, self._survey = design, printer, syntax, survey
-        self._writes = [write for write in survey.writes[syntax].values() if not self._is_shared(write)]
+    def __init__(self, facts: Semantics, printer: Printer, syntax: Any) -> None:
+        self._printer, self._syntax, self._facts = printer, syntax, facts
+        self._writes = [write for write in facts.writes[syntax].values() if not self._is_shared(write)]
         self._body, self._control = syntax.statement, None
         repeats = syntax.kind in (SyntaxKind.AlwaysBlock, SyntaxKind.AlwaysFFBlock)
         if repeats and self._body.kind == SyntaxKind.TimingControlStatement:
@@ -72,7 +72,7 @@ class Process:
         """A non-blocking assignment in a task cannot be rewritten for one of several blocks that call it."""
         if write.blocking or write.call is None:
             return False
-        others = (writes for block, writes in self._survey.writes.items() if block != self._syntax)
+        others = (writes for block, writes in self._facts.writes.items() if block != self._syntax)
         return any(other.syntax == write.syntax for writes in others for other in writes.values())
 
     def lower(self) -> None:
@@ -93,7 +93,7 @@ class Process:
             self._lower_synchronous(sorted(mixed))
 
     def _lower_initial(self) -> None:
-        read = self._survey.initial_reads[self._syntax]
+        read = self._facts.initial_reads[self._syntax]
         updated = {write.variable.name for write in self._writes if not write.blocking}
         self._make_blocking([write for write in self._writes if write.variable.name not in read])
         if deferred := sorted(updated.intersection(read)):
@@ -127,7 +127,7 @@ class Process:
         if waits and any(
             token.kind != TokenKind.SystemIdentifier or "readmem" in token.rawText for token in called
         ):
-            refuse_waiting(self._design, waits)
+            refuse_waiting(self._facts.design, waits)
 
     def _make_blocking(self, writes: list[Write]) -> None:
         """Not where a blocking assignment can follow, as it would then win. Yosys refuses that."""
@@ -268,10 +268,8 @@ class Process:
             sides = ["".join(tokens(side)) for side in (syntax.left, syntax.right)]
             if signal not in sides:
                 continue
-            tests = self._survey.comparisons.get(syntax, [])
-            values = [
-                self._survey.constant(test.right if sides[0] == signal else test.left) for test in tests
-            ]
+            tests = self._facts.comparisons.get(syntax, [])
+            values = [self._facts.constant(test.right if sides[0] == signal else test.left) for test in tests]
             if all(value and not value.hasUnknown() and int(value.value) in (0, 1) for value in values):
                 equal, text = syntax.operatorToken.rawText.startswith("="), "".join(tokens(syntax))
                 levels[text] = {value.isTrue() == equal for value in values}

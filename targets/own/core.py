@@ -11,7 +11,7 @@ from sidelab.targets.own.harness import build_harness
 from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.toml_tables import Section
-from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, PortReader, PortRoles
+from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, PortRoles
 from sidelab.targets.target import Operation, Recipe
 
 DEFAULT_MAX_CYCLES = 10_000
@@ -91,16 +91,15 @@ class CoreTarget(DescribedTarget):
 
     @cached_property
     def wiring(self) -> PortRoles:
-        return PortReader(self._core, self._roles, self.rtl.top, self.rtl.ports()).wiring
+        return PortRoles(self._core, self._roles, self.rtl.top, self.rtl.ports())
 
     def define_operations(self) -> tuple[Operation, ...]:
         wiring = self.wiring
         inputs, outputs = (tuple(value.field for value in side) for side in (wiring.inputs, wiring.outputs))
         known = DEFAULT_MAX_CYCLES if wiring.cycles is None else wiring.cycles + 1
         # The harness takes a cycle at each end.
-        return self.one_operation(
-            "run", inputs, outputs, self._core.number("max_cycles", 1, MAX_CYCLES, known) + 2
-        )
+        limit = self._core.number("max_cycles", 1, MAX_CYCLES, known) + 2
+        return self.one_operation("run", inputs, outputs, limit)
 
     def build(self) -> Design:
         reset_cycles = self._core.number("reset_cycles", 1, 1000, 4)

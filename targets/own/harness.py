@@ -7,7 +7,6 @@ Shares are split and joined by the driver, so the simulated logic never holds wh
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -94,12 +93,7 @@ _GENERATOR = """
 
 
 def build_harness(rtl: Rtl, wiring: PortRoles, reset_cycles: int, idle_cycles: int) -> Design:
-    shapes = (
-        tuple((value.words, len(value.shares)) for value in side) for side in (wiring.inputs, wiring.outputs)
-    )
-    stored = tuple(value.field.role is Role.SECRET and not value.renewed for value in wiring.inputs)
-    seed_words = _SEED_WORDS if wiring.fresh else 0
-    driver = PortDriver(next(shapes), next(shapes), seed_words, idle_cycles, stored, wiring.second_operation)
+    driver = PortDriver(wiring, idle_cycles)
     reset = Reset(RESET, cycles=reset_cycles) if "reset" in wiring.controls else None
     probes = Probes(TRIGGER, DONE, alarm=ALARM if "alarm" in wiring.controls else None)
     verilog = _verilog(rtl, wiring, driver) + _second_operation_notes(wiring)
@@ -132,7 +126,7 @@ def _verilog(rtl: Rtl, wiring: PortRoles, driver: "PortDriver") -> str:
                 pieces.append(f"{padding}'b0")
     highest = {
         "operands": 32 * driver.operand_words - 1,
-        "results": 32 * sum(words * shares for words, shares in driver.outputs) - 1,
+        "results": 32 * _words(wiring.outputs) - 1,
         "fresh": max(sum(ports[name].bits for name in wiring.fresh), 1) - 1,
     }
     return _MODULES.format(
@@ -172,35 +166,35 @@ def _in_operand_order(inputs: Sequence[Value]) -> list[tuple[Value, str]]:
     return firsts + [(value, port) for value in inputs for port, _ in value.shares[1:]]
 
 
-@dataclass(frozen=True)
-class PortDriver:
-    #: (words, shares) of each field.
-    inputs: tuple[tuple[int, int], ...]
-    outputs: tuple[tuple[int, int], ...]
-    seed_words: int
-    idle_cycles: int
-    #: For each input, whether it keeps its shares from one operation to the next.
-    stored: tuple[bool, ...]
-    allows_second: bool | None
+def _words(values: Sequence[Value]) -> int:
+    return sum(value.words * len(value.shares) for value in values)
 
-    @property
-    def operand_words(self) -> int:
-        return max(sum(words * shares for words, shares in self.inputs) + self.seed_words, 1)
+
+class PortDriver:
+    def __init__(self, wiring: PortRoles, idle_cycles: int) -> None:
+        self.idle_cycles, self.allows_second = idle_cycles, wiring.second_operation
+        self.outputs = wiring.outputs
+        self.operand_words = max(_words(wiring.inputs) + (_SEED_WORDS if wiring.fresh else 0), 1)
+        self.given_words = sum(value.words for value in wiring.inputs)
+        #: Each input, with the words of its first share and those of its masks.
+        self.inputs: list[tuple[Value, slice, slice]] = []
+        first, mask = 0, self.given_words
+        for value in wiring.inputs:
+            own = slice(first, first := first + value.words)
+            masks = slice(mask, mask := mask + value.words * (len(value.shares) - 1))
+            self.inputs.append((value, own, masks))
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.run(self.idle_cycles)
 
     def operands(self, executions: Sequence[Execution]) -> np.ndarray:
         """(execution, word). Masks and the generator's state come from each execution's entropy."""
-        batch, given = Executions.of(executions), sum(words for words, _ in self.inputs)
+        batch, given = Executions.of(executions), self.given_words
         drawn = _expanded(batch.entropy, 4 * (self.operand_words - given))
         operands = np.concatenate([batch.inputs[:, : 4 * given], drawn], axis=1).view("<u4")
-        first, mask = 0, given
-        for words, shares in self.inputs:
-            for _ in range(shares - 1):
-                operands[:, first : first + words] ^= operands[:, mask : mask + words]
-                mask += words
-            first += words
+        for value, own, masks in self.inputs:
+            for mask in range(masks.start, masks.stop, value.words):
+                operands[:, own] ^= operands[:, mask : mask + value.words]
         return operands
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
@@ -227,13 +221,10 @@ class PortDriver:
         assert executions.before is not None
         operands = self.operands(executions.before)
         values, later_values = (each.inputs.view("<u4") for each in (executions.before, executions))
-        first, mask = 0, sum(words for words, _ in self.inputs)
-        for (words, shares), stored in zip(self.inputs, self.stored, strict=True):
-            own, masks = slice(first, first + words), slice(mask, mask + words * (shares - 1))
-            if stored:
+        for value, own, masks in self.inputs:
+            if value.field.role is Role.SECRET and not value.renewed:
                 same = (values[:, own] == later_values[:, own]).all(axis=1)
                 operands[same, own], operands[same, masks] = later[same, own], later[same, masks]
-            first, mask = own.stop, masks.stop
         return operands
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
@@ -242,7 +233,8 @@ class PortDriver:
         wires = simulation.layout.wires
         results = planes_as_words(simulation.planes.take(wires[RESULTS] + wires[ALARM], axis=0))[lanes]
         fields, first = [], 0
-        for words, shares in self.outputs:
+        for value in self.outputs:
+            words, shares = value.words, len(value.shares)
             columns = results[:, first : first + words * shares].reshape(len(results), shares, words)
             fields.append(np.bitwise_xor.reduce(columns, axis=1))
             first += words * shares
@@ -264,6 +256,5 @@ def _expanded(entropy: np.ndarray, size: int) -> np.ndarray:
     if size <= entropy.shape[1]:
         return entropy[:, :size]
     seeds = np.ascontiguousarray(entropy).view("V32")[:, 0].tolist()
-    return byte_rows([hashlib.shake_128(seed).digest(size) for seed in seeds], size) * entropy.any(
-        axis=1, keepdims=True
-    )
+    drawn = byte_rows([hashlib.shake_128(seed).digest(size) for seed in seeds], size)
+    return drawn * entropy.any(axis=1, keepdims=True)

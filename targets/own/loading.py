@@ -40,9 +40,8 @@ def target_class(written: str, *, stored: bool = False) -> type[Target]:
     A `stored` path comes from a run folder, which may be anybody's. Python is then run only if the user
     has named that very file as a target before.
     """
-    file, _, class_name = (
-        written.rpartition(":") if not written.lower().endswith((".py", ".toml")) else (written, "", "")
-    )
+    is_file = written.lower().endswith((".py", ".toml"))
+    file, _, class_name = (written, "", "") if is_file else written.rpartition(":")
     if not (path := Path(file).resolve()).is_file():
         raise SidelabError(f"there is no file {file}{', which is the target of this run' if stored else ''}")
     if path.stat().st_size > MAX_DESCRIPTION_BYTES:
@@ -159,11 +158,8 @@ def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
         for name in sys.modules.keys() - before:
             # Not getattr, which wakes modules that load themselves late.
             file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
-            beside = (
-                file.is_relative_to(path.parent / name.partition(".")[0])
-                or file == path.parent / f"{name}.py"
-            )
-            if name in modules or beside:
+            in_package = file.is_relative_to(path.parent / name.partition(".")[0])
+            if name in modules or in_package or file == path.parent / f"{name}.py":
                 modules[name] = sys.modules.pop(name)
 
 

@@ -30,10 +30,9 @@ def migen_verilog(module: Module, core: Section, roles: Section) -> tuple[str, d
     for name, entry in roles.entries.items():
         shares = entry.get("shares") if isinstance(entry, Mapping) else None
         mentioned += shares if isinstance(shares, list | tuple) else [name]
+    valid = [name for name, signal in signals.items() if isinstance(signal, Signal)]
     for name in mentioned:
-        roles.check_choice(
-            f"signal of {type(module).__name__}", name, (n for n in signals if isinstance(signals[n], Signal))
-        )
+        roles.check_choice(f"signal of {type(module).__name__}", name, valid)
     ports = {domain.clk, domain.rst, *(signals[name] for name in mentioned)}
     converted = verilog.convert(module, ios=ports, name=_TOP, platform=SimpleNamespace(device="any"))
     return _TOP, verilog_files(converted, _TOP)

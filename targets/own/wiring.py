@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from sidelab.targets.fields import Field, Integer, Role
@@ -46,23 +45,7 @@ class Value(NamedTuple):
         return self.field.encoding.count
 
 
-@dataclass(frozen=True)
 class PortRoles:
-    ports: Mapping[str, Port]
-    controls: Mapping[str, Control]
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
-    #: Ports with new random bits in every cycle.
-    fresh: tuple[str, ...]
-    tied: Mapping[str, int]
-    #: When the outputs are read, for a core without `done`.
-    cycles: int | None
-    hold_start: bool
-    #: Whether an operation may follow another without a reset, if the description says.
-    second_operation: bool | None = None
-
-
-class PortReader:
     def __init__(self, core: Section, roles: Section, top: str, ports: Mapping[str, Port]) -> None:
         self.top, self.ports = top, ports
         #: The purpose of each input that has one.
@@ -71,11 +54,14 @@ class PortReader:
             core.fail(
                 f"cannot simulate the tristate port {name} of {top}; split it into an input and an output"
             )
-        controls = {key: self._control(core, key) for key in CONTROLS if key in core.entries}
-        if ("done" in controls) == ("cycles" in core.entries):
+        self.controls = {key: self._control(core, key) for key in CONTROLS if key in core.entries}
+        if ("done" in self.controls) == ("cycles" in core.entries):
             core.fail("give either done, the port that rises when the outputs are ready, or else cycles")
-        values: dict[str, list[Value]] = {"input": [], "output": []}
-        fresh, tied = [], {}
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        #: Ports with new random bits in every cycle.
+        self.fresh: list[str] = []
+        self.tied: dict[str, int] = {}
         for name, entry in roles.entries.items():
             if isinstance(entry, int):
                 bits = self._claim(roles, name, "input", "a constant")
@@ -83,37 +69,31 @@ class PortReader:
                     roles.fail(
                         f"{name} has the width {bits}, so it takes 0 to {(1 << bits) - 1}, not {entry}"
                     )
-                tied[name] = int(entry)
+                self.tied[name] = int(entry)
                 continue
             entries = entry if isinstance(entry, Mapping) else {"role": entry}
             section = Section(f"{roles.place} {name}", entries, ("role", "shares", "bits", "renewed"))
             role = section.choice("role", ROLES)
             value = self._value(section, name, role)
             if role == "fresh":
-                fresh.append(name)
+                self.fresh.append(name)
             else:
-                values[ROLES[role][0]].append(value)
+                (self.inputs if ROLES[role][0] == "input" else self.outputs).append(value)
         if missing := [name for name in self._named("input") if name not in self.used]:
             valid = ", ".join(f'"{role}"' for role, (direction, _) in ROLES.items() if direction == "input")
             roles.fail(
                 f"every input of {top} needs a role, and {', '.join(missing)} has none; "
                 f"valid: {valid}, or a constant"
             )
-        if not values["output"]:
+        if not self.outputs:
             roles.fail(f'no port is an "output"; {top} has the outputs {", ".join(self._named("output"))}')
-        if sum(ports[name].bits for name in fresh) > MAX_FRESH_BITS:
+        if sum(ports[name].bits for name in self.fresh) > MAX_FRESH_BITS:
             roles.fail(f"the fresh ports have more than the limit of {MAX_FRESH_BITS:,} bits")
-        self.wiring = PortRoles(
-            ports,
-            controls,
-            tuple(values["input"]),
-            tuple(values["output"]),
-            tuple(fresh),
-            tied,
-            core.number("cycles", 0, MAX_CYCLES, None),
-            core.get("hold_start", bool, False),
-            core.get("second_operation", bool, None),
-        )
+        #: When the outputs are read, for a core without `done`.
+        self.cycles: int | None = core.number("cycles", 0, MAX_CYCLES, None)
+        self.hold_start: bool = core.get("hold_start", bool, False)
+        #: Whether an operation may follow another without a reset, if the description says.
+        self.second_operation: bool | None = core.get("second_operation", bool, None)
 
     def _named(self, direction: str) -> list[str]:
         return [name for name, port in self.ports.items() if port.direction == direction]

@@ -6,6 +6,7 @@ spare. Here it is loops, which evaluate it for the earlier operands too and so k
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from sidelab.lab.sim.codegen.counters import Sum, full_adder
 from sidelab.lab.sim.codegen.ir import ZEROS, Function
@@ -56,10 +57,8 @@ class ArrayWriter:
         #: The toggles so far are `odd`, plus two for each of the `heaped` planes.
         self.odd, self.heap, self.heaped = ZEROS, f.scratch(HEAP + self.bits), 0
 
-        changed, end = ZEROS, f.label()
-        for bit in range(self.bits):
-            changed = f.binary("or", changed, f.binary("xor", *self._operand(bit)))
-        f.unless(f.any(changed), end)
+        changed = f.union(f.binary("xor", *self._operand(bit)) for bit in range(self.bits))
+        f.unless(f.any(changed), end := f.label())
         adders = 0
         for column in range(self.bits):
             adders = self._add_column(column, adders)
@@ -140,10 +139,7 @@ class ArrayWriter:
         for on_left, on_right in (
             (lambda now, before: f.binary("and-not", now, before), lambda now, before: now),
             (lambda now, before: f.binary("and-not", before, now), lambda now, before: before),
-            (
-                lambda now, before: f.binary("and", now, before),
-                lambda now, before: f.binary("xor", now, before),
-            ),
+            (partial(f.binary, "and"), partial(f.binary, "xor")),
         ):
             factors = ones(left, on_left), ones(right, on_right)
             for i, a in enumerate(factors[0]):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from sidelab.lab.netlist.cells import OR
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, WritePort
@@ -60,13 +61,11 @@ class _Generator:
             netlist, counted = with_counted_arrays(netlist, counted)
         else:
             netlist = with_word_products(netlist)
-        if instructions is Instructions.AVX512:
-            netlist = with_cheap_carries(netlist)
-        self.netlist = netlist
         self.counted, self.ternary = counted, instructions is Instructions.AVX512
+        self.netlist = netlist = with_cheap_carries(netlist) if self.ternary else netlist
         self.assembled = instructions is not Instructions.PORTABLE
         limit = None if self.assembled else STEPS_PER_FUNCTION
-        self.regions = [list(_cut(region.steps, limit)) for region in schedule(netlist, set(counted))]
+        self.regions = [list(_cut(region, limit)) for region in schedule(netlist, set(counted))]
         reads = (port for memory in netlist.memories for port in memory.reads)
         #: A read port sleeps as a region does, so each has a flag after theirs. By the port's identity.
         self.read_flags = {id(port): flag for flag, port in enumerate(reads, len(self.regions))}
@@ -132,7 +131,7 @@ class _Generator:
 
     def module(self) -> str:
         parts = [
-            [_Part(self, region, part).name for part in parts] for region, parts in enumerate(self.regions)
+            [_Part(self, region, part).f.name for part in parts] for region, parts in enumerate(self.regions)
         ]
         updates = [self._late_updates(parts) for parts in self.regions]
         writes = (port for memory in self.netlist.memories for port in memory.writes)
@@ -143,21 +142,19 @@ class _Generator:
         cycle = Function("cycle", self.layout.lanes, self.ternary)
         awake = []
         for region, names in enumerate(parts):
-            flag, after = cycle.word(region), cycle.label()
             awake.append(cycle.is_raised(region))
-            cycle.unless(awake[-1], after)
-            cycle.line(f"store i32 0, ptr {flag}")
-            self._call_parts(cycle, region, names)
-            cycle.begin(after)
+            with cycle.when(awake[-1]):
+                cycle.set_flag(region, 0)
+                self._call_parts(cycle, region, names)
         # The cells that the writes flip count in the next cycle, as flip-flops do.
         self._read_out_counter(cycle)
         for region, condition in enumerate(awake):
-            after = cycle.label()
-            cycle.unless(condition, after)
-            for name in updates[region]:
-                cycle.call(name, "%base")
-            self._write_memories(cycle, [step for part in self.regions[region] for step in part], flips)
-            cycle.begin(after)
+            with cycle.when(condition):
+                for name in updates[region]:
+                    cycle.call(name, "%base")
+                for step in chain(*self.regions[region]):
+                    if isinstance(step, Stage):
+                        self._write_memory(cycle, step, flips.get(id(step.port)))
         self.layout.wires = {
             name: [self.published[net] for net in nets] for name, nets in self.netlist.wires.items()
         }
@@ -172,17 +169,15 @@ class _Generator:
 
     def _call_parts(self, cycle: Function, region: int, names: list[str]) -> None:
         for word in self.tests[region].values():
-            cycle.line(f"store i32 0, ptr {cycle.word(word)}")
+            cycle.set_flag(word, 0)
         for name, part in zip(names, self.regions[region], strict=True):
             if part and not isinstance(part[0], Enter):
                 cycle.call(name, "%base")
             match part and part[-1]:
                 case Fetch(memory, port) as fetch:
-                    flag, unchanged = self.read_flags[id(port)], cycle.label()
-                    cycle.unless(cycle.is_raised(flag), unchanged)
-                    cycle.line(f"store i32 0, ptr {cycle.word(flag)}")
-                    self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
-                    cycle.begin(unchanged)
+                    with cycle.when(cycle.is_raised(flag := self.read_flags[id(port)])):
+                        cycle.set_flag(flag, 0)
+                        self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
                 case Enter(guard):
                     skipped, words = cycle.label(), [self.tests[region][condition] for condition in guard]
                     cycle.unless(cycle.is_raised(*words), skipped)
@@ -231,17 +226,14 @@ class _Generator:
         toggles.add_to(self.layout.counter_bits, self.counter_planes)
         return read, f.name
 
-    def _write_memories(self, cycle: Function, steps: list[Step], flips: dict[int, tuple[int, str]]) -> None:
-        for stage in (step for step in steps if isinstance(step, Stage)):
-            port, after = stage.port, cycle.label()
-            enables = list(dict.fromkeys(port.enables))
-            first, active = self.port_planes[id(port)] + len(port.address) + len(port.data), ZEROS
-            for index in range(len(enables)):
-                active = cycle.binary("or", active, cycle.load(first + index))
-            cycle.unless(cycle.any(active), after)
-            if port.flips:
-                read, compare = flips[id(port)]
-                address = [cycle.load(self.port_planes[id(port)] + bit) for bit in range(len(port.address))]
+    def _write_memory(self, cycle: Function, stage: Stage, flips: tuple[int, str] | None) -> None:
+        port, first = stage.port, self.port_planes[id(stage.port)]
+        enables, first_enable = list(dict.fromkeys(port.enables)), first + len(port.address) + len(port.data)
+        active = cycle.union(cycle.load(first_enable + index) for index in range(len(enables)))
+        with cycle.when(cycle.any(active)):
+            if flips:
+                read, compare = flips
+                address = [cycle.load(first + bit) for bit in range(len(port.address))]
                 for plane, value in enumerate([*address, active], read):
                     cycle.store(value, plane)
                 self._call_port(cycle, self.ports.read(stage.memory, len(address)), stage, read)
@@ -249,8 +241,7 @@ class _Generator:
             name = self.ports.write(stage.memory, len(port.address), tuple(map(enables.index, port.enables)))
             self._call_port(cycle, name, stage)
             for region in sorted(self.memory_readers[stage.memory.name]):
-                cycle.line(f"store i32 1, ptr {cycle.word(region)}")
-            cycle.begin(after)
+                cycle.set_flag(region, 1)
 
     def _read_out_counter(self, cycle: Function) -> None:
         if bits := self.layout.counter_bits:
@@ -287,10 +278,7 @@ class _Changes:
     def wake(self) -> None:
         f = self.function
         for region in sorted({region for users in self.changed for region in users}):
-            changed = ZEROS
-            for plane in (plane for users, plane in self.changed.items() if region in users):
-                changed = f.binary("or", changed, plane)
-            f.raise_flag(region, changed)
+            f.raise_flag(region, f.union(plane for users, plane in self.changed.items() if region in users))
 
 
 class _Part:
@@ -299,7 +287,6 @@ class _Part:
     def __init__(self, generator: _Generator, region: int, steps: list[Step]) -> None:
         self.generator, self.region, self.steps = generator, region, steps
         self.f = generator.function()
-        self.name = self.f.name
         self.values = {ZERO: ZEROS, ONE: ONES}
         self.changes = _Changes(self.f)
         self.toggles = Sum(self.f)

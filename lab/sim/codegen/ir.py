@@ -1,10 +1,10 @@
 """Writes LLVM functions over planes, as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
-from functools import cache
-from itertools import count, product
+from functools import cache, partial, reduce
+from itertools import count, product, takewhile
 
 from sidelab.lab.netlist.simplify import evaluate
 
@@ -58,6 +58,12 @@ class Function:
         """Jumps to `label` if the condition is false."""
         following = self.label()
         self.line(f"br i1 {condition}, label %{following}, label %{label}\n{following}:")
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        self.unless(condition, after := self.label())
+        yield
+        self.begin(after)
 
     @contextmanager
     def loop(self, end: int, stride: int = 1, carried: list[str] | None = None) -> Iterator[str]:
@@ -118,6 +124,12 @@ class Function:
             raised = self.value(f"or i32 {raised}, {self.value(f'load i32, ptr {self.word(word)}')}")
         return self.value(f"icmp ne i32 {raised}, 0")
 
+    def set_flag(self, word: int, value: int) -> None:
+        self.line(f"store i32 {value}, ptr {self.word(word)}")
+
+    def union(self, planes: Iterable[str]) -> str:
+        return reduce(partial(self.binary, "or"), planes, ZEROS)
+
     def raise_flag(self, word: int, plane: str) -> None:
         """Makes a word of the buffer nonzero if any lane is set in `plane`."""
         flag, raised = self.word(word), self.value(f"zext i1 {self.any(plane)} to i32")
@@ -126,7 +138,7 @@ class Function:
 
     def gate(self, table: int, *inputs: str) -> str:
         """Any function of up to three planes, with the truth table of a netlist's gate."""
-        code = _ternary_code(table, len(inputs))
+        code = ternary_code(table, (0, 1, 2)[: len(inputs)])
         operands = (*inputs, inputs[0], inputs[0])[:3]
         if self.ternary and _formulas()[code][0] > 1:
             arguments = ", ".join(f"{self.vector} {operand}" for operand in operands)
@@ -143,26 +155,21 @@ class Function:
 
 
 @cache
-def _ternary_code(table: int, inputs: int) -> int:
-    """The truth table in the order of x86's ternary logic, where the first operand is the highest bit."""
-    return sum(evaluate(table, [row >> 2 & 1, row >> 1 & 1, row & 1][:inputs]) << row for row in range(8))
+def ternary_code(table: int, places: tuple[int, ...]) -> int:
+    """A gate's table for x86's ternary logic, where the first operand is the highest bit of a row's number.
+
+    `places` says which operand each input is.
+    """
+    return sum(evaluate(table, [row >> 2 - place & 1 for place in places]) << row for row in range(8))
 
 
 @cache
 def _formulas() -> dict[int, tuple[int, str, int, int]]:
     """For each function of three operands, its shortest formula: (operations, last one, its operands)."""
     best = dict.fromkeys((*_OPERANDS, 0, 255), (0, "", 0, 0))
-    for cost in count(1):
-        for (left, (first, *_)), (right, (second, *_)) in product(list(best.items()), repeat=2):
+    for cost in takewhile(lambda _: len(best) < 256, count(1)):
+        for (a, (first, *_)), (b, (second, *_)) in product(list(best.items()), repeat=2):
             if first + second + 1 == cost:
-                results = {
-                    "and": left & right,
-                    "or": left | right,
-                    "xor": left ^ right,
-                    "and-not": left & ~right,
-                }
-                for operation, code in results.items():
-                    best.setdefault(code, (cost, operation, left, right))
-        if len(best) == 256:
-            break
+                for operation, code in {"and": a & b, "or": a | b, "xor": a ^ b, "and-not": a & ~b}.items():
+                    best.setdefault(code, (cost, operation, a, b))
     return best

@@ -5,7 +5,6 @@ vectors. Otherwise it sweeps every row of a shallow memory, and moves each lane'
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
 
 from sidelab.lab.netlist.cells import MUX
 from sidelab.lab.netlist.graph import Memory
@@ -71,11 +70,11 @@ class PortWriter:
                 add_heap = self._shared(write_heap, counter, 2 * weight)
                 return self._shared(ArrayWriter, memory.left_bits, right_bits, counter, weight, add_heap)
             return self._shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
-        return self._shared(self._read, memory.first, memory.depth, address_bits, memory.width)
+        return self._shared(self._read, memory.addresses, address_bits, memory.width)
 
     def write(self, memory: Memory, address_bits: int, enable_of_bit: tuple[int, ...]) -> str:
         """Operands: the address, the data, then each distinct enable."""
-        return self._shared(self._write, memory.first, memory.depth, address_bits, enable_of_bit)
+        return self._shared(self._write, memory.addresses, address_bits, enable_of_bit)
 
     def transpose(self, given: int, wanted: int) -> str:
         """Takes (source, destination, nothing)."""
@@ -113,10 +112,10 @@ class PortWriter:
             result = f.plane(left_bits + right_bits + 1 + low)
             f.call(self.transpose(32, min(32, width - low)), f.plane(low, "%work"), result, "null")
 
-    def _read(self, f: Function, first: int, depth: int, address_bits: int, width: int) -> None:
+    def _read(self, f: Function, addresses: range, address_bits: int, width: int) -> None:
         enable, differing, end = f.load(address_bits), f.label(), f.label()
         f.unless(f.any(enable), end)
-        access = _Access(self, f, first, depth, address_bits, enable, outside=depth)
+        access = _Access(self, f, addresses, address_bits, enable, spare=0)
 
         def deliver(words: str, low: int) -> None:
             f.call(self.transpose(32, min(32, width - low)), words, f.plane(address_bits + 1 + low), "null")
@@ -132,13 +131,12 @@ class PortWriter:
         f.begin(end)
 
     def _write(
-        self, f: Function, first: int, depth: int, address_bits: int, enable_of_bit: tuple[int, ...]
+        self, f: Function, addresses: range, address_bits: int, enable_of_bit: tuple[int, ...]
     ) -> None:
         """The caller has found that some lane writes."""
         width, differing, end = len(enable_of_bit), f.label(), f.label()
         enables = [f.load(address_bits + width + index) for index in range(max(enable_of_bit) + 1)]
-        active = reduce(partial(f.binary, "or"), enables)
-        access = _Access(self, f, first, depth, address_bits, active, outside=depth + 1)
+        access = _Access(self, f, addresses, address_bits, f.union(enables), spare=1)
 
         def prepare(low: int) -> Callable[[str], str]:
             """Leaves a table's words in the work planes, and returns the bits to write by row vector."""
@@ -160,10 +158,8 @@ class PortWriter:
         for low in range(0, width, 32):
             mask = prepare(low)
             with f.loop(32) as vector:
-                stored, word = (
-                    f.plane(vector, access.table(low, row)),
-                    f.load(_WORDS, f.plane(vector, "%work")),
-                )
+                stored = f.plane(vector, access.table(low, row))
+                word = f.load(_WORDS, f.plane(vector, "%work"))
                 f.store(f.gate(MUX, f.load(0, stored), word, mask(vector)), 0, stored)
         f.line(f"br label %{end}\n{differing}:")
         access.decode()
@@ -174,22 +170,16 @@ class PortWriter:
 
 
 class _Access:
-    """The addresses of one port's active lanes. Those beyond the memory get the row `outside`."""
+    """The addresses of one port's active lanes. Those beyond the memory get the spare row `spare`."""
 
     def __init__(
-        self,
-        ports: PortWriter,
-        f: Function,
-        first: int,
-        depth: int,
-        address_bits: int,
-        active: str,
-        outside: int,
+        self, ports: PortWriter, f: Function, addresses: range, bits: int, active: str, spare: int
     ) -> None:
         self.ports, self.f, self.row_words = ports, f, ports.layout.row_words
-        self.first, self.depth, self.active, self.outside = first, depth, active, outside
-        self.address = [f.load(bit) for bit in range(address_bits)]
-        self.shallow = depth <= _SHALLOW_WORDS
+        self.first, self.depth, self.active = addresses.start, len(addresses), active
+        self.outside = self.depth + spare
+        self.address = [f.load(bit) for bit in range(bits)]
+        self.shallow = self.depth <= _SHALLOW_WORDS
 
     def table(self, low_bit: int, row: str = "%rows") -> str:
         return self.f.word(low_bit // 32 * (self.depth + SPARE_ROWS) * self.row_words, row)

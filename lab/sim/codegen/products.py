@@ -3,15 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from sidelab.lab.netlist.graph import (
-    ONE,
-    CombinationalLoop,
-    Gate,
-    Memory,
-    Netlist,
-    ReadPort,
-    evaluation_order,
-)
+from sidelab.lab.netlist.graph import ONE, CombinationalLoop, Memory, Netlist, ReadPort, evaluation_order
 from sidelab.lab.sim.codegen.arrays import gates_in_array
 
 #: Smaller multipliers are faster as gates.
@@ -53,15 +45,15 @@ def with_word_products(netlist: Netlist) -> Netlist:
 
 def with_counted_arrays(netlist: Netlist, counted: dict[int, int]) -> tuple[Netlist, dict[int, int]]:
     """The same state, wires and counts, with `arrays` for each wide multiplier that is as it was laid out."""
-    gates, rest = dict(netlist.gates), dict(counted)
-    users = Counter(netlist.sinks() + [net for gate in gates.values() for net in gate.inputs])
+    fewer = replace(netlist, gates=dict(netlist.gates))
+    gates, rest, users = fewer.gates, dict(counted), netlist.fanouts()
     tables: list[Memory] = []
     for left, right, result, signed in netlist.products:
         result = result[: len(left) + len(right)]
         if signed or len(left) * len(right) < _FEWEST_PARTIAL_PRODUCTS:
             continue
         # Simplifying removes nets but changes none, so an array with all its gates is whole.
-        array = _cone(gates, result, {*left, *right})
+        array = _cone(fewer, result, {*left, *right})
         if len(array) != gates_in_array(len(left), len(right)) or not rest.keys() >= array >= set(result):
             continue
         inner = array - set(result)
@@ -77,13 +69,13 @@ def with_counted_arrays(netlist: Netlist, counted: dict[int, int]) -> tuple[Netl
         tables.append(
             ProductTable(f"*{len(tables)}", len(result), 0, [], [port], [], "", len(left), False, each)
         )
-    faster = _with_tables(replace(netlist, gates=gates), tables, [*rest])
+    faster = _with_tables(fewer, tables, [*rest])
     return (faster, rest) if faster else (netlist, counted)
 
 
-def _cone(gates: dict[int, Gate], result: tuple[int, ...], operands: set[int]) -> set[int]:
+def _cone(netlist: Netlist, result: tuple[int, ...], operands: set[int]) -> set[int]:
     """The multiplier's gates between `operands` and `result`, or none if anything else feeds them."""
-    cone, pending = set[int](), list(result)
+    gates, cone, pending = netlist.gates, set[int](), list(result)
     while pending:
         if (net := pending.pop()) in cone or net in operands:
             continue
@@ -101,5 +93,4 @@ def _with_tables(netlist: Netlist, tables: list[Memory], counted: list[int]) -> 
         evaluation_order(faster.combinational_inputs(), (table.reads[0].data[0] for table in tables))
     except CombinationalLoop:
         return None
-    live = faster.influencing(faster.sinks() + counted)
-    return replace(faster, gates={net: gate for net, gate in netlist.gates.items() if net in live})
+    return faster.without_dead_gates(counted)

@@ -13,7 +13,6 @@ from sidelab.lab.sim.codegen.steps import (
     Hold,
     Leave,
     Publish,
-    Region,
     Require,
     Stage,
     Step,
@@ -24,15 +23,15 @@ from sidelab.lab.sim.codegen.steps import (
 _FEW_CONSUMERS = 4
 
 
-def schedule(netlist: Netlist, counted: set[int]) -> list[Region]:
+def schedule(netlist: Netlist, counted: set[int]) -> list[list[Step]]:
     """Regions in an order in which each comes after those that feed it."""
     regions = _Scheduler(netlist, counted).regions
     needed_later: set[int] = set()
     state = {flip_flop.q for flip_flop in netlist.flip_flops}
     for region in reversed(regions):
         # Logic that feeds only holding flip-flops can be left out, unless its toggles count.
-        steps = region.steps if counted else add_guards(netlist, region.steps, needed_later)
-        region.steps = _with_updates(netlist, steps, state, needed_later)
+        steps = region if counted else add_guards(netlist, region, needed_later)
+        region[:] = _with_updates(netlist, steps, state, needed_later)
         needed_later.update(net for step in steps for net in operands(step, netlist))
     return regions
 
@@ -73,9 +72,8 @@ class _Scheduler:
         self.feeds = netlist.combinational_inputs()
         self.seen: set[int] = set()
         self.ports = {net: Fetch(m, port) for m in netlist.memories for port in m.reads for net in port.data}
-        self.owner = {flip_flop.q: flip_flop.block for flip_flop in netlist.flip_flops}
         self.support = self._supports()
-        self.regions: list[Region] = []
+        self.regions: list[list[Step]] = []
         self.early: set[int] = set()
         self.consumers: dict[int, list[int]] = defaultdict(list)
         for net, gate in netlist.gates.items():
@@ -86,14 +84,10 @@ class _Scheduler:
 
     def _supports(self) -> dict[int, frozenset[str]]:
         """The blocks on whose state each net depends within a cycle."""
-        support = defaultdict(frozenset, {q: frozenset({block}) for q, block in self.owner.items()})
+        support = defaultdict(frozenset, {ff.q: frozenset({ff.block}) for ff in self.netlist.flip_flops})
+        support.update((net, frozenset({m.block})) for net, (m, _) in self.ports.items() if m.writes)
         for net in evaluation_order(self.feeds, self.feeds):
-            own = (
-                {self.ports[net].memory.block}
-                if net in self.ports and self.ports[net].memory.writes
-                else set()
-            )
-            support[net] = frozenset(own).union(*(support[source] for source in self.feeds[net]))
+            support[net] = support[net].union(*(support[source] for source in self.feeds[net]))
         return support
 
     def _sinks_by_block(self, counted: set[int]) -> dict[str, list[Step]]:
@@ -129,30 +123,30 @@ class _Scheduler:
         cone = [net for root in roots for net in depth_first(root, self.feeds, seen)]
         # Decoding of other blocks' signals goes ahead, so that their activity does not wake this block.
         if self.regions and (foreign := [net for net in cone if block not in self.support[net]]):
-            ahead, wanted = Region(self.regions[-1].block), set(foreign)
+            ahead, wanted = list[Step](), set(foreign)
             for net in foreign:
                 self._evaluate(ahead, net, wanted)
             self.regions.append(ahead)
-        region, wanted = Region(block), set(cone)
+        region, wanted = list[Step](), set(cone)
         for sink in sinks:
             for net in operands(sink, self.netlist):
                 self._evaluate(region, net, wanted)
-            region.steps.append(sink)
+            region.append(sink)
         self.regions.append(region)
 
-    def _evaluate(self, region: Region, root: int, wanted: set[int]) -> None:
+    def _evaluate(self, region: list[Step], root: int, wanted: set[int]) -> None:
         for net in depth_first(root, self.feeds, self.seen):
             if fetch := self.ports.get(net):
-                region.steps += [fetch, *map(Evaluate, fetch.port.data)]
+                region += [fetch, *map(Evaluate, fetch.port.data)]
                 self.seen.update(fetch.port.data)
             elif net not in self.early:
                 self._evaluate_gate(region, net, wanted)
 
-    def _evaluate_gate(self, region: Region, first: int, wanted: set[int]) -> None:
+    def _evaluate_gate(self, region: list[Step], first: int, wanted: set[int]) -> None:
         """Also takes each gate that is then ready and lets a value go, while that is still in a register."""
         pending = [first]
         while pending:
-            region.steps.append(Evaluate(net := pending.pop()))
+            region.append(Evaluate(net := pending.pop()))
             for source in (net, *self.feeds[net]):
                 if source not in self.feeds or len(self.consumers[source]) > _FEW_CONSUMERS:
                     continue

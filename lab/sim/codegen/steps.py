@@ -1,6 +1,6 @@
 """The steps of which a cycle's evaluation is made."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sidelab.lab.netlist.graph import Memory, Netlist, ReadPort, WritePort
@@ -79,12 +79,6 @@ class Leave:
 
 
 Step = Evaluate | Count | Require | Fetch | Stage | Publish | Hold | Update | Test | Enter | Leave
-
-
-@dataclass
-class Region:
-    block: str
-    steps: list[Step] = field(default_factory=list)
 
 
 def operands(step: Step, netlist: Netlist) -> tuple[int, ...]:

@@ -5,17 +5,13 @@ every later use, this allocator needs about half the bytes that LLVM's does, and
 """
 
 from collections import defaultdict
-from functools import cache
 from typing import NamedTuple
 
-from sidelab.lab.netlist.cells import AND, OR, XOR
-from sidelab.lab.netlist.simplify import evaluate
-from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function
+from sidelab.lab.netlist.cells import AND, AND_NOT, OR, XOR
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, ternary_code
 
-#: `a & ~b`
-_AND_NOT = 0b0010
-_TABLES = {"and": AND, "or": OR, "xor": XOR, "and-not": _AND_NOT}
-_MNEMONICS = {AND: "vpand", OR: "vpor", XOR: "vpxor", _AND_NOT: "vpandn"}
+_TABLES = {"and": AND, "or": OR, "xor": XOR, "and-not": AND_NOT}
+_MNEMONICS = {AND: "vpand", OR: "vpor", XOR: "vpxor", AND_NOT: "vpandn"}
 #: AVX-512 reaches 128 vectors on either side of a pointer with a one-byte displacement.
 _POINTERS = ("rcx", "rdx", "rsi", "r8", "r9", "r10", "r11", "rbx", "r12", "r13", "r14", "r15")
 _REACH = 256
@@ -141,7 +137,7 @@ class _Allocator:
         absent = [value for value in values if value not in self.registers]
         # One operand can come straight from memory: the one that would be of least use in a register.
         direct = max(absent, key=self._next_use, default=None)
-        if direct and not self.avx512 and table == _AND_NOT:
+        if direct and not self.avx512 and table == AND_NOT:
             direct = values[0] if values[0] in absent else None
         if direct and (values.count(direct) > 1 or len(values) == 1 or self._worth_keeping(direct)):
             direct = None
@@ -151,18 +147,15 @@ class _Allocator:
         if len(values) == 3:
             self._ternary(operation, direct)
             return
-        first, last = (
-            (values[-1], values[0])
-            if direct == values[0] or (not self.avx512 and table == _AND_NOT)
-            else (values[0], values[-1])
-        )
+        swapped = direct == values[0] or (not self.avx512 and table == AND_NOT)
+        first, last = (values[-1], values[0]) if swapped else (values[0], values[-1])
         sources = f"{self._operand(last, direct)},{self.registers[first]}"
         target = self._result_register(operation, self._dying(values))
         if (table in (AND, OR, XOR) and len(values) == 2) or not self.avx512:
             self.lines.append(f"{_MNEMONICS[table]}{'d' * self.avx512} {sources},{target}")
         else:
             order = tuple(1 if value == first else 2 for value in values)
-            self.lines.append(f"vpternlogd $${_reordered(table, order)},{sources},{target}")
+            self.lines.append(f"vpternlogd $${ternary_code(table, order)},{sources},{target}")
 
     def _ternary(self, operation: _Operation, direct: str | None) -> None:
         """The instruction overwrites its first operand, so that is one which is not needed again."""
@@ -183,7 +176,7 @@ class _Allocator:
         if target != original:
             self.lines.append(f"vmovaps {original},{target}")
         order = tuple((first, second, third).index(value) for value in values)
-        self.lines.append(f"vpternlogd $${_reordered(operation.number, order)},{sources},{target}")
+        self.lines.append(f"vpternlogd $${ternary_code(operation.number, order)},{sources},{target}")
 
     def _next_use(self, value: str) -> int:
         return self.uses[value][-1]
@@ -250,11 +243,3 @@ class _Allocator:
             self.lines.append(f"leaq {(stretch * _REACH + _REACH // 2) * self.plane_bytes}(%rdi),%{pointer}")
         self.pointers[stretch] = pointer
         return f"{(offset - _REACH // 2) * self.plane_bytes}(%{pointer})"
-
-
-@cache
-def _reordered(table: int, operand_of_input: tuple[int, ...]) -> int:
-    """The instruction's truth table, in which the first operand is the highest bit of a row's number."""
-    return sum(
-        evaluate(table, [row >> 2 - operand & 1 for operand in operand_of_input]) << row for row in range(8)
-    )

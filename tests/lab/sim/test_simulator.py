@@ -62,7 +62,7 @@ endmodule
 def test_logic_that_several_enables_share_agrees_with_verilator(rng):
     circuit = Circuit({"top.v": STALLING}, "top", "clk", Reset("rst"))
     netlist = synthesize(circuit)
-    steps = [step for region in schedule(netlist, set()) for step in region.steps]
+    steps = [step for region in schedule(netlist, set()) for step in region]
     assert {len(step.guard) for step in steps if isinstance(step, Enter)} == {1, 2, 3}
     oracles = {lane: Oracle(circuit) for lane in (0, 127)}
     for oracle in oracles.values():

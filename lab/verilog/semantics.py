@@ -53,9 +53,9 @@ class _Driver(NamedTuple):
     indices: list[range]
 
 
-class Survey:
+class Semantics:
     def __init__(self, design: Elaboration) -> None:
-        self._design = design
+        self.design = design
         self._context = EvalContext(design.root)
         self._process: Any = None
         self._block: Any = None
@@ -130,7 +130,7 @@ class Survey:
         found = {}
         for symbol, drivers in self._drivers.items():
             if len(drivers) > 1 and (pair := _overlapping(drivers)):
-                found[_path(symbol)] = [self._design.place(driver.location) for driver in pair]
+                found[_path(symbol)] = [self.design.place(driver.location) for driver in pair]
         return found
 
     def arrays(self) -> dict[str, list[tuple[int, int]]]:
@@ -140,7 +140,7 @@ class Survey:
     def _enter_instance(self, instance: Any) -> VisitAction:
         for connection in instance.portConnections:
             if connection.expression is not None:
-                self._design.visit(connection.expression, self._handlers)
+                self.design.visit(connection.expression, self._handlers)
         # A port gives its variable a value, or leaves it to the check of nets.
         for port in (port for port in instance.body.portList if port.kind == SymbolKind.Port):
             if port.direction != ArgumentDirection.Out or port.initializer:
@@ -148,7 +148,7 @@ class Survey:
             if port.direction == ArgumentDirection.In and port.internalSymbol:
                 self._drivers[port.internalSymbol].append(_Driver(port, port.location, []))
         outer, self._scope = self._scope, instance.body
-        self._design.visit(instance.body, self._handlers)
+        self.design.visit(instance.body, self._handlers)
         self._scope = outer
         return VisitAction.Skip
 
@@ -156,7 +156,7 @@ class Survey:
         self._process, self._initial = process.syntax, process.procedureKind == ProceduralBlockKind.Initial
         self._block = process
         self.writes.setdefault(process.syntax, {})
-        self._design.visit(process.body, self._handlers)
+        self.design.visit(process.body, self._handlers)
         if self._initial:
             self.initial_blocks.append(process)
             self._note_initial_reads(process.body, set())
@@ -192,7 +192,7 @@ class Survey:
                 self._note_initial_reads(call.subroutine.body, entered)
             return VisitAction.Advance
 
-        self._design.visit(
+        self.design.visit(
             node,
             {ExpressionKind.NamedValue: note, ExpressionKind.Assignment: assign, ExpressionKind.Call: call},
         )
@@ -206,10 +206,10 @@ class Survey:
                 found.append(call)
             if not call.isSystemCall and call.subroutine not in entered:
                 entered.add(call.subroutine)
-                self._design.visit(call.subroutine.body, handlers)
+                self.design.visit(call.subroutine.body, handlers)
 
         handlers = {kind: found.append, ExpressionKind.Call: enter}
-        self._design.visit(node, handlers)
+        self.design.visit(node, handlers)
         return found
 
     def _note_called_writes(self, call: Any) -> None:
@@ -240,24 +240,24 @@ class Survey:
     def _note_net(self, net: Any) -> None:
         self._check_size(net)
         if net.netType.name in ("tri0", "tri1", "trireg"):
-            self._design.refuse(net.location, f"cannot simulate the {net.netType.name} net {net.name}")
+            self.design.refuse(net.location, f"cannot simulate the {net.netType.name} net {net.name}")
         if net.initializer is not None:
             self._drivers[net].append(_Driver(net, net.location, []))
 
     def _check_conversion(self, conversion: Any) -> None:
         if conversion.type.isFloating and not self._is_fixed(conversion.operand):
-            self._design.refuse(conversion, "cannot simulate arithmetic on real numbers")
+            self.design.refuse(conversion, "cannot simulate arithmetic on real numbers")
 
     def _is_fixed(self, expression: Any) -> bool:
         """Whether it reads no signal. The variables of a function may yet be constants."""
-        names = self._design.collect(expression, ExpressionKind.NamedValue)
+        names = self.design.collect(expression, ExpressionKind.NamedValue)
         signals = (name.symbol for name in names if name.symbol.kind in (SymbolKind.Net, SymbolKind.Variable))
         return self._initial or all(signal.parentScope.isProceduralContext for signal in signals)
 
     def _check_size(self, symbol: Any) -> None:
         if (bits := symbol.type.bitstreamWidth) > MAX_MEMORY_BITS:
             reason = f"the memory {symbol.name} has {bits:,} bits; the limit is {MAX_MEMORY_BITS:,}"
-            self._design.refuse(symbol.location, reason)
+            self.design.refuse(symbol.location, reason)
 
     def _note_assignment(self, assignment: Any) -> None:
         left, syntax = assignment.left, assignment.syntax
@@ -316,7 +316,7 @@ class Survey:
         if call.isSystemCall:
             if call.subroutineName in ("$readmemh", "$readmemb"):
                 if not self._initial and self._process is not None:
-                    self._design.refuse(call, f"{call.subroutineName} must be in `initial`")
+                    self.design.refuse(call, f"{call.subroutineName} must be in `initial`")
                 self.memory_loads.append(call)
         else:
             self.calls.append(call)
