@@ -71,6 +71,12 @@ def interruption(error: BaseException | None) -> BaseException | None:
     return error if isinstance(error, KeyboardInterrupt | SystemExit) else None
 
 
+def check_range(parameter: str, value: int, least: int, most: int) -> int:
+    if not least <= value <= most:
+        raise UsageError(f"`{parameter}=` must be between {least} and {most:,}, not {value:,}")
+    return value
+
+
 def unknown(kind: str, name: object, valid: Iterable[object]) -> UsageError:
     """The error for a name that is not one of `valid`."""
     return UsageError(f"unknown {kind} {name!r}; valid: {', '.join(map(str, valid)) or 'none'}")

@@ -143,7 +143,7 @@ class BitstreamDevice(TargetDevice):
         inputs, outputs = ([transfer for _, transfer in target.side(name)] for name in ("inputs", "outputs"))
         if target.protocol != _REGISTERS:
             baud = table.number("baud", 300, 3_000_000, _BAUD_RATES[target.protocol])
-            return SimpleSerialLink(int(target.protocol[-3]), baud, inputs, outputs, target.max_cycles)
+            return SimpleSerialLink(inputs, outputs, int(target.protocol[-3]), baud, target.max_cycles)
         start = table.number("start", 0, 1 << 20)
         busy, count_bits = table.number("busy", 0, 1 << 20, start), table.number("bytecount_bits", 1, 16, 7)
         return RegisterLink(inputs, outputs, start, busy, self._setup(), count_bits)

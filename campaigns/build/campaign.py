@@ -1,17 +1,14 @@
 """Writes a target's design out for other tools."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sidelab.campaigns.core.campaign import NOT_STORED, Campaign
 from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.lab.design import Design
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.runs.folder import RunFolder
-from sidelab.lab.runs.runner import Runner
 from sidelab.targets.boards.device import fitted
 from sidelab.targets.registry import load_target
 from sidelab.targets.target import Target
@@ -61,37 +58,23 @@ def build(
     RunFolder.check_free(folder)
     device = load_target(target, settings, protect)
     device = device if isinstance(target, Target) else fitted(device, board, set(settings or ()))
-    return Build(board, device).start({"folder": folder})
-
-
-@dataclass(frozen=True)
-class Build(Campaign[Result]):
-    name = "build"
-
-    board: str
-    device: Target = field(metadata=NOT_STORED)
-
-    @cached_property
-    def product(self) -> tuple[dict[str, bytes], Result]:
-        if self.board == "sim":
-            return _for_simulation(self.device)
+    if board == "sim":
+        files, result = _for_simulation(device)
+    else:
         from sidelab.campaigns.build.board import for_board  # only a board needs its tools
 
-        return for_board(self.device, self.board)
-
-    def prepare(self, runner: Runner) -> dict[str, Any]:
-        _ = self.product
-        return {**self.device.to_json(), "hashes": self.device.design.hashes()}
-
-    def execute(self, run: RunFolder, runner: Runner) -> Result:
-        files, result = self.product
+        files, result = for_board(device, board)
+    run = RunFolder.create(
+        folder, "build", {"board": board, **device.to_json(), "hashes": device.design.hashes()}
+    )
+    with run.writing():
         for name, content in files.items():
             (run.path / name).parent.mkdir(parents=True, exist_ok=True)
             (run.path / name).write_bytes(content)
-        return result
+        return result.saved_in(run)
 
 
-def _for_simulation(target: Target) -> tuple[dict[str, bytes], "BuildResult"]:
+def _for_simulation(target: Target) -> tuple[dict[str, bytes], Result]:
     design = target.design
     files = {name: text.encode() for name, text in design.standalone_files().items()}
     result = BuildResult(target.name, "sim", simulated_size(design), sorted(files), design.identifier)

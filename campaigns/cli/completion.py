@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import BashComplete, CompletionItem, add_completion_class
@@ -61,32 +61,30 @@ def _default_target(context: click.Context) -> object:
     return arguments[0].default if arguments else "cpu"
 
 
+def _named(things: Callable[["Target", click.Context], Iterable[Any]], listed: bool = False) -> Completer:
+    return _of_target(lambda target, context: (each.name for each in things(target, context)), listed)
+
+
+def _operation(target: "Target", context: click.Context) -> Any:
+    return target.operation(context.params.get("operation"))
+
+
 def _assignments(target: "Target", context: click.Context) -> Iterable[str]:
-    for setting in (
-        *target.settings,
-        *(each for protection in target.protect for each in protection.settings),
-    ):
+    of_protections = (each for protection in target.protect for each in protection.settings)
+    for setting in (*target.settings, *of_protections):
         yield from (f"{setting.name}={value}" for value in setting.choices or [setting.default])
 
 
-def _models(target: "Target", context: click.Context) -> Iterable[str]:
-    return (attack.name for attack in target.correlation_attacks())
-
-
 settings = _of_target(_assignments)
-protections = _of_target(lambda target, context: (each.name for each in target.protections), listed=True)
-operations = _of_target(lambda target, context: (each.name for each in target.operations))
-phases = _of_target(lambda target, context: target.operation(context.params.get("operation")).phases)
-contrasts = _of_target(
-    lambda target, context: (
-        each.name for each in target.contrasts(target.operation(context.params.get("operation")))
-    )
-)
-fault_attacks = _of_target(lambda target, context: (each.name for each in target.fault_attacks()))
+protections = _named(lambda target, context: target.protections, listed=True)
+operations = _named(lambda target, context: target.operations)
+phases = _of_target(lambda target, context: _operation(target, context).phases)
+contrasts = _named(lambda target, context: target.contrasts(_operation(target, context)))
+fault_attacks = _named(lambda target, context: target.fault_attacks())
 
 
 def models(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    own = _of_target(_models)(context, parameter, typed)
+    own = _named(lambda target, context: target.correlation_attacks())(context, parameter, typed)
     return own or keys("sidelab.targets.attacks.aes:MODELS")(context, parameter, typed)
 
 

@@ -76,10 +76,9 @@ def command(function: Callable[..., "Result"]) -> click.Command:
             sys.exit(_EXIT_STATUS[result.finding])
 
     name = function.__name__.rstrip("_")
-    COMMANDS[name] = click.command(name, cls=_Command)(show)
-    return _of_run("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")(
-        COMMANDS[name]
-    )
+    as_json = _of_run("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    COMMANDS[name] = as_json(click.command(name, cls=_Command)(show))
+    return COMMANDS[name]
 
 
 def stacked(*decorators: Decorator) -> Decorator:
@@ -100,6 +99,10 @@ def choice(name: str, *words: str, help: str) -> Decorator:
         shell_complete=completion.words(*words),
         help=f"{help}; {words[0]} by default.",
     )
+
+
+def count(help: str) -> Decorator:
+    return click.option("-n", type=int, help=help)
 
 
 def _assignments(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> dict[str, str]:
@@ -238,5 +241,7 @@ def bench(command: Command, default: str = "sim") -> Command:
 
 #: What is run.
 experiment = stacked(settings, protect, operation, inputs, window)
-#: Everything in `experiment.Options`.
-campaign = stacked(experiment, generator, bench, seed, workers, folder)
+#: How it is run, and what becomes of the result.
+running = stacked(seed, workers, folder, fail_on_finding)
+#: Everything in `experiment.Options`, and `--fail-on-finding`.
+campaign = stacked(experiment, generator, bench, running)

@@ -22,6 +22,7 @@ from sidelab.campaigns.compare.cells import (
 )
 from sidelab.campaigns.compare.measures import measure_cost
 from sidelab.campaigns.compare.variant import NOISELESS, Variant
+from sidelab.campaigns.core.nested import nested
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.cpa import cpa
@@ -122,7 +123,8 @@ class Examination:
 
     def _reading(self, name: str, method: str, n: int) -> Cell:
         keys = self.effort.keys if n == 1 else 1
-        found = self.variant.run(name, spa, self.traces.run.path, n=n, keys=keys, method=method)
+        folder, runner = self.variant.folder / name, self.variant.runner
+        found = nested(folder, runner, spa, self.traces.run.path, n=n, keys=keys, method=method)
         verdict, traces = Verdict.from_json(found), counted(n, "trace")
         facts: dict[str, Any] = {"brief": str(n), "traces": n, "run": name}
         if verified := found["keys_verified"]:
@@ -218,14 +220,9 @@ class Examination:
         found = self._t_test()
         verdict = Verdict.from_json(found)
         text = f"{'leaks' if verdict.found else 'no leak'} with {counted(found['traces'], 'trace')}"
-        facts = {
-            "traces": found["traces"],
-            "max_t": found["max_t"],
-            "in_outcomes": bool(found["outcome_leaks"]),
-        }
-        return cell(
-            verdict, f"{text}; |t| {found['max_t']:.1f}", f"t {briefly(found['max_t'])}", run="tvla", **facts
-        )
+        max_t, in_outcomes = found["max_t"], bool(found["outcome_leaks"])
+        facts = {"traces": found["traces"], "max_t": max_t, "in_outcomes": in_outcomes}
+        return cell(verdict, f"{text}; |t| {max_t:.1f}", f"t {briefly(max_t)}", run="tvla", **facts)
 
     def _fault_attacks(self) -> _Plan:
         for attack in self.target.fault_attacks():

@@ -228,9 +228,9 @@ class CompareResult(Result):
         ]
         cells: list[tuple[object, ...]] = []
         for row in alone:
-            for figure in FIGURES.get(name := row["protect"][0], ()):
-                ours = _percent(row["overhead"][figure.cost])
-                cells.append((name, figure.cost, ours, figure.theirs, figure.source))
+            source, figures = FIGURES.get(name := row["protect"][0], ("", {}))
+            for cost, theirs in figures.items():
+                cells.append((name, cost, _percent(row["overhead"][cost]), theirs, source))
         paper = self.experiment.target.published_faults()
         detections = [f"{shares[-1]:.0%}" for shares in paper.rows.values() if shares[-1]] if paper else []
         for row in (row for row in alone if row["protect"] == ["dmr"] and paper and detections):

@@ -67,12 +67,7 @@ class Variant:
 
     def on_target(self, name: str, campaign: Callable[..., Result], **arguments: Any) -> dict[str, Any]:
         shared = {"bench": self.baseline.bench, "seed": self.baseline.seed}
-        return self.run(name, campaign, self.target, **shared | arguments)
-
-    def run(
-        self, name: str, campaign: Callable[..., Result], source: Any, **arguments: Any
-    ) -> dict[str, Any]:
-        return nested(self.folder / name, self.runner, campaign, source, **arguments)
+        return nested(self.folder / name, self.runner, campaign, self.target, **shared | arguments)
 
     def kept(self, name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """What `measure` gives, from a file if it has done so before."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Result
-from sidelab.lab.errors import UsageError
+from sidelab.lab.errors import check_range
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 
@@ -18,9 +18,7 @@ NOT_STORED = {"stored": False}
 
 
 def check_count(count: int, limit: int = MAX_TRACES, least: int = 1) -> int:
-    if not least <= count <= limit:
-        raise UsageError(f"`n=` must be between {least} and {limit:,}, not {count:,}")
-    return count
+    return check_range("n", count, least, limit)
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,8 @@ class Campaign(ABC, Generic[R]):
         if name == "experiment":
             return Experiment.resumed(run)
         kind: Any = cls.__dataclass_fields__[name].type
-        return (
-            kind(**run.manifest[name])
-            if isinstance(kind, type) and is_dataclass(kind)
-            else run.manifest[name]
-        )
+        stored = run.manifest[name]
+        return kind(**stored) if isinstance(kind, type) and is_dataclass(kind) else stored
 
 
 def _to_json(option: Any) -> Any:

@@ -22,10 +22,7 @@ from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.boards.device import device_of, fitted
-from sidelab.targets.fields import (
-    Role,
-    format_fields,
-)
+from sidelab.targets.fields import Role, format_fields
 from sidelab.targets.registry import load_target
 from sidelab.targets.target import Target
 

@@ -11,14 +11,7 @@ import numpy as np
 
 from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.design import Execution
-from sidelab.targets.fields import (
-    Field,
-    Role,
-    Values,
-    field_columns,
-    pack_fields,
-    unpack_fields,
-)
+from sidelab.targets.fields import Field, Role, Values, field_columns, pack_fields, unpack_fields
 from sidelab.targets.target import Operation, Target
 
 

@@ -29,14 +29,10 @@ def mark_phases(axes: "Axes", spans: Sequence[tuple[str, int, int]]) -> None:
 
     strips, names = [], list(dict.fromkeys(name for name, _, _ in spans))
     palette = colormaps["Set2" if len(names) <= 8 else "tab20"]
+    style: Any = {"linewidth": 0, "transform": axes.get_xaxis_transform(), "clip_on": False}
     for index, name in enumerate(names):
         bars = [(first, end - first) for phase, first, end in spans if phase == name]
-        place = axes.get_xaxis_transform()
-        strips.append(
-            axes.broken_barh(
-                bars, (1.0, 0.05), color=palette(index), linewidth=0, transform=place, clip_on=False
-            )
-        )
+        strips.append(axes.broken_barh(bars, (1.0, 0.05), color=palette(index), **style))
     if strips and isinstance(axes.figure, Figure):
         axes.figure.legend(
             strips, names, loc="outside lower center", ncols=min(len(names), 5), fontsize="small"

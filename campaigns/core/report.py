@@ -173,13 +173,11 @@ class Report:
         return {title: phrases for title, phrases in lists.items() if phrases}
 
     def html(self, finding: Finding, whole_page: bool = True) -> str:
-        from jinja2 import Environment, StrictUndefined
+        from jinja2 import StrictUndefined, Template
 
-        environment = Environment(
-            autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-        )
-        template = environment.from_string(
-            Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
+        text = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
+        template = Template(
+            text, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         return template.render(report=self, finding=finding, whole_page=whole_page)
 

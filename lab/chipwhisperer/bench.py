@@ -20,7 +20,7 @@ from sidelab.lab.chipwhisperer.recorder import MAX_SAMPLES, Recorder
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.scope import Scope
 from sidelab.lab.design import Design, Execution
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.errors import SidelabError, UsageError, check_range
 from sidelab.lab.progress import step
 
 _MAX_BITSTREAM_BYTES = 1 << 28
@@ -78,10 +78,10 @@ class ChipWhispererBench(Bench):
     def __post_init__(self) -> None:
         if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
             raise UsageError(f"`clock=` must be between 0.1 and 250 MHz, not {self.clock:g} Hz")
-        limits = {"samples": (1, MAX_SAMPLES), "samples_per_cycle": (1, 32), "retries": (0, _MAX_RETRIES)}
-        for name, (least, most) in limits.items():
-            if (value := getattr(self, name)) is not None and not least <= value <= most:
-                raise UsageError(f"`{name}=` must be between {least} and {most:,}, not {value:,}")
+        if self.samples is not None:
+            check_range("samples", self.samples, 1, MAX_SAMPLES)
+        check_range("samples_per_cycle", self.samples_per_cycle, 1, 32)
+        check_range("retries", self.retries, 0, _MAX_RETRIES)
         if self.bitstream is not None:
             # A run may be resumed from another folder.
             object.__setattr__(self, "bitstream", str(Path(self.bitstream).absolute()))
@@ -118,9 +118,8 @@ class ChipWhispererBench(Bench):
             recorder = self._recorder(max_cycles)
             gain = self.gain
             with step("Trying the bench"):
-                lengths = [
-                    recorder.length(execution) for execution in executions[: 1 if gain is not None else None]
-                ]
+                timed = executions if gain is None else executions[:1]
+                lengths = list(map(recorder.length, timed))
                 gain = recorder.best_gain(executions, lengths) if gain is None else gain
             shots = len(plan(rig.scope.model, [(0, max(lengths))], rig.scope.rate))
         moved_bytes = len(executions[0].inputs) + executions[0].output_bytes + _PROTOCOL_BYTES
@@ -172,9 +171,8 @@ class ChipWhispererBench(Bench):
                 if sink is None:
                     outcomes.append(recorder.outcome(execution))
                 else:
-                    outcome, trace = recorder.trace(
-                        execution, window.spans(phases[index] if phases else None)
-                    )
+                    spans = window.spans(phases[index] if phases else None)
+                    outcome, trace = recorder.trace(execution, spans)
                     outcomes.append(replace(outcome, phases=phases[index]) if phases else outcome)
                     traces.append(trace)
                 advance(1)
@@ -217,10 +215,11 @@ class ChipWhispererBench(Bench):
             raise
         clock_hz = self.clock or design.clock_hz
         bitstream = partial(self._bitstream, device, fitting.board, clock_hz)
-        rig = Rig(scope, self._programmer(scope, fitting.board), device, fitting, bitstream, self.slack_s)
+        programmer = self._programmer(scope, fitting.board)
+        rig = Rig(scope, programmer, device, fitting, bitstream, self.slack_s, clock_hz)
         _open.append(_Connection(design, (), rig, {}))
         yield "scope", scope.model.title
-        yield from rig.bring_up(clock_hz, self.samples_per_cycle)
+        yield from rig.bring_up(self.samples_per_cycle)
         _open[0].settings = self._wiring
 
     @property
@@ -254,11 +253,9 @@ class ChipWhispererBench(Bench):
         return Programmer(scope.handle, board)
 
     def _bitstream(self, device: Device, board: str, clock_hz: float) -> bytes:
-        return (
-            device.bitstream(board, clock_hz)
-            if self.bitstream is None
-            else read_bitstream(Path(self.bitstream))
-        )
+        if self.bitstream is None:
+            return device.bitstream(board, clock_hz)
+        return read_bitstream(Path(self.bitstream))
 
     def before(self, rig: Rig, execution: Execution) -> None:
         pass

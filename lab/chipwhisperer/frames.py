@@ -4,9 +4,10 @@ In version 6.0.0 those return a payload despite a bad CRC or an error's acknowle
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
-from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
+from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident, corrupt_frame
 from sidelab.lab.chipwhisperer.package import chipwhisperer
 
 ACKNOWLEDGEMENT, REPLY = ord("e"), ord("r")
@@ -32,7 +33,7 @@ def unstuffed(frame: bytes) -> bytes:
         plain[position] = 0
         position += frame[position]
     if position != len(frame) or 0 in frame:
-        raise AttemptError(Incident.CORRUPT_FRAME, "bad stuffing")
+        raise corrupt_frame("bad stuffing")
     return bytes(plain[1:])
 
 
@@ -73,10 +74,10 @@ class Serial:
         size = 0 if len(head) < 3 or head[0] == 2 else head[2]
         frame = head + self.read(size + 2)
         if len(frame) != size + 5 or frame[-1]:
-            raise AttemptError(Incident.CORRUPT_FRAME, "bad length")
+            raise corrupt_frame("bad length")
         plain = unstuffed(frame[:-1])
         if crc8(plain[:-1]) != plain[-1] or plain[1] != size:
-            raise AttemptError(Incident.CORRUPT_FRAME, "bad CRC")
+            raise corrupt_frame("bad CRC")
         return plain[0], plain[2:-1]
 
     def read_line(self, wait_s: float) -> tuple[int, bytes]:
@@ -84,13 +85,9 @@ class Serial:
         line = self.read(1, wait_s)
         if not line:
             raise AttemptError(Incident.NO_ANSWER)
-        while not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
-            if not (more := self.read(1)):
-                break
+        while not line.endswith(b"\n") and len(line) < _LONGEST_LINE and (more := self.read(1)):
             line += more
-        try:
-            if not line.endswith(b"\n"):
-                raise ValueError
-            return ACKNOWLEDGEMENT if line[0] == ord("z") else line[0], bytes.fromhex(line[1:].decode())
-        except ValueError:
-            raise AttemptError(Incident.CORRUPT_FRAME, "not a line of hex") from None
+        if line.endswith(b"\n"):
+            with suppress(ValueError):
+                return ACKNOWLEDGEMENT if line[0] == ord("z") else line[0], bytes.fromhex(line[1:].decode())
+        raise corrupt_frame("not a line of hex")

@@ -17,7 +17,7 @@ from sidelab.lab.chipwhisperer.package import SetupError, usb_failures
 from sidelab.lab.chipwhisperer.rig import Reply, Rig
 from sidelab.lab.chipwhisperer.scope import settles
 from sidelab.lab.design import Execution
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.errors import SidelabError, UsageError, check_range, unknown
 
 KINDS = ("clock", "voltage")
 CROWBARS = ("lp", "hp", "both")
@@ -54,8 +54,7 @@ class Pulses:
             raise unknown("kind of glitch", self.kind, KINDS)
         if self.crowbar not in CROWBARS:
             raise unknown("crowbar", self.crowbar, CROWBARS)
-        if not 1 <= self.repeat <= MAX_REPEAT:
-            raise UsageError(f"`repeat=` must be between 1 and {MAX_REPEAT:,}, not {self.repeat:,}")
+        check_range("repeat", self.repeat, 1, MAX_REPEAT)
 
     def require_safe(self, clock_hz: float) -> None:
         if self.kind == "voltage" and self.repeat / clock_hz > MAX_CROWBAR_S:

@@ -36,3 +36,7 @@ class AttemptError(Exception):
     def __init__(self, incident: Incident, detail: str = "") -> None:
         super().__init__(f"{incident} ({detail})" if detail else incident)
         self.incident = incident
+
+
+def corrupt_frame(detail: str) -> AttemptError:
+    return AttemptError(Incident.CORRUPT_FRAME, detail)

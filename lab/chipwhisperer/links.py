@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sidelab.lab.chipwhisperer.device import LOADER_GREETING, STATUS_CODES, Firmware
 from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, REPLY, Serial
-from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
+from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident, corrupt_frame
 from sidelab.lab.chipwhisperer.package import SetupError
 from sidelab.lab.design import Execution, Status
 
@@ -89,7 +89,7 @@ class SocLink(Link):
         serial.write((len(image) // 4).to_bytes(2, "little") + image)
         checksum = sum(itertools.accumulate(image)) & 0xFFFF_FFFF
         if serial.read(4, (len(image) + 4) * serial.byte_s) != checksum.to_bytes(4, "little"):
-            raise AttemptError(Incident.CORRUPT_FRAME, "the firmware arrived damaged")
+            raise corrupt_frame("the firmware arrived damaged")
 
     def check(self) -> str:
         self.forget()
@@ -130,7 +130,7 @@ class SocLink(Link):
     def finish(self, execution: Execution, wait_s: float) -> tuple[Status, bytes]:
         code = self._acknowledgement(wait_s + self._seconds(8))
         if code not in STATUS_CODES:
-            raise AttemptError(Incident.CORRUPT_FRAME, f"the target answered with code {code}")
+            raise corrupt_frame(f"the target answered with code {code}")
         outputs = b""
         while not code and (size := min(self._FETCHED_BYTES, execution.output_bytes - len(outputs))):
             outputs += self._ask("g", len(outputs).to_bytes(3, "little") + bytes([size]), size)
@@ -145,15 +145,13 @@ class SocLink(Link):
         if reply_bytes:
             kind, reply = self._serial.read_frame(wait_s)
             if kind != REPLY or len(reply) != reply_bytes:
-                raise AttemptError(
-                    Incident.CORRUPT_FRAME, f"the answer to {command!r} was {chr(kind)!r} {reply.hex()}"
-                )
+                raise corrupt_frame(f"the answer to {command!r} was {chr(kind)!r} {reply.hex()}")
         if code := self._acknowledgement(wait_s):
-            raise AttemptError(Incident.CORRUPT_FRAME, f"the target answered {command!r} with code {code}")
+            raise corrupt_frame(f"the target answered {command!r} with code {code}")
         return reply
 
     def _acknowledgement(self, wait_s: float) -> int:
         kind, payload = self._serial.read_frame(wait_s)
         if kind != ACKNOWLEDGEMENT or len(payload) != 1:
-            raise AttemptError(Incident.CORRUPT_FRAME, "no acknowledgement")
+            raise corrupt_frame("no acknowledgement")
         return payload[0]

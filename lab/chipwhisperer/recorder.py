@@ -36,7 +36,7 @@ class Recorder:
     def outcome(self, execution: Execution) -> Outcome:
         """With no trace. The scope only times the trigger."""
         shot = Shot(0, FEWEST_SAMPLES, self.rig.scope.model.bits)
-        reply, length, _ = self._retried(lambda: self._shoot(execution, shot))
+        reply, length, _ = self._retried(self._shoot, execution, shot)
         return Outcome(reply.status, reply.outputs, round(length / self._rate))
 
     def length(self, execution: Execution) -> int:
@@ -51,7 +51,7 @@ class Recorder:
         if not self._expected:
             self.length(execution)
         while True:
-            reply, length, trace = self._retried(lambda: self._record(execution, wanted))
+            reply, length, trace = self._retried(self._record, execution, wanted)
             if trace is not None:
                 return Outcome(reply.status, reply.outputs, round(length / self._rate), len(trace)), trace
             # Longer than any before it: with a margin, that soon stops happening.
@@ -74,7 +74,7 @@ class Recorder:
             return reply, length, None
         taken = [(shots[0], samples)]
         for shot in (shot for shot in shots[1:] if spans and shot.first < spans[-1][1]):
-            again, same_length, samples = self._retried(lambda shot=shot: self._shoot(execution, shot))  # type: ignore[misc]
+            again, same_length, samples = self._retried(self._shoot, execution, shot)
             if (again, same_length) != (reply, length):
                 raise AttemptError(Incident.UNEQUAL_REPEATS, f"{length:,} samples, then {same_length:,}")
             taken.append((shot, samples))
@@ -103,10 +103,10 @@ class Recorder:
             )
         return reply, self.rig.scope.trigger_samples(), self.rig.scope.samples(shot, reply.captured)
 
-    def _retried(self, attempt: Callable[[], _Result]) -> _Result:
+    def _retried(self, attempt: Callable[..., _Result], *arguments: object) -> _Result:
         for failures in range(self.retries + 1):
             try:
-                return attempt()
+                return attempt(*arguments)
             except AttemptError as error:
                 last = error
                 self.incidents[error.incident] += 1
@@ -147,7 +147,7 @@ class Recorder:
         )
 
     def _load(self, execution: Execution, shot: Shot, length: int) -> float:
-        samples = self._retried(lambda: self._shoot(execution, shot))[2]
+        samples = self._retried(self._shoot, execution, shot)[2]
         return self.rig.scope.load(samples[: max(FEWEST_SAMPLES, length - shot.first)], shot.bits)
 
 

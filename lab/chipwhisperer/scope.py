@@ -116,11 +116,9 @@ class Scope:
             clock.reset_adc()
             if settles(lambda: clock.adc_locked and (external or clock.clkgen_locked)):
                 return
-        remedy = (
-            "Check that the board sends its clock to HS1."
-            if external
-            else "Replug the scope, or choose another `clock=`."
-        )
+        remedy = "Replug the scope, or choose another `clock=`."
+        if external:
+            remedy = "Check that the board sends its clock to HS1."
         raise SetupError("clock", "the sampling clock does not lock", remedy)
 
     def set_gain(self, decibels: float) -> None:
@@ -171,11 +169,8 @@ class Scope:
 
     def samples(self, shot: Shot, captured: bool) -> np.ndarray:
         """The last capture, in steps of the model's ADC, such that more current gives a larger value."""
-        faults = [
-            fault
-            for fault in self.clear_errors().split(", ")
-            if fault and "clip" not in fault and "gain" not in fault
-        ]
+        errors = self.clear_errors().split(", ")
+        faults = [error for error in errors if error and "clip" not in error and "gain" not in error]
         if faults:
             raise AttemptError(Incident.FIFO_ERROR, ", ".join(faults))
         # After a time-out the package forces a trigger, and returns whatever that recorded.

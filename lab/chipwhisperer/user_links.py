@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, REPLY, Serial
-from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
+from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident, corrupt_frame
 from sidelab.lab.chipwhisperer.links import LAST_PROTOCOL_CODE, Link, Wiring
 from sidelab.lab.design import Execution, Status
 
@@ -29,112 +29,104 @@ class Transfer:
         outputs[self.offset : self.offset + self.size] = data[:: -1 if self.reversed else 1]
 
 
-class SimpleSerialLink(Link):
+@dataclass
+class _FieldLink(Link):
+    """Each field of an operation travels by itself."""
+
+    inputs: Sequence[Transfer]
+    outputs: Sequence[Transfer]
+    #: What the device holds. A fixed key is sent only once.
+    _held: dict[Transfer, bytes] = field(default_factory=dict, init=False)
+
+
+@dataclass
+class SimpleSerialLink(_FieldLink):
     """Each input is one command, and the last starts the operation. Its replies, joined, are the outputs."""
 
-    def __init__(
-        self,
-        version: int,
-        baud: float,
-        inputs: Sequence[Transfer],
-        outputs: Sequence[Transfer],
-        max_cycles: int,
-    ) -> None:
-        self._version, self._baud, self._max_cycles = version, baud, max_cycles
-        self._inputs, self._outputs = inputs, outputs
-        self._held: dict[Transfer, bytes] = {}
+    version: int
+    baud: float
+    max_cycles: int
 
     def open(self, wiring: Wiring) -> None:
-        self._serial = Serial(wiring.scope, self._version, self._baud, wiring.slack_s)
-        self._work_s = self._max_cycles / wiring.clock_hz
+        self._serial = Serial(wiring.scope, self.version, self.baud, wiring.slack_s)
+        self._work_s = self.max_cycles / wiring.clock_hz
 
     def check(self) -> str:
         self.forget()
         self._send(ord("v"), 0, b"")
         # Any sound answer will do: a design need not know the command.
         self._replies(self.start_seconds())
-        return f"it answers in SimpleSerial {self._version}.1"
+        return f"it answers in SimpleSerial {self.version}.1"
 
     def forget(self) -> None:
         self._held.clear()
-        self._serial.write(bytes(2) if self._version == 2 else b"\n")
+        self._serial.write(bytes(2) if self.version == 2 else b"\n")
         self._serial.drain(self.start_seconds())
 
     def load(self, execution: Execution) -> None:
-        for transfer in self._inputs[:-1]:
+        for transfer in self.inputs[:-1]:
             if self._held.get(transfer) != (data := transfer.taken_from(execution.inputs)):
                 self._send(transfer.address, transfer.subcommand, data)
                 if code := self._replies(self.start_seconds() + self._work_s)[0]:
-                    raise AttemptError(
-                        Incident.CORRUPT_FRAME, f"the target answered an input with code {code}"
-                    )
+                    raise corrupt_frame(f"the target answered an input with code {code}")
                 self._held[transfer] = data
 
     def start(self, execution: Execution) -> None:
-        last = self._inputs[-1]
+        last = self.inputs[-1]
         self._send(last.address, last.subcommand, last.taken_from(execution.inputs))
 
     def start_seconds(self) -> float:
-        return (2 * max(transfer.size for transfer in self._inputs) + 16) * self._serial.byte_s
+        return (2 * max(transfer.size for transfer in self.inputs) + 16) * self._serial.byte_s
 
     def finish(self, execution: Execution, wait_s: float) -> tuple[Status, bytes]:
         code, data = self._replies(wait_s)
-        if code and self._version == 2 and code <= LAST_PROTOCOL_CODE:
-            raise AttemptError(Incident.CORRUPT_FRAME, f"the target answered with code {code}")
+        if code and self.version == 2 and code <= LAST_PROTOCOL_CODE:
+            raise corrupt_frame(f"the target answered with code {code}")
         if code:
             return Status.REJECTED, b""
-        if len(data) != (expected := sum(transfer.size for transfer in self._outputs)):
-            raise AttemptError(
-                Incident.CORRUPT_FRAME, f"{len(data)} bytes came back, and the outputs have {expected}"
-            )
+        if len(data) != (expected := sum(transfer.size for transfer in self.outputs)):
+            raise corrupt_frame(f"{len(data)} bytes came back, and the outputs have {expected}")
         outputs = bytearray(execution.output_bytes)
-        for transfer in self._outputs:
+        for transfer in self.outputs:
             transfer.put_into(outputs, data[: transfer.size])
             data = data[transfer.size :]
         return Status.OK, bytes(outputs)
 
     def _send(self, command: int, subcommand: int, data: bytes) -> None:
-        if self._version == 2:
+        if self.version == 2:
             self._serial.send_frame(command, subcommand, data)
         else:
             self._serial.write(bytes([command]) + data.hex().encode() + b"\n")
 
     def _replies(self, wait_s: float) -> tuple[int, bytes]:
         """The acknowledgement's code, and all that came before it."""
-        read, data = self._serial.read_frame if self._version == 2 else self._serial.read_line, b""
-        for _ in range(sum(transfer.size for transfer in self._outputs) + 2):
+        read, data = self._serial.read_frame if self.version == 2 else self._serial.read_line, b""
+        for _ in range(sum(transfer.size for transfer in self.outputs) + 2):
             kind, payload = read(wait_s)
             if kind == ACKNOWLEDGEMENT and len(payload) == 1:
                 return payload[0], data
             if kind != REPLY:
                 break
             data += payload
-        raise AttemptError(Incident.CORRUPT_FRAME, "no acknowledgement")
+        raise corrupt_frame("no acknowledgement")
 
 
-class RegisterLink(Link):
-    """Writes the inputs, writes 1 to `start`, waits until `busy` reads 0, and reads the outputs."""
+@dataclass
+class RegisterLink(_FieldLink):
+    """Writes the inputs and 1 to `start_register`, waits for 0 in `busy_register`, and reads the outputs."""
 
-    def __init__(
-        self,
-        inputs: Sequence[Transfer],
-        outputs: Sequence[Transfer],
-        start: int,
-        busy: int,
-        setup: Sequence[tuple[int, bytes]],
-        count_bits: int,
-    ) -> None:
-        self._inputs, self._outputs, self._start, self._busy = inputs, outputs, start, busy
-        self._setup, self._count_bits = setup, count_bits
-        self._held: dict[Transfer, bytes] = {}
+    start_register: int
+    busy_register: int
+    setup: Sequence[tuple[int, bytes]]
+    count_bits: int
 
     def open(self, wiring: Wiring) -> None:
         self._board, self._slack_s = wiring.board, wiring.slack_s
-        self._board.bytecount_size = self._count_bits
+        self._board.bytecount_size = self.count_bits
 
     def check(self) -> str:
         self.forget()
-        for register, value in self._setup:
+        for register, value in self.setup:
             self._board.fpga_write(register, list(value))
         self._wait(0)
         return "its busy register reads 0"
@@ -143,13 +135,13 @@ class RegisterLink(Link):
         self._held.clear()
 
     def load(self, execution: Execution) -> None:
-        for transfer in self._inputs:
+        for transfer in self.inputs:
             if self._held.get(transfer) != (data := transfer.taken_from(execution.inputs)):
                 self._board.fpga_write(transfer.address, list(data))
                 self._held[transfer] = data
 
     def start(self, execution: Execution) -> None:
-        self._board.fpga_write(self._start, [1])
+        self._board.fpga_write(self.start_register, [1])
 
     def start_seconds(self) -> float:
         return 0.0
@@ -157,10 +149,10 @@ class RegisterLink(Link):
     def finish(self, execution: Execution, wait_s: float) -> tuple[Status, bytes]:
         self._wait(wait_s)
         outputs = bytearray(execution.output_bytes)
-        for transfer in self._outputs:
+        for transfer in self.outputs:
             data = bytes(self._board.fpga_read(transfer.address, transfer.size))
             if len(data) != transfer.size:
-                raise AttemptError(Incident.CORRUPT_FRAME, "a register was read short")
+                raise corrupt_frame("a register was read short")
             transfer.put_into(outputs, data)
         return Status.OK, bytes(outputs)
 
@@ -168,7 +160,7 @@ class RegisterLink(Link):
         deadline = time.monotonic() + wait_s + self._slack_s
         while True:
             late = time.monotonic() > deadline
-            if not self._board.fpga_read(self._busy, 1)[0] & 1:
+            if not self._board.fpga_read(self.busy_register, 1)[0] & 1:
                 return
             if late:
                 raise AttemptError(Incident.NO_ANSWER, "the busy register stays set")

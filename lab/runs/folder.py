@@ -4,7 +4,7 @@ import re
 import shlex
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -93,8 +93,9 @@ class RunFolder:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         if not (self.path / MANIFEST).is_file():
-            unused = self.path.is_dir() and _is_empty(self.path)
-            hint = "; if the command that began it was stopped, give that again" if unused else ""
+            hint = (
+                "; if the command that began it was stopped, give that again" if _is_empty(self.path) else ""
+            )
             raise SidelabError(f"{path} is not a run folder: it has no {MANIFEST}{hint}")
         self.manifest = read_manifest(self.path / MANIFEST)
         self.campaign: str = self.manifest["campaign"]
@@ -104,11 +105,7 @@ class RunFolder:
     @staticmethod
     def check_free(path: Path | str | None) -> None:
         """Lets a campaign refuse a folder before it spends time on building."""
-        if (
-            path is not None
-            and (folder := Path(path)).exists()
-            and (folder.is_file() or not _is_empty(folder))
-        ):
+        if path is not None and (folder := Path(path)).exists() and not _is_empty(folder):
             unfinished = (folder / MANIFEST).exists() and not (folder / RESULT).exists()
             hint = f", or finish its run with {resume_command(folder)}" if unfinished else ""
             raise SidelabError(f"{path} is in use, and nothing is overwritten; choose another folder{hint}")
@@ -176,31 +173,27 @@ class RunFolder:
 
 def _is_empty(folder: Path) -> bool:
     """A command that was killed before it had written its manifest leaves nothing that counts."""
-    return all(path.name == _LOCK or path.name.startswith(PARTIAL_PREFIX) for path in folder.iterdir())
+    return folder.is_dir() and all(
+        path.name == _LOCK or path.name.startswith(PARTIAL_PREFIX) for path in folder.iterdir()
+    )
 
 
 def _new_folder(campaign: str) -> Path:
     stem = f"{campaign}-{datetime.now():%Y%m%d-%H%M%S}"
+    Path("runs").mkdir(exist_ok=True)
     for attempt in count(1):
         folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        if not folder.exists():
-            try:
-                folder.mkdir(parents=True)
-                break
-            except FileExistsError:
-                if not folder.exists():
-                    raise
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
     return folder
 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / _LOCK, timeout=0)
     try:
-        lock.acquire()
+        lock = FileLock(folder / _LOCK, timeout=0).acquire()
     except Timeout:
         raise SidelabError(f"{folder} is in use by another sidelab command") from None
-    try:
+    with lock:
         yield
-    finally:
-        lock.release()

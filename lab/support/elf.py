@@ -26,10 +26,8 @@ def code_size(elf: bytes) -> int:
 
 
 def _stored_sections(elf: bytes) -> list[Any]:
-    allocated = (
-        each for each in ELFFile(BytesIO(elf)).iter_sections() if each["sh_flags"] & SH_FLAGS.SHF_ALLOC
-    )
-    return [section for section in allocated if section["sh_type"] != "SHT_NOBITS"]
+    sections = ELFFile(BytesIO(elf)).iter_sections()
+    return [s for s in sections if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_type"] != "SHT_NOBITS"]
 
 
 def symbol_address(elf: bytes, name: str) -> int:

@@ -55,11 +55,8 @@ def name_of(entry: Any) -> str:
     for link in ("DW_AT_abstract_origin", "DW_AT_specification"):
         if link in entry.attributes:
             return name_of(entry.get_DIE_from_attribute(link))
-    return (
-        entry.attributes["DW_AT_name"].value.decode(errors="replace")
-        if "DW_AT_name" in entry.attributes
-        else "?"
-    )
+    name = entry.attributes.get("DW_AT_name")
+    return name.value.decode(errors="replace") if name else "?"
 
 
 def _spans(dwarf: Any, entry: Any) -> Iterator[tuple[int, int]]:

@@ -45,10 +45,7 @@ def _sweeps(
     shell_complete=completion.words("spa", "cpa", "tvla", "fault-attacks", "flips", "none", listed=True),
     help="Only some of spa, cpa, tvla, fault-attacks and flips; or none.",
 )
-@options.stacked(
-    options.settings, options.operation, options.bench, options.seed, options.workers, options.folder
-)
-@options.fail_on_finding
+@options.stacked(options.settings, options.operation, options.bench, options.running)
 def compare(variants: tuple[str, ...], tests: str | None, **arguments: Any) -> Any:
     """Measure the cost and the security of a target's variants, side by side."""
     chosen: dict[str, Any] = {} if tests is None else {"tests": tests}
@@ -56,7 +53,7 @@ def compare(variants: tuple[str, ...], tests: str | None, **arguments: Any) -> A
 
 
 @options.command
-@click.option("-n", type=int, help="Traces of each instruction and class of operands; 64 by default.")
+@options.count("Traces of each instruction and class of operands; 64 by default.")
 @options.stacked(options.settings, options.bench, options.seed, options.workers, options.folder)
 def instructions(**arguments: Any) -> Any:
     """Measure the current of each instruction. --set cpu= takes minimal, lite, standard, a list, or all."""
@@ -65,15 +62,12 @@ def instructions(**arguments: Any) -> Any:
 
 @options.command
 @click.argument("target", default="ecc", shell_complete=completion.source)
-@click.option("-n", type=int, help="Sets of functions to try; 32 by default.")
+@options.count("Sets of functions to try; 32 by default.")
 @click.option("--instructions", metavar="RUN|CSV", help="Your characterization. By default one is made.")
 @click.option(
     "--keys", type=int, default=32, help="Fresh keys on which the chosen set is checked; 32 by default."
 )
-@options.stacked(
-    options.settings, options.protect, options.bench, options.seed, options.workers, options.folder
-)
-@options.fail_on_finding
+@options.stacked(options.settings, options.protect, options.bench, options.running)
 def noise(**arguments: Any) -> Any:
     """Search for the cheapest functions with which `--protect noise` hides the key."""
     return sl.noise(**arguments)

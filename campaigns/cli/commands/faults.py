@@ -11,7 +11,7 @@ from sidelab.campaigns.cli import completion, options
 
 @options.command
 @options.target
-@click.option("-n", type=int, help="How many faults; 10,000 by default.")
+@options.count("How many faults; 10,000 by default.")
 @click.option(
     "--scope",
     metavar="A,B",
@@ -49,8 +49,7 @@ from sidelab.campaigns.cli import completion, options
 )
 @options.experiment
 @click.option("--bench", metavar="NAME", hidden=True)
-@options.stacked(options.seed, options.generator, options.workers, options.folder)
-@options.fail_on_finding
+@options.stacked(options.generator, options.running)
 def faults(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
     """Inject faults into a target, and sort their outcomes."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
@@ -60,8 +59,7 @@ def faults(target: str, replay: int | None, attack: str | None, **arguments: Any
         given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
         for name in ("n", "scope", "model", "width", "exhaustive", "budget", "replay"):
             if given.get(name) is not None:
-                flag = "-n" if name == "n" else f"--{name}"
-                raise click.UsageError(f"an attack chooses its own faults: leave out {flag}")
+                raise sl.UsageError(f"an attack chooses its own faults: leave out `{name}=`")
         return sl.fault_attack(target, attack, **arguments)
     if replay is not None:
         arguments.pop("n", None)
@@ -71,7 +69,7 @@ def faults(target: str, replay: int | None, attack: str | None, **arguments: Any
 
 @options.command
 @options.target
-@click.option("-n", type=int, help="Glitches across the ranges; 1,000 by default, fewer on a virtual scope.")
+@options.count("Glitches across the ranges; 1,000 by default, fewer on a virtual scope.")
 @options.choice("--kind", "clock", "voltage", help="What is glitched")
 @click.option("--width", default="2:48", metavar="LOW:HIGH", help="In percent of a period; 2:48 by default.")
 @click.option("--offset", default="-48:48", metavar="LOW:HIGH", help="Likewise; -48:48 by default.")

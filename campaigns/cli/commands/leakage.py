@@ -23,9 +23,7 @@ _preparation = options.stacked(
     ),
 )
 #: Everything in `recording.AnalysisOptions`.
-_analysis = options.stacked(
-    options.reader, options.transpose, _preparation, options.campaign, options.fail_on_finding
-)
+_analysis = options.stacked(options.reader, options.transpose, _preparation, options.campaign)
 _model = click.option(
     "--model",
     "--attack",
@@ -38,6 +36,12 @@ _model = click.option(
 _parts = click.option(
     "--parts", type=click.IntRange(1), metavar="N", help="Only the first N bits, bytes or coefficients."
 )
+_contrast = click.option(
+    "--contrast",
+    metavar="NAME",
+    shell_complete=completion.contrasts,
+    help="What differs between a target's groups: secret or input.",
+)
 _field = click.option(
     "--field",
     metavar="NAME[:INDEX]",
@@ -47,10 +51,9 @@ _field = click.option(
 
 @options.command
 @options.target
-@click.option("-n", type=int, help="How many traces; 100 by default, or one for each of --inputs.")
+@options.count("How many traces; 100 by default, or one for each of --inputs.")
 @click.option("--fresh-secrets", is_flag=True, help="A new secret in every trace, not one for the run.")
 @options.campaign
-@options.fail_on_finding
 def capture(**arguments: Any) -> Any:
     """Store power traces of a target."""
     return sl.capture(**arguments)
@@ -65,7 +68,7 @@ def capture(**arguments: Any) -> Any:
     shell_complete=completion.words("auto", "threshold", "pattern", "cluster", "subtract", "template"),
     help="auto (the default), threshold, pattern, cluster, subtract or template; or a target's own attack.",
 )
-@click.option("-n", type=int, help="Traces of each key to average. By default one, or all that are stored.")
+@options.count("Traces of each key to average. By default one, or all that are stored.")
 @click.option("--keys", type=int, help="Attack this many keys, for a rate of success.")
 @click.option("--search", type=int, default=1 << 24, help="The most candidates to try; 2^24 by default.")
 @click.option("--segments", type=int, help="A trace is this many equal parts, one for each bit.")
@@ -77,7 +80,6 @@ def capture(**arguments: Any) -> Any:
 @click.option("--profile-secret", metavar="HEX", help="The scalar of a profiling file.")
 @click.option("--channel", metavar="NAME", help="The scope's channel, or the array in the file.")
 @options.campaign
-@options.fail_on_finding
 def spa(**arguments: Any) -> Any:
     """Read a key from one power trace. SOURCE is a target (ecc by default), a run folder or a trace file."""
     return sl.spa(**arguments)
@@ -85,7 +87,7 @@ def spa(**arguments: Any) -> Any:
 
 @options.command
 @options.source
-@click.option("-n", type=int, help="The most traces to use.")
+@options.count("The most traces to use.")
 @_model
 @_parts
 @_analysis
@@ -96,18 +98,9 @@ def cpa(**arguments: Any) -> Any:
 
 @options.command
 @options.source
-@click.option(
-    "-n",
-    type=int,
-    help="Traces of a t-test, in both groups together. A target starts with 1,024 and may take more.",
-)
+@options.count("Traces of a t-test, in both groups together. A target starts with 1,024 and may take more.")
 @click.option("--order", type=click.IntRange(1, 3), default=1, help="Test up to this statistical order.")
-@click.option(
-    "--contrast",
-    metavar="NAME",
-    shell_complete=completion.contrasts,
-    help="What differs between a target's groups: secret or input.",
-)
+@_contrast
 @click.option("--keep-traces", is_flag=True, help="Store a target's traces, and not only their sums.")
 @_analysis
 def tvla(**arguments: Any) -> Any:
@@ -117,7 +110,7 @@ def tvla(**arguments: Any) -> Any:
 
 @options.command
 @options.source
-@click.option("-n", type=int, help="How many traces.")
+@options.count("How many traces.")
 @_model
 @_parts
 @_field
@@ -129,7 +122,7 @@ def snr(**arguments: Any) -> Any:
 
 @options.command
 @options.source
-@click.option("-n", type=int, help="The most traces to attack.")
+@options.count("The most traces to attack.")
 @click.option(
     "--profile",
     metavar="SOURCE",
@@ -158,21 +151,10 @@ def template(**arguments: Any) -> Any:
 
 @options.command
 @options.target
-@click.option(
-    "-n",
-    type=int,
-    help="Executions of a test, in both groups together. It starts with 2,048 and may take more.",
-)
-@click.option(
-    "--contrast",
-    metavar="NAME",
-    shell_complete=completion.contrasts,
-    help="What differs between the groups: secret or input.",
-)
+@options.count("Executions of a test, in both groups together. It starts with 2,048 and may take more.")
+@_contrast
 @click.option("--vcd", metavar="FILE", help="Also write one execution as a waveform.")
-@options.experiment
-@options.stacked(options.seed, options.generator, options.workers, options.folder)
-@options.fail_on_finding
+@options.stacked(options.experiment, options.generator, options.running)
 def locate(**arguments: Any) -> Any:
     """Rank the registers, cycles and source lines that depend on the secret."""
     return sl.locate(**arguments)

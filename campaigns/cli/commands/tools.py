@@ -53,7 +53,7 @@ def build(**arguments: Any) -> Any:
 @options.command
 @options.target
 @click.argument("named", metavar="[OPERATION]", required=False, shell_complete=completion.operations)
-@click.option("-n", type=int, help="How many executions; one by default, or one for each of --inputs.")
+@options.count("How many executions; one by default, or one for each of --inputs.")
 @options.stacked(options.settings, options.protect, options.operation, options.inputs, options.generator)
 @options.stacked(options.bench, options.seed, options.workers)
 def run(named: str | None, operation: str | None, **arguments: Any) -> Any:
@@ -106,7 +106,7 @@ def import_(**arguments: Any) -> Any:
 @click.option("-o", "file", metavar="FILE", required=True, help="Ends in .npy, .h5, .trs or .csv.")
 @options.reader
 @click.option("--no-secrets", "secrets", flag_value=False, default=True, help="Leave stored keys out.")
-@click.option("-n", type=int, help="How many traces of a target to capture; 100 by default.")
+@options.count("How many traces of a target to capture; 100 by default.")
 @options.stacked(options.experiment, options.generator, options.bench, options.seed, options.workers)
 def export(**arguments: Any) -> Any:
     """Write the traces of a run folder, a trace file or a target for other tools."""

@@ -149,11 +149,8 @@ class VirtualScope:
         self._armed, self._reading = False, model.is_husky
         self._codes = self._digitized(np.zeros(len(positions)) if current is None else current)
         self._reading = False
-        bits = adc.get("bits_per_sample", model.bits)
-        too_fast = (
-            adc["stream_mode"]
-            and self.clock_hz() * self._samples_per_cycle() > dict(model.stream_rates)[bits]
-        )
+        rate = self.clock_hz() * self._samples_per_cycle()
+        too_fast = adc["stream_mode"] and rate > dict(model.stream_rates)[self._bits()]
         badly_cut = segments > 1 and (
             adc["segment_cycles"] < samples + 10 or not adc["segment_cycle_counter_en"]
         )
@@ -168,16 +165,15 @@ class VirtualScope:
         return current is None or len(self._codes) < len(positions)
 
     def get_last_trace(self, as_int: bool = False) -> np.ndarray:
-        return (
-            self._codes
-            if as_int
-            else self._codes / 2 ** self.adc.values.get("bits_per_sample", self.model.bits) - 0.5
-        )
+        return self._codes if as_int else self._codes / 2 ** self._bits() - 0.5
 
     # The measurement.
 
     def clock_hz(self) -> float:
         return self.clock.values["clkgen_freq"]
+
+    def _bits(self) -> int:
+        return self.adc.values.get("bits_per_sample", self.model.bits)
 
     def _external(self) -> bool:
         return self.clock.values.get("clkgen_src", self.clock.values.get("adc_src")).startswith("extclk")
@@ -214,9 +210,8 @@ class VirtualScope:
             earlier = np.concatenate([earlier[-4:], np.zeros(step) if probability else activity.current])
             high = np.flatnonzero(activity.trigger) if self._mishap != "missed trigger" else high
         parts, position = [earlier[high[0] :]], step - int(high[0])
-        glitched = range(
-            max(position, first_glitch), max(position, first_glitch) + self.glitch.values["repeat"]
-        )
+        onset = max(position, first_glitch)
+        glitched = range(onset, onset + self.glitch.values["repeat"])
         while position <= cycles[-1]:
             count = min(_STEP_CYCLES, int(cycles[-1]) + 1 - position)
             disturbed = bool(probability) and position in glitched
@@ -241,7 +236,7 @@ class VirtualScope:
         return toy_glitch(percent(glitch["width"]), percent(glitch["offset"]), voltage)
 
     def _digitized(self, current: np.ndarray) -> np.ndarray:
-        bits = self.adc.values.get("bits_per_sample", self.model.bits)
+        bits = self._bits()
         noisy = current + self.noise_ma * self.rng.standard_normal(len(current))
         level = 0.5 - noisy * _RANGE_PER_MA * 10 ** (self.gain.values["db"] / 20)
         if self._mishap == "clipping":
@@ -286,11 +281,8 @@ class _Usart:
             if len(data) >= dlen or left <= 0:
                 break
             # Long waits take longer steps, but never so long that the buffer could overflow.
-            step = min(
-                _STEP_CYCLES,
-                left,
-                max(step + step // 4, math.ceil(10 * board.cycles_a_bit * (dlen - len(data)))),
-            )
+            needed = math.ceil(10 * board.cycles_a_bit * (dlen - len(data)))
+            step = min(_STEP_CYCLES, left, max(step + step // 4, needed))
             self._scope.advance(step)
             left -= step
         if self.spoil_next and data:
