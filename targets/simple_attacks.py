@@ -1,13 +1,35 @@
-"""How a target offers a simple power analysis of its own: chosen inputs, and bits read from each trace."""
+"""What a target offers to `spa`: a scalar loop for the general methods, or an attack with chosen inputs."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from sidelab.analysis.spa.loop import Loop
+from sidelab.analysis.spa.search import Challenge
 from sidelab.targets.attacks.base import Attack
 from sidelab.targets.fields import Values
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalarLoop(Loop, ABC):
+    """A target's loop over a secret scalar, of at most `bits` bits."""
+
+    #: Whether the scalar is randomized, so that the bits differ in each execution.
+    blinded: bool = False
+    #: Whether it multiplies by other bases too, beside doubling and adding.
+    multibase: bool = False
+    operation: str = "mul"
+    secret: str = "k"
+
+    @abstractmethod
+    def challenge(self, inputs: Values, outputs: Values) -> Challenge:
+        """The public values of an execution, against which a reading is verified."""
+
+    @abstractmethod
+    def true_bits(self, k: int) -> str | None:
+        """What a perfect reading gives, if k alone fixes that. For the scorer alone."""
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,10 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, contrasts_by_role
 from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults
 from sidelab.targets.fields import Field, Values, format_fields, unpack_fields
-from sidelab.targets.simple_attacks import SimpleAttack
+from sidelab.targets.simple_attacks import ScalarLoop, SimpleAttack
 
 if TYPE_CHECKING:
     from sidelab.lab.chipwhisperer.device import Device
-    from sidelab.targets.ecc.scalar_loop import ScalarLoop
 
 
 @dataclass(frozen=True)
@@ -161,7 +160,7 @@ class Target(ABC):
         """The attacks that apply to this recipe; the first is the default."""
         return ()
 
-    def scalar_loop(self) -> "ScalarLoop | None":
+    def scalar_loop(self) -> ScalarLoop | None:
         """The loop over a secret scalar that `spa` reads, if there is one."""
         return None
 

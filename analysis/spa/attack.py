@@ -7,7 +7,7 @@ from math import log2
 import numpy as np
 
 from sidelab.analysis.spa.clusters import read_clusters
-from sidelab.analysis.spa.digits import SignedDigits
+from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.pattern import pattern_readings
 from sidelab.analysis.spa.reading import Reading, from_the_right
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, Challenge, Found, edited, search
@@ -23,24 +23,6 @@ _LUCK = 24
 _CHANCE_BITS = 8
 #: Without public values, `auto` stops at a reading whose doubt is below this share of its bits.
 _CONVINCING = 0.08
-
-
-@dataclass(frozen=True)
-class Loop:
-    """What is public about the loop under attack."""
-
-    #: The scalar's length, roughly.
-    bits: int = 256
-    #: Whether every bit takes the same operations. None if that is not known.
-    regular: bool | None = None
-    #: The trace is this many equal parts, one for each bit.
-    segments: int | None = None
-    #: With a recoding, a reading shows which digits are not zero.
-    digits: SignedDigits | None = None
-
-    @property
-    def density(self) -> float:
-        return self.digits.density if self.digits else 0.5
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from sidelab.analysis.spa.attack import attack
 from sidelab.analysis.spa.scoring import edit_distance
-from sidelab.analysis.spa.search import Challenge
 from sidelab.campaigns.core.campaign import Campaign
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
@@ -19,7 +18,6 @@ from sidelab.campaigns.core.storing import store_rows
 from sidelab.campaigns.instructions import instructions as characterize
 from sidelab.campaigns.noise.candidates import candidates, read_characterization, usable
 from sidelab.campaigns.noise.result import RECORD, NoiseResult, chosen_set
-from sidelab.campaigns.spa.victims import public_loop, true_bits
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.runs.folder import RunFolder
@@ -82,7 +80,7 @@ def noise(
     loop = device.scalar_loop()
     if NOISE in device.protect:
         raise UsageError("the search adds noise itself: leave it out of `protect=`")
-    if not loop or loop.regular or not true_bits(loop, 1) or NOISE not in device.protections:
+    if not loop or loop.regular or not loop.true_bits(1) or NOISE not in device.protections:
         raise UsageError("the search needs a loop whose operations show its key, as those of ecc and hecc do")
     rows = None if instructions is None else read_characterization(instructions)
     if rows is not None:
@@ -147,21 +145,20 @@ def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range)
     ]
     outcomes, traces = experiment.bench.capture(design, executions, operation.max_cycles)
     scale, offset, _, interval = experiment.bench.calibration(design)
-    records, known = np.zeros(len(batch), RECORD), public_loop(loop)
+    records = np.zeros(len(batch), RECORD)
     for index, record, values, outcome, row in zip(batch, records, inputs, outcomes, traces, strict=True):
         if outcome.status != Status.OK:
             raise SidelabError(f"execution {index} ended as {outcome.status}")
         trace = row[: outcome.samples] * scale + offset
-        result = loop.point(unpack_fields(operation.outputs, outcome.outputs))
-        challenge = Challenge(loop.group, loop.point(values), result)
-        truth = true_bits(loop, values[loop.secret]) or ""
+        challenge = loop.challenge(values, unpack_fields(operation.outputs, outcome.outputs))
+        truth = loop.true_bits(values[loop.secret]) or ""
         record["cycles"], record["current"], record["subtract_verified"] = outcome.cycles, trace.mean(), -1
         # Candidates are ranked by distance alone, which needs no search.
-        attempt = attack(trace, known, challenge if sets == 1 else None, "threshold")
+        attempt = attack(trace, loop, challenge if sets == 1 else None, "threshold")
         record["distance"] = edit_distance(attempt.reading.bits, truth) / len(truth)
         record["verified"] = attempt.found.scalar is not None
         if index < adapted:
-            attempt = attack(trace, known, challenge, "subtract")
+            attempt = attack(trace, loop, challenge, "subtract")
             record["subtract_verified"] = attempt.found.scalar is not None
             if lengths := [end - first for _, first, end in attempt.reading.operations()]:
                 record["operation_cycles"] = np.mean(lengths) * interval * design.clock_hz

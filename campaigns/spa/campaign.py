@@ -9,8 +9,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from sidelab.analysis.spa.attack import METHODS, Loop, Method
+from sidelab.analysis.spa.attack import METHODS, Method
 from sidelab.analysis.spa.iterations import FEWEST_SEGMENTS
+from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
 from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
@@ -26,7 +27,6 @@ from sidelab.campaigns.spa.trial import Trial, attempt_on
 from sidelab.campaigns.spa.victims import (
     Victim,
     mean_trace,
-    public_loop,
     scanned_bits,
     victims_of_file,
     victims_of_input,
@@ -285,9 +285,8 @@ def _victims(recording: Recording, settings: Settings, rows: range) -> tuple[Loo
             name = shlex.quote(experiment.target.source)
             raise UsageError(f"these traces hold no scalar loop; `sidelab spa {name}` chooses its own inputs")
         refuse_options(vars(settings), ("public", "secret"), "is for trace files: this run has it already")
-        loop = public_loop(scalar_loop)
-        loop = replace(loop, segments=settings.segments, bits=settings.bits or loop.bits)
-        return loop, victims_of_run(traces, experiment, scalar_loop, rows)
+        as_read = replace(scalar_loop, segments=settings.segments, bits=settings.bits or scalar_loop.bits)
+        return as_read, victims_of_run(traces, experiment, scalar_loop, rows)
 
     each = settings.n or (1 if settings.keys else len(rows))
     if (needed := each * (settings.keys or 1)) > len(rows):

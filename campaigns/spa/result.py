@@ -91,7 +91,7 @@ class SpaResult(Result):
     def _beyond_methods(self) -> bool:
         """Whether the loop has more kinds of operation than the two that the methods tell apart."""
         loop = (experiment := self.recording.experiment) and experiment.target.scalar_loop()
-        return bool(loop and loop.recoding.bases)
+        return bool(loop and loop.multibase)
 
     def values(self) -> dict[str, Any]:
         first = self.trials[0]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
-from sidelab.analysis.spa.attack import Attempt, Loop, Method, attack
+from sidelab.analysis.spa.attack import Attempt, Method, attack
+from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.scoring import Score, chance_within, score
 from sidelab.analysis.spa.search import Challenge
 from sidelab.campaigns.spa.victims import Victim

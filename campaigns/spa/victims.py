@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.spa.attack import Loop
-from sidelab.analysis.spa.digits import SignedDigits
 from sidelab.analysis.spa.search import Challenge
 from sidelab.analysis.spa.signals import checked
 from sidelab.campaigns.core.experiment import Experiment
@@ -17,8 +15,8 @@ from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.traces.stored import StoredTraces
 from sidelab.lab.traces.traceset import TraceSet
-from sidelab.targets.ecc.scalar_loop import ScalarLoop
 from sidelab.targets.fields import Field, Values
+from sidelab.targets.simple_attacks import ScalarLoop
 
 MAX_SAMPLES = 1 << 27
 #: Alignment looks this share of a trace's length either way.
@@ -33,19 +31,6 @@ class Victim:
     truths: tuple[str, ...] = ()
 
 
-def public_loop(loop: ScalarLoop) -> Loop:
-    recoding = loop.recoding
-    digits = SignedDigits(recoding.width, recoding.fixed) if recoding.width else None
-    return Loop(loop.length, loop.regular, digits=digits)
-
-
-def true_bits(loop: ScalarLoop, k: int) -> str | None:
-    """What a perfect reading gives, if k alone fixes that."""
-    if loop.recoding.width and not loop.blinded and not loop.recoding.bases:
-        return "".join("1" if digit else "0" for digit in loop.recoding.digits(k))
-    return loop.bits(k)
-
-
 def victims_of_run(
     traces: StoredTraces, experiment: Experiment, loop: ScalarLoop, rows: range
 ) -> list[Victim]:
@@ -53,11 +38,8 @@ def victims_of_run(
     statuses, victims = traces.column("status").astype(str), []
     for members in _by_key(traces, loop.secret, rows).values():
         inputs, outputs = _execution(traces, experiment, members[0], statuses[members[0]] == Status.OK)
-        spelling = loop.scalar if loop.algorithm == "eac" else None
-        challenge = (
-            Challenge(loop.group, loop.point(inputs), loop.point(outputs), spelling) if outputs else None
-        )
-        truth = true_bits(loop, inputs[loop.secret])
+        challenge = loop.challenge(inputs, outputs) if outputs else None
+        truth = loop.true_bits(inputs[loop.secret])
         victims.append(Victim(members, challenge, (truth,) if truth else ()))
     return victims
 

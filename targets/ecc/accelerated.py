@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from sidelab.analysis.spa.digits import SignedDigits
 from sidelab.gateware.accelerator import CoreSpec
 from sidelab.gateware.curve import isa
 from sidelab.gateware.curve.config import BLOCKS, WORD_BITS, Config
@@ -22,7 +23,7 @@ from sidelab.targets.ecc.chains import longest_chain
 from sidelab.targets.ecc.curves import Group, draw_below, public_key
 from sidelab.targets.ecc.header import program_header
 from sidelab.targets.ecc.protections import CORE
-from sidelab.targets.ecc.scalar_loop import ScalarLoop
+from sidelab.targets.ecc.scalar_loop import CurveLoop
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Field, Integer, Role, Values
 from sidelab.targets.soc import SocTarget, cpu_setting
@@ -125,16 +126,20 @@ class AcceleratedTarget(SocTarget):
         words = int(self.recipe.defines.get("BLINDING_WORDS", 0))
         return self.group.size << 32 * words if words else 0
 
-    def scalar_loop(self) -> ScalarLoop:
+    def scalar_loop(self) -> CurveLoop:
         largest = (2 * self.least_blinding or self.scalar_limit) - 1
         algorithm, bits = self.recipe.options["algorithm"], largest.bit_length()
-        return ScalarLoop(
-            self.group,
-            algorithm,
-            longest_chain(bits) if algorithm == "eac" else bits,
+        recoding = RECODINGS[self.config.recoding]
+        return CurveLoop(
+            bits=longest_chain(bits) if algorithm == "eac" else bits,
+            regular=algorithm not in ("double-and-add", "unified"),
+            digits=SignedDigits(recoding.width, recoding.fixed) if recoding.width else None,
             blinded=self.least_blinding > 0,
+            multibase=bool(recoding.bases),
+            group=self.group,
+            algorithm=algorithm,
             coordinates=self.model.affine,
-            recoding=RECODINGS[self.config.recoding],
+            recoding=recoding,
         )
 
     @cached_property
@@ -170,8 +175,8 @@ class AcceleratedTarget(SocTarget):
         """As if one multiplier did every step of a doubling and an addition for each bit, twice over."""
         steps = len(self.model.double.steps) + len(self.model.add.steps)
         loop = self.scalar_loop()
-        products = steps * (loop.length + 16) + 4 * self.group.field.bits
-        search = _SEARCH_CYCLES_PER_STEP * loop.length if loop.algorithm == "eac" else 0
+        products = steps * (loop.bits + 16) + 4 * self.group.field.bits
+        search = _SEARCH_CYCLES_PER_STEP * loop.bits if loop.algorithm == "eac" else 0
         return 2 * (products * (self.config.latency("mul0") + 4) + _FIRMWARE_CYCLES) + search
 
     def _product(self, inputs: Values) -> Values | None:

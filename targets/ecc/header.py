@@ -6,10 +6,10 @@ from sidelab.gateware.curve import isa
 from sidelab.gateware.curve.config import bus_words
 from sidelab.gateware.curve.programs import ScalarMultiplication
 from sidelab.targets.ecc.chains import inverse_golden_ratio
-from sidelab.targets.ecc.scalar_loop import ScalarLoop
+from sidelab.targets.ecc.scalar_loop import CurveLoop
 
 
-def program_header(multiplication: ScalarMultiplication, loop: ScalarLoop, scalar_limit: int) -> str:
+def program_header(multiplication: ScalarMultiplication, loop: CurveLoop, scalar_limit: int) -> str:
     program, config, field = multiplication.program, multiplication.config, loop.group.field
     order_bits = loop.group.order.bit_length()
 
@@ -33,8 +33,8 @@ def program_header(multiplication: ScalarMultiplication, loop: ScalarLoop, scala
         "ORDER": _number(loop.group.size, order_bits),
         "INVERSE_GOLDEN_RATIO": _number(inverse_golden_ratio(32 * words(order_bits)), order_bits),
         "SEED_WORDS": isa.SEED_WORDS * config.randomized,
-        "KEY_BITS": loop.length,
-        "KEY_WORDS": words(loop.length),
+        "KEY_BITS": loop.bits,
+        "KEY_WORDS": words(loop.bits),
         "MAY_VANISH": int(multiplication.model.may_vanish),
         "COORDINATES": len(loop.coordinates),
         "POINT_REGISTERS": _list(program.registers[name] for name in loop.coordinates),

@@ -84,6 +84,6 @@ class CurveBench(CoreBench):
         """With the program of a target, and the scalar as its firmware would give it."""
         loop = target.scalar_loop()
         if loop.algorithm == "eac":
-            chain = loop.bits(k)
+            chain = loop.true_bits(k)
             return self.multiply(target.multiplication, int(f"0{chain}", 2), len(chain), point, scale)
-        return self.multiply(target.multiplication, k, loop.length, point, scale)
+        return self.multiply(target.multiplication, k, loop.bits, point, scale)

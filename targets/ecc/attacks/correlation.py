@@ -38,13 +38,13 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         super().__init__(target)
         self.phase, self.config = self.loop.phase, target.config
         # Nothing in the loop depends on always-add's last bit, and an irregular loop's first is a 1.
-        self.parts = max(1, self.loop.length - (self.loop.algorithm != "ladder"))
+        self.parts = max(1, self.loop.bits - (self.loop.algorithm != "ladder"))
         self._first_bits = "" if self.loop.regular else "1"
 
     def true_guesses(self, victim: Values) -> Sequence[int]:
         """Of a blinded scalar, those that it has with the generator off."""
         scalar = victim[self.loop.secret] + self.target.least_blinding
-        bits = f"{scalar:0{self.loop.length if self.loop.regular else 1}b}".removeprefix(self._first_bits)
+        bits = f"{scalar:0{self.loop.bits if self.loop.regular else 1}b}".removeprefix(self._first_bits)
         return [int(bit) for bit in bits.ljust(self.parts, "0")]
 
     def cycles_needed(self, parts: int, phases: Phases) -> int | None:
@@ -101,7 +101,7 @@ class BitByBit(ScalarAttack, CorrelationAttack):
         """An irregular loop first skips the leading zeros."""
         timing = self._timing()
         skipped_zero = 0 if self.loop.regular else timing.after(0).timeline.now - timing.timeline.now
-        return LATEST_START + skipped_zero * self.loop.length
+        return LATEST_START + skipped_zero * self.loop.bits
 
     def _find_start(self, evidence: Evidence, issues: list[Issue]) -> int:
         """The delay at which the first products correlate best. Those of a wrong guess add only noise."""

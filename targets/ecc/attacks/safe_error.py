@@ -33,7 +33,7 @@ class SafeError(ScalarAttack, FaultAttack):
         span = own.profile(inputs).phases[self.loop.phase][0]
         start = int(np.argmax(own.watch(inputs, f"{CORE}.running", span[:LATEST_START])))
 
-        bits = f"{k + self.target.least_blinding:0{self.loop.length}b}"
+        bits = f"{k + self.target.least_blinding:0{self.loop.bits}b}"
         later = range(len(bits) - 1, bits.find("1"), -1)
         trials = [
             place for bit in "01" for place in [place for place in later if bits[place] == bit][:_TRIALS]
@@ -60,11 +60,11 @@ class SafeError(ScalarAttack, FaultAttack):
 
     def exploit(self, victim: Device, faults: Sequence[Fault], rng: np.random.Generator) -> Values | None:
         """An alarm or a refusal tells as much as a wrong result."""
-        each = [self._moved(faults[0], place) for place in range(self.loop.length)]
+        each = [self._moved(faults[0], place) for place in range(self.loop.bits)]
         clean, *responses = victim.run([None, *each], self._generator())
         seen = int("".join("01"[_differs(response, clean)] for response in responses), 2)
         # The first 1 gives P itself and discards its sum too, so it is somewhere above those that showed.
-        candidates = (seen | 1 << place for place in range(seen.bit_length(), self.loop.length))
+        candidates = (seen | 1 << place for place in range(seen.bit_length(), self.loop.bits))
         return self._first_match(candidates, [victim.known[name] for name in self.published])
 
     def verify(self, secret: Values, victim: Device) -> bool:
@@ -84,7 +84,7 @@ class SafeError(ScalarAttack, FaultAttack):
         model, rehearsal = self.target.model, self._timing()
         sums = (model.add, model.ladder and model.ladder.step)
         cycles: list[int] = []
-        while len(cycles) < self.loop.length:
+        while len(cycles) < self.loop.bits:
             launches = (i.cycle for i in rehearsal.issues if i.unit == "mul0" and i.formula in sums)
             cycles += [cycle + self.target.config.latency("mul0") // 2 for cycle in sorted(launches)[:1]]
             rehearsal = rehearsal.after(1)

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from sidelab.analysis.spa.attack import METHODS, Loop, attack
+from sidelab.analysis.spa.attack import METHODS, attack
 from sidelab.analysis.spa.clusters import split
+from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.pattern import read_pattern
 from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
 from sidelab.analysis.spa.rhythm import find_beat

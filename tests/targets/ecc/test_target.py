@@ -8,6 +8,7 @@ from sidelab.campaigns.run import run
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.targets.ecc import EccTarget
+from sidelab.targets.ecc.chains import chain_scalar
 from sidelab.targets.ecc.curves import CURVES, public_key
 from sidelab.targets.hecc import HeccTarget
 from support.curve_bench import openssl_multiple
@@ -63,7 +64,7 @@ def test_blinding_keeps_the_result_and_changes_the_run():
         openssl_multiple(P256, k) for k in scalars
     ]
     assert len({answer.cycles for answer in results[:4]}) > 2
-    assert target.scalar_loop().length > 1.5 * 256
+    assert target.scalar_loop().bits > 1.5 * 256
 
 
 @pytest.mark.slow
@@ -90,7 +91,7 @@ def test_the_firmware_finds_the_chain_of_the_model():
     results = answers(target, [{"k": k} for k in (1, 2, 3, 6, 2**32, 2**32 + 5, 2**39 + 12345)])
     assert_as_the_reference(target, results)
     loop = target.scalar_loop()
-    assert all(loop.scalar(loop.bits(answer.inputs["k"])) == answer.inputs["k"] for answer in results)
+    assert all(chain_scalar(loop.true_bits(answer.inputs["k"])) == answer.inputs["k"] for answer in results)
 
 
 @pytest.mark.slow
@@ -145,7 +146,8 @@ def test_drawn_inputs_are_valid(target, rng):
     published = tuple(inputs[field.name] for field in target.operation().published)
     assert published == group.multiply(inputs["k"], group.generator)
     outputs = target.operation().reference(inputs)
-    assert group.multiply(loop.scalar(loop.bits(inputs["k"])), loop.point(inputs)) == loop.point(outputs)
+    challenge = loop.challenge(inputs, outputs)
+    assert challenge.accepts(challenge.scalar(loop.true_bits(inputs["k"])))
 
 
 @pytest.mark.parametrize(
