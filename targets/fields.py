@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -211,18 +211,17 @@ def pack_fields(fields: Iterable[Field], values: Values) -> bytes:
     )
 
 
+def _places(fields: Iterable[Field]) -> Iterator[tuple[Field, slice]]:
+    offset = 0
+    for field in fields:
+        yield field, slice(offset, offset + field.encoding.size)
+        offset += field.padded_size
+
+
 def field_columns(fields: Iterable[Field], rows: np.ndarray) -> dict[str, np.ndarray]:
     """Cuts packed fields, (execution, byte), into a view of each."""
-    columns, offset = {}, 0
-    for field in fields:
-        columns[field.name] = rows[:, offset : offset + field.encoding.size]
-        offset += field.padded_size
-    return columns
+    return {field.name: rows[:, place] for field, place in _places(fields)}
 
 
 def unpack_fields(fields: Iterable[Field], data: bytes) -> Values:
-    values, offset = {}, 0
-    for field in fields:
-        values[field.name] = field.encoding.unpack(data[offset : offset + field.encoding.size])
-        offset += field.padded_size
-    return values
+    return {field.name: field.encoding.unpack(data[place]) for field, place in _places(fields)}

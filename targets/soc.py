@@ -14,6 +14,7 @@ import numpy as np
 from sidelab.firmware import compilation
 from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
+from sidelab.gateware.boards import Board
 from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
 from sidelab.lab.batches import Executions
 from sidelab.lab.chipwhisperer.device import STATUS_CODES
@@ -83,7 +84,7 @@ class SocTarget(Target):
 
     def build(self) -> Design:
         recipe = self.recipe
-        verilog, registers = _gateware(recipe)
+        verilog, registers = gateware_of(recipe)
         elf, identifier = self._firmware(registers, digest(sorted(verilog.items())))
         core_commits = (Commit(name, (f"{name}.commit",), (f"{name}.commit_data",)) for name in recipe.cores)
         probes = Probes(
@@ -153,7 +154,7 @@ def _architecture(elf: bytes, reply_words: Sequence[int]) -> Architecture:
     )
 
 
-def gateware_key(recipe: Recipe) -> str:
+def _gateware_key(recipe: Recipe) -> str:
     """A hash of all that the recipe's Verilog follows from."""
     modules = [find_spec(core.factory.partition(":")[0]) for core in recipe.cores.values()]
     sources = {*Path(memory_map.__file__).parent.rglob("*.py")}
@@ -164,15 +165,21 @@ def gateware_key(recipe: Recipe) -> str:
     return digest(source_digest(sources), packages, recipe.cpu, recipe.ram_bytes, list(recipe.cores.items()))
 
 
-def _gateware(recipe: Recipe) -> tuple[dict[str, str], dict[str, int]]:
+def gateware_of(recipe: Recipe, board: Board | None = None) -> tuple[dict[str, str], dict[str, int]]:
+    """The SoC's files and the addresses of its registers, for a board or else for the simulator."""
+
     def generate() -> bytes:
-        from sidelab.gateware.soc import simulated_soc  # LiteX is slow to import
+        # LiteX is slow to import.
+        from sidelab.gateware.boards.top import board_soc
+        from sidelab.gateware.soc import simulated_soc
 
+        parts = recipe.cpu, recipe.ram_bytes, recipe.cores
         with step("Generating the SoC"):
-            return json.dumps(simulated_soc(recipe.cpu, recipe.ram_bytes, recipe.cores)).encode()
+            return json.dumps(board_soc(board, *parts) if board else simulated_soc(*parts)).encode()
 
-    verilog, registers = json.loads(cached("verilog", gateware_key(recipe), generate))
-    return verilog, registers
+    key = digest(_gateware_key(recipe), board.name) if board else _gateware_key(recipe)
+    files, registers = json.loads(cached("verilog", key, generate))
+    return files, registers
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sidelab.analysis.spa.clusters import read_clusters
 from sidelab.analysis.spa.loop import Loop
-from sidelab.analysis.spa.pattern import pattern_readings
+from sidelab.analysis.spa.pattern import read_pattern
 from sidelab.analysis.spa.reading import Reading, from_the_right
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, Challenge, Found, edited, search
 from sidelab.analysis.spa.subtraction import without_loops
@@ -50,24 +50,20 @@ def _threshold(trace: np.ndarray, loop: Loop) -> list[Reading]:
 
 
 def _pattern(trace: np.ndarray, loop: Loop) -> list[Reading]:
-    readings = pattern_readings(trace, loop.bits, loop.density)
+    readings = read_pattern(trace, loop.bits, loop.density)
     return [way for reading in readings for way in _either_way(reading, loop)]
-
-
-def _cluster(trace: np.ndarray, loop: Loop) -> list[Reading]:
-    return read_clusters(trace, loop.bits, loop.segments) or [Reading("cluster")]
 
 
 def _subtract(trace: np.ndarray, loop: Loop) -> list[Reading]:
     cleaned = without_loops(trace, loop.bits)
-    readings = (_cluster if loop.regular else _pattern)(cleaned, loop)
+    readings = (read_clusters if loop.regular else _pattern)(cleaned, loop)
     return [replace(reading, method="subtract") for reading in readings]
 
 
 METHODS: dict[str, Method] = {
     "threshold": _threshold,
     "pattern": _pattern,
-    "cluster": _cluster,
+    "cluster": read_clusters,
     "subtract": _subtract,
 }
 
@@ -88,7 +84,8 @@ def attack(
     candidates: int = DEFAULT_CANDIDATES,
 ) -> Attempt:
     """`auto` tries the methods that suit the loop, until one verifies or, with no `challenge`, convinces."""
-    methods = [method] if callable(method) else [METHODS[name] for name in _names(method, loop)]
+    chosen = _automatic(loop) if method == "auto" else [method]
+    methods = [each if callable(each) else METHODS[each] for each in chosen]
     tried: dict[str, list[Reading]] = {}
     candidates, spent = min(candidates, 1 << max(0, loop.bits - _CHANCE_BITS)), 0
     for read in methods:
@@ -111,12 +108,6 @@ def attack(
                 return Attempt(reading, found._replace(candidates=spent), tried)
     best = min((readings[0] for readings in tried.values()), key=lambda reading: reading.doubt(loop.bits))
     return Attempt(best, Found(None, spent), tried)
-
-
-def _names(method: str, loop: Loop) -> tuple[str, ...]:
-    if method != "auto" and method not in METHODS:
-        raise ValueError(f"unknown method {method!r}; valid: auto, {', '.join(METHODS)}")
-    return _automatic(loop) if method == "auto" else (method,)
 
 
 def _searches(readings: list[Reading], loop: Loop, candidates: int) -> Iterator[tuple[Reading, int]]:

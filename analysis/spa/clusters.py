@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sidelab.analysis.spa.iterations import equal_segments, find_iterations
+from sidelab.analysis.spa.iterations import find_iterations
+from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.reading import MAX_LOG_ODDS, Reading, as_array, as_text
 from sidelab.analysis.spa.signals import checked, rows
 
@@ -21,15 +22,11 @@ _STARTS, _SPLITS, _ROUNDS = 8, 3, 3
 _SMALLEST_SHARE = 0.08
 
 
-def read_clusters(trace: np.ndarray, bits: int, segments: int | None = None) -> list[Reading]:
-    """Readings of the clearest splits, each under every assumption on how its two kinds stand for bits.
-
-    The trace is cut into `segments` equal parts, or else where it is found to repeat about `bits` times.
-    """
+def read_clusters(trace: np.ndarray, loop: Loop) -> list[Reading]:
+    """Readings of the clearest splits, each under every assumption on how its two kinds stand for bits."""
     trace = checked(trace)
-    parse = find_iterations(trace, bits) if segments is None else equal_segments(len(trace), segments)
-    if parse is None:
-        return []
+    if (parse := find_iterations(trace, loop.bits, loop.segments)) is None:
+        return [Reading(METHOD)]
     iterations = rows(trace, parse.starts, int(parse.lengths[0]))
     readings: list[Reading] = []
     for scores, log_odds in splits(iterations)[:_SPLITS]:
@@ -39,7 +36,7 @@ def read_clusters(trace: np.ndarray, bits: int, segments: int | None = None) -> 
         readings += _assumptions(
             Reading(METHOD, as_text(ones), np.abs(log_odds), spans, None, True, "", evidence)
         )
-    return readings
+    return readings or [Reading(METHOD)]
 
 
 def _assumptions(reading: Reading) -> Iterator[Reading]:

@@ -68,10 +68,7 @@ def guess_like(trace: np.ndarray, bits: int, example: Reading) -> Iterator[Guess
 def _by_beats(level: np.ndarray, beat: Parse, bits: int, density: float) -> Iterator[Guess]:
     """Operations are made of like products, so the words show in how each departs from the mean one."""
     length = int(beat.lengths[0])
-    # Beats that were lost in a disturbance still count as time.
-    missed = np.maximum(1, np.rint(np.diff(beat.starts) / length).astype(int))
-    numbers = np.r_[0, np.cumsum(missed)]
-    starts = np.interp(np.arange(numbers[-1] + 1), numbers, beat.starts).astype(int)
+    starts = rhythm.unbroken_starts(beat).astype(int)
     beats = fft.dct(rows(level, starts, length))[:, :_COARSEST]
     beats -= beats.mean(axis=0)
     features = beats @ np.linalg.eigh(beats.T @ beats)[1]

@@ -16,14 +16,19 @@ from sidelab.analysis.spa.words import Parse, Signal
 FEWEST_SEGMENTS = 8
 
 
-def equal_segments(samples: int, count: int) -> Parse:
+def _equal_segments(samples: int, count: int) -> Parse:
     if not FEWEST_SEGMENTS <= count <= samples:
         raise ValueError(f"the segments must number from {FEWEST_SEGMENTS} to {samples:,}, not {count:,}")
     return Parse(np.arange(count) * samples // count, np.zeros(count, int), np.array([samples // count]))
 
 
-def find_iterations(trace: np.ndarray, bits: int) -> Parse | None:
-    """The longest even repetition of about `bits` iterations. They are cut at any one place in the loop."""
+def find_iterations(trace: np.ndarray, bits: int, segments: int | None) -> Parse | None:
+    """`segments` equal parts, or else the longest even repetition of about `bits` iterations.
+
+    Those are cut at any one place in the loop.
+    """
+    if segments is not None:
+        return _equal_segments(len(trace), segments)
     trace, factor = manageable(trace, bits)
     if not has_room(trace, bits):
         return None
@@ -38,13 +43,6 @@ def find_iterations(trace: np.ndarray, bits: int) -> Parse | None:
     parse = parse[extent.members(extent.belonging(particular, parse, parse))]
     if len(parse) < FEWEST_SEGMENTS:
         return None
-    parse = _evened(parse[extent.nearest_run(parse, bits)])
-    parse = Parse(parse.starts * factor, parse.kinds, parse.lengths * factor)
+    starts = np.rint(rhythm.unbroken_starts(parse[extent.nearest_run(parse, bits)])).astype(int)
+    parse = Parse(starts * factor, np.zeros(len(starts), int), parse.lengths * factor)
     return parse if len(parse) >= FEWEST_SEGMENTS else None
-
-
-def _evened(parse: Parse) -> Parse:
-    """Fills short breaks, whose iterations were too unusual to be recognized."""
-    numbers = np.r_[0, np.cumsum(np.rint(np.diff(parse.starts) / parse.lengths[0]).clip(1))]
-    starts = np.rint(np.interp(np.arange(numbers[-1] + 1), numbers, parse.starts)).astype(int)
-    return Parse(starts, np.zeros(len(starts), int), parse.lengths)

@@ -22,13 +22,6 @@ _RAREST = 0.04
 
 def read_pattern(
     trace: np.ndarray, bits: int, density: float = 0.5, example: Reading | None = None
-) -> Reading:
-    """The least doubtful of `pattern_readings`."""
-    return pattern_readings(trace, bits, density, example)[0]
-
-
-def pattern_readings(
-    trace: np.ndarray, bits: int, density: float = 0.5, example: Reading | None = None
 ) -> list[Reading]:
     """The distinct readings that different starts lead to, the least doubtful first. There is at least one.
 

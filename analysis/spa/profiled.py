@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sidelab.analysis.spa.iterations import equal_segments, find_iterations
+from sidelab.analysis.spa.iterations import find_iterations
+from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.pattern import read_pattern
 from sidelab.analysis.spa.reading import MAX_LOG_ODDS, Reading, as_array, as_text
 from sidelab.analysis.spa.scoring import edit_distance
@@ -28,22 +29,18 @@ class OperationTemplates:
     def __init__(self, traces: Sequence[np.ndarray], bits: Sequence[str]) -> None:
         self.example, fewest = None, np.inf
         for trace, known in zip(traces[:8], bits, strict=False):
-            reading = read_pattern(
-                trace, len(known), known.count("1") / len(known) if "11" not in known else 0.5
-            )
-            if reading.bits and (errors := edit_distance(reading.bits, known) / len(known)) < min(
-                fewest, 0.15
-            ):
+            density = known.count("1") / len(known) if "11" not in known else 0.5
+            reading = read_pattern(trace, len(known), density)[0]
+            errors = edit_distance(reading.bits, known) / len(known)
+            if errors < min(fewest, 0.15):
                 self.example, fewest = reading, errors
             if fewest < 0.03:
                 break
 
-    def read(self, trace: np.ndarray, bits: int) -> Reading:
-        return (
-            replace(read_pattern(trace, bits, example=self.example), method=METHOD)
-            if self.example
-            else Reading(METHOD)
-        )
+    def read(self, trace: np.ndarray, loop: Loop) -> list[Reading]:
+        if not self.example:
+            return [Reading(METHOD)]
+        return [replace(read_pattern(trace, loop.bits, example=self.example)[0], method=METHOD)]
 
 
 class IterationTemplates:
@@ -54,7 +51,7 @@ class IterationTemplates:
     ) -> None:
         samples, count = min(map(len, traces)), min(map(len, bits))
         mean = checked(sum((trace[:samples] for trace in traces), np.zeros(samples)) / len(traces))
-        found = find_iterations(mean, count) if segments is None else equal_segments(samples, segments)
+        found = find_iterations(mean, count, segments)
         self.templates = None
         if found is None:
             return
@@ -102,9 +99,9 @@ class IterationTemplates:
             squares += np.square(iterations).sum(axis=0)
         return (np.square(sums) / counts.clip(1)[:, None]).sum(axis=0) / squares.clip(1e-300)
 
-    def read(self, trace: np.ndarray, bits: int) -> Reading:
+    def read(self, trace: np.ndarray, loop: Loop) -> list[Reading]:
         if self.templates is None:
-            return Reading(METHOD)
+            return [Reading(METHOD)]
         trace = checked(trace)
         inside = self._inside(self.starts, len(trace))
         likelihoods = np.zeros((len(self.starts), _CLASSES))
@@ -115,7 +112,7 @@ class IterationTemplates:
         spans = np.c_[self.starts, self.starts + self.width].clip(0, len(trace))
         odds = np.abs(log_odds).clip(0, MAX_LOG_ODDS)
         odds[:2] = np.minimum(odds[:2], 2)
-        return Reading(METHOD, as_text(log_odds > 0), odds, spans, None, True, "", {"scores": log_odds})
+        return [Reading(METHOD, as_text(log_odds > 0), odds, spans, None, True, "", {"scores": log_odds})]
 
 
 def _chained(likelihoods: np.ndarray) -> np.ndarray:

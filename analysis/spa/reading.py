@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-DOUBLE, ADD = "double", "add"
 #: No model of a trace is good enough to justify longer odds than e to this power.
 MAX_LOG_ODDS = 30.0
 
@@ -42,14 +41,12 @@ class Reading:
         """The entropy, and one more for each bit that is missing or in excess."""
         return self.entropy + abs(len(self.bits) - expected_bits)
 
-    def operations(self) -> list[tuple[str, int, int]]:
-        """(operation, first sample, end sample), in order."""
+    def operations(self) -> list[np.ndarray]:
+        """The spans of the doublings, and those of the additions. Neither if they are not told apart."""
         if self.additions is None:
             return []
-        operations = []
-        for (first, end), middle in zip(self.spans.tolist(), self.additions.tolist(), strict=True):
-            operations += [(DOUBLE, first, middle), (ADD, middle, end)]
-        return sorted((span for span in operations if span[1] < span[2]), key=lambda span: span[1])
+        halves = np.c_[self.spans[:, 0], self.additions], np.c_[self.additions, self.spans[:, 1]]
+        return [spans[spans[:, 0] < spans[:, 1]] for spans in halves]
 
 
 def from_operations(

@@ -51,6 +51,12 @@ def follow(signal: Signal, length: int, slack: int, times: int) -> Parse:
     return parse
 
 
+def unbroken_starts(parse: Parse) -> np.ndarray:
+    """Fills the breaks in a rhythm: what was too unusual or disturbed to be recognized still takes time."""
+    numbers = np.r_[0, np.cumsum(np.rint(np.diff(parse.starts) / parse.lengths[0]).clip(1))]
+    return np.interp(np.arange(numbers[-1] + 1), numbers, parse.starts)
+
+
 def _common_shape(values: np.ndarray, length: int, times: int) -> np.ndarray:
     """Folds each `times` periods onto one, turns the folds until they agree, and averages them."""
     count = len(values) // (times * length)

@@ -160,6 +160,6 @@ def _attack_batch(experiment: Experiment, adapted: int, sets: int, batch: range)
         if index < adapted:
             attempt = attack(trace, loop, challenge, "subtract")
             record["subtract_verified"] = attempt.found.scalar is not None
-            if lengths := [end - first for _, first, end in attempt.reading.operations()]:
+            if lengths := [end - first for spans in attempt.reading.operations() for first, end in spans]:
                 record["operation_cycles"] = np.mean(lengths) * interval * design.clock_hz
     return records

@@ -13,7 +13,6 @@ from sidelab.analysis.spa.attack import METHODS, Method
 from sidelab.analysis.spa.iterations import FEWEST_SEGMENTS
 from sidelab.analysis.spa.loop import Loop
 from sidelab.analysis.spa.profiled import IterationTemplates, OperationTemplates
-from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.search import DEFAULT_CANDIDATES, MAX_CANDIDATES, Challenge
 from sidelab.campaigns.core.campaign import Measurement
 from sidelab.campaigns.core.experiment import Experiment, Options, target_for
@@ -28,7 +27,7 @@ from sidelab.campaigns.spa.victims import (
     Victim,
     mean_trace,
     scanned_bits,
-    victims_of_file,
+    victim_of_file,
     victims_of_input,
     victims_of_run,
 )
@@ -297,7 +296,7 @@ def _victims(recording: Recording, settings: Settings, rows: range) -> tuple[Loo
     near = settings.segments and round(settings.segments / 8) * 8
     loop = Loop(settings.bits or length or near or 256, None, settings.segments)
     groups = [rows[first : first + each] for first in range(0, needed, each)]
-    return loop, victims_of_file(groups, settings.public, secret, loop.bits)
+    return loop, [victim_of_file(group, settings.public, secret, loop.bits) for group in groups]
 
 
 def _templates(recording: Recording, settings: Settings, loop: Loop, own: int) -> Method:
@@ -322,15 +321,6 @@ def _templates(recording: Recording, settings: Settings, loop: Loop, own: int) -
     regular = bool(loop.regular or loop.segments)
     labels = [victim.truths[0 if regular else -1] for victim in victims for _ in victim.rows]
     with step("Learning templates"):
-        learned = (
-            IterationTemplates(examples, labels, loop.segments)
-            if regular
-            else OperationTemplates(examples, labels)
-        )
-    return partial(_read_with, learned)
-
-
-def _read_with(
-    templates: IterationTemplates | OperationTemplates, trace: np.ndarray, loop: Loop
-) -> list[Reading]:
-    return [templates.read(trace, loop.bits)]
+        if regular:
+            return IterationTemplates(examples, labels, loop.segments).read
+        return OperationTemplates(examples, labels).read

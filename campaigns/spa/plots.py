@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sidelab.analysis.spa.reading import ADD, DOUBLE, Reading, as_array
+from sidelab.analysis.spa.reading import Reading, as_array
 from sidelab.analysis.spa.signals import moving_average
 from sidelab.campaigns.core.plots import draw_trace
 from sidelab.campaigns.core.report import COLOURS, Plot
@@ -70,19 +70,13 @@ def _overview(reading: Reading, trace: np.ndarray, unit: str, figure: "Figure") 
     _whole(above, trace, unit)
     above.set_xlabel("")
     ones, order = as_array(reading.bits), np.argsort(reading.spans.sum(axis=1), kind="stable")
-    if reading.additions is None:
-        kinds = {"Bit 0": (_BLUE, reading.spans[~ones]), "Bit 1": (_RED, reading.spans[ones])}
-    else:
-        operations = reading.operations()
-        kinds = {
-            label: (colour, np.array([span[1:] for span in operations if span[0] == name]).reshape(-1, 2))
-            for label, name, colour in (("Doubling", DOUBLE, _BLUE), ("Addition", ADD, _RED))
-        }
+    kinds = reading.operations() or [reading.spans[~ones], reading.spans[ones]]
+    labels = ("Bit 0", "Bit 1") if reading.additions is None else ("Doubling", "Addition")
     shown = order[: _BITS_SHOWN + 1]
     first, end = int(reading.spans[shown].min()), min(len(trace), int(reading.spans[shown].max()))
     first = max(0, first - (end - first) // 16)
     above.axvspan(first, end, facecolor="none", edgecolor=_INK, linewidth=1)
-    for label, (colour, spans) in kinds.items():
+    for label, colour, spans in zip(labels, (_BLUE, _RED), kinds, strict=True):
         bars = np.c_[spans[:, 0], np.diff(spans)]
         place = above.get_xaxis_transform()
         above.broken_barh(bars, (1.0, 0.2), color=colour, linewidth=0, transform=place, clip_on=False)

@@ -79,25 +79,21 @@ def victims_of_input(traces: StoredTraces, secret: Field, rows: range, bits: int
     victims = []
     for packed, members in _by_key(traces, secret.name, rows).items():
         key = secret.encoding.unpack(packed)
-        victims += victims_of_file(
-            [members], None, key if isinstance(key, int) else int.from_bytes(key), bits
-        )
+        scalar = key if isinstance(key, int) else int.from_bytes(key)
+        victims.append(victim_of_file(members, None, scalar, bits))
     return victims
 
 
-def victims_of_file(
-    groups: Sequence[Sequence[int]], public: Mapping[str, Any] | None, secret: int | None, bits: int
-) -> list[Victim]:
-    victims = []
-    for rows in groups:
-        challenge, truths = challenge_of(public, rows[0]) if public else None, []
-        if secret is not None:
-            truths = [f"{secret:0{bits}b}", f"{secret:b}"]
-            # Many libraries add the order once or twice, so that every scalar has the same length.
-            orders = (challenge.group.order, 2 * challenge.group.order) if challenge else ()
-            truths += [f"{secret + order:b}"[-bits:] for order in orders]
-        victims.append(Victim(rows, challenge, tuple(truths)))
-    return victims
+def victim_of_file(
+    rows: Sequence[int], public: Mapping[str, Any] | None, secret: int | None, bits: int
+) -> Victim:
+    challenge = challenge_of(public, rows[0]) if public else None
+    if secret is None:
+        return Victim(rows, challenge)
+    # Many libraries add the order once or twice, so that every scalar has the same length.
+    orders = (challenge.group.order, 2 * challenge.group.order) if challenge else ()
+    padded = (f"{secret + order:b}"[-bits:] for order in orders)
+    return Victim(rows, challenge, (f"{secret:0{bits}b}", f"{secret:b}", *padded))
 
 
 def mean_trace(traces: TraceSet, align: bool = False) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A SoC target on an FPGA board: its Verilog with the firmware, its size, and its bitstream."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,12 +14,11 @@ from sidelab.lab.chipwhisperer.device import LOADER_GREETING, Firmware
 from sidelab.lab.chipwhisperer.toolchains import NoRoomError, Routed, Synthesis
 from sidelab.lab.design import Circuit, Design
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.elf import memory_image
 from sidelab.lab.support.tools import run_zig
 from sidelab.targets.boards import board_named
-from sidelab.targets.soc import RAM, SocTarget, gateware_key
+from sidelab.targets.soc import RAM, SocTarget, gateware_of
 from sidelab.targets.target import Target
 
 _ICE40_RAM_BYTES = 128 * 1024
@@ -47,18 +45,9 @@ class BoardDesign:
     @cached_property
     def _gateware(self) -> tuple[dict[str, str], dict[str, int]]:
         recipe = self.target.recipe
-
-        def generate() -> bytes:
-            from sidelab.gateware.boards.top import board_soc  # LiteX is slow to import
-
-            with step("Generating the SoC"):
-                return json.dumps(board_soc(self.board, recipe.cpu, recipe.ram_bytes, recipe.cores)).encode()
-
         if self.board.loads_firmware and recipe.ram_bytes > _ICE40_RAM_BYTES:
             raise self._no_room(f"{recipe.ram_bytes >> 10} KiB of RAM, of {_ICE40_RAM_BYTES >> 10}")
-        key = digest(gateware_key(recipe), self.board.name)
-        files, registers = json.loads(cached("verilog", key, generate))
-        return files, registers
+        return gateware_of(recipe, self.board)
 
     @cached_property
     def firmware(self) -> Firmware | None:

@@ -1,7 +1,7 @@
 """A target as a bench with a real scope needs it: its answers, its protocol and its bitstream."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from sidelab.gateware.boards import BOARDS
@@ -57,11 +57,11 @@ class TargetDevice:
             raise UsageError(f"name the FPGA board with `board=`: {', '.join(BOARDS)}")
         if board == "sim":
             return Fitting(board, scope_resets=True)
-        on_board = self._on(board)
+        on_board = _on_board(self.target, board)
         return Fitting(board, on_board.board.scope_resets, on_board.firmware)
 
     def bitstream(self, board: str, clock_hz: float) -> bytes:
-        if routed := self._on(board).routed(clock_hz):
+        if routed := _on_board(self.target, board).routed(clock_hz):
             return routed.bitstream
         raise SetupError(
             "bitstream",
@@ -72,21 +72,17 @@ class TargetDevice:
 
     def simulated(self, board: str) -> Design:
         if board != "sim":
-            return self._on(board).for_simulation
+            return _on_board(self.target, board).for_simulation
         if not self.design.identifier:
             raise UsageError(f"{self.target.name} has no UART for a virtual scope to reach; use `bench=` sim")
         return self.design
 
-    @cached_property
-    def _boards(self) -> dict[str, "BoardDesign"]:
-        return {}
 
-    def _on(self, board: str) -> "BoardDesign":
-        from sidelab.targets.boards.build import BoardDesign  # only a board needs its tools
+@lru_cache(maxsize=4)
+def _on_board(target: Target, board: str) -> "BoardDesign":
+    from sidelab.targets.boards.build import BoardDesign  # only a board needs its tools
 
-        if board not in self._boards:
-            self._boards[board] = BoardDesign.of(self.target, board)
-        return self._boards[board]
+    return BoardDesign.of(target, board)
 
 
 # Stitching and retries ask again and again.

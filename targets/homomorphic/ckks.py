@@ -10,7 +10,6 @@ from sidelab.gateware.accelerator import CoreSpec
 from sidelab.gateware.ckks import core
 from sidelab.gateware.ckks.sampler import COINS, Distribution
 from sidelab.gateware.memory_map import core_interrupt
-from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Polynomial, Role, Values
@@ -46,13 +45,11 @@ class Residues(Polynomial):
 
     def parse(self, written: Any) -> np.ndarray:
         if self.plaintext and isinstance(written, dict) and set(written) == {"values"}:
-            try:
-                return self.scheme.encode(written["values"])
-            except UsageError as error:
-                raise ValueError(str(error)) from None
+            return self.scheme.encode(written["values"])
         flat = super().parse(written.ravel() if isinstance(written, np.ndarray) else written)
         limbs = flat.reshape(-1, self.scheme.n)
-        for index in np.flatnonzero(limbs >= self.scheme.q)[:1]:
+        if (too_large := limbs >= self.scheme.q).any():
+            index = int(too_large.argmax())
             prime = self.scheme.moduli[index // self.scheme.n]
             raise ValueError(f"coefficient {index} is {flat[index]}, not below its prime {prime}")
         return limbs
@@ -86,10 +83,6 @@ class CkksTarget(HomomorphicTarget):
     @cached_property
     def scheme(self) -> Ckks:
         return Ckks(*(self.values[name] for name in ("n", "primes", "prime_bits")))
-
-    @property
-    def in_hardware(self) -> bool:
-        return self.values["impl"] == "hw"
 
     def base_recipe(self) -> Recipe:
         scheme = self.scheme
@@ -127,11 +120,6 @@ class CkksTarget(HomomorphicTarget):
         def decrypt(inputs: Values) -> Values:
             return {"m": scheme.decrypt(inputs["s"], inputs["c0"], inputs["c1"])}
 
-        def complete_encryption(rng: np.random.Generator, given: Values) -> Values:
-            return {
-                name: key for name, key in self.draw_keys(rng, given, secret=False).items() if name != "s"
-            }
-
         def complete_decryption(rng: np.random.Generator, given: Values) -> Values:
             keys = self.draw_keys(rng, given)
             if "c0" in given and "c1" in given:
@@ -149,14 +137,18 @@ class CkksTarget(HomomorphicTarget):
                 "decrypt", (s, c0, c1), (m,), decrypt, limit, decryption, complete_decryption, (p0, p1)
             ),
             Operation(
-                "encrypt", (p0, p1, m, seed), (c0, c1), encrypt, limit, encryption, complete_encryption
+                "encrypt", (p0, p1, m, seed), (c0, c1), encrypt, limit, encryption, self.draw_public_key
             ),
         )
 
-    def draw_keys(self, rng: np.random.Generator, given: Values, secret: bool = True) -> Values:
+    def draw_public_key(self, rng: np.random.Generator, given: Values) -> Values:
+        keys = given if "p0" in given and "p1" in given else self.draw_keys(rng, given)
+        return {"p0": keys["p0"], "p1": keys["p1"]}
+
+    def draw_keys(self, rng: np.random.Generator, given: Values) -> Values:
         """`s`, `p0` and `p1`. A given secret key gets a public key that fits it."""
-        if "p0" in given and "p1" in given and ("s" in given or not secret):
-            return {name: given[name] for name in ("s", "p0", "p1") if name in given}
+        if given.keys() >= {"s", "p0", "p1"}:
+            return {name: given[name] for name in ("s", "p0", "p1")}
         s = given["s"] if "s" in given else self.scheme.secret_key(rng)
         return dict(zip(("s", "p0", "p1"), (s, *self.scheme.public_key(s, rng)), strict=True))
 

@@ -1,6 +1,7 @@
 """What the lattice targets have in common: a ring, and polynomials in software or in the NTT core."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -22,17 +23,32 @@ def butterflies_setting(default: int) -> Setting:
     )
 
 
-class LatticeTarget(SocTarget):
+class PolynomialTarget(SocTarget):
+    """What the homomorphic targets have in common with these."""
+
+    #: By processor: the most cycles that an execution may take for each one that is estimated.
+    slack: ClassVar[Mapping[str, int]]
+
+    @property
+    def in_hardware(self) -> bool:
+        return self.values.get("impl", "hw") == "hw"
+
+    def _phases(self, *names: str) -> tuple[str, ...]:
+        return (*names, "redundancy") if protections.DMR in self.protect else names
+
+    def _cycle_limit(self, cycles: int) -> int:
+        """A generous bound for work that takes `cycles` on `standard` without protections."""
+        return cycles * self.slack[self.values["cpu"]] * (1 + len(self.protect))
+
+
+class LatticeTarget(PolynomialTarget):
+    slack: ClassVar[Mapping[str, int]] = {"standard": 4, "lite": 64, "minimal": 512}
     #: The polynomials that the firmware holds at once.
     slots: ClassVar[int]
 
     @property
     @abstractmethod
     def ring(self) -> Ring: ...
-
-    @property
-    def in_hardware(self) -> bool:
-        return self.values["impl"] == "hw"
 
     def base_recipe(self) -> Recipe:
         recipe = Recipe(self.values["cpu"], RAM_BYTES).adding("lattice/poly_copy.c", "lattice/compare.c")
@@ -50,11 +66,3 @@ class LatticeTarget(SocTarget):
 
     def generated_files(self) -> dict[str, str]:
         return {**ring_headers(self.ring), **core_headers()}
-
-    def _phases(self, *names: str) -> tuple[str, ...]:
-        return (*names, "redundancy") if protections.DMR in self.protect else names
-
-    def _cycle_limit(self, software_cycles: int) -> int:
-        """A generous bound for work that takes `software_cycles` on `standard` without protections."""
-        slowdown = {"standard": 1, "lite": 16, "minimal": 128}[self.values["cpu"]]
-        return 4 * software_cycles * slowdown * (1 + len(self.protect))

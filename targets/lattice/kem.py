@@ -15,6 +15,9 @@ from sidelab.targets.protections.noise import NOISE
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Recipe, Setting
 
+#: Of a fresh secret times the public matrix, in key generation and in encapsulation.
+PRODUCT_PHASES = ("sampling", "forward-transform", "expansion", "pointwise-product")
+
 
 class KemTarget(LatticeTarget):
     """A key-encapsulation mechanism. With impl=hw it has the Keccak core too.
@@ -87,6 +90,10 @@ class KemTarget(LatticeTarget):
     @abstractmethod
     def draw_keys(self, rng: np.random.Generator, given: Values) -> Values:
         """A key pair. A given secret key gets a public key that fits it."""
+
+    def _complete_encaps(self, rng: np.random.Generator, given: Values) -> Values:
+        name = self.public_name
+        return {} if name in given else {name: self.draw_keys(rng, {})[name]}
 
     @abstractmethod
     def vector(self, key: bytes) -> np.ndarray:

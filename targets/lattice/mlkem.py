@@ -7,7 +7,7 @@ from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
 from sidelab.targets.lattice.attacks.faults import NonceReuse, SkipCompare
-from sidelab.targets.lattice.kem import KemTarget
+from sidelab.targets.lattice.kem import PRODUCT_PHASES, KemTarget
 from sidelab.targets.lattice.mlkem_scheme import (
     BITS,
     LEVELS,
@@ -24,7 +24,6 @@ from sidelab.targets.simple_attacks import SimpleAttack
 from sidelab.targets.target import Operation, Recipe, Setting
 
 _SOFTWARE_CYCLES = 2_500_000
-_PRODUCT = ("sampling", "forward-transform", "expansion", "pointwise-product")
 
 
 class MlKemTarget(KemTarget):
@@ -60,10 +59,9 @@ class MlKemTarget(KemTarget):
         limit = self._cycle_limit(_SOFTWARE_CYCLES)
         decryption = ("unpacking", "forward-transform", "pointwise-product", "inverse-transform", "decoding")
         decaps = self._phases(*decryption, "hashing", "re-encryption", "comparison")
-        encaps = self._phases(
-            "hashing", *_PRODUCT, "inverse-transform", "adding-noise", "packing", "unpacking", "encoding"
-        )
-        keygen = self._phases("hashing", *_PRODUCT, "adding-noise", "packing")
+        encryption = (*PRODUCT_PHASES, "inverse-transform", "adding-noise", "packing")
+        encaps = self._phases("hashing", *encryption, "unpacking", "encoding")
+        keygen = self._phases("hashing", *PRODUCT_PHASES, "adding-noise", "packing")
         return (
             Operation("decaps", (dk, c), (k,), self._decaps, limit, decaps, self._complete_decaps, (ek,)),
             Operation("encaps", (ek, m), (c, k), self._encaps, limit, encaps, self._complete_encaps),
@@ -116,9 +114,6 @@ class MlKemTarget(KemTarget):
             secret = transform.forward(RING, sample(rng.bytes(SEED_BYTES), range(scheme.rank), scheme.eta1))
             dk = codec.pack(secret, BITS) + dk[scheme.vector_bytes :]
         return {"dk": dk, "c": fixed["c"]}
-
-    def _complete_encaps(self, rng: np.random.Generator, given: Values) -> Values:
-        return {} if "ek" in given else {"ek": self.draw_keys(rng, {})["ek"]}
 
     def _complete_decaps(self, rng: np.random.Generator, given: Values) -> Values:
         keys = self.draw_keys(rng, given)

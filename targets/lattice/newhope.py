@@ -10,7 +10,7 @@ from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
 from sidelab.targets.lattice import newhope_scheme as scheme
 from sidelab.targets.lattice.attacks.faults import NonceReuse, ZeroInverse, ZeroProduct
-from sidelab.targets.lattice.kem import KemTarget
+from sidelab.targets.lattice.kem import PRODUCT_PHASES, KemTarget
 from sidelab.targets.lattice.newhope_scheme import POLY_BYTES, SEED_BYTES, N, Q
 from sidelab.targets.target import Operation
 
@@ -24,7 +24,7 @@ class Packed(Bytes):
     def parse(self, written: Any) -> bytes:
         data = super().parse(written)
         coefficients = scheme.polynomial(data)
-        if (index := int(np.argmax(coefficients >= Q))) or coefficients[0] >= Q:
+        if coefficients[index := int(np.argmax(coefficients >= Q))] >= Q:
             raise ValueError(f"coefficient {index} is {coefficients[index]}, not in 0..{Q - 1}")
         return data
 
@@ -37,27 +37,6 @@ PK = Field("pk", Packed(POLY_BYTES + SEED_BYTES))
 SK = Field("sk", Packed(POLY_BYTES), Role.SECRET)
 CT = Field("ct", Packed(POLY_BYTES + N * scheme.COMPRESSED_BITS // 8))
 SS = Field("ss", Bytes(SEED_BYTES), Role.SECRET)
-
-
-def _draw_keys(rng: np.random.Generator, given: Values) -> Values:
-    if "sk" not in given:
-        return dict(zip(("pk", "sk"), scheme.keygen(rng.bytes(SEED_BYTES)), strict=True))
-    if "pk" in given:
-        return {"pk": given["pk"], "sk": given["sk"]}
-    noise = scheme.sample(rng.bytes(SEED_BYTES), 0)
-    return {
-        "pk": scheme.public_key(scheme.polynomial(given["sk"]), rng.bytes(SEED_BYTES), noise),
-        "sk": given["sk"],
-    }
-
-
-def _complete_encaps(rng: np.random.Generator, given: Values) -> Values:
-    return {} if "pk" in given else {"pk": _draw_keys(rng, {})["pk"]}
-
-
-def _complete_decaps(rng: np.random.Generator, given: Values) -> Values:
-    keys = _draw_keys(rng, given)
-    return keys if "ct" in given else {**keys, "ct": scheme.encaps(keys["pk"], rng.bytes(SEED_BYTES))[0]}
 
 
 def _keygen(inputs: Values) -> Values:
@@ -82,20 +61,12 @@ class NewHopeTarget(KemTarget):
 
     def define_operations(self) -> tuple[Operation, ...]:
         limit = self._cycle_limit(_SOFTWARE_CYCLES)
-        instance = (
-            "hashing",
-            "sampling",
-            "forward-transform",
-            "expansion",
-            "pointwise-product",
-            "adding-noise",
-            "packing",
-        )
+        instance = ("hashing", *PRODUCT_PHASES, "adding-noise", "packing")
         decaps = self._phases("unpacking", "pointwise-product", "inverse-transform", "decoding", "hashing")
         encaps = self._phases(*instance, "unpacking", "inverse-transform", "encoding")
         return (
-            Operation("decaps", (SK, CT), (SS,), _decaps, limit, decaps, _complete_decaps, published=(PK,)),
-            Operation("encaps", (PK, COINS), (CT, SS), _encaps, limit, encaps, _complete_encaps),
+            Operation("decaps", (SK, CT), (SS,), _decaps, limit, decaps, self._complete_decaps, (PK,)),
+            Operation("encaps", (PK, COINS), (CT, SS), _encaps, limit, encaps, self._complete_encaps),
             Operation("keygen", (COINS,), (PK, SK), _keygen, limit, self._phases(*instance)),
         )
 
@@ -103,7 +74,16 @@ class NewHopeTarget(KemTarget):
         return (ZeroInverse(self), NonceReuse(self), *[ZeroProduct(self)] * self.in_hardware)
 
     def draw_keys(self, rng: np.random.Generator, given: Values) -> Values:
-        return _draw_keys(rng, given)
+        if "sk" not in given:
+            return _keygen({"coins": rng.bytes(SEED_BYTES)})
+        if "pk" in given:
+            return {"pk": given["pk"], "sk": given["sk"]}
+        secret, noise = scheme.polynomial(given["sk"]), scheme.sample(rng.bytes(SEED_BYTES), 0)
+        return {"pk": scheme.public_key(secret, rng.bytes(SEED_BYTES), noise), "sk": given["sk"]}
+
+    def _complete_decaps(self, rng: np.random.Generator, given: Values) -> Values:
+        keys = self.draw_keys(rng, given)
+        return keys if "ct" in given else {**keys, "ct": scheme.encaps(keys["pk"], rng.bytes(SEED_BYTES))[0]}
 
     def vector(self, key: bytes) -> np.ndarray:
         return scheme.polynomial(key)[None]

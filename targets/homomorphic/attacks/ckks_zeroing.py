@@ -15,6 +15,7 @@ from sidelab.lab.design import Status
 from sidelab.lab.faults.models import Fault
 from sidelab.targets.fault_attacks import Device, FaultAttack, OwnDevice, Response
 from sidelab.targets.fields import Values
+from sidelab.targets.lattice.transform import centred
 
 if TYPE_CHECKING:
     from sidelab.targets.homomorphic.ckks import CkksTarget
@@ -36,9 +37,9 @@ class ZeroProduct(FaultAttack):
         self.target, self.scheme = target, target.scheme
 
     def victim(self, rng: np.random.Generator, given: Values) -> Values:
-        keys = self.target.draw_keys(rng, given, secret=False)
+        keys = self.target.draw_public_key(rng, given)
         m = given["m"] if "m" in given else self._draw_message(rng)
-        return {"p0": keys["p0"], "p1": keys["p1"], "m": m, "digest": self._digest(m)}
+        return {**keys, "m": m, "digest": self._digest(m)}
 
     def search(self, own: OwnDevice, rng: np.random.Generator) -> list[Fault]:
         inputs = {"p0": own.known["p0"], "p1": own.known["p1"], "m": self._draw_message(rng)}
@@ -79,10 +80,10 @@ class ZeroProduct(FaultAttack):
 
     def _read(self, response: Response, device: Device, digest: bytes) -> np.ndarray | None:
         """One prime is enough, and a single fault reaches no more, if the message's coefficients fit it."""
-        scheme, ring = self.scheme, self.scheme.rings[0]
+        scheme = self.scheme
         for cover in self._covers(device.known["p0"]) if response.status is Status.OK else ():
             limb = scheme.inverse((response.outputs["c0"] - cover) % scheme.q)[0]
-            noisy = ((limb + ring.q // 2) % ring.q - ring.q // 2) % scheme.q
+            noisy = centred(limb, scheme.moduli[0]) % scheme.q
             if self._digest(noisy) == digest:
                 return scheme.encode(self._pixels(noisy) / _LEVELS, self._scale)
         return None

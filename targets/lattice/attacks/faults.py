@@ -113,16 +113,12 @@ class ZeroProduct(ZeroInverse):
 
     def _candidates(self, own: OwnDevice, moments: range) -> Iterator[Fault]:
         # The command must be changed before its first row.
-        started = self._first_busy_cycle(own)
-        for storage in own.storage("ntt.sequencer*"):
-            yield from (
-                Fault(started, storage.name, bit, phase=self.phase, visit=self.visit) for bit in storage.bits
-            )
-
-    def _first_busy_cycle(self, own: OwnDevice) -> int:
         inputs = {"pk": own.known["pk"]}
         cycles = own.profile(inputs).phases[self.phase][self.visit - 1]
-        return int(np.argmax(own.watch(inputs, "ntt.sequencer_busy", cycles)))
+        started = int(np.argmax(own.watch(inputs, "ntt.sequencer_busy", cycles)))
+        for storage in own.storage("ntt.sequencer*"):
+            for bit in storage.bits:
+                yield Fault(started, storage.name, bit, phase=self.phase, visit=self.visit)
 
 
 class NonceReuse(FaultAttack):

@@ -61,7 +61,7 @@ def test_the_bit_under_a_disturbance_is_the_doubtful_one(rng):
     bits, double, add = random_bits(rng, BITS), smooth_shape(rng, 130), smooth_shape(rng, 210)
     trace = double_and_add(rng, bits, double, add, 1.0)
     trace[15_000:15_420] = 0
-    reading = read_pattern(trace, BITS)
+    reading = read_pattern(trace, BITS)[0]
     weakest = reading.spans[1 + np.argmin(reading.log_odds[1:])]
     assert weakest[0] < 15_800 and weakest[1] > 14_700
     assert recovered(trace, bits, "pattern")
@@ -98,7 +98,7 @@ def test_templates_read_a_leak_that_is_too_faint_to_cluster(rng):
     shape, known = 2 * smooth_shape(rng, 211), [random_bits(rng, BITS) for _ in range(24)]
     templates = IterationTemplates([ladder(rng, each, shape, 1.0, 0.5) for each in known], known)
     bits = random_bits(rng, BITS)
-    reading = templates.read(ladder(rng, bits, shape, 1.0, 0.5), BITS)
+    reading = templates.read(ladder(rng, bits, shape, 1.0, 0.5), Loop(BITS))[0]
     wrong = np.array([read != true for read, true in zip(reading.bits, bits, strict=True)])
     assert wrong.sum() <= 12
     assert reading.confidence[wrong].mean() < reading.confidence[~wrong].mean()
@@ -111,7 +111,8 @@ def test_operation_templates_read_a_noisier_trace(rng):
         random_bits(rng, BITS),
     )
     templates = OperationTemplates([double_and_add(rng, known, *shapes, 0.5)], [known])
-    assert edit_distance(templates.read(double_and_add(rng, bits, *shapes, 2.5), BITS).bits, bits) <= 3
+    (reading,) = templates.read(double_and_add(rng, bits, *shapes, 2.5), Loop(BITS))
+    assert edit_distance(reading.bits, bits) <= 3
 
 
 def test_subtraction_removes_levels_and_ripples(rng):
