@@ -31,9 +31,7 @@ _SHORT_CYCLES = 1024
 #: With fewer faults than this to a lane, a second stage would cost more than it saves.
 _PARTED_FAULTS = 12
 _NO_RESULT = sweep.HUNG, sweep.UNKNOWN
-_OK, _REJECTED, _ALARM, _TRAP = (
-    status.encode() for status in (Status.OK, Status.REJECTED, Status.ALARM, Status.TRAP)
-)
+_OK, _REJECTED, _ALARM, _TRAP = map(str.encode, (Status.OK, Status.REJECTED, Status.ALARM, Status.TRAP))
 
 
 @dataclass(frozen=True)
@@ -63,11 +61,6 @@ class Observations:
     #: Lane-cycles that carried a fault, and all that were simulated.
     busy: int
     simulated: int
-
-
-class _Checkpoint(NamedTuple):
-    cycle: int
-    golden_lanes: States
 
 
 class _Overdue(NamedTuple):
@@ -122,7 +115,9 @@ class _Batch:
         while self.stops[-1] < self.limits.max():
             self.stops.append(2 * self.stops[-1])
         self.overdue: list[list[_Overdue]] = [[] for _ in self.stops]
-        self.effects = np.asarray(machine.state_index(machine.at.effects))
+        self.last = sweep.LastStates(
+            *reference.last, machine.state_index(machine.at.effects), machine.compared
+        )
         self.busy = self.simulated = 0
 
         self.golden_lanes = len(reference.executions)
@@ -135,10 +130,10 @@ class _Batch:
             first, last = self.faults["cycle"][[0, -1]].tolist()
             self.machine.simulation.run(first)
             self.simulated += first * self.machine.width
-            start = _Checkpoint(first, self.machine.save(range(self.golden_lanes)))
+            golden = self.machine.save(range(self.golden_lanes))
             for follows in self._stages(first, last):
                 self.outcomes["end"][self.outcomes["end"] == sweep.SURVIVED] = sweep.WAITING
-                self._sweep_all(start, follows)
+                self._sweep_all(first, golden, follows)
             for stop in range(len(self.stops)):
                 self._run_overdue(stop)
         return self._observations()
@@ -154,17 +149,17 @@ class _Batch:
         wanted = {sweep.RECENT_ONLY: come_too_fast, sweep.IN_STEP_ONLY: worth_parting, sweep.ALL: True}
         return [stage for stage in wanted if wanted[stage]]
 
-    def _sweep_all(self, start: _Checkpoint, follows: int) -> None:
-        """Each pass starts where the one before it ran out of lanes."""
-        machine, following, checkpoint = self.machine, 0, start
+    def _sweep_all(self, cycle: int, golden: States, follows: int) -> None:
+        """Each pass starts where the one before it ran out of lanes, from the `golden` lanes there."""
+        machine, following = self.machine, 0
         while following >= 0:
-            machine.load(checkpoint.golden_lanes, self.of_lane)
-            run = self._new_pass(machine, checkpoint.cycle, following, self.golden_lanes, no_mark())
+            machine.load(golden, self.of_lane)
+            run = self._new_pass(machine, cycle, following, self.golden_lanes, no_mark())
             clock = run.clock[0]
             clock["follows"], clock["horizon"] = follows, self.horizon
             while (event := self._advance(machine, run)) == sweep.FULL:
-                if (cycle := int(clock["cycle"])) != checkpoint.cycle:
-                    checkpoint = _Checkpoint(cycle, machine.save(range(self.golden_lanes)))
+                if clock["cycle"] != cycle:
+                    cycle, golden = int(clock["cycle"]), machine.save(range(self.golden_lanes))
             following = int(clock["deferred"])
             if event == sweep.HORIZON:
                 self._set_aside(machine, run, 0)
@@ -212,9 +207,7 @@ class _Batch:
         spoilt = (replies.outputs != reference.replies.outputs[inputs]).any(axis=1) | (statuses == _REJECTED)
         wrong = np.where(was_ok, spoilt, statuses == _OK)
         self.wrong[faults], self.alarmed[faults] = wrong, statuses == _ALARM
-        sweep.end_answered(
-            machine.buffer, machine.at, run, lanes, wrong, *reference.last, self.effects, machine.compared
-        )
+        sweep.end_answered(machine.buffer, machine.at, run, lanes, wrong, self.last)
         # A jump into the trap handler ends the same way as a trap.
         self.outcomes["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
         if self.replies is not None:
@@ -269,10 +262,8 @@ class _Batch:
         if self.stops[stop] in self._far_stops[::3]:
             endless |= self._prover.prove(states, self.faults[faults], True)
         outcomes, hung = self.outcomes, faults[endless]
-        outcomes["end"][hung], outcomes["cycles"][hung] = (
-            sweep.HUNG,
-            self.deadlines[self.faults["input"][hung]],
-        )
+        outcomes["end"][hung] = sweep.HUNG
+        outcomes["cycles"][hung] = self.deadlines[self.faults["input"][hung]]
         outcomes["alarmed"][hung] = states.bits[self.machine.state_index(self.machine.at.alarmed), endless]
         return _Overdue(faults[~endless], states.columns(~endless))
 

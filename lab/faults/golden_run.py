@@ -11,7 +11,7 @@ from sidelab.lab.bench import Window
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.dormancy import dormant_nets
-from sidelab.lab.faults.lanes import Map, compiled, subroutine
+from sidelab.lab.faults.lanes import Map, borrowed, compiled, subroutine
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
@@ -149,6 +149,7 @@ def _run(
     first_cycle: int,
 ) -> int:
     """Runs until `record` is full or another input ends, and notes which `quiet` planes leave their level."""
+    pairs, at, last_uses = borrowed((pairs, at, last_uses))
     for cycle in range(len(record)):
         run_cycle(address, buffer)  # type: ignore[call-arg]
         for index in range(len(recorded)):

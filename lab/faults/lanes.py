@@ -1,18 +1,20 @@
 """Compiled operations on single lanes: inject into one, compare it with another, copy it.
 
-Nothing here allocates, so Numba's reference counts are off: they would cost more than the work.
+Numba's reference counts would cost more than the work. A loop that has `borrowed` its arrays has none, since
+all that it calls is inlined.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
+from numba import types
+from numba.extending import intrinsic, register_jitable
 
 from sidelab import _jit
 
-compiled = _jit.compiled(_nrt=False)
+compiled = _jit.compiled(forceinline=True)
 #: For what only compiled code calls. Without an entry for Python it compiles in half the time.
-subroutine: Any = register_jitable(_nrt=False)
+subroutine: Any = register_jitable(forceinline=True)
 
 #: Of a lane's memories that may differ from those of another. Memories past the 63rd share bits.
 ALL_MEMORIES = -1
@@ -63,6 +65,24 @@ class Map(NamedTuple):
     alarmed: int
     trapped: int
     ended: int
+
+
+def _borrowed(typing_context: Any, arguments: Any) -> Any:
+    def disown(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            nobody = context.make_array(kind)(context, builder, value).meminfo.type(None)
+            return builder.insert_value(value, nobody, 0)
+        for place, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            part = disown(context, builder, member, builder.extract_value(value, place))
+            value = builder.insert_value(value, part, place)
+        return value
+
+    return arguments(arguments), lambda context, builder, _, args: disown(context, builder, arguments, *args)
+
+
+#: In compiled code, a tuple whose arrays have no owner, like those of `numba.carray`. Only for arguments,
+#: which the caller keeps alive.
+borrowed: Any = intrinsic(_borrowed)
 
 
 @subroutine

@@ -12,7 +12,7 @@ import numpy as np
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.design import RepeatingDriver, Status
 from sidelab.lab.faults.golden_run import Reference
-from sidelab.lab.faults.lanes import Map, apply_fault, compiled, level, wake
+from sidelab.lab.faults.lanes import Map, apply_fault, borrowed, compiled, level, wake
 from sidelab.lab.faults.machine import Machine
 from sidelab.lab.faults.ternary import Prover
 from sidelab.lab.sim.codegen.stepping import run_cycle
@@ -45,10 +45,8 @@ def _run_both(
 
     def run_first() -> None:
         for first in range(0, longest, _LONGEST_CALL):
-            span = first, min(first + _LONGEST_CALL, longest)
-            _run_with_faults(
-                simulation.kernel.address, machine.buffer, machine.at, faults, golden_lanes, *span
-            )
+            end, address = min(first + _LONGEST_CALL, longest), simulation.kernel.address
+            _run_with_faults(address, machine.buffer, machine.at, faults, golden_lanes, first, end)
         simulation.run(pause)
 
     executions = Executions.of(reference.executions)[of_lane]
@@ -71,10 +69,8 @@ def _run_both(
         running &= (~ended & unnoticed)[lanes]
         if running.any():
             # A lasting fault has ended with its own operation.
-            blank = np.zeros(running.sum(), faults.dtype)
-            running[running] = ~_prover_for(machine).prove(
-                machine.save(lanes[running]), blank, cycles >= follow
-            )
+            states, blank = machine.save(lanes[running]), np.zeros(running.sum(), faults.dtype)
+            running[running] = ~_prover_for(machine).prove(states, blank, cycles >= follow)
         if not running.any() or cycles >= follow:
             break
     wrong = (replies.outputs[lanes] != replies.outputs[faults["input"]]).any(axis=1)
@@ -86,6 +82,7 @@ def _run_both(
 def _run_with_faults(
     address: int, buffer: np.ndarray, at: Map, faults: np.ndarray, first_lane: int, first: int, end: int
 ) -> None:
+    buffer, at = borrowed((buffer, at))
     for cycle in range(first, end):
         for index in range(len(faults)):
             fault, lane = faults[index], first_lane + index

@@ -13,6 +13,7 @@ from sidelab.lab.faults.lanes import (
     ALL_MEMORIES,
     Map,
     apply_fault,
+    borrowed,
     compiled,
     copy_lane,
     copy_planes,
@@ -86,6 +87,15 @@ class Pass(NamedTuple):
     last_uses: np.ndarray
 
 
+class LastStates(NamedTuple):
+    """Those of the golden runs, and the places in `bits` of their effects and of the state that counts."""
+
+    bits: np.ndarray
+    words: np.ndarray
+    effects: np.ndarray
+    compared: np.ndarray
+
+
 @compiled
 def begin(run: Pass, cycle: int, following: int) -> None:
     """Readies a pass in which each lane copies the golden lane whose number is its own modulo theirs."""
@@ -107,6 +117,7 @@ def _push(run: Pass, stack: int, index: int) -> None:
 
 @compiled
 def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
+    buffer, at, run = borrowed((buffer, at, run))
     clock = run.clock[0]
     while True:
         if clock.cycle >= clock.deadline:
@@ -249,6 +260,14 @@ def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> No
 
 
 @subroutine
+def _release_all(buffer: np.ndarray, at: Map, run: Pass, word: int, chosen: int, end: int) -> None:
+    """`chosen` has a bit for each lane in one word of a plane."""
+    for shift in range(32 if chosen else 0):
+        if chosen >> shift & 1:
+            _release(buffer, at, run, shift * at.plane_words + word, end)
+
+
+@subroutine
 def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
     """Frees the lane, and says so, if its whole state is its golden lane's again."""
     lane = run.lanes[index]
@@ -300,22 +319,15 @@ def _drop_diverged(buffer: np.ndarray, at: Map, run: Pass) -> None:
         apart = 0
         for plane in at.retired:
             apart |= buffer[plane + word] ^ -np.int64(buffer[plane] & 1)
-        apart &= run.busy[word]
-        for shift in range(32 if apart else 0):
-            index = shift * at.plane_words + word
-            if apart >> shift & 1:
-                _release(buffer, at, run, index, SURVIVED)
+        _release_all(buffer, at, run, word, apart & run.busy[word], SURVIVED)
 
 
 @subroutine
 def _hold(buffer: np.ndarray, at: Map, run: Pass) -> None:
     for index in range(len(run.lanes)):
         fault = run.lanes[index].fault
-        if (
-            fault >= 0
-            and run.faults[fault].lasting
-            and apply_fault(buffer, at, run.faults[fault], index) >= 0
-        ):
+        is_held = fault >= 0 and run.faults[fault].lasting
+        if is_held and apply_fault(buffer, at, run.faults[fault], index) >= 0:
             run.outcomes[fault].changed = True
             wake(buffer, at)
 
@@ -327,9 +339,7 @@ def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     for word in range(at.plane_words):
         ended, trapped = buffer[at.ended + word] & run.busy[word], buffer[at.trapped + word]
         done |= ended & ~trapped != 0
-        for shift in range(32 if ended & trapped else 0):
-            if (ended & trapped) >> shift & 1:
-                _release(buffer, at, run, shift * at.plane_words + word, TRAPPED)
+        _release_all(buffer, at, run, word, np.int64(ended & trapped), TRAPPED)  # type: ignore[arg-type]
     return done
 
 
@@ -387,22 +397,15 @@ def _end_loops(buffer: np.ndarray, at: Map, run: Pass) -> None:
 
 @compiled
 def end_answered(
-    buffer: np.ndarray,
-    at: Map,
-    run: Pass,
-    answered: np.ndarray,
-    wrong: np.ndarray,
-    last_bits: np.ndarray,
-    last_words: np.ndarray,
-    effects: np.ndarray,
-    compared: np.ndarray,
+    buffer: np.ndarray, at: Map, run: Pass, answered: np.ndarray, wrong: np.ndarray, last: LastStates
 ) -> None:
     """Frees the lanes that are done. Those with a right output are compared with the fault-free end."""
+    buffer, at, run = borrowed((buffer, at, run))
     for place, index in enumerate(answered):
         lane = run.lanes[index]
-        outcome, bits, words = run.outcomes[lane.fault], last_bits[:, lane.input], last_words[:, lane.input]
+        outcome, bits, words = run.outcomes[lane.fault], last.bits[:, lane.input], last.words[:, lane.input]
         if not wrong[place]:
-            outcome.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], effects)
+            outcome.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], last.effects)
             if not outcome.effects_differ:
-                outcome.state_differs = differs_from_saved(buffer, at, index, bits, words, compared)
+                outcome.state_differs = differs_from_saved(buffer, at, index, bits, words, last.compared)
         _release(buffer, at, run, index, DONE)

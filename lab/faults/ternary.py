@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sidelab._jit import compiled
 from sidelab.lab.faults import monitors
-from sidelab.lab.faults.lanes import subroutine
+from sidelab.lab.faults.lanes import borrowed, compiled, subroutine
 from sidelab.lab.faults.machine import Machine, States
 from sidelab.lab.faults.repeats import Relevant
 from sidelab.lab.netlist.graph import ONE, ZERO, evaluation_order
@@ -32,7 +31,7 @@ _PORT = np.dtype([(name, np.int64) for name in ("base", "first", "depth", "width
 
 
 class Cone(NamedTuple):
-    """The logic on which the end depends. Nets are places in an array of levels.
+    """The logic on which the end depends. Nets are places in `levels`.
 
     That array has the two constants, the inputs and flip-flops, 32 bits for each row of the memories, and
     from `stored` on the other nets.
@@ -52,8 +51,11 @@ class Cone(NamedTuple):
     #: Places in `States.words`.
     rows: np.ndarray
     stored: int
-    size: int
     ended: int
+    levels: np.ndarray
+    #: The stored levels when a period began, and room for those that a cycle stores.
+    earlier: np.ndarray
+    scratch: np.ndarray
 
 
 @cache
@@ -116,8 +118,8 @@ class Prover:
             np.array(self._places(following), np.int64),
             rows,
             stored,
-            stored + len(others),
             self._place[ended],
+            *(np.empty(size, np.uint8) for size in (stored + len(others), stored, len(bits) + 32)),
         )
 
     def _places(self, nets: list[int]) -> list[int]:
@@ -149,53 +151,40 @@ class Prover:
 
     def prove(self, states: States, faults: np.ndarray, find_periods: bool) -> np.ndarray:
         """For each column, whether it never ends. Without `find_periods`, only the period 1 is tried."""
-        return _prove_columns(self.cone, *states, self._all_held(faults), find_periods)
+        return _prove_columns(self.cone, states, self._all_held(faults), find_periods)
 
     def find_relevant(self, states: States, faults: np.ndarray) -> Relevant:
         relevant = Relevant.everything(self.machine, len(faults))
-        _narrow_columns(self.cone, *states, self._all_held(faults), *relevant)
+        _narrow_columns(self.cone, states, self._all_held(faults), relevant)
         return relevant
 
 
-@compiled()
-def _prove_columns(
-    cone: Cone, bits: np.ndarray, words: np.ndarray, held: np.ndarray, find_periods: bool
-) -> np.ndarray:
-    proved, levels = np.zeros(len(held), np.bool_), np.empty(cone.size, np.uint8)
-    earlier, scratch = np.empty(cone.stored, np.uint8), np.empty(len(cone.bits) + 32, np.uint8)
+@compiled
+def _prove_columns(cone: Cone, states: States, held: np.ndarray, find_periods: bool) -> np.ndarray:
+    cone, proved = borrowed(cone), np.zeros(len(held), np.bool_)
     history = np.empty((len(cone.bits), 2 * _LONGEST_PERIOD if find_periods else 0), np.uint8)
     for column in range(len(held)):
-        _load(cone, bits, words, column, levels)
-        period = _find_period(cone, levels, held[column], scratch, history) if find_periods else 1
-        proved[column] = period > 0 and _comes_round(
-            cone, levels, held[column], scratch, earlier, period, False
-        )
+        _load(cone, states, column)
+        period = _find_period(cone, held[column], history) if find_periods else 1
+        proved[column] = period > 0 and _comes_round(cone, held[column], period, False)
     return proved
 
 
-@compiled()
-def _narrow_columns(
-    cone: Cone,
-    bits: np.ndarray,
-    words: np.ndarray,
-    held: np.ndarray,
-    relevant: np.ndarray,
-    memories: np.ndarray,
-) -> None:
-    levels, needed = np.empty(cone.size, np.uint8), np.empty(cone.size, np.bool_)
-    earlier, scratch = np.empty(cone.stored, np.uint8), np.empty(len(cone.bits) + 32, np.uint8)
+@compiled
+def _narrow_columns(cone: Cone, states: States, held: np.ndarray, relevant: Relevant) -> None:
+    cone, needed = borrowed(cone), np.empty(len(cone.levels), np.bool_)
     for column in range(len(held)):
-        _load(cone, bits, words, column, levels)
-        if _comes_round(cone, levels, held[column], scratch, earlier, 1, True):
-            memories[column] = _trace_back(cone, levels, needed)
+        _load(cone, states, column)
+        if _comes_round(cone, held[column], 1, True):
+            relevant.memories[column] = _trace_back(cone, cone.levels, needed)
             for place in range(len(cone.bits)):
-                relevant[place, column] = needed[2 + place]
+                relevant.bits[place, column] = needed[2 + place]
 
 
 @subroutine
 def _trace_back(cone: Cone, levels: np.ndarray, needed: np.ndarray) -> bool:
     """Marks the X nets that can reach the end, and says whether a memory can."""
-    for net in range(cone.size):
+    for net in range(len(needed)):
         needed[net] = net == cone.ended
     reads_memory, grown = False, True
     while grown:
@@ -219,26 +208,25 @@ def _trace_back(cone: Cone, levels: np.ndarray, needed: np.ndarray) -> bool:
 
 
 @subroutine
-def _load(cone: Cone, bits: np.ndarray, words: np.ndarray, column: int, levels: np.ndarray) -> None:
+def _load(cone: Cone, states: States, column: int) -> None:
+    levels = cone.levels
     levels[ZERO], levels[ONE] = _LOW, _HIGH
     for place in range(len(cone.bits)):
-        levels[2 + place] = _LOW + bits[cone.bits[place], column]
+        levels[2 + place] = _LOW + states.bits[cone.bits[place], column]
     for place in range(len(cone.rows)):
-        word, row = words[cone.rows[place], column], levels[2 + len(cone.bits) + 32 * place :]
+        word, row = states.words[cone.rows[place], column], levels[2 + len(cone.bits) + 32 * place :]
         for bit in range(32):
             row[bit] = _LOW + (word >> bit & 1)
 
 
 @subroutine
-def _find_period(
-    cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray, history: np.ndarray
-) -> int:
+def _find_period(cone: Cone, held: np.ndarray, history: np.ndarray) -> int:
     """Runs on, and gives the shortest period that most flip-flops keep, or 0 if the execution ends."""
     for cycle in range(history.shape[1]):
-        if not _step(cone, levels, held, scratch):
+        if not _step(cone, held):
             return 0
         for place in range(len(history)):
-            history[place, cycle] = levels[2 + place]
+            history[place, cycle] = cone.levels[2 + place]
     best, most = 1, 0
     for period in range(1, _LONGEST_PERIOD + 1):
         keeping = 0
@@ -258,20 +246,13 @@ def _has_period(values: np.ndarray, period: int) -> bool:
 
 
 @subroutine
-def _comes_round(
-    cone: Cone,
-    levels: np.ndarray,
-    held: np.ndarray,
-    scratch: np.ndarray,
-    earlier: np.ndarray,
-    period: int,
-    may_end: bool,
-) -> bool:
+def _comes_round(cone: Cone, held: np.ndarray, period: int, may_end: bool) -> bool:
+    levels, earlier = cone.levels, cone.earlier
     for place in range(cone.stored):
         earlier[place] = levels[place]
     for _ in range(_ROUNDS):
         for _ in range(period):
-            if not _step(cone, levels, held, scratch) and not may_end:
+            if not _step(cone, held) and not may_end:
                 return False
         grown = 0
         for place in range(cone.stored):
@@ -284,9 +265,9 @@ def _comes_round(
 
 
 @subroutine
-def _step(cone: Cone, levels: np.ndarray, held: np.ndarray, scratch: np.ndarray) -> bool:
+def _step(cone: Cone, held: np.ndarray) -> bool:
     """One cycle. False if the execution may end in it."""
-    gates, count = cone.gates, len(cone.following)
+    gates, levels, scratch, count = cone.gates, cone.levels, cone.scratch, len(cone.following)
     for index in range(len(gates)):
         table = gates[index, 0]
         if table < 0:
@@ -332,10 +313,8 @@ def _cell(port: Any, word: int, bit: int) -> int:
 def _read(cone: Cone, port: Any, levels: np.ndarray) -> None:
     first, end = _addressed(cone, port, levels)
     for bit in range(port.width):
-        level = (
-            _X if end - first > 1 else levels[_cell(port, first, bit)] if 0 <= first < port.depth else _LOW
-        )
-        levels[cone.port_nets[port.nets + port.bits + bit]] = level
+        level = levels[_cell(port, first, bit)] if 0 <= first < port.depth else _LOW
+        levels[cone.port_nets[port.nets + port.bits + bit]] = _X if end - first > 1 else level
 
 
 @subroutine
