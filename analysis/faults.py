@@ -48,15 +48,12 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
-    def times(self, factor: float) -> "Estimate":
-        return Estimate(*(bound * factor for bound in self))
 
-
-def rate(events: int, trials: int, confidence: float = CONFIDENCE) -> Estimate:
+def rate(events: int, trials: int) -> Estimate:
     """A proportion with Clopper and Pearson's exact two-sided interval."""
     if not 0 <= events <= trials or trials == 0:
         raise ValueError(f"expected between 0 and {trials} events in at least one trial, got {events}")
-    tail = (1 - confidence) / 2
+    tail = (1 - CONFIDENCE) / 2
     low = betaincinv(events, trials - events + 1, tail) if events else 0.0
     high = betaincinv(events + 1, trials - events, 1 - tail) if events < trials else 1.0
     return Estimate(events / trials, float(low), float(high))
@@ -67,7 +64,7 @@ def extrapolated_failures(failures: int, faults: int, bits: int, cycles: float) 
 
     Unlike a rate, it does not fall when a countermeasure merely adds bits or cycles in which nothing matters.
     """
-    return rate(failures, faults).times(bits * cycles)
+    return Estimate(*(share * (bits * cycles) for share in rate(failures, faults)))
 
 
 class Tally:
@@ -100,9 +97,8 @@ class Tally:
 
         storages, periods, _ = self.map.shape
         self.detected += np.bincount(classes[detected], minlength=len(FaultClass))
-        self.map += counted(storage.astype(np.int64) * periods + period, storages * periods).reshape(
-            self.map.shape
-        )
+        cells = counted(storage.astype(np.int64) * periods + period, storages * periods)
+        self.map += cells.reshape(self.map.shape)
         for kind, values in labels.items():
             distinct, keys = np.unique(values, return_inverse=True)
             totals = self.labelled.setdefault(kind, {})
@@ -116,7 +112,3 @@ class Tally:
     @property
     def counts(self) -> np.ndarray:
         return self.map.sum(axis=(0, 1))[: self.UNDETECTED]
-
-    @property
-    def undetected_sdc(self) -> int:
-        return int(self.map[..., self.UNDETECTED].sum())

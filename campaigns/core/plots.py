@@ -22,6 +22,12 @@ def draw_trace(axes: "Axes", values: np.ndarray, first: int = 0, colour: str = "
     axes.margins(x=0)
 
 
+def label_rows(axes: "Axes", names: Sequence[str], size: str) -> None:
+    """A long name keeps its end, which tells signals apart."""
+    labels = [name if len(name) <= 44 else f"…{name[-43:]}" for name in names]
+    axes.set_yticks(range(len(names)), labels, fontsize=size)
+
+
 def mark_phases(axes: "Axes", spans: Sequence[tuple[str, int, int]]) -> None:
     """A strip along the top for each (phase, first sample, end sample), and a key below the figure."""
     from matplotlib import colormaps

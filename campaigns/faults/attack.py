@@ -120,9 +120,8 @@ def _attempt(experiment: Experiment, attack: FaultAttack, follow: int) -> "Attac
     given = experiment.given[0] if experiment.given else {}
     fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
     victim = VictimDevice(experiment, attack, fixed, follow)
-    own = Copy(
-        replace(experiment, seed=int(experiment.rng("own device").integers(1 << 53))), victim.known, follow
-    )
+    own_seed = int(experiment.rng("own device").integers(1 << 53))
+    own = Copy(replace(experiment, seed=own_seed), victim.known, follow)
     with step("Searching for a fault that works"):
         found = attack.search(own, own.experiment.rng("search"))
     with step("Attacking the victim"):
@@ -175,10 +174,10 @@ class AttackResult(Result):
         if self.faults:
             yield Doubt(
                 "Yet its search found faults that work on its own device.",
-                "Try other victims with --seed, and examine those faults.",
+                "Try other victims with `seed=`, and examine those faults.",
             )
         elif not self.searched:
-            yield Doubt("No fault was injected.", "Run a campaign without --attack.")
+            yield Doubt("No fault was injected.", "Run a campaign without `attack=`.")
         if self.unknown:
             yield Doubt(
                 f"{counted(self.unknown, 'execution')} had given neither result nor alarm by cycle "
@@ -219,7 +218,7 @@ class AttackResult(Result):
             cause = f"none of the {tried:,} faults that it tried on its own device works"
         verdict = f"{name} {f'was blocked with {others}' if others else 'failed'}: {cause}."
         if opener and opener not in protections:
-            return f"{verdict} Only the countermeasure {opener} opens this attack; try --protect {opener}."
+            return f"{verdict} Only the countermeasure {opener} opens this attack; try `protect=` {opener}."
         return f"{verdict} That does not rule out faults that it did not try."
 
     def report(self) -> Report:
@@ -239,7 +238,7 @@ class AttackResult(Result):
             sections.append(
                 Table("How the faulted executions ended", rows, ("Status", "Own device", "Victim"))
             )
-        sections.append(Table("Set-up", [row for row in self.experiment.describe() if row[0] != "Bench"]))
+        sections.append(self.experiment.set_up(without=["Bench"]))
         title = f"The fault attack {self.attack.name} on {self.experiment.target.name}"
         return Report(title, self.verdict, sections, CAVEAT)
 

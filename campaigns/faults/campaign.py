@@ -12,16 +12,9 @@ from sidelab.campaigns.core.campaign import NOT_STORED, Campaign, check_count
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.golden import GoldenRuns
-from sidelab.campaigns.faults.latent import follow_latent, read_next_operation
+from sidelab.campaigns.faults.latent import follow_latent
 from sidelab.campaigns.faults.plan import Choices, FaultOptions, Plan, stored_choices
-from sidelab.campaigns.faults.records import (
-    EVIDENCE,
-    FOLLOWED,
-    PART,
-    is_failure,
-    read_first_records,
-    summarize,
-)
+from sidelab.campaigns.faults.records import EVIDENCE, FOLLOWED, PART, is_failure, read_first_records
 from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.lab.errors import UsageError
 from sidelab.lab.runs.folder import RunFolder
@@ -118,7 +111,7 @@ class FaultSweep(Campaign[FaultsResult]):
             golden = planned().golden_runs()
         else:
             golden = GoldenRuns.lost(run.manifest["cycles"])
-        return FaultsResult(self.experiment, run, golden, read_next_operation(run), *summarize(run))
+        return FaultsResult.read(self.experiment, run, golden)
 
 
 def _follow_further(run: RunFolder, planned: Callable[[], Plan]) -> None:

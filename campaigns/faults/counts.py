@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from sidelab.analysis.faults import Estimate, FaultClass, Tally, extrapolated_failures
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.faults.golden import GoldenRuns
-from sidelab.campaigns.faults.latent import NextOperation
+from sidelab.campaigns.faults.latent import NextOperation, read_next_operation
 from sidelab.campaigns.faults.plan import Choices, stored_choices
-from sidelab.campaigns.faults.records import read_records
+from sidelab.campaigns.faults.records import is_failure, read_records
 from sidelab.lab.runs.folder import RunFolder
+
+_PERIODS = 60
+_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,23 @@ class FaultCounts:
     unknown_examples: dict[int, np.void]
     #: The cycle up to which every unknown outcome was followed.
     followed_to: int
+
+    @classmethod
+    def read(cls, experiment: Experiment, run: RunFolder, golden: GoldenRuns) -> Self:
+        first, end = run.manifest["span"]
+        periods, followed_to = min(_PERIODS, end - first), (1 << 32) - 1
+        tally = Tally(len(run.manifest["storage"]), periods)
+        failures, unknown = dict[int, np.void](), dict[int, np.void]()
+        for batch, records, evidence in read_records(run):
+            period = (records["cycle"].astype(np.int64) - first) * periods // (end - first)
+            labels = {name: records[name] for name in ("address", "phase", "input")}
+            labels |= {name: evidence[name] for name in ("changed", "late", "unknown")}
+            tally.update(records["outcome"], records["detected"], records["storage"], period, **labels)
+            for examples, chosen in (failures, is_failure(records)), (unknown, evidence["unknown"]):
+                places = np.flatnonzero(chosen)[: _EXAMPLES - len(examples)]
+                examples.update((batch[place], records[place].copy()) for place in places)
+            followed_to = int(records["cycles"][evidence["unknown"]].min(initial=followed_to))
+        return cls(experiment, run, golden, read_next_operation(run), tally, failures, unknown, followed_to)
 
     @property
     def choices(self) -> Choices:
@@ -45,7 +66,7 @@ class FaultCounts:
 
     @property
     def undetected_sdc(self) -> int:
-        return self.tally.undetected_sdc
+        return int(self.tally.map[..., Tally.UNDETECTED].sum())
 
     @property
     def unknown(self) -> int:

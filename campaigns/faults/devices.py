@@ -75,11 +75,9 @@ class _Injector(Device):
             timed = []
             for index, execution in enumerate(reference.executions):
                 responses |= dict.fromkeys(trials[execution], self._fault_free(reference, index))
-                timed += [
-                    (t, index, f)
-                    for t in trials[execution]
-                    if (f := self._timed(faults[t], reference, index))
-                ]
+                for trial in trials[execution]:
+                    if fault := self._timed(faults[trial], reference, index):
+                        timed.append((trial, index, fault))
             responses.update(self._inject(reference, timed))
         self.executions += len(faults)
         return [responses[trial] for trial in range(len(faults))]
@@ -93,9 +91,8 @@ class _Injector(Device):
             starts = phases[phases[:, 0] == names.index(fault.phase) + 1, 1]
             if not 1 <= abs(fault.visit) <= len(starts):
                 return None
-            fault = replace(
-                fault, cycle=fault.cycle + int(starts[fault.visit - (fault.visit > 0)]), phase=None
-            )
+            start = int(starts[fault.visit - (fault.visit > 0)])
+            fault = replace(fault, cycle=start + fault.cycle, phase=None)
         return fault if fault and 0 <= fault.cycle < reference.cycles[index] else None
 
     def _inject(

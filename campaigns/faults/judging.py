@@ -1,7 +1,6 @@
 """The verdict of a fault campaign: what its counts show, and what they leave open."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -30,40 +29,21 @@ def percent(share: float) -> str:
 
 
 def follow_further(cycles: int) -> str:
-    """The option that follows well beyond `cycles`."""
-    return f"--follow {min(MAX_FOLLOW, 16 * max(cycles, 1 << 13))}"
+    """The parameter that follows well beyond `cycles`."""
+    return f"`follow=` {min(MAX_FOLLOW, 16 * max(cycles, 1 << 13))}"
 
 
-def judge(result: FaultCounts) -> Verdict:
-    judging = _Judge(result)
-    return Verdict(
-        " ".join(judging.summary()),
-        bool(result.undetected_sdc or result.next_operation.corrupting),
-        [*judging.idle_doubts(), *judging.sample_doubts(), *judging.outcome_doubts()],
-        list(judging.covered()),
-        list(judging.not_covered()),
-    )
+class Judge:
+    def __init__(self, result: FaultCounts) -> None:
+        self.result, self.given = result, len(result.experiment.given)
+        self.pairing = Pairing(**result.run.manifest.get("pairing", {}))
+        self.takes_every_given_input = result.choices.exhaustive and self.pairing.groups == self.given
+        self.has_drawn_fields = result.golden.inputs > max(1, self.given)
 
-
-@dataclass(frozen=True)
-class _Judge:
-    result: FaultCounts
-
-    @property
-    def given(self) -> int:
-        return len(self.result.experiment.given)
-
-    @property
-    def pairing(self) -> Pairing:
-        return Pairing(**self.result.run.manifest.get("pairing", {}))
-
-    @property
-    def takes_every_given_input(self) -> bool:
-        return self.result.choices.exhaustive and self.pairing.groups == self.given
-
-    @property
-    def has_drawn_fields(self) -> bool:
-        return self.result.golden.inputs > max(1, self.given)
+    def verdict(self) -> Verdict:
+        found = bool(self.result.undetected_sdc or self.result.next_operation.corrupting)
+        doubts = [*self.idle_doubts(), *self.sample_doubts(), *self.outcome_doubts()]
+        return Verdict(" ".join(self.summary()), found, doubts, [*self.covered()], [*self.not_covered()])
 
     @cached_property
     def faults_by_input(self) -> dict[int, int]:
@@ -94,7 +74,7 @@ class _Judge:
             latent = counted(result.next_operation.followed, "latent fault")
             yield (
                 f"{len(corrupting):,} of {latent} corrupted the next operation's output undetected, one "
-                f"fault at a time; --replay {corrupting[0]} shows where the first struck. "
+                f"fault at a time; `replay=` {corrupting[0]} shows where the first struck. "
                 f"None of {result.faults:,} faults was seen to corrupt its own operation."
             )
         else:
@@ -118,7 +98,7 @@ class _Judge:
 
     def idle_doubts(self) -> Iterator[Doubt]:
         """Reasons to think that the design, or the faults, did nothing."""
-        golden, choose = self.result.golden, "Choose --inputs that make the design do its work."
+        golden, choose = self.result.golden, "Choose `inputs=` that make the design do its work."
         if not golden.known:
             reason = "The run kept no evidence that the design worked, and the design has changed since."
             yield Doubt(reason, "Start a new campaign.")
@@ -131,7 +111,7 @@ class _Judge:
             yield Doubt("Without a fault, every input that was drawn gave the same output.", choose)
         if not self.result.tally.flagged("changed").any():
             reason = "No fault is known to have changed a bit."
-            yield Doubt(reason, "Choose another --model, --scope or --window.")
+            yield Doubt(reason, "Choose another `model=`, `scope=` or `window=`.")
 
     def sample_doubts(self) -> Iterator[Doubt]:
         if self.result.choices.exhaustive:
@@ -139,12 +119,14 @@ class _Judge:
                 reason = f"Each fault met only one of the {self.given} given inputs."
                 yield Doubt(reason, "Start a new campaign, which takes them all.")
         elif rate(0, self.result.faults).high > _CONCLUSIVE_RATE:
-            yield Doubt("That is too few faults.", "Raise -n, or use --exhaustive.")
+            yield Doubt("That is too few faults.", "Raise `n=`, or use `exhaustive=`.")
         elif self.given:
             number, fewest = min(self.faults_by_input.items(), key=lambda item: item[1])
             if not fewest or rate(0, fewest).high > _CONCLUSIVE_RATE_OF_INPUT:
                 reason = f"Input {number} met only {counted(fewest, 'fault')}."
-                yield Doubt(reason, "Raise -n, use --exhaustive, or give that input a campaign of its own.")
+                yield Doubt(
+                    reason, "Raise `n=`, use `exhaustive=`, or give that input a campaign of its own."
+                )
 
     def outcome_doubts(self) -> Iterator[Doubt]:
         result = self.result
@@ -154,7 +136,7 @@ class _Judge:
                 f"{counted(result.unknown, 'execution')} had given neither result nor alarm by cycle "
                 f"{result.followed_to:,}, and may yet give a wrong output.",
                 f"Start a new campaign with {follow_further(int(record['cycles']))}; "
-                f"--replay {index} takes the first of them alone.",
+                f"`replay=` {index} takes the first of them alone.",
             )
         if unknown := result.next_operation.unknown:
             yield Doubt(

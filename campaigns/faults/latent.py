@@ -10,7 +10,7 @@ import numpy as np
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import is_failure, read_records
-from sidelab.lab.faults import next_operation
+from sidelab.lab.faults.next_operation import CORRUPTED, SKIPPED, UNKNOWN, inject_before_next
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 
@@ -46,13 +46,13 @@ def follow_latent(run: RunFolder, planned: Callable[[], Plan]) -> None:
 
 
 def _do_all(plan: Plan, indices: np.ndarray, _: range, shard: h5py.File) -> None:
-    second, outcomes = plan.experiment.second_operation, np.full(len(indices), next_operation.SKIPPED)
+    second, outcomes = plan.experiment.second_operation, np.full(len(indices), SKIPPED)
     for first in range(0, 0 if second.obstacle else len(indices), _BATCH):
         injections = plan.injections_at(indices[first : first + _BATCH])
-        outcomes[first : first + _BATCH] = seen = next_operation.inject_before_next(
+        outcomes[first : first + _BATCH] = seen = inject_before_next(
             plan.machine, plan.reference, injections, second.pause, plan.choices.follow or 0
         )
-        if np.isin(seen, (next_operation.CORRUPTED, next_operation.UNKNOWN)).any():
+        if np.isin(seen, (CORRUPTED, UNKNOWN)).any():
             break
     shard["indices"], shard["outcomes"] = indices, outcomes.astype(np.uint8)
 
@@ -62,8 +62,5 @@ def read_next_operation(run: RunFolder) -> NextOperation:
         return NextOperation()
     with shards[0].open() as file:
         indices, outcomes = file["indices"][:], file["outcomes"][:]
-    corrupting, unknown = (
-        tuple(indices[outcomes == kind].tolist())
-        for kind in (next_operation.CORRUPTED, next_operation.UNKNOWN)
-    )
-    return NextOperation(int((outcomes != next_operation.SKIPPED).sum()), corrupting, unknown)
+    corrupting, unknown = (tuple(indices[outcomes == kind].tolist()) for kind in (CORRUPTED, UNKNOWN))
+    return NextOperation(int((outcomes != SKIPPED).sum()), corrupting, unknown)

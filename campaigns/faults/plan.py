@@ -12,16 +12,7 @@ from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
 from sidelab.campaigns.faults.records import RECORD
 from sidelab.lab.errors import UsageError
-from sidelab.lab.faults import space
-from sidelab.lab.faults.engine import (
-    DEFAULT_BUDGET,
-    FURTHER_CYCLES,
-    MAX_BUDGET,
-    Observations,
-    check_follow,
-    default_follow,
-    inject,
-)
+from sidelab.lab.faults import engine, space
 from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
 from sidelab.lab.faults.machine import Machine, machine_for, matches
 from sidelab.lab.faults.models import Fault, Storage
@@ -33,6 +24,8 @@ MAX_EXHAUSTIVE = 10_000_000
 #: Without given inputs, an exhaustive campaign repeats its faults up to this many, and this many × cycles.
 _REPEATED_FAULTS, _REPEATED_CYCLES = 1 << 18, 1 << 27
 _DRAWN_TOGETHER = 4096
+#: A plot can show only the longest visits to phases.
+_PLOTTED_VISITS = 2000
 
 
 class FaultOptions(Options, total=False):
@@ -55,17 +48,17 @@ class Choices:
     model: str = "flip"
     width: int = 1
     exhaustive: bool = False
-    budget: float = DEFAULT_BUDGET
+    budget: float = engine.DEFAULT_BUDGET
     #: None until the golden runs have shown what the default is.
     follow: int | None = None
     #: If nothing is found, the executions that are still running are then followed up to this cycle.
     follow_further: int = 0
 
     def __post_init__(self) -> None:
-        check_follow(self.follow)
+        engine.check_follow(self.follow)
         space.check_model(self.model, self.width)
-        if not 1 <= self.budget <= MAX_BUDGET:
-            raise UsageError(f"`budget=` must be between 1 and {MAX_BUDGET:g}, not {self.budget}")
+        if not 1 <= self.budget <= engine.MAX_BUDGET:
+            raise UsageError(f"`budget=` must be between 1 and {engine.MAX_BUDGET:g}, not {self.budget}")
 
     def fault(self, storage: str, row: np.void) -> Fault:
         """That of an injection, or of a record."""
@@ -118,8 +111,8 @@ class Plan:
         pairing = Pairing(MAX_INPUTS - MAX_INPUTS % groups, groups)
         plan = cls._measured(experiment.narrowed(options.get("window")), choices, pairing, storage)
         if choices.follow is None:
-            follow = default_follow(plan.reference)
-            further = FURTHER_CYCLES if follow < FURTHER_CYCLES else 0
+            follow = engine.default_follow(plan.reference)
+            further = engine.FURTHER_CYCLES if follow < engine.FURTHER_CYCLES else 0
             plan = replace(plan, choices=replace(choices, follow=follow, follow_further=further))
         return plan._sized() if choices.exhaustive else plan
 
@@ -218,10 +211,10 @@ class Plan:
     def fault(self, injection: np.void) -> Fault:
         return self.choices.fault(self.machine.storage[injection["site"]].name, injection)
 
-    def run(self, injections: np.ndarray) -> tuple[np.ndarray, Observations]:
+    def run(self, injections: np.ndarray) -> tuple[np.ndarray, engine.Observations]:
         """Each fault's class, and what was seen of it."""
-        machine = self.machine
-        seen = inject(machine, self.reference, injections, self.choices.budget, self.choices.follow or 0)
+        machine, choices = self.machine, self.choices
+        seen = engine.inject(machine, self.reference, injections, choices.budget, choices.follow or 0)
         visible = np.array([matches(s.name, machine.design.architecture.visible) for s in machine.storage])
         classes = classify(
             trapped=seen.trapped,
@@ -236,7 +229,7 @@ class Plan:
     def following(self, follow: int) -> "Plan":
         return replace(self, choices=replace(self.choices, follow=follow, follow_further=0))
 
-    def records(self, injections: np.ndarray) -> tuple[np.ndarray, Observations]:
+    def records(self, injections: np.ndarray) -> tuple[np.ndarray, engine.Observations]:
         """Runs the faults, and gives their `RECORD`s."""
         records = np.empty(len(injections), RECORD)
         records["outcome"], seen = self.run(injections)
@@ -263,6 +256,8 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         """All that the result needs beside the records, so that reading a run simulates nothing."""
         blocks, spans = space.blocks_of(self.experiment.target.design), self.space.spans
+        visits = self.reference.phases[0]
+        longest = np.argsort(visits[:, 1] - visits[:, 2], kind="stable")[:_PLOTTED_VISITS]
         storage = [
             {"name": each.name, "block": blocks[each.name], "bits": each.size, "places": places}
             for each, places in zip(self.storage, self.space.sizes.tolist(), strict=True)
@@ -275,18 +270,13 @@ class Plan:
             "storage": storage,
             "cycles": float((self._group_lengths if self.choices.exhaustive else self.lengths).mean()),
             "span": [int(spans[:, 1].min()), int(spans[:, 2].max())],
-            "phases": _thinned(self.reference.phases[0]).tolist(),
+            "phases": visits[np.sort(longest)].tolist(),
         }
 
 
 def stored_choices(manifest: Mapping[str, Any]) -> Choices:
     """A run that does not say how far it followed overdue executions stopped at their budget."""
     return Choices(**{"follow": 0, **manifest["choices"]})
-
-
-def _thinned(visits: np.ndarray, most: int = 2000) -> np.ndarray:
-    """The longest visits, which are all that a plot can show."""
-    return visits[np.sort(np.argsort(visits[:, 1] - visits[:, 2], kind="stable")[:most])]
 
 
 def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sidelab.analysis.faults import FaultClass, Tally
-from sidelab.campaigns.core.plots import mark_phases
+from sidelab.campaigns.core.plots import label_rows, mark_phases
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,17 +21,13 @@ _BANDS = (
     ("LAT", "#9fd0ee"),
     ("µAM", "#e3e6e9"),
 )
-_LABEL_LENGTH = 44
 
 
 def _bands(counts: np.ndarray) -> np.ndarray:
     """Counts (..., class) as shares (band, ...)."""
-    undetected, rest = counts[..., Tally.UNDETECTED], ("UT", "H", "AM", "LAT", "uAM")
-    bands = [
-        undetected,
-        counts[..., FaultClass.SDC] - undetected,
-        *(counts[..., FaultClass[n]] for n in rest),
-    ]
+    undetected = counts[..., Tally.UNDETECTED]
+    rest = (counts[..., FaultClass[name]] for name in ("UT", "H", "AM", "LAT", "uAM"))
+    bands = [undetected, counts[..., FaultClass.SDC] - undetected, *rest]
     return 100 * np.array(bands) / np.maximum(counts[..., : Tally.UNDETECTED].sum(axis=-1), 1)
 
 
@@ -62,8 +58,7 @@ def draw_map(figure: "Figure", counts: np.ndarray, names: Sequence[str], span: S
     for (_, colour), share in zip(_BANDS, _bands(counts.sum(axis=1)), strict=True):
         overall.barh(rows, share, 0.85, left, color=colour)
         left = left + share
-    labels = [name if len(name) <= _LABEL_LENGTH else f"…{name[1 - _LABEL_LENGTH :]}" for name in names]
-    overall.set_yticks(rows, labels, fontsize="x-small")
+    label_rows(overall, names, "x-small")
     overall.set(xlim=(0, 100), xticks=(0, 50, 100), xlabel="% of its faults")
 
     present = _bands(counts) > 0

@@ -14,10 +14,10 @@ from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import read_first_records
 from sidelab.campaigns.faults.result import CAVEAT
-from sidelab.lab.design import Execution
+from sidelab.lab.design import Design, Execution
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.models import Fault
-from sidelab.lab.faults.propagation import Divergence, diverge
+from sidelab.lab.faults.propagation import Event, diverge
 from sidelab.lab.inspect import waveform
 from sidelab.lab.runs.folder import MANIFEST, RunFolder
 from sidelab.lab.support.source_lines import SourceLines
@@ -25,6 +25,7 @@ from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 
 _CYCLES_BEFORE = 1000
+_STEPS = "struck", "spread", "diverged"
 
 
 @checked
@@ -59,7 +60,7 @@ def replay_fault(
     'SDC'
     """
     waveform.check_free(vcd)
-    run = None
+    run, redesigned = None, False
     if not is_target(source) and isinstance(source, str | Path) and (Path(source) / MANIFEST).exists():
         plan, count = _stored_plan(run := RunFolder(source), options)
     else:
@@ -67,8 +68,7 @@ def replay_fault(
         count = plan.size if plan.choices.exhaustive else MAX_TRACES
     if not 0 <= index < count:
         raise UsageError(f"the campaign's faults are numbered 0 to {count - 1:,}, not {index:,}")
-    redesigned = run is not None and not plan.experiment.has_design_of(run)
-    if run is not None and redesigned:
+    if run is not None and (redesigned := not plan.experiment.has_design_of(run)):
         _check_reproduced(plan, run, index)
     injection, reference = plan.injections(range(index, index + 1)), plan.reference
     if (follow := options.get("follow")) is not None:
@@ -79,13 +79,12 @@ def replay_fault(
     fault, number = plan.fault(injection[0]), int(injection["input"][0])
     execution, trigger = reference.executions[number], int(reference.triggers[number])
     injection["cycle"] += trigger
+    design = plan.experiment.target.design
     # An execution without a result is shown to the end of its budget.
-    last = (
-        int(plan.choices.budget * reference.ends[number]) if seen.hung[0] else trigger + int(seen.cycles[0])
-    )
-    ends = int(reference.ends[number]), last
-    divergence = diverge(plan.machine, execution, injection, ends)
-    steps = _steps(plan.experiment, fault, int(seen.addresses[0]), divergence, trigger)
+    end = int(reference.ends[number])
+    ends = end, int(plan.choices.budget * end) if seen.hung[0] else trigger + int(seen.cycles[0])
+    struck = Event(trigger + fault.cycle, fault.storage, "is struck", int(seen.addresses[0]))
+    steps = _steps(design, trigger, struck, *diverge(plan.machine, execution, injection, ends))
     detected, cycles = bool(seen.detected[0]), int(seen.cycles[0])
     evidence = bool(seen.changed[0]), bool(seen.late[0]), bool(seen.unknown[0]), redesigned
     result = ReplayResult(
@@ -93,7 +92,7 @@ def replay_fault(
     )
     if vcd is not None:
         shown = range(max(0, fault.cycle - _CYCLES_BEFORE), max(ends) - trigger + 1)
-        waveform.write_vcd(vcd, plan.experiment.target.design, execution, shown, fault)
+        waveform.write_vcd(vcd, design, execution, shown, fault)
     if folder := options.get("folder"):
         return result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
     return result
@@ -132,28 +131,15 @@ class Step:
     line: str | None = None
 
 
-def _steps(
-    experiment: Experiment, fault: Fault, address: int, seen: Divergence, trigger: int
-) -> dict[str, Step]:
-    design = experiment.target.design
+def _steps(design: Design, trigger: int, *events: Event | None) -> dict[str, Step]:
     lines = SourceLines(design.elf) if design.elf and design.architecture.retirement else None
 
-    def step(cycle: int, register: str, what: str, address: int) -> Step:
-        place = lines.at(address) if lines else None
-        return Step(cycle, register, what, *((place.function, f"{place.file}:{place.line}") if place else ()))
+    def step(event: Event) -> Step:
+        place = lines.at(event.address) if lines else None
+        source = (place.function, f"{place.file}:{place.line}") if place else ()
+        return Step(event.cycle - trigger, event.name, event.what, *source)
 
-    def shown(data: tuple[int, ...] | None) -> str:
-        return " ".join(f"{value:x}" for value in data) if data else "nothing"
-
-    steps = {"struck": step(fault.cycle, fault.storage, "is struck", address)}
-    if spread := seen.spread:
-        steps["spread"] = step(
-            spread.cycle - trigger, spread.storage, "is the next to differ", spread.address
-        )
-    if effect := seen.effect:
-        what = f"commits {shown(effect.faulty)} in place of {shown(effect.good)}"
-        steps["diverged"] = step(effect.cycle - trigger, effect.commit.name, what, effect.address)
-    return steps
+    return {name: step(event) for name, event in zip(_STEPS, events, strict=True) if event}
 
 
 @dataclass(frozen=True)
@@ -208,18 +194,13 @@ class ReplayResult(Result):
         return {
             "index": self.index,
             "seed": self.experiment.seed,
-            "fault": {
-                name: value for name, value in asdict(self.fault).items() if name not in ("phase", "visit")
-            },
+            "fault": {key: value for key, value in vars(self.fault).items() if key not in ("phase", "visit")},
             "class": self.outcome.name,
             "detected": self.detected,
             "cycles": self.cycles,
             "late": self.late,
             "unknown": self.unknown,
-            **{
-                name: asdict(self.steps[name]) if name in self.steps else None
-                for name in ("struck", "spread", "diverged")
-            },
+            **{name: asdict(self.steps[name]) if name in self.steps else None for name in _STEPS},
         }
 
     def report(self) -> Report:

@@ -13,7 +13,7 @@ from sidelab.analysis.faults import CONFIDENCE, FaultClass, Tally, rate
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.core.verdict import Verdict
 from sidelab.campaigns.faults.counts import FaultCounts
-from sidelab.campaigns.faults.judging import judge, percent
+from sidelab.campaigns.faults.judging import Judge, percent
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
 from sidelab.lab.faults.models import MODELS, Fault
 from sidelab.lab.runs.folder import RESULT, RunFolder
@@ -46,6 +46,13 @@ def _ranked(counts: Iterable[tuple[str, np.ndarray]]) -> Ranking:
     )
 
 
+def _worst(ranking: Ranking) -> list[tuple[str, int, int]]:
+    """Rows of (name, faults, undetected SDCs)."""
+    return [
+        (name, int(counts[:-1].sum()), int(counts[-1])) for name, counts in ranking[:_RANKED] if counts[-1]
+    ]
+
+
 def _stored_rankings(run: RunFolder) -> Iterator[tuple[str, Ranking]]:
     """Other firmware would give the addresses wrong names."""
     stored = json.loads((run.path / RESULT).read_text(encoding="utf-8")) if run.finished else {}
@@ -70,27 +77,18 @@ class FaultsResult(FaultCounts, Result):
             rankings.update(_stored_rankings(self.run))
         elif design.elf and design.architecture.retirement:
             lines = SourceLines(design.elf)
-            places = [
-                (lines.at(address), counts) for address, counts in self.tally.labelled["address"].items()
-            ]
+            places = [(lines.at(address), each) for address, each in self.tally.labelled["address"].items()]
             rankings["functions"] = _ranked((place.function, counts) for place, counts in places)
             rankings["lines"] = _ranked((f"{place.file}:{place.line}", counts) for place, counts in places)
         return rankings
 
     @property
     def verdict(self) -> Verdict:
-        return judge(self)
+        return Judge(self).verdict()
 
     def values(self) -> dict[str, Any]:
-        failures = self.extrapolated_failures
-
-        def worst(ranking: Ranking) -> list[dict[str, Any]]:
-            return [
-                {"name": name, "faults": int(counts[:-1].sum()), "undetected_sdc": int(counts[-1])}
-                for name, counts in ranking[:_RANKED]
-                if counts[-1]
-            ]
-
+        failures, keys = self.extrapolated_failures, ("name", "faults", "undetected_sdc")
+        worst = {kind: _worst(ranking) for kind, ranking in self.rankings.items()}
         return {
             "faults": self.faults,
             "cycles": self.cycles,
@@ -110,7 +108,7 @@ class FaultsResult(FaultCounts, Result):
             },
             **asdict(self.choices),
             "seed": self.experiment.seed,
-            **{kind: worst(ranking) for kind, ranking in self.rankings.items()},
+            **{kind: [dict(zip(keys, row, strict=True)) for row in rows] for kind, rows in worst.items()},
             "examples": list(self.examples),
             "unknown_examples": list(self.unknown_examples),
         }
@@ -174,11 +172,7 @@ class FaultsResult(FaultCounts, Result):
 
     def _rankings(self) -> Iterator[Table]:
         for kind, ranking in self.rankings.items():
-            rows = [
-                (name, int(counts[:-1].sum()), int(counts[-1]), f"{counts[-1] / self.undetected_sdc:.1%}")
-                for name, counts in ranking[:_RANKED]
-                if counts[-1]
-            ]
+            rows = [(*row, f"{row[-1] / self.undetected_sdc:.1%}") for row in _worst(ranking)]
             if rows and (len(ranking) > 1 or kind == "registers"):
                 noun = "source line" if kind == "lines" else kind.removesuffix("s")
                 columns = (noun.capitalize(), "Faults", "Undetected SDCs", "Share")
@@ -203,12 +197,6 @@ class FaultsResult(FaultCounts, Result):
             is_known = self.detected["SDC"] and not self.unknown
             caught = self.detected["SDC"] / self.counts["SDC"] if is_known else None
             rows = {"This run": (*(self.tally.counts / self.faults), caught), **published.rows}
-            yield Table(
-                f"Beside {published.source}",
-                [
-                    (name, *(share if share is None else percent(share) for share in row))
-                    for name, row in rows.items()
-                ],
-                ("", *(each.label for each in FaultClass), "SDCs detected"),
-                published.note,
-            )
+            shown = [(name, *(None if s is None else percent(s) for s in row)) for name, row in rows.items()]
+            columns = ("", *(each.label for each in FaultClass), "SDCs detected")
+            yield Table(f"Beside {published.source}", shown, columns, published.note)

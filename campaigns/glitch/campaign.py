@@ -116,9 +116,8 @@ def glitch(
     if search == "grid":
         # Whole passes over the grid, so that every point is tried equally often.
         count -= count % math.prod(space.grid(count))
-    return GlitchSweep(experiment, count, count // 2 if refine is None else refine, pulses, space).start(
-        options
-    )
+    refine = count // 2 if refine is None else refine
+    return GlitchSweep(experiment, count, refine, pulses, space).start(options)
 
 
 def _cycles(experiment: Experiment, written: Written | None, length: int) -> Range:

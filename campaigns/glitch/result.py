@@ -84,9 +84,9 @@ class GlitchResult(Result):
                 "None had any effect, so they tested nothing.", "Try wider pulses, and check the wiring."
             )
         elif self._swept < _ENOUGH:
-            yield Doubt("They are too few to tell.", "Raise -n.")
+            yield Doubt("They are too few to tell.", "Raise `n=`.")
         if untried := given and given - len({attempt.input for attempt in self.attempts}):
-            yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise -n.")
+            yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise `n=`.")
         if counts[Effect.H]:
             yield Doubt(
                 f"{counts['H']:,} gave no answer in time, and a board cannot show that none would come.",
@@ -140,12 +140,8 @@ class GlitchResult(Result):
         for outcome, (_, colour, marker) in OUTCOMES.items():
             if glitches := [attempt.glitch for attempt in self.attempts if attempt.outcome == outcome]:
                 widths, offsets, cycles = zip(*glitches, strict=True)
-                style = {
-                    "color": colour,
-                    "marker": marker,
-                    "s": 22,
-                    "zorder": 3 if outcome is Effect.SDC else 2,
-                }
+                layer = 3 if outcome is Effect.SDC else 2
+                style = {"color": colour, "marker": marker, "s": 22, "zorder": layer}
                 shape.scatter(offsets, widths, label=outcome, **style)
                 time.scatter(cycles, widths, **style)
         shape.set(xlabel="Offset (% of a period)", ylabel="Width (% of a period)")

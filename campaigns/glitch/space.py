@@ -12,6 +12,8 @@ from sidelab.lab.errors import UsageError, unknown
 SEARCHES = ("random", "grid")
 #: Refinement looks this share of the width's and the offset's range away, and this many cycles.
 _NEARBY, _NEARBY_CYCLES = 0.08, 2
+#: A grid's least steps in width, offset and cycle.
+_FINEST = 0.4, 0.4, 1
 
 Range = tuple[float, float]
 Written = str | float | Range
@@ -45,47 +47,33 @@ class Space:
 
     def grid(self, most: int) -> list[int]:
         """The steps along each axis: as even as can be, and at most `most` points in all."""
-        limits = [
-            1 + int((high - low) / fine) for (low, high), fine in zip(self._axes, (0.4, 0.4, 1), strict=True)
-        ]
-        steps = [1, 1, 1]
-        for _ in range(most):
-            growable = [
-                a
-                for a in range(3)
-                if steps[a] < limits[a] and math.prod(steps) // steps[a] * (steps[a] + 1) <= most
-            ]
-            if not growable:
-                break
-            steps[min(growable, key=steps.__getitem__)] += 1
-        return steps
+        limits, steps = 1 + (np.ptp(self._axes, axis=1) / _FINEST).astype(int), np.ones(3, int)
+        while len(
+            growable := np.flatnonzero((steps < limits) & (steps.prod() // steps * (steps + 1) <= most))
+        ):
+            steps[growable[steps[growable].argmin()]] += 1
+        return steps.tolist()
 
     @property
-    def _axes(self) -> tuple[Range, Range, Range]:
-        return self.width, self.offset, self.cycle
+    def _axes(self) -> np.ndarray:
+        """Rows of (low, high)."""
+        return np.array([self.width, self.offset, self.cycle], float)
 
     def on_grid(self, steps: Sequence[int], index: int) -> Glitch:
         """Past the grid's last point it starts again."""
         places = np.unravel_index(index % math.prod(steps), steps)
         shares = [place / (size - 1) if size > 1 else 0.5 for place, size in zip(places, steps, strict=True)]
-        return self._glitch(
-            [low + share * (high - low) for share, (low, high) in zip(shares, self._axes, strict=True)]
-        )
+        return self._glitch(*self._axes[:, 0] + shares * np.ptp(self._axes, axis=1))
 
     def drawn(self, rng: np.random.Generator) -> Glitch:
         cycle = rng.integers(int(self.cycle[0]), int(self.cycle[1]) + 1)
-        return self._glitch([rng.uniform(*self.width), rng.uniform(*self.offset), float(cycle)])
+        return self._glitch(rng.uniform(*self.width), rng.uniform(*self.offset), float(cycle))
 
     def near(self, worked: Sequence[Glitch], rng: np.random.Generator) -> Glitch:
         centre = worked[int(rng.integers(len(worked)))]
-        reach = [_NEARBY * (high - low) for low, high in self._axes[:2]] + [_NEARBY_CYCLES]
-        return self._glitch(
-            [value + rng.uniform(-far, far) for value, far in zip(centre, reach, strict=True)]
-        )
+        reach = np.append(_NEARBY * np.ptp(self._axes[:2], axis=1), _NEARBY_CYCLES)
+        return self._glitch(*(centre + rng.uniform(-reach, reach)).tolist())
 
-    def _glitch(self, values: Sequence[float]) -> Glitch:
-        rounded = (round(values[0], 2), round(values[1], 2), round(values[2]))
-        width, offset, cycle = (
-            min(max(v, low), high) for v, (low, high) in zip(rounded, self._axes, strict=True)
-        )
+    def _glitch(self, width: float, offset: float, cycle: float) -> Glitch:
+        width, offset, cycle = np.clip([round(width, 2), round(offset, 2), round(cycle)], *self._axes.T)
         return Glitch(float(width), float(offset), int(cycle))

@@ -100,42 +100,39 @@ class Location(Campaign[LocateResult]):
     method: int
 
     def execute(self, run: RunFolder, runner: Runner) -> LocateResult:
-        return _locate(run, runner, Groups.of(self.experiment, self.contrast), self.count, self.grows)
-
-
-def _locate(run: RunFolder, runner: Runner, groups: Groups, count: int, grows: bool) -> LocateResult:
-    """Half of the false alarms go to the first test, and half to the search."""
-    cycles = range(most_cycles(groups.experiment.target.design))
-    counts = count_groups(run, runner, 0, groups, cycles, count)
-    refuse_failures(groups, statuses := counts.statuses.sum(axis=1))
-    first = CountedTest.of(groups, cycles, counts, FALSE_ALARM / 2)
-    result = ranked(first)
-    if result.leaks:
-        return result
-    doubts, executions = doubt_unused_secret(groups), None if grows else count
-    if result.too_few:
-        return replace(result, doubts=doubts)
-    search = Search(run, runner, groups, first.extent, FALSE_ALARM / 2, LIMIT, executions)
-    search.search()
-    if search.leak:
-        return ranked(search.leak)
-    tested = range(result.tested.start, result.tested.start + search.searched)
-    failures = judge_failures(groups, statuses + search.statuses)
-    doubts += [*search.doubts, *failures.doubts]
-    if not search.nearest:
-        doubts.append(Doubt("The window lies too late to try other inputs.", "`tvla` tests its current."))
-        return replace(result, doubts=doubts)
-    if not search.varies:
-        doubts.append(Doubt("No net varies.", "Check the --window, and that the secret is used in it."))
-    covered, not_covered = search.coverage()
-    return replace(
-        ranked(search.nearest),
-        tested=tested,
-        untested_cycles=search.left_out,
-        doubts=doubts,
-        covered=covered,
-        not_covered=[*not_covered, *failures.not_covered],
-    )
+        """Half of the false alarms go to the first test, and half to the search."""
+        groups = Groups.of(self.experiment, self.contrast)
+        cycles = range(most_cycles(self.experiment.target.design))
+        counts = count_groups(run, runner, 0, groups, cycles, self.count)
+        refuse_failures(groups, statuses := counts.statuses.sum(axis=1))
+        first = CountedTest.of(groups, cycles, counts, FALSE_ALARM / 2)
+        result = ranked(first)
+        if result.leaks:
+            return result
+        doubts, executions = doubt_unused_secret(groups), None if self.grows else self.count
+        if result.too_few:
+            return replace(result, doubts=doubts)
+        search = Search(run, runner, groups, first.extent, FALSE_ALARM / 2, LIMIT, executions)
+        search.search()
+        if search.leak:
+            return ranked(search.leak)
+        tested = range(result.tested.start, result.tested.start + search.searched)
+        failures = judge_failures(groups, statuses + search.statuses)
+        doubts += [*search.doubts, *failures.doubts]
+        if not search.nearest:
+            late = Doubt("The window lies too late to try other inputs.", "`tvla` tests its current.")
+            return replace(result, doubts=[*doubts, late])
+        if not search.varies:
+            doubts += [Doubt("No net varies.", "Check the `window=`, and that the secret is used in it.")]
+        covered, not_covered = search.coverage()
+        return replace(
+            ranked(search.nearest),
+            tested=tested,
+            untested_cycles=search.left_out,
+            doubts=doubts,
+            covered=covered,
+            not_covered=[*not_covered, *failures.not_covered],
+        )
 
 
 def _write_waveform(groups: Groups, path: Path | str) -> None:

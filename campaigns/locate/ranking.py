@@ -36,7 +36,7 @@ class LeakingLine(NamedTuple):
     function: str
     file: str
     line: int
-    #: One of `retired.KINDS`.
+    #: One of `instruction_leakage.KINDS`.
     kind: str
     max_t: float
     #: The instruction with that |t|, and its visit, counted from 1.
@@ -54,21 +54,14 @@ def ranked_signals(test: CountedTest) -> tuple[list[LeakingSignal], np.ndarray]:
     """Storage that leaks comes before the logic around it. With the |t| of each: (cycle, signal)."""
     signals, start = watched(test.groups.experiment.target.design).signals, first_cycle(test)
     starts = np.cumsum([0, *(signal.bits for signal in signals[:-1])])
-    toggles, values = np.split(
-        test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1])), [test.counts.nets], 1
-    )
-    leaking = np.zeros((2, test.counts.nets), bool)
-    for way, t in zip(leaking, (toggles, values), strict=True):
-        way[: t.shape[1]] = t.max(axis=0) > test.threshold
-    heights = np.maximum.reduceat(toggles, starts, axis=1)
-    if valued := int(np.count_nonzero(starts < values.shape[1])):
-        heights[:, :valued] = np.maximum(
-            heights[:, :valued], np.maximum.reduceat(values, starts[:valued], axis=1)
-        )
-    bits, ways = (
-        np.add.reduceat(leaking.any(axis=0), starts, dtype=int),
-        np.logical_or.reduceat(leaking, starts, 1),
-    )
+    nets = test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1]))
+    # Toggles come first, and then values, which the last signals do not have.
+    bounds, tested = np.append(starts, test.counts.nets + starts), nets.shape[1]
+    heights, values = np.split(np.maximum.reduceat(nets, bounds[bounds < tested], axis=1), [len(starts)], 1)
+    heights[:, : values.shape[1]] = np.maximum(heights[:, : values.shape[1]], values)
+    leaking = np.pad(nets.max(axis=0) > test.threshold, (0, 2 * test.counts.nets - tested)).reshape(2, -1)
+    bits = np.add.reduceat(leaking.any(axis=0), starts, dtype=int)
+    ways = np.logical_or.reduceat(leaking, starts, axis=1)
     rows = []
     for index, (signal, column) in enumerate(zip(signals, heights.T, strict=True)):
         cycles = np.flatnonzero(column > test.threshold)

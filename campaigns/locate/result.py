@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 
 from sidelab.campaigns.core.groups import Groups, coverage
+from sidelab.campaigns.core.plots import label_rows
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.locate import ranking
 from sidelab.campaigns.locate.counting import CountedTest
-from sidelab.campaigns.locate.ranking import (
-    LeakingLine,
-    LeakingSignal,
-    first_cycle,
-    is_logic,
-    leaking_lines,
-    leaking_outcomes,
-    ranked_signals,
-)
+from sidelab.campaigns.locate.ranking import LeakingLine, LeakingSignal
 from sidelab.campaigns.locate.search import blind_spots
 from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 
@@ -36,7 +30,7 @@ _POWER_QUANTILE = 1.2816
 
 def ranked(test: CountedTest) -> "LocateResult":
     groups, counts = test.groups, test.counts
-    experiment, (signals, heights) = groups.experiment, ranked_signals(test)
+    experiment, (signals, heights) = groups.experiment, ranking.ranked_signals(test)
     facts = [
         *groups.describe(),
         *experiment.describe(),
@@ -45,7 +39,7 @@ def ranked(test: CountedTest) -> "LocateResult":
     ]
     if groups.aligned:
         facts.append(("Executions", "only those of about the most common duration"))
-    rows = range(first_cycle(test), first_cycle(test) + len(heights))
+    rows = range(ranking.first_cycle(test), ranking.first_cycle(test) + len(heights))
     covered, not_covered = coverage([groups])
     return LocateResult(
         experiment.target.name,
@@ -55,8 +49,8 @@ def ranked(test: CountedTest) -> "LocateResult":
         rows,
         rows,
         counts.longest - len(test.cycles),
-        leaking_lines(test) if len(counts.keys) else None,
-        leaking_outcomes(test),
+        ranking.leaking_lines(test) if len(counts.keys) else None,
+        ranking.leaking_outcomes(test),
         test.threshold,
         test.executions,
         (test.threshold + _POWER_QUANTILE) * math.sqrt((1 / counts.sizes).sum()),
@@ -114,7 +108,7 @@ class LocateResult(Result):
         if self.untested_cycles:
             later = f"the last {self.untested_cycles:,} cycles"
             not_covered.append(f"nets in {later}")
-            remedy = f"Test those with a --window that starts at cycle {self.tested.stop:,}."
+            remedy = f"Test those with a `window=` that starts at cycle {self.tested.stop:,}."
             doubts.append(Doubt(f"Nets were not tested in {later}.", remedy))
         if InstructionCounts.applies(experiment.target.design) and (self.lines is not None or not self.leaks):
             covered.append("the first 32 visits to each instruction, and a sample of later ones")
@@ -123,14 +117,8 @@ class LocateResult(Result):
     def blocks(self) -> list[dict[str, Any]]:
         blocks: dict[str, dict[str, Any]] = {}
         for signal in sorted(self.signals, key=lambda signal: -signal.max_t):
-            first = {
-                "name": signal.block,
-                "cycle": signal.cycle,
-                "max_t": signal.max_t,
-                "leaking_bits": 0,
-                "bits": 0,
-            }
-            block = blocks.setdefault(signal.block, first)
+            strongest = {"name": signal.block, "cycle": signal.cycle, "max_t": signal.max_t}
+            block = blocks.setdefault(signal.block, {**strongest, "leaking_bits": 0, "bits": 0})
             block["leaking_bits"] += signal.leaking_bits
             block["bits"] += signal.bits
         return sorted(blocks.values(), key=lambda block: -block["leaking_bits"])
@@ -205,7 +193,7 @@ class LocateResult(Result):
         # The terminal gets only the table that a designer would read first.
         in_terminal = not self.lines
         for title, logic in (("Registers and memories", False), ("Logic", True)):
-            if signals := [signal for signal in leaking if is_logic(signal) == logic]:
+            if signals := [signal for signal in leaking if ranking.is_logic(signal) == logic]:
                 columns = ["Signal", "|t|", "At cycle", "First cycle", "Leaking bits", "In"]
                 columns += ["Line"] if any(signal.source for signal in signals) else []
                 rows = [_signal_row(signal)[: len(columns)] for signal in signals]
@@ -255,27 +243,13 @@ class LocateResult(Result):
 
     def _draw(self, figure: Any) -> None:
         names = [_label(signal) for signal in self.signals[:_DRAWN_SIGNALS] if signal.leaks]
-        edges = np.linspace(0, len(self.shown), min(len(self.shown), _DRAWN_CYCLES), endpoint=False).astype(
-            int
-        )
-        heights = np.ma.masked_less_equal(
-            np.maximum.reduceat(self.heights[:, : len(names)], edges).T, self.threshold
-        )
-        axes = figure.subplots()
+        axes, cycles = figure.subplots(), len(self.shown)
+        edges = np.linspace(0, cycles, min(cycles, _DRAWN_CYCLES), endpoint=False).astype(int)
+        heights = np.maximum.reduceat(self.heights[:, : len(names)], edges).T
         extent = self.shown.start - 0.5, self.shown.stop - 0.5, len(names) - 0.5, -0.5
-        image = axes.imshow(
-            heights,
-            aspect="auto",
-            cmap="viridis_r",
-            vmin=self.threshold,
-            extent=extent,
-            interpolation="nearest",
-        )
-        axes.set_yticks(
-            range(len(names)),
-            [name if len(name) <= 44 else f"…{name[-43:]}" for name in names],
-            fontsize="small",
-        )
+        style = {"aspect": "auto", "cmap": "viridis_r", "vmin": self.threshold, "interpolation": "nearest"}
+        image = axes.imshow(np.ma.masked_less_equal(heights, self.threshold), extent=extent, **style)
+        label_rows(axes, names, "small")
         axes.xaxis.get_major_locator().set_params(integer=True)
         axes.set(xlabel="Cycle")
         figure.colorbar(image, label="|t|")

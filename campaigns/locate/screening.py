@@ -75,9 +75,6 @@ class Screener:
     stretch: int
 
     def __call__(self, _: range, shard: h5py.File) -> None:
-        shard.update(vars(self.screen()))
-
-    def screen(self) -> Screening:
         experiment = self.groups.free
         design, given = experiment.target.design, len(self.groups.experiment.given)
         activity = ToggleCounter(design, experiment.window, experiment.operation.max_cycles, self.cycles, 2)
@@ -110,14 +107,12 @@ class Screener:
                     continue
                 if done >= fewest and spent > self.budget:
                     break
-                if (
-                    done.bit_count() == 1
-                    and (now := so_far(done)).scores.max() > now.chance_score(1) + _PLAIN
-                ):
+                now = so_far(done) if done.bit_count() == 1 else None
+                if now and now.scores.max() > now.chance_score(1) + _PLAIN:
                     break
                 affordable = max(QUICK / spent * statuses.sum(), self.executions) // (most * TABLE_RUN)
                 size = int(np.clip(affordable * TABLE_RUN, TABLE_RUN, _LARGEST_SET))
-        return so_far(done)
+        shard.update(vars(so_far(done)))
 
 
 def _run(activity: ToggleCounter, pair: list[Sampler], first: int, size: int) -> None:

@@ -145,9 +145,8 @@ class Search:
         spans, spent = list[range](), 0.0
         for first in range(0, max(1, self.extent.samples), self._step):
             cycles = range(first, first + self._step)
-            if (
-                spent := spent + (FEWEST_SETS * TABLE_RUN + DEFAULT_EXECUTIONS) * self._seconds(cycles)
-            ) > self.limit:
+            spent += (FEWEST_SETS * TABLE_RUN + DEFAULT_EXECUTIONS) * self._seconds(cycles)
+            if spent > self.limit:
                 break
             spans.append(cycles)
         return spans
@@ -182,9 +181,8 @@ class Search:
         false_alarm = self.false_alarm / (place * (place + 1) * 2 * _CANDIDATES * _LOOKS)
         for look in range(1 if self.executions else _LOOKS):
             executions = self.executions or quick * 4**look
-            runner = (
-                self.runner if executions * each > 2 * WORTH_A_WORKER or self.runner.cluster else Runner(1)
-            )
+            in_parallel = executions * each > 2 * WORTH_A_WORKER or self.runner.cluster
+            runner = self.runner if in_parallel else Runner(1)
             counts = count_groups(self.run, runner, stretch, groups, cycles, executions)
             test = CountedTest.of(groups, cycles, counts, false_alarm)
             enough = int(np.count_nonzero(counts.present.min(axis=1) >= MIN_GROUP))
@@ -201,7 +199,9 @@ class Search:
 
     def _doubt(self, reason: str) -> None:
         assert self.nearest
-        self.doubts.append(Doubt(reason, f"`locate -n {8 * self.nearest.executions}` would settle it."))
+        self.doubts.append(
+            Doubt(reason, f"`locate` with `n=` {8 * self.nearest.executions} would settle it.")
+        )
 
     def _unreached_functions(self) -> list[str]:
         elf = self.groups.experiment.target.design.elf

@@ -14,19 +14,19 @@ from itertools import product
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist
 from sidelab.lab.netlist.simplify import evaluate
 
-#: A net's level where it is not the same in every cycle.
-_VARIES = 2
-#: A net's faulty level where it is the fault-free one.
-_SAME = 3
+#: The pairs of a fault-free and a faulty level that a net can have.
+Levels = frozenset[tuple[int, int]]
+_VARIES: Levels = frozenset({(0, 0), (1, 1)})
 
 
 def dormant_nets(netlist: Netlist, constants: Mapping[int, int]) -> list[int]:
     """Those of the flip-flop outputs in `constants`, which gives their levels, that are dormant."""
-    levels: dict[int, int] = defaultdict(lambda: _VARIES, {ZERO: 0, ONE: 1, **constants})
+    fixed = {net: frozenset({(level, level)}) for net, level in {ZERO: 0, ONE: 1, **constants}.items()}
+    levels = defaultdict(lambda: _VARIES, fixed)
     users: dict[int, list[int]] = defaultdict(list)
     order = list(netlist.gates)
     for position, (net, gate) in enumerate(netlist.gates.items()):
-        levels[net] = _level(gate.table, tuple(levels[source] for source in gate.inputs))
+        levels[net] = _output(gate.table, tuple(levels[source] for source in gate.inputs))
         for source in gate.inputs:
             users[source].append(position)
     seen = set(netlist.wire_nets())
@@ -39,49 +39,26 @@ def dormant_nets(netlist: Netlist, constants: Mapping[int, int]) -> list[int]:
         def escapes(net: int) -> bool:
             return net in seen or not stored_in[net] <= {q}
 
-        faulty, pending = {q: 1 - constants[q]}, list(users[q])
+        faulty, pending = {q: frozenset({(constants[q], 1 - constants[q])})}, list(users[q])
         heapify(pending)
         while pending:
             net = order[heappop(pending)]
             gate = netlist.gates[net]
-            inputs = tuple((levels[source], faulty.get(source, _SAME)) for source in gate.inputs)
-            if net not in faulty and (level := _faulty_level(gate.table, inputs)) != _SAME:
+            output = _output(gate.table, tuple(faulty.get(source, levels[source]) for source in gate.inputs))
+            if net not in faulty and not output <= _VARIES:
                 if escapes(net):
                     return False
-                faulty[net] = level
+                faulty[net] = output
                 for user in users[net]:
                     heappush(pending, user)
-        return not escapes(q) and faulty.get(d) == faulty[q]
+        return not escapes(q) and {bad for _, bad in faulty.get(d, ())} == {1 - constants[q]}
 
     return [ff.q for ff in netlist.flip_flops if ff.q in constants and is_dormant(ff.q, ff.d)]
 
 
-def _choices(level: int) -> tuple[int, ...]:
-    return (0, 1) if level == _VARIES else (level,)
-
-
 @cache
-def _level(table: int, inputs: tuple[int, ...]) -> int:
-    return _common_level({evaluate(table, list(values)) for values in product(*map(_choices, inputs))})
-
-
-def _common_level(levels: set[int]) -> int:
-    return levels.pop() if len(levels) == 1 else _VARIES
-
-
-@cache
-def _faulty_level(table: int, inputs: tuple[tuple[int, int], ...]) -> int:
-    """Each input is (its fault-free level, its faulty one)."""
-    pairs = (
-        [
-            (good, bad)
-            for good in _choices(level)
-            for bad in ((good,) if faulty == _SAME else _choices(faulty))
-        ]
-        for level, faulty in inputs
-    )
-    outputs = {
+def _output(table: int, inputs: tuple[Levels, ...]) -> Levels:
+    return frozenset(
         (evaluate(table, [good for good, _ in case]), evaluate(table, [bad for _, bad in case]))
-        for case in product(*pairs)
-    }
-    return _SAME if all(good == bad for good, bad in outputs) else _common_level({bad for _, bad in outputs})
+        for case in product(*inputs)
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,12 +65,10 @@ class Machine:
         self._idle_probes = self.simulation.state[watchers:].copy()
         design.driver.boot(self.simulation)
         self._booted = self.save([0])
-        timeless = np.ones(watchers, bool)
-        for name, planes in self.layout.registers.items():
-            if matches(name, design.harness):
-                timeless[[plane - self.layout.first_state for plane in planes if plane >= 0]] = False
+        harness = (planes for name, planes in self.layout.registers.items() if matches(name, design.harness))
+        ignored = [plane - self.layout.first_state for plane in chain(*harness) if plane >= 0]
         #: The places in `States.bits` that count when two executions' last states are compared.
-        self.compared = np.flatnonzero(timeless)
+        self.compared = np.delete(np.arange(watchers), ignored)
 
     @cached_property
     def deciding(self) -> tuple[np.ndarray, np.ndarray]:

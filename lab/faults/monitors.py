@@ -90,10 +90,8 @@ class _Builder:
         """Adds bits to a register. `following` makes a bit's next value from all of their present ones."""
         state = self.netlist.add_nets(width)
         for bit, q in enumerate(state):
-            place = self.widths[name] + bit
-            self.netlist.flip_flops.append(
-                FlipFlop(name, place, q, following(state, bit), initial >> bit & 1, block)
-            )
+            place, d = self.widths[name] + bit, following(state, bit)
+            self.netlist.flip_flops.append(FlipFlop(name, place, q, d, initial >> bit & 1, block))
         self.widths[name] += width
 
     def remember(self, name: str, block: str, net: int) -> None:

@@ -1,7 +1,6 @@
 """Follows one execution closely: the values of its signals, and where a fault makes it diverge."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,39 +11,23 @@ from sidelab.lab.faults import lanes
 from sidelab.lab.faults.lanes import Map, compiled
 from sidelab.lab.faults.machine import Machine
 from sidelab.lab.faults.monitors import RETIRED
-from sidelab.lab.sim.codegen.stepping import run_cycle
+from sidelab.lab.sim.codegen.stepping import run_cycle, run_cycles
 from sidelab.lab.sim.simulation import as_integers
 
 _BLOCK = 4096
 _GOOD, _FAULTY = 0, 1
 
 
-class Spread(NamedTuple):
-    """The first storage, other than the one injected into, that held another value than without the fault."""
+class Event(NamedTuple):
+    """A step in a fault's course."""
 
+    #: From the moment that the input is handed over.
     cycle: int
-    storage: str
+    #: A register, a memory, or the name of a commit.
+    name: str
+    what: str
     #: Of the last instruction that had retired.
     address: int
-
-
-class WrongCommit(NamedTuple):
-    """The first commit that differs. One of the two is None where that run has no more."""
-
-    cycle: int
-    commit: Commit
-    good: tuple[int, ...] | None
-    faulty: tuple[int, ...] | None
-    #: Of the instruction that retired in that cycle, or else of the last one before.
-    address: int
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """Cycles count from the moment that the input is handed over."""
-
-    spread: Spread | None
-    effect: WrongCommit | None
 
 
 def _run_to(machine: Machine, execution: Execution, cycle: int) -> None:
@@ -71,22 +54,20 @@ def watch(machine: Machine, execution: Execution, name: str, cycles: range, word
     _run_to(machine, execution, cycles.start + is_wire)
     values = [np.zeros(0, np.int64)]
     for first in range(cycles.start, cycles.stop, _BLOCK):
-        record = np.empty((min(_BLOCK, cycles.stop - first), len(offsets)), np.uint32)
-        _record(simulation.kernel.address, machine.buffer, np.ascontiguousarray(offsets), record)
-        values.append(as_integers(record & masks != 0))
+        record = np.empty((1 + min(_BLOCK, cycles.stop - first), len(offsets), 1), np.uint32)
+        record[0, :, 0], no_counts = machine.buffer[offsets], np.empty((0, 0), np.uint32)
+        run_cycles(simulation.kernel.address, machine.buffer, -1, offsets, record[1:], 0, no_counts)
+        values.append(as_integers(record[:-1, :, 0] & masks != 0))
     return np.concatenate(values)[:: cycles.step]
 
 
-@compiled
-def _record(address: int, buffer: np.ndarray, offsets: np.ndarray, record: np.ndarray) -> None:
-    for cycle in range(len(record)):
-        for index in range(len(offsets)):
-            record[cycle, index] = buffer[offsets[index]]
-        run_cycle(address, buffer)  # type: ignore[call-arg]
+def diverge(
+    machine: Machine, execution: Execution, fault: np.ndarray, ends: Sequence[int]
+) -> tuple[Event | None, Event | None]:
+    """The first other storage to differ, and the first commit that does.
 
-
-def diverge(machine: Machine, execution: Execution, fault: np.ndarray, ends: Sequence[int]) -> Divergence:
-    """`fault` is one INJECTION, and `ends` has the cycles of the good and the faulty run."""
+    `fault` is one INJECTION, and `ends` has the cycles of the good and the faulty run.
+    """
     commits, first = machine.design.probes.commits, int(fault["cycle"][0])
     _run_to(machine, execution, first)
     lanes.apply_fault(machine.buffer, machine.at, fault[0], _FAULTY)
@@ -100,7 +81,7 @@ def diverge(machine: Machine, execution: Execution, fault: np.ndarray, ends: Seq
             break
     whole = cycle + len(record) >= max(ends)
     effects = filter(None, (stream.first_difference(whole) for stream in streams))
-    return Divergence(spread, min(effects, key=lambda effect: effect.cycle, default=None))
+    return spread, min(effects, key=lambda effect: effect.cycle, default=None)
 
 
 def _recorded(machine: Machine) -> dict[str, list[int]]:
@@ -110,7 +91,7 @@ def _recorded(machine: Machine) -> dict[str, list[int]]:
 
 def _blocks(
     machine: Machine, fault: np.ndarray, cycles: range, both_run: int
-) -> Iterator[tuple[int, np.ndarray, Spread | None]]:
+) -> Iterator[tuple[int, np.ndarray, Event | None]]:
     """(first cycle, the recorded bits as (cycle, lane, bit), the spread if it is in this block)."""
     at, layout = machine.at, machine.layout
     offsets = np.array([plane for planes in _recorded(machine).values() for plane in planes], np.int64)
@@ -130,9 +111,8 @@ def _blocks(
         spread = None
         if cycle >= 0 and not known and first + cycle < both_run:
             name = owners[plane] if plane >= 0 else machine.storage[site].name
-            spread = Spread(
-                first + cycle + 1, name, int(as_integers(record[cycle, _GOOD, : len(at.retired)]))
-            )
+            retired = int(as_integers(record[cycle, _GOOD, : len(at.retired)]))
+            spread = Event(first + cycle + 1, name, "is the next to differ", retired)
         yield first, record, spread
 
 
@@ -192,8 +172,9 @@ class _Stream:
         agreed = next(differing, min(len(good), len(faulty)))
         del good[:agreed], faulty[:agreed]
 
-    def first_difference(self, at_end: bool) -> WrongCommit | None:
+    def first_difference(self, at_end: bool) -> Event | None:
         good, faulty = (pending[0] if pending else None for pending in self.pending)
         if not (shown := faulty or good) or not (at_end or (good and faulty)):
             return None
-        return WrongCommit(shown[0], self.commit, good and good[2], faulty and faulty[2], shown[1])
+        wrong, right = (" ".join(f"{n:x}" for n in each[2]) if each else "nothing" for each in (faulty, good))
+        return Event(shown[0], self.commit.name, f"commits {wrong} in place of {right}", shown[1])

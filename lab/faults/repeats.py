@@ -51,9 +51,8 @@ def mark_state(machine: Machine, words: np.ndarray, relevant: Relevant) -> Mark:
     planes, counted = at.state + bits * at.plane_words, np.zeros(at.end, np.uint32)
     for lane, column in enumerate(relevant.bits.T):
         counted[planes[column] + lane % at.plane_words] |= 1 << lane // at.plane_words
-    return Mark(
-        planes, machine.buffer[: at.end].copy(), counted, rows, words, np.where(relevant.memories, 0, -1)
-    )
+    witnesses = np.where(relevant.memories, 0, -1)
+    return Mark(planes, machine.buffer[: at.end].copy(), counted, rows, words, witnesses)
 
 
 @subroutine

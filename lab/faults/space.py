@@ -79,9 +79,8 @@ def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
     allotted, depth = machine.design.architecture.allotted.get(storage.name), len(storage.words)
     if allotted is None:
         return storage
-    written = reference.last.words[machine.first_rows[machine.slices[storage.name].memory] :][
-        allotted:depth
-    ].any(axis=1)
+    first = machine.first_rows[machine.slices[storage.name].memory]
+    written = reference.last.words[first + allotted : first + depth].any(axis=1)
     stack = allotted + int(written.argmax()) if written.any() else depth
     return storage._replace(words=(*range(allotted), *range(stack, depth)))
 
@@ -105,11 +104,8 @@ def check_model(model: str, width: int) -> None:
 def _masks(design: Design, model: str, width: int) -> tuple[int, int, bool]:
     kind = MODELS[model]
     mask = (1 << (WORD_BITS if kind.whole_word else width)) - 1
-    return (
-        mask * kind.clears,
-        design.architecture.nop if model == "skip" else mask * kind.toggles,
-        kind.lasting,
-    )
+    toggles = design.architecture.nop if model == "skip" else mask * kind.toggles
+    return mask * kind.clears, toggles, kind.lasting
 
 
 def injections_of(machine: Machine, faults: Sequence[Fault], inputs: Sequence[int]) -> np.ndarray:
@@ -161,9 +157,7 @@ class FaultSpace:
     @cached_property
     def sizes(self) -> np.ndarray:
         """The places in each storage."""
-        return np.array(
-            [len(s.words) * len(bits) for s, bits in zip(self.storage, self._starts, strict=True)]
-        )
+        return np.multiply([len(each.words) for each in self.storage], list(map(len, self._starts)))
 
     @property
     def places(self) -> int:

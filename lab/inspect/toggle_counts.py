@@ -119,12 +119,7 @@ class ToggleCounter:
     """
 
     def __init__(
-        self,
-        design: Design,
-        window: Window | None,
-        max_cycles: int,
-        cycles: range,
-        tables: int = 1,
+        self, design: Design, window: Window | None, max_cycles: int, cycles: range, tables: int = 1
     ) -> None:
         self.design, self.window, self.max_cycles = design, window or Window(), max_cycles
         if cycles.start:
