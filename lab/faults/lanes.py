@@ -72,7 +72,7 @@ def _borrowed(typing_context: Any, arguments: Any) -> Any:
         if isinstance(kind, types.Array):
             nobody = context.make_array(kind)(context, builder, value).meminfo.type(None)
             return builder.insert_value(value, nobody, 0)
-        for place, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        for place, member in enumerate(getattr(kind, "types", ())):  # of a tuple
             part = disown(context, builder, member, builder.extract_value(value, place))
             value = builder.insert_value(value, part, place)
         return value

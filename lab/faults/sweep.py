@@ -339,7 +339,7 @@ def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     for word in range(at.plane_words):
         ended, trapped = buffer[at.ended + word] & run.busy[word], buffer[at.trapped + word]
         done |= ended & ~trapped != 0
-        _release_all(buffer, at, run, word, np.int64(ended & trapped), TRAPPED)  # type: ignore[arg-type]
+        _release_all(buffer, at, run, word, np.int64(ended & trapped), TRAPPED)
     return done
 
 

@@ -82,7 +82,7 @@ def test_the_report_names_a_protection_that_opens_the_attack(tmp_path):
             return {"exponent": 5}
 
     options = {"inputs": [{"exponent": "5"}]}
-    assert "try --protect fresh" in run(Opened(), tmp_path / "bare", **options).report().verdict
+    assert "try `protect=` fresh" in run(Opened(), tmp_path / "bare", **options).report().verdict
     assert "fresh itself opens" in run(Opened(), tmp_path / "opened", ["fresh"], **options).report().verdict
 
 
