@@ -176,7 +176,7 @@ class Recovery:
             )
         if keyed := len(distinguisher.keyed):
             reason = f"In {keyed} of the {name}s, public bits leak with both signs, as if XORed with the key."
-            doubts.append(Doubt(reason, "Take more traces, or leave those samples out with --window."))
+            doubts.append(Doubt(reason, "Take more traces, or leave those samples out with `window=`."))
         elif blind := sum(not distinguisher.rankings[at].scores.any() for at in distinguisher.cleaned):
             reason = f"In {blind} of the {name}s, the model is linear in public bits that leak."
             doubts.append(Doubt(reason, "Model a value that is not, such as an S-box's output."))
@@ -189,7 +189,7 @@ class Recovery:
         aligned = recording.preparation.align or recording.preparation.warp
         if self.attack.movable and not aligned and np.ptp(recording.stored.lengths[: recording.count]):
             reason = "The traces differ in length, so a leak may lie elsewhere in each."
-            doubts.append(Doubt(reason, "Try --align or --warp."))
+            doubts.append(Doubt(reason, "Try `align=` or `warp=`."))
         linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
         return Scope(remarks, doubts, not_covered=linear if cleaned else [])
 

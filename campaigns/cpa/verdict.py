@@ -120,7 +120,7 @@ class Judgement:
             doubts.append(Doubt(f"At least one {name} is right beyond luck.", _MORE))
         if ghosts := sum(found.ghost_peak for found in self.findings):
             reason = f"The leakage of public data outweighs any of the key in {ghosts:,} of {self._subkeys}."
-            doubts.append(Doubt(reason, "Leave those samples out with --window."))
+            doubts.append(Doubt(reason, "Leave those samples out with `window=`."))
         if self.detectable_correlation > _CONCLUSIVE_CORRELATION:
             doubts.append(Doubt("That is too high a correlation to rule out a leak.", _MORE))
         return doubts

@@ -84,7 +84,7 @@ class ClassificationResult(Result):
         luck, doubts = best.luck() * len(self.variables) * self.trials, []
         if best.accuracy is None:
             summary = f"Labelled {traces}; the labels are in result.json."
-            doubts.append(Doubt("With no true labels, they are not scored.", "Give --attack-labels."))
+            doubts.append(Doubt("With no true labels, they are not scored.", "Give `attack_labels=`."))
         else:
             if luck < SUSPICION:
                 doubts.append(Doubt("That is above chance, though not beyond all luck.", _MORE))

@@ -293,7 +293,7 @@ class Recording:
         if len(thin) <= max(2, _RAGGED_SHARE * len(window)):
             return scope + Scope(not_covered=[f"{tail}, which few traces reach"])
         reason = f"Fewer than {_FEW_TRACES} traces reach {tail}."
-        return scope + Scope(doubts=[Doubt(reason, "Take more traces, or end the --window before them.")])
+        return scope + Scope(doubts=[Doubt(reason, "Take more traces, or end the `window=` before them.")])
 
 
 _rehearsals: dict[tuple, Experiment] = {}

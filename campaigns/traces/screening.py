@@ -91,7 +91,7 @@ def screen(traces: TraceSet, known: Mapping[str, np.ndarray]) -> Screening:
     doubts = []
     if len(saturated := baseline.saturated(rails)):
         reason = f"Most traces are clipped in {name_rows(first_sample + saturated, noun='sample')}."
-        doubts.append(Doubt(reason, "Lower the gain, or leave those samples out with --window."))
+        doubts.append(Doubt(reason, "Lower the gain, or leave those samples out with `window=`."))
     if repeats.ambiguous:
         reason = "Most traces occur several times: they are copies, or noiseless traces of a few inputs."
         doubts.append(Doubt(reason, "Use more distinct traces, or analyse the simulation's run folder."))

@@ -183,7 +183,7 @@ class TvlaOfTarget(Measurement[TvlaResult]):
         elif not result.leaks:
             if not any(test.sums.power.varies() for test in tests):
                 doubts.append(
-                    Doubt("No sample varies.", "Check the --window, and that the secret is used in it.")
+                    Doubt("No sample varies.", "Check the `window=`, and that the secret is used in it.")
                 )
             if search and not search.left_out and not search.doubts:
                 remarks.append("Nor was any single net seen to leak, without glitches.")
