@@ -37,7 +37,10 @@ def without_target(traces: TraceSet) -> TraceSet:
     usual = {"plaintext": "output_plaintext", "ciphertext": "output_ciphertext"}
     with suppress(UsageError):
         aes, columns = AesAttack("aes-sbox", operation), {each.name: name for name, each in fields.items()}
-        usual = {name: columns.get(port := getattr(aes, name), port) for name in (*usual, "key")}
+        ports = {name: getattr(aes, name) for name in (*usual, "key")}
+        # Ports that have these names in other roles, as for a decryption, say best what they hold.
+        if all(port == name for name, port in ports.items() if name in columns):
+            usual = {name: columns.get(port, port) for name, port in ports.items()}
 
     def convert(known: Mapping[str, np.ndarray]) -> Columns:
         names = {name: own for name, own in usual.items() if own in known} | {own: own for own in known}

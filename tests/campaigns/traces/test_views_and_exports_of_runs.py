@@ -68,3 +68,11 @@ def test_a_run_whose_target_is_gone_is_exported_as_stored(tmp_path, caplog):
     sl.export_traces(captured.folder, "set.h5")
     assert np.array_equal(sl.open_source("set.h5").data["plaintext"], captured.traces.data["plaintext"])
     assert "stay as the run has stored them" in caplog.text
+
+
+def test_a_core_that_takes_the_ciphertext_keeps_the_names_of_its_ports(tmp_path):
+    run = capture_core(tmp_path, 4, {"plaintext": "ciphertext", "ciphertext": "plaintext"}).folder
+    sl.export_traces(run, "set.h5")
+    exported, given = sl.open_source("set.h5").data, blocks(np.random.default_rng(1), 4)
+    assert np.array_equal(exported["ciphertext"], given)
+    assert np.array_equal(exported["plaintext"], ciphertexts(given))
