@@ -180,6 +180,10 @@ class Field:
     name: str
     encoding: Encoding
     role: Role = Role.PUBLIC
+    #: Into how many the driver splits an input, or from how many it joins an output.
+    shares: int = 1
+    #: Whether an output is meant to change with the device's own randomness.
+    randomized: bool = False
 
     @property
     def padded_size(self) -> int:

@@ -6,6 +6,7 @@ A multiplicative mask leaves zero as it is, so it leaks where a byte of the key 
 import numpy as np
 
 from sidelab.targets.fields import Role, Values
+from sidelab.targets.ranged_fields import Ranged
 from sidelab.targets.target import Operation
 
 _WORD = 4
@@ -21,7 +22,9 @@ def special_secrets(operation: Operation, drawn: Values, turn: int, rng: np.rand
     patterns = [b"\0", *publics, b"\xff", *publics]
     pattern, special = np.frombuffer(patterns[turn % len(patterns)], np.uint8), {}
     for field in operation.inputs:
-        if field.role is Role.SECRET and (free := field.encoding.free_bits()):
+        if field.role is Role.SECRET and isinstance(field.encoding, Ranged):
+            special[field.name] = field.encoding.with_extreme(drawn[field.name], turn, rng)
+        elif field.role is Role.SECRET and (free := field.encoding.free_bits()):
             words = -(-len(free) // _WORD)
             chosen = np.repeat(rng.permutation(words) < (words + 1) // 2, _WORD)[: len(free)]
             uniform = np.frombuffer(field.encoding.pack(drawn[field.name]), np.uint8)

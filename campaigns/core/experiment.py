@@ -14,6 +14,7 @@ from sidelab.campaigns.core.input_source import InputSource
 from sidelab.campaigns.core.input_vectors import given_inputs
 from sidelab.campaigns.core.report import Table
 from sidelab.campaigns.core.second_operation import SecondOperation, find_second_operation
+from sidelab.campaigns.core.sharing import refuse_wrong_sharing
 from sidelab.campaigns.core.windows import parse_window, spans_in_window, split_window
 from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Bench, Outcome, TraceSink, Trial, Window, as_bench, open_bench
@@ -102,6 +103,8 @@ class Experiment(InputSource):
             one_secret,
             bench=bench if device.whole_chip else bench.without_default_noise(),
         )
+        if any(each.shares > 1 and not each.randomized for each in operation.outputs):
+            refuse_wrong_sharing(experiment)
         experiment = replace(experiment, bench=experiment.bench.tuned(experiment._trial))
         return experiment.narrowed(options.get("window"))
 

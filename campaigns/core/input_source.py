@@ -12,6 +12,7 @@ import numpy as np
 from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.design import Execution
 from sidelab.targets.fields import Field, Role, Values, field_columns, pack_fields, unpack_fields
+from sidelab.targets.ranged_fields import Ranged
 from sidelab.targets.target import Operation, Target
 
 
@@ -61,7 +62,7 @@ class InputSource:
         settled = {**self._settled(index % (len(self.given) or 1)), **(given or {})}
         if self._free_bits is None:
             return self.operation.draw(self.rng("inputs", index), settled)
-        drawn = self.stream("inputs", range(index, index + 1), len(self._free_bits)) & self._free_bits
+        drawn = self._uniform_inputs(range(index, index + 1))
         return {**unpack_fields(self.operation.inputs, drawn.tobytes()), **settled}
 
     def _settled(self, row: int) -> Values:
@@ -88,15 +89,24 @@ class InputSource:
 
     @cached_property
     def _free_bits(self) -> np.ndarray | None:
-        """The mask of the packed inputs, if any bits under it will do."""
+        """The mask of the packed inputs, if any bits under it will do. Ranged fields are drawn apart."""
         fields = self.operation.inputs
-        masks = [field.encoding.free_bits() for field in fields]
+        masks = [b"" if isinstance(each.encoding, Ranged) else each.encoding.free_bits() for each in fields]
         if self.operation.complete or None in masks:
             return None
         padded = (
             (mask or b"").ljust(field.padded_size, b"\0") for field, mask in zip(fields, masks, strict=True)
         )
         return np.frombuffer(b"".join(padded), np.uint8)
+
+    def _uniform_inputs(self, batch: range) -> np.ndarray:
+        assert self._free_bits is not None
+        fields = self.operation.inputs
+        packed = self.stream("inputs", batch, len(self._free_bits)) & self._free_bits
+        for field, column in zip(fields, field_columns(fields, packed).values(), strict=True):
+            if isinstance(ranged := field.encoding, Ranged):
+                column[:] = ranged.from_random(self.stream(f"input {field.name}", batch, ranged.random_bytes))
+        return packed
 
     def columns(self, batch: range, chosen: Sequence[Values] | None = None) -> dict[str, np.ndarray]:
         """`values` for a whole batch, in wire form: (execution, byte) for each field.
@@ -113,8 +123,7 @@ class InputSource:
                 for field in fields
                 if field.name in rows[0]
             }
-        columns = field_columns(fields, self.stream("inputs", batch, len(self._free_bits)) & self._free_bits)
-
+        columns = field_columns(fields, self._uniform_inputs(batch))
         _overwrite(columns, fields, self._settled_rows(batch))
         if chosen:
             each = chosen if isinstance(chosen, Repeated) else Repeated(chosen, np.arange(len(batch)))

@@ -15,7 +15,8 @@ from sidelab.lab.batches import Executions, Replies, byte_rows
 from sidelab.lab.design import HARNESS, Design, Execution, Probes, Reset, Status
 from sidelab.targets.fields import Role
 from sidelab.targets.own.rtl import CLOCK, RESET, TOP, Rtl
-from sidelab.targets.own.wiring import PortRoles, Value
+from sidelab.targets.own.values import Value
+from sidelab.targets.own.wiring import PortRoles
 
 if TYPE_CHECKING:
     from sidelab.lab.sim.simulation import Simulation
@@ -96,13 +97,13 @@ def build_harness(rtl: Rtl, wiring: PortRoles, reset_cycles: int, idle_cycles: i
     driver = PortDriver(wiring, idle_cycles)
     reset = Reset(RESET, cycles=reset_cycles) if "reset" in wiring.controls else None
     probes = Probes(TRIGGER, DONE, alarm=ALARM if "alarm" in wiring.controls else None)
-    verilog = _verilog(rtl, wiring, driver) + _second_operation_notes(wiring)
+    verilog = _verilog(rtl, wiring, driver) + _notes(wiring)
     return Design(rtl.circuit(verilog, reset), probes, driver)
 
 
-def _second_operation_notes(wiring: PortRoles) -> str:
+def _notes(wiring: PortRoles) -> str:
     """Comments that enter the design's hash, so that a run is not resumed under other rules."""
-    notes = [f"// {value.field.name} is renewed\n" for value in wiring.inputs if value.renewed]
+    notes = [value.note() for value in wiring.inputs + wiring.outputs]
     if wiring.second_operation is not None:
         notes.append(f"// second operation: {wiring.second_operation}\n")
     return "".join(notes)
@@ -120,8 +121,8 @@ def _verilog(rtl: Rtl, wiring: PortRoles, driver: "PortDriver") -> str:
 
     pieces = []
     for value in wiring.outputs:
-        for port, first in value.shares:
-            pieces.append(f"sidelab_outputs[{lowest[port] + first} +: {value.bits}]")
+        for share in wiring.slices[value]:
+            pieces += [f"sidelab_outputs[{lowest[port] + first} +: {bits}]" for port, first, bits in share]
             if padding := -value.bits % 32:
                 pieces.append(f"{padding}'b0")
     highest = {
@@ -153,48 +154,59 @@ def _input_connections(wiring: PortRoles) -> dict[str, str]:
     for name in wiring.fresh:
         connections[name] = f"sidelab_fresh[{first} +: {wiring.ports[name].bits}]"
         first += wiring.ports[name].bits
-    pieces, word = defaultdict[str, list[str]](list), 0
-    for value, port in _in_operand_order(wiring.inputs):
-        pieces[port].insert(0, f"sidelab_inputs[{32 * word} +: {value.bits}]")
+    pieces, word = defaultdict[str, dict[int, str]](dict), 0
+    for value, share in _in_operand_order(wiring.inputs):
+        bit = 32 * word
+        for port, first, bits in wiring.slices[value][share]:
+            pieces[port][first] = f"sidelab_inputs[{bit} +: {bits}]"
+            bit += bits
         word += value.words
-    return connections | {port: f"{{{', '.join(parts)}}}" for port, parts in pieces.items()}
+    for port, parts in pieces.items():
+        connections[port] = f"{{{', '.join(parts[first] for first in sorted(parts, reverse=True))}}}"
+    return connections
 
 
-def _in_operand_order(inputs: Sequence[Value]) -> list[tuple[Value, str]]:
-    """The first share of each value, where the packed inputs have the value, and then the masks."""
-    firsts = [(value, value.shares[0][0]) for value in inputs]
-    return firsts + [(value, port) for value in inputs for port, _ in value.shares[1:]]
+def _in_operand_order(inputs: Sequence[Value]) -> list[tuple[Value, int]]:
+    """The first share of each value, and then the masks."""
+    firsts = [(value, 0) for value in inputs]
+    return firsts + [(value, share) for value in inputs for share in range(1, value.shares)]
 
 
 def _words(values: Sequence[Value]) -> int:
-    return sum(value.words * len(value.shares) for value in values)
+    return sum(value.words * value.shares for value in values)
 
 
 class PortDriver:
     def __init__(self, wiring: PortRoles, idle_cycles: int) -> None:
         self.idle_cycles, self.allows_second = idle_cycles, wiring.second_operation
         self.outputs = wiring.outputs
-        self.operand_words = max(_words(wiring.inputs) + (_SEED_WORDS if wiring.fresh else 0), 1)
-        self.given_words = sum(value.words for value in wiring.inputs)
-        #: Each input, with the words of its first share and those of its masks.
-        self.inputs: list[tuple[Value, slice, slice]] = []
-        first, mask = 0, self.given_words
+        self.seed_words = _SEED_WORDS if wiring.fresh else 0
+        self.operand_words = max(_words(wiring.inputs) + self.seed_words, 1)
+        #: Each input, with its packed bytes, its random bytes, and the operand words of its shares.
+        self.inputs: list[tuple[Value, slice, slice, np.ndarray]] = []
+        byte, self.mask_bytes, first, mask = 0, 0, 0, sum(value.words for value in wiring.inputs)
         for value in wiring.inputs:
-            own = slice(first, first := first + value.words)
-            masks = slice(mask, mask := mask + value.words * (len(value.shares) - 1))
-            self.inputs.append((value, own, masks))
+            packed = slice(byte, byte := byte + value.field.padded_size)
+            random = slice(self.mask_bytes, self.mask_bytes + value.random_bytes)
+            own = range(first, first := first + value.words)
+            masks = range(mask, mask := mask + value.words * (value.shares - 1))
+            self.inputs.append((value, packed, random, np.array([*own, *masks])))
+            self.mask_bytes = random.stop
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.run(self.idle_cycles)
 
     def operands(self, executions: Sequence[Execution]) -> np.ndarray:
         """(execution, word). Masks and the generator's state come from each execution's entropy."""
-        batch, given = Executions.of(executions), self.given_words
-        drawn = _expanded(batch.entropy, 4 * (self.operand_words - given))
-        operands = np.concatenate([batch.inputs[:, : 4 * given], drawn], axis=1).view("<u4")
-        for value, own, masks in self.inputs:
-            for mask in range(masks.start, masks.stop, value.words):
-                operands[:, own] ^= operands[:, mask : mask + value.words]
+        batch = Executions.of(executions)
+        drawn = _expanded(batch.entropy, self.mask_bytes + 4 * self.seed_words)
+        operands = np.zeros((len(batch), self.operand_words), "<u4")
+        for value, packed, random, words in self.inputs:
+            operands[:, words] = value.split(batch.inputs[:, packed], drawn[:, random]).reshape(
+                len(batch), -1
+            )
+        if self.seed_words:
+            operands[:, -self.seed_words :] = np.ascontiguousarray(drawn[:, self.mask_bytes :]).view("<u4")
         return operands
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
@@ -220,11 +232,10 @@ class PortDriver:
         """A secret that changes gets new masks: under the old ones, a share's toggles would show it."""
         assert executions.before is not None
         operands = self.operands(executions.before)
-        values, later_values = (each.inputs.view("<u4") for each in (executions.before, executions))
-        for value, own, masks in self.inputs:
+        for value, packed, _, words in self.inputs:
             if value.field.role is Role.SECRET and not value.renewed:
-                same = (values[:, own] == later_values[:, own]).all(axis=1)
-                operands[same, own], operands[same, masks] = later[same, own], later[same, masks]
+                same = (executions.before.inputs[:, packed] == executions.inputs[:, packed]).all(axis=1)
+                operands[np.ix_(same, words)] = later[np.ix_(same, words)]
         return operands
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
@@ -234,9 +245,9 @@ class PortDriver:
         results = planes_as_words(simulation.planes.take(wires[RESULTS] + wires[ALARM], axis=0))[lanes]
         fields, first = [], 0
         for value in self.outputs:
-            words, shares = value.words, len(value.shares)
+            words, shares = value.words, value.shares
             columns = results[:, first : first + words * shares].reshape(len(results), shares, words)
-            fields.append(np.bitwise_xor.reduce(columns, axis=1))
+            fields.append(value.join(columns))
             first += words * shares
         rows = np.ascontiguousarray(np.concatenate(fields, axis=1)[:, : size // 4], "<u4")
         return Replies(_STATUS_BY_ALARM[results[:, -1]], rows.view(np.uint8))

@@ -1,12 +1,12 @@
 """What each port of a bare core is for, checked against the ports that it has."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sidelab.targets.fields import Field, Integer, Role
+from sidelab.targets.fields import Role
 from sidelab.targets.own.rtl import Port
-from sidelab.targets.own.toml_tables import IDENTIFIER, MAX_FIELD_BITS, Section
+from sidelab.targets.own.toml_tables import IDENTIFIER, Section
+from sidelab.targets.own.values import MAX_SHARES, VALUE_KEYS, Value, read_value
 
 CONTROLS = {"clock": "input", "reset": "input", "start": "input", "done": "output", "alarm": "output"}
 #: The direction of a role's ports, and the role of its field.
@@ -19,6 +19,7 @@ ROLES = {
     "output": ("output", Role.PUBLIC),
     "secret-output": ("output", Role.SECRET),
 }
+_ENTRY_KEYS = ("role", "shares", "bits", "interleaved", *VALUE_KEYS)
 MAX_CYCLES = 1 << 30
 MAX_FRESH_BITS = 4096
 
@@ -31,18 +32,10 @@ class Control(NamedTuple):
         return f"!{wire}" if self.active_low else wire
 
 
-class Value(NamedTuple):
-    """A field is the XOR of its shares. Each is a port, and the lowest bit that it takes there."""
-
-    field: Field
-    shares: tuple[tuple[str, int], ...]
+class Slice(NamedTuple):
+    port: str
+    first: int
     bits: int
-    #: Whether a secret gets new shares for a second operation, where a stored key would keep them.
-    renewed: bool = False
-
-    @property
-    def words(self) -> int:
-        return self.field.encoding.count
 
 
 class PortRoles:
@@ -59,6 +52,8 @@ class PortRoles:
             core.fail("give either done, the port that rises when the outputs are ready, or else cycles")
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
+        #: For each value and each of its shares, the slices of ports that hold it, the lowest first.
+        self.slices: dict[Value, list[list[Slice]]] = {}
         #: Ports with new random bits in every cycle.
         self.fresh: list[str] = []
         self.tied: dict[str, int] = {}
@@ -72,7 +67,7 @@ class PortRoles:
                 self.tied[name] = int(entry)
                 continue
             entries = entry if isinstance(entry, Mapping) else {"role": entry}
-            section = Section(f"{roles.place} {name}", entries, ("role", "shares", "bits", "renewed"))
+            section = Section(f"{roles.place} {name}", entries, _ENTRY_KEYS)
             role = section.choice("role", ROLES)
             value = self._value(section, name, role)
             if role == "fresh":
@@ -124,6 +119,8 @@ class PortRoles:
         direction, field_role = ROLES[role]
         if role in ("fresh", "random") and "shares" in section.entries:
             section.fail(f"{role} bits have no shares")
+        if role == "fresh" and (key := next(filter(section.entries.__contains__, VALUE_KEYS), None)):
+            section.fail(f'fresh bits are uniform, and take no {key}; those of the role "random" do')
         if isinstance(section.entries.get("shares"), list | tuple):
             names = section.texts("shares")
             widths = [self._claim(section, port, direction, f"a share of {name}") for port in names]
@@ -134,20 +131,28 @@ class PortRoles:
                 section.fail(f"shares must have the same number of bits, but {listed}")
             if not IDENTIFIER.fullmatch(name):
                 section.fail("its name must consist of letters, digits and underscores")
-            bits, shares = widths[0], tuple((port, 0) for port in names)
+            bits, shares = widths[0], [[Slice(port, 0, widths[0])] for port in names]
         else:
             width = self._claim(section, name, direction, f'a port with the role "{role}"')
-            count = section.number("shares", 2, 64, 2 if role == "shared" else 1)
+            count = section.number("shares", 2, MAX_SHARES, 2 if role == "shared" else 1)
             if width % count:
-                valid = ", ".join(str(n) for n in range(2, min(width, 64) + 1) if width % n == 0) or "none"
+                valid = (
+                    ", ".join(str(n) for n in range(2, min(width, MAX_SHARES) + 1) if width % n == 0)
+                    or "none"
+                )
                 section.fail(f"its {width} bits do not divide into {count} shares; valid: {valid}")
             bits = width // count
-            shares = tuple((name, index * bits) for index in range(count))
+            shares = [[Slice(name, index * bits, bits)] for index in range(count)]
         if (stated := section.get("bits", int, bits)) != bits:
             section.fail(f"it has {bits} bits in {self.top}, not {stated}")
-        if bits > MAX_FIELD_BITS:
-            section.fail(f"it has more than the limit of {MAX_FIELD_BITS:,} bits")
-        if "renewed" in section.entries and (ROLES[role] != ROLES["secret"] or len(shares) < 2):
-            section.fail("renewed is for a secret input that has shares")
-        field = Field(re.sub(r"\W", "_", name), Integer(bits), field_role)
-        return Value(field, shares, bits, section.get("renewed", bool, False))
+        value = read_value(section, name, field_role, bits, len(shares), output=direction == "output")
+        if section.get("interleaved", bool, False):
+            if len(shares) < 2 or shares[0][0].port != shares[1][0].port:
+                section.fail("interleaved is for shares in one port")
+            step, count = bits // value.count if "count" in section.entries else 1, len(shares)
+            shares = [
+                [Slice(name, count * first + share * step, step) for first in range(0, bits, step)]
+                for share in range(count)
+            ]
+        self.slices[value] = shares
+        return value
