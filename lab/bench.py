@@ -166,6 +166,14 @@ class Bench(ABC):
         )
         return outcomes, np.concatenate(blocks, axis=1)
 
+    @property
+    def tested_blocks(self) -> str | None:
+        """The scope to which it has been `narrowed`."""
+        return None
+
+    def narrowed(self, scope: str) -> Self:
+        raise UsageError(f"`scope=` is for the simulated bench, since {self.name} measures the whole chip")
+
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}
 

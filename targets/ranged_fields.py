@@ -20,7 +20,7 @@ def numbers_of(rows: np.ndarray, count: int, bits: int) -> np.ndarray:
         digits = np.unpackbits(rows, axis=1, count=count * bits, bitorder="little")
         octets = np.packbits(digits.reshape(len(rows), count, bits), axis=2, bitorder="little")
         octets = octets.astype(np.int64 if bits <= _NARROW_BITS else object)
-        numbers = sum(octets[..., index] << 8 * index for index in range(octets.shape[2]))
+        numbers = (octets << np.arange(0, bits, 8).astype(octets.dtype)).sum(axis=2)
     return numbers.astype(np.int64 if bits <= _NARROW_BITS else object)
 
 

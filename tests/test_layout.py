@@ -23,7 +23,8 @@ SHARED = {"campaigns.api._cache", "campaigns.api._jit"}
 FOUNDATIONS = {
     "lab": "errors progress support design bench batches",
     "targets": (
-        "fields target headers contrasts special_values attacks predictions simple_attacks fault_attacks"
+        "fields ranged_fields target headers contrasts special_values attacks predictions simple_attacks "
+        "fault_attacks"
     ),
     "campaigns": "core sources traces",
 }

@@ -13,7 +13,16 @@ from typing import Any
 
 import click
 
-from sidelab.campaigns.cli.commands import countermeasures, faults, leakage, tools  # noqa: F401
+from sidelab.campaigns.cli.commands import (  # noqa: F401
+    capture,
+    countermeasures,
+    cpa,
+    faults,
+    spa,
+    template,
+    tools,
+    tvla,
+)
 from sidelab.campaigns.cli.options import COMMANDS
 from sidelab.lab.errors import SidelabError, UsageError, interruption, showing_flags, with_flags
 

@@ -12,6 +12,7 @@ from sidelab.campaigns.core.input_source import Repeated
 from sidelab.campaigns.core.report import counted
 from sidelab.lab.batches import Executions
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.inspect.net_view import Watched, watched
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
 from sidelab.targets.fields import Role, Values, format_fields
 from sidelab.targets.special_values import special_secrets
@@ -37,9 +38,12 @@ class Groups:
     preset: Values | None = None
 
     @classmethod
-    def plan(cls, target: Any, contrast: str | None, options: Options) -> "Groups":
+    def plan(cls, target: Any, contrast: str | None, options: Options, scope: str | None = None) -> "Groups":
         experiment = Experiment.plan(target, {**options, "window": None})
-        experiment = replace(experiment, bench=experiment.bench.without_default_noise())
+        bench = experiment.bench.without_default_noise()
+        experiment = replace(experiment, bench=bench if scope is None else bench.narrowed(scope))
+        if scope is not None:
+            watched(experiment.target.design, scope)  # a wrong scope fails before a run begins
         if len(experiment.given) > MAX_GIVEN:
             raise UsageError(
                 f"`inputs=` may give {MAX_GIVEN:,} sets of fixed values, not {len(experiment.given):,}"
@@ -61,6 +65,11 @@ class Groups:
 
     def with_set(self, number: int, second: bool = False) -> "Groups":
         return replace(self, number=number, second=second, preset=None)
+
+    @property
+    def view(self) -> Watched:
+        """The nets that are tested one by one."""
+        return watched(self.experiment.target.design, self.experiment.bench.tested_blocks)
 
     @property
     def free(self) -> Experiment:

@@ -19,7 +19,6 @@ from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
 from sidelab.lab.bench import as_bench, open_bench
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.inspect import waveform
-from sidelab.lab.inspect.net_view import watched
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.target import Target
@@ -35,6 +34,7 @@ def locate(
     n: int | None = None,
     *,
     contrast: str | None = None,
+    scope: str | None = None,
     vcd: Path | str | None = None,
     **options: Unpack[Options],
 ) -> LocateResult:
@@ -51,6 +51,8 @@ def locate(
         The executions of each test. By default the first takes 2,048, and later ones more.
     contrast : str, optional
         What differs between the groups, such as `secret` or `input`; by default the target's first.
+    scope : str, optional
+        In simulation, test only these blocks: instances, registers or patterns, with commas between them.
     vcd : str or Path, optional
         A new file for the waveform of an execution of the fixed group, from the start of the window.
     **options
@@ -76,9 +78,9 @@ def locate(
         raise UsageError("locate looks inside the design, so it takes no bench and no noise")
     waveform.check_free(vcd)
     Runner.of(options)  # wrong options fail before anything is built
-    groups = Groups.plan(target, contrast, options)
+    groups = Groups.plan(target, contrast, options, scope)
     experiment = groups.experiment
-    if not (view := watched(experiment.target.design)).tested:
+    if not (view := groups.view).tested:
         raise SidelabError("the design has no registers or gates between its inputs and outputs")
     view.booted()
     result = Location(experiment, count, n is None, groups.contrast.name, _METHOD).start(options)
@@ -102,7 +104,7 @@ class Location(Campaign[LocateResult]):
     def execute(self, run: RunFolder, runner: Runner) -> LocateResult:
         """Half of the false alarms go to the first test, and half to the search."""
         groups = Groups.of(self.experiment, self.contrast)
-        cycles = range(most_cycles(self.experiment.target.design))
+        cycles = range(most_cycles(groups))
         counts = count_groups(run, runner, 0, groups, cycles, self.count)
         refuse_failures(groups, statuses := counts.statuses.sum(axis=1))
         first = CountedTest.of(groups, cycles, counts, FALSE_ALARM / 2)

@@ -10,8 +10,6 @@ import numpy as np
 from sidelab.analysis.permutation_test import count_t, count_threshold
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.locate.aligning import Sampler
-from sidelab.lab.design import Design
-from sidelab.lab.inspect.net_view import watched
 from sidelab.lab.inspect.toggle_counts import MAX_COUNTED, Counts, ToggleCounter
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner, cut
@@ -51,8 +49,8 @@ def seconds(groups: Groups, cycles: int, cells: int = 0) -> float:
     return running * (2 if groups.second else 1) + 3e-11 * cells
 
 
-def most_cycles(design: Design) -> int:
-    return max(2, MAX_CELLS // max(1, watched(design).tested))
+def most_cycles(groups: Groups) -> int:
+    return max(2, MAX_CELLS // max(1, groups.view.tested))
 
 
 @dataclass(frozen=True)
@@ -108,9 +106,7 @@ def count_groups(
 
 def _count_batch(groups: Groups, first: int, cycles: range, indices: range, shard: h5py.File) -> None:
     experiment = groups.free
-    activity = ToggleCounter(
-        experiment.target.design, experiment.window, experiment.operation.max_cycles, cycles
-    )
+    activity = ToggleCounter(groups.view, experiment.window, experiment.operation.max_cycles, cycles)
     sampler = Sampler(groups)
     for batch in cut([range(first + indices.start, first + indices.stop)], widest_lanes()):
         activity.add(sampler.executions(batch))

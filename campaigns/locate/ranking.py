@@ -10,7 +10,6 @@ import numpy as np
 from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.lab.design import Status
 from sidelab.lab.inspect.instruction_leakage import KINDS, VISITS
-from sidelab.lab.inspect.net_view import watched
 from sidelab.lab.support.source_lines import SourceLines
 
 
@@ -52,7 +51,7 @@ def first_cycle(test: CountedTest) -> int:
 
 def ranked_signals(test: CountedTest) -> tuple[list[LeakingSignal], np.ndarray]:
     """Storage that leaks comes before the logic around it. With the |t| of each: (cycle, signal)."""
-    signals, start = watched(test.groups.experiment.target.design).signals, first_cycle(test)
+    signals, start = test.groups.view.signals, first_cycle(test)
     starts = np.cumsum([0, *(signal.bits for signal in signals[:-1])])
     nets = test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1]))
     # Toggles come first, and then values, which the last signals do not have.

@@ -76,8 +76,10 @@ class Screener:
 
     def __call__(self, _: range, shard: h5py.File) -> None:
         experiment = self.groups.free
-        design, given = experiment.target.design, len(self.groups.experiment.given)
-        activity = ToggleCounter(design, experiment.window, experiment.operation.max_cycles, self.cycles, 2)
+        given = len(self.groups.experiment.given)
+        activity = ToggleCounter(
+            self.groups.view, experiment.window, experiment.operation.max_cycles, self.cycles, 2
+        )
         tables, statuses = [StratifiedScores() for _ in range(3)], np.zeros(len(Status), np.int64)
         fewest = max(FEWEST_SETS, 2 * given if self.seconds_too else given)
         most = max(SETS // 2 if self.groups.aligned else SETS, fewest)

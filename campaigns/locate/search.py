@@ -26,7 +26,6 @@ from sidelab.campaigns.locate.counting import (
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK, Screener, Screening, screened_set
 from sidelab.lab.design import Status
 from sidelab.lab.inspect.instruction_leakage import InstructionCounts
-from sidelab.lab.inspect.net_view import watched
 from sidelab.lab.inspect.toggle_counts import TABLE_RUN
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -47,6 +46,8 @@ _RUNTIME = ("runtime", "libc", "function", "sidelab_call.c", "?")
 def blind_spots(groups: Groups) -> list[str]:
     """What no test of a simulated design covers."""
     phrases = ["glitches and coupling"]
+    if scope := groups.experiment.bench.tested_blocks:
+        phrases.append(f"all logic outside {scope}")
     if groups.experiment.window:
         phrases.append("all that lies outside the window, and values that are held from before it")
     if groups.experiment.target.design.elf:
@@ -119,12 +120,16 @@ class Search:
         sets = [screened_set(self.groups, index, self._seconds_too) for index in range(fewest)]
         covered, not_covered = coverage(sets, self.groups.why_no_second_operation)
         design, tested = self.groups.experiment.target.design, min(self._tested, self.searched)
-        nets = f"the toggles and values of {watched(design).tested:,} nets, one by one,"
+        nets = f"the toggles and values of {self.groups.view.tested:,} nets, one by one,"
         executions = f"{self.statuses.sum():,} executions"
         covered[0] = f"{nets} in {counted(tested, 'cycle')} of {executions}, with {covered[0]}"
         if rare := self.searched - tested:
             not_covered.append(f"the last {counted(rare, 'cycle')}, which too few executions reach")
-        if InstructionCounts.applies(design) and (names := self._unreached_functions()):
+        if (
+            InstructionCounts.applies(design)
+            and self.groups.view.has_processor
+            and (names := self._unreached_functions())
+        ):
             more = f" and {len(names) - _SHOWN_FUNCTIONS:,} more" if names[_SHOWN_FUNCTIONS:] else ""
             not_covered.append(
                 f"functions that no execution reached: {', '.join(names[:_SHOWN_FUNCTIONS])}{more}"
@@ -138,7 +143,7 @@ class Search:
     @property
     def _step(self) -> int:
         """A screening counts two sets at once."""
-        return most_cycles(self.groups.experiment.target.design) // 2
+        return most_cycles(self.groups) // 2
 
     def _spans(self) -> list[range]:
         """The window in as many spans of cycles as the limit allows."""
@@ -153,7 +158,7 @@ class Search:
 
     def _seconds(self, cycles: range) -> float:
         """Of one execution, in the mean of first and second operations."""
-        view, (run, samples) = watched(self.groups.experiment.target.design), self.extent
+        view, (run, samples) = self.groups.view, self.extent
         cells = len(range(samples)[cycles.start : cycles.stop]) * (view.tested + view.valued)
         until = min(run, run - samples + cycles.stop) if cycles.start else run
         return seconds(self.groups, until, cells) + seconds(self.groups, run) / 2

@@ -26,6 +26,7 @@ def tvla(
     *,
     order: int = 1,
     contrast: str | None = None,
+    scope: str | None = None,
     keep_traces: bool = False,
     **options: Unpack[AnalysisOptions],
 ) -> TvlaResult:
@@ -41,6 +42,8 @@ def tvla(
         Every order up to this one is tested.
     contrast : str, optional
         On a target, what differs between the groups. `inputs` may give the fixed values.
+    scope : str, optional
+        In simulation, test only these blocks: instances, registers or patterns, with commas between them.
     keep_traces : bool
         On a target, store the traces and not only their sums. Aligning or filtering does so too.
     **options
@@ -66,13 +69,13 @@ def tvla(
     if order not in (1, 2, 3):
         raise UsageError(f"`order=` must be 1, 2 or 3, not {order}")
     if not is_target(source):
-        refuse_target_options({}, contrast=contrast, keep_traces=keep_traces)
+        refuse_target_options({}, contrast=contrast, scope=scope, keep_traces=keep_traces)
         return TvlaOfTraces(Recording.open(source, n, options), order).start(options)
     refuse_reader_options(options)
     count, preparation = check_count(DEFAULT_TRACES if n is None else n), Preparation.of(options)
     if count < MIN_TRACES:
         raise UsageError(f"`n=` must be at least {MIN_TRACES}, to fill two halves of two groups")
-    groups = Groups.plan(source, contrast, options)
+    groups = Groups.plan(source, contrast, options, scope)
     experiment = groups.experiment
     if preparation and experiment.given[1:] and not experiment.bench.sees_netlist:
         raise UsageError("traces are aligned or filtered for one object of `inputs=` at a time")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sidelab.lab.design import HARNESS, Design
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist
+from sidelab.lab.netlist.scopes import nets_in_scope
 from sidelab.lab.netlist.simplify import toggling_alike
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.loaded import loaded
@@ -24,11 +25,16 @@ class NetGroup(NamedTuple):
 
 
 class Watched:
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, scope: str | None) -> None:
         self.design = design
         self.netlist = netlist = loaded(design).netlist
         hardware = netlist.hardware
-        physical = hardware.physical_nets()
+        physical = nets_in_scope(netlist, scope)
+        addresses = [
+            each.data[0] for each in design.probes.commits if each.name == design.architecture.retirement
+        ]
+        #: Whether the scope takes in the processor, if there is one.
+        self.has_processor = scope is None or any(physical & set(hardware.wires[w]) for w in addresses)
         owners = _owners(hardware, physical, with_logic=design.circuit.as_written)
         cells = _cell_owners(hardware, physical)
         tested = [*sorted(owners, key=lambda net: (owners[net], net)), *cells]
@@ -54,9 +60,9 @@ class Watched:
         return loaded(self.design).boot(self._simulation)
 
 
-def watched(design: Design) -> Watched:
+def watched(design: Design, scope: str | None = None) -> Watched:
     """The one that is kept between batches."""
-    return loaded(design).keep(Watched, lambda: Watched(design))
+    return loaded(design).keep((Watched, scope), lambda: Watched(design, scope))
 
 
 def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, NetGroup]:

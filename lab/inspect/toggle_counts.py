@@ -9,9 +9,9 @@ import numpy as np
 from sidelab._jit import compiled, popcount
 from sidelab.lab.batches import Executions
 from sidelab.lab.bench import Window
-from sidelab.lab.design import Design, Status
+from sidelab.lab.design import Status
 from sidelab.lab.inspect.instruction_leakage import KINDS, InstructionCounts
-from sidelab.lab.inspect.net_view import watched
+from sidelab.lab.inspect.net_view import Watched
 from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.starting import collect_replies, start_executions
@@ -119,17 +119,17 @@ class ToggleCounter:
     """
 
     def __init__(
-        self, design: Design, window: Window | None, max_cycles: int, cycles: range, tables: int = 1
+        self, view: Watched, window: Window | None, max_cycles: int, cycles: range, tables: int = 1
     ) -> None:
+        self.watched, design = view, view.design
         self.design, self.window, self.max_cycles = design, window or Window(), max_cycles
         if cycles.start:
             start, end = self.window.start + cycles.start, self.window.start + cycles.stop
             self.window = replace(self.window, start=start, end=min(end, self.window.end or end))
-        self.watched = view = watched(design)
         rows = min(len(cycles), max_cycles)
         self._hits = np.zeros((tables, rows, 2, view.tested + view.valued), np.uint16)
         self._present = np.zeros((tables, rows, 2), np.int64)
-        follows = InstructionCounts.applies(design) and not cycles.start
+        follows = InstructionCounts.applies(design) and view.has_processor and not cycles.start
         self._instructions = InstructionCounts(design, tables) if follows else None
         #: Of each pass: its executions' labels, lengths, statuses and cycles.
         self._ended: list[np.ndarray] = []

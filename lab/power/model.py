@@ -7,6 +7,7 @@ import numpy as np
 
 from sidelab.lab.errors import UsageError
 from sidelab.lab.netlist.graph import ONE, Netlist
+from sidelab.lab.netlist.scopes import nets_in_scope
 from sidelab.lab.netlist.simplify import is_wire
 
 #: Leaves room for eight million nets in a kernel's counter.
@@ -53,8 +54,8 @@ class PowerModel:
                 f"a supply_response is up to {MAX_RESPONSE_CYCLES} shares, none negative, that add up to 1"
             )
 
-    def weigh_nets(self, netlist: Netlist) -> dict[int, int]:
-        """The weight of each net of `netlist.hardware` that draws current."""
+    def weigh_nets(self, netlist: Netlist, scope: str | None = None) -> dict[int, int]:
+        """The weight of each net of `netlist.hardware` that draws current within the scope."""
         netlist = netlist.hardware
         weights = {
             net: self.multiplier if gate.origin.in_multiplier else self.logic
@@ -63,7 +64,7 @@ class PowerModel:
         }
         weights.update((net, self.logic) for nets in netlist.inputs.values() for net in nets)
         weights.update((flip_flop.q, self.register) for flip_flop in netlist.flip_flops)
-        physical, flips = netlist.physical_nets(), netlist.flip_nets()
+        physical, flips = nets_in_scope(netlist, scope), netlist.flip_nets()
         weights = {net: weight for net, weight in weights.items() if net in physical}
         always_read, sometimes_read = set[int](), set[int]()
         for memory in netlist.physical_memories(physical):
@@ -75,6 +76,17 @@ class PowerModel:
         # An idle port's outputs hold, and in the netlist the gates behind it do the holding.
         holding = (net for net, gate in netlist.gates.items() if not sometimes_read.isdisjoint(gate.inputs))
         return weights | {net: self.memory_port for net in [*always_read, *holding] if net in physical}
+
+
+@dataclass(frozen=True)
+class ScopedPower:
+    """The current of some blocks alone."""
+
+    model: PowerModel
+    scope: str
+
+    def weigh_nets(self, netlist: Netlist) -> dict[int, int]:
+        return self.model.weigh_nets(netlist, self.scope)
 
 
 DEFAULT_POWER = PowerModel()

@@ -13,10 +13,10 @@ from sidelab.lab.bench import Bench, Calibration, TraceSink, Window
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.power.measurement import Chain, Probe
-from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
+from sidelab.lab.power.model import DEFAULT_POWER, ScopedPower
 from sidelab.lab.progress import step
 from sidelab.lab.sim.kernel import lanes_for, widest_lanes
-from sidelab.lab.sim.loaded import LoadedDesign, loaded
+from sidelab.lab.sim.loaded import LoadedDesign, Weighting, loaded
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.starting import collect_replies, start_executions
 
@@ -32,11 +32,26 @@ class SimulatedBench(Chain, Bench):
     name = "sim"
     sees_netlist = injects_faults = reproducible = runs_second_operations = True
 
+    #: The blocks whose current it measures, if not all.
+    blocks: str | None = None
+
+    @property
+    def tested_blocks(self) -> str | None:
+        return self.blocks
+
+    def narrowed(self, scope: str) -> Self:
+        return replace(self, blocks=scope)
+
+    @property
+    def weighting(self) -> Weighting:
+        return self.power if self.blocks is None else ScopedPower(self.power, self.blocks)
+
     def without_default_noise(self) -> Self:
         return replace(self, noise=0.0) if self.noise is None else self
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"noise": self.noise_ma}
+        stored = super().to_json() | {"noise": self.noise_ma}
+        return {name: value for name, value in stored.items() if value is not None}
 
     @property
     def caveat(self) -> str:
@@ -52,15 +67,15 @@ class SimulatedBench(Chain, Bench):
         return min(widest_lanes(), -(-executions // workers)) if executions > lanes_for(1) else executions
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
-        if traces and not loaded(design).total_weight(self.power):
+        if traces and not loaded(design).total_weight(self.weighting):
             raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
-        loaded(design).booted(lanes_for(batch_size), self.power if traces else None)
+        loaded(design).booted(lanes_for(batch_size), self.weighting if traces else None)
         if traces and (most := self._peak_ma(design)) < _DROWNED * self.noise_ma:
             _warn_of_noise(most, self.noise_ma)
 
     def _peak_ma(self, design: Design) -> float:
         """Above the floor, if every net toggles."""
-        return loaded(design).total_weight(self.power) * self.power.ma_per_weight
+        return loaded(design).total_weight(self.weighting) * self.power.ma_per_weight
 
     def calibration(self, design: Design) -> Calibration:
         return Calibration(
@@ -133,7 +148,7 @@ class _Pass:
             self._measure(sink)
         return self._outcomes()
 
-    def _start(self, power: PowerModel | None) -> None:
+    def _start(self, power: Weighting | None) -> None:
         self.simulation: Simulation = self.model.booted(self.lanes, power)
         self.tracker = start_executions(
             self.model.design, self.simulation, self.executions, self.window, self.max_cycles
@@ -157,13 +172,13 @@ class _Pass:
         if quiet > 8 * self.block:
             self._start(None)
             self._advance_to(quiet)
-            counting = self.model.simulation(self.lanes, self.bench.power)
+            counting = self.model.simulation(self.lanes, self.bench.weighting)
             counting.copy_state(self.simulation)
             ahead = self.simulation.run(margin, record=self.tracker.wires)
             if self.tracker.running.all() and not self.tracker.would_sample(ahead.planes):
                 self.simulation = counting
                 return
-        self._start(self.bench.power)
+        self._start(self.bench.weighting)
 
     def _measure(self, sink: TraceSink) -> None:
         tracker, seeds = self.tracker, self.executions.noise_seeds

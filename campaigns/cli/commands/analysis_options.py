@@ -1,0 +1,49 @@
+"""The options that the analyses of traces share."""
+
+import click
+
+from sidelab.campaigns.cli import completion, options
+
+_preparing = options.section("Preparing the traces")
+_preparation = options.stacked(
+    _preparing("--align", is_flag=True, help="Shift each trace to fit the first."),
+    _preparing("--align-window", metavar="START:END", help="The samples to fit; by default the middle half."),
+    _preparing("--max-shift", type=click.IntRange(0), metavar="SAMPLES", help="By default a quarter trace."),
+    _preparing("--warp", type=click.IntRange(1), metavar="RADIUS", help="Align by dynamic time warping."),
+    _preparing(
+        "--filter",
+        "filters",
+        metavar="KIND[:VALUE]",
+        multiple=True,
+        help="lowpass:F, highpass:F, bandpass:F:F (fractions of the sampling rate), average:WIDTH, centre, "
+        "rectify or standardize.",
+    ),
+)
+#: Everything in `recording.AnalysisOptions`.
+analysis = options.stacked(options.reader, options.transpose, _preparation, options.campaign)
+model = click.option(
+    "--model",
+    "--attack",
+    "model",
+    metavar="NAME",
+    shell_complete=completion.models,
+    help="One of the target's attacks, or aes-sbox, aes-sbox-distance, aes-sbox-value, aes-last-round or "
+    "aes-last-round-distance.",
+)
+parts = click.option(
+    "--parts", type=click.IntRange(1), metavar="N", help="Only the first N bits, bytes or coefficients."
+)
+contrast = click.option(
+    "--contrast",
+    metavar="NAME",
+    shell_complete=completion.contrasts,
+    help="What differs between a target's groups: secret or input.",
+)
+field = click.option(
+    "--field",
+    metavar="NAME[:INDEX]",
+    help="Label each trace with the weight of this element of a stored value.",
+)
+scope = click.option(
+    "--scope", metavar="A,B", help="Test only these blocks: instances, registers or patterns."
+)

@@ -1,0 +1,34 @@
+"""Leakage tests."""
+
+from typing import Any
+
+import click
+
+import sidelab as sl
+from sidelab.campaigns.cli import options
+from sidelab.campaigns.cli.commands import analysis_options
+
+
+@options.command
+@options.source
+@options.count("Traces of a t-test, in both groups together. A target starts with 1,024 and may take more.")
+@click.option("--order", type=click.IntRange(1, 3), default=1, help="Test up to this statistical order.")
+@analysis_options.contrast
+@analysis_options.scope
+@click.option("--keep-traces", is_flag=True, help="Store a target's traces, and not only their sums.")
+@analysis_options.analysis
+def tvla(**arguments: Any) -> Any:
+    """Test for leakage with Welch's t-test. SOURCE is a target, a run folder, or a file with --groups."""
+    return sl.tvla(**arguments)
+
+
+@options.command
+@options.target
+@options.count("Executions of a test, in both groups together. It starts with 2,048 and may take more.")
+@analysis_options.contrast
+@analysis_options.scope
+@click.option("--vcd", metavar="FILE", help="Also write one execution as a waveform.")
+@options.stacked(options.experiment, options.generator, options.running)
+def locate(**arguments: Any) -> Any:
+    """Rank the registers, cycles and source lines that depend on the secret."""
+    return sl.locate(**arguments)

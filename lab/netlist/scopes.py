@@ -1,0 +1,54 @@
+"""The nets of the blocks to which a user narrows a leakage test."""
+
+import re
+
+from sidelab.lab.errors import UsageError
+from sidelab.lab.netlist.graph import ONE, Netlist, evaluation_order
+
+_SHOWN_NAMES = 24
+
+
+def nets_in_scope(netlist: Netlist, scope: str | None) -> set[int]:
+    """Of the physical nets of `netlist.hardware`, those in a comma-separated list of blocks and patterns."""
+    hardware = netlist.hardware
+    physical = hardware.physical_nets()
+    if scope is None:
+        return physical
+    chosen: set[int] = set()
+    for term in map(str.strip, scope.split(",")):
+        if not (nets := _nets_of(hardware, term) & physical):
+            raise UsageError(
+                f"the scope {term!r} matches nothing; valid: {_block_names(hardware, physical)}, "
+                "or a pattern with * and ? for instances and registers"
+            )
+        chosen |= nets
+    return chosen
+
+
+def _nets_of(netlist: Netlist, term: str) -> set[int]:
+    """With the nets that enter it, since they run through the block too."""
+    # Names from Verilog may hold brackets, which fnmatch would read as a set.
+    pattern = re.escape("*" if term == "all" else term).replace(r"\*", ".*").replace(r"\?", ".")
+    inside = re.compile(rf"{pattern}([.\[].*)?", re.DOTALL).fullmatch
+    flip_flops = [ff for ff in netlist.flip_flops if ff.block == term or inside(ff.register)]
+    memories = [memory for memory in netlist.memories if memory.block == term or inside(memory.name)]
+    instances = {gate.origin.instance for gate in netlist.gates.values()}
+    instances = {name for name in instances if inside(name or "top")}
+    gates = {net for net, gate in netlist.gates.items() if gate.origin.instance in instances}
+    stored = {ff.q for ff in flip_flops} | {net for m in memories for port in m.reads for net in port.data}
+    entering = {ff.d for ff in flip_flops} | {net for memory in memories for net in memory.port_inputs()}
+    if gates or not stored:
+        return stored | entering | gates | {net for each in gates for net in netlist.gates[each].inputs}
+    # Where gates have no instance, the block has those that feed its storage or follow from that alone.
+    feeds = {net: gate.inputs for net, gate in netlist.gates.items()}
+    for net in evaluation_order(feeds, feeds):
+        if all(source <= ONE or source in stored for source in feeds[net]):
+            stored.add(net)
+    return stored | entering | set(evaluation_order(feeds, entering))
+
+
+def _block_names(netlist: Netlist, physical: set[int]) -> str:
+    names = {ff.block for ff in netlist.flip_flops if ff.q in physical}
+    names |= {netlist.gates[net].origin.instance or "top" for net in physical.intersection(netlist.gates)}
+    outermost = sorted(names, key=lambda name: (name.count("."), name))
+    return ", ".join(outermost[:_SHOWN_NAMES]) + (", …" if outermost[_SHOWN_NAMES:] else "")
