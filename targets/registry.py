@@ -11,6 +11,7 @@ from sidelab.lab.support.lists import listed
 from sidelab.targets.target import Target
 
 BUILT_IN = {
+    "aes": "sidelab.targets.aes:AesTarget",
     "ecc": "sidelab.targets.ecc:EccTarget",
     "hecc": "sidelab.targets.hecc:HeccTarget",
     "ntt": "sidelab.targets.lattice.ntt:NttTarget",

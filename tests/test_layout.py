@@ -46,6 +46,7 @@ PARTS = {
     "targets": {
         # The built-in designs.
         "protections": "cpu",
+        "aes": "soc",
         "cpu": "soc",
         "ecc": "soc protections",
         "hecc": "ecc",
