@@ -71,5 +71,4 @@ void prepare(struct cipher *cipher, const uint8_t *key, const uint8_t *input, bo
 #endif
     memcpy(cipher->input.bytes, input, 16);
     memcpy(cipher->sbox, inverse ? INVERSE_SBOX : SBOX, 256);
-    preload(cipher, sizeof *cipher);
 }

@@ -7,6 +7,13 @@
 #define RUNS 1
 #endif
 
+#define CACHE_BYTES 4096
+#define CLOBBERED "t0", "t1", "t2", "t3", "t4", "t5", "t6", "a0", "a1", "a2", "a3", "a4", "a5", "a6", "a7"
+#define TEMPORARIES "t0, t1, t2, t3, t4, t5, t6, a0, a1, a2, a3, a4, a5, a6, a7"
+
+/* The code comes first, and is longer than the cache. */
+extern const char _ram_base[];
+
 static NOINIT struct cipher ciphers[RUNS];
 
 void target_init(void) {}
@@ -17,6 +24,13 @@ void before_trigger(const void *input)
     const struct encrypt_in *in = input;
     for (int run = 0; run < RUNS; run++)
         prepare(ciphers + run, in->key, in->plaintext, command.operation == 1);
+#ifdef MASK
+    /* A write to a peripheral reads the cache line that its address selects, which may hold the key. */
+    preload(_ram_base, CACHE_BYTES);
+#endif
+    preload(ciphers, sizeof ciphers);
+    /* The processor also reads registers that no instruction names, and some still hold round keys. */
+    __asm__ volatile(".irp name, " TEMPORARIES "\n li \\name, 0\n .endr" : : : CLOBBERED, "memory");
 }
 
 static status_t run(void *output)

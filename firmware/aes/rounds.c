@@ -77,6 +77,8 @@ void transform(const struct cipher *cipher, block_t *output)
         }
     }
     phase(PHASE_OUTPUT);
+    /* This waits for the write, or the pipeline would begin to unmask while the phase is still the rounds'. */
+    (void)CONTROL_PHASE;
     for (int column = 0; column < 4; column++) {
         output->columns[column] = shifted.columns[column] ^ cipher->round_keys[ROUNDS].columns[column];
         CLEAR(shifted.columns[column]);
