@@ -3,7 +3,7 @@
 from setuptools import find_packages, setup
 
 FOLDERS = ["gateware", "firmware", "lab", "analysis", "targets", "campaigns"]
-DATA_SUFFIXES = ["c", "h", "S", "ld", "v", "sv", "j2", "toml", "json"]
+DATA_SUFFIXES = ["c", "h", "S", "ld", "v", "sv", "j2", "js", "toml", "json"]
 packages = find_packages(
     include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)], exclude=["campaigns.api"]
 )

@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.campaigns.core.campaign import Measurement, check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
-from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.plots import Panel, Trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, counted
 from sidelab.campaigns.core.storing import first_phases, store_traces
 from sidelab.campaigns.core.verdict import Verdict
@@ -121,11 +121,11 @@ class CaptureResult(Result):
     def report(self) -> Report:
         traces = self.traces
 
-        def draw(figure: Any) -> None:
-            axes = figure.subplots()
-            draw_trace(axes, traces.read(slice(1))[0, : traces.lengths[0]] * traces.scale + traces.offset)
-            mark_phases(axes, first_phases(self.experiment, traces))
-            axes.set(xlabel="Sample", ylabel=traces.unit)
+        def draw() -> Panel:
+            trace = Trace(
+                traces.read(slice(1))[0, : traces.lengths[0]], scale=traces.scale, offset=traces.offset
+            )
+            return Panel([trace, *mark_phases(first_phases(self.experiment, traces))], y=traces.unit)
 
         sections = (Plot("The first trace", draw), self.experiment.set_up(("Mean cycles", self.cycles)))
         return Report(

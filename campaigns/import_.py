@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sidelab.campaigns.core.campaign import Campaign
-from sidelab.campaigns.core.plots import draw_trace
+from sidelab.campaigns.core.plots import Panel, Trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
 from sidelab.campaigns.sources import run_folder_of, trace_facts, trace_values
 from sidelab.campaigns.traces.metadata import without_target
@@ -163,10 +163,9 @@ class ImportResult(Result):
         traces, manifest = self.traces, self.traces.run.manifest
         shown = min(int(traces.lengths[0]), _PLOTTED_SAMPLES)
 
-        def draw(figure: Any) -> None:
-            axes = figure.subplots()
-            draw_trace(axes, traces.to_physical(traces.read(slice(1), slice(shown)))[0])
-            axes.set(xlabel="Sample", ylabel=traces.unit or "Stored value")
+        def draw() -> Panel:
+            trace = Trace(traces.read(slice(1), slice(shown))[0], scale=traces.scale, offset=traces.offset)
+            return Panel([trace], y=traces.unit or "Stored value")
 
         shortest = int(traces.lengths.min())
         facts = [

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import settings
 
 from sidelab.campaigns.core import experiment
-from sidelab.campaigns.core.report import Plot
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -38,9 +37,9 @@ def shared_data():
 
 @pytest.fixture(scope="module")
 def without_plots():
-    """Drawing takes longer than the small campaigns that are repeated here."""
+    """Spares the disk the plotting library, in each report of the small campaigns that are repeated here."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Plot, "png", lambda plot: b"")
+        patch.setattr("sidelab.campaigns.core.embedding.library", lambda: "")
         yield
 
 

@@ -138,10 +138,10 @@ class CompareResult(Result):
         if any(each.get("only_without_noise") for row in rows for each in row["security"].values()):
             note += " * Only without noise; with the simulator's default, the attack failed."
         sections: list[Section] = [
-            Plot("At a glance", partial(plots.overview, rows, titles), note, 1.5 + 0.3 * len(rows)),
+            Plot("At a glance", partial(plots.overview, rows, titles), note, 160 + 29 * len(rows)),
             self._costs(),
             Table("Security, in brief", self._briefs(), ("Variant", *titles), note),
-            Plot("Cost against security", partial(plots.trade_off, rows), _FRONT, 3.6),
+            Plot("Cost against security", partial(plots.trade_off, rows), _FRONT, 380),
         ]
         for test, title in zip(self.tests, titles, strict=True):
             cells = [(row["name"], row["security"][test]["text"], self._run_of(row, test)) for row in rows]

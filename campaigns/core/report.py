@@ -1,7 +1,5 @@
 """What a campaign has to say, described once and shown in a terminal, a browser or a notebook."""
 
-import base64
-import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -17,12 +15,10 @@ from rich.text import Text
 from sidelab.campaigns.core.verdict import Finding, Verdict
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+    from sidelab.campaigns.core.embedding import Embedded
+    from sidelab.campaigns.core.plots import Panel
     from sidelab.lab.runs.folder import RunFolder
 
-#: Okabe and Ito's colours, which stay distinct for colour-blind readers and in grey.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666", "#000000")
 _PHONE_CHARACTERS = 44
 
 
@@ -120,32 +116,21 @@ class Table:
 
 @dataclass(frozen=True)
 class Plot:
-    """`draw` fills an empty figure, and is called only when the plot is shown."""
+    """`draw` gives its panels, and is called only when the plot is shown."""
 
     title: str
-    draw: Callable[["Figure"], None]
+    draw: Callable[[], "Panel | Sequence[Panel]"]
     note: str = ""
-    height_inches: float = 3.0
+    #: In pixels, with the axes and the legend.
+    height: int = 320
+    #: The bytes that its traces may take. Longer ones keep only their extremes.
+    room: int = 400_000
 
-    def png(self) -> bytes:
-        import matplotlib
-        from matplotlib.figure import Figure
+    def embed(self) -> "Embedded":
+        from sidelab.campaigns.core.embedding import embed
 
-        style: Any = {
-            "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
-            "axes.spines.right": False,
-            "axes.spines.top": False,
-            "legend.frameon": False,
-            "text.parse_math": False,
-        }
-        with matplotlib.rc_context(style):
-            figure = Figure((9, self.height_inches), layout="constrained")
-            self.draw(figure)
-            figure.savefig(image := io.BytesIO(), format="png", dpi=160)
-        return image.getvalue()
-
-    def data_url(self) -> str:
-        return f"data:image/png;base64,{base64.b64encode(self.png()).decode()}"
+        panels = self.draw()
+        return embed(panels if isinstance(panels, Sequence) else [panels], self.room)
 
 
 #: A table, a plot or a paragraph.
@@ -175,11 +160,20 @@ class Report:
     def html(self, finding: Finding, whole_page: bool = True) -> str:
         from jinja2 import StrictUndefined, Template
 
+        from sidelab.campaigns.core.embedding import library
+
         text = Path(__file__).with_name("report.html.j2").read_text(encoding="utf-8")
         template = Template(
             text, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
-        return template.render(report=self, finding=finding, whole_page=whole_page)
+        plotted = any(isinstance(section, Plot) for section in self.sections)
+        return template.render(
+            report=self,
+            finding=finding,
+            whole_page=whole_page,
+            library=library() if plotted else "",
+            script=Path(__file__).with_name("plots.js").read_text(encoding="utf-8"),
+        )
 
     def print(self, console: Console) -> None:
         console.print(Text(self.verdict, "bold"), soft_wrap=True)

@@ -8,7 +8,21 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.key_rank import traces_to_disclosure
-from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.plots import (
+    BLUE,
+    COLOURS,
+    GREY,
+    RED,
+    Axis,
+    Band,
+    Level,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Trace,
+    mark_phases,
+)
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.cpa.verdict import Judgement
 from sidelab.campaigns.traces.recording import Span
@@ -95,9 +109,7 @@ class RecoveryResult(Judgement, Result):
                 Plot(f"{self.score_name.capitalize()} against traces", self._draw_history, weakest),
             ]
         if len(self.findings) > _LISTED_SUBKEYS:
-            sections.append(
-                Plot(f"Every {self.part_name} against time", self._draw_subkeys, height_inches=3.3)
-            )
+            sections.append(Plot(f"Every {self.part_name} against time", self._draw_subkeys, height=350))
         if self.findings:
             sections.append(self._subkeys_table())
         return Report(self.title, self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat)
@@ -131,39 +143,38 @@ class RecoveryResult(Judgement, Result):
         title = f"The first {len(rows)} {self.part_name}s" if some else f"Each {self.part_name}"
         return Table(title, rows, [name[0].upper() + name[1:] for name in columns], in_terminal=not some)
 
-    def _draw_timeline(self, figure: Any) -> None:
-        assert self.timeline
-        axes = figure.subplots()
-        for number, curve in enumerate(self.timeline.curves):
-            draw_trace(axes, curve, self.timeline.first_sample, f"C{number % 6}")
-        mark_phases(axes, self.timeline.spans)
-        label = "Samples from where a value is sought" if self.timeline.averaged else "Sample"
-        axes.set(xlabel=label, ylabel="Correlation")
+    def _draw_timeline(self) -> Panel:
+        timeline = self.timeline
+        assert timeline
+        names = [f"{self.part_name.capitalize()} {index}" for index in timeline.indices]
+        curves = [
+            Trace(curve, timeline.first_sample, name="" if timeline.averaged else name, colour=COLOURS[i % 6])
+            for i, (name, curve) in enumerate(zip(names, timeline.curves, strict=False))
+        ]
+        label = "Samples from where a value is sought" if timeline.averaged else "Sample"
+        return Panel([*curves, *mark_phases(timeline.spans)], label, "Correlation")
 
-    def _draw_history(self, figure: Any) -> None:
-        assert self.history
-        axes, history = figure.subplots(), self.history
-        axes.fill_between(
-            history.counts, history.lowest, history.highest, color="#bbbbbb", label="Other guesses"
-        )
+    def _draw_history(self) -> Panel:
+        history = self.history
+        assert history
         label = "Best guess" if self.parts_correct is None else "Right guess"
-        axes.plot(history.counts, history.chosen, color="C1", marker=".", label=label)
+        marks = [
+            Band(history.counts, history.lowest, history.highest, colour="#bbbbbb", name="Other guesses"),
+            Line(history.counts, history.chosen, colour=RED, dots=True, name=label),
+        ]
         if self.traces_to_disclosure:
-            axes.axvline(self.traces_to_disclosure, color="C7", linestyle=":", label="Disclosure")
-        scale = "log" if self.traces > 200 else "linear"
-        axes.set(xlabel="Traces", ylabel=self.score_name.capitalize(), xscale=scale)
-        axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.xaxis.set_minor_formatter("")
-        figure.legend(loc="outside lower center", ncols=3)
+            marks.append(Level(x=self.traces_to_disclosure, dash="dot", name="Disclosure"))
+        return Panel(marks, Axis("Traces", log=self.traces > 200), self.score_name.capitalize())
 
-    def _draw_subkeys(self, figure: Any) -> None:
-        axes = figure.subplots()
+    def _draw_subkeys(self) -> Panel:
         table = np.array([(f.sample, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
-        wrong = table[:, 3] > 0
-        axes.plot(table[:, 0], table[:, 2], ".", color="#999999", markersize=3, label="Runner-up")
-        axes.plot(*table[~wrong, :2].T, ".", color="C0", markersize=3, label="Best guess")
+        (samples, scores, runners_up), wrong = table[:, :3].T, table[:, 3] > 0
+        marks: list[Mark] = [
+            Points(samples, runners_up, colour=GREY, size=4, name="Runner-up"),
+            Points(samples[~wrong], scores[~wrong], colour=BLUE, size=4, name="Best guess"),
+        ]
         if wrong.any():
-            axes.plot(*table[wrong, :2].T, "x", color="C1", markersize=4, label="Best guess, wrong")
-        axes.set(xlabel="Sample", ylabel=self.score_name.capitalize())
-        figure.legend(loc="outside upper center", ncols=3, markerscale=2)
-        mark_phases(axes, self.spans)
+            marks.append(
+                Points(samples[wrong], scores[wrong], symbol="x", colour=RED, name="Best guess, wrong")
+            )
+        return Panel([*marks, *mark_phases(self.spans)], y=self.score_name.capitalize())

@@ -141,7 +141,7 @@ class FaultsResult(FaultCounts, Result):
                 ),
                 f"The {len(names)} most harmful of {len(rows)} registers and memories. "
                 "On the right is the worst outcome in each period; white had no fault.",
-                1.3 + 0.16 * len(names),
+                140 + 16 * len(names),
             ),
             Plot(
                 "Outcomes over time",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sidelab.analysis.faults import CONFIDENCE
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.plots import Axis, Panel, Points
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.glitch.space import Space
@@ -16,10 +17,10 @@ from sidelab.targets.fields import format_fields, unpack_fields
 
 #: Each effect's meaning, colour and marker.
 OUTCOMES = {
-    Effect.MASKED: ("The output was right", "#bbbbbb", "."),
-    Effect.SDC: ("The output was wrong, and nothing noticed", "#d55e00", "o"),
-    Effect.DETECTED: ("The device raised its alarm, or rejected a sound input", "#009e73", "s"),
-    Effect.UT: ("The processor took a trap", "#0072b2", "^"),
+    Effect.MASKED: ("The output was right", "#bbbbbb", "circle-open"),
+    Effect.SDC: ("The output was wrong, and nothing noticed", "#d55e00", "circle"),
+    Effect.DETECTED: ("The device raised its alarm, or rejected a sound input", "#009e73", "square"),
+    Effect.UT: ("The processor took a trap", "#0072b2", "triangle-up"),
     Effect.H: ("No sound answer came in time", "#000000", "x"),
 }
 _TOY = (
@@ -135,25 +136,26 @@ class GlitchResult(Result):
             f"Across these ranges, fewer than {bound:.1%} do ({CONFIDENCE:.0%} confidence)."
         )
 
-    def _draw(self, figure: Any) -> None:
-        shape, time = figure.subplots(1, 2, sharey=True)
-        for outcome, (_, colour, marker) in OUTCOMES.items():
-            if glitches := [attempt.glitch for attempt in self.attempts if attempt.outcome == outcome]:
+    def _draw(self) -> list[Panel]:
+        by_offset, by_cycle = [], []
+        # Wrong outputs come last, so that nothing covers them.
+        for outcome in sorted(OUTCOMES, key=lambda outcome: outcome is Effect.SDC):
+            _, colour, symbol = OUTCOMES[outcome]
+            if glitches := sorted({each.glitch for each in self.attempts if each.outcome == outcome}):
                 widths, offsets, cycles = zip(*glitches, strict=True)
-                layer = 3 if outcome is Effect.SDC else 2
-                style = {"color": colour, "marker": marker, "s": 22, "zorder": layer}
-                shape.scatter(offsets, widths, label=outcome, **style)
-                time.scatter(cycles, widths, **style)
-        shape.set(xlabel="Offset (% of a period)", ylabel="Width (% of a period)")
-        time.set(xlabel="Cycle since the trigger")
-        figure.legend(loc="outside lower center", ncols=len(OUTCOMES))
+                by_offset.append(Points(offsets, widths, colour=colour, symbol=symbol, name=outcome))
+                by_cycle.append(Points(cycles, widths, colour=colour, symbol=symbol, name=outcome))
+        return [
+            Panel(by_offset, "Offset (% of a period)", "Width (% of a period)"),
+            Panel(by_cycle, Axis("Cycle since the trigger", whole=True), None),
+        ]
 
     def report(self) -> Report:
         swept, refined, space, pulses = self.counts(False), self.counts(True), self.space, self.pulses
         rows = [(name, swept[name], refined[name], meaning) for name, (meaning, _, _) in OUTCOMES.items()]
         note = "Refinement aims at what worked, so only the sweep's counts are rates."
         sections: list[Table | Plot | str] = [
-            Plot("Map of outcomes", self._draw, height_inches=4),
+            Plot("Map of outcomes", self._draw, height=400),
             Table("Outcomes", rows, ("Outcome", "Sweep", "Refinement", "Meaning"), note),
         ]
         if self.corruptions:

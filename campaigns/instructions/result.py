@@ -4,7 +4,7 @@ import csv
 import io
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +12,30 @@ from sidelab.analysis.levels import differs_from_zero, mean_interval
 from sidelab.analysis.spa.signals import moving_average
 from sidelab.campaigns.core.energy import SUPPLY_V, energy_nj
 from sidelab.campaigns.core.experiment import Experiment
-from sidelab.campaigns.core.plots import draw_trace
-from sidelab.campaigns.core.report import COLOURS, Plot, Report, Result, Section, Table, counted
+from sidelab.campaigns.core.plots import (
+    COLOURS,
+    INK,
+    RED,
+    Axis,
+    Bars,
+    Level,
+    Line,
+    Mark,
+    Panel,
+    Points,
+    Trace,
+)
+from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Verdict
 from sidelab.targets.cpu.kernels import DATA, Kernel
 from sidelab.targets.cpu.target import REPETITIONS
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CSV = "instructions.csv"
 _NOTE = (
     f"Energy is the whole SoC's, at {SUPPLY_V:g} V. "
     "Each figure includes the control of a loop, once in 100 instructions."
 )
+_SYMBOLS = (*["circle"] * 4, "square", "triangle-up", "triangle-down", "diamond", "star", "cross")
 Row = dict[str, Any]
 
 
@@ -108,11 +118,11 @@ class InstructionsResult(Result):
         for processor in self.processors:
             rows = [row for row in self.rows if row["cpu"] == processor.cpu]
             note = "Each mark has its 95% confidence interval, which is mostly smaller than the mark."
-            sections.append(Plot(f"Current over NOP: {processor.cpu}", partial(self._draw, rows), note, 4.2))
+            sections.append(Plot(f"Current over NOP: {processor.cpu}", partial(self._draw, rows), note, 440))
         first = self.processors[0]
         kernel = first.kernels[first.shown]
         note = "The lines are the mean levels. Their edges were found in the traces themselves."
-        sections.append(Plot(f"One trace: {kernel.name}, {kernel.operands}", self._draw_levels, note, 2.4))
+        sections.append(Plot(f"One trace: {kernel.name}, {kernel.operands}", self._draw_levels, note, 260))
         typical = [row for row in self.rows if row["operands"] in ("random", "none", "taken")]
         sections += [
             self._table("On random operands", typical, True),
@@ -137,32 +147,33 @@ class InstructionsResult(Result):
         note = "" if in_terminal else _NOTE
         return Table(title, [row[shown] for row in cells], columns[shown], note, in_terminal)
 
-    def _draw(self, rows: list[Row], figure: "Figure") -> None:
-        axes, names = figure.subplots(), list(dict.fromkeys(row["name"] for row in rows))
-        for name in names:
-            values = [row["over_nop_ma"] for row in rows if row["name"] == name]
-            axes.plot(
-                [names.index(name)] * 2, [min(values), max(values)], color="#dde1e5", linewidth=5, zorder=0
-            )
+    def _draw(self, rows: list[Row]) -> Panel:
+        names = list(dict.fromkeys(row["name"] for row in rows))
+        levels = [[row["over_nop_ma"] for row in rows if row["name"] == name] for name in names]
+        lowest, highest = (np.array(list(map(extreme, levels))) for extreme in (min, max))
+        marks: list[Mark] = [
+            Bars(range(len(names)), highest - lowest, base=lowest, width=0.4, colour="#dde1e5"),
+            Level(0, dash="solid"),
+        ]
         kinds = [*DATA[::-1], *dict.fromkeys(row["operands"] for row in rows if row["operands"] not in DATA)]
         for index, kind in enumerate(kinds):
             chosen = [row for row in rows if row["operands"] == kind]
             places = [names.index(row["name"]) for row in chosen]
             values, errors = ([row[key] for row in chosen] for key in ("over_nop_ma", "over_nop_ma_ci"))
-            marker, colour = "oooos^vD*P"[index % 10], COLOURS[index % len(COLOURS)]
-            axes.errorbar(
-                places, values, errors, fmt=marker, color=colour, markersize=4, elinewidth=0.8, label=kind
-            )
-        axes.axhline(0, color="#30363d", linewidth=0.7, zorder=1)
-        axes.set_xticks(range(len(names)), names, rotation=90, size=9)
-        axes.set(ylabel=f"{self.unit} over NOP", xlim=(-1, len(names)))
-        axes.legend(ncols=3, fontsize="small", loc="upper right", title="Operands", title_fontsize="small")
+            symbol, colour = _SYMBOLS[index % len(_SYMBOLS)], COLOURS[index % len(COLOURS)]
+            marks.append(Points(places, values, error=errors, symbol=symbol, colour=colour, name=kind))
+        return Panel(
+            marks, Axis(limits=(-1, len(names)), ticks=dict(enumerate(names))), f"{self.unit} over NOP"
+        )
 
-    def _draw_levels(self, figure: "Figure") -> None:
-        axes, processor = figure.subplots(), self.processors[0]
+    def _draw_levels(self) -> Panel:
+        processor = self.processors[0]
         trace, (first, last) = processor.trace, processor.lengths
-        draw_trace(axes, trace, colour="#c4cbd2")
-        draw_trace(axes, moving_average(trace, first // 25), colour="#30363d")
-        edges = np.array([0, first, len(trace) - last, len(trace)])
-        axes.hlines(processor.currents[processor.shown].mean(axis=0), edges[:-1], edges[1:], "C1", zorder=3)
-        axes.set(xlabel="Sample", ylabel=self.unit)
+        edges = 0, first, len(trace) - last, len(trace)
+        levels = processor.currents[processor.shown].mean(axis=0)
+        marks = [
+            Trace(trace, colour="#c4cbd2", name="Trace"),
+            Trace(moving_average(trace, first // 25), colour=INK, name="Smoothed"),
+            Line(edges, [*levels, levels[-1]], steps=True, colour=RED, name="Mean level"),
+        ]
+        return Panel(marks, y=self.unit)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sidelab.campaigns.core.groups import Groups, coverage
-from sidelab.campaigns.core.plots import label_rows
+from sidelab.campaigns.core.plots import Axis, Cells, Panel, label_rows
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.locate import ranking
@@ -23,7 +23,7 @@ _CAVEAT = (
 )
 _SHOWN_ROWS = 15
 _DRAWN_SIGNALS = 24
-_DRAWN_CYCLES = 700
+_DRAWN_CYCLES = 500
 #: The normal quantile at which a real effect is found nine times in ten.
 _POWER_QUANTILE = 1.2816
 
@@ -199,7 +199,7 @@ class LocateResult(Result):
                 rows = [_signal_row(signal)[: len(columns)] for signal in signals]
                 yield _top(title, rows, columns, in_terminal=in_terminal)
                 in_terminal = False
-        height = 1.1 + 0.2 * min(len(leaking), _DRAWN_SIGNALS)
+        height = 130 + 19 * max(3, min(len(leaking), _DRAWN_SIGNALS))
         yield Plot(
             "|t| of the first signals, cycle by cycle", self._draw, "White is below the threshold.", height
         )
@@ -241,18 +241,19 @@ class LocateResult(Result):
             )
         return " ".join(sentences)
 
-    def _draw(self, figure: Any) -> None:
+    def _draw(self) -> Panel:
         names = [_label(signal) for signal in self.signals[:_DRAWN_SIGNALS] if signal.leaks]
-        axes, cycles = figure.subplots(), len(self.shown)
+        cycles = len(self.shown)
         edges = np.linspace(0, cycles, min(cycles, _DRAWN_CYCLES), endpoint=False).astype(int)
         heights = np.maximum.reduceat(self.heights[:, : len(names)], edges).T
-        extent = self.shown.start - 0.5, self.shown.stop - 0.5, len(names) - 0.5, -0.5
-        style = {"aspect": "auto", "cmap": "viridis_r", "vmin": self.threshold, "interpolation": "nearest"}
-        image = axes.imshow(np.ma.masked_less_equal(heights, self.threshold), extent=extent, **style)
-        label_rows(axes, names, "small")
-        axes.xaxis.get_major_locator().set_params(integer=True)
-        axes.set(xlabel="Cycle")
-        figure.colorbar(image, label="|t|")
+        cells = Cells(
+            np.where(heights > self.threshold, heights, np.nan),
+            x=self.shown.start + np.r_[edges, cycles] - 0.5,
+            limits=(self.threshold, None),
+            name="|t|",
+        )
+        title = "Cycle" if len(edges) == cycles else "Cycle (a cell has the highest |t| of its cycles)"
+        return Panel([cells], Axis(title, whole=True), label_rows(names))
 
 
 def _label(signal: LeakingSignal) -> str:

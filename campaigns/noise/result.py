@@ -1,17 +1,15 @@
 """What the search for noise functions found."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.core.plots import BLUE, INK, RED, Axis, Level, Line, Panel, Points
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
 from sidelab.targets.protections.noise import SETTING, parse_functions
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 #: One execution. `distance` is the threshold attack's edit distance, as a share of the key's bits.
 #: `subtract_verified` is -1 where that attack was not run.
@@ -118,7 +116,7 @@ class NoiseResult(Result):
         ]
         note = "Each dot is a set, at the attack's best result; 30% is a guess. The line is the Pareto front."
         sections = (
-            Plot("Added current against the threshold attack", self._draw, note, 3.4),
+            Plot("Added current against the threshold attack", self._draw, note, 360),
             Table(
                 "Attacks", attacks, ("Target", "Threshold: keys", "Median edit distance", "Subtraction: keys")
             ),
@@ -131,21 +129,20 @@ class NoiseResult(Result):
         title = f"Noise functions for {self.experiment.target.name}"
         return Report(title, self.verdict, sections, self.experiment.bench.caveat)
 
-    def _draw(self, figure: "Figure") -> None:
-        axes = figure.subplots()
+    def _draw(self) -> Panel:
         added = np.r_[0, added_currents(self.tried, self.baseline)]
         distance = 100 * np.r_[self.baseline["distance"].min(), self.tried["distance"].min(axis=1)]
         distance = np.minimum(distance, 100 * _GUESSING)
         order = np.argsort(added)
-        axes.step(added[order], np.maximum.accumulate(distance[order]), where="post", color="C0", linewidth=1)
-        axes.plot(added[1:], distance[1:], "o", color="C0", alpha=0.5, label="Candidates")
-        axes.plot(added[0], distance[0], "s", color="C6", label="Bare")
-        axes.plot(
-            added[1 + self.best], distance[1 + self.best], "*", color="C1", markersize=15, label="Chosen"
-        )
-        axes.axhline(100 * DEFEATING_DISTANCE, color="C6", linestyle=":", label="Defeated above this")
-        axes.set(xlabel="Added current (mA)", ylabel="Edit distance (% of the key)", ylim=(0, 33))
-        figure.legend(loc="outside lower center", ncols=4, fontsize="small")
+        chosen = [1 + self.best]
+        marks = [
+            Line(added[order], np.maximum.accumulate(distance[order]), steps=True, colour=BLUE, width=1),
+            Points(added[1:], distance[1:], colour=BLUE, opacity=0.5, size=8, name="Candidates"),
+            Points(added[:1], distance[:1], symbol="square", colour=INK, size=8, name="Bare"),
+            Points(added[chosen], distance[chosen], symbol="star", colour=RED, size=16, name="Chosen"),
+            Level(100 * DEFEATING_DISTANCE, dash="dot", name="Defeated above this"),
+        ]
+        return Panel(marks, "Added current (mA)", Axis("Edit distance (% of the key)", limits=(0, 33)))
 
 
 def _attacks(records: np.ndarray) -> dict[str, Any]:

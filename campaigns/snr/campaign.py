@@ -8,7 +8,7 @@ import numpy as np
 
 from sidelab.analysis.distinguishers.classes import Labelled, confirm
 from sidelab.campaigns.core.keywords import checked
-from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.plots import COLOURS, Axis, Bars, Level, Mark, Panel, Trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window
@@ -269,20 +269,25 @@ class SnrResult(Result):
         )
         return Report(f"Signal-to-noise ratio of {self.name}", self.verdict, sections, self.caveat)
 
-    def _draw(self, figure: Any) -> None:
-        axes, colours = figure.subplots(), {peak.name: f"C{i % 6}" for i, peak in enumerate(self.peaks)}
+    def _draw(self) -> Panel:
+        colours = {peak.name: COLOURS[i % 6] for i, peak in enumerate(self.peaks)}
         top = max(float(curve.ratio[np.isfinite(curve.ratio)].max(initial=0)) for curve in self.curves) or 1
+        marks: list[Mark] = []
         for curve in self.curves:
-            ratio = np.minimum(curve.ratio, 1.1 * top)
+            ratio, name, colour = np.minimum(curve.ratio, 1.1 * top), curve.name, colours[curve.name]
             if len(ratio) < 16:
-                axes.vlines(curve.first_sample + np.arange(len(ratio)), 0, ratio, colours[curve.name])
+                marks.append(
+                    Bars(curve.first_sample + np.arange(len(ratio)), ratio, name=name, colour=colour)
+                )
             else:
-                draw_trace(axes, ratio, curve.first_sample, colours[curve.name])
+                marks.append(Trace(ratio, curve.first_sample, name=name, colour=colour))
         if self.strongest.threshold < 10 * top:
-            axes.axhline(self.strongest.threshold, color="C7", linestyle="--", linewidth=1)
+            marks.append(Level(self.strongest.threshold))
         end = max(curve.first_sample + len(curve.ratio) for curve in self.curves)
-        mark_phases(axes, clipped(self.spans, range(min(curve.first_sample for curve in self.curves), end)))
-        axes.set(xlabel="Sample", ylabel="SNR", ylim=(0, None))
+        marks += mark_phases(
+            clipped(self.spans, range(min(curve.first_sample for curve in self.curves), end))
+        )
+        return Panel(marks, Axis("Sample", whole=True), Axis("SNR", limits=(0, None)))
 
 
 def _strength(peak: Peak) -> tuple[bool, float]:

@@ -14,7 +14,7 @@ from sidelab.analysis.spa.scoring import association
 from sidelab.campaigns.core.campaign import Measurement
 from sidelab.campaigns.core.escalation import escalate, schedule
 from sidelab.campaigns.core.experiment import Experiment, Options
-from sidelab.campaigns.core.plots import draw_trace
+from sidelab.campaigns.core.plots import Axis, Line, Panel, Trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
 from sidelab.campaigns.spa.plots import bits_plot
@@ -189,10 +189,10 @@ class ChosenResult(Result):
         title = f"Simple power analysis of {self.experiment.target.name}"
         return Report(title, self.verdict, sections, self.experiment.bench.caveat)
 
-    def _draw(self, figure: Any) -> None:
-        left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-        draw_trace(left, self.trace[np.isfinite(self.trace)])
-        left.set(xlabel="Sample", ylabel=self.unit)
+    def _draw(self) -> list[Panel]:
         traces, correct = np.array(self.history).T
-        right.plot(traces, 100 * correct / len(self.truth), "o-")
-        right.set(xlabel="Traces", ylabel="Bits right (%)", xscale="log")
+        right = Line(traces, 100 * correct / len(self.truth), dots=True)
+        return [
+            Panel([Trace(self.trace[np.isfinite(self.trace)])], y=self.unit, size=2),
+            Panel([right], Axis("Traces", log=True), "Bits right (%)"),
+        ]

@@ -9,8 +9,8 @@ import numpy as np
 
 from sidelab.analysis.distinguishers.profiled import ValueTemplates
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION, binomial_chance, chance_accuracy
-from sidelab.campaigns.core.plots import draw_trace, mark_phases
-from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.core.plots import RED, Axis, Panel, Points, Trace, mark_phases
+from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.traces.coverage import HIGHER_ORDERS, Scope
 from sidelab.campaigns.traces.recording import Span
@@ -123,24 +123,24 @@ class ClassificationResult(Result):
             ),
         ]
         if best.true is not None:
-            sections.append(Plot("True against found", partial(_draw_confusion, best), height_inches=4))
+            sections.append(Plot("True against found", partial(_draw_confusion, best), height=400))
         return Report(
             f"Templates on {self.name}", self.verdict, [*sections, Table("Set-up", self.facts)], self.caveat
         )
 
-    def _draw_points(self, profile: ValueTemplates, figure: Any) -> None:
-        axes = figure.subplots()
+    def _draw_points(self, profile: ValueTemplates) -> Panel:
         ratio = np.minimum(profile.ratio, 1.1 * profile.ratio[np.isfinite(profile.ratio)].max(initial=1e-9))
-        draw_trace(axes, ratio, self.first_sample)
-        axes.plot(self.first_sample + profile.points, ratio[profile.points], ".", color="C1")
-        mark_phases(axes, self.spans)
-        axes.set(xlabel="Sample", ylabel="SNR")
+        points = Points(self.first_sample + profile.points, ratio[profile.points], colour=RED)
+        return Panel([Trace(ratio, self.first_sample), points, *mark_phases(self.spans)], y="SNR")
 
 
-def _draw_confusion(variable: Classified, figure: Any) -> None:
+def _draw_confusion(variable: Classified) -> Panel:
     assert variable.true is not None
     pairs, counts = np.unique(np.stack([variable.true, variable.predicted]), axis=1, return_counts=True)
-    axes, largest = figure.subplots(), min(400, 40_000 / len(variable.profile.variable.values) ** 2 + 10)
-    axes.scatter(*pairs, s=largest * counts / counts.max(), linewidths=0)
-    axes.set(xlabel=f"True {variable.profile.variable.name}", ylabel="Found (area: traces)")
-    axes.locator_params(integer=True)
+    largest = min(700, 70_000 / len(variable.profile.variable.values) ** 2 + 18)
+    labels = [counted(count, "trace") for count in counts.tolist()]
+    return Panel(
+        [Points(pairs[0], pairs[1], size=np.sqrt(largest * counts / counts.max()), labels=labels)],
+        Axis(f"True {variable.profile.variable.name}", whole=True),
+        Axis("Found (area: traces)", whole=True),
+    )

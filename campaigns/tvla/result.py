@@ -10,7 +10,7 @@ import numpy as np
 
 from sidelab.analysis.excess import find_excess
 from sidelab.analysis.ttest import Assessment, Halves, assess
-from sidelab.campaigns.core.plots import draw_trace, mark_phases
+from sidelab.campaigns.core.plots import RED, Level, Panel, Trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.traces.coverage import DRIFT, Scope
@@ -201,14 +201,12 @@ class TvlaResult(Result):
         )
         return f"No leak found {orders} at single samples in {traces}, which would show {effect}."
 
-    def _draw(self, assessment: Assessment, figure: Any) -> None:
-        axes, t = figure.subplots(), assessment.t
-        top = 1.1 * max(2 * assessment.threshold, np.abs(t[np.isfinite(t)]).max(initial=0))
-        draw_trace(axes, np.clip(t, -top, top), self.first_sample)
-        for level in assessment.threshold, -assessment.threshold:
-            axes.axhline(level, color="C1", linestyle="--", linewidth=1)
-        mark_phases(axes, self.spans)
-        axes.set(xlabel="Sample", ylabel="t, and its threshold")
+    def _draw(self, assessment: Assessment) -> Panel:
+        t, threshold = assessment.t, assessment.threshold
+        top = 1.1 * max(2 * threshold, np.abs(t[np.isfinite(t)]).max(initial=0))
+        levels = [Level(level, colour=RED, name="Threshold") for level in (threshold, -threshold)]
+        curve = Trace(np.clip(t, -top, top), self.first_sample, name="t")
+        return Panel([curve, *levels, *mark_phases(self.spans)], y="t")
 
 
 def assess_orders(sums: Halves, highest: int, tests: int) -> list[Assessment]:

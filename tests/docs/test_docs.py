@@ -177,4 +177,4 @@ def test_the_first_python_example_gives_what_it_says(tmp_path, monkeypatch):
     exec(blocks("python.md", "python")[0], names)
     assert names["answer"].outputs["a"].tolist() == [1] * 256
     assert names["milliamperes"].shape == (10, 500) and 42 < names["milliamperes"].mean() < 46
-    assert "<img" in names["result"]._repr_html_()
+    assert "<figure" in names["result"]._repr_html_()

@@ -30,4 +30,4 @@ def test_spa_reads_a_fresh_key(source, tmp_path):
         subprocess.check_output([tmp_path / "env/bin/sidelab", "spa", "--json"], cwd=tmp_path)
     )
     assert (result["verified"], result["traces"]) == (True, 1)
-    assert "<img" in (tmp_path / result["folder"] / "report.html").read_text()
+    assert "<figure" in (tmp_path / result["folder"] / "report.html").read_text()

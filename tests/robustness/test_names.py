@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from vcd.reader import TokenKind, tokenize
 
-from sidelab.campaigns.core.report import Plot
 from support.command_line import sidelab, sidelab_json
 from support.paths import EXAMPLES
 
@@ -64,8 +63,7 @@ def target():
 
 
 @pytest.mark.parametrize("command", ["capture", "tvla", "snr", "template", "faults", "locate"])
-def test_a_target(command, target, monkeypatch):
-    monkeypatch.setattr(Plot, "png", lambda plot: b"")
+def test_a_target(command, target):
     assert_stays_text(command, target, "-n", 512, *SEEDED)
 
 

@@ -10,6 +10,7 @@ from rich.console import Console
 
 import sidelab as sl
 from sidelab.campaigns.cli import main
+from sidelab.campaigns.core.plots import Panel
 from sidelab.campaigns.core.report import Plot, Report, Table
 from sidelab.campaigns.core.stored_result import StoredResult
 from sidelab.campaigns.core.verdict import Doubt, Finding, Verdict
@@ -160,9 +161,9 @@ def test_columns_that_do_not_fit_a_terminal_go_below_and_break_no_word():
 
 def test_users_text_stays_text_in_a_report():
     text = '<script>"$\\frac$ [bold]'
-    plot = Plot(text, lambda figure: figure.subplots().set_title(text), text)
+    plot = Plot(text, lambda: Panel([], text), text)
     page = Report(text, text, [Table(text, [[text]], [text], text), plot, text], text).html(Finding.NONE)
-    assert "<script>" not in page and page.count("&lt;script&gt;") == 12
+    assert page.count("<script>") == 1 and page.count("&lt;script&gt;") == 14
 
 
 def test_an_error_names_a_parameter_in_python_and_its_flag_on_the_command_line():

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from sidelab.analysis.faults import FaultClass
-from sidelab.campaigns.core.report import Plot
 from sidelab.campaigns.core.verdict import Finding
 from sidelab.campaigns.faults import campaign, faults, plan, replay_fault
 from sidelab.campaigns.faults.judging import percent
@@ -30,9 +29,7 @@ SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 11
 NO_FLAG = {"inputs": [{"mode": "0"}], "window": "1:4"}
 
 
-@pytest.fixture(autouse=True)
-def without_plots(monkeypatch):
-    monkeypatch.setattr(Plot, "png", lambda plot: b"")
+pytestmark = pytest.mark.usefixtures("without_plots")
 
 
 @cache
