@@ -2,21 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from sidelab.analysis import cpa
-from sidelab.analysis.distinguishers.base import Distinguisher, spans
+from sidelab.analysis.distinguishers.base import Distinguisher
 from sidelab.analysis.distinguishers.leaks import correlate_values
+from sidelab.analysis.distinguishers.passes import Labels, PassReader, Sums
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, rows_at_once
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.models import Lookup, predicted_rows
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 
-#: Wider windows are taken a strip at a time, so that the sums fit in this.
-SUM_BYTES = 256 << 20
 #: A log-likelihood ratio that leads at any number of subkeys and models.
 _CLEAR_LEAD = -2 * math.log(FALSE_ALARM)
 
@@ -75,10 +76,7 @@ class Correlation(Distinguisher):
             else:
                 passes[self.samples_of(peaks.leak.cycles), peaks.classes].append(peaks)
         for (samples, classes), together in passes.items():
-            width = max(64, SUM_BYTES // (8 * sum(classes or peaks.hypotheses for peaks in together)))
-            for start in range(0, len(samples), width):
-                fill = self._fill_by_class if classes else self._fill_by_prediction
-                fill(together, samples[start : start + width], counts)
+            (self._fill_by_class if classes else self._fill_by_prediction)(together, samples, counts)
         return [(np.array([peaks.heights for peaks in each]), each[0].places[-1]) for each in found]
 
     def _merged_values(self, leak: Leak, count: int) -> np.ndarray:
@@ -98,26 +96,51 @@ class Correlation(Distinguisher):
 
     def _fill_by_class(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         lookups = [peaks.leak.predictions for peaks in together if isinstance(peaks.leak.predictions, Lookup)]
-        sums = cpa.ClassCpa(together[0].classes, len(samples), len(together))
-        for step, span in enumerate(spans(counts)):
-            for rows, traces in self.reader.batches(span, samples):
-                sums.update(traces, np.stack([lookup.known[rows] for lookup in lookups], axis=1))
-            for variable, (peaks, lookup) in enumerate(zip(together, lookups, strict=True)):
-                peaks.include(step, samples.start, *sums.peaks(np.asarray(lookup.table), variable))
+        tables = [np.asarray(lookup.table) for lookup in lookups]
+        self._fill(
+            together,
+            partial(cpa.ClassCpa, together[0].classes, variables=len(together)),
+            lambda rows: np.stack([lookup.known[rows] for lookup in lookups], axis=1),
+            lambda sums: np.hstack([sums.peaks(table, variable) for variable, table in enumerate(tables)]),
+            samples,
+            counts,
+        )
 
     def _fill_by_prediction(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
-        all_sums = [cpa.Cpa(peaks.hypotheses, len(samples)) for peaks in together]
-        most_rows = rows_at_once(max(peaks.hypotheses for peaks in together))
-        for step, span in enumerate(spans(counts)):
-            for rows, traces in self.reader.batches(span, samples, most_rows):
-                for peaks, sums in zip(together, all_sums, strict=True):
-                    sums.update(traces, predicted_rows(peaks.leak.predictions, rows))
-            for peaks, sums in zip(together, all_sums, strict=True):
-                peaks.include(step, samples.start, *cpa.peaks(sums.correlation()))
+        def predict(rows: slice) -> np.ndarray:
+            each = [predicted_rows(peaks.leak.predictions, rows) for peaks in together]
+            return each[0] if len(each) == 1 else np.hstack(each)
+
+        hypotheses = sum(peaks.hypotheses for peaks in together)
+        new, most_rows = partial(cpa.Cpa, hypotheses), 4 * rows_at_once(hypotheses)
+        self._fill(
+            together, new, predict, lambda sums: cpa.peaks(sums.correlation()), samples, counts, most_rows
+        )
+
+    def _fill(
+        self,
+        together: list["_Peaks"],
+        new: Callable[[int], Sums],
+        labels: Labels,
+        peaks_of: Callable[[Sums], Any],
+        samples: range,
+        counts: Sequence[int],
+        most_rows: int = 1 << 20,
+    ) -> None:
+        """In one pass. `peaks_of` gives the heights and the places for the hypotheses of all leaks."""
+
+        def finish(sums: Sums, strip: range) -> np.ndarray:
+            return np.add(peaks_of(sums), [[0], [strip.start]])
+
+        reader = cast(PassReader, self.reader)
+        found = np.array(reader.statistic(new, labels, samples, finish, counts, most_rows, _highest))
+        edges = np.cumsum([peaks.hypotheses for peaks in together])[:-1]
+        for peaks, own in zip(together, np.split(found, edges, axis=2), strict=True):
+            peaks.heights, peaks.places = own[:, 0], own[:, 1].astype(np.int64)
 
 
 class _Peaks:
-    """Each hypothesis's highest correlation with one leak so far, at each count of traces."""
+    """Each hypothesis's highest correlation with one leak, at each count of traces."""
 
     def __init__(self, leak: Leak, steps: int) -> None:
         predictions = leak.predictions
@@ -127,10 +150,11 @@ class _Peaks:
         self.heights = np.zeros((steps, self.hypotheses))
         self.places = np.full((steps, self.hypotheses), -1)
 
-    def include(self, step: int, start: int, heights: np.ndarray, places: np.ndarray) -> None:
-        higher = (np.abs(heights) > np.abs(self.heights[step])) | (self.places[step] < 0)
-        self.places[step] = np.where(higher, places + start, self.places[step])
-        self.heights[step] = np.where(higher, heights, self.heights[step])
+
+def _highest(strips: Sequence[np.ndarray]) -> np.ndarray:
+    """Of the heights and places in several strips, each hypothesis's first of the largest magnitude."""
+    found = np.array(strips)
+    return np.take_along_axis(found, np.abs(found[:, :1]).argmax(axis=0)[None], axis=0)[0]
 
 
 def _combined(heights: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Result
+from sidelab.campaigns.traces.passes import Passes
 from sidelab.lab.errors import check_range
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -48,7 +49,7 @@ class Campaign(ABC, Generic[R]):
         return self.finish(self.create_folder(options, self.prepare(runner)), runner)
 
     def finish(self, run: RunFolder, runner: Runner) -> R:
-        with run.writing():
+        with run.writing(), Passes(Runner(runner.jobs)).used():
             return self.execute(run, runner).saved_in(run)
 
     def create_folder(self, options: Mapping[str, Any], more: Mapping[str, Any]) -> RunFolder:

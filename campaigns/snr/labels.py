@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from sidelab.analysis.distinguishers.classes import Labelled, key_of
-from sidelab.analysis.distinguishers.correlation import SUM_BYTES
 from sidelab.analysis.models import hamming_weight
 from sidelab.analysis.public_data import is_linear
 from sidelab.analysis.repeats import fingerprints, has_equals
@@ -151,7 +150,7 @@ def _find_repeats(recording: Recording) -> np.ndarray | None:
 
 
 def measure_ratios(
-    recording: Recording, variables: Sequence[Labelled], runner: Runner
+    recording: Recording, variables: Sequence[Labelled], runner: Runner | None = None
 ) -> Iterator[np.ndarray]:
     """Each variable's SNR in its samples. Neighbours with the same samples share a pass over the traces."""
     shared = ColumnReader(recording.traces)
@@ -161,9 +160,5 @@ def measure_ratios(
         assert isinstance(reader, ColumnReader)
         classes = max(len(variable.values) for variable in together)
         labels = np.stack([variable.classes for variable in together], axis=1)
-        width, strips = max(64, SUM_BYTES // (8 * classes * len(together))), []
-        for start in range(0, len(samples), width):
-            strip = samples[start : start + width]
-            new = partial(Snr, classes, len(strip), len(together))
-            strips.append(reader.summed(new, labels, strip, runner).ratio())
-        yield from np.hstack(strips)
+        new = partial(Snr, classes, variables=len(together))
+        yield from reader.statistic(new, labels, samples, lambda sums, _: sums.ratio())[0]

@@ -1,19 +1,25 @@
 """A campaign on traces that exist."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.core.campaign import Campaign, R
+from sidelab.campaigns.traces.passes import Passes
 from sidelab.campaigns.traces.recording import Recording
-from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.errors import interruption, is_full_disk
+from sidelab.lab.runs.checkpoints import Checkpoints
+from sidelab.lab.runs.folder import RUNS, RunFolder, WorkersLostError
+from sidelab.lab.runs.manifest import software
 from sidelab.lab.runs.runner import Runner
 
 
 @dataclass(frozen=True)
 class Analysis(Campaign[R]):
-    """It stores no batches, so it gets its folder only once it has succeeded.
+    """Its folder holds checkpoints until it has a result, and goes again if the traces are refused.
 
     Traces in memory get none, unless one is named.
     """
@@ -24,12 +30,31 @@ class Analysis(Campaign[R]):
     def analyse(self, runner: Runner) -> R: ...
 
     def start(self, options: Mapping[str, Any]) -> R:
-        result = self.analyse(Runner.of(options))
-        if self.recording.in_memory and options.get("folder") is None:
-            return result
+        runner, folder = Runner.of(options), options.get("folder")
+        if None in self.recording.origin.values() or not getattr(self, "resumable", True):
+            with Passes(runner).used():
+                result = self.analyse(runner)
+            if self.recording.in_memory and folder is None:
+                return result
+            run = self.create_folder(options, {})
+            with run.writing():
+                return result.saved_in(run)
+        wanted = Path(RUNS if folder is None else folder)
+        missing = [path for path in (wanted, *wanted.parents) if not path.exists()]
         run = self.create_folder(options, {})
-        with run.writing():
-            return result.saved_in(run)
+        try:
+            return self.finish(run, runner)
+        except Exception as error:
+            if not (isinstance(error, WorkersLostError) or is_full_disk(error) or interruption(error)):
+                _remove(run, [run.path, *missing] if folder is None else missing)
+            raise
+
+    def finish(self, run: RunFolder, runner: Runner) -> R:
+        checkpoints = Checkpoints(run, (software(), list(_stamps(run.manifest))))
+        with run.writing(), Passes(runner, None if run.finished else checkpoints).used():
+            result = self.analyse(runner).saved_in(run)
+            checkpoints.clear()
+            return result
 
     def execute(self, run: RunFolder, runner: Runner) -> R:
         return self.analyse(runner)
@@ -37,3 +62,27 @@ class Analysis(Campaign[R]):
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
         return Recording.reopened(run.manifest[name]) if name == "recording" else super().restore(name, run)
+
+
+def _stamps(stored: Any) -> Iterator[tuple[str, int, int]]:
+    """The size and time of each file that a manifest names: traces, known values, a user's model."""
+    if isinstance(stored, Mapping | list):
+        for inner in stored.values() if isinstance(stored, Mapping) else stored:
+            yield from _stamps(inner)
+    elif isinstance(stored, str):
+        # As in `NAME=FILE` and `FILE:NAME`.
+        for name in stored, stored.partition("=")[2], stored.rpartition(":")[0]:
+            if (path := Path(name)).is_absolute() or path.suffix == ".py":
+                with suppress(OSError, ValueError):
+                    pattern = path.parent.glob(path.name) if not path.exists() else [path]
+                    for file in sorted(path.iterdir() if path.is_dir() else pattern):
+                        if file.is_file():
+                            yield file.name, file.stat().st_size, file.stat().st_mtime_ns
+
+
+def _remove(run: RunFolder, made: Sequence[Path]) -> None:
+    Checkpoints(run, None).clear()
+    run.discard()
+    with suppress(OSError):
+        for folder in made:
+            folder.rmdir()

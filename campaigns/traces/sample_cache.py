@@ -1,50 +1,46 @@
-"""Reading a few samples of every trace, thousands of times, without going to the disk for each."""
+"""How analyses read traces: a few samples thousands of times, or all of them in one pass on all cores."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from sidelab.analysis.accumulator import NotFiniteError, require_finite
+from sidelab.analysis.distinguishers.passes import Finish, Join, Labels, Sums, side_by_side
+from sidelab.campaigns.traces.passes import current
+from sidelab.campaigns.traces.strips import Pass
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.traces.traceset import TraceSet, as_slice
 
 HELD_BYTES = 128 << 20
 _STREAMED_BYTES = 64 << 20
 _POINT_ROWS = 1 << 13
-_Sums = TypeVar("_Sums", bound=Any)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class ColumnReader:
-    """Holds as many samples of all traces as fit, from about those last asked for. Wider requests stream."""
+    """Holds as many samples of all traces as fit, from about those last asked for. Wider requests stream.
+
+    It is a `PassReader`, whose passes are done by the workers of the campaign that is running.
+    """
 
     def __init__(self, traces: TraceSet) -> None:
         self._first = traces.first_sample
         self.samples, self._count, self._itemsize = traces.samples, traces.count, traces.dtype.itemsize
-        self._read = traces.read
+        self._read, self._reading = traces.read, threading.Lock()
         self._columns, self._held = range(0), np.empty((0, 0))
 
     def batches(
         self, rows: range, samples: range, most_rows: int = 1 << 16
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Each batch with the rows that it covers. A NaN in it is an error."""
-        spare = HELD_BYTES // (self._count * self._itemsize) - len(samples)
-        if spare >= 0 and not (samples[0] in self._columns and samples[-1] in self._columns):
-            # Attacks move forward in time, and sometimes a little back.
-            start = 0 if spare + len(samples) >= self.samples else max(0, samples.start - spare // 8)
-            self._columns = range(start, min(self.samples, start + spare + len(samples)))
-            self._held = np.empty((0, 0))
-            self._held = self._read(slice(0, self._count), as_slice(self._columns))
         size = max(1, min(most_rows, _STREAMED_BYTES // (len(samples) * self._itemsize)))
         for top in range(rows.start, rows.stop, size):
             some = slice(top, min(top + size, rows.stop))
-            if spare >= 0:
-                traces = self._held[some, samples.start - self._columns.start :][:, : len(samples)]
-            else:
-                traces = self._read(some, as_slice(samples))
-            yield some, finite(traces, top, self._first + samples.start)
+            yield some, finite(self._block(some, samples), top, self._first + samples.start)
 
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """As `batches`, for some rising samples."""
@@ -60,28 +56,67 @@ class ColumnReader:
         traces = np.vstack([some for _, some in self.batches(range(count), samples)])
         return traces - traces.mean(axis=0, dtype=np.float64)
 
-    def summed(self, new: Callable[[], _Sums], labels: np.ndarray, samples: range, runner: Runner) -> _Sums:
-        """An accumulator that has been updated with every trace and its row of `labels`.
+    def statistic(
+        self,
+        new: Callable[[int], Sums],
+        labels: Labels,
+        samples: range,
+        finish: Finish[Sums],
+        counts: Sequence[int] | None = None,
+        most_rows: int = 1 << 20,
+        join: Join = side_by_side,
+    ) -> list[np.ndarray]:
+        source = self._block, self._check, self._itemsize
+        whole = Pass(*source, new, labels, samples, counts or [self._count], most_rows)
+        return current().finished(whole, finish, join)
 
-        One process keeps up with a disk, so only a cluster that is asked for gets batches.
-        """
-        sums = new()
-        if runner.cluster:
-            size = max(1, _STREAMED_BYTES // (len(samples) * self._itemsize))
-            batches = list(cut([range(self._count)], size))
-            for part in runner.map(partial(_updated, new), batches, partial(self._labelled, labels, samples)):
-                sums.merge(part)
-        else:
-            for rows, traces in self.batches(range(self._count), samples):
-                sums.update(traces, labels[rows])
-        return sums
+    def summed(
+        self, new: Callable[[], Sums], labels: Labels, samples: range | np.ndarray, count: Any = None
+    ) -> Sums:
+        count = count if isinstance(count, int | np.integer) else self._count
+        read, check = self._block, self._check
+        if not isinstance(samples, range):
+            read, check, samples = partial(self._points, samples), lambda *_: None, range(len(samples))
+        whole = Pass(read, check, self._itemsize, partial(_of_any_width, new), labels, samples, [count])
+        return current().summed(whole)
 
-    def _labelled(self, labels: np.ndarray, samples: range, rows: range) -> tuple[np.ndarray, np.ndarray]:
-        return np.vstack([traces for _, traces in self.batches(rows, samples)]), labels[as_slice(rows)]
+    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        return current().map(function, items)
+
+    def derived(self, read: Callable[[slice, slice], np.ndarray], samples: int, dtype: np.dtype) -> Self:
+        return type(self)(_Derived(read, self._count, samples, dtype))
+
+    def _block(self, rows: slice, samples: range) -> np.ndarray:
+        with self._reading:
+            if (spare := HELD_BYTES // (self._count * self._itemsize) - len(samples)) < 0:
+                return self._read(rows, as_slice(samples))
+            if not (samples[0] in self._columns and samples[-1] in self._columns):
+                # Attacks move forward in time, and sometimes a little back.
+                start = 0 if spare + len(samples) >= self.samples else max(0, samples.start - spare // 8)
+                self._columns = range(start, min(self.samples, start + spare + len(samples)))
+                self._held = np.empty((0, 0))
+                self._held = self._read(slice(0, self._count), as_slice(self._columns))
+            return self._held[rows, samples.start - self._columns.start :][:, : len(samples)]
+
+    def _points(self, points: np.ndarray, rows: slice, _: range) -> np.ndarray:
+        return np.vstack([some for _, some in self.at_points(range(rows.start, rows.stop), points)])
+
+    def _check(self, traces: np.ndarray, first_trace: int, first_sample: int) -> None:
+        finite(traces, first_trace, self._first + first_sample)
 
 
-def _updated(new: Callable[[], _Sums], batch: tuple[np.ndarray, np.ndarray]) -> _Sums:
-    return new().update(*batch)
+class _Derived(TraceSet):
+    def __init__(
+        self, read: Callable[[slice, slice], np.ndarray], count: int, samples: int, dtype: np.dtype
+    ) -> None:
+        self._read, self.count, self.samples, self.dtype = read, count, samples, np.dtype(dtype)
+
+    def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
+        return self._read(*self.bounded(traces, samples))
+
+
+def _of_any_width(new: Callable[[], Sums], width: int) -> Sums:
+    return new()
 
 
 def finite(traces: np.ndarray, first_trace: int, first_sample: int) -> np.ndarray:

@@ -9,13 +9,12 @@ from sidelab.analysis.repeats import find_repeats, fingerprints, surprising_bits
 from sidelab.analysis.screening import SUMMARY, Baseline, find_spikes
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.traces.coverage import Scope
+from sidelab.campaigns.traces.passes import current
 from sidelab.campaigns.traces.sample_cache import finite
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.progress import step
 from sidelab.lab.traces.filled import at_full_length
 from sidelab.lab.traces.traceset import TraceSet
 
-#: A batch is looked at four times, so it should stay in the cache.
 _BATCH_BYTES = 4 << 20
 #: The baseline takes this many traces, or fewer if they are long, from several places in the set.
 _BASELINE_ROWS, _FEWEST_ROWS, _BASELINE_VALUES, _PLACES = 256, 16, 1 << 21, 8
@@ -51,14 +50,15 @@ def screen(traces: TraceSet, known: Mapping[str, np.ndarray]) -> Screening:
     """`known` are the values beside the traces. Traces that no analysis can use are an error."""
     first_sample, lengths, traces = traces.first_sample, traces.lengths, at_full_length(traces, traces.count)
     count, baseline = traces.count, Baseline.of(_baseline_rows(traces))
-    summary = np.empty(count, SUMMARY)
-    with step("Checking the traces", count) as advance:
-        for rows, batch in traces.batches(most_bytes=_BATCH_BYTES):
-            summary[rows] = found = baseline.summarise(batch)
-            if not np.isfinite([found["low"], found["high"]]).all():
-                # A trace that is all NaN was never measured.
-                finite(np.where(np.isnan(batch).all(axis=1)[:, None], 0, batch), rows.start, first_sample)
-            advance(len(batch))
+
+    def summarise(rows: slice, batch: np.ndarray) -> np.ndarray:
+        found = baseline.summarise(batch)
+        if not np.isfinite([found["low"], found["high"]]).all():
+            # A trace that is all NaN was never measured.
+            finite(np.where(np.isnan(batch).all(axis=1)[:, None], 0, batch), rows.start, first_sample)
+        return found
+
+    summary = current().by_trace(summarise, traces, SUMMARY, "Checking the traces")
     low, high, prints = summary["low"], summary["high"], summary["print"]
     empty = np.isnan(low) | (lengths == 0)
     if empty.all() or (count > 1 and (prints[~empty] == prints[~empty][0]).all()):

@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.runs.folder import WorkersLostError
 
 CONNECT_SECONDS = 10
 #: Those that decide a design's netlist and firmware, or the inputs that a seed gives.
@@ -98,7 +99,7 @@ class Cluster:
                     warned = True
                     _log.warning("The scheduler at %s has no workers; waiting for some.", self.address)
             except KilledWorker:
-                raise SidelabError(
+                raise WorkersLostError(
                     "one batch was running on several workers when they died, perhaps for lack of memory; "
                     "raise their --memory-limit, then `sidelab resume`"
                 ) from None
@@ -110,7 +111,7 @@ class Cluster:
                 return result
 
     def _lost(self) -> SidelabError:
-        return SidelabError(f"lost the scheduler at {self.address}; `sidelab resume` finishes the run")
+        return WorkersLostError(f"lost the scheduler at {self.address}; `sidelab resume` finishes the run")
 
     def _check_dask(self) -> None:
         """Between other versions of these, not even a message would arrive."""

@@ -20,10 +20,16 @@ from sidelab.lab.support.files import PARTIAL_PREFIX, flush_to_disk, partial_fil
 from sidelab.lab.support.hdf5 import new_hdf5
 
 MANIFEST, RESULT, REPORT = "manifest.json", "result.json", "report.html"
+#: Where runs go that are given no folder.
+RUNS = "runs"
 _LOCK = ".lock"
 _SHARD_NAME = re.compile(r"(\d+)-(\d+)\.([0-9a-f]{8})\.h5")
 #: The shards that this process has checked or had written, as they were then.
 _intact: set[tuple[str, int, int, int]] = set()
+
+
+class WorkersLostError(SidelabError):
+    """Nothing is wrong with the run, and it can be resumed."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,11 @@ class RunFolder:
                 temporary.write_text(manifest_text(campaign, settings), encoding="utf-8")
         return cls(folder)
 
+    def discard(self) -> None:
+        """Empties the folder of a run that has only its manifest, as if it had never begun."""
+        for name in MANIFEST, _LOCK:
+            (self.path / name).unlink(missing_ok=True)
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keeps other commands out, and clears away what a killed one left half written."""
@@ -180,9 +191,9 @@ def _is_empty(folder: Path) -> bool:
 
 def _new_folder(campaign: str) -> Path:
     stem = f"{campaign}-{datetime.now():%Y%m%d-%H%M%S}"
-    Path("runs").mkdir(exist_ok=True)
+    Path(RUNS).mkdir(exist_ok=True)
     for attempt in count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        folder = Path(RUNS, stem if attempt == 1 else f"{stem}-{attempt}")
         with suppress(FileExistsError):
             folder.mkdir()
             break

@@ -49,7 +49,7 @@ def manifest_text(campaign: str, settings: Mapping[str, Any]) -> str:
     written = {"format_version": FORMAT_VERSION, "campaign": campaign, "created": created}
     # The checksum is of what a reader will get, in which every key is text and no number is NumPy's.
     manifest = json.loads(
-        json.dumps({**written, **settings, **_software()}, default=lambda number: number.item())
+        json.dumps({**written, **settings, **software()}, default=lambda number: number.item())
     )
     return json.dumps({**manifest, "checksum": _checksum(manifest)}, indent=2)
 
@@ -72,11 +72,12 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 def is_from_this_software(manifest: Mapping[str, Any]) -> bool:
     """Whether the very code that is running wrote the manifest, as it is now."""
-    return "checksum" in manifest and all(manifest.get(key) == value for key, value in _software().items())
+    return "checksum" in manifest and all(manifest.get(key) == value for key, value in software().items())
 
 
 @cache
-def _software() -> dict[str, Any]:
+def software() -> dict[str, Any]:
+    """The versions of the packages, and a hash of our own code."""
     root = Path(__file__).parents[2]
     folders = "analysis", "campaigns", "lab", "targets"
     code = source_digest(file for folder in folders for file in (root / folder).rglob("*.py"))

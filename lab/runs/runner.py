@@ -5,9 +5,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,9 +32,18 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+class Inline(Executor):
+    """Does each task as it is submitted."""
+
+    def submit(self, function: Callable[..., _Result], /, *arguments: Any, **named: Any) -> Future[_Result]:
+        future = Future[_Result]()
+        future.set_result(function(*arguments, **named))
+        return future
+
+
 @dataclass(frozen=True)
 class Runner:
-    #: Worker processes; by default one for each core.
+    #: Worker processes, or threads; by default one for each core.
     jobs: int | None = None
     #: The address of a Dask scheduler, whose workers then do all batches. They see none of our files.
     cluster: str | None = None
@@ -57,9 +67,26 @@ class Runner:
     def workers(self) -> int:
         if self.cluster:
             return max(self._dask().workers, 1)
-        from joblib import cpu_count  # slow to import, and a build needs no workers
+        return self.cores
 
-        return self.jobs or cpu_count()
+    @property
+    def cores(self) -> int:
+        """Those of this machine that may be used."""
+        return self.jobs or _count_cores()
+
+    @contextmanager
+    def threads(self, wanted: int) -> Iterator[Executor]:
+        """For work on arrays of this process. Tasks start in order, so one may wait for an earlier one.
+
+        BLAS keeps to one thread meanwhile, so that the cores are not shared out twice.
+        """
+        count = min(wanted, self.cores)
+        pool = ThreadPoolExecutor(count, "sidelab") if count > 1 else Inline()
+        with _blas().limit(limits=1):
+            try:
+                yield pool
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def _dask(self) -> "Cluster":
         from sidelab.lab.runs.cluster import connected
@@ -103,7 +130,7 @@ class Runner:
                 initargs=(os.getpid(),),
             )
             yield from workers(delayed(_call)(pickled.path, item) for item in items)
-        except BrokenProcessPool:
+        except BrokenExecutor:
             raise SidelabError("a worker was killed, perhaps for lack of memory; try fewer `jobs=`") from None
 
     def fill(
@@ -163,6 +190,19 @@ def cut(spans: Iterable[range], size: int) -> Iterator[range]:
     for span in spans:
         for start in range(0, len(span), size):
             yield span[start : start + size]
+
+
+def _count_cores() -> int:
+    from joblib import cpu_count  # slow to import, and a build needs no workers
+
+    return cpu_count()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _call(pickled: Path, item: Any) -> Any:

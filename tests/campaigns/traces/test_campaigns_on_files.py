@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from sidelab.analysis.distinguishers import correlation
 from sidelab.analysis.key_rank import checkpoints
 from sidelab.campaigns.cpa import cpa, scoring
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.snr import snr
 from sidelab.campaigns.template import template
-from sidelab.campaigns.traces import sample_cache
+from sidelab.campaigns.traces import sample_cache, strips
 from sidelab.campaigns.tvla import tvla
 from sidelab.targets.attacks import aes
 from sidelab.targets.predictions import hamming_weight
@@ -96,7 +95,8 @@ def test_disclosure_is_where_shorter_runs_stop_failing(rng):
 @pytest.mark.parametrize("model", ["aes-sbox", "aes-last-round-distance"])
 def test_streaming_in_strips_changes_nothing(rng, monkeypatch, model):
     held = cpa(aes_file("set.npz", rng, 200, model), model=model, window="5:")
-    monkeypatch.setattr(correlation, "SUM_BYTES", 1)
+    monkeypatch.setattr(strips, "SUM_BYTES", 1)
+    monkeypatch.setattr(strips, "BATCH_BYTES", (9000, 9000))
     monkeypatch.setattr(sample_cache, "HELD_BYTES", 1)
     monkeypatch.setattr(sample_cache, "_STREAMED_BYTES", 9000)
     assert cpa("set.npz", model=model, window="5:").values() == held.values()
