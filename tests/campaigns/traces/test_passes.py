@@ -114,7 +114,7 @@ class Reads:
 def test_an_interrupted_analysis_goes_on_where_it_was(traces, monkeypatch, name):
     reads = Reads(monkeypatch)
     whole, needed = reads.during(partial(CAMPAIGNS[name], jobs=1))
-    for last in needed // 2, needed - 2:
+    for last in needed * 3 // 4, needed - 2:
         with pytest.raises(KeyboardInterrupt):
             reads.during(partial(CAMPAIGNS[name], jobs=3, folder=str(last)), last)
         assert not sl.info(str(last)).to_json()["finished"]
