@@ -15,9 +15,10 @@ from sidelab.firmware import compilation
 from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.boards import Board
-from sidelab.gateware.memory_map import CPUS, RAM_BASE, core_base
-from sidelab.lab.batches import Executions
+from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, CPUS, RAM_BASE, core_base
+from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.chipwhisperer.device import STATUS_CODES
+from sidelab.lab.chipwhisperer.links import Link, SocLink
 from sidelab.lab.design import (
     Architecture,
     Circuit,
@@ -82,21 +83,15 @@ class SocTarget(Target):
     def fault_scope(self) -> str:
         return ",".join(self.recipe.cores) or "cpu"
 
+    def link(self) -> Link:
+        """A new connection to the firmware on a board."""
+        return SocLink(self.design.identifier, CLOCK_HZ / BAUD_RATE)
+
     def build(self) -> Design:
         recipe = self.recipe
         verilog, registers = gateware_of(recipe)
         elf, identifier = self._firmware(registers, digest(sorted(verilog.items())))
-        core_commits = (Commit(name, (f"{name}.commit",), (f"{name}.commit_data",)) for name in recipe.cores)
-        probes = Probes(
-            trigger="control_trigger",
-            done="control_done",
-            phase="control_phase",
-            alarm="control_alarm",
-            traps=("cpu.CsrPlugin_hadException", "monitor_unmapped"),
-            commits=(*_CPU_COMMITS, *core_commits),
-        )
-        blocks = {**{name: (f"{name}.*",) for name in ("cpu", *recipe.cores)}, **_BLOCKS}
-        circuit = Circuit(verilog, "top", "clk", Reset("rst"), probes.wires(), recipe.as_written, blocks)
+        circuit, probes = soc_circuit(recipe, verilog)
         input_bytes = max(
             sum(field.padded_size for field in operation.inputs) for operation in self.operations
         )
@@ -109,7 +104,7 @@ class SocTarget(Target):
             {RAM: Image(memory_image(elf, RAM_BASE), "top_ram.init")},
             elf,
             identifier,
-            architecture=_architecture(elf, driver.reply_words(output_bytes)),
+            architecture=soc_architecture(symbol_address(elf, "_end") - RAM_BASE, driver.reply_words(output_bytes)),
         )
 
     def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
@@ -135,7 +130,21 @@ class SocTarget(Target):
         return cached("firmware", key, compile_firmware), identifier
 
 
-def _architecture(elf: bytes, reply_words: Sequence[int]) -> Architecture:
+def soc_circuit(recipe: Recipe, verilog: dict[str, str]) -> tuple[Circuit, Probes]:
+    core_commits = (Commit(name, (f"{name}.commit",), (f"{name}.commit_data",)) for name in recipe.cores)
+    probes = Probes(
+        trigger="control_trigger",
+        done="control_done",
+        phase="control_phase",
+        alarm="control_alarm",
+        traps=("cpu.CsrPlugin_hadException", "monitor_unmapped"),
+        commits=(*_CPU_COMMITS, *core_commits),
+    )
+    blocks = {**{name: (f"{name}.*",) for name in ("cpu", *recipe.cores)}, **_BLOCKS}
+    return Circuit(verilog, "top", "clk", Reset("rst"), probes.wires(), recipe.as_written, blocks), probes
+
+
+def soc_architecture(allotted_bytes: int, reply_words: Sequence[int]) -> Architecture:
     register_file = "cpu.RegFilePlugin_regFile"
     return Architecture(
         scopes={
@@ -145,7 +154,7 @@ def _architecture(elf: bytes, reply_words: Sequence[int]) -> Architecture:
             "ram": Scope((RAM,)),
         },
         visible=(register_file, RAM),
-        allotted={RAM: -((RAM_BASE - symbol_address(elf, "_end")) // 4)},
+        allotted={RAM: -(-allotted_bytes // 4)},
         collected={RAM: reply_words},
         retirement="retired",
         # With an instruction cache, and without.
@@ -228,14 +237,19 @@ class CommandBuffer:
         assert executions.before is not None
         self.start(simulation, executions.before)
         finish()
-        # The firmware empties the caches when a command comes by the UART. They would hold the old inputs.
-        for name in matching(simulation.memories, "cpu.*.ways_0_tags"):
-            simulation.memories[name][:] = 0
+        self.empty_caches(simulation)
         self.start(simulation, replace(executions, before=None))
 
-    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
+    def empty_caches(self, simulation: "Simulation") -> None:
+        """As the firmware does when a command comes by the UART. They would hold the old inputs."""
+        for name in matching(simulation.memories, "cpu.*.ways_0_tags"):
+            simulation.memories[name][:] = 0
+
+    def statuses(self, simulation: "Simulation", lanes: np.ndarray) -> np.ndarray:
         codes = simulation.read_memory(RAM, self.address + self._STATUS, 1, lanes)[:, 0].tolist()
-        words = simulation.read_memory(RAM, self.output_address, size // 4, lanes)
         # A fault can leave any code, and the firmware releases the output on none but OK.
-        statuses = [STATUS_CODES.get(code, Status.REJECTED) for code in codes]
-        return [(status, row.tobytes()) for status, row in zip(statuses, words, strict=True)]
+        return np.array([STATUS_CODES.get(code, Status.REJECTED).encode() for code in codes], "S8")
+
+    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
+        words = simulation.read_memory(RAM, self.output_address, size // 4, lanes)
+        return Replies(self.statuses(simulation, lanes), words.view(np.uint8))

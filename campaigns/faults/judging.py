@@ -200,6 +200,6 @@ class Judge:
                 f", which {counted(latent, 'latent fault')} without alarm may corrupt" if latent else ""
             )
         if trapped := result.counts["UT"]:
-            yield f"what the firmware does after {counted(trapped, 'trap')}"
+            yield f"what the software does after {counted(trapped, 'trap')}"
         if result.undetected_sdc and result.experiment.target.design.probes.alarm:
             yield "an alarm that rises only after the output is released"

@@ -136,7 +136,7 @@ def _steps(design: Design, trigger: int, *events: Event | None) -> dict[str, Ste
 
     def step(event: Event) -> Step:
         place = lines.at(event.address) if lines else None
-        source = (place.function, f"{place.file}:{place.line}") if place else ()
+        source = (place.function, place.source) if place else ()
         return Step(event.cycle - trigger, event.name, event.what, *source)
 
     return {name: step(event) for name, event in zip(_STEPS, events, strict=True) if event}

@@ -10,7 +10,7 @@ import numpy as np
 from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.lab.design import Status
 from sidelab.lab.inspect.instruction_leakage import KINDS, VISITS
-from sidelab.lab.support.source_lines import SourceLines
+from sidelab.lab.support.source_lines import SourceLines, file_and_line
 
 
 class LeakingSignal(NamedTuple):
@@ -41,6 +41,10 @@ class LeakingLine(NamedTuple):
     #: The instruction with that |t|, and its visit, counted from 1.
     address: int
     visit: int
+
+    @property
+    def source(self) -> str:
+        return file_and_line(self.file, self.line)
 
 
 def first_cycle(test: CountedTest) -> int:
@@ -121,7 +125,7 @@ def name_strongest(test: CountedTest) -> str:
         way = "switching" if "toggles" in signal.leaks_in else "value"
         what, height = f"The {way} of {signal.name} in cycle {signal.cycle:,}", signal.max_t
     elif lines := leaking_lines(test):
-        what, height = f"The {lines[0].kind} at {lines[0].file}:{lines[0].line}", lines[0].max_t
+        what, height = f"The {lines[0].kind} at {lines[0].source}", lines[0].max_t
     else:
         what, height = f"The {leaking_outcomes(test)[0]}", test.max_t
     return f"{what} depends on {cause}, with |t| = {height:,.1f} in {test.executions:,} executions."

@@ -29,7 +29,7 @@ from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 from sidelab.lab.inspect.toggle_counts import TABLE_RUN
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
-from sidelab.lab.support.elf import code_words
+from sidelab.lab.support.elf import code_spans
 from sidelab.lab.support.source_lines import SourceLines
 
 DEFAULT_EXECUTIONS = 2048
@@ -51,6 +51,8 @@ def blind_spots(groups: Groups) -> list[str]:
     if groups.experiment.window:
         phrases.append("all that lies outside the window, and values that are held from before it")
     if groups.experiment.target.design.elf:
+        if not InstructionCounts.sees_values(groups.experiment.target.design):
+            phrases.append("the lines of addresses and values that leak, as [processor] names no result")
         phrases.append("branches that random secrets seldom take, as in a comparison that exits early")
         phrases.append("instructions that take a variable time on other processors, such as a division")
     return phrases
@@ -211,9 +213,10 @@ class Search:
     def _unreached_functions(self) -> list[str]:
         elf = self.groups.experiment.target.design.elf
         assert elf
-        (base, code), lines = code_words(elf), SourceLines(elf)
+        lines = SourceLines(elf)
         reached = set(self._screenings[0].addresses.tolist())
-        places = {address: lines.at(address) for address in range(base, base + 4 * len(code), 4)}
+        every = (at for first, code in code_spans(elf) for at in range(first, first + len(code), 4))
+        places = {address: lines.at(address) for address in {*every, *reached}}
         own = {
             place.function for place in places.values() if PurePosixPath(place.file).parts[0] not in _RUNTIME
         }

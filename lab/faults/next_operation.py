@@ -62,7 +62,7 @@ def _run_both(
         cycles += step
         replies = Replies.of(design.driver.collect(simulation, np.arange(machine.width), size), size)
         ended = lane_bits(simulation.planes[simulation.layout.wires[design.probes.done][0]]).astype(bool)
-        unnoticed = replies.statuses != Status.ALARM.encode()
+        unnoticed = replies.statuses == Status.OK.encode()
         if cycles == step:
             judged = (ended & unnoticed)[faults["input"]]
             running = judged.copy()

@@ -11,7 +11,8 @@ from numba.extending import register_jitable
 from sidelab._jit import compiled
 from sidelab.lab.design import Design
 from sidelab.lab.sim.transposing import transpose_bits
-from sidelab.lab.support.elf import code_words
+from sidelab.lab.support.elf import code_spans, is_compressed
+from sidelab.lab.support.riscv import CONDITIONAL, INDIRECT, LOAD, STORE, decode, words_at
 
 #: Whether a branch was taken, or where a jump went; the register that addresses a load or a store; the
 #: result or the stored value; the bits that a result changes in its register. Each has 32 bits.
@@ -22,7 +23,6 @@ VISITS = (*range(32), *(int(32 * 1.25**step) for step in range(32)))
 _SLOT_OF_VISIT = np.full(1 << 16, -1, np.int8)
 _SLOT_OF_VISIT[list(VISITS)] = range(len(VISITS))
 _REGISTER_COMMIT = "register"
-_LOAD, _STORE, _CONDITIONAL, _INDIRECT, _RETURN = 0x03, 0x23, 0x63, 0x67, 0x8067
 
 
 class InstructionCounts:
@@ -30,16 +30,28 @@ class InstructionCounts:
 
     @staticmethod
     def applies(design: Design) -> bool:
-        commits = {commit.name for commit in design.probes.commits}
-        return bool(design.elf) and {design.architecture.retirement, _REGISTER_COMMIT} <= commits
+        return bool(design.elf and design.architecture.retirement)
+
+    @staticmethod
+    def sees_values(design: Design) -> bool:
+        """Otherwise only branches are compared."""
+        return any(commit.name == _REGISTER_COMMIT for commit in design.probes.commits)
 
     def __init__(self, design: Design, tables: int) -> None:
         assert design.elf
         commits = {commit.name: commit for commit in design.probes.commits}
-        retired, written = commits[design.architecture.retirement or ""], commits[_REGISTER_COMMIT]
+        retired = commits[design.architecture.retirement or ""]
+        written = commits.get(_REGISTER_COMMIT, retired)
         #: To record: 32 bits of the address, 32 of the result, and the two flags.
-        self.wires = [retired.data[0], written.data[1], retired.valid[0], written.valid[0]]
-        self.base, self.code = code_words(design.elf)
+        self.wires = [retired.data[0], written.data[-1], retired.valid[0], written.valid[0]]
+        self._values = self.sees_values(design)
+        #: An instruction may start at every 2^shift bytes.
+        self._shift = 1 if is_compressed(design.elf) else 2
+        spans = [(first, words_at(code, 1 << self._shift)) for first, code in code_spans(design.elf)]
+        self.code = decode(np.concatenate([words for _, words in spans]))
+        ends = np.cumsum([len(words) for _, words in spans])
+        #: For each stretch of code: its address, and its first and end index in `code`.
+        self._spans = np.column_stack([[first for first, _ in spans], [0, *ends[:-1]], ends]).astype(np.int64)
         #: By instruction and slot of VISITS: the row + 1, or 0.
         self._row_of = np.zeros((len(self.code), len(VISITS)), np.int32)
         self.rows = 0
@@ -57,7 +69,7 @@ class InstructionCounts:
         self._labels = labels
         self._registers = np.zeros((len(labels), 32), np.int64)
         self._visits = np.zeros((len(self.code), len(labels)), np.uint16)
-        self._branches = np.full((len(labels), 2), -1)
+        self._branches = np.full((len(labels), 3), -1)
 
     def advance(self, planes: np.ndarray, spans: np.ndarray) -> None:
         most = self._row_of.size
@@ -65,7 +77,8 @@ class InstructionCounts:
             self._grow(min(most, 2 * needed))
         lanes = self._labels, self._registers, self._visits, self._branches
         rows = self._row_of, self.rows, self.keys, self.present, self.hits
-        self.rows = _advance(planes, spans, self.base, self.code, *lanes, _SLOT_OF_VISIT, *rows)
+        program = self._spans, self._shift, self.code, self._values
+        self.rows = _advance(planes, spans, *program, *lanes, _SLOT_OF_VISIT, *rows)
 
     def _grow(self, rows: int) -> None:
         """Pages of zeros take memory only once they are used."""
@@ -87,8 +100,10 @@ def _add(hits: np.ndarray, label: int, row: int, kind: int, value: Any) -> None:
 def _advance(
     planes: np.ndarray,
     spans: np.ndarray,
-    base: int,
+    stretches: np.ndarray,
+    shift: int,
     code: np.ndarray,
+    values: bool,
     labels: np.ndarray,
     registers: np.ndarray,
     visits: np.ndarray,
@@ -115,34 +130,41 @@ def _advance(
         transpose_bits(both)
         for bit in range(32):
             for word in range(words):
-                index = (np.int64(both[bit, word]) - base) >> 2
-                if not planes[cycle, 64, word] >> bit & 1 or index < 0 or index >= len(code):
+                if not planes[cycle, 64, word] >> bit & 1:
+                    continue
+                address, index = np.int64(both[bit, word]), -1
+                for stretch in range(len(stretches)):
+                    offset = address - stretches[stretch, 0] >> shift
+                    if 0 <= offset < stretches[stretch, 2] - stretches[stretch, 1]:
+                        index = stretches[stretch, 1] + offset
+                if index < 0:
                     continue
                 lane = bit * words + word
-                instruction, result = np.int64(code[index]), np.int64(both[bit, words + word])
+                instruction, result = code[index], np.int64(both[bit, words + word])
                 label, branch = labels[lane], branches[lane, 0]
                 if branch >= 0:
                     # Indirect jumps differ in where they go, and conditional ones in whether they do.
-                    outcome = index if code[branch] & 0x7F == _INDIRECT else int(index != branch + 1)
+                    outcome = index if code[branch].kind == INDIRECT else int(address != branches[lane, 2])
                     _add(hits, label, branches[lane, 1], _BRANCH, outcome)
                     branches[lane, 0] = -1
-                target = instruction >> 7 & 31 if planes[cycle, 65, word] >> bit & 1 else 0
+                target = np.int64(instruction.target) if values and planes[cycle, 65, word] >> bit & 1 else 0
                 if inside[lane, cycle]:
-                    visit, opcode = visits[index, lane], instruction & 0x7F
+                    visit, kind = visits[index, lane], instruction.kind
                     visits[index, lane] = min(visit + 1, 0xFFFF)
                     slot = slots[visit]
                     if slot >= 0:
                         if not row_of[index, slot]:
-                            keys[rows] = (base + 4 * index) * row_of.shape[1] + slot
+                            keys[rows] = address * row_of.shape[1] + slot
                             row_of[index, slot] = rows = rows + 1
                         row = row_of[index, slot] - 1
                         present[label >> 1, row, label & 1] += 1
-                        if opcode == _CONDITIONAL or (opcode == _INDIRECT and instruction != _RETURN):
+                        if kind in (CONDITIONAL, INDIRECT):
                             branches[lane, 0], branches[lane, 1] = index, row
-                        if opcode in (_LOAD, _STORE):
-                            _add(hits, label, row, _ADDRESS, registers[lane, instruction >> 15 & 31])
-                        if opcode == _STORE:
-                            _add(hits, label, row, _VALUE, registers[lane, instruction >> 20 & 31])
+                            branches[lane, 2] = address + instruction.bytes
+                        if kind in (LOAD, STORE):
+                            _add(hits, label, row, _ADDRESS, registers[lane, instruction.base])
+                        if kind == STORE:
+                            _add(hits, label, row, _VALUE, registers[lane, instruction.stored])
                         if target:
                             _add(hits, label, row, _VALUE, result)
                             _add(hits, label, row, _OVERWRITE, result ^ registers[lane, target])

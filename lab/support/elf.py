@@ -1,15 +1,21 @@
 """What the lab reads from compiled firmware."""
 
 import json
+import struct
 from functools import lru_cache
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.elf.constants import SH_FLAGS
+from elftools.elf.constants import E_FLAGS, P_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from sidelab.lab.support.cache import cached, digest
+
+#: A type of segment from the range that is left to operating systems.
+_CALLER = 0x6C61_6200
+#: An entry of the table of segments, and where the file's header has that table's place and length.
+_SEGMENT, _TABLE_OFFSET, _TABLE_LENGTH = struct.Struct("<8I"), 28, 44
 
 
 def memory_image(elf: bytes, base: int) -> np.ndarray:
@@ -45,7 +51,59 @@ def _symbols(elf: bytes) -> dict[str, int]:
     return json.loads(cached("symbols", digest(elf), parse))
 
 
-def code_words(elf: bytes) -> tuple[int, np.ndarray]:
-    """The address of the first instruction, and all of them."""
-    text = next(section for section in ELFFile(BytesIO(elf)).iter_sections() if section.name == ".text")
-    return text["sh_addr"], np.frombuffer(text.data(), "<u4", text["sh_size"] // 4)
+class Label(NamedTuple):
+    address: int
+    #: 0 if the symbol does not say.
+    size: int
+    name: str
+
+
+def code_labels(elf: bytes) -> list[Label]:
+    """The symbols that name code, by address."""
+
+    def parse() -> bytes:
+        file: Any = ELFFile(BytesIO(elf))
+        code = {i for i, s in enumerate(file.iter_sections()) if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
+        labels = [
+            (symbol["st_value"], symbol["st_size"], symbol.name)
+            for table in file.iter_sections("SHT_SYMTAB")
+            for symbol in table.iter_symbols()
+            if symbol["st_shndx"] in code
+            and symbol["st_info"]["type"] in ("STT_FUNC", "STT_NOTYPE")
+            and symbol.name[:1] not in "$."
+        ]
+        return json.dumps(sorted(labels)).encode()
+
+    return [Label(*label) for label in json.loads(cached("labels", digest(elf), parse))]
+
+
+def is_compressed(elf: bytes) -> bool:
+    """Whether it may have instructions of 16 bits."""
+    return bool(ELFFile(BytesIO(elf))["e_flags"] & E_FLAGS.EF_RISCV_RVC)
+
+
+def code_spans(elf: bytes) -> list[tuple[int, bytes]]:
+    """The address and the bytes of each stretch of code, the lowest first."""
+    file: Any = ELFFile(BytesIO(elf))
+    sections = (s for s in _stored_sections(elf) if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+    spans = [(section["sh_addr"], section.data()) for section in sections]
+    if not spans:
+        segments = (s for s in file.iter_segments("PT_LOAD") if s["p_flags"] & P_FLAGS.PF_X)
+        spans = [(segment["p_vaddr"], segment.data()) for segment in segments]
+    return sorted(span for span in [*spans, *caller_spans(elf)] if span[1])
+
+
+def caller_spans(elf: bytes) -> list[tuple[int, bytes]]:
+    segments: Any = ELFFile(BytesIO(elf)).iter_segments()
+    return [(segment["p_vaddr"], segment.data()) for segment in segments if segment["p_type"] == _CALLER]
+
+
+def with_caller(elf: bytes, address: int, code: bytes) -> bytes:
+    """A prebuilt program with one more segment, which no loader takes: the code that calls it."""
+    header, padded = ELFFile(BytesIO(elf)).header, elf + bytes(-len(elf) % 4)
+    table = elf[header["e_phoff"] :][: _SEGMENT.size * header["e_phnum"]]
+    table += _SEGMENT.pack(_CALLER, len(padded), address, address, len(code), len(code), P_FLAGS.PF_X, 4)
+    joined = bytearray(padded + code + table)
+    struct.pack_into("<I", joined, _TABLE_OFFSET, len(padded + code))
+    struct.pack_into("<H", joined, _TABLE_LENGTH, header["e_phnum"] + 1)
+    return bytes(joined)

@@ -13,6 +13,7 @@ from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import UsageError
 from sidelab.targets.boards import board_named
 from sidelab.targets.fields import pack_fields, unpack_fields
+from sidelab.targets.soc import SocTarget
 from sidelab.targets.target import Target
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class TargetDevice:
         return _expected(self.target, execution.operation, execution.inputs)
 
     def link(self) -> Link:
+        if isinstance(self.target, SocTarget):
+            return self.target.link()
         return SocLink(self.design.identifier, CLOCK_HZ / BAUD_RATE)
 
     def fitting(self, board: str | None) -> Fitting:

@@ -1,27 +1,29 @@
-"""The arguments of a user's C function, and the code that calls it with them."""
+"""The calls of a user's firmware: their arguments, and the fields that those hold."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from sidelab.targets.fields import Bytes, Field, Integer, Role
+from sidelab.targets.fields import Bytes, Field, Role
 from sidelab.targets.own.toml_tables import MAX_FIELD_BITS, Section
+from sidelab.targets.own.values import MAX_SHARES, VALUE_KEYS, Value, read_value
 
 #: The key that describes the return value.
 RETURNED = "returns"
+#: Those of the table that `read_signature` reads.
+CALL_KEYS = ("function", "arguments", RETURNED, "setup", "prepare")
+MAX_ARGUMENTS = 64
 _INPUTS = {"secret": Role.SECRET, "public": Role.PUBLIC, "random": Role.RANDOM}
 _OUTPUTS = {"output": Role.PUBLIC, "secret-output": Role.SECRET}
+_INTERNAL = "internal"
 _SCALAR_BITS = (8, 16, 32, 64)
-_GUARD_BYTES, _ALIGNMENT = 32, 16
+_FIELD_KEYS = ("shares", "share_of", "interleaved", *VALUE_KEYS)
 
 
 class Argument(NamedTuple):
     name: str
     #: Of a number that is passed or returned by value. None for a pointer.
     bits: int | None
-    input: Field | None = None
-    output: Field | None = None
     constant: int | None = None
     returned: bool = False
     signed: bool = False
@@ -35,151 +37,252 @@ class Argument(NamedTuple):
         return f"{'' if self.signed else 'u'}int{self.bits}_t"
 
 
-def read_arguments(table: Section) -> list[Argument]:
-    """In the order of the call, and then the return value."""
-    arguments = [
-        _argument(f"{table.place} argument {number}", entry)
-        for number, entry in enumerate(table.get("arguments", list), 1)
-    ]
-    if RETURNED in table.entries:
-        section = Section(f"{table.place} {RETURNED}", table.entries[RETURNED], ("name", "role", "bits"))
-        name, bits = section.identifier("name", "result"), _scalar_bits(section)
-        field = Field(name, Integer(bits), _OUTPUTS[section.choice("role", _OUTPUTS, "output")])
-        arguments.append(Argument(name, bits, output=field, returned=True))
-    names = [argument.name for argument in arguments if argument.constant is None]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        table.fail(f"two arguments have the name {repeated[0]}")
-    if not any(argument.output for argument in arguments):
-        table.fail(f'nothing is an output; give an argument the role "output", or add the key {RETURNED}')
-    return arguments
+class Call(NamedTuple):
+    table: Section
+    #: A name, or in a prebuilt program an address.
+    function: str | int
+    #: In their order, and then the return value.
+    arguments: Sequence[Argument]
+
+
+class Operand(NamedTuple):
+    """A field in memory."""
+
+    value: Value
+    #: The buffer of each share, or the one that holds them all.
+    buffers: tuple[str, ...]
+    #: In one buffer, the shares take turns after so many bytes.
+    piece: int
+
+
+@dataclass
+class Signature:
+    """A buffer is the memory behind an argument, a return value or a variable, and has its name."""
+
+    #: Those that prepare an execution, and last the one under test.
+    calls: list[Call] = field(default_factory=list)
+    #: What is called once, after reset.
+    setup: Call | None = None
+    inputs: list[Operand] = field(default_factory=list)
+    outputs: list[Operand] = field(default_factory=list)
+    #: The bytes of each buffer. A number takes whole words.
+    sizes: dict[str, int] = field(default_factory=dict)
+    #: The addresses of the buffers that are the program's own variables.
+    variables: dict[str, int] = field(default_factory=dict)
+    #: The bits of each buffer that holds a number.
+    numbers: dict[str, int] = field(default_factory=dict)
+    #: Return values. With any other, the execution counts as rejected.
+    expected: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def written(self) -> list[str]:
+        """The buffers that the host fills."""
+        return [name for operand in self.inputs for name in operand.buffers]
+
+    @property
+    def read(self) -> list[str]:
+        """The buffers that the host collects."""
+        outputs = (name for operand in self.outputs for name in operand.buffers)
+        return list(dict.fromkeys([*outputs, *self.expected]))
+
+    @property
+    def has_shares(self) -> bool:
+        return any(operand.value.shares > 1 for operand in self.inputs + self.outputs)
+
+    def fields(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
+        """The inputs and the outputs."""
+        return tuple(each.value.field for each in self.inputs), tuple(each.value.field for each in self.outputs)
+
+    def notes(self) -> str:
+        """Comments that enter the design's hash, so that a run is not resumed under other rules."""
+        operands = self.inputs + self.outputs
+        notes = [operand.value.note() for operand in operands]
+        notes += [f"// {o.value.shares} shares in {o[1:]}\n" for o in operands if o.value.shares > 1]
+        notes += [f"// {name} is {value}\n" for name, value in (self.expected | self.variables).items()]
+        return "".join(notes)
+
+
+#: Gives the address and the size of the variable that an entry describes.
+FindVariable = Callable[[Section], tuple[int, int]]
+
+
+def read_signature(table: Section, find_variable: FindVariable | None = None) -> Signature:
+    """`find_variable` comes with a prebuilt program, whose functions may also be given by address."""
+    return _Reader(table, find_variable).signature
+
+
+class _Declared(NamedTuple):
+    section: Section
+    name: str
+    role: str
+    #: Of one share.
+    bits: int
+    buffers: list[str]
+
+
+class _Reader:
+    def __init__(self, table: Section, find_variable: FindVariable | None) -> None:
+        self.signature = signature = Signature()
+        self._prebuilt = find_variable is not None
+        self._fields: dict[str, _Declared] = {}
+        self._declared: dict[str, Argument] = {}
+        tables = [
+            Section(f"{table.place} prepare {number}", entry, ("function", "arguments", RETURNED))
+            for number, entry in enumerate(table.get("prepare", list, []), 1)
+        ]
+        calls = [self._call(each, each is table) for each in (*tables, table)]
+        for number, entry in enumerate(table.get("variables", list, []), 1):
+            assert find_variable
+            keys = ("name", "role", "bytes", "in_place", "symbol", "address", *_FIELD_KEYS)
+            self._variable(Section(f"{table.place} variable {number}", entry, keys), find_variable)
+        signature.calls = [self._resolved(call) for call in calls]
+        if "setup" in table.entries:
+            if isinstance(table.entries["setup"], dict | list):
+                table.fail("setup names a function without arguments; a call that has some goes in prepare")
+            signature.setup = Call(table, self._function(table, "setup"), [])
+        for declared in self._fields.values():
+            self._add_field(declared)
+        if not signature.outputs:
+            table.fail(f'nothing is an output; give an argument the role "output", or add the key {RETURNED}')
+
+    def _function(self, table: Section, key: str) -> str | int:
+        if self._prebuilt and type(table.entries.get(key)) is int:
+            return table.number(key, 0, (1 << 32) - 1)
+        return table.get(key, str) if self._prebuilt else table.identifier(key)
+
+    def _call(self, table: Section, tested: bool) -> Call:
+        """An argument that only names another entry is left as its name."""
+        entries = table.get("arguments", list, []) if self._prebuilt else table.get("arguments", list)
+        if len(entries) > MAX_ARGUMENTS:
+            table.fail(f"there are {len(entries):,} arguments, and the limit is {MAX_ARGUMENTS}")
+        arguments: list[Any] = [
+            entry if isinstance(entry, str) else self._argument(f"{table.place} argument {number}", entry)
+            for number, entry in enumerate(entries, 1)
+        ]
+        if RETURNED in table.entries:
+            arguments.append(self._returned(table, tested))
+        return Call(table, self._function(table, "function"), arguments)
+
+    def _resolved(self, call: Call) -> Call:
+        arguments: Sequence[Any] = call.arguments
+        for name in (name for name in arguments if isinstance(name, str)):
+            call.table.check_choice("argument of another call", name, self._declared)
+        return call._replace(arguments=[self._declared.get(each, each) for each in arguments])
+
+    def _argument(self, place: str, entry: object) -> Argument:
+        if isinstance(entry, Mapping) and "value" in entry:
+            section = Section(place, entry, ("name", "value", "bits"))
+            bits = _scalar_bits(section) if "bits" in entry else 32
+            value = section.number("value", -(1 << bits - 1), (1 << bits) - 1)
+            return Argument(section.identifier("name", "constant"), bits, value)
+        section = Section(place, entry, ("name", "role", "bytes", "bits", "in_place", "value", *_FIELD_KEYS))
+        name = section.identifier("name")
+        role = self._role(section, [*_INPUTS, *_OUTPUTS, _INTERNAL])
+        if ("bytes" in section.entries) == ("bits" in section.entries):
+            section.fail(f"give {name} either bytes, for a buffer, or bits, for a number passed by value")
+        if "bytes" in section.entries:
+            return self._declare(section, name, role, section.number("bytes", 1, MAX_FIELD_BITS // 8), None)
+        if role not in _INPUTS or section.get("in_place", bool, False):
+            section.fail(f"an output must be a buffer, so give {name} bytes")
+        return self._declare(section, name, role, (bits := _scalar_bits(section)) // 8, bits)
+
+    def _returned(self, table: Section, tested: bool) -> Argument:
+        keys = ("name", "role", "bits", "expect", *_FIELD_KEYS)
+        section = Section(f"{table.place} {RETURNED}", table.entries[RETURNED], keys)
+        name = section.identifier("name", "result" if tested else f"result_{len(self.signature.sizes)}")
+        role = self._role(section, [*_OUTPUTS, _INTERNAL], "output" if tested else _INTERNAL)
+        bits = _scalar_bits(section)
+        if "expect" in section.entries:
+            if "share_of" in section.entries:
+                section.fail("a share changes with the masks, so it takes no expect")
+            expected = section.number("expect", -(1 << bits - 1), (1 << bits) - 1)
+            self.signature.expected[name] = expected % (1 << bits)
+        return self._declare(section, name, role, bits // 8, bits)._replace(returned=True)
+
+    def _variable(self, section: Section, find_variable: FindVariable) -> None:
+        name, role = section.identifier("name"), self._role(section, [*_INPUTS, *_OUTPUTS, _INTERNAL])
+        address, room = find_variable(section)
+        shares = section.number("shares", 2, MAX_SHARES, 1)
+        if "bytes" not in section.entries and (not room or room % shares):
+            section.fail(f"the program does not tell the size of {name}, so give bytes")
+        size = section.number("bytes", 1, MAX_FIELD_BITS // 8, room // shares)
+        if room and size * shares > room:
+            section.fail(f"{name} has {room} bytes in the program, not {size * shares}")
+        self._declare(section, name, role, size, None)
+        self.signature.variables[name] = address
+
+    def _role(self, section: Section, valid: Sequence[str], *default: str) -> str:
+        """Only the first share of a field says what the field is."""
+        if (first := self._fields.get(section.identifier("share_of", ""))) and first.role in valid:
+            return first.role if "role" not in section.entries else section.choice("role", [first.role])
+        return section.choice("role", valid, *default)
+
+    def _declare(self, section: Section, name: str, role: str, size: int, bits: int | None) -> Argument:
+        entries, whole = section.entries, section.identifier("share_of", name)
+        first = self._fields.get(whole)
+        if name in self._declared or (first and "share_of" not in first.section.entries.keys() & entries):
+            section.fail(f'two arguments have the name {name}; to pass one again, write just "{name}"')
+        if "shares" in entries and (bits or "share_of" in entries):
+            section.fail("shares lie in one buffer; shares in several arguments each take share_of")
+        if role == _INTERNAL and (key := next(filter(entries.__contains__, ("in_place", *_FIELD_KEYS)), "")):
+            section.fail(f"only the firmware sees an internal buffer, so it takes no {key}")
+        if first:
+            for key in entries.keys() & {"in_place", *_FIELD_KEYS}:
+                if entries[key] != first.section.entries.get(key):
+                    section.fail(f"give {key} with the first share of {whole}")
+            if 8 * size != first.bits or role != first.role:
+                section.fail(f"like the first share of {whole}, it must be {first.role} and {first.bits} bits")
+            if bits and first.section.entries.get("in_place"):
+                section.fail(f"an output must be a buffer, so give {name} bytes")
+            first.buffers.append(name)
+        elif role != _INTERNAL:
+            self._fields[whole] = _Declared(section, whole, role, 8 * size, [name])
+        if bits:
+            self.signature.numbers[name] = bits
+        self.signature.sizes[name] = max(size, 4) if bits else size * section.number("shares", 2, MAX_SHARES, 1)
+        ends = entries.get("range")
+        below_zero = isinstance(ends, list) and str(ends[:1]).startswith("[-") and "modulus" not in entries
+        self._declared[name] = Argument(name, bits, signed=bool(bits and entries.get("signed", below_zero)))
+        return self._declared[name]
+
+    def _add_field(self, declared: _Declared) -> None:
+        section, name, role, bits, buffers = declared
+        entries, shares = section.entries, section.get("shares", int, len(buffers))
+        if "share_of" in entries and shares < 2:
+            section.fail(f"it is the only share of {name}; give share_of to each share")
+        if shares > 1 and role == "random":
+            section.fail("random bits have no shares")
+        plain = None if buffers[0] in self.signature.numbers else Bytes(bits // 8)
+
+        def operand(role: Role, output: bool, *ignored: str) -> Operand:
+            own = Section(section.place, {key: entries[key] for key in entries.keys() - set(ignored)})
+            value = read_value(own, name, role, bits, shares, output=output, plain=plain)
+            return Operand(value, tuple(buffers), _piece(section, value))
+
+        if role in _OUTPUTS:
+            self.signature.outputs.append(operand(_OUTPUTS[role], True))
+        elif section.get("in_place", bool, False):
+            self.signature.inputs.append(operand(_INPUTS[role], False, "random"))
+            seen = Role.SECRET if role == "secret" else Role.PUBLIC
+            self.signature.outputs.append(operand(seen, True, "range", "renewed"))
+        else:
+            self.signature.inputs.append(operand(_INPUTS[role], False))
+
+
+def _piece(section: Section, value: Value) -> int:
+    size, interleaved = value.bits // 8, section.entries.get("interleaved", False)
+    if interleaved is False:
+        return size
+    if "shares" not in section.entries:
+        section.fail("interleaved is for shares in one buffer")
+    if interleaved is True and ("count" not in section.entries or size % value.count):
+        section.fail("give interleaved the bytes of an element, as in interleaved = 4 for uint32_t x[n][2]")
+    piece = size // value.count if interleaved is True else section.number("interleaved", 1, size)
+    if size % piece:
+        section.fail(f"its {size} bytes do not divide into elements of {piece}")
+    return piece
 
 
 def _scalar_bits(section: Section) -> int:
     section.check_choice("number of bits", bits := section.get("bits", int), _SCALAR_BITS)
     return bits
-
-
-def _argument(place: str, entry: object) -> Argument:
-    if isinstance(entry, Mapping) and "value" in entry:
-        section = Section(place, entry, ("name", "value", "bits"))
-        bits = _scalar_bits(section) if "bits" in entry else 32
-        value = section.number("value", -(1 << bits - 1), (1 << bits) - 1)
-        return Argument(section.identifier("name", "constant"), bits, constant=value)
-    section = Section(place, entry, ("name", "role", "bytes", "bits", "in_place", "value"))
-    name, role = section.identifier("name"), section.choice("role", _INPUTS | _OUTPUTS)
-    if ("bytes" in section.entries) == ("bits" in section.entries):
-        section.fail(f"give {name} either bytes, for a buffer, or bits, for a number passed by value")
-    in_place = section.get("in_place", bool, False)
-    if "bits" in section.entries:
-        if role in _OUTPUTS or in_place:
-            section.fail(f"an output must be a buffer, so give {name} bytes")
-        bits = _scalar_bits(section)
-        return Argument(name, bits, Field(name, Integer(bits), _INPUTS[role]))
-    encoding = Bytes(section.number("bytes", 1, MAX_FIELD_BITS // 8))
-    if role in _OUTPUTS:
-        return Argument(name, None, output=Field(name, encoding, _OUTPUTS[role]))
-    result = Field(name, encoding, Role.SECRET if role == "secret" else Role.PUBLIC) if in_place else None
-    return Argument(name, None, Field(name, encoding, _INPUTS[role]), result)
-
-
-class Slot(NamedTuple):
-    """Where a field is: `packed` in the wire's form, and `start` in the RAM's."""
-
-    name: str
-    packed: int
-    start: int
-    size: int
-
-    @property
-    def end(self) -> int:
-        return self.start + self.size
-
-
-class Buffers:
-    """The command's input and output, in which guards surround each field to show writes past its ends."""
-
-    def __init__(self, arguments: Sequence[Argument]) -> None:
-        self.inputs, self.input_bytes = _slots(argument.input for argument in arguments)
-        self.outputs, self.output_bytes = _slots(argument.output for argument in arguments)
-
-    def slots(self) -> list[Slot]:
-        """All of them, counted from the input's start."""
-        offset = self.input_bytes
-        return self.inputs + [
-            s._replace(packed=offset + s.packed, start=offset + s.start) for s in self.outputs
-        ]
-
-    def guards(self) -> np.ndarray:
-        """For each byte of the input and then the output, whether it belongs to no field."""
-        guards = np.ones(self.input_bytes + self.output_bytes, bool)
-        for slot in self.slots():
-            guards[slot.start : slot.end] = False
-        return guards
-
-    def describe_overrun(self, written: np.ndarray) -> str:
-        """`written` marks the bytes of guards that have changed."""
-        first = int(written.argmax())
-        slot = min(self.slots(), key=lambda slot: max(slot.start - first, first - slot.end))
-        if first < slot.start:
-            return f"the function wrote before the start of its argument {slot.name}"
-        return (
-            f"the function wrote past the end of its argument {slot.name}, which has bytes = {slot.size}; "
-            "give the size that the function needs"
-        )
-
-
-def _slots(fields: Iterable[Field | None]) -> tuple[list[Slot], int]:
-    """With the size of them all. The command's input starts 8 bytes after a multiple of 16."""
-    slots, packed, start = [], 0, 8 + _GUARD_BYTES
-    for field in filter(None, fields):
-        slots.append(Slot(field.name, packed, start, field.encoding.size))
-        packed += field.padded_size
-        start += -(-field.padded_size // _ALIGNMENT) * _ALIGNMENT + _GUARD_BYTES
-    return slots, start + 8
-
-
-def calling_code(function: str, setup: str | None, arguments: Sequence[Argument]) -> str:
-    """The declarations are weak, so that a misspelt name links and can be reported with the valid ones."""
-    buffers = Buffers(arguments)
-    inputs, outputs = ({s.name: s.start // 4 for s in slots} for slots in (buffers.inputs, buffers.outputs))
-    types, values, before, after, returned = [], [], [], [], "void"
-    for argument in arguments:
-        name, bits = argument.name, argument.bits
-        if argument.returned:
-            returned = argument.c_type
-            after.append(f"out->words[{outputs[name]}] = (uint{bits}_t)returned;")
-            if bits == 64:
-                after.append(f"out->words[{outputs[name] + 1}] = returned >> 32;")
-        elif argument.constant is not None:
-            types.append(argument.c_type)
-            values.append(f"({argument.c_type}){argument.constant % (1 << 64)}ull")
-        elif bits:
-            types.append(argument.c_type)
-            high = f" | (uint64_t)in->words[{inputs[name] + 1}] << 32" if bits == 64 else ""
-            values.append(f"in->words[{inputs[name]}]{' & 1' if argument.boolean else high}")
-        else:
-            types.append("void *")
-            place = f"out->words + {outputs[name]}" if argument.output else f"in->words + {inputs[name]}"
-            values.append(f"(void *)({place})")
-            if argument.input and argument.output:
-                before.append(f"memcpy({place}, in->words + {inputs[name]}, {argument.input.encoding.size});")
-    call = f"{f'{returned} returned = ' if after else ''}sidelab_function({', '.join(values)});"
-    fields = "".join(f"{{{s.packed}, {s.start}, {s.size + -s.size % 4}}}, " for s in buffers.slots())
-    body = "\n    ".join([*before, call, *after])
-    return f"""/* Generated. */
-#include "../runtime.h"
-#include "support.h"
-
-const struct sidelab_field sidelab_fields[] = {{{fields}{{0}}}};
-
-{returned} sidelab_function({", ".join(types) or "void"}) __asm__("{function}") __attribute__((weak));
-{f'void sidelab_users_setup(void) __asm__("{setup}") __attribute__((weak));' if setup else ""}
-
-void sidelab_setup(void) {{ {"sidelab_users_setup();" if setup else ""} }}
-
-status_t op_run(const struct run_in *in, struct run_out *out)
-{{
-    {body}
-    return STATUS_OK;
-}}
-"""

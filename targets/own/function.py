@@ -1,22 +1,26 @@
 """A C function, run as firmware on the SoC."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from sidelab.gateware.memory_map import CPUS, RAM_BASE
+from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, CPUS, RAM_BASE
+from sidelab.lab.chipwhisperer.links import Link
 from sidelab.lab.design import Design
 from sidelab.lab.support.elf import symbol_address
 from sidelab.targets.fields import Field, Integer, Role
 from sidelab.targets.headers import operations_header
-from sidelab.targets.own.arguments import RETURNED, Argument, Buffers, calling_code, read_arguments
+from sidelab.targets.own.arguments import CALL_KEYS, read_signature
 from sidelab.targets.own.base import DescribedTarget
-from sidelab.targets.own.function_driver import FunctionDriver
+from sidelab.targets.own.buffers import Buffers, Layout
+from sidelab.targets.own.caller import FLUSH, calling_code, is_plain
+from sidelab.targets.own.function_driver import FunctionDriver, SocTraps
+from sidelab.targets.own.function_link import FunctionLink
 from sidelab.targets.own.function_runtime import SOURCES, is_of_runtime, runtime_files
-from sidelab.targets.own.prototype import check_prototype
+from sidelab.targets.own.prototype import Prototypes
 from sidelab.targets.own.sources import Sources
 from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import MAX_CYCLES
@@ -26,10 +30,10 @@ from sidelab.targets.target import Operation, Recipe, Setting
 DEFAULT_MAX_CYCLES = 5_000_000
 _OPTIMISATIONS = ("O0", "O1", "O2", "O3", "Os", "Oz")
 _KEYS = (
-    *("files", "function", "arguments", RETURNED, "setup", "include", "defines"),
+    *("files", *CALL_KEYS, "include", "defines"),
     *("cpu", "optimize", "ram_kib", "phases", "max_cycles"),
 )
-_MAX_RAM_KIB = 2048
+MAX_RAM_KIB = 2048
 _LEAST_STACK_BYTES = 1024
 #: For each byte of zeroed data, on the slowest processor.
 _CLEARING_CYCLES = 16
@@ -42,8 +46,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
         table = self._table = Section(self.place("[firmware]"), self.firmware, _KEYS)
-        self.function = table.identifier("function")
-        self.arguments: Sequence[Argument] = read_arguments(table)
+        self.signature = read_signature(table)
         level = table.choice("optimize", _OPTIMISATIONS, "O2")
         self.settings = (  # type: ignore[misc]
             cpu_setting(table.choice("cpu", CPUS, "standard")),
@@ -54,7 +57,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
 
     def base_recipe(self) -> Recipe:
         table = self._table
-        kibibytes = table.number("ram_kib", 16, _MAX_RAM_KIB, 64)
+        kibibytes = table.number("ram_kib", 16, MAX_RAM_KIB, 64)
         if kibibytes & kibibytes - 1:
             table.fail(f"ram_kib must be a power of two, not {kibibytes}")
         defines = {name: self.values[name] for name in table.constants("defines")}
@@ -62,8 +65,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
 
     def define_operations(self) -> tuple[Operation, ...]:
         table = self._table
-        inputs = tuple(argument.input for argument in self.arguments if argument.input)
-        outputs = tuple(argument.output for argument in self.arguments if argument.output)
+        inputs, outputs = self.signature.fields()
         phases = tuple(
             Section(table.place, {"phase": name}).identifier("phase") for name in table.texts("phases")
         )
@@ -96,17 +98,20 @@ class FunctionTarget(DescribedTarget, SocTarget):
                 files[name] = line.encode() + content.removeprefix(BOM_UTF8)
         return files
 
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.signature, copies=is_plain(self.signature))
+
     def generated_files(self) -> dict[str, Any]:
-        buffers = Buffers(self.arguments)
         inputs, outputs = (
             (Field("words", Integer(8 * size), Role.PUBLIC),)
-            for size in (buffers.input_bytes, buffers.output_bytes)
+            for size in (self._layout.input_bytes, self._layout.output_bytes)
         )
         guarded = replace(self.operation(), inputs=inputs, outputs=outputs)
-        caller = calling_code(self.function, self._table.identifier("setup", None), self.arguments)
+        caller = calling_code(self.signature, self._layout, FLUSH[self.recipe.cpu])
         return {
             **self._users_files(),
-            **runtime_files(caller, self.recipe.defines),
+            **runtime_files(caller, self.recipe.defines, prepares=len(self.signature.calls) > 1),
             # Beside runtime.h, it is found before the header of the packed fields.
             "runtime/operations.h": operations_header([guarded], self.phases),
         }
@@ -124,10 +129,14 @@ class FunctionTarget(DescribedTarget, SocTarget):
     def build(self) -> Design:
         design = super().build()
         assert design.elf
-        checked = check_prototype(design.elf, self._sources.names, self._table, self.arguments)
         # Only the compiled function tells the types of narrow numbers, and their caller must know.
-        described, self.arguments = self.arguments, checked
-        return self._with_own_runtime(design if checked == described else super().build())
+        described = self.signature
+        self.signature = Prototypes(design.elf, self._sources.names).check(described)
+        return self._with_own_runtime(design if self.signature == described else super().build())
+
+    def link(self) -> Link:
+        assert isinstance(driver := self.design.driver, FunctionDriver)
+        return FunctionLink(self.design.identifier, CLOCK_HZ / BAUD_RATE, driver.buffers)
 
     def _with_own_runtime(self, design: Design) -> Design:
         assert design.elf and isinstance(design.driver, CommandBuffer)
@@ -135,23 +144,26 @@ class FunctionTarget(DescribedTarget, SocTarget):
         if address("_stack_top") < RAM_BASE + _LEAST_STACK_BYTES or address("_end") > RAM_BASE + ram_bytes:
             self._table.fail(
                 f"the code, data and arguments take {address('_program_bytes'):,} bytes, and do not fit in "
-                f"ram_kib = {ram_bytes >> 10} with 1 KiB of stack; raise ram_kib, up to {_MAX_RAM_KIB}"
+                f"ram_kib = {ram_bytes >> 10} with 1 KiB of stack; raise ram_kib, up to {MAX_RAM_KIB}"
             )
-        buffers = Buffers(self.arguments)
-        clearing = _CLEARING_CYCLES * (address("_bss_end") - address("_bss_start"))
-        driver = FunctionDriver(
-            design.driver.address,
-            buffers.input_bytes // 4,
-            buffers,
+        command = replace(design.driver, input_words=0)
+        buffers = Buffers(self.signature, self._layout, RAM, 4 * command.output_address, {}, self._table.place)
+        halved = ", and half of them serve the calls in prepare" if self.signature.calls[1:] else ""
+        traps = SocTraps(
             design.elf,
-            self._table.place,
-            ram_bytes,
-            boot_cycles=clearing + max(DEFAULT_MAX_CYCLES, self.operation().max_cycles),
+            (address("sidelab_trap") - RAM_BASE) // 4,
+            range(RAM_BASE, address("_stack_top")),
+            [range(RAM_BASE, RAM_BASE + ram_bytes)],
+            f"which the code and data leave of ram_kib = {ram_bytes >> 10}{halved}; raise ram_kib",
+            abort=address("sidelab_abort"),
         )
+        clearing = _CLEARING_CYCLES * (address("_bss_end") - address("_bss_start"))
+        boot_cycles = clearing + max(DEFAULT_MAX_CYCLES, self.operation().max_cycles)
+        driver = FunctionDriver(command, buffers, traps, boot_cycles)
         architecture = replace(
             design.architecture,
             # Above the stack's deepest word, all is in use.
             allotted={RAM: (address("_stack_bottom") - RAM_BASE) // 4},
-            collected={RAM: driver.reply_words(buffers.output_bytes)},
+            collected={RAM: (*command.reply_words(0), *buffers.collected_words())},
         )
         return replace(design, driver=driver, architecture=architecture)

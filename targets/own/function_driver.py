@@ -1,25 +1,22 @@
 """Hands arguments to a user's function, and reads from the RAM what went wrong in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sidelab.gateware.memory_map import RAM_BASE
-from sidelab.lab.batches import Executions
-from sidelab.lab.design import Execution, Status
+from sidelab.lab.batches import Executions, Replies
+from sidelab.lab.design import Execution
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.support.elf import symbol_address
 from sidelab.lab.support.source_lines import SourceLines
-from sidelab.targets.own.arguments import Buffers
+from sidelab.targets.own.buffers import Buffers, Contents, split_consecutive, split_inputs
 from sidelab.targets.own.function_runtime import is_of_runtime
 from sidelab.targets.soc import RAM, CommandBuffer
 
 if TYPE_CHECKING:
     from sidelab.lab.sim.simulation import Simulation
 
-_GUARD = 0xA5
 #: The slowest processor is through the trap handler by then.
 _HANDLER_CYCLES = 2000
 #: The bus monitor's interrupt comes a few instructions late, when a frame may have been left again.
@@ -29,6 +26,7 @@ _UNMAPPED = 0x8000_0007
 _CAUSES = {
     0: "a jump to a misaligned address",
     2: "an illegal instruction",
+    3: "an ebreak",
     4: "a misaligned load",
     6: "a misaligned store",
     11: "an ecall",
@@ -36,90 +34,121 @@ _CAUSES = {
 }
 
 
+def users_place(elf: bytes, preposition: str, *addresses: int) -> str:
+    """A clause on the first of the addresses that is in the user's code."""
+    for place in map(SourceLines(elf).at, addresses):
+        if place.file != "?" and not is_of_runtime(place.file):
+            return f", {preposition} {place.source}" + (f" in {place.function}" if place.function != "?" else "")
+    return ""
+
+
 @dataclass(frozen=True)
-class FunctionDriver(CommandBuffer):
-    buffers: Buffers
+class SocTraps:
+    """Reads what the trap handler has stored: mcause, mepc, ra and sp."""
+
     elf: bytes = field(repr=False)
-    #: The description's table, for messages.
-    place: str
-    ram_bytes: int
+    #: The RAM word at which those start.
+    record: int
+    #: The addresses of the stack, and those at which there is RAM.
+    stack: range
+    mapped: Sequence[range]
+    #: How the stack comes by its size, and what else a stray access may be.
+    stack_advice: str
+    access_advice: str = ""
+    #: The address of abort().
+    abort: int | None = None
+
+    def overflow(self, simulation: "Simulation") -> str | None:
+        if len(lanes := np.flatnonzero(simulation.read("monitor_unmapped"))):
+            for lane, (_, _, _, sp) in zip(lanes, self._records(simulation, lanes), strict=True):
+                if self._has_overflowed(sp):
+                    return self.cause(simulation, int(lane))
+        return None
+
+    def _has_overflowed(self, sp: int) -> bool:
+        nearly = self.stack.start <= sp < self.stack.start + _LATE_STACK_BYTES
+        return nearly or not any(span.start <= sp <= span.stop for span in self.mapped)
+
+    def _records(self, simulation: "Simulation", lanes: np.ndarray) -> list[list[int]]:
+        """All are 0 without a trap."""
+        simulation.run(_HANDLER_CYCLES)
+        return simulation.read_memory(RAM, self.record, 4, lanes).tolist()
+
+    def cause(self, simulation: "Simulation", lane: int) -> str | None:
+        ((cause, pc, ra, sp),) = self._records(simulation, np.array([lane]))
+        if not (cause or pc or ra or sp):
+            return None
+
+        def place(preposition: str) -> str:
+            """For a function of the library, that is where it was called."""
+            return users_place(self.elf, preposition, pc, ra - 2)
+
+        if cause == _UNMAPPED and self._has_overflowed(sp):
+            return f"the stack overflowed{place('near')}. It has {len(self.stack):,} bytes, {self.stack_advice}"
+        if pc == self.abort:
+            return f"a failed assertion or abort(){place('at')}"
+        if not any(pc in span for span in self.mapped):
+            return f"a jump to {pc:#x}, outside the RAM{place('after the call at')}"
+        what = _CAUSES.get(cause, f"the exception {cause}")
+        return what + (place("near") + self.access_advice if cause == _UNMAPPED else place("at"))
+
+
+def check_boot(place: str, cause: str | None, booted: bool, cycles: int) -> None:
+    if cause:
+        raise SidelabError(f"{place}: the setup or a constructor trapped: {cause}")
+    if not booted:
+        raise SidelabError(
+            f"{place}: the setup or a constructor has not returned after {cycles:,} "
+            "cycles; if it needs more, raise max_cycles"
+        )
+
+
+@dataclass(frozen=True)
+class FunctionDriver:
+    #: Takes no inputs itself.
+    command: CommandBuffer
+    buffers: Buffers
+    traps: SocTraps
     boot_cycles: int
+
+    allows_second = None
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)
         simulation.run(self.boot_cycles, until="control_done")
         self._check_stack(simulation)
-        if cause := self.trap_cause(simulation, 0):
-            raise SidelabError(f"{self.place}: the setup or a constructor trapped: {cause}")
-        if not simulation.read("control_done")[0]:
-            raise SidelabError(
-                f"{self.place}: the setup or a constructor has not returned after {self.boot_cycles:,} "
-                "cycles; if it needs more, raise max_cycles"
-            )
-        blank = np.where(self.buffers.guards(), _GUARD, 0).astype(np.uint8)
-        simulation.write_memory(RAM, self.address + self._INPUT, blank.view("<u4"))
+        cause = self.trap_cause(simulation, 0)
+        check_boot(self.buffers.place, cause, simulation.read("control_done")[0], self.boot_cycles)
+        self.buffers.lay_guards(simulation)
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
-        batch = Executions.of(executions)
-        spread = np.full((len(batch), 4 * self.input_words), _GUARD, np.uint8)
-        for slot in self.buffers.inputs:
-            spread[:, slot.start : slot.end] = batch.inputs[:, slot.packed : slot.packed + slot.size]
-        super().start(simulation, replace(batch, inputs=spread))
+        batch = Executions.of(executions).from_reset()
+        self._start(simulation, batch, split_inputs(self.buffers.signature, batch))
 
-    def reply_words(self, output_bytes: int) -> Sequence[int]:
-        spans = (range(slot.start // 4, -(-slot.end // 4)) for slot in self.buffers.outputs)
-        return (self.address + self._STATUS, *(self.output_address + word for span in spans for word in span))
+    def _start(self, simulation: "Simulation", batch: Executions, contents: Contents) -> None:
+        self.buffers.fill(simulation, contents)
+        self.command.start(simulation, replace(batch, inputs=batch.inputs[:, :0], before=None))
 
-    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> list[tuple[Status, bytes]]:
-        slots, replies = self.buffers.outputs, super().collect(simulation, lanes, self.buffers.output_bytes)
-        return [
-            (status, b"".join(data[slot.start : slot.end] + bytes(-slot.size % 4) for slot in slots)[:size])
-            for status, data in replies
-        ]
+    def start_second(
+        self, simulation: "Simulation", executions: Executions, finish: Callable[[], None]
+    ) -> None:
+        assert executions.before is not None
+        first, second = split_consecutive(self.buffers.signature, executions)
+        self._start(simulation, executions.before, first)
+        finish()
+        self.command.empty_caches(simulation)
+        self._start(simulation, executions, second)
+
+    def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
+        return self.buffers.collect(simulation, lanes, self.command.statuses(simulation, lanes), size)
 
     def check(self, simulation: "Simulation") -> None:
         self._check_stack(simulation)
-        guards = self.buffers.guards()
-        held = simulation.read_memory(RAM, self.address + self._INPUT, len(guards) // 4).view(np.uint8)
-        if (written := guards & (held != _GUARD).any(axis=0)).any():
-            raise SidelabError(f"{self.place}: {self.buffers.describe_overrun(written)}")
+        self.buffers.check_guards(simulation)
 
     def _check_stack(self, simulation: "Simulation") -> None:
-        if len(lanes := np.flatnonzero(simulation.read("monitor_unmapped"))):
-            for lane, (_, _, _, sp) in zip(lanes, self._traps(simulation, lanes), strict=True):
-                if self._has_overflowed(sp):
-                    raise SidelabError(f"{self.place}: {self.trap_cause(simulation, int(lane))}")
-
-    def _has_overflowed(self, sp: int) -> bool:
-        return not RAM_BASE + _LATE_STACK_BYTES <= sp <= RAM_BASE + self.ram_bytes
-
-    def _traps(self, simulation: "Simulation", lanes: np.ndarray) -> list[list[int]]:
-        """Each lane's mcause, mepc, ra and sp, as the handler stored them. All are 0 without a trap."""
-        simulation.run(_HANDLER_CYCLES)
-        record = (symbol_address(self.elf, "sidelab_trap") - RAM_BASE) // 4
-        return simulation.read_memory(RAM, record, 4, lanes).tolist()
+        if overflow := self.traps.overflow(simulation):
+            raise SidelabError(f"{self.buffers.place}: {overflow}")
 
     def trap_cause(self, simulation: "Simulation", lane: int) -> str | None:
-        ((cause, pc, ra, sp),) = self._traps(simulation, np.array([lane]))
-        if not (cause or pc or ra or sp):
-            return None
-        if cause == _UNMAPPED and self._has_overflowed(sp):
-            return (
-                f"the stack overflowed{self._place('near', pc, ra)}. It has "
-                f"{symbol_address(self.elf, '_stack_top') - RAM_BASE:,} bytes, which the code and data "
-                f"leave of ram_kib = {self.ram_bytes >> 10}; raise ram_kib"
-            )
-        if pc == symbol_address(self.elf, "sidelab_abort"):
-            return f"a failed assertion or abort(){self._place('at', pc, ra)}"
-        if not RAM_BASE <= pc < RAM_BASE + self.ram_bytes:
-            return f"a jump to {pc:#x}, outside the RAM{self._place('after the call at', pc, ra)}"
-        what = _CAUSES.get(cause, f"the exception {cause}")
-        return what + self._place("near" if cause == _UNMAPPED else "at", pc, ra)
-
-    def _place(self, preposition: str, pc: int, ra: int) -> str:
-        """In the user's code. For a function of the library, that is where it was called."""
-        lines = SourceLines(self.elf)
-        for function, file, line in map(lines.at, (pc, ra - 4)):
-            if line and not is_of_runtime(file):
-                return f", {preposition} {file}:{line} in {function}"
-        return ""
+        return self.traps.cause(simulation, lane)

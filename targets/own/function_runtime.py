@@ -20,7 +20,7 @@ _REPLACEABLE = {
 }
 
 
-def runtime_files(caller: str, macros: Iterable[str]) -> dict[str, str]:
+def runtime_files(caller: str, macros: Iterable[str], prepares: bool) -> dict[str, str]:
     """Files in place of the runtime's. They see none of the user's `macros`, and take few of C's names."""
     undefined = [f"#undef {name}" for name in sorted(macros) if name not in _SWITCHES]
     files = {
@@ -34,6 +34,9 @@ def runtime_files(caller: str, macros: Iterable[str]) -> dict[str, str]:
             head += [f"#pragma weak {function}" for function in _REPLACEABLE.get(name, ())]
             if name == "runtime/simpleserial.c":
                 head.append("#define memcpy sidelab_serial_copy")
+            if name == "runtime/main.c" and prepares:
+                head += ["#undef BEFORE_TRIGGER", "#define BEFORE_TRIGGER"]
+                head.append("#pragma redefine_extname before_trigger sidelab_prepare")
             files[name] = "\n".join([*head, "#line 1", text])
     return files
 

@@ -1,48 +1,70 @@
 """Checks a function's description against what the compiler saw, since the linker checks nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from io import BytesIO
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from sidelab.lab.support.source_lines import name_of
-from sidelab.targets.own.arguments import RETURNED, Argument
-from sidelab.targets.own.toml_tables import Section
+from sidelab.lab.support.source_lines import has_lines, name_of
+from sidelab.targets.own.arguments import RETURNED, Argument, Call, Signature
 
-_TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type")
+_TRANSPARENT = ("typedef", "const_type", "volatile_type", "restrict_type", "atomic_type")
+#: DWARF's mark of a function whose arguments the compiler has rearranged.
+_NO_CALL = 3
+_ASSEMBLY = 0x8001
 #: DWARF's encodings of base types.
 _BOOLEAN, _FLOAT, _SIGNED = 2, 4, (5, 6)
 
 
-def check_prototype(
-    elf: bytes, sources: Collection[str], table: Section, arguments: Sequence[Argument]
-) -> list[Argument]:
-    """The arguments, with the types of those that the calling convention extends."""
-    file, functions = ELFFile(BytesIO(elf)), {}
-    for unit in file.get_dwarf_info().iter_CUs():
-        if name_of(top := unit.get_top_DIE()) in sources:
-            for entry in top.iter_children():
-                known = entry.attributes
-                if (
-                    entry.tag == "DW_TAG_subprogram"
-                    and "DW_AT_external" in known
-                    and "DW_AT_declaration" not in known
-                ):
-                    functions[name_of(entry)] = entry
-    symbols: Any = next(file.iter_sections("SHT_SYMTAB"))
-    for key in (key for key in ("function", "setup") if key in table.entries):
-        # A function in assembly has a symbol and no prototype.
-        if not any(map(_is_callable, symbols.get_symbol_by_name(table.entries[key]) or ())):
-            table.check_choice(f"{key} (it must not be static)", table.entries[key], functions)
-    if (setup := functions.get(table.entries.get("setup", ""))) and (
-        _parameters(setup) or _kind(setup) == "a structure or a float"
-    ):
-        table.fail(f"the setup {name_of(setup)} must take no arguments, and return no structure")
-    name = table.entries["function"]
-    if (function := functions.get(name)) is None:
-        return list(arguments)
-    parameters = _parameters(function)
+class Prototypes:
+    """Those of `sources`. Without that, the program is prebuilt, and its static functions count too."""
+
+    def __init__(self, elf: bytes, sources: Collection[str] | None = None) -> None:
+        self._file, self._prebuilt = ELFFile(BytesIO(elf)), sources is None
+        #: The debugging entry of each function.
+        self.functions: dict[str, Any] = {}
+        for unit in self._file.get_dwarf_info().iter_CUs() if has_lines(self._file) else ():
+            top = unit.get_top_DIE()
+            in_assembly = getattr(top.attributes.get("DW_AT_language"), "value", 0) == _ASSEMBLY
+            if not in_assembly and (sources is None or name_of(top) in sources):
+                self._add_functions(top)
+
+    def _add_functions(self, unit: Any) -> None:
+        for entry in unit.iter_children():
+            known = entry.attributes
+            if entry.tag == "DW_TAG_subprogram" and "DW_AT_name" in known and "DW_AT_declaration" not in known:
+                if "DW_AT_external" in known:
+                    self.functions[name_of(entry)] = entry
+                elif self._prebuilt:
+                    self.functions.setdefault(name_of(entry), entry)
+
+    def check(self, signature: Signature) -> Signature:
+        """With the types of the arguments that the calling convention extends."""
+        if (call := signature.setup) and (setup := self._find(call, "setup")):
+            if parameters_of(setup) or _kind(setup) == "a structure or a float":
+                call.table.fail(f"the setup {name_of(setup)} must take no arguments, and return no structure")
+        calls = [_checked(call, self._find(call, "function")) for call in signature.calls]
+        return replace(signature, calls=calls)
+
+    def _find(self, call: Call, key: str) -> Any:
+        """None for a function in assembly, which has a symbol and no prototype."""
+        if not self._prebuilt:
+            symbols: Any = next(self._file.iter_sections("SHT_SYMTAB"))
+            if not any(map(_is_callable, symbols.get_symbol_by_name(call.function) or ())):
+                call.table.check_choice(f"{key} (it must not be static)", call.function, self.functions)
+        function = self.functions.get(str(call.function))
+        if function and getattr(function.attributes.get("DW_AT_calling_convention"), "value", 0) == _NO_CALL:
+            call.table.fail(f"the compiler has changed the arguments of {call.function}; it must not be static")
+        return function
+
+
+def _checked(call: Call, function: Any) -> Call:
+    table, name, arguments = call
+    if function is None:
+        return call
+    parameters = parameters_of(function)
     names = [name_of(parameter) for parameter in parameters]
     passed = [argument for argument in arguments if not argument.returned]
     if len(parameters) != len(passed):
@@ -61,16 +83,14 @@ def check_prototype(
             table.fail(f"{name} {RETURNED} {returned}, not {_described(argument.bits)}")
     if returned == "a structure or a float":
         table.fail(f"{name} {RETURNED} {returned}; wrap it in a function that fills a buffer")
-    return [
-        _as_declared(argument, _type(entry))
-        for argument, entry in zip(arguments, [*parameters, function], strict=False)
-    ]
+    entries = zip(arguments, [*parameters, function], strict=False)
+    return call._replace(arguments=[_as_declared(argument, type_of(entry)) for argument, entry in entries])
 
 
 def _as_declared(argument: Argument, kind: Any) -> Argument:
     """The caller must extend a number that is narrower than a register, as its type says."""
     if kind.tag == "DW_TAG_enumeration_type":
-        kind = _type(kind) or kind
+        kind = type_of(kind) or kind
     if (encoding := _encoding(kind)) is None or (size := kind.attributes["DW_AT_byte_size"].value) >= 4:
         return argument
     return argument._replace(bits=8 * size, signed=encoding in _SIGNED, boolean=encoding == _BOOLEAN)
@@ -81,7 +101,7 @@ def _is_callable(symbol: Any) -> bool:
     return symbol["st_shndx"] != "SHN_UNDEF" and kind["bind"] != "STB_LOCAL" and kind["type"] != "STT_OBJECT"
 
 
-def _parameters(function: Any) -> list[Any]:
+def parameters_of(function: Any) -> list[Any]:
     return [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
 
 
@@ -89,7 +109,7 @@ def _described(bits: int | None) -> str:
     return f"a number (bits = {bits})" if bits else "a pointer (bytes = ...)"
 
 
-def _type(entry: Any) -> Any:
+def type_of(entry: Any) -> Any:
     """Past typedefs and qualifiers. None for void."""
     while "DW_AT_type" in entry.attributes:
         entry = entry.get_DIE_from_attribute("DW_AT_type")
@@ -103,9 +123,9 @@ def _encoding(kind: Any) -> int | None:
 
 
 def _kind(entry: Any) -> str:
-    if (kind := _type(entry)) is None:
+    if (kind := type_of(entry)) is None:
         return "nothing"
-    if kind.tag == "DW_TAG_pointer_type":
+    if kind.tag in ("DW_TAG_pointer_type", "DW_TAG_reference_type"):
         return _described(None)
     if kind.tag in ("DW_TAG_base_type", "DW_TAG_enumeration_type") and _encoding(kind) != _FLOAT:
         return _described(8 * kind.attributes["DW_AT_byte_size"].value)
