@@ -104,7 +104,9 @@ class SocTarget(Target):
             {RAM: Image(memory_image(elf, RAM_BASE), "top_ram.init")},
             elf,
             identifier,
-            architecture=soc_architecture(symbol_address(elf, "_end") - RAM_BASE, driver.reply_words(output_bytes)),
+            architecture=soc_architecture(
+                symbol_address(elf, "_end") - RAM_BASE, driver.reply_words(output_bytes)
+            ),
         )
 
     def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:

@@ -11,6 +11,7 @@ from sidelab.analysis.faults import classify
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
 from sidelab.campaigns.faults.records import RECORD
+from sidelab.lab.design import HARNESS
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import engine, space
 from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
@@ -103,8 +104,8 @@ class Plan:
         chosen = {f.name: given[f.name] for f in fields(Choices) if given.get(f.name) is not None}
         skips = chosen.get("model") == "skip"
         if skips and "scope" in chosen:
-            raise UsageError("the model skip always hits the instruction in decode, so it has no `scope=`")
-        default = "the instruction in decode" if skips else experiment.target.fault_scope()
+            raise UsageError("the model skip always hits an instruction, so it has no `scope=`")
+        default = _skipped(experiment) if skips else experiment.target.fault_scope()
         choices = Choices(**{"scope": default, **chosen})
         storage = _storage(experiment, choices)
         groups = len(experiment.given) or 1
@@ -279,10 +280,15 @@ def stored_choices(manifest: Mapping[str, Any]) -> Choices:
     return Choices(**{"follow": 0, **manifest["choices"]})
 
 
+def _skipped(experiment: Experiment) -> str:
+    in_harness = any(name.startswith(HARNESS) for name in experiment.target.design.architecture.instruction)
+    return "the next instruction fetched" if in_harness else "the instruction in decode"
+
+
 def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:
     design = experiment.target.design
     if choices.model == "skip":
-        return [space.instruction_register(design)]
+        return space.instruction_registers(design)
     return space.in_scope(design, choices.scope)
 
 

@@ -79,7 +79,7 @@ class FaultsResult(FaultCounts, Result):
             lines = SourceLines(design.elf)
             places = [(lines.at(address), each) for address, each in self.tally.labelled["address"].items()]
             rankings["functions"] = _ranked((place.function, counts) for place, counts in places)
-            rankings["lines"] = _ranked((f"{place.file}:{place.line}", counts) for place, counts in places)
+            rankings["lines"] = _ranked((place.source, counts) for place, counts in places)
         return rankings
 
     @property

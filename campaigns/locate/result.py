@@ -181,9 +181,7 @@ class LocateResult(Result):
 
     def _line_tables(self) -> Iterator[Section]:
         if self.lines:
-            rows = [
-                (f"{r.file}:{r.line}", r.function, r.kind, r.max_t, f"0x{r.address:08x}") for r in self.lines
-            ]
+            rows = [(r.source, r.function, r.kind, r.max_t, f"0x{r.address:08x}") for r in self.lines]
             note = "A branch or an address shows in time and in caches; the others show in power."
             yield _top("Source lines", rows, ("Line", "Function", "What depends", "|t|", "Instruction"), note)
             functions = [(*list(row.values())[:3], ", ".join(row["kinds"])) for row in self.functions()]
@@ -212,9 +210,7 @@ class LocateResult(Result):
         sentences, cause = [], f"the {self.contrast}"
         if branches := [line for line in self.lines or () if line.kind in ("branch", "address")]:
             first = branches[0]
-            sentences.append(
-                f"The {first.kind} at {first.file}:{first.line}, in {first.function}, depends on {cause}."
-            )
+            sentences.append(f"The {first.kind} at {first.source}, in {first.function}, depends on {cause}.")
         elif self.lines is not None:
             sentences.append(
                 f"No branch or address differed between the groups in {self.traces:,} executions, "
@@ -232,7 +228,7 @@ class LocateResult(Result):
         elif self.lines:
             first = self.lines[0]
             if not branches:
-                sentences.append(f"The {first.kind} at {first.file}:{first.line} depends on {cause}.")
+                sentences.append(f"The {first.kind} at {first.source} depends on {cause}.")
         elif not self.outcome_leaks:
             sentences.append(
                 f"None of {len(self.signals):,} signals passes |t| = {self.threshold:.1f}, one net at a time "

@@ -67,11 +67,16 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     return [each for each in storage if each.name in chosen]
 
 
-def instruction_register(design: Design) -> Storage:
-    for storage in all_storage(loaded(design).netlist):
-        if matches(storage.name, design.architecture.instruction):
-            return storage
-    raise UsageError("the model skip needs a processor, and this design has none")
+def instruction_registers(design: Design) -> list[Storage]:
+    """Where the model `skip` injects."""
+    storage = [
+        s for s in all_storage(loaded(design).netlist) if matches(s.name, design.architecture.instruction)
+    ]
+    if not storage:
+        raise UsageError(
+            "the model skip needs a processor, and this design has none; [processor] describes one"
+        )
+    return storage
 
 
 def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
@@ -113,7 +118,9 @@ def injections_of(machine: Machine, faults: Sequence[Fault], inputs: Sequence[in
     sites, rows = {storage.name: site for site, storage in enumerate(machine.storage)}, []
     for fault, index in zip(faults, inputs, strict=True):
         check_model(fault.model, fault.width)
-        name = fault.storage or (instruction_register(machine.design).name if fault.model == "skip" else "")
+        name = fault.storage or (
+            instruction_registers(machine.design)[0].name if fault.model == "skip" else ""
+        )
         if name not in sites:
             raise unknown("register or memory", name, sites)
         storage = machine.storage[sites[name]]

@@ -50,7 +50,7 @@ def words_at(code: bytes, step: int) -> np.ndarray:
 
 
 def instruction_offsets(code: bytes, labels: set[int]) -> list[int]:
-    """Where instructions start. One always does at `labels`, so data among them misleads only up to the next."""
+    """Where instructions start. One does at each label, so data misleads only up to the next."""
     offsets, offset = [], 0
     while offset + 2 <= len(code):
         offsets.append(offset)

@@ -53,7 +53,9 @@ class SourceLines:
         # A linker moves what it has discarded to 0, where some programs have their start.
         lowest = min((rows[0][0] for rows in sequences if rows[0][0]), default=1 << 32)
         ends = {label.address + label.size for label in self._labels} | {lowest}
-        kept = (rows for rows in sequences if rows[0][0] or (0 < rows[-1][0] <= lowest and rows[-1][0] in ends))
+        kept = (
+            rows for rows in sequences if rows[0][0] or (0 < rows[-1][0] <= lowest and rows[-1][0] in ends)
+        )
         self._rows = sorted((row for rows in kept for row in rows), key=lambda row: row[:2])
 
     def _add_functions(self, dwarf: Any, parent: Any) -> None:
@@ -74,7 +76,9 @@ class SourceLines:
         containing = (name for first, end, name in reversed(self._functions) if first <= address < end)
         row = bisect_right(self._rows, address, key=lambda row: row[0])
         file, line = self._rows[row - 1][2:] if row else ("?", 0)
-        return Place(next(containing, None) or self._label(address), file if line else f"{address:#010x}", line)
+        return Place(
+            next(containing, None) or self._label(address), file if line else f"{address:#010x}", line
+        )
 
     def _label(self, address: int) -> str:
         """A function that holds the address, or else the last label before it."""

@@ -91,7 +91,9 @@ class Signature:
 
     def fields(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
         """The inputs and the outputs."""
-        return tuple(each.value.field for each in self.inputs), tuple(each.value.field for each in self.outputs)
+        return tuple(each.value.field for each in self.inputs), tuple(
+            each.value.field for each in self.outputs
+        )
 
     def notes(self) -> str:
         """Comments that enter the design's hash, so that a run is not resumed under other rules."""
@@ -231,7 +233,9 @@ class _Reader:
                 if entries[key] != first.section.entries.get(key):
                     section.fail(f"give {key} with the first share of {whole}")
             if 8 * size != first.bits or role != first.role:
-                section.fail(f"like the first share of {whole}, it must be {first.role} and {first.bits} bits")
+                section.fail(
+                    f"like the first share of {whole}, it must be {first.role} and {first.bits} bits"
+                )
             if bits and first.section.entries.get("in_place"):
                 section.fail(f"an output must be a buffer, so give {name} bytes")
             first.buffers.append(name)
@@ -239,7 +243,9 @@ class _Reader:
             self._fields[whole] = _Declared(section, whole, role, 8 * size, [name])
         if bits:
             self.signature.numbers[name] = bits
-        self.signature.sizes[name] = max(size, 4) if bits else size * section.number("shares", 2, MAX_SHARES, 1)
+        self.signature.sizes[name] = (
+            max(size, 4) if bits else size * section.number("shares", 2, MAX_SHARES, 1)
+        )
         ends = entries.get("range")
         below_zero = isinstance(ends, list) and str(ends[:1]).startswith("[-") and "modulus" not in entries
         self._declared[name] = Argument(name, bits, signed=bool(bits and entries.get("signed", below_zero)))

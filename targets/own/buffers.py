@@ -182,7 +182,9 @@ class Buffers:
     def collected_words(self) -> list[int]:
         return [word for name in self.signature.read for word in self._place(name, self.layout.outputs)[0]]
 
-    def collect(self, simulation: "Simulation", lanes: np.ndarray, statuses: np.ndarray, size: int) -> Replies:
+    def collect(
+        self, simulation: "Simulation", lanes: np.ndarray, statuses: np.ndarray, size: int
+    ) -> Replies:
         contents = {}
         for name in self.signature.read:
             words, span = self._place(name, self.layout.outputs)

@@ -16,6 +16,7 @@ _CACHE_BYTES, _LINE_BYTES = 4096, 32
 #: An instruction reads the registers that its bits name, even where those are a constant's, and even if it
 #: was only fetched behind a jump. These read none.
 _PAUSE = ("nop",) * 4
+_OPERATION = "status_t op_run(const struct run_in *in, struct run_out *out)"
 _LOADS = {8: "lb", 16: "lh"}
 
 
@@ -38,7 +39,7 @@ class Convention(NamedTuple):
 
 
 def call_assembly(call: Call, convention: Convention, trigger: int | None = None) -> list[str]:
-    """Leaves no argument and no result in a register. With `trigger`, raises that register around the call."""
+    """Leaves no argument and no result in a register. `trigger` is the address of a register to raise."""
     in_registers, on_stack = _assigned(call, convention)
     frame = -(-4 * len(on_stack) // 16) * 16
     lines = [f"addi sp, sp, -{frame}"] if frame else []
@@ -124,7 +125,14 @@ def preparing_assembly(calls: Sequence[Call], convention: Convention, stack_bott
         *("mv s1, sp", f"lla t0, {stack_bottom}", "sub t0, sp, t0", "srli t0, t0, 1", "sub t0, sp, t0"),
         "andi sp, t0, -16",
         *(line for call in calls for line in call_assembly(call, convention)),
-        *("mv t0, sp", "mv sp, s1", f"li t1, {_CACHE_BYTES}", "add t1, t0, t1", "bltu t1, sp, 1f", "mv t1, sp"),
+        *(
+            "mv t0, sp",
+            "mv sp, s1",
+            f"li t1, {_CACHE_BYTES}",
+            "add t1, t0, t1",
+            "bltu t1, sp, 1f",
+            "mv t1, sp",
+        ),
         *("1: lw t2, (t0)", f"addi t0, t0, {_LINE_BYTES}", "bltu t0, t1, 1b"),
     ]
 
@@ -188,14 +196,16 @@ def _in_c(call: Call, layout: Layout) -> tuple[str, str]:
     return (
         f'{returned} sidelab_function({", ".join(types) or "void"}) __asm__("{call.function}") '
         "__attribute__((weak));",
-        f"status_t op_run(const struct run_in *in, struct run_out *out)\n{{\n    {body}\n    return STATUS_OK;\n}}",
+        f"{_OPERATION}\n{{\n    {body}\n    return STATUS_OK;\n}}",
     )
 
 
 def _in_assembly(signature: Signature, layout: Layout, flush: Sequence[int]) -> str:
     slots = layout.inputs | layout.outputs
     # The command's input follows 40 bytes of its own.
-    convention = Convention(lambda name: f"command + {40 + slots[name].start}", lambda call: str(call.function))
+    convention = Convention(
+        lambda name: f"command + {40 + slots[name].start}", lambda call: str(call.function)
+    )
     *preparing, tested = signature.calls
 
     def function(head: str, lines: list[str]) -> str:
@@ -207,7 +217,7 @@ def _in_assembly(signature: Signature, layout: Layout, flush: Sequence[int]) -> 
 
     weak = [f".weak {call.function}" for call in signature.calls]
     code = function(
-        "status_t op_run(const struct run_in *in, struct run_out *out)",
+        _OPERATION,
         [*weak, *call_assembly(tested, convention)],
     )
     if preparing:

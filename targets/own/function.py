@@ -135,7 +135,8 @@ class FunctionTarget(DescribedTarget, SocTarget):
         return self._with_own_runtime(design if self.signature == described else super().build())
 
     def link(self) -> Link:
-        assert isinstance(driver := self.design.driver, FunctionDriver)
+        driver = self.design.driver
+        assert isinstance(driver, FunctionDriver)
         return FunctionLink(self.design.identifier, CLOCK_HZ / BAUD_RATE, driver.buffers)
 
     def _with_own_runtime(self, design: Design) -> Design:
@@ -147,7 +148,9 @@ class FunctionTarget(DescribedTarget, SocTarget):
                 f"ram_kib = {ram_bytes >> 10} with 1 KiB of stack; raise ram_kib, up to {MAX_RAM_KIB}"
             )
         command = replace(design.driver, input_words=0)
-        buffers = Buffers(self.signature, self._layout, RAM, 4 * command.output_address, {}, self._table.place)
+        buffers = Buffers(
+            self.signature, self._layout, RAM, 4 * command.output_address, {}, self._table.place
+        )
         halved = ", and half of them serve the calls in prepare" if self.signature.calls[1:] else ""
         traps = SocTraps(
             design.elf,

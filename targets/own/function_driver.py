@@ -38,7 +38,9 @@ def users_place(elf: bytes, preposition: str, *addresses: int) -> str:
     """A clause on the first of the addresses that is in the user's code."""
     for place in map(SourceLines(elf).at, addresses):
         if place.file != "?" and not is_of_runtime(place.file):
-            return f", {preposition} {place.source}" + (f" in {place.function}" if place.function != "?" else "")
+            return f", {preposition} {place.source}" + (
+                f" in {place.function}" if place.function != "?" else ""
+            )
     return ""
 
 
@@ -84,7 +86,9 @@ class SocTraps:
             return users_place(self.elf, preposition, pc, ra - 2)
 
         if cause == _UNMAPPED and self._has_overflowed(sp):
-            return f"the stack overflowed{place('near')}. It has {len(self.stack):,} bytes, {self.stack_advice}"
+            return (
+                f"the stack overflowed{place('near')}. It has {len(self.stack):,} bytes, {self.stack_advice}"
+            )
         if pc == self.abort:
             return f"a failed assertion or abort(){place('at')}"
         if not any(pc in span for span in self.mapped):

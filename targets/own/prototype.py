@@ -34,7 +34,11 @@ class Prototypes:
     def _add_functions(self, unit: Any) -> None:
         for entry in unit.iter_children():
             known = entry.attributes
-            if entry.tag == "DW_TAG_subprogram" and "DW_AT_name" in known and "DW_AT_declaration" not in known:
+            if (
+                entry.tag == "DW_TAG_subprogram"
+                and "DW_AT_name" in known
+                and "DW_AT_declaration" not in known
+            ):
                 if "DW_AT_external" in known:
                     self.functions[name_of(entry)] = entry
                 elif self._prebuilt:
@@ -42,9 +46,10 @@ class Prototypes:
 
     def check(self, signature: Signature) -> Signature:
         """With the types of the arguments that the calling convention extends."""
-        if (call := signature.setup) and (setup := self._find(call, "setup")):
-            if parameters_of(setup) or _kind(setup) == "a structure or a float":
-                call.table.fail(f"the setup {name_of(setup)} must take no arguments, and return no structure")
+        setup = signature.setup and self._find(signature.setup, "setup")
+        if setup and (parameters_of(setup) or _kind(setup) == "a structure or a float"):
+            table = signature.calls[-1].table
+            table.fail(f"the setup {name_of(setup)} must take no arguments, and return no structure")
         calls = [_checked(call, self._find(call, "function")) for call in signature.calls]
         return replace(signature, calls=calls)
 
@@ -56,7 +61,9 @@ class Prototypes:
                 call.table.check_choice(f"{key} (it must not be static)", call.function, self.functions)
         function = self.functions.get(str(call.function))
         if function and getattr(function.attributes.get("DW_AT_calling_convention"), "value", 0) == _NO_CALL:
-            call.table.fail(f"the compiler has changed the arguments of {call.function}; it must not be static")
+            call.table.fail(
+                f"the compiler has changed the arguments of {call.function}; it must not be static"
+            )
         return function
 
 
@@ -68,7 +75,8 @@ def _checked(call: Call, function: Any) -> Call:
     names = [name_of(parameter) for parameter in parameters]
     passed = [argument for argument in arguments if not argument.returned]
     if len(parameters) != len(passed):
-        table.fail(f"{name} takes {len(parameters)} arguments ({', '.join(names)}), not {len(passed)}")
+        hint = "" if parameters else "; if it is naked, which hides them, move it to an assembly file"
+        table.fail(f"{name} takes {len(parameters)} arguments ({', '.join(names)}), not {len(passed)}{hint}")
     for number, (parameter, argument) in enumerate(zip(parameters, passed, strict=True), 1):
         actual, described = _kind(parameter), _described(argument.bits)
         # A constant of up to 32 bits fills one register, whatever its type; zero may be a null pointer.

@@ -8,7 +8,6 @@ import pytest
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.faults import faults
 from sidelab.campaigns.run import run
-from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, crc8, unstuffed
 from sidelab.lab.chipwhisperer.virtual.board import SimulatedBoard
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.sim.traps import trap_cause
@@ -16,6 +15,7 @@ from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.fields import pack_fields
 from sidelab.targets.registry import load_target
 from support.paths import ROOT
+from support.serial import ask
 
 CASES = ROOT / "tests/cases/language"
 NUMBER = 'arguments = [{ name = "x", role = "secret", bits = 32 }]\nreturns = { bits = 32 }'
@@ -267,22 +267,6 @@ def test_writes_past_an_argument(described):
             results(target, 0, x + 4)
     with pytest.raises(SidelabError, match="wrote before the start of its argument d"):
         results(target, 0xFFFFFFFF)
-
-
-def ask(board, command, data=b""):
-    """The payloads of the firmware's answer on the UART. The last is the acknowledgement."""
-    plain = bytes([ord(command), 0, len(data)]) + data
-    board.send(
-        b"".join(bytes([len(part) + 1]) + part for part in (plain + bytes([crc8(plain)])).split(b"\0"))
-        + b"\0"
-    )
-    board.received.clear()
-    for _ in range(100):
-        board.advance(4000, measured=False)
-        frames = [unstuffed(frame) for frame in bytes(board.received).split(b"\0")[:-1]]
-        if frames and frames[-1][0] == ACKNOWLEDGEMENT:
-            return [frame[2:-1] for frame in frames]
-    pytest.fail("no answer")
 
 
 def test_the_serial_protocol_reaches_the_guarded_arguments(described):

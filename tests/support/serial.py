@@ -1,0 +1,21 @@
+"""Speaks SimpleSerial to a simulated board."""
+
+import pytest
+
+from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, crc8, unstuffed
+
+
+def ask(board, command, data=b""):
+    """The payloads of the firmware's answer on the UART. The last is the acknowledgement."""
+    plain = bytes([ord(command), 0, len(data)]) + data
+    board.send(
+        b"".join(bytes([len(part) + 1]) + part for part in (plain + bytes([crc8(plain)])).split(b"\0"))
+        + b"\0"
+    )
+    board.received.clear()
+    for _ in range(100):
+        board.advance(4000, measured=False)
+        frames = [unstuffed(frame) for frame in bytes(board.received).split(b"\0")[:-1]]
+        if frames and frames[-1][0] == ACKNOWLEDGEMENT:
+            return [frame[2:-1] for frame in frames]
+    pytest.fail("no answer")
