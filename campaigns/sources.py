@@ -18,7 +18,7 @@ from sidelab.targets.registry import BUILT_IN, is_target, refuse_undescribed
 from sidelab.targets.target import Target
 
 Source = str | Path | Sequence[str | Path] | Target | TraceSet | ArrayLike
-READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose")
+READER_OPTIONS = ("channel", "data", "groups", "labels", "transpose", "raw")
 _TARGET_OPTIONS = ("settings", "protect", "operation", "inputs", "bench", "generator")
 _DEFAULTS = {"bench": "sim", "generator": True}
 
@@ -36,7 +36,8 @@ def open_source(source: Source, *, profiling: bool = False, **reader_options: An
     **reader_options
         For files and arrays. `data` maps names such as "plaintext" and "key" to arrays or files, with one
         row a trace; `groups` holds one 0 or 1 a trace, and `labels` one class. `channel` names an
-        oscilloscope's channel or a file's array. With `transpose`, each column is a trace.
+        oscilloscope's channel or a file's array. With `transpose`, each column is a trace. `raw`, as in
+        "int16:5000", gives the type and length of bare samples.
 
     Returns
     -------

@@ -70,6 +70,7 @@ PARTS = {
         "noise": "instructions spa",
         "compare": "build capture cpa faults spa tvla",
         "info": "catalogue",
+        "view": "info",
         # The command line knows only the root package.
         "cli": "api",
     },

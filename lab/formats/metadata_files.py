@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats import raw
 from sidelab.lab.formats.arrays import named_values
 from sidelab.lab.formats.entries import ENTRY_READERS, Entry, open_entries
 from sidelab.lab.formats.metadata_table import (
@@ -29,6 +30,8 @@ from sidelab.lab.formats.npy import npy_entry
 from sidelab.lab.formats.table import open_text
 from sidelab.lab.traces.arrays import reading
 
+_LONGEST_KEY = 32
+
 
 def read_known(path: Path, name: str | None, count: int, profiling: bool = False) -> KnownValues:
     """The values for `count` traces. Without `name`, the file's titles or its name say which they are."""
@@ -41,6 +44,10 @@ def read_known(path: Path, name: str | None, count: int, profiling: bool = False
             if (entry := npy_entry(path)).pickled:
                 entry.load()  # Refuses the pickle.
             known = KnownValues(named_values(path, {default: entry}))
+        elif path.suffix.lower() in raw.SUFFIXES:
+            octets = np.fromfile(path, np.uint8)
+            is_one = len(octets) % count or (default == "key" and len(octets) <= _LONGEST_KEY)
+            known = KnownValues({default: octets if is_one else octets.reshape(count, -1)})
         elif path.suffix.lower() in ENTRY_READERS:
             with open_entries(path) as entries:
                 known = KnownValues(_from_entries(path, entries, profiling))

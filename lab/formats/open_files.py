@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from sidelab.lab import progress
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.formats import ot_sca
 from sidelab.lab.formats.arrays import named_values
 from sidelab.lab.formats.concatenate import joined
 from sidelab.lab.formats.entries import ENTRY_READERS, Entry
@@ -29,6 +30,7 @@ from sidelab.lab.formats.names import (
     value_names_of_files,
 )
 from sidelab.lab.formats.order import in_counting_order, in_folder_order, rows_for
+from sidelab.lab.formats.raw import Layout
 from sidelab.lab.formats.stored import FileTraces, attach
 from sidelab.lab.traces.arrays import reading
 from sidelab.lab.traces.traceset import TraceSet
@@ -43,7 +45,15 @@ _READERS = {
     **dict.fromkeys(ENTRY_READERS, "arrays.read_arrays"),
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".prn"), "text.read_text"),
 }
-SUFFIXES = tuple(_READERS)
+#: In a folder these count only where there are no others, since firmware and Thumbs.db lie beside traces.
+_BINARY_READERS = {
+    ".wfm": "tektronix.read_wfm",
+    ".isf": "tektronix.read_isf",
+    ".bin": "keysight.read_bin",
+    ".raw": "raw.read_unknown",
+    **dict.fromkeys(ot_sca.SUFFIXES, "ot_sca.read_database"),
+}
+SUFFIXES = (*_READERS, *_BINARY_READERS)
 _HEX_KEY = re.compile(r"([0-9a-fA-F]{2}){2,64}")
 
 File = str | os.PathLike[str]
@@ -60,19 +70,21 @@ def open_traces(
     groups: File | ArrayLike | None = None,
     labels: File | ArrayLike | None = None,
     transpose: bool = False,
+    raw: str | None = None,
     profiling: bool = False,
 ) -> FileTraces:
     """The traces in files or folders, in order, or in an array or another trace set, read on demand.
 
     `channel` names an oscilloscope's channel or a file's array. `data` adds known values: each `FILE` or
     `NAME=FILE`, or a mapping from names to files or arrays. With `transpose`, each column is a trace.
+    `raw` says that the files hold bare samples, as "int16:5000" does for traces of 5,000 such.
     Of a file that holds a profiling set and an attack set, `profiling` reads the first, and else the second.
     """
     given = given_values(data, groups, labels)
     if named := named_files(paths):
-        traces = _open_files(named, given, channel, transpose, profiling)
-    elif channel:
-        raise UsageError("`channel=` is for trace files, not for an array")
+        traces = _open_files(named, given, channel, transpose, profiling, Layout.parse(raw) if raw else None)
+    elif channel or raw:
+        raise UsageError(f"`{'channel' if channel else 'raw'}=` is for trace files, not for an array")
     else:
         traces = _open_array(paths)
         # As in a file, a standing vector is one trace. With known values, it is one sample of many.
@@ -104,7 +116,12 @@ def _open_array(source: Any) -> FileTraces:
 
 
 def _open_files(
-    named: list[Path], given: _Given, channel: str | None, transpose: bool, profiling: bool
+    named: list[Path],
+    given: _Given,
+    channel: str | None,
+    transpose: bool,
+    profiling: bool,
+    raw: Layout | None,
 ) -> FileTraces:
     if (ordered := in_counting_order(named)) != named:
         # A program that passes an array has made it for its own list of files.
@@ -113,8 +130,8 @@ def _open_files(
         log.warning("the files %s in counting order (2 before 10)", told)
         named = named if kept else ordered
     taken = {source.resolve() for _, source in given if isinstance(source, Path)}
-    files, beside = _expanded(named, taken)
-    parts = _read_all(files, channel, profiling)
+    files, beside = _expanded(named, taken, raw is not None)
+    parts = [_read_raw(file, raw) for file in files] if raw else _read_all(files, channel, profiling)
     traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
     traces.files = files
     if len(parts) > 1:
@@ -229,7 +246,7 @@ def _as_rows(name: str, source: Any) -> np.ndarray:
     return values[name]
 
 
-def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict[str, list[Path]]]:
+def _expanded(paths: Sequence[Path], taken: set[Path], raw: bool) -> tuple[list[Path], dict[str, list[Path]]]:
     """The trace files, and the files of known values that lie among them in a folder."""
     files: list[Path] = []
     beside: dict[str, list[Path]] = {}
@@ -242,24 +259,41 @@ def _expanded(paths: Sequence[Path], taken: set[Path]) -> tuple[list[Path], dict
                 files.append(path)
             continue
         with reading(path):
-            found = _readable(path.iterdir()) or _readable(path.glob("*/*"))
+            found = _candidates(path, raw)
         found = [file for file in found if not taken or file.resolve() not in taken]
         names = dict(zip(found, value_names_of_files([file.stem for file in found]), strict=True))
         # `output_001.csv` may well be a trace, so a value's name counts only beside other names.
         values = {file: name for file, name in names.items() if name and not all(names.values())}
         for file, name in values.items():
             beside.setdefault(name, []).append(file)
-        files += _of_one_kind(path, [file for file in found if file not in values])
+        files += _of_one_kind(path, [file for file in found if file not in values], raw)
     return files, beside
 
 
-def _readable(files: Iterable[Path]) -> list[Path]:
-    found = [f for f in files if f.suffix.lower() in _READERS and not f.name.startswith(".") and f.is_file()]
-    return in_folder_order(found)
+def _candidates(folder: Path, raw: bool) -> list[Path]:
+    """The files that may be read, in the folder or else in its subfolders."""
+
+    def readable(suffixes: Collection[str]) -> list[Path]:
+        for pattern in ("*", "*/*"):
+            named = (file for file in folder.glob(pattern) if file.suffix.lower() in suffixes)
+            if found := [file for file in named if not file.name.startswith(".") and file.is_file()]:
+                return found
+        return []
+
+    usual = readable(_READERS)
+    # Notes and known values may lie beside binary traces.
+    names = value_names_of_files([file.stem for file in usual])
+    if raw or all(name or file.suffix.lower() == ".txt" for file, name in zip(usual, names, strict=True)):
+        binary = [file for file in readable(_BINARY_READERS) if file.name.lower() != "thumbs.db"]
+        # Where text files are the many, they are the traces.
+        if raw or len(binary) > sum(not name for name in names):
+            usual += binary
+    return in_folder_order(usual)
 
 
-def _of_one_kind(folder: Path, files: Sequence[Path]) -> list[Path]:
+def _of_one_kind(folder: Path, files: Sequence[Path], raw: bool) -> list[Path]:
     kinds = {file.suffix.lower() for file in files}
+    kinds = kinds & {".raw", ".bin", ".dat"} or kinds if raw else kinds
     # Notes lie beside traces, and an exported zip beside its project.
     kinds = {".cwp"} if ".cwp" in kinds else kinds - {".txt"} or kinds
     if not kinds:
@@ -305,12 +339,25 @@ def _check_titles(parts: Sequence[FileTraces]) -> None:
 
 
 def _read(file: Path, channel: str | None, profiling: bool) -> FileTraces:
-    if file.suffix.lower() not in _READERS:
-        raise SidelabError(f"{file} is of no known kind; these are read: {' '.join(SUFFIXES)}")
+    if not (reader := (_READERS | _BINARY_READERS).get(file.suffix.lower())):
+        raise SidelabError(
+            f"{file} is of no known kind; these are read: {' '.join(SUFFIXES)}, and bare samples with `raw=`"
+        )
     with reading(file):
-        if not file.is_file() or not file.stat().st_size:
-            raise SidelabError(f"{file} is empty, or is not a regular file")
-        return resolve_name(f"{__package__}.{_READERS[file.suffix.lower()]}")(file, channel, profiling)
+        return resolve_name(f"{__package__}.{reader}")(_regular(file), channel, profiling)
+
+
+def _read_raw(file: Path, layout: Layout) -> FileTraces:
+    with reading(file):
+        if file.suffix.lower() in ot_sca.SUFFIXES:
+            return ot_sca.read_database(_regular(file), dtype=layout.dtype)
+        return layout.read(_regular(file))
+
+
+def _regular(file: Path) -> Path:
+    if not file.is_file() or not file.stat().st_size:
+        raise SidelabError(f"{file} is empty, or is not a regular file")
+    return file
 
 
 def _transposed(part: FileTraces) -> FileTraces:
