@@ -1,8 +1,9 @@
 """Runs an operation on given inputs, and takes no traces."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from sidelab.campaigns.core.campaign import check_count
@@ -10,10 +11,13 @@ from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted
 from sidelab.campaigns.core.verdict import Verdict
-from sidelab.lab.design import Status
+from sidelab.lab.design import Execution, Status
+from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
 from sidelab.lab.runs.runner import Runner, cut
+from sidelab.lab.sim.hangs import stopping_step, waiting_steps
 from sidelab.lab.sim.traps import trap_cause
+from sidelab.lab.support.files import require_new
 from sidelab.targets.fields import Values, format_fields, unpack_fields
 from sidelab.targets.target import Target
 
@@ -34,7 +38,9 @@ class Answer(NamedTuple):
 
 
 @checked
-def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) -> "RunResult":
+def run(
+    target: str | Target, n: int | None = None, *, vcd: Path | str | None = None, **options: Unpack[Options]
+) -> "RunResult":
     """Runs an operation, and compares its outputs with the reference model's. It takes no traces.
 
     Parameters
@@ -44,6 +50,8 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
     n : int, optional
         How many executions, up to a million: by default one for each of `inputs`, or else one. Fields that
         `inputs` leaves out are drawn from the seed.
+    vcd : path, optional
+        A new file for the waveform of the first execution that fails, or else of the first.
     **options
         `settings`, `protect`, `operation`, `inputs`, `bench`, `seed`, `generator`, `jobs` and `cluster`, as
         in docs/runs.md.
@@ -62,6 +70,10 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
     """
     experiment = Experiment.plan(target, options)
     count = check_count(n if n is not None else len(experiment.given) or 1, MAX_RUNS)
+    if vcd is not None:
+        if not experiment.bench.sees_netlist:
+            raise UsageError(f"the bench {experiment.bench.name} sees no signals, so it writes no `vcd=`")
+        require_new(Path(vcd))
     runner = experiment.runner(Runner.of(options))
     experiment.values(0)  # inputs that cannot be completed fail before anything is built
     size = experiment.batch_size(count, runner.workers)
@@ -71,7 +83,17 @@ def run(target: str | Target, n: int | None = None, **options: Unpack[Options]) 
         for batch in runner.map(partial(_run_batch, experiment), list(cut([range(count)], size))):
             answers += batch
             advance(len(batch))
-    return RunResult(experiment, answers)
+    result = RunResult(experiment, answers)
+    if vcd is None:
+        return result
+    from sidelab.lab.inspect.waveform import write_vcd
+
+    failed = (
+        n for n, answer in enumerate(answers) if answer.status is not Status.OK or answer.agrees is False
+    )
+    index, cycles = next(failed, 0), range(experiment.operation.max_cycles)
+    written = write_vcd(vcd, experiment.target.design, result.execution(index), cycles, from_start=True)
+    return replace(result, waveform=f"{vcd} shows {counted(len(written), 'cycle')} of input {index + 1}.")
 
 
 def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
@@ -99,6 +121,8 @@ def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
 class RunResult(Result):
     experiment: Experiment
     results: list[Answer]
+    #: What the VCD file shows, if there is one.
+    waveform: str = ""
 
     def values(self) -> dict[str, Any]:
         return {"results": [self._row(answer) for answer in self.results], "seed": self.experiment.seed}
@@ -136,22 +160,40 @@ class RunResult(Result):
         if Status.TRAP not in statuses:
             return None
         index = statuses.index(Status.TRAP)
-        execution = experiment.execution(index, self.results[index].inputs)
-        cause = trap_cause(experiment.target.design, execution, experiment.operation.max_cycles)
+        cause = trap_cause(experiment.target.design, self.execution(index), experiment.operation.max_cycles)
         return cause and f"Input {index + 1} trapped on {cause}."
+
+    @cached_property
+    def stops(self) -> list[str]:
+        """The step in which the first hang waits, and those that first rejected or raised the alarm."""
+        design, budget = self.experiment.target.design, self.experiment.operation.max_cycles
+        statuses, sentences = [answer.status for answer in self.results], []
+        for status, find, sentence in (
+            (Status.HANG, waiting_steps, "Input {} still waits in {}."),
+            (Status.REJECTED, stopping_step, "Input {} was rejected by {}."),
+            (Status.ALARM, stopping_step, "Input {} raised the alarm in {}."),
+        ):
+            if status in statuses and design.has_netlist:
+                index = statuses.index(status)
+                if place := find(design, self.execution(index), budget):
+                    sentences.append(sentence.format(index + 1, place))
+        return sentences
+
+    def execution(self, index: int) -> Execution:
+        return self.experiment.execution(index, self.results[index].inputs)
 
     @property
     def verdict(self) -> Verdict:
         """What `run` can find is a wrong output."""
         counts = ", ".join(f"{n:,} {status}" for status, n in Counter(a.status for a in self.results).items())
         summary = f"{self.experiment.target.name} {self.experiment.operation_name}: {counts}."
-        if self.first_trap:
-            summary += f" {self.first_trap}"
+        summary = " ".join(filter(None, [summary, self.first_trap, *self.stops]))
         if wrong := [str(n) for n, answer in enumerate(self.results, 1) if answer.agrees is False]:
             more = f" and {len(wrong) - _SHOWN_ROWS:,} more" if wrong[_SHOWN_ROWS:] else ""
             summary += f" The reference model disagrees on input {', '.join(wrong[:_SHOWN_ROWS])}{more}."
         elif self.results[0].agrees:
             summary += " The reference model agrees."
+        summary = f"{summary} {self.waveform}".rstrip()
         not_covered = ["leakage and faults"]
         if self.results[0].agrees is None:
             not_covered.append("whether the outputs are right, as there is no reference model")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 #: An instance of this name drives the device under test, and is no part of it.
 HARNESS = "sidelab_harness"
+#: The heading of a target's remark on what an operation does while its trigger is low.
+UNMEASURED = "Steps outside the trigger"
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Circuit:
     sources: tuple[str, ...] = ()
     #: The instance under test, if `top` only joins it to a harness. Names inside it lose this prefix.
     device: str | None = None
+    #: Further clock inputs of `top`: the period and the delay of a rising edge, in cycles of `clock`.
+    clocks: Mapping[str, tuple[Fraction, Fraction]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

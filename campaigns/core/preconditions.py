@@ -9,8 +9,9 @@ from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Window, open_bench
-from sidelab.lab.design import Status
+from sidelab.lab.design import UNMEASURED, Status
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.sim.hangs import hang_clause
 from sidelab.lab.sim.traps import trap_cause
 from sidelab.targets.contrasts import FIXED, RANDOM
 
@@ -42,6 +43,7 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
     if sum(failures.values()) < counts.sum():
         return
     design, budget, cause = experiment.target.design, experiment.operation.max_cycles, None
+    waiting = ""
     if experiment.bench.sees_netlist:
         pairs = _pairs(groups)
         statuses = [outcome.status for outcome in experiment.execute(pairs)]
@@ -49,9 +51,11 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
             return
         if Status.TRAP in statuses:
             cause = trap_cause(design, pairs[statuses.index(Status.TRAP)], budget)
+        if Status.HANG in statuses:
+            waiting = hang_clause(design, pairs[statuses.index(Status.HANG)], budget)
     ends, advice = zip(*(_FAILURES[status] for status in failures), strict=True)
     if list(failures) == [Status.HANG]:
-        raise SidelabError(f"no execution came to its end within {budget:,} cycles; {advice[0]}")
+        raise SidelabError(f"no execution came to its end within {budget:,} cycles{waiting}; {advice[0]}")
     how = " or ".join(ends) + (f" ({cause})" if cause else "")
     raise SidelabError(f"every execution ended {how}, so there is nothing to test; {advice[0]}")
 
@@ -59,6 +63,8 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
 def judge_failures(groups: Groups, counts: np.ndarray) -> Scope:
     """A design may refuse some public inputs. Any other failure is a doubt."""
     failures, not_covered = _failures(counts), []
+    if steps := groups.experiment.target.remarks(groups.experiment.operation).get(UNMEASURED):
+        not_covered.append(f"the steps outside the trigger ({steps})")
     if failures.keys() & _REFUSALS and _refuses_by_public_inputs(groups):
         refused = sum(failures.pop(status, 0) for status in _REFUSALS)
         not_covered.append(

@@ -1,5 +1,6 @@
 """Writes an execution as a VCD file, for a waveform viewer."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from sidelab.lab.faults.space import inject_into
 from sidelab.lab.inspect.net_view import Watched, watched
 from sidelab.lab.netlist.graph import ONE
 from sidelab.lab.progress import step
+from sidelab.lab.sim.hangs import SteppingDriver
 from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.support.files import require_new, written_atomically
@@ -37,9 +39,12 @@ def write_vcd(
     execution: Execution,
     cycles: range,
     fault: Fault | None = None,
+    *,
+    from_start: bool = False,
 ) -> range:
     """Writes up to MAX_CYCLES of `cycles`, counted from the trigger, and returns those that it wrote.
 
+    With `from_start`, they count from the moment that the execution is handed over instead.
     With a fault, whose cycle counts from the trigger, the scope `faulty` stands beside the scope `good`.
     """
     view = watched(design)
@@ -49,13 +54,10 @@ def write_vcd(
         design.driver.start(simulation, [execution] * simulation.lanes)
         return simulation
 
-    simulation, lead = started(), 0
-    while (ran := simulation.run(MAX_CYCLES, until=design.probes.trigger).cycles) == MAX_CYCLES:
-        if (lead := lead + ran) > 100 * MAX_CYCLES:
-            raise SidelabError("the operation never raised its trigger")
+    lead = 0 if from_start else _cycles_before_trigger(design, started())
     first = min(cycles.start, fault.cycle) if fault else cycles.start
     simulation = started()
-    simulation.run(lead + ran - 1 + first)
+    simulation.run(lead + first)
     cycles = range(first, min(cycles.stop, first + MAX_CYCLES))
     with (
         step("Writing the waveform", len(cycles)) as advance,
@@ -68,12 +70,18 @@ def write_vcd(
         )
         scopes = ("good", "faulty") if fault else ("top",)
         lanes = [_Lane(writer, scope, view, simulation, lane) for lane, scope in enumerate(scopes)]
+        stepping = design.driver if isinstance(design.driver, SteppingDriver) else None
+        steps = stepping and writer.register_var("sidelab", "step", "string")
         for cycle in cycles:
             if fault and (cycle == fault.cycle or (cycle > fault.cycle and MODELS[fault.model].lasting)):
                 inject_into(simulation, design, fault, lane=1)
             time = cycle * _PERIOD
             writer.change(clock, time, 1)
             writer.change(counter, time, cycle)
+            if stepping:
+                # A string in a VCD file ends at a space.
+                shown = "+".join(stepping.active_steps(simulation, len(lanes) - 1)) or "-"
+                writer.change(steps, time, re.sub(r"[^!-~]", "", shown.replace(" {", ":{", 1)))
             for lane in lanes:
                 lane.write_memories(time)
             simulation.run(1)
@@ -84,6 +92,14 @@ def write_vcd(
             if simulation.read_bits(design.probes.done)[: len(lanes)].all():
                 return range(first, cycle + 1)
     return cycles
+
+
+def _cycles_before_trigger(design: Design, simulation: Simulation) -> int:
+    lead = 0
+    while (ran := simulation.run(MAX_CYCLES, until=design.probes.trigger).cycles) == MAX_CYCLES:
+        if (lead := lead + ran) > 100 * MAX_CYCLES:
+            raise SidelabError("the operation never raised its trigger")
+    return lead + ran - 1
 
 
 class _Lane:

@@ -50,6 +50,11 @@ class DescribedTarget(Target):
         own = tuple(Setting(name, value, summary) for name, value in section.constants(key).items())
         return (*type(self).settings, *own)
 
+    def named_hook(self, hook: str, operation: str, is_first: bool) -> Any:
+        """Among several operations, `reference_decrypt` is the `reference` of `decrypt`, and so on."""
+        own = getattr(self, f"{hook}_{operation.replace('-', '_')}", None)
+        return own or (getattr(self, hook) if is_first else None)
+
     def one_operation(
         self,
         name: str,

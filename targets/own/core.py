@@ -1,31 +1,44 @@
-"""A bare core: RTL with a handshake, and no processor around it."""
+"""A bare core: RTL with a handshake or with steps, and no processor around it."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
-from sidelab.lab.design import Design
+from sidelab.lab.design import UNMEASURED, Design
+from sidelab.targets.fields import Field
 from sidelab.targets.own.base import DescribedTarget
-from sidelab.targets.own.harness import build_harness
-from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
-from sidelab.targets.own.sources import Sources
+from sidelab.targets.own.described_rtl import RTL_KEYS, described_rtl
+from sidelab.targets.own.harness import build_handshake
+from sidelab.targets.own.rtl import Rtl
+from sidelab.targets.own.sequencer import build_sequencer
+from sidelab.targets.own.steps import Program, Stimulus
 from sidelab.targets.own.toml_tables import Section
+from sidelab.targets.own.values import Value
 from sidelab.targets.own.wiring import CONTROLS, MAX_CYCLES, PortRoles
 from sidelab.targets.target import Operation, Recipe
 
 DEFAULT_MAX_CYCLES = 10_000
+#: The tables of a description with steps, and the attribute that holds each.
+STEP_TABLES = {"interfaces": "interfaces", "fields": "fields", "steps": "steps", "operations": "programs"}
+_HANDSHAKE_KEYS = ("start", "done", "cycles", "hold_start")
 _KEYS = (
-    *("files", "top", "include", "defines", "parameters", "language", *CONTROLS),
-    *("cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles", "second_operation"),
+    *RTL_KEYS,
+    *CONTROLS,
+    *("clocks", "cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles", "second_operation"),
 )
+_SHOWN_STEPS = 3
 
 
 class CoreTarget(DescribedTarget):
-    """`core` and `ports` are the tables of a `.toml` target. Parameters are in `self.recipe.options`."""
+    """Its mappings are the tables of a `.toml` target. Parameters are in `self.recipe.options`."""
 
     core: ClassVar[Mapping[str, Any]] = {}
     ports: ClassVar[Mapping[str, Any]] = {}
+    interfaces: ClassVar[Mapping[str, Any]] = {}
+    fields: ClassVar[Mapping[str, Any]] = {}
+    steps: ClassVar[Mapping[str, Any]] = {}
+    #: The table `[operations]`.
+    programs: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
         self._core = Section(self.place("[core]"), self.core, _KEYS)
@@ -41,67 +54,62 @@ class CoreTarget(DescribedTarget):
 
     @cached_property
     def rtl(self) -> Rtl:
-        core, module = self._core, self.gateware()
-        paths = core.paths("files", self.folder)
-        if path := next((path for path in paths if path.suffix.lower() in (".vhd", ".vhdl")), None):
-            core.fail(f"{path.name} is VHDL; `ghdl --synth --out=verilog` turns it into Verilog")
-        options = dict(self.recipe.options) if module is None else {}
-        parameters = Section(core.place, {"parameters": options}).constants("parameters")
-        named = " ".join(map(str, [*parameters.values(), *self.recipe.defines.values()]))
-        sources = Sources(paths, self.folder, core.paths("include", self.folder, "folder"), named)
-        files, names = verilog_texts(sources), sources.names
-        if module is not None:
-            from sidelab.targets.own.migen_core import TOP_FILE, migen_verilog  # LiteX is slow to import
-
-            top, generated = migen_verilog(module, core, self._roles)
-            files, names = files | generated, [*names, TOP_FILE]
-        elif not paths:
-            core.fail("the key 'files' must name the Verilog")
-        else:
-            top = self._checked_top(files, parameters)
-        guess = "systemverilog" if is_system_verilog(files) else "verilog"
-        language = core.choice("language", ("verilog", "systemverilog"), guess)
-
-        def relocated(constants: Mapping[str, int | str]) -> dict[str, int | str]:
-            return {
-                name: sources.rewritten(v.encode()).decode() if isinstance(v, str) else v
-                for name, v in constants.items()
-            }
-
-        constants = relocated(parameters), relocated(self.recipe.defines)
-        return Rtl(files, tuple(names), top, *constants, language == "systemverilog")
-
-    def _checked_top(self, files: Mapping[str, str], parameters: Iterable[str]) -> str:
-        core, modules = self._core, module_texts(files)
-        if "top" not in core.entries:
-            core.fail(f"the key 'top' is missing; valid: {', '.join(modules)}")
-        top = core.identifier("top")
-        if top in modules:
-            # Only a macro could declare a parameter whose name is nowhere in the module.
-            for name in parameters:
-                if not re.search(rf"\b{name}\b|`include", modules[top]):
-                    core.check_choice(f"parameter of {top}", name, parameter_names(modules[top]))
-        elif not any(re.search(rf"(module\s+|`define.*\b){top}\b", text) for text in files.values()):
-            core.check_choice("top module", top, modules)
-        return top
+        others = [self.interfaces, self.steps, self.programs]
+        return described_rtl(self._core, self._roles, self.folder, self.recipe, self.gateware(), others)
 
     @property
     def _roles(self) -> Section:
         return Section(self.place("[ports]"), self.ports)
 
     @cached_property
-    def wiring(self) -> PortRoles:
-        return PortRoles(self._core, self._roles, self.rtl.top, self.rtl.ports())
+    def _described(self) -> tuple[PortRoles, Stimulus | None]:
+        core, wiring = self._core, PortRoles(self._core, self._roles, self.rtl.top, self.rtl.ports())
+        tables = {
+            table: Section(self.place(f"[{table}]"), getattr(self, name))
+            for table, name in STEP_TABLES.items()
+        }
+        if not any(table.entries for table in tables.values()):
+            wiring.check_handshake(core)
+            return wiring, None
+        if self.programs and (key := next(filter(core.entries.__contains__, _HANDSHAKE_KEYS), None)):
+            core.at(key).fail(f"with [operations], the steps pulse and wait in place of {key}")
+        return wiring, Stimulus(tables, wiring)
 
     def define_operations(self) -> tuple[Operation, ...]:
-        wiring = self.wiring
-        inputs, outputs = (tuple(value.field for value in side) for side in (wiring.inputs, wiring.outputs))
-        known = DEFAULT_MAX_CYCLES if wiring.cycles is None else wiring.cycles + 1
+        wiring, stimulus = self._described
+        if stimulus:
+            return tuple(self._operation(each, each is stimulus.programs[0]) for each in stimulus.programs)
+        limit = self._limit(DEFAULT_MAX_CYCLES if wiring.cycles is None else wiring.cycles + 1)
+        return self.one_operation("run", _fields(wiring.inputs), _fields(wiring.outputs), limit)
+
+    def _limit(self, default: int) -> int:
         # The harness takes a cycle at each end.
-        limit = self._core.number("max_cycles", 1, MAX_CYCLES, known) + 2
-        return self.one_operation("run", inputs, outputs, limit)
+        return self._core.number("max_cycles", 1, MAX_CYCLES, default) + 2
+
+    def _operation(self, program: Program, is_first: bool) -> Operation:
+        limit = self._limit(DEFAULT_MAX_CYCLES + program.least_cycles + program.word_cycles)
+        if limit - 2 < program.least_cycles:
+            self._core.at("max_cycles").fail(
+                f"{program.name} can never end within max_cycles, as its steps take {program.least_cycles:,}"
+            )
+        reference, complete = (self.named_hook(h, program.name, is_first) for h in ("reference", "complete"))
+        inputs, outputs = _fields(program.inputs), _fields(program.outputs)
+        return Operation(program.name, inputs, outputs, reference, limit, program.phases, complete)
+
+    def remarks(self, operation: Operation) -> dict[str, str]:
+        programs = self._described[1].programs if self._described[1] else []
+        steps = [step for each in programs if each.name == operation.name for step in each.unmeasured]
+        more = f" and {len(steps) - _SHOWN_STEPS:,} more" if steps[_SHOWN_STEPS:] else ""
+        return {UNMEASURED: ", ".join(step.place for step in steps[:_SHOWN_STEPS]) + more} if steps else {}
 
     def build(self) -> Design:
         reset_cycles = self._core.number("reset_cycles", 1, 1000, 4)
         idle_cycles = self._core.number("idle_cycles", 0, 1_000_000, 4)
-        return build_harness(self.rtl, self.wiring, reset_cycles, idle_cycles)
+        wiring, stimulus = self._described
+        if stimulus:
+            return build_sequencer(self.rtl, stimulus, reset_cycles, idle_cycles)
+        return build_handshake(self.rtl, wiring, reset_cycles, idle_cycles)
+
+
+def _fields(values: Iterable[Value]) -> tuple[Field, ...]:
+    return tuple(value.field for value in values)

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -21,14 +20,15 @@ from sidelab._cache import cache_folder
 from sidelab.lab.design import Design
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.support.cache import digest
-from sidelab.targets.own.core import CoreTarget
+from sidelab.targets.own.core import STEP_TABLES, CoreTarget
 from sidelab.targets.own.function import FunctionTarget
+from sidelab.targets.own.toml_lines import read_toml
 from sidelab.targets.own.toml_tables import Section, described_protections
 from sidelab.targets.target import Operation, Target
 
 MAX_DESCRIPTION_BYTES = 1 << 22
 _TABLES = {
-    "core": ("core", "ports"),
+    "core": ("core", "ports", *STEP_TABLES),
     "firmware": ("firmware",),
     "bitstream": ("bitstream", "inputs", "outputs"),
 }
@@ -62,7 +62,7 @@ def target_class(written: str, *, stored: bool = False) -> type[Target]:
 
 def _toml_class(path: Path, contents: bytes) -> type[Target]:
     try:
-        tables = tomllib.loads(contents.decode("utf-8-sig"))
+        tables = read_toml(contents.decode("utf-8-sig"), path.name)
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{path.name} is not valid TOML in UTF-8: {error}{_at_fault(contents, error)}"
@@ -78,8 +78,13 @@ def _toml_class(path: Path, contents: bytes) -> type[Target]:
     own = _TABLES[kinds.pop()]
     Section(path.name, tables, (*own, "protections", "summary"))
     switches = ("parameters", "defines") if is_core else ("defines",)
+    optional = [*STEP_TABLES, "ports"] if "operations" in tables else STEP_TABLES
     members = {
-        **{name: whole.get(name, dict) for name in own},
+        **{
+            STEP_TABLES.get(name, name): whole.get(name, dict)
+            for name in own
+            if name in tables or name not in optional
+        },
         "summary": whole.get("summary", str, "a bare core" if is_core else "a C function"),
         "protections": described_protections(path.name, tables.get("protections", {}), switches),
     }

@@ -6,7 +6,7 @@ import numpy as np
 
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.sim.loaded import loaded
-from sidelab.targets.own.harness import GO, OPERANDS
+from sidelab.targets.own.port_driver import GO, OPERANDS
 from sidelab.targets.own.rtl import DEVICE
 from support.oracle import Oracle
 from support.paths import EXAMPLES

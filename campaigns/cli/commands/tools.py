@@ -56,6 +56,9 @@ def build(**arguments: Any) -> Any:
 @options.count("How many executions; one by default, or one for each of --inputs.")
 @options.stacked(options.settings, options.protect, options.operation, options.inputs, options.generator)
 @options.stacked(options.bench, options.seed, options.workers)
+@click.option(
+    "--vcd", metavar="FILE", help="Also write a waveform: of the first execution that fails, if any."
+)
 def run(named: str | None, operation: str | None, **arguments: Any) -> Any:
     """Run an operation on each input, and print the outputs."""
     if named and operation and named != operation:
