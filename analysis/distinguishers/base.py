@@ -4,20 +4,22 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.leaks import is_ghost, without_public
+from sidelab.analysis.distinguishers.passes import PassReader
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking
 from sidelab.analysis.moments import PowerSums
 from sidelab.analysis.public_data import PublicFit
 from sidelab.analysis.significance import FALSE_ALARM
 
-_STRIP_SAMPLES = 1 << 14
 #: A peak is checked against public data in as many traces as make it this many standard errors high.
 _CHECKED_HEIGHT = 30
 
@@ -30,7 +32,7 @@ class BeyondTracesError(UnsuitedTracesError):
     """An attack looks for a leak in cycles that were not captured."""
 
 
-class SampleReader(Protocol):
+class SampleReader(PassReader, Protocol):
     """Batches of traces × samples, each with the rows that it covers."""
 
     samples: int
@@ -46,6 +48,14 @@ class SampleReader(Protocol):
     def centred(self, count: int, samples: range) -> np.ndarray: ...
 
 
+class Coverage(NamedTuple):
+    """Phrases, and the remarks as sentences."""
+
+    covered: list[str]
+    not_covered: list[str]
+    remarks: list[str]
+
+
 class Distinguisher(ABC):
     """It keeps each subkey as it was last ranked, and that ranking, for the scorer and the report."""
 
@@ -53,6 +63,8 @@ class Distinguisher(ABC):
     score_name: str
     #: Whether the leakage of public data can be taken out of the predictions.
     cleans = False
+    #: The most samples that it combines.
+    order = 1
 
     def __init__(self, reader: SampleReader, count: int, samples_per_cycle: float = 1) -> None:
         self.reader, self.count, self.samples_per_cycle = reader, count, samples_per_cycle
@@ -109,6 +121,27 @@ class Distinguisher(ABC):
         likelihoods = np.sort(self.log_likelihoods(self.rankings[index]))
         return bool(np.exp(likelihoods[:-1] - likelihoods[-1]).sum() < false_alarm)
 
+    def on(self, reader: SampleReader, count: int) -> Self:
+        """For `scores` on other traces, or on these in another order. It keeps what it has searched for."""
+        other = copy(self)
+        other.reader, other.count = reader, count
+        return other
+
+    def coverage(self) -> Coverage:
+        """What this way of ranking adds to a verdict."""
+        return Coverage([], [], [])
+
+    def detectable_correlation(self, traces: int) -> float:
+        """The correlation that would raise a suspicion nine times in ten, given all that was tried."""
+        tests = (
+            len(self.rankings[at].scores) * self.places_of(each.leaks[0]) for at, each in self.subkeys.items()
+        )
+        return cpa.detectable_correlation(traces, max(tests, default=1))
+
+    def time_course(self, index: int, hypothesis: int, count: int, samples: range) -> np.ndarray:
+        """The correlation of one hypothesis of a subkey against time, in the first traces."""
+        return self.correlations(self.subkeys[index].leaks[0].predict(hypothesis, count)[:, None], samples)[0]
+
     @abstractmethod
     def joint_chance(self) -> float:
         """The p-value of all subkeys' best hypotheses together."""
@@ -132,11 +165,7 @@ class Distinguisher(ABC):
         return self._by_cycle(correlations, cycles)
 
     def mean(self, cycles: range | None = None) -> np.ndarray:
-        samples = self.samples_of(cycles)
-        sums = PowerSums(len(samples))
-        for _, traces in self.reader.batches(range(self.count), samples):
-            sums.update(traces)
-        return self._by_cycle(sums.mean(), cycles)
+        return self._by_cycle(sum_samples(self.reader, self.count, self.samples_of(cycles))[0], cycles)
 
     def samples_of(self, cycles: range | None) -> range:
         if cycles is None:
@@ -151,18 +180,24 @@ class Distinguisher(ABC):
 
     def places_of(self, leak: Leak) -> int:
         """How many chances noise has to fit a prediction."""
-        return 1 if leak.merged else len(self.samples_of(leak.cycles))
+        return 1 if leak.merged else leak.chosen_from or len(self.samples_of(leak.cycles))
+
+    def merged_values(self, leak: Leak, count: int) -> np.ndarray:
+        """The weighted sum of the leak's cycles in each of the first traces."""
+        samples = self.samples_of(leak.cycles)
+        weights = np.ones(len(samples))
+        if leak.weights is not None:
+            cycles = (np.array(samples) / self.samples_per_cycle).astype(int) - (leak.cycles or samples).start
+            weights = np.take(np.array(leak.weights, np.float64), cycles, mode="clip")
+        return np.concatenate([some @ weights for _, some in self.reader.batches(range(count), samples)])
 
     def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
         """A few hypotheses' correlations against time, in as many traces as they have predictions."""
-        strips = []
-        for start in range(0, len(samples), _STRIP_SAMPLES):
-            strip = samples[start : start + _STRIP_SAMPLES]
-            sums = cpa.Cpa(predictions.shape[1], len(strip))
-            for rows, traces in self.reader.batches(range(len(predictions)), strip):
-                sums.update(traces, predictions[rows])
-            strips.append(sums.correlation())
-        return np.hstack(strips)
+        new, counts = partial(cpa.Cpa, predictions.shape[1]), [len(predictions)]
+        return self.reader.statistic(new, predictions, samples, lambda sums, _: sums.correlation(), counts)[0]
+
+    def _is_ghost(self, leak: Leak, hypothesis: int, values: np.ndarray, high: bool) -> bool:
+        return is_ghost(leak, hypothesis, values, high)
 
     def _ghost_peaks(
         self, subkeys: Sequence[Part], rankings: Sequence[Ranking], rivals: bool = False
@@ -184,7 +219,7 @@ class Distinguisher(ABC):
         ghosts = set()
         for at, hypothesis, sample, count, high in peaks:
             leak, values = subkeys[at].leaks[0], columns[sample][:count].astype(np.float64)
-            if leak.public is not None and is_ghost(leak, hypothesis, values, high):
+            if leak.public is not None and self._is_ghost(leak, hypothesis, values, high):
                 ghosts.add(at)
                 if PublicFit(leak.public[:count]).has_both_signs(values - values.mean()):
                     self.keyed.add(subkeys[at].index)
@@ -197,6 +232,21 @@ class Distinguisher(ABC):
         columns = columns + np.arange(max(1, int(self.samples_per_cycle)))
         inside = np.where((columns >= 0) & (columns < len(values)), values.take(columns, mode="clip"), 0)
         return inside[np.arange(len(inside)), np.abs(inside).argmax(axis=1)]
+
+
+class _Moments(PowerSums):
+    def update(self, traces: np.ndarray, rows: np.ndarray | None = None) -> Self:
+        """A pass gives labels, which `PowerSums` would take for rows."""
+        return super().update(traces)
+
+
+def sum_samples(reader: SampleReader, count: int, samples: range) -> np.ndarray:
+    """Each sample's mean, and its variance."""
+
+    def finish(sums: PowerSums, _: range) -> np.ndarray:
+        return np.array([sums.mean(), sums.squares() / sums.count])
+
+    return reader.statistic(_Moments, np.zeros(count, np.uint8), samples, finish, [count])[0]
 
 
 def spans(counts: Sequence[int]) -> Iterator[range]:

@@ -23,6 +23,10 @@ class Leak:
     summed: bool = False
     #: The public bytes that the predictions follow from, traces × bytes. Their own leakage is allowed for.
     public: np.ndarray | None = None
+    #: The value itself, or the bits that flip, of which `predictions` are a model. For a regression.
+    values: Predictions | None = None
+    #: If a search has chosen its samples, from how many.
+    chosen_from: int = 0
 
     @property
     def merged(self) -> bool:
@@ -72,6 +76,8 @@ class Ranking:
     expected: tuple[float, float] = (0.0, 0.0)
     #: Hypothesis and sample of a runner-up that is beyond chance too, and keeps the best from leading.
     rival: tuple[int, int] | None = None
+    #: At the second order, the later sample of the pair.
+    partner: int | None = None
 
     @property
     def best(self) -> int:
@@ -79,6 +85,12 @@ class Ranking:
 
     def likeliest(self, count: int) -> list[int]:
         return np.argsort(-self.scores, kind="stable")[:count].tolist()
+
+
+def sample_predictions(predictions: Predictions) -> np.ndarray:
+    """Enough of them to show which values they take."""
+    table = predictions.table if isinstance(predictions, Lookup) else None
+    return table if isinstance(table, np.ndarray) else predicted_rows(predictions, slice(0, 256))
 
 
 def rows_at_once(hypotheses: int) -> int:

@@ -2,18 +2,35 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from sidelab.analysis.distinguishers.base import Distinguisher, SampleReader, UnsuitedTracesError
 from sidelab.analysis.distinguishers.correlation import Correlation
+from sidelab.analysis.distinguishers.information import MutualInformation
+from sidelab.analysis.distinguishers.regression import Regression
+from sidelab.analysis.distinguishers.second_order import SecondOrder
 from sidelab.campaigns.traces.recording import Recording, Span
 from sidelab.campaigns.traces.sample_cache import ColumnReader
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.errors import SidelabError, UsageError, unknown
 from sidelab.targets.attacks import Evidence, Part, Phases, Ranking
 
 NewDistinguisher = Callable[[SampleReader, int, float], Distinguisher]
+DISTINGUISHERS: Mapping[str, NewDistinguisher] = {
+    "correlation": Correlation,
+    "regression": Regression,
+    "mutual-information": MutualInformation,
+}
+
+
+def distinguisher_for(name: str = "correlation", order: int = 1) -> NewDistinguisher:
+    if name not in DISTINGUISHERS:
+        raise unknown("distinguisher", name, DISTINGUISHERS)
+    if order not in (1, 2):
+        raise UsageError(f"`order=` must be 1 or 2, not {order}")
+    return DISTINGUISHERS[name] if order == 1 else partial(SecondOrder, new=DISTINGUISHERS[name])
 
 
 class TraceEvidence(Evidence):

@@ -1,0 +1,141 @@
+"""The search for the pairs of samples that hold the shares of each leak. It knows no mask and no key."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import islice
+
+import numpy as np
+
+from sidelab.analysis import cpa
+from sidelab.analysis.distinguishers.base import SampleReader, sum_samples
+from sidelab.analysis.distinguishers.subkeys import Leak
+from sidelab.analysis.pairs import BUDGET, PairPlan, Tile, count_pairs, cut_blocks
+from sidelab.analysis.second_order import Block, PairPeaks, track_peaks
+from sidelab.analysis.significance import FALSE_ALARM
+
+#: Each leak may take the share of one of this many.
+_LEAKS = 16
+#: Fewer traces get less of the budget: they can show less, and a campaign that doubles them searches again.
+_FULL_BUDGET_TRACES = 4096
+_BLOCK_VALUES, _WIDEST, _HELD_BYTES = 1 << 23, 512, 256 << 20
+#: Shares are first sought this near to those of another subkey, whose code is mostly the same.
+_NEAR = 128
+#: A search ends early at a peak that stays significant whatever else the campaign tries.
+_CERTAIN = FALSE_ALARM / 1e4
+_MOST_KEPT = 256
+
+
+@dataclass(eq=False)
+class Sought:
+    """One leak's search."""
+
+    peaks: PairPeaks
+    plan: PairPlan
+    #: The most pairs that it may come to try, and the r² that ends it.
+    pairs: int
+    certain: float
+
+    @property
+    def is_found(self) -> bool:
+        return bool(self.peaks.squared_correlations.max() > self.certain)
+
+    def shortlist(self) -> np.ndarray:
+        """The best pair of each of the best hypotheses. Beside a certain one, ghost peaks are left out."""
+        heights, lowered = self.peaks.squared_correlations, self.peaks.lowered
+        kept = np.argsort(-heights, kind="stable")[:_MOST_KEPT]
+        if self.is_found:
+            kept = kept[~lowered[kept] | (heights[kept] > self.certain)]
+        return np.unique(self.peaks.pairs[kept], axis=0)
+
+
+class PairSearch:
+    def __init__(self, reader: SampleReader, count: int) -> None:
+        self._reader, self._count = reader, count
+        self._width = int(np.clip(_BLOCK_VALUES // count // 16 * 16, 16, _WIDEST))
+        #: The pairs that have been found, of any subkey.
+        self._found: list[np.ndarray] = []
+        self._points, self._held = np.empty(0, np.int64), np.empty(0)
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """Each sample's mean and variance."""
+        return sum_samples(self._reader, self._count, range(self._reader.samples))
+
+    def search(self, leaks: Sequence[Leak], windows: Sequence[range]) -> list[Sought]:
+        """One sample of each pair lies in the leak's window.
+
+        One leak goes ahead alone, since its pair leads to the others'. While none is found, more go together.
+        """
+        all_sought = [self._plan(*each) for each in zip(leaks, windows, strict=True)]
+        waiting, together = list(all_sought), 1
+        self._follow(waiting, len(self._found) - 1)
+        while waiting := [each for each in waiting if not each.is_found]:
+            plan, known = waiting[0].plan, len(self._found)
+            alike = (each for each in waiting if _are_alike(each.plan, plan))
+            group = list(islice(alike, together))
+            waiting = [each for each in waiting if each not in group]
+            self._hold(plan)
+            self._sweep(group, plan.tiles(self._width))
+            together = 1 if len(self._found) > known else 4 * together
+            self._follow(waiting, known)
+        return all_sought
+
+    def _plan(self, leak: Leak, window: range) -> Sought:
+        peaks, variances = track_peaks(leak.predictions, self._count), self.moments[1]
+        budget = BUDGET / _LEAKS * min(1, self._count / _FULL_BUDGET_TRACES)
+        plan = PairPlan.within(budget / peaks.cost, variances, window)
+        following = 2 * len(plan.ranked) + count_pairs(4 * _NEAR + 2)
+        pairs = max(1, min(plan.pairs + _LEAKS * following, count_pairs(len(plan.ranked))))
+        level = cpa.chance_level(self._count, pairs * len(peaks.pairs), _CERTAIN)
+        return Sought(peaks, plan, pairs, level**2)
+
+    def _follow(self, waiting: Sequence[Sought], known: int) -> None:
+        """Tries where the pairs lead that were found after the first `known`, and those that this finds."""
+        known, waiting = max(known, 0), [each for each in waiting if each.plan.window is None]
+        for _ in range(_LEAKS):
+            if known == len(self._found) or not (waiting := [each for each in waiting if not each.is_found]):
+                return
+            known, pair, plan = len(self._found), self._found[-1], waiting[0].plan
+            if plan.pairs > 2 * count_pairs(4 * _NEAR):
+                self._sweep(waiting, self._tiles_near(pair, np.sort(plan.ranked)))
+
+    def _tiles_near(self, pair: np.ndarray, varying: np.ndarray) -> Iterator[Tile]:
+        """The surroundings of both samples with each other, and each with all samples: masks are reused."""
+        near = cut_blocks(varying[np.abs(varying[:, None] - pair).min(axis=1) <= _NEAR], self._width)
+        for number, block in enumerate(near, 1):
+            yield from ((other, block) for other in near[:number])
+        both = np.unique(pair)
+        yield from ((both, block) for block in cut_blocks(varying, self._width))
+
+    def _sweep(self, group: Sequence[Sought], tiles: Iterable[Tile]) -> None:
+        @lru_cache(maxsize=2)
+        def read(samples: bytes) -> Block:
+            points = np.frombuffer(samples, np.int64)
+            if np.isin(points, self._points).all():
+                return Block.of(points, self._held.take(np.searchsorted(self._points, points), axis=1))
+            return Block.of(points, self._reader.columns(self._count, points))
+
+        for tile in tiles:
+            self._include(group, *(read(samples.astype(np.int64).tobytes()) for samples in tile))
+            found = [each.peaks for each in group if each.is_found]
+            self._found += [each.pairs[each.squared_correlations.argmax()].copy() for each in found]
+            if not (group := [each for each in group if not each.is_found]):
+                return
+
+    def _include(self, group: Sequence[Sought], left: Block, right: Block) -> None:
+        squares = left.sum_squared_products(right)
+        self._reader.map(lambda each: each.peaks.include(left, right, squares), group)
+
+    def _hold(self, plan: PairPlan) -> None:
+        """Samples that lie all over a file are read once, if they fit."""
+        points = np.sort(plan.ranked[: plan.paired])
+        if not np.isin(points, self._points).all():
+            size = self._reader.columns(1, points).nbytes * self._count
+            if size <= _HELD_BYTES:
+                self._points, self._held = points, self._reader.columns(self._count, points)
+
+
+def _are_alike(first: PairPlan, second: PairPlan) -> bool:
+    same_size = (first.paired, first.band) == (second.paired, second.band)
+    return same_size and np.array_equal(np.asarray(first.window), np.asarray(second.window))

@@ -1,0 +1,164 @@
+"""Second-order CPA: each key hypothesis's peak correlation with the centred product of any two samples.
+
+After Prouff, Rivain and Bévan, "Statistical Analysis of Second Order Differential Power Analysis", 2009.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sidelab.analysis.accumulator import inverse_root
+from sidelab.analysis.models import Lookup, Predictions, predicted_rows
+
+_LANES = 16
+_MOST_CLASSES = 4096
+_VALUES_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some samples of all traces."""
+
+    samples: np.ndarray
+    #: Traces × samples about their means, in `float32`, filled with zeros to whole panels.
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, samples: np.ndarray, traces: np.ndarray) -> "Block":
+        values = np.zeros((len(traces), -(-len(samples) // _LANES) * _LANES), np.float32)
+        centred = values[:, : len(samples)]
+        np.subtract(traces, traces.mean(axis=0, dtype=np.float64), out=centred, casting="same_kind")
+        # Fourth powers of amperes or of a 16-bit converter's steps would leave the range of `float32`.
+        centred *= inverse_root(np.einsum("ts,ts->s", centred, centred, dtype=np.float64) / len(traces))
+        return cls(samples, values)
+
+    @cached_property
+    def _panels(self) -> np.ndarray:
+        return np.ascontiguousarray(self.values.reshape(len(self.values), -1, _LANES).transpose(1, 0, 2))
+
+    def panels(self, order: np.ndarray) -> np.ndarray:
+        """Panels × traces × lanes, with the traces in that order."""
+        return np.take(self._panels, order, axis=1, out=_aligned(self._panels.shape), mode="clip")
+
+    def sum_squared_products(self, other: "Block") -> np.ndarray:
+        ours = np.square(self.values)
+        return ours.T @ (ours if other is self else np.square(other.values))
+
+
+class PairPeaks(ABC):
+    """For each hypothesis, the pair that fits it best of all so far."""
+
+    #: In multiplications, for one pair.
+    cost: int
+
+    def __init__(self, hypotheses: int) -> None:
+        self.squared_correlations = np.zeros(hypotheses, np.float32)
+        self.pairs = np.zeros((hypotheses, 2), np.int64)
+        #: Whether the product depends on the known value so much that its correlation was lowered.
+        self.lowered = np.zeros(hypotheses, bool)
+
+    def include(self, left: Block, right: Block, squares: np.ndarray) -> None:
+        """`squares` is `left.sum_squared_products(right)`, which all subkeys share."""
+        places = np.full((len(self.pairs), 3), -1)
+        self._raise(left, right, squares, places)
+        raised = places[:, 0] >= 0
+        first, second, self.lowered[raised] = places[raised].T
+        self.pairs[raised] = np.sort(np.column_stack([left.samples[first], right.samples[second]]))
+
+    @abstractmethod
+    def _raise(self, left: Block, right: Block, squares: np.ndarray, places: np.ndarray) -> None: ...
+
+
+def track_peaks(predictions: Predictions, count: int) -> PairPeaks:
+    if isinstance(predictions, Lookup) and isinstance(table := predictions.table, np.ndarray):
+        size, values = len(table), np.arange(len(table))
+        square = table.shape == (size, size) and size.bit_count() == 1 and size <= _MOST_CLASSES
+        if square and np.array_equal(table, table[0][values[:, None] ^ values]):
+            return _XorPeaks(predictions.known[:count], table[0])
+    return _AnyPeaks(predictions, count)
+
+
+class _XorPeaks(PairPeaks):
+    """For predictions model[known ^ hypothesis].
+
+    Two samples that both leak the known value have a product that fits many hypotheses a little, and would
+    outdo the shares. So traces × r² is held below a multiple of the r² with the class means, which leaves
+    such ghost peaks at about the height of noise. Noise itself, and a weak leak, are not touched.
+    """
+
+    def __init__(self, known: np.ndarray, model: np.ndarray) -> None:
+        from scipy.linalg import hadamard
+
+        super().__init__(len(model))
+        classes = 4 ** max(1, len(model).bit_length() // 2)
+        model, counts = np.resize(model - model.mean(), classes), np.bincount(known, minlength=classes)
+        table = model[np.arange(classes)[:, None] ^ np.arange(classes)]
+        means = counts @ table / len(known)
+        norms = counts @ np.square(table - means)
+        scales = inverse_root(np.where(norms > 1e-9 * len(known) * model.var(), norms, 0))
+        rows = hadamard(classes) @ model / classes, 1 / np.maximum(counts, 1), means, scales
+        self._model, self._order = np.array(rows, np.float32), np.argsort(known, kind="stable")
+        self._bounds = np.append(0, np.cumsum(counts))
+        self.ceiling = max(128, 1.6 * np.count_nonzero(counts)) / len(known)
+        self.cost = len(known) + 3 * classes * (classes.bit_length() - 1)
+
+    def _raise(self, left: Block, right: Block, squares: np.ndarray, places: np.ndarray) -> None:
+        from sidelab.analysis._kernels.pairs import raise_peaks
+
+        first = left.panels(self._order)
+        second = first if right is left else right.panels(self._order)
+        work, peaks = _aligned((4, self._model.shape[1] * _LANES)), self.squared_correlations
+        raise_peaks(
+            first,
+            second,
+            squares,
+            right is left,
+            self._bounds,
+            self._model,
+            self.ceiling,
+            work,
+            peaks,
+            places,
+        )
+
+
+class _AnyPeaks(PairPeaks):
+    def __init__(self, predictions: Predictions, count: int) -> None:
+        super().__init__(hypotheses := predicted_rows(predictions, slice(0, 1)).shape[1])
+        step = max(1, _VALUES_AT_ONCE // max(hypotheses, 2048))
+        self._predictions, self.cost = predictions, count * (hypotheses + 32)
+        self._batches = [slice(top, min(top + step, count)) for top in range(0, count, step)]
+        self._means = sum(predicted_rows(predictions, at).sum(0, np.float64) for at in self._batches) / count
+        self._norms = sum(np.square(self._centred(rows)).sum(0, np.float64) for rows in self._batches)
+
+    def _centred(self, rows: slice) -> np.ndarray:
+        return (predicted_rows(self._predictions, rows) - self._means).astype(np.float32)
+
+    def _raise(self, left: Block, right: Block, squares: np.ndarray, places: np.ndarray) -> None:
+        hypotheses, width = len(places), len(right.samples)
+        means = np.square(left.values.T @ right.values) / len(left.values)
+        weights = inverse_root(np.where(squares > 1.001 * means, squares - means, 0)) ** 2
+        step = max(1, _VALUES_AT_ONCE // hypotheses // width)
+        for top in range(0, len(left.samples), step):
+            firsts = range(top, min(top + step, len(left.samples)))
+            fits = np.zeros((hypotheses, len(firsts), width), np.float32)
+            for rows in self._batches:
+                centred = self._centred(rows).T
+                for at, first in enumerate(firsts):
+                    start = first if right is left else 0
+                    fits[:, at, start:] += centred @ (
+                        left.values[rows, first, None] * right.values[rows, start:width]
+                    )
+            heights = (np.square(fits) * weights[top : firsts.stop, :width]).reshape(hypotheses, -1)
+            best, peaks = heights.argmax(axis=1), heights.max(axis=1) * inverse_root(self._norms) ** 2
+            raised = peaks > self.squared_correlations
+            self.squared_correlations[raised] = peaks[raised]
+            places[raised] = np.column_stack([top + best // width, best % width, 0 * best])[raised]
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    size = int(np.prod(shape))
+    memory = np.empty(size + _LANES, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
