@@ -109,6 +109,8 @@ class Architecture:
     #: Patterns that match the one register that holds the instruction in decode, and the word of a NOP.
     instruction: tuple[str, ...] = ()
     nop: int = 0
+    #: The registers whose bits never fall, and take no faults.
+    rising: tuple[str, ...] = ()
 
 
 class Status(StrEnum):

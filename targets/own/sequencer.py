@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sidelab.lab.design import HARNESS, Design, Probes
+from sidelab.lab.design import HARNESS, Architecture, Design, Probes
 from sidelab.targets.own import buses, steps
 from sidelab.targets.own.harness import Harness, joined
 from sidelab.targets.own.interfaces import Interface
@@ -116,7 +116,11 @@ def build_sequencer(rtl: Rtl, stimulus: Stimulus, reset_cycles: int, idle_cycles
         ALARM if "alarm" in stimulus.wiring.controls or steps.ALARM in reasons else None,
         (_TRAP,) if _BUS_ERROR in reasons else (),
     )
-    return replace(harness.design(verilog, probes, reset_cycles), harness=(f"{HARNESS}.*",))
+    design, architecture = (
+        harness.design(verilog, probes, reset_cycles),
+        Architecture(rising=(f"{HARNESS}.passed",)),
+    )
+    return replace(design, architecture=architecture, harness=(f"{HARNESS}.*",))
 
 
 def _any(terms: Iterable[str]) -> str:
@@ -151,10 +155,15 @@ class _Writer:
         self._prefixes = {each: f"port{n}_" for n, each in enumerate(stimulus.interfaces.values())}
         #: The next value of each bit of `tokens`.
         self._following: list[str] = []
+        #: The tokens that set the bits of `passed`, and the bit that the present step waits for.
+        self._passes: list[str] = []
+        self._reached = "applied"
         #: What ends an operation early, and why.
         self.stops: list[tuple[str, str]] = []
         #: For each interface: its beats, each with its flip-flop, its step, and whether it is the last.
         self._beats = defaultdict[Interface, list[tuple[str, Beat, Transfer, bool]]](list)
+        #: Likewise the addresses that polls hold, even between their reads.
+        self._polls = defaultdict[Interface, list[tuple[str, int]]](list)
         #: For each input, its levels with their conditions. A later one overrides an earlier.
         self._levels = defaultdict[Signal, list[tuple[str, Word]]](list)
         self._held = defaultdict[Signal, list[tuple[str, Word]]](list)
@@ -194,7 +203,14 @@ class _Writer:
         """A bit of `tokens`, whose next value is still to be given."""
         self._following.append("")
         self.driver.places["tokens"].append(place)
-        return f"tokens[{len(self._following) - 1}]", len(self._following) - 1
+        index = len(self._following) - 1
+        return self._wire(f"tokens[{index}] & {self._reached}"), index
+
+    def _pass(self, token: str) -> str:
+        """Changes nothing, but shows a proof of a hang that no later step can act while this one waits."""
+        self._reached = f"passed[{len(self._passes)}]"
+        self._passes.append(token)
+        return token
 
     def _stop(self, place: str, condition: str, reason: str) -> None:
         self.stops.append((condition, reason))
@@ -204,6 +220,7 @@ class _Writer:
         # By interface, whether its step in the background has ended.
         pending: dict[Interface, str] = {}
         marks = defaultdict[Signal, list[tuple[str, Word]]](list)
+        self._pass(token)
         for step in program.steps:
             if isinstance(step, Set):
                 for signal, word in step.levels.items():
@@ -211,7 +228,7 @@ class _Writer:
             elif isinstance(step, Look):
                 token = self._look(step, token)
             elif isinstance(step, Wait):
-                token = self._wait(step, token)
+                token = self._pass(self._wait(step, token))
             elif isinstance(step, Transfer):
                 if step.interface in pending:
                     token = self._after(token, pending.pop(step.interface))
@@ -219,7 +236,7 @@ class _Writer:
                 if step.background:
                     pending[step.interface] = self._wire(f"{end} | {self._register(f'@ | {end}')}")
                 else:
-                    token = end
+                    token = self._pass(end)
         for ended in pending.values():
             token = self._after(token, ended)
         for signal, own in marks.items():
@@ -230,7 +247,7 @@ class _Writer:
     def _after(self, token: str, ended: str) -> str:
         state, index = self._state("")
         self._following[index] = f"({token} | {state}) & !{ended}"
-        return self._wire(f"({token} | {state}) & {ended}")
+        return self._pass(self._wire(f"({token} | {state}) & {ended}"))
 
     def _hold(self, levels: Levels, active: str) -> None:
         for signal, word in levels.items():
@@ -297,7 +314,9 @@ class _Writer:
                 holds = _holds(self._unmasked(interface, f"{prefix}answer"), interface.bits, check)
                 token, fails = self._wire(f"{ends} & {holds}"), self._wire(f"{ends} & !{holds}")
                 if check.otherwise == steps.AGAIN:
-                    begins = f"{begins} | {self._pause(step, fails) if pauses else fails}"
+                    again = self._pause(step, fails) if pauses else fails
+                    begins = f"{begins} | {again}"
+                    self._polls[interface] += [(again, beat.address)] if pauses else []
                 else:
                     wrong.append((fails, check.otherwise))
             self._following[index] = f"{begins} | {state} & !{prefix}finished"
@@ -362,7 +381,7 @@ class _Writer:
             return f"{width}'h{rest:x} ^ {_any(terms)}"
 
         written = [(state, beat.word) for state, beat, step, _ in beats if step.writing]
-        addresses = ((state, beat.address) for state, beat, _, _ in beats)
+        addresses = [(state, beat.address) for state, beat, _, _ in beats] + self._polls[interface]
         strobes = ((state, word.strobes or full) for state, word in written)
         words = (f"({state} ? {self._source(word, interface.bits, bits)} : 0)" for state, word in written)
         common = {
@@ -445,6 +464,7 @@ class _Writer:
         conditions = [condition for condition, _ in self.stops] or ["1'b0"]
         self.declarations += [
             f"reg [{len(self._following) - 1}:0] tokens = 0;",
+            f"reg [{len(self._passes) - 1}:0] passed = 0;",
             f"reg [{len(conditions) - 1}:0] stops = 0;",
         ]
         self.lines += [
@@ -453,6 +473,7 @@ class _Writer:
             f"assign rejected = {stopped_by(steps.REJECTED)};",
             "always @(posedge clock) begin",
             f"    tokens <= {stopping} ? 0 : {joined(self._following)};",
+            f"    passed <= passed | {joined(self._passes)};",
             f"    stops <= stops | {joined(conditions)};",
             f"    ended <= ended | {stopping} | {_any(ends)};",
             f"    seen <= seen | running & {_any(alarms)};",
