@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pyslang import DiagnosticSeverity, Diags
-from pyslang.ast import ArgumentDirection, SymbolKind, VisitAction
+from pyslang.ast import SymbolKind, VisitAction
 from pyslang.driver import Driver
 from pyslang.syntax import SyntaxKind
 
@@ -21,7 +21,6 @@ _SYNTHESIS = " ".join(
     for tool in ("pragma", "synopsys", "synthesis", "xilinx")
     for word in ("translate", "synthesis")
 )
-_DIRECTIONS = {ArgumentDirection.In: "input", ArgumentDirection.Out: "output"}
 #: A comma at the end of a list, which is dropped; Yosys refuses whatever else causes the first two.
 #: A `translate_off` without its counterpart lasts to the end of its file.
 _TOLERATED = (Diags.MisplacedTrailingSeparator, Diags.MixingOrderedAndNamedPorts, Diags.UnclosedTranslateOff)
@@ -67,8 +66,8 @@ class Elaboration:
             location = self.manager.getIncludedFrom(self.manager.getFullyExpandedLoc(location).buffer)
 
     def _parse_to_depth(self, sources: Sequence[str], system_verilog: bool, depth: int) -> Any:
-        options = f"slang {RELAXATIONS} {_SYNTHESIS} -DSYNTHESIS=1 --single-unit -j1 -I. --top {self.top}"
-        options += f" --max-include-depth {depth} --error-limit 0"
+        options = f"slang {RELAXATIONS} {_SYNTHESIS} -DSYNTHESIS=1 -DSIDELAB=1 --single-unit -j1 -I."
+        options += f" --top {self.top} --max-include-depth {depth} --error-limit 0"
         driver = self._driver = Driver()
         driver.addStandardArgs()
         if not system_verilog:
@@ -113,20 +112,6 @@ class Elaboration:
             if severity in _FAILURES and found.code not in _TOLERATED:
                 errors[f"{self.place(found.location)}: {engine.formatMessage(found)}"] = None
         return list(errors)[:_SHOWN_ERRORS]
-
-    def ports(self, device: str) -> dict[str, tuple[str, int]]:
-        instance = self.root.topInstances[0].body.find(device)
-        if instance is None or instance.kind != SymbolKind.Instance:
-            raise SidelabError("the files do not define the top module with these macros")
-        ports = {}
-        for port in instance.body.portList:
-            if port.kind == SymbolKind.InterfacePort:
-                self.refuse(port.location, f"the port {port.name} is an interface, and needs a wrapper")
-            if port.type.isError:
-                self.check()
-            if port.name:
-                ports[port.name] = _DIRECTIONS.get(port.direction, "inout"), port.type.bitstreamWidth
-        return ports
 
     def visit(self, node: Any, handlers: dict[Any, Any]) -> None:
         """Visits what is elaborated, which a generate block under a false condition is not."""

@@ -8,6 +8,7 @@ from typing import Any
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.lowering import lower
+from sidelab.lab.verilog.ports import describe_device
 from sidelab.lab.verilog.repairs import repair
 
 
@@ -15,7 +16,7 @@ def main(job: str, result: str, top: str, device: str, *sources: str) -> None:
     outcome: dict[str, Any]
     try:
         design = repair(Elaboration(sources, top))
-        outcome = {"answer": design.ports(device) if job == "ports" else lower(design)}
+        outcome = {"answer": describe_device(design, device) if job == "ports" else lower(design)}
     except SidelabError as error:
         outcome = {"refusal": str(error)}
     Path(result).write_text(json.dumps(outcome), encoding="utf-8")

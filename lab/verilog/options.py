@@ -1,5 +1,7 @@
 """What both passes of slang, ours and the one in Yosys, must agree on."""
 
+import re
+
 RELAXATIONS = (
     "--allow-use-before-declare --relax-enum-conversions --allow-merging-ansi-ports --allow-genblk-reference "
     "--timescale 1ns/1ns -Wno-index-oob -Wno-range-oob -Wno-range-width-oob -Wno-explicit-static"
@@ -7,3 +9,11 @@ RELAXATIONS = (
 MAX_MEMORY_BITS = 1 << 25
 #: Marks flip-flops whose asynchronous value must be a constant, or the one that they hold.
 CONSTANT_RESET = "sidelab_constant_reset"
+#: Marks what a library cell is made of: "output" for the gate that drives a pin, and else "inside".
+CELL_PART = "sidelab_cell_part"
+_SUPPLIES = {1: r"[ad]?v(dd|cc)\w*|k?(ap|a?v)pwr\w*|vpb|vnw", 0: r"[ad]?vss\w*|[adv]?gnd\w*|vnb|vpw"}
+
+
+def supply_level(name: str) -> int | None:
+    """The level of a power pin with this name, or None if it is not that of one."""
+    return next((level for level, names in _SUPPLIES.items() if re.fullmatch(names, name.lower())), None)

@@ -45,9 +45,39 @@ def read_design(circuit: Circuit) -> Lowered:
     return Lowered(**_run("lower", circuit))
 
 
-def read_ports(circuit: Circuit) -> dict[str, tuple[str, int]]:
-    """The direction and width of each port of the circuit's device."""
-    return _run("ports", circuit)
+class Shape(NamedTuple):
+    """The type of a port, or of a part of one. Its leftmost part has the highest bits."""
+
+    bits: int
+    is_unpacked: bool
+    #: Of an array, the (left, right) bounds. Its one part is then the type of its elements.
+    bounds: tuple[int, int] | None
+    parts: tuple[tuple[str, "Shape"], ...]
+
+    def members(self) -> list[tuple[str, int, "Shape"]]:
+        """From the left: what selects each, as `.name` or `[3]`, its lowest bit, and its type."""
+        parts = [(f".{name}", shape) for name, shape in self.parts]
+        if self.bounds:
+            (left, right), element = self.bounds, self.parts[0][1]
+            step = 1 if left <= right else -1
+            parts = [(f"[{index}]", element) for index in range(left, right + step, step)]
+        lowest = self.bits
+        return [(selector, lowest := lowest - shape.bits, shape) for selector, shape in parts]
+
+
+class Device(NamedTuple):
+    #: The direction and type of each.
+    ports: dict[str, tuple[str, Shape]]
+    #: For each module that it instantiates and no file defines, the line of one instance.
+    missing: dict[str, str]
+
+
+def read_device(circuit: Circuit) -> Device:
+    def shape(bits: int, is_unpacked: bool, bounds: Any, parts: list[Any]) -> Shape:
+        return Shape(bits, is_unpacked, bounds and tuple(bounds), tuple((n, shape(*p)) for n, p in parts))
+
+    ports, missing = _run("ports", circuit)
+    return Device({name: (direction, shape(*kind)) for name, (direction, kind) in ports.items()}, missing)
 
 
 def _run(job: str, circuit: Circuit) -> Any:

@@ -2,59 +2,131 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from glob import glob
 from pathlib import Path
 from typing import Any
 
-from sidelab.targets.own.rtl import Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
-from sidelab.targets.own.sources import Sources
+from sidelab.lab.verilog.ghdl import Ghdl
+from sidelab.lab.verilog.primitives import primitive_models
+from sidelab.lab.verilog.vhdl import write_verilog
+from sidelab.targets.own.rtl import (
+    Rtl,
+    is_system_verilog,
+    module_texts,
+    parameter_names,
+    verilog_texts,
+    words_of,
+)
+from sidelab.targets.own.selection import Selection, undefined_modules
+from sidelab.targets.own.sources import Sources, is_vhdl
 from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.target import Recipe
 
 RTL_KEYS = ("files", "top", "include", "defines", "parameters", "language", "liberty")
+_FROM_VHDL = "sidelab_from_vhdl.v"
+_Constants = Mapping[str, int | str]
 
 
 def described_rtl(
     core: Section, roles: Section, folder: Path, recipe: Recipe, module: Any = None, others: object = ()
 ) -> Rtl:
     """`module` is a Migen module to be the top. `others` holds any further tables that name ports."""
-    paths = core.paths("files", folder)
-    options = dict(recipe.options) if module is None else {}
-    parameters = Section(core.place, {"parameters": options}).constants("parameters")
-    named = " ".join(map(str, [*parameters.values(), *recipe.defines.values()]))
-    sources = Sources(paths, folder, core.paths("include", folder, "folder"), named)
-    files, names = verilog_texts(sources), sources.names
+    include = core.paths("include", folder, "folder")
+    selection = Selection(_entries(core, folder), folder, include, recipe.defines)
+    generated: dict[str, str] = {}
     if module is not None:
         from sidelab.targets.own.migen_core import TOP_FILE, migen_verilog  # LiteX is slow to import
 
-        top, generated = migen_verilog(module, core, roles)
-        files, names = files | generated, [*names, TOP_FILE]
-    elif not paths:
+        top, generated = migen_verilog(module, core, roles, others)
+        paths, tops = selection.needed_by(undefined_modules(generated.values())), [TOP_FILE]
+    elif not core.texts("files"):
         core.fail("the key 'files' must name the Verilog")
     else:
-        top = _checked_top(core, files, parameters)
+        top, tops = _top(core, selection), []
+        paths = selection.needed_by([top])
+    options = dict(recipe.options) if module is None else {}
+    parameters = Section(core.place, {"parameters": options}).constants("parameters")
+    named = " ".join(map(str, [*parameters.values(), *selection.defines.values()]))
+    sources = Sources(paths, folder, selection.include, named, selection.headers)
+    parameters, defines = _relocated(parameters, sources), _relocated(selection.defines, sources)
+    files = verilog_texts(sources) | generated
+    names = [*(name for name in sources.names if not is_vhdl(name)), *tops]
     guess = "systemverilog" if is_system_verilog(files) else "verilog"
     language = core.choice("language", ("verilog", "systemverilog"), guess)
 
-    def relocated(constants: Mapping[str, int | str]) -> dict[str, int | str]:
-        return {
-            name: sources.rewritten(v.encode()).decode() if isinstance(v, str) else v
-            for name, v in constants.items()
-        }
+    entities: dict[str, _Constants] = {entity: {} for entity in selection.entities}
+    if module is None and selection.is_entity(top):
+        entities[top], parameters = parameters, {}
+    elif module is None:
+        _check_top(core, top, files, parameters, selection)
+    if entities:
+        files[_FROM_VHDL] = "".join(_translated(core, sources, *entity) for entity in entities.items())
+        names.append(_FROM_VHDL)
+    verilog = {name: text for name, text in files.items() if name not in sources.data and not is_vhdl(name)}
+    undefined = undefined_modules(verilog.values()) - selection.ambiguous.keys()
+    models, absent = primitive_models(undefined)
+    names += models
+    mentioned = frozenset(words_of([core.entries, roles.entries, others]))
+    absent |= selection.ambiguous
+    is_sv = language == "systemverilog"
+    return Rtl(files | models, tuple(names), top, parameters, defines, is_sv, mentioned, absent)
 
-    constants = relocated(parameters), relocated(recipe.defines)
-    return Rtl(files, tuple(names), top, *constants, language == "systemverilog")
+
+def _entries(core: Section, folder: Path) -> list[Path]:
+    """Files, lists and folders. A pattern that matches files does not stand for the folders among them."""
+    entries = []
+    for written in core.texts("files"):
+        name = written.replace("\\", "/")
+        matches = [name] if (folder / name).exists() else glob(name, root_dir=folder, recursive=True)  # noqa: PTH207
+        are_folders = matches and all((folder / match).is_dir() for match in matches)
+        (entry := core.at("files")).entries = {"files": written}
+        entries += entry.paths("files", folder, "folder" if are_folders else "file")
+    return list(dict.fromkeys(entries))
 
 
-def _checked_top(core: Section, files: Mapping[str, str], parameters: Iterable[str]) -> str:
-    modules = module_texts(files)
+def _top(core: Section, selection: Selection) -> str:
     if "top" not in core.entries:
-        core.fail(f"the key 'top' is missing; valid: {', '.join(modules)}")
-    top = core.identifier("top")
-    if top in modules:
+        core.fail(
+            f"the key 'top' is missing; valid: {', '.join(selection.outermost() or selection.modules())}"
+        )
+    return core.identifier("top")
+
+
+def _check_top(
+    core: Section, top: str, files: Mapping[str, str], parameters: Iterable[str], selection: Selection
+) -> None:
+    if top in (modules := module_texts(files)):
         # Only a macro could declare a parameter whose name is nowhere in the module.
         for name in parameters:
             if not re.search(rf"\b{name}\b|`include", modules[top]):
                 core.check_choice(f"parameter of {top}", name, parameter_names(modules[top]))
-    elif not any(re.search(rf"(module\s+|`define.*\b){top}\b", text) for text in files.values()):
-        core.check_choice("top module", top, modules)
-    return top
+    elif not any(re.search(rf"(module\s+\\?|`define.*\b){top}\b", text) for text in files.values()):
+        core.check_choice("top module", top, dict.fromkeys([*modules, *selection.modules()]))
+
+
+def _relocated(constants: _Constants, sources: Sources) -> dict[str, int | str]:
+    return {
+        name: sources.rewritten(value.encode()).decode() if isinstance(value, str) else value
+        for name, value in constants.items()
+    }
+
+
+def generic_types(texts: Iterable[str], entity: str) -> dict[str, str]:
+    """In lower case. It is good for suggesting names, and is no parser."""
+    text = re.sub(r"--[^\n]*", "", "\n".join(texts)).lower()
+    found = re.search(rf"\bentity\s+{entity.lower()}\s+is\s+generic\b(.*?)\b(port|end)\b", text, re.DOTALL)
+    groups = re.findall(r"(\w+(?:\s*,\s*\w+)*)\s*:\s*(?:in\s+)?(\w+)", found[1] if found else "")
+    return {name: kind for names, kind in groups for name in re.findall(r"\w+", names)}
+
+
+def _translated(core: Section, sources: Sources, entity: str, parameters: _Constants) -> str:
+    names = [name for name in sources.names if is_vhdl(name)]
+    files = {name: sources.files[name] for name in (*names, *sources.data)}
+    types, generics = generic_types((files[name].decode("latin-1") for name in names), entity), {}
+    for name, value in parameters.items():
+        core.check_choice(f"generic of {entity}", name.lower(), types)
+        kind, text = types[name.lower()], str(value).strip('"')
+        if text in ("0", "1") and kind in ("boolean", "bit", "std_logic", "std_ulogic"):
+            text = str(text == "1") if kind == "boolean" else f"'{text}'"
+        generics[name] = text
+    return write_verilog(Ghdl(files, names, entity, generics), entity)

@@ -67,7 +67,7 @@ def draft_description(files: Sequence[Path], include: Sequence[Path], top: str |
             f"# parameters = {{ NAME = VALUE }} makes settings for --set of: {', '.join(parameters)}"
         )
     for key, direction in CONTROLS.items():
-        single = [name for name, port in ports.items() if port == Port(direction, 1)]
+        single = [name for name, port in ports.items() if port[:2] == (direction, 1)]
         if name := next(
             (name for word in _CONTROL_WORDS[key].split() for name in single if word in _words(name)), None
         ):

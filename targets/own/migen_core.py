@@ -9,6 +9,7 @@ from litex.soc.interconnect.csr import CSR, CSRStatus, CSRStorage
 from migen import ClockDomain, Memory, Module, Record, Signal
 
 from sidelab.gateware.accelerator import verilog_files
+from sidelab.targets.own.rtl import words_of
 from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import CONTROLS
 
@@ -16,7 +17,9 @@ _TOP = "core"
 TOP_FILE = f"{_TOP}.v"
 
 
-def migen_verilog(module: Module, core: Section, roles: Section) -> tuple[str, dict[str, str]]:
+def migen_verilog(
+    module: Module, core: Section, roles: Section, others: object
+) -> tuple[str, dict[str, str]]:
     """The module's name and files. Its ports are the attributes that the description mentions."""
     signals: dict[str, Any] = {}
     for name, signal in _attributes(module, "", set()):
@@ -26,16 +29,28 @@ def migen_verilog(module: Module, core: Section, roles: Section) -> tuple[str, d
     domain = module.cd_sys
     domain.clk.name_override, domain.rst.name_override = "sys_clk", "sys_rst"
     signals |= {signal.name_override: signal for signal in (domain.clk, domain.rst)}
-    mentioned = [core.get(key, str).lstrip("!~") for key in CONTROLS if key in core.entries]
+    mentioned = [name for key in CONTROLS for name in words_of(core.texts(key))]
     for name, entry in roles.entries.items():
         shares = entry.get("shares") if isinstance(entry, Mapping) else None
         mentioned += shares if isinstance(shares, list | tuple) else [name]
     valid = [name for name, signal in signals.items() if isinstance(signal, Signal)]
+    mentioned = [name.partition("[")[0] for name in mentioned]
     for name in mentioned:
         roles.check_choice(f"signal of {type(module).__name__}", name, valid)
+    # Steps and interfaces also hold words that name no signal.
+    words, prefixes = {word.partition("[")[0] for word in words_of(others)}, tuple(_prefixes(others))
+    mentioned += [name for name in valid if name in words or name.startswith(prefixes)]
     ports = {domain.clk, domain.rst, *(signals[name] for name in mentioned)}
     converted = verilog.convert(module, ios=ports, name=_TOP, platform=SimpleNamespace(device="any"))
     return _TOP, verilog_files(converted, _TOP)
+
+
+def _prefixes(entry: object) -> Iterator[str]:
+    if isinstance(entry, Mapping) and isinstance(entry.get("prefix"), str):
+        yield entry["prefix"]
+    elif isinstance(entry, Mapping | list | tuple):
+        for inner in entry.values() if isinstance(entry, Mapping) else entry:
+            yield from _prefixes(inner)
 
 
 def _attributes(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:

@@ -2,14 +2,16 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from sidelab.lab.design import Circuit, Reset
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.verilog.reading import read_ports
-from sidelab.targets.own.sources import Sources
+from sidelab.lab.verilog.options import supply_level
+from sidelab.lab.verilog.reading import Shape, read_device
+from sidelab.targets.own.sources import Sources, is_vhdl
 
 TOP, DEVICE, CLOCK, RESET = "sidelab_top", "sidelab_device", "sidelab_clock", "sidelab_reset"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -21,6 +23,8 @@ class Port(NamedTuple):
     #: "input", "output" or "inout".
     direction: str
     bits: int
+    #: Of a struct or an array, the (lowest bit, width) of each member, as "a_user.cmd_intg" or "[1].valid".
+    members: Mapping[str, tuple[int, int]] = {}
 
 
 def is_system_verilog(names: Iterable[str]) -> bool:
@@ -40,9 +44,10 @@ def verilog_texts(sources: Sources) -> dict[str, str]:
     for name, content in sources.files.items():
         content = re.sub(rb"\r\n?", b"\n", content.removeprefix(BOM_UTF8))
         # Whether a file of data is used at all shows only later, and it is checked then.
+        # GHDL gets the bytes of VHDL, whose text is only quoted.
         content = (
             _NOT_ASCII.sub(b"?", content)
-            if name in sources.data
+            if name in sources.data or is_vhdl(name)
             else _COMMENT_OR_STRING.sub(in_ascii, content)
         )
         try:
@@ -67,6 +72,17 @@ def parameter_names(module: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"(\w+)\s*(?:\[[^\]]*\]\s*)*=(?!=)", " ".join(declarations))))
 
 
+def words_of(entry: object) -> Iterator[str]:
+    """The keys and texts in nested tables and lists, which may name ports."""
+    if isinstance(entry, str):
+        yield entry.lstrip("!~")
+    elif isinstance(entry, Mapping):
+        yield from words_of(list(entry.items()))
+    elif isinstance(entry, list | tuple):
+        for item in entry:
+            yield from words_of(item)
+
+
 @dataclass(frozen=True)
 class Rtl:
     files: Mapping[str, str]
@@ -76,8 +92,32 @@ class Rtl:
     parameters: Mapping[str, int | str]
     defines: Mapping[str, int | str]
     system_verilog: bool
+    #: Words of the description. A port is split into its members if one of them is among these.
+    mentioned: frozenset[str] = frozenset()
+    #: By the name of a module or an included file that is not among `files`, why it is not.
+    absent: Mapping[str, str] = field(default_factory=dict)
 
     def instance(self, connections: Mapping[str, str]) -> str:
+        """Verilog that joins each of `ports()` to a vector, or leaves it open."""
+        wires, joined = [], dict(connections)
+        for number, (name, (direction, shape)) in enumerate(self._shapes.items()):
+            wire, parts = f"sidelab_port_{number}", list(self._parts(name, shape))
+            given = [(joined.pop(part), lowest, kind.bits) for part, lowest, kind in parts if part in joined]
+            if (level := self._supplies.get(name)) is not None:
+                wires.append(f"wire {wire} = 1'b{level};")
+                joined[name] = wire
+            elif given and (shape.is_unpacked or parts[0][0] != name):
+                wires.append(f"wire [{shape.bits - 1}:0] {wire};")
+                for outer, lowest, bits in given:
+                    sides = [f"{wire}[{lowest} +: {bits}]", outer]
+                    wires.append("assign {} = {};".format(*sides[:: 1 if direction == "input" else -1]))
+                joined[name] = _pattern(shape, wire, 0)
+            elif given:
+                joined[name] = given[0][0]
+        order = [name for name in (*connections, *self._shapes) if name in joined]
+        return "\n    ".join([*wires, self._instance({name: joined[name] for name in order})])
+
+    def _instance(self, connections: Mapping[str, str]) -> str:
         parameters = ", ".join(f".{name}({_literal(value)})" for name, value in self.parameters.items())
         ports = ",".join(f"\n        .\\{port} ({wire})" for port, wire in connections.items())
         return f"{self.top} {parameters and f'#({parameters}) '}{DEVICE} ({ports});"
@@ -91,8 +131,57 @@ class Rtl:
         return Circuit(files, TOP, CLOCK, reset, sources=(name,), device=DEVICE)
 
     def ports(self) -> dict[str, Port]:
-        circuit = self.circuit(f"module {TOP};\n    {self.instance({})}\nendmodule\n")
-        return {name: Port(*port) for name, port in read_ports(circuit).items()}
+        return {
+            part: Port(direction, kind.bits, dict(_members(kind)))
+            for name, (direction, shape) in self._shapes.items()
+            for part, _, kind in self._parts(name, shape)
+            if name not in self._supplies
+        }
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[str, Shape]]:
+        try:
+            ports, missing = read_device(
+                self.circuit(f"module {TOP};\n    {self._instance({})}\nendmodule\n")
+            )
+        except SidelabError as error:
+            reasons = [reason for name, reason in self.absent.items() if f"'{name}'" in str(error)]
+            raise SidelabError("\n".join([str(error), *reasons])) if reasons else error from None
+        if name := next((name for name in missing if name in self.absent), None):
+            raise SidelabError(f"{missing[name]}: {self.absent[name]}")
+        return ports
+
+    @cached_property
+    def _supplies(self) -> dict[str, int]:
+        """The levels of a netlist's power pins, which need no role."""
+        single = (name for name, (way, shape) in self._shapes.items() if (way, shape.bits) == ("inout", 1))
+        return {
+            name: level
+            for name in single
+            if name not in self.mentioned and (level := supply_level(name)) is not None
+        }
+
+    def _parts(self, name: str, shape: Shape, lowest: int = 0) -> Iterator[tuple[str, int, Shape]]:
+        """In a packed array, as in any vector, an index that ends a name is that of a bit."""
+        inside = [word[len(name) :] for word in self.mentioned if word.startswith((f"{name}.", f"{name}["))]
+        is_split = any("." in rest or (shape.is_unpacked and re.match(r"\[-?\d+\]", rest)) for rest in inside)
+        if not (is_split and shape.parts):
+            yield name, lowest, shape
+            return
+        for selector, first, member in shape.members():
+            yield from self._parts(name + selector, member, lowest + first)
+
+
+def _members(shape: Shape, path: str = "", lowest: int = 0) -> Iterator[tuple[str, tuple[int, int]]]:
+    for selector, first, member in shape.members():
+        yield (path + selector).removeprefix("."), (lowest + first, member.bits)
+        yield from _members(member, path + selector, lowest + first)
+
+
+def _pattern(shape: Shape, wire: str, lowest: int) -> str:
+    if not shape.is_unpacked:
+        return f"{wire}[{lowest} +: {shape.bits}]"
+    return f"'{{{', '.join(_pattern(member, wire, lowest + first) for _, first, member in shape.members())}}}"
 
 
 def _literal(value: int | str) -> str:

@@ -2,12 +2,16 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sidelab.lab.errors import SidelabError
 
 MAX_SOURCE_BYTES = 1 << 26
+_VHDL_SUFFIXES = (".vhd", ".vhdl")
+HDL_SUFFIXES = (".v", ".sv", ".vh", ".svh", ".vg", ".gv", ".vlg", *_VHDL_SUFFIXES)
+#: Of further files that Verilog includes.
+HEADER_SUFFIXES = (".h", ".inc", ".vi", ".svi")
 _INCLUDE = re.compile(
     rb'((?:`include|(?:^|\r|\xef\xbb\xbf)[ \t]*#[ \t]*include)[ \t]*)(?:"([^"\r\n]+)"|<([^>\r\n]+)>)',
     re.MULTILINE,
@@ -15,17 +19,40 @@ _INCLUDE = re.compile(
 _FILE_NAME = re.compile(rb'(\$readmem[hb]\s*\(\s*|(?="[^"\r\n]+\.\w+"))"([^"\r\n]{1,200})"()')
 
 
+def is_vhdl(name: Path | str) -> bool:
+    return str(name).lower().endswith(_VHDL_SUFFIXES)
+
+
+def read_source(path: Path) -> bytes:
+    if path.stat().st_size > MAX_SOURCE_BYTES:
+        raise SidelabError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+    return path.read_bytes()
+
+
 class Sources:
     """Files by their names below their common folder. Includes are rewritten to those names, in place."""
 
-    def __init__(self, paths: Sequence[Path], folder: Path, include: Sequence[Path], extra: str = "") -> None:
-        """`extra` is text of the description that may name a file for $readmemh, as parameters do."""
-        self._search = [*include, folder]
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        folder: Path,
+        include: Sequence[Path],
+        extra: str = "",
+        headers: Mapping[str, Path] | None = None,
+    ) -> None:
+        """`extra` is text of the description that may name a file for $readmemh, as parameters do.
+
+        `headers` are included files that lie in none of the folders.
+        """
+        self._search, self._headers = [*include, folder], headers or {}
         self._contents: dict[Path, bytes] = {}
         self._gather(paths, _INCLUDE)
         self._patterns = [_INCLUDE]
         code = list(self._contents)
-        if any(b"$readmem" in content for content in self._contents.values()):
+        if any(
+            b"textio" in content.lower() if is_vhdl(path) else b"$readmem" in content
+            for path, content in self._contents.items()
+        ):
             self._patterns.append(_FILE_NAME)
             naming = [(extra.encode(), folder), *((self._contents[path], path.parent) for path in code)]
             for content, beside in naming:
@@ -54,9 +81,7 @@ class Sources:
     def _gather(self, paths: Sequence[Path], naming: re.Pattern[bytes] | None) -> None:
         for path in paths:
             if path not in self._contents:
-                if path.stat().st_size > MAX_SOURCE_BYTES:
-                    raise SidelabError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-                self._contents[path] = path.read_bytes()
+                self._contents[path] = read_source(path)
                 if naming:
                     self._gather(self._named(self._contents[path], path.parent, naming), naming)
 
@@ -69,8 +94,9 @@ class Sources:
         if match.re is _FILE_NAME and before.rstrip().endswith(b"`include"):
             return None
         folders = [beside, *self._search] if match[2] else self._search[:-1]
-        candidates = (folder / os.fsdecode(match[2] or match[3]) for folder in folders)
-        return next((path.resolve() for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113
+        name = os.fsdecode(match[2] or match[3])
+        found = (path.resolve() for folder in folders if os.path.isfile(path := folder / name))  # noqa: PTH113
+        return next(found, self._headers.get(name))
 
     def _name(self, path: Path) -> str:
         # No name can end a quotation or pass for an option, and included C is not compiled a second time.

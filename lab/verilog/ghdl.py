@@ -1,0 +1,187 @@
+"""Has GHDL synthesize VHDL, and reads the netlist that it dumps.
+
+The Verilog that GHDL 2.0 writes is not used: it loses `when others`, signs and wide constants.
+"""
+
+import re
+import shutil
+import sys
+from codecs import BOM_UTF8
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.support.cache import cached, digest
+from sidelab.lab.support.tools import YOSYS_LIMITS, run_tool
+from sidelab.lab.verilog.ghdl_operators import PACKAGE_FILE, with_sound_operators
+
+_STANDARDS = ("08", "93c")
+_OPTIONS = ("-frelaxed", "-fsynopsys", "--mb-comments", "-fno-caret-diagnostics", "--no-formal")
+_KEEP_OUTPUT = (
+    "import subprocess, sys; "
+    "ended = subprocess.call(sys.argv[1:], stdout=open('out', 'wb'), stderr=open('messages', 'wb')); "
+    "open('status', 'w').write(str(ended))"
+)
+_SHOWN_ERRORS = 8
+_NET = re.compile(r"\{n(\d+)w(\d+)\}")
+_PORT = re.compile(r"(input|output|inout) (.*?)(?:\[(\?|\d+:0)\])?;")
+_INSTANCE = re.compile(r"instance (.*?) ?\{i\d+\}: (.*)")
+_ERROR = re.compile(r"^(?!.*:(?:warning|note):)(.+?:\d+):\d+:(?:error:)? *(.*)", re.MULTILINE)
+_UNASSIGNED = re.compile(r'no assignment for .*"(.*)"|"(.*)" is never assigned')
+
+
+class Net(NamedTuple):
+    number: int
+    bits: int
+
+
+@dataclass(eq=False)
+class Instance:
+    name: str
+    #: A gate, whose name begins with $, or a module.
+    kind: str
+    #: "file:line", or nothing.
+    place: str
+    column: int
+    parameters: list[str] = field(default_factory=list)
+    inputs: list[Net | None] = field(default_factory=list)
+    outputs: list[Net] = field(default_factory=list)
+
+
+@dataclass
+class Module:
+    #: (name, width) of each.
+    inputs: list[tuple[str, int]] = field(default_factory=list)
+    outputs: list[tuple[str, int]] = field(default_factory=list)
+    #: The first is the module itself, whose outputs are its inputs. An unbound component has none.
+    instances: list[Instance] = field(default_factory=list)
+
+
+class Ghdl:
+    """GHDL's synthesis of one entity. Of `files`, `sources` are VHDL, and the others data for it."""
+
+    def __init__(
+        self, files: Mapping[str, bytes], sources: Sequence[str], top: str, generics: Mapping[str, str]
+    ) -> None:
+        if not (program := shutil.which("ghdl")):
+            raise SidelabError(
+                f"{sources[0]} is VHDL, which needs GHDL 2.0 or later on the PATH: `apt install ghdl` on "
+                "Debian and Ubuntu, or a release from https://github.com/ghdl/ghdl"
+            )
+        self._program, texts = program, _in_one_library(files, sources)
+        settings = (f"-g{name}={value}" for name, value in generics.items())
+        self._design = [*settings, PACKAGE_FILE, *sources, "-e", top]
+        self._lines: dict[str, list[bytes]] = {}
+        failures = []
+        for self._standard in _STANDARDS:
+            self._files = {**files, **with_sound_operators(texts, self._standard)}
+            dump, messages, failed = self._run("dump")
+            if not failed:
+                break
+            failures.append(messages)
+        else:
+            raise SidelabError(_explain(failures, top))
+        #: The top comes first.
+        self.modules = _read_dump(dump)
+        #: The lower-case names of the signals and ports of which the VHDL leaves a part unassigned.
+        self.unassigned = {"".join(names).lower() for names in _UNASSIGNED.findall(messages)}
+
+    def generics(self, module: str, component: str) -> list[str]:
+        """As Verilog, for each instance of an unbound component in `module`. The dump lacks their values."""
+        text = self._run("verilog")[0]
+        body = re.search(rf"^module {re.escape(module)}\s.*?^endmodule", text, re.MULTILINE | re.DOTALL)
+        lists = re.findall(rf"^  {re.escape(component)} (#\(.*?\)\))$", body[0] if body else "", re.M | re.S)
+        return [" ".join(found.split()) for found in lists]
+
+    def source(self, gate: Instance) -> str:
+        """The rest of the line from where a gate is written, in lower case."""
+        file, _, line = gate.place.rpartition(":")
+        if file not in self._lines:
+            self._lines[file] = self._files.get(file, b"").splitlines()
+        text = self._lines[file][int(line) - 1] if self._lines[file] else b""
+        return text.expandtabs(8)[gate.column - 1 :].decode("latin-1").lower()
+
+    def _run(self, form: str) -> tuple[str, str, bool]:
+        arguments = ["--synth", f"--std={self._standard}", *_OPTIONS, f"--out={form}", *self._design]
+        command = [sys.executable, "-P", "-c", _KEEP_OUTPUT, self._program, *arguments]
+        key = digest(command, Path(self._program).stat().st_mtime_ns, sorted(self._files.items()))
+
+        def run() -> bytes:
+            products = run_tool("GHDL", command, self._files, ["status", "out", "messages"], YOSYS_LIMITS)
+            if int(products[0]) < 0:
+                raise SidelabError("GHDL was ended by a signal; it may have run out of memory")
+            return b"\0".join(products)
+
+        status, output, messages = cached("ghdl", key, run).decode(errors="replace").split("\0", 2)
+        return output, messages, status != "0"
+
+
+def _in_one_library(files: Mapping[str, bytes], sources: Sequence[str]) -> dict[str, bytes]:
+    """A description does not say which file belongs to which library, so all are in `work`."""
+    texts = {name: files[name].removeprefix(BOM_UTF8) for name in sources}
+    whole = b"\n".join(texts.values()).lower()
+    units = set(re.findall(rb"\b(?:entity|package|context|configuration)\s+(\w+)\s+(?:is|of)\b", whole))
+    declared = set(re.findall(rb"\w+", b" ".join(re.findall(rb"\blibrary\s+([\w\s,]+);", whole))))
+    used = (library for library, unit in re.findall(rb"\b(\w+)\.(\w+)", whole) if unit in units)
+    if own := b"|".join(sorted(declared.intersection(used) - {b"ieee", b"std", b"work"})):
+        library = re.compile(rb"(?<![\w.])(?:%b)\b" % own, re.IGNORECASE)
+        clause = re.compile(rb"\blibrary\s+[\w\s,]+;|(?<![\w.])(?:%b)\.(\w+)" % own, re.IGNORECASE)
+
+        def renamed(match: re.Match[bytes]) -> bytes:
+            names_library = not match[1] or match[1].lower() in units | {b"all"}
+            return library.sub(b"work", match[0]) if names_library else match[0]
+
+        texts = {name: clause.sub(renamed, text) for name, text in texts.items()}
+    return texts
+
+
+def _explain(failures: list[str], top: str) -> str:
+    """With the errors under the first standard, unless those are only of its syntax."""
+    errors = [[f"{place}: {text}" for place, text in _ERROR.findall(messages)] for messages in failures]
+    is_syntax = errors[0] and re.search(r"expect|missing", errors[0][0]) and errors[0][0] not in errors[1]
+    later = is_syntax and not (errors[1] and re.search(r"expect|missing|vhdl.?08|2008", errors[1][0]))
+    if "GHDL Bug occurred" in failures[0] and not errors[0]:
+        return f"GHDL crashes on {top}; a later version may not: " + " ".join(
+            re.findall("raised (.*)", failures[0])
+        )
+    lines = errors[bool(later)] or [line for line in failures[0].splitlines() if ":warning:" not in line]
+    return "\n".join([f"GHDL cannot synthesize {top}:", *lines[:_SHOWN_ERRORS]])
+
+
+def _read_dump(text: str) -> dict[str, Module]:
+    modules: dict[str, Module] = {}
+    module, instance, place, column = Module(), None, "", "0"
+    for line in map(str.strip, text.splitlines()):
+        word, _, rest = line.partition(" ")
+        if word == "module":
+            module, instance, name = Module(), None, rest.partition(" ")[2]
+            if not name.startswith("$"):
+                modules[_plain(name)] = module
+        elif word == "#":
+            place, _, column = rest.rpartition(":")
+        elif found := _INSTANCE.fullmatch(line):
+            if found[2] == "$top":
+                break
+            instance, place = Instance(_plain(found[1]), _plain(found[2]), place, int(column)), ""
+            module.instances.append(instance)
+        elif instance is None:
+            if port := _PORT.fullmatch(line):
+                bits = 0 if port[3] == "?" else int((port[3] or "0").partition(":")[0]) + 1
+                (module.inputs if word == "input" else module.outputs).append((_plain(port[2]), bits))
+        elif word == "parameters":
+            instance.parameters = [entry.rpartition("=")[2] for entry in rest.split()]
+        elif word in ("input", "outputs"):
+            nets = [Net(int(number), int(bits)) for number, bits in _NET.findall(rest)]
+            if word == "input":
+                instance.inputs.append(nets[-1] if nets else None)
+            else:
+                instance.outputs = nets
+    if not any(module.instances for module in modules.values()):
+        raise SidelabError("cannot read the netlist of this version of GHDL; version 2.0 is known to work")
+    return modules
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^!-~]", "_", name.replace("\\", ""))

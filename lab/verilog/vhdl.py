@@ -1,0 +1,404 @@
+"""Writes GHDL's netlist as Verilog, with the names and the lines of the VHDL."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NoReturn
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.verilog.ghdl import Ghdl, Instance, Module, Net
+from sidelab.lab.verilog.ghdl_operators import PACKAGE_FILE
+
+_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ARITHMETIC = {"mul": "*", "div": "/", **_RELATIONS}
+#: {0} and so on are the inputs, and {s0} and {s1} the first two as signed numbers.
+_EXPRESSIONS = {
+    **{"$and": "{0} & {1}", "$or": "{0} | {1}", "$xor": "{0} ^ {1}", "$not": "~{0}"},
+    **{"$nand": "~({0} & {1})", "$nor": "~({0} | {1})", "$xnor": "~({0} ^ {1})"},
+    **{"$red_and": "&{0}", "$red_or": "|{0}", "$red_xor": "^{0}", "$eq": "{0} == {1}", "$ne": "{0} != {1}"},
+    **{"$add": "{0} + {1}", "$sub": "{0} - {1}", "$neg": "-{0}", "$abs": "{s0} < 0 ? -{0} : {0}"},
+    **{f"$u{name}": f"{{0}} {operator} {{1}}" for name, operator in _ARITHMETIC.items()},
+    **{f"$s{name}": f"{{s0}} {operator} {{s1}}" for name, operator in _ARITHMETIC.items()},
+    **{"$umin": "{0} < {1} ? {0} : {1}", "$smin": "{s0} < {s1} ? {0} : {1}"},
+    **{"$umax": "{0} > {1} ? {0} : {1}", "$smax": "{s0} > {s1} ? {0} : {1}"},
+    **{"$umod": "{0} % {1}", "$srem": "{s0} % {s1}"},
+    "$smod": "{s0} % {s1} + ({s0} % {s1} != 0 && ({s0} < 0) != ({s1} < 0) ? {s1} : 1'sb0)",
+    **{"$lsl": "{0} << {1}", "$lsr": "{0} >> {1}", "$asr": "{s0} >>> {1}", "$sextend": "{s0}"},
+    **dict.fromkeys(("$uextend", "$utrunc", "$strunc", "$port", "$nop", "$enable"), "{0}"),
+    **{"$mux2": "{0} ? {2} : {1}", "$mux4": "{0}[1] ? ({0}[0] ? {4} : {3}) : ({0}[0] ? {2} : {1})"},
+    "$tri": "{0} ? {1} : {{{bits}{{1'bz}}}}",
+}
+_SIGNALS = ("$signal", "$isignal", "$output", "$ioutput")
+_FLIP_FLOPS = ("$dff", "$idff", "$adff", "$iadff")
+_EDGES = ("$posedge", "$negedge")
+_MEMORIES = ("$memory", "$memory_init")
+_MEMORY_PORTS = ("$mem_rd", "$mem_rd_sync", "$mem_wr_sync")
+_ASSERTIONS = ("$assert", "$assume", "$cover", "$assert_cover")
+_INOUTS = ("$inout", "$iinout")
+
+
+def write_verilog(ghdl: Ghdl, top: str) -> str:
+    """The top is named `top`. The other modules get it as a prefix, as GHDL may be run for several."""
+    bodies = [name for name, module in ghdl.modules.items() if module.instances]
+    names = {name: f"{top}${name}" for name in bodies} | {bodies[0]: top}
+    return "".join(_ModuleWriter(ghdl, name, names).text() for name in bodies)
+
+
+def _escaped(name: str) -> str:
+    return f"\\{name} "
+
+
+def _is_inout(module: Module, index: int) -> bool:
+    net = module.instances[0].inputs[index]
+    return any(gate.kind in _INOUTS and gate.outputs[1] == net for gate in module.instances)
+
+
+class _ModuleWriter:
+    def __init__(self, ghdl: Ghdl, name: str, module_names: dict[str, str]) -> None:
+        self.ghdl, self.name, self.module_names = ghdl, name, module_names
+        self.module = ghdl.modules[name]
+        self.itself, *self.gates = self.module.instances
+        self.drivers = {net: gate for gate in self.module.instances for net in gate.outputs}
+        self.readers = defaultdict[Net | None, list[Instance]](list)
+        for gate in self.module.instances:
+            for net in gate.inputs:
+                self.readers[net].append(gate)
+        self.lines: list[str] = []
+        self.place = self.itself.place
+        self.taken = {name for name, _ in self.module.inputs + self.module.outputs}
+        self.names = dict(zip(self.itself.outputs, (_escaped(n) for n, _ in self.module.inputs), strict=True))
+        #: Signals and outputs: the name, the net that drives it, and its gate, or else the module.
+        self.named: list[tuple[str, Net | None, Instance]] = [
+            (port, net, self.itself)
+            for (port, _), net in zip(self.module.outputs, self.itself.inputs, strict=True)
+        ]
+        for gate in (gate for gate in self.gates if gate.kind in _SIGNALS):
+            self.names[gate.outputs[0]] = _escaped(signal := self._unique(gate.name))
+            self.named.insert(0, (signal, gate.inputs[0], gate))
+        #: The names of the signals and outputs that are registers as a whole.
+        self.registers: set[str] = set()
+        #: The nets of the constants that stand for no driver.
+        self.undriven: set[Net] = set()
+        self.clocks = self._clocked_logic()
+        #: For the logic in `clocks` that a signal takes, the register that GHDL has left out.
+        self.stored: dict[Net, str] = {}
+
+    def text(self) -> str:
+        self._name_registers()
+        for gate in self.gates:
+            self._move_to(gate)
+            self._write_gate(gate)
+        for name, net, gate in self.named:
+            self._move_to(gate)
+            self._write_signal(name, net, gate)
+        body, self.lines = self.lines, []
+        self._write_declarations()
+        return "\n".join([*self.lines, *body, "endmodule\n"])
+
+    def _move_to(self, gate: Instance) -> None:
+        """A gate that has no line of the user's keeps that of the gate before it."""
+        if gate.place and not gate.place.startswith((PACKAGE_FILE, "/", "..")):
+            self.place = gate.place
+
+    def _write(self, statement: str) -> None:
+        file, _, line = self.place.rpartition(":")
+        self.lines.append(f'`line {line} "{file}" 0\n{statement}' if file else statement)
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise SidelabError(f"{self.place}: {reason}")
+
+    def _unique(self, name: str) -> str:
+        """GHDL numbers the passes of a `for generate` from 1, and also the processes without labels."""
+        stem = name = re.sub(r"\.?%(\d+)", r"_n\1", re.sub(r"^(%\d+\.)+", "", name))
+        number = 1
+        while name in self.taken:
+            name = f"{stem}_{(number := number + 1)}"
+        self.taken.add(name)
+        return name
+
+    def _net(self, net: Net | None) -> str:
+        if net is None:
+            self._refuse("GHDL has left an input of a gate open")
+        if not net.bits:
+            return "1'b0"
+        return self.names.get(net) or f"\\$net{net.number} "
+
+    def _driver(self, net: Net | None) -> Instance:
+        return self.drivers[net] if net else self._refuse("GHDL has left an input of a gate open")
+
+    def _pieces(self, net: Net | None) -> Iterator[tuple[int, Net]]:
+        """The nets that are concatenated to `net`, each with its lowest bit."""
+        pending, offset = [net], 0
+        while pending:
+            if (net := pending.pop()) and self.drivers[net].kind.startswith("$concat"):
+                pending += self.drivers[net].inputs
+            elif net and net.bits:
+                yield offset, net
+                offset += net.bits
+
+    def _name_registers(self) -> None:
+        """A flip-flop takes the name of the signal that it drives, as it would in Verilog."""
+        for name, whole, gate in self.named:
+            self._move_to(gate)
+            for offset, net in self._pieces(whole):
+                driver = self.drivers[net]
+                is_stored = driver.kind in _FLIP_FLOPS or (driver.kind == "$mem_rd_sync")
+                high = f"{offset + net.bits - 1}:" if net.bits > 1 else ""
+                part = _escaped(name if net == whole else f"{name}[{high}{offset}]")
+                if net in self.clocks:
+                    self.stored[net] = part
+                elif is_stored and net not in self.names:
+                    self.names[net] = part
+                else:
+                    self._note_undriven(name, net, gate)
+                    continue
+                if net == whole:
+                    self.registers.add(name)
+
+    def _note_undriven(self, name: str, net: Net, signal: Instance) -> None:
+        kind = self.drivers[net].kind
+        if kind in ("$const_X", "$const_Z") and len(self.readers[net]) == 1:
+            self.undriven.add(net)
+            is_read = signal is self.itself or self.readers[signal.outputs[0]]
+            own = signal.name.split(".")[-1:] if signal is not self.itself else name.split(".")[:1]
+            if kind == "$const_X" and is_read and own[0].lower() not in self.ghdl.unassigned:
+                self._refuse(f"cannot simulate {name}: GHDL gives it no value, as it does with a latch")
+
+    def _clocked_logic(self) -> dict[Net, Instance]:
+        """With its edge, each net that takes one as data, as after `v(i) <= d` right under the clock."""
+        clocks: dict[Net, Instance] = {}
+        pending = [(gate.outputs[0], gate) for gate in self.gates if gate.kind in _EDGES]
+        while pending:
+            net, edge = pending.pop()
+            self._move_to(edge)
+            if self._event(clocks.get(net, edge)) != self._event(edge):
+                self._refuse("cannot simulate a signal that is written at the edges of two clocks")
+            if net in clocks:
+                continue
+            clocks[net] = edge
+            for gate in self.readers[net]:
+                if gate.kind in (*_FLIP_FLOPS, "$mem_rd_sync", "$mem_wr_sync"):
+                    own = gate.inputs[0 if gate.kind in _FLIP_FLOPS else 2]
+                    if self._event(self._driver(own)) != self._event(edge):
+                        self._refuse("cannot simulate a register that depends on the edge of another clock")
+                elif gate.kind not in _SIGNALS and gate is not self.itself:
+                    if not gate.kind.startswith("$"):
+                        self._refuse("cannot simulate a clock edge that is used as data")
+                    pending += [(output, edge) for output in gate.outputs]
+        return clocks
+
+    def _event(self, edge: Instance) -> str:
+        if edge.kind not in _EDGES:
+            self._refuse("GHDL has made a register without a clock edge")
+        return f"{edge.kind[1:]} {self._net(edge.inputs[0])}"
+
+    def _between_edges(self, net: Net, bit: int) -> tuple[Net, int]:
+        """The bit that a bit of clocked logic copies while there is no edge."""
+        while True:
+            gate = self.drivers[net]
+            if gate.kind == "$extract":
+                source, bit = gate.inputs[0], bit + int(gate.parameters[0])
+            elif gate.kind.startswith("$concat"):
+                offset, source = [piece for piece in self._pieces(net) if piece[0] <= bit][-1]
+                bit -= offset
+            elif gate.kind == "$mux2" and self._needs_edge(gate.inputs[0]):
+                source = gate.inputs[1]
+            else:
+                return net, bit
+            assert source
+            net = source
+
+    def _needs_edge(self, net: Net | None) -> bool:
+        gate = self._driver(net)
+        return gate.kind in _EDGES or (
+            gate.kind == "$and" and net in self.clocks and any(map(self._needs_edge, gate.inputs))
+        )
+
+    def _write_signal(self, name: str, whole: Net | None, gate: Instance) -> None:
+        initial = gate.inputs[1] if gate.kind in ("$isignal", "$ioutput") else None
+        if whole is None and initial:
+            self._write(f"assign {_escaped(name)} = {self._net(initial)};")
+        if whole is None or not whole.bits:
+            return
+        if (driver := self.drivers[whole]).kind in _INOUTS and whole == driver.outputs[1]:
+            return
+        pieces = list(self._pieces(whole))
+        for offset, net in (piece for piece in pieces if piece[1] in self.stored):
+            own = gate.outputs[0] if gate is not self.itself else None
+            choice, data, reset = self.drivers[net], net, list[Net | None]()
+            if choice.kind == "$mux2" and choice.inputs[0] not in self.clocks and choice.inputs[1]:
+                data, reset = choice.inputs[1], choice.inputs[::2]
+            holds = all(self._between_edges(data, bit) == (own, offset + bit) for bit in range(net.bits))
+            if not holds or (reset and not self._driver(reset[1]).kind.startswith("$const")):
+                self._refuse(f"cannot simulate {name}: GHDL finds no register in the way it is clocked")
+            self._write_register(self.stored[net], self.clocks[net], data, reset)
+            self._write_initial(self.stored[net], initial, offset, net.bits)
+        if name not in self.registers:
+            parts = (self.stored.get(net) or self._net(net) for _, net in reversed(pieces))
+            self._write(f"assign {_escaped(name)} = {{{', '.join(parts)}}};")
+
+    def _write_initial(self, register: str, value: Net | None, offset: int, bits: int) -> None:
+        if value and "1" in (digits := self._digits(value)[::-1][offset : offset + bits][::-1]):
+            self._write(f"initial {register} = {bits}'b{re.sub('[xz]', '0', digits)};")
+
+    def _digits(self, net: Net | None) -> str:
+        """Of a constant, the highest first."""
+        gate = self._driver(net)
+        assert net
+        kind, bits = gate.kind, net.bits
+        if kind in ("$isignal", "$ioutput"):
+            return self._digits(gate.inputs[1])
+        if kind.startswith("$concat"):
+            return "".join(map(self._digits, gate.inputs))
+        if kind == "$extract":
+            return self._digits(gate.inputs[0])[::-1][int(gate.parameters[0]) :][:bits][::-1]
+        if kind in ("$const_X", "$const_Z"):
+            return kind[-1].lower() * bits
+        words = [f"{int(word) & 0xFFFFFFFF:032b}" for word in gate.parameters]
+        if kind in ("$const_UL32", "$const_log"):
+            pairs = (
+                zip(unknown, value, strict=True)
+                for value, unknown in zip(words[::2], words[1::2], strict=True)
+            )
+            words = ["".join("01zx"[int(x + v, 2)] for x, v in pair) for pair in pairs]
+        elif kind not in ("$const_UB32", "$const_SB32", "$const_bit"):
+            self._refuse("cannot simulate an initial value that is not constant")
+        digits = "".join(reversed(words))
+        return digits.rjust(bits, digits[0] if kind == "$const_SB32" else "0")[-bits:] if bits else ""
+
+    def _write_gate(self, gate: Instance) -> None:
+        kind = gate.kind
+        if not kind.startswith("$"):
+            self._write_instance(gate)
+        elif kind in (*_SIGNALS, *_MEMORY_PORTS, *_ASSERTIONS) or not gate.outputs[0].bits:
+            pass
+        elif kind in _MEMORIES:
+            self._write_memory(gate)
+        elif kind in _FLIP_FLOPS:
+            self._write_flip_flop(gate)
+        elif kind in _INOUTS:
+            port = _escaped(self.module.outputs[self.itself.inputs.index(gate.outputs[1])][0])
+            self._write(f"assign {self._net(gate.outputs[0])} = {port};")
+            if gate.inputs[0] and self._driver(gate.inputs[0]).kind != "$const_Z":
+                self._write(f"assign {port} = {self._net(gate.inputs[0])};")
+        elif kind == "$pmux":
+            output, (select, default, *choices) = self._net(gate.outputs[0]), map(self._net, gate.inputs)
+            items = " ".join(f"{select}[{bit}]: {output} = {choice};" for bit, choice in enumerate(choices))
+            self._write(f"always @* case (1'b1) {items} default: {output} = {default}; endcase")
+        elif kind == "$resolver":
+            for net in gate.inputs:
+                self._write(f"assign {self._net(gate.outputs[0])} = {self._net(net)};")
+        elif gate.outputs[0] not in self.undriven:
+            self._write(f"assign {self._net(gate.outputs[0])} = {self._expression(gate)};")
+
+    def _expression(self, gate: Instance) -> str:
+        kind, (output,) = gate.kind, gate.outputs
+        if kind.startswith("$const"):
+            return f"{output.bits}'b{self._digits(output)}"
+        if kind in _EDGES:
+            return "1'b1"
+        if kind.startswith("$concat"):
+            return f"{{{', '.join(self._net(net) for net in gate.inputs if not net or net.bits)}}}"
+        if kind == "$extract":
+            return f"{self._net(gate.inputs[0])}[{gate.parameters[0]} +: {output.bits}]"
+        if kind not in _EXPRESSIONS:
+            self._refuse(f"cannot simulate what GHDL makes of this, its gate {kind}")
+        inputs = list(map(self._net, gate.inputs))
+        if kind == "$strunc" and re.match(r"[\w.]*\bresize\b", self.ghdl.source(gate)):
+            # In numeric_std the sign stays, which GHDL 2.0 forgets.
+            rest = f", {inputs[0]}[{output.bits - 2}:0]" if output.bits > 1 else ""
+            return f"{{{inputs[0]}[$high({inputs[0]})]{rest}}}"
+        signed = {f"s{index}": f"$signed({net})" for index, net in enumerate(inputs)}
+        return _EXPRESSIONS[kind].format(*inputs, **signed, bits=output.bits)
+
+    def _write_flip_flop(self, gate: Instance) -> None:
+        q, reset = self._net(gate.outputs[0]), gate.inputs[2:4] if gate.kind.endswith("adff") else []
+        self._write_register(q, self._driver(gate.inputs[0]), gate.inputs[1], reset)
+        if gate.kind.startswith("$i"):
+            self._write_initial(q, gate.inputs[-1], 0, gate.outputs[0].bits)
+
+    def _write_register(self, q: str, edge: Instance, d: Net | None, reset: list[Net | None]) -> None:
+        """`reset` is an asynchronous input and its value, or empty."""
+        event, update = self._event(edge), f"{q} <= {self._net(d)};"
+        if reset:
+            active, value = map(self._net, reset)
+            event, update = f"{event} or posedge {active}", f"if ({active}) {q} <= {value}; else {update}"
+        self._write(f"always @({event}) {update}")
+
+    def _write_memory(self, memory: Instance) -> None:
+        """Its ports form a chain, in which each sees what those before it write."""
+        ports = [memory]
+        while (port := self.readers[ports[-1].outputs[0]][0]) is not memory:
+            if port.kind not in _MEMORY_PORTS:
+                self._refuse(f"cannot simulate the memory {memory.name}, with GHDL's gate {port.kind}")
+            ports.append(port)
+        data = [port.inputs[4] if port.kind == "$mem_wr_sync" else port.outputs[1] for port in ports[1:]]
+        if len(widths := {net.bits for net in data if net}) != 1:
+            self._refuse(f"cannot simulate the memory {memory.name}, whose ports differ in width")
+        (width,), name = widths, _escaped(self._unique(re.sub(r"^%(\d+)$", r"table_\1", memory.name)))
+        depth = memory.outputs[0].bits // width
+        self._write(f"reg [{width - 1}:0] {name} [0:{depth - 1}];")
+        if memory.kind == "$memory_init":
+            digits = re.sub("[xz]", "0", self._digits(memory.inputs[1]))[::-1]
+            words = (int(digits[width * index : width * (index + 1)][::-1], 2) for index in range(depth))
+            filled = [
+                f"{name}[{index}] = {width}'h{word:x};"
+                for index, word in enumerate(words)
+                if word or not index
+            ]
+            self._write(f"initial begin {' '.join(filled)} end")
+        writes = defaultdict[str, list[tuple[str, str, str]]](list)
+        for port in ports[1:]:
+            self._move_to(port)
+            address = self._net(port.inputs[1])
+            event = self._event(self._driver(port.inputs[2])) if port.kind != "$mem_rd" else ""
+            if port.kind == "$mem_wr_sync":
+                writes[event].append((address, self._net(port.inputs[3]), self._net(port.inputs[4])))
+                continue
+            word, output = f"{name}[{address}]", self._net(port.outputs[1])
+            for other, enable, value in [w for key in writes if event in (key, "") for w in writes[key]]:
+                word = f"{enable} && {other} == {address} ? {value} : {word}"
+            if event:
+                self._write(f"always @({event}) if ({self._net(port.inputs[3])}) {output} <= {word};")
+            else:
+                self._write(f"assign {output} = {word};")
+        for event, group in writes.items():
+            updates = (f"if ({enable}) {name}[{address}] <= {value};" for address, enable, value in group)
+            self._write(f"always @({event}) begin {' '.join(updates)} end")
+
+    def _write_instance(self, gate: Instance) -> None:
+        module, generics = self.ghdl.modules[gate.kind], ""
+        if not module.instances and gate.parameters:
+            alike = [other for other in self.gates if other.kind == gate.kind]
+            if len(lists := self.ghdl.generics(self.name, gate.kind)) != len(alike):
+                self._refuse(f"GHDL does not tell the generics of {gate.name}")
+            generics = lists[alike.index(gate)]
+        pairs = zip(module.inputs + module.outputs, [*gate.inputs, *gate.outputs], strict=True)
+        ports = (f".{_escaped(port)}({self._net(net)})" for (port, bits), net in pairs if bits and net)
+        kind, name = self.module_names.get(gate.kind, gate.kind), self._unique(gate.name)
+        self._write(f"{_escaped(kind)} {generics} {_escaped(name)} ({', '.join(ports)});")
+
+    def _write_declarations(self) -> None:
+        def declared(kind: str, bits: int, name: str) -> str:
+            return f"{kind} [{bits - 1}:0] {name}"
+
+        self.place = self.itself.place
+        ports = [declared("input wire", bits, _escaped(name)) for name, bits in self.module.inputs if bits]
+        for index, (name, bits) in enumerate(self.module.outputs):
+            kind = "output reg" if name in self.registers else "output wire"
+            if bits:
+                ports.append(
+                    declared("inout wire" if _is_inout(self.module, index) else kind, bits, _escaped(name))
+                )
+        self._write(f"module {_escaped(self.module_names[self.name])} ({', '.join(ports)});")
+        whole = set(map(_escaped, self.registers))
+        for gate in self.gates:
+            self._move_to(gate)
+            # The first output of a memory or of its port only chains them.
+            for net in gate.outputs[gate.kind in (*_MEMORIES, *_MEMORY_PORTS) :]:
+                name = self._net(net)
+                is_variable = name in whole or gate.kind in (*_FLIP_FLOPS, "$pmux", "$mem_rd_sync")
+                if net.bits and (gate.kind in _SIGNALS or name not in whole):
+                    self._write(f"{declared('reg' if is_variable else 'wire', net.bits, name)};")
+                if net in self.stored and self.stored[net] not in whole:
+                    self._write(f"{declared('reg', net.bits, self.stored[net])};")

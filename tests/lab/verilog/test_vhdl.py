@@ -1,0 +1,145 @@
+"""VHDL computes in our simulator what it does in GHDL's."""
+
+import pytest
+
+from support.many_modules import stimulus
+from support.random_vhdl import differing, entity, random_entity
+
+ON_EDGE = "process (clk) {} begin if rising_edge(clk) then {} end if; end process;"
+BYTES = "type bytes is array ({}) of unsigned(7 downto 0);"
+ZEROS = "(others => (others => '0'))"
+I, J = "to_integer(ua(10 downto 8))", "to_integer(ub(10 downto 8))"  # noqa: E741
+
+
+def out(number):
+    return f"y <= std_logic_vector(resize({number}, 128));"
+
+
+CONSTRUCTS = {
+    "others_branch": (
+        "signal q: unsigned(7 downto 0);",
+        'with a(1 downto 0) select q <= ub(7 downto 0) when "00", x"5a" when "01", '
+        "not ua(7 downto 0) when others;" + out("q"),
+    ),
+    "wide_constant": ("", out('ua xor x"123456789abcdef0"')),
+    "signs": (
+        "signal d: signed(7 downto 0);",
+        "d <= sb(6 downto 0) & '1';"
+        + out(
+            f"shift_right(sa(7 downto 0), {J}) & (sa(7 downto 0) mod d) & (sa(7 downto 0) / d) & (d "
+            f"* sa(3 downto 0))"
+        ),
+    ),
+    "rotations": ("", out(f"rotate_left(ua(7 downto 0), {J}) & rotate_right(ua(10 downto 0), {J})")),
+    "bit_under_the_clock": (
+        'signal v: unsigned(7 downto 0) := x"a5";',
+        ON_EDGE.format("", f"v({I}) <= b(0);") + out("v"),
+    ),
+    "word_under_the_clock": (
+        BYTES.format("0 to 7") + f"signal m: bytes := {ZEROS};",
+        ON_EDGE.format("", f"m({I}) <= ub(7 downto 0);") + out("m(0) & m(1) & m(5) & m(7)"),
+    ),
+    "memory": (
+        BYTES.format("3 to 34")
+        + 'signal m: bytes := (others => x"17"); signal q: unsigned(7 downto 0) := x"00";',
+        ON_EDGE.format("", f"if a(0) = '1' then m({I} + 3) <= ub(7 downto 0); end if; q <= m({J} + 3);")
+        + out(f"q & m({I} + 3)"),
+    ),
+    "write_first": (
+        BYTES.format("31 downto 0") + "signal q: unsigned(7 downto 0);",
+        ON_EDGE.format(
+            f"variable m: bytes := {ZEROS};",
+            f"if a(0) = '1' then m({I}) := ub(7 downto 0); end if; q <= m({J});",
+        )
+        + out("q"),
+    ),
+    "two_writes": (
+        BYTES.format("0 to 31") + f"signal m: bytes := {ZEROS};",
+        ON_EDGE.format("", f"m({I}) <= ub(7 downto 0); if a(0) = '1' then m({J}) <= ua(7 downto 0); end if;")
+        + out("m(to_integer(ua(22 downto 20)))"),
+    ),
+    "byte_enables": (
+        f"type words is array (0 to 31) of unsigned(15 downto 0); signal m: words := {ZEROS};",
+        ON_EDGE.format(
+            "",
+            f"for k in 0 to 1 loop if a(k) = '1' then m({I})(8*k+7 downto 8*k) <= ub(8*k+7 downto "
+            f"8*k); end if; end loop;",
+        )
+        + out(f"m({J})"),
+    ),
+    "states_and_records": (
+        "type state is (idle, busy, over); type pair is record s: state; n: integer range -4 to 3; "
+        "end record;"
+        "signal r: pair := (idle, -2);",
+        ON_EDGE.format(
+            "",
+            "case r.s is when idle => if a(0) = '1' then r.s <= busy; end if;"
+            "when busy => if r.n = 3 then r <= (over, -4); else r.n <= r.n + 1; end if;"
+            "when others => r.s <= idle; end case;",
+        )
+        + out("to_signed(r.n, 8) & to_signed(state'pos(r.s), 4)"),
+    ),
+    "variables": (
+        'signal q: unsigned(7 downto 0) := x"00";',
+        ON_EDGE.format(
+            'variable kept: unsigned(7 downto 0) := x"11"; variable t: unsigned(7 downto 0);',
+            "if a(0) = '1' then t := ub(7 downto 0) + kept; kept := t; q <= t; end if;",
+        )
+        + out("q"),
+    ),
+    "partly_reset": (
+        'signal p, q: unsigned(7 downto 0) := x"33";',
+        "process (clk, rst) begin if rst = '1' then p <= x\"01\"; elsif rising_edge(clk) then "
+        "p <= p + ua(7 downto 0); q <= q - p; end if; end process;" + out("p & q"),
+    ),
+    "reserved_in_verilog": (
+        "signal reg, wire, \\odd name\\: unsigned(7 downto 0);",
+        "reg <= ua(7 downto 0); wire <= reg + 1; \\odd name\\ <= not wire;" + out("\\odd name\\"),
+    ),
+    "slices": ("", out(f"ua({J} * 4 + 7 downto {J} * 4) & (xor ub) & (and ua(1 downto 0))")),
+}
+
+
+def test_constructs_agree_with_ghdl():
+    entities = {name: entity(name, *parts) for name, parts in CONSTRUCTS.items()}
+    assert differing(entities, stimulus(1, 64)) == []
+
+
+@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(100, 160), marks=pytest.mark.slow)])
+def test_random_entities_agree_with_ghdl(seeds):
+    assert differing({f"random_{seed}": random_entity(seed) for seed in seeds}, stimulus(seeds[0], 48)) == []
+
+
+def operator_entities():
+    """GHDL builds the libraries' operators itself, and has these wrong or lacks them."""
+    u, v, s, t = "ua(5 downto 0)", "ub(2 downto 0)", "sa(5 downto 0)", "sb(2 downto 0)"
+    n, k, big = f"to_integer({v})", f"to_integer({t})", "to_integer(ub(7 downto 0))"
+    wide, z = "to_integer(sb(7 downto 0))", "b(2 downto 0)"
+    unsigned = [f"{u} * {big}", f"{big} * {u}", f"rotate_left({u}, {big})", f"rotate_right({u}, 7)"]
+    unsigned += [f"{u} rol {k}", f"{u} ror (-2)", f"unsigned(a(5 downto 0) rol {n})", "ua ror 19"]
+    signed = [f"{wide} - {s}", f"{s} * {wide}", f"{s} mod 100", f"{wide} / ({t} & '1')", f"resize({s}, 3)"]
+    signed += [f"resize({s}, 1)", f"ieee.numeric_std.resize({s}, 4)", f"to_signed({wide}, 4)", f"{s} ror {n}"]
+
+    def joined(numbers):
+        return out(" & ".join(f"({number})" for number in numbers))
+
+    def compared(*pairs):
+        tests = [f"{p} {relation} {q}" for relation in ("<", "<=", ">", ">=", "=", "/=") for p, q in pairs]
+        bits = (f"y({bit}) <= '1' when {test} else '0';" for bit, test in enumerate(tests))
+        return "\n".join(bits) + f"y(127 downto {len(tests)}) <= (others => '0');"
+
+    pairs = [(v, big), (big, v), (t, wide), (wide, t), (v, 8), (t, 5), (t, "(-6)"), ("ua", 3), (1, v)]
+    vectors = compared((z, 2), (z, 8), (9, z), (z, 17))
+    parts = {
+        "of_unsigned": ("", joined(unsigned)),
+        "of_signed": ("", joined(signed)),
+        "relations": ("", compared(*pairs)),
+        "of_vectors": ("use ieee.numeric_std_unsigned.all;", vectors),
+        "of_synopsys": ("use ieee.std_logic_unsigned.all;", vectors),
+        "of_synopsys_signed": ("use ieee.std_logic_signed.all;", vectors),
+    }
+    return {name: entity(name, *each) for name, each in parts.items()}
+
+
+def test_operators_agree_with_ghdl():
+    assert differing(operator_entities(), stimulus(2, 96)) == []
