@@ -14,30 +14,35 @@ def best_shifts(traces: np.ndarray, reference: np.ndarray, window: slice, max_sh
     It maximizes Pearson's correlation, so gain and offset may differ between traces. Of equal fits, the
     smallest shift wins.
     """
-    from scipy import fft
-
     traces = _checked(traces, reference)
     start, stop, _ = window.indices(traces.shape[1])
     if stop - start < 2 or max_shift < 0:
         raise ValueError("alignment needs a window of two samples or more, and a shift that is not negative")
-    pattern = reference[start:stop] - np.mean(reference[start:stop], dtype=np.float64)
+    pattern = np.asarray(reference[start:stop], np.float64)
     if not np.ptp(pattern):
         raise ValueError(f"the reference trace is constant in samples {start}:{stop}: nothing to align on")
     left, right = max(0, start - max_shift), min(traces.shape[1], stop + max_shift)
     shifts = np.arange(left - start, right - stop + 1)
-    size, width = fft.next_fast_len(right - left, real=True), len(pattern)
-    spectrum = np.conj(fft.rfft(pattern / np.linalg.norm(pattern), size))
     best = np.empty(len(traces), np.int64)
-    step = max(1, _BATCH_SAMPLES // size)
+    step = max(1, _BATCH_SAMPLES // (right - left))
     for top in range(0, len(traces), step):
-        some = traces[top : top + step, left:right].astype(np.float64)
-        some -= some.mean(axis=1, keepdims=True)
-        products = fft.irfft(fft.rfft(some, size) * spectrum, size)[:, : len(shifts)]
-        squares = _running_sums(some * some, width)
-        spread = squares - _running_sums(some, width) ** 2 / width
-        fit = products / np.sqrt(np.maximum(spread, 1e-9 * squares.max(axis=1, keepdims=True) + 1e-300))
+        fit = sliding_correlation(traces[top : top + step, left:right], pattern)
         best[top : top + step] = shifts[np.argmax(fit - 1e-12 * np.abs(shifts), axis=1)]
     return best
+
+
+def sliding_correlation(traces: np.ndarray, pattern: np.ndarray) -> np.ndarray:
+    """Pearson's correlation of a pattern that varies with each trace, at every place where it fits whole."""
+    from scipy import fft
+
+    size, width = fft.next_fast_len(traces.shape[1], real=True), len(pattern)
+    pattern = pattern - pattern.mean(dtype=np.float64)
+    spectrum = np.conj(fft.rfft(pattern / np.linalg.norm(pattern), size))
+    traces = traces - traces.mean(axis=1, keepdims=True, dtype=np.float64)
+    products = fft.irfft(fft.rfft(traces, size) * spectrum, size)[:, : traces.shape[1] - width + 1]
+    squares = _running_sums(traces * traces, width)
+    spread = squares - _running_sums(traces, width) ** 2 / width
+    return products / np.sqrt(np.maximum(spread, 1e-9 * squares.max(axis=1, keepdims=True) + 1e-300))
 
 
 def shifted(traces: np.ndarray, shifts: np.ndarray, samples: slice = slice(None)) -> np.ndarray:

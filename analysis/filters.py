@@ -1,4 +1,6 @@
-"""Filters along time. Each keeps the length and the timing of a trace, so that samples keep their numbers."""
+"""Filters along time, which keep a trace's length and timing, and two ways of resampling."""
+
+from fractions import Fraction
 
 import numpy as np
 
@@ -44,6 +46,25 @@ def standardized(traces: np.ndarray) -> np.ndarray:
     traces = _floats(traces)
     deviation = traces.std(axis=1, keepdims=True)
     return (traces - traces.mean(axis=1, keepdims=True)) / np.where(deviation > 0, deviation, 1)
+
+
+def resampled(traces: np.ndarray, ratio: Fraction) -> np.ndarray:
+    """At `ratio` times the rate, without what would alias. New sample i lies at old sample i / ratio."""
+    from scipy import signal
+
+    traces = _floats(traces)
+    # The filter's ripple would turn a large offset into a pattern.
+    level = traces.mean(axis=1, keepdims=True)
+    return signal.resample_poly(traces - level, ratio.numerator, ratio.denominator, 1, padtype="edge") + level
+
+
+def means_between(trace: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The mean from each rising edge to the next. Sample i lasts from i to i + 1, and the outer two go on."""
+    level, sums = trace.mean(dtype=np.float64), np.zeros(len(trace) + 1)
+    np.cumsum(np.subtract(trace, level, out=sums[1:]), out=sums[1:])
+    whole = np.clip(edges.astype(np.int64), 0, len(trace) - 1)
+    areas = sums[whole] + (edges - whole) * (trace[whole] - level)
+    return np.diff(areas) / np.maximum(np.diff(edges), 1e-9) + level
 
 
 def _floats(traces: np.ndarray) -> np.ndarray:

@@ -1,0 +1,131 @@
+"""Clock recovery: finds the device's clock in traces that were sampled on another, and follows its phase.
+
+Frequencies are fractions of the sampling rate. Phases are in cycles, and whole at the clock's troughs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sidelab.analysis.spectrum import mean_spectrum
+
+#: Nearer to half the sampling rate, a clock cannot be told from its mirror image.
+HIGHEST_FREQUENCY = 0.4
+#: How far the clock may be from a frequency that is given, and a trace's from that of all.
+_TOLERANCE = 0.1
+#: The least power of a spectral line over the median around it, and of a fundamental over its harmonic.
+_PROMINENCE, _FUNDAMENTAL = 5.0, 0.1
+_LOWEST_BIN, _LEAST_CYCLES = 6, 8
+#: Standard deviations, in cycles, of the phase's smoothing. A narrow one follows jitter, and noise too.
+_SMOOTHINGS = (2, 3, 5, 8, 16, 32, 64, 128)
+#: Shares of the clock's median amplitude. Above the first, the phase cannot slip; below the second, it may.
+_STEADY, _FADED = 0.5, 0.15
+
+
+@dataclass(frozen=True)
+class Clock:
+    frequency: float
+    smoothing: float
+    #: The usual phase at the first sample, so that a trigger on the clock gives all the same first cycle.
+    first_phase: float = 0.0
+
+    @classmethod
+    def find(cls, traces: Sequence[np.ndarray], near: float | None = None) -> Self:
+        """From a few traces, or their beginnings. Raises ValueError if they show no clock."""
+        frequency = find_frequency(traces, near)
+        traces = [trace for trace in traces if len(trace) * frequency >= _LEAST_CYCLES]
+        cycles = np.median([len(trace) for trace in traces] or [0]) * frequency
+        best, steadiest = None, -1.0
+        for smoothing in (each for each in _SMOOTHINGS if 4 * each <= cycles):
+            _, phases, weakest = zip(*map(cls(frequency, smoothing)._follow, traces), strict=True)
+            if (steadiness := np.quantile(weakest, 0.1)) > steadiest:
+                first = np.angle(np.exp(2j * np.pi * np.array([phase[0] for phase in phases])).sum())
+                best, steadiest = cls(frequency, smoothing, first / (2 * np.pi) % 1), steadiness
+            if steadiness > _STEADY:
+                break
+        if best is None:
+            raise ValueError(f"the traces hold fewer than {_LEAST_CYCLES} cycles of the clock")
+        return best
+
+    def divide(self, trace: np.ndarray, per_cycle: int) -> tuple[np.ndarray, bool]:
+        """The edges of equal parts of each whole cycle, and whether the clock faded so that one may be lost.
+
+        The first cycle may begin a little before the trace.
+        """
+        if len(trace) * self.frequency < 2:
+            return np.zeros(1), False
+        places, phase, weakest = self._follow(trace)
+        first = round(phase[0] - self.first_phase) + 1
+        parts = first + np.arange(max(0, int(phase[-1] - first)) * per_cycle + 1) / per_cycle
+        before = np.minimum(parts - phase[0], 0) / self.frequency
+        return np.interp(parts, phase, places) + before, weakest < _FADED
+
+    def _follow(self, trace: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Places from 0 to the trace's length, the phase at each, and the lowest amplitude over the median.
+
+        Sample i lasts from place i to i + 1.
+        """
+        from scipy import fft, ndimage
+
+        # Mixed down to the clock's frequency and summed in blocks, little is left to compute.
+        block = max(1, int(0.5 / self.frequency))
+        count, turn = len(trace) // block, -2j * np.pi * self.frequency
+        blocks = trace[: count * block].reshape(count, block) - trace.mean(dtype=np.float64)
+        within, starts = np.exp(turn * (np.arange(block) + 0.5)), block * np.arange(count)
+        mixed = (blocks @ within.real + 1j * (blocks @ within.imag)) * np.exp(turn * starts)
+        # This trace's own mean frequency, so that the smoothing has only its changes to pass.
+        size = fft.next_fast_len(2 * count)
+        offsets = fft.fftfreq(size, block)
+        near = np.abs(offsets) <= _TOLERANCE * self.frequency
+        power = np.square(np.abs(fft.fft(mixed, size)[near]))
+        weights = np.square(power / (power.max() or 1))
+        offset = offsets[near] @ weights / (weights.sum() or 1)
+        places = starts + block / 2
+        mixed *= np.exp(-2j * np.pi * offset * places)
+        width = self.smoothing / (self.frequency * block)
+        smooth = ndimage.gaussian_filter1d(mixed, width, mode="constant")
+        # Near the ends, the smoothing sees one side only and lets other frequencies through.
+        edge = min(round(width), (count - 1) // 2)
+        inner, places = smooth[edge : count - edge], np.r_[0, places[edge : count - edge], len(trace)]
+        drift = np.pad(np.unwrap(np.angle(inner)) / (2 * np.pi), 1, "edge")
+        phase = np.maximum.accumulate((self.frequency + offset) * places + drift + 0.5)
+        amplitude = np.abs(inner)
+        return places, phase, float(amplitude.min() / (np.median(amplitude) or 1))
+
+
+def find_frequency(traces: Sequence[np.ndarray], near: float | None = None) -> float:
+    """The spectrum's strongest line, or that of which it is a harmonic; or the line `near` a frequency."""
+    if near is not None and not 0 < near <= HIGHEST_FREQUENCY:
+        raise ValueError(
+            f"the clock must be at most {HIGHEST_FREQUENCY} of the sampling rate, not {near:.3g}"
+        )
+    frequencies, power = mean_spectrum(traces)
+    bins = np.arange(len(power))
+    # A clock that wanders spreads its line.
+    reach, sums = 1 + bins // 64, np.r_[0, power.cumsum()]
+    lines = sums[np.minimum(bins + reach + 1, len(power))] - sums[np.maximum(bins - reach, 0)]
+
+    def is_line(at: int) -> bool:
+        floor = _PROMINENCE * np.median(power[at * 2 // 3 - 1 : at * 3 // 2 + 4])
+        own = power[at - reach[at] : at + reach[at] + 1]
+        return bool(own.mean() > floor or own.max() > 2 * floor)
+
+    def strongest(low: float, high: float) -> int | None:
+        inside = (frequencies >= low) & (frequencies <= min(high, HIGHEST_FREQUENCY)) & (bins >= _LOWEST_BIN)
+        peaks = np.flatnonzero(inside & (power > np.roll(power, 1)) & (power >= np.roll(power, -1)))
+        return next(filter(is_line, peaks[np.argsort(-lines[peaks])].tolist()), None)
+
+    found = strongest(near * (1 - _TOLERANCE), near * (1 + _TOLERANCE)) if near else strongest(0, 0.5)
+    if found is None:
+        where = f"within {_TOLERANCE:.0%} of {near:.4g}" if near else f"below {HIGHEST_FREQUENCY}"
+        raise ValueError(f"the traces' spectrum has no line {where} of the sampling rate")
+    for harmonic in () if near else range(8, 1, -1):
+        middle, margin = frequencies[found] / harmonic, frequencies[1] + 0.03 * frequencies[found] / harmonic
+        lower = strongest(middle - margin, middle + margin)
+        if lower and lines[lower] > _FUNDAMENTAL * lines[found]:
+            found = lower
+            break
+    own = slice(found - reach[found], found + reach[found] + 1)
+    return float(frequencies[own] @ power[own] / power[own].sum())
