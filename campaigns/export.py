@@ -1,23 +1,25 @@
 """Writes the traces of any source as a file for other tools."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
-
-from numpy.typing import ArrayLike
 
 from sidelab.campaigns.core.experiment import Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted
 from sidelab.campaigns.sources import (
+    READER_OPTIONS,
     Source,
+    given_options,
     open_source,
     refuse_reader_options,
     refuse_target_options,
     trace_values,
 )
 from sidelab.campaigns.traces.metadata import without_target
-from sidelab.lab.formats.open_files import File, Known
+from sidelab.campaigns.traces.preparation import Preparation, PreparationOptions, with_known_values
+from sidelab.campaigns.traces.recording import AnalysisOptions, Recording
 from sidelab.lab.formats.writing import require_writable, write_traces
 from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.registry import is_target
@@ -30,14 +32,10 @@ def export_traces(
     file: Path | str,
     n: int | None = None,
     *,
-    channel: str | None = None,
-    data: Known | None = None,
-    groups: File | ArrayLike | None = None,
-    labels: File | ArrayLike | None = None,
     secrets: bool = True,
-    **options: Unpack[Options],
+    **options: Unpack[AnalysisOptions],
 ) -> "ExportResult":
-    """Writes traces as a file for other tools.
+    """Writes traces, as they are or prepared, as a file for other tools or for later analyses.
 
     Parameters
     ----------
@@ -46,14 +44,14 @@ def export_traces(
     file : path
         A new file. Its suffix chooses the format: .npy, .h5, .trs or .csv.
     n : int, optional
-        How many traces of a target to capture; 100 by default.
-    channel, data, groups, labels
-        For files and arrays, as in `open_source`.
+        How many traces: by default all that exist, or 100 of a target.
     secrets : bool
         False leaves stored keys out.
     **options
-        For a target: `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator`,
-        `jobs`, `cluster` and `folder` (docs/runs.md).
+        `window`, and those that prepare the traces (docs/preparing.md). For files and arrays: `channel`,
+        `data`, `groups`, `labels`, `raw` and `transpose`, as in `open_source`. For a target: `settings`,
+        `protect`, `operation`, `inputs`, `bench`, `seed`, `generator`, `jobs`, `cluster` and `folder`
+        (docs/runs.md).
 
     Returns
     -------
@@ -68,16 +66,32 @@ def export_traces(
     ['set.npy', 'set.group.npy']
     """
     require_writable(Path(file))
-    reader: dict[str, Any] = {"channel": channel, "data": data, "groups": groups, "labels": labels}
+    rest: Mapping[str, Any] = {**options, "folder": None}
     if is_target(source):
-        from sidelab.campaigns.capture import capture
-
-        refuse_reader_options(reader)
-        traces: TraceSet = capture(source if isinstance(source, Target) else str(source), n, **options).traces
+        source, rest = capture_for_preparing(source, n, options, options.get("folder"))
+        n = None
+    if n is None and not given_options(rest, ("window", *PreparationOptions.__annotations__)):
+        refuse_target_options(rest)
+        traces, remarks = open_source(source, **given_options(rest, READER_OPTIONS)), []
     else:
-        refuse_target_options(options, n=n, window=options.get("window"))
-        traces = open_source(source, **reader)
-    return ExportResult(traces, write_traces(without_target(traces), file, secrets=secrets))
+        recording = replace(Recording.open(source, n, rest), read_once=True)
+        traces, remarks = with_known_values(recording), list(recording.notes.remarks)
+    return ExportResult(traces, write_traces(without_target(traces), file, secrets=secrets), remarks)
+
+
+def capture_for_preparing(
+    target: Any, n: int | None, options: Mapping[str, Any], folder: Path | str | None
+) -> tuple[TraceSet, dict[str, Any]]:
+    """A target's traces, and the options that are left for `Recording.open`."""
+    from sidelab.campaigns.capture import capture
+
+    refuse_reader_options(options)
+    Preparation.of(options, captured=True)  # a mistake shows before the capture
+    own = {name: value for name, value in options.items() if name in Options.__annotations__}
+    rest = {name: value for name, value in options.items() if name not in own}
+    return capture(
+        target if isinstance(target, Target) else str(target), n, **own | {"folder": folder}
+    ).traces, rest
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,8 @@ class ExportResult(Result):
     traces: TraceSet
     #: The file of traces, then those of the values that its format cannot hold.
     files: list[Path]
+    #: What the preparation found.
+    remarks: Sequence[str] = ()
 
     def values(self) -> dict[str, Any]:
         values = trace_values(self.traces)
@@ -95,4 +111,4 @@ class ExportResult(Result):
         traces = self.traces
         verdict = f"Wrote {counted(traces.count, 'trace')} of {traces.samples:,} samples"
         sizes = Table("Files", [(str(file), file.stat().st_size) for file in self.files], ("File", "Bytes"))
-        return Report("Exported traces", f"{verdict} to {self.files[0]}.", [sizes])
+        return Report("Exported traces", " ".join([f"{verdict} to {self.files[0]}.", *self.remarks]), [sizes])

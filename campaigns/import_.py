@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sidelab.campaigns.core.campaign import Campaign
+from sidelab.campaigns.core.keywords import recorded
 from sidelab.campaigns.core.plots import Panel, Trace
 from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
 from sidelab.campaigns.sources import run_folder_of, trace_facts, trace_values
@@ -30,6 +31,7 @@ _SHARD_BYTES = 64 << 20
 _PLOTTED_SAMPLES = 1 << 23
 
 
+@recorded
 def import_traces(
     files: File | Sequence[File] | ArrayLike,
     *,
@@ -38,6 +40,7 @@ def import_traces(
     groups: File | ArrayLike | None = None,
     labels: File | ArrayLike | None = None,
     transpose: bool = False,
+    raw: str | None = None,
     folder: Path | str | None = None,
 ) -> "ImportResult":
     """Makes a run folder from trace files or an array: the samples unchanged, their scale and known values.
@@ -46,7 +49,7 @@ def import_traces(
     ----------
     files : path, list of paths or array
         Trace files, a folder of them, or traces in memory, as in `open_source`.
-    channel, data, groups, labels, transpose
+    channel, data, groups, labels, transpose, raw
         As in `open_source`.
     folder : path, optional
         The run folder, which must be new or empty. By default it is a new one under `runs`.
@@ -70,7 +73,7 @@ def import_traces(
     if run := next(filter(run_folder_of, paths), None):
         raise UsageError(f"{run} is a run folder already; give it to any command as it is")
     source = open_traces(
-        named or files, channel=channel, data=data, groups=groups, labels=labels, transpose=transpose
+        named or files, channel=channel, data=data, groups=groups, labels=labels, transpose=transpose, raw=raw
     )
     known = [(name, file) for name, file in given_values(data, groups, labels) if isinstance(file, Path)]
     options = {
@@ -78,6 +81,7 @@ def import_traces(
         "channel": channel,
         "data": [f"{name}={file.absolute()}" if name else str(file.absolute()) for name, file in known],
         "transpose": transpose,
+        "raw": raw,
     }
     return Import(_Reader(options, source), source.count, _fingerprint(source)).start({"folder": folder})
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from sidelab.campaigns.spa import spa
     from sidelab.campaigns.template import template
     from sidelab.campaigns.tvla import tvla
+    from sidelab.campaigns.view import view
     from sidelab.lab.bench import open_bench
     from sidelab.lab.errors import SidelabError, UsageError
 
@@ -64,6 +65,7 @@ __all__ = [
     "spa",
     "template",
     "tvla",
+    "view",
 ]
 
 #: The others are in the module of `campaigns` that has their name.

@@ -1,6 +1,7 @@
 """The options that commands share. Together they give the keyword arguments of `experiment.Options`."""
 
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
@@ -41,6 +42,10 @@ class _Command(click.Command):
             if re.search("FILE|FOLDER|SOURCE|CSV", parameter.metavar or ""):
                 parameter.type = click.Path(readable=False)
 
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        context.meta["command"] = shlex.join(["sidelab", str(self.name), *map(str, arguments)])
+        return super().parse_args(context, arguments)
+
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for option in self.get_params(context):
@@ -62,9 +67,10 @@ def command(function: Callable[..., "Result"]) -> click.Command:
     def show(as_json: bool, fail_on_finding: bool = False, **arguments: Any) -> None:
         from rich.console import Console
 
+        from sidelab.campaigns.core.provenance import invoked
         from sidelab.lab import progress
 
-        with progress.shown():
+        with progress.shown(), invoked(click.get_current_context().meta["command"], arguments):
             result = function(**arguments)
         if as_json:
             click.echo(result.json_text(), nl=False)

@@ -15,7 +15,7 @@ import numpy as np
 
 from sidelab.campaigns.core.plots import COLOURS, Mark, Panel, Trace
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.support.cache import cached, digest
+from sidelab.lab.support.cache import cached_if_possible, digest
 
 #: However many traces share a plot, each keeps a bin for every pixel of a wide screen.
 _LEAST_BINS = 1500
@@ -125,11 +125,4 @@ def library() -> str:
         raise SidelabError("reports need the package plotly; install it with `pip install plotly`")
     script = Path(spec.origin).with_name("package_data") / "plotly.min.js"
     content = script.read_bytes()
-
-    def pack() -> bytes:
-        return _pack(content, 6).encode()
-
-    try:
-        return cached("plotly", digest(content), pack).decode()
-    except SidelabError:  # a cache that cannot be written must not cost the report
-        return pack().decode()
+    return cached_if_possible("plotly", digest(content), lambda: _pack(content, 6).encode()).decode()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_args
 
+from sidelab.campaigns.core.provenance import invoked, write_call
+from sidelab.campaigns.core.report import Result
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.support.lists import listed
 
@@ -32,8 +34,25 @@ _LISTS: dict[str, Callable[[Any], object]] = {
 }
 
 
+def recorded(campaign: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Has the report of the result name this call and its inputs."""
+    names = list(inspect.signature(campaign).parameters)
+
+    @wraps(campaign)
+    def recording(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        call = write_call(campaign.__name__, arguments, keywords)
+        with invoked(call, dict(zip(names, arguments, strict=False)) | keywords) as invocation:
+            result = campaign(*arguments, **keywords)
+        if isinstance(result, Result) and result.invocation is None:
+            # A copy would lose what the result has worked out.
+            object.__setattr__(result, "invocation", invocation)
+        return result
+
+    return recording
+
+
 def checked(campaign: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For a function that ends in `**options: Unpack[SomeOptions]`."""
+    """For a function that ends in `**options: Unpack[SomeOptions]`. It is also `recorded`."""
     signature = inspect.signature(campaign)
     *named, rest = signature.parameters.values()
     (options,) = get_args(rest.annotation)
@@ -53,4 +72,4 @@ def checked(campaign: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
                     given[name] = _LISTS[name](given[name])
         return campaign(*bound.args, **bound.kwargs)
 
-    return checking
+    return recorded(checking)

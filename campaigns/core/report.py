@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table as TerminalTable
 from rich.text import Text
 
+from sidelab.campaigns.core import provenance
 from sidelab.campaigns.core.verdict import Finding, Verdict
 
 if TYPE_CHECKING:
@@ -157,7 +158,8 @@ class Report:
         lists = {"Covered": self.answer.covered, "Not covered": self.answer.not_covered}
         return {title: phrases for title, phrases in lists.items() if phrases}
 
-    def html(self, finding: Finding, whole_page: bool = True) -> str:
+    def html(self, finding: Finding, whole_page: bool = True, made: Sequence[tuple[str, str]] = ()) -> str:
+        """`made` says how the report came about."""
         from jinja2 import StrictUndefined, Template
 
         from sidelab.campaigns.core.embedding import library
@@ -170,6 +172,7 @@ class Report:
         return template.render(
             report=self,
             finding=finding,
+            made=made,
             whole_page=whole_page,
             library=library() if plotted else "",
             script=Path(__file__).with_name("plots.js").read_text(encoding="utf-8"),
@@ -190,6 +193,8 @@ class Result(ABC):
 
     #: The run folder, once the result is saved there.
     folder: Path | None = field(default=None, kw_only=True, compare=False)
+    #: The command or call that gave it.
+    invocation: provenance.Invocation | None = field(default=None, kw_only=True, compare=False)
 
     def __init_subclass__(cls) -> None:
         # Otherwise `dataclass` writes one that lists every trace and secret.
@@ -227,13 +232,19 @@ class Result(ABC):
         """A copy in that folder. The result is written last, and so says that the run is finished."""
         from sidelab.lab.runs.folder import REPORT, RESULT
 
-        saved = replace(self, folder=run.path)
-        run.write_once(REPORT, lambda: saved.report().html(saved.finding))
+        saved = replace(self, folder=run.path, invocation=provenance.current())
+        run.write_once(REPORT, lambda: saved._html(run.manifest, whole_page=True))
         run.write_once(RESULT, saved.json_text)
         return saved
 
     def _repr_html_(self) -> str:
-        return self.report().html(self.finding, whole_page=False)
+        from sidelab.lab.runs.folder import MANIFEST, RunFolder
+
+        is_saved = self.folder is not None and (self.folder / MANIFEST).is_file()
+        return self._html(RunFolder(str(self.folder)).manifest if is_saved else {}, whole_page=False)
+
+    def _html(self, manifest: Mapping[str, Any], whole_page: bool) -> str:
+        return self.report().html(self.finding, whole_page, provenance.describe(self.invocation, manifest))
 
 
 def counted(count: int, noun: str) -> str:

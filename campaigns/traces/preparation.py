@@ -1,34 +1,44 @@
-"""What is done to traces before any statistic: filters, then alignment, then the window."""
+"""What is done to traces before any statistic: filters, retiming, alignment, and last the window."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from sidelab.analysis import alignment, filters
+from sidelab.analysis import alignment
 from sidelab.campaigns.core.windows import window_pieces
+from sidelab.campaigns.sources import Source, open_source, refuse_options
+from sidelab.campaigns.traces.coverage import Scope
+from sidelab.campaigns.traces.filtering import apply_filters, calibration_after, check_filters
+from sidelab.campaigns.traces.retiming import OPTIONS, Retiming
 from sidelab.campaigns.traces.sample_cache import finite
-from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.formats.matrix import FileMatrix
 from sidelab.lab.progress import step
 from sidelab.lab.runs.runner import cut
 from sidelab.lab.support.scratch import Scratch
 from sidelab.lab.traces.traceset import TraceSet, View, as_slice
 
-#: For each filter, how it is written, and its function of the traces and those numbers.
-_FILTERS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
-    "lowpass": (":F", lambda traces, edge: filters.band_pass(traces, None, edge)),
-    "highpass": (":F", lambda traces, edge: filters.band_pass(traces, edge, None)),
-    "bandpass": (":LOW:HIGH", filters.band_pass),
-    "average": (":WIDTH", lambda traces, width: filters.moving_average(traces, int(width))),
-    "centre": ("", filters.centred),
-    "rectify": ("", filters.rectified),
-    "standardize": ("", filters.standardized),
-}
+if TYPE_CHECKING:
+    from sidelab.campaigns.traces.recording import Recording
+
 _WARP_SMOOTHING = 16
 _SAMPLES_AT_ONCE = 1 << 21
+
+
+class PreparationOptions(TypedDict, total=False):
+    filters: Sequence[str]
+    recover_clock: bool | float | str | None
+    per_cycle: int | None
+    resample: float | str | None
+    cut: str | Path | None
+    cut_keep: str | None
+    cut_threshold: float | None
+    align: bool
+    align_window: str | None
+    max_shift: int | None
+    warp: int | None
 
 
 @dataclass(frozen=True)
@@ -41,16 +51,28 @@ class Preparation:
     #: Brings the stored values into the units of another set of traces.
     gain: float = 1.0
     shift: float = 0.0
+    #: Done when the traces are opened. If there is any, it has taken the filters over.
+    retiming: Retiming | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Preparation":
-        """From a campaign's options or a manifest, checked as far as that needs no traces."""
-        align_window, max_shift, specs = map(options.get, ("align_window", "max_shift", "filters"))
+    def of(cls, options: Mapping[str, Any], captured: bool = False) -> "Preparation":
+        """From a campaign's options or a manifest, checked as far as that needs no traces.
+
+        Only traces that are `captured` already can be retimed: a target's attacks count its cycles.
+        """
+        if not captured:
+            refuse_options(options, OPTIONS, "is for traces that exist; `capture` some first")
+        align_window, max_shift = map(options.get, ("align_window", "max_shift"))
         align = bool(options.get("align") or align_window or max_shift is not None)
-        specs = (specs,) if isinstance(specs, str) else tuple(specs or ())
-        for spec in specs:
-            _parsed_filter(spec)
-        return cls(align, align_window, max_shift, options.get("warp"), specs)
+        retiming = Retiming.of(options.get("retiming") or options)
+        specs = () if retiming else check_filters(options.get("filters"))
+        return cls(align, align_window, max_shift, options.get("warp"), specs, retiming=retiming)
+
+    def open(self, source: Source, count: int | None, reader: Mapping[str, Any]) -> tuple[TraceSet, Scope]:
+        """The traces that the other steps work on, and what a verdict must say of how they were made."""
+        if self.retiming:
+            return self.retiming.open(source, count, reader)
+        return open_source(source, **reader), Scope()
 
     def __bool__(self) -> bool:
         return self.align or self.changes_values
@@ -62,13 +84,7 @@ class Preparation:
     def filtered(self, traces: np.ndarray) -> np.ndarray:
         if self.gain != 1 or self.shift:
             traces = traces * np.float64(self.gain) + self.shift
-        for spec in self.filters:
-            function, numbers = _parsed_filter(spec)
-            try:
-                traces = function(traces, *numbers)
-            except ValueError as error:
-                raise UsageError(f"`filters=` {spec}: {error}") from None
-        return traces
+        return apply_filters(self.filters, traces)
 
 
 class PreparedTraces(View):
@@ -95,6 +111,7 @@ class PreparedTraces(View):
         self._length = int(source.lengths[:count].min())
         if preparation.changes_values:
             self.dtype = np.result_type(self.dtype, np.float32)
+            vars(self).update(calibration_after(preparation.filters, self.calibration))
         if preparation and reference is None:
             self.reference = self._filtered(range(1))[0].copy()
         if preparation and not read_once:
@@ -110,7 +127,8 @@ class PreparedTraces(View):
         return super().read(traces, samples)
 
     def describe(self) -> list[tuple[str, object]]:
-        steps = list(self._preparation.filters)
+        retiming = self._preparation.retiming
+        steps = [*(retiming.describe() if retiming else ()), *self._preparation.filters]
         if self.shifts:
             steps.append("shifted by {} to {} samples".format(*self.shifts))
         if self._preparation.warp:
@@ -143,13 +161,15 @@ class PreparedTraces(View):
         return traces
 
 
-def _parsed_filter(spec: str) -> tuple[Callable[..., np.ndarray], list[float]]:
-    kind, *written = spec.split(":")
-    if kind not in _FILTERS:
-        raise unknown("filter", kind, (name + form for name, (form, _) in _FILTERS.items()))
-    form, function = _FILTERS[kind]
-    if len(written) != form.count(":") or not all(
-        re.fullmatch(r"\d*\.?\d+(e-\d+)?", text) for text in written
-    ):
-        raise UsageError(f"the filter {spec!r} is not {kind}{form}")
-    return function, [float(text) for text in written]
+def with_known_values(recording: "Recording") -> TraceSet:
+    """The prepared traces for a user, not for an attack: with their own lengths, known values and secrets."""
+    windowed = recording.windowed
+    if not recording.preparation:
+        return windowed
+    traces = recording.traces.window()
+    traces.first_sample, traces.experiment = windowed.first_sample, windowed.experiment
+    traces.data, traces.secrets = windowed.data, windowed.secrets
+    # Alignment moves a trace's end.
+    if not (recording.preparation.align or recording.preparation.warp):
+        traces.lengths = windowed.lengths
+    return traces

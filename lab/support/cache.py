@@ -44,6 +44,14 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
     return data
 
 
+def cached_if_possible(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
+    """For what is quick enough to build that a cache which cannot be written is no reason to fail."""
+    try:
+        return cached(kind, key, build)
+    except SidelabError:
+        return build()
+
+
 @contextmanager
 def _writing() -> Iterator[None]:
     try:

@@ -5,7 +5,7 @@ import click
 from sidelab.campaigns.cli import completion, options
 
 _preparing = options.section("Preparing the traces")
-_preparation = options.stacked(
+preparation = options.stacked(
     _preparing("--align", is_flag=True, help="Shift each trace to fit the first."),
     _preparing("--align-window", metavar="START:END", help="The samples to fit; by default the middle half."),
     _preparing("--max-shift", type=click.IntRange(0), metavar="SAMPLES", help="By default a quarter trace."),
@@ -20,7 +20,7 @@ _preparation = options.stacked(
     ),
 )
 #: Everything in `recording.AnalysisOptions`.
-analysis = options.stacked(options.reader, options.transpose, _preparation, options.campaign)
+analysis = options.stacked(options.reader, options.transpose, preparation, options.campaign)
 model = click.option(
     "--model",
     "--attack",

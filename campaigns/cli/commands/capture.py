@@ -6,6 +6,7 @@ import click
 
 import sidelab as sl
 from sidelab.campaigns.cli import options
+from sidelab.campaigns.cli.commands.analysis_options import preparation
 
 
 @options.command
@@ -16,3 +17,15 @@ from sidelab.campaigns.cli import options
 def capture(**arguments: Any) -> Any:
     """Store power traces of a target."""
     return sl.capture(**arguments)
+
+
+@options.command
+@options.source
+@click.option("--traces", metavar="LIST", help="Which to draw, as in 0,5,10:20. By default the first few.")
+@options.count("How many traces the mean is of; by default up to 1,000, or 16 of a target.")
+@options.stacked(options.reader, options.transpose, preparation)
+@options.stacked(options.experiment, options.generator, options.bench, options.seed, options.workers)
+@options.folder
+def view(**arguments: Any) -> Any:
+    """Make a page on which to zoom into traces, with their mean and spectrum."""
+    return sl.view(**arguments)

@@ -56,7 +56,7 @@ def test_build_writes_the_simulated_design(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("capture rsa", 2, "unknown target 'rsa'; valid: ecc"),
+        ("capture rsa", 2, "unknown target 'rsa'; valid: aes, ecc"),
         ("capture ecc --set colour=red", 2, "valid: "),
         ("capture ecc --set curve=p1", 2, "p256"),
         ("capture ecc --set multipliers=two", 2, "whole number"),
@@ -149,7 +149,7 @@ def test_python_refuses_arguments_that_it_would_ignore():
 
 
 def test_a_result_shows_its_verdict_and_no_data_at_a_prompt():
-    assert repr(targets()).startswith("<TargetList: Targets: ecc, ")
+    assert repr(targets()).startswith("<TargetList: Targets: aes, ecc, ")
 
 
 def test_columns_that_do_not_fit_a_terminal_go_below_and_break_no_word():
