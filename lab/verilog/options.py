@@ -11,6 +11,8 @@ MAX_MEMORY_BITS = 1 << 25
 CONSTANT_RESET = "sidelab_constant_reset"
 #: Marks what a library cell is made of: "output" for the gate that drives a pin, and else "inside".
 CELL_PART = "sidelab_cell_part"
+#: Among a circuit's files: the Verilog of the Liberty cells that it uses, and what they are made of.
+CELL_MODELS, CELL_PARTS = "sidelab_cells.v", "sidelab_cells.json"
 _SUPPLIES = {1: r"[ad]?v(dd|cc)\w*|k?(ap|a?v)pwr\w*|vpb|vnw", 0: r"[ad]?vss\w*|[adv]?gnd\w*|vnb|vpw"}
 
 

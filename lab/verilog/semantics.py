@@ -20,7 +20,7 @@ from pyslang.ast import (
 from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
-from sidelab.lab.verilog.options import MAX_MEMORY_BITS
+from sidelab.lab.verilog.options import CELL_MODELS, MAX_MEMORY_BITS, supply_level
 
 NAMES = (ExpressionKind.NamedValue, ExpressionKind.HierarchicalValue)
 _WRITTEN = (ArgumentDirection.Out, ArgumentDirection.InOut)
@@ -141,6 +141,9 @@ class Semantics:
         for connection in instance.portConnections:
             if connection.expression is not None:
                 self.design.visit(connection.expression, self._handlers)
+        if self.design.line(instance.definition.location)[0] == CELL_MODELS:
+            self._check_cell(instance)
+            return VisitAction.Skip
         # A port gives its variable a value, or leaves it to the check of nets.
         for port in (port for port in instance.body.portList if port.kind == SymbolKind.Port):
             if port.direction != ArgumentDirection.Out or port.initializer:
@@ -151,6 +154,15 @@ class Semantics:
         self.design.visit(instance.body, self._handlers)
         self._scope = outer
         return VisitAction.Skip
+
+    def _check_cell(self, cell: Any) -> None:
+        if any(given.kind == SyntaxKind.OrderedPortConnection for given in cell.syntax.connections):
+            self.design.refuse(
+                cell.location, f"the pins of {cell.name} must be named: Liberty gives no order"
+            )
+        for pin in (connection.port for connection in cell.portConnections if connection.expression is None):
+            if pin.direction == ArgumentDirection.In and supply_level(pin.name) is None:
+                self.design.refuse(cell.location, f"nothing drives the pin {pin.name} of {cell.name}")
 
     def _enter_process(self, process: Any) -> VisitAction:
         self._process, self._initial = process.syntax, process.procedureKind == ProceduralBlockKind.Initial

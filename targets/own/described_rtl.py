@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.lab.verilog.ghdl import Ghdl
+from sidelab.lab.verilog.liberty_models import liberty_models
 from sidelab.lab.verilog.primitives import primitive_models
 from sidelab.lab.verilog.vhdl import write_verilog
 from sidelab.targets.own.rtl import (
@@ -64,8 +65,10 @@ def described_rtl(
         names.append(_FROM_VHDL)
     verilog = {name: text for name, text in files.items() if name not in sources.data and not is_vhdl(name)}
     undefined = undefined_modules(verilog.values()) - selection.ambiguous.keys()
-    models, absent = primitive_models(undefined)
-    names += models
+    cells, defined = liberty_models(core.paths("liberty", folder), undefined, verilog.values())
+    models, absent = primitive_models(undefined - defined)
+    names += [*models, *(name for name in cells if name.endswith(".v"))]
+    models |= cells
     mentioned = frozenset(words_of([core.entries, roles.entries, others]))
     absent |= selection.ambiguous
     is_sv = language == "systemverilog"

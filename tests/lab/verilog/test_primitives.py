@@ -52,6 +52,9 @@ def test_primitives_agree_with_icarus():
     ours = in_sidelab(modules, inputs, ".v", models)
     assert not absent
     assert (ours != ours[0]).any(axis=0).all()
+    # Icarus knows no default values of ports, so SB_LUT4's open input is tied for it.
+    modules["ice_logic"] = modules["ice_logic"].replace(".I2(a[2])", ".I2(a[2]), .I3(1'b0)")
+    modules["luts"] += "\n`define NO_ICE40_DEFAULT_ASSIGNMENTS"
     modules["luts"] += "".join(f'\n`include "{family}.v"\n' for family in FAMILIES)
     whole = {f"{family}.v": _read(family, "cells_sim.v") for family in FAMILIES}
     theirs = in_icarus(modules, inputs, whole, "2012")
