@@ -252,6 +252,8 @@ class Stimulus:
             return Set(place, self._levels(section, verb))
         if verb == "pulse":
             raised = dict(self._level(section, name, 1) for name in section.texts(verb))
+            if not raised:
+                section.fail("it names no input")
             for signal, word in raised.items():
                 self.pins.check_one_bit(section, signal, "input", "a pulse")
                 if self.resting[signal] == word.number:
