@@ -8,6 +8,7 @@ import click
 
 import sidelab as sl
 from sidelab.campaigns.cli import completion, options
+from sidelab.campaigns.cli.commands.analysis_options import preparation
 
 
 @options.command
@@ -107,10 +108,10 @@ def import_(**arguments: Any) -> Any:
 @options.command
 @options.source
 @click.option("-o", "file", metavar="FILE", required=True, help="Ends in .npy, .h5, .trs or .csv.")
-@options.reader
+@options.stacked(options.reader, options.transpose, preparation)
 @click.option("--no-secrets", "secrets", flag_value=False, default=True, help="Leave stored keys out.")
-@options.count("How many traces of a target to capture; 100 by default.")
+@options.count("How many traces; by default all that exist, or 100 of a target.")
 @options.stacked(options.experiment, options.generator, options.bench, options.seed, options.workers)
 def export(**arguments: Any) -> Any:
-    """Write the traces of a run folder, a trace file or a target for other tools."""
+    """Write the traces of a run folder, a trace file or a target, as they are or prepared."""
     return sl.export_traces(**arguments)
