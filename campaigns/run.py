@@ -1,7 +1,8 @@
 """Runs an operation on given inputs, and takes no traces."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -11,7 +12,7 @@ from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted
 from sidelab.campaigns.core.verdict import Verdict
-from sidelab.lab.design import Execution, Status
+from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
 from sidelab.lab.runs.runner import Runner, cut
@@ -83,17 +84,33 @@ def run(
         for batch in runner.map(partial(_run_batch, experiment), list(cut([range(count)], size))):
             answers += batch
             advance(len(batch))
-    result = RunResult(experiment, answers)
-    if vcd is None:
-        return result
+    waveform = "" if vcd is None else _write_waveform(vcd, experiment, answers)
+    return RunResult(experiment, answers, [*_name_steps(experiment, answers), *filter(None, [waveform])])
+
+
+def _write_waveform(path: Path | str, experiment: Experiment, answers: list[Answer]) -> str:
     from sidelab.lab.inspect.waveform import write_vcd
 
-    failed = (
-        n for n, answer in enumerate(answers) if answer.status is not Status.OK or answer.agrees is False
-    )
+    failed = (n for n, each in enumerate(answers) if each.status is not Status.OK or each.agrees is False)
     index, cycles = next(failed, 0), range(experiment.operation.max_cycles)
-    written = write_vcd(vcd, experiment.target.design, result.execution(index), cycles, from_start=True)
-    return replace(result, waveform=f"{vcd} shows {counted(len(written), 'cycle')} of input {index + 1}.")
+    execution = experiment.execution(index, answers[index].inputs)
+    written = write_vcd(path, experiment.target.design, execution, cycles, from_start=True)
+    return f"{path} shows {counted(len(written), 'cycle')} of input {index + 1}."
+
+
+def _name_steps(experiment: Experiment, answers: list[Answer]) -> Iterator[str]:
+    """The step in which the first hang waits, and those that first rejected or raised the alarm."""
+    design, statuses = experiment.target.design, [answer.status for answer in answers]
+    for status, find, sentence in (
+        (Status.HANG, waiting_steps, "Input {} still waits in {}."),
+        (Status.REJECTED, stopping_step, "Input {} was rejected by {}."),
+        (Status.ALARM, stopping_step, "Input {} raised the alarm in {}."),
+    ):
+        if status in statuses and design.has_netlist:
+            index = statuses.index(status)
+            execution = experiment.execution(index, answers[index].inputs)
+            if place := find(design, execution, experiment.operation.max_cycles):
+                yield sentence.format(index + 1, place)
 
 
 def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
@@ -121,8 +138,8 @@ def _run_batch(experiment: Experiment, batch: range) -> list[Answer]:
 class RunResult(Result):
     experiment: Experiment
     results: list[Answer]
-    #: What the VCD file shows, if there is one.
-    waveform: str = ""
+    #: Sentences on the steps in which executions ended early, and on the waveform.
+    remarks: Sequence[str] = ()
 
     def values(self) -> dict[str, Any]:
         return {"results": [self._row(answer) for answer in self.results], "seed": self.experiment.seed}
@@ -160,40 +177,21 @@ class RunResult(Result):
         if Status.TRAP not in statuses:
             return None
         index = statuses.index(Status.TRAP)
-        cause = trap_cause(experiment.target.design, self.execution(index), experiment.operation.max_cycles)
+        execution = experiment.execution(index, self.results[index].inputs)
+        cause = trap_cause(experiment.target.design, execution, experiment.operation.max_cycles)
         return cause and f"Input {index + 1} trapped on {cause}."
-
-    @cached_property
-    def stops(self) -> list[str]:
-        """The step in which the first hang waits, and those that first rejected or raised the alarm."""
-        design, budget = self.experiment.target.design, self.experiment.operation.max_cycles
-        statuses, sentences = [answer.status for answer in self.results], []
-        for status, find, sentence in (
-            (Status.HANG, waiting_steps, "Input {} still waits in {}."),
-            (Status.REJECTED, stopping_step, "Input {} was rejected by {}."),
-            (Status.ALARM, stopping_step, "Input {} raised the alarm in {}."),
-        ):
-            if status in statuses and design.has_netlist:
-                index = statuses.index(status)
-                if place := find(design, self.execution(index), budget):
-                    sentences.append(sentence.format(index + 1, place))
-        return sentences
-
-    def execution(self, index: int) -> Execution:
-        return self.experiment.execution(index, self.results[index].inputs)
 
     @property
     def verdict(self) -> Verdict:
         """What `run` can find is a wrong output."""
         counts = ", ".join(f"{n:,} {status}" for status, n in Counter(a.status for a in self.results).items())
         summary = f"{self.experiment.target.name} {self.experiment.operation_name}: {counts}."
-        summary = " ".join(filter(None, [summary, self.first_trap, *self.stops]))
+        summary = " ".join(filter(None, [summary, self.first_trap, *self.remarks]))
         if wrong := [str(n) for n, answer in enumerate(self.results, 1) if answer.agrees is False]:
             more = f" and {len(wrong) - _SHOWN_ROWS:,} more" if wrong[_SHOWN_ROWS:] else ""
             summary += f" The reference model disagrees on input {', '.join(wrong[:_SHOWN_ROWS])}{more}."
         elif self.results[0].agrees:
             summary += " The reference model agrees."
-        summary = f"{summary} {self.waveform}".rstrip()
         not_covered = ["leakage and faults"]
         if self.results[0].agrees is None:
             not_covered.append("whether the outputs are right, as there is no reference model")

@@ -69,8 +69,8 @@ def _read(table: Section, name: str, pins: Pins) -> Interface:
     protocol = PROTOCOLS[kind]
     keys = (*_KEYS, *_OWN_KEYS.get(kind, ("stride", "back_to_back")), *protocol.signals)
     section = table.inner(name, table.entries[name], keys)
-    if OPENTITAN.keys() & section.entries.keys():
-        signals = _members(section, pins)
+    if structs := kind == "tl-ul" and _structs(section, pins):
+        signals = _members(section, structs, pins)
     else:
         names = _port_names(section, name, kind, pins)
         if kind == "stream" and _is_output(names["data"][0], pins):
@@ -85,9 +85,9 @@ def _read(table: Section, name: str, pins: Pins) -> Interface:
     data = _data_shares(section, signals, protocol)
     has_room = all(s in signals and signals[s][0].bits >= bits for s, bits in INTEGRITY_BITS.items())
     # Loose user bits may mean anything.
-    integrity = section.get("integrity", bool, has_room and "request" in section.entries)
-    if integrity and not (has_room and data[0].bits == 32):
-        section.fail("integrity needs 32 bits of data, and 18 and 14 user bits")
+    integrity = section.get("integrity", bool, has_room and bool(structs))
+    if integrity and not (has_room and data[0].bits == signals["a_address"][0].bits == 32):
+        section.fail("integrity needs 32 bits of data and of address, and 18 and 14 user bits")
     latency = section.number("latency", 0, _MAX_LATENCY, 1 if protocol is MEMORY else 0)
     back_to_back = section.get("back_to_back", bool, False)
     return Interface(
@@ -176,19 +176,46 @@ def _data_shares(section: Section, signals: dict[str, list[Signal]], protocol: P
     return signals[present[0]]
 
 
-def _members(section: Section, pins: Pins) -> dict[str, list[Signal]]:
+def _structs(section: Section, pins: Pins) -> dict[str, str]:
+    """The ports that are TL-UL's request and response, if it comes in those two."""
     if given := [signal for signal in PROTOCOLS["tl-ul"].signals if signal in section.entries]:
-        section.fail(f"give either request and response, or else signals such as {given[0]}")
-    signals = {}
-    for (key, members), direction in zip(OPENTITAN.items(), ("input", "output"), strict=True):
-        whole = pins.find(section.at(key), section.get(key, str), direction, f"the {key}")
-        first, user_bits = whole.first, whole.bits - sum(members.values())
-        if not 1 <= user_bits <= 32:
-            section.at(key).fail(
-                f"{whole.port} has {whole.bits} bits, and a {key} has {sum(members.values())} "
-                "and 1 to 32 user bits"
-            )
-        for member, bits in members.items():
-            signals[member] = [Signal(whole.port, first, bits or user_bits)]
-            first += bits or user_bits
+        if OPENTITAN.keys() & section.entries.keys():
+            section.fail(f"give either request and response, or else signals such as {given[0]}")
+        return {}
+    prefix, found = stem(section.get("prefix", str, "")), {}
+    for key, direction, member in (("request", "input", "a_valid"), ("response", "output", "d_valid")):
+        names = [name for name in pins.named(direction) if member in pins.ports[name].members]
+        names = [name for name in names if stem(name).startswith(prefix)]
+        if key not in section.entries and len(names) > 1:
+            section.fail(f"{key} could be {' or '.join(names)}; name it")
+        if key in section.entries or names or found:
+            found[key] = section.get(key, str, *names[:1])
+    return found if len(found) != 1 else {key: section.get(key, str) for key in OPENTITAN}
+
+
+def _members(section: Section, structs: dict[str, str], pins: Pins) -> dict[str, list[Signal]]:
+    protocol, signals = PROTOCOLS["tl-ul"], {}
+    for key, direction, own in (
+        ("request", "input", protocol.inputs),
+        ("response", "output", protocol.outputs),
+    ):
+        whole = pins.find(section.at(key), structs[key], direction, f"the {key}")
+        port = pins.ports[whole.port]
+        members = port.members if whole.bits == port.bits else {}
+        for name, (first, bits) in (members or _as_in_opentitan(section.at(key), key, whole)).items():
+            if name in own:
+                signals[name] = [Signal(whole.port, whole.first + first, bits)]
+        if missing := [name for name in own if name in protocol.required and name not in signals]:
+            section.at(key).fail(f"{whole.port} has no member {', '.join(missing)}")
     return signals
+
+
+def _as_in_opentitan(section: Section, key: str, whole: Signal) -> dict[str, tuple[int, int]]:
+    """The members of a struct that has become a plain vector, as in a netlist."""
+    members, first, others = {}, 0, sum(OPENTITAN[key].values())
+    if not 1 <= whole.bits - others <= 32:
+        section.fail(f"{whole.port} has {whole.bits} bits, and a {key} has {others} and 1 to 32 user bits")
+    for name, bits in OPENTITAN[key].items():
+        members[name] = first, bits or whole.bits - others
+        first += members[name][1]
+    return members

@@ -73,8 +73,8 @@ class StepDriver(PortDriver):
     def __init__(self, stimulus: Stimulus, idle_cycles: int) -> None:
         sides = [(program.inputs, program.outputs) for program in stimulus.programs]
         super().__init__(stimulus.wiring, sides, idle_cycles)
-        #: The step of each bit of the registers `tokens` and `stops`.
-        self.places: dict[str, list[str]] = {"tokens": [], "stops": []}
+        #: The step of each bit of the registers `tokens`, `passed` and `stops`.
+        self.places: dict[str, list[str]] = {"tokens": [], "passed": [], "stops": []}
 
     def _steps_of(self, register: str, simulation: "Simulation", lane: int) -> list[str]:
         if (name := f"{HARNESS}.{register}") not in simulation.layout.registers:
@@ -84,6 +84,11 @@ class StepDriver(PortDriver):
 
     def active_steps(self, simulation: "Simulation", lane: int) -> list[str]:
         return self._steps_of("tokens", simulation, lane)
+
+    def ending_bits(self, step: str) -> list[tuple[str, int]]:
+        return [
+            (f"{HARNESS}.passed", bit) for bit, place in enumerate(self.places["passed"]) if place == step
+        ]
 
     def stopping_step(self, simulation: "Simulation", lane: int) -> str | None:
         return next(iter(self._steps_of("stops", simulation, lane)), None)
@@ -206,10 +211,11 @@ class _Writer:
         index = len(self._following) - 1
         return self._wire(f"tokens[{index}] & {self._reached}"), index
 
-    def _pass(self, token: str) -> str:
+    def _pass(self, place: str, token: str) -> str:
         """Changes nothing, but shows a proof of a hang that no later step can act while this one waits."""
         self._reached = f"passed[{len(self._passes)}]"
         self._passes.append(token)
+        self.driver.places["passed"].append(place)
         return token
 
     def _stop(self, place: str, condition: str, reason: str) -> None:
@@ -217,10 +223,10 @@ class _Writer:
         self.driver.places["stops"].append(place)
 
     def _program(self, program: Program, token: str) -> str:
-        # By interface, whether its step in the background has ended.
-        pending: dict[Interface, str] = {}
+        # By interface, its step in the background, and whether that has ended.
+        pending: dict[Interface, tuple[str, str]] = {}
         marks = defaultdict[Signal, list[tuple[str, Word]]](list)
-        self._pass(token)
+        self._pass("", token)
         for step in program.steps:
             if isinstance(step, Set):
                 for signal, word in step.levels.items():
@@ -228,26 +234,29 @@ class _Writer:
             elif isinstance(step, Look):
                 token = self._look(step, token)
             elif isinstance(step, Wait):
-                token = self._pass(self._wait(step, token))
+                token = self._pass(step.place, self._wait(step, token))
             elif isinstance(step, Transfer):
                 if step.interface in pending:
-                    token = self._after(token, pending.pop(step.interface))
+                    token = self._after(token, *pending.pop(step.interface))
                 end = self._transfer(step, token)
                 if step.background:
-                    pending[step.interface] = self._wire(f"{end} | {self._register(f'@ | {end}')}")
+                    pending[step.interface] = (
+                        step.place,
+                        self._wire(f"{end} | {self._register(f'@ | {end}')}"),
+                    )
                 else:
-                    token = self._pass(end)
-        for ended in pending.values():
-            token = self._after(token, ended)
+                    token = self._pass(step.place, end)
+        for place, ended in pending.values():
+            token = self._after(token, place, ended)
         for signal, own in marks.items():
             for (begins, word), ends in zip(own, [*(begins for begins, _ in own[1:]), "1'b0"], strict=True):
                 self._levels[signal].append((self._register(f"(@ | {begins}) & !{ends}"), word))
         return token
 
-    def _after(self, token: str, ended: str) -> str:
-        state, index = self._state("")
+    def _after(self, token: str, place: str, ended: str) -> str:
+        state, index = self._state(place)
         self._following[index] = f"({token} | {state}) & !{ended}"
-        return self._pass(self._wire(f"({token} | {state}) & {ended}"))
+        return self._pass(place, self._wire(f"({token} | {state}) & {ended}"))
 
     def _hold(self, levels: Levels, active: str) -> None:
         for signal, word in levels.items():

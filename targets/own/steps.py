@@ -19,6 +19,7 @@ TRIGGER_LEVEL, PHASE_LEVEL = Signal("", 0, 1), Signal("", 1, 16)
 #: What follows if a word is not as expected.
 AGAIN, REJECTED, ALARM = "again", "rejected", "alarm"
 _CYCLES_OF_WORD = 8
+_MAX_DEPTH = 64
 _TRANSFER = ("on", *LAYOUT_KEYS, "share", "with", "last", "background")
 _STREAMED = tuple(key for key in _TRANSFER if key != "stride")
 _VERBS = {
@@ -154,6 +155,8 @@ class Stimulus:
                 place.check_choice("entry of [steps]", item, self._shared.entries)
                 if item in within:
                     place.fail(f"{item} contains itself, so it can never end")
+                if len(within) == _MAX_DEPTH:
+                    place.fail(f"named steps nest deeper than the limit of {_MAX_DEPTH}")
                 yield from self._sections(self._shared, item, (*within, item))
             else:
                 yield table.inner(name, item, index=index)

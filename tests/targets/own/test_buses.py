@@ -75,7 +75,8 @@ def test_litex_wishbone_ram(tmp_path, kind):
     if kind == "plain":
         bus = (
             "bus = { type = 'plain', select = 'wb_stb', write_data = 'wb_dat_w', read_data = 'wb_dat_r', "
-            "ready = 'wb_ack', strobes = 'wb_sel', prefix = 'wb' }\n[ports]\nwb_cyc = 1\nwb_cti = 0\nwb_bte = 0"
+            "ready = 'wb_ack', strobes = 'wb_sel', prefix = 'wb' }\n"
+            "[ports]\nwb_cyc = 1\nwb_cti = 0\nwb_bte = 0"
         )
     # Each of seven words takes a wait state and an idle cycle too.
     assert assert_is_a_ram(described(tmp_path, source, "slave", SYS + bus + RAM)) == 21
@@ -139,8 +140,8 @@ def test_opentitan_adapter_checks_our_integrity_bits(tmp_path):
         busy_i = "fresh"
         error_i = 0
         [interfaces]
-        bus = {{ type = "tl-ul", request = "tl_i", response = "tl_o" }}
-        registers = {{ type = "memory", fields = ["a", "y"], address = "addr_o[7:2]", latency = 0, prefix = "" }}
+        bus = {{ type = "tl-ul" }}
+        registers = {{ type = "memory", fields = ["a", "y"], address = "addr_o[7:2]", latency = 0 }}
         {BRIDGE}"""
     assert_is_a_bridge(described(tmp_path, HMAC, "tlul_adapter_reg", rest))
 

@@ -19,7 +19,8 @@ pytestmark = pytest.mark.usefixtures("without_plots")
 REGISTERS = """
 module registers(input clk, input rst, input stb, input we, input [2:0] adr, input [7:0] dat_i,
                  output reg [7:0] dat_o, output reg ack, output reg err, output stall,
-                 input go, input [3:0] mode, inout [3:0] pad, inout [3:0] seen, output open, output reg ready);
+                 input go, input [3:0] mode, inout [3:0] pad, inout [3:0] seen, output open,
+                 output reg ready, output reg never);
     reg [7:0] r0, r1, r2, r3;
     reg broken, waited;
     wire takes = stb && !stall;
@@ -35,7 +36,8 @@ module registers(input clk, input rst, input stb, input we, input [2:0] adr, inp
         if (takes && we && adr == 2) r2 <= inverted;
         if (takes && we && adr == 3) r3 <= inverted;
         if (go) ready <= 1;
-        if (rst) {broken, ready} <= 0;
+        if (mode == 0) never <= 1;
+        if (rst) {broken, ready, never} <= 0;
     end
 endmodule
 """
@@ -163,7 +165,8 @@ def test_faults_meet_errors_hangs_and_checks_but_never_the_sequencer(tmp_path):
 
 
 def test_a_hang_an_error_and_a_rejection_name_their_steps(tmp_path):
-    more = f"""error = [{{ write = "a", at = 4 }}, {READ}]\ncheck = [{WRITE}, {{ expect = "ready" }}]"""
+    more = f"""error = [{{ write = "a", at = 4 }}, {READ}]\ncheck = [{WRITE}, {{ expect = "ready" }}]
+        endless = [{WRITE}, {{ wait = "never" }}, {READ}]"""
     target = registers(tmp_path, WRITE, "{ poll = 4, mask = 1 }", "{ trigger = true }", READ, more=more)
     poll = "my.toml:18 { poll = 4, mask = 1 }"
     assert f"1 hang. Input 1 still waits in {poll}." in run(target, vcd=tmp_path / "hang.vcd").verdict.summary
@@ -172,9 +175,10 @@ def test_a_hang_an_error_and_a_rejection_name_their_steps(tmp_path):
     assert re.search(r"\$var wire 3 \S+ adr ", waveform)
     with pytest.raises(SidelabError, match="exists"):
         run(target, vcd=tmp_path / "hang.vcd")
-    for campaign in (tvla, faults):
-        with pytest.raises(SidelabError, match=re.escape(poll)):
-            campaign(target, **options(tmp_path / campaign.__name__))
+    with pytest.raises(SidelabError, match=re.escape(poll)):
+        tvla(target, **options(tmp_path))
+    with pytest.raises(UsageError, match=r'^my.toml:24 { wait = "never" } can never end'):
+        run(target, operation="endless")
     assert "trapped on a bus error in my.toml:22" in run(target, operation="error").verdict.summary
     assert "was rejected by my.toml:23" in run(target, operation="check").verdict.summary
 
