@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import islice
+from functools import lru_cache
+from itertools import groupby, islice
 
 import numpy as np
 
 from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.base import SampleReader, sum_samples
+from sidelab.analysis.distinguishers.components import WithComponents
 from sidelab.analysis.distinguishers.subkeys import Leak
 from sidelab.analysis.pairs import BUDGET, PairPlan, Tile, count_pairs, cut_blocks
 from sidelab.analysis.second_order import Block, PairPeaks, track_peaks
@@ -32,6 +33,8 @@ class Sought:
 
     peaks: PairPeaks
     plan: PairPlan
+    #: The samples that are paired with the principal components.
+    beside_components: np.ndarray
     #: The most pairs that it may come to try, and the r² that ends it.
     pairs: int
     certain: float
@@ -52,24 +55,26 @@ class Sought:
 class PairSearch:
     def __init__(self, reader: SampleReader, count: int) -> None:
         self._reader, self._count = reader, count
+        means, self.variances = sum_samples(reader, count, range(reader.samples))
+        self.extended = WithComponents.find(reader, count, means, self.variances)
         self._width = int(np.clip(_BLOCK_VALUES // count // 16 * 16, 16, _WIDEST))
         #: The pairs that have been found, of any subkey.
         self._found: list[np.ndarray] = []
         self._points, self._held = np.empty(0, np.int64), np.empty(0)
 
-    @cached_property
-    def moments(self) -> np.ndarray:
-        """Each sample's mean and variance."""
-        return sum_samples(self._reader, self._count, range(self._reader.samples))
-
     def search(self, leaks: Sequence[Leak], windows: Sequence[range]) -> list[Sought]:
         """One sample of each pair lies in the leak's window.
 
-        One leak goes ahead alone, since its pair leads to the others'. While none is found, more go together.
+        After the components, one leak goes ahead alone, since its pair leads to those of the others. While
+        none is found, more go together.
         """
         all_sought = [self._plan(*each) for each in zip(leaks, windows, strict=True)]
-        waiting, together = list(all_sought), 1
-        self._follow(waiting, len(self._found) - 1)
+        waiting, together, known = list(all_sought), 1, len(self._found)
+        for _, same in groupby(waiting, lambda each: each.beside_components.tobytes()):
+            group = list(same)
+            blocks = cut_blocks(group[0].beside_components, self._width)
+            self._sweep(group, ((self.extended.components, block) for block in blocks))
+        self._follow(waiting, known - 1)
         while waiting := [each for each in waiting if not each.is_found]:
             plan, known = waiting[0].plan, len(self._found)
             alike = (each for each in waiting if _are_alike(each.plan, plan))
@@ -82,13 +87,17 @@ class PairSearch:
         return all_sought
 
     def _plan(self, leak: Leak, window: range) -> Sought:
-        peaks, variances = track_peaks(leak.predictions, self._count), self.moments[1]
+        peaks, variances = track_peaks(leak.predictions, self._count), self.variances
         budget = BUDGET / _LEAKS * min(1, self._count / _FULL_BUDGET_TRACES)
         plan = PairPlan.within(budget / peaks.cost, variances, window)
         following = 2 * len(plan.ranked) + count_pairs(4 * _NEAR + 2)
         pairs = max(1, min(plan.pairs + _LEAKS * following, count_pairs(len(plan.ranked))))
+        components = len(self.extended.components)
+        beside = plan.ranked if plan.window is None else plan.window
+        beside = np.sort(beside[: int(budget / peaks.cost / 2 / components) if components else 0])
+        pairs += components * len(beside)
         level = cpa.chance_level(self._count, pairs * len(peaks.pairs), _CERTAIN)
-        return Sought(peaks, plan, pairs, level**2)
+        return Sought(peaks, plan, beside, pairs, level**2)
 
     def _follow(self, waiting: Sequence[Sought], known: int) -> None:
         """Tries where the pairs lead that were found after the first `known`, and those that this finds."""
@@ -113,8 +122,8 @@ class PairSearch:
         def read(samples: bytes) -> Block:
             points = np.frombuffer(samples, np.int64)
             if np.isin(points, self._points).all():
-                return Block.of(points, self._held.take(np.searchsorted(self._points, points), axis=1))
-            return Block.of(points, self._reader.columns(self._count, points))
+                return Block.of(points, self._held[:, np.searchsorted(self._points, points)])
+            return Block.of(points, self.extended.columns(self._count, points))
 
         for tile in tiles:
             self._include(group, *(read(samples.astype(np.int64).tobytes()) for samples in tile))

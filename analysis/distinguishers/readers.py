@@ -72,7 +72,7 @@ class ArrayReader(DerivedReader):
 
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         some = slice(rows.start, rows.stop)
-        yield some, self._values[some].take(points, axis=1)
+        yield some, self._values[some, points]
 
 
 class ProductReader(DerivedReader):
@@ -90,7 +90,7 @@ class ProductReader(DerivedReader):
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         for some, traces, held in self._read(rows, self.pairs[points]):
             first, second = (
-                traces.take(np.searchsorted(held, samples), axis=1) - self._means[samples]
+                traces[:, np.searchsorted(held, samples)] - self._means[samples]
                 for samples in self.pairs[points].T
             )
             yield some, np.multiply(first, second, out=first)

@@ -35,7 +35,7 @@ class SecondOrder(Distinguisher):
     ) -> None:
         super().__init__(reader, count, samples_per_cycle)
         self._search = PairSearch(reader, count)
-        self._products = ProductReader(reader, count, self._search.moments[0])
+        self._products = ProductReader(self._search.extended, count, self._search.extended.means)
         self._single, self._paired = new(reader, count, samples_per_cycle), new(self._products, count, 1)
         self.method, self.score_name = f"Second-order {self._single.method.lower()}", self._single.score_name
         #: The searches for each subkey's leaks, and the subkeys whose ranking is that of the pairs.
@@ -63,23 +63,25 @@ class SecondOrder(Distinguisher):
 
     def on(self, reader: SampleReader, count: int) -> Self:
         other = super().on(reader, count)
-        other._products = ProductReader(reader, count, self._search.moments[0], self._products.pairs)
+        extended = self._search.extended.on(reader, count)
+        other._products = ProductReader(extended, count, extended.means, self._products.pairs)
         other._single, other._paired = self._single.on(reader, count), self._paired.on(other._products, count)
         return other
 
     def time_course(self, index: int, hypothesis: int, count: int, samples: range) -> np.ndarray:
-        """Of each sample's product with the first sample of the subkey's pair."""
-        ranking, means = self.rankings[index], self._search.moments[0]
+        """Of each sample's product with the second of the subkey's pair."""
+        ranking, means = self.rankings[index], self._search.extended.means
         if ranking.partner is None:
             return super().time_course(index, hypothesis, count, samples)
-        first = self.reader.columns(count, np.array([ranking.sample]))[:, 0] - means[ranking.sample]
+        pair = self._products.pairs[self._paired.rankings[index].sample]
+        partner = self._search.extended.columns(count, pair[1:])[:, 0] - means[pair[1]]
         predicted = self.subkeys[index].leaks[0].predict(hypothesis, count)
         predicted = predicted - predicted.mean()
         sums = np.zeros((3, len(samples)))
         for rows, traces in self.reader.batches(range(count), samples, max(1, (1 << 20) // len(samples))):
             centred = traces - means[samples.start : samples.stop]
-            sums[:2] += np.stack([predicted[rows] * first[rows], first[rows]]) @ centred
-            sums[2] += np.square(first[rows]) @ np.square(centred, out=centred)
+            sums[:2] += np.stack([predicted[rows] * partner[rows], partner[rows]]) @ centred
+            sums[2] += np.square(partner[rows]) @ np.square(centred, out=centred)
         return sums[0] * inverse_root((sums[2] - sums[1] ** 2 / count) * (predicted @ predicted))
 
     def detectable_correlation(self, traces: int) -> float:
@@ -98,6 +100,18 @@ class SecondOrder(Distinguisher):
             remarks = [*remarks, f"The search covered {pairs}."]
         elif searches:
             covered = [*covered, "the centred products of pairs of samples, until each subkey stood out"]
+        if searches and (components := len(self._search.extended.components)):
+            beside = min(len(each.beside_components) for each in searches)
+            covered = [*covered, f"the products of {beside:,} samples with {components} principal components"]
+        best = [self._paired.rankings[index] for index in self._by_pairs]
+        if spread := sum(
+            each.significant and self._products.pairs[each.sample, 1] >= self.reader.samples for each in best
+        ):
+            remarks = [
+                *remarks,
+                f"In {spread} of the subkeys, one share is a principal component of many samples; "
+                "the second sample is its strongest.",
+            ]
         if self._by_pairs and any(each.is_found for each in searches):
             remarks = [*remarks, "Figures for fewer traces keep to the pairs that were found with all."]
         higher = "leaks of the third order and above, and shares whose time varies between traces"
@@ -114,7 +128,7 @@ class SecondOrder(Distinguisher):
             for each in subkeys
             if not (single.beyond_chance(each.index, _CERTAIN) and single.leads(each.index, FALSE_ALARM))
         ]
-        if masked and self._search.moments[1].any():
+        if masked and self._search.variances.any():
             paired.rank(self._find_pairs(masked))
             # Where neither order stands out, all subkeys follow the one that hints at more.
             hinted = paired.joint_chance() <= single.joint_chance()
@@ -147,7 +161,8 @@ class SecondOrder(Distinguisher):
         ranking = replace(ranking, chance=ranking.chance * (4 if index in inner.cleaned else 2), rival=None)
         if inner is self._single:
             return ranking
-        first, second = self._products.pairs[ranking.sample].tolist()
+        pair, search = self._products.pairs[ranking.sample].tolist(), self._search
+        first, second = (search.extended.place(point, search.variances) for point in pair)
         return replace(ranking, sample=first, partner=second, cycle=int(first / self.samples_per_cycle))
 
     def _ranked_by(self, index: int) -> Distinguisher:

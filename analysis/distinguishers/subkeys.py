@@ -76,7 +76,7 @@ class Ranking:
     expected: tuple[float, float] = (0.0, 0.0)
     #: Hypothesis and sample of a runner-up that is beyond chance too, and keeps the best from leading.
     rival: tuple[int, int] | None = None
-    #: At the second order, the later sample of the pair.
+    #: At the second order, the other sample of the pair.
     partner: int | None = None
 
     @property
