@@ -15,6 +15,8 @@ from sidelab.analysis.models import Lookup, Predictions, predicted_rows
 _LANES = 16
 _MOST_CLASSES = 4096
 _VALUES_AT_ONCE = 1 << 22
+#: For so few hypotheses, weighting the samples is cheaper than forming their products.
+_FEW = 8
 
 
 @dataclass(frozen=True)
@@ -128,13 +130,27 @@ class _AnyPeaks(PairPeaks):
     def __init__(self, predictions: Predictions, count: int) -> None:
         super().__init__(hypotheses := predicted_rows(predictions, slice(0, 1)).shape[1])
         step = max(1, _VALUES_AT_ONCE // max(hypotheses, 2048))
-        self._predictions, self.cost = predictions, count * (hypotheses + 32)
+        self._predictions, self.cost = predictions, count * (hypotheses + (32 if hypotheses > _FEW else 0))
         self._batches = [slice(top, min(top + step, count)) for top in range(0, count, step)]
         self._means = sum(predicted_rows(predictions, at).sum(0, np.float64) for at in self._batches) / count
         self._norms = sum(np.square(self._centred(rows)).sum(0, np.float64) for rows in self._batches)
 
     def _centred(self, rows: slice) -> np.ndarray:
         return (predicted_rows(self._predictions, rows) - self._means).astype(np.float32)
+
+    def _covariances(self, left: Block, right: Block, firsts: range) -> np.ndarray:
+        """Hypotheses × those of the left samples × the right ones."""
+        fits = np.zeros((len(self.pairs), len(firsts), len(right.samples)), np.float32)
+        for rows in self._batches:
+            centred, others = self._centred(rows).T, right.values[rows, : len(right.samples)]
+            ours = left.values[rows, firsts.start : firsts.stop]
+            if len(fits) <= _FEW:
+                fits += [(ours.T * weights) @ others for weights in centred]
+                continue
+            for at, first in enumerate(firsts):
+                start = first if right is left else 0
+                fits[:, at, start:] += centred @ (ours[:, at, None] * others[:, start:])
+        return fits
 
     def _raise(self, left: Block, right: Block, squares: np.ndarray, places: np.ndarray) -> None:
         hypotheses, width = len(places), len(right.samples)
@@ -143,14 +159,7 @@ class _AnyPeaks(PairPeaks):
         step = max(1, _VALUES_AT_ONCE // hypotheses // width)
         for top in range(0, len(left.samples), step):
             firsts = range(top, min(top + step, len(left.samples)))
-            fits = np.zeros((hypotheses, len(firsts), width), np.float32)
-            for rows in self._batches:
-                centred = self._centred(rows).T
-                for at, first in enumerate(firsts):
-                    start = first if right is left else 0
-                    fits[:, at, start:] += centred @ (
-                        left.values[rows, first, None] * right.values[rows, start:width]
-                    )
+            fits = self._covariances(left, right, firsts)
             heights = (np.square(fits) * weights[top : firsts.stop, :width]).reshape(hypotheses, -1)
             best, peaks = heights.argmax(axis=1), heights.max(axis=1) * inverse_root(self._norms) ** 2
             raised = peaks > self.squared_correlations

@@ -27,6 +27,10 @@ class Templates:
     #: Whether each class occurred in profiling.
     profiled: np.ndarray
 
+    @property
+    def dimensions(self) -> int:
+        return self.means.shape[1]
+
     def project(self, traces: np.ndarray) -> np.ndarray:
         traces = checked_traces(traces, len(self.origin))
         require_finite(traces)

@@ -53,10 +53,12 @@ class Sought:
 
 
 class PairSearch:
-    def __init__(self, reader: SampleReader, count: int) -> None:
+    def __init__(self, reader: SampleReader, count: int, components: bool = True) -> None:
         self._reader, self._count = reader, count
         means, self.variances = sum_samples(reader, count, range(reader.samples))
-        self.extended = WithComponents.find(reader, count, means, self.variances)
+        self.extended = WithComponents.find(
+            reader, count, means, self.variances if components else np.zeros(1)
+        )
         self._width = int(np.clip(_BLOCK_VALUES // count // 16 * 16, 16, _WIDEST))
         #: The pairs that have been found, of any subkey.
         self._found: list[np.ndarray] = []

@@ -1,16 +1,28 @@
 """Template attacks: the choice of points of interest, and key hypotheses scored by their likelihood."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.distinguishers.base import Distinguisher, SampleReader, UnsuitedTracesError, spans
+from sidelab.analysis.classifiers import Classifier
+from sidelab.analysis.cpa import chance_level
+from sidelab.analysis.distinguishers.base import (
+    Coverage,
+    Distinguisher,
+    SampleReader,
+    UnsuitedTracesError,
+    spans,
+)
 from sidelab.analysis.distinguishers.classes import Labelled, key_of, unexplained
+from sidelab.analysis.distinguishers.pair_search import PairSearch
+from sidelab.analysis.distinguishers.readers import ProductReader
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, cut_rows, rows_at_once
-from sidelab.analysis.models import Lookup, predicted_rows
+from sidelab.analysis.models import Lookup, hamming_weight, predicted_rows
+from sidelab.analysis.pairs import PairPlan
 from sidelab.analysis.significance import SUSPICION
 from sidelab.analysis.templates import TemplateBuilder, Templates, hypothesis_likelihoods
 
@@ -18,6 +30,7 @@ _MOST_POINTS = 64
 #: A covariance estimated from fewer traces for each point mostly describes those traces.
 _TRACES_PER_POINT = 10
 _SETTLED_LEAD = 100
+_MOST_FEATURES = 1 << 28
 _LIKELIHOODS_AT_ONCE = 1 << 20
 
 
@@ -25,8 +38,10 @@ _LIKELIHOODS_AT_ONCE = 1 << 20
 class ValueTemplates:
     variable: Labelled
     points: np.ndarray
-    templates: Templates
+    templates: Templates | Classifier
     ratio: np.ndarray
+    #: For a classifier that found no single sample to leak: the pairs that were searched.
+    searched: PairPlan | None = None
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -62,13 +77,70 @@ def learn_templates(
         origin, means = np.zeros(len(chosen)), np.zeros((classes, 1))
         blind = Templates(origin, origin[:, None], means, np.ones(classes, bool))
         return ValueTemplates(variable, chosen, blind, ratio)
-    builder = TemplateBuilder(classes, len(chosen))
-    for rows, traces in reader.at_points(range(len(variable.classes)), chosen):
-        builder.update(traces, variable.classes[rows])
+    new = partial(TemplateBuilder, classes, len(chosen))
+    builder = reader.summed(new, variable.classes, chosen, len(variable.classes))
     try:
         return ValueTemplates(variable, chosen, builder.templates(dimensions), ratio)
     except ValueError as error:
         raise UnsuitedTracesError(f"{variable.name}: {error}") from None
+
+
+def learn_classifier(
+    shared: SampleReader, variable: Labelled, ratio: np.ndarray, points: int | None, estimator: Any
+) -> ValueTemplates:
+    """Where no sample leaks alone, it also gets the pair of samples whose product leaks most."""
+    (reader, samples), count = variable.located(shared), len(variable.classes)
+    chosen = samples.start + _points_of_interest(shared, variable, ratio, points)
+    pairs, searched = np.empty((0, 2), np.int64), None
+    if len(variable.values) > 1 and ratio.max() <= variable.level(len(ratio)):
+        pairs, searched = _pairs_of_interest(reader, samples, variable)
+        chosen = np.union1d(chosen if points or not len(pairs) else chosen[:0], pairs)
+    if not len(chosen) or len(variable.values) < 2:
+        return replace(learn_templates(shared, variable, ratio, points, None), searched=searched)
+    if count * len(chosen) > _MOST_FEATURES:
+        raise UnsuitedTracesError(
+            f"a classifier takes at most {_MOST_FEATURES:,} values, not {count:,} × {len(chosen):,} points"
+        )
+    try:
+        fitted = Classifier.fit(
+            estimator, reader.columns(count, chosen), variable.classes, np.searchsorted(chosen, pairs)
+        )
+    except ValueError as error:
+        raise UnsuitedTracesError(f"{variable.name}: {error}") from None
+    return ValueTemplates(variable, chosen, fitted, ratio, searched)
+
+
+def _pairs_of_interest(
+    reader: SampleReader, samples: range, variable: Labelled
+) -> tuple[np.ndarray, PairPlan]:
+    """Those whose product follows the value or its Hamming weight, and holds no public data."""
+    values, count = variable.values[variable.classes], len(variable.classes)
+    whole = values.dtype.kind in "iu"
+    leak = Leak(np.column_stack([values, hamming_weight(values) if whole else values]).astype(np.float64))
+    search = PairSearch(reader, count, components=False)
+    (sought,) = search.search([leak], [samples])
+    level = chance_level(count, 2 * sought.pairs, 10 * SUSPICION)
+    pairs = np.unique(sought.peaks.pairs[sought.peaks.squared_correlations > level**2], axis=0)
+    pairs = pairs[((pairs >= samples.start) & (pairs < samples.stop)).all(axis=1)]
+
+    def are_usable(source: SampleReader, points: np.ndarray) -> bool:
+        anywhere = replace(variable, samples=range(source.samples), stack=None)
+        return len(list(unexplained(source, anywhere, points, len(samples), SUSPICION))) == len(points)
+
+    products, public = ProductReader(reader, count, search.extended.means, pairs), variable.public is not None
+    kept = [
+        not public or (are_usable(reader, np.unique(pair)) and are_usable(products, np.array([at])))
+        for at, pair in enumerate(pairs)
+    ]
+    return pairs[np.array(kept, bool)], sought.plan
+
+
+def describe_profiles(profiles: Iterable[ValueTemplates]) -> Coverage:
+    covered, not_covered = list[str](), list[str]()
+    if plans := [each.searched for each in profiles if each.searched]:
+        pairs, not_covered = min(plans, key=lambda plan: plan.pairs).describe()
+        covered.append(f"as points of interest, {pairs}")
+    return Coverage(covered, not_covered, [])
 
 
 def _points_of_interest(
@@ -106,6 +178,9 @@ class TemplateMatching(Distinguisher):
         self._profiles = profiles
         #: For each subkey, the logarithm of its hypotheses' mean likelihood ratio against chance.
         self._support: dict[int, float] = {}
+
+    def coverage(self) -> Coverage:
+        return describe_profiles(self._profiles.values())
 
     def joint_chance(self) -> float:
         support = sum(each for index, each in self._support.items() if index not in self.ghosts)
@@ -162,7 +237,7 @@ class TemplateMatching(Distinguisher):
 
 def _gain(leak: Leak, profile: ValueTemplates, projected: np.ndarray, span: range) -> np.ndarray:
     predictions, templates, total = leak.predictions, profile.templates, np.zeros(leak.hypotheses)
-    for traces in cut_rows(span, max(1, _LIKELIHOODS_AT_ONCE // len(templates.means))):
+    for traces in cut_rows(span, max(1, _LIKELIHOODS_AT_ONCE // len(profile.shares))):
         likelihoods = templates.of_projected(projected[traces])
         highest = likelihoods.max(axis=1, keepdims=True)
         likelihoods -= highest + np.log(np.exp(likelihoods - highest) @ profile.shares)[:, None]

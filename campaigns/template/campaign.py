@@ -7,8 +7,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from sidelab.analysis.classifiers import make_classifier
 from sidelab.analysis.distinguishers.classes import Labelled, confirm
-from sidelab.analysis.distinguishers.profiled import TemplateMatching, ValueTemplates, learn_templates
+from sidelab.analysis.distinguishers.profiled import (
+    TemplateMatching,
+    ValueTemplates,
+    learn_classifier,
+    learn_templates,
+)
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window, with_one_key
@@ -23,6 +29,7 @@ from sidelab.campaigns.traces.coverage import DRIFT, Scope, most_telling
 from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source
 from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack
@@ -48,9 +55,10 @@ def template(
     field: str | None = None,
     points: int | None = None,
     dimensions: int | None = None,
+    classifier: Any = None,
     **options: Unpack[AnalysisOptions],
 ) -> TemplateResult:
-    """Learns Gaussian templates on traces whose secret is known, and attacks others with them.
+    """Learns Gaussian templates or a classifier on traces whose secret is known, and attacks others.
 
     With an attack or a `model` it recovers a key; with `labels` or a `field` it names each trace's class.
 
@@ -81,6 +89,10 @@ def template(
         The points of interest in a template; by default the samples that leak.
     dimensions : int, optional
         The dimensions that LDA keeps; by default those that hold signal.
+    classifier : str or estimator, optional
+        In the place of Gaussian templates: "mlp" (a neural network), "logistic", "forest", "boosting",
+        "svm", "knn", "naive-bayes", a class of scikit-learn as in ``"SVC(C=10)"``, or any classifier
+        object that follows scikit-learn's interface (docs/distinguishers.md).
     **options
         A target's options (`settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `jobs`,
         `folder`; docs/runs.md), a file's (`data`, `labels`, `channel`; docs/trace-files.md), and `align`,
@@ -104,7 +116,11 @@ def template(
     """
     choice = ModelChoice(model, parts, hypotheses, field)
     choice.refuse_rivals(options.get("labels"))
-    fit = {"points": points, "dimensions": dimensions, "profile_traces": profile_traces}
+    fit: dict[str, Any] = {"points": points, "dimensions": dimensions, "profile_traces": profile_traces}
+    if classifier is not None:
+        if dimensions:
+            raise UsageError("`dimensions=` is for Gaussian templates, and does not go with `classifier=`")
+        fit["classifier"] = _ChosenClassifier(classifier)
     described = bool(isinstance(profile_data, np.ndarray) or profile_data) or attack_labels is not None
     if is_target(source):
         if described or not (profile is None or (is_target(profile) and profile == source)):
@@ -124,15 +140,39 @@ def template(
     return TemplateOnTraces.plan(recording, choice, profile=learnt, attacked=n, **fit).start(options)
 
 
+class _ChosenClassifier:
+    def __init__(self, chosen: Any) -> None:
+        try:
+            self.estimator = make_classifier(chosen)
+        except ValueError as error:
+            raise UsageError(f"`classifier=`: {error}") from None
+        self.name = chosen if isinstance(chosen, str) else " ".join(repr(chosen).split())
+
+    def to_json(self) -> str:
+        return self.name
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Fit:
     points: int | None = None
     dimensions: int | None = None
     profile_traces: int | None = None
+    classifier: _ChosenClassifier | None = None
+
+    @property
+    def method(self) -> str:
+        return f"the classifier {self.classifier.name}" if self.classifier else "Gaussian templates"
 
     def learn(self, learnt: Recording, variables: Sequence[Labelled]) -> list[ValueTemplates]:
-        reader, ratios = ColumnReader(learnt.traces), measure_ratios(learnt, variables, Runner(1))
+        reader, ratios = ColumnReader(learnt.traces), measure_ratios(learnt, variables)
         pairs = zip(variables, ratios, strict=True)
+        if self.classifier:
+            estimator, profiles = self.classifier.estimator, []
+            with step("Training", len(variables)) as advance:
+                for each, ratio in pairs:
+                    profiles.append(learn_classifier(reader, each, ratio, self.points, estimator))
+                    advance(1)
+            return profiles
         return [learn_templates(reader, each, ratio, self.points, self.dimensions) for each, ratio in pairs]
 
     def learn_attack(
@@ -155,6 +195,10 @@ class _Fit:
 class TemplateOnTarget(Acquisition[TemplateResult], _Fit):
     name = "template"
 
+    @classmethod
+    def restore(cls, name: str, run: RunFolder) -> Any:
+        return _restore_classifier(run) if name == "classifier" else super().restore(name, run)
+
     def execute(self, run: RunFolder, runner: Runner) -> TemplateResult:
         if self.field:
             fit = {each.name: getattr(self, each.name) for each in fields(_Fit)}
@@ -168,7 +212,10 @@ class TemplateOnTarget(Acquisition[TemplateResult], _Fit):
             attempt = self.learn_attack(learnt, attack, plan.parts)
             return until_captured_success(plan, run, runner, attempt, trials)
 
-        facts = [("Profile", f"{count:,} traces of a second device, with another secret")]
+        facts = [
+            ("Profile", f"{count:,} traces of a second device, with another secret"),
+            ("Learnt", self.method),
+        ]
         return best_result(models, attempts, facts)
 
 
@@ -182,12 +229,17 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
 
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
+        if name == "classifier":
+            return _restore_classifier(run)
         stored = run.manifest[name]
         return Recording.reopened(stored) if name == "profile" and stored else super().restore(name, run)
 
     def analyse(self, runner: Runner) -> TemplateResult:
         learnt, recording, origin = self._split()
-        facts: list[tuple[str, object]] = [("Profile", f"{learnt.count:,} traces {origin}")]
+        facts: list[tuple[str, object]] = [
+            ("Profile", f"{learnt.count:,} traces {origin}"),
+            ("Learnt", self.method),
+        ]
         if not self.uses_attack(learnt):
             pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
             pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
@@ -247,8 +299,26 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
         if any(each.drifts for each in seen):
             scope += Scope(doubts=[DRIFT])
         return ClassificationResult(
-            recording.name, found, first, spans, facts, recording.caveat, trials, recording.noise, scope
+            recording.name,
+            found,
+            first,
+            spans,
+            facts,
+            recording.caveat,
+            trials,
+            recording.noise,
+            scope,
+            self.method,
         )
+
+
+def _restore_classifier(run: RunFolder) -> _ChosenClassifier | None:
+    try:
+        return _ChosenClassifier(name) if (name := run.manifest["classifier"]) else None
+    except UsageError:
+        raise SidelabError(
+            f"{run.path} cannot be resumed: its classifier was a Python object, and only its name is stored"
+        ) from None
 
 
 def _comparable(recording: Recording, learnt: Recording) -> Recording:

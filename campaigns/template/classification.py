@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.distinguishers.profiled import ValueTemplates
+from sidelab.analysis.distinguishers.profiled import ValueTemplates, describe_profiles
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION, binomial_chance, chance_accuracy
 from sidelab.campaigns.core.plots import RED, Axis, Panel, Points, Trace, mark_phases
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
@@ -43,7 +43,7 @@ class Classified:
             "name": self.profile.variable.name,
             "classes": len(self.profile.variable.values),
             "points": len(self.profile.points),
-            "dimensions": self.profile.templates.means.shape[1],
+            "dimensions": self.profile.templates.dimensions,
             "accuracy": self.accuracy,
             "chance": self.chance,
         }
@@ -62,6 +62,7 @@ class ClassificationResult(Result):
     #: A clause that names simulated noise.
     noise: str
     scope: Scope
+    method: str = "Gaussian templates"
 
     @property
     def traces(self) -> int:
@@ -98,10 +99,10 @@ class ClassificationResult(Result):
                 f"of {traces}, where chance gives {best.chance:.1%}."
             )
         names = ", ".join(each.profile.variable.name for each in self.variables)
-        covered = f"the {names} of {traces}, one trace at a time, with Gaussian templates"
-        return (Scope((), doubts, [covered], [HIGHER_ORDERS]) + self.scope).verdict(
-            summary, luck < FALSE_ALARM
-        )
+        covered = f"the {names} of {traces}, one trace at a time, with {self.method}"
+        pairs, others, _ = describe_profiles(each.profile for each in self.variables)
+        left = [*others, "leaks that need more than two samples together"] if pairs else [HIGHER_ORDERS]
+        return (Scope((), doubts, [covered, *pairs], left) + self.scope).verdict(summary, luck < FALSE_ALARM)
 
     def values(self) -> dict[str, Any]:
         return {

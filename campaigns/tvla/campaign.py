@@ -9,7 +9,7 @@ from sidelab.campaigns.sources import Source, refuse_reader_options, refuse_targ
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import AnalysisOptions, Recording
 from sidelab.campaigns.tvla.fixed_vector import choose_fixed_inputs
-from sidelab.campaigns.tvla.on_targets import DEFAULT_TRACES, TvlaOfTarget
+from sidelab.campaigns.tvla.on_targets import DEFAULT_PAIRED_TRACES, DEFAULT_TRACES, TvlaOfTarget
 from sidelab.campaigns.tvla.on_traces import TvlaOfTraces
 from sidelab.campaigns.tvla.result import TvlaResult
 from sidelab.lab.errors import UsageError
@@ -25,6 +25,7 @@ def tvla(
     n: int | None = None,
     *,
     order: int = 1,
+    multivariate: bool = False,
     contrast: str | None = None,
     scope: str | None = None,
     keep_traces: bool = False,
@@ -40,6 +41,9 @@ def tvla(
         The traces of each t-test. By default all that exist; on a target 1,024, and more near the threshold.
     order : {1, 2, 3}
         Every order up to this one is tested.
+    multivariate : bool
+        Also test the centred product of each pair of samples, which shows shares that are handled at
+        different times (docs/distinguishers.md). On a target it starts with 4,096 traces, and stores them.
     contrast : str, optional
         On a target, what differs between the groups. `inputs` may give the fixed values.
     scope : str, optional
@@ -70,9 +74,10 @@ def tvla(
         raise UsageError(f"`order=` must be 1, 2 or 3, not {order}")
     if not is_target(source):
         refuse_target_options({}, contrast=contrast, scope=scope, keep_traces=keep_traces)
-        return TvlaOfTraces(Recording.open(source, n, options), order).start(options)
+        return TvlaOfTraces(Recording.open(source, n, options), order, multivariate).start(options)
     refuse_reader_options(options)
-    count, preparation = check_count(DEFAULT_TRACES if n is None else n), Preparation.of(options)
+    default = DEFAULT_PAIRED_TRACES if multivariate else DEFAULT_TRACES
+    count, preparation = check_count(default if n is None else n), Preparation.of(options)
     if count < MIN_TRACES:
         raise UsageError(f"`n=` must be at least {MIN_TRACES}, to fill two halves of two groups")
     groups = Groups.plan(source, contrast, options, scope)
@@ -83,5 +88,13 @@ def tvla(
     fixed = preset and format_fields(experiment.operation.inputs, preset)
     keep_traces = keep_traces or bool(preparation)
     return TvlaOfTarget(
-        experiment, count, order, groups.contrast.name, preparation, keep_traces, n is None, fixed
+        experiment,
+        count,
+        order,
+        groups.contrast.name,
+        preparation,
+        keep_traces,
+        n is None,
+        fixed,
+        multivariate,
     ).start(options)

@@ -24,16 +24,17 @@ from sidelab.campaigns.locate.search import BUDGET, Search, blind_spots
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.preparation import Preparation
 from sidelab.campaigns.traces.recording import Recording, clipped
-from sidelab.campaigns.tvla.on_traces import TvlaOfTraces
+from sidelab.campaigns.tvla.on_traces import TvlaOfTraces, add_pairs
 from sidelab.campaigns.tvla.result import LARGEST, OUTCOME_TESTS, TvlaResult, differing_outcomes
 from sidelab.campaigns.tvla.sums import Sums, sum_on_bench, sum_stored
 from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
+from sidelab.lab.traces.stored import PART
 from sidelab.targets.fields import parse_fields
 
-DEFAULT_TRACES = 1024
+DEFAULT_TRACES, DEFAULT_PAIRED_TRACES = 1024, 4096
 #: A t-test looks at its traces at most so many times, and doubles them in between.
 _LOOKS = 10
 #: Near the threshold it may always grow to this, however slow the bench is.
@@ -48,9 +49,11 @@ class _Test(NamedTuple):
     result: TvlaResult
 
     @property
-    def nearness(self) -> tuple[bool, bool, float]:
+    def nearness(self) -> tuple[bool, bool, bool, float]:
         ratio = max(np.abs(each.t).max() / each.threshold for each in self.result.assessments)
-        return self.result.leaks, bool(self.result.hint()), ratio
+        if pairs := self.result.pairs:
+            ratio = pairs.max_t / pairs.threshold
+        return self.result.leaks, bool(self.result.hint()), bool(pairs), ratio
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class TvlaOfTarget(Measurement[TvlaResult]):
     grows: bool
     #: The first fixed inputs as `--inputs` has them, unless they are drawn.
     fixed: Mapping[str, Any] | None
+    multivariate: bool = False
 
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
@@ -92,9 +96,9 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             search.search()
         if search and search.leak:
             tests.append(t_test(search.leak.groups, 1, count, share=4, suspected=True))
-        elif not search or search.left_out or self.order > 1:
+        elif not search or search.left_out or self.order > 1 or self.multivariate:
             others = self._other_sets()
-            if self.simulated and self.grows:
+            if self.simulated and self.grows and not self.multivariate:
                 affordable = QUICK / len(others) / seconds(self.groups, first.sums.cycles)
                 count *= max(1, int(affordable / count))
             for number, groups in enumerate(others, 1):
@@ -114,6 +118,9 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             self.groups.with_set(number) for number in range(1, max(given, 2 if seconds_too else FEWEST_SETS))
         ]
         numbers = range(len(sets) + 1, FEWEST_SETS) if given < 2 else range(given)
+        if self.multivariate:
+            # Only operations from reset are stored, and so tested in pairs.
+            sets = [self.groups.with_set(number) for number in range(1, max(given, FEWEST_SETS))]
         return sets + [self.groups.with_set(number, second=True) for number in numbers if seconds_too]
 
     def _t_test(
@@ -149,16 +156,25 @@ class TvlaOfTarget(Measurement[TvlaResult]):
         self, run: RunFolder, runner: Runner, groups: Groups, number: int, count: int, share: int
     ) -> _Test:
         experiment, order = groups.free, self.order
-        if number or not self.keep_traces:
+        paired = self.multivariate and not groups.second
+        if not paired and (number or not self.keep_traces):
             sums = sum_on_bench(run, runner, groups, number, count, order)
-        else:
-            traces = store_traces(run, runner, experiment, count, groups.choose)
-            sums = sum_stored(traces, groups, order)
-            if self.preparation:
-                recording = Recording(traces, count, self.preparation, experiment)
-                result = TvlaOfTraces(recording, order).analyse(Runner(1))
-                return _Test(groups, sums, replace(result, facts=[*groups.describe(), *result.facts]))
-        return _Test(groups, sums, _judged(groups, sums, order, share))
+            return _Test(groups, sums, _judged(groups, sums, order, share))
+        part = f"{PART}-{number}" if number else PART
+        traces = store_traces(run, runner, experiment, count, groups.choose, part)
+        sums, recording = (
+            sum_stored(traces, groups, order),
+            Recording(traces, count, self.preparation, experiment),
+        )
+        if self.preparation:
+            result = TvlaOfTraces(recording, order, paired).analyse(Runner(1))
+            return _Test(groups, sums, replace(result, facts=[*groups.describe(), *result.facts]))
+        result = _judged(groups, sums, order, 2 * share if paired else share)
+        return _Test(
+            groups,
+            sums,
+            add_pairs(result, recording, 2 * share) if paired and sums.power.testable else result,
+        )
 
     def _concluded(self, tests: list[_Test], search: Search | None, doubts: list[Doubt]) -> TvlaResult:
         leak, experiment = search and search.leak, self.experiment
@@ -190,6 +206,8 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             elif self.simulated:
                 after = f" after cycle {search.searched:,}" if search else ""
                 not_covered.append(f"leaks of single nets{after} that are lost in the summed current")
+        if self.multivariate and any(test.groups.second for test in tests):
+            not_covered.append("pairs of samples in a second operation")
         if untested > 0:
             not_covered.append(f"the last {untested:,} samples, which too few traces have")
         if shown is not tests[0] and self.keep_traces:

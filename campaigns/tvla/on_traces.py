@@ -15,6 +15,7 @@ from sidelab.campaigns.traces.coverage import Scope, most_telling
 from sidelab.campaigns.traces.pairing import doubt_pairing
 from sidelab.campaigns.traces.recording import Recording
 from sidelab.campaigns.traces.sample_cache import ColumnReader
+from sidelab.campaigns.tvla.pairs import assess_pairs
 from sidelab.campaigns.tvla.result import (
     OUTCOME_TESTS,
     OUTCOMES,
@@ -37,9 +38,10 @@ class TvlaOfTraces(Analysis[TvlaResult]):
     name = "tvla"
 
     order: int
+    multivariate: bool = False
 
     def analyse(self, runner: Runner) -> TvlaResult:
-        recording, order = replace(self.recording, read_once=True), self.order
+        recording, order = replace(self.recording, read_once=not self.multivariate), self.order
         if "group" not in recording.stored.data:
             raise UsageError("the traces are in no groups; give one 0 or 1 for each with `groups=` FILE")
         _require_testable(recording)
@@ -51,24 +53,26 @@ class TvlaOfTraces(Analysis[TvlaResult]):
                 doubts=[Doubt("Without the outliers, a group has too few traces.", "Take more traces.")]
             )
         outcomes = _outcomes(recording)
-        result = most_telling(
-            _tested(each, outcomes, order, len(variants), scope, runner) for each in variants
-        )
+        trials = len(variants) * (2 if self.multivariate else 1)
+
+        def test(variant: Recording) -> TvlaResult:
+            single = _tested(variant, outcomes, order, trials, scope)
+            return add_pairs(single, variant, trials) if self.multivariate else single
+
+        result = most_telling(map(test, variants))
         if result.finding is not Finding.NONE:
             return result
-        pairing = doubt_pairing(
-            recording, lambda paired: _tested(paired, None, 1, 1, Scope(), Runner(1)).leaks
-        )
+        pairing = doubt_pairing(recording, lambda paired: _tested(paired, None, 1, 1, Scope()).leaks)
         return replace(result, scope=result.scope + pairing)
 
 
 def _tested(
-    recording: Recording, outcomes: Halves | None, order: int, trials: int, scope: Scope, runner: Runner
+    recording: Recording, outcomes: Halves | None, order: int, trials: int, scope: Scope
 ) -> TvlaResult:
     samples = recording.traces.samples
     with step("Testing", None):
         power = ColumnReader(recording.traces).summed(
-            partial(Halves, samples, order), _cells(recording), range(samples), runner
+            partial(Halves, samples, order), _cells(recording), range(samples)
         )
     tests = samples * order + (OUTCOME_TESTS if outcomes else 0)
     result = TvlaResult(
@@ -88,6 +92,11 @@ def _tested(
         unconfirmed = [replace(each, confirmed=each.confirmed[:0]) for each in result.assessments]
         return replace(result, assessments=unconfirmed, drifts=True)
     return result
+
+
+def add_pairs(result: TvlaResult, recording: Recording, share: int) -> TvlaResult:
+    """The pairs may raise 1 / `share` of the false alarms."""
+    return replace(result, pairs=assess_pairs(ColumnReader(recording.traces), _cells(recording), share))
 
 
 def _drifts(recording: Recording, order: int, assessment: Assessment) -> bool:

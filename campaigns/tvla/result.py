@@ -15,6 +15,7 @@ from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, 
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.traces.coverage import DRIFT, Scope
 from sidelab.campaigns.traces.recording import Span
+from sidelab.campaigns.tvla.pairs import PairTest
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
 
@@ -54,6 +55,8 @@ class TvlaResult(Result):
     net_leak: str | None = None
     #: More keys for the JSON.
     details: Mapping[str, Any] = field(default_factory=dict)
+    #: The bivariate test, if it was asked for.
+    pairs: PairTest | None = None
 
     @property
     def t(self) -> np.ndarray:
@@ -74,21 +77,25 @@ class TvlaResult(Result):
 
     @property
     def leaks(self) -> bool:
-        """At any order tested, in the outcomes, or in a single net."""
+        """At any order tested, in a pair of samples, in the outcomes, or in a single net."""
         confirmed = any(len(each.confirmed) for each in self.assessments)
-        return confirmed or bool(self.outcome_leaks or self.net_leak)
+        return confirmed or bool(self.outcome_leaks or self.net_leak or (self.pairs and self.pairs.leaks))
 
     @property
     def too_few(self) -> bool:
-        return self.detectable_effect > _CONCLUSIVE_EFFECT
+        return (self.pairs or self).detectable_effect > _CONCLUSIVE_EFFECT
 
     def hint(self) -> Doubt | None:
         """A sign of a leak that the traces do not confirm."""
         remedy = f"Take more traces: {4 * self.traces:,} would settle it."
-        if self.drifts:
+        if self.drifts or (self.pairs and self.pairs.drifts):
             return DRIFT
         if self._unconfirmed():
             return Doubt("|t| passes the threshold, but not in both halves.", remedy)
+        if self.pairs and self.pairs.suspected:
+            return Doubt(
+                f"A pair of samples reaches |t| = {self.pairs.max_t:.1f}, which chance seldom does.", remedy
+            )
         for each in self.assessments:
             if excess := find_excess(each.t, min(self.group_sizes)):
                 reason = f"|t| passes {excess.level:.1f} in {counted(excess.peaks, 'place')}"
@@ -103,10 +110,13 @@ class TvlaResult(Result):
             doubts.append(hint)
         elif self.too_few:
             doubts.append(Doubt("That is too large a difference to rule out a leak.", "Take more traces."))
-        own = Scope(
-            covered=[f"{len(self.t):,} samples of {self.traces:,} traces, at {orders}"],
-            not_covered=["leaks that show only in samples from different times together"],
-        )
+        covered = [f"{len(self.t):,} samples of {self.traces:,} traces, at {orders}"]
+        left = ["leaks that show only in samples from different times together"]
+        if self.pairs:
+            pairs, left = self.pairs.plan.describe()
+            covered.append(f"the centred products of {pairs}")
+            left.append("leaks that need more than two samples together")
+        own = Scope(covered=covered, not_covered=left)
         return (own + self.scope + Scope(doubts=doubts)).verdict(self._summary(), self.leaks)
 
     def values(self) -> dict[str, Any]:
@@ -122,6 +132,7 @@ class TvlaResult(Result):
             "orders": orders,
             "phases": self.phases(),
             "outcome_leaks": list(self.outcome_leaks),
+            **({"multivariate": self.pairs.values(self.first_sample)} if self.pairs else {}),
             **self.details,
         }
 
@@ -150,12 +161,16 @@ class TvlaResult(Result):
             "passes the threshold, and each half of the traces alone passes half of it in the same direction."
         )
         sections: list[Section] = [Table("Result", rows, columns, note)]
+        if self.pairs:
+            sections.append(self.pairs.table(self.first_sample))
         if self.outcome_leaks:
             differing = [(name, *means) for name, means in self.outcome_leaks.items()]
             note = "Durations are in cycles, statuses as shares. Equal means differ in their spread."
             sections.append(Table("Outcomes that differ", differing, ("Outcome", "Fixed", "Random"), note))
         for name, each in zip(_ORDINALS, self.assessments, strict=False):
             sections.append(Plot(f"t against time, {name} order", partial(self._draw, each)))
+        if self.pairs:
+            sections += self.pairs.plots(self.first_sample, list(self.spans))
         if phases := self.phases():
             columns_of_phases = "Phase", "Samples", "Largest |t|", "Leaking samples"
             sections.append(Table("By phase", [list(row.values()) for row in phases], columns_of_phases))
@@ -185,6 +200,18 @@ class TvlaResult(Result):
                     f"at sample {peak['sample']:,}, and {leaking:,} of {len(self.t):,} samples "
                     f"are confirmed above {each.threshold:.1f}."
                 )
+        if (pairs := self.pairs) and pairs.leaks:
+            first, second = (self.first_sample + sample for sample in pairs.strongest)
+            where = (
+                f"the product of samples {first:,} and {second:,}"
+                if first != second
+                else f"the square of sample {first:,}"
+            )
+            sentences.append(
+                f"It {'also ' if sentences else ''}leaks at the second order: with {traces}, "
+                f"|t| reaches {pairs.max_t:,.1f} in {where}, "
+                f"and {pairs.above:,} of {pairs.plan.pairs:,} pairs are above {pairs.threshold:.1f}."
+            )
         if self.outcome_leaks:
             sentences.append(
                 f"The groups differ in {' and '.join(self.outcome_leaks)}, which needs no probe to see."
@@ -199,7 +226,10 @@ class TvlaResult(Result):
         orders = (
             "at the first order" if len(self.assessments) == 1 else f"up to order {len(self.assessments)}"
         )
-        return f"No leak found {orders} at single samples in {traces}, which would show {effect}."
+        nothing = f"No leak found {orders} at single samples in {traces}, which would show {effect}."
+        if pairs:
+            nothing += f" Nor in {pairs.plan.describe()[0]}, which would show {pairs.detectable_effect:.2g}."
+        return nothing
 
     def _draw(self, assessment: Assessment) -> Panel:
         t, threshold = assessment.t, assessment.threshold

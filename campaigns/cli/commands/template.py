@@ -41,6 +41,12 @@ def snr(**arguments: Any) -> Any:
 @click.option(
     "--dimensions", type=click.IntRange(1), help="LDA dimensions; by default those that hold signal."
 )
+@click.option(
+    "--classifier",
+    metavar="NAME",
+    help="Learn this and no Gaussian templates: mlp (a neural network), logistic, forest, boosting, svm, "
+    "knn, naive-bayes, or any of scikit-learn's, as in 'SVC(C=10)'.",
+)
 @analysis_options.model
 @analysis_options.parts
 @analysis_options.field

@@ -13,6 +13,7 @@ from sidelab.campaigns.cli.commands import analysis_options
 @options.source
 @options.count("Traces of a t-test, in both groups together. A target starts with 1,024 and may take more.")
 @click.option("--order", type=click.IntRange(1, 3), default=1, help="Test up to this statistical order.")
+@click.option("--multivariate", is_flag=True, help="Also test the centred product of each pair of samples.")
 @analysis_options.contrast
 @analysis_options.scope
 @click.option("--keep-traces", is_flag=True, help="Store a target's traces, and not only their sums.")
