@@ -1,7 +1,8 @@
 """Writes a target to start from."""
 
 import shlex
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files as package_files
 from pathlib import Path
@@ -23,7 +24,7 @@ def new(
     top: str | None = None,
     include: Paths = (),
 ) -> "Starter":
-    """Writes a working target to start from, or drafts the description of a core from its Verilog.
+    """Writes a working target to start from, or drafts the description of a core from its sources.
 
     Parameters
     ----------
@@ -32,7 +33,8 @@ def new(
     folder : str or Path
         Where the files go. The target takes its name.
     rtl : path or sequence of paths, optional
-        For `core`: your Verilog files. The draft guesses each port's role, so check it.
+        For `core`: your Verilog, VHDL and Liberty files, or folders and `.f` lists of them. The draft
+        guesses each port's role and the steps for each bus, so check it.
     top : str, optional
         Their top module; by default the one that no other uses.
     include : path or sequence of paths, optional
@@ -59,7 +61,7 @@ def new(
     if (rtl and kind != "core") or ((top or include) and not rtl):
         raise UsageError("only `new core FOLDER FILE...` takes Verilog files, `top=` and `include=`")
     folder = Path(folder)
-    if folder.suffix in (".v", ".sv") or folder.is_file():
+    if folder.suffix in (".v", ".sv", ".vhd", ".vhdl", ".f", ".c", ".elf") or folder.is_file():
         raise UsageError(f"a folder comes before any files: `new {kind} FOLDER {folder}`")
     if rtl:
         from sidelab.targets.own.infer_ports import draft_description
@@ -83,9 +85,10 @@ def new(
     for path, content in contents.items():
         with written_atomically(path) as temporary:
             temporary.write_bytes(content)
-    return Starter(
-        next(path for path in paths if path.suffix in (".toml", ".py")), list(paths), kind, bool(rtl)
-    )
+    target = next(path for path in paths if path.suffix in (".toml", ".py"))
+    roles = tomllib.loads(paths[target]).get("ports", {}) if rtl else {}
+    tied = {port: entry for port, entry in roles.items() if isinstance(entry, int)}
+    return Starter(target, list(paths), kind, bool(rtl), tied)
 
 
 def _paths(given: Paths) -> list[Path]:
@@ -100,9 +103,11 @@ class Starter(Result):
     files: Sequence[Path]
     kind: str
     is_draft: bool
+    #: The inputs that a draft holds at a constant.
+    tied: Mapping[str, int]
 
     def values(self) -> dict[str, Any]:
-        return {"target": str(self.target), "files": list(map(str, self.files))}
+        return {"target": str(self.target), "files": list(map(str, self.files)), "tied": self.tied}
 
     def report(self) -> Report:
         steps = {
@@ -113,7 +118,9 @@ class Starter(Result):
         }
         target = shlex.quote(str(self.target))
         rows = [(f"sidelab {command.replace('{}', target)}", purpose) for command, purpose in steps.items()]
-        advice = " Check the roles that it guessed." if self.is_draft else ""
+        advice = " Check the roles and any steps that it guessed." if self.is_draft else ""
+        if self.tied:
+            advice += f" It ties {', '.join(f'{port} to {level}' for port, level in self.tied.items())}."
         return Report(
             "A new target", f"Wrote {', '.join(map(str, self.files))}.{advice}", [Table("Next", rows)]
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -34,45 +35,75 @@ def described_rtl(
     """`module` is a Migen module to be the top. `others` holds any further tables that name ports."""
     include = core.paths("include", folder, "folder")
     selection = Selection(_entries(core, folder), folder, include, recipe.defines)
-    generated: dict[str, str] = {}
+    mentioned = frozenset(words_of([core.entries, roles.entries, others]))
     if module is not None:
-        from sidelab.targets.own.migen_core import TOP_FILE, migen_verilog  # LiteX is slow to import
+        from sidelab.targets.own.migen_core import migen_verilog  # LiteX is slow to import
 
         top, generated = migen_verilog(module, core, roles, others)
-        paths, tops = selection.needed_by(undefined_modules(generated.values())), [TOP_FILE]
+        wanted, parameters = undefined_modules(generated.values()), {}
     elif not core.texts("files"):
         core.fail("the key 'files' must name the Verilog")
     else:
-        top, tops = _top(core, selection), []
-        paths = selection.needed_by([top])
-    options = dict(recipe.options) if module is None else {}
-    parameters = Section(core.place, {"parameters": options}).constants("parameters")
+        top, generated = _top(core, selection), {}
+        wanted, parameters = (
+            {top},
+            Section(core.place, {"parameters": dict(recipe.options)}).constants("parameters"),
+        )
+    while True:
+        paths = selection.needed_by(wanted)
+        if top in selection.ambiguous:
+            core.at("files").fail(selection.ambiguous[top])
+        rtl = replace(
+            _gather(core, folder, selection, paths, top, parameters, generated), mentioned=mentioned
+        )
+        # Only elaboration shows a module whose name a macro puts together.
+        missing = set(filter(selection.can_supply, rtl.device.missing)) if selection.has_spares else set()
+        if missing <= wanted:
+            return rtl
+        wanted |= missing
+
+
+def _gather(
+    core: Section,
+    folder: Path,
+    selection: Selection,
+    paths: list[Path],
+    top: str,
+    parameters: _Constants,
+    generated: dict[str, str],
+) -> Rtl:
     named = " ".join(map(str, [*parameters.values(), *selection.defines.values()]))
     sources = Sources(paths, folder, selection.include, named, selection.headers)
     parameters, defines = _relocated(parameters, sources), _relocated(selection.defines, sources)
     files = verilog_texts(sources) | generated
-    names = [*(name for name in sources.names if not is_vhdl(name)), *tops]
+    names = [name for name in sources.names if not is_vhdl(name)]
     guess = "systemverilog" if is_system_verilog(files) else "verilog"
     language = core.choice("language", ("verilog", "systemverilog"), guess)
-
     entities: dict[str, _Constants] = {entity: {} for entity in selection.entities}
-    if module is None and selection.is_entity(top):
+    if generated:
+        names.append(f"{top}.v")
+    elif selection.is_entity(top):
         entities[top], parameters = parameters, {}
-    elif module is None:
+    else:
         _check_top(core, top, files, parameters, selection)
     if entities:
         files[_FROM_VHDL] = "".join(_translated(core, sources, *entity) for entity in entities.items())
         names.append(_FROM_VHDL)
-    verilog = {name: text for name, text in files.items() if name not in sources.data and not is_vhdl(name)}
-    undefined = undefined_modules(verilog.values()) - selection.ambiguous.keys()
-    cells, defined = liberty_models(core.paths("liberty", folder), undefined, verilog.values())
-    models, absent = primitive_models(undefined - defined)
-    names += [*models, *(name for name in cells if name.endswith(".v"))]
-    models |= cells
-    mentioned = frozenset(words_of([core.entries, roles.entries, others]))
-    absent |= selection.ambiguous
-    is_sv = language == "systemverilog"
-    return Rtl(files | models, tuple(names), top, parameters, defines, is_sv, mentioned, absent)
+    verilog = [text for name, text in files.items() if name not in sources.data and not is_vhdl(name)]
+    undefined = undefined_modules(verilog) - selection.ambiguous.keys()
+    cells, defined = liberty_models(core.paths("liberty", folder), undefined, verilog)
+    primitives, absent = primitive_models(undefined - defined)
+    names += [name for name in (*primitives, *cells) if name.endswith(".v")]
+    files |= primitives | cells
+    return Rtl(
+        files,
+        tuple(names),
+        top,
+        parameters,
+        defines,
+        language == "systemverilog",
+        absent=absent | selection.ambiguous,
+    )
 
 
 def _entries(core: Section, folder: Path) -> list[Path]:

@@ -3,93 +3,216 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from textwrap import wrap
+from typing import Any
 
 from sidelab.lab.errors import UsageError
-from sidelab.targets.own.rtl import Port, Rtl, is_system_verilog, module_texts, parameter_names, verilog_texts
-from sidelab.targets.own.sources import Sources
+from sidelab.targets.own.described_rtl import described_rtl, generic_types
+from sidelab.targets.own.infer_steps import DraftedSteps, Table, guess_role, words_in
+from sidelab.targets.own.rtl import Port, Rtl, module_texts, parameter_names
+from sidelab.targets.own.selection import Selection
+from sidelab.targets.own.sources import is_vhdl
 from sidelab.targets.own.toml_tables import IDENTIFIER, Section
 from sidelab.targets.own.wiring import CONTROLS
+from sidelab.targets.target import Recipe
 
 #: Words of a port's name, of which an earlier one is the likelier.
 _CONTROL_WORDS = {
-    "clock": "clk clock aclk pclk hclk",
-    "reset": "rst reset rstn resetn aresetn nrst nreset areset arst arstn srst rstb resetb presetn hresetn",
-    "start": "start go load ld init next drdy valid tvalid vld enable en",
+    "clock": "clk clock aclk pclk hclk clkx",
+    "reset": (
+        "rst reset rstn resetn aresetn nrst nreset areset arst arstn srst rstb resetb presetn hresetn rstx"
+    ),
+    "start": "start go load ld init next drdy valid tvalid vld enable ena en",
     "done": "done finished finish dvld valid tvalid vld ready rdy busy bsy",
     "alarm": "alarm alert fault error err",
 }
-_ROLE_WORDS = {"secret": "key kin secret private k sk scalar", "fresh": "rnd rand random randomness fresh"}
-_ACTIVE_LOW = re.compile(r"_n[io]?$|_n_[io]$|_b$|^nr|(rst|reset)[nb]|bu?sy", re.IGNORECASE)
+#: With one of these, an input only controls a clock or a reset.
+_QUALIFIERS = {"en", "ena", "enable", "gate", "sel", "div", "req", "test", "scan"}
+#: Inputs that are raised in turn, if a core has several.
+_COMMANDS = ("init", "load", "ld", "start", "go", "next")
+#: An output that says this is high before the core starts, too.
+_IDLE_WORDS = {"ready", "rdy", "busy", "bsy"}
+_ACTIVE_LOW = re.compile(r"_n[io]?$|_n_[io]$|_b$|^nr|(rst|reset)x?[nb]|bu?sy", re.IGNORECASE)
 #: A core does nothing while one of these inputs is inactive, and would then seem not to leak.
 _HANDSHAKE_WORDS = {"valid", "tvalid", "vld", "ready", "tready", "rdy", "krdy"}
 _ENABLE = re.compile(r"(i_)?((clk|clock)_?)?(en|ena|enable|ce)(_?n)?(_?i|_in)?", re.IGNORECASE)
+#: One-bit inputs that are known to carry no data. Only these are tied inactive.
+_SWITCH = re.compile(
+    r"test\w*|scan\w*|se|dft|bist|debug|dbg|clear|clr|zeroize|abort|flush|stall|sleep|irq|mode|dec|decrypt|eoo"
+)
+_SHARE = re.compile(r"(\w+?)_(?:s|sh|share)_?\d+(_[io])?", re.IGNORECASE)
+_NUMBERS_IN_HEX = ("at", "poll")
+_SHOWN_REGISTERS = 64
 
 
 def draft_description(files: Sequence[Path], include: Sequence[Path], top: str | None, folder: Path) -> str:
     """The text of a `.toml` target that is to be in `folder`."""
     if path := next((path for path in include if not path.is_dir()), None):
         raise UsageError(f"`include=`: there is no folder {path}")
-    sources = Sources([file.resolve() for file in files], Path.cwd(), [path.resolve() for path in include])
-    texts = verilog_texts(sources)
-    modules, section = module_texts(texts), Section("--top", {})
-    if not modules:
-        raise UsageError(
-            f"there is no Verilog module in {', '.join(map(str, files))}; "
-            "for VHDL, `ghdl --synth --out=verilog` makes one"
-        )
-    if top is None:
-        # A module without ports is a test bench.
-        designs = {name: text for name, text in modules.items() if not re.match(r"[\s()]*;", text)}
-        outermost = [
-            name
-            for name in designs
-            if not any(re.search(rf"\b{name}\s*(#|\w+\s*[(\[])", text) for text in designs.values())
-        ]
-        if len(outermost) != 1:
-            section.fail(f"choose the top module; valid: {', '.join(outermost or modules)}")
-        top = outermost[0]
-    section.check_choice("module", top, modules)
-    ports = Rtl(texts, tuple(sources.names), top, {}, {}, is_system_verilog(texts)).ports()
-
-    def listed(paths: Sequence[Path]) -> str:
-        return json.dumps(
-            [Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix() for path in paths],
-            ensure_ascii=False,
-        )
-
+    if path := next((path for path in files if not path.exists()), None):
+        raise UsageError(f"there is no file or folder {path}")
+    libraries = [path for path in files if path.name.lower().endswith((".lib", ".lib.gz"))]
+    given = {
+        "files": [path for path in files if path not in libraries],
+        "include": include,
+        "liberty": libraries,
+    }
+    paths = {key: [path.resolve() for path in listed] for key, listed in given.items() if listed}
+    top = _choose_top(Selection(paths.get("files", []), Path.cwd(), paths.get("include", []), {}), top, files)
+    rtl = described_rtl(Section("`new core`", {**paths, "top": top}), Section("", {}), Path.cwd(), Recipe())
+    core: Table = {
+        key: [Path(os.path.relpath(path, folder.resolve())).as_posix() for path in listed]
+        for key, listed in paths.items()
+    }
     lines = ["# The purposes of the ports are guessed from their names. Check each one.", "", "[core]"]
-    lines += [f"{key} = {listed(paths)}" for key, paths in (("files", files), ("include", include)) if paths]
-    lines.append(f'top = "{top}"')
-    if parameters := parameter_names(modules[top]):
+    lines += _entries(core | {"top": top})
+    if parameters := _parameters(rtl):
         lines.append(
             f"# parameters = {{ NAME = VALUE }} makes settings for --set of: {', '.join(parameters)}"
         )
-    for key, direction in CONTROLS.items():
-        single = [name for name, port in ports.items() if port[:2] == (direction, 1)]
-        if name := next(
-            (name for word in _CONTROL_WORDS[key].split() for name in single if word in _words(name)), None
-        ):
-            lines.append(f'{key} = "{"!" if key != "clock" and _ACTIVE_LOW.search(name) else ""}{name}"')
-            del ports[name]
-        elif key == "done":
-            lines.append("cycles = 1  # until the outputs are ready")
-    return "\n".join([*lines, "", "[ports]", *(_role(name, port) for name, port in ports.items()), ""])
+    return "\n".join([*lines, *_draft_stimulus(rtl), ""])
 
 
-def _words(name: str) -> list[str]:
-    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
+def _choose_top(selection: Selection, top: str | None, files: Sequence[Path]) -> str:
+    section = Section("--top", {})
+    if not (modules := selection.modules()):
+        raise UsageError(f"there is no Verilog module or VHDL entity in {', '.join(map(str, files))}")
+    if top is None:
+        if len(outermost := selection.outermost()) != 1:
+            section.fail(f"choose the top module; valid: {', '.join(outermost or modules)}")
+        return outermost[0]
+    if not selection.is_entity(top):
+        section.check_choice("module", top, modules)
+    return top
 
 
-def _role(name: str, port: Port) -> str:
-    roles = (role for role, words in _ROLE_WORDS.items() if set(words.split()) & set(_words(name)))
-    role = json.dumps("output" if port.direction == "output" else next(roles, "public"))
-    entry = role
-    if port == Port("input", 1) and role != '"fresh"':
-        if _HANDSHAKE_WORDS & set(_words(name)) or _ENABLE.fullmatch(name):
-            entry = "0" if _ACTIVE_LOW.search(name) else "1"
-        elif role == '"public"':
-            entry = "0"
-    key = name if IDENTIFIER.fullmatch(name) else json.dumps(name)
-    return f"{key} = {entry}  # {port.bits} bit{'s' if port.bits > 1 else ''}"
+def _parameters(rtl: Rtl) -> list[str]:
+    entities = (text for name, text in rtl.files.items() if is_vhdl(name))
+    return list(generic_types(entities, rtl.top)) or parameter_names(module_texts(rtl.files).get(rtl.top, ""))
+
+
+def _draft_stimulus(rtl: Rtl) -> Iterator[str]:
+    """The rest of `[core]`, and the other tables."""
+    ports = rtl.ports()
+    controls: Table = {key: _take(ports, key) for key in ("clock", "reset")}
+    steps = DraftedSteps(ports, rtl.files.values())
+    commands = [name for word in _COMMANDS for name in _single(ports, "input") if word in words_in(name)]
+    commands = list(dict.fromkeys(commands))
+    has_steps = bool(steps.interfaces) or len(commands) > 1
+    # Behind a bus or a stream, another valid or enable starts nothing.
+    is_driven = bool(steps.before)
+    for name in commands if has_steps else ():
+        del ports[name]
+    if not has_steps or not (commands or is_driven):
+        commands = _take(ports, "start")
+    # A result is valid after the last command only, but the core is ready after each.
+    idle = {
+        name: port for name, port in ports.items() if len(commands) > 1 and _IDLE_WORDS & {*words_in(name)}
+    }
+    done = _take(idle, "done") or (_take(ports, "done") if commands or not is_driven else [])
+    for name in done:
+        ports.pop(name.lstrip("!"), None)
+    controls["alarm"] = _take(ports, "alarm")
+    if not has_steps:
+        controls |= {"start": commands, "done": done}
+    yield from _entries(
+        {key: names[0] if len(names) == 1 else names for key, names in controls.items() if names}
+    )
+    if not has_steps and not done:
+        yield "cycles = 1  # until the outputs are ready"
+    if ports:
+        yield from ("", "[ports]")
+        yield from _roles(ports, any(field["role"] == "output" for field in steps.fields.values()))
+    if not has_steps:
+        return
+    for name, table in (("interfaces", steps.interfaces), ("fields", steps.fields)):
+        yield from ("", f"[{name}]", *_entries(table)) if table else ()
+    yield from ("", "[operations]")
+    if named := [f"{name}={at:#x}" for name, at in steps.registers.items()][:_SHOWN_REGISTERS]:
+        yield from wrap(
+            f"The sources name {', '.join(named)}", 110, initial_indent="# ", subsequent_indent="# "
+        )
+    yield "run = ["
+    running = [(step, "") for name in commands for step in ({"pulse": name}, *_waits(done))]
+    for step, comment in (*steps.before, *running, *steps.after) or [
+        ({"wait": 100}, "EDIT: until it is done")
+    ]:
+        yield f"    {_toml(step)},{comment and '  # '}{comment}"
+    yield "]"
+
+
+def _waits(done: list[str]) -> list[Table]:
+    if not done:
+        return [{"wait": 100}]
+    left = done[0][1:] if done[0].startswith("!") else f"!{done[0]}"
+    return [{"wait": left}, {"wait": done[0]}] if _IDLE_WORDS & {*words_in(done[0])} else [{"wait": done[0]}]
+
+
+def _single(ports: dict[str, Port], direction: str) -> list[str]:
+    return [name for name, port in ports.items() if port[:2] == (direction, 1)]
+
+
+def _take(ports: dict[str, Port], key: str) -> list[str]:
+    """Removes the ports of a control, and returns them as a description writes them."""
+    single = _single(ports, CONTROLS[key])
+    names = dict.fromkeys(
+        name for word in _CONTROL_WORDS[key].split() for name in single if word in words_in(name)
+    )
+    if key in ("clock", "reset"):
+        others = _QUALIFIERS | ({*_CONTROL_WORDS["reset"].split()} if key == "clock" else set())
+        chosen = [name for name in names if not others & {*words_in(name)}]
+    else:
+        chosen = [name for name in names if not _is_switch(name)][:1]
+    for name in chosen:
+        del ports[name]
+    return [f"!{name}" if key != "clock" and _ACTIVE_LOW.search(name) else name for name in chosen]
+
+
+def _is_switch(name: str) -> bool:
+    return any(map(_SWITCH.fullmatch, words_in(name)))
+
+
+def _roles(ports: dict[str, Port], has_outputs: bool) -> Iterator[str]:
+    shares = defaultdict[tuple[str, str, int], list[str]](list)
+    for name, port in ports.items():
+        if (found := _SHARE.fullmatch(name)) and found[1] not in ports and guess_role(name) != "fresh":
+            shares[found[1], port.direction, port.bits].append(name)
+    groups = {names[0]: (key[0], names) for key, names in shares.items() if len(names) > 1}
+    joined, taken = {name for _, names in groups.values() for name in names}, set[str]()
+    for name, port in ports.items():
+        key, comment = name, f"{port.bits} bit{'s' if port.bits > 1 else ''}"
+        entry: Any = guess_role(name) if port.direction == "input" else "output"
+        if name in groups:
+            key, names = groups[name]
+            taken.add(key := f"{key}_{port.direction}" if key in taken else key)
+            entry = {"role": "secret" if port.direction == "input" else "secret-output", "shares": names}
+        elif name in joined:
+            continue
+        elif port[:2] == ("input", 1):
+            is_enable = bool(_HANDSHAKE_WORDS & {*words_in(name)} or _ENABLE.fullmatch(name))
+            if is_enable or (entry == "public" and _is_switch(name)):
+                entry = int(is_enable != bool(_ACTIVE_LOW.search(name)))
+                comment = f"tied {'active' if is_enable else 'inactive'}"
+        if entry == "public" and port.bits <= 4:
+            comment += "; a constant, if it chooses a mode"
+        (line,) = _entries({key: entry})
+        yield f"{'# ' if entry == 'output' and has_outputs else ''}{line}  # {comment}"
+
+
+def _entries(table: Table) -> list[str]:
+    def entry(key: str, value: Any) -> str:
+        written = f"{value:#04x}" if key in _NUMBERS_IN_HEX and type(value) is int else _toml(value)
+        return f"{key if IDENTIFIER.fullmatch(key) else _toml(key)} = {written}"
+
+    return [entry(key, value) for key, value in table.items()]
+
+
+def _toml(value: Any) -> str:
+    return (
+        f"{{ {', '.join(_entries(value))} }}"
+        if isinstance(value, dict)
+        else json.dumps(value, ensure_ascii=False)
+    )

@@ -14,7 +14,6 @@ from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import CONTROLS
 
 _TOP = "core"
-TOP_FILE = f"{_TOP}.v"
 
 
 def migen_verilog(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sidelab.lab.design import Circuit, Reset
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.verilog.options import supply_level
-from sidelab.lab.verilog.reading import Shape, read_device
+from sidelab.lab.verilog.reading import Device, Shape, read_device
 from sidelab.targets.own.sources import Sources, is_vhdl
 
 TOP, DEVICE, CLOCK, RESET = "sidelab_top", "sidelab_device", "sidelab_clock", "sidelab_reset"
@@ -139,14 +139,16 @@ class Rtl:
         }
 
     @cached_property
-    def _shapes(self) -> dict[str, tuple[str, Shape]]:
+    def device(self) -> Device:
         try:
-            ports, missing = read_device(
-                self.circuit(f"module {TOP};\n    {self._instance({})}\nendmodule\n")
-            )
+            return read_device(self.circuit(f"module {TOP};\n    {self._instance({})}\nendmodule\n"))
         except SidelabError as error:
             reasons = [reason for name, reason in self.absent.items() if f"'{name}'" in str(error)]
             raise SidelabError("\n".join([str(error), *reasons])) if reasons else error from None
+
+    @property
+    def _shapes(self) -> dict[str, tuple[str, Shape]]:
+        ports, missing = self.device
         if name := next((name for name in missing if name in self.absent), None):
             raise SidelabError(f"{missing[name]}: {self.absent[name]}")
         return ports

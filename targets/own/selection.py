@@ -60,8 +60,9 @@ class Scanned:
             bodies = sorted(Name("body", name.text) for name in self.defined if name.kind == "unit")
             return list(dict.fromkeys(names + bodies))
         text = "\n".join(_possible_branches(self.text, is_defined))
-        found = {"header": r'`include\s*"([^"\n]+)"', "macro": r"`(\w+)", "unit": _VERILOG_USE.pattern}
-        return [Name(kind, name) for kind in found for name in dict.fromkeys(re.findall(found[kind], text))]
+        headers, macros = re.findall(r'`include\s*"([^"\n]+)"', text), re.findall(r"`(\w+)", text)
+        found = {"header": headers, "macro": macros, "unit": _used_units(text)}
+        return [Name(kind, name) for kind, names in found.items() for name in dict.fromkeys(names)]
 
     @cached_property
     def tested(self) -> set[Name]:
@@ -101,6 +102,7 @@ class Selection:
                 searched = listing.libraries
             ranks = dict.fromkeys((path for each in searched for path in _walk(each)), 2 * rank + 1) | ranks
         self.defines |= defines
+        self.has_spares = len(ranks) > len(self._given)
         self._files = {path: Scanned(path, rank) for path, rank in sorted(ranks.items())}
         self._definers = defaultdict[Name, list[Scanned]](list)
         for file in self._files.values():
@@ -132,6 +134,16 @@ class Selection:
                 used.update(_instantiated_within(file))
         return list(dict.fromkeys(name for _, name in designs if name not in used))
 
+    def can_supply(self, module: str) -> bool:
+        """Whether a file that was left out defines it."""
+        found = self._candidates(Name("unit", module), None)
+        return (
+            bool(found)
+            and module not in self.ambiguous
+            and not found[0].is_vhdl
+            and found[0] not in self._seen
+        )
+
     def is_entity(self, name: str) -> bool:
         return any(file.is_vhdl for file in self._candidates(Name("unit", name), None)[:1])
 
@@ -143,8 +155,6 @@ class Selection:
             self._visit(self._files[path])
         for top in sorted(tops):
             self._resolve(Name("unit", top), None)
-            if top in self.ambiguous:
-                raise UsageError(self.ambiguous[top])
         listed = [self._files[path] for path in dict.fromkeys(self._listed)]
         # A listed file may define a macro that others only test, or hold declarations outside any module.
         while more := [file for file in listed if file not in self._seen and self._configures(file)]:
@@ -255,7 +265,12 @@ class Selection:
 def undefined_modules(texts: Iterable[str]) -> set[str]:
     """What this Verilog may instantiate and does not define, with many words that name nothing."""
     text = "\n".join(map(_without_comments, texts))
-    return set(_VERILOG_USE.findall(text)) - {name for _, name in _VERILOG_UNIT.findall(text)}
+    return set(_used_units(text)) - {name for _, name in _VERILOG_UNIT.findall(text)}
+
+
+def _used_units(text: str) -> list[str]:
+    """A macro that is one word may stand for a module."""
+    return _VERILOG_USE.findall(text) + re.findall(r"(?m)`define[ \t]+\w+[ \t]+([\w$]+)[ \t]*$", text)
 
 
 def _possible_branches(text: str, is_defined: Callable[[str], bool | None]) -> Iterator[str]:

@@ -139,8 +139,8 @@ def test_the_draft_of_a_core_with_a_handshake_computes(tmp_path, names):
 
 
 def test_a_draft_needs_verilog_and_its_folders(tmp_path):
-    (path := tmp_path / "c.vhd").write_text("entity c is end;")
-    with pytest.raises(UsageError, match=r"no Verilog module in .*c\.vhd; .*ghdl"):
+    (path := tmp_path / "c.vhd").write_text("package c is end;")
+    with pytest.raises(UsageError, match=r"no Verilog module or VHDL entity in .*c\.vhd"):
         new("core", tmp_path / "drafted", [path])
     with pytest.raises(UsageError, match="there is no folder"):
         new("core", tmp_path / "drafted", [path], include=[tmp_path / "none"])

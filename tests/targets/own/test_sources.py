@@ -163,7 +163,7 @@ def test_vhdl_with_a_library_records_generics_and_verilog_inside(tmp_path):
     assert outputs(target, d_high="02") == {"y": "4a"}
     registers = synthesize(load_target(target).design.circuit).flip_flops
     assert {(ff.register.lower(), ff.source) for ff in registers if "sidelab" not in ff.block} == {
-        ("sum", "a_top.vhd:8")
+        ("sum", "a_top.vhd:9")
     }
 
 
@@ -218,3 +218,9 @@ def test_a_primitive_without_a_model_is_refused_with_its_line(tmp_path):
     )
     with pytest.raises(SidelabError, match=r"top.v:2: Yosys has no model of the primitive RAMB18E1"):
         load_target(described(tmp_path, {"top.v": text}, ["top.v"])).rtl.ports()
+
+
+@pytest.mark.parametrize("naming", ["`define KIND adder", "`define NAMED(x) add``x\n`define KIND `NAMED(er)"])
+def test_a_module_that_a_macro_names_is_found(tmp_path, naming):
+    top = f"{naming}\n" + TOP.replace("adder #", "`KIND #")
+    assert "adder.sv" in compiled(described(tmp_path, REPOSITORY | {"rtl/a_top.sv": top}, ["."]))

@@ -1,0 +1,64 @@
+"""`new core` on cores with buses and streams."""
+
+import tomllib
+
+import pytest
+
+from sidelab.campaigns.new import new
+from sidelab.campaigns.run import run
+from sidelab.targets.own.buses import PROTOCOLS
+from sidelab.targets.registry import load_target
+from support.paths import EXAMPLES
+from support.random_vhdl import IEEE
+
+
+def drafted(folder, text, name="core.sv"):
+    (folder / name).write_text(text)
+    starter = new("core", folder / "draft", [folder / name])
+    assert load_target(str(starter.target)).design
+    return starter, tomllib.loads(starter.target.read_text())
+
+
+@pytest.mark.parametrize("kind", ["apb", "ahb-lite", "axi4-lite", "tl-ul", "wishbone", "plain"])
+def test_each_bus_is_recognised_with_its_registers(tmp_path, kind):
+    protocol = PROTOCOLS[kind]
+    ports = [
+        f"{'input' if signal in protocol.inputs else 'output'} "
+        f"[{(32 if signal in protocol.data + protocol.address else protocol.widths.get(signal) or 1) - 1}:0] "
+        f"s_{signal}_{'i' if signal in protocol.inputs else 'o'}"
+        for signal in protocol.required
+    ]
+    registers = "localparam ADDR_KEY1 = 'h44, ADDR_KEY0 = 8'h40, CORE_STATUS_OFFSET = 12;"
+    _, draft = drafted(tmp_path, f"module core(input clk, rst_n, {', '.join(ports)}); {registers} endmodule")
+    assert draft["interfaces"] == {"bus": {"type": kind, "prefix": "s_"}}
+    assert "ports" not in draft
+    assert {"write": "key", "at": 0x40} in (steps := draft["operations"]["run"])
+    assert {"poll": 12, "mask": 1} in steps
+
+
+def test_the_draft_of_a_stream_in_vhdl_computes(tmp_path):
+    text = f"""{IEEE} entity core is port (clk, key_valid, sum_ready: in std_logic;
+        key_ready, sum_valid: out std_logic; key: in unsigned(31 downto 0);
+        sum_data: out unsigned(31 downto 0));
+        end; architecture a of core is begin
+        key_ready <= sum_ready; sum_valid <= key_valid; sum_data <= key + 1; end;"""
+    starter, draft = drafted(tmp_path, text, "core.vhd")
+    assert draft["fields"]["key"] == {"role": "secret", "bits": 128}
+    outputs = run(starter.target, inputs=[{"key": "00" * 16}]).results[0].outputs
+    assert outputs == {"sum": int("00000001" * 4, 16)}
+
+
+def test_a_folder_with_a_bus_gives_its_top_and_steps(tmp_path):
+    draft = tomllib.loads(new("core", tmp_path, [EXAMPLES / "bus", EXAMPLES / "aes"]).target.read_text())
+    assert (draft["core"]["top"], draft["interfaces"]["bus"]["type"]) == ("aes_apb", "apb")
+
+
+def test_no_data_input_is_tied_and_every_tie_is_reported(tmp_path):
+    ports = "input clk, rd_clk, clk_en, init, next, din, x0, scan_mode, a_s0, a_s1, output ready, y"
+    starter, draft = drafted(tmp_path, f"module core({ports}); endmodule")
+    assert starter.tied == {"clk_en": 1, "scan_mode": 0}
+    assert "clk_en to 1, scan_mode to 0" in str(starter.report())
+    assert draft["core"]["clock"] == ["clk", "rd_clk"]
+    assert draft["ports"]["din"] == draft["ports"]["x0"] == "public"
+    assert draft["ports"]["a"] == {"role": "secret", "shares": ["a_s0", "a_s1"]}
+    assert [step["pulse"] for step in draft["operations"]["run"] if "pulse" in step] == ["init", "next"]
