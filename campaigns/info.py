@@ -24,7 +24,7 @@ from sidelab.targets.target import Target
 __all__ = ["SourceInfo", "info", "targets"]
 
 
-def info(source: Source, *, channel: str | None = None) -> "TargetList | SourceInfo":
+def info(source: Source, *, channel: str | None = None, raw: str | None = None) -> "TargetList | SourceInfo":
     """Describes a target, a run folder or traces, and runs nothing.
 
     Parameters
@@ -33,6 +33,8 @@ def info(source: Source, *, channel: str | None = None) -> "TargetList | SourceI
         A target, or whatever `open_source` takes.
     channel : str, optional
         An oscilloscope's channel, or an array in the file.
+    raw : str, optional
+        The type and length of bare samples, as in "int16:5000".
 
     Returns
     -------
@@ -46,11 +48,11 @@ def info(source: Source, *, channel: str | None = None) -> "TargetList | SourceI
     100
     """
     if is_target(source):
-        refuse_reader_options({"channel": channel})
+        refuse_reader_options({"channel": channel, "raw": raw})
         return TargetList([load_target(source if isinstance(source, Target) else str(source))])
     run = run_folder_of(source)
     has_traces = run is None or any(shard.batch.start == 0 for shard in run.shards(PART))
-    traces = open_source(source, channel=channel) if has_traces else None
+    traces = open_source(source, channel=channel, raw=raw) if has_traces else None
     return SourceInfo(str(source if isinstance(source, str | Path) else "The source"), run, traces)
 
 

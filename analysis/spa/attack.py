@@ -21,6 +21,7 @@ _SEARCHED_DEEPLY = 2
 _LUCK = 24
 #: A search covers at most 2^-this of all scalars, or it would find short ones without the trace's help.
 _CHANCE_BITS = 8
+_REFUTED = 0.5
 #: Without public values, `auto` stops at a reading whose doubt is below this share of its bits.
 _CONVINCING = 0.08
 
@@ -105,8 +106,11 @@ def attack(
                 found = search(reading, challenge, budget)
             spent += found.candidates
             if found.scalar is not None:
-                return Attempt(reading, found._replace(candidates=spent), tried)
+                return Attempt(replace(reading, belief=1.0), found._replace(candidates=spent), tried)
     best = min((readings[0] for readings in tried.values()), key=lambda reading: reading.doubt(loop.bits))
+    if challenge and best.entropy < log2(candidates) / 2:
+        # Had the bits been as sure as they seem, the search would have found the scalar.
+        best = replace(best, belief=min(best.belief, _REFUTED))
     return Attempt(best, Found(None, spent), tried)
 
 
@@ -123,5 +127,7 @@ def _searches(readings: list[Reading], loop: Loop, candidates: int) -> Iterator[
         # Thresholds doubt themselves more than they err.
         yield readings[0], _SHALLOW_SEARCH << 6
     if candidates > shallow:
-        deep = hopeful[:_SEARCHED_DEEPLY]
+        # Nothing tells apart the assumptions on a split, and a faint split may be the key's.
+        deep = [each for each in hopeful if each.regular and each.belief >= hopeful[0].belief / 32]
+        deep = deep or hopeful[:_SEARCHED_DEEPLY]
         yield from ((reading, candidates // len(deep)) for reading in deep)

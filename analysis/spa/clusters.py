@@ -1,25 +1,56 @@
 """The method `cluster`: sorts the iterations of a regular loop into two kinds, without labels.
 
-The key shows in a few samples of each iteration, and other samples vary more. So the search starts from
-every direction in which the iterations may fall apart, and grows the most promising of those.
+The key may show in one sample of an iteration, and other samples vary more. So the search starts from every
+direction in which the iterations may fall apart, and grows the most promising of those.
 """
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from math import log
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sidelab.analysis.spa.iterations import find_iterations
 from sidelab.analysis.spa.loop import Loop
+from sidelab.analysis.spa.mixture import Mixture, beliefs, fit_mixture
 from sidelab.analysis.spa.reading import MAX_LOG_ODDS, Reading, as_array, as_text
 from sidelab.analysis.spa.signals import checked, rows
 
 METHOD = "cluster"
-_WINDOWS = (4, 16)
-_STARTS, _SPLITS, _ROUNDS = 8, 3, 3
+_WINDOWS, _COMPONENTS, _NEIGHBOURS = (4, 16), 8, 4
+#: Each kind of projection offers so many, and so many distinct ones of all are grown.
+_OFFERED, _STARTS = 48, 16
+_FOLDS, _ROUNDS = 4, 3
+#: So many splits are always tried against public values, and the others if they may be real.
+_SPLITS, _CREDIBLE = 3, -8.0
+#: Splits with no more belief than this rank by their gain, since a weak one looks like a flat cloud.
+_PLAUSIBLE = 0.2
+_BLOCK_SAMPLES = 1 << 13
+#: In nats, what a projection's evidence pays for the kinds of projection and for the mixture's parameters.
+_SEARCH_COST = 4.0
 #: A kind that is rarer than this is a handful of odd iterations, and no value of a key bit.
 _SMALLEST_SHARE = 0.08
+
+
+class Split(NamedTuple):
+    scores: np.ndarray
+    #: For each row, that it is in the cluster with the more current, if the split is real.
+    log_odds: np.ndarray
+    #: Its log-likelihood ratios, as a `Mixture` has them, less the logarithm of the projections tried.
+    gain: float
+    evidence: float
+    #: The sample whose neighbours help to predict its noise.
+    sample: int | None = None
+    #: The logarithm of the projections of its kind.
+    cost: float = 0.0
+    #: The chance that it shows the key.
+    belief: float = 0.0
+
+    @property
+    def higher(self) -> np.ndarray:
+        return self.log_odds > 0
 
 
 def read_clusters(trace: np.ndarray, loop: Loop) -> list[Reading]:
@@ -27,15 +58,15 @@ def read_clusters(trace: np.ndarray, loop: Loop) -> list[Reading]:
     trace = checked(trace)
     if (parse := find_iterations(trace, loop.bits, loop.segments)) is None:
         return [Reading(METHOD)]
-    iterations = rows(trace, parse.starts, int(parse.lengths[0]))
+    iterations, spans = rows(trace, parse.starts, int(parse.lengths[0])), np.c_[parse.starts, parse.ends]
     readings: list[Reading] = []
-    for scores, log_odds in splits(iterations)[:_SPLITS]:
-        ones = log_odds > 0
-        evidence = {"scores": scores, "difference": iterations[ones].mean(0) - iterations[~ones].mean(0)}
-        spans = np.c_[parse.starts, parse.ends]
-        readings += _assumptions(
-            Reading(METHOD, as_text(ones), np.abs(log_odds), spans, None, True, "", evidence)
-        )
+    for number, each in enumerate(splits(iterations)):
+        if number < _SPLITS or each.evidence > _CREDIBLE:
+            ones = each.higher
+            difference = (ones / ones.sum() - ~ones / (~ones).sum()) @ iterations
+            evidence = {"scores": each.scores, "difference": difference}
+            reading = Reading(METHOD, as_text(ones), np.abs(each.log_odds), spans, None, True, "", evidence)
+            readings += _assumptions(replace(reading, belief=each.belief))
     return readings or [Reading(METHOD)]
 
 
@@ -45,109 +76,171 @@ def _assumptions(reading: Reading) -> Iterator[Reading]:
         yield replace(reading, bits=as_text(chosen), assumption=f"the {name} cluster is the 1s")
     # A ladder that swaps or addresses by the bit often leaks only that the bit has changed.
     for name, chosen in (("higher", kinds), ("lower", ~kinds)):
+        assumption = f"the {name} cluster is where the bit changes"
         for first in (0, 1):
             bits = as_text((first + np.cumsum(chosen)) % 2)
-            yield replace(reading, bits=bits, assumption=f"the {name} cluster is where the bit changes")
+            yield replace(reading, bits=bits, assumption=assumption, of_changes=True)
 
 
 def split(segments: np.ndarray) -> np.ndarray:
     """For each row, the log-odds that it is in the cluster with the more current, by the clearest split."""
     found = splits(segments)
-    return found[0][1] if found else np.zeros(len(segments))
+    return max(found, key=lambda each: each.gain).log_odds if found else np.zeros(len(segments))
 
 
-def splits(segments: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Distinct ways to part the rows in two, the clearest first: each row's score, and its log-odds."""
-    segments = np.asarray(segments, np.float64)
-    segments = segments[:, np.ptp(segments, axis=0) > 0]
-    if not segments.size or len(segments) < 4:
+def splits(segments: np.ndarray) -> list[Split]:
+    """Distinct ways to part the rows in two, those that may well show the key first."""
+    if len(segments) < 4:
         return []
-    segments = (segments - np.median(segments, axis=0)) / segments.std()
-    tamed = np.clip(segments, *np.percentile(segments, (2, 98), axis=0))
+    segments = np.asarray(segments, np.float64)
+    segments = ((segments - np.median(segments, axis=0)) / (segments.std() or 1)).astype(np.float32)
+    low, high = np.percentile(segments, (2, 98), axis=0).astype(np.float32)
+    if not (telling := _telling(segments, high - low)).any():
+        return []
+    segments, low, high = segments[:, telling], low[telling], high[telling]
+    # Only outliers are cut, since noise that is clipped no longer cancels between samples.
+    tamed = segments.clip(low - (high - low) / 4, high + (high - low) / 4)
+    segments -= tamed.mean(axis=0)
     tamed -= tamed.mean(axis=0)
-    grown = [found for labels in _starts(tamed) if (found := _grown(segments, tamed, labels))]
-    distinct: list[tuple[np.ndarray, np.ndarray]] = []
-    for _, scores, log_odds in sorted(grown, key=lambda found: -found[0]):
-        if not any(_alike(log_odds > 0, other > 0) for _, other in distinct):
-            distinct.append((scores, log_odds))
-    return distinct
+    starts = _distinct([each for kind in _projections(tamed) for each in _best_cuts(*kind)])
+    found = _distinct([_grown(tamed, start) for start in starts])
+    if not found:
+        return []
+    chances = beliefs([each.higher for each in found], np.array([each.evidence for each in found]))
+    found = [
+        _finished(each, segments, tamed)._replace(belief=float(chance))
+        for each, chance in zip(found, chances, strict=True)
+    ]
+    return sorted(found, key=lambda each: (-max(each.belief, _PLAUSIBLE), -each.gain))
 
 
-def _alike(first: np.ndarray, second: np.ndarray) -> bool:
-    return abs(np.mean(first == second) - 0.5) > 0.4
+def _telling(segments: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Samples that vary, apart from those where noise only flickers between two steps of the converter."""
+    if not np.median(spread):
+        return spread > 0
+    steps = np.diff(np.sort(segments[:, :: max(1, len(spread) // 256)], axis=0), axis=0)
+    step = steps[steps > 0].min(initial=np.inf)
+    return spread > (1.5 * step if step < np.median(spread) / 1.5 else 0)
 
 
-def _starts(tamed: np.ndarray) -> list[np.ndarray]:
-    """Labels from single samples and from principal components, of whole rows and of short windows."""
+def _distinct(found: list[Split]) -> list[Split]:
+    kept: list[Split] = []
+    for each in sorted(found, key=lambda each: -each.gain):
+        balanced = _SMALLEST_SHARE <= each.higher.mean() <= 1 - _SMALLEST_SHARE
+        # Chance makes two halves agree in up to two thirds. A noisier view of one split agrees in more.
+        alike = (abs(np.mean(each.higher == other.higher) - 0.5) > 0.3 for other in kept)
+        if len(kept) < _STARTS and balanced and not any(alike):
+            kept.append(each)
+    return kept
+
+
+def _projections(tamed: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+    """Rows × projections of one kind, and whether there is one for each sample."""
     count, width = tamed.shape
+    yield tamed, True
     small = tamed @ tamed.T if count <= width else tamed.T @ tamed
-    components = np.linalg.eigh(small)[1][:, -8:]
-    projections = [tamed, components if count <= width else tamed @ components]
-    for size in (size for size in _WINDOWS if size < width):
-        windows = np.lib.stride_tricks.sliding_window_view(tamed, size, axis=1)[:, :: size // 2].swapaxes(
-            0, 1
+    components = np.linalg.eigh(small.astype(np.float64))[1][:, -_COMPONENTS:].astype(np.float32)
+    yield (components if count <= width else tamed @ components), False
+    if min(count, width) > 4 * _COMPONENTS:
+        # What gain, drift and the data move in many samples at once.
+        yield (
+            tamed
+            - (components @ (components.T @ tamed) if count <= width else tamed @ components @ components.T),
+            True,
         )
-        directions = np.linalg.eigh(windows.swapaxes(1, 2) @ windows)[1][..., -3:]
-        projections.append((windows @ directions).swapaxes(0, 1).reshape(count, -1))
-    values = np.hstack(projections)
-
-    # The share of each projection's variance that its best cut explains.
-    ordered, below = np.sort(values, axis=0), np.arange(1, count)
-    explained = np.square(np.cumsum(ordered, axis=0)[:-1]) / (below * (count - below) / count)[:, None]
-    explained[np.minimum(below, count - below) < _SMALLEST_SHARE * count] = 0
-    shares = explained.max(axis=0) / np.maximum(np.square(values).sum(axis=0), 1e-12)
-    starts: list[np.ndarray] = []
-    for column in np.argsort(-shares)[: 16 * _STARTS]:
-        labels = values[:, column] > ordered[np.argmax(explained[:, column]), column]
-        if len(starts) < _STARTS and not any(_alike(labels, other) for other in starts):
-            starts.append(labels)
-    return starts
+    if count > 8 * _NEIGHBOURS:
+        yield _innovations(tamed), True
+    for size in (size for size in _WINDOWS if size < width):
+        windows = sliding_window_view(tamed, size, axis=1)[:, :: size // 2].swapaxes(0, 1)
+        projected = []
+        for first in range(0, len(windows), _BLOCK_SAMPLES // size):
+            block = np.ascontiguousarray(windows[first : first + _BLOCK_SAMPLES // size])
+            directions = np.linalg.eigh(block.swapaxes(1, 2) @ block)[1][..., -3:]
+            projected.append((block @ directions).swapaxes(0, 1).reshape(count, -1))
+        yield np.hstack(projected), False
 
 
-def _grown(
-    segments: np.ndarray, tamed: np.ndarray, labels: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray] | None:
-    """Takes in the samples that differ between the kinds, and sorts again: separation, scores, log-odds."""
-    from sklearn.exceptions import ConvergenceWarning  # slow to import
-    from sklearn.mixture import GaussianMixture
+def _innovations(tamed: np.ndarray) -> np.ndarray:
+    """Each sample less what its neighbours predict of it, which is the noise that data spreads over them."""
+    size = 2 * _NEIGHBOURS + 1
+    windows = sliding_window_view(np.pad(tamed, [(0, 0), (_NEIGHBOURS,) * 2]), size, axis=1).swapaxes(0, 1)
+    residues = np.empty_like(tamed)
+    for first in range(0, len(windows), _BLOCK_SAMPLES // size):
+        block = np.ascontiguousarray(windows[(some := slice(first, first + _BLOCK_SAMPLES // size))])
+        products = (block.swapaxes(1, 2) @ block).astype(np.float64)
+        products += np.eye(size) * 1e-5 * np.trace(products, axis1=1, axis2=2)[:, None, None]
+        weights = np.linalg.solve(products, np.eye(size)[None, :, _NEIGHBOURS, None]).astype(np.float32)
+        residues[:, some] = (block @ (weights / weights[:, _NEIGHBOURS, None]))[..., 0].T
+    return residues
 
-    count, width = tamed.shape
-    for _ in range(_ROUNDS):
-        if min(labels.mean(), 1 - labels.mean()) < _SMALLEST_SHARE:
-            return None
-        centres = np.array([tamed[~labels].mean(axis=0), tamed[labels].mean(axis=0)])
-        residues, difference = tamed - centres[labels.astype(int)], centres[1] - centres[0]
-        errors = np.sqrt((np.square(residues).mean(axis=0) + 1e-6) * (1 / labels.sum() + 1 / (~labels).sum()))
-        t = np.abs(difference) / errors
-        chosen = np.argsort(-t)[: np.clip((t > np.sqrt(2 * np.log(width)) + 1).sum(), 1, max(1, count // 8))]
-        within = residues[:, chosen].T @ residues[:, chosen] / count
-        within += np.diag(0.05 * np.diag(within) + 1e-6)
-        weights = np.linalg.solve(within, difference[chosen])
-        weights *= np.copysign(1 / np.sqrt(weights @ within @ weights), difference[chosen].sum())
-        scores = tamed[:, chosen] @ weights
-        means = np.sort([scores[labels].mean(), scores[~labels].mean()])
-        members, labels = labels, scores > means.mean()
 
-    # Two Gaussians are free to overlap, so a cut through one cloud earns no confidence.
-    mixture = GaussianMixture(
-        2,
-        covariance_type="tied",
-        means_init=means[:, None],
-        init_params="random",
-        tol=1e-4,
-        random_state=0,
-        weights_init=[0.5, 0.5],
-        precisions_init=[[1.0]],
-        max_iter=40,
+def _best_cuts(values: np.ndarray, of_samples: bool) -> Iterator[Split]:
+    """The projections in which one cut explains the largest share of the variance."""
+    count, width = values.shape
+    ordered, below = np.sort(np.ascontiguousarray(values.T), axis=1), np.arange(1, count, dtype=np.float32)
+    weights = (
+        count / (below * (count - below)) * (np.minimum(below, count - below) >= _SMALLEST_SHARE * count)
     )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        mixture.fit(scores[:, None])
-    (low, high), variance = mixture.means_[:, 0], float(mixture.covariances_[0, 0])
-    log_odds = (scores - (low + high) / 2) * (high - low) / variance
-    if not _SMALLEST_SHARE <= np.mean(log_odds > 0) <= 1 - _SMALLEST_SHARE:
-        return None
-    # An iteration that is far from both kinds may be either.
-    offsets = (segments - (segments - tamed).mean(axis=0) - centres[members.astype(int)])[:, chosen]
-    distances = (offsets * np.linalg.solve(within, offsets.T).T).sum(axis=1)
+    explained = np.square(np.cumsum(ordered, axis=1)[:, :-1]) * weights
+    shares = explained.max(axis=1) / np.maximum(np.square(ordered).sum(axis=1), 1e-12)
+    best = np.argsort(-shares)[:_OFFERED]
+    scores = values[:, best].astype(np.float64)
+    mixture = fit_mixture(scores, scores > ordered[best, explained[best].argmax(axis=1)])
+    for place, column in enumerate(best.tolist()):
+        yield _split_of(scores, mixture, place, log(width))._replace(sample=column if of_samples else None)
+
+
+def _split_of(scores: np.ndarray, mixture: Mixture, place: int, cost: float) -> Split:
+    gain, evidence = (float(ratio[place]) - cost - _SEARCH_COST for ratio in mixture[1:])
+    return Split(scores[:, place], mixture.log_odds[:, place], gain, evidence, cost=cost)
+
+
+def _grown(tamed: np.ndarray, start: Split) -> Split:
+    """Takes in the samples that differ between the kinds, if that parts them better.
+
+    Each row is scored by weights that were learnt without it. On their own rows, they would part any noise.
+    """
+    folds, scores = np.arange(len(tamed)) % _FOLDS, np.zeros((len(tamed), 1))
+    near = [] if start.sample is None else range(tamed.shape[1])[max(0, start.sample - _NEIGHBOURS) :]
+    for fold in range(_FOLDS):
+        learning, labels = folds != fold, start.higher
+        for _ in range(_ROUNDS):
+            if min(labels[learning].sum(), (~labels[learning]).sum()) < 2:
+                return start
+            chosen = np.union1d(_differing(tamed, labels, learning), near[: 2 * _NEIGHBOURS + 1]).astype(int)
+            projected = _discriminant(tamed[:, chosen].astype(np.float64), labels, learning)
+            labels = projected > 0
+        scores[~learning, 0] = projected[~learning]
+    grown = _split_of(scores, fit_mixture(scores, scores > 0), 0, start.cost)
+    return max(start, grown, key=lambda each: each.gain)
+
+
+def _differing(tamed: np.ndarray, labels: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The samples whose correlation with the labels is beyond chance, the strongest first; at least one."""
+    count, width = int(among.sum()), tamed.shape[1]
+    centred = np.where(among, labels - labels[among].mean(), 0).astype(np.float32)
+    squares = np.einsum("ij,ij->j", tamed, tamed) * count / len(tamed)
+    heights = np.abs(centred @ tamed) / np.sqrt(squares * (centred @ centred) / count + 1e-30)
+    beyond = np.count_nonzero(heights > np.sqrt(2 * np.log(width)) + 0.5)
+    return np.argsort(-heights)[: np.clip(beyond, 1, max(1, len(tamed) // 8))]
+
+
+def _discriminant(values: np.ndarray, labels: np.ndarray, learning: np.ndarray) -> np.ndarray:
+    """Fisher's, for every row: the centres of the two kinds are at −1 and 1."""
+    centres = np.array([values[learning & (labels == kind)].mean(axis=0) for kind in (0, 1)])
+    residues, difference = (values - centres[labels.astype(int)])[learning], centres[1] - centres[0]
+    within = residues.T @ residues / len(residues)
+    weights = np.linalg.solve(within + np.diag(0.02 * np.diag(within) + 1e-9), difference)
+    return (values - centres.mean(axis=0)) @ weights * 2 / max(difference @ weights, 1e-300)
+
+
+def _finished(found: Split, segments: np.ndarray, tamed: np.ndarray) -> Split:
+    """Turned so that the higher cluster draws more. An iteration far from both kinds may be either."""
+    labels = found.higher
+    chosen = _differing(tamed, labels, np.ones(len(labels), bool))
+    centres = np.array([tamed[labels == kind][:, chosen].mean(axis=0) for kind in (0, 1)])
+    sign, own = np.copysign(1, (centres[1] - centres[0]).sum()), centres[labels.astype(int)]
+    variances = np.square(tamed[:, chosen] - own).mean(axis=0) + 1e-4 * np.square(centres[1] - centres[0])
+    distances = (np.square(segments[:, chosen] - own) / (variances + 1e-30)).sum(axis=1)
     limits = np.where(distances > 30 + 4 * np.median(distances), 0.5, MAX_LOG_ODDS)
-    return (high - low) / np.sqrt(variance), scores, np.clip(log_odds, -limits, limits)
+    return found._replace(scores=sign * found.scores, log_odds=sign * found.log_odds.clip(-limits, limits))

@@ -1,5 +1,7 @@
 """Cuts the trace of a regular loop into its iterations."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sidelab.analysis.spa import extent, rhythm
@@ -9,11 +11,13 @@ from sidelab.analysis.spa.signals import (
     has_room,
     levelled,
     manageable,
+    rows,
     whitened,
 )
 from sidelab.analysis.spa.words import Parse, Signal
 
 FEWEST_SEGMENTS = 8
+_ROUNDS = 3
 
 
 def _equal_segments(samples: int, count: int) -> Parse:
@@ -29,7 +33,8 @@ def find_iterations(trace: np.ndarray, bits: int, segments: int | None) -> Parse
     """
     if segments is not None:
         return _equal_segments(len(trace), segments)
-    trace, factor = manageable(trace, bits)
+    whole = trace
+    trace, factor = manageable(whole, bits)
     if not has_room(trace, bits):
         return None
     per_bit = len(trace) / bits
@@ -45,4 +50,18 @@ def find_iterations(trace: np.ndarray, bits: int, segments: int | None) -> Parse
         return None
     starts = np.rint(rhythm.unbroken_starts(parse[extent.nearest_run(parse, bits)])).astype(int)
     parse = Parse(starts * factor, np.zeros(len(starts), int), parse.lengths * factor)
+    parse = _to_the_sample(whole, parse, 2 * factor) if factor > 1 else parse
     return parse if len(parse) >= FEWEST_SEGMENTS else None
+
+
+def _to_the_sample(trace: np.ndarray, parse: Parse, reach: int) -> Parse:
+    """Cuts that were found in a coarser trace would blur a leak of one sample."""
+    length = int(parse.lengths[0])
+    steps = np.pad(np.diff(trace, prepend=trace[0]).astype(np.float32), reach)
+    near = rows(steps, parse.starts, length + 2 * reach)
+    shape = near[len(near) // 2, reach : reach + length]
+    for _ in range(_ROUNDS):
+        fits = [near[:, shift : shift + length] @ shape for shift in range(2 * reach + 1)]
+        shifts = np.argmax(fits, axis=0)
+        shape = rows(steps, parse.starts + shifts, length).mean(axis=0)
+    return replace(parse, starts=(parse.starts + shifts - reach).clip(0, len(trace) - length))

@@ -78,6 +78,10 @@ def _refined(trace: np.ndarray, guess: Guess, bits: int, factor: int) -> Reading
     # A disturbance may hide words, so those beside it are in doubt.
     disturbed = np.flatnonzero(spans[:, 1] - loop.ends > slack)
     log_odds[disturbed] = np.minimum(log_odds[disturbed], 1)
+    # Words beyond the scalar's length were seen in noise, at one end or the other.
+    if (excess := len(loop) + 1 - bits) > 0:
+        ends = np.r_[0:excess, -excess:0] % len(loop)
+        log_odds[ends] = np.minimum(log_odds[ends], 3)
     short, long = (raw.mean(loop.starts[loop.kinds == kind], found.lengths[kind]) for kind in range(2))
     spans, additions = ((places - margin).clip(0) * factor for places in (spans, loop.starts + len(short)))
     evidence = {"double": short, "add": long[len(short) :], "step": np.array(factor)}

@@ -6,6 +6,8 @@ import numpy as np
 
 #: No model of a trace is good enough to justify longer odds than e to this power.
 MAX_LOG_ODDS = 30.0
+#: With this much entropy for each bit, a reading of operations is as likely of noise as of the key.
+_UNSOUND = 0.3
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,7 @@ class Reading:
     method: str
     #: The most significant first.
     bits: str = ""
-    #: For each bit, the natural logarithm of the odds that it is right.
+    #: For each bit, the natural logarithm of the odds that it is right, if the method's model is.
     log_odds: np.ndarray = field(default_factory=lambda: np.zeros(0))
     #: For each bit, its first sample and its end. A bit that takes no time has both equal.
     spans: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
@@ -25,21 +27,28 @@ class Reading:
     assumption: str = ""
     #: What the method learned or decided on, for plots.
     evidence: dict[str, np.ndarray] = field(default_factory=dict)
+    #: The chance that the model is right, so that what was seen is the key at all.
+    belief: float = 1.0
+    #: Whether the odds are of each bit's change from the one before. One mistake then turns all later bits.
+    of_changes: bool = False
 
     @property
     def confidence(self) -> np.ndarray:
-        return 1 / (1 + np.exp(-self.log_odds))
+        """For each bit, the chance that it is right, given the `assumption`."""
+        leads = np.tanh(self.log_odds / 2)
+        return 0.5 + 0.5 * self.belief * (np.cumprod(leads) if self.of_changes else leads)
 
     @property
     def entropy(self) -> float:
-        """What is left unknown of the bits that were read, in bits."""
-        right = self.confidence
+        """What the model leaves unknown of the bits that were read, in bits."""
+        right = 1 / (1 + np.exp(-self.log_odds))
         wrong = np.maximum(1 - right, 1e-300)
         return float(-(right * np.log2(right) + wrong * np.log2(wrong)).sum())
 
     def doubt(self, expected_bits: int) -> float:
-        """The entropy, and one more for each bit that is missing or in excess."""
-        return self.entropy + abs(len(self.bits) - expected_bits)
+        """The entropy, which is all bits if the model is wrong, and one for each that lacks or is extra."""
+        unknown = self.belief * self.entropy + (1 - self.belief) * len(self.bits)
+        return unknown + abs(len(self.bits) - expected_bits)
 
     def operations(self) -> list[np.ndarray]:
         """The spans of the doublings, and those of the additions. Neither if they are not told apart."""
@@ -61,7 +70,7 @@ def from_operations(
     if not len(adds):
         return Reading(method, evidence=evidence)
     start = spans[0, 0]
-    return Reading(
+    reading = Reading(
         method,
         "1" + as_text(adds),
         np.clip(np.r_[MAX_LOG_ODDS, log_odds], 0, MAX_LOG_ODDS),
@@ -69,6 +78,8 @@ def from_operations(
         np.r_[start, np.where(adds, additions, spans[:, 1])],
         evidence=evidence,
     )
+    # Shapes that were learnt from noise leave most bits in doubt, and are sure of a few wrong ones.
+    return replace(reading, belief=1 / (1 + (reading.entropy / len(reading.bits) / _UNSOUND) ** 3))
 
 
 def from_the_right(reading: Reading) -> Reading:

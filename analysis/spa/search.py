@@ -8,7 +8,7 @@ their likelihood, and met in the middle: n group operations on each side cover n
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise, zip_longest
+from itertools import combinations, islice, pairwise, zip_longest
 from math import isqrt
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +19,8 @@ from sidelab.analysis.spa.reading import Reading
 DEFAULT_CANDIDATES = 1 << 24
 MAX_CANDIDATES = 1 << 44
 #: Each edit costs a scalar multiplication, so only the likeliest are used.
-_EDITS = 96
+_EDITS, _CHANGES = 96, 24
+_TURNED = str.maketrans("01", "10")
 #: In nats: how much rarer a lost or extra operation is than a misread one, inside the loop and at its ends.
 _SLIP_COST, _REGULAR_SLIP_COST, _EDGE_COST = 1.5, 12.0, 1.0
 
@@ -132,7 +133,13 @@ def likely_edits(reading: Reading) -> list[Edit]:
     odds = reading.log_odds.copy()
     for edge in {min(start, count - 1), count - 1}:
         odds[edge] = min(odds[edge], 2 * _EDGE_COST)
-    for index in np.argsort(odds, kind="stable")[:_EDITS].tolist():
+    doubtful = np.argsort(odds, kind="stable")[:_EDITS].tolist()
+    if reading.of_changes:
+        # A misread change turns the bits up to the next one, or to the end.
+        turned, odds = bits.translate(_TURNED), np.append(odds, 0)
+        for first, end in combinations(sorted([*doubtful[:_CHANGES], count]), 2):
+            offer(first, end, turned[first:end], float(odds[first] + odds[end]))
+    for index in [] if reading.of_changes else doubtful:
         cost = float(odds[index])
         offer(index, index + 1, "10"[int(bits[index])], cost)
         offer(index, index + 1, "", cost + slip)

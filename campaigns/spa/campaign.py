@@ -68,6 +68,7 @@ class Settings:
     profile: str | TraceSet | None = None
     profile_secret: str | None = None
     channel: str | None = None
+    raw: str | None = None
 
     def __post_init__(self) -> None:
         limits = {
@@ -90,7 +91,9 @@ class Settings:
     def read(cls, run: RunFolder) -> "Settings":
         if run.manifest["spa"]["profile"] == _IN_MEMORY:
             raise SidelabError(FROM_MEMORY)
-        return cls(**{field.name: run.manifest["spa"][field.name] for field in fields(cls)})
+        return cls(
+            **{field.name: run.manifest["spa"].get(field.name, field.default) for field in fields(cls)}
+        )
 
 
 @checked
@@ -109,6 +112,7 @@ def spa(
     profile: Source | None = None,
     profile_secret: int | str | None = None,
     channel: str | None = None,
+    raw: str | None = None,
     **options: Unpack[Options],
 ) -> "SpaResult | chosen.ChosenResult":
     """Reads a secret from one power trace, or from the mean of a few (docs/spa.md).
@@ -142,6 +146,8 @@ def spa(
         The scalar of a profiling file or array.
     channel : str, optional
         An oscilloscope's channel, or an array in the file.
+    raw : str, optional
+        The type and length of bare samples, as in "int16:5000".
     **options
         `window`, `jobs`, `cluster` and `folder`; for a target also `settings`, `protect`, `operation`,
         `inputs`, `bench`, `seed` and `generator` (docs/runs.md).
@@ -168,13 +174,14 @@ def spa(
         profile = str(Path(profile).resolve()) if isinstance(profile, str | Path) else open_source(profile)
     known = load_public(public) if public is not None else None
     settings = Settings(
-        method, n, keys, segments, bits, known, secret, search, align, profile, profile_secret, channel
+        method, n, keys, segments, bits, known, secret, search, align, profile, profile_secret, channel, raw
     )
+    reader = {"channel": channel, "raw": raw}
     if isinstance(source, Target | str) and is_target(source):
-        refuse_reader_options({"channel": channel}, public=public, secret=secret)
+        refuse_reader_options(reader, public=public, secret=secret)
         return _on_target(source, settings, options)
     _check_method(method)
-    return SpaOfTraces(Recording.open(source, None, {**options, "channel": channel}), settings).start(options)
+    return SpaOfTraces(Recording.open(source, None, {**options, **reader}), settings).start(options)
 
 
 def _check_method(method: str) -> None:
@@ -307,7 +314,9 @@ def _templates(recording: Recording, settings: Settings, loop: Loop, own: int) -
     rows = range(recording.count - own, recording.count)
     if settings.profile:
         recording = Recording.open(
-            settings.profile, None, {"channel": settings.channel, "window": recording.window}
+            settings.profile,
+            None,
+            {"channel": settings.channel, "raw": settings.raw, "window": recording.window},
         )
         rows = range(recording.count)
     rows = rows[: max(1, _MAX_PROFILE_SAMPLES // recording.stored.samples)]

@@ -149,7 +149,7 @@ class ChosenResult(Result):
             return Verdict(summary, True, (), covered, not_covered)
         p_value, doubts = association(self.readout.log_odds > 0, self.truth), []
         if p_value < SUSPICION:
-            doubts.append(Doubt("The bits follow the secret more than luck often does.", "Raise -n."))
+            doubts.append(Doubt("The bits follow the secret more than luck often does.", "Raise `n=`."))
         if not self.chosen:
             doubts += [Doubt(f"The attack {name} is untried.", f"Run --method {name}.") for name in untried]
         summary = (

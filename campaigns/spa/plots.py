@@ -44,7 +44,8 @@ def of_trial(trial: Trial, trace: np.ndarray, unit: str) -> list[Plot]:
     meaning = (
         "where the search made a correction" if trial.verified else "a bit that differs from the secret's"
     )
-    plots.append(bits_plot(reading.bits, reading.log_odds, marked, meaning))
+    odds = np.log(reading.confidence / np.maximum(1 - reading.confidence, 1e-13))
+    plots.append(bits_plot(reading.bits, odds, marked, meaning))
     if "double" in reading.evidence:
         note = "The means of the operations, learned from this trace with no model of the device."
         plots.append(Plot("The two operations", partial(_shapes, reading, unit), note, 260))

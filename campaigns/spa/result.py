@@ -52,19 +52,19 @@ class SpaResult(Result):
             reason = "This recoding also triples, and the methods tell only two operations apart."
             doubts.append(Doubt(reason, "`tvla` shows whether it leaks."))
         elif not all(trial.verified is False or trial.score for trial in self.trials):
-            doubts.append(Doubt("Nothing can confirm or refute a reading.", "Give --public or --secret."))
+            doubts.append(Doubt("Nothing can confirm or refute a reading.", "Give `public=` or `secret=`."))
         elif p_value < SUSPICION:
             reason = "The bits are nearer to the secret than luck often brings them."
-            doubts.append(Doubt(reason, "Take more --keys, or more traces of each (-n)."))
+            doubts.append(Doubt(reason, "Take more `keys=`, or more traces of each (`n=`)."))
         elif not any(trial.verified is False or trial.telling for trial in self.trials):
             reason = "The secret is so short, or its bits so alike, that luck could read it."
             doubts.append(Doubt(reason, "Take a random secret."))
         elif any(trial.confident and not trial.score for trial in self.trials):
             reason = "The method is sure of most bits, which may lack only a few corrections."
-            doubts.append(Doubt(reason, "Raise --search, or average more traces (-n)."))
+            doubts.append(Doubt(reason, "Raise `search=`, or average more traces (`n=`)."))
         if self._phase_is_inexact:
             reason = "These traces are not as long as the one that the phase was found in, so it may be cut."
-            doubts.append(Doubt(reason, "Give the --window as START:END, or capture with it."))
+            doubts.append(Doubt(reason, "Give the `window=` as START:END, or capture with it."))
         methods = list(dict.fromkeys(method for trial in self.trials for method in trial.attempt.tried))
         covered = [
             f"{counted(len(self.trials), 'key')}, with {counted(first.traces, 'trace')} of each",

@@ -1,6 +1,6 @@
 """One attack on one key, and then its score. The two are kept apart so that no attack sees a secret."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,9 @@ class Trial:
 
     @property
     def confident(self) -> bool:
-        return self.attempt.reading.doubt(self.loop.bits) < _GUESSWORK * self.loop.bits
+        reading = self.attempt.reading
+        doubt = replace(reading, belief=1.0).doubt(self.loop.bits)
+        return reading.belief > _GUESSWORK and doubt < _GUESSWORK * self.loop.bits
 
     def values(self) -> dict[str, Any]:
         reading, digits, marks = self.attempt.reading, self.loop.digits, self.score

@@ -33,6 +33,26 @@ def double_and_add(rng, bits, double, add, noise, stretch=0.0, quiet=2000):
     return trace + rng.normal(0, noise, len(trace))
 
 
+def swapping_ladder(rng, bits, separation, width=25_000, shared=0.0, carries=0, skewed=False):
+    """Iterations × samples, with the swap in one sample, `separation` deviations of its own noise high.
+
+    Other samples have ten times that noise from the data, correlated near and far. `shared` of it reaches the
+    swap's sample too. Each of `carries` is a sample that a bit of the data splits as clearly.
+    """
+    count, place = len(bits), int(rng.integers(20, width - 20))
+    words = rng.binomial(32, 0.5, (count, width + 7)) - 16.0
+    data = sum(words[:, shift : shift + width] for shift in range(8)) / 8
+    data += rng.normal(size=(count, 40)) @ (rng.normal(size=(40, width)) * (rng.random((40, width)) < 0.03))
+    data *= 10 * rng.random(width) ** 0.5
+    data[:, place - 3 : place + 4] = shared * rng.normal(size=(count, 1))
+    noise = rng.exponential(size=data.shape) if skewed else rng.normal(size=data.shape)
+    iterations = 30 * smooth_shape(rng, width, 3) + data + noise
+    iterations[:, place] += separation * np.array([int(bit) for bit in bits])
+    for other in rng.choice(width, carries, replace=False):
+        iterations[:, other] = 9 * rng.integers(2, size=count) + rng.normal(size=count)
+    return iterations
+
+
 def ladder(rng, kinds, shape, leak, noise, quiet=1500):
     """An iteration of kind 1 draws `leak` more in three of its samples."""
     iterations = np.tile(shape, (len(kinds), 1))

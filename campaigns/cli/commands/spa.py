@@ -28,6 +28,7 @@ from sidelab.campaigns.cli import completion, options
 @click.option("--profile", metavar="SOURCE", help="Traces with known keys, for --method template.")
 @click.option("--profile-secret", metavar="HEX", help="The scalar of a profiling file.")
 @click.option("--channel", metavar="NAME", help="The scope's channel, or the array in the file.")
+@click.option("--raw", metavar="TYPE[:SAMPLES]", help="The files hold bare samples, as in int16:5000.")
 @options.campaign
 def spa(**arguments: Any) -> Any:
     """Read a key from one power trace. SOURCE is a target (ecc by default), a run folder or a trace file."""
