@@ -70,7 +70,7 @@ PARTS = {
         "noise": "instructions spa",
         "compare": "build capture cpa faults spa tvla",
         "info": "catalogue",
-        "view": "info",
+        "view": "export",
         # The command line knows only the root package.
         "cli": "api",
     },
