@@ -6,6 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from sidelab.analysis._kernels.machine_code import Loops
+
+LOOPS = Loops("sidelab.analysis._kernels.sums")
 _KERNEL_TYPES = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16", "float32", "float64")))
 
 
@@ -67,7 +70,7 @@ def checked_labels(labels: np.ndarray, count: int, classes: int) -> np.ndarray:
         raise ValueError(f"labels must be whole numbers, not {labels.dtype}")
     if labels.shape[:1] != (count,):
         raise ValueError(f"there are {count} traces, but the labels have the shape {labels.shape}")
-    if labels.size and not 0 <= labels.min() <= labels.max() < classes:
+    if labels.size and (labels.max() >= classes or (labels.dtype.kind == "i" and labels.min() < 0)):
         raise ValueError(f"labels must be in 0..{classes - 1}, but run from {labels.min()} to {labels.max()}")
     return labels.view(np.uint8) if labels.dtype == bool else labels
 

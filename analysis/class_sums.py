@@ -5,18 +5,25 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from sidelab.analysis._kernels import BIAS, BLOCK
+from sidelab.analysis._kernels.machine_code import Loops
 from sidelab.analysis.accumulator import (
     Accumulator,
     checked_labels,
     checked_traces,
     flattened,
+    require_finite,
     require_same_shape,
 )
 from sidelab.analysis.moments import PowerSums
 
 MAX_CLASSES = 1 << 16
 MAX_BYTES = 8 << 30
-_TILE_ROWS = 16384
+LOOPS = Loops("sidelab.analysis._kernels.classes")
+#: A packed tile of this many traces stays in the cache, and a block of the sums does for so many tiles.
+_TILE_ROWS, _TILES = 8192, 8
+#: Samples with more bits after the point than this come from no converter.
+_FRACTION_BITS = 24
 _PIECE_BYTES = 1 << 19
 
 
@@ -27,8 +34,6 @@ class ClassSums(Accumulator):
     inner: ClassVar = {"totals": PowerSums}
 
     def __init__(self, classes: int, samples: int, variables: int = 1) -> None:
-        from sidelab.analysis._kernels.sums import BLOCK
-
         if not 1 <= classes <= MAX_CLASSES:
             raise ValueError(f"there must be 1 to {MAX_CLASSES} classes, not {classes}")
         if 8 * classes * samples * variables > MAX_BYTES:
@@ -57,46 +62,67 @@ class ClassSums(Accumulator):
         if labels.size != len(checked) * variables:
             raise ValueError(f"expected {variables} labels a trace, got an array of shape {labels.shape}")
         labels = labels.reshape(len(checked), variables)
-        long_runs = len(checked) >= 16 * classes and self.samples >= 1024
-        if variables == 1 and long_runs and checked.dtype.kind != "f":
-            self._add_class_after_class(checked, labels[:, 0])
-        else:
-            self.totals.update(traces)
-            self._add_by_tiles(checked, labels)
+        if not len(checked):
+            return self
+        floating, totals = np.asarray(traces).dtype.kind == "f", self.totals
+        if self.count:
+            require_finite(checked)  # or what has been summed would be lost
+        pivot = self._in_blocks(totals.pivot if self.count else checked[0])
+        powers, counts = np.zeros((2, *pivot.shape)), self.counts.copy()
+        long_runs = variables == 1 and len(checked) >= 16 * classes and self.samples >= 1024
+        add = self._add_class_after_class if long_runs else self._add_by_tiles
+        counts += add(checked, labels, pivot, powers)
+        powers = totals.sums + powers.reshape(2, -1)[:, : self.samples]
+        if floating and not np.isfinite(powers).all():
+            if not self.count:
+                self.sums[:] = 0
+            require_finite(checked)
+            raise ValueError("the samples are too large for their powers to be summed")
+        totals.pivot, totals.sums, self.counts = pivot.ravel()[: self.samples], powers, counts
+        totals.count += len(checked)
+        totals.whole &= not floating
         return self
 
-    def _add_class_after_class(self, traces: np.ndarray, labels: np.ndarray) -> None:
-        """Reads the traces only once: a class's sum is what its traces add to the total."""
-        order = np.argsort(labels.astype(np.uint16), kind="stable")
-        counts = np.bincount(labels.astype(np.int64), minlength=self.counts.shape[1])
-        for label, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
-            before = self.totals.sums[0].copy()
-            self.totals.update(traces, rows)
-            self.sums[:, label] += self._in_blocks(self.totals.sums[0] - before)
-        self.counts += counts
+    def _add_class_after_class(
+        self, traces: np.ndarray, labels: np.ndarray, pivot: np.ndarray, powers: np.ndarray
+    ) -> np.ndarray:
+        classes = labels[:, 0].astype(np.uint16)
+        counts, (flat, stride) = np.bincount(classes, minlength=self.counts.size), flattened(traces)
+        starts, ends = np.argsort(classes, kind="stable") * stride, np.append(0, np.cumsum(counts))
+        scratch, own = np.zeros((2, pivot.size)), pivot.ravel()[: self.samples]
+        LOOPS.add_class_after_class(flat, starts, ends, own, powers, scratch, self.sums)
+        return counts
 
-    def _add_by_tiles(self, checked: np.ndarray, labels: np.ndarray) -> None:
-        from sidelab.analysis._kernels import sums as kernels
-
-        classes = self.counts.shape[1]
-        pivot = self._in_blocks(self.totals.pivot).ravel()
+    def _add_by_tiles(
+        self, traces: np.ndarray, labels: np.ndarray, pivot: np.ndarray, powers: np.ndarray
+    ) -> np.ndarray:
+        (variables, classes), floating = self.counts.shape, traces.dtype.kind == "f"
         # With few traces in a class, writing the sums costs more than a tile that outgrows the cache.
-        size = min(max(_TILE_ROWS, 8 * classes), 1 << 15)
-        tile = _cache_aligned((min(size, len(checked)), kernels.BLOCK), checked.dtype)
-        for start in range(0, len(checked), size):
-            some = labels[start : start + size].astype(np.uint16, order="C")
-            order, bounds = np.empty(some.size, np.uint16), np.zeros(self.counts.size + 2, np.int64)
-            kernels.sort_by_class(some, order, bounds)
-            flat, stride = flattened(checked[start : start + size])
-            kernels.add_by_class(flat, stride, order, bounds, pivot, tile[: len(some)], self.sums)
-            self.counts += np.diff(bounds[:-1]).reshape(self.counts.shape)
+        height = min(max(_TILE_ROWS, 8 * classes), 1 << 15, len(traces))
+        unit = _unit_of(traces) if floating else 1.0
+        zero = 0.0 if traces.dtype == np.uint16 else -BIAS * unit
+        packed = _cache_aligned((height + 1, BLOCK), np.dtype(np.uint16))
+        plain = _cache_aligned((height + 1 if floating else 1, BLOCK), traces.dtype)
+        counts, size = np.zeros(self.counts.size, np.int64), height * (_TILES if self.samples > BLOCK else 1)
+        # The loops look a little beyond the end of each tile's rows.
+        orders = np.zeros((-(-min(size, len(traces)) // height), height * variables + BLOCK), np.uint16)
+        for top in range(0, len(traces), size):
+            some = np.ascontiguousarray(labels[top : top + size], np.uint16)
+            order = orders[: -(-len(some) // height)]
+            bounds = np.zeros((len(order), self.counts.size + 2), np.uint32)
+            LOOPS.sort_by_class(some, height, order, bounds)
+            tiles = *flattened(traces[top : top + size]), len(some), order, bounds
+            LOOPS.add_by_class(
+                *tiles, unit, zero, pivot, packed, plain, np.empty((3, BLOCK)), powers, self.sums
+            )
+            counts += (bounds[:, 1:-1] - bounds[:, :-2]).sum(axis=0, dtype=np.int64)
+        return counts.reshape(self.counts.shape)
 
     def merge(self, other: Self) -> Self:
         require_same_shape(self.counts, other.counts)
         self.totals.merge(other.totals)
         shifts = self._in_blocks(other.totals.pivot - self.totals.pivot)
-        for ours, theirs, shift in zip(self.sums, other.sums, shifts, strict=True):
-            ours += theirs + np.outer(other.counts, shift)
+        LOOPS.merge(other.sums, other.counts.ravel(), shifts, self.sums)
         self.counts += other.counts
         return self
 
@@ -125,6 +151,17 @@ class ClassSums(Accumulator):
         blocks = np.zeros((len(self.sums), self.sums.shape[2]))
         blocks.ravel()[: len(values)] = values
         return blocks
+
+
+def _unit_of(traces: np.ndarray) -> float:
+    """The step of the converter that floats may have come from, if it is a power of two up to 1.
+
+    It is a guess from a few of them. The loops check every sample, and need no unit to be right.
+    """
+    some = traces[:: -(-len(traces) // 8), :: -(-traces.shape[1] // 256)].astype(np.float64)
+    steps = (some[np.abs(some) <= BIAS] * 2.0**_FRACTION_BITS).astype(np.int64)
+    bits = int(np.bitwise_or.reduce(steps)) | 1 << _FRACTION_BITS
+    return (bits & -bits) / 2.0**_FRACTION_BITS
 
 
 def _cache_aligned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

@@ -1,11 +1,15 @@
 """Pearson correlation of traces with each key hypothesis (Brier, Clavier and Olivier, CHES 2004)."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
 from typing import ClassVar, Self
 
 import numpy as np
 
+from sidelab.analysis._kernels import BLOCK
+from sidelab.analysis._kernels.machine_code import Loops
 from sidelab.analysis.accumulator import (
+    LOOPS,
     Accumulator,
     checked_traces,
     flattened,
@@ -18,7 +22,9 @@ from sidelab.analysis.significance import FALSE_ALARM, POWER_QUANTILE, SUSPICION
 
 _BATCH_ROWS = 1024
 _FEW = 48
+_TRANSFORM = Loops("sidelab.analysis._kernels.walsh_hadamard")
 _XOR = np.bitwise_xor.outer(np.arange(256), np.arange(256))
+_HADAMARD = reduce(np.kron, [np.array([[1.0, 1], [1, -1]])] * 8)
 
 
 class Cpa(Accumulator):
@@ -34,8 +40,6 @@ class Cpa(Accumulator):
 
     def update(self, traces: np.ndarray, predictions: np.ndarray) -> Self:
         """`predictions` is traces × hypotheses."""
-        from sidelab.analysis._kernels import sums as kernels
-
         samples, guesses = self.products.shape
         checked, predictions = checked_traces(traces, samples), np.asarray(predictions)
         if predictions.shape != (len(checked), guesses) or predictions.dtype.kind not in "biuf":
@@ -52,11 +56,11 @@ class Cpa(Accumulator):
             measured, predicted = checked[rows], checked_traces(predictions[rows])
             if samples <= _FEW:
                 centred = np.subtract(measured, self.traces.pivot, order="C")
-                kernels.add_products(*flattened(predicted), self.predictions.pivot, centred, self.products)
+                _add_products(predicted, self.predictions.pivot, centred, self.products)
             elif guesses <= _FEW:
                 centred = np.subtract(predicted, self.predictions.pivot, order="C")
                 products = np.zeros((guesses, samples))
-                kernels.add_products(*flattened(measured), self.traces.pivot, centred, products)
+                _add_products(measured, self.traces.pivot, centred, products)
                 self.products += products.T
             else:
                 self.products += (measured - self.traces.pivot).T @ (predicted - self.predictions.pivot)
@@ -83,75 +87,98 @@ class Cpa(Accumulator):
         return self.products - left @ np.stack([self.predictions.sums[0], prediction_shift])
 
 
+def _add_products(wide: np.ndarray, pivot: np.ndarray, centred: np.ndarray, sums: np.ndarray) -> None:
+    LOOPS.add_products(*flattened(wide), pivot, centred, np.zeros((8, 256)), sums)
+
+
+class Table:
+    """Classes × hypotheses, with what `ClassCpa` works out of it. That serves all strips of the samples."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = np.asarray(values)
+        if not np.isfinite(self.values).all():
+            raise ValueError("a prediction is not a finite number")
+        self._latest: tuple[np.ndarray, np.ndarray] | None = None
+
+    @cached_property
+    def is_xor(self) -> bool:
+        """Whether it has the form model[known ^ hypothesis]."""
+        return self.values.shape == _XOR.shape and np.array_equal(self.values, self.values[0][_XOR])
+
+    def weighed(self, counts: np.ndarray) -> np.ndarray:
+        """For so many traces in each class: the rows that occur, standardized, or the transform's input."""
+        if (latest := self._latest) is None or not np.array_equal(latest[0], counts):
+            latest = self._latest = counts.copy(), self._weighed(counts)
+        return latest[1]
+
+    def _weighed(self, counts: np.ndarray) -> np.ndarray:
+        weights = counts[counts > 0].astype(np.float64)
+        occurring = self.values if counts.all() else self.values[counts > 0]
+        # Taking a row off first leaves exactly 0 of a constant prediction.
+        model = np.subtract(occurring, occurring[0], dtype=np.float64)
+        model -= weights @ model / weights.sum()
+        by_hypothesis = inverse_root(np.einsum("c,cg,cg->g", weights, model, model))
+        if not self.is_xor:
+            return np.multiply(model, by_hypothesis, out=model)
+        centred = self.values[0] - np.mean(self.values[0], dtype=np.float64)
+        return np.stack([counts, _HADAMARD @ centred / len(centred), by_hypothesis])
+
+
 class ClassCpa(ClassSums):
     """For predictions that depend on a trace only through a known class, such as a byte of the plaintext.
 
     It costs traces × samples to fill, and any table (classes × hypotheses) can be tried on it afterwards.
     """
 
-    def correlation(self, table: np.ndarray, variable: int = 0) -> np.ndarray:
+    def correlation(self, table: np.ndarray | Table, variable: int = 0) -> np.ndarray:
         """Hypotheses × samples. 0 where the sample or the prediction is constant."""
-        correlation = np.empty((np.shape(table)[-1], self.samples))
-        for _ in self._pieces(table, variable, correlation):
-            pass
+        table = self._checked(table)
+        correlation = np.empty((table.values.shape[1], self.samples))
+        if table.is_xor:
+            self._transform(table, variable, correlation)
+        else:
+            for samples, piece in self._pieces(table, variable):
+                correlation[:, samples] = piece
         return correlation
 
-    def peaks(self, table: np.ndarray, variable: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def peaks(self, table: np.ndarray | Table, variable: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """As `peaks(self.correlation(...))`, without holding the correlations."""
-        found = [(*peaks(piece), start) for start, piece in self._pieces(table, variable)]
+        if (table := self._checked(table)).is_xor:
+            heights, places = self._transform(table, variable, np.empty((0, 0)))
+            return heights, places.astype(np.int64)
+        found = [(*peaks(piece), samples.start) for samples, piece in self._pieces(table, variable)]
         heights = np.array([height for height, _, _ in found])
         places = np.array([place + start for _, place, start in found])
         best = np.abs(heights).argmax(axis=0), np.arange(heights.shape[1])
         return heights[best], places[best]
 
-    def _pieces(
-        self, table: np.ndarray, variable: int, whole: np.ndarray | None = None
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """The correlations, some samples at a time, with the first of them. They also go into `whole`."""
-        table, counts = np.asarray(table), self.counts[variable]
-        if table.ndim != 2 or len(table) != len(counts):
-            raise ValueError(f"expected a table of {len(counts)} classes × guesses, got {table.shape}")
-        if not np.isfinite(table).all():
-            raise ValueError("a prediction is not a finite number")
-        scale = inverse_root(self.totals.squares())
-        weights = counts[counts > 0].astype(np.float64)
-        occurring = table if counts.all() else table[counts > 0]
-        # Taking a row off first leaves exactly 0 of a constant prediction.
-        model = np.subtract(occurring, occurring[0], dtype=np.float64)
-        model -= weights @ model / self.count
-        by_hypothesis = inverse_root(np.einsum("c,cg,cg->g", weights, model, model))
-        if table.shape == _XOR.shape and np.array_equal(table, table[0][_XOR]):
-            yield from self._xor_pieces(table[0], variable, by_hypothesis, scale, whole)
-            return
-        model *= by_hypothesis
+    def _checked(self, table: np.ndarray | Table) -> Table:
+        table, classes = table if isinstance(table, Table) else Table(table), self.counts.shape[1]
+        if table.values.ndim != 2 or len(table.values) != classes:
+            raise ValueError(f"expected a table of {classes} classes × guesses, got {table.values.shape}")
+        return table
+
+    def _by_sample(self) -> np.ndarray:
+        """For each block: the centre, the mean's distance from that, and the scale, for all variables."""
+        if getattr(self, "_known_at", None) != self.count:
+            totals = self.totals
+            rows = totals.centre(), totals.remainder() / self.count, inverse_root(totals.squares())
+            self._known_at, self._known = self.count, np.stack(list(map(self._in_blocks, rows)), axis=1)
+        return self._known
+
+    def _pieces(self, table: Table, variable: int) -> Iterator[tuple[slice, np.ndarray]]:
+        scale, model = self._by_sample()[:, 2].ravel(), table.weighed(self.counts[variable])
         for samples, sums in self.centred(variable):
             sums *= scale[samples]
             piece = model.T @ sums
-            yield samples.start, np.clip(piece, -1, 1, out=piece if whole is None else whole[:, samples])
+            yield samples, np.clip(piece, -1, 1, out=piece)
 
-    def _xor_pieces(
-        self,
-        model: np.ndarray,
-        variable: int,
-        by_hypothesis: np.ndarray,
-        scale: np.ndarray,
-        whole: np.ndarray | None,
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        from sidelab.analysis._kernels.walsh_hadamard import BLOCK, correlate_block, transform
-
-        work = np.repeat(model - np.mean(model, dtype=np.float64), BLOCK).astype(np.float64)
-        transform(work)
-        spectrum, centre = work[::BLOCK] / len(model), self.totals.centre()
-        remainder = self.totals.remainder() / self.count
-        by_sample = np.stack([self._in_blocks(values) for values in (centre, remainder, scale)], axis=1)
-        counts, rows = self.counts[variable].astype(np.float64), slice(256 * variable, 256 * variable + 256)
-        for start in range(0, self.samples, 4 * BLOCK):
-            width = min(4 * BLOCK, self.samples - start)
-            piece, origin = (np.empty((256, width)), start) if whole is None else (whole, 0)
-            for left in range(start, start + width, BLOCK):
-                sums, of_block = self.sums[left // BLOCK, rows], by_sample[left // BLOCK]
-                correlate_block(sums, counts, spectrum, by_hypothesis, of_block, work, piece, left - origin)
-            yield start, piece[:, start - origin :][:, :width]
+    def _transform(self, table: Table, variable: int, correlation: np.ndarray) -> np.ndarray:
+        by_sample, by_row = self._by_sample(), table.weighed(self.counts[variable])
+        found, scratch = np.zeros((2, 256)), np.empty((2, 256, BLOCK))
+        first = 256 * range(len(self.counts))[variable]
+        _TRANSFORM.correlate(self.sums, first, by_row, by_sample, self.samples, scratch, correlation, found)
+        return found
 
 
 def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,13 @@
 """Sums of powers, from which every mean, variance and higher moment comes."""
 
+from copy import copy
 from math import comb
 from typing import Self
 
 import numpy as np
 
 from sidelab.analysis.accumulator import (
+    LOOPS,
     Accumulator,
     checked_traces,
     flattened,
@@ -39,8 +41,6 @@ class PowerSums(Accumulator):
 
     def update(self, traces: np.ndarray, rows: np.ndarray | None = None) -> Self:
         """Adds the traces, or those of them that `rows` lists. After an error, nothing has been added."""
-        from sidelab.analysis._kernels import sums as kernels
-
         checked = checked_traces(traces, self.samples)
         rows = np.arange(len(checked)) if rows is None else np.asarray(rows, np.int64)
         if not len(rows):
@@ -51,7 +51,7 @@ class PowerSums(Accumulator):
         floating = np.asarray(traces).dtype.kind == "f"
         sums = self.sums.copy() if floating else self.sums
         flat, stride = flattened(checked)
-        kernel = kernels.add_two_powers if len(sums) == 2 else kernels.add_six_powers
+        kernel = LOOPS.add_two_powers if len(sums) == 2 else LOOPS.add_six_powers
         kernel(flat, rows * stride, pivot, sums)
         if floating and not np.isfinite(sums[-1]).all():
             require_finite(checked)
@@ -71,6 +71,12 @@ class PowerSums(Accumulator):
             self.whole &= other.whole
         return self
 
+    def part(self, samples: slice) -> "PowerSums":
+        """Some of the samples, sharing their memory."""
+        part = copy(self)
+        part.pivot, part.sums = self.pivot[samples], self.sums[:, samples]
+        return part
+
     def moved(self, shift: np.ndarray) -> np.ndarray:
         """The sums as they would be about pivot + shift."""
         moved = np.empty_like(self.sums)
@@ -85,7 +91,11 @@ class PowerSums(Accumulator):
         """The shift from the pivot to the mean; for integers, to the nearest one, which keeps sums exact."""
         if not self.count:
             raise ValueError("there are no traces")
-        return (self.sums[0] + self.count // 2) // self.count if self.whole else self.sums[0] / self.count
+        return (
+            np.floor((self.sums[0] + self.count // 2) / self.count)
+            if self.whole
+            else self.sums[0] / self.count
+        )
 
     def remainder(self) -> np.ndarray:
         """The sum about `centre`, which is not quite the mean."""

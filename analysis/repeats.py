@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sidelab.analysis.accumulator import LOOPS
 from sidelab.analysis.significance import FALSE_ALARM
 
 #: The lengths of the runs of traces that are sought again. Coarser traces need longer ones.
@@ -19,15 +20,13 @@ _MANY_LABELS = 64
 
 def fingerprints(rows: np.ndarray) -> np.ndarray:
     """64 bits for each row, which are equal only if its bytes are."""
-    from sidelab.analysis._kernels.sums import hash_rows
-
     raw = np.ascontiguousarray(rows).reshape(len(rows), -1).view(np.uint8)
-    if raw.shape[1] % 8 or not raw.flags.writeable or raw.ctypes.data % 8:
+    if raw.shape[1] % 8 or raw.ctypes.data % 8:
         padded = np.zeros((len(raw), raw.shape[1] + -raw.shape[1] % 8), np.uint8)
         padded[:, : raw.shape[1]] = raw
         raw = padded
     found = np.empty(len(raw), np.uint64)
-    hash_rows(raw.view(np.uint64), found)
+    LOOPS.hash_rows(raw.view(np.uint64), found)
     return found
 
 

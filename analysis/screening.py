@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sidelab.analysis.accumulator import checked_traces
+from sidelab.analysis.accumulator import LOOPS, checked_traces
 from sidelab.analysis.repeats import fingerprints
 
 #: A spike is this many deviations high, and this many times as high as the usual trace's highest sample.
@@ -76,11 +76,9 @@ class Baseline:
         return bool(np.abs(levels).mean() > _WANDERING * np.abs(centred - levels[:, None]).mean())
 
     def summarise(self, traces: np.ndarray) -> np.ndarray:
-        from sidelab.analysis._kernels.sums import peak_deviations
-
-        traces = np.require(checked_traces(traces), requirements=["C", "W"])
+        traces = np.ascontiguousarray(checked_traces(traces))
         summary, peaks = np.empty(len(traces), SUMMARY), np.empty(len(traces), np.float32)
-        peak_deviations(traces, *self._normal, peaks)
+        LOOPS.peak_deviations(traces, *self._normal, peaks)
         summary["low"], summary["high"] = traces.min(axis=1), traces.max(axis=1)
         summary["peak"], summary["print"] = peaks, fingerprints(traces)
         return summary

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidelab.analysis.class_sums import ClassSums
+from sidelab.analysis.class_sums import LOOPS, ClassSums
 from sidelab.analysis.significance import FALSE_ALARM
 
 
@@ -11,12 +11,9 @@ class Snr(ClassSums):
         """Variables × samples. Classes weigh by their traces. A constant gives 0, a noiseless signal inf."""
         total = self.totals.squares()
         off_centre = self.totals.remainder() ** 2 / self.count
-        signal = np.empty((len(self.counts), self.samples))
-        for variable, counts in enumerate(self.counts):
-            weights = 1 / counts[counts > 0]
-            for samples, sums in self.centred(variable):
-                signal[variable, samples] = weights @ np.square(sums, out=sums)
-        signal = np.clip(signal - off_centre, 0, total)
+        signal = np.zeros((len(self.counts), *self.sums.shape[::2]))
+        LOOPS.add_signal(self.sums, self.counts, self._in_blocks(self.totals.centre()), signal)
+        signal = np.clip(signal.reshape(len(signal), -1)[:, : self.samples] - off_centre, 0, total)
         noise = total - signal
         # What is left of a noiseless signal is rounding.
         noiseless = np.where(total > 0, np.inf, 0) * np.ones_like(signal)

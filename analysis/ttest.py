@@ -10,9 +10,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from sidelab.analysis.accumulator import Accumulator, checked_labels, inverse_root
+from sidelab.analysis.accumulator import Accumulator, checked_labels, inverse_root, require_finite
 from sidelab.analysis.moments import PowerSums
 from sidelab.analysis.significance import FALSE_ALARM, POWER_QUANTILE
+
+#: Samples whose many steps from the sums to t stay in the cache.
+_PIECE = 8192
+#: Traces that, if they are short, are still in the cache when the second group is summed.
+_ROWS = 1 << 14
 
 
 class TTest(Accumulator):
@@ -33,12 +38,19 @@ class TTest(Accumulator):
         if groups.ndim != 1:
             raise ValueError(f"expected one group a trace, got an array of shape {groups.shape}")
         # Sums of floats are replaced rather than changed, so this is enough to undo half a batch.
-        before = vars(self.zeros).copy()
-        self.zeros.update(traces, np.flatnonzero((groups == 0) & chosen))
+        before, chosen = (
+            [vars(sums).copy() for sums in (self.zeros, self.ones)],
+            np.broadcast_to(chosen, len(groups)),
+        )
         try:
-            self.ones.update(traces, np.flatnonzero((groups == 1) & chosen))
+            for top in range(0, len(groups), _ROWS):
+                rows = slice(top, top + _ROWS)
+                for group, sums in enumerate([self.zeros, self.ones]):
+                    sums.update(traces[rows], np.flatnonzero((groups[rows] == group) & chosen[rows]))
         except ValueError:
-            vars(self.zeros).update(before)
+            vars(self.zeros).update(before[0])
+            vars(self.ones).update(before[1])
+            require_finite(np.asarray(traces))
             raise
         return self
 
@@ -56,9 +68,14 @@ class TTest(Accumulator):
             raise ValueError(f"these sums do not reach order {order}")
         if min(self.counts) < 2:
             raise ValueError("each group needs two traces, but they have {} and {}".format(*self.counts))
-        origin = self.zeros.pivot + self.zeros.centre()
-        mean0, error0 = _estimate(self.zeros, order, origin)
-        mean1, error1 = _estimate(self.ones, order, origin)
+        pieces = (slice(left, left + _PIECE) for left in range(0, self.zeros.samples, _PIECE))
+        return np.concatenate([self._statistic(piece, order, pooled) for piece in pieces])
+
+    def _statistic(self, samples: slice, order: int, pooled: bool) -> np.ndarray:
+        zeros, ones = self.zeros.part(samples), self.ones.part(samples)
+        origin = zeros.pivot + zeros.centre()
+        mean0, error0 = _estimate(zeros, order, origin)
+        mean1, error1 = _estimate(ones, order, origin)
         difference, error = mean0 - mean1, np.sqrt(error0 + error1)
         if pooled:
             (n0, n1), n = self.counts, sum(self.counts)
@@ -83,9 +100,9 @@ def _estimate(sums: PowerSums, order: int, origin: np.ndarray) -> tuple[np.ndarr
         # for Gaussian noise, and widens it for few levels: then the delta method's variance holds.
         _, m2, m3, m4, m5, m6 = moments
         skew = m3 * inverse_root(m2) ** 2
-        delta = m6 - 6 * m2 * m4 + 9 * m2**3 - 3 * skew * m5 + 9 / 4 * skew**2 * m4 + 35 / 4 * m3**2
+        delta = m6 - 6 * m2 * m4 + 9 * m2**2 * m2 - 3 * skew * m5 + 9 / 4 * skew**2 * m4 + 35 / 4 * m3**2
         variance = np.maximum(variance, delta)
-        scale = inverse_root(moments[1]) ** 3
+        scale = inverse_root(m2) / np.where(m2 > 0, m2, 1)
         mean, variance = mean * scale, variance * scale**2
     return mean, np.maximum(variance, 0) / (sums.count - 1)
 

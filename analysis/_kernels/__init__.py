@@ -1,1 +1,6 @@
-"""Compiled loops. Import one only where it is used: Numba is slow to load."""
+"""Compiled loops. Import one only where it is used, or call it through `Loops`: Numba is slow to load."""
+
+#: Class sums are kept in blocks of this many samples, whose running totals fit in registers.
+BLOCK = 64
+#: What makes a sample of 16 bits unsigned.
+BIAS = 1 << 15

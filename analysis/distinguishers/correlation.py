@@ -96,7 +96,7 @@ class Correlation(Distinguisher):
 
     def _fill_by_class(self, together: list["_Peaks"], samples: range, counts: Sequence[int]) -> None:
         lookups = [peaks.leak.predictions for peaks in together if isinstance(peaks.leak.predictions, Lookup)]
-        tables = [np.asarray(lookup.table) for lookup in lookups]
+        tables = [cpa.Table(np.asarray(lookup.table)) for lookup in lookups]
         self._fill(
             together,
             partial(cpa.ClassCpa, together[0].classes, variables=len(together)),

@@ -53,6 +53,7 @@ class AnalysisOptions(Options, total=False):
     groups: Any
     labels: Any
     transpose: bool
+    raw: str | None
     align: bool
     align_window: str | None
     max_shift: int | None
@@ -96,7 +97,7 @@ class Recording:
         stored = open_source(source, **reader)
         count = stored.count if count is None else check_count(count, stored.count)
         origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
-        origin |= {"channel": reader["channel"]} if "channel" in reader else {}
+        origin |= {name: reader[name] for name in ("channel", "raw") if name in reader}
         settings = stored.experiment
         recording = cls(stored, count, preparation, None, options.get("window"), origin, settings=settings)
         try:
