@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.core.campaign import Campaign
+from sidelab.campaigns.core.keywords import recorded
 from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.core.stored_result import StoredResult
 from sidelab.lab.errors import SidelabError
@@ -31,6 +32,7 @@ CAMPAIGNS = {
 }
 
 
+@recorded
 def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None = None) -> Result:
     """Finishes an interrupted run, or opens a finished one.
 

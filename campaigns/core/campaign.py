@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from sidelab.campaigns.core import provenance
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Result
 from sidelab.campaigns.traces.passes import Passes
@@ -55,7 +56,8 @@ class Campaign(ABC, Generic[R]):
     def create_folder(self, options: Mapping[str, Any], more: Mapping[str, Any]) -> RunFolder:
         names = [field.name for field in fields(self) if field.metadata.get("stored", True)]
         stored = {name: _to_json(getattr(self, name)) for name in names}
-        return RunFolder.create(options.get("folder"), self.name, {**stored, **more})
+        given = {"command": invocation.command} if (invocation := provenance.current()) else {}
+        return RunFolder.create(options.get("folder"), self.name, {**given, **stored, **more})
 
     @classmethod
     def fits(cls, manifest: Mapping[str, Any]) -> bool:

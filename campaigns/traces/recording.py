@@ -19,12 +19,11 @@ from sidelab.campaigns.sources import (
     READER_OPTIONS,
     Source,
     given_options,
-    open_source,
     refuse_target_options,
 )
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.metadata import Known, stored_fields
-from sidelab.campaigns.traces.preparation import Preparation, PreparedTraces
+from sidelab.campaigns.traces.preparation import Preparation, PreparationOptions, PreparedTraces
 from sidelab.campaigns.traces.screening import Screening, require_variation, screen
 from sidelab.lab.bench import Bench, open_bench
 from sidelab.lab.errors import SidelabError
@@ -45,7 +44,7 @@ _CHANGED = (
 )
 
 
-class AnalysisOptions(Options, total=False):
+class AnalysisOptions(Options, PreparationOptions, total=False):
     """Beside a target's options, those of `open_traces` and of `Preparation`."""
 
     channel: str | None
@@ -54,11 +53,6 @@ class AnalysisOptions(Options, total=False):
     labels: Any
     transpose: bool
     raw: str | None
-    align: bool
-    align_window: str | None
-    max_shift: int | None
-    warp: int | None
-    filters: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -93,13 +87,16 @@ class Recording:
     def open(cls, source: Source, count: int | None, options: Mapping[str, Any]) -> "Recording":
         RunFolder.check_free(options.get("folder"))
         refuse_target_options(options)
-        preparation, reader = Preparation.of(options), given_options(options, (*READER_OPTIONS, "profiling"))
-        stored = open_source(source, **reader)
+        preparation = Preparation.of(options, captured=True)
+        reader = given_options(options, (*READER_OPTIONS, "profiling"))
+        stored, notes = preparation.open(source, count, reader)
         count = stored.count if count is None else check_count(count, stored.count)
         origin = {"source": _absolute(source), **{name: _absolute(value) for name, value in reader.items()}}
         origin |= {name: reader[name] for name in ("channel", "raw") if name in reader}
         settings = stored.experiment
-        recording = cls(stored, count, preparation, None, options.get("window"), origin, settings=settings)
+        recording = cls(
+            stored, count, preparation, None, options.get("window"), origin, settings=settings, notes=notes
+        )
         try:
             return replace(recording, experiment=Experiment.from_json(settings)) if settings else recording
         except SidelabError as error:
