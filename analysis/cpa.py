@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from sidelab.analysis._kernels import BLOCK
+from sidelab.analysis._kernels import BLOCK, TILE_WIDTH
 from sidelab.analysis._kernels.machine_code import Loops
 from sidelab.analysis.accumulator import (
     LOOPS,
@@ -88,7 +88,7 @@ class Cpa(Accumulator):
 
 
 def _add_products(wide: np.ndarray, pivot: np.ndarray, centred: np.ndarray, sums: np.ndarray) -> None:
-    LOOPS.add_products(*flattened(wide), pivot, centred, np.zeros((8, 256)), sums)
+    LOOPS.add_products(*flattened(wide), pivot, centred, np.zeros((8, TILE_WIDTH)), sums)
 
 
 class Table:

@@ -4,3 +4,5 @@
 BLOCK = 64
 #: What makes a sample of 16 bits unsigned.
 BIAS = 1 << 15
+#: The samples of eight traces that `add_products` holds as floats.
+TILE_WIDTH = 256

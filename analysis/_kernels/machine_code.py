@@ -26,7 +26,7 @@ _loading = threading.Lock()
 
 
 class Loops:
-    """The loops of a module. They take C-contiguous arrays and numbers, and neither allocate nor return."""
+    """The loops of a module. They take C-contiguous arrays and numbers, and return nothing."""
 
     def __init__(self, module: str) -> None:
         self._module, self._code = module, code_digest(module) + code_digest(__name__)
@@ -51,14 +51,20 @@ class Loops:
         if (key := (name, *kinds)) not in self._loaded:
             with _loading:
                 self._loaded[key] = self._loaded.get(key) or self._load(name, kinds)
-        self._loaded[key](*words)
+        if function := self._loaded[key]:
+            function(*words)
+        else:
+            getattr(import_module(self._module), name)(*arguments)
 
     def _load(self, name: str, kinds: Sequence[_Kind]) -> Any:
         import llvmlite.binding as llvm
 
         key = repr((self._module, name, kinds, self._code, _processor()))
         path = cache_folder() / "machine-code" / hashlib.sha256(key.encode()).hexdigest()[:32]
-        code = _read(path) or _keep(path, _compile(getattr(import_module(self._module), name), kinds))
+        if (code := _read(path)) is None:
+            _keep(path, code := _compile(getattr(import_module(self._module), name), kinds))
+        if not code:
+            return None
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -80,6 +86,7 @@ def _words(kinds: Sequence[_Kind], pointer: Callable[[np.dtype], Any], whole: An
 
 
 def _compile(loop: Any, kinds: Sequence[_Kind]) -> bytes:
+    """Nothing if the loop needs Numba as it runs, to allocate or to raise. Numba then calls it."""
     import llvmlite.binding as llvm
     import numba
     from numba import types
@@ -105,10 +112,8 @@ def _compile(loop: Any, kinds: Sequence[_Kind]) -> bytes:
     tuning.loop_unrolling = tuning.loop_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
-    needed = [each.name for each in module.functions if each.is_declaration and each.name[:5] != "llvm."]
-    if needed:
-        raise TypeError(f"{loop.__name__} allocates or raises, as it needs {', '.join(needed)}")
-    return machine.emit_object(module)
+    alone = all(each.name.startswith("llvm.") for each in module.functions if each.is_declaration)
+    return machine.emit_object(module) if alone else b""
 
 
 @cache
@@ -140,7 +145,7 @@ def _read(path: Path) -> bytes | None:
     return None
 
 
-def _keep(path: Path, code: bytes) -> bytes:
+def _keep(path: Path, code: bytes) -> None:
     """Where the cache cannot be used, the loop runs without being kept."""
     unfinished = path.with_name(f".partial-{secrets.token_hex(6)}")
     with suppress(OSError):
@@ -150,4 +155,3 @@ def _keep(path: Path, code: bytes) -> bytes:
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
-    return code

@@ -10,6 +10,7 @@ from numba import uint64
 from numba.extending import register_jitable
 
 from sidelab._jit import compiled
+from sidelab.analysis._kernels import TILE_WIDTH
 
 # Samples whose sums stay in the second-level cache while traces stream past.
 _SPAN = 8192
@@ -81,8 +82,8 @@ def add_products(
     A matrix product would spend its time turning the wide side into floats and packing it. `tile` is
     for eight rows of that.
     """
-    for left in range(0, len(pivot), tile.shape[1]):
-        centre = pivot[left : left + tile.shape[1]]
+    for left in range(0, len(pivot), TILE_WIDTH):
+        centre = pivot[left : left + TILE_WIDTH]
         for row in range(0, len(centred), 8):
             height = min(8, len(centred) - row)
             for k in range(height):
