@@ -55,14 +55,15 @@ def first_cycle(test: CountedTest) -> int:
 
 def ranked_signals(test: CountedTest) -> tuple[list[LeakingSignal], np.ndarray]:
     """Storage that leaks comes before the logic around it. With the |t| of each: (cycle, signal)."""
-    signals, start = test.groups.view.signals, first_cycle(test)
+    view, start = test.groups.view, first_cycle(test)
+    signals, count = view.signals, sum(signal.bits for signal in view.signals)
     starts = np.cumsum([0, *(signal.bits for signal in signals[:-1])])
-    nets = test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1]))
+    nets = view.by_net(test.nets if len(test.nets) else np.zeros((1, test.nets.shape[1])))
     # Toggles come first, and then values, which the last signals do not have.
-    bounds, tested = np.append(starts, test.counts.nets + starts), nets.shape[1]
+    bounds, tested = np.append(starts, count + starts), nets.shape[1]
     heights, values = np.split(np.maximum.reduceat(nets, bounds[bounds < tested], axis=1), [len(starts)], 1)
     heights[:, : values.shape[1]] = np.maximum(heights[:, : values.shape[1]], values)
-    leaking = np.pad(nets.max(axis=0) > test.threshold, (0, 2 * test.counts.nets - tested)).reshape(2, -1)
+    leaking = np.pad(nets.max(axis=0) > test.threshold, (0, 2 * count - tested)).reshape(2, -1)
     bits = np.add.reduceat(leaking.any(axis=0), starts, dtype=int)
     ways = np.logical_or.reduceat(leaking, starts, axis=1)
     rows = []
@@ -87,7 +88,7 @@ def ranked_signals(test: CountedTest) -> tuple[list[LeakingSignal], np.ndarray]:
 
 
 def is_logic(signal: LeakingSignal) -> bool:
-    return signal.kind in ("wire", "logic")
+    return signal.kind in ("wire", "cell", "logic")
 
 
 def leaking_lines(test: CountedTest) -> list[LeakingLine]:

@@ -18,7 +18,8 @@ subroutine: Any = register_jitable(forceinline=True)
 
 #: Of a lane's memories that may differ from those of another. Memories past the 63rd share bits.
 ALL_MEMORIES = -1
-SITE = np.dtype([(name, np.int64) for name in ("memory", "first", "shift", "width", "table_words")])
+#: A register has `copies` lists of planes, one after the other. A transient fault changes the first two.
+SITE = np.dtype([(name, np.int64) for name in ("memory", "first", "shift", "width", "table_words", "copies")])
 PORT = np.dtype([(name, np.int64) for name in ("memory", "site", "first", "depth", "wire", "address_bits")])
 #: The bits of `site` from `bit` up become `old & ~clears ^ toggles`.
 INJECTION = np.dtype(
@@ -113,13 +114,21 @@ def memory_flag(memory: int) -> int:
 def apply_fault(buffer: np.ndarray, at: Map | Sites, fault: Any, lane: int) -> int:
     """Applies an INJECTION. Returns the plane or row of a bit that it changed, or -1."""
     site, changed = at.sites[fault.site], -1
+    for copy in range(site.copies if fault.lasting else min(site.copies, 2)):
+        changed = max(changed, _apply_to_copy(buffer, at, fault, lane, copy))
+    return changed
+
+
+@subroutine
+def _apply_to_copy(buffer: np.ndarray, at: Map | Sites, fault: Any, lane: int, copy: int) -> int:
+    site, changed = at.sites[fault.site], -1
     clears, toggles, bit = np.int64(fault.clears), np.int64(fault.toggles), fault.bit
     while (clears or toggles) and bit < site.width:
         if site.memory >= 0:
             place = site.first + bit // 32 * site.table_words + fault.word * at.row_words
             offset, shift = place + lane, site.shift + bit % 32
         else:
-            place = at.planes[site.first + bit]
+            place = at.planes[site.first + copy * site.width + bit]
             offset, shift = place + lane % at.plane_words, lane // at.plane_words
         if place >= 0 and (np.int64(buffer[offset]) >> shift & clears ^ toggles) & 1:
             buffer[offset] ^= 1 << shift

@@ -40,10 +40,24 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
 def all_storage(netlist: Netlist) -> list[Storage]:
     """Every register and then every memory. An injection's `site` is a place in this list."""
     bits: dict[str, list[int]] = {}
-    for flip_flop in netlist.flip_flops:
+    for flip_flop in (flip_flop for flip_flop in netlist.flip_flops if not flip_flop.added):
         bits.setdefault(flip_flop.register, []).append(flip_flop.bit)
+    for name, sites in netlist.ticks.fault_sites.items() if netlist.ticks else ():
+        bits.setdefault(name, sorted(sites))
     memories = (Storage(m.name, tuple(range(m.width)), range(m.depth), True) for m in netlist.memories)
     return [*(Storage(name, tuple(stored)) for name, stored in bits.items()), *memories]
+
+
+def fault_planes(netlist: Netlist, layout: BufferLayout, register: str) -> np.ndarray:
+    """(copy, bit): the planes that a fault in a register changes, as a SITE lists them."""
+    own = layout.registers.get(register, [])
+    if not (netlist.ticks and (sites := netlist.ticks.fault_sites.get(register))):
+        return np.array([own], np.int64)
+    planes = np.full((max(map(len, sites.values())), max(len(own), max(sites) + 1)), -1)
+    planes[0, : len(own)] = own
+    for bit, stored in sites.items():
+        planes[: len(stored), bit] = [layout.registers[name][bit] if name else -1 for name in stored]
+    return planes
 
 
 def plane_offsets(layout: BufferLayout, planes: Sequence[int]) -> np.ndarray:
@@ -91,8 +105,9 @@ class Machine:
         sites, ports, writing, rows, starts = [], [], [], [np.zeros(0, np.int64)], [0]
         for storage in self.storage:
             if not storage.is_memory:
-                sites.append((-1, len(planes), 0, len(layout.registers[storage.name]), 0))
-                planes += layout.registers[storage.name]
+                copies = fault_planes(self.netlist, layout, storage.name)
+                sites.append((-1, len(planes), 0, copies.shape[1], 0, len(copies)))
+                planes += copies.ravel().tolist()
         # Small memories come first, where a search for a difference ends soonest.
         ranked = sorted(self.simulation.kernel.netlist.memories, key=lambda memory: memory.depth)
         for memory in ranked:
@@ -111,7 +126,7 @@ class Machine:
                     writing.append(index < len(memory.writes))
                     planes += wire
             table_words = layout.table_offset(place, 1) - place.offset
-            sites.append((rank, place.offset, shift, memory.width, table_words))
+            sites.append((rank, place.offset, shift, memory.width, table_words, 1))
         (alarmed,) = layout.registers[monitors.ALARMED]
         return lanes.Map(
             plane_words=words,

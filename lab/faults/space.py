@@ -11,8 +11,9 @@ from sidelab.lab.design import Design, Scope
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.lanes import INJECTION, SITE, Sites, apply_fault
-from sidelab.lab.faults.machine import Machine, all_storage, matches, plane_offsets
+from sidelab.lab.faults.machine import Machine, all_storage, fault_planes, matches, plane_offsets
 from sidelab.lab.faults.models import MODELS, WORD_BITS, Fault, Storage
+from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
 
@@ -22,7 +23,16 @@ _KINDS = ("registers", "memories")
 def blocks_of(design: Design) -> dict[str, str]:
     """The block of each register and memory."""
     netlist = loaded(design).netlist
-    return {ff.register: ff.block for ff in netlist.flip_flops} | {m.name: m.block for m in netlist.memories}
+    blocks = {ff.register: ff.block for ff in netlist.flip_flops if not ff.added}
+    blocks |= {name: blocks[register] for name, register in _earlier_loads(netlist).items()}
+    return blocks | {memory.name: memory.block for memory in netlist.memories}
+
+
+def _earlier_loads(netlist: Netlist) -> dict[str, str]:
+    """The register of each name for a load that another follows in the same cycle."""
+    sites = netlist.ticks.fault_sites if netlist.ticks else {}
+    registers = {ff.register for ff in netlist.flip_flops} if sites else set()
+    return {name: name.rpartition("@")[0] for name in sites if name not in registers}
 
 
 def in_scope(design: Design, scope: str) -> list[Storage]:
@@ -30,6 +40,8 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     netlist, blocks = loaded(design).netlist, blocks_of(design)
     physical = netlist.physical_nets()
     real = {ff.register for ff in netlist.flip_flops if ff.q in physical}
+    loads = _earlier_loads(netlist)
+    real |= {name for name, register in loads.items() if register in real}
     real |= {memory.name for memory in netlist.memories if memory.is_read_by(physical)}
     storage = [s for s in all_storage(netlist) if s.name in real and not matches(s.name, design.harness)]
     if not storage:
@@ -54,7 +66,7 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
             each.name
             for each in storage
             if (part.memories if each.is_memory else part.registers)
-            and (each.name in listed or matches(each.name, wild))
+            and (listed & {each.name, loads.get(each.name)} or matches(loads.get(each.name, each.name), wild))
             and not (name in named and each.name in constant)
         }
         if not found:
@@ -133,13 +145,13 @@ def injections_of(machine: Machine, faults: Sequence[Fault], inputs: Sequence[in
 
 def inject_into(simulation: Simulation, design: Design, fault: Fault, lane: int) -> None:
     """Applies a fault now, to a lane of any simulation of the design."""
-    layout, (clears, toggles, _) = simulation.layout, _masks(design, fault.model, fault.width)
-    planes = plane_offsets(layout, layout.registers.get(fault.storage, []))
-    site = -1, 0, 0, len(planes), 0
+    layout, (clears, toggles, lasting) = simulation.layout, _masks(design, fault.model, fault.width)
+    copies = fault_planes(simulation.kernel.netlist, layout, fault.storage)
+    planes, site = plane_offsets(layout, copies.ravel().tolist()), (-1, 0, 0, copies.shape[1], 0, len(copies))
     if place := layout.memories.get(fault.storage):
-        site = 0, place.offset, 0, place.width, layout.table_offset(place, 1) - place.offset
+        site = 0, place.offset, 0, place.width, layout.table_offset(place, 1) - place.offset, 1
     at = Sites(layout.plane_words, layout.row_words, np.array([site], SITE), planes)
-    injection = np.array([(0, 0, 0, fault.word, fault.bit, 0, clears, toggles)], INJECTION)
+    injection = np.array([(0, 0, 0, fault.word, fault.bit, lasting, clears, toggles)], INJECTION)
     apply_fault(simulation.buffer, at, injection[0], lane)
     simulation.wake()
 

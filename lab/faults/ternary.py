@@ -6,7 +6,8 @@ cycle, induction shows that they stay so. That settles a controller that is stuc
 beside a timer, random bits or data that it ignores. Any period is sound; a bad one only fails to prove.
 
 Where that fails, the bits that stay 0 or 1 still block paths for good. What can reach the end past them is
-all that has to repeat, however long its period is.
+all that has to repeat, however long its period is. A bit that never falls may be taken to stay 0, if it is
+among those that have to repeat.
 """
 
 from functools import cache
@@ -17,7 +18,7 @@ import numpy as np
 
 from sidelab.lab.faults import monitors
 from sidelab.lab.faults.lanes import borrowed, compiled, subroutine
-from sidelab.lab.faults.machine import Machine, States
+from sidelab.lab.faults.machine import Machine, States, fault_planes
 from sidelab.lab.faults.repeats import Relevant
 from sidelab.lab.netlist.graph import ONE, ZERO, evaluation_order
 
@@ -80,6 +81,7 @@ class Prover:
         (bits, rows), (ended,) = machine.deciding, netlist.wires[monitors.ENDED]
         kept = np.array(netlist.state_nets())[bits].tolist()
         self._place = {net: place for place, net in enumerate([ZERO, ONE, *kept])}
+        self._copies = int(machine.at.sites["copies"].max(initial=1))
         self._rows, self._memories = rows, len(self._place)
         stored = self._memories + 32 * len(rows)
 
@@ -108,6 +110,10 @@ class Prover:
             elif read_of[net] not in ports_read:
                 ports_read.add(read_of[net])
                 gates.append([-1 - read_of[net], 0, 0, 0, 0])
+        rising = machine.design.architecture.rising
+        nets = (ff.q for ff in netlist.flip_flops if ff.register in rising and ff.q in self._place)
+        self._rising = np.array(self._places(list(nets)), np.int64)
+        room = len(bits) + 32 * self._copies + len(self._rising)
         self.cone = Cone(
             np.array(gates, np.int32).reshape(-1, 5),
             *_ternary_tables(),
@@ -119,7 +125,7 @@ class Prover:
             rows,
             stored,
             self._place[ended],
-            *(np.empty(size, np.uint8) for size in (stored + len(others), stored, len(bits) + 32)),
+            *(np.empty(size, np.uint8) for size in (stored + len(others), stored, room)),
         )
 
     def _places(self, nets: list[int]) -> list[int]:
@@ -134,7 +140,10 @@ class Prover:
         storage = machine.storage[fault["site"]]
         bits = [bit for bit in storage.bits if bit >= lowest and int(fault["clears"]) >> bit - lowest & 1]
         if not storage.is_memory:
-            planes = np.array(machine.layout.registers[storage.name])[bits] - machine.layout.first_state
+            planes = (
+                fault_planes(machine.netlist, machine.layout, storage.name)[:, bits]
+                - machine.layout.first_state
+            )
             return (2 + np.flatnonzero(np.isin(self.cone.bits, planes))).tolist()
         name, shift = machine.slices[storage.name]
         if machine.first_rows[name] not in self._rows:
@@ -143,7 +152,7 @@ class Prover:
         return [word + bit // 32 * 32 * len(storage.words) + bit % 32 for bit in bits]
 
     def _all_held(self, faults: np.ndarray) -> np.ndarray:
-        held = np.full((len(faults), 32 if faults["lasting"].any() else 0), ZERO)
+        held = np.full((len(faults), 32 * self._copies if faults["lasting"].any() else 0), ZERO)
         for column in np.flatnonzero(faults["lasting"]):
             places = self._held(faults[column])
             held[column, : len(places)] = places
@@ -155,7 +164,9 @@ class Prover:
 
     def find_relevant(self, states: States, faults: np.ndarray) -> Relevant:
         relevant = Relevant.everything(self.machine, len(faults))
-        _narrow_columns(self.cone, states, self._all_held(faults), relevant)
+        low = np.where(states.bits[self.cone.bits[self._rising - 2]].T == 0, self._rising, ZERO)
+        held = np.ascontiguousarray(np.hstack([self._all_held(faults), low]))
+        _narrow_columns(self.cone, states, held, self._rising, relevant)
         return relevant
 
 
@@ -171,21 +182,25 @@ def _prove_columns(cone: Cone, states: States, held: np.ndarray, find_periods: b
 
 
 @compiled
-def _narrow_columns(cone: Cone, states: States, held: np.ndarray, relevant: Relevant) -> None:
+def _narrow_columns(
+    cone: Cone, states: States, held: np.ndarray, rising: np.ndarray, relevant: Relevant
+) -> None:
     cone, needed = borrowed(cone), np.empty(len(cone.levels), np.bool_)
     for column in range(len(held)):
         _load(cone, states, column)
         if _comes_round(cone, held[column], 1, True):
-            relevant.memories[column] = _trace_back(cone, cone.levels, needed)
+            relevant.memories[column] = _trace_back(cone, cone.levels, rising, needed)
             for place in range(len(cone.bits)):
                 relevant.bits[place, column] = needed[2 + place]
 
 
 @subroutine
-def _trace_back(cone: Cone, levels: np.ndarray, needed: np.ndarray) -> bool:
+def _trace_back(cone: Cone, levels: np.ndarray, rising: np.ndarray, needed: np.ndarray) -> bool:
     """Marks the X nets that can reach the end, and says whether a memory can."""
     for net in range(len(needed)):
         needed[net] = net == cone.ended
+    for net in rising:
+        needed[net] = True
     reads_memory, grown = False, True
     while grown:
         grown = False

@@ -5,8 +5,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from sidelab.lab.design import HARNESS, Design
-from sidelab.lab.netlist.graph import ONE, ZERO, Netlist
+from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, Ticks
 from sidelab.lab.netlist.scopes import nets_in_scope
 from sidelab.lab.netlist.simplify import toggling_alike
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
@@ -16,7 +18,8 @@ from sidelab.lab.sim.simulation import Simulation
 
 class NetGroup(NamedTuple):
     name: str
-    #: "register", "memory" for a port or the cells, "wire", or "logic" for the unnamed gates of a line.
+    #: "register", "latch", "memory" for a port or the cells, "wire", "cell" of a library, or "logic"
+    #: for the unnamed gates of a line.
     kind: str
     block: str
     #: "file:line", if known.
@@ -43,14 +46,45 @@ class Watched:
             signal._replace(bits=len(list(nets)))
             for signal, nets in groupby(tested, (owners | cells).__getitem__)
         ]
+        #: A net has a column for each of its values in a cycle. These are the first column of each net, and
+        #: for each column the one with the value before; none if every net has one column.
+        self.firsts = self.earlier = np.zeros(0, np.int64)
         self.tested = len(tested)
         #: Only so many of the first nets have a value to test. The rest toggle when a stored bit of a memory
         #: flips, so their levels are sums over its words, which join shares that the hardware keeps apart.
         self.valued = len(owners)
         evaluated = {ZERO, ONE, *hardware.combinational_inputs(), *(ff.q for ff in hardware.flip_flops)}
-        shown = [net for nets in netlist.declared.values() for net in nets if net in evaluated]
+        declared = [net for nets in netlist.declared.values() for net in nets]
+        shown = [net for net in declared if net in evaluated]
         #: Those in the wire SHOWN.
         self.nets = tuple(dict.fromkeys([*tested, *shown]))
+        #: The nets of the hardware whose values those are.
+        self.visible = {*owners, *shown}
+        if netlist.ticks:
+            self.visible |= netlist.ticks.copies.keys() & declared
+            self._add_columns(netlist.ticks, tested)
+
+    def _add_columns(self, ticks: Ticks, tested: list[int]) -> None:
+        columns, firsts, earlier = list[int](), [], []
+        for net in tested:
+            own = (ticks.flips[net] or (ZERO,)) if net in ticks.flips else ticks.sequence(net)
+            firsts.append(len(columns))
+            places = list(range(len(columns), len(columns) + len(own)))
+            earlier += places if net in ticks.flips else places[-1:] + places[:-1]
+            columns += own
+        self.tested, self.valued = len(columns), [*firsts, len(columns)][self.valued]
+        self.firsts, self.earlier = np.array(firsts, np.int64), np.array(earlier, np.int64)
+        self.nets = (
+            *columns,
+            *sorted({copy for net in self.visible for copy in ticks.sequence(net)} - set(columns)),
+        )
+
+    def by_net(self, heights: np.ndarray) -> np.ndarray:
+        """From (cycle, column), with toggles before values, the largest of each net's columns."""
+        if not len(self.firsts):
+            return heights
+        bounds = np.append(self.firsts, self.tested + self.firsts)
+        return np.maximum.reduceat(heights, bounds[bounds < heights.shape[1]], axis=1)
 
     @cached_property
     def _simulation(self) -> Simulation:
@@ -84,7 +118,9 @@ def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int,
             owners |= {net: signal for net in nets if net > ONE}
     firsts: dict[str, NetGroup] = {}
     for ff in (ff for ff in netlist.flip_flops if ff.q in physical):
-        signal = NetGroup(ff.register, "register", ff.block, ff.source if with_logic else "", 0)
+        signal = NetGroup(
+            ff.register, "latch" if ff.is_latch else "register", ff.block, ff.source if with_logic else "", 0
+        )
         owners[ff.q] = firsts.setdefault(ff.register, signal)
     return _without_repeats(netlist, owners) if with_logic else owners
 
@@ -100,6 +136,10 @@ def _logic_owners(netlist: Netlist, physical: set[int]) -> dict[int, NetGroup]:
     for name in sorted(declared, key=lambda name: (name.count("."), -len(declared[name])), reverse=True):
         if nets := [net for net in declared[name] if net in owners]:
             owners |= dict.fromkeys(nets, owners[nets[0]]._replace(name=name, kind="wire"))
+    for net in owners:
+        if (origin := netlist.gates[net].origin).is_cell:
+            block = origin.instance.partition(".")[0] if "." in origin.instance else "top"
+            owners[net] = NetGroup(origin.instance, "cell", block, origin.source, 0)
     return owners
 
 
@@ -109,7 +149,7 @@ def _places(netlist: Netlist) -> dict[int, tuple[str, str]]:
     places = {net: (f"at {line}", line) for net, gate in gates.items() if (line := gate.origin.source)}
     readers = deque((gates[net].inputs, place) for net, place in places.items() if not gates[net].in_harness)
     readers += [
-        ((ff.d,), (f"before {ff.register}", ff.source)) for ff in netlist.flip_flops if ff.block != HARNESS
+        (ff.inputs, (f"before {ff.register}", ff.source)) for ff in netlist.flip_flops if ff.block != HARNESS
     ]
     readers += [(tuple(memory.port_inputs()), (f"before {memory.name}", "")) for memory in netlist.memories]
     while readers:

@@ -214,7 +214,8 @@ class ToggleCounter:
             if counting:
                 nets = planes.view(np.uint64)
                 previous = nets[0, ends[1] :] if previous is None else previous
-                _count(nets, previous, ends[1], self.watched.tested, spans, labels, self._hits, self._present)
+                columns = ends[1], self.watched.tested, self.watched.earlier
+                _count(nets, previous, *columns, spans, labels, self._hits, self._present)
                 previous = nets[-1, ends[1] :]
         return follower
 
@@ -225,6 +226,7 @@ def _count(
     previous: np.ndarray,
     first_net: int,
     nets: int,
+    earlier: np.ndarray,
     spans: np.ndarray,
     labels: np.ndarray,
     hits: np.ndarray,
@@ -233,6 +235,7 @@ def _count(
     """Lanes whose windows began in the same cycle are counted together, by masks."""
     cycles, _, words = planes.shape
     shifts, valued = spans[:, 3] - spans[:, 1], hits.shape[3] - nets
+    gathered = np.empty((len(earlier), words), np.uint64)
     for shift in set(shifts):
         masks = np.zeros((cycles, words), np.uint64)
         for span in range(len(spans)):
@@ -244,6 +247,11 @@ def _count(
                     present[labels[lane] >> 1, cycle + shift, labels[lane] & 1] += 1
         for cycle in range(cycles):
             now, before = planes[cycle, first_net:], planes[cycle - 1, first_net:] if cycle else previous
+            if len(earlier):
+                for net, other in enumerate(earlier):
+                    for word in range(words):
+                        gathered[net, word] = now[other, word] if other < net else before[other, word]
+                before = gathered
             # Four words are of one table, and their groups alternate.
             for a in range(0, words, 4):
                 b, c, d = a + 1, a + 2, a + 3

@@ -13,7 +13,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.models import MODELS, Fault
 from sidelab.lab.faults.space import inject_into
 from sidelab.lab.inspect.net_view import Watched, watched
-from sidelab.lab.netlist.graph import ONE
+from sidelab.lab.netlist.graph import CYCLE, ONE
 from sidelab.lab.progress import step
 from sidelab.lab.sim.hangs import SteppingDriver
 from sidelab.lab.sim.observing import SHOWN
@@ -59,11 +59,14 @@ def write_vcd(
     simulation = started()
     simulation.run(lead + first)
     cycles = range(first, min(cycles.stop, first + MAX_CYCLES))
+    times = view.netlist.ticks.times if view.netlist.ticks else [(0.0,)]
+    is_coarse = all((part * _PERIOD).is_integer() for parts in times for part in parts)
+    unit, period = ("1 ns", _PERIOD) if is_coarse else ("1 ps", 1000 * _PERIOD)
     with (
         step("Writing the waveform", len(cycles)) as advance,
         written_atomically(Path(path)) as temporary,
         temporary.open("w", encoding="utf-8") as file,
-        VCDWriter(file, "1 ns", date="", version="sidelab", init_timestamp=first * _PERIOD) as writer,
+        VCDWriter(file, unit, date="", version="sidelab", init_timestamp=first * period) as writer,
     ):
         clock, counter = (
             writer.register_var("sidelab", *form) for form in (("clock", "wire", 1), ("cycle", "integer", 32))
@@ -75,7 +78,7 @@ def write_vcd(
         for cycle in cycles:
             if fault and (cycle == fault.cycle or (cycle > fault.cycle and MODELS[fault.model].lasting)):
                 inject_into(simulation, design, fault, lane=1)
-            time = cycle * _PERIOD
+            time, parts = cycle * period, times[simulation.read(CYCLE)[0] if times[1:] else 0]
             writer.change(clock, time, 1)
             writer.change(counter, time, cycle)
             if stepping:
@@ -85,9 +88,12 @@ def write_vcd(
             for lane in lanes:
                 lane.write_memories(time)
             simulation.run(1)
-            for lane in lanes:
-                lane.write_nets(time)
-            writer.change(clock, time + _PERIOD // 2, 0)
+            for tick, part in enumerate(parts):
+                writer.change(clock, at := time + round(part * period), part < 0.5)
+                for lane in lanes:
+                    lane.write_nets(at, tick)
+            if parts[-1] < 0.5:
+                writer.change(clock, time + period // 2, 0)
             advance(1)
             if simulation.read_bits(design.probes.done)[: len(lanes)].all():
                 return range(first, cycle + 1)
@@ -113,15 +119,19 @@ class _Lane:
             # A bracket after a name would be read as a range of bits.
             return writer.register_var((scope, *path), leaf.replace("[", "(").replace("]", ")"), kind, bits)
 
-        signals = dict(_planes_by_name(view, simulation))
+        count = len(view.netlist.ticks.times[0]) if view.netlist.ticks else 1
+        ticks = [dict(_planes_by_name(view, simulation, tick)) for tick in range(count)]
+        signals = ticks[0]
         registers = simulation.layout.registers
         self.variables = [
             variable(name, "reg" if name in registers else "wire", len(planes))
             for name, planes in signals.items()
         ]
-        self.planes = np.array([plane for planes in signals.values() for plane in reversed(planes)])
+        self.planes = np.array(
+            [[plane for planes in each.values() for plane in planes[::-1]] for each in ticks]
+        )
         self.ends = np.cumsum([0, *map(len, signals.values())])
-        self.levels = np.zeros(len(self.planes), np.uint8)
+        self.levels = np.zeros(self.planes.shape[1], np.uint8)
         self.words = {
             name: [variable(f"{name}[{word}]", "reg", place.width) for word in range(place.depth)]
             for name, place in simulation.layout.memories.items()
@@ -129,10 +139,10 @@ class _Lane:
         }
         self.stored = {name: np.array(-1) for name in self.words}
 
-    def write_nets(self, time: int) -> None:
+    def write_nets(self, time: int, tick: int) -> None:
         bit, word = divmod(self.lane, self.simulation.layout.plane_words)
-        digits = ord("0") + (self.simulation.planes[self.planes, word] >> bit & 1)
-        levels = np.where(self.planes < 0, ord("x"), digits).astype(np.uint8)
+        digits = ord("0") + (self.simulation.planes[self.planes[tick], word] >> bit & 1)
+        levels = np.where(self.planes[tick] < 0, ord("x"), digits).astype(np.uint8)
         text = levels.tobytes().decode()
         for index in np.flatnonzero(np.logical_or.reduceat(levels != self.levels, self.ends[:-1])).tolist():
             self.writer.change(self.variables[index], time, text[self.ends[index] : self.ends[index + 1]])
@@ -146,13 +156,16 @@ class _Lane:
             self.stored[name] = slices
 
 
-def _planes_by_name(view: Watched, simulation: Simulation) -> Iterator[tuple[str, list[int]]]:
+def _planes_by_name(view: Watched, simulation: Simulation, tick: int) -> Iterator[tuple[str, list[int]]]:
     """Lowest bit first, with -1 for a bit that synthesis removed. Of two equal names the later one counts."""
     netlist, wires = view.netlist, simulation.layout.wires
     planes = dict(zip(view.nets, wires[SHOWN], strict=True))
+    if netlist.ticks:
+        copies = netlist.ticks.copies
+        planes = {net: planes[copies[net][tick] if net in copies else net] for net in view.visible}
     registers: dict[str, dict[int, int]] = {}
     for flip_flop in netlist.flip_flops:
-        if flip_flop.block != HARNESS:
+        if flip_flop.block != HARNESS and not flip_flop.added:
             registers.setdefault(flip_flop.register, {})[flip_flop.bit] = flip_flop.q
     named = {name: [bits.get(bit, -1) for bit in range(max(bits) + 1)] for name, bits in registers.items()}
     probes = view.design.probes.wires()

@@ -6,7 +6,7 @@ meet, the fewest gates are the fastest, and a logic optimiser spends long on the
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sidelab.lab.netlist.graph import ONE, ZERO, Gate, Multiplier, Netlist, Origin
 
@@ -15,6 +15,8 @@ BUFFER, NOT, AND, OR, XOR, XOR3, MAJORITY = 0b10, 0b01, 0b1000, 0b1110, 0b0110, 
 AND_NOT = 0b0010
 #: (a, b, select): b when selected.
 MUX = 0b1100_1010
+#: `a & ~(b ^ c)`
+_IF_EQUAL = 0b1000_0010
 
 _SIMPLE = {
     "$_BUF_": (BUFFER, "A"),
@@ -26,6 +28,18 @@ _SIMPLE = {
     "$_MUX_": (MUX, "ABS"),
 }
 LOGIC_CELLS = {*_SIMPLE, "$buf", "$lut", "$alu", "$add", "$sub", "$fa", "$mul"}
+
+
+class Cell(NamedTuple):
+    kind: str
+    parameters: dict[str, Any]
+    ports: dict[str, list[int]]
+    origin: Origin
+    attributes: dict[str, Any]
+
+    def level(self, port: str) -> int:
+        """The level at which a control input is active."""
+        return int(self.parameters[f"{port}_POLARITY"][-1])
 
 
 class GateWriter:
@@ -102,6 +116,25 @@ class GateWriter:
                 columns[index + 1].appendleft(self.gate(MAJORITY, a, b, total))
                 total = self.gate(XOR3, a, b, total)
             self.gate(BUFFER, total, output=output)
+
+
+def in_range(gate: Callable[..., int], address: Sequence[int], addresses: range) -> int:
+    """A net that says whether `address` is one of `addresses`. `gate` is as `GateWriter.gate`."""
+
+    def at_least(bound: int) -> int:
+        reached = ONE
+        for bit, net in enumerate(address):
+            reached = gate(AND if bound >> bit & 1 else OR, reached, net)
+        return ONE if bound <= 0 else ZERO if bound >> len(address) else reached
+
+    return gate(AND_NOT, at_least(addresses.start), at_least(addresses.stop))
+
+
+def are_equal(gate: Callable[..., int], left: Sequence[int], right: Sequence[int]) -> int:
+    same = ONE
+    for lines in zip(left, right, strict=True):
+        same = gate(_IF_EQUAL, same, *lines)
+    return same
 
 
 def _extended(bits: Sequence[int], width: int, signed: bool) -> list[int]:

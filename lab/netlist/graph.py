@@ -1,14 +1,17 @@
-"""A flat, single-clock design: gates of up to three inputs, flip-flops and memories."""
+"""A flat design: gates of up to three inputs, flip-flops and memories."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import NamedTuple
 
 from sidelab.lab.design import HARNESS
 
 #: Nets are numbers, and these two are the constants.
 ZERO, ONE = 0, 1
+#: Counts the cycles of the input clocks' common period, if that is longer than one.
+CYCLE = "$cycle"
 #: The file of the top module that joins the harness and the device.
 _HARNESS_FILE = "sidelab_top."
 
@@ -18,6 +21,10 @@ class Origin(NamedTuple):
     #: "file:line", where synthesis kept it.
     source: str = ""
     in_multiplier: bool = False
+    #: The gate only helps to simulate the design, and is no part of it.
+    added: bool = False
+    #: The gate drives a pin of a library cell, which `instance` names.
+    is_cell: bool = False
 
 
 class Gate(NamedTuple):
@@ -29,10 +36,22 @@ class Gate(NamedTuple):
 
     @property
     def in_harness(self) -> bool:
-        instance, source, _ = self.origin
+        instance, source = self.origin[:2]
         # The top module inverts the controls that are active low.
         adapts = not instance and len(self.inputs) == 1 and source.startswith(_HARNESS_FILE)
         return adapts or instance.partition(".")[0] == HARNESS
+
+
+class Clocking(NamedTuple):
+    """A flip-flop loads as `clock` goes to `level`, and a latch for as long as it is there."""
+
+    clock: int
+    level: int
+    latch: bool = False
+    #: Whether it takes blocking assignments, and so changes before the others that its edge loads.
+    blocking: bool = False
+    #: An asynchronous set, reset or load: the value, and the net that is high while that is forced.
+    override: tuple[int, ...] = ()
 
 
 class FlipFlop(NamedTuple):
@@ -43,6 +62,18 @@ class FlipFlop(NamedTuple):
     initial: int
     block: str
     source: str = ""
+    #: None: a flip-flop that loads at the end of every cycle, as all do in a netlist that a kernel runs.
+    clocking: Clocking | None = None
+    #: As in `Origin`.
+    added: bool = False
+
+    @property
+    def is_latch(self) -> bool:
+        return bool(self.clocking and self.clocking.latch)
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return (self.d, self.clocking.clock, *self.clocking.override) if self.clocking else (self.d,)
 
 
 class ReadPort(NamedTuple):
@@ -60,6 +91,9 @@ class WritePort(NamedTuple):
     enables: tuple[int, ...]
     #: Its share of `Netlist.flip_nets`, in a kernel that counts or shows them.
     flips: tuple[int, ...] = ()
+    clocking: Clocking | None = None
+    #: Ports with different numbers write one after the other within the cycle, and each flips cells.
+    turn: int = 0
 
 
 class Multiplier(NamedTuple):
@@ -99,6 +133,33 @@ class Memory:
         for write in self.writes:
             yield from (*write.address, *write.data, *write.enables)
 
+    def clocks(self) -> list[int]:
+        return [port.clocking.clock for port in self.writes if port.clocking]
+
+
+@dataclass
+class Ticks:
+    """How a design that does not only load at one clock's rising edge became a netlist that does.
+
+    A tick lasts from an edge of any input clock to the next. The first begins with the cycle.
+    """
+
+    #: For each value of the register CYCLE, when each tick begins, as a part of the cycle.
+    times: list[tuple[float, ...]]
+    #: With a copy of the hardware's logic for each tick in which that can change. The state is the same.
+    unrolled: "Netlist"
+    #: For the hardware's nets, the net of `unrolled` in each tick, unless that is always the net itself.
+    copies: dict[int, tuple[int, ...]]
+    #: For each of the hardware's `flip_nets`, those of `unrolled`.
+    flips: dict[int, tuple[int, ...]]
+    #: By register and bit, if it loads within the cycle: the registers in which a fault changes that bit.
+    #: First the two for a transient fault, of which one may be "", and then the others for a lasting one.
+    fault_sites: dict[str, dict[int, tuple[str, ...]]]
+
+    def sequence(self, net: int) -> tuple[int, ...]:
+        """The nets of `unrolled` whose values a net of the hardware takes in the course of a cycle."""
+        return without_repeats(self.copies.get(net, (net,)))
+
 
 @dataclass
 class Netlist:
@@ -121,7 +182,9 @@ class Netlist:
     #: What the multipliers among the gates compute.
     products: list[Multiplier] = field(default_factory=list)
     #: A user's design before any gate was folded or fused, with the same state and the same numbers of nets.
+    #: With `ticks`, it has the design's own clocks and latches, and shares only the numbers of the state.
     written: "Netlist | None" = None
+    ticks: Ticks | None = None
 
     @property
     def hardware(self) -> "Netlist":
@@ -162,8 +225,8 @@ class Netlist:
 
     def sinks(self) -> list[int]:
         """The nets that something other than a gate reads."""
-        ports = (net for memory in self.memories for net in memory.port_inputs())
-        return [*self.wire_nets(), *(flip_flop.d for flip_flop in self.flip_flops), *ports]
+        ports = (net for memory in self.memories for net in (*memory.port_inputs(), *memory.clocks()))
+        return [*self.wire_nets(), *(net for ff in self.flip_flops for net in ff.inputs), *ports]
 
     def fanouts(self) -> Counter[int]:
         return Counter(self.sinks() + [net for gate in self.gates.values() for net in gate.inputs])
@@ -171,9 +234,9 @@ class Netlist:
     def influencing(self, roots: list[int]) -> set[int]:
         """The nets that can reach `roots` in any number of cycles."""
         feeds = self.combinational_inputs()
-        feeds.update((flip_flop.q, (flip_flop.d,)) for flip_flop in self.flip_flops)
+        feeds.update((flip_flop.q, flip_flop.inputs) for flip_flop in self.flip_flops)
         for memory in self.memories:
-            stored = tuple(memory.port_inputs())
+            stored = (*memory.port_inputs(), *memory.clocks())
             feeds.update((net, stored) for port in memory.reads for net in port.data)
         reached, pending = set(), list(roots)
         while pending:
@@ -204,7 +267,7 @@ class Netlist:
 
         def with_ports(memory: Memory) -> Memory:
             reads = [ReadPort(each(port.address), port.data, *each((port.enable,))) for port in memory.reads]
-            writes = [WritePort(*map(each, port)) for port in memory.writes]
+            writes = [WritePort(*map(each, port[:4]), *port[4:]) for port in memory.writes]
             return replace(memory, reads=reads, writes=[w for w in writes if any(w.enables) or w.flips])
 
         return replace(
@@ -218,7 +281,10 @@ class Netlist:
 
     def physical_nets(self) -> set[int]:
         """The nets that hardware would have. The others serve only probes, or the harness."""
+        if self.ticks:
+            return self.hardware.physical_nets()
         physical = self.influencing([net for name in self.outputs for net in self.wires[name]])
+        physical.difference_update(net for net, gate in self.gates.items() if gate.origin.added)
         if harness := {flip_flop.q for flip_flop in self.flip_flops if flip_flop.block == HARNESS}:
             harness.update(net for net, gate in self.gates.items() if gate.in_harness)
             harness.update(net for nets in self.inputs.values() for net in nets)
@@ -226,6 +292,11 @@ class Netlist:
 
     def physical_memories(self, physical_nets: set[int]) -> list[Memory]:
         return [m for m in self.memories if m.block != HARNESS and m.is_read_by(physical_nets)]
+
+
+def without_repeats(nets: Iterable[int]) -> tuple[int, ...]:
+    """One net for each run of equal ones."""
+    return tuple(net for net, _ in groupby(nets))
 
 
 def evaluation_order(feeds: dict[int, tuple[int, ...]], roots: Iterable[int]) -> list[int]:

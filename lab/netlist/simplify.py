@@ -21,10 +21,18 @@ def simplify(netlist: Netlist, tied: Mapping[str, int] | None = None, as_written
     constants = {netlist.inputs[name][0]: Gate(level, (), Origin(HARNESS)) for name, level in tied.items()}
     inputs = {name: nets for name, nets in netlist.inputs.items() if name not in tied}
     netlist = replace(netlist, inputs=inputs, gates=constants | netlist.gates)
+    if netlist.ticks:
+        written = replace(netlist.hardware, inputs=inputs, gates=constants | netlist.hardware.gates)
+        initial = {ff.q: ff.initial for ff in netlist.flip_flops}
+        written.flip_flops = [ff._replace(initial=initial[ff.q]) for ff in written.flip_flops]
+        unrolled = replace(netlist, written=None, ticks=None, labels={})
+        ticks = replace(netlist.ticks, unrolled=unrolled)
+        fast = _shrink(fold(unrolled).without_dead_gates())
+        return replace(fast, declared=written.declared, written=written, ticks=ticks)
     if not (as_written or netlist.declared):
         return _shrink(fold(netlist).without_dead()).without_dead()
     # What only a constant cuts off from the outputs is still there in hardware, so its state stays.
-    written = _as_written(netlist)
+    written = build_as_written(netlist)
     return replace(_shrink(fold(netlist.without_dead()).without_dead_gates()), written=written)
 
 
@@ -43,7 +51,7 @@ def _half_sums(netlist: Netlist) -> dict[int, int]:
     }
 
 
-def _as_written(netlist: Netlist) -> Netlist:
+def build_as_written(netlist: Netlist) -> Netlist:
     """Adders as real ones are built, on the half sum, and no idle read port but a clocked one."""
     gates = dict(netlist.gates)
     for net, half in _half_sums(netlist).items():
@@ -74,7 +82,7 @@ def evaluate(table: int, values: list[int]) -> int:
 
 def is_wire(gate: Gate) -> bool:
     """Whether it is a constant or a plain copy of a net, as when an adder does not negate an operand."""
-    table, inputs = _compose(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
+    table, inputs = compose(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
     return not inputs or (table, len(inputs)) == (BUFFER, 1)
 
 
@@ -100,7 +108,7 @@ def fold(netlist: Netlist) -> Netlist:
             source = alias.get(source, source)
             inner = gates.get(source)
             operands.append((NOT, inner.inputs) if inner and len(inner.inputs) == 1 else (BUFFER, (source,)))
-        table, inputs = _compose(gate.table, operands)
+        table, inputs = compose(gate.table, operands)
         if not inputs or (table, len(inputs)) == (BUFFER, 1):
             alias[net] = inputs[0] if inputs else table
         elif (first := known.setdefault((table, inputs), net)) != net:
@@ -110,7 +118,7 @@ def fold(netlist: Netlist) -> Netlist:
     return replace(netlist, gates=gates).aliased(alias)
 
 
-def _compose(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
+def compose(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
     """One gate for `table` applied to other gates, over only the nets on which it depends."""
     nets = [ZERO, ONE, *sorted({net for _, inputs in operands for net in inputs} - {ZERO, ONE})]
     shape = tuple((inner, tuple(map(nets.index, inputs))) for inner, inputs in operands)
@@ -147,7 +155,7 @@ def fuse(netlist: Netlist) -> Netlist:
                 operands = [
                     (inner.table, inner.inputs) if n == source else (BUFFER, (n,)) for n in outer.inputs
                 ]
-                gates[net] = Gate(*_compose(outer.table, operands), outer.origin)
+                gates[net] = Gate(*compose(outer.table, operands), outer.origin)
                 users.subtract(outer.inputs + inner.inputs)
                 users.update(gates[net].inputs)
     return fold(netlist.without_dead_gates()).without_dead_gates()
@@ -182,6 +190,6 @@ def _masks(_: int, gate: Gate, data: set[int]) -> set[tuple[int, int]]:
     for net in set(gate.inputs) - data:
         for level in (ZERO, ONE):
             operands = [(BUFFER, (level if source == net else source,)) for source in gate.inputs]
-            if data.isdisjoint(_compose(gate.table, operands)[1]):
+            if data.isdisjoint(compose(gate.table, operands)[1]):
                 masks.add((net, level))
     return masks

@@ -11,6 +11,8 @@ MAX_REGISTER_WORDS, MAX_TABLE_WORDS = 16, 256
 def is_small(memory: Memory) -> bool:
     if not memory.writes:
         return memory.depth <= MAX_TABLE_WORDS
+    if len({port.clocking for port in memory.writes}) > 1:
+        return False
     # Words that are only written at fixed addresses, as in a shift register, are registers too.
     return memory.depth <= MAX_REGISTER_WORDS or all(
         max(port.address, default=0) <= ONE for port in memory.writes
@@ -39,9 +41,8 @@ class SmallMemory:
             q = d = word[bit] = netlist.add_nets(1)[0]
             for port, addressed in ports:
                 d = self._mux(d, port.data[bit], self._and(addressed, port.enables[bit]))
-            netlist.flip_flops.append(
-                FlipFlop(name, bit, q, d, initial, memory.block, self._writer.origin.source)
-            )
+            source, clocking = self._writer.origin.source, memory.writes[0].clocking
+            netlist.flip_flops.append(FlipFlop(name, bit, q, d, initial, memory.block, source, clocking))
             netlist.labels[q] = name
         if ports:
             netlist.declared[name] = tuple(word)

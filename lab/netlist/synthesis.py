@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 
 from sidelab._cache import code_digest
@@ -11,12 +12,15 @@ from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError, unknown
 from sidelab.lab.netlist.graph import CombinationalLoop, Netlist
 from sidelab.lab.netlist.reset import after_reset
-from sidelab.lab.netlist.simplify import simplify
-from sidelab.lab.netlist.yosys_json import HAS_SOURCE, Json, ModuleReader
+from sidelab.lab.netlist.simplify import build_as_written, simplify
+from sidelab.lab.netlist.unrolling import unroll
+from sidelab.lab.netlist.yosys_json import HAS_SOURCE, TRISTATE, Json, ModuleReader
 from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.tools import run_yosys, yosys_version
 from sidelab.lab.verilog import reading
+from sidelab.lab.verilog.library_cells import expand_library_cells
+from sidelab.lab.verilog.markers import FLOATING
 from sidelab.lab.verilog.options import RELAXATIONS
 from sidelab.lab.verilog.reading import Lowered
 
@@ -38,6 +42,7 @@ _STORAGE = "t:$*dff* t:$*latch* %u"
 # Of a flip-flop's many aliases, the first line marks the one that the Verilog declares.
 # Without the second, redundant registers are merged, and their alarm becomes a constant.
 _KEEP_REGISTERS = (f"setattr -set register 1 {_STORAGE} %co:+[Q] w:* %i", f"setattr -set keep 1 {_STORAGE}")
+_KEEP_TRISTATES = f"tribuf; chtype -map $tribuf {TRISTATE} -map $_TBUF_ {TRISTATE}"
 # An idle write port's operands are free to follow their sources. Any other x is zero.
 _FREE_WRITE_PORTS = "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]"
 _COLLECT_MEMORIES = (_FREE_WRITE_PORTS, "opt_clean", "memory_collect", "setundef -zero")
@@ -52,6 +57,7 @@ def synthesize(circuit: Circuit) -> Netlist:
         with step("Synthesizing"):
             lowered = None if _is_soc(circuit) else reading.read_design(circuit)
             module = json.loads(_map_to_gates(circuit, lowered))["modules"][circuit.top]
+            expand_library_cells(module, circuit.files)
             netlist = _read_netlist(module, circuit, lowered)
         return pickle.dumps(replace(netlist, key=key, labels={}))
 
@@ -90,26 +96,29 @@ def _with_lines(message: str, circuit: Circuit) -> str:
     return "\n".join(re.findall(r"(?m)^.+:\d+: .*", re.sub(_ERROR, quote, message))) or message
 
 
-def _read_netlist(module: Json, circuit: Circuit, lowered: Lowered | None) -> Netlist:
-    reader = ModuleReader(module, circuit, lowered)
-    netlist = reader.netlist
+def _read_netlist(module: Json, circuit: Circuit, lowered: Lowered | None, one_edge: bool = True) -> Netlist:
+    """A design is read as if it had one clock edge, and again if it proves to need more."""
+    reader = ModuleReader(module, circuit, lowered, one_edge)
+    if reader.needs_ticks:
+        return _read_netlist(module, circuit, lowered, one_edge=False)
     try:
+        netlist = reader.netlist if one_edge else unroll(build_as_written(reader.netlist), reader.clocks)
         if lowered:
-            reader.refuse_undriven()
-        reader.tie_undriven()
+            reader.refuse_undriven(netlist)
+        reader.tie_undriven(netlist)
         if circuit.reset is None:
             return simplify(netlist, as_written=circuit.as_written)
         if circuit.reset.port not in netlist.inputs:
             raise unknown("reset port", circuit.reset.port, netlist.inputs)
-        released = {circuit.reset.port: 1 - circuit.reset.active}
-        return simplify(after_reset(netlist, circuit.reset), released, as_written=circuit.as_written)
+        slowest = max(clock.period for clock in reader.clocks.values()) if netlist.ticks else 1
+        reset = replace(circuit.reset, cycles=ceil(circuit.reset.cycles * slowest))
+        released = {reset.port: 1 - reset.active}
+        return simplify(after_reset(netlist, reset), released, as_written=circuit.as_written)
     except CombinationalLoop as loop:
-        names = dict.fromkeys(netlist.labels[net] for net in loop.nets if net in netlist.labels)
-        places = dict.fromkeys(netlist.gates[net].origin.source for net in loop.nets if net in netlist.gates)
-        raise SidelabError(
-            f"cannot simulate the combinational loop through {', '.join(list(names)[:12])} "
-            f"({', '.join(list(filter(None, places))[:12])})"
-        ) from None
+        # A register that resets itself is no loop once it keeps its own clocking.
+        if one_edge:
+            return _read_netlist(module, circuit, lowered, one_edge=False)
+        raise reader.loop_error(loop) from None
 
 
 def _reading(circuit: Circuit, lowered: Lowered | None) -> list[str]:
@@ -129,8 +138,10 @@ def _reading(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         f"setattr -set {HAS_SOURCE} 1 c:* %co1 i:*",
         # Outside its vector, a select is x. This makes it zero.
         "chtype -map $shiftx $shift",
+        # An assignment of z must not join its wire to the one that stands for z.
+        f"setattr -set keep 1 w:*{FLOATING} %m t:$buf %i w:*{FLOATING}",
+        _KEEP_TRISTATES,
         # Only the multiplexers that `proc` makes are left for opt_muxtree to prune.
-        "tribuf",
         "simplemap t:$mux",
     ]
 
@@ -149,7 +160,7 @@ def _keeping_probes(circuit: Circuit) -> str:
 
 def _as_written_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     """No pass here reorders an expression, touches a register, or makes use of an undefined value."""
-    kept = ["$alu", "$add", "$sub", "$mul", "$*dff*", "$*latch*", "$sr", "$tribuf"]
+    kept = ["$alu", "$add", "$sub", "$mul", "$*dff*", "$*latch*", "$sr", TRISTATE]
     if lowered:
         kept.append("$buf")
     to_gates = f"techmap * {' '.join(f't:{kind} %d' for kind in kept)}"
@@ -160,7 +171,7 @@ def _as_written_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         f"hierarchy -top {circuit.top}",
         _keeping_probes(circuit),
         f"proc -noopt; opt_expr -keepdc {_APART_FROM_CONDITIONS}" if lowered else "proc",
-        "tribuf",
+        _KEEP_TRISTATES,
         *_KEEP_REGISTERS,
         *_COLLECT_MEMORIES,
         f"opt_expr {_APART_FROM_CONDITIONS}; opt_muxtree; {_TIDY}" if lowered else "opt -noff",

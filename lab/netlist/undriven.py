@@ -124,7 +124,7 @@ class _SymbolicRun:
         values = self._values
         for port in memory.writes:
             if self._contents[memory.name] == _ANY and any(values[net] for net in port.enables):
-                worst = max(values[net] for nets in port for net in nets)
+                worst = max(values[net] for net in (*port.address, *port.data, *port.enables))
                 if worst >= _UNDRIVEN:
                     self._contents[memory.name] = worst
                     for net in (net for read in memory.reads for net in read.data):

@@ -60,7 +60,7 @@ def compile_kernel(
     """Machine code for 128, 256 or 512 lanes.
 
     Of the nets of `netlist.hardware`, it counts the toggles of `counted`, each by its weight there, and has
-    `shown` in the wire SHOWN.
+    `shown` in the wire SHOWN. If the netlist has `ticks`, `shown` are the copies that those name.
     """
     counted = counted or {}
     name, features = _processor()

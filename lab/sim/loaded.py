@@ -9,6 +9,7 @@ from sidelab.lab.design import Design
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.sim.kernel import CycleKernel, compile_kernel
+from sidelab.lab.sim.observing import most_toggles
 from sidelab.lab.sim.simulation import Simulation, Snapshot
 
 _KEPT_DESIGNS = 3
@@ -53,7 +54,7 @@ class LoadedDesign:
         return self.keep(weighting, lambda: weighting.weigh_nets(self.netlist) if weighting else {})
 
     def total_weight(self, weighting: Weighting) -> int:
-        return self.keep((sum, weighting), lambda: sum(self.weights(weighting).values()))
+        return self.keep((sum, weighting), lambda: most_toggles(self.netlist, self.weights(weighting)))
 
     def from_reset(self, kernel: CycleKernel) -> Simulation:
         """A new simulation with the memory images in place and no cycle run."""

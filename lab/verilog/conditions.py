@@ -9,11 +9,13 @@ from pyslang.syntax import SyntaxKind
 from sidelab.lab.verilog.printing import Printer, join_parts
 from sidelab.lab.verilog.processes import find
 from sidelab.lab.verilog.semantics import NAMES, Semantics
+from sidelab.lab.verilog.tristates import lower_floating
 
 _WILDCARDS = {"case": set(), "casez": {"z"}, "casex": {"x", "z"}}
 
 
 def lower_conditions(facts: Semantics, printer: Printer) -> None:
+    lower_floating(facts, printer)
     for syntax, instances in facts.comparisons.items():
         _lower_comparison(facts, printer, syntax, instances)
     impossible = _impossible_labels(facts)

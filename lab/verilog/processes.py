@@ -12,6 +12,7 @@ from pyslang.parsing import Token, TokenKind
 from pyslang.syntax import SyntaxKind
 
 from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.markers import BLOCKING
 from sidelab.lab.verilog.options import CONSTANT_RESET
 from sidelab.lab.verilog.printing import Parts, Printer, join_parts
 from sidelab.lab.verilog.semantics import COMPARISONS, Semantics, Write, may_overlap
@@ -62,6 +63,7 @@ class Process:
         self._printer, self._syntax, self._facts = printer, syntax, facts
         self._writes = [write for write in facts.writes[syntax].values() if not self._is_shared(write)]
         self._body, self._control = syntax.statement, None
+        self._attributes: Parts = []
         repeats = syntax.kind in (SyntaxKind.AlwaysBlock, SyntaxKind.AlwaysFFBlock)
         if repeats and self._body.kind == SyntaxKind.TimingControlStatement:
             self._body, self._control = self._body.statement, self._body.timingControl
@@ -82,6 +84,12 @@ class Process:
             return
         kinds = {(write.variable.name, write.blocking) for write in self._writes}
         mixed = {name for name, blocking in kinds if blocking and (name, False) in kinds}
+        # What a blocking assignment clocks sees the values from before the edge's other assignments.
+        if at_once := sorted(
+            {name for name, _ in kinds if (name, False) not in kinds and name.isidentifier()}
+        ):
+            self._attributes = [f'(* {BLOCKING} = "{" ".join(at_once)}" *)']
+            self._printer.wrap(self._syntax, self._attributes, [])
         if not self._edges:
             if self._syntax.kind != SyntaxKind.AlwaysLatchBlock:
                 self._complete_cases()
@@ -105,7 +113,7 @@ class Process:
         if mixed or _mentions(self._body, clock.expr):
             body = partial(self._write_body, [clock], clock, "")
             before, after = self._defer_updates(mixed)
-            head = self._syntax.keyword, self._control
+            head = *self._attributes, self._syntax.keyword, self._control
             self._printer.rewrites[self._syntax] = [*head, *before, body, *after]
 
     def _refuse_waiting(self) -> None:
@@ -258,7 +266,9 @@ class Process:
             self._printer.rewrites[_only_statement(self._body).predicate] = active[0]
             return
         marker = [f"(* {CONSTANT_RESET} *)"] if len(tested) < len(edges) else []
-        self._replace([f"wire {joined} =", *join_parts("||", active), ";", *marker, *statement])
+        self._replace(
+            [f"wire {joined} =", *join_parts("||", active), ";", *self._attributes, *marker, *statement]
+        )
 
     def _tests(self, branch: Any, edge: Any) -> bool:
         """Whether the condition of an `if` is plainly that the edge's signal is active."""

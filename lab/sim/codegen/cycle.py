@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 
 from sidelab.lab.netlist.cells import OR
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, WritePort
@@ -30,7 +30,7 @@ from sidelab.lab.sim.codegen.steps import (
 )
 from sidelab.lab.sim.codegen.x86 import AssemblyFunction
 from sidelab.lab.sim.layout import BufferLayout, MemoryPlace
-from sidelab.lab.sim.observing import with_observed_nets
+from sidelab.lab.sim.observing import Sequences, most_toggles, with_observed_nets
 
 #: LLVM's time grows faster than a function's length, and only values that leave one are stored.
 STEPS_PER_FUNCTION = 400
@@ -46,11 +46,12 @@ def generate(
     netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...], instructions: Instructions
 ) -> tuple[str, BufferLayout]:
     """The module's text and its buffer's layout."""
-    layout = BufferLayout(lanes, 0, counter_bits=sum(counted.values()).bit_length())
+    layout = BufferLayout(lanes, 0, counter_bits=most_toggles(netlist, counted).bit_length())
+    sequences = Sequences()
     if counted or shown:
-        netlist, counted = with_observed_nets(netlist, counted, shown)
+        netlist, counted, sequences = with_observed_nets(netlist, counted, shown)
     generator = _Generator(netlist, layout, counted, instructions)
-    return generator.module(), generator.layout
+    return generator.module(sequences), generator.layout
 
 
 class _Generator:
@@ -129,11 +130,12 @@ class _Generator:
         self.counter_planes = self.allocate(32 if layout.counter_bits else 0)
         layout.counter_offset = self.allocate(32 if layout.counter_bits else 0) * layout.plane_words
 
-    def module(self) -> str:
+    def module(self, sequences: Sequences) -> str:
         parts = [
             [_Part(self, region, part).f.name for part in parts] for region, parts in enumerate(self.regions)
         ]
         updates = [self._late_updates(parts) for parts in self.regions]
+        counters = self._count_sequences(sequences)
         writes = (port for memory in self.netlist.memories for port in memory.writes)
         flips = {id(port): self._note_flips(port) for port in writes if port.flips}
         spills = [f.allocate(self.planes) for f in self.functions if isinstance(f, AssemblyFunction)]
@@ -146,6 +148,8 @@ class _Generator:
             with cycle.when(awake[-1]):
                 cycle.set_flag(region, 0)
                 self._call_parts(cycle, region, names)
+        for name in counters:
+            cycle.call(name, "%base")
         # The cells that the writes flip count in the next cycle, as flip-flops do.
         self._read_out_counter(cycle)
         for region, condition in enumerate(awake):
@@ -206,6 +210,21 @@ class _Generator:
             for q, _ in held[start : start + STEPS_PER_FUNCTION]:
                 changes.replace(self.home[q], f.load(self.held[q]), self.users[q])
             changes.wake()
+            names.append(f.name)
+        return names
+
+    def _count_sequences(self, sequences: Sequences) -> list[str]:
+        """Functions that run in every cycle: a net can toggle twice in each, while its region sleeps."""
+        names, listed = [], list(sequences.items())
+        for start in range(0, len(listed), STEPS_PER_FUNCTION):
+            toggles = Sum(f := self.function())
+            for nets, weight in listed[start : start + STEPS_PER_FUNCTION]:
+                previous = self.allocate()
+                values = [f.load(previous), *(f.load(self.published[net]) for net in nets)]
+                for pair in pairwise(values):
+                    toggles.add(f.binary("xor", *pair), weight)
+                f.store(values[-1], previous)
+            toggles.add_to(self.layout.counter_bits, self.counter_planes)
             names.append(f.name)
         return names
 

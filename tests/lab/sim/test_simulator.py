@@ -147,7 +147,7 @@ def test_redundant_registers_stay_apart():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("reg q; always @(negedge clk) q <= d; assign y = q;", r"q \(top.v:1\).*rising edge"),
+        ("reg q; always @* if (clk) q = !q; assign y = q;", r"loop through latches.*q \(top.v:1\)"),
         ("wire p = d & y; assign y = p ^ e;", "combinational loop"),
     ],
 )

@@ -205,7 +205,7 @@ def test_toggles_of_wide_multipliers(rng):
         "output [41:0] chained, output [39:0] square, output [43:0] one, other",
     )
     counted = PowerModel(multiplier=3, logic=256).weigh_nets(netlist)
-    looped, _ = with_counted_arrays(*with_observed_nets(netlist, counted, ()))
+    looped, _ = with_counted_arrays(*with_observed_nets(netlist, counted, ())[:2])
     assert len(looped.memories) == 4  # The others share gates, and stay gates.
 
     def stimulus(cycle):

@@ -40,39 +40,37 @@ def test_gated_clocks_and_asynchronous_resets_agree_with_verilator(tmp_path, suf
 
 
 REFUSED = {
-    "latch": ("reg [7:0] q;\nalways @* if (e[0]) q = d;\nassign y = q;", r"the latch q \(small.s?v:3\)"),
-    "second clock": (
-        "reg [7:0] q;\nalways @(posedge e[0]) q <= d;\nassign y = q;",
-        r"q \(small.s?v:3\): it takes the rising edge of e",
+    "open latches in a ring": (
+        "reg [7:0] p, q;\nalways @* if (e[0]) q = p + d;\nalways @* if (e[1]) p = q; assign y = q;",
+        r"loop through latches that can be open together: .*q \(small.s?v:3\)",
     ),
-    "divided clock": (
-        "reg half; reg [7:0] q; always @(posedge clk) half <= !half;\n"
-        "always @(posedge half) q <= d; assign y = q;",
-        r"q \(small.s?v:3\): it takes the rising edge of half",
-    ),
-    "gate without a latch": (
-        "reg [7:0] q; wire gated = clk & e[0];\nalways @(posedge gated) q <= d; assign y = q;",
-        r"q \(small.s?v:3\): it takes the rising edge of gated",
-    ),
-    "falling edge": (
-        "reg [7:0] q;\nalways @(negedge clk) q <= d; assign y = q;",
-        r"q \(small.s?v:3\).*falling edge",
-    ),
-    "memory on another clock": (
-        "reg [7:0] m [0:63];\nalways @(posedge e[7]) m[e[5:0]] <= d; assign y = m[d[5:0]];",
-        r"the memory m \(small.s?v:\d\)",
+    "oscillator": (
+        "reg p, q; wire tick = p == q;\nalways @(posedge tick) p <= !p; always @(negedge tick) q <= !q;"
+        "assign y = q;",
+        r"loop through storage that clocks or resets itself: .*p \(small.s?v:3\)",
     ),
     "loop": (
         "wire [7:0] p;\nassign p = d & y;\nassign y = p ^ e;",
         r"combinational loop through .*p.*small.s?v:3",
     ),
-    "tristate": ("\nassign y = e[0] ? d : 8'bz;", r"the tristate driver of y \(small.s?v:3\)"),
+    "tristate against a driver": (
+        "assign y = d;\nassign y = e[0] ? e : 8'bz;",
+        r"two drivers of y \(small.s?v:[23], small.s?v:[23]\)",
+    ),
+    "stored z": (
+        "reg [7:0] q; always @(posedge clk) q <= e[0] ? d : 8'bz;\n"
+        "assign y = e[1] ? q : 8'bz; assign y = e[2] ? d : 8'bz;",
+        r"two drivers of y \(small.s?v:3",
+    ),
+    "test for z": (
+        "wire w = e[0] ? d[0] : 1'bz;\nassign y = w === 1'bz;",
+        r"small.s?v:3: .*test for z",
+    ),
     "two drivers": (
         "assign y = d & e;\nassign y = d ^ e;",
         r"two drivers of y \(small.s?v:[23], small.s?v:[23]\)",
     ),
     "unknown cell": ("\nvendor_ram store(.a(d), .q(y));", r"small.s?v:3.*vendor_ram"),
-    "clock as data": ("\nassign y = d ^ {8{clk}};", r"uses the clock clk as data \(small.s?v:3\)"),
     "syntax": ("\nassign y = d +;", r"small.s?v:3"),
 }
 
