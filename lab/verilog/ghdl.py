@@ -120,7 +120,7 @@ class Ghdl:
 
 def _in_one_library(files: Mapping[str, bytes], sources: Sequence[str]) -> dict[str, bytes]:
     """A description does not say which file belongs to which library, so all are in `work`."""
-    texts = {name: files[name].removeprefix(BOM_UTF8) for name in sources}
+    texts = {name: re.sub(rb"\r\n?", b"\n", files[name].removeprefix(BOM_UTF8)) for name in sources}
     whole = b"\n".join(texts.values()).lower()
     units = set(re.findall(rb"\b(?:entity|package|context|configuration)\s+(\w+)\s+(?:is|of)\b", whole))
     declared = set(re.findall(rb"\w+", b" ".join(re.findall(rb"\blibrary\s+([\w\s,]+);", whole))))

@@ -13,6 +13,7 @@ _PACKAGE = "sidelab_operators"
 _UNSIGNED, _SIGNED = "ieee.numeric_std.unsigned", "ieee.numeric_std.signed"
 _VECTOR, _NUMERIC = "ieee.std_logic_1164.std_logic_vector", r"numeric_std\b|ieee_std_context"
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "/=": "/="}
+_COMMENT = re.compile(r"""--[^\n]*|/\*.*?\*/|('.'|"[^"\n]*")""", re.DOTALL)
 _BODY_START = re.compile(
     rb"""--[^\n]*|/\*.*?\*/|'.'|"[^"\n]*"|"""
     rb"""\b((?:architecture\s+\w+\s+of|(?<!end )package\s+body)\s+\w+\s+is)\b""",
@@ -31,11 +32,16 @@ class _Operator(NamedTuple):
     body: str
 
 
+def vhdl_code(text: str) -> str:
+    """In lower case, and without its comments."""
+    return _COMMENT.sub(lambda found: found[1] or " ", text).lower()
+
+
 def with_sound_operators(texts: Mapping[str, bytes], standard: str) -> dict[str, bytes]:
     """The VHDL files, in which every line keeps its number, and one more."""
     operators, used, files = list(_operators(standard)), dict[int, _Operator](), {}
     for file, content in texts.items():
-        text = re.sub(r"--[^\n]*", "", content.decode("latin-1")).lower()
+        text = vhdl_code(content.decode("latin-1"))
         # An architecture in a file of its own has the packages of its entity.
         entities = re.findall(r"\barchitecture\s+\w+\s+of\s+(\w+)|\bpackage\s+body\s+(\w+)", text)
         declaring = [
@@ -44,7 +50,7 @@ def with_sound_operators(texts: Mapping[str, bytes], standard: str) -> dict[str,
             if not re.search(rf"\b(entity|package)\s+{name}\s+is\b", text)
         ]
         outer = (other for other in texts.values() if any(unit.search(other) for unit in declaring))
-        context = text + re.sub(r"--[^\n]*", "", b"\n".join(outer).decode("latin-1")).lower()
+        context = text + vhdl_code(b"\n".join(outer).decode("latin-1"))
         meant = {n: operator for n, operator in enumerate(operators) if _is_meant(operator, text, context)}
         aliases = "".join(
             f" alias {name} is work.{_PACKAGE}.operator_{number}[{left}, {right} return {result}];"

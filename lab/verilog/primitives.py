@@ -20,8 +20,8 @@ def model_file(family: str) -> str:
 
 def primitive_models(used: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Files with the models of the primitives among these names, and by name, why others have none."""
-    used, files, absent = set(used), {}, {}
-    for family in FAMILIES:
+    used, files, absent = {name for name in used if name.isupper()}, {}, {}
+    for family in FAMILIES if used else ():
         text = _read(family, "cells_sim.v")
         modules = {found[1]: found for found in _MODULE.finditer(text)}
         models = {name: found for name, found in modules.items() if _BEHAVIOUR.search(found[0])}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sidelab.lab.verilog.ghdl import Ghdl
+from sidelab.lab.verilog.ghdl_operators import vhdl_code
 from sidelab.lab.verilog.liberty_models import liberty_models
 from sidelab.lab.verilog.primitives import primitive_models
 from sidelab.lab.verilog.vhdl import write_verilog
@@ -147,7 +148,7 @@ def _relocated(constants: _Constants, sources: Sources) -> dict[str, int | str]:
 
 def generic_types(texts: Iterable[str], entity: str) -> dict[str, str]:
     """In lower case. It is good for suggesting names, and is no parser."""
-    text = re.sub(r"--[^\n]*", "", "\n".join(texts)).lower()
+    text = vhdl_code("\n".join(texts).replace("\r", "\n"))
     found = re.search(rf"\bentity\s+{entity.lower()}\s+is\s+generic\b(.*?)\b(port|end)\b", text, re.DOTALL)
     groups = re.findall(r"(\w+(?:\s*,\s*\w+)*)\s*:\s*(?:in\s+)?(\w+)", found[1] if found else "")
     return {name: kind for names, kind in groups for name in re.findall(r"\w+", names)}

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sidelab.lab.errors import UsageError
+from sidelab.lab.verilog.ghdl_operators import vhdl_code
 from sidelab.targets.own.file_lists import LIST_SUFFIXES, FileList
 from sidelab.targets.own.sources import HDL_SUFFIXES, HEADER_SUFFIXES, is_vhdl, read_source
 
 MAX_FILES = 100_000
 _VERILOG_NOISE = re.compile(r'//[^\n]*|/\*.*?\*/|(`include\s*"[^"\n]*"|\\\S+)|"(?:[^"\\\n]|\\.)*"', re.DOTALL)
-_VHDL_NOISE = re.compile(r"""--[^\n]*|/\*.*?\*/|'.'|"[^"\n]*\"""", re.DOTALL)
 _VERILOG_UNIT = re.compile(
     r"(?:^|[;)]|\bend\w+)\s*?(module|macromodule|interface|package|primitive)\s+(?:automatic\s+|static\s+)?"
     r"\\?([\w$]+)\s*(?=[#(;`]|import\b)",
@@ -28,7 +28,7 @@ _VERILOG_USE = re.compile(r"(?<![\w$`.])([\w$]+)(?=\s*(?:#|::)|(?:\.\w+)?\s+(?:[
 _VHDL_UNIT = re.compile(r"\b(entity|package|context|configuration)\s+(\w+)\s+(?:is|of)\b")
 _VHDL_BODY = re.compile(r"\b(?:architecture\s+\w+\s+of|package\s+body)\s+(\w+)\s+is\b")
 _VHDL_USE = re.compile(
-    r"(?<![\w.])\w+\.(\w+)|:\s*(?:component\s+|entity\s+)?(\w+)\s+(?:generic|port)\s+map\b"
+    r"\b(?:use|entity|context|configuration|new)\s+(?!ieee\.|std\.)\w+\.(\w+)|\bwork\.(\w+)|:\s*(?:component\s+|entity\s+)?(\w+)\s+(?:generic|port)\s+map\b"
 )
 
 
@@ -44,7 +44,7 @@ class Scanned:
         self.path, self.rank, self.is_vhdl = path, rank, is_vhdl(path)
         text = re.sub(r"\r\n?", "\n", read_source(path).decode("latin-1").removeprefix("\xef\xbb\xbf"))
         if self.is_vhdl:
-            self.text = _VHDL_NOISE.sub(" ", text).lower()
+            self.text = vhdl_code(text)
             units, others = _VHDL_UNIT.findall(self.text), ("body", _VHDL_BODY)
         else:
             self.text = _without_comments(text)
@@ -150,6 +150,8 @@ class Selection:
     def needed_by(self, tops: Iterable[str]) -> list[Path]:
         """In the order of the lists, after what only a search finds, which is in the order of its use."""
         self._seen, self._included, self._order = set[Scanned](), set[Scanned](), list[Scanned]()
+        if not self.has_spares and not any(file.is_vhdl for file in self._files.values()):
+            return self._given
         self._read = set[tuple[Scanned, Name]]()
         for path in self._given:
             self._visit(self._files[path])

@@ -138,7 +138,8 @@ def operator_entities():
         "of_synopsys": ("use ieee.std_logic_unsigned.all;", vectors),
         "of_synopsys_signed": ("use ieee.std_logic_signed.all;", vectors),
     }
-    return {name: entity(name, *each) for name, each in parts.items()}
+    # Lines end as on old Macs, and a comment comes before all operators.
+    return {name: f"-- a\n{entity(name, *each)}".replace("\n", "\r") for name, each in parts.items()}
 
 
 def test_operators_agree_with_ghdl():
