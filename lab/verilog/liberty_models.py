@@ -37,8 +37,6 @@ def liberty_models(
     paths: Sequence[Path], undefined: set[str], netlists: Iterable[str]
 ) -> tuple[dict[str, str], set[str]]:
     """The files, and the names among `undefined` that they define. The first library with a cell counts."""
-    if not paths:
-        return {}, set()
     contents, text = {path: _read(path) for path in paths}, "\n".join(netlists)
     supplies = sorted(name for name in set(_PIN.findall(text)) if supply_level(name) is not None)
     pins: dict[str, set[str]] = {}

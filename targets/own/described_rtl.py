@@ -7,11 +7,8 @@ from glob import glob
 from pathlib import Path
 from typing import Any
 
-from sidelab.lab.verilog.ghdl import Ghdl
 from sidelab.lab.verilog.ghdl_operators import vhdl_code
-from sidelab.lab.verilog.liberty_models import liberty_models
 from sidelab.lab.verilog.primitives import primitive_models
-from sidelab.lab.verilog.vhdl import write_verilog
 from sidelab.targets.own.rtl import (
     Rtl,
     is_system_verilog,
@@ -92,7 +89,11 @@ def _gather(
         names.append(_FROM_VHDL)
     verilog = [text for name, text in files.items() if name not in sources.data and not is_vhdl(name)]
     undefined = undefined_modules(verilog) - selection.ambiguous.keys()
-    cells, defined = liberty_models(core.paths("liberty", folder), undefined, verilog)
+    cells, defined = dict[str, str](), set[str]()
+    if libraries := core.paths("liberty", folder):
+        from sidelab.lab.verilog.liberty_models import liberty_models
+
+        cells, defined = liberty_models(libraries, undefined, verilog)
     primitives, absent = primitive_models(undefined - defined)
     names += [name for name in (*primitives, *cells) if name.endswith(".v")]
     files |= primitives | cells
@@ -155,6 +156,9 @@ def generic_types(texts: Iterable[str], entity: str) -> dict[str, str]:
 
 
 def _translated(core: Section, sources: Sources, entity: str, parameters: _Constants) -> str:
+    from sidelab.lab.verilog.ghdl import Ghdl
+    from sidelab.lab.verilog.vhdl import write_verilog
+
     names = [name for name in sources.names if is_vhdl(name)]
     files = {name: sources.files[name] for name in (*names, *sources.data)}
     types, generics = generic_types((files[name].decode("latin-1") for name in names), entity), {}
