@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from sidelab.lab.verilog.options import CELL_PART, CELL_PARTS
+from sidelab.lab.verilog.options import CELL_PART, CELL_PARTS, ESCAPED
 from sidelab.lab.verilog.primitives import FAMILIES, model_file
 from sidelab.lab.verilog.standard_cells import Part
 
@@ -22,11 +22,13 @@ _CELLS = {
 }
 #: Primitives that are one piece of the fabric, whose models' inner nets do not exist.
 _FABRIC = re.compile(r"\\?(LUT\d|MUXF\d|MUXCY|XORCY|FD|LD|SB_LUT4|SB_CARRY|SB_DFF)")
+_ESCAPED = re.compile(rf"{ESCAPED}([0-9a-f]+)_")
 _PRIMITIVE_OUTPUTS = ("O", "O5", "O6", "CO", "Q")
 
 
 def expand_library_cells(module: Json, files: Mapping[str, str]) -> None:
     """`files` are those of the circuit."""
+    _restore_escaped_names(module)
     if any(model_file(family) in files for family in FAMILIES):
         _name_primitives(module)
     if CELL_PARTS in files:
@@ -36,6 +38,18 @@ def expand_library_cells(module: Json, files: Mapping[str, str]) -> None:
             if cell["type"] in library:
                 ports, parts = library[cell["type"]]
                 expansion.replace(name, ports, [Part(*part) for part in parts])
+
+
+def _restore_escaped_names(module: Json) -> None:
+    def restored(name: str) -> str:
+        return _ESCAPED.sub(lambda found: bytes.fromhex(found[1]).decode(), name) if ESCAPED in name else name
+
+    for key in ("cells", "netnames"):
+        module[key] = {restored(name): entry for name, entry in module[key].items()}
+    for parameters in (
+        cell["parameters"] for cell in module["cells"].values() if "MEMID" in cell["parameters"]
+    ):
+        parameters["MEMID"] = restored(parameters["MEMID"])
 
 
 class _Expansion:

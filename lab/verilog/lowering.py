@@ -13,6 +13,7 @@ from sidelab.lab.design import HARNESS
 from sidelab.lab.verilog.conditions import lower_conditions
 from sidelab.lab.verilog.elaboration import Elaboration
 from sidelab.lab.verilog.memory_files import lower_memory_loads
+from sidelab.lab.verilog.options import ESCAPED
 from sidelab.lab.verilog.printing import Parts, Printer, join_parts
 from sidelab.lab.verilog.processes import WAITS, Process, ancestors, find, refuse_waiting
 from sidelab.lab.verilog.semantics import NAMES, Semantics
@@ -50,6 +51,7 @@ def lower(design: Elaboration) -> dict[str, Any]:
     }
     for node in find(design.syntax, *rules):
         rules[node.kind](node, printer)
+    _rename_escaped_scopes(design, printer)
     lower_conditions(facts, printer)
     for index in facts.signed_indices:
         # Yosys takes an address as unsigned, so -1 in four bits would be word 15.
@@ -77,6 +79,13 @@ def lower(design: Elaboration) -> dict[str, Any]:
         "arrays": facts.arrays(),
         "recursions": [design.place(call) for call in facts.recursive_calls()],
     }
+
+
+def _rename_escaped_scopes(design: Elaboration, printer: Printer) -> None:
+    """Yosys fails on the space that ends such a name in a path. `library_cells` restores the names."""
+    for scope in find(design.syntax, SyntaxKind.InstanceName, SyntaxKind.NamedBlockClause):
+        if not re.fullmatch(r"[A-Za-z_]\w*", name := scope.name.valueText):
+            printer.renamed[name] = f"{ESCAPED}{name.encode().hex()}_"
 
 
 def _lower_initial_signals(facts: Semantics, printer: Printer) -> None:

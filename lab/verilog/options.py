@@ -13,6 +13,8 @@ CONSTANT_RESET = "sidelab_constant_reset"
 CELL_PART = "sidelab_cell_part"
 #: Among a circuit's files: the Verilog of the Liberty cells that it uses, and what they are made of.
 CELL_MODELS, CELL_PARTS = "sidelab_cells.v", "sidelab_cells.json"
+#: Begins the name that stands for an escaped one in Yosys: its bytes in hex, and an underscore.
+ESCAPED = "sidelab_escaped_"
 _SUPPLIES = {1: r"[ad]?v(dd|cc)\w*|k?(ap|a?v)pwr\w*|vpb|vnw", 0: r"[ad]?vss\w*|[adv]?gnd\w*|vnb|vpw"}
 
 

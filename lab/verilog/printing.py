@@ -23,6 +23,8 @@ class Printer:
         self.rewrites: dict[Any, Parts] = {}
         #: Asked first, while it is set. None leaves the node alone.
         self.substitute: Callable[[Any], Parts | None] | None = None
+        #: What is written in place of a name, wherever it stands.
+        self.renamed: dict[str, str] = {}
         self._pieces: list[str] = []
         self._line = "", 0
         self._end: Any = None
@@ -76,4 +78,6 @@ class Printer:
                 self._line = line
         self._end = extent.end
         # Escaped, a name is never taken for a keyword.
-        pieces.append(f"\\{token.valueText} " if kind == TokenKind.Identifier else text)
+        if kind == TokenKind.Identifier:
+            text = f"\\{self.renamed.get(name := token.valueText, name)} "
+        pieces.append(text)

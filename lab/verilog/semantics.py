@@ -345,7 +345,7 @@ class Semantics:
 
 def _path(symbol: Any) -> str:
     """Its hierarchical name below the top."""
-    return symbol.hierarchicalPath.partition(".")[2]
+    return symbol.hierarchicalPath.partition(".")[2].replace("\\", "").replace(" ", "")
 
 
 def may_overlap(first: list[range], second: list[range]) -> bool:

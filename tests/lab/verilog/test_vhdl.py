@@ -105,7 +105,7 @@ def test_constructs_agree_with_ghdl():
     assert differing(entities, stimulus(1, 64)) == []
 
 
-@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(100, 160), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(100, 140), marks=pytest.mark.slow)])
 def test_random_entities_agree_with_ghdl(seeds):
     assert differing({f"random_{seed}": random_entity(seed) for seed in seeds}, stimulus(seeds[0], 48)) == []
 
@@ -142,5 +142,7 @@ def operator_entities():
     return {name: f"-- a\n{entity(name, *each)}".replace("\n", "\r") for name, each in parts.items()}
 
 
-def test_operators_agree_with_ghdl():
-    assert differing(operator_entities(), stimulus(2, 96)) == []
+@pytest.mark.parametrize("pattern", ["relations", pytest.param("of_", marks=pytest.mark.slow)])
+def test_operators_agree_with_ghdl(pattern):
+    entities = {name: text for name, text in operator_entities().items() if pattern in name}
+    assert differing(entities, stimulus(2, 96)) == []

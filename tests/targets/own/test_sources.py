@@ -224,3 +224,28 @@ def test_a_primitive_without_a_model_is_refused_with_its_line(tmp_path):
 def test_a_module_that_a_macro_names_is_found(tmp_path, naming):
     top = f"{naming}\n" + TOP.replace("adder #", "`KIND #")
     assert "adder.sv" in compiled(described(tmp_path, REPOSITORY | {"rtl/a_top.sv": top}, ["."]))
+
+
+def registers_of(target):
+    netlist = synthesize(load_target(target).design.circuit)
+    return {ff.register: ff.source for ff in netlist.flip_flops if "sidelab" not in ff.block}
+
+
+def test_vhdl_instances_keep_their_labels(tmp_path):
+    inner = vhdl_top("process (clk) begin if rising_edge(clk) then y <= not d; end if; end process;", "inner")
+    body = """reg: entity work.inner port map (clk, d, q);
+        g: for i in 0 to 0 generate u: entity work.inner port map (clk, q, y); end generate;"""
+    target = described(tmp_path, {"top.vhd": vhdl_top(body), "inner.vhd": inner}, ["."])
+    assert registers_of(target) == {"reg.y": "inner.vhd:3", "g_n1.u.y": "inner.vhd:3"}
+    assert outputs(target, d="5a") == {"y": "5a"}
+
+
+def test_a_netlist_of_primitives_is_named_by_its_instances(tmp_path):
+    text = r"""module top(input clk, input [3:0] d, output y); wire \n[0] ;
+        LUT4 #(.INIT(16'h6996)) \y_i_1[0] (.O(\n[0] ), .I0(d[0]), .I1(d[1]), .I2(d[2]), .I3(d[3]));
+        FDRE \y_reg[0] (.C(clk), .CE(1'b1), .R(1'b0), .D(\n[0] ), .Q(y)); endmodule"""
+    target = described(tmp_path, {"top.v": text}, ["top.v"])
+    assert registers_of(target) == {"y_reg[0]": "top.v:3"}
+    netlist = synthesize(load_target(target).design.circuit).hardware
+    origins = [netlist.gates[net].origin for net in netlist.physical_nets() if net in netlist.gates]
+    assert [(origin.instance, origin.source) for origin in origins] == [("y_i_1[0]", "top.v:2")]
