@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -138,9 +138,17 @@ class Distinguisher(ABC):
         )
         return cpa.detectable_correlation(traces, max(tests, default=1))
 
+    def time_courses(self, chosen: Mapping[int, int], count: int, samples: range) -> np.ndarray:
+        """The correlation against time of a hypothesis for each of some subkeys, in the first traces."""
+        return self.correlations(self._predict(chosen, count), samples)
+
     def time_course(self, index: int, hypothesis: int, count: int, samples: range) -> np.ndarray:
-        """The correlation of one hypothesis of a subkey against time, in the first traces."""
-        return self.correlations(self.subkeys[index].leaks[0].predict(hypothesis, count)[:, None], samples)[0]
+        return self.time_courses({index: hypothesis}, count, samples)[0]
+
+    def _predict(self, chosen: Mapping[int, int], count: int) -> np.ndarray:
+        return np.column_stack(
+            [self.subkeys[at].leaks[0].predict(guess, count) for at, guess in chosen.items()]
+        )
 
     @abstractmethod
     def joint_chance(self) -> float:

@@ -5,6 +5,7 @@ component, which has far less noise than any of them.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -25,9 +26,12 @@ class WithComponents(DerivedReader):
         self._reader, self.count, self._means, self._weights = reader, count, means, weights
         self.components = np.arange(reader.samples, reader.samples + weights.shape[1])
         self.samples, self.means = reader.samples + weights.shape[1], np.append(means, 0 * self.components)
-        self._scores = np.empty((count, 0), np.float32)
-        if weights.size:
-            self._scores = np.vstack([some @ weights for some in _centred(reader, count, means)])
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        return np.vstack(
+            [some @ self._weights for some in centre_batches(self._reader, self.count, self._means)]
+        )
 
     @classmethod
     def find(cls, reader: SampleReader, count: int, means: np.ndarray, variances: np.ndarray) -> Self:
@@ -40,7 +44,9 @@ class WithComponents(DerivedReader):
         for _ in range(_ROUNDS):
             basis = np.linalg.qr(image)[0]
             weights = (basis * scales).astype(np.float32)
-            image = scales * sum(some.T @ (some @ weights) / used for some in _centred(reader, used, means))
+            image = scales * sum(
+                some.T @ (some @ weights) / used for some in centre_batches(reader, used, means)
+            )
         strengths, axes = np.linalg.eigh(basis.T @ image)
         kept = np.flatnonzero(strengths > 1.1 * (1 + np.sqrt(varying / used)) ** 2)[::-1][:_MOST]
         return cls(reader, count, means, (scales * (image @ axes[:, kept])).astype(np.float32))
@@ -64,7 +70,12 @@ class WithComponents(DerivedReader):
             yield some, np.hstack([traces, self._scores[some, components]]) if len(components) else traces
 
 
-def _centred(reader: SampleReader, count: int, means: np.ndarray) -> Iterator[np.ndarray]:
+def centre_batches(
+    reader: SampleReader, count: int, means: np.ndarray, samples: range | None = None
+) -> Iterator[np.ndarray]:
+    """The first traces less their `means`, in `float32`."""
+    samples = samples or range(reader.samples)
+    means = means[samples.start : samples.stop]
     rough = means.astype(np.float32)
-    for _, traces in reader.batches(range(count), range(reader.samples), max(1, (1 << 22) // reader.samples)):
+    for _, traces in reader.batches(range(count), samples, max(1, (1 << 22) // len(samples))):
         yield (traces - (means if traces.itemsize > 2 else rough)).astype(np.float32, copy=False)

@@ -10,6 +10,7 @@ import numpy as np
 from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.base import SampleReader, sum_samples
 from sidelab.analysis.distinguishers.components import WithComponents
+from sidelab.analysis.distinguishers.readers import HELD_BYTES
 from sidelab.analysis.distinguishers.subkeys import Leak
 from sidelab.analysis.pairs import BUDGET, PairPlan, Tile, count_pairs, cut_blocks
 from sidelab.analysis.second_order import Block, PairPeaks, track_peaks
@@ -17,14 +18,15 @@ from sidelab.analysis.significance import FALSE_ALARM
 
 #: Each leak may take the share of one of this many.
 _LEAKS = 16
-#: Fewer traces get less of the budget: they can show less, and a campaign that doubles them searches again.
-_FULL_BUDGET_TRACES = 4096
-_BLOCK_VALUES, _WIDEST, _HELD_BYTES = 1 << 23, 512, 256 << 20
+#: A first look, which one at more traces may follow, gets this share of the budget.
+_FIRST_LOOK = 1 / 16
+_BLOCK_VALUES, _WIDEST = 1 << 23, 512
 #: Shares are first sought this near to those of another subkey, whose code is mostly the same.
 _NEAR = 128
 #: A search ends early at a peak that stays significant whatever else the campaign tries.
 _CERTAIN = FALSE_ALARM / 1e4
-_MOST_KEPT = 256
+#: The pairs that are kept of a leak that is found, and of one that is not.
+_FEW_KEPT, _MOST_KEPT = 32, 256
 
 
 @dataclass(eq=False)
@@ -43,18 +45,20 @@ class Sought:
     def is_found(self) -> bool:
         return bool(self.peaks.squared_correlations.max() > self.certain)
 
-    def shortlist(self) -> np.ndarray:
+    def shortlist(self, count: int) -> np.ndarray:
         """The best pair of each of the best hypotheses. Beside a certain one, ghost peaks are left out."""
         heights, lowered = self.peaks.squared_correlations, self.peaks.lowered
-        kept = np.argsort(-heights, kind="stable")[:_MOST_KEPT]
+        kept = np.argsort(-heights, kind="stable")
         if self.is_found:
-            kept = kept[~lowered[kept] | (heights[kept] > self.certain)]
-        return np.unique(self.peaks.pairs[kept], axis=0)
+            kept = kept[~lowered[kept] | (heights[kept] > self.certain)][:_FEW_KEPT]
+        # The samples of all leaks' pairs should stay in memory, as they are read many times.
+        most = int(np.clip(HELD_BYTES // (8 * _LEAKS * count), 4, _MOST_KEPT))
+        return np.unique(self.peaks.pairs[kept[:most]], axis=0)
 
 
 class PairSearch:
-    def __init__(self, reader: SampleReader, count: int, components: bool = True) -> None:
-        self._reader, self._count = reader, count
+    def __init__(self, reader: SampleReader, count: int, components: bool = True, final: bool = True) -> None:
+        self._reader, self._count, self._share = reader, count, 1 if final else _FIRST_LOOK
         means, self.variances = sum_samples(reader, count, range(reader.samples))
         self.extended = WithComponents.find(
             reader, count, means, self.variances if components else np.zeros(1)
@@ -90,13 +94,13 @@ class PairSearch:
 
     def _plan(self, leak: Leak, window: range) -> Sought:
         peaks, variances = track_peaks(leak.predictions, self._count), self.variances
-        budget = BUDGET / _LEAKS * min(1, self._count / _FULL_BUDGET_TRACES)
-        plan = PairPlan.within(budget / peaks.cost, variances, window)
+        affordable = BUDGET / _LEAKS / peaks.cost
+        plan = PairPlan.within(affordable * self._share, variances, window)
         following = 2 * len(plan.ranked) + count_pairs(4 * _NEAR + 2)
         pairs = max(1, min(plan.pairs + _LEAKS * following, count_pairs(len(plan.ranked))))
         components = len(self.extended.components)
         beside = plan.ranked if plan.window is None else plan.window
-        beside = np.sort(beside[: int(budget / peaks.cost / 2 / components) if components else 0])
+        beside = np.sort(beside[: int(affordable / 2 / components) if components else 0])
         pairs += components * len(beside)
         level = cpa.chance_level(self._count, pairs * len(peaks.pairs), _CERTAIN)
         return Sought(peaks, plan, beside, pairs, level**2)
@@ -108,7 +112,7 @@ class PairSearch:
             if known == len(self._found) or not (waiting := [each for each in waiting if not each.is_found]):
                 return
             known, pair, plan = len(self._found), self._found[-1], waiting[0].plan
-            if plan.pairs > 2 * count_pairs(4 * _NEAR):
+            if plan.pairs > count_pairs(4 * _NEAR):
                 self._sweep(waiting, self._tiles_near(pair, np.sort(plan.ranked)))
 
     def _tiles_near(self, pair: np.ndarray, varying: np.ndarray) -> Iterator[Tile]:
@@ -143,7 +147,7 @@ class PairSearch:
         points = np.sort(plan.ranked[: plan.paired])
         if not np.isin(points, self._points).all():
             size = self._reader.columns(1, points).nbytes * self._count
-            if size <= _HELD_BYTES:
+            if size <= HELD_BYTES:
                 self._points, self._held = points, self._reader.columns(self._count, points)
 
 

@@ -11,7 +11,7 @@ from sidelab.analysis.distinguishers.passes import Finish, Join, Labels, Sums, s
 from sidelab.analysis.distinguishers.subkeys import cut_rows
 from sidelab.analysis.models import predicted_rows
 
-_HELD_BYTES = 128 << 20
+HELD_BYTES = 256 << 20
 
 
 class DerivedReader(ABC):
@@ -87,6 +87,12 @@ class ProductReader(DerivedReader):
         self.pairs, self.samples = np.vstack([self.pairs, pairs]), self.samples + len(pairs)
         return range(self.samples - len(pairs), self.samples)
 
+    def centred_factor(self, point: int, count: int) -> np.ndarray:
+        """The second sample of a pair in the first traces, in units of its deviation."""
+        sample, batches = self.pairs[point, 1], self._read(range(count), self.pairs[point, None])
+        values = np.concatenate([traces[:, np.searchsorted(held, sample)] for _, traces, held in batches])
+        return (values - self._means[sample]) / (values.std() or 1)
+
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         for some, traces, held in self._read(rows, self.pairs[points]):
             first, second = (
@@ -98,7 +104,7 @@ class ProductReader(DerivedReader):
     def _read(self, rows: range, pairs: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Batches that hold the pairs' samples, with the numbers of all that they hold."""
         if not np.isin(pairs, self._points).all():
-            if 4 * self.count * len(points := np.unique(self.pairs)) > _HELD_BYTES:
+            if 4 * self.count * len(points := np.unique(self.pairs)) > HELD_BYTES:
                 points = np.unique(pairs)
                 yield from ((*batch, points) for batch in self._reader.at_points(rows, points))
                 return

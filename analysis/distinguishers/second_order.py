@@ -1,6 +1,6 @@
 """Any distinguisher up to the second order: on single samples, and on the centred products of pairs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from sidelab.analysis import cpa
 from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.distinguishers.base import Coverage, Distinguisher, SampleReader
+from sidelab.analysis.distinguishers.components import centre_batches
 from sidelab.analysis.distinguishers.pair_search import PairSearch, Sought
 from sidelab.analysis.distinguishers.readers import ProductReader
 from sidelab.analysis.distinguishers.subkeys import Part, Ranking
@@ -32,9 +33,10 @@ class SecondOrder(Distinguisher):
         count: int,
         samples_per_cycle: float,
         new: Callable[[SampleReader, int, float], Distinguisher],
+        final: bool = True,
     ) -> None:
         super().__init__(reader, count, samples_per_cycle)
-        self._search = PairSearch(reader, count)
+        self._search = PairSearch(reader, count, final=final)
         self._products = ProductReader(self._search.extended, count, self._search.extended.means)
         self._single, self._paired = new(reader, count, samples_per_cycle), new(self._products, count, 1)
         self.method, self.score_name = f"Second-order {self._single.method.lower()}", self._single.score_name
@@ -68,21 +70,22 @@ class SecondOrder(Distinguisher):
         other._single, other._paired = self._single.on(reader, count), self._paired.on(other._products, count)
         return other
 
-    def time_course(self, index: int, hypothesis: int, count: int, samples: range) -> np.ndarray:
-        """Of each sample's product with the second of the subkey's pair."""
-        ranking, means = self.rankings[index], self._search.extended.means
-        if ranking.partner is None:
-            return super().time_course(index, hypothesis, count, samples)
-        pair = self._products.pairs[self._paired.rankings[index].sample]
-        partner = self._search.extended.columns(count, pair[1:])[:, 0] - means[pair[1]]
-        predicted = self.subkeys[index].leaks[0].predict(hypothesis, count)
-        predicted = predicted - predicted.mean()
-        sums = np.zeros((3, len(samples)))
-        for rows, traces in self.reader.batches(range(count), samples, max(1, (1 << 20) // len(samples))):
-            centred = traces - means[samples.start : samples.stop]
-            sums[:2] += np.stack([predicted[rows] * partner[rows], partner[rows]]) @ centred
-            sums[2] += np.square(partner[rows]) @ np.square(centred, out=centred)
-        return sums[0] * inverse_root((sums[2] - sums[1] ** 2 / count) * (predicted @ predicted))
+    def time_courses(self, chosen: Mapping[int, int], count: int, samples: range) -> np.ndarray:
+        """Of each sample's product with the second of the subkey's pair, if it was ranked on pairs."""
+        extended, partners = self._search.extended, np.ones((count, len(chosen)), np.float32)
+        for at, index in enumerate(chosen):
+            if index in self._by_pairs:
+                partners[:, at] = self._products.centred_factor(self._paired.rankings[index].sample, count)
+        predicted = self._predict(chosen, count)
+        predicted = (predicted - predicted.mean(axis=0)).astype(np.float32)
+        sums, top = np.zeros((3, len(chosen), len(samples))), 0
+        for values in centre_batches(self.reader, count, extended.means, samples):
+            rows, top = slice(top, top + len(values)), top + len(values)
+            sums[0] += (predicted[rows] * partners[rows]).T @ values
+            sums[1] += partners[rows].T @ values
+            sums[2] += np.square(partners[rows]).T @ np.square(values)
+        norms = np.square(predicted).sum(axis=0)[:, None] * (sums[2] - sums[1] ** 2 / count)
+        return np.clip(sums[0] * inverse_root(norms), -1, 1)
 
     def detectable_correlation(self, traces: int) -> float:
         tests = [len(each.peaks.pairs) * each.pairs for sought in self._sought.values() for each in sought]
@@ -150,7 +153,8 @@ class SecondOrder(Distinguisher):
         for subkey in subkeys:
             self._sought[subkey.index] = [next(searches) for _ in subkey.leaks]
             places = [
-                (self._products.append(each.shortlist()), each.pairs) for each in self._sought[subkey.index]
+                (self._products.append(each.shortlist(self.count)), each.pairs)
+                for each in self._sought[subkey.index]
             ]
             moved.append(_moved(subkey, places))
         return moved

@@ -25,12 +25,13 @@ DISTINGUISHERS: Mapping[str, NewDistinguisher] = {
 }
 
 
-def distinguisher_for(name: str = "correlation", order: int = 1) -> NewDistinguisher:
+def distinguisher_for(name: str = "correlation", order: int = 1, final: bool = True) -> NewDistinguisher:
+    """Unless the look is `final`, one at more traces follows if it fails, and it searches fewer pairs."""
     if name not in DISTINGUISHERS:
         raise unknown("distinguisher", name, DISTINGUISHERS)
     if order not in (1, 2):
         raise UsageError(f"`order=` must be 1 or 2, not {order}")
-    return DISTINGUISHERS[name] if order == 1 else partial(SecondOrder, new=DISTINGUISHERS[name])
+    return DISTINGUISHERS[name] if order == 1 else partial(SecondOrder, new=DISTINGUISHERS[name], final=final)
 
 
 class TraceEvidence(Evidence):
