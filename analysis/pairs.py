@@ -36,12 +36,12 @@ class PairPlan:
         ranked = np.argsort(-variances, kind="stable")[: np.count_nonzero(variances)]
         if window is not None and len(window) < len(variances):
             paired = int(np.clip(affordable / len(window), 16, None))
-            return cls(ranked, min(paired, len(ranked)), window=np.array(window))
+            return cls(ranked, min(paired, len(ranked)), window=np.intersect1d(window, ranked))
         if count_pairs(len(ranked)) <= affordable:
             return cls(ranked, len(ranked))
         band = min(int(affordable / 8 / len(ranked)), _WIDEST_BAND)
         band = band if band >= _NARROWEST_BAND else 0
-        paired = max(16, int(math.sqrt(2 * (affordable - 2 * band * len(ranked)))))
+        paired = max(16, int(math.sqrt(2 * (affordable - 2 * band * len(ranked))) - 0.5))
         return cls(ranked, min(paired, len(ranked)), band)
 
     @property

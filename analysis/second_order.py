@@ -21,7 +21,7 @@ _FEW = 8
 
 @dataclass(frozen=True)
 class Block:
-    """Some samples of all traces."""
+    """Some samples of all traces. They must vary."""
 
     samples: np.ndarray
     #: Traces × samples about their means, in `float32`, filled with zeros to whole panels.

@@ -149,7 +149,8 @@ def rows(wanted: str) -> Iterator[str]:
         for count, samples in shapes if wanted in name else ():
             (ours, answer), (theirs, other) = map(timed, make_jobs(*make_traces(count, samples)))
             error = np.abs(answer - other).max() / np.abs(other).max()
-            yield f"| {name} | {count:,} × {samples:,} | {ours:.3f} | {peer} {theirs:.2f} | {theirs / ours:.1f} | {error:.0e} |"
+            times = f"{ours:.3f} | {peer} {theirs:.2f} | {theirs / ours:.1f}"
+            yield f"| {name} | {count:,} × {samples:,} | {times} | {error:.0e} |"
 
 
 if __name__ == "__main__":
