@@ -114,10 +114,11 @@ def _port_names(section: Section, name: str, kind: str, pins: Pins) -> dict[str,
     if "prefix" in section.entries:
         matches = [by_prefix.get(section.get("prefix", str).lower().replace("_", ""), {})]
     elif named:
+        whole = taken | {split_bits(written)[0] for written in taken}
         matches = [
             match
             for prefix, match in by_prefix.items()
-            if prefix == stem(name) or any(taken.intersection(match.get(signal, ())) for signal in named)
+            if prefix == stem(name) or any(whole.intersection(match.get(signal, ())) for signal in named)
         ]
         matches = matches or [by_prefix.get("", {}) if needed else {}]
     else:
