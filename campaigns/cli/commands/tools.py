@@ -20,6 +20,7 @@ def targets(**arguments: Any) -> Any:
 @options.command
 @options.source
 @click.option("--channel", metavar="NAME", help="The channel of a file that has several.")
+@click.option("--raw", metavar="TYPE[:SAMPLES]", help="The files hold bare samples, as in int16:5000.")
 def info(**arguments: Any) -> Any:
     """Describe a target, a run folder or a trace file."""
     return sl.info(**arguments)
