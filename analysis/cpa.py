@@ -19,6 +19,7 @@ from sidelab.analysis.accumulator import (
 from sidelab.analysis.class_sums import ClassSums
 from sidelab.analysis.moments import PowerSums
 from sidelab.analysis.significance import FALSE_ALARM, POWER_QUANTILE, SUSPICION, combine_chances
+from sidelab.analysis.tails import beta_cdf, beta_quantile
 
 _BATCH_ROWS = 1024
 _FEW = 48
@@ -189,11 +190,9 @@ def peaks(correlation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def chance_level(traces: int, tests: int, false_alarm: float = FALSE_ALARM) -> float:
     """The |r| that noise exceeds in any of `tests` places with the probability `false_alarm` at most."""
-    from scipy.special import betaincinv
-
     if traces < 3:
         return 1.0
-    return float(np.sqrt(1 - betaincinv((traces - 2) / 2, 0.5, false_alarm / tests)))
+    return float(np.sqrt(1 - beta_quantile((traces - 2) / 2, 0.5, false_alarm / tests)))
 
 
 def detectable_correlation(traces: int, tests: int) -> float:
@@ -204,12 +203,10 @@ def detectable_correlation(traces: int, tests: int) -> float:
 
 def chance_of(heights: np.ndarray, traces: int, samples: Sequence[int]) -> float:
     """The p-value of one hypothesis's peaks in windows of these sizes (Fisher's method)."""
-    from scipy.special import betainc
-
     if traces < 3:
         return 1.0
     # A few coarse samples fit a few small predictions perfectly far more often than Gaussian noise does.
-    tails = np.maximum(betainc((traces - 2) / 2, 0.5, 1 - np.square(heights)), 3.0 ** (2 - min(traces, 600)))
+    tails = np.maximum(beta_cdf((traces - 2) / 2, 0.5, 1 - np.square(heights)), 3.0 ** (2 - min(traces, 600)))
     return combine_chances(np.minimum(tails * np.array(samples), 1))
 
 

@@ -17,6 +17,8 @@ _LEVELS = 32
 _PAIRED_ROWS = 3
 #: A level that moves this many times as far as the samples around it costs five times the traces.
 _WANDERING, _WANDERING_SIZE = 2.0, 16
+#: About so many samples of a longer trace tell its level.
+_LEVEL_SAMPLES = 512
 #: What each trace is reduced to.
 SUMMARY = np.dtype([("low", "f8"), ("high", "f8"), ("peak", "f4"), ("print", "u8")])
 
@@ -40,7 +42,7 @@ class Baseline:
 
     @cached_property
     def _ordered(self) -> np.ndarray:
-        return np.sort(self.rows, axis=0)
+        return np.sort(np.ascontiguousarray(self.rows.T)).T
 
     @cached_property
     def _normal(self) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +51,11 @@ class Baseline:
         low, centre, high = self._ordered[[last // 10, last // 2, last - last // 10]].astype(np.float64)
         spread = (high - low) / _DECILES
         # A sample that seldom moves has the deviation of the others.
-        usual = np.median(spread[spread > 0]) if spread.any() else float(np.ptp(self.rows.astype(float))) or 1
+        usual = (
+            _middle(np.sort(spread[spread > 0]))
+            if spread.any()
+            else float(np.ptp(self.rows.astype(float))) or 1
+        )
         spread = np.where(spread > 0, np.maximum(spread, usual / 4), usual)
         kind = np.float64 if self.rows.dtype == np.float64 else np.float32
         return centre.astype(kind), (1 / spread).astype(kind)
@@ -71,8 +77,9 @@ class Baseline:
         """Whether most of the variance is a level that all samples of a trace share."""
         if min(self.rows.shape) < _WANDERING_SIZE:
             return False
-        centred = self.rows - np.median(self.rows, axis=0)
-        levels = np.median(centred, axis=1)
+        some = slice(None, None, self.rows.shape[1] // _LEVEL_SAMPLES | 1)
+        centred = self.rows[:, some] - _middle(self._ordered[:, some])
+        levels = _middle(np.sort(centred, axis=1).T)
         return bool(np.abs(levels).mean() > _WANDERING * np.abs(centred - levels[:, None]).mean())
 
     def summarise(self, traces: np.ndarray) -> np.ndarray:
@@ -113,6 +120,11 @@ class Baseline:
         )
 
 
+def _middle(ordered: np.ndarray) -> np.ndarray:
+    """The median of sorted rows. Sorting is several times as quick as NumPy's own median."""
+    return ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(axis=0, dtype=np.float64)
+
+
 def find_spikes(peaks: np.ndarray) -> np.ndarray:
     """A mask, from each trace's `peak`."""
-    return peaks > max(_SPIKE, _SPIKE_RATIO * float(np.median(peaks)))
+    return peaks > max(_SPIKE, _SPIKE_RATIO * float(_middle(np.sort(peaks))))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sidelab.analysis.tails import poisson_cdf
+
 #: For a whole campaign. Each test divides it among all that it tried: samples, orders, hypotheses, models
 #: and looks at the data. For one sample of a t-test it gives the customary threshold, |t| of about 4.5.
 FALSE_ALARM = 1e-5
@@ -22,9 +24,7 @@ def binomial_chance(right: int, tries: int, luck: float) -> float:
 
 def combine_chances(chances: Sequence[float] | np.ndarray) -> float:
     """The p-value of independent p-values together (Fisher's method)."""
-    from scipy.special import chdtrc
-
-    return float(chdtrc(2 * len(chances), -2 * np.log(chances).sum())) if len(chances) else 1.0
+    return poisson_cdf(len(chances) - 1, -np.log(chances).sum()) if len(chances) else 1.0
 
 
 def chance_accuracy(predicted: np.ndarray, true: np.ndarray) -> float:

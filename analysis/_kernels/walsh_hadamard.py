@@ -17,7 +17,8 @@ from sidelab._jit import compiled
 from sidelab.analysis._kernels import BLOCK
 from sidelab.analysis._kernels.vectors import DOUBLE, Code
 
-_ROWS, _RADIX, _WIDTH = 256, 16, 4
+_ROWS, _RADIX, _WIDTH = 256, 16, 8
+_MAGNITUDE, _ONE = (1 << 63) - 1, 0x3FF << 52
 
 
 def _transformed(builder: Any, rows: list[Any]) -> list[Any]:
@@ -121,10 +122,12 @@ def correlate(
             for i in range(width):
                 line[i] = min(max(found[row, i], -1.0), 1.0)
         for row in range(0 if len(correlation) else _ROWS):
-            highest, higher = abs(peaks[0, row]), False
+            # Floats without a sign are ordered as their bits are, and a maximum of integers is vectorised.
+            highest = 0
             for i in range(width):
-                higher |= abs(found[row, i]) > highest
-            for i in range(width if higher else 0):
-                height = min(max(found[row, i], -1.0), 1.0)
-                if abs(height) > abs(peaks[0, row]):
-                    peaks[0, row], peaks[1, row] = height, block * BLOCK + i
+                highest = max(highest, np.float64(found[row, i]).view(np.int64) & _MAGNITUDE)
+            if min(np.int64(highest).view(np.float64), 1.0) > abs(peaks[0, row]):
+                for i in range(width):
+                    if np.float64(found[row, i]).view(np.int64) & _MAGNITUDE >= min(highest, _ONE):
+                        peaks[0, row], peaks[1, row] = min(max(found[row, i], -1.0), 1.0), block * BLOCK + i
+                        break
