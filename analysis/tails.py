@@ -1,4 +1,4 @@
-"""The tails that a correlation attack needs. SciPy has them, but loading it takes a fifth of a short attack."""
+"""The tails that a correlation attack needs. Loading those of SciPy takes a fifth of a short attack."""
 
 import math
 
@@ -20,7 +20,7 @@ def beta_quantile(a: float, b: float, chance: float) -> float:
 
 
 def poisson_cdf(count: int, mean: float) -> float:
-    """The chance of at most `count` events. It is the tail of χ² with 2 × (count + 1) degrees, at 2 × mean."""
+    """The chance of at most `count` events: the tail of χ² with 2 × (count + 1) degrees, at 2 × mean."""
     if not 0 < mean < math.inf:
         return float(mean <= 0)
     logs = np.cumsum(np.append(-mean, np.log(mean / np.arange(1, count + 1))))

@@ -170,6 +170,18 @@ class Halves(Accumulator):
         self.odd.merge(other.odd)
         return self
 
+    def to_table(self) -> np.ndarray:
+        """Cells × (the pivot, and the sum of each power) × samples. Tables of strips join side by side."""
+        return np.array([[cell.pivot, *cell.sums] for cell in self.cells])
+
+    @classmethod
+    def from_table(cls, table: np.ndarray, cells: np.ndarray, whole: bool) -> Self:
+        """For traces in these `cells`, which are `whole` if they were integers."""
+        halves = cls(1, 1)
+        for sums, rows, count in zip(halves.cells, table, np.bincount(cells, minlength=4), strict=True):
+            sums.count, sums.whole, sums.pivot, sums.sums = int(count), whole, rows[0], rows[1:]
+        return halves
+
 
 def chance_of_split(some: np.ndarray, sizes: np.ndarray) -> float:
     """The p-value that `some` of each of two groups of these sizes are drawn at random (Fisher's test)."""

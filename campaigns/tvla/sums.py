@@ -12,11 +12,13 @@ from sidelab.analysis.ttest import Halves
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.preconditions import status_counts
 from sidelab.campaigns.locate.counting import STRETCH
+from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.campaigns.tvla.result import OUTCOMES, outcome_rows
 from sidelab.lab.batches import Outcomes
 from sidelab.lab.runs.folder import RunFolder, Shard
 from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.traces.stored import StoredTraces
+from sidelab.lab.traces.traceset import TraceSet
 
 #: A shard's sums are as large as a hundred traces, so a long run puts several batches into each.
 _SHARDS_PER_WORKER = 16
@@ -83,6 +85,13 @@ def sum_on_bench(run: RunFolder, runner: Runner, groups: Groups, number: int, co
     work = partial(_sum_batches, groups, order, size, first)
     shards = runner.fill(run, f"sums-{number}" if number else "sums", count, per_shard, work, "Capturing")
     return reduce(Sums.merge, map(Sums.read, shards))
+
+
+def sum_halves(traces: TraceSet, cells: np.ndarray, order: int) -> Halves:
+    """In strips, so that traces of millions of samples need no more memory than their result."""
+    new, samples = partial(Halves, order=order), range(traces.samples)
+    (table,) = ColumnReader(traces).statistic(new, cells, samples, lambda sums, _: sums.to_table())
+    return Halves.from_table(table, cells, traces.dtype.kind != "f")
 
 
 def sum_stored(traces: StoredTraces, groups: Groups, order: int) -> Sums:
