@@ -166,14 +166,17 @@ def _read_trace(traces: TraceSet, row: int, size: int) -> Trace:
 def _average(traces: TraceSet, count: int) -> tuple[list[Trace], Trace]:
     """The mean, or that of each group, and the standard deviation. A sample counts where it was measured."""
     groups = traces.data.get("group")
-    is_grouped = groups is not None and groups.ndim == 1 and len(np.unique(groups[:count] != 0)) == 2
-    member = np.stack([groups[:count] == 0, groups[:count] != 0]) if is_grouped else np.ones((1, count), bool)  # type: ignore[index]
+    ones = groups[:count] != 0 if groups is not None and groups.ndim == 1 else np.zeros(count, bool)
+    is_grouped = ones.any() and not ones.all()
+    member = np.stack([~ones, ones]) if is_grouped else np.ones((1, count), bool)
     size = bin_size(traces.samples, 4, _MEAN_ROOM // (len(member) + 1))
     first, lengths, parts = traces.rows(slice(count)), traces.lengths, []
     with step("Averaging", count * traces.samples) as advance, np.errstate(all="ignore"):
         for strip in _strips(traces.samples, size):
             # Deviations from the first trace keep the precision that a large offset would take.
-            origin = np.nan_to_num(first.read(slice(1), strip)[0].astype(np.float64), posinf=0, neginf=0)
+            origin = first.read(slice(1), strip)[0].astype(np.float64)
+            if len(known := origin[np.isfinite(origin)]) < len(origin):
+                origin[~np.isfinite(origin)] = known[0] if len(known) else 0
             (counts, sums), squares = np.zeros((2, len(member), len(origin))), np.zeros(len(origin))
             for rows, batch in first.batches(strip, _BATCH_SAMPLES * traces.dtype.itemsize):
                 measured = np.isfinite(batch) & (np.arange(strip.start, strip.stop) < lengths[rows, None])

@@ -5,9 +5,21 @@ from textwrap import fill
 
 import numpy as np
 
+from sidelab.campaigns.core.plots import (
+    BLUE,
+    GREY,
+    INK,
+    Axis,
+    Bars,
+    Cells,
+    Mark,
+    Panel,
+    Points,
+    Text,
+    label_rows,
+)
 from sidelab.campaigns.compare.cells import Status
 from sidelab.campaigns.compare.pareto import COST_TOLERANCE, Row
-from sidelab.campaigns.core.plots import BLUE, GREY, INK, Axis, Bars, Cells, Mark, Panel, Points, Text
 
 #: For each status: its meaning and its colour.
 _LOOKS = {
@@ -40,7 +52,7 @@ def overview(rows: Sequence[Row], titles: Sequence[str]) -> list[Panel]:
         colours=colours,
         gaps=(3, 3),
     )
-    variants = Axis(limits=(len(rows) - 0.5, -0.5), ticks=dict(enumerate(row["name"] for row in rows)))
+    variants = label_rows([row["name"] for row in rows])
     columns = Axis(
         ticks=dict(enumerate(fill(title, 9, break_long_words=False) for title in titles)), top=True
     )

@@ -28,6 +28,8 @@
   // Plotly reads tags and entities in every text.
   const plain = (text) =>
     text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("\n", "<br>");
+  // A long name keeps its end, which tells signals apart.
+  const short = (name) => (name.length > 44 ? `…${name.slice(-43)}` : name);
   const list = (value) => (value?.length === undefined ? value : Array.from(value));
 
   // Where a trace's stored value lies. Both extremes of a bin lie in its middle.
@@ -93,14 +95,15 @@
     },
     Cells(m, { add, key }) {
       const count = m.colours.length, classed = m.classes.length > 0;
-      const z = m.values.map((row) => Array.from(row, (value) => (Number.isFinite(value) ? value : null)));
-      const present = new Set(z.flat()), numbers = [...present].filter((value) => value !== null);
+      const present = new Set(m.values.flatMap((row) => Array.from(row).filter(Number.isFinite)));
+      const [zmin, zmax] = classed ? [0, count - 1] : [Math.min, Math.max].map((extreme, i) =>
+        m.limits[i] ?? [...present].reduce((a, b) => extreme(a, b), [...present][0] ?? (m.limits[0] ?? 0) + i));
+      const infinite = new Map([[Infinity, zmax], [-Infinity, zmin], [NaN, null]]);
+      const z = m.values.map((row) => Array.from(row, (value) => (infinite.has(value) ? infinite.get(value) : value)));
       const ticks = m.ticks && { tickvals: m.ticks.map(([at]) => at), ticktext: m.ticks.map(([, text]) => plain(text)) };
       add({
-        type: "heatmap", z, x: list(m.x), y: list(m.y), xgap: m.gaps[0], ygap: m.gaps[1], hoverongaps: false,
+        type: "heatmap", z, zmin, zmax, x: list(m.x), y: list(m.y), xgap: m.gaps[0], ygap: m.gaps[1], hoverongaps: false,
         colorscale: m.colours.map((colour, i) => [i / (count - 1), colour]), showscale: !classed, showlegend: false,
-        zmin: classed ? 0 : (m.limits[0] ?? numbers.reduce((a, b) => Math.min(a, b), Infinity)),
-        zmax: classed ? count - 1 : (m.limits[1] ?? numbers.reduce((a, b) => Math.max(a, b), -Infinity)),
         colorbar: { title: { text: plain(m.name) }, thickness: 12, outlinewidth: 0, ypad: 0, ...ticks },
         ...(m.labels.length && { text: m.labels.map((row) => row.map(plain)), texttemplate: "%{text}", textfont: { size: 11 } }),
         ...(classed && { hovertext: z.map((row) => row.map((i) => plain(m.classes[i] ?? ""))), hoverinfo: "x+y+text" }),
@@ -158,13 +161,15 @@
   function table(panels) {
     function* rows() {
       for (const [number, panel] of panels.entries()) {
-        const [xs, ys] = ["x", "y"].map((name) => new Map((panel[name] ?? panels[0][name]).ticks ?? []));
+        // Where every row or column has a name, that stands for its number.
+        const [xs, ys] = ["x", "y"].map((name) => (panel[name] ?? panels[0][name]).ticks ?? [])
+          .map((ticks) => new Map(ticks.every(([at], i) => at === i) ? ticks : []));
         for (const [index, mark] of panel.marks.entries()) {
           for (const row of ROWS[mark.kind](mark)) {
             row.series = mark.name || `${mark.kind.toLowerCase()} ${index + 1}`;
             if (panels.length > 1) row.panel = number + 1;
-            if (xs.size) row.x = xs.get(Math.round(row.x)) ?? row.x;
-            if (ys.size > 0 && ys.has(1)) row.y = ys.get(Math.round(row.y)) ?? row.y;
+            if (xs.size && row.x !== null) row.x = xs.get(Math.round(row.x)) ?? row.x;
+            if (ys.size && row.y !== null) row.y = ys.get(Math.round(row.y)) ?? row.y;
             yield row;
           }
         }
@@ -195,7 +200,7 @@
       ...(axis.top && { side: "top", tickangle: 0 }),
       ...(limits.some((limit) => limit !== null) && { range: limits }),
       ...(axis.ticks && {
-        tickvals: axis.ticks.map(([at]) => at), ticktext: axis.ticks.map(([, text]) => plain(text)),
+        tickvals: axis.ticks.map(([at]) => at), ticktext: axis.ticks.map(([, text]) => plain(short(text))),
         tickfont: { size: 11 }, ticklabelstandoff: 4,
       }),
     };
@@ -210,7 +215,7 @@
       modebar: { bgcolor: "rgba(0,0,0,0)", color: "#8c96a0", activecolor: INK },
     };
     const stacked = panels.some((panel) => panel.below), total = panels.reduce((sum, panel) => sum + panel.size, 0);
-    const gaps = panels.map((panel, i) => (!i ? 0 : stacked ? 64 / height : panel.y === null ? 0.03 : 0.1));
+    const gaps = panels.map((panel, i) => (!i ? 0 : stacked ? (panel.x === null ? 44 : 64) / height : panel.y === null ? 0.03 : 0.1));
     const room = 1 - gaps.reduce((a, b) => a + b);
     let edge = 0;
     panels.forEach((panel, index) => {
@@ -219,9 +224,10 @@
       const domains = stacked ? { x: [0, 1], y: [1 - edge, 1 - start] } : { x: [start, edge], y: [0, 1] };
       for (const [name, anchor] of [["x", y], ["y", x]]) {
         const axis = { ...axisOf(panel[name] ?? panels[0][name]), anchor, domain: domains[name] };
-        if (panel[name] === null) axis.matches = name;
+        if (panel[name] === null) Object.assign(axis, { matches: name, range: layout[`${name}axis`].range?.slice() });
         if (panel[name] === null && name === "y") Object.assign(axis, { title: {}, showticklabels: false });
-        if (panel[name]?.whole || (name === "x" && panel.marks.some((mark) => mark.kind === "Trace"))) {
+        if (name === "x" && panels[index + 1]?.x === null) axis.title = {};
+        if (panel[name]?.whole || (name === "x" && panel.marks.some((m) => Number.isInteger(m.step)))) {
           whole.push(`${name}axis${suffix}`);
         }
         layout[`${name}axis${suffix}`] = axis;
@@ -274,17 +280,18 @@
       toImageButtonOptions: { filename, scale: 2 },
     });
 
+    const rangeOf = (axis) => area.layout[area.layout[axis].matches ? `${axis[0]}axis` : axis].range;
     let drawnRanges;
     async function follow() {
-      const ranges = JSON.stringify([...traces.map(({ axis }) => axis), ...whole].map((axis) => area.layout[axis].range));
-      if (ranges === drawnRanges || !whole.length) return;
+      const ranges = JSON.stringify([...traces.map(({ axis }) => axis), ...whole].map(rangeOf));
+      if (ranges === drawnRanges || !(whole.length || traces.length)) return;
       drawnRanges = ranges;
-      const parts = traces.map(({ trace, axis }) => visible(trace, area.layout[axis].range));
+      const parts = traces.map(({ trace, axis }) => visible(trace, rangeOf(axis)));
       const samples = Math.max(1, ...parts.map((part) => part.samples));
       status.textContent = samples > 1 ? `Drawn: the lowest and highest of every ${samples.toLocaleString("en")} samples.` : "";
       const ticks = {};
       for (const axis of whole) {
-        const [a, b] = area.layout[axis].range, few = Math.abs(b - a) < 10;
+        const [a, b] = rangeOf(axis), few = Math.abs(b - a) < 10;
         Object.assign(ticks, { [`${axis}.tickmode`]: few ? "linear" : "auto", [`${axis}.dtick`]: few ? 1 : null });
       }
       const changed = traces.length ? Object.fromEntries(["x", "y", "mode"].map((key) => [key, parts.map((part) => part[key])])) : {};

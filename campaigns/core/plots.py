@@ -16,7 +16,6 @@ _PHASE_COLOURS = (
     *("#66c2a5", "#fc8d62", "#8da0cb", "#e78ac3", "#a6d854", "#ffd92f", "#e5c494", "#b3b3b3"),
     *("#1b7f5f", "#a8480a", "#4b4a99", "#a61c63", "#4c7a16", "#a67c00", "#6b4b12", "#555555"),
 )
-_LONGEST_NAME = 44
 
 Dash = Literal["solid", "dash", "dot"]
 
@@ -177,9 +176,8 @@ class Panel:
 
 
 def label_rows(names: Sequence[str]) -> Axis:
-    """Rows from the top down. A long name keeps its end, which tells signals apart."""
-    labels = [name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}" for name in names]
-    return Axis(limits=(len(names) - 0.5, -0.5), ticks=dict(enumerate(labels)))
+    """Rows from the top down."""
+    return Axis(limits=(len(names) - 0.5, -0.5), ticks=dict(enumerate(names)))
 
 
 def mark_phases(spans: Iterable[tuple[str, int, int]]) -> list[Mark]:
