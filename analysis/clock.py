@@ -5,6 +5,7 @@ Frequencies are fractions of the sampling rate. Phases are in cycles, and whole 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,8 +17,15 @@ HIGHEST_FREQUENCY = 0.4
 #: How far the clock may be from a frequency that is given, and a trace's from that of all.
 _TOLERANCE = 0.1
 #: The least power of a spectral line over the median around it, and of a fundamental over its harmonic.
-_PROMINENCE, _FUNDAMENTAL = 5.0, 0.1
+_PROMINENCE, _FUNDAMENTAL = 5.0, 0.01
 _LOWEST_BIN, _LEAST_CYCLES = 6, 8
+#: So many lines are tried as the clock, on so many traces and samples.
+_LINES, _TRIED_TRACES, _TRIED_SAMPLES = 12, 8, 1 << 17
+#: A line is steady if its amplitude's deviation is below this share of its mean. That of noise is 0.52.
+_RIPPLE = 0.25
+#: With more smoothing than this, a loop would pass for a clock.
+_WIDEST_SEARCH = 16
+_HARMONICS = 5
 #: Standard deviations, in cycles, of the phase's smoothing. A narrow one follows jitter, and noise too.
 _SMOOTHINGS = (2, 3, 5, 8, 16, 32, 64, 128)
 #: Shares of the clock's median amplitude. Above the first, the phase cannot slip; below the second, it may.
@@ -39,8 +47,8 @@ class Clock:
         cycles = np.median([len(trace) for trace in traces] or [0]) * frequency
         best, steadiest = None, -1.0
         for smoothing in (each for each in _SMOOTHINGS if 4 * each <= cycles):
-            _, phases, weakest = zip(*map(cls(frequency, smoothing)._follow, traces), strict=True)
-            if (steadiness := np.quantile(weakest, 0.1)) > steadiest:
+            _, phases, amplitudes = zip(*map(cls(frequency, smoothing)._follow, traces), strict=True)
+            if (steadiness := np.quantile(list(map(np.min, amplitudes)), 0.1)) > steadiest:
                 first = np.angle(np.exp(2j * np.pi * np.array([phase[0] for phase in phases])).sum())
                 best, steadiest = cls(frequency, smoothing, first / (2 * np.pi) % 1), steadiness
             if steadiness > _STEADY:
@@ -56,14 +64,14 @@ class Clock:
         """
         if len(trace) * self.frequency < 2:
             return np.zeros(1), False
-        places, phase, weakest = self._follow(trace)
+        places, phase, amplitude = self._follow(trace)
         first = round(phase[0] - self.first_phase) + 1
         parts = first + np.arange(max(0, int(phase[-1] - first)) * per_cycle + 1) / per_cycle
         before = np.minimum(parts - phase[0], 0) / self.frequency
-        return np.interp(parts, phase, places) + before, weakest < _FADED
+        return np.interp(parts, phase, places) + before, bool(amplitude.min() < _FADED)
 
-    def _follow(self, trace: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Places from 0 to the trace's length, the phase at each, and the lowest amplitude over the median.
+    def _follow(self, trace: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Places from 0 to the trace's length, the phase at each, and the amplitude over its median.
 
         Sample i lasts from place i to i + 1.
         """
@@ -92,40 +100,67 @@ class Clock:
         drift = np.pad(np.unwrap(np.angle(inner)) / (2 * np.pi), 1, "edge")
         phase = np.maximum.accumulate((self.frequency + offset) * places + drift + 0.5)
         amplitude = np.abs(inner)
-        return places, phase, float(amplitude.min() / (np.median(amplitude) or 1))
+        return places, phase, amplitude / (np.median(amplitude) or 1)
 
 
 def find_frequency(traces: Sequence[np.ndarray], near: float | None = None) -> float:
-    """The spectrum's strongest line, or that of which it is a harmonic; or the line `near` a frequency."""
+    """Of the spectrum's lines, or those `near` a frequency, the one whose amplitude is steadiest.
+
+    A program's loops often give stronger lines than the clock, but they come and go.
+    """
     if near is not None and not 0 < near <= HIGHEST_FREQUENCY:
         raise ValueError(
             f"the clock must be at most {HIGHEST_FREQUENCY} of the sampling rate, not {near:.3g}"
         )
-    frequencies, power = mean_spectrum(traces)
+    low, high = (near * (1 - _TOLERANCE), near * (1 + _TOLERANCE)) if near else (0, HIGHEST_FREQUENCY)
+    find_lines = partial(_find_lines, *mean_spectrum(traces))
+    if not (lines := find_lines(low, min(high, HIGHEST_FREQUENCY))):
+        where = f"within {_TOLERANCE:.0%} of {near:.4g}" if near else f"below {HIGHEST_FREQUENCY}"
+        raise ValueError(f"the traces' spectrum has no line {where} of the sampling rate")
+    longest = sorted(traces, key=len, reverse=True)[
+        : max(1, min(_TRIED_TRACES, _TRIED_SAMPLES // len(traces[0])))
+    ]
+    tried = [trace[:_TRIED_SAMPLES] for trace in longest]
+
+    def track(frequency: float, smoothing: float) -> tuple[float, float]:
+        """The ripple of the amplitude, and the frequency that was followed, which may be a neighbour's."""
+        if len(tried[-1]) * frequency < 2 * _LEAST_CYCLES * smoothing:
+            return np.inf, frequency
+        _, phases, amplitudes = zip(*map(Clock(frequency, smoothing)._follow, tried), strict=True)
+        joined, cycles = np.concatenate(amplitudes), sum(map(np.ptp, phases))
+        return joined.std() / joined.mean() if joined.any() else np.inf, cycles / sum(map(len, tried))
+
+    for smoothing in (each for each in _SMOOTHINGS if each <= _WIDEST_SEARCH):
+        ripple, best = min(track(line, smoothing) for line in lines)
+        if ripple < _RIPPLE:
+            own = max(find_lines(0.95 * best, 1.05 * best).values(), default=0)
+            for harmonic in () if near else range(_HARMONICS, 1, -1):
+                lower = find_lines(0.95 * best / harmonic, 1.05 * best / harmonic)
+                if max(lower.values(), default=0) > _FUNDAMENTAL * own:
+                    ripple, followed = track(best / harmonic, 2 * smoothing)
+                    if ripple < _RIPPLE and abs(followed * harmonic / best - 1) < 0.005:
+                        return float(followed)
+            return float(best)
+    if near or max(lines) < min(lines) * (1 + _TOLERANCE):
+        return max(lines, key=lines.__getitem__)
+    listed = ", ".join(f"{line:.4g}" for line in list(lines)[:5])
+    raise ValueError(f"no line of the spectrum is as steady as a clock; name one of {listed}")
+
+
+def _find_lines(frequencies: np.ndarray, power: np.ndarray, low: float, high: float) -> dict[float, float]:
+    """The power of each by its frequency, the most prominent first."""
     bins = np.arange(len(power))
     # A clock that wanders spreads its line.
     reach, sums = 1 + bins // 64, np.r_[0, power.cumsum()]
-    lines = sums[np.minimum(bins + reach + 1, len(power))] - sums[np.maximum(bins - reach, 0)]
-
-    def is_line(at: int) -> bool:
-        floor = _PROMINENCE * np.median(power[at * 2 // 3 - 1 : at * 3 // 2 + 4])
-        own = power[at - reach[at] : at + reach[at] + 1]
-        return bool(own.mean() > floor or own.max() > 2 * floor)
-
-    def strongest(low: float, high: float) -> int | None:
-        inside = (frequencies >= low) & (frequencies <= min(high, HIGHEST_FREQUENCY)) & (bins >= _LOWEST_BIN)
-        peaks = np.flatnonzero(inside & (power > np.roll(power, 1)) & (power >= np.roll(power, -1)))
-        return next(filter(is_line, peaks[np.argsort(-lines[peaks])].tolist()), None)
-
-    found = strongest(near * (1 - _TOLERANCE), near * (1 + _TOLERANCE)) if near else strongest(0, 0.5)
-    if found is None:
-        where = f"within {_TOLERANCE:.0%} of {near:.4g}" if near else f"below {HIGHEST_FREQUENCY}"
-        raise ValueError(f"the traces' spectrum has no line {where} of the sampling rate")
-    for harmonic in () if near else range(8, 1, -1):
-        middle, margin = frequencies[found] / harmonic, frequencies[1] + 0.03 * frequencies[found] / harmonic
-        lower = strongest(middle - margin, middle + margin)
-        if lower and lines[lower] > _FUNDAMENTAL * lines[found]:
-            found = lower
-            break
-    own = slice(found - reach[found], found + reach[found] + 1)
-    return float(frequencies[own] @ power[own] / power[own].sum())
+    totals = sums[np.minimum(bins + reach + 1, len(power))] - sums[np.maximum(bins - reach, 0)]
+    is_peak = (power > np.roll(power, 1)) & (power >= np.roll(power, -1))
+    peaks = np.flatnonzero(is_peak & (frequencies >= low) & (frequencies <= high) & (bins >= _LOWEST_BIN))
+    found, taken = [], np.zeros(len(power), bool)
+    for at in peaks[np.argsort(-power[peaks])].tolist():
+        if not taken[at]:
+            taken[at - 2 * reach[at] : at + 2 * reach[at] + 1] = True
+            own = slice(at - reach[at], at + reach[at] + 1)
+            floor = np.median(power[at * 2 // 3 - 1 : at * 3 // 2 + 4]) + 1e-300
+            if (prominence := max(power[own].mean(), power[at] / 2) / floor) > _PROMINENCE:
+                found.append((prominence, frequencies[own] @ power[own] / power[own].sum(), totals[at]))
+    return {float(line): float(total) for _, line, total in sorted(found, reverse=True)[:_LINES]}

@@ -2,8 +2,8 @@
 
 python benchmarks/preparing.py [--samples N]
 
-The trace is synthetic: 8-bit samples, about 10 to a cycle of a clock that wanders by 2%, and an operation every
-1,000 cycles. Each figure is of a fresh process, imports included.
+The trace is synthetic: 8-bit samples, about 10 to a cycle of a clock that wanders by 2%, and an operation
+every 1,000 cycles. Each figure is of a fresh process, imports included.
 """
 
 import argparse

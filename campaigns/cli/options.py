@@ -174,6 +174,7 @@ _of_files = section("Trace files")
 transpose = _of_files("--transpose", is_flag=True, help="The file's columns are the traces.")
 reader = stacked(
     _of_files("--channel", metavar="NAME", help="An oscilloscope's channel, or an array in the file."),
+    _of_files("--raw", metavar="TYPE[:SAMPLES]", help="The files hold bare samples, as in int16:5000."),
     _of_files(
         "--data",
         metavar="[NAME=]FILE",

@@ -5,6 +5,8 @@ from textwrap import fill
 
 import numpy as np
 
+from sidelab.campaigns.compare.cells import Status
+from sidelab.campaigns.compare.pareto import COST_TOLERANCE, Row
 from sidelab.campaigns.core.plots import (
     BLUE,
     GREY,
@@ -18,8 +20,6 @@ from sidelab.campaigns.core.plots import (
     Text,
     label_rows,
 )
-from sidelab.campaigns.compare.cells import Status
-from sidelab.campaigns.compare.pareto import COST_TOLERANCE, Row
 
 #: For each status: its meaning and its colour.
 _LOOKS = {

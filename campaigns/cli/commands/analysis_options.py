@@ -18,6 +18,26 @@ preparation = options.stacked(
         help="lowpass:F, highpass:F, bandpass:F:F (fractions of the sampling rate), average:WIDTH, centre, "
         "rectify or standardize.",
     ),
+    _preparing("--resample", metavar="RATE", help="A fraction of the sampling rate, as 1/4, or as 100MS/s."),
+    _preparing(
+        "--recover-clock",
+        is_flag=False,
+        flag_value="auto",
+        metavar="[F]",
+        help="Resample on the device's clock, found in the traces: anywhere, or near F (0.1, 10MHz).",
+    ),
+    _preparing(
+        "--per-cycle", type=int, metavar="N", help="Samples of each recovered cycle; by default as now."
+    ),
+    _preparing(
+        "--cut",
+        metavar="START:END|FILE",
+        help="Make a trace of every match of a pattern: these samples of the first trace, or this file.",
+    ),
+    _preparing(
+        "--cut-keep", metavar="START:END", help="What to keep, counted from a match; by default itself."
+    ),
+    _preparing("--cut-threshold", type=float, metavar="R", help="The least correlation of a match."),
 )
 #: Everything in `recording.AnalysisOptions`.
 analysis = options.stacked(options.reader, options.transpose, preparation, options.campaign)
