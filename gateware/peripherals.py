@@ -1,5 +1,6 @@
 """The small cores of every SoC: RAM, bench control, LFSR, bus monitor, and the bridge to an accelerator."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import xor
 
@@ -46,6 +47,28 @@ class Ram(LiteXModule):
             bus.dat_r.eq(port.dat_r),
         ]
         self.sync += bus.ack.eq(access)
+
+
+class Windows(LiteXModule):
+    """Maps several ranges of byte addresses to one RAM, in which they follow each other."""
+
+    def __init__(self, windows: Sequence[range], ram: wishbone.Interface) -> None:
+        self.bus = bus = bus_interface()
+
+        # # #
+
+        low = min((end & -end).bit_length() - 3 for each in windows for end in (each.start, each.stop) if end)
+        page, offset = bus.adr[low:], 0
+        frame = Signal(len(page), name_override="ram_frame")
+        for window in windows:
+            first, end = window.start >> low + 2, window.stop >> low + 2
+            inside = (page >= first) & (page < end)
+            self.comb += If(inside, frame.eq(page + (offset - first) % (1 << len(page))))
+            offset += end - first
+        self.comb += [
+            bus.connect(ram, omit={"adr"}),
+            ram.adr.eq(Cat(bus.adr[:low], frame)),
+        ]
 
 
 class Control(LiteXModule):

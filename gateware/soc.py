@@ -17,13 +17,14 @@ from migen import ClockDomain, Instance, Signal
 from migen.genlib.cdc import MultiReg
 
 from sidelab.gateware.accelerator import ADDRESS_BITS, CoreSpec, DmaAccelerator, core_verilog, verilog_files
-from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, RAM_BASE, core_base, core_interrupt
+from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, RAM_BASE, AddressMap, core_base, core_interrupt
 from sidelab.gateware.peripherals import (
     AcceleratorBridge,
     BusMonitor,
     Control,
     Lfsr,
     Ram,
+    Windows,
     bus_interface,
     only_when,
 )
@@ -45,13 +46,14 @@ class Soc(SoCCore):
         *,
         ram_image: list[int] | None = None,
         clock_hz: float = CLOCK_HZ,
+        addresses: AddressMap | None = None,
     ) -> None:
         with _root_logger_untouched():
             super().__init__(
                 platform,
                 int(clock_hz),
                 cpu_variant=cpu,
-                cpu_reset_address=RAM_BASE,
+                cpu_reset_address=addresses.reset if addresses else RAM_BASE,
                 integrated_sram_size=0,
                 uart_baudrate=BAUD_RATE,
                 with_ctrl=False,
@@ -59,7 +61,11 @@ class Soc(SoCCore):
                 bus_timeout=None,
             )
         self.ram = Ram(ram_bytes, ram_image or [0])
-        self.bus.add_slave("ram", self.ram.bus, SoCRegion(RAM_BASE, ram_bytes))
+        if addresses:
+            self.ram_windows = Windows(addresses.windows, self.ram.bus)
+            self.bus.regions["ram"], self.bus.slaves["ram"] = _Scattered(addresses), self.ram_windows.bus
+        else:
+            self.bus.add_slave("ram", self.ram.bus, SoCRegion(RAM_BASE, ram_bytes))
         self.control = Control()
         self.lfsr = Lfsr()
         self.comb += platform.request("trigger").eq(self.control.trigger.storage)
@@ -98,6 +104,9 @@ class Soc(SoCCore):
 
     def _add_bus_monitor(self) -> None:
         self.monitor = BusMonitor(self.cpu.dbus)
+        if self.cpu.variant == "imac":
+            # This variant takes zero for a valid compressed instruction.
+            self.comb += self.monitor.bus.dat_r.eq(0xFFFF_FFFF)
         self.bus.regions["monitor"] = _Elsewhere([self.bus.regions[name] for name in self.bus.slaves])
         self.bus.slaves["monitor"] = self.monitor.bus
         # Nothing else uses this interrupt, so firmware takes it for a trap.
@@ -110,6 +119,15 @@ class Soc(SoCCore):
             for block, region in self.csr.regions.items()
             for index, register in enumerate(region.obj)
         }
+
+
+class _Scattered(SoCRegion):
+    def __init__(self, addresses: AddressMap) -> None:
+        super().__init__(addresses.reset, 4)
+        self.windows = addresses.windows
+
+    def decoder(self, bus: Any) -> Callable[[Signal], Signal]:
+        return lambda word: reduce(or_, ((word >= w.start >> 2) & (word < w.stop >> 2) for w in self.windows))
 
 
 class _Elsewhere(SoCRegion):
@@ -135,12 +153,12 @@ def _root_logger_untouched() -> Iterator[None]:
 
 
 def simulated_soc(
-    cpu: str, ram_bytes: int, cores: Mapping[str, CoreSpec]
+    cpu: str, ram_bytes: int, cores: Mapping[str, CoreSpec], addresses: AddressMap | None = None
 ) -> tuple[dict[str, str], dict[str, int]]:
     """The files of module `top` with its RAM empty, and the addresses of its control registers."""
     serial = ("serial", 0, Subsignal("rx", Pins(1)), Subsignal("tx", Pins(1)))
     platform = GenericPlatform("sim", [serial, ("trigger", 0, Pins(1))], name="sim")
-    soc = Soc(platform, cpu, ram_bytes, cores)
+    soc = Soc(platform, cpu, ram_bytes, cores, addresses=addresses)
     soc.cd_sys = ClockDomain("sys")
     uart = platform.lookup_request("serial")
     ports = {

@@ -15,7 +15,7 @@ from sidelab.firmware import compilation
 from sidelab.gateware import memory_map
 from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.boards import Board
-from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, CPUS, RAM_BASE, core_base
+from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, CPUS, RAM_BASE, AddressMap, core_base
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.chipwhisperer.device import STATUS_CODES
 from sidelab.lab.chipwhisperer.links import Link, SocLink
@@ -35,6 +35,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest, source_digest
 from sidelab.lab.support.elf import memory_image, symbol_address
+from sidelab.lab.support.riscv import NOP
 from sidelab.lab.support.tools import run_zig
 from sidelab.targets.headers import operations_header, soc_header
 from sidelab.targets.target import Recipe, Setting, Target
@@ -109,7 +110,8 @@ class SocTarget(Target):
             ),
         )
 
-    def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
+    def compilation(self, registers: dict[str, int]) -> tuple[dict[str, str], list[str]]:
+        """The firmware's files, and the arguments of the compiler."""
         recipe = self.recipe
         bases = {name: core_base(index) for index, name in enumerate(recipe.cores)}
         files = {
@@ -121,7 +123,10 @@ class SocTarget(Target):
             "memory.ld": f"_ram_base = {RAM_BASE:#x};\n_ram_bytes = {recipe.ram_bytes:#x};\n",
         }
         arguments = compilation.compiler_arguments(files, recipe.cpu, recipe.defines)
-        arguments += self.compiler_flags()
+        return files, [*arguments, *self.compiler_flags()]
+
+    def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
+        files, arguments = self.compilation(registers)
         key = digest(gateware_digest, sorted(files.items()), arguments, version("ziglang"))
         identifier = key[:16]
 
@@ -161,7 +166,7 @@ def soc_architecture(allotted_bytes: int, reply_words: Sequence[int]) -> Archite
         retirement="retired",
         # With an instruction cache, and without.
         instruction=("cpu.*.io_cpu_fetch_data_regNextWhen", "cpu.*_decodeInput_payload_rsp_inst"),
-        nop=0x13,
+        nop=NOP,
     )
 
 
@@ -176,7 +181,9 @@ def _gateware_key(recipe: Recipe) -> str:
     return digest(source_digest(sources), packages, recipe.cpu, recipe.ram_bytes, list(recipe.cores.items()))
 
 
-def gateware_of(recipe: Recipe, board: Board | None = None) -> tuple[dict[str, str], dict[str, int]]:
+def gateware_of(
+    recipe: Recipe, board: Board | None = None, addresses: AddressMap | None = None
+) -> tuple[dict[str, str], dict[str, int]]:
     """The SoC's files and the addresses of its registers, for a board or else for the simulator."""
 
     def generate() -> bytes:
@@ -186,9 +193,11 @@ def gateware_of(recipe: Recipe, board: Board | None = None) -> tuple[dict[str, s
 
         parts = recipe.cpu, recipe.ram_bytes, recipe.cores
         with step("Generating the SoC"):
-            return json.dumps(board_soc(board, *parts) if board else simulated_soc(*parts)).encode()
+            return json.dumps(
+                board_soc(board, *parts) if board else simulated_soc(*parts, addresses)
+            ).encode()
 
-    key = digest(_gateware_key(recipe), board.name) if board else _gateware_key(recipe)
+    key = digest(_gateware_key(recipe), board and board.name, addresses)
     files, registers = json.loads(cached("verilog", key, generate))
     return files, registers
 

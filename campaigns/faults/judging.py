@@ -10,6 +10,7 @@ from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.counts import FaultCounts
 from sidelab.campaigns.faults.plan import Pairing
+from sidelab.lab.design import UNMEASURED
 from sidelab.lab.faults.engine import MAX_FOLLOW
 
 #: What no simulated fault shows.
@@ -188,6 +189,8 @@ class Judge:
         if result.choices.scope != "all":
             yield "storage outside the scope"
         yield "cycles outside the window" if result.experiment.window else "faults between operations"
+        if steps := result.experiment.target.remarks(result.experiment.operation).get(UNMEASURED):
+            yield f"the steps outside the trigger ({steps})"
         yield "other inputs, masks and random values"
         if outside := sorted(set(range(1, self.given + 1)) - set(self.faults_by_input)):
             yield f"given inputs that never reach the window ({', '.join(map(str, outside))})"

@@ -29,7 +29,7 @@ from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 from sidelab.lab.inspect.toggle_counts import TABLE_RUN
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
-from sidelab.lab.support.elf import code_spans
+from sidelab.lab.support.elf import code_labels, code_spans
 from sidelab.lab.support.source_lines import SourceLines
 
 DEFAULT_EXECUTIONS = 2048
@@ -217,7 +217,11 @@ class Search:
         reached = set(self._screenings[0].addresses.tolist())
         every = (at for first, code in code_spans(elf) for at in range(first, first + len(code), 4))
         places = {address: lines.at(address) for address in {*every, *reached}}
+        # Some linker scripts put constants among the code, under labels without a size.
+        sized = {label.name for label in code_labels(elf) if label.size}
         own = {
-            place.function for place in places.values() if PurePosixPath(place.file).parts[0] not in _RUNTIME
+            place.function
+            for place in places.values()
+            if PurePosixPath(place.file).parts[0] not in _RUNTIME and (place.line or place.function in sized)
         }
         return sorted(own - {places[address].function for address in reached} - {"?"})

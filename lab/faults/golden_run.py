@@ -14,6 +14,7 @@ from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.lanes import Map, borrowed, compiled, subroutine
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.sim.codegen.stepping import run_cycle
+from sidelab.lab.sim.hangs import hang_clause
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.traps import check_executions, trap_cause
 from sidelab.lab.sim.trigger_tracker import DONE, TRAPPED, TriggerTracker
@@ -74,7 +75,10 @@ def run_reference(
     ports, last_uses = _words_to_follow(machine, follow_memories)
     while not ends.all():
         if follower.cycle >= limit:
-            raise SidelabError(f"without any fault, the operation gave no result within {limit:,} cycles")
+            where = hang_clause(machine.design, executions[int((ends == 0).argmax())], limit)
+            raise SidelabError(
+                f"without any fault, the operation gave no result within {limit:,} cycles{where}"
+            )
         moved = np.zeros(len(quiet), np.uint64)
         arrays = recorded, record[: limit - follower.cycle], quiet, levels, moved, ended
         done = _run(address, machine.buffer, pairs, at, *arrays, ports, last_uses, follower.cycle)

@@ -6,6 +6,7 @@ OTHER, LOAD, STORE, CONDITIONAL, INDIRECT = range(5)
 #: `base` addresses a load or a store, `stored` is what a store writes, and `target` gets a result, or is 0.
 #: A return is of the kind OTHER: it goes where its call came from.
 INSTRUCTION = np.dtype([(name, np.uint8) for name in ("kind", "base", "stored", "target", "bytes")])
+NOP = 0x13
 _RETURN, _COMPRESSED_RETURN = 0x8067, 0x8082
 
 

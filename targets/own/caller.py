@@ -28,6 +28,12 @@ class Convention(NamedTuple):
     entry_of: Callable[[Call], str]
     #: RV32E has 16 registers, and passes arguments in six.
     embedded: bool = False
+    #: Whether addresses are numbers, and no symbols.
+    absolute: bool = False
+
+    @property
+    def load_address(self) -> str:
+        return "li" if self.absolute else "lla"
 
     @property
     def registers(self) -> list[str]:
@@ -49,7 +55,7 @@ def call_assembly(call: Call, convention: Convention, trigger: int | None = None
             lines += ["li t2, 0", "sw zero, -4(sp)", "lw t2, -4(sp)", *_PAUSE]
     # All addresses come first, while no register holds a share.
     lines += [word.first.format(register) for register, word in in_registers.items()]
-    lines += [f"lla t1, {convention.entry_of(call)}", "auipc t0, 0", "andi t0, t0, -4"]
+    lines += [f"{convention.load_address} t1, {convention.entry_of(call)}", "auipc t0, 0", "andi t0, t0, -4"]
     if trigger is not None:
         lines.append(f"li s0, {trigger:#x}")
     for register, word in in_registers.items():
@@ -65,7 +71,7 @@ def call_assembly(call: Call, convention: Convention, trigger: int | None = None
     results = convention.registers[: -(-(returned.bits or 0) // 32)] if returned else []
     lines += [f"li {name}, 0" for name in convention.temporaries + convention.registers[len(results) :]]
     if returned:
-        lines += [*_PAUSE, f"lla t0, {convention.address_of(returned.name)}"]
+        lines += [*_PAUSE, f"{convention.load_address} t0, {convention.address_of(returned.name)}"]
         for index, register in enumerate(results):
             lines += [*_stored(register, f"{4 * index}(t0)"), f"li {register}, 0"]
     return [*lines, *_PAUSE, *([f"addi sp, sp, {frame}"] if frame else [])]
@@ -94,7 +100,7 @@ def _words(argument: Argument, convention: Convention) -> Iterator[_Word]:
             value -= value >> bits - 1 << bits if argument.signed or argument.constant < 0 else 0
             yield _Word(f"li {{0}}, {value >> 8 * offset & 0xFFFFFFFF:#x}")
             continue
-        address = f"lla {{0}}, {convention.address_of(argument.name)} + {offset}"
+        address = f"{convention.load_address} {{0}}, {convention.address_of(argument.name)} + {offset}"
         load = _LOADS[bits] + ("" if argument.signed else "u") if bits in _LOADS else "lw"
         later = (f"{load} {{0}}, ({{0}})", *(["andi {0}, {0}, 1"] if argument.boolean else []))
         yield _Word(address, later if argument.bits else ())
@@ -122,7 +128,13 @@ def preparing_assembly(calls: Sequence[Call], convention: Convention, stack_bott
     if not calls:
         return []
     return [
-        *("mv s1, sp", f"lla t0, {stack_bottom}", "sub t0, sp, t0", "srli t0, t0, 1", "sub t0, sp, t0"),
+        *(
+            "mv s1, sp",
+            f"{convention.load_address} t0, {stack_bottom}",
+            "sub t0, sp, t0",
+            "srli t0, t0, 1",
+            "sub t0, sp, t0",
+        ),
         "andi sp, t0, -16",
         *(line for call in calls for line in call_assembly(call, convention)),
         *(

@@ -34,7 +34,7 @@ _KEYS = (
     *("cpu", "optimize", "ram_kib", "phases", "max_cycles"),
 )
 MAX_RAM_KIB = 2048
-_LEAST_STACK_BYTES = 1024
+LEAST_STACK_BYTES = 1024
 #: For each byte of zeroed data, on the slowest processor.
 _CLEARING_CYCLES = 16
 
@@ -69,7 +69,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
         phases = tuple(
             Section(table.place, {"phase": name}).identifier("phase") for name in table.texts("phases")
         )
-        limit = table.number("max_cycles", 1, MAX_CYCLES, DEFAULT_MAX_CYCLES)
+        limit = table.number("max_cycles", 1, MAX_CYCLES, DEFAULT_MAX_CYCLES * len(self.signature.calls))
         return self.one_operation("run", inputs, outputs, limit, phases)
 
     @cached_property
@@ -82,7 +82,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
         return paths
 
     @cached_property
-    def _sources(self) -> Sources:
+    def sources(self) -> Sources:
         sources = Sources(self._paths, self.folder, self._table.paths("include", self.folder, "folder"))
         if name := next(filter(is_of_runtime, sources.files), ""):
             self._table.fail(f"the SoC's runtime has a {name.partition('/')[0]} of its own; rename yours")
@@ -90,8 +90,8 @@ class FunctionTarget(DescribedTarget, SocTarget):
 
     def _users_files(self) -> dict[str, bytes]:
         """`Sources` renames C that is only included. It takes its name back, for messages and reports."""
-        files = dict(self._sources.files)
-        root = self._paths[0].parents[self._sources.names[0].count("/")]
+        files = dict(self.sources.files)
+        root = self._paths[0].parents[self.sources.names[0].count("/")]
         for name, content in files.items():
             if name.endswith(".inc") and not (root / name).exists():
                 line = f'#line 1 "{name.removesuffix(".inc")}"\n'
@@ -131,7 +131,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
         assert design.elf
         # Only the compiled function tells the types of narrow numbers, and their caller must know.
         described = self.signature
-        self.signature = Prototypes(design.elf, self._sources.names).check(described)
+        self.signature = Prototypes(design.elf, self.sources.names).check(described)
         return self._with_own_runtime(design if self.signature == described else super().build())
 
     def link(self) -> Link:
@@ -142,7 +142,7 @@ class FunctionTarget(DescribedTarget, SocTarget):
     def _with_own_runtime(self, design: Design) -> Design:
         assert design.elf and isinstance(design.driver, CommandBuffer)
         address, ram_bytes = partial(symbol_address, design.elf), self.recipe.ram_bytes
-        if address("_stack_top") < RAM_BASE + _LEAST_STACK_BYTES or address("_end") > RAM_BASE + ram_bytes:
+        if address("_stack_top") < RAM_BASE + LEAST_STACK_BYTES or address("_end") > RAM_BASE + ram_bytes:
             self._table.fail(
                 f"the code, data and arguments take {address('_program_bytes'):,} bytes, and do not fit in "
                 f"ram_kib = {ram_bytes >> 10} with 1 KiB of stack; raise ram_kib, up to {MAX_RAM_KIB}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.own.buffers import Buffers, Contents, split_consecutive, split_inputs
 from sidelab.targets.own.function_runtime import is_of_runtime
-from sidelab.targets.soc import RAM, CommandBuffer
+from sidelab.targets.soc import RAM
 
 if TYPE_CHECKING:
     from sidelab.lab.sim.simulation import Simulation
@@ -97,32 +97,48 @@ class SocTraps:
         return what + (place("near") + self.access_advice if cause == _UNMAPPED else place("at"))
 
 
-def check_boot(place: str, cause: str | None, booted: bool, cycles: int) -> None:
-    if cause:
-        raise SidelabError(f"{place}: the setup or a constructor trapped: {cause}")
-    if not booted:
-        raise SidelabError(
-            f"{place}: the setup or a constructor has not returned after {cycles:,} "
-            "cycles; if it needs more, raise max_cycles"
-        )
+class Command(Protocol):
+    """Starts the firmware once its buffers are filled."""
+
+    def start(self, simulation: "Simulation", executions: Executions) -> None: ...
+
+    def empty_caches(self, simulation: "Simulation") -> None: ...
+
+    def statuses(self, simulation: "Simulation", lanes: np.ndarray) -> np.ndarray: ...
+
+
+class Traps(Protocol):
+    def overflow(self, simulation: "Simulation") -> str | None:
+        """What to say if the stack of any lane has overflowed."""
+
+    def cause(self, simulation: "Simulation", lane: int) -> str | None: ...
 
 
 @dataclass(frozen=True)
 class FunctionDriver:
-    #: Takes no inputs itself.
-    command: CommandBuffer
+    command: Command
     buffers: Buffers
-    traps: SocTraps
+    traps: Traps
     boot_cycles: int
+    #: The wire that rises when the firmware waits for work, or has trapped.
+    done: str = "control_done"
 
     allows_second = None
 
-    def boot(self, simulation: "Simulation") -> None:
+    def _release(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)
-        simulation.run(self.boot_cycles, until="control_done")
+
+    def boot(self, simulation: "Simulation") -> None:
+        self._release(simulation)
+        simulation.run(self.boot_cycles, until=self.done)
         self._check_stack(simulation)
-        cause = self.trap_cause(simulation, 0)
-        check_boot(self.buffers.place, cause, simulation.read("control_done")[0], self.boot_cycles)
+        if cause := self.trap_cause(simulation, 0):
+            raise SidelabError(f"{self.buffers.place}: the setup or a constructor trapped: {cause}")
+        if not simulation.read(self.done)[0]:
+            raise SidelabError(
+                f"{self.buffers.place}: the setup or a constructor has not returned after "
+                f"{self.boot_cycles:,} cycles; if it needs more, raise max_cycles"
+            )
         self.buffers.lay_guards(simulation)
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:

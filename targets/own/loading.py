@@ -22,6 +22,8 @@ from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.support.cache import digest
 from sidelab.targets.own.core import STEP_TABLES, CoreTarget
 from sidelab.targets.own.function import FunctionTarget
+from sidelab.targets.own.prebuilt import PrebuiltTarget
+from sidelab.targets.own.processor import ProcessorTarget
 from sidelab.targets.own.toml_lines import read_toml
 from sidelab.targets.own.toml_tables import Section, described_protections
 from sidelab.targets.target import Operation, Target
@@ -30,7 +32,15 @@ MAX_DESCRIPTION_BYTES = 1 << 22
 _TABLES = {
     "core": ("core", "ports", *STEP_TABLES),
     "firmware": ("firmware",),
+    "processor": ("processor", "core", "ports", "firmware", *STEP_TABLES),
     "bitstream": ("bitstream", "inputs", "outputs"),
+}
+#: Each kind's class, its summary, and what its protections switch.
+_KINDS: dict[str, tuple[type[Target], str, tuple[str, ...]]] = {
+    "core": (CoreTarget, "a bare core", ("parameters", "defines")),
+    "firmware": (FunctionTarget, "a C function", ("defines",)),
+    "elf": (PrebuiltTarget, "a function of a prebuilt program", ()),
+    "processor": (ProcessorTarget, "a processor with its program", ("parameters", "defines")),
 }
 
 
@@ -68,27 +78,34 @@ def _toml_class(path: Path, contents: bytes) -> type[Target]:
             f"{path.name} is not valid TOML in UTF-8: {error}{_at_fault(contents, error)}"
         ) from None
     whole = Section(path.name, tables, (*chain(*_TABLES.values()), "protections", "summary"))
-    if len(kinds := _TABLES.keys() & tables.keys()) != 1:
+    kinds = {"processor"} if "processor" in tables else _TABLES.keys() & tables.keys()
+    if kinds == {"core", "firmware"}:
+        whole.fail("it needs either a [core] or a [firmware] table, or else a [processor] that joins the two")
+    if len(kinds) != 1:
         whole.fail("it needs either a [core] table, for RTL, or a [firmware] table, for C, or a [bitstream]")
     if kinds == {"bitstream"}:
         from sidelab.targets.bitstream import described_bitstream
 
         return described_bitstream(path, tables)
-    is_core = kinds == {"core"}
-    own = _TABLES[kinds.pop()]
+    own = _TABLES[name := kinds.pop()]
     Section(path.name, tables, (*own, "protections", "summary"))
-    switches = ("parameters", "defines") if is_core else ("defines",)
-    optional = [*STEP_TABLES, "ports"] if "operations" in tables else STEP_TABLES
+    kind, summary, switches = _KINDS[name]
+    if name == "firmware" and "elf" in whole.get("firmware", dict):
+        kind, summary, switches = _KINDS["elf"]
+        if "protections" in tables:
+            whole.at("protections").fail("macros cannot change a prebuilt program; describe each build apart")
+    optional = [*STEP_TABLES, *(["ports"] if "operations" in tables else [])]
+    optional += ["ports", "firmware"] if name == "processor" else []
     members = {
         **{
             STEP_TABLES.get(name, name): whole.get(name, dict)
             for name in own
             if name in tables or name not in optional
         },
-        "summary": whole.get("summary", str, "a bare core" if is_core else "a C function"),
+        "summary": whole.get("summary", str, summary),
         "protections": described_protections(path.name, tables.get("protections", {}), switches),
     }
-    return type(_name(path), (CoreTarget if is_core else FunctionTarget,), members)
+    return type(_name(path), (kind,), members)
 
 
 def _at_fault(contents: bytes, error: Exception) -> str:

@@ -135,6 +135,14 @@ def _kind(entry: Any) -> str:
         return "nothing"
     if kind.tag in ("DW_TAG_pointer_type", "DW_TAG_reference_type"):
         return _described(None)
-    if kind.tag in ("DW_TAG_base_type", "DW_TAG_enumeration_type") and _encoding(kind) != _FLOAT:
-        return _described(8 * kind.attributes["DW_AT_byte_size"].value)
-    return "a structure or a float"
+    return _described(bits) if (bits := number_bits(kind)) else "a structure or a float"
+
+
+def number_bits(kind: Any) -> int | None:
+    """Of an integer type."""
+    is_integer = kind.tag in ("DW_TAG_base_type", "DW_TAG_enumeration_type") and _encoding(kind) != _FLOAT
+    return 8 * kind.attributes["DW_AT_byte_size"].value if is_integer else None
+
+
+def is_signed(kind: Any) -> bool:
+    return _encoding(kind) in _SIGNED

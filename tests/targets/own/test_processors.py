@@ -1,0 +1,216 @@
+"""Processors that others wrote, as they ship, with a program in a memory on their buses."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.faults import faults
+from sidelab.campaigns.locate import locate
+from sidelab.campaigns.run import run
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.faults.engine import inject
+from sidelab.lab.faults.golden_run import run_reference
+from sidelab.lab.faults.machine import machine_for
+from sidelab.lab.faults.models import Fault
+from sidelab.lab.faults.space import in_scope, injections_of, instruction_registers
+from sidelab.targets.registry import load_target
+from support.programs import POWER, check_powers, link
+
+PICORV32 = Path(find_spec("pythondata_cpu_picorv32").origin).with_name("verilog") / "picorv32.v"
+VEXRISCV = Path(find_spec("pythondata_cpu_vexriscv").origin).with_name("verilog") / "VexRiscv_Lite.v"
+IBEX = Path(find_spec("pythondata_cpu_ibex").origin).with_name("system_verilog")
+PRIMITIVES = IBEX / "vendor/lowrisc_ip/ip"
+IBEX_MODULES = (
+    "pkg alu compressed_decoder controller counter csr cs_registers decoder ex_block id_stage if_stage "
+    "load_store_unit multdiv_fast prefetch_buffer fetch_fifo register_file_ff wb_stage core top"
+)
+IBEX_FILES = [
+    *(PRIMITIVES / f"prim/rtl/prim_{name}_pkg.sv" for name in ("ram_1p", "secded")),
+    *(PRIMITIVES / f"prim_generic/rtl/prim_generic_{name}.sv" for name in ("buf", "clock_gating")),
+    *(IBEX / f"dv/uvm/core_ibex/common/prim/prim_{name}.sv" for name in ("pkg", "buf", "clock_gating")),
+    *(IBEX / f"rtl/ibex_{name}.sv" for name in IBEX_MODULES.split()),
+]
+IBEX_INCLUDE = [PRIMITIVES / "prim/rtl", IBEX / "vendor/lowrisc_ip/dv/sv/dv_utils"]
+PICO = f"""[core]
+files = [{json.dumps(str(PICORV32))}]
+top = "picorv32"
+defines = {{ RISCV_FORMAL = 1 }}
+parameters = {{ COMPRESSED_ISA = 1, ENABLE_MUL = 1, ENABLE_COUNTERS = 0 }}
+clock = "clk"
+reset = "!resetn"
+[ports]
+"*" = 0
+[processor]
+"""
+DESCRIPTIONS = {
+    "picorv32": f"""{PICO}[[processor.buses]]
+request = "mem_valid"
+ready = "mem_ready"
+fetch = "mem_instr"
+address = "mem_addr"
+read_data = "mem_rdata"
+write_data = "mem_wdata"
+strobes = "mem_wstrb"
+""",
+    "axi": f"""{PICO.replace('"picorv32"', '"picorv32_axi"')}[[processor.buses]]
+request = "mem_axi_arvalid"
+grant = "mem_axi_arready"
+response = "mem_axi_rvalid"
+accept = "mem_axi_rready"
+address = "mem_axi_araddr"
+read_data = "mem_axi_rdata"
+[[processor.buses]]
+request = ["mem_axi_awvalid", "mem_axi_wvalid"]
+grant = ["mem_axi_awready", "mem_axi_wready"]
+response = "mem_axi_bvalid"
+accept = "mem_axi_bready"
+address = "mem_axi_awaddr"
+write_data = "mem_axi_wdata"
+strobes = "mem_axi_wstrb"
+""",
+    "ibex": f"""[core]
+files = {json.dumps(IBEX_FILES, default=str)}
+include = {json.dumps(IBEX_INCLUDE, default=str)}
+top = "ibex_top"
+defines = {{ RVFI = 1 }}
+parameters = {{ ICacheScramble = 1 }}
+clock = "clk_i"
+reset = "!rst_ni"
+alarm = ["alert_major_internal_o", "alert_major_bus_o"]
+[ports]
+fetch_enable_i = 5
+scan_rst_ni = 1
+"*" = 0
+[processor]
+[[processor.buses]]
+request = "instr_req_o"
+grant = "instr_gnt_i"
+response = "instr_rvalid_i"
+address = "instr_addr_o"
+read_data = "instr_rdata_i"
+[[processor.buses]]
+request = "data_req_o"
+grant = "data_gnt_i"
+response = "data_rvalid_i"
+address = "data_addr_o"
+read_data = "data_rdata_i"
+write = "data_we_o"
+write_data = "data_wdata_o"
+strobes = "data_be_o"
+""",
+    "vexriscv": f"""[core]
+files = [{json.dumps(str(VEXRISCV))}]
+top = "VexRiscv"
+clock = "clk"
+reset = "reset"
+[ports]
+"*" = 0
+[processor]
+retired = "lastStageIsFiring"
+pc = "lastStagePc"
+result = "lastStageRegFileWrite_payload_data"
+instruction = "IBusCachedPlugin_cache.io_cpu_fetch_data_regNextWhen"
+trap = "CsrPlugin_hadException"
+flush = [0x100f]
+[[processor.buses]]
+request = ["iBusWishbone_CYC", "iBusWishbone_STB"]
+ready = "iBusWishbone_ACK"
+address = "iBusWishbone_ADR"
+read_data = "iBusWishbone_DAT_MISO"
+[[processor.buses]]
+request = ["dBusWishbone_CYC", "dBusWishbone_STB"]
+ready = "dBusWishbone_ACK"
+address = "dBusWishbone_ADR"
+read_data = "dBusWishbone_DAT_MISO"
+write = "dBusWishbone_WE"
+write_data = "dBusWishbone_DAT_MOSI"
+strobes = "dBusWishbone_SEL"
+""",
+}
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("ibex", "vexriscv", "axi")]
+
+
+@pytest.fixture
+def described(tmp_path):
+    def write(name, table=POWER, old="", new=""):
+        link(tmp_path, "+m" if name == "vexriscv" else "+m+c")
+        text = f'{DESCRIPTIONS[name].replace(old, new)}[firmware]\nelf = "app.elf"\n{table}'
+        (tmp_path / "cpu.toml").write_text(text)
+        return load_target(tmp_path / "cpu.toml")
+
+    return write
+
+
+@pytest.mark.parametrize("name", ["picorv32", *SLOW])
+def test_locate_names_lines(described, tmp_path, name):
+    check_powers(run(described(name), 8, seed=1, jobs=1).results)
+    table = 'function = "look_up"\narguments = [{ name = "secret", role = "secret", bits = 32 }]\n'
+    target = described(name, table + "returns = { bits = 32 }")
+    result = locate(target, 512, seed=1, jobs=1, folder=tmp_path / "run")
+    assert result.lines[0][:4] == ("look_up", "main.c", 19, "address")
+    names = [signal.name for signal in result.signals] + [
+        each.name for each in in_scope(target.design, "all")
+    ]
+    assert not [name for name in names if "rvfi" in name or "sidelab" in name]
+
+
+@pytest.mark.parametrize("name", [pytest.param("picorv32", marks=pytest.mark.slow), *SLOW[:2]])
+@pytest.mark.parametrize("model", ["skip", "flip"])
+def test_faults_name_lines(described, tmp_path, name, model):
+    options = {"seed": 1, "jobs": 1, "follow": 0, "folder": tmp_path / "run"}
+    result = faults(described(name), 300, model=model, **options)
+    assert result.counts["SDC"] and result.rankings["lines"][0][0].startswith("power.c:")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["picorv32", "ibex"])
+def test_a_skip_takes_out_exactly_one_instruction(described, name):
+    """Each adds a bit of its own. Some have 16 bits, and some lie across two words."""
+    target = described(name, 'function = "counted"\nreturns = { bits = 32 }')
+    machine = machine_for(target.design)
+    reference = run_reference(machine, [Experiment.plan(target, {}).execution(0)], 10_000)
+    registers, cycles = instruction_registers(target.design), range(reference.cycles[0])
+    skips = [Fault(cycle, each.name, model="skip") for each in registers for cycle in cycles]
+    seen = inject(machine, reference, injections_of(machine, skips, [0] * len(skips)), keep_replies=True)
+    missing = {31 ^ int(np.frombuffer(outputs, "<u4")[0]) for _, outputs in seen.replies}
+    assert missing == {0, 1, 2, 4, 8, 16}
+
+
+def test_traps_name_their_cause(described):
+    def calling(function, value):
+        return described(
+            "picorv32", f'function = "{function}"\narguments = [{value}]\nreturns = {{ bits = 32 }}'
+        )
+
+    stray = run(calling("peek", "{ value = 0x4000_0000 }"), jobs=1).first_trap
+    assert "an access to 0x40000000, where there is no memory" in stray
+    assert "trap signal, near main.c:21" in run(calling("illegal", ""), jobs=1).first_trap
+    with pytest.raises(SidelabError, match=r"stack overflowed.*raise ram_kib"):
+        run(calling("deep", "{ value = 300 }"), jobs=1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"mem_valid"', '"mem_valud"', r"cpu.toml:12 .*Did you mean 'mem_valid'"),
+        ('"mem_wstrb"', '"mem_addr"', "mem_addr has 32 bits, and strobes takes 4"),
+        ('ready = "mem_ready"', 'grant = "mem_ready"', "both grant and response"),
+        ('"*" = 0', "irq = 0", "pcpi_wr, pcpi_rd, pcpi_wait, pcpi_ready has none"),
+        ('"*" = 0', '"*" = "secret"', "must be a constant"),
+        pytest.param("RISCV_FORMAL", "OTHER", "has no port rvfi_valid", marks=pytest.mark.slow),
+        pytest.param('"!resetn"', '"resetn"', "followed no jump", marks=pytest.mark.slow),
+        pytest.param(
+            "[processor]",
+            '[processor]\nretired = "no"\npc = "reg_pc"',
+            "no signal no",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_refusals(described, old, new, message):
+    with pytest.raises(SidelabError, match=message):
+        run(described("picorv32", POWER, old, new), jobs=1)
