@@ -7,8 +7,6 @@ from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.elf.constants import E_FLAGS, P_FLAGS, SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from sidelab.lab.support.cache import cached, digest
 
@@ -16,6 +14,14 @@ from sidelab.lab.support.cache import cached, digest
 _CALLER = 0x6C61_6200
 #: An entry of the table of segments, and where the file's header has that table's place and length.
 _SEGMENT, _TABLE_OFFSET, _TABLE_LENGTH = struct.Struct("<8I"), 28, 44
+#: Flags of a section, of a segment, and of the file.
+_ALLOCATED, _INSTRUCTIONS, _EXECUTABLE, _COMPRESSED = 2, 4, 1, 1
+
+
+def open_elf(elf: bytes) -> Any:
+    from elftools.elf.elffile import ELFFile  # slow to import, and analyses of files need none
+
+    return ELFFile(BytesIO(elf))
 
 
 def memory_image(elf: bytes, base: int) -> np.ndarray:
@@ -32,8 +38,8 @@ def code_size(elf: bytes) -> int:
 
 
 def _stored_sections(elf: bytes) -> list[Any]:
-    sections = ELFFile(BytesIO(elf)).iter_sections()
-    return [s for s in sections if s["sh_flags"] & SH_FLAGS.SHF_ALLOC and s["sh_type"] != "SHT_NOBITS"]
+    sections = open_elf(elf).iter_sections()
+    return [s for s in sections if s["sh_flags"] & _ALLOCATED and s["sh_type"] != "SHT_NOBITS"]
 
 
 def symbol_address(elf: bytes, name: str) -> int:
@@ -45,7 +51,7 @@ def _symbols(elf: bytes) -> dict[str, int]:
     """Cached, since debugging labels make the table slow to parse."""
 
     def parse() -> bytes:
-        table: Any = next(ELFFile(BytesIO(elf)).iter_sections("SHT_SYMTAB"))
+        table: Any = next(open_elf(elf).iter_sections("SHT_SYMTAB"))
         return json.dumps({symbol.name: symbol["st_value"] for symbol in table.iter_symbols()}).encode()
 
     return json.loads(cached("symbols", digest(elf), parse))
@@ -62,8 +68,8 @@ def code_labels(elf: bytes) -> list[Label]:
     """The symbols that name code, by address."""
 
     def parse() -> bytes:
-        file: Any = ELFFile(BytesIO(elf))
-        code = {i for i, s in enumerate(file.iter_sections()) if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
+        file: Any = open_elf(elf)
+        code = {i for i, s in enumerate(file.iter_sections()) if s["sh_flags"] & _INSTRUCTIONS}
         labels = [
             (symbol["st_value"], symbol["st_size"], symbol.name)
             for table in file.iter_sections("SHT_SYMTAB")
@@ -79,30 +85,30 @@ def code_labels(elf: bytes) -> list[Label]:
 
 def is_compressed(elf: bytes) -> bool:
     """Whether it may have instructions of 16 bits."""
-    return bool(ELFFile(BytesIO(elf))["e_flags"] & E_FLAGS.EF_RISCV_RVC)
+    return bool(open_elf(elf)["e_flags"] & _COMPRESSED)
 
 
 def code_spans(elf: bytes) -> list[tuple[int, bytes]]:
     """The address and the bytes of each stretch of code, the lowest first."""
-    file: Any = ELFFile(BytesIO(elf))
-    sections = (s for s in _stored_sections(elf) if s["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+    file: Any = open_elf(elf)
+    sections = (s for s in _stored_sections(elf) if s["sh_flags"] & _INSTRUCTIONS)
     spans = [(section["sh_addr"], section.data()) for section in sections]
     if not spans:
-        segments = (s for s in file.iter_segments("PT_LOAD") if s["p_flags"] & P_FLAGS.PF_X)
+        segments = (s for s in file.iter_segments("PT_LOAD") if s["p_flags"] & _EXECUTABLE)
         spans = [(segment["p_vaddr"], segment.data()) for segment in segments]
     return sorted(span for span in [*spans, *caller_spans(elf)] if span[1])
 
 
 def caller_spans(elf: bytes) -> list[tuple[int, bytes]]:
-    segments: Any = ELFFile(BytesIO(elf)).iter_segments()
+    segments: Any = open_elf(elf).iter_segments()
     return [(segment["p_vaddr"], segment.data()) for segment in segments if segment["p_type"] == _CALLER]
 
 
 def with_caller(elf: bytes, address: int, code: bytes) -> bytes:
     """A prebuilt program with one more segment, which no loader takes: the code that calls it."""
-    header, padded = ELFFile(BytesIO(elf)).header, elf + bytes(-len(elf) % 4)
+    header, padded = open_elf(elf).header, elf + bytes(-len(elf) % 4)
     table = elf[header["e_phoff"] :][: _SEGMENT.size * header["e_phnum"]]
-    table += _SEGMENT.pack(_CALLER, len(padded), address, address, len(code), len(code), P_FLAGS.PF_X, 4)
+    table += _SEGMENT.pack(_CALLER, len(padded), address, address, len(code), len(code), _EXECUTABLE, 4)
     joined = bytearray(padded + code + table)
     struct.pack_into("<I", joined, _TABLE_OFFSET, len(padded + code))
     struct.pack_into("<H", joined, _TABLE_LENGTH, header["e_phnum"] + 1)

@@ -38,7 +38,8 @@ def decode(words: np.ndarray) -> np.ndarray:
     ]
     conditions, *columns = zip(*cases, strict=True)
     decoded = np.zeros(len(word), INSTRUCTION)
-    for name, choices, default in zip(INSTRUCTION.names or (), columns, (OTHER, 0, 0, rd), strict=False):
+    defaults = (zero + OTHER, zero, zero, rd)
+    for name, choices, default in zip(INSTRUCTION.names or (), columns, defaults, strict=False):
         decoded[name] = np.select(conditions, choices, default)
     decoded["bytes"] = np.where(full, 4, 2)
     return decoded

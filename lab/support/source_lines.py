@@ -2,14 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from io import BytesIO
 from posixpath import join, normpath
 from typing import Any, NamedTuple
 
-from elftools.dwarf.ranges import BaseAddressEntry
-from elftools.elf.elffile import ELFFile
-
-from sidelab.lab.support.elf import caller_spans, code_labels, code_spans
+from sidelab.lab.support.elf import caller_spans, code_labels, code_spans, open_elf
 
 _Row = tuple[int, bool, str, int]
 
@@ -31,13 +27,13 @@ def file_and_line(file: str, line: int) -> str:
     return f"{file}:{line}" if line or file == "?" else file
 
 
-def has_lines(file: ELFFile) -> bool:
+def has_lines(file: Any) -> bool:
     return file.get_section_by_name(".debug_info") is not None
 
 
 class SourceLines:
     def __init__(self, elf: bytes) -> None:
-        file = ELFFile(BytesIO(elf))
+        file = open_elf(elf)
         self._labels = code_labels(elf)
         self._code, self._caller = (
             [range(first, first + len(code)) for first, code in spans]
@@ -126,7 +122,7 @@ def _spans(dwarf: Any, entry: Any) -> Iterator[tuple[int, int]]:
     elif "DW_AT_ranges" in attributes:
         base = getattr(entry.cu.get_top_DIE().attributes.get("DW_AT_low_pc"), "value", 0)
         for span in dwarf.range_lists().get_range_list_at_offset(attributes["DW_AT_ranges"].value, entry.cu):
-            if isinstance(span, BaseAddressEntry):
+            if hasattr(span, "base_address"):
                 base = span.base_address
             elif span.is_absolute:
                 yield span.begin_offset, span.end_offset

@@ -78,7 +78,7 @@ def _without_a_function(paths: Sequence[Path], include: Sequence[Path]) -> Funct
         **{"files": [path.resolve() for path in paths], "include": [path.resolve() for path in include]},
         **{"function": "sidelab_none", "arguments": [], "returns": {"bits": 32}},
     }
-    return type("new firmware", (FunctionTarget,), {"firmware": firmware})()  # type: ignore[no-any-return]
+    return type("new firmware", (FunctionTarget,), {"firmware": firmware})()
 
 
 def _chosen(table: Section, function: str | None, names: list[str]) -> str:
@@ -97,7 +97,7 @@ def _declared_lengths(target: FunctionTarget, function: Any) -> dict[int, int]:
     del options[options.index("-o") : options.index("-o") + 2]
     source = name_of(function.cu.get_top_DIE())
     text = run_zig([*options, "-E", "-P", source, "-o", "sidelab.i"], files, "sidelab.i").decode("latin-1")
-    names, written = {name_of(each) for each in parameters_of(function)}, {}
+    names, written = {name_of(each) for each in parameters_of(function)}, dict[int, str]()
     for declaration in re.findall(rf"\b{name_of(function)}\s*\(([^;{{]*)\)\s*{{", text) + re.findall(
         rf"\b(?:void|int|\w+_t)\s+{name_of(function)}\s*\(([^;{{]*)\)\s*;", text
     ):

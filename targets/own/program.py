@@ -2,16 +2,14 @@
 
 import re
 from functools import cached_property
-from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.elf.constants import E_FLAGS
-from elftools.elf.elffile import ELFFile
 
-from sidelab.lab.support.elf import code_labels, code_spans, is_compressed
+from sidelab.lab.support.elf import code_labels, code_spans, is_compressed, open_elf
 from sidelab.lab.support.riscv import global_pointer
 from sidelab.targets.own.arguments import Call
 from sidelab.targets.own.prototype import Prototypes
@@ -46,10 +44,10 @@ class Program:
         if not self.elf.startswith(_MAGIC):
             self.refuse("is no ELF file; give what the linker wrote, not a .bin or .hex made from it")
         try:
-            self._file: Any = ELFFile(BytesIO(self.elf))
+            self._file = open_elf(self.elf)
             self._check_header()
             self.segments = self._segments()
-            self._symbols = next(self._file.iter_sections("SHT_SYMTAB"), None)
+            self._symbols: Any = next(self._file.iter_sections("SHT_SYMTAB"), None)
             self.labels, self.code = code_labels(self.elf), code_spans(self.elf)
             self.prototypes = Prototypes(self.elf)
         except (ELFError, DWARFError, ValueError, KeyError, OverflowError) as error:

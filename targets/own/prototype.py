@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from io import BytesIO
 from typing import Any
 
-from elftools.elf.elffile import ELFFile
-
+from sidelab.lab.support.elf import open_elf
 from sidelab.lab.support.source_lines import has_lines, name_of
 from sidelab.targets.own.arguments import RETURNED, Argument, Call, Signature
 
@@ -22,7 +20,7 @@ class Prototypes:
     """Those of `sources`. Without that, the program is prebuilt, and its static functions count too."""
 
     def __init__(self, elf: bytes, sources: Collection[str] | None = None) -> None:
-        self._file, self._prebuilt = ELFFile(BytesIO(elf)), sources is None
+        self._file, self._prebuilt = open_elf(elf), sources is None
         #: The debugging entry of each function.
         self.functions: dict[str, Any] = {}
         for unit in self._file.get_dwarf_info().iter_CUs() if has_lines(self._file) else ():

@@ -44,10 +44,8 @@ uint32_t __mulsi3(uint32_t a, uint32_t b) {
     for (; b; b >>= 1, a <<= 1) sum += a & -(b & 1);
     return sum;
 }
-__attribute__((naked)) void counted(void) {
-    __asm__("li a0, 0; addi a0, a0, 1; xori a0, a0, 2; addi a0, a0, 4; addi a0, a0, 8; xori a0, a0, 16; ret;"
-            "ret; ret; ret");
-}
+__asm__(".text; .balign 4; .globl counted; counted: addi a0, a0, 1; xori a0, a0, 2; addi a0, a0, 4;"
+        "xori a0, a0, 16; addi a0, a0, 8; ret; ret");
 """
 POWER = """function = "power"
 arguments = [
@@ -58,8 +56,8 @@ returns = { bits = 16 }
 """
 
 
-def link(folder, extensions="+m+c", *flags):
-    files = {"main.c": MAIN, "power.c": (ROOT / "examples/branch/power.c").read_text(), "link.ld": SCRIPT}
+def link(folder, extensions="+m+c", *flags, main=MAIN):
+    files = {"main.c": main, "power.c": (ROOT / "examples/branch/power.c").read_text(), "link.ld": SCRIPT}
     arguments = ["cc", "-target", "riscv32-freestanding-none", f"-mcpu=generic_rv32{extensions}", "-O2"]
     arguments += ["-g", "-gdwarf-5", "-fdebug-compilation-dir=.", "-nostdlib", "-ffunction-sections"]
     arguments += [

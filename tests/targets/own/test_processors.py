@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.faults import faults
@@ -23,18 +24,7 @@ from support.programs import POWER, check_powers, link
 PICORV32 = Path(find_spec("pythondata_cpu_picorv32").origin).with_name("verilog") / "picorv32.v"
 VEXRISCV = Path(find_spec("pythondata_cpu_vexriscv").origin).with_name("verilog") / "VexRiscv_Lite.v"
 IBEX = Path(find_spec("pythondata_cpu_ibex").origin).with_name("system_verilog")
-PRIMITIVES = IBEX / "vendor/lowrisc_ip/ip"
-IBEX_MODULES = (
-    "pkg alu compressed_decoder controller counter csr cs_registers decoder ex_block id_stage if_stage "
-    "load_store_unit multdiv_fast prefetch_buffer fetch_fifo register_file_ff wb_stage core top"
-)
-IBEX_FILES = [
-    *(PRIMITIVES / f"prim/rtl/prim_{name}_pkg.sv" for name in ("ram_1p", "secded")),
-    *(PRIMITIVES / f"prim_generic/rtl/prim_generic_{name}.sv" for name in ("buf", "clock_gating")),
-    *(IBEX / f"dv/uvm/core_ibex/common/prim/prim_{name}.sv" for name in ("pkg", "buf", "clock_gating")),
-    *(IBEX / f"rtl/ibex_{name}.sv" for name in IBEX_MODULES.split()),
-]
-IBEX_INCLUDE = [PRIMITIVES / "prim/rtl", IBEX / "vendor/lowrisc_ip/dv/sv/dv_utils"]
+IBEX_FILES = [IBEX / "syn/rtl/prim_clock_gating.v", IBEX]
 PICO = f"""[core]
 files = [{json.dumps(str(PICORV32))}]
 top = "picorv32"
@@ -74,7 +64,6 @@ strobes = "mem_axi_wstrb"
 """,
     "ibex": f"""[core]
 files = {json.dumps(IBEX_FILES, default=str)}
-include = {json.dumps(IBEX_INCLUDE, default=str)}
 top = "ibex_top"
 defines = {{ RVFI = 1 }}
 parameters = {{ ICacheScramble = 1 }}
@@ -152,7 +141,7 @@ def test_locate_names_lines(described, tmp_path, name):
     target = described(name, table + "returns = { bits = 32 }")
     result = locate(target, 512, seed=1, jobs=1, folder=tmp_path / "run")
     assert result.lines[0][:4] == ("look_up", "main.c", 19, "address")
-    names = [signal.name for signal in result.signals] + [
+    names = [signal.name for signal in result.signals if signal.kind != "wire"] + [
         each.name for each in in_scope(target.design, "all")
     ]
     assert not [name for name in names if "rvfi" in name or "sidelab" in name]
@@ -170,7 +159,7 @@ def test_faults_name_lines(described, tmp_path, name, model):
 @pytest.mark.parametrize("name", ["picorv32", "ibex"])
 def test_a_skip_takes_out_exactly_one_instruction(described, name):
     """Each adds a bit of its own. Some have 16 bits, and some lie across two words."""
-    target = described(name, 'function = "counted"\nreturns = { bits = 32 }')
+    target = described(name, 'function = "counted"\narguments = [{ value = 0 }]\nreturns = { bits = 32 }')
     machine = machine_for(target.design)
     reference = run_reference(machine, [Experiment.plan(target, {}).execution(0)], 10_000)
     registers, cycles = instruction_registers(target.design), range(reference.cycles[0])
@@ -178,6 +167,59 @@ def test_a_skip_takes_out_exactly_one_instruction(described, name):
     seen = inject(machine, reference, injections_of(machine, skips, [0] * len(skips)), keep_replies=True)
     missing = {31 ^ int(np.frombuffer(outputs, "<u4")[0]) for _, outputs in seen.replies}
     assert missing == {0, 1, 2, 4, 8, 16}
+
+
+SYSTEM = """module system (input clk, rst_n, start, input [31:0] secret, output reg [31:0] result, output reg done);
+    reg [31:0] rom [0:511];
+    initial $readmemh("rom.hex", rom);
+    wire valid;
+    wire [31:0] address, written;
+    wire [3:0] strobes;
+    reg running;
+    picorv32 #(.ENABLE_COUNTERS(0)) cpu (
+        .clk(clk), .resetn(running), .mem_valid(valid), .mem_ready(1'b1), .mem_addr(address),
+        .mem_wdata(written), .mem_wstrb(strobes), .mem_rdata(address[31] ? secret : rom[address[10:2]]),
+        .pcpi_wr(1'b0), .pcpi_rd(32'b0), .pcpi_wait(1'b0), .pcpi_ready(1'b0), .irq(32'b0));
+    always @(posedge clk)
+        if (!rst_n) {running, done} <= 0;
+        else begin
+            if (start) running <= 1;
+            if (valid && strobes) {done, result} <= {1'b1, written};
+        end
+endmodule"""
+BOOTS = """static const unsigned TABLE[4] = {12, 5, 6, 11};
+__attribute__((section(".start"))) void _start(void) {
+    volatile unsigned *port = (unsigned *)0x80000000;
+    *port = TABLE[*port & 3];
+    for (;;) {}
+}"""
+
+
+@pytest.mark.slow
+def test_a_system_with_its_own_memory(tmp_path):
+    image = np.zeros(2048, np.uint8)
+    with link(tmp_path, "+m", "-fomit-frame-pointer", main=BOOTS).open("rb") as file:
+        for segment in ELFFile(file).iter_segments("PT_LOAD"):
+            image[segment["p_paddr"] :][: segment["p_filesz"]] = list(segment.data())
+    (tmp_path / "rom.hex").write_text("".join(f"{word:08x}\n" for word in image.view("<u4")))
+    (tmp_path / "system.v").write_text(SYSTEM)
+    (tmp_path / "system.toml").write_text(f"""
+        ports = {{ secret = "secret", result = "output" }}
+        processor = {{ elf = "app.elf", rvfi = "cpu" }}
+        [core]
+        files = [{json.dumps(str(PICORV32))}, "system.v"]
+        top = "system"
+        defines = {{ RISCV_FORMAL = 1 }}
+        clock = "clk"
+        reset = "!rst_n"
+        start = "start"
+        done = "done"
+    """)
+    options = {"seed": 1, "jobs": 1}
+    lines = locate(tmp_path / "system.toml", 512, folder=tmp_path / "locate", **options).lines
+    assert lines[0][:4] == ("_start", "main.c", 4, "address")
+    result = faults(tmp_path / "system.toml", 500, follow=0, folder=tmp_path / "faults", **options)
+    assert "main.c:4" in dict(result.rankings["lines"])
 
 
 def test_traps_name_their_cause(described):
