@@ -180,6 +180,9 @@ module {harness} (
     output wire triggered, output wire ended, output wire trapped, output wire alarming{ports}
 );
     reg [31:0] ram [0:{words} - 1];
+`ifndef SYNTHESIS
+    initial $readmemh("ram.init", ram);
+`endif
     reg trigger = 0, request = 0, done = 0, booted = 0, stray = 0, alarmed = 0, skip_low = 0, skip_high = 0;
     reg [31:0] stray_address = 0;
     wire alarm = {alarm}, trap = {trap};

@@ -169,7 +169,8 @@ def test_a_skip_takes_out_exactly_one_instruction(described, name):
     assert missing == {0, 1, 2, 4, 8, 16}
 
 
-SYSTEM = """module system (input clk, rst_n, start, input [31:0] secret, output reg [31:0] result, output reg done);
+SYSTEM = """module system (input clk, rst_n, start, input [31:0] secret,
+    output reg [31:0] result, output reg done);
     reg [31:0] rom [0:511];
     initial $readmemh("rom.hex", rom);
     wire valid;
@@ -200,7 +201,8 @@ def test_a_system_with_its_own_memory(tmp_path):
     image = np.zeros(2048, np.uint8)
     with link(tmp_path, "+m", "-fomit-frame-pointer", main=BOOTS).open("rb") as file:
         for segment in ELFFile(file).iter_segments("PT_LOAD"):
-            image[segment["p_paddr"] :][: segment["p_filesz"]] = list(segment.data())
+            if segment["p_paddr"] < len(image):
+                image[segment["p_paddr"] :][: segment["p_filesz"]] = list(segment.data())
     (tmp_path / "rom.hex").write_text("".join(f"{word:08x}\n" for word in image.view("<u4")))
     (tmp_path / "system.v").write_text(SYSTEM)
     (tmp_path / "system.toml").write_text(f"""
