@@ -74,14 +74,14 @@ def write_vcd(
         scopes = ("good", "faulty") if fault else ("top",)
         lanes = [_Lane(writer, scope, view, simulation, lane) for lane, scope in enumerate(scopes)]
         stepping = design.driver if isinstance(design.driver, SteppingDriver) else None
-        steps = stepping and writer.register_var("sidelab", "step", "string")
+        steps = writer.register_var("sidelab", "step", "string") if stepping else None
         for cycle in cycles:
             if fault and (cycle == fault.cycle or (cycle > fault.cycle and MODELS[fault.model].lasting)):
                 inject_into(simulation, design, fault, lane=1)
             time, parts = cycle * period, times[simulation.read(CYCLE)[0] if times[1:] else 0]
             writer.change(clock, time, 1)
             writer.change(counter, time, cycle)
-            if stepping:
+            if stepping and steps:
                 # A string in a VCD file ends at a space.
                 shown = "+".join(stepping.active_steps(simulation, len(lanes) - 1)) or "-"
                 writer.change(steps, time, re.sub(r"[^!-~]", "", shown.replace(" {", ":{", 1)))

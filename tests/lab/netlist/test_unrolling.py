@@ -21,10 +21,13 @@ from support.random_clocking import PORTS, in_icarus, in_sidelab, netlist_of, ra
 TIMINGS = [((2, 0), (1, "1/4")), ((1, "1/2"), (3, "1/2")), (("2/3", 0), ("5/4", "1/8")), (("1/2", 0), (4, 1))]
 
 
-def assert_agrees_with_icarus(modules, timing, cycles=60):
+def assert_agrees_with_icarus(modules, timing, cycles=60, first=0):
+    """Compares from the tick `first` on."""
     inputs = np.random.default_rng(1).integers(1 << 16, size=cycles).tolist()
     times, ours = in_sidelab(netlist_of(modules, *timing), inputs)
-    differing = (ours != in_icarus(modules, inputs, times, *timing)).reshape(len(ours), len(modules), -1)
+    differing = (ours != in_icarus(modules, inputs, times, *timing)).reshape(len(ours), len(modules), -1)[
+        first:
+    ]
     assert [name for name, wrong in zip(modules, differing.any(axis=(0, 2)), strict=True) if wrong] == []
     return (ours != ours[0]).any(axis=0)
 
@@ -104,7 +107,8 @@ def test_designs_from_logikbench():
         resets = "reg [2:0] up = 0; always @(posedge clk) if (run) up <= up + !up[2];"
         sources, paths = "\n".join(path.read_text() for path in paths), []
         modules[name] = f"{sources}\nmodule {name}({PORTS});\n{resets}\n{instance}\nendmodule\n"
-    moved = assert_agrees_with_icarus(modules, TIMINGS[2], 400)
+    # Until its first edge in the reset, the FIFO's flags are x.
+    moved = assert_agrees_with_icarus(modules, TIMINGS[2], 400, first=12)
     assert moved.reshape(len(modules), -1)[:, :8].all()
 
 
