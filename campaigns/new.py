@@ -34,9 +34,10 @@ def new(
         Where the files go. The target takes its name.
     rtl : path or sequence of paths, optional
         For `core`: your Verilog, VHDL and Liberty files, or folders and `.f` lists of them. The draft
-        guesses each port's role and the steps for each bus, so check it.
+        guesses each port's role and the steps for each bus, so check it. For `firmware`: C files,
+        or one ELF file.
     top : str, optional
-        Their top module; by default the one that no other uses.
+        Their top module; by default the one that no other uses. For `firmware`, the function to test.
     include : path or sequence of paths, optional
         Folders of included files.
 
@@ -58,12 +59,16 @@ def new(
     """
     if kind not in KINDS:
         raise unknown("kind of target", kind, KINDS)
-    if (rtl and kind != "core") or ((top or include) and not rtl):
-        raise UsageError("only `new core FOLDER FILE...` takes Verilog files, `top=` and `include=`")
+    if (rtl and kind == "python") or ((top or include) and not rtl):
+        raise UsageError("only `new core` and `new firmware` take files, and with them `top=` and `include=`")
     folder = Path(folder)
     if folder.suffix in (".v", ".sv", ".vhd", ".vhdl", ".f", ".c", ".elf") or folder.is_file():
         raise UsageError(f"a folder comes before any files: `new {kind} FOLDER {folder}`")
-    if rtl:
+    if rtl and kind == "firmware":
+        from sidelab.targets.own.draft_firmware import draft_firmware
+
+        texts = {"target.toml": draft_firmware(_paths(rtl), _paths(include), top, folder)}
+    elif rtl:
         from sidelab.targets.own.infer_ports import draft_description
 
         texts = {"target.toml": draft_description(_paths(rtl), _paths(include), top, folder)}

@@ -208,6 +208,6 @@ def test_the_mapped_example_gives_its_vector_and_verdicts(tmp_path, foundry_libr
         "ciphertext": 0x69C4E0D86A7B0430D8CDB78070B4C55A
     }
     for campaign in (sl.tvla, sl.locate, sl.faults):
-        result = campaign(target, seed=1, jobs=1, folder=tmp_path / campaign.__name__).values()
-        assert result["finding"] == "found"
-        assert campaign is sl.tvla or "_reg" in str(result)
+        result = campaign(target, seed=1, jobs=1, folder=tmp_path / campaign.__name__)
+        assert result.verdict.finding == "found"
+        assert campaign is sl.tvla or "_reg" in str(result.values())

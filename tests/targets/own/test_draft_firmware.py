@@ -1,0 +1,59 @@
+"""`new firmware` drafts a description that runs, from C files or from a program."""
+
+import tomllib
+
+import pytest
+
+from sidelab.campaigns.new import new
+from sidelab.campaigns.run import run
+from sidelab.lab.errors import SidelabError
+from support.programs import link
+
+HEADER = """#include <stdint.h>
+enum { WORDS = 2 };
+typedef struct { int16_t coefficients[3]; } poly;
+int seal(uint8_t tag[4 * WORDS], const uint32_t key[static WORDS > 1 ? 3 : 9], poly *state, const void *text,
+         unsigned length, uint16_t mask);
+"""
+CODE = """#include <seal.h>
+int seal(uint8_t *tag, const uint32_t *key, poly *state, const void *text, unsigned length, uint16_t mask) {
+    tag[7] = key[2] + ((const uint8_t *)text)[length - 1], state->coefficients[2] = mask;
+    return 0;
+}
+int other(float x) { return 0; }
+"""
+
+
+@pytest.fixture
+def sources(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/seal.h").write_text(HEADER)
+    (tmp_path / 'se "al.c').write_text(CODE)
+    return {"rtl": [tmp_path / 'se "al.c'], "include": [tmp_path / "include"]}
+
+
+def test_from_c(tmp_path, sources):
+    target = new("firmware", tmp_path / "mine", top="seal", **sources).target
+    table = tomllib.loads(target.read_text())["firmware"]
+    assert [tuple(entry.values()) for entry in table["arguments"]] == [
+        ("tag", "output", 8),
+        ("key", "secret", 12),
+        ("state", "public", 6, True),
+        ("text", "public", 16),
+        ("length", 16),
+        ("mask", "random", 16),
+    ]
+    assert table["returns"] == {"bits": 32, "expect": 0} and target.read_text().count("is a guess") == 2
+    assert run(target, jobs=1).results[0].status == "ok"
+
+
+@pytest.mark.parametrize(("top", "message"), [(None, "valid: seal, other"), ("other", "x is a structure or")])
+def test_refusals(tmp_path, sources, top, message):
+    with pytest.raises(SidelabError, match=message):
+        new("firmware", tmp_path / "mine", top=top, **sources)
+    assert not (tmp_path / "mine").exists()
+
+
+def test_from_a_program(tmp_path):
+    target = new("firmware", tmp_path / "mine", link(tmp_path), top="look_up").target
+    assert run(target, inputs={"secret": 19}, jobs=1).results[0].outputs == {"result": 11}
