@@ -16,6 +16,7 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.tools import YOSYS_LIMITS, run_tool
 from sidelab.lab.verilog.ghdl_operators import PACKAGE_FILE, with_sound_operators
+from sidelab.lab.verilog.ghdl_slices import SLICES_PACKAGE, with_wide_bounds
 
 _STANDARDS = ("08", "93c")
 _OPTIONS = ("-frelaxed", "-fsynopsys", "--mb-comments", "-fno-caret-diagnostics", "--no-formal")
@@ -70,13 +71,14 @@ class Ghdl:
                 f"{sources[0]} is VHDL, which needs GHDL 2.0 or later on the PATH: `apt install ghdl` on "
                 "Debian and Ubuntu, or a release from https://github.com/ghdl/ghdl"
             )
-        self._program, texts = program, _in_one_library(files, sources)
+        self._program, texts = program, with_wide_bounds(_in_one_library(files, sources))
         settings = (f"-g{name}={value}" for name, value in generics.items())
         self._design = [*settings, PACKAGE_FILE, *sources, "-e", top]
         self._lines: dict[str, list[bytes]] = {}
         failures = []
         for self._standard in _STANDARDS:
             self._files = {**files, **with_sound_operators(texts, self._standard)}
+            self._files[PACKAGE_FILE] += SLICES_PACKAGE
             dump, messages, failed = self._run("dump")
             if not failed:
                 break
