@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.base import Distinguisher
 from sidelab.analysis.distinguishers.leaks import correlate_values
-from sidelab.analysis.distinguishers.passes import Labels, PassReader, Sums
+from sidelab.analysis.distinguishers.passes import Labels, Sums
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, rows_at_once
 from sidelab.analysis.key_rank import correlation_log_likelihood
 from sidelab.analysis.models import Lookup, predicted_rows
@@ -132,8 +132,7 @@ class Correlation(Distinguisher):
         def finish(sums: Sums, strip: range) -> np.ndarray:
             return np.add(peaks_of(sums), [[0], [strip.start]])
 
-        reader = cast(PassReader, self.reader)
-        found = np.array(reader.statistic(new, labels, samples, finish, counts, most_rows, _highest))
+        found = np.array(self.reader.statistic(new, labels, samples, finish, counts, most_rows, _highest))
         edges = np.cumsum([peaks.hypotheses for peaks in together])[:-1]
         for peaks, own in zip(together, np.split(found, edges, axis=2), strict=True):
             peaks.heights, peaks.places = own[:, 0], own[:, 1].astype(np.int64)

@@ -1,7 +1,7 @@
 """The passes over all traces that a reader does for a statistic, with whatever workers it has."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -46,6 +46,3 @@ class PassReader(Protocol):
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """In order, on all cores of this machine."""
-
-    def derived(self, read: Callable[[slice, slice], np.ndarray], samples: int, dtype: np.dtype) -> Self:
-        """A reader of other samples of the same traces, such as products: `read(rows, samples)`."""

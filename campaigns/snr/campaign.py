@@ -95,13 +95,13 @@ class SnrOnTarget(Acquisition["SnrResult"]):
 
     def execute(self, run: RunFolder, runner: Runner) -> "SnrResult":
         if self.field:
-            return _by_labels(next(self.capture(run, runner)), self.field, Runner(1))
+            return _by_labels(next(self.capture(run, runner)), self.field)
 
         def capture(attack: CorrelationAttack) -> tuple[Recording, int]:
             plan = self.with_attack(attack)
             return next(plan.capture(run, runner)), plan.parts
 
-        return _by_models(self.models(), capture, Runner(1))
+        return _by_models(self.models(), capture)
 
 
 class SnrOnTraces(ModelAnalysis["SnrResult"]):
@@ -109,23 +109,21 @@ class SnrOnTraces(ModelAnalysis["SnrResult"]):
 
     def analyse(self, runner: Runner) -> "SnrResult":
         if not self.uses_attack(self.recording):
-            return _by_labels(self.recording, self.field, runner)
+            return _by_labels(self.recording, self.field)
         models = Models.of_recording(self.recording, self.attack)
-        return _by_models(models, lambda each: (self.recording, self.count_subkeys(each)), runner)
+        return _by_models(models, lambda each: (self.recording, self.count_subkeys(each)))
 
 
 @reporting_errors()
-def _by_labels(recording: Recording, field: str | None, runner: Runner) -> "SnrResult":
+def _by_labels(recording: Recording, field: str | None) -> "SnrResult":
     variants = recording.variants
     return most_telling(
-        _of_variables(each, label_by_columns(each, field), len(variants), runner) for each in variants
+        _of_variables(each, label_by_columns(each, field), len(variants)) for each in variants
     )
 
 
 @reporting_errors()
-def _by_models(
-    models: Models, recorded: Callable[[CorrelationAttack], tuple[Recording, int]], runner: Runner
-) -> "SnrResult":
+def _by_models(models: Models, recorded: Callable[[CorrelationAttack], tuple[Recording, int]]) -> "SnrResult":
     count = len(models.tried)
 
     def results(attack: CorrelationAttack) -> Iterator[SnrResult]:
@@ -133,7 +131,7 @@ def _by_models(
         for variant in (variants := recording.variants):
             shown = select_window(variant, attack)
             variables = list(label_by_attack(shown, attack, parts).values())
-            yield replace(_of_variables(shown, variables, count * len(variants), runner), attack=attack)
+            yield replace(_of_variables(shown, variables, count * len(variants)), attack=attack)
 
     best = most_telling(models.trials(results))
     scope = models.scope(best.attack if best.verdict.found else None)
@@ -142,16 +140,14 @@ def _by_models(
     return replace(best, scope=scope + best.scope)
 
 
-def _of_variables(
-    recording: Recording, variables: Sequence[Labelled], trials: int, runner: Runner
-) -> "SnrResult":
+def _of_variables(recording: Recording, variables: Sequence[Labelled], trials: int) -> "SnrResult":
     if all(not 1 < len(variable.values) < len(variable.classes) for variable in variables):
         raise SidelabError(
             f"{variables[0].name} has {len(variables[0].values):,} values in {recording.count:,} traces; "
             "a ratio needs at least two classes, and more traces than classes"
         )
     tests = trials * sum(len(variable.samples) for variable in variables)
-    ratios, curves = list(measure_ratios(recording, variables, runner)), []
+    ratios, curves = list(measure_ratios(recording, variables)), []
     confirmations = list(confirm(ColumnReader(recording.traces), variables, ratios, tests))
     for each, ratio, seen in zip(variables, ratios, confirmations, strict=True):
         first = recording.traces.sample_numbers.start + each.samples.start

@@ -19,7 +19,6 @@ from sidelab.campaigns.cpa.evidence import TraceEvidence
 from sidelab.campaigns.traces.recording import Recording
 from sidelab.campaigns.traces.sample_cache import ColumnReader
 from sidelab.lab.errors import SidelabError, UsageError, unknown
-from sidelab.lab.runs.runner import Runner
 from sidelab.lab.traces.arrays import ArrayTraces
 from sidelab.targets.attacks import CorrelationAttack, Leak, Part, Ranking
 
@@ -149,9 +148,7 @@ def _find_repeats(recording: Recording) -> np.ndarray | None:
     return prints if has_equals(prints := fingerprints(np.column_stack(each))) else None
 
 
-def measure_ratios(
-    recording: Recording, variables: Sequence[Labelled], runner: Runner | None = None
-) -> Iterator[np.ndarray]:
+def measure_ratios(recording: Recording, variables: Sequence[Labelled]) -> Iterator[np.ndarray]:
     """Each variable's SNR in its samples. Neighbours with the same samples share a pass over the traces."""
     shared = ColumnReader(recording.traces)
     for _, group in groupby(variables, lambda variable: (variable.samples, variable.stack)):

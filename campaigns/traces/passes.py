@@ -6,9 +6,9 @@ nothing to start or to copy. Only the calling thread reads traces and labels, as
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import count, product
@@ -54,6 +54,18 @@ class Passes:
         with self._threads(len(items)) as pool, Passes(Runner(1)).used():
             return list(pool.map(function, items))
 
+    def stream(
+        self, function: Callable[[_Item], _Result], items: Iterable[_Item], values: int, held: int
+    ) -> Generator[_Result, None, None]:
+        """As `map`, for batches that are read as they are needed.
+
+        They have so many `values` in all, and each takes `held` bytes while it is worked on.
+        """
+        wanted = 1 if values < FEW_VALUES else _AHEAD_BYTES // held
+        with self._threads(wanted) as pool:
+            tasks = (pool.submit(function, item) for item in items)
+            yield from (task.result() for task in _read_ahead(tasks, self._ahead(pool, wanted)))
+
     def by_trace(
         self,
         function: Callable[[slice, np.ndarray], np.ndarray],
@@ -67,12 +79,17 @@ class Passes:
         values[:done] = kept.get("values", values[:0])
         size = max(1, BATCH_BYTES[0] // 2 // (traces.samples * traces.dtype.itemsize))
         batches = list(map(as_slice, cut([range(done, traces.count)], size)))
-        wanted = 1 if traces.count * traces.samples < FEW_VALUES else _AHEAD_BYTES // BATCH_BYTES[0]
-        with self._threads(wanted) as pool, step(label, traces.count) as advance:
+        read = ((rows, traces.read(rows)) for rows in batches)
+        found = self.stream(
+            lambda batch: function(*batch),
+            read,
+            traces.count * traces.samples,
+            max(BATCH_BYTES[0], traces.samples * traces.dtype.itemsize),
+        )
+        with step(label, traces.count) as advance, closing(found):
             advance(done)
-            tasks = (pool.submit(function, rows, traces.read(rows)) for rows in batches)
-            for rows, task in zip(batches, _read_ahead(tasks, self._ahead(pool, wanted)), strict=True):
-                values[rows] = task.result()
+            for rows, some in zip(batches, found, strict=True):
+                values[rows] = some
                 advance(rows.stop - rows.start)
                 if self._checkpoints and self._checkpoints.is_due(values[: rows.stop].nbytes):
                     self._checkpoints.write(key, rows.stop, {"values": values[: rows.stop]})

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -71,20 +71,18 @@ class ColumnReader:
         return current().finished(whole, finish, join)
 
     def summed(
-        self, new: Callable[[], Sums], labels: Labels, samples: range | np.ndarray, count: Any = None
+        self, new: Callable[[], Sums], labels: Labels, samples: range | np.ndarray, count: int | None = None
     ) -> Sums:
-        count = count if isinstance(count, int | np.integer) else self._count
         read, check = self._block, self._check
         if not isinstance(samples, range):
             read, check, samples = partial(self._points, samples), lambda *_: None, range(len(samples))
-        whole = Pass(read, check, self._itemsize, partial(_of_any_width, new), labels, samples, [count])
+        whole = Pass(
+            read, check, self._itemsize, partial(_of_any_width, new), labels, samples, [count or self._count]
+        )
         return current().summed(whole)
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         return current().map(function, items)
-
-    def derived(self, read: Callable[[slice, slice], np.ndarray], samples: int, dtype: np.dtype) -> Self:
-        return type(self)(_Derived(read, self._count, samples, dtype))
 
     def _block(self, rows: slice, samples: range) -> np.ndarray:
         with self._reading:
@@ -103,16 +101,6 @@ class ColumnReader:
 
     def _check(self, traces: np.ndarray, first_trace: int, first_sample: int) -> None:
         finite(traces, first_trace, self._first + first_sample)
-
-
-class _Derived(TraceSet):
-    def __init__(
-        self, read: Callable[[slice, slice], np.ndarray], count: int, samples: int, dtype: np.dtype
-    ) -> None:
-        self._read, self.count, self.samples, self.dtype = read, count, samples, np.dtype(dtype)
-
-    def read(self, traces: slice = slice(None), samples: slice = slice(None)) -> np.ndarray:
-        return self._read(*self.bounded(traces, samples))
 
 
 def _of_any_width(new: Callable[[], Sums], width: int) -> Sums:

@@ -12,6 +12,8 @@ from sidelab.campaigns.faults import faults
 from sidelab.campaigns.locate import locate
 from sidelab.campaigns.new import new
 from sidelab.campaigns.resume import resume
+from sidelab.campaigns.snr import snr
+from sidelab.campaigns.traces import strips
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import SidelabError
@@ -84,6 +86,20 @@ def test_traces_are_stored_here_and_analysed_there(cluster, tmp_path):
         for name, where in (("here", {"jobs": 1}), ("there", {"cluster": cluster.address}))
     )
     assert here["verified"] and here == there
+
+
+def test_an_analysis_of_floats_gives_the_same_bits_on_a_cluster(cluster, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(strips, "STRIP_BYTES", 1)
+    monkeypatch.setattr(strips, "BATCH_BYTES", (1 << 18, 1 << 18))
+    sent, send = [], dask_support.Cluster.map
+    monkeypatch.setattr(
+        dask_support.Cluster, "map", lambda *call: (sent.append(each) or each for each in send(*call))
+    )
+    traces, labels = rng.normal(size=(1000, 600)).astype(np.float32), rng.integers(16, size=1000)
+    here, there = (
+        snr(traces, labels=labels, **where) for where in ({"jobs": 2}, {"cluster": cluster.address})
+    )
+    assert len(sent) > 3 and np.array_equal(here.curves[0].ratio, there.curves[0].ratio)
 
 
 def test_a_python_target_travels_with_its_code(cluster, tmp_path):
