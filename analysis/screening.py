@@ -32,7 +32,7 @@ class Baseline:
     @classmethod
     def of(cls, rows: np.ndarray) -> "Baseline":
         rows = checked_traces(rows)
-        rows = rows[np.isfinite(rows).all(axis=1)]
+        rows = rows[np.isfinite(rows).all(axis=1)] if rows.dtype.kind == "f" else rows
         if not len(rows):
             return cls(np.zeros((1, rows.shape[1]), rows.dtype))
         varying = rows[rows.min(axis=1) < rows.max(axis=1)]

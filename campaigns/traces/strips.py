@@ -25,7 +25,7 @@ SUM_BYTES, STRIP_BYTES = 192 << 20, 8 << 20
 BATCH_BYTES = 8 << 20, 64 << 20
 #: A chunk is this many times as large as its sums, so that merging costs little, if its strip fits a task.
 _CHUNK_RATIO, _TASK_BYTES = 8, 64 << 20
-_BLOCK, _NARROWEST_STRIP, _WIDEST_WINDOW = 64, 256, 1 << 19
+_BLOCK, _NARROWEST_STRIP = 64, 256
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Pass:
     def in_strips(self) -> Iterator["Pass"]:
         """The passes that do this one's work, each in a window whose sums fit."""
         block_bytes = replace(self, samples=range(_BLOCK)).sum_bytes
-        window = min(_WIDEST_WINDOW, _BLOCK * max(1, SUM_BYTES // block_bytes))
+        window = _BLOCK * max(1, SUM_BYTES // block_bytes)
         width = min(window, max(_NARROWEST_STRIP, _BLOCK * (STRIP_BYTES // block_bytes)))
         return (
             replace(self, samples=each, width=width) for each in cut([self.samples], window // width * width)

@@ -18,13 +18,14 @@ from sidelab.lab.batches import Outcomes
 from sidelab.lab.runs.folder import RunFolder, Shard
 from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.traces.stored import StoredTraces
-from sidelab.lab.traces.traceset import TraceSet
+from sidelab.lab.traces.traceset import TraceSet, as_slice
 
 #: A shard's sums are as large as a hundred traces, so a long run puts several batches into each.
 _SHARDS_PER_WORKER = 16
 #: A kill loses no more than this many for each worker.
 _SHARD_BATCHES = 256
 _READ_SAMPLES = 1 << 24
+_WINDOW = 1 << 17
 
 
 @dataclass
@@ -89,8 +90,12 @@ def sum_on_bench(run: RunFolder, runner: Runner, groups: Groups, number: int, co
 
 def sum_halves(traces: TraceSet, cells: np.ndarray, order: int) -> Halves:
     """In strips, so that traces of millions of samples need no more memory than their result."""
-    new, samples = partial(Halves, order=order), range(traces.samples)
-    (table,) = ColumnReader(traces).statistic(new, cells, samples, lambda sums, _: sums.to_table())
+    reader, new = ColumnReader(traces), partial(Halves, order=order)
+    table = np.empty((*new(1).to_table().shape[:2], traces.samples))
+    for window in cut([range(traces.samples)], _WINDOW):
+        (table[..., as_slice(window)],) = reader.statistic(
+            new, cells, window, lambda sums, _: sums.to_table()
+        )
     return Halves.from_table(table, cells, traces.dtype.kind != "f")
 
 
