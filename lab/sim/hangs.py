@@ -59,7 +59,7 @@ def _constant_nets(netlist: Netlist) -> set[int]:
         if net in stored:
             return {levels[net], levels.get(stored[net], 1 - levels[net])}
         choices = ([levels[source]] if source in levels else [0, 1] for source in feeds[net])
-        return {evaluate(netlist.gates[net].table, inputs) for inputs in product(*choices)}
+        return {evaluate(netlist.gates[net].table, list(inputs)) for inputs in product(*choices)}
 
     for net in evaluation_order(feeds, feeds):
         if len(found := possible(net)) == 1:

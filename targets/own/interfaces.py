@@ -183,7 +183,7 @@ def _structs(section: Section, pins: Pins) -> dict[str, str]:
         if OPENTITAN.keys() & section.entries.keys():
             section.fail(f"give either request and response, or else signals such as {given[0]}")
         return {}
-    prefix, found = stem(section.get("prefix", str, "")), {}
+    prefix, found = stem(section.get("prefix", str, "")), dict[str, str]()
     for key, direction, member in (("request", "input", "a_valid"), ("response", "output", "d_valid")):
         names = [name for name in pins.named(direction) if member in pins.ports[name].members]
         names = [name for name in names if stem(name).startswith(prefix)]

@@ -145,6 +145,12 @@ def _vector(bits: Sequence[_Bit]) -> str:
     return joined(parts)
 
 
+def _selected(numbers: Sequence[tuple[str, int]], bits: int, rest: int) -> str:
+    """The number whose condition holds, or else `rest`."""
+    flips = (_any(when for when, number in numbers if (number ^ rest) >> bit & 1) for bit in range(bits))
+    return f"{bits}'h{rest:x} ^ {joined(flips)}"
+
+
 def _holds(wire: str, bits: int, check: Check) -> str:
     return f"(({wire} & {bits}'h{check.mask:x}) == {bits}'h{check.equals:x})"
 
@@ -295,7 +301,7 @@ class _Writer:
 
     def _take(self, interface: Interface, word: Word, data: str, when: str) -> str:
         """The register that keeps a word which comes out."""
-        bits = interface.bits * len(word.pieces)
+        bits = word.span(interface.bits)
         taken = data if len(word.pieces) == interface.shares else self._unmasked(interface, data)
         register = self._register(f"{when} ? {taken} : @", bits)
         self._keep(word.pieces, register, interface.bits)
@@ -352,7 +358,12 @@ class _Writer:
             first = 32 * self.driver.first_words[value, share]
             wires += [None if bit is None else ("operands", first + bit) for bit in own]
             wires += [None] * (lane_bits - len(own))
-        return _vector(wires + [None] * (bits - len(wires)))
+        return _vector((wires + [None] * bits)[:bits])
+
+    def _gated(self, state: str, word: Word, interface: Interface) -> str:
+        """No wider than its bits, since synthesis pays for every zero."""
+        bits = word.span(interface.bits)
+        return f"{{{{{bits}{{{state}}}}} & {self._source(word, interface.bits, bits)}}}"
 
     def _declare(self, interface: Interface) -> None:
         """A wire for each signal of the protocol, joined to the core's port if it has one."""
@@ -385,21 +396,17 @@ class _Writer:
         )
         full = (1 << interface.bytes) - 1
 
-        def selected(numbers: Iterable[tuple[str, int]], width: int, rest: int) -> str:
-            terms = (f"({state} ? {width}'h{n ^ rest:x} : {width}'h0)" for state, n in numbers if n != rest)
-            return f"{width}'h{rest:x} ^ {_any(terms)}"
-
         written = [(state, beat.word) for state, beat, step, _ in beats if step.writing]
         addresses = [(state, beat.address) for state, beat, _, _ in beats] + self._polls[interface]
-        strobes = ((state, word.strobes or full) for state, word in written)
-        words = (f"({state} ? {self._source(word, interface.bits, bits)} : 0)" for state, word in written)
+        strobes = [(state, word.strobes or full) for state, word in written]
+        words = (self._gated(state, word, interface) for state, word in written)
         common = {
             "request": (1, _any(state for state, *_ in beats)),
             "writing": (1, _any(state for state, _ in written)),
             "final": (1, _any(state for state, _, _, is_last in beats if is_last)),
-            "at": (address_bits, selected(addresses, address_bits, idle % (1 << address_bits))),
+            "at": (address_bits, _selected(addresses, address_bits, idle % (1 << address_bits))),
             "word": (bits, _any(words)),
-            "strobed": (interface.bytes, selected(strobes, interface.bytes, full)),
+            "strobed": (interface.bytes, _selected(strobes, interface.bytes, full)),
             "answer": (bits, f"{prefix}{protocol.data[1]}" if protocol.data[1] else "0"),
         }
         for name, (width, value) in common.items():

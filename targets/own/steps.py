@@ -186,7 +186,7 @@ class Stimulus:
             marks[-1].fail("an operation raises its trigger once, and may then lower it once")
         triggered = True not in levels
         marked: list[Step] = [Set("", {TRIGGER_LEVEL: Word(number=1)})] if triggered else []
-        phases, unmeasured, phase, timed = dict[str, None](), [], None, 0
+        phases, unmeasured, phase, timed = dict[str, None](), list[Step](), None, 0
         for section, step in zip(sections, steps, strict=True):
             triggered = section.entries.get("trigger", triggered)
             phase = section.entries.get("phase", phase)

@@ -30,6 +30,12 @@ class Word(NamedTuple):
     #: The bytes that count, if not all.
     strobes: int | None = None
 
+    def span(self, lane_bits: int) -> int:
+        """The wires up to its highest bit."""
+        if self.pieces:
+            return lane_bits * (len(self.pieces) - 1) + len(self.pieces[-1].bits)
+        return (self.number or 1).bit_length()
+
     @property
     def lone_share(self) -> tuple[Value, int] | None:
         """The share that it carries, if the others take their turns on the same wires."""
