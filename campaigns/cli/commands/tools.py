@@ -30,10 +30,12 @@ def info(**arguments: Any) -> Any:
 @click.argument("kind", type=click.Choice(["core", "firmware", "python"]))
 @click.argument("folder", metavar="FOLDER")
 @click.argument("rtl", nargs=-1, metavar="[FILE]...")
-@click.option("--top", metavar="MODULE", help="By default the one module that no other uses.")
+@click.option(
+    "--top", metavar="NAME", help="The top module, by default the one that no other uses; or the C function."
+)
 @click.option("-I", "--include", metavar="FOLDER", multiple=True, help="Where included files are.")
 def new(**arguments: Any) -> Any:
-    """Write a target to start from, or describe the core in your Verilog."""
+    """Write a target to start from, or describe your core, C function or program."""
     return sl.new(**arguments)
 
 

@@ -175,8 +175,9 @@ def test_a_hang_an_error_and_a_rejection_name_their_steps(tmp_path):
     assert re.search(r"\$var wire 3 \S+ adr ", waveform)
     with pytest.raises(SidelabError, match="exists"):
         run(target, vcd=tmp_path / "hang.vcd")
-    with pytest.raises(SidelabError, match=re.escape(poll)):
-        tvla(target, **options(tmp_path))
+    for campaign in (tvla, faults):
+        with pytest.raises(SidelabError, match=re.escape(poll)):
+            campaign(target, **options(tmp_path / campaign.__name__))
     with pytest.raises(UsageError, match=r'^my.toml:24 { wait = "never" } can never end'):
         run(target, operation="endless")
     assert "trapped on a bus error in my.toml:22" in run(target, operation="error").verdict.summary
