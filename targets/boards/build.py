@@ -36,6 +36,10 @@ class BoardDesign:
     def of(cls, target: Target, board: str) -> "BoardDesign":
         chosen = board_named(board)
         if not isinstance(target, SocTarget):
+            if target.whole_chip:
+                raise UsageError(
+                    f"{target.name} has no firmware that sidelab compiles, so no board can run it"
+                )
             raise UsageError(
                 f"{target.name} does not run on sidelab's SoC, so no bitstream can be made for it; "
                 "build your own, and describe it in a target file with a [bitstream] table"

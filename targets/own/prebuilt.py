@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from sidelab.gateware.memory_map import CONTROL_ADDRESSES, CPUS, AddressMap
 from sidelab.lab.design import Design, Image, Status
@@ -57,6 +57,10 @@ class PrebuiltTarget(DescribedTarget):
 
     def base_recipe(self) -> Recipe:
         return Recipe(self.values["cpu"])
+
+    @property
+    def device(self) -> NoReturn:  # type: ignore[override]
+        self._table.fail("a prebuilt program runs in simulation only; for a board, give its C files")
 
     def fault_scope(self) -> str:
         return "cpu"
