@@ -3,7 +3,7 @@
 Frequencies are fractions of the sampling rate. Phases are in cycles, and whole at the clock's troughs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -67,8 +67,9 @@ class Clock:
         places, phase, amplitude = self._follow(trace)
         first = round(phase[0] - self.first_phase) + 1
         parts = first + np.arange(max(0, int(phase[-1] - first)) * per_cycle + 1) / per_cycle
-        before = np.minimum(parts - phase[0], 0) / self.frequency
-        return np.interp(parts, phase, places) + before, bool(amplitude.min() < _FADED)
+        edges = np.interp(parts, phase, places)
+        edges[:per_cycle] += np.minimum(parts[:per_cycle] - phase[0], 0) / self.frequency
+        return edges, bool(amplitude.min() < _FADED)
 
     def _follow(self, trace: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Places from 0 to the trace's length, the phase at each, and the amplitude over its median.
@@ -83,6 +84,7 @@ class Clock:
         blocks = trace[: count * block].reshape(count, block) - trace.mean(dtype=np.float64)
         within, starts = np.exp(turn * (np.arange(block) + 0.5)), block * np.arange(count)
         mixed = (blocks @ within.real + 1j * (blocks @ within.imag)) * np.exp(turn * starts)
+        del blocks
         # This trace's own mean frequency, so that the smoothing has only its changes to pass.
         size = fft.next_fast_len(2 * count)
         offsets = fft.fftfreq(size, block)
@@ -130,18 +132,22 @@ def find_frequency(traces: Sequence[np.ndarray], near: float | None = None) -> f
         joined, cycles = np.concatenate(amplitudes), sum(map(np.ptp, phases))
         return joined.std() / joined.mean() if joined.any() else np.inf, cycles / sum(map(len, tried))
 
-    for smoothing in (each for each in _SMOOTHINGS if each <= _WIDEST_SEARCH):
-        ripple, best = min(track(line, smoothing) for line in lines)
-        if ripple < _RIPPLE:
-            own = max(find_lines(0.95 * best, 1.05 * best).values(), default=0)
-            for harmonic in () if near else range(_HARMONICS, 1, -1):
-                lower = find_lines(0.95 * best / harmonic, 1.05 * best / harmonic)
-                if max(lower.values(), default=0) > _FUNDAMENTAL * own:
-                    ripple, followed = track(best / harmonic, 2 * smoothing)
-                    if ripple < _RIPPLE and abs(followed * harmonic / best - 1) < 0.005:
-                        return float(followed)
-            return float(best)
-    if near or max(lines) < min(lines) * (1 + _TOLERANCE):
+    searched = [smoothing for smoothing in _SMOOTHINGS if smoothing <= _WIDEST_SEARCH]
+
+    def steadiest(candidates: Iterable[float]) -> tuple[float, float]:
+        return min(track(line, smoothing) for line in candidates for smoothing in searched)
+
+    ripple, best = steadiest(lines)
+    if ripple < _RIPPLE:
+        own = max(find_lines(0.95 * best, 1.05 * best).values(), default=0)
+        for harmonic in () if near else range(_HARMONICS, 1, -1):
+            lower = find_lines(0.95 * best / harmonic, 1.05 * best / harmonic)
+            if max(lower.values(), default=0) > _FUNDAMENTAL * own:
+                ripple, followed = steadiest([best / harmonic])
+                if ripple < _RIPPLE and abs(followed * harmonic / best - 1) < 0.005:
+                    return float(followed)
+        return float(best)
+    if near:
         return max(lines, key=lines.__getitem__)
     listed = ", ".join(f"{line:.4g}" for line in list(lines)[:5])
     raise ValueError(f"no line of the spectrum is as steady as a clock; name one of {listed}")

@@ -7,6 +7,7 @@ import numpy as np
 from sidelab.analysis.accumulator import checked_traces, require_finite
 
 _BUTTERWORTH_ORDER = 4
+_STRIP_SAMPLES = 1 << 16
 
 
 def band_pass(traces: np.ndarray, low: float | None, high: float | None) -> np.ndarray:
@@ -60,11 +61,16 @@ def resampled(traces: np.ndarray, ratio: Fraction) -> np.ndarray:
 
 def means_between(trace: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The mean from each rising edge to the next. Sample i lasts from i to i + 1, and the outer two go on."""
-    level, sums = trace.mean(dtype=np.float64), np.zeros(len(trace) + 1)
-    np.cumsum(np.subtract(trace, level, out=sums[1:]), out=sums[1:])
-    whole = np.clip(edges.astype(np.int64), 0, len(trace) - 1)
-    areas = sums[whole] + (edges - whole) * (trace[whole] - level)
-    return np.diff(areas) / np.maximum(np.diff(edges), 1e-9) + level
+    means = np.empty(len(edges) - 1)
+    for first in range(0, len(means), _STRIP_SAMPLES):
+        some = edges[first : first + _STRIP_SAMPLES + 1]
+        whole = np.clip(some.astype(np.int64), 0, len(trace) - 1)
+        strip = trace[whole[0] : whole[-1] + 1].astype(np.float64)
+        strip -= (level := strip.mean())
+        inside = whole - whole[0]
+        areas = strip.cumsum()[inside] + (some - whole - 1) * strip[inside]
+        means[first : first + _STRIP_SAMPLES] = np.diff(areas) / np.maximum(np.diff(some), 1e-9) + level
+    return means
 
 
 def _floats(traces: np.ndarray) -> np.ndarray:

@@ -87,11 +87,10 @@ def capture_for_preparing(
 
     refuse_reader_options(options)
     Preparation.of(options, captured=True)  # a mistake shows before the capture
-    own = {name: value for name, value in options.items() if name in Options.__annotations__}
+    own: Any = {name: value for name, value in options.items() if name in Options.__annotations__}
     rest = {name: value for name, value in options.items() if name not in own}
-    return capture(
-        target if isinstance(target, Target) else str(target), n, **own | {"folder": folder}
-    ).traces, rest
+    own["folder"] = folder
+    return capture(target if isinstance(target, Target) else str(target), n, **own).traces, rest
 
 
 @dataclass(frozen=True)

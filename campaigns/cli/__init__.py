@@ -90,11 +90,14 @@ def main() -> None:
       sidelab spa                           reads a key from one simulated trace
       sidelab targets                       lists the built-in designs
       sidelab new core mine rtl/*.v         describes a design of your own
-      sidelab cpa traces.npy --data pt.npy  attacks traces that you have
+      sidelab view traces.npy               shows traces that you have
+      sidelab cpa traces.npy --data pt.npy  attacks them
     """
     # A result may name a path that is not UTF-8, or that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Idle BLAS threads would spin for a tenth of a second, on every core.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     # Searching the libraries' objects for cycles, above all at the exit, costs a quarter of a short command.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

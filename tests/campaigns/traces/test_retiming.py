@@ -63,6 +63,19 @@ def test_a_leak_in_one_cycle_shows_on_the_recovered_clock_and_none_is_made_up(rn
     assert not leak or result.to_json()["sample"] in (249, 250)
 
 
+def test_templates_carry_over_to_a_device_with_another_clock(rng):
+    def measure(count, period):
+        labels, heights = rng.integers(2, size=count), rng.normal(4, 0.2, (count, 120))
+        heights[:, 80] += 2 * labels
+        traces = [clocked(row, period, 0.02, rng)[: int(110 * period)] for row in heights]
+        return sl.open_source(np.array(traces), labels=labels)
+
+    profile, attacked = measure(200, 7.3), measure(100, 8.1)
+    assert sl.template(attacked, profile=profile, recover_clock=True, per_cycle=2, jobs=1).accuracy > 0.95
+    with pytest.raises(sl.UsageError, match="the same pattern"):
+        sl.template(attacked, profile=profile, cut="0:100")
+
+
 @pytest.fixture
 def bursts(rng):
     """Six traces that hold a pattern once, but for trace 2, which lacks it, and trace 4, which has two."""
