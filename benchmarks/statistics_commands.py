@@ -47,7 +47,7 @@ def measured(command: str, folder: Path) -> tuple[float, float, dict]:
     """Seconds, MB and the result."""
     environment = os.environ | dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     with tempfile.TemporaryFile() as output:
-        arguments = [*PROGRAM, *command.split(), "--json"]
+        arguments = [*PROGRAM, *command.split(), "--jobs", "1", "--json"]
         process = subprocess.Popen(
             arguments, cwd=folder, env=environment, stdout=output, stderr=subprocess.DEVNULL
         )
@@ -64,10 +64,10 @@ def main(counts: list[int]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             write_files(Path(folder), count)
             for command, key in COMMANDS:
-                if count == counts[0]:
-                    measured(command, Path(folder))  # compiles the kernels
+                if command == COMMANDS[0][0] or count == counts[0]:
+                    measured(command, Path(folder))  # compiles the kernels, and hashes the file
                 seconds, megabytes, result = measured(command, Path(folder))
-                cells = f"{count:,} | `{command.split()[0]}` | {seconds:.1f} s | {megabytes:.0f} MB"
+                cells = f"{count:,} | `{command.split()[0]}` | {seconds:.2f} s | {megabytes:.0f} MB"
                 print(f"| {cells} | {key} = {result[key]} |", flush=True)
 
 

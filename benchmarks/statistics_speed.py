@@ -1,17 +1,25 @@
 """The accumulators beside SCALib and scared: CPU seconds on one core, from traces in memory to the result.
 
     pip install scalib scared    # in an environment of their own: they are AGPL and LGPL
-    python benchmarks/statistics_speed.py [PART OF A CASE'S NAME]
+    python benchmarks/statistics_speed.py [PATTERN FOR THE CASES' NAMES]
 
-Each contender's answer is compared with ours, so that all are known to do the same job.
+Each contender's answer is compared with ours, so that all are known to do the same job. SCALib is built for
+AVX2, so all others are held to that too.
 """
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 
 os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "SCALIB_NUM_THREADS"], "1"))
+os.environ.update(
+    NUMBA_CPU_NAME="haswell",
+    NUMBA_CPU_FEATURES="+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+f16c,+movbe",
+    OPENBLAS_CORETYPE="Haswell",
+    NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR",
+)
 
 import numpy as np
 import scared
@@ -32,6 +40,8 @@ SHAPES = [
     (500, 500_000, "int16"),
     (2_000_000, 50, "int16"),
     (50_000, 5_000, "float32"),
+    # Floats that are no multiples of a power of two, as after a filter. SCALib gets them rounded.
+    (50_000, 5_000, "float32, filtered"),
 ]
 WEIGHTS = hamming_weight(SBOX).astype(np.float64)
 TABLE = WEIGHTS[np.bitwise_xor.outer(np.arange(256), np.arange(256))]
@@ -119,7 +129,8 @@ def product_cases(traces: np.ndarray, rng: np.random.Generator) -> Iterator[Case
 def timed(job: Job) -> tuple[float, np.ndarray]:
     """The best of up to five runs. The first one compiles."""
     times: list[float] = []
-    while len(times) < 5 and sum(times[1:]) < 2 and sum(times) < 8:
+    while len(times) < 5 and sum(times[1:]) < 1 and sum(times) < 8:
+        result = None  # its memory serves the next run
         start = time.process_time()
         result = job()
         times.append(time.process_time() - start)
@@ -132,10 +143,13 @@ def main(wanted: str = "") -> None:
     np.seterr(invalid="ignore")
     print("| Traces | Statistic | sidelab | Other | Ratio | Agreement |\n|---|---|---|---|---|---|")
     for count, samples, dtype in SHAPES:
-        traces = rng.integers(-2048, 2048, (count, samples), np.int16).astype(dtype, copy=False)
+        traces = rng.integers(-2048, 2048, (count, samples), np.int16)
+        traces = traces.astype(dtype.partition(",")[0], copy=False)
+        if "filtered" in dtype:
+            traces *= 0.9
         for name, ours, other_name, other in cases(traces, rng):
-            label = f"{count:,} × {samples:,} `{dtype}` | {name}"
-            if wanted in label:
+            label = f"{count:,} × {samples:,} {dtype} | {name}"
+            if re.search(wanted, label):
                 (our_time, our_result), (other_time, other_result) = timed(ours), timed(other)
                 agreement = np.corrcoef(*(np.atleast_2d(each)[-1] for each in (our_result, other_result)))[
                     0, 1

@@ -24,7 +24,7 @@ from sidelab.lab.runs.runner import Inline, Runner, cut
 from sidelab.lab.traces.traceset import TraceSet, as_slice
 
 #: The batches that are read and not yet summed.
-_AHEAD_BYTES = 192 << 20
+_AHEAD_BYTES = 160 << 20
 #: Work on fewer values is not worth handing out: to threads, and to a cluster that was asked for.
 FEW_VALUES, _FEW_REMOTE = 1 << 26, 1 << 16
 
@@ -111,9 +111,7 @@ class Passes:
         """With an `ending` the result at each count, and without one the strips' sums."""
         begun, last, few = time.monotonic(), job.counts[-1], job.values < FEW_VALUES
         key = next(self._numbers), job.samples, list(job.counts), job.sum_bytes, job.first_labels.tobytes()
-        done, kept = self._restored(key)
-        totals = [_restore_sums(job, at, kept) for at in range(len(job.strips))]
-        results = [kept[name] for at in range(len(job.counts)) if (name := f"result {at}") in kept]
+        done, totals, results = _from_arrays(job, *self._restored(key))
         chunks = job.chunks(done)
         apart = [chunk for chunk in chunks if not job.is_short(chunk)]
         remote = (
@@ -183,9 +181,10 @@ def _as_arrays(totals: Sequence[Any], results: Sequence[np.ndarray]) -> Arrays:
     return sums | {f"result {at}": result for at, result in enumerate(results)}
 
 
-def _restore_sums(job: Pass, at: int, kept: Arrays) -> Any:
-    """None, if the checkpoint holds none."""
-    if not any(name.startswith(f"{at} ") for name in kept):
-        return None
-    sums = job.new(len(job.strips[at]))
-    return sums.merge(sums.from_arrays(kept, f"{at} "))
+def _from_arrays(job: Pass, done: int, kept: Arrays) -> tuple[int, list[Any], list[np.ndarray]]:
+    """With None for the strips' sums if a checkpoint holds none."""
+    totals: list[Any] = [None] * len(job.strips)
+    if any(name.startswith("0 ") for name in kept):
+        empty = (job.new(len(strip)) for strip in job.strips)
+        totals = [sums.merge(sums.from_arrays(kept, f"{at} ")) for at, sums in enumerate(empty)]
+    return done, totals, [kept[name] for at in range(len(job.counts)) if (name := f"result {at}") in kept]

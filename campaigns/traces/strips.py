@@ -6,7 +6,7 @@ so the sums are the same to the last bit whoever makes them.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -104,7 +104,7 @@ class Strips:
 
     def __init__(self, job: Pass, pool: Executor, totals: list[Any], ahead: int) -> None:
         self._job, self._pool, self._ahead = job, pool, ahead
-        self._totals: list[Future[Any]] = [Inline().submit(lambda sums: sums, sums) for sums in totals]
+        self._totals: list[Future[Any]] = list(map(_done, totals))
         self._waiting = deque[list[Future[Any]]]()
 
     def sums(self) -> list[Any]:
@@ -130,31 +130,42 @@ class Strips:
             self._totals = [Inline().submit(close, *each, next(made)) for each in enumerate(self._totals)]
         else:
             self._add_batches(chunk, close)
-        if finish:
-            self.sums()
+        if finish or len(chunk) > job.batch_rows:
+            # The tasks of a chunk's earlier batches hold its sums, which must go before the next are made.
+            self._wait(0)
         return [found[at] for at in sorted(found)]
 
     def _add_batches(self, chunk: range, close: Callable[[int, Future[Any] | None, Any], Any]) -> None:
-        job, nothing = self._job, [None] * len(self._totals)
-        chains: Sequence[Future[Any] | None]
-        chains, totals = (self._totals, nothing) if job.is_short(chunk) else (nothing, self._totals)
+        job, short, totals = self._job, self._job.is_short(chunk), self._totals
+        # Made by this thread, as the allocator would keep the freed memory of every other one apart.
+        chains: Iterable[Future[Any]] = (
+            totals if short else (_done(job.new(len(each))) for each in job.strips)
+        )
 
-        def update(at: int, earlier: Future[Any] | None, rows: range, block: np.ndarray, labels: Any) -> Any:
+        def update(at: int, earlier: Future[Any], rows: range, block: np.ndarray, labels: Any) -> Any:
             strip = job.strips[at]
             traces = block[:, strip.start - job.samples.start :][:, : len(strip)]
             job.check(traces, rows.start, strip.start)
-            sums = earlier.result() if earlier else job.new(len(strip))
+            sums = earlier.result()
             sums.update(traces, labels)
-            return close(at, totals[at], sums) if rows.stop == chunk.stop else sums
+            return close(at, None if short else totals[at], sums) if rows.stop == chunk.stop else sums
 
         for rows in cut([chunk], job.batch_rows):
             batch = rows, job.read(as_slice(rows), job.samples), job.labels_of(rows)
             self._totals = chains = [self._pool.submit(update, *each, *batch) for each in enumerate(chains)]
             del batch
             self._waiting.append(self._totals)
-            while len(self._waiting) > self._ahead:
-                for task in self._waiting.popleft():
-                    task.result()
+            self._wait(self._ahead)
+
+    def _wait(self, left: int) -> None:
+        """Until only so many batches are under way."""
+        while len(self._waiting) > left:
+            for task in self._waiting.popleft():
+                task.result()
+
+
+def _done(sums: Any) -> Future[Any]:
+    return Inline().submit(lambda: sums)
 
 
 def sum_tile(new: Callable[[int], Any], tile: tuple[np.ndarray, list[np.ndarray]]) -> Any:
