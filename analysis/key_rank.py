@@ -6,7 +6,7 @@ import numpy as np
 
 #: Counts of keys are held in `float64`.
 MAX_KEY_BITS = 1000
-_BINS = 4096
+_BINS, _COARSE_BINS = 4096, 128
 
 
 def guess_rank(scores: np.ndarray, right: int) -> int:
@@ -37,6 +37,28 @@ def key_rank(log_likelihoods: Sequence[np.ndarray], right: Sequence[int]) -> tup
         return float(np.log2(max(keys.sum(), 1)))
 
     return count(np.ceil), count(np.floor)
+
+
+def estimate_ranks(log_likelihoods: Sequence[np.ndarray], right: Sequence[int]) -> np.ndarray:
+    """As `key_rank`, for many attacks at once and to about a bit. Each subkey has attacks × hypotheses."""
+    losses = [scores.max(axis=1, keepdims=True) - scores for scores in log_likelihoods]
+    budgets = np.sum([loss[:, hypothesis] for loss, hypothesis in zip(losses, right, strict=True)], axis=0)
+    steps, attacks = np.maximum(budgets, 1e-12)[:, None] / _COARSE_BINS, np.arange(len(budgets))
+    width = _COARSE_BINS + len(losses) // 2 + 1
+    keys, own = np.zeros((len(attacks), 2 * width - 1)), np.zeros(len(attacks), np.int64)
+    keys[:, width - 1] = 1
+    for loss, hypothesis in zip(losses, right, strict=True):
+        bins = np.rint(np.minimum(loss / steps, width)).astype(np.int64)
+        own += bins[:, hypothesis]
+        counts = np.bincount(
+            (bins + attacks[:, None] * (width + 1)).ravel(), minlength=len(bins) * (width + 1)
+        )
+        reversed_ = np.ascontiguousarray(counts.reshape(-1, width + 1)[:, width - 1 :: -1], np.float64)
+        windows = np.lib.stride_tricks.sliding_window_view(keys, width, axis=1)
+        keys[:, width - 1 :] = np.einsum("awb,ab->aw", windows, reversed_)
+    # Half of those in the right key's own bin are likelier.
+    below = np.cumsum(keys[:, width - 1 :], axis=1)[attacks, own]
+    return np.where(own > 0, below - (keys[attacks, width - 1 + own] - 1) / 2, below)
 
 
 def correlation_log_likelihood(correlations: np.ndarray, traces: int) -> np.ndarray:

@@ -85,7 +85,8 @@ fault_attacks = _named(lambda target, context: target.fault_attacks())
 
 def models(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     own = _named(lambda target, context: target.correlation_attacks())(context, parameter, typed)
-    return own or keys("sidelab.targets.attacks.aes:MODELS")(context, parameter, typed)
+    built_in = keys("sidelab.targets.attacks.block_cipher:MODELS")(context, parameter, typed)
+    return own or built_in or [CompletionItem(typed, "file")]
 
 
 @add_completion_class

@@ -13,7 +13,15 @@ from sidelab.campaigns.core.campaign import Measurement, R, check_count
 from sidelab.campaigns.core.escalation import escalate
 from sidelab.campaigns.core.experiment import Experiment, target_for
 from sidelab.campaigns.cpa.evidence import phases_of
-from sidelab.campaigns.cpa.models import ChosenAttack, ModelChoice, Models, require_resumable
+from sidelab.campaigns.cpa.model_files import ModelFile
+from sidelab.campaigns.cpa.models import (
+    ChosenAttack,
+    Effort,
+    ModelChoice,
+    Models,
+    load_attack,
+    require_resumable,
+)
 from sidelab.campaigns.sources import refuse_reader_options
 from sidelab.campaigns.traces.analysis import Analysis
 from sidelab.campaigns.traces.coverage import Scope
@@ -26,6 +34,7 @@ from sidelab.lab.runs.runner import Runner
 from sidelab.lab.traces.stored import PART
 from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.attacks.base import public_values
+from sidelab.targets.attacks.block_cipher import CipherAttack
 from sidelab.targets.fields import Role, Values
 from sidelab.targets.target import Target
 
@@ -109,13 +118,14 @@ class ModelAnalysis(Analysis[R]):
     #: False if the attack is an object, of which a manifest holds only the name.
     resumable: bool = True
     field: str | None = None
+    model_file: ModelFile | None = None
+    effort: Effort = Effort()  # noqa: RUF009 - it is frozen
 
     @classmethod
     def plan(cls, recording: Recording, choice: ModelChoice, **more: Any) -> Self:
-        experiment = recording.experiment
-        attack = choice.make_attack(experiment.operation if experiment else recording.stored.data)
-        resumable = not isinstance(attack, CorrelationAttack)
-        return cls(recording, attack, choice.parts, resumable, choice.field, **more)
+        attack, file = choice.make_attack(_known_in(recording))
+        resumable = bool(file) or not isinstance(attack, CorrelationAttack)
+        return cls(recording, attack, choice.parts, resumable, choice.field, file, **more)
 
     def count_subkeys(self, attack: CorrelationAttack) -> int:
         return _count_subkeys(attack, self.parts, self.sampled)
@@ -128,7 +138,20 @@ class ModelAnalysis(Analysis[R]):
     @classmethod
     def resumed(cls, run: RunFolder) -> Self:
         require_resumable(run)
-        return super().resumed(run)
+        plan = super().resumed(run)
+        if not (file := _stored_file(run)):
+            return plan
+        return replace(
+            plan, model_file=file, attack=load_attack(file, _known_in(plan.recording), stored=True)
+        )
+
+
+def _known_in(recording: Recording) -> Any:
+    return recording.experiment.operation if recording.experiment else recording.stored.data
+
+
+def _stored_file(run: RunFolder) -> ModelFile | None:
+    return ModelFile(**stored) if (stored := run.manifest.get("model_file")) else None
 
 
 @dataclass(frozen=True)
@@ -154,6 +177,8 @@ class Acquisition(Measurement[R]):
     asked: Mapping[str, Any] | None = None
     resumable: bool = True
     field: str | None = None
+    model_file: ModelFile | None = None
+    effort: Effort = Effort()  # noqa: RUF009 - it is frozen
 
     @classmethod
     def plan(
@@ -164,9 +189,10 @@ class Acquisition(Measurement[R]):
         operation, window = options.get("operation"), options.get("window")
         if choice.field or (cls.takes_field and choice.model is None and not _has_attack(device, operation)):
             return cls._plan_for_field(device, choice.field, n, options, **more)
-        model, parts = choice.make_attack(device.operation(operation)), choice.parts
+        (model, file), parts = choice.make_attack(device.operation(operation)), choice.parts
         n = cls.default_traces if n is None else n
-        attack, resumable = Models.of_target(device, model, operation).tried[0], isinstance(model, str | None)
+        attack = Models.of_target(device, model, operation).tried[0]
+        resumable = bool(file) or isinstance(model, str | None)
         asked = {"model": model and attack.name, "operation": operation, "parts": parts, "n": n}
         parts, limit = _count_subkeys(attack, parts, cls.sampled), attack.max_traces if n is None else n
         count, preparation = check_count(limit), asdict(Preparation.of(options))
@@ -176,7 +202,9 @@ class Acquisition(Measurement[R]):
         if window:
             rehearsal(experiment).narrowed(window)
         experiment = _windowed(experiment, attack, parts)
-        return cls(experiment, count, preparation, attack, parts, window, asked, resumable, **more)
+        return cls(
+            experiment, count, preparation, attack, parts, window, asked, resumable, model_file=file, **more
+        )
 
     @classmethod
     def _plan_for_field(
@@ -198,17 +226,22 @@ class Acquisition(Measurement[R]):
 
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
+        if name == "model_file":
+            return _stored_file(run)
         if name != "attack" or not run.manifest[name]:
             return super().restore(name, run)
         require_resumable(run)
         experiment = Experiment.resumed(run)
+        if file := _stored_file(run):
+            return load_attack(file, experiment.operation, stored=True)
         return Models.of_target(experiment.target, run.manifest[name], experiment.operation_name).tried[0]
 
     def models(self) -> Models:
-        if self.asked and self.resumable:
+        by_name = self.resumable and not self.model_file
+        if self.asked and by_name:
             return Models.of_target(self.experiment.target, self.asked["model"], self.asked["operation"])
         assert self.attack
-        model = self.attack.name if self.resumable else self.attack
+        model = self.attack.name if by_name else self.attack
         return Models.of_target(self.experiment.target, model, self.experiment.operation_name)
 
     def with_attack(self, attack: CorrelationAttack) -> Self:
@@ -224,6 +257,11 @@ class Acquisition(Measurement[R]):
         experiment = replace(self.experiment, operation_name=attack.operation, given=given, window=None)
         experiment, count = _windowed(experiment, attack, parts), self.asked["n"] or attack.max_traces
         return replace(self, experiment=experiment, attack=attack, parts=parts, count=count)
+
+    @property
+    def first_traces(self) -> int:
+        assert self.attack
+        return self.attack.first_traces
 
     def clone(self, count: int) -> Self:
         """The same on a device of the attacker's own, with another secret."""
@@ -243,7 +281,11 @@ class Acquisition(Measurement[R]):
             )
             known = public_values(victim, operation.inputs + operation.published)
             choose = partial(_inputs, experiment, self.attack, victim, known)
-            if self.attack.name != run.manifest["attack"]:
+            # The built-in models all take random inputs in the whole window, and so share their traces.
+            is_shared = isinstance(self.attack, CipherAttack) and not _has_attack(
+                experiment.target, operation.name
+            )
+            if self.attack.name != run.manifest["attack"] and not is_shared:
                 part = f"{part}-{self.attack.name}"
         for traces in escalate(run, runner, experiment, counts or [self.count], choose, part):
             yield Recording(traces, traces.count, Preparation.of(self.preparation), experiment, self.window)

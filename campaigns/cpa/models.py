@@ -1,27 +1,46 @@
 """Which attacks and leakage models apply to a target or to traces, and what a choice of one leaves out."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sidelab.analysis.distinguishers.base import BeyondTracesError
+from sidelab.analysis.key_enumeration import MAX_CANDIDATES
 from sidelab.analysis.models import ModelFunction
+from sidelab.campaigns.cpa.curves import MAX_ORDERINGS
+from sidelab.campaigns.cpa.model_files import ModelFile, is_model_file
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.recording import Recording
-from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.errors import SidelabError, UsageError, check_range, unknown
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.targets.attacks import CorrelationAttack
-from sidelab.targets.attacks.aes import CORRELATED_MODELS, MODELS, AesAttack
-from sidelab.targets.attacks.function import FunctionAttack
+from sidelab.targets.attacks.block_cipher import MODELS, CipherAttack, attacks_on_file, attacks_on_operation
+from sidelab.targets.attacks.function import FunctionAttack, ModelExtras
 from sidelab.targets.fields import Role
 from sidelab.targets.target import Operation, Target
 
 #: What `model=` takes, and what it is once a function has become an attack.
-Model = str | CorrelationAttack | ModelFunction | None
+Model = str | Path | CorrelationAttack | ModelFunction | None
 ChosenAttack = str | CorrelationAttack | None
 _Trial = TypeVar("_Trial")
-_OTHER_CIPHERS, _OTHER_MODELS = "ciphers other than AES-128", "other leakage models"
+_OTHER_CIPHERS, _OTHER_MODELS = "ciphers other than AES, DES and TDES", "other leakage models"
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What `cpa` and `template` spend once the subkeys are ranked. None stands for the default."""
+
+    #: The most keys to try on public values.
+    candidates: int | None = None
+    #: Of the traces, for the guessing entropy and the success rate.
+    orderings: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.candidates is not None:
+            check_range("candidates", self.candidates, 1, MAX_CANDIDATES)
+        if self.orderings is not None:
+            check_range("orderings", self.orderings, 0, MAX_ORDERINGS)
 
 
 @dataclass(frozen=True)
@@ -33,21 +52,41 @@ class ModelChoice:
     hypotheses: int | None
     field: str | None = None
 
-    def make_attack(self, known: Operation | Mapping[str, Any]) -> ChosenAttack:
+    def make_attack(self, known: Operation | Mapping[str, Any]) -> tuple[ChosenAttack, ModelFile | None]:
         model, hypotheses = self.model, self.hypotheses
+        if isinstance(model, str | Path) and is_model_file(model):
+            file = ModelFile.given(model, self.parts, hypotheses)
+            return load_attack(file, known, stored=False), file
         if callable(model) and not isinstance(model, type):
-            return FunctionAttack(model, known, self.parts, 256 if hypotheses is None else hypotheses)
+            return FunctionAttack(model, known, self.parts, hypotheses), None
         if not isinstance(model, str | CorrelationAttack | None):
-            forms = "a name, a CorrelationAttack or a function (data, guess, index)"
+            forms = "a name, a CorrelationAttack or a function (data, guess, index), or a .py file with one"
             raise UsageError(f"model takes {forms}, not {model!r:.60}")
         if hypotheses is not None:
             raise UsageError("hypotheses goes with a model that is a function")
-        return model
+        return model, None
 
     def refuse_rivals(self, labels: object) -> None:
         """Of the sources of classes, there may be only one."""
         if sum(each is not None for each in (self.model, self.field, labels)) > 1:
             raise UsageError("give only one of `model=`, `field=` and `labels=`")
+
+
+def load_attack(file: ModelFile, known: Operation | Mapping[str, Any], stored: bool) -> CorrelationAttack:
+    defined = file.run(stored)
+    if isinstance(model := defined[file.name], CorrelationAttack):
+        return model
+    if not callable(model) or isinstance(model, type):
+        raise UsageError(
+            f"{file.name} in {file.path} must be a function (data, guess, index) or an object of a "
+            f"CorrelationAttack, not {model!r:.60}"
+        )
+    attack = FunctionAttack(model, known, file.parts, file.hypotheses, ModelExtras.among(defined))
+    # The name of an attack may be that of a folder.
+    attack.name = (
+        Path(file.path).stem.encode(errors="backslashreplace").decode() if file.name == "model" else file.name
+    )
+    return attack
 
 
 def require_resumable(run: RunFolder) -> None:
@@ -78,7 +117,7 @@ class Models:
             return cls(tried, [f"the attack {attack.name}" for attack in attacks if attack not in tried])
         if name in MODELS:
             others = [f"the attack {attack.name}" for attack in attacks] + _other_models(name)
-            return cls([AesAttack(name, chosen)], others)
+            return cls([CipherAttack(name, chosen)], others)
         if name:
             raise unknown(f"attack on {target.name}", name, [*(attack.name for attack in attacks), *MODELS])
         public = [field for field in chosen.inputs + chosen.outputs if field.role is Role.PUBLIC]
@@ -87,15 +126,24 @@ class Models:
                 f"{chosen.name} of {target.name} has no public input or output, so an attacker has nothing "
                 "to correlate with; `tvla` and `template` need none"
             )
-        with suppress(UsageError):
-            return cls([AesAttack(model, chosen) for model in CORRELATED_MODELS], [_OTHER_CIPHERS])
+        if built_in := attacks_on_operation(chosen):
+            return cls([*built_in], [_OTHER_CIPHERS])
         raise UsageError(
             f"{target.name} offers no correlation attack on {chosen.name} as it is set and protected; "
             "try `tvla` or `template`"
         )
 
     @classmethod
-    def of_recording(cls, recording: Recording, name: ChosenAttack) -> "Models":
+    def of_recording(
+        cls,
+        recording: Recording,
+        name: ChosenAttack,
+        profile: Recording | None = None,
+        *,
+        parts: int | None = None,
+        blind: bool = False,
+    ) -> "Models":
+        """Unless it is `blind`, the analysis knows a key's size: the `profile`'s, if there is one."""
         if recording.target_error:
             raise recording.target_error
         if experiment := recording.experiment:
@@ -105,12 +153,15 @@ class Models:
         known = recording.stored.data
         if "plaintext" not in known and "ciphertext" not in known:
             raise UsageError("the traces come without plaintexts or ciphertexts; give them with `data=` FILE")
-        if name:
-            return cls([AesAttack(name)], [*_other_models(name), _OTHER_CIPHERS])
-        attacks = [AesAttack(model) for model in CORRELATED_MODELS]
-        tried = [attack for attack in attacks if attack.text in known]
-        lacking = [f"the model {a.name}, which needs {a.text}s" for a in attacks if a not in tried]
-        return cls([*tried], [*lacking, _OTHER_CIPHERS])
+        if name and name not in MODELS:
+            raise unknown("model", name, [*MODELS, "FILE.py"])
+        attacks = attacks_on_file(known, name, blind, parts)
+        if not blind and "key" in (secrets := (profile or recording).stored.secrets):
+            attacks = [attack.for_key(secrets["key"][0].size) for attack in attacks]
+        tried = [attack for attack in attacks if attack.text in known] or attacks[:1]
+        lacking = dict.fromkeys(attack.text for attack in attacks if attack not in tried)
+        left_out = _other_models(name) if name else [f"the models that need {text}s" for text in lacking]
+        return cls([*tried], [*left_out, _OTHER_CIPHERS])
 
     def trials(self, run: Callable[[CorrelationAttack], Iterable[_Trial]]) -> Iterator[_Trial]:
         """Those of each attack in turn. One that the traces do not suit is left out, unless all are."""
@@ -127,11 +178,19 @@ class Models:
 
     def scope(self, final: CorrelationAttack | None = None) -> Scope:
         """Once the trials are over. They have stopped at `final`, if that has found what was sought."""
-        names = [attack.name for attack in self.tried]
+        names = list(dict.fromkeys(attack.name for attack in self.tried))
         names = names[: names.index(final.name) + 1] if final else names
         covered = f"the attack{'s' if len(names) > 1 else ''} {', '.join(names)}"
         return Scope(covered=[covered], not_covered=self.left_out)
 
 
 def _other_models(name: str) -> list[str]:
-    return [f"the models {', '.join(model for model in CORRELATED_MODELS if model != name)}"]
+    kind, decrypts, _ = MODELS[name]
+    others = [
+        each for each, model in MODELS.items() if model[:2] == (kind, decrypts) and model.round.correlated
+    ]
+    direction = "encryption" if decrypts else "decryption"
+    return [
+        f"the models {', '.join(each for each in others if each != name)}",
+        f"those of {direction} and of other ciphers",
+    ]

@@ -1,12 +1,13 @@
 """The result and the report of a correlation or template attack."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from sidelab.analysis.guessing_entropy import SuccessCurves
 from sidelab.analysis.key_rank import traces_to_disclosure
 from sidelab.campaigns.core.plots import (
     BLUE,
@@ -24,10 +25,17 @@ from sidelab.campaigns.core.plots import (
     mark_phases,
 )
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
+from sidelab.campaigns.cpa.curves import LazyCurves
 from sidelab.campaigns.cpa.verdict import Judgement
 from sidelab.campaigns.traces.recording import Span
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.support.files import written_atomically
+from sidelab.targets.attacks.correlation import RoundKey
 
-_LISTED_SUBKEYS = 32
+_LISTED_SUBKEYS = 48
+#: More scores than this are only in `SCORES`, and not in the JSON too.
+_SCORES_IN_JSON = 1 << 16
+SCORES = "scores.npz"
 _COLUMNS = "runner-up", "sample", "beyond chance", "right one's rank"
 _SHOWN = attrgetter("score", "runner_up", "sample", "significant", "right_rank")
 
@@ -66,6 +74,13 @@ class RecoveryResult(Judgement, Result):
     #: The best hypothesis, in its JSON form.
     best_guess: Any
     key_rank_log2: tuple[float, float] | None
+    cipher: str | None
+    direction: str | None
+    cipher_key: bytes | None
+    round_keys: Sequence[RoundKey]
+    #: By subkey, the score of each hypothesis.
+    scores: Mapping[int, np.ndarray]
+    measure_curves: LazyCurves
     history: History | None
     timeline: Timeline | None
     spans: Sequence[Span]
@@ -77,20 +92,40 @@ class RecoveryResult(Judgement, Result):
         """The best hypothesis, unless a leak is found without the key: it would pass for what was found."""
         return None if self.verdict.found and not self.succeeded else self.best_guess
 
+    @property
+    def curves(self) -> SuccessCurves | None:
+        """Rank, guessing entropy and success rate against traces, if the right key is known."""
+        return self.measure_curves()
+
+    def saved_in(self, run: RunFolder) -> Self:
+        if not (run.path / SCORES).exists():
+            with written_atomically(run.path / SCORES) as temporary, temporary.open("wb") as file:
+                np.savez(file, **{str(index): each for index, each in self.scores.items()})
+        return super().saved_in(run)
+
     def values(self) -> dict[str, Any]:
+        few = sum(map(len, self.scores.values())) <= _SCORES_IN_JSON
         return {
             "key": self.key,
             "best_guess": self.best_guess,
-            "recovered": self.succeeded,
+            "recovered": self.succeeded and not (self.round_keys and self.best_guess is None),
             "verified": self.verified,
             "traces": self.traces,
             "traces_to_disclosure": self.traces_to_disclosure,
             "model": self.model,
+            "cipher": self.cipher,
+            "direction": self.direction,
+            "cipher_key": self.cipher_key.hex() if self.cipher_key and self.succeeded else None,
+            "round_keys": [{"name": name, "value": value.hex()} for name, value in self.round_keys],
+            "order": self.order,
+            "candidates_tried": self.candidates_tried,
             "parts_total": self.parts,
             "parts_correct": self.parts_correct,
             "key_rank_log2": self.key_rank_log2,
             "detectable_correlation": self.detectable_correlation,
             "parts": [asdict(found) for found in self.findings],
+            "scores": [_as_json(each) for each in self.scores.values()] if few else None,
+            "curves": self.curves and {name: _as_json(each) for name, each in vars(self.curves).items()},
         }
 
     def report(self) -> Report:
@@ -108,6 +143,17 @@ class RecoveryResult(Judgement, Result):
                 Plot("Correlation against time", self._draw_timeline, shown),
                 Plot(f"{self.score_name.capitalize()} against traces", self._draw_history, weakest),
             ]
+        if curves := self.curves:
+            how = (
+                f"Over {curves.orderings} orderings of {curves.traces[-1]:,} traces, at {curves.samples}. "
+                "The bands are 95% intervals. They narrow to the right, where orderings share most traces."
+            )
+            sections += [
+                Plot("Key rank and guessing entropy against traces", self._draw_ranks, how),
+                Plot(
+                    "Success rate against traces", self._draw_success, "How often the whole key ranks first."
+                ),
+            ]
         if len(self.findings) > _LISTED_SUBKEYS:
             sections.append(Plot(f"Every {self.part_name} against time", self._draw_subkeys, height=350))
         if self.findings:
@@ -119,7 +165,17 @@ class RecoveryResult(Judgement, Result):
         if self.best_guess is not None:
             key = str(self.best_guess)
             key = key if len(key) <= 132 else f"{key[:64]}… (whole in result.json)"
+            is_round_key = (
+                self.cipher_key
+                and self.round_keys
+                and key == self.round_keys[0].value.hex() != self.cipher_key.hex()
+            )
+            key = self.cipher_key.hex() if is_round_key and self.cipher_key else key
             rows.append(("Key" if self.succeeded else "Best guess", key))
+        sure = "" if self.succeeded else ", best guess"
+        rows += [(name[0].upper() + name[1:] + sure, value.hex()) for name, value in self.round_keys]
+        if self.cipher and self.succeeded:
+            rows.append(("Cipher", f"{self.cipher}, {self.direction}" if self.direction else self.cipher))
         rows += [
             ("Model", self.model),
             ("Verified", self.verified),
@@ -129,16 +185,21 @@ class RecoveryResult(Judgement, Result):
             ranked = len(self.findings)
             gave_up = f"; the attack gave up after {ranked:,}" if ranked < self.parts else ""
             rows.append((f"Right {self.part_name}s", f"{self.parts_correct:,} of {self.parts:,}{gave_up}"))
+        if self.candidates_tried:
+            rows.append(("Keys tried", self.candidates_tried))
         if self.key_rank_log2 and self.key_rank_log2[1]:
             rows.append(("Key rank", "2^{:.1f} to 2^{:.1f}".format(*self.key_rank_log2)))
         return rows
 
     def _subkeys_table(self) -> Table:
-        columns = self.part_name, "best guess", self.score_name, *_COLUMNS
+        columns: tuple[str, ...] = self.part_name, "best guess", self.score_name, *_COLUMNS
         rows = [
-            (f.index, f"0x{f.best:02x}" if f.guesses == 256 else f.best, *_SHOWN(f))
+            (f.index, f"0x{f.best:02x}" if f.guesses in (64, 256) else f.best, *_SHOWN(f))
             for f in self.findings[:_LISTED_SUBKEYS]
         ]
+        if any(f.second_sample is not None for f in self.findings):
+            columns = (*columns, "second sample")
+            rows = [(*row, f.second_sample) for row, f in zip(rows, self.findings, strict=False)]
         some = len(rows) < len(self.findings)
         title = f"The first {len(rows)} {self.part_name}s" if some else f"Each {self.part_name}"
         return Table(title, rows, [name[0].upper() + name[1:] for name in columns], in_terminal=not some)
@@ -166,6 +227,25 @@ class RecoveryResult(Judgement, Result):
             marks.append(Level(x=self.traces_to_disclosure, dash="dot", name="Disclosure"))
         return Panel(marks, Axis("Traces", log=self.traces > 200), self.score_name.capitalize())
 
+    def _draw_ranks(self) -> Panel:
+        curves = self.curves
+        assert curves
+        marks = [
+            *_with_interval(
+                curves.traces, curves.rank_log2, "Median rank", "Ranks of 95% of the orderings", BLUE
+            ),
+            *_with_interval(
+                curves.traces, curves.guessing_entropy_log2, "Guessing entropy", "Its interval", RED
+            ),
+        ]
+        return Panel(marks, Axis("Traces", log=True), "Bits: log₂ of the key's rank")
+
+    def _draw_success(self) -> Panel:
+        curves = self.curves
+        assert curves
+        marks = _with_interval(curves.traces, curves.success_rate, "Success rate", "Its interval", BLUE)
+        return Panel(marks, Axis("Traces", log=True), Axis("Success rate", limits=(-0.03, 1.03)))
+
     def _draw_subkeys(self) -> Panel:
         table = np.array([(f.sample, f.score, f.runner_up, (f.right_rank or 1) > 1) for f in self.findings])
         (samples, scores, runners_up), wrong = table[:, :3].T, table[:, 3] > 0
@@ -178,3 +258,17 @@ class RecoveryResult(Judgement, Result):
                 Points(samples[wrong], scores[wrong], symbol="x", colour=RED, name="Best guess, wrong")
             )
         return Panel([*marks, *mark_phases(self.spans)], y=self.score_name.capitalize())
+
+
+def _with_interval(traces: np.ndarray, curve: np.ndarray, name: str, band: str, colour: str) -> list[Mark]:
+    return [
+        Band(traces, curve[1], curve[2], colour=colour, opacity=0.2, name=band),
+        Line(traces, curve[0], colour=colour, dots=True, name=name),
+    ]
+
+
+def _as_json(value: Any) -> Any:
+    """Arrays as lists, without the digits that a `float32` gains as a `float`."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return (value.astype(np.float64).round(7) if value.dtype.kind == "f" else value).tolist()

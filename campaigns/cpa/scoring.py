@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from sidelab.analysis import cpa
 from sidelab.analysis.distinguishers.base import Distinguisher
 from sidelab.analysis.distinguishers.correlation import Correlation
 from sidelab.analysis.distinguishers.disclosure import find_disclosure, leads
+from sidelab.analysis.key_enumeration import MAX_CANDIDATES
 from sidelab.analysis.key_rank import MAX_KEY_BITS, checkpoints, guess_rank, key_rank
 from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.campaigns.core.escalation import schedule
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.cpa.acquisition import Acquisition, require_varying_inputs, victim_of
+from sidelab.campaigns.cpa.curves import LazyCurves, measure_curves
 from sidelab.campaigns.cpa.evidence import NewDistinguisher, TraceEvidence, reporting_errors
-from sidelab.campaigns.cpa.models import Models
+from sidelab.campaigns.cpa.models import Effort, Models
 from sidelab.campaigns.cpa.result import History, RecoveryResult, Timeline
 from sidelab.campaigns.cpa.verdict import Judgement, SubkeyFinding
 from sidelab.campaigns.traces.coverage import Scope, most_telling
@@ -25,8 +26,10 @@ from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
-from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.attacks import CorrelationAttack, Ranking
 from sidelab.targets.attacks.base import format_secret
+from sidelab.targets.attacks.block_cipher import CipherAttack
+from sidelab.targets.attacks.correlation import Budget, Guess, WeighedEvidence
 from sidelab.targets.attacks.function import FunctionAttack
 from sidelab.targets.fields import Values, format_fields
 
@@ -34,6 +37,29 @@ _PLOTTED_SUBKEYS = 16
 _PLOTTED_TRACES = 20_000
 #: With fewer values of a public byte, too many hypotheses predict alike.
 _FEW_VALUES = 16
+#: Subkeys that stand out together this much get a quick key search at once.
+_PROMISING = 1e-3
+#: Once all models have failed, so many of those get the whole search. Without any, the best model does.
+_SEARCHED_MODELS = 2
+#: No search is made whose keys hold less of the probability, for a promising model and for another.
+_LEAST_PROBABILITY, _LEAST_UNPROMISING = 1e-6, 1e-3
+_DEFAULT = Effort()
+
+
+class _Evidence(TraceEvidence, WeighedEvidence):
+    def log_likelihoods(self, ranking: Ranking) -> np.ndarray:
+        return self.distinguisher.log_likelihoods(ranking)
+
+    def chance(self, index: int) -> float:
+        return 1.0 if index in self.distinguisher.ghosts else self.distinguisher.rankings[index].chance
+
+    def forget(self, indices: Iterable[int]) -> None:
+        distinguisher = self.distinguisher
+        for index in indices:
+            distinguisher.subkeys.pop(index, None)
+            distinguisher.rankings.pop(index, None)
+            for marked in distinguisher.ghosts, distinguisher.cleaned, distinguisher.keyed:
+                marked.discard(index)
 
 
 @dataclass(frozen=True)
@@ -52,20 +78,51 @@ class Recovery:
     looks: int = 1
     #: The traces that templates were learnt from.
     profile: Recording | None = None
+    #: The keys that the last search has tried.
+    searched: int = 0
 
     @classmethod
     def run(
         cls, attack: CorrelationAttack, parts: int, recording: Recording, new: NewDistinguisher = Correlation
     ) -> "Recovery":
         """`recording` is in the attack's window."""
-        victim, evidence = victim_of(recording), TraceEvidence.of(recording, new)
+        victim, evidence = victim_of(recording), _Evidence.of(recording, new)
         require_varying_inputs(recording)
         with step(f"Attacking with {evidence.count:,} traces", parts) as advance:
             evidence.on_ranked = advance
             secret = attack.recover(evidence, parts)
+        evidence.on_ranked = lambda parts: None
         unfinished = False if parts == attack.parts else None
         verified = unfinished if secret is None else attack.verify(secret, evidence)
         return cls(attack, parts, recording, evidence, victim, secret, verified)
+
+    @property
+    def guess(self) -> Guess:
+        return self.secret if isinstance(self.secret, Guess) else Guess()
+
+    @cached_property
+    def search_chance(self) -> float | None:
+        """The p-value of all subkeys together, if a key search is still open."""
+        return self.distinguisher.joint_chance() if self.guess.search and not self.verified else None
+
+    @property
+    def is_promising(self) -> bool:
+        return self.search_chance is not None and self.search_chance < _PROMISING
+
+    @property
+    def significant(self) -> int:
+        return sum(found.significant for found in self.judgement.findings)
+
+    def search(self, effort: Effort, quick: bool = False) -> "Recovery":
+        if effort.candidates == 1 or not self.guess.search:
+            return self
+        least = _LEAST_PROBABILITY if self.is_promising else _LEAST_UNPROMISING
+        found, tried = self.guess.search(
+            Budget(effort.candidates, 0 if effort.candidates and not quick else least, quick)
+        )
+        if found is None:
+            return replace(self, searched=max(tried, self.searched))
+        return replace(self, secret=found, verified=self.attack.verify(found, self.evidence), searched=tried)
 
     @property
     def distinguisher(self) -> Distinguisher:
@@ -83,6 +140,8 @@ class Recovery:
     @cached_property
     def right(self) -> Mapping[int, int] | None:
         """The right hypothesis of each subkey that was ranked, if it is known."""
+        if self.verified and self.guess.subkeys:
+            return {index: self.guess.subkeys[index] for index in self.distinguisher.rankings}
         if self.verified and self.secret:
             return self._hypotheses({**(self.victim or {}), **self.secret})
         if self._is_key_certain or self._stored_key_verifies:
@@ -98,9 +157,6 @@ class Recovery:
     def judgement(self) -> Judgement:
         distinguisher, attack = self.distinguisher, self.attack
         leaks = [(index, subkey.leaks[0]) for index, subkey in distinguisher.subkeys.items()]
-        places = (
-            len(distinguisher.rankings[at].scores) * distinguisher.places_of(leak) for at, leak in leaks
-        )
         fewest = min(distinguisher.count, (self.profile or self.recording).count)
         # Wrong hypotheses that stand out are a hint only where public data is ruled out as their cause.
         checked = any(leak.public is not None for _, leak in leaks)
@@ -108,18 +164,25 @@ class Recovery:
         return Judgement(
             model=attack.name,
             part_name=attack.part_name,
-            parts=self.parts,
+            parts=self._parts,
             whole=self.parts == attack.parts,
             verified=self.verified,
             traces=distinguisher.count,
-            detectable_correlation=cpa.detectable_correlation(fewest, max(places, default=1)),
+            detectable_correlation=distinguisher.detectable_correlation(fewest),
             findings=self._findings(self.right),
             joint_chance=None if certain else distinguisher.joint_chance(),
             trials=self.trials,
             looks=self.looks,
             noise=self.recording.noise,
+            order=distinguisher.order,
+            candidates_tried=self.searched,
+            success_remarks=self.guess.remarks,
             scope=self._scope() + self.recording.scope + (self.profile.scope if self.profile else Scope()),
         )
+
+    @property
+    def _parts(self) -> int:
+        return self.guess.parts or self.parts
 
     @cached_property
     def _stored(self) -> Mapping[int, int] | None:
@@ -137,12 +200,15 @@ class Recovery:
         return self.attack.verify(self.victim, self.evidence)
 
     def _hypotheses(self, secret: Values) -> Mapping[int, int]:
-        hypotheses = self.attack.true_guesses(secret)
+        attack = self.attack
+        hypotheses = (
+            attack.under(secret, self.evidence) if isinstance(attack, CipherAttack) else attack
+        ).true_guesses(secret)
         return {index: int(hypotheses[index]) for index in self.distinguisher.rankings}
 
     def _findings(self, right: Mapping[int, int] | None) -> list[SubkeyFinding]:
         distinguisher, start, found = self.distinguisher, self.recording.traces.sample_numbers.start, []
-        false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self.parts)
+        false_alarm = FALSE_ALARM / (2 * self.trials * self.looks * self._parts)
         for index, ranking in sorted(distinguisher.rankings.items()):
             runner_up, score = np.partition(ranking.scores, -2)[-2:].tolist()
             found.append(
@@ -155,6 +221,7 @@ class Recovery:
                     sample=start + round(ranking.cycle * distinguisher.samples_per_cycle),
                     significant=distinguisher.beyond_chance(index, false_alarm),
                     right_rank=None if right is None else guess_rank(ranking.scores, right[index]),
+                    second_sample=None if ranking.partner is None else start + ranking.partner,
                     leads=distinguisher.leads(index, false_alarm),
                     ghost_peak=index in distinguisher.ghosts,
                     chance=min(ranking.chance, 1.0),
@@ -162,9 +229,16 @@ class Recovery:
             )
         return found
 
+    @property
+    def _has_wrong_direction(self) -> bool:
+        attack, victim = self.attack, self.victim
+        if self._stored_key_verifies is not False or not (victim and isinstance(attack, CipherAttack)):
+            return False
+        return attack.fits_reversed(victim, self.evidence)
+
     def _scope(self) -> Scope:
         remarks, doubts, name, distinguisher = [], [], self.attack.part_name, self.distinguisher
-        if self.victim and not self._is_key_certain:
+        if self.victim and not self._is_key_certain and not self._has_wrong_direction:
             if self._stored is None:
                 remarks.append("The stored key does not suit this model, and was not used.")
             elif self._stored_key_verifies is False or self.right != self._stored:
@@ -191,9 +265,12 @@ class Recovery:
             reason = "The traces differ in length, so a leak may lie elsewhere in each."
             doubts.append(Doubt(reason, "Try `align=` or `warp=`."))
         linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
-        return Scope(remarks, doubts, not_covered=linear if cleaned else [])
+        covered, not_covered, more = distinguisher.coverage()
+        return Scope(remarks + more, doubts, covered, not_covered + (linear if cleaned else []))
 
-    def result(self, scope: Scope, more_facts: Iterable[tuple[str, object]] = ()) -> RecoveryResult:
+    def result(
+        self, scope: Scope, more_facts: Iterable[tuple[str, object]], effort: Effort
+    ) -> RecoveryResult:
         distinguisher, attack, judgement = self.distinguisher, self.attack, self.judgement
         chosen = self.right or {found.index: found.best for found in judgement.findings}
         history = timeline = to_disclosure = None
@@ -215,6 +292,12 @@ class Recovery:
             score_name=distinguisher.score_name,
             best_guess=self._key(),
             key_rank_log2=self._key_rank(),
+            cipher=self.guess.cipher,
+            direction=self.guess.direction,
+            cipher_key=self.guess.cipher_key,
+            round_keys=self.guess.round_keys,
+            scores={index: ranking.scores for index, ranking in sorted(distinguisher.rankings.items())},
+            measure_curves=self._curves(chosen, to_disclosure, effort.orderings),
             history=history,
             timeline=timeline,
             spans=self.recording.shown_spans(),
@@ -224,17 +307,38 @@ class Recovery:
 
     def _key(self) -> object:
         """In its JSON form; an object of fields if it has several."""
-        if self.secret is None:
+        if not self.secret:
             return None
         fields = self.recording.experiment.operation.inputs if self.recording.experiment else ()
         written = format_fields(fields, self.secret) or format_secret(self.secret)
         return next(iter(written.values())) if len(written) == 1 else written
 
+    @property
+    def _bits(self) -> float:
+        return sum(np.log2(len(ranking.scores)) for ranking in self.distinguisher.rankings.values())
+
+    def _holds_under(self, right: Mapping[int, int]) -> bool:
+        """A later stage's scores hold only if the earlier subkeys that its predictions assumed are right."""
+        if isinstance(self.secret, Guess):
+            return all(right[index] == hypothesis for index, hypothesis in self.secret.assumed.items())
+        return self.distinguisher.stages == 1
+
+    def _curves(self, chosen: Mapping[int, int], disclosed: int | None, orderings: int | None) -> LazyCurves:
+        succeeded = self.judgement.succeeded
+        if not (chosen and (self.right or succeeded)) or self._bits > MAX_KEY_BITS:
+            return LazyCurves()
+        if not (self._holds_under(chosen) or (succeeded and not self.attack.revises)):
+            return LazyCurves()
+        if orderings == 0 or not (orderings or self.attack.movable):
+            return LazyCurves()
+        traces, profiled = self.recording.traces, self.profile is not None
+        return LazyCurves(
+            partial(measure_curves, self.distinguisher, traces, chosen, disclosed, orderings, profiled)
+        )
+
     def _key_rank(self) -> tuple[float, float] | None:
-        """Only for subkeys ranked at once: a later stage's scores hold only if the earlier ones are right."""
         rankings = self.distinguisher.rankings
-        bits = sum(np.log2(len(ranking.scores)) for ranking in rankings.values())
-        if not self.right or self.distinguisher.stages > 1 or bits > MAX_KEY_BITS:
+        if not self.right or not self._holds_under(self.right) or self._bits > MAX_KEY_BITS:
             return None
         likelihoods = [self.distinguisher.log_likelihoods(ranking) for ranking in rankings.values()]
         return key_rank(likelihoods, [self.right[index] for index in rankings])
@@ -263,10 +367,8 @@ class Recovery:
         first, end = min(window.start for window in windows), max(window.stop for window in windows)
         margin = (end - first) // 10 + 10
         samples = range(max(0, first - margin), min(distinguisher.reader.samples, end + margin))
-        columns = [
-            leak.predict(chosen[index], self._enough) for leak, index in zip(leaks, shown, strict=True)
-        ]
-        curves = distinguisher.correlations(np.stack(columns, axis=1), samples).astype(np.float32)
+        curves = distinguisher.time_courses({at: chosen[at] for at in shown}, self._enough, samples)
+        curves = curves.astype(np.float32)
         placed = self.recording.traces.sample_numbers[samples.start : samples.stop]
         return Timeline(
             shown, self._enough, placed.start, curves, clipped(self.recording.shown_spans(), placed)
@@ -291,7 +393,11 @@ class Recovery:
 
 
 def until_success(
-    recordings: Iterable[Recording], attempt: Callable[[Recording], Recovery], trials: int, looks: int = 1
+    recordings: Iterable[Recording],
+    attempt: Callable[[Recording], Recovery],
+    trials: int,
+    looks: int = 1,
+    effort: Effort = _DEFAULT,
 ) -> Iterator[Recovery]:
     """The attempts on the first recording that gives the key, or on the last: with outliers and without."""
     failed_with, latest = 0, list[Recovery]()
@@ -300,6 +406,8 @@ def until_success(
         for variant in (variants := recording.variants):
             tried = trials * len(variants)
             latest.append(replace(attempt(variant), failed_with=failed_with, trials=tried, looks=looks))
+            if latest[-1].is_promising:
+                latest[-1] = latest[-1].search(effort, quick=True)
             if latest[-1].judgement.succeeded:
                 return iter(latest)
         failed_with = recording.count
@@ -310,9 +418,8 @@ def until_captured_success(
     plan: Acquisition, run: RunFolder, runner: Runner, attempt: Callable[[Recording], Recovery], trials: int
 ) -> Iterator[Recovery]:
     """As `until_success`, with twice the traces each time."""
-    assert plan.attack
-    counts = schedule(plan.attack.first_traces, plan.count)
-    return until_success(plan.capture(run, runner, counts), attempt, trials, len(counts))
+    counts = schedule(plan.first_traces, plan.count)
+    return until_success(plan.capture(run, runner, counts), attempt, trials, len(counts), plan.effort)
 
 
 @reporting_errors()
@@ -320,11 +427,35 @@ def best_result(
     models: Models,
     attempts: Callable[[CorrelationAttack], Iterator[Recovery]],
     more_facts: Iterable[tuple[str, object]] = (),
+    effort: Effort = _DEFAULT,
 ) -> RecoveryResult:
     """Tries one attack after another, until one recovers the key."""
+    unsearched: list[str] = []
+
+    def noting(attack: CorrelationAttack) -> Iterator[Recovery]:
+        """One model may leave out more pairs of samples than another."""
+        for attempt in attempts(attack):
+            unsearched.extend(attempt.distinguisher.coverage().not_covered)
+            yield attempt
+
     best = most_telling(
-        models.trials(attempts),
+        _with_last_search(models.trials(noting), effort),
         lambda attempt: attempt.judgement.succeeded,
-        lambda attempt: sum(found.significant for found in attempt.judgement.findings),
+        lambda attempt: attempt.significant * 16 * MAX_CANDIDATES + attempt.searched,
     )
-    return best.result(models.scope(best.attack if best.judgement.succeeded else None), more_facts)
+    if best.judgement.succeeded:
+        return best.result(models.scope(best.attack), more_facts, effort)
+    return best.result(models.scope() + Scope(not_covered=unsearched), more_facts, effort)
+
+
+def _with_last_search(attempts: Iterable[Recovery], effort: Effort) -> Iterator[Recovery]:
+    """If none has given the key, then the likeliest of them again, after a whole key search."""
+    likeliest: list[Recovery] = []
+    for attempt in attempts:
+        # That a value holds two blocks is too wild a guess to search on without a hint.
+        is_guess = isinstance(attempt.attack, CipherAttack) and attempt.attack.blocks.layout == "joined"
+        if attempt.is_promising or (attempt.search_chance is not None and not is_guess):
+            ranked = sorted([*likeliest, attempt], key=lambda each: (-each.significant, each.search_chance))
+            likeliest = [each for each in ranked if each.is_promising][:_SEARCHED_MODELS] or ranked[:1]
+        yield attempt
+    yield from (attempt.search(effort) for attempt in likeliest)

@@ -32,6 +32,8 @@ class SubkeyFinding:
     ghost_peak: bool = False
     #: The p-value of the best score, allowing for this subkey's hypotheses and samples.
     chance: float = 1.0
+    #: At the second order, the sample that `sample` is combined with.
+    second_sample: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,11 @@ class Judgement:
     noise: str = ""
     scope: Scope = Scope()  # noqa: RUF009 - it is frozen
     traces_to_disclosure: int | None = None
+    order: int = 1
+    #: The keys that a search has tried on public values.
+    candidates_tried: int = 0
+    #: Sentences that go with a success.
+    success_remarks: Sequence[str] = ()
 
     @property
     def parts_correct(self) -> int | None:
@@ -77,9 +84,15 @@ class Judgement:
     @property
     def verdict(self) -> Verdict:
         which = "all" if self.whole else "the first"
-        covered = f"{which} {self._subkeys} in {self.traces:,} traces{self.noise}, at the first order"
-        left = [HIGHER_ORDERS, *([] if self.whole else [f"the other {self.part_name}s"])]
-        scope = Scope((), self._doubts(), [covered], left) + self.scope
+        order = "at the first order" if self.order == 1 else "up to the second order"
+        covered = [f"{which} {self._subkeys} in {self.traces:,} traces{self.noise}, {order}"]
+        left = [HIGHER_ORDERS] if self.order == 1 else []
+        left += [] if self.whole else [f"the other {self.part_name}s"]
+        if self.candidates_tried and not self.verified:
+            covered.append(f"a search of the likeliest {self.candidates_tried:,} keys")
+        scope = (
+            Scope(self.success_remarks if self.succeeded else (), self._doubts(), covered, left) + self.scope
+        )
         return scope.verdict(self._summary(bool(scope.doubts)), self.succeeded or self._leaks())
 
     @property
@@ -102,7 +115,10 @@ class Judgement:
         if standing and self.joint_chance is not None:
             reason = f"{standing:,} of {self._subkeys} stand out, but "
             if self.verified is False and standing == self.parts:
-                remedy = "Check that the cipher, its mode and the known values are what the model assumes."
+                remedy = (
+                    "Check that the cipher, its mode and the known values are what the model assumes, and "
+                    "that the traces hold as many rounds as the key needs."
+                )
                 doubts.append(Doubt(reason + "public values refute the key that they spell.", remedy))
             else:
                 lack = "not all lead clearly" if self.verified is None else "no key verifies"
@@ -131,6 +147,8 @@ class Judgement:
             fewer = f"{disclosed:,} of the " if disclosed and disclosed != self.traces else ""
             took = f"It took {fewer}{traces}."
             if self.verified:
+                if self.candidates_tried:
+                    took = f"It took {traces}, and a search of {self.candidates_tried:,} keys."
                 return f"The key is recovered, and verified against public values. {took}"
             if self.parts_correct is not None:
                 return f"{'All' if self.whole else 'The first'} {self._subkeys} match the stored key. {took}"

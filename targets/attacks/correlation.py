@@ -5,7 +5,9 @@ campaign knows the traces. They meet in `Evidence`, which the attack asks to ran
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +27,8 @@ class Evidence(ABC):
     cycles: int
     #: Where the phases lie in an execution on the attacker's own inputs.
     phases: Phases
+    #: Only in profiling, where keys may vary: traces × subkeys, or one row for all.
+    known_subkeys: np.ndarray | None = None
 
     @abstractmethod
     def public(self, name: str) -> Sequence:
@@ -44,6 +48,68 @@ class Evidence(ABC):
     @abstractmethod
     def mean(self, cycles: range | None = None) -> np.ndarray:
         """The mean trace, one value a cycle."""
+
+
+class WeighedEvidence(Evidence):
+    """What an attack gets outside profiling. It can weigh rankings, and take back those of a dead end."""
+
+    @abstractmethod
+    def log_likelihoods(self, ranking: Ranking) -> np.ndarray:
+        """Of each hypothesis, up to a constant that all rankings share."""
+
+    @abstractmethod
+    def chance(self, index: int) -> float:
+        """The p-value of a subkey's last ranking; 1 if the leakage of public data explains it."""
+
+    @abstractmethod
+    def forget(self, indices: Iterable[int]) -> None:
+        """Leaves these subkeys out of the result."""
+
+
+class RoundKey(NamedTuple):
+    name: str
+    value: bytes
+
+
+class Budget(NamedTuple):
+    """For a key search."""
+
+    #: None: the attack's default.
+    candidates: int | None
+    #: No search is made whose keys hold less of the probability.
+    least_probability: float
+    #: Whether it must take no more than a moment, as other models or more traces are still to come.
+    quick: bool = False
+
+    def limit(self, default: int, quick: int) -> int:
+        return min(self.candidates or default, quick) if self.quick else self.candidates or default
+
+
+class Search(NamedTuple):
+    """The outcome of a key search."""
+
+    found: "Guess | None"
+    tried: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Guess(dict[str, Any]):
+    """Secret fields as `recover` returns them, with more to say. It has none if only round keys are known."""
+
+    #: How many subkeys it rests on, where only the traces could tell.
+    parts: int | None = None
+    #: The hypothesis of each subkey under this guess.
+    subkeys: Sequence[int] = ()
+    #: The hypotheses that the predictions for later subkeys were made with.
+    assumed: Mapping[int, int] = field(default_factory=dict)
+    cipher: str | None = None
+    direction: str | None = None
+    cipher_key: bytes | None = None
+    round_keys: Sequence[RoundKey] = ()
+    #: Sentences for the verdict, if the guess is taken for right.
+    remarks: Sequence[str] = ()
+    #: Tries other keys on public values.
+    search: Callable[[Budget], Search] | None = None
 
 
 class CorrelationAttack(Attack):

@@ -1,0 +1,61 @@
+"""A user's leakage model or attack in a Python file."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Self
+
+from sidelab.lab.errors import SidelabError, UsageError
+
+MAX_MODEL_BYTES = 1 << 22
+
+
+def is_model_file(model: object) -> bool:
+    return isinstance(model, Path) or (isinstance(model, str) and _split(model)[0].lower().endswith(".py"))
+
+
+def _split(written: str) -> tuple[str, str]:
+    file, _, name = written.rpartition(":")
+    return (file, name) if file.lower().endswith(".py") and name.isidentifier() else (written, "model")
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """As a manifest holds it. `name` is that of the model in the file."""
+
+    path: str
+    name: str
+    sha256: str
+    parts: int | None
+    hypotheses: int | None
+
+    @classmethod
+    def given(cls, written: str | Path, parts: int | None, hypotheses: int | None) -> Self:
+        """FILE.py or FILE.py:NAME."""
+        file, name = _split(str(written))
+        path = Path(file).resolve()
+        return cls(str(path), name, sha256(_read(path)).hexdigest(), parts, hypotheses)
+
+    def run(self, stored: bool) -> dict[str, Any]:
+        """What the file defines. One that is `stored` is named by a run folder, and not by the user."""
+        from sidelab.targets.own.python_files import require_consent, run_file
+
+        path = Path(self.path).resolve()
+        contents = _read(path)
+        if sha256(contents).hexdigest() != self.sha256:
+            raise SidelabError(f"the model {path} has changed since this run began; start anew")
+        require_consent(path, contents, stored, "model", "give it to `sidelab cpa` as `model=` once")
+        defined = vars(run_file(path, contents, "model")[0])
+        if self.name not in defined:
+            raise UsageError(
+                f"{path.name} must define {self.name}(data, guess, index), or name one as FILE.py:NAME"
+            )
+        return defined
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        raise SidelabError(f"there is no file {path}, which is to hold the model")
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        raise SidelabError(f"{path} is larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
+    return path.read_bytes()
