@@ -57,8 +57,10 @@ def random_module(seed):
         elif kind == "bare gate":
             lines.append(f"wire {name} = clk {rng.choice('&|^')} a[{rng.randrange(16)}];")
         else:
-            assign = "=" if kind == "at once" else "<="
-            lines.append(f"reg {name} = 0; always @({edge()}) if (run) {name} {assign} !{name};")
+            # Behind a derived clock, a blocking assignment would race with the latches that it opens.
+            event = edge()
+            assign = "=" if kind == "at once" and event.split()[1] in ("clk", "c2", "c3") else "<="
+            lines.append(f"reg {name} = 0; always @({event}) if (run) {name} {assign} !{name};")
             direct.append(name)
         clocks.append(name)
     readable = [name for name, kind in zip(names, kinds, strict=True) if kind not in ("memory", "bus")]
