@@ -136,7 +136,7 @@ def _name_primitives(module: Json) -> None:
             name = name.rpartition(".")[0]
         return name
 
-    outputs = set()
+    outputs = set[tuple[str, int]]()
     for name, wire in list(wires.items()):
         if not (instance := instance_of(name)):
             continue

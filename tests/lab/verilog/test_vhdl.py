@@ -146,3 +146,54 @@ def operator_entities():
 def test_operators_agree_with_ghdl(pattern):
     entities = {name: text for name, text in operator_entities().items() if pattern in name}
     assert differing(entities, stimulus(2, 96)) == []
+
+
+NUMBERS = """signal n: integer range 0 to 7; signal k: integer range -4 to 3; signal m: integer range 5 to 12;
+    signal up: unsigned(0 to 63); signal off: unsigned(70 downto 7); signal q: unsigned(15 downto 0);
+    type below is array (-4 to 3) of unsigned(3 downto 0); type grid is array (0 to 2,
+    5 to 12) of unsigned(1 downto 0);
+    type colour is (red, green, blue); signal t: below; signal g: grid;
+    function first(v: unsigned) return natural is begin
+        for i in v'range loop if v(i) = '1' then return i; end if; end loop; return 9; end;"""
+DRIVERS = f"""n <= {I}; k <= to_integer(sb(2 downto 0)); m <= {J} + 5; up <= ua; off <= ub;
+    rows: for i in -4 to 3 generate t(i) <= ua(4 * i + 19 downto 4 * i + 16);
+        cells: for j in 0 to 2 generate g(j, i + 9) <= ub(16 * j + 2 * i + 9 downto 16 * j + 2 * i
+        + 8); end generate;
+    end generate;"""
+COMBINED = (
+    "process (all) variable v: unsigned(15 downto 0); begin v := (others => '0'); {} q <= v; end process;"
+)
+INDEXING = {
+    "ascending_slice": "up(4 * n + 24 to 4 * n + 27) & up(n to n + 2)",
+    "reversed_slice": "ua(63 - 8 * n downto 56 - 8 * n) & up(60 - 4 * n to 63 - 4 * n)",
+    "slice_of_an_offset_vector": "off(8 * n + 14 downto 8 * n + 7) & off(m + 3 downto m + 2)",
+    "slice_by_a_sum": "ua((n + 1) * 4 + 31 downto (n + 1) * 4 + 28)",
+    "bits": "unsigned'(ua(n + 40) & ua(63 - n) & up(m) & off(m + 50) & ua(k + 4) & up(n * 8) & off(n + 7))",
+    "elements": "t(k) & t(n - 4) & t(n / 2) & g(n mod 3, m) & g(1, m)",
+    "integers": (
+        "to_signed(k - n, 6) & to_signed(k * m, 8) & to_signed((k - m) / 2, 6) & to_signed(k mod 3, 4)"
+    ),
+    "enumerations": "to_unsigned(colour'pos(colour'val(n mod 3)), 2) & to_unsigned(first(ua(3 downto 0)), 4)",
+    "constants": "ua(3 downto 0) & unsigned(resize(to_signed(-100, 9), 4) "
+    "& shift_right(to_signed(-9, 6), 1) & (to_signed(-7, 5) * 3))",
+}
+STATEMENTS = {
+    "ranges": (
+        "case k is when -4 to -2 => v(0) := '1'; when -1 | 3 => v(1) := '1'; "
+        "when others => v(2) := '1'; end case;"
+    ),
+    "mixed_signs": (
+        "if k < n then v(0) := '1'; end if; if m > 8 then v(1) := '1'; end if; "
+        "if k = -1 then v(2) := '1'; end if;"
+    ),
+    "leaving": "for i in 0 to 7 loop next when a(i) = '0'; exit when b(i) = '1'; v(i) := '1'; end loop;",
+    "inserting": "v(n + 8 downto n + 7) := ub(1 downto 0); v(k + 4) := '1'; v(15 - n) := a(0);",
+}
+
+
+@pytest.mark.slow
+def test_indices_and_integers_agree_with_ghdl():
+    bodies = {name: out(value) for name, value in INDEXING.items()}
+    bodies |= {name: COMBINED.format(statements) + out("q") for name, statements in STATEMENTS.items()}
+    entities = {name: entity(name, NUMBERS, DRIVERS + body) for name, body in bodies.items()}
+    assert differing(entities, stimulus(3, 96)) == []
