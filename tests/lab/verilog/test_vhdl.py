@@ -100,12 +100,13 @@ CONSTRUCTS = {
 }
 
 
+@pytest.mark.slow
 def test_constructs_agree_with_ghdl():
     entities = {name: entity(name, *parts) for name, parts in CONSTRUCTS.items()}
     assert differing(entities, stimulus(1, 64)) == []
 
 
-@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(100, 140), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(100, 140), marks=pytest.mark.slow)])
 def test_random_entities_agree_with_ghdl(seeds):
     assert differing({f"random_{seed}": random_entity(seed) for seed in seeds}, stimulus(seeds[0], 48)) == []
 
