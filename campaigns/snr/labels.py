@@ -55,7 +55,7 @@ class _Profiling(TraceEvidence):
 
     def __init__(self, *arguments: Any, right: np.ndarray) -> None:
         super().__init__(*arguments)
-        self._right = right
+        self._right = self.known_subkeys = right
         #: By `key_of`, then by where it is: the subkey, and its true predictions.
         self._seen: dict[Hashable, dict[range, tuple[Part, np.ndarray]]] = defaultdict(dict)
 

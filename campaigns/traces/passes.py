@@ -117,7 +117,7 @@ class Passes:
         remote = (
             self._summed_remotely(job, apart) if self.runner.cluster and job.values >= _FEW_REMOTE else None
         )
-        with self._threads(1 if few else len(job.strips) * len(apart) or 1) as pool:
+        with self.runner.threads(1 if few else len(job.strips) * len(apart) or 1) as pool:
             strips = Strips(job, pool, totals, self._ahead(pool, _AHEAD_BYTES // job.held_bytes))
             for chunk in chunks:
                 is_last = chunk.stop == last

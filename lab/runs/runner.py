@@ -78,9 +78,9 @@ class Runner:
     def threads(self, wanted: int) -> Iterator[Executor]:
         """For work on arrays of this process. Tasks start in order, so one may wait for an earlier one.
 
-        BLAS keeps to one thread meanwhile, so that the cores are not shared out twice.
+        BLAS keeps to one thread meanwhile, as its own would crowd these, and spin on a busy machine.
         """
-        count = min(wanted, self.cores)
+        count = min(wanted, self.cores) if wanted > 1 else 1
         pool = ThreadPoolExecutor(count, "sidelab") if count > 1 else Inline()
         with _blas().limit(limits=1):
             try:
