@@ -22,16 +22,22 @@ _DRIVING = (
     *(SyntaxKind.AlwaysCombBlock, SyntaxKind.AlwaysFFBlock, SyntaxKind.AlwaysLatchBlock),
 )
 _CASE_EQUALITIES = (SyntaxKind.CaseEqualityExpression, SyntaxKind.CaseInequalityExpression)
+_SWITCH = re.compile(r"(buf|not)if[01]|r?[npc]mos")
 _DIGIT_BITS = {"b": 1, "o": 3, "h": 4, "d": 1}
 _LITERAL = re.compile(r"(\d*)'s?([bohd]?)([0-9a-fxz]+)")
 
 
 def lower_floating(facts: Semantics, printer: Printer) -> None:
     """Only a net with several drivers needs it. With one, z is as good as x."""
-    assigned = list(_assigned_floats(facts.design.syntax))
-    gates = find(facts.design.syntax, SyntaxKind.PrimitiveInstantiation)
-    if assigned or any(re.fullmatch(r"(buf|not)if[01]", gate.type.rawText) for gate in gates):
+    unused = set(facts.design.unused_modules())
+    used = [member for member in facts.design.syntax.members if member not in unused]
+    assigned = [found for member in used for found in _assigned_floats(member)]
+    gates = (gate for member in used for gate in find(member, SyntaxKind.PrimitiveInstantiation))
+    floats = bool(assigned) or any(_SWITCH.fullmatch(gate.type.rawText) for gate in gates)
+    if floats:
         _refuse_tests_for_z(facts)
+    for member in used:
+        _refuse_other_resolutions(facts, member, floats)
     modules = set()
     for literal, target, module in assigned if facts.overlaps() else ():
         printer.rewrites[literal] = _with_wire(literal, target)
@@ -102,3 +108,14 @@ def _refuse_tests_for_z(facts: Semantics) -> None:
                     facts.design.refuse(
                         syntax, "cannot simulate a test for z in a design with tristate drivers"
                     )
+
+
+def _refuse_other_resolutions(facts: Semantics, member: Any, floats: bool) -> None:
+    """All drivers of a net are taken to be equally strong, and z is low in a gate."""
+    for strength in find(member, SyntaxKind.DriveStrength):
+        kinds = {token.rawText[:-1] for token in (strength.strength0, strength.strength1)}
+        if "highz" in kinds or (floats and kinds != {"strong"} and facts.overlaps()):
+            facts.design.refuse(strength, "cannot simulate this drive strength")
+    for net in find(member, SyntaxKind.NetDeclaration) if floats else ():
+        if (kind := net.netType.rawText) in ("wand", "triand"):
+            facts.design.refuse(net, f"cannot simulate a {kind} net in a design with tristate drivers")

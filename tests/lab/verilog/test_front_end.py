@@ -62,6 +62,15 @@ REFUSED = {
         "assign y = e[1] ? q : 8'bz; assign y = e[2] ? d : 8'bz;",
         r"two drivers of y \(small.s?v:3",
     ),
+    "wired AND of a tristate": (
+        "\nwand w; assign w = e[0] ? d[0] : 1'bz; assign w = d[1]; assign y = w;",
+        r"small.s?v:3: .*wand net",
+    ),
+    "weak tristate": (
+        "wire w; assign w = e[0] ? d[0] : 1'bz;\nassign (weak1, weak0) w = e[1] ? 1'b0 : 1'bz; assign y = w;",
+        r"small.s?v:3: .*drive strength",
+    ),
+    "open drain": ("\nassign (highz1, strong0) y[0] = d[0];", r"small.s?v:3: .*drive strength"),
     "test for z": (
         "wire w = e[0] ? d[0] : 1'bz;\nassign y = w === 1'bz;",
         r"small.s?v:3: .*test for z",
