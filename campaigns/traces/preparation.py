@@ -12,6 +12,7 @@ from sidelab.campaigns.core.windows import window_pieces
 from sidelab.campaigns.sources import Source, open_source, refuse_options
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.filtering import apply_filters, calibration_after, check_filters
+from sidelab.campaigns.traces.passes import current
 from sidelab.campaigns.traces.retiming import OPTIONS, Retiming
 from sidelab.campaigns.traces.sample_cache import finite
 from sidelab.lab.formats.matrix import FileMatrix
@@ -113,7 +114,7 @@ class PreparedTraces(View):
             self.dtype = np.result_type(self.dtype, np.float32)
             vars(self).update(calibration_after(preparation.filters, self.calibration))
         if preparation and reference is None:
-            self.reference = self._filtered(range(1))[0].copy()
+            self.reference = preparation.filtered(self._raw(range(1)))[0].copy()
         if preparation and not read_once:
             scratch = Scratch("the prepared traces", count * self.samples * self.dtype.itemsize)
             with step("Preparing traces", count) as advance:
@@ -136,29 +137,36 @@ class PreparedTraces(View):
         return [("Preparation", ", ".join(steps))] if steps else []
 
     def _prepared(self, rows: range, advance: Callable[[int], None] = lambda _: None) -> Iterator[np.ndarray]:
-        for some in cut([rows], max(1, _SAMPLES_AT_ONCE // self._length)):
-            aligned = self._aligned(self._filtered(some))
-            window = np.hstack([aligned[:, as_slice(piece)] for piece in self.pieces])
-            yield np.ascontiguousarray(window, self.dtype)
-            advance(len(some))
+        batches = cut([rows], max(1, _SAMPLES_AT_ONCE // self._length))
+        # Preparing a sample takes as long as summing dozens, and the memory of several floats.
+        work, held = 16 * len(rows) * self._length, 16 * max(_SAMPLES_AT_ONCE, self._length)
+        for window, shifts in current().stream(self._prepare, map(self._raw, batches), work, held):
+            if extremes := [*shifts, *(self.shifts or ())]:
+                self.shifts = min(extremes), max(extremes)
+            yield window
+            advance(len(window))
 
-    def _filtered(self, rows: range) -> np.ndarray:
-        traces = self.source.read(as_slice(rows), slice(self._length))
-        return self._preparation.filtered(finite(traces, rows.start, 0))
+    def _prepare(self, raw: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        aligned, shifts = self._aligned(self._preparation.filtered(raw))
+        window = np.hstack([aligned[:, as_slice(piece)] for piece in self.pieces])
+        return np.ascontiguousarray(window, self.dtype), shifts
 
-    def _aligned(self, traces: np.ndarray) -> np.ndarray:
-        preparation, length = self._preparation, self._length
+    def _raw(self, rows: range) -> np.ndarray:
+        return finite(self.source.read(as_slice(rows), slice(self._length)), rows.start, 0)
+
+    def _aligned(self, traces: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        """With the lowest and the highest shift, if any."""
+        preparation, length, extremes = self._preparation, self._length, []
         assert self.reference is not None
         if preparation.align:
             middle = f"{length // 4}:{length - length // 4}"
             (pattern,) = window_pieces(preparation.align_window or middle, length)
             limit = length // 4 if preparation.max_shift is None else preparation.max_shift
             shifts = alignment.best_shifts(traces, self.reference, as_slice(pattern), limit)
-            extremes = [int(shifts.min()), int(shifts.max()), *(self.shifts or ())]
-            traces, self.shifts = alignment.shifted(traces, shifts), (min(extremes), max(extremes))
+            traces, extremes = alignment.shifted(traces, shifts), [int(shifts.min()), int(shifts.max())]
         if preparation.warp:
             traces = alignment.warped(traces, self.reference, preparation.warp, _WARP_SMOOTHING)
-        return traces
+        return traces, extremes
 
 
 def with_known_values(recording: "Recording") -> TraceSet:
