@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Gets the simulators that the tests compare sidelab with, unless they are there. Users need only GHDL, for VHDL.
+# Gets the simulators that the tests compare sidelab with, and a browser, if missing. Users need only GHDL, for VHDL.
 # Without root, they go into the folder $1, whose bin the caller has put on the PATH.
 set -euo pipefail
 
 missing=
-for tool in verilator iverilog g++ ghdl; do
+for tool in verilator iverilog g++ ghdl chromium; do
     command -v $tool >/dev/null || missing+=" $tool"
 done
 [ -n "$missing" ] || exit 0
@@ -14,6 +14,8 @@ if command -v apt-get >/dev/null && { [ "$(id -u)" = 0 ] || [ -z "$conda" ]; }; 
     [ "$(id -u)" = 0 ] && as_root=env || as_root=sudo
     $as_root apt-get update -qq
     $as_root DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing
+elif [ "$missing" = " chromium" ]; then
+    echo "The tests of the reports' plots need Chromium, and are skipped without it." >&2
 elif [ -n "$conda" ]; then
     "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge verilator iverilog gxx
     if ! command -v ghdl >/dev/null; then
