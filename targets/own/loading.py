@@ -1,29 +1,24 @@
 """Makes a target of a `.toml` or a `.py` file."""
 
 import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
-from importlib.machinery import ModuleSpec
 from inspect import isabstract
 from itertools import chain
 from pathlib import Path
-from traceback import extract_tb
 from types import ModuleType
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import cloudpickle
 
-from sidelab._cache import cache_folder
 from sidelab.lab.design import Design
 from sidelab.lab.errors import SidelabError, UsageError
-from sidelab.lab.support.cache import digest
 from sidelab.targets.own.core import STEP_TABLES, CoreTarget
 from sidelab.targets.own.function import FunctionTarget
 from sidelab.targets.own.prebuilt import PrebuiltTarget
 from sidelab.targets.own.processor import ProcessorTarget
+from sidelab.targets.own.python_files import importable, require_consent, run_file
 from sidelab.targets.own.toml_lines import read_toml
 from sidelab.targets.own.toml_tables import Section, described_protections
 from sidelab.targets.target import Operation, Target
@@ -59,14 +54,7 @@ def target_class(written: str, *, stored: bool = False) -> type[Target]:
     contents = path.read_bytes()
     if file.lower().endswith(".toml"):
         return _bound(_toml_class(path, contents), path, {}, "")
-    consent = cache_folder() / "trusted" / digest(str(path), contents)
-    if stored and not consent.exists():
-        raise SidelabError(
-            f"the target of this run is the Python file {path}, which you have not run as it is now. "
-            "Read it, and if you trust it, give it to `sidelab info` once"
-        )
-    consent.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    consent.touch()
+    require_consent(path, contents, stored, "target", "give it to `sidelab info` once")
     return _python_class(path, contents, class_name)
 
 
@@ -126,21 +114,13 @@ def _name(path: Path) -> str:
 
 
 def _python_class(path: Path, contents: bytes, class_name: str) -> type[Target]:
-    name = f"sidelab_target_{digest(str(path))[:12]}"
-    module = ModuleType(name)
-    module.__file__, module.__spec__ = str(path), ModuleSpec(name, None, origin=str(path))
-    # It stays importable, since a `CoreSpec` may name it, but workers get its code and not its name.
-    modules = {name: module}
-    sys.modules[name] = module
-    cloudpickle.register_pickle_by_value(module)
-    with _importable(path, modules):
-        exec(compile(contents, str(path), "exec", dont_inherit=True), vars(module))
+    module, modules = run_file(path, contents, "target")
     classes = {
         kind.__name__: kind
         for kind in vars(module).values()
         if isinstance(kind, type)
         and issubclass(kind, Target)
-        and kind.__module__ == name
+        and kind.__module__ == module.__name__
         and not isabstract(kind)
     }
     if class_name:
@@ -149,40 +129,6 @@ def _python_class(path: Path, contents: bytes, class_name: str) -> type[Target]:
         hint = f"; choose with {path.name}:CLASS from {', '.join(classes)}" if classes else ""
         raise UsageError(f"{path.name} defines {len(classes)} complete subclasses of Target, not one{hint}")
     return _bound(classes[class_name or next(iter(classes))], path, modules, class_name)
-
-
-@contextmanager
-def _importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
-    """Runs a user's code, with the modules beside its file importable, and adds those to `modules`.
-
-    They leave `sys.modules` again, so that they are pickled whole for workers that cannot import them.
-    """
-    if not modules:
-        yield
-        return
-    before = set(sys.modules)
-    sys.modules.update(modules)
-    sys.path.insert(0, str(path.parent))
-    try:
-        yield
-    except SidelabError:
-        raise
-    except Exception as error:
-        own = [
-            frame
-            for frame in extract_tb(error.__traceback__)
-            if Path(frame.filename).is_relative_to(path.parent) and "site-packages" not in frame.filename
-        ]
-        place = f"{own[-1].filename}:{own[-1].lineno}" if own else path
-        raise SidelabError(f"{place}: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-        for name in sys.modules.keys() - before:
-            # Not getattr, which wakes modules that load themselves late.
-            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
-            in_package = file.is_relative_to(path.parent / name.partition(".")[0])
-            if name in modules or in_package or file == path.parent / f"{name}.py":
-                modules[name] = sys.modules.pop(name)
 
 
 def _bound(kind: type[Target], path: Path, modules: dict[str, ModuleType], class_name: str) -> type[Target]:
@@ -210,7 +156,7 @@ class _FromFile(Target):
         if type(self) not in _modules and self.path.suffix == ".py":
             # A worker on this machine makes a variant of the target that it was sent.
             _modules[type(self)] = _modules[target_class(self._source, stored=True)]
-        with _importable(self.path, _modules.get(type(self), {})):
+        with importable(self.path, _modules.get(type(self), {})):
             super().__init__(settings, protect)
 
     @property
@@ -219,12 +165,12 @@ class _FromFile(Target):
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
-        with _importable(self.path, _modules.get(type(self), {})):
+        with importable(self.path, _modules.get(type(self), {})):
             return self.define_operations()
 
     @cached_property
     def design(self) -> Design:
-        with _importable(self.path, _modules.get(type(self), {})):
+        with importable(self.path, _modules.get(type(self), {})):
             return self.build()
 
     def __reduce__(self) -> tuple[Any, ...]:
