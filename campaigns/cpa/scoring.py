@@ -175,6 +175,8 @@ class Recovery:
             looks=self.looks,
             noise=self.recording.noise,
             order=distinguisher.order,
+            combines_samples=distinguisher.order > 1
+            or bool(self.profile and distinguisher.coverage().covered),
             candidates_tried=self.searched,
             success_remarks=self.guess.remarks,
             scope=self._scope() + self.recording.scope + (self.profile.scope if self.profile else Scope()),

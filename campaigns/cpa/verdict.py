@@ -58,6 +58,8 @@ class Judgement:
     scope: Scope = Scope()  # noqa: RUF009 - it is frozen
     traces_to_disclosure: int | None = None
     order: int = 1
+    #: Whether the distinguisher says itself which higher orders it leaves out.
+    combines_samples: bool = False
     #: The keys that a search has tried on public values.
     candidates_tried: int = 0
     #: Sentences that go with a success.
@@ -86,7 +88,7 @@ class Judgement:
         which = "all" if self.whole else "the first"
         order = "at the first order" if self.order == 1 else "up to the second order"
         covered = [f"{which} {self._subkeys} in {self.traces:,} traces{self.noise}, {order}"]
-        left = [HIGHER_ORDERS] if self.order == 1 else []
+        left = [] if self.combines_samples else [HIGHER_ORDERS]
         left += [] if self.whole else [f"the other {self.part_name}s"]
         if self.candidates_tried and not self.verified:
             covered.append(f"a search of the likeliest {self.candidates_tried:,} keys")

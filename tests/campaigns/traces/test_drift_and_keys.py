@@ -82,7 +82,7 @@ def test_any_block_verifies_the_key(rng):
 
 def test_the_model_that_stands_out_is_the_one_that_is_shown(rng):
     traces, plaintext = aes_traces(rng, COUNT)
-    result = cpa(InMemory(traces, plaintext=plaintext, ciphertext=blocks(rng, COUNT)))
+    result = cpa(InMemory(traces, plaintext=plaintext, ciphertext=blocks(rng, COUNT)), candidates=1000)
     assert (result.finding, result.model, result.best_guess) == ("inconclusive", "aes-sbox", HEX)
 
 

@@ -248,7 +248,9 @@ def test_a_stored_key_is_not_believed(rng):
 def test_a_key_that_public_values_refute_is_not_found(rng):
     traces, plaintext = aes_traces(rng, 500)
     for key in None, KEY:
-        result = cpa(InMemory(traces, key=key, plaintext=plaintext, ciphertext=blocks(rng, 500)))
+        result = cpa(
+            InMemory(traces, key=key, plaintext=plaintext, ciphertext=blocks(rng, 500)), candidates=1000
+        )
         assert (result.finding, result.verified) == ("inconclusive", False)
         assert "public values refute" in str(result.verdict)
 
