@@ -62,8 +62,8 @@ class KeyEnumeration:
         keys, words = np.empty((_BATCH, len(best)), np.uint64), np.tile(best, (count + 1, 1))
         low, done, last = -1, 1.0, len(self._totals) - 1
         while low < last:
-            within = np.searchsorted(self._totals, min(done * _GROWTH, self.limit), "right") - 1
-            high = int(min(last, max(within, np.searchsorted(self._totals, done, "right"))))
+            within = int(np.searchsorted(self._totals, min(done * _GROWTH, self.limit), "right")) - 1
+            high = min(last, max(within, int(np.searchsorted(self._totals, done, "right"))))
             stack = np.zeros((count + 2, 3), np.int64)
             stack[0, 1] = 1
             while filled := list_keys(losses, changes, low, high, stack, words, keys):

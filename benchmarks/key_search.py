@@ -38,4 +38,4 @@ if __name__ == "__main__":
     for each in Aes(16), Aes(16, inverse=True), Aes(32), Des(8):
         ours, loop = measure_search(each, generator), measure_loop(each, generator)
         end = "last" if each.inverse else "first"
-        print(f"{each.name}, {end} round: {ours / 1e6:.1f} M keys/s; loop {loop / 1e6:.3f} M; {ours / loop:.0f}x")
+        print(f"{each.name}, {end} round: {ours / 1e6:.1f} M/s; loop {loop / 1e6:.3f}; {ours / loop:.0f}x")

@@ -65,8 +65,8 @@ def find_aes_key(
     steps, first = (steps[::-1].copy(), total - length) if at_end else (steps, 0)
     places, added = steps % length, constants[steps // length]
     for row in range(len(parts)):
-        for at in range(length):
-            w[first + at] = parts[row, at]
+        for column in range(length):
+            w[first + column] = parts[row, column]
         for step in range(len(steps)):
             at, before, back = (
                 np.uint64(steps[step]),
@@ -84,12 +84,12 @@ def find_aes_key(
             else:
                 w[at] = w[back] ^ word
         a, b, c, d = blocks[0, 0] ^ w[0], blocks[0, 1] ^ w[1], blocks[0, 2] ^ w[2], blocks[0, 3] ^ w[3]
-        for at in range(4, total - 4, 4):
+        for key in range(4, total - 4, 4):
             a, b, c, d = (
-                _mix(tables, a, b, c, d) ^ w[at],
-                _mix(tables, b, c, d, a) ^ w[at + 1],
-                _mix(tables, c, d, a, b) ^ w[at + 2],
-                _mix(tables, d, a, b, c) ^ w[at + 3],
+                _mix(tables, a, b, c, d) ^ w[key],
+                _mix(tables, b, c, d, a) ^ w[key + 1],
+                _mix(tables, c, d, a, b) ^ w[key + 2],
+                _mix(tables, d, a, b, c) ^ w[key + 3],
             )
         if (
             _substitute(sbox, a, b, c, d) ^ w[-4] == blocks[1, 0]

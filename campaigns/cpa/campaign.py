@@ -130,12 +130,16 @@ class CpaOnTarget(Acquisition[RecoveryResult], _Method):
 
     def execute(self, run: RunFolder, runner: Runner) -> RecoveryResult:
         models = self.models()
-        trials = len(models.tried)
+        shares = models.shares()
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
             plan = self.with_attack(attack)
             return until_captured_success(
-                plan, run, runner, partial(self.attempt, attack, plan.parts, limit=plan.count), trials
+                plan,
+                run,
+                runner,
+                partial(self.attempt, attack, plan.parts, limit=plan.count),
+                shares[id(attack)],
             )
 
         return best_result(models, attempts, effort=self.effort)
@@ -147,11 +151,11 @@ class CpaOnTraces(ModelAnalysis[RecoveryResult], _Method):
 
     def analyse(self, runner: Runner) -> RecoveryResult:
         models = Models.of_recording(self.recording, self.attack, parts=self.parts, blind=True)
-        recording, trials, parts = with_one_key(self.recording), len(models.tried), self.count_subkeys
+        recording, shares, parts = with_one_key(self.recording), models.shares(), self.count_subkeys
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
             attempt = partial(self.attempt, attack, parts(attack))
-            return until_success([recording], attempt, trials, effort=self.effort)
+            return until_success([recording], attempt, shares[id(attack)], effort=self.effort)
 
         @reporting_errors()
         def leaks(paired: Recording) -> bool:

@@ -163,6 +163,12 @@ class Models:
         left_out = _other_models(name) if name else [f"the models that need {text}s" for text in lacking]
         return cls([*tried], [*left_out, _OTHER_CIPHERS])
 
+    def shares(self) -> dict[int, int]:
+        """By `id`, each attack gets one in so many false alarms. Rare models must not blunt the likeliest."""
+        count = len(self.tried)
+        divisors = [count] * count if count <= 4 else [2, 4, *[4 * (count - 2)] * (count - 2)]
+        return dict(zip(map(id, self.tried), divisors, strict=True))
+
     def trials(self, run: Callable[[CorrelationAttack], Iterable[_Trial]]) -> Iterator[_Trial]:
         """Those of each attack in turn. One that the traces do not suit is left out, unless all are."""
         errors: list[Exception] = []

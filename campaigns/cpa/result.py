@@ -36,6 +36,7 @@ _LISTED_SUBKEYS = 48
 #: More scores than this are only in `SCORES`, and not in the JSON too.
 _SCORES_IN_JSON = 1 << 16
 SCORES = "scores.npz"
+_TINTS = {BLUE: "#bfdcec", RED: "#f4d0b3"}
 _COLUMNS = "runner-up", "sample", "beyond chance", "right one's rank"
 _SHOWN = attrgetter("score", "runner_up", "sample", "significant", "right_rank")
 
@@ -100,7 +101,8 @@ class RecoveryResult(Judgement, Result):
     def saved_in(self, run: RunFolder) -> Self:
         if not (run.path / SCORES).exists():
             with written_atomically(run.path / SCORES) as temporary, temporary.open("wb") as file:
-                np.savez(file, **{str(index): each for index, each in self.scores.items()})
+                named: dict[str, Any] = {str(index): each for index, each in self.scores.items()}
+                np.savez(file, **named)
         return super().saved_in(run)
 
     def values(self) -> dict[str, Any]:
@@ -235,10 +237,14 @@ class RecoveryResult(Judgement, Result):
                 curves.traces, curves.rank_log2, "Median rank", "Ranks of 95% of the orderings", BLUE
             ),
             *_with_interval(
-                curves.traces, curves.guessing_entropy_log2, "Guessing entropy", "Its interval", RED
+                curves.traces,
+                curves.guessing_entropy_log2,
+                "Guessing entropy",
+                "Interval of the guessing entropy",
+                RED,
             ),
         ]
-        return Panel(marks, Axis("Traces", log=True), "Bits: log₂ of the key's rank")
+        return Panel(marks[::2] + marks[1::2], Axis("Traces", log=True), "Bits: log₂ of the key's rank")
 
     def _draw_success(self) -> Panel:
         curves = self.curves
@@ -262,7 +268,7 @@ class RecoveryResult(Judgement, Result):
 
 def _with_interval(traces: np.ndarray, curve: np.ndarray, name: str, band: str, colour: str) -> list[Mark]:
     return [
-        Band(traces, curve[1], curve[2], colour=colour, opacity=0.2, name=band),
+        Band(traces, curve[1], curve[2], colour=_TINTS[colour], name=band),
         Line(traces, curve[0], colour=colour, dots=True, name=name),
     ]
 
