@@ -75,8 +75,9 @@
     Band(m, { add }) {
       const edge = { x: m.x, mode: "lines", line: { width: 0, color: m.colour } };
       add({ ...edge, y: m.low, showlegend: false });
-      // Plotly paints a fill with the opacity of the curve before it.
-      add({ ...edge, y: m.high, fill: "tonexty", fillcolor: m.colour });
+      // A fill ignores the curve's opacity.
+      const alpha = Math.round(255 * m.opacity).toString(16).padStart(2, "0");
+      add({ ...edge, y: m.high, opacity: 1, fill: "tonexty", fillcolor: m.colour.replace(/^#\w{6}$/, `$&${alpha}`) });
     },
     Level(m, { shape, x, y }) {
       const place = m.x === null

@@ -45,10 +45,10 @@ model = click.option(
     "--model",
     "--attack",
     "model",
-    metavar="NAME",
+    metavar="NAME|FILE.py",
     shell_complete=completion.models,
-    help="One of the target's attacks, or aes-sbox, aes-sbox-distance, aes-sbox-value, aes-last-round or "
-    "aes-last-round-distance.",
+    help="One of the target's attacks, a model such as aes-sbox, aes-last-round-distance, aes-decrypt-sbox "
+    "or des-sbox, or a Python file with your own.",
 )
 parts = click.option(
     "--parts", type=click.IntRange(1), metavar="N", help="Only the first N bits, bytes or coefficients."
