@@ -98,7 +98,8 @@ class ClassSums(Accumulator):
     ) -> np.ndarray:
         (variables, classes), floating = self.counts.shape, traces.dtype.kind == "f"
         # With few traces in a class, writing the sums costs more than a tile that outgrows the cache.
-        height = min(max(_TILE_ROWS, 8 * classes), 1 << 15, len(traces))
+        rows = _TILE_ROWS if self.samples > BLOCK else 3 * _TILE_ROWS // 2
+        height = min(max(rows, 8 * classes), 1 << 15, len(traces))
         unit = _unit_of(traces) if floating else 1.0
         zero = 0.0 if traces.dtype == np.uint16 else -BIAS * unit
         packed = _cache_aligned((height + 1, BLOCK), np.dtype(np.uint16))

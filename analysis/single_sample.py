@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sidelab.analysis.accumulator import inverse_root
+from sidelab.analysis.accumulator import LOOPS, inverse_root
 
 _PREDICTIONS_AT_ONCE = 1 << 19
 # Single precision doubles the speed, and is exact enough for sums over this few classes.
@@ -26,8 +26,6 @@ def correlations_by_class(
     values: np.ndarray, classes: np.ndarray, predict: Callable[[slice], np.ndarray], counts: Sequence[int]
 ) -> np.ndarray:
     """For very many hypotheses. `predict` gives rows of classes × hypotheses, which are never held whole."""
-    from sidelab.analysis._kernels.sums import add_class_moments
-
     x, known = values[: counts[-1]] - np.mean(values[: counts[0]]), classes[: counts[-1]]
     total = int(known.max()) + 1
     # Padded with empty classes, as the kernel takes eight at a time.
@@ -42,7 +40,7 @@ def correlations_by_class(
         table = np.pad(table, ((0, -len(table) % 8), (0, 0))) if len(table) % 8 else table
         for index in range(len(counts)):
             part = np.zeros((3, len(pivot)), np.float32)
-            add_class_moments(table, pivot, sizes[index, top:], sums[index, top:], part)
+            LOOPS.add_class_moments(table, pivot, sizes[index, top:], sums[index, top:], part)
             moments[:, index] += part
     return _pearson(x, moments, counts)
 

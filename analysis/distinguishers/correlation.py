@@ -69,7 +69,7 @@ class Correlation(Distinguisher):
     def _peaks(self, subkeys: Sequence[Part], counts: Sequence[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each subkey, leaks × counts × hypotheses with signs, and where each peaks on the first leak."""
         passes: dict[tuple[range, int], list[_Peaks]] = defaultdict(list)
-        found = [[_Peaks(leak, len(counts)) for leak in subkey.leaks] for subkey in subkeys]
+        found = [[_Peaks(leak, counts) for leak in subkey.leaks] for subkey in subkeys]
         for peaks in (each for of_subkey in found for each in of_subkey):
             if peaks.leak.merged:
                 self._fill_merged(peaks, counts)
@@ -141,11 +141,13 @@ class Correlation(Distinguisher):
 class _Peaks:
     """Each hypothesis's highest correlation with one leak, at each count of traces."""
 
-    def __init__(self, leak: Leak, steps: int) -> None:
-        predictions = leak.predictions
+    def __init__(self, leak: Leak, counts: Sequence[int]) -> None:
+        predictions, steps = leak.predictions, len(counts)
         self.leak, self.hypotheses = leak, leak.hypotheses
         table = predictions.table if isinstance(predictions, Lookup) else None
-        self.classes = len(table) if isinstance(table, np.ndarray) else 0
+        # Summing by class gains nothing with more classes than traces, unless the transform follows.
+        by_class = isinstance(table, np.ndarray) and (len(table) <= counts[-1] or table.shape == (256, 256))
+        self.classes = np.shape(table)[0] if by_class else 0
         self.heights = np.zeros((steps, self.hypotheses))
         self.places = np.full((steps, self.hypotheses), -1)
 

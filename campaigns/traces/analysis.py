@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from sidelab.lab.runs.checkpoints import Checkpoints
 from sidelab.lab.runs.folder import RUNS, RunFolder, WorkersLostError
 from sidelab.lab.runs.manifest import software
 from sidelab.lab.runs.runner import Runner
+
+_SMALL = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,13 @@ class Analysis(Campaign[R]):
 
     def finish(self, run: RunFolder, runner: Runner) -> R:
         checkpoints = Checkpoints(run, (software(), list(_stamps(run.manifest))))
-        with run.writing(), Passes(runner, None if run.finished else checkpoints).used():
+        # Waking BLAS's threads for each product of a small analysis costs more than they gain.
+        blas = (
+            runner.threads(1)
+            if self.recording.count * self.recording.stored.samples < _SMALL
+            else nullcontext()
+        )
+        with run.writing(), blas, Passes(runner, None if run.finished else checkpoints).used():
             result = self.analyse(runner).saved_in(run)
             checkpoints.clear()
             return result

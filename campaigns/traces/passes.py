@@ -26,7 +26,7 @@ from sidelab.lab.traces.traceset import TraceSet, as_slice
 #: The batches that are read and not yet summed.
 _AHEAD_BYTES = 160 << 20
 #: Work on fewer values is not worth handing out: to threads, and to a cluster that was asked for.
-FEW_VALUES, _FEW_REMOTE = 1 << 26, 1 << 16
+FEW_VALUES, _FEW_REMOTE = 1 << 27, 1 << 16
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
