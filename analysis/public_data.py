@@ -4,12 +4,14 @@ It is modelled as any weighted sum of the bits of some public bytes: traces × b
 """
 
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.snr import Snr
+from sidelab.analysis.tails import beta_cdf
 
 _ROWS_AT_ONCE = 1 << 14
 _LINEAR_ROWS = 1024
@@ -36,23 +38,19 @@ class PublicFit:
 
     def test(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For traces × samples: the residuals, and each sample's p-value that it leaks no public bit."""
-        from scipy.special import betainc
-
         centred = values - values.mean(axis=0, dtype=np.float64)
         spread = np.where(centred.any(axis=0), centred.std(axis=0), 1)
         residuals = self.remove((centred / spread).__getitem__)(slice(None))
         if not 0 < self.freedom < len(values) - 1:
             return residuals * spread, np.ones(values.shape[1])
         left = np.where(centred.any(axis=0), np.minimum(residuals.var(axis=0), 1), 1)
-        return residuals * spread, betainc((len(values) - self.freedom - 1) / 2, self.freedom / 2, left)
+        return residuals * spread, beta_cdf((len(values) - self.freedom - 1) / 2, self.freedom / 2, left)
 
     def has_both_signs(self, values: np.ndarray) -> bool:
         """Whether some bits of the first byte raise a sample and others lower it, as XOR a key does."""
-        from scipy.special import ndtri
-
         weights = self._inverse @ sum(self._bits(rows).T @ values[rows] for rows in self._batches)
         noise = max(self.test(values[:, None])[0].std(), 1e-6 * values.std())
-        limits = -ndtri(FALSE_ALARM) * noise * np.sqrt(np.abs(self._inverse.diagonal()))
+        limits = -NormalDist().inv_cdf(FALSE_ALARM) * noise * np.sqrt(np.abs(self._inverse.diagonal()))
         # A bit that never changes shares its weight with the constant.
         varies = np.unpackbits(np.bitwise_or.reduce(self._public[:, :1] ^ self._public[0, 0])) > 0
         return bool((weights > limits)[1:9][varies].any() and (weights < -limits)[1:9][varies].any())
@@ -77,10 +75,8 @@ def is_ghost_peak(correlation: float, others: np.ndarray, traces: int) -> bool:
     `others` are all hypotheses' correlations with what the best leaves unexplained. Noise spreads those by
     1 / √traces, and any function of the public data, linear or not, spreads them further.
     """
-    from scipy.special import ndtri
-
     excess = (np.mean(np.square(others)) - 1.4 / max(traces - 1, 1)) * (1 - correlation**2)
-    return bool(correlation**2 < excess * ndtri(FALSE_ALARM / len(others) / 2) ** 2)
+    return bool(correlation**2 < excess * NormalDist().inv_cdf(FALSE_ALARM / len(others) / 2) ** 2)
 
 
 def explains_classes(public: np.ndarray, values: np.ndarray, classes: np.ndarray, level: float) -> np.ndarray:

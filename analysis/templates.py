@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from sidelab.analysis.accumulator import Accumulator, checked_traces, inverse_root, require_finite
+from sidelab.analysis.accumulator import LOOPS, Accumulator, checked_traces, inverse_root, require_finite
 from sidelab.analysis.class_sums import ClassSums
 
 MAX_SAMPLES = 4096
@@ -119,12 +119,10 @@ def hypothesis_likelihoods(
     log_likelihoods: np.ndarray, lowest: np.ndarray, predictions: np.ndarray
 ) -> np.ndarray:
     """For each hypothesis, the sum over traces of the log-likelihood of the class that it predicts."""
-    from sidelab.analysis._kernels.sums import add_looked_up
-
     if predictions.dtype == np.uint8:
         tables, indices = log_likelihoods[:, class_of(lowest, np.arange(256))], predictions
     else:
         tables, indices = log_likelihoods, class_of(lowest, predictions)
     total = np.zeros(predictions.shape[1])
-    add_looked_up(np.ascontiguousarray(tables), np.ascontiguousarray(indices), total)
+    LOOPS.add_looked_up(np.ascontiguousarray(tables), np.ascontiguousarray(indices), total)
     return total
