@@ -44,9 +44,9 @@ def make_classifier(chosen: Any) -> Any:
 def _parse(written: str) -> Any:
     from sklearn.utils import all_estimators
 
-    name, _, rest = written.partition("(")
+    name, bracket, rest = written.partition("(")
     try:
-        call = ast.parse(f"f({rest or ')'}", mode="eval").body
+        call = ast.parse(f"f({rest}" if bracket else "f()", mode="eval").body
         if not isinstance(call, ast.Call) or call.args or not isinstance(call.func, ast.Name):
             raise ValueError
         given = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
@@ -106,7 +106,9 @@ class Classifier:
     def project(self, traces: np.ndarray) -> np.ndarray:
         """Traces × classes: log-likelihoods, up to a constant for each trace."""
         shares = np.zeros((len(traces), len(self.prior)))
-        shares[:, self.estimator.classes_] = np.nan_to_num(self._probabilities(self._features(traces)))
+        # Some classifiers divide by the variance of a class that has none.
+        with np.errstate(all="ignore"):
+            shares[:, self.estimator.classes_] = np.nan_to_num(self._probabilities(self._features(traces)))
         return self.power * np.log((1 - _FLOOR) * shares / self.prior + _FLOOR)
 
     def of_projected(self, projected: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """How often each analysis finds something in traces that hold no key.
 
-python benchmarks/null_sets.py [SETS]
+python benchmarks/null_sets.py [SETS] [--slower]
+
+With --slower: the second order, regression, mutual information and classifiers.
 """
 
 import sys
@@ -9,13 +11,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.null_sets import is_sound_and_large, survey, tally
+from support.null_sets import analyses, is_sound_and_large, slower_analyses, survey, tally
 
 ANSWERS = "recovered", "found", "inconclusive", "none", "refused"
 
 
-def main(sets: int) -> int:
-    surveyed = list(survey(range(sets)))
+def main(sets: int, slower: bool) -> int:
+    surveyed = list(survey(range(sets), slower_analyses if slower else analyses))
     sound = [each for each in surveyed if is_sound_and_large(each[1])]
     for title, chosen in ("sets", surveyed), ("of them with 2,000 traces or more, and only noise", sound):
         print(f"\n{len(chosen):,} {title}\n\n| Analysis | {' | '.join(ANSWERS)} |\n{'|---' * 6}|")
@@ -32,4 +34,5 @@ def main(sets: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 1000) > 0)
+    numbers = [int(each) for each in sys.argv[1:] if each != "--slower"]
+    sys.exit(main(numbers[0] if numbers else 1000, "--slower" in sys.argv) > 0)

@@ -142,9 +142,6 @@ class Distinguisher(ABC):
         """The correlation against time of a hypothesis for each of some subkeys, in the first traces."""
         return self.correlations(self._predict(chosen, count), samples)
 
-    def time_course(self, index: int, hypothesis: int, count: int, samples: range) -> np.ndarray:
-        return self.time_courses({index: hypothesis}, count, samples)[0]
-
     def _predict(self, chosen: Mapping[int, int], count: int) -> np.ndarray:
         return np.column_stack(
             [self.subkeys[at].leaks[0].predict(guess, count) for at, guess in chosen.items()]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.classifiers import Classifier
 from sidelab.analysis.cpa import chance_level
 from sidelab.analysis.distinguishers.base import (
@@ -18,6 +19,7 @@ from sidelab.analysis.distinguishers.base import (
     spans,
 )
 from sidelab.analysis.distinguishers.classes import Labelled, key_of, unexplained
+from sidelab.analysis.distinguishers.components import centre_batches
 from sidelab.analysis.distinguishers.pair_search import PairSearch
 from sidelab.analysis.distinguishers.readers import ProductReader
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, cut_rows, rows_at_once
@@ -26,7 +28,7 @@ from sidelab.analysis.pairs import PairPlan
 from sidelab.analysis.significance import SUSPICION
 from sidelab.analysis.templates import TemplateBuilder, Templates, hypothesis_likelihoods
 
-_MOST_POINTS = 64
+_MOST_POINTS, _MOST_PARTNERS = 64, 8
 #: A covariance estimated from fewer traces for each point mostly describes those traces.
 _TRACES_PER_POINT = 10
 _SETTLED_LEAD = 100
@@ -88,13 +90,13 @@ def learn_templates(
 def learn_classifier(
     shared: SampleReader, variable: Labelled, ratio: np.ndarray, points: int | None, estimator: Any
 ) -> ValueTemplates:
-    """Where no sample leaks alone, it also gets the pair of samples whose product leaks most."""
+    """Where no sample leaks alone, it also gets the pairs of samples whose products leak most."""
     (reader, samples), count = variable.located(shared), len(variable.classes)
     chosen = samples.start + _points_of_interest(shared, variable, ratio, points)
     pairs, searched = np.empty((0, 2), np.int64), None
     if len(variable.values) > 1 and ratio.max() <= variable.level(len(ratio)):
         pairs, searched = _pairs_of_interest(reader, samples, variable)
-        chosen = np.union1d(chosen if points or not len(pairs) else chosen[:0], pairs)
+        chosen = np.union1d(chosen, pairs)
     if not len(chosen) or len(variable.values) < 2:
         return replace(learn_templates(shared, variable, ratio, points, None), searched=searched)
     if count * len(chosen) > _MOST_FEATURES:
@@ -120,8 +122,13 @@ def _pairs_of_interest(
     search = PairSearch(reader, count, components=False)
     (sought,) = search.search([leak], [samples])
     level = chance_level(count, 2 * sought.pairs, 10 * SUSPICION)
-    pairs = np.unique(sought.peaks.pairs[sought.peaks.squared_correlations > level**2], axis=0)
-    pairs = pairs[((pairs >= samples.start) & (pairs < samples.stop)).all(axis=1)]
+    heights, pairs = sought.peaks.squared_correlations, np.empty((0, 2), np.int64)
+    if heights.max() > level**2:
+        best = int(heights.argmax())
+        pairs = _similar_pairs(
+            reader, search.extended.means, sought.peaks.pairs[best], leak.predict(best, count)
+        )
+        pairs = pairs[((pairs >= samples.start) & (pairs < samples.stop)).all(axis=1)]
 
     def are_usable(source: SampleReader, points: np.ndarray) -> bool:
         anywhere = replace(variable, samples=range(source.samples), stack=None)
@@ -133,6 +140,25 @@ def _pairs_of_interest(
         for at, pair in enumerate(pairs)
     ]
     return pairs[np.array(kept, bool)], sought.plan
+
+
+def _similar_pairs(
+    reader: SampleReader, means: np.ndarray, pair: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """The pair, and those in which another sample takes the place of one of its two."""
+    count, top, sums = len(values), 0, np.zeros((2, 2, reader.samples))
+    shares = np.hstack([reader.columns(count, pair[at, None]) for at in (0, 1)]) - means[pair]
+    weights = shares * (values - values.mean())[:, None]
+    for traces in centre_batches(reader, count, means):
+        some, top = weights[top : top + len(traces)].T, top + len(traces)
+        sums += some @ traces, np.square(some) @ np.square(traces, dtype=np.float64)
+    heights = np.abs(sums[0]) * inverse_root(sums[1] * count)
+    level, highest = (
+        chance_level(count, reader.samples, 0.05),
+        np.argsort(-heights, axis=1)[:, :_MOST_PARTNERS],
+    )
+    found = [(pair[at], other) for at in (0, 1) for other in highest[at] if heights[at, other] > level]
+    return np.unique(np.sort([pair, *found]), axis=0)
 
 
 def describe_profiles(profiles: Iterable[ValueTemplates]) -> Coverage:

@@ -19,7 +19,7 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window, with_one_key
 from sidelab.campaigns.cpa.evidence import reporting_errors
-from sidelab.campaigns.cpa.models import Model, ModelChoice, Models
+from sidelab.campaigns.cpa.models import Effort, Model, ModelChoice, Models
 from sidelab.campaigns.cpa.result import RecoveryResult
 from sidelab.campaigns.cpa.scoring import Recovery, best_result, until_captured_success, until_success
 from sidelab.campaigns.snr.labels import label_by_attack, label_by_columns, measure_ratios, stored_labels
@@ -56,6 +56,8 @@ def template(
     points: int | None = None,
     dimensions: int | None = None,
     classifier: Any = None,
+    candidates: int | None = None,
+    orderings: int | None = None,
     **options: Unpack[AnalysisOptions],
 ) -> TemplateResult:
     """Learns Gaussian templates or a classifier on traces whose secret is known, and attacks others.
@@ -93,6 +95,8 @@ def template(
         In the place of Gaussian templates: "mlp" (a neural network), "logistic", "forest", "boosting",
         "svm", "knn", "naive-bayes", a class of scikit-learn as in ``"SVC(C=10)"``, or any classifier
         object that follows scikit-learn's interface (docs/distinguishers.md).
+    candidates, orderings : int, optional
+        As for `cpa`: the most keys to try, and the orderings of the traces for the curves.
     **options
         A target's options (`settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `jobs`,
         `folder`; docs/runs.md), a file's (`data`, `labels`, `channel`; docs/trace-files.md), and `align`,
@@ -117,6 +121,7 @@ def template(
     choice = ModelChoice(model, parts, hypotheses, field)
     choice.refuse_rivals(options.get("labels"))
     fit: dict[str, Any] = {"points": points, "dimensions": dimensions, "profile_traces": profile_traces}
+    fit["effort"] = Effort(candidates, orderings)
     if classifier is not None:
         if dimensions:
             raise UsageError("`dimensions=` is for Gaussian templates, and does not go with `classifier=`")
@@ -216,7 +221,7 @@ class TemplateOnTarget(Acquisition[TemplateResult], _Fit):
             ("Profile", f"{count:,} traces of a second device, with another secret"),
             ("Learnt", self.method),
         ]
-        return best_result(models, attempts, facts)
+        return best_result(models, attempts, facts, self.effort)
 
 
 @dataclass(frozen=True)
@@ -244,15 +249,15 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
             pairs = [(learnt.variants[at], recording.variants[at]) for at in (0, -1)]
             pairs = pairs[: max(len(learnt.variants), len(recording.variants))]
             return most_telling(self._classify(*pair, facts, len(pairs)) for pair in pairs)
-        models, recording = Models.of_recording(recording, self.attack), with_one_key(recording)
+        models, recording = Models.of_recording(recording, self.attack, learnt), with_one_key(recording)
         trials = len(models.tried) * len(learnt.variants)
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
             for profile in learnt.variants:
                 attempt = self.learn_attack(profile, attack, self.count_subkeys(attack))
-                yield from until_success([recording], attempt, trials)
+                yield from until_success([recording], attempt, trials, effort=self.effort)
 
-        return best_result(models, attempts, facts)
+        return best_result(models, attempts, facts, self.effort)
 
     def _split(self) -> tuple[Recording, Recording, str]:
         """The traces to learn from, those to attack, and where the first come from."""

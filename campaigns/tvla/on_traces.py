@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from sidelab.campaigns.tvla.result import (
     differing_outcomes,
     outcome_rows,
 )
+from sidelab.campaigns.tvla.sums import sum_halves
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.progress import step
@@ -71,9 +71,7 @@ def _tested(
 ) -> TvlaResult:
     samples = recording.traces.samples
     with step("Testing", None):
-        power = ColumnReader(recording.traces).summed(
-            partial(Halves, samples, order), _cells(recording), range(samples)
-        )
+        power = sum_halves(recording.traces, _cells(recording), order)
     tests = samples * order + (OUTCOME_TESTS if outcomes else 0)
     result = TvlaResult(
         recording.name,

@@ -86,10 +86,25 @@ def analyses(traces, known, key):
         "tvla, order 1": lambda: tvla(plain),
         "tvla, order 2": lambda: tvla(plain, order=2),
         "tvla, order 3": lambda: tvla(plain, order=3),
+        "tvla, multivariate": lambda: tvla(plain, multivariate=True),
         "snr, labels": lambda: snr(plain),
         "snr, model": lambda: snr(keyed, model="aes-sbox"),
         "template, labels": lambda: template(plain),
         "template, model": lambda: template(keyed, model="aes-sbox"),
+    }
+
+
+def slower_analyses(traces, known, key):
+    """On four bytes, which a flaw would "recover" sooner than sixteen."""
+    plain, keyed = InMemory(traces, **known), InMemory(traces, key=key, **known)
+    first = {"model": "aes-sbox", "parts": 4}
+    return {
+        "cpa, order 2": lambda: cpa(plain, order=2, **first),
+        "cpa, order 2, key stored": lambda: cpa(keyed, order=2, **first),
+        "cpa, regression": lambda: cpa(plain, distinguisher="regression", **first),
+        "cpa, mutual information": lambda: cpa(plain, distinguisher="mutual-information", **first),
+        "template, mlp, labels": lambda: template(plain, classifier="mlp(max_iter=20)"),
+        "template, naive-bayes, model": lambda: template(keyed, classifier="naive-bayes", **first),
     }
 
 
@@ -103,7 +118,7 @@ def unsaved():
         yield
 
 
-def survey(seeds):
+def survey(seeds, analyses=analyses):
     """Yields each set's seed and description, with each analysis's finding, or `refused`."""
     with unsaved():
         for seed in seeds:

@@ -7,6 +7,7 @@ import click
 import sidelab as sl
 from sidelab.campaigns.cli import options
 from sidelab.campaigns.cli.commands import analysis_options
+from sidelab.campaigns.cli.commands.cpa import candidates, orderings
 
 
 @options.command
@@ -47,6 +48,8 @@ def snr(**arguments: Any) -> Any:
     help="Learn this and no Gaussian templates: mlp (a neural network), logistic, forest, boosting, svm, "
     "knn, naive-bayes, or any of scikit-learn's, as in 'SVC(C=10)'.",
 )
+@candidates
+@orderings
 @analysis_options.model
 @analysis_options.parts
 @analysis_options.field

@@ -2,12 +2,20 @@
 
 import pytest
 
-from support.null_sets import is_sound_and_large, survey
+from support.null_sets import analyses, is_sound_and_large, slower_analyses, survey
 
 
-@pytest.mark.parametrize("sets", [40, pytest.param(1000, marks=pytest.mark.slow)])
-def test_nothing_is_found_in_sets_without_a_key(sets):
-    surveyed = list(survey(range(sets)))
+@pytest.mark.parametrize(
+    ("sets", "chosen"),
+    [
+        (range(40), analyses),
+        (range(12), slower_analyses),
+        pytest.param(range(1000), analyses, marks=pytest.mark.slow),
+        pytest.param(range(300), slower_analyses, marks=pytest.mark.slow),
+    ],
+)
+def test_nothing_is_found_in_sets_without_a_key(sets, chosen):
+    surveyed = list(survey(sets, chosen))
     assert not [each for each in surveyed if {"found", "recovered"} & set(each[2].values())]
     answers = [answer for _, kind, found in surveyed if is_sound_and_large(kind) for answer in found.values()]
     assert answers.count("none") >= 0.85 * len(answers) > 0
