@@ -50,6 +50,7 @@ def test_the_second_order_includes_the_first(rng):
     assert result.verified and {found.second_sample for found in result.findings} == {None}
 
 
+@pytest.mark.slow
 def test_plaintext_in_several_samples_does_not_hide_the_shares(rng):
     traces, plaintexts = masked_traces(rng, 6000)
     loud = np.tile(4.0 * hamming_weight(plaintexts), 2) + rng.normal(size=(6000, 32))
@@ -66,6 +67,7 @@ def test_a_mask_that_leaks_a_little_in_many_samples_is_found(rng):
     assert result.verified and "principal component" in str(result.verdict)
 
 
+@pytest.mark.slow
 def test_a_model_of_two_bytes_is_searched_too(rng):
     texts, mask = blocks(rng, 2000)[:, :2], blocks(rng, 2000)[:, 0]
     traces = rng.normal(0, 0.5, (2000, 12))

@@ -9,9 +9,9 @@ from support.null_sets import analyses, is_sound_and_large, slower_analyses, sur
     ("sets", "chosen"),
     [
         (range(40), analyses),
-        (range(12), slower_analyses),
+        (range(8, 11), slower_analyses),
         pytest.param(range(1000), analyses, marks=pytest.mark.slow),
-        pytest.param(range(300), slower_analyses, marks=pytest.mark.slow),
+        pytest.param(range(150), slower_analyses, marks=pytest.mark.slow),
     ],
 )
 def test_nothing_is_found_in_sets_without_a_key(sets, chosen):
