@@ -122,7 +122,10 @@ def test_listing_the_targets_loads_no_simulator():
         ("instructions --set cpu = m", "minimal"),
         ("faults newhope --attack zero-i", "zero-inverse"),
         ("faults ntt --model stuck", "stuck-0 stuck-1"),
-        ("cpa traces.npy --model aes-last", "aes-last-round aes-last-round-distance"),
+        (
+            "cpa traces.npy --model aes-last",
+            "aes-last-round-distance aes-last-round aes-last-round-sbox-distance",
+        ),
         ("compare ecc --effort f", "full"),
         ("capture ecc --bench virtual-h", "virtual-husky"),
         ("capture absent.toml --protect l", ""),
