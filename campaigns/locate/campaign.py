@@ -1,5 +1,6 @@
 """Runs a leakage test's two groups, and tests every net and every instruction apart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
@@ -13,8 +14,9 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import Sampler
+from sidelab.campaigns.locate.choosing import CONSTANT_TIME, TOGGLES, Judged, choose_tests
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
-from sidelab.campaigns.locate.result import LocateResult, ranked
+from sidelab.campaigns.locate.result import LocateResult, ranked, without_toggles
 from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
 from sidelab.lab.bench import as_bench, open_bench
 from sidelab.lab.errors import SidelabError, UsageError
@@ -33,6 +35,7 @@ def locate(
     target: str | Path | Target,
     n: int | None = None,
     *,
+    tests: str | Sequence[str] | None = None,
     contrast: str | None = None,
     scope: str | None = None,
     vcd: Path | str | None = None,
@@ -49,6 +52,8 @@ def locate(
         A built-in target's name, the path of a description, or a target.
     n : int, optional
         The executions of each test. By default the first takes 2,048, and later ones more.
+    tests : str or list of str, optional
+        Which of `toggles`, `probing` and `constant-time` decide the verdict; by default all that apply.
     contrast : str, optional
         What differs between the groups, such as `secret` or `input`; by default the target's first.
     scope : str, optional
@@ -79,11 +84,12 @@ def locate(
     waveform.check_free(vcd)
     Runner.of(options)  # wrong options fail before anything is built
     groups = Groups.plan(target, contrast, options, scope)
-    experiment = groups.experiment
+    experiment, chosen = groups.experiment, choose_tests(tests, groups)
     if not (view := groups.view).tested:
         raise SidelabError("the design has no registers or gates between its inputs and outputs")
-    view.booted()
-    result = Location(experiment, count, n is None, groups.contrast.name, _METHOD).start(options)
+    if TOGGLES in chosen:
+        view.booted()
+    result = Location(experiment, count, n is None, groups.contrast.name, _METHOD, chosen).start(options)
     if vcd is not None:
         _write_waveform(result.groups, vcd)
     return result
@@ -100,21 +106,32 @@ class Location(Campaign[LocateResult]):
     contrast: str
     #: Runs without it have batches of another meaning, and are not continued.
     method: int
+    tests: Sequence[str] = (TOGGLES,)
 
     def execute(self, run: RunFolder, runner: Runner) -> LocateResult:
-        """Half of the false alarms go to the first test, and half to the search."""
+        """The statistical tests share the false alarms equally."""
         groups = Groups.of(self.experiment, self.contrast)
+        false_alarm = FALSE_ALARM / max(1, len(set(self.tests) - {CONSTANT_TIME}))
+        others: dict[str, Judged] = {}
+        if TOGGLES not in self.tests:
+            return replace(without_toggles(groups), others=others)
+        return replace(self._test_toggles(run, runner, groups, false_alarm), others=others)
+
+    def _test_toggles(
+        self, run: RunFolder, runner: Runner, groups: Groups, false_alarm: float
+    ) -> LocateResult:
+        """Half of the false alarms go to the first test, and half to the search."""
         cycles = range(most_cycles(groups))
         counts = count_groups(run, runner, 0, groups, cycles, self.count)
         refuse_failures(groups, statuses := counts.statuses.sum(axis=1))
-        first = CountedTest.of(groups, cycles, counts, FALSE_ALARM / 2)
+        first = CountedTest.of(groups, cycles, counts, false_alarm / 2)
         result = ranked(first)
         if result.leaks:
             return result
         doubts, executions = doubt_unused_secret(groups), None if self.grows else self.count
         if result.too_few:
             return replace(result, doubts=doubts)
-        search = Search(run, runner, groups, first.extent, FALSE_ALARM / 2, LIMIT, executions)
+        search = Search(run, runner, groups, first.extent, false_alarm / 2, LIMIT, executions)
         search.search()
         if search.leak:
             return ranked(search.leak)

@@ -1,8 +1,8 @@
 """The verdict and the report of `locate`."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from sidelab.campaigns.core.plots import Axis, Cells, Panel, label_rows
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.locate import ranking
+from sidelab.campaigns.locate.choosing import CONSTANT_TIME, PROBING, TOGGLES, Judged, join_verdicts
 from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.campaigns.locate.ranking import LeakingLine, LeakingSignal
 from sidelab.campaigns.locate.search import blind_spots
@@ -61,8 +62,19 @@ def ranked(test: CountedTest) -> "LocateResult":
     )
 
 
+def without_toggles(groups: Groups) -> "LocateResult":
+    experiment, no_cycles = groups.experiment, range(0)
+    names = experiment.target.name, groups.contrast.name
+    facts = [("Groups", groups.contrast.summary), *experiment.describe()]
+    return LocateResult(
+        *names, (), np.zeros((0, 0)), no_cycles, no_cycles, 0, None, (), 0, 0, 0, facts, groups
+    )
+
+
 @dataclass(frozen=True)
 class LocateResult(Result):
+    """Its fields are those of the test `toggles`, and empty if that was not made."""
+
     name: str
     #: What differs between the groups, such as `secret`.
     contrast: str
@@ -88,9 +100,15 @@ class LocateResult(Result):
     doubts: Sequence[Doubt] = ()
     covered: Sequence[str] = ()
     not_covered: Sequence[str] = ()
+    #: The results of the other tests, by name.
+    others: Mapping[str, Judged] = field(default_factory=dict)
 
     @property
     def leaks(self) -> bool:
+        return self.verdict.found
+
+    @property
+    def _toggles_leak(self) -> bool:
         return self.signals[0].leaks or bool(self.lines or self.outcome_leaks)
 
     @property
@@ -98,9 +116,20 @@ class LocateResult(Result):
         return self.detectable_effect > 1
 
     @property
+    def verdicts(self) -> dict[str, Verdict]:
+        """Of each test that was made."""
+        others = {name: result.verdict for name, result in self.others.items()}
+        return others | ({TOGGLES: self._judge_toggles()} if self.signals else {})
+
+    @property
     def verdict(self) -> Verdict:
+        return join_verdicts(self.verdicts)
+
+    def _judge_toggles(self) -> Verdict:
         doubts, covered, experiment = list(self.doubts), list(self.covered), self.groups.experiment
-        not_covered = [*self.not_covered, *blind_spots(self.groups), "leaks that need two nets together"]
+        not_covered = [*self.not_covered, *blind_spots(self.groups, self.others)]
+        if PROBING not in self.others:
+            not_covered.append("leaks that need two nets together")
         if self.too_few:
             doubts.append(
                 Doubt("That is too large a difference to rule out a leak.", "Take more executions.")
@@ -110,9 +139,11 @@ class LocateResult(Result):
             not_covered.append(f"nets in {later}")
             remedy = f"Test those with a `window=` that starts at cycle {self.tested.stop:,}."
             doubts.append(Doubt(f"Nets were not tested in {later}.", remedy))
-        if InstructionCounts.applies(experiment.target.design) and (self.lines is not None or not self.leaks):
+        if InstructionCounts.applies(experiment.target.design) and (
+            self.lines is not None or not self._toggles_leak
+        ):
             covered.append("the first 32 visits to each instruction, and a sample of later ones")
-        return Verdict(self._summary(), self.leaks, doubts, covered, not_covered)
+        return Verdict(self._summary(), self._toggles_leak, doubts, covered, not_covered)
 
     def blocks(self) -> list[dict[str, Any]]:
         blocks: dict[str, dict[str, Any]] = {}
@@ -125,6 +156,8 @@ class LocateResult(Result):
 
     def cycles(self) -> list[dict[str, Any]]:
         """Those in which anything leaks, by the number of signals that do."""
+        if not self.signals:
+            return []
         counts, strongest = (self.heights > self.threshold).sum(axis=1), self.heights.argmax(axis=1)
         return [
             {
@@ -152,8 +185,9 @@ class LocateResult(Result):
         ]
 
     def values(self) -> dict[str, Any]:
-        return {
+        values: dict[str, Any] = {
             "leaks": self.leaks,
+            "tests": {name: verdict.to_json() for name, verdict in self.verdicts.items()},
             "threshold": self.threshold,
             "traces": self.traces,
             "detectable_effect": self.detectable_effect,
@@ -167,16 +201,20 @@ class LocateResult(Result):
             "outcome_leaks": list(self.outcome_leaks),
             **self.groups.values(),
         }
+        for result in self.others.values():
+            for key, value in result.values().items():
+                values[key] = value + values[key] if isinstance(values.get(key), list) else value
+        return values
 
     def report(self) -> Report:
         leaking = [signal for signal in self.signals if signal.leaks]
-        sections = [*self._line_tables(), *(self._leak_sections(leaking) if leaking else ())]
-        if not leaking:
+        sections = [section for result in self.others.values() for section in result.sections()]
+        sections += [*self._line_tables(), *(self._leak_sections(leaking) if leaking else ())]
+        if self.signals and not leaking:
             nearest = [(signal.name, signal.max_t, signal.cycle) for signal in self.signals[:5]]
             sections.append(Table("Nearest to the threshold", nearest, ("Signal", "|t|", "At cycle")))
-        sections.append(
-            Table("Set-up", [*self.facts, ("Threshold of |t|", self.threshold)], in_terminal=False)
-        )
+        threshold = [("Threshold of |t|", self.threshold)] if self.signals else []
+        sections.append(Table("Set-up", [*self.facts, *threshold], in_terminal=False))
         return Report(f"Where {self.name} leaks", self.verdict, sections, _CAVEAT)
 
     def _line_tables(self) -> Iterator[Section]:
@@ -211,7 +249,7 @@ class LocateResult(Result):
         if branches := [line for line in self.lines or () if line.kind in ("branch", "address")]:
             first = branches[0]
             sentences.append(f"The {first.kind} at {first.source}, in {first.function}, depends on {cause}.")
-        elif self.lines is not None:
+        elif self.lines is not None and CONSTANT_TIME not in self.others:
             sentences.append(
                 f"No branch or address differed between the groups in {self.traces:,} executions, "
                 f"which leaves out branches that a random {self.contrast} seldom takes."

@@ -3,7 +3,7 @@
 The tests take fresh executions, so the screening adds nothing to the false alarms.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import PurePosixPath
@@ -15,6 +15,7 @@ from sidelab.campaigns.core.groups import Groups, coverage
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import LEAST_SHARE
+from sidelab.campaigns.locate.choosing import CONSTANT_TIME, PROBING
 from sidelab.campaigns.locate.counting import (
     WORTH_A_WORKER,
     CountedTest,
@@ -43,9 +44,9 @@ _SHOWN_FUNCTIONS = 12
 _RUNTIME = ("runtime", "libc", "function", "sidelab_call.c", "?")
 
 
-def blind_spots(groups: Groups) -> list[str]:
-    """What no test of a simulated design covers."""
-    phrases = ["glitches and coupling"]
+def blind_spots(groups: Groups, tests: Collection[str] = ()) -> list[str]:
+    """What neither toggles nor the other `tests` of a simulated design cover."""
+    phrases = ["coupling" if PROBING in tests else "glitches and coupling"]
     if scope := groups.experiment.bench.tested_blocks:
         phrases.append(f"all logic outside {scope}")
     if groups.experiment.window:
@@ -53,6 +54,8 @@ def blind_spots(groups: Groups) -> list[str]:
     if groups.experiment.target.design.elf:
         if not InstructionCounts.sees_values(groups.experiment.target.design):
             phrases.append("the lines of addresses and values that leak, as [processor] names no result")
+        if CONSTANT_TIME in tests:
+            return phrases
         phrases.append("branches that random secrets seldom take, as in a comparison that exits early")
         phrases.append("instructions that take a variable time on other processors, such as a division")
     return phrases

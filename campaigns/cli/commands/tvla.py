@@ -26,6 +26,9 @@ def tvla(**arguments: Any) -> Any:
 @options.command
 @options.target
 @options.count("Executions of a test, in both groups together. It starts with 2,048 and may take more.")
+@click.option(
+    "--tests", metavar="A,B", help="Of toggles, probing and constant-time. By default all that apply."
+)
 @analysis_options.contrast
 @analysis_options.scope
 @click.option("--vcd", metavar="FILE", help="Also write one execution as a waveform.")

@@ -1,0 +1,57 @@
+"""The tests that `locate` can make, and how their verdicts become one."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from sidelab.campaigns.core.groups import Groups
+from sidelab.campaigns.core.report import Section
+from sidelab.campaigns.core.verdict import Verdict
+from sidelab.lab.errors import UsageError, unknown
+
+TOGGLES, PROBING, CONSTANT_TIME = "toggles", "probing", "constant-time"
+#: In the order in which they are reported.
+NAMES = (TOGGLES,)
+
+
+class Judged(Protocol):
+    """The result of one test."""
+
+    @property
+    def verdict(self) -> Verdict: ...
+
+    def values(self) -> dict[str, Any]:
+        """Keys of the JSON. Lists that several tests give under one key are joined."""
+
+    def sections(self) -> list[Section]: ...
+
+
+def choose_tests(tests: str | Iterable[str] | None, groups: Groups) -> list[str]:
+    """Those that were named, or else all that apply."""
+    if tests is None:
+        return [name for name in NAMES if not _obstacle(name, groups)]
+    named = [name.strip() for name in (tests.split(",") if isinstance(tests, str) else tests)]
+    if not named:
+        raise UsageError(f"`tests=` names no test; valid: {', '.join(NAMES)}")
+    for name in named:
+        if name not in NAMES:
+            raise unknown("test", name, NAMES)
+        if obstacle := _obstacle(name, groups):
+            raise UsageError(f"the test {name} does not apply: {obstacle}")
+    return [name for name in NAMES if name in named]
+
+
+def _obstacle(name: str, groups: Groups) -> str | None:
+    """Why a test does not apply."""
+    return None
+
+
+def join_verdicts(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """What was found comes first."""
+    ordered = sorted(verdicts.values(), key=lambda verdict: not verdict.found)
+    return Verdict(
+        " ".join(verdict.summary for verdict in ordered),
+        ordered[0].found,
+        list(dict.fromkeys(doubt for verdict in ordered for doubt in verdict.doubts)),
+        list(dict.fromkeys(phrase for verdict in ordered for phrase in verdict.covered)),
+        list(dict.fromkeys(phrase for verdict in ordered for phrase in verdict.not_covered)),
+    )
