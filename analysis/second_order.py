@@ -133,7 +133,7 @@ class _AnyPeaks(PairPeaks):
         self._predictions, self.cost = predictions, count * (hypotheses + (32 if hypotheses > _FEW else 0))
         self._batches = [slice(top, min(top + step, count)) for top in range(0, count, step)]
         self._means = sum(predicted_rows(predictions, at).sum(0, np.float64) for at in self._batches) / count
-        self._norms = sum(np.square(self._centred(rows)).sum(0, np.float64) for rows in self._batches)
+        self._norms = np.sum([np.square(self._centred(at)).sum(0, np.float64) for at in self._batches], 0)
 
     def _centred(self, rows: slice) -> np.ndarray:
         return (predicted_rows(self._predictions, rows) - self._means).astype(np.float32)

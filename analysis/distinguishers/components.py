@@ -36,7 +36,7 @@ class WithComponents(DerivedReader):
     @classmethod
     def find(cls, reader: SampleReader, count: int, means: np.ndarray, variances: np.ndarray) -> Self:
         """Those of the standardized samples that stand out from noise (Marchenko and Pastur)."""
-        varying, used = np.count_nonzero(variances), min(count, _TRACES)
+        varying, used = int(np.count_nonzero(variances)), min(count, _TRACES)
         if min(varying, count) < _FEWEST_SAMPLES:
             return cls(reader, count, means, np.empty((reader.samples, 0)))
         scales = inverse_root(variances)[:, None]

@@ -124,8 +124,8 @@ def _classifier(leak: Leak) -> Callable[[np.ndarray], np.ndarray]:
     some = sample_predictions(leak.predictions)
     levels = np.unique(some)
     if len(levels) <= _MOST_LEVELS:
-        return partial(np.searchsorted, levels[:-1])
+        return levels[:-1].searchsorted
     if some.dtype.kind in "iu":
         most = hamming_weight(levels).max()
         return lambda predictions: np.minimum(hamming_weight(predictions), most)
-    return partial(np.searchsorted, np.linspace(levels[0], levels[-1], _REAL_LEVELS + 1)[1:-1])
+    return np.linspace(levels[0], levels[-1], _REAL_LEVELS + 1)[1:-1].searchsorted

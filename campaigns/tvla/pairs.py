@@ -114,7 +114,7 @@ def assess_pairs(reader: ColumnReader, cells: np.ndarray, share: int) -> PairTes
             places = np.searchsorted(points, left), np.searchsorted(points, right)
             new = partial(BivariateTTest, centres[:, points], scales[points], *places)
             t = np.abs(reader.summed(new, groups, points).statistic())
-            above += np.count_nonzero(np.triu(t > limit) if left is right else t > limit)
+            above += int(np.count_nonzero(np.triu(t > limit) if left is right else t > limit))
             for rows, columns, side in (left, right, t), (right, left, t.T):
                 best = side.argmax(axis=1)
                 raised = (peaks := side[np.arange(len(rows)), best]) > heights[rows]
@@ -134,7 +134,7 @@ def assess_pairs(reader: ColumnReader, cells: np.ndarray, share: int) -> PairTes
     effect = float((limit + POWER_QUANTILE) * np.sqrt(np.sum(1 / sizes)))
     overview = np.fmax(overview, overview.T)
     return PairTest(
-        plan, heights, partners, limit, int(above), confirmed, suspected, drifts, effect, overview, cell
+        plan, heights, partners, limit, above, confirmed, suspected, drifts, effect, overview, cell
     )
 
 

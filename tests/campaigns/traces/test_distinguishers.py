@@ -10,6 +10,7 @@ import sidelab as sl
 from sidelab.analysis.models import hamming_weight
 from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks.aes import SBOX
+from support.paths import ROOT
 from support.trace_sets import KEY, InMemory, aes_traces, blocks, ciphertexts, masked_traces
 
 pytestmark = pytest.mark.usefixtures("without_plots")
@@ -118,6 +119,14 @@ def test_multivariate_tvla_names_the_pair(rng, tmp_path):
     assert result.leaks and result.to_json()["multivariate"]["confirmed"] == [[30, 1090]]
     verdict = sl.tvla(traces, groups=groups, multivariate=True, window=":100").verdict
     assert verdict.finding == "none" and "all 5,050 pairs" in str(verdict)
+
+
+@pytest.mark.slow
+def test_multivariate_tvla_sees_the_shares_of_a_sound_gadget(tmp_path):
+    result = sl.tvla(
+        ROOT / "examples/gadgets/masked.toml", multivariate=True, seed=1, folder=tmp_path / "run"
+    )
+    assert result.pairs.leaks and not len(result.assessments[0].confirmed)
 
 
 def test_a_neural_network_breaks_masking(rng):
