@@ -119,7 +119,8 @@ class ModelAnalysis(Analysis[R]):
     resumable: bool = True
     field: str | None = None
     model_file: ModelFile | None = None
-    effort: Effort = Effort()  # noqa: RUF009 - it is frozen
+    #: A manifest without one is of a run that makes no search.
+    effort: Effort = Effort(candidates=1)  # noqa: RUF009 - it is frozen
 
     @classmethod
     def plan(cls, recording: Recording, choice: ModelChoice, **more: Any) -> Self:
@@ -178,7 +179,8 @@ class Acquisition(Measurement[R]):
     resumable: bool = True
     field: str | None = None
     model_file: ModelFile | None = None
-    effort: Effort = Effort()  # noqa: RUF009 - it is frozen
+    #: A manifest without one is of a run that makes no search.
+    effort: Effort = Effort(candidates=1)  # noqa: RUF009 - it is frozen
 
     @classmethod
     def plan(
