@@ -1,7 +1,7 @@
 """Sums of traces by class: the one pass behind SNR, templates, and CPA with a table of predictions."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -72,13 +72,13 @@ class ClassSums(Accumulator):
         long_runs = variables == 1 and len(checked) >= 16 * classes and self.samples >= 1024
         add = self._add_class_after_class if long_runs else self._add_by_tiles
         counts += add(checked, labels, pivot, powers)
-        powers = totals.sums + powers.reshape(2, -1)[:, : self.samples]
-        if floating and not np.isfinite(powers).all():
+        added: Any = totals.sums + powers.reshape(2, -1)[:, : self.samples]
+        if floating and not np.isfinite(added).all():
             if not self.count:
                 self.sums[:] = 0
             require_finite(checked)
             raise ValueError("the samples are too large for their powers to be summed")
-        totals.pivot, totals.sums, self.counts = pivot.ravel()[: self.samples], powers, counts
+        totals.pivot, totals.sums, self.counts = pivot.ravel()[: self.samples], added, counts
         totals.count += len(checked)
         totals.whole &= not floating
         return self

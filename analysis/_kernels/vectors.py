@@ -53,7 +53,7 @@ class Code:
         builder.branch(loop)
         builder.position_at_end(loop)
         phis = [builder.phi(kind) for kind in (start.type, *kinds)]
-        following, *totals = builder.add(phis[0], start.type(1)), *body(*phis)
+        following, totals = builder.add(phis[0], start.type(1)), body(*phis)
         firsts = start, *(kind(None) for kind in kinds)
         for phi, first, carried in zip(phis, firsts, (following, *totals), strict=True):
             phi.add_incoming(first, entry)

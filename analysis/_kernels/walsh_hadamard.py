@@ -123,7 +123,7 @@ def correlate(
                 line[i] = min(max(found[row, i], -1.0), 1.0)
         for row in range(0 if len(correlation) else _ROWS):
             # Floats without a sign are ordered as their bits are, and a maximum of integers is vectorised.
-            highest = 0
+            highest: Any = 0
             for i in range(width):
                 highest = max(highest, np.float64(found[row, i]).view(np.int64) & _MAGNITUDE)
             if min(np.int64(highest).view(np.float64), 1.0) > abs(peaks[0, row]):

@@ -145,9 +145,9 @@ class _Peaks:
         predictions, steps = leak.predictions, len(counts)
         self.leak, self.hypotheses = leak, leak.hypotheses
         table = predictions.table if isinstance(predictions, Lookup) else None
+        shape = table.shape if isinstance(table, np.ndarray) else (0, 0)
         # Summing by class gains nothing with more classes than traces, unless the transform follows.
-        by_class = isinstance(table, np.ndarray) and (len(table) <= counts[-1] or table.shape == (256, 256))
-        self.classes = np.shape(table)[0] if by_class else 0
+        self.classes = shape[0] if shape[0] <= counts[-1] or shape == (256, 256) else 0
         self.heights = np.zeros((steps, self.hypotheses))
         self.places = np.full((steps, self.hypotheses), -1)
 

@@ -151,7 +151,7 @@ class Strips:
             return close(at, None if short else totals[at], sums) if rows.stop == chunk.stop else sums
 
         for rows in cut([chunk], job.batch_rows):
-            batch = rows, job.read(as_slice(rows), job.samples), job.labels_of(rows)
+            batch: Any = rows, job.read(as_slice(rows), job.samples), job.labels_of(rows)
             self._totals = chains = [self._pool.submit(update, *each, *batch) for each in enumerate(chains)]
             del batch
             self._waiting.append(self._totals)
