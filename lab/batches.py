@@ -91,7 +91,10 @@ class Replies(Sequence[tuple[Status, bytes]]):
         return _STATUSES[self.statuses[lane]], self.outputs[lane].tobytes()
 
     def __iter__(self) -> Iterator[tuple[Status, bytes]]:
-        rows = np.ascontiguousarray(self.outputs).view(f"V{self.outputs.shape[1]}")[:, 0].tolist()
+        # An operation may only accept or reject, and have no output.
+        size, rows = self.outputs.shape[1], [b""] * len(self)
+        if size:
+            rows = np.ascontiguousarray(self.outputs).view(f"V{size}")[:, 0].tolist()
         return zip(map(_STATUSES.__getitem__, self.statuses.tolist()), rows, strict=True)
 
 

@@ -62,7 +62,7 @@ def _run_both(
         cycles += step
         replies = Replies.of(design.driver.collect(simulation, np.arange(machine.width), size), size)
         ended = lane_bits(simulation.planes[simulation.layout.wires[design.probes.done][0]]).astype(bool)
-        unnoticed = replies.statuses == Status.OK.encode()
+        unnoticed = np.isin(replies.statuses, [Status.OK.encode(), Status.REJECTED.encode()])
         if cycles == step:
             judged = (ended & unnoticed)[faults["input"]]
             running = judged.copy()
@@ -74,6 +74,9 @@ def _run_both(
         if not running.any() or cycles >= follow:
             break
     wrong = (replies.outputs[lanes] != replies.outputs[faults["input"]]).any(axis=1)
+    # A rejection releases no output, and is wrong where the golden run accepts.
+    wrong &= replies.statuses[lanes] == Status.OK.encode()
+    wrong |= replies.statuses[lanes] != replies.statuses[faults["input"]]
     corrupted = wrong & (ended & unnoticed)[lanes]
     return np.select([~judged, corrupted, running], [SKIPPED, CORRUPTED, UNKNOWN], HARMLESS)
 
