@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from sidelab.lab.design import HARNESS
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.netlist.cells import AND, BUFFER, MUX, NOT, OR, Cell, GateWriter
 from sidelab.lab.netlist.clocking import Clocks
@@ -167,7 +168,7 @@ class StorageReader:
             [write_port(index) for index in range(writes)],
             self.names.block(name),
         )
-        if self.is_device and is_small(memory):
+        if self.is_device and memory.block != HARNESS and is_small(memory):
             SmallMemory(memory, writer, lowest)
         else:
             self.netlist.memories.append(memory)

@@ -1,8 +1,9 @@
 """The protocols of a core's interfaces: their signals, and the Verilog that adapts each to the sequencer.
 
 An adapter runs one transfer at a time. `$request` is high until it raises `$finished`, with `$writing`, the
-address `$at`, the data `$word`, its `$strobed` bytes, and `$final` for a step's last word. In the cycle of
-`$finished` it gives the `$answer`, and `$failed` for an error. `$` stands for the interface's prefix.
+address `$at`, the data `$word`, its `$strobed` bytes, their number's logarithm `$size`, and `$final` for a
+step's last word. In the cycle of `$finished` it gives the `$answer`, and `$failed` for an error. `$` stands
+for the interface's prefix.
 """
 
 import re
@@ -64,7 +65,7 @@ _AHB = Protocol(
     """
     reg $sent = 0;
     assign $hsel = $request, $htrans = {$request & !$sent, 1'b0}, $hwrite = $writing, $hready = $hreadyout;
-    assign $hsize = $strobed == 1 ? 0 : $strobed == 3 ? 1 : $SIZE, $hprot = 3, $hwstrb = $strobed;
+    assign $hsize = $size, $hprot = 3, $hwstrb = $strobed;
     assign $hwdata = $sent ? $word : 0;
     assign $finished = $sent & $hreadyout, $failed = $hresp != 0;
     always @(posedge clock) $sent <= $request & ($sent ^ $hreadyout);
@@ -201,14 +202,15 @@ STREAM_OUT = Protocol(
 #: The core is the master here, and the sequencer writes the Verilog around the words of its fields.
 MEMORY = Protocol(
     ("read_data",),
-    {"address": 0, "enable": 1, "write_data": 0, "write": 0},
+    {"address": 0, "enable": 1, "read": 1, "write_data": 0, "write": 0},
     ("address",),
     ("address",),
     ("read_data", "write_data"),
     "",
     aliases={
         "address": "addr adr",
-        "enable": "en cs rden",
+        "enable": "en cs",
+        "read": "re ren rden",
         "write": "we wen wren",
         "read_data": "rdata din",
         "write_data": "wdata dout",

@@ -20,9 +20,10 @@ class OtherClocks:
         self.connections: dict[str, str] = {}
         #: For `Circuit.clocks`.
         self.waveforms: dict[str, tuple[Fraction, Fraction]] = {}
-        for port, entry in core.get("clocks", dict, {}).items():
+        table = core.inner("clocks", core.get("clocks", dict, {}))
+        for port, entry in table.entries.items():
             entries = entry if isinstance(entry, Mapping) else {"period": entry}
-            section = Section(f"{core.place} clocks {port}", entries, ("period", "delay"))
+            section = table.inner(port, entries, ("period", "delay"))
             if "clock" not in core.entries:
                 section.fail("periods are counted in cycles of the main clock, so give the key 'clock' too")
             if (bits := claim(section, port)) != 1:

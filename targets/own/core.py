@@ -100,7 +100,7 @@ class CoreTarget(DescribedTarget):
         programs = self._described[1].programs if self._described[1] else []
         steps = [step for each in programs if each.name == operation.name for step in each.unmeasured]
         more = f" and {len(steps) - _SHOWN_STEPS:,} more" if steps[_SHOWN_STEPS:] else ""
-        return {UNMEASURED: ", ".join(step.place for step in steps[:_SHOWN_STEPS]) + more} if steps else {}
+        return {UNMEASURED: ", ".join(steps[:_SHOWN_STEPS]) + more} if steps else {}
 
     def build(self) -> Design:
         reset_cycles = self._core.number("reset_cycles", 1, 1000, 4)

@@ -25,9 +25,11 @@ _OWN_KEYS = {
     "tl-ul": ("stride", "back_to_back", *OPENTITAN, "integrity"),
     "plain": ("stride", "back_to_back", "latency"),
     "stream": ("back_to_back",),
-    "memory": ("fields", "latency"),
+    "memory": ("fields", "latency", "in_place"),
 }
 _MAX_LATENCY = 16
+#: Of a memory that is both read and written, and so is there whole.
+_MAX_ADDRESS_BITS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,11 @@ class Interface:
     @property
     def address_bits(self) -> int:
         return min(self.width(name) for name in self.protocol.address)
+
+    @property
+    def in_place(self) -> bool:
+        """Whether a memory's outputs begin at address 0, as its inputs do."""
+        return bool(self.section.get("in_place", bool, False))
 
     @property
     def bytes(self) -> int:
@@ -88,6 +95,12 @@ def _read(table: Section, name: str, pins: Pins) -> Interface:
     integrity = section.get("integrity", bool, has_room and bool(structs))
     if integrity and not (has_room and data[0].bits == signals["a_address"][0].bits == 32):
         section.fail("integrity needs 32 bits of data and of address, and 18 and 14 user bits")
+    is_ram = protocol is MEMORY and signals.keys() >= set(MEMORY.data)
+    if is_ram and (address := signals["address"][0]).bits > _MAX_ADDRESS_BITS:
+        section.fail(
+            f"its address has {address.bits} bits, and the limit is {_MAX_ADDRESS_BITS}; name those that "
+            f'choose a word, as in address = "{address.port}[9:2]"'
+        )
     latency = section.number("latency", 0, _MAX_LATENCY, 1 if protocol is MEMORY else 0)
     back_to_back = section.get("back_to_back", bool, False)
     return Interface(

@@ -113,6 +113,8 @@ def build_sequencer(rtl: Rtl, stimulus: Stimulus, reset_cycles: int, idle_cycles
     verilog = harness.filled(
         _MODULES, wires, body=body, driven=first, phase=len(stimulus.phases).bit_length()
     )
+    # A run stores its operation and its window by name, so the names enter the design's hash.
+    verilog += f"// {[(program.name, program.phases) for program in stimulus.programs]!a}\n"
     reasons = {reason for _, reason in writer.stops}
     probes = Probes(
         TRIGGER,
@@ -299,13 +301,15 @@ class _Writer:
                 if bit is not None:
                     self._kept[value, share, bit] = register, lane * lane_bits + place
 
-    def _take(self, interface: Interface, word: Word, data: str, when: str) -> str:
-        """The register that keeps a word which comes out."""
-        bits = word.span(interface.bits)
-        taken = data if len(word.pieces) == interface.shares else self._unmasked(interface, data)
-        register = self._register(f"{when} ? {taken} : @", bits)
+    def _take(self, interface: Interface, word: Word, data: str, when: str) -> None:
+        """Keeps a word that comes out."""
+        taken = self._as_field(interface, word, data)
+        register = self._register(f"{when} ? {taken} : @", word.span(interface.bits))
         self._keep(word.pieces, register, interface.bits)
-        return register
+
+    def _as_field(self, interface: Interface, word: Word, data: str) -> str:
+        """Shares are joined for a field that has none."""
+        return data if len(word.pieces) == interface.shares else self._unmasked(interface, data)
 
     def _unmasked(self, interface: Interface, data: str) -> str:
         lanes = (f"{data}[{lane * interface.bits} +: {interface.bits}]" for lane in range(interface.shares))
@@ -323,7 +327,12 @@ class _Writer:
                 self._take(interface, beat.word, f"{prefix}answer", ends)
             share = beat.word.lone_share
             pauses = interface.is_bus or (share and (following is None or following.word.lone_share != share))
-            pauses = pauses and not interface.back_to_back
+            # A word that cannot be held back would be lost in a pause.
+            pauses = (
+                pauses
+                and not interface.back_to_back
+                and (interface.is_bus or step.writing or "ready" in interface.signals)
+            )
             token = ends
             if check := beat.check:
                 holds = _holds(self._unmasked(interface, f"{prefix}answer"), interface.bits, check)
@@ -399,6 +408,8 @@ class _Writer:
         written = [(state, beat.word) for state, beat, step, _ in beats if step.writing]
         addresses = [(state, beat.address) for state, beat, _, _ in beats] + self._polls[interface]
         strobes = [(state, word.strobes or full) for state, word in written]
+        size = (interface.bytes - 1).bit_length()
+        sizes = [(state, (w.strobes.bit_count() - 1).bit_length()) for state, w in written if w.strobes]
         words = (self._gated(state, word, interface) for state, word in written)
         common = {
             "request": (1, _any(state for state, *_ in beats)),
@@ -407,6 +418,7 @@ class _Writer:
             "at": (address_bits, _selected(addresses, address_bits, idle % (1 << address_bits))),
             "word": (bits, _any(words)),
             "strobed": (interface.bytes, _selected(strobes, interface.bytes, full)),
+            "size": (4, _selected(sizes, 4, size)),
             "answer": (bits, f"{prefix}{protocol.data[1]}" if protocol.data[1] else "0"),
         }
         for name, (width, value) in common.items():
@@ -422,25 +434,44 @@ class _Writer:
                 text += f"\n    assign ${name} = {usual.get(name, 0)};"
         names = {name: prefix + name for name in Template(text).get_identifiers()}
         constants = {
-            "SIZE": (interface.bytes - 1).bit_length(),
+            "SIZE": size,
             "LATENCY": interface.latency,
             "BYTE_VALIDS": int(interface.width("valid") > 1),
         }
         self.lines += map(str.strip, Template(text).substitute(names | constants).strip().splitlines())
 
     def _memory(self, interface: Interface, words: Sequence[tuple[Word, bool]]) -> None:
+        """A field's word is a register, and shows an input until the core writes it."""
         prefix, bits, terms = self._prefixes[interface], interface.bits * interface.shares, []
         self._declare(interface)
+        writes = self._wire(f"running & {prefix}enable & {prefix}write")
+        inputs, outputs = dict[int, Word](), dict[int, Word]()
         for address, (word, is_output) in enumerate(words):
+            side = outputs if is_output else inputs
+            side[len(side) if interface.in_place else address] = word
+        for address in range(used := len(inputs.keys() | outputs.keys())):
             chosen = self._wire(f"running & {prefix}address == {address}")
-            if is_output:
-                source = self._take(interface, word, f"{prefix}write_data", f"{chosen} & {prefix}write")
-            else:
-                source = self._source(word, interface.bits, bits)
-            terms.append(f"({chosen} ? {source} : 0)")
+            stored = self._source(inputs[address], interface.bits, bits) if address in inputs else ""
+            if "write" in interface.signals:
+                register = self._register(f"{chosen} & {writes} ? {prefix}write_data : @", bits)
+                written = stored and self._register(f"@ | {chosen} & {writes}")
+                stored = self._wire(f"{written} ? {register} : {stored}", bits) if stored else register
+            if address in outputs:
+                taken = self._wire(self._as_field(interface, outputs[address], stored), bits)
+                self._keep(outputs[address].pieces, taken, interface.bits)
+            terms.append(f"({chosen} ? {stored} : 0)")
+        if interface.signals.keys() >= set(interface.protocol.data) and used >> interface.address_bits == 0:
+            beyond, cell = f"{prefix}address >= {used}", f"{prefix}scratch[{prefix}address]"
+            self.declarations.append(
+                f"reg [{bits - 1}:0] {prefix}scratch [0:{(1 << interface.address_bits) - 1}];"
+            )
+            self.lines.append(
+                f"always @(posedge clock) if ({writes} & {beyond}) {cell} <= {prefix}write_data;"
+            )
+            terms.append(f"(running & {beyond} ? {cell} : 0)")
         data = self._wire(_any(terms), bits)
         for stage in range(interface.latency):
-            data = self._register(data if stage else f"{prefix}enable ? {data} : @", bits)
+            data = self._register(data if stage else f"{prefix}enable & {prefix}read ? {data} : @", bits)
         self.lines.append(f"assign {prefix}read_data = {data};")
 
     def _results(self, program: Program, number: int, end: str) -> str:

@@ -1,13 +1,13 @@
 """A description's `[operations]`: its steps, checked against the core's ports and the fields."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sidelab.targets.own.buses import MEMORY, STREAM_OUT
 from sidelab.targets.own.interfaces import LAYOUT_KEYS, Interface, read_interfaces
-from sidelab.targets.own.signals import Signal
+from sidelab.targets.own.signals import Pins, Signal
 from sidelab.targets.own.toml_tables import NAME, Section
 from sidelab.targets.own.values import Value
 from sidelab.targets.own.wiring import MAX_CYCLES, PortRoles, check_number
@@ -100,8 +100,8 @@ class Program:
     #: At least so many cycles, and what is allowed for its words.
     least_cycles: int
     word_cycles: int
-    #: The steps that take time, with the trigger low.
-    unmeasured: list[Step]
+    #: The places of the steps that may take time with the trigger low.
+    unmeasured: list[str]
 
 
 class Stimulus:
@@ -131,7 +131,7 @@ class Stimulus:
                 self.fields.table.at(name).fail(f"no step uses {name}")
 
     def _memory_words(self, interface: Interface) -> Iterator[tuple[Word, bool]]:
-        section, count = interface.section, 0
+        section, counts = interface.section, Counter[bool]()
         if not section.texts("fields"):
             section.fail("the key 'fields' must name the fields that the memory holds")
         for written in section.texts("fields"):
@@ -140,8 +140,9 @@ class Stimulus:
             if (needed := "write_data" if output else "read_data") not in interface.signals:
                 section.fail(f"it holds {name}, and so needs {needed}")
             for word in self.fields.words(section, written, interface, output=output):
-                count += 1
+                counts[output] += 1
                 yield word, output
+        count = max(counts.values()) if interface.in_place else counts.total()
         if count > (most := min(1 << interface.address_bits, MAX_STEPS)):
             section.fail(f"its fields take {count:,} words, and its address reaches {most:,}")
 
@@ -171,6 +172,7 @@ class Stimulus:
             steps.append(step := self._step(section))
             if (size := size + (len(step.beats) if isinstance(step, Transfer) else 1)) > MAX_STEPS:
                 whole.fail(f"it has more than the limit of {MAX_STEPS:,} words and other steps")
+        _check_single_reads(sections, steps)
         steps, phases, unmeasured = self._marked(whole, sections, steps)
         inputs, outputs = self._moved(whole, steps)
         least = sum(map(_least_cycles, steps))
@@ -178,7 +180,7 @@ class Stimulus:
 
     def _marked(
         self, whole: Section, sections: list[Section], steps: list[Step]
-    ) -> tuple[list[Step], tuple[str, ...], list[Step]]:
+    ) -> tuple[list[Step], tuple[str, ...], list[str]]:
         """With a trigger, and with the phases that it covers numbered; those phases; the steps outside it."""
         marks = [section for section in sections if "trigger" in section.entries]
         levels = [mark.entries["trigger"] for mark in marks]
@@ -186,28 +188,21 @@ class Stimulus:
             marks[-1].fail("an operation raises its trigger once, and may then lower it once")
         triggered = True not in levels
         marked: list[Step] = [Set("", {TRIGGER_LEVEL: Word(number=1)})] if triggered else []
-        phases, unmeasured, phase, timed = dict[str, None](), list[Step](), None, 0
+        timeline = _Timeline(triggered)
         for section, step in zip(sections, steps, strict=True):
-            triggered = section.entries.get("trigger", triggered)
-            phase = section.entries.get("phase", phase)
-            if isinstance(step, Look) and not timed:
-                section.fail("it would look at the core before any step has taken a cycle")
-            if isinstance(step, Transfer | Wait):
-                timed += 1
-                if not triggered:
-                    unmeasured.append(step)
-                elif phase and phase not in phases:
-                    phases[phase] = None
-                    self.phases.setdefault(phase, len(self.phases) + 1)
-        if timed == len(unmeasured):
+            timeline.add(section, step, self.pins)
+        timeline.end(self.pins)
+        if not timeline.measured:
             (marks[0] if marks else whole).fail("no step takes a cycle while the trigger is high")
+        for name in (phases := timeline.phases):
+            self.phases.setdefault(name, len(self.phases) + 1)
         for section, step in zip(sections, steps, strict=True):
             if phase := section.entries.get("phase"):
                 step = Set(
                     step.place, {PHASE_LEVEL: Word(number=self.phases[phase] if phase in phases else 0)}
                 )
             marked.append(step)
-        return marked, tuple(phases), unmeasured
+        return marked, tuple(phases), list(timeline.unmeasured)
 
     def _moved(self, whole: Section, steps: list[Step]) -> tuple[list[Value], list[Value]]:
         """An operation's inputs and outputs. It must move each of them whole."""
@@ -299,6 +294,8 @@ class Stimulus:
             )
             for word, address in zip(words, addresses, strict=True)
         ]
+        if "hsize" in interface.signals and writing:
+            beats = [part for beat in beats for part in _aligned_parts(beat)]
         last, background = self._levels(section, "last"), section.get("background", bool, False)
         return Transfer(place, interface, writing, beats, held, last, background)
 
@@ -337,6 +334,77 @@ class Stimulus:
         return signal, word if word.number is None else Word(number=word.number ^ ones)
 
 
+class _Timeline:
+    """Follows an operation's steps, for what holds while its cycles pass."""
+
+    def __init__(self, triggered: bool) -> None:
+        self._triggered, self._phase = triggered, ""
+        #: Whether a cycle is sure to have passed, and one with the trigger high.
+        self._begun = self.measured = False
+        self.phases: dict[str, None] = {}
+        self.unmeasured: dict[str, None] = {}
+        #: The steps in the background, and those of their interfaces on which no cycle has passed yet.
+        self._running: dict[Interface, Step] = {}
+        self._waiting: set[Interface] = set()
+        #: Likewise the fields that inputs have been set to.
+        self._unseen: dict[Signal, tuple[Section, Word]] = {}
+
+    def add(self, section: Section, step: Step, pins: Pins) -> None:
+        self._triggered = section.entries.get("trigger", self._triggered)
+        self._phase = section.entries.get("phase", self._phase)
+        if isinstance(step, Look):
+            if not self._begun:
+                section.fail("it would look at the core before any step has taken a cycle")
+        elif isinstance(step, Set):
+            self._refuse_unseen(step.levels, pins)
+            self._unseen |= {signal: (section, word) for signal, word in step.levels.items() if word.pieces}
+        elif isinstance(step, Transfer):
+            self._join(step.interface)
+            if step.background:
+                self._running[step.interface] = step
+                self._waiting.add(step.interface)
+            else:
+                self._pass(step)
+        else:
+            self._pass(step)
+
+    def end(self, pins: Pins) -> None:
+        for interface in list(self._running):
+            self._join(interface)
+        self._refuse_unseen(self._unseen, pins)
+
+    def _join(self, interface: Interface) -> None:
+        if interface in self._running:
+            self._pass(surely=interface in self._waiting)
+            del self._running[interface]
+
+    def _pass(self, *steps: Step, surely: bool = True) -> None:
+        if not self._triggered:
+            self.unmeasured |= dict.fromkeys(step.place for step in (*self._running.values(), *steps))
+        elif self._phase:
+            self.phases[self._phase] = None
+        if surely:
+            self._begun, self.measured = True, self.measured or self._triggered
+            self._waiting, self._unseen = set(), {}
+
+    def _refuse_unseen(self, signals: Iterable[Signal], pins: Pins) -> None:
+        if signal := next(filter(self._unseen.__contains__, signals), None):
+            section, word = self._unseen[signal]
+            name = word.pieces[0].value.field.name
+            section.fail(f"{pins.name(signal)} holds {name} in no cycle; let a step that takes time follow")
+
+
+def _check_single_reads(sections: list[Section], steps: list[Step]) -> None:
+    """Only one reading of a bit is kept, so a fault in another would go unseen."""
+    read = defaultdict[tuple[Value, int], set[int | None]](set)
+    for section, step in zip(sections, steps, strict=True):
+        beats = [] if isinstance(step, Transfer) and step.writing else beats_of(step)
+        for value, share, bits in (piece for beat in beats for piece in beat.word.pieces):
+            if read[value, share].intersection(bits) - {None}:
+                section.fail(f"it reads bits of {value.field.name} again; give them a field of their own")
+            read[value, share].update(bits)
+
+
 def _least_cycles(step: Step) -> int:
     if isinstance(step, Wait):
         return step.until if isinstance(step.until, int) else 1
@@ -347,6 +415,19 @@ def beats_of(step: Step) -> list[Beat]:
     if isinstance(step, Look):
         return [step.beat]
     return step.beats if isinstance(step, Transfer) else []
+
+
+def _aligned_parts(beat: Beat) -> Iterator[Beat]:
+    """AHB marks bytes by an address and a size, which is a power of two that divides the address."""
+    if (strobes := beat.word.strobes) is None:
+        yield beat
+    while strobes:
+        first, size = (strobes & -strobes).bit_length() - 1, 1
+        while first % (2 * size) == 0 and not ~strobes >> first & (1 << 2 * size) - 1:
+            size *= 2
+        part = (1 << size) - 1 << first
+        yield Beat(beat.word._replace(strobes=part), beat.address + first)
+        strobes ^= part
 
 
 def _otherwise(section: Section) -> str:

@@ -82,13 +82,26 @@ def test_litex_wishbone_ram(tmp_path, kind):
     assert assert_is_a_ram(described(tmp_path, source, "slave", SYS + bus + RAM)) == 21
 
 
-def test_litex_ahb_bridge(tmp_path):
+def ahb_ram():
     bus, ram = ahb.AHBInterface(), wishbone.SRAM(128)
     ports = signals(bus, "addr burst mastlock prot size trans wdata write sel rdata readyout resp", "s_h")
-    source = litex_verilog([ram, ahb.AHB2Wishbone(bus, ram.bus)], ports)
+    return litex_verilog([ram, ahb.AHB2Wishbone(bus, ram.bus)], ports)
+
+
+def test_litex_ahb_bridge(tmp_path):
+    source = ahb_ram()
     assert (
         assert_is_a_ram(described(tmp_path, source, "slave", SYS + "bus = { type = 'ahb-lite' }" + RAM)) > 21
     )
+
+
+@pytest.mark.parametrize(("order", "kept"), [("bytes", 0xFF000000), ("bytes-big", 0xFF)])
+def test_ahb_writes_three_bytes_by_size_and_address(tmp_path, order, kept):
+    rest = RAM.replace("bits = 16", "bits = 24").replace('"bytes"', f'"{order}"')
+    for each in answers(described(tmp_path, ahb_ram(), "slave", SYS + "bus = { type = 'ahb-lite' }" + rest)):
+        given = each.inputs["b"]
+        word = int.from_bytes(given.to_bytes(3, "big"), "little") if order == "bytes" else given << 8
+        assert each.outputs["y"] % (1 << 32) == each.inputs["a"] & kept | word
 
 
 def test_litex_csr_ram_answers_a_cycle_late(tmp_path):
@@ -121,7 +134,7 @@ def test_nvdla_apb_bridge_with_random_wait_states(tmp_path):
         type = "memory"
         fields = ["a", "y"]
         latency = 0
-        address = "csb2nvdla_addr"
+        address = "csb2nvdla_addr[3:0]"
         write = "csb2nvdla_write"
         write_data = "csb2nvdla_wdat"
         read_data = "nvdla2csb_data"

@@ -240,6 +240,7 @@ def test_a_wrong_step_is_refused_with_its_line(tmp_path, step, message):
         ('"wishbone"', '"usb"', 11, "unknown type"),
         ("mode = 3", '"mode[1:0]" = 3', 7, r"mode\[3:2\] has none"),
         ("mode = 3", "mdoe = 3", 9, "Did you mean 'mode'"),
+        ('reset = "rst"', 'reset = "rst"\nclocks = { og = 2 }', 6, "unknown input of registers 'og'"),
         ('reset = "rst"', 'reset = "rst"\ndone = "ready"', 6, "in place of done"),
         (WRITE, '{ write = "a[7:0]", at = 0 }', 16, r"no step writes a\[15:8\]"),
         (
