@@ -51,7 +51,8 @@ class AesTarget(SocTarget):
     def define_operations(self) -> tuple[Operation, ...]:
         key = Field("key", Bytes(self.values["bits"] // 8), Role.SECRET)
         plaintext, ciphertext = Field("plaintext", Bytes(16)), Field("ciphertext", Bytes(16))
-        phases = ("setup", "rounds", "output")[not {MASK, SHUFFLE} & set(self.protect) :]
+        setup = ("setup",) if {MASK, SHUFFLE} & set(self.protect) else ()
+        phases = (*setup, "rounds", "output")
         limit = _MAX_CYCLES[self.values["cpu"]]
         return (
             Operation("encrypt", (key, plaintext), (ciphertext,), _encrypt, limit, phases),

@@ -29,6 +29,7 @@ def refuse_wrong_sharing(source: InputSource) -> None:
             if any(len(np.unique(each[kept], axis=0)) > 1 for each, kept in zip(joined, normal, strict=True)):
                 raise SidelabError(
                     f"the shares of the output {field.name} join to a value that changes with the masks "
-                    "alone, so the sharing is declared wrongly. Check shares and modulus, of the inputs too, "
-                    "and when the output is read. If it is meant to be random, give it random = true"
+                    "alone, so the sharing is declared wrongly. Check shares, modulus, signed and "
+                    "interleaved, of the inputs too, and when the output is read. If it is meant to be "
+                    "random, give it random = true"
                 )

@@ -13,7 +13,7 @@ RETURNED = "returns"
 #: Those of the table that `read_signature` reads.
 CALL_KEYS = ("function", "arguments", RETURNED, "setup", "prepare")
 MAX_ARGUMENTS = 64
-_INPUTS = {"secret": Role.SECRET, "public": Role.PUBLIC, "random": Role.RANDOM}
+_INPUTS = {"secret": Role.SECRET, "public": Role.PUBLIC, "random": Role.RANDOM, "fresh": Role.RANDOM}
 _OUTPUTS = {"output": Role.PUBLIC, "secret-output": Role.SECRET}
 _INTERNAL = "internal"
 _SCALAR_BITS = (8, 16, 32, 64)
@@ -65,6 +65,8 @@ class Signature:
     setup: Call | None = None
     inputs: list[Operand] = field(default_factory=list)
     outputs: list[Operand] = field(default_factory=list)
+    #: Masks for the firmware's own use. They are no fields, and come from an execution's entropy.
+    fresh: list[Operand] = field(default_factory=list)
     #: The bytes of each buffer. A number takes whole words.
     sizes: dict[str, int] = field(default_factory=dict)
     #: The addresses of the buffers that are the program's own variables.
@@ -77,7 +79,7 @@ class Signature:
     @property
     def written(self) -> list[str]:
         """The buffers that the host fills."""
-        return [name for operand in self.inputs for name in operand.buffers]
+        return [name for operand in self.inputs + self.fresh for name in operand.buffers]
 
     @property
     def read(self) -> list[str]:
@@ -98,7 +100,8 @@ class Signature:
     def notes(self) -> str:
         """Comments that enter the design's hash, so that a run is not resumed under other rules."""
         operands = self.inputs + self.outputs
-        notes = [operand.value.note() for operand in operands]
+        notes = [operand.value.note() for operand in operands + self.fresh]
+        notes += [f"// {operand.value.field.name} is fresh\n" for operand in self.fresh]
         notes += [f"// {o.value.shares} shares in {o[1:]}\n" for o in operands if o.value.shares > 1]
         notes += [f"// {name} is {value}\n" for name, value in (self.expected | self.variables).items()]
         return "".join(notes)
@@ -256,8 +259,10 @@ class _Reader:
         entries, shares = section.entries, section.get("shares", int, len(buffers))
         if "share_of" in entries and shares < 2:
             section.fail(f"it is the only share of {name}; give share_of to each share")
-        if shares > 1 and role == "random":
-            section.fail("random bits have no shares")
+        if shares > 1 and _INPUTS.get(role) is Role.RANDOM:
+            section.fail(f"{role} bits have no shares")
+        if role == "fresh" and "in_place" in entries:
+            section.fail("fresh bits are no output, so they take no in_place")
         plain = None if buffers[0] in self.signature.numbers else Bytes(bits // 8)
 
         def operand(role: Role, output: bool, *ignored: str) -> Operand:
@@ -267,6 +272,8 @@ class _Reader:
 
         if role in _OUTPUTS:
             self.signature.outputs.append(operand(_OUTPUTS[role], True))
+        elif role == "fresh":
+            self.signature.fresh.append(operand(Role.RANDOM, False))
         elif section.get("in_place", bool, False):
             self.signature.inputs.append(operand(_INPUTS[role], False, "random"))
             seen = Role.SECRET if role == "secret" else Role.PUBLIC

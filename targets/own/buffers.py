@@ -13,8 +13,9 @@ import numpy as np
 from sidelab.lab.batches import Executions, Replies, byte_rows
 from sidelab.lab.design import Status
 from sidelab.lab.errors import SidelabError
-from sidelab.targets.fields import Role
+from sidelab.targets.fields import Field, Role
 from sidelab.targets.own.arguments import Signature
+from sidelab.targets.ranged_fields import Ranged
 
 if TYPE_CHECKING:
     from sidelab.lab.sim.simulation import Simulation
@@ -25,16 +26,23 @@ _GUARD, _GUARD_BYTES, _ALIGNMENT = 0xA5, 32, 16
 
 
 def split_inputs(signature: Signature, batch: Executions) -> Contents:
-    """Masks come from each execution's entropy, and are zero if that is."""
-    needed = sum(operand.value.random_bytes for operand in signature.inputs)
+    """Masks and fresh bits come from each execution's entropy, and are zero if that is."""
+    fresh = [operand.value.field for operand in signature.fresh]
+    masks = sum(operand.value.random_bytes for operand in signature.inputs)
+    needed = masks + sum(map(_bytes_to_draw, fresh))
     random = np.zeros((len(batch), needed), np.uint8)
     if needed:
         # Never the entropy itself, which the firmware handles too.
         drawn = [hashlib.shake_128(b"masks" + seed.tobytes()).digest(needed) for seed in batch.entropy]
         random = byte_rows(drawn, needed) * batch.entropy.any(axis=1, keepdims=True)
-    contents, packed, used = {}, 0, 0
-    for value, buffers, piece in signature.inputs:
-        wire = batch.inputs[:, packed : (packed := packed + value.field.padded_size)]
+    columns = [batch.inputs[:, : sum(operand.value.field.padded_size for operand in signature.inputs)]]
+    for field in fresh:
+        uniform = random[:, masks : (masks := masks + _bytes_to_draw(field))]
+        column = field.encoding.from_random(uniform) if isinstance(field.encoding, Ranged) else uniform
+        columns.append(_padded(column, field.padded_size))
+    inputs, contents, packed, used = np.concatenate(columns, axis=1), {}, 0, 0
+    for value, buffers, piece in signature.inputs + signature.fresh:
+        wire = inputs[:, packed : (packed := packed + value.field.padded_size)]
         words = value.split(wire, random[:, used : (used := used + value.random_bytes)])
         shares = np.ascontiguousarray(words, "<u4").view(np.uint8)[:, :, : value.bits // 8]
         if len(buffers) == 1:
@@ -43,6 +51,10 @@ def split_inputs(signature: Signature, batch: Executions) -> Contents:
         for index, name in enumerate(buffers):
             contents[name] = _padded(shares[:, index], signature.sizes[name])
     return contents
+
+
+def _bytes_to_draw(field: Field) -> int:
+    return field.encoding.random_bytes if isinstance(field.encoding, Ranged) else field.encoding.size
 
 
 def split_consecutive(signature: Signature, batch: Executions) -> tuple[Contents, Contents]:
@@ -185,13 +197,26 @@ class Buffers:
     def collect(
         self, simulation: "Simulation", lanes: np.ndarray, statuses: np.ndarray, size: int
     ) -> Replies:
-        contents = {}
-        for name in self.signature.read:
-            words, span = self._place(name, self.layout.outputs)
-            held = simulation.read_memory(self.memory, words.start, len(words), lanes)
-            contents[name] = held.view(np.uint8)[:, span]
+        contents = {name: self._held(simulation, name, lanes) for name in self.signature.read}
         replies = join_outputs(self.signature, contents, statuses)
         return Replies(replies.statuses, np.ascontiguousarray(replies.outputs[:, :size]))
+
+    def _held(self, simulation: "Simulation", name: str, lanes: np.ndarray) -> np.ndarray:
+        words, span = self._place(name, self.layout.outputs)
+        return simulation.read_memory(self.memory, words.start, len(words), lanes).view(np.uint8)[:, span]
+
+    def unexpected_return(self, simulation: "Simulation", lane: int) -> str | None:
+        """Names the first call that returned another value than its `expect`."""
+        for call in self.signature.calls:
+            for name, bits, *_ in (argument for argument in call.arguments if argument.returned):
+                if bits and (expected := self.signature.expected.get(name)) is not None:
+                    held = self._held(simulation, name, np.array([lane]))[0, : bits // 8].tobytes()
+                    due = expected.to_bytes(bits // 8, "little")
+                    if held != due:
+                        got, wanted = (int.from_bytes(each, "little", signed=True) for each in (held, due))
+                        function = call.function if isinstance(call.function, str) else hex(call.function)
+                        return f"{function}, which returned {got} and not {wanted}"
+        return None
 
 
 #: Gives the address of a buffer, as an expression of the assembler's.

@@ -23,7 +23,7 @@ _GUESSED_BYTES = 16
 _SECRET = re.compile(
     r"(?<!pub)(?<!pub_)(?<!public_)key|secret|priv|seed|scalar|exponent|ctx|\b(sk|dk|k|ss)\b"
 )
-_RANDOM = re.compile(r"rand|rnd|mask|coins")
+_RANDOM, _FRESH = re.compile(r"rand|rnd|coins"), re.compile(r"(?<!un)mask(?!ed)|fresh")
 _UPDATED = re.compile(r"state|buf|block|data|inout")
 _RESULT = re.compile(r"out|res|dst|dest|\b(sk|dk|ss)\b")
 _LENGTH = re.compile(r"len|size|bytes|count|^n$|^num")
@@ -152,7 +152,8 @@ def _argument(table: Section, parameter: Any, place: int, length: int | None) ->
     name, kind = name_of(parameter).replace("?", f"argument_{place + 1}"), type_of(parameter)
     words = name.lower()
     spaced = f"{words} {words.replace('_', ' ')}" if "pub" not in words else ""
-    role = "random" if _RANDOM.search(words) else "secret" if _SECRET.search(spaced) else "public"
+    roles = {"fresh": _FRESH.search(words), "random": _RANDOM.search(words), "secret": _SECRET.search(spaced)}
+    role = next(filter(roles.get, roles), "public")
     if bits := number_bits(kind):
         if _LENGTH.search(words):
             wide = ", bits = 64" if bits == 64 else ""
@@ -170,6 +171,7 @@ def _argument(table: Section, parameter: Any, place: int, length: int | None) ->
     )
     is_input = constant or (role != "public" and not _RESULT.search(spaced))
     updated = not constant and (is_whole or _UPDATED.search(words)) and not _RESULT.search(spaced)
+    updated = updated and role != "fresh"
     if not is_input and not updated:
         role = "secret-output" if role == "secret" else "output"
     entry = f'{{ name = "{name}", role = "{role}", bytes = {size}{", in_place = true" if updated else ""} }},'

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from sidelab.lab.batches import Executions, Replies
-from sidelab.lab.design import Execution
+from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.own.buffers import Buffers, Contents, split_consecutive, split_inputs
@@ -172,3 +172,7 @@ class FunctionDriver:
 
     def trap_cause(self, simulation: "Simulation", lane: int) -> str | None:
         return self.traps.cause(simulation, lane)
+
+    def stopping_step(self, simulation: "Simulation", lane: int) -> str | None:
+        returned = self.command.statuses(simulation, np.array([lane]))[0] == Status.OK.encode()
+        return self.buffers.unexpected_return(simulation, lane) if returned else None

@@ -115,8 +115,16 @@ class Program:
         symbols = [symbol for symbol in symbols if symbol["st_info"]["bind"] != "STB_LOCAL"] or symbols
         if not valid and not symbols:
             section.fail(f"{self.name} has no symbols, so give the address of {name}")
+        if not symbols and (clone := next((each for each in valid if each.startswith(f"{name}.")), None)):
+            section.fail(
+                f"the compiler has replaced {name} by {clone}, whose arguments may differ; "
+                "it must not be static, or must have __attribute__((noipa))"
+            )
         if not symbols and name in self.prototypes.functions:
-            section.fail(f"{name} was inlined or discarded; link {self.name} with -Wl,--undefined={name}")
+            section.fail(
+                f"{name} was inlined or discarded; it must not be static, "
+                f"and {self.name} may need to be linked with -Wl,--undefined={name}"
+            )
         if not symbols:
             section.check_choice(f"{kind} of {self.name}", name, valid)
         if len(symbols) > 1:

@@ -41,7 +41,7 @@ def test_from_c(tmp_path, sources):
         ("state", "public", 6, True),
         ("text", "public", 16),
         ("length", 16),
-        ("mask", "random", 16),
+        ("mask", "fresh", 16),
     ]
     assert table["returns"] == {"bits": 32, "expect": 0} and target.read_text().count("is a guess") == 2
     assert run(target, jobs=1).results[0].status == "ok"

@@ -89,6 +89,31 @@ def test_a_board_gets_shares_too(described):
         assert link.finish(execution, 0) == (simulated.status, simulated.outputs)
 
 
+FRESH = """
+uint32_t f(uint8_t *copy, const uint16_t *masks, const uint8_t *odd, uint32_t r, uint32_t coins) {
+    __builtin_memcpy(copy, masks, 6), __builtin_memcpy(copy + 6, odd, 3), copy[9] = coins;
+    return r;
+}"""
+FRESH_ARGUMENTS = """arguments = [
+    { name = "copy", role = "output", bytes = 10 },
+    { name = "masks", role = "fresh", bytes = 6, count = 3, modulus = 3329 },
+    { name = "odd", role = "fresh", bytes = 3 },
+    { name = "r", role = "fresh", bits = 32 },
+    { name = "coins", role = "random", bits = 32 },
+]
+returns = { bits = 32 }"""
+
+
+def test_fresh_bits_follow_the_generator(described):
+    target = load_target(described(FRESH, FRESH_ARGUMENTS))
+    on, off = (run(target, 20, seed=1, jobs=1, generator=generator).results for generator in (True, False))
+    assert len({each.outputs["result"] for each in on}) == len({e.outputs["copy"][6:9] for e in on}) == 20
+    masks = np.array([np.frombuffer(each.outputs["copy"], "<u2", 3) for each in on])
+    assert 3000 < masks.max() < 3329 and list(on[0].inputs) == ["coins"]
+    for each in off:
+        assert each.outputs == {"copy": bytes(9) + bytes([each.inputs["coins"] % 256]), "result": 0}
+
+
 def test_a_wrong_sharing_is_refused(described):
     wrong = ARGUMENTS.replace("shares = 2, interleaved = true", "shares = 2")
     with pytest.raises(SidelabError, match="shares of the output sum join to a value that changes"):
@@ -156,7 +181,9 @@ returns = { bits = 32, expect = 0 }
 
 def test_a_preparing_call_makes_a_valid_key(described):
     inputs = [{"seed": seed, "data": 100} for seed in (5, 7, 200)]
-    answers = run(described(KEYS, PREPARED), inputs=inputs, jobs=1).results
+    result = run(described(KEYS, PREPARED), inputs=inputs, jobs=1)
+    answers = result.results
+    assert "Input 2 was rejected by make, which returned 1 and not 0." in result.verdict.summary
     assert [answer.status for answer in answers] == ["ok", "rejected", "ok"]
     assert [np.frombuffer(answers[i].outputs["out"], "<u4")[0] for i in (0, 2)] == [115, 700]
 
