@@ -182,8 +182,8 @@ class Field:
     role: Role = Role.PUBLIC
     #: Into how many the driver splits an input, or from how many it joins an output.
     shares: int = 1
-    #: Whether an output is meant to change with the device's own randomness.
-    randomized: bool = False
+    #: Whether an output must stay the same when only masks and fresh bits change.
+    deterministic: bool = False
 
     @property
     def padded_size(self) -> int:

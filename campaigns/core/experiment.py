@@ -103,7 +103,7 @@ class Experiment(InputSource):
             one_secret,
             bench=bench if device.whole_chip else bench.without_default_noise(),
         )
-        if any(each.shares > 1 and not each.randomized for each in operation.outputs):
+        if any(each.deterministic for each in operation.outputs):
             refuse_wrong_sharing(experiment)
         experiment = replace(experiment, bench=experiment.bench.tuned(experiment._trial))
         return experiment.narrowed(options.get("window"))

@@ -1,4 +1,4 @@
-"""Checks that outputs which are declared as shares join to a value that their masks do not change."""
+"""Checks that outputs, joined if they have shares, do not change with the masks."""
 
 from dataclasses import replace
 
@@ -23,13 +23,16 @@ def refuse_wrong_sharing(source: InputSource) -> None:
     ended = Outcomes.of(open_bench().execute(design, executions, operation.max_cycles), source.output_bytes)
     normal = (ended.statuses == Status.OK.encode()).reshape(_INPUTS, _MASKINGS)
     columns = field_columns(operation.outputs, ended.outputs)
-    for field in operation.outputs:
-        if field.shares > 1 and not field.randomized:
-            joined = columns[field.name].reshape(_INPUTS, _MASKINGS, -1)
-            if any(len(np.unique(each[kept], axis=0)) > 1 for each, kept in zip(joined, normal, strict=True)):
-                raise SidelabError(
-                    f"the shares of the output {field.name} join to a value that changes with the masks "
-                    "alone, so the sharing is declared wrongly. Check shares, modulus, signed and "
-                    "interleaved, of the inputs too, and when the output is read. If it is meant to be "
-                    "random, give it random = true"
-                )
+    for field in (field for field in operation.outputs if field.deterministic):
+        joined = columns[field.name].reshape(_INPUTS, _MASKINGS, -1)
+        if any(len(np.unique(each[kept], axis=0)) > 1 for each, kept in zip(joined, normal, strict=True)):
+            what = (
+                f"the shares of the output {field.name} join to a value that changes"
+                if field.shares > 1
+                else f"the output {field.name} has no shares and changes"
+            )
+            raise SidelabError(
+                f"{what} with the masks alone, so the sharing is declared wrongly. Check shares, modulus, "
+                "signed and interleaved, of the inputs too, and when the output is read. If it is meant "
+                "to be random, give it random = true"
+            )

@@ -65,7 +65,7 @@ class Judge:
             yield (
                 f"{result.undetected_sdc:,} {corrupted} ({percent(share)}), one fault at a time. That "
                 f"extrapolates to {failures.value:.3g} failures ({failures.low:.3g} to {failures.high:.3g}) "
-                f"over {result.bits:,} bits and {result.cycles:,.0f} cycles."
+                f"over {counted(result.bits, 'bit')} and {result.cycles:,.0f} cycles."
             )
             if late := int(result.tally.flagged("late")[Tally.UNDETECTED]):
                 yield f"{late:,} of them came late, after over {choices.budget:g} times the usual cycles."

@@ -124,6 +124,10 @@ class _Declared(NamedTuple):
     bits: int
     buffers: list[str]
 
+    @property
+    def shares(self) -> int:
+        return int(self.section.get("shares", int, len(self.buffers)))
+
 
 class _Reader:
     def __init__(self, table: Section, find_variable: FindVariable | None) -> None:
@@ -145,8 +149,9 @@ class _Reader:
             if isinstance(table.entries["setup"], dict | list):
                 table.fail("setup names a function without arguments; a call that has some goes in prepare")
             signature.setup = Call(table, self._function(table, "setup"), [])
+        masked = any(each.role in _INPUTS and each.shares > 1 for each in self._fields.values())
         for declared in self._fields.values():
-            self._add_field(declared)
+            self._add_field(declared, masked)
         if not signature.outputs:
             table.fail(f'nothing is an output; give an argument the role "output", or add the key {RETURNED}')
 
@@ -254,9 +259,10 @@ class _Reader:
         self._declared[name] = Argument(name, bits, signed=bool(bits and entries.get("signed", below_zero)))
         return self._declared[name]
 
-    def _add_field(self, declared: _Declared) -> None:
+    def _add_field(self, declared: _Declared, masked: bool) -> None:
+        """`masked` says that some input has shares."""
         section, name, role, bits, buffers = declared
-        entries, shares = section.entries, section.get("shares", int, len(buffers))
+        entries, shares = section.entries, declared.shares
         if "share_of" in entries and shares < 2:
             section.fail(f"it is the only share of {name}; give share_of to each share")
         if shares > 1 and _INPUTS.get(role) is Role.RANDOM:
@@ -267,7 +273,7 @@ class _Reader:
 
         def operand(role: Role, output: bool, *ignored: str) -> Operand:
             own = Section(section.place, {key: entries[key] for key in entries.keys() - set(ignored)})
-            value = read_value(own, name, role, bits, shares, output=output, plain=plain)
+            value = read_value(own, name, role, bits, shares, output=output, plain=plain, unmasked=masked)
             return Operand(value, tuple(buffers), _piece(section, value))
 
         if role in _OUTPUTS:

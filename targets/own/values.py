@@ -108,15 +108,19 @@ def read_value(
     *,
     output: bool,
     plain: Encoding | None = None,
+    unmasked: bool = False,
 ) -> Value:
-    """Of an entry whose `shares` have `bits` each. `plain` is its encoding if any bits will do."""
+    """Of an entry whose `shares` have `bits` each. `plain` is its encoding if any bits will do.
+
+    `unmasked` says that even an output without shares is by default meant not to change with the masks.
+    """
     entries = section.entries
     if bits > MAX_FIELD_BITS:
         section.fail(f"it has more than the limit of {MAX_FIELD_BITS:,} bits")
     if "renewed" in entries and (output or role is not Role.SECRET or shares < 2):
         section.fail("renewed is for a secret input that has shares")
-    if "random" in entries and (not output or shares < 2):
-        section.fail("random is for an output that has shares")
+    if "random" in entries and not output:
+        section.fail("random is for an output")
     if "range" in entries and output:
         section.fail("range is for an input; modulus reduces an output")
     count = section.number("count", 1, bits, 1)
@@ -144,7 +148,8 @@ def read_value(
         encoding = Vector(count, width, interval, signed and not modulus)
     elif modulus or "range" in entries:
         encoding = RangedInteger(bits, interval)
-    field = Field(re.sub(r"\W", "_", name), encoding, role, shares, section.get("random", bool, False))
+    deterministic = output and not section.get("random", bool, shares < 2 and not unmasked)
+    field = Field(re.sub(r"\W", "_", name), encoding, role, shares, deterministic)
     return Value(field, bits, count, modulus, signed, section.get("renewed", bool, False))
 
 

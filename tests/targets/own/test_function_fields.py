@@ -43,7 +43,7 @@ ARGUMENTS = """arguments = [
     { name = "b1", share_of = "b", bits = 64 },
     { name = "joined", role = "output", bytes = 8 },
     { name = "c1", share_of = "c", bytes = 1 },
-    { name = "seen", role = "output", bytes = 4 },
+    { name = "seen", role = "output", bytes = 4, random = true },
 ]
 returns = { bits = 32, expect = 0 }"""
 
@@ -118,6 +118,20 @@ def test_a_wrong_sharing_is_refused(described):
     wrong = ARGUMENTS.replace("shares = 2, interleaved = true", "shares = 2")
     with pytest.raises(SidelabError, match="shares of the output sum join to a value that changes"):
         run(described(LAYOUTS, wrong), seed=1)
+
+
+def test_so_it_is_if_the_function_unmasks_its_output(described):
+    code = (
+        "uint32_t f(const uint32_t key[2][2]) { return (key[0][0] ^ key[0][1]) + (key[1][0] ^ key[1][1]); }"
+    )
+    table = (
+        'returns = { bits = 32 }\narguments = [{ name = "key", role = "secret", bytes = 8, shares = 2%s }]'
+    )
+    with pytest.raises(SidelabError, match="output result has no shares and changes with the masks"):
+        run(described(code, table % ""), seed=1)
+    key = bytes([1, 0, 0, 0, 2, 0, 0, 0])
+    right = described(code, table % ", interleaved = 4")
+    assert run(right, inputs={"key": key}, jobs=1).results[0].outputs == {"result": 3}
 
 
 # It gives back one share through memory and the other in a register, and keeps them apart itself.

@@ -80,7 +80,7 @@ def test_signed_shares_of_an_output_add_up_as_signed():
         ({"range": [-7, 7], "modulus": 13}, "at most 13 numbers"),
         ({"range": [1]}, "the lowest and the highest"),
         ({"count": 3}, "do not divide into 3"),
-        ({"random": True}, "for an output that has shares"),
+        ({"random": True}, "random is for an output"),
     ],
 )
 def test_wrong_entries_are_refused(keys, cause):
