@@ -1,6 +1,7 @@
 """The calls of a user's firmware: their arguments, and the fields that those hold."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -254,6 +255,7 @@ class _Reader:
         self.signature.sizes[name] = (
             max(size, 4) if bits else size * section.number("shares", 2, MAX_SHARES, 1)
         )
+        entries = first.section.entries if first else entries
         ends = entries.get("range")
         below_zero = isinstance(ends, list) and str(ends[:1]).startswith("[-") and "modulus" not in entries
         self._declared[name] = Argument(name, bits, signed=bool(bits and entries.get("signed", below_zero)))
@@ -272,7 +274,8 @@ class _Reader:
         plain = None if buffers[0] in self.signature.numbers else Bytes(bits // 8)
 
         def operand(role: Role, output: bool, *ignored: str) -> Operand:
-            own = Section(section.place, {key: entries[key] for key in entries.keys() - set(ignored)})
+            own = copy(section)
+            own.entries = {key: entries[key] for key in entries.keys() - set(ignored)}
             value = read_value(own, name, role, bits, shares, output=output, plain=plain, unmasked=masked)
             return Operand(value, tuple(buffers), _piece(section, value))
 

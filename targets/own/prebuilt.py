@@ -59,7 +59,7 @@ class PrebuiltTarget(DescribedTarget):
         return Recipe(self.values["cpu"])
 
     @property
-    def device(self) -> NoReturn:  # type: ignore[override]
+    def device(self) -> NoReturn:
         self._table.fail("a prebuilt program runs in simulation only; for a board, give its C files")
 
     def fault_scope(self) -> str:

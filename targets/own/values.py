@@ -13,6 +13,8 @@ from sidelab.targets.ranged_fields import Interval, RangedInteger, Vector, numbe
 VALUE_KEYS = ("modulus", "range", "count", "signed", "renewed", "random")
 MAX_SHARES = 64
 _MAX_ELEMENT_BITS = 64
+#: Of a number with a modulus or a range. Python does not print much wider ones in decimal.
+_MAX_RANGED_BITS = 12_288
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,8 @@ def read_value(
         section.fail(f"its {bits} bits do not divide into {count} coefficients")
     if "count" in entries and width > _MAX_ELEMENT_BITS:
         section.fail(f"its coefficients have {width} bits, and the limit is {_MAX_ELEMENT_BITS}")
+    if width > _MAX_RANGED_BITS and entries.keys() & {"modulus", "range", "signed"}:
+        section.fail(f"it is one number of {width:,} bits, and the limit is {_MAX_RANGED_BITS:,}; give count")
     modulus = _whole(section, "modulus", entries["modulus"]) if "modulus" in entries else None
     low, high = _read_range(section) or (None, None)
     signed = section.get("signed", bool, not modulus and low is not None and low < 0)
@@ -146,7 +150,7 @@ def read_value(
     encoding, interval = plain or Integer(bits), Interval(low, high, wrap)
     if "count" in entries:
         encoding = Vector(count, width, interval, signed and not modulus)
-    elif modulus or "range" in entries:
+    elif modulus or "range" in entries or (signed and not output and not plain):
         encoding = RangedInteger(bits, interval)
     deterministic = output and not section.get("random", bool, shares < 2 and not unmasked)
     field = Field(re.sub(r"\W", "_", name), encoding, role, shares, deterministic)
@@ -162,6 +166,9 @@ def _read_range(section: Section) -> list[int] | None:
 def _whole(section: Section, key: str, written: object) -> int:
     """Many editors of TOML take no number beyond 64 bits, so one may be in quotes."""
     try:
-        return int(str(written), 0)
+        number = written if type(written) is int else int(str(written), 0)
     except ValueError:
         section.fail(f'{key} takes whole numbers, such as 3329 or "0xd01", not {written!r:.60}')
+    if abs(number) > 1 << _MAX_RANGED_BITS:
+        section.fail(f"{key} has more than the limit of {_MAX_RANGED_BITS:,} bits")
+    return number

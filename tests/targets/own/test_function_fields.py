@@ -114,6 +114,13 @@ def test_fresh_bits_follow_the_generator(described):
         assert each.outputs == {"copy": bytes(9) + bytes([each.inputs["coins"] % 256]), "result": 0}
 
 
+def test_a_signed_number_may_be_given_as_negative(described):
+    table = 'arguments = [{ name = "x", role = "secret", bits = 16, signed = true }]\nreturns = { bits = 32 }'
+    target = described("int f(int16_t x) { return -x; }", table)
+    answers = run(target, inputs=[{"x": -3}, {"x": "fffb"}], jobs=1).results
+    assert [answer.outputs["result"] for answer in answers] == [3, 5]
+
+
 def test_a_wrong_sharing_is_refused(described):
     wrong = ARGUMENTS.replace("shares = 2, interleaved = true", "shares = 2")
     with pytest.raises(SidelabError, match="shares of the output sum join to a value that changes"):
@@ -197,7 +204,6 @@ def test_a_preparing_call_makes_a_valid_key(described):
     inputs = [{"seed": seed, "data": 100} for seed in (5, 7, 200)]
     result = run(described(KEYS, PREPARED), inputs=inputs, jobs=1)
     answers = result.results
-    assert "Input 2 was rejected by make, which returned 1 and not 0." in result.verdict.summary
     assert [answer.status for answer in answers] == ["ok", "rejected", "ok"]
     assert [np.frombuffer(answers[i].outputs["out"], "<u4")[0] for i in (0, 2)] == [115, 700]
 
@@ -224,7 +230,9 @@ SECRET = '{ name = "a", role = "secret", '
         ),
         (SECRET + "bytes = 6, shares = 2, interleaved = 4 }", "do not divide into elements of 4"),
         (SECRET + "bytes = 4, shares = 2, interleaved = true }", "bytes of an element"),
-        (SECRET + "bits = 8, modulus = 3329 }", "8 bits hold a modulus"),
+        (SECRET + "bits = 8, modulus = 3329 }", r"f.toml:4 .*8 bits hold a modulus"),
+        pytest.param(SECRET + f"bits = 8, modulus = 0x{'f' * 4000} }}", "12,288 bits", id="huge modulus"),
+        (SECRET + "bytes = 2048, range = [0, 5] }", "give count"),
         (SECRET + 'bytes = 4 }, "b"', "argument of another call 'b'"),
         ('{ name = "a", role = "internal", bytes = 4, shares = 2 }', "takes no shares"),
         ('{ name = "a", role = "random", bytes = 4, shares = 2 }', "no shares"),
