@@ -1,0 +1,88 @@
+"""Tells the prover what the inputs of a core are: which are shares of what, and what the groups vary."""
+
+from collections.abc import Iterator, Sequence
+
+from sidelab.campaigns.core.groups import Groups
+from sidelab.lab.bench import Window
+from sidelab.lab.probing.expressions import Kind, Leaf, Sharing
+from sidelab.lab.probing.proofs import Prover
+from sidelab.lab.probing.unrolling import MAX_EVALUATIONS, Stimulus, Unrolling
+from sidelab.lab.sim.loaded import loaded
+from sidelab.targets.contrasts import FIXED, RANDOM
+from sidelab.targets.fields import Integer, Role
+from sidelab.targets.own.port_driver import GO, OPERANDS, PortDriver
+from sidelab.targets.own.values import Value
+from sidelab.targets.ranged_fields import RangedInteger, Vector
+
+#: Of all shares of the inputs. Each node of the unrolling keeps as many.
+MAX_INPUT_BITS = 8192
+
+
+def make_prover(groups: Groups) -> Prover | None:
+    """For one operation from reset, with cycles counted from the start of the window; or None."""
+    experiment = groups.experiment
+    design, window = experiment.target.design, experiment.window or Window()
+    driver, netlist = design.driver, loaded(design).netlist
+    if not isinstance(driver, PortDriver) or design.images or not design.circuit.as_written:
+        return None
+    if netlist.ticks or window.phase is not None or 4 * len(netlist.hardware.gates) > MAX_EVALUATIONS:
+        return None
+    # Masks must be uniform, and no input may follow from another.
+    if not experiment.generator or experiment.operation.complete or groups.contrast.draws:
+        return None
+    number = experiment.executions(range(1))[0].operation
+    values, operands = driver.operations[number][0], netlist.hardware.inputs[OPERANDS]
+    if sum(value.bits * value.shares for value in values) > MAX_INPUT_BITS:
+        return None
+    inputs: dict[int, Leaf | bool] = {netlist.hardware.inputs[GO][0]: True}
+    if len(driver.operations) > 1:
+        word = operands[32 * driver.number_word :][:32]
+        inputs |= {net: bool(number >> bit & 1) for bit, net in enumerate(word)}
+    for (value, _), first in driver.first_words.items():
+        if value not in values:
+            inputs |= dict.fromkeys(operands[32 * first :][: value.bits], False)
+    for value in values:
+        firsts = [32 * driver.first_words[value, share] for share in range(value.shares)]
+        inputs |= _assign_leaves(value, _classify(value, groups), [operands[first:] for first in firsts])
+    return Prover(Unrolling(netlist, design.probes, Stimulus(driver.idle_cycles, inputs, window.start)))
+
+
+def _classify(value: Value, groups: Groups) -> tuple[Kind, bool]:
+    """Its kind, and whether a leak for any of its values is a leak of the design."""
+    name, rng = value.field.name, groups.experiment.rng("contrast")
+    fixed, random = (groups.contrast.inputs(rng, groups.fixed, group) for group in (FIXED, RANDOM))
+    free = _takes_all_values(value)
+    if name not in fixed and name not in random and value.field.role is Role.RANDOM:
+        # To reveal a mask that is not uniform only helps the attacker.
+        return (Kind.RANDOM, True) if free and value.shares == 1 else (Kind.PUBLIC, False)
+    # The user's inputs may be the only ones that occur.
+    free = free and not any(name in given for given in groups.experiment.given)
+    if name in fixed and name in random and fixed[name] is random[name]:
+        return Kind.PUBLIC, free
+    return Kind.SECRET, free and name in fixed and name not in random
+
+
+def _takes_all_values(value: Value) -> bool:
+    encoding = value.field.encoding
+    if isinstance(encoding, RangedInteger | Vector):
+        return encoding.interval.high - encoding.interval.low + 1 == _modulus(value, whole=True)
+    return type(encoding) is Integer
+
+
+def _modulus(value: Value, whole: bool = False) -> int:
+    """Of each of its sharings, or of a whole coefficient."""
+    if value.modulus and value.shares > 1:
+        return value.modulus
+    return 1 << value.bits // value.count if whole else 2
+
+
+def _assign_leaves(
+    value: Value, role: tuple[Kind, bool], shares: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, Leaf | bool]]:
+    """Boolean shares make a sharing of each bit, and arithmetic ones of each coefficient."""
+    width = value.bits // value.count if value.modulus and value.shares > 1 else 1
+    for first in range(0, value.bits, width):
+        sharing = Sharing(value.field.name, role[0], value.shares, _modulus(value), role[1])
+        for share, nets in enumerate(shares):
+            for bit in range(width):
+                yield nets[first + bit], Leaf(sharing, share, bit) if bit < sharing.bits else False

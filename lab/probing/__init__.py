@@ -1,0 +1,1 @@
+"""The robust probing model: what probes see, and proofs that this hides the secret."""
