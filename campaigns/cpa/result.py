@@ -74,6 +74,8 @@ class RecoveryResult(Judgement, Result):
     score_name: str
     #: The best hypothesis, in its JSON form.
     best_guess: Any
+    #: As in `Guess`.
+    whole_if: str | None
     key_rank_log2: tuple[float, float] | None
     cipher: str | None
     direction: str | None
@@ -116,6 +118,7 @@ class RecoveryResult(Judgement, Result):
             "traces_to_disclosure": self.traces_to_disclosure,
             "model": self.model,
             "cipher": self.cipher,
+            "whole_if": self.whole_if if self.succeeded else None,
             "direction": self.direction,
             "cipher_key": self.cipher_key.hex() if self.cipher_key and self.succeeded else None,
             "round_keys": [{"name": name, "value": value.hex()} for name, value in self.round_keys],
@@ -173,10 +176,11 @@ class RecoveryResult(Judgement, Result):
                 and key == self.round_keys[0].value.hex() != self.cipher_key.hex()
             )
             key = self.cipher_key.hex() if is_round_key and self.cipher_key else key
-            rows.append(("Key" if self.succeeded else "Best guess", key))
+            label = f"Key, if it is {self.whole_if}" if self.whole_if else "Key"
+            rows.append((label if self.succeeded else "Best guess", key))
         sure = "" if self.succeeded else ", best guess"
         rows += [(name[0].upper() + name[1:] + sure, value.hex()) for name, value in self.round_keys]
-        if self.cipher and self.succeeded:
+        if self.cipher and self.succeeded and not self.whole_if:
             rows.append(("Cipher", f"{self.cipher}, {self.direction}" if self.direction else self.cipher))
         rows += [
             ("Model", self.model),

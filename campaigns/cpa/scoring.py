@@ -178,13 +178,37 @@ class Recovery:
             combines_samples=distinguisher.order > 1
             or bool(self.profile and distinguisher.coverage().covered),
             candidates_tried=self.searched,
-            success_remarks=self.guess.remarks,
+            success_remarks=self._remarks_on_key(),
             scope=self._scope() + self.recording.scope + (self.profile.scope if self.profile else Scope()),
         )
 
     @property
     def _parts(self) -> int:
         return self.guess.parts or self.parts
+
+    @property
+    def _matching_key_bytes(self) -> int | None:
+        """The size of the stored key, if that is what the subkeys are scored against."""
+        attack, victim = self.attack, self.victim
+        if not (victim and isinstance(attack, CipherAttack) and self._stored and self.right == self._stored):
+            return None
+        return len(attack.blocks.key_of(victim[attack.blocks.key]))
+
+    @property
+    def _lacks_rounds(self) -> bool:
+        key = self.guess.cipher_key
+        return bool(self.guess.round_keys) and (not key or len(key) < (self._matching_key_bytes or 0))
+
+    @property
+    def _whole_if(self) -> str | None:
+        return None if self._matching_key_bytes else self.guess.whole_if
+
+    def _remarks_on_key(self) -> list[str]:
+        if self._lacks_rounds:
+            return ["That gives round keys, and not the whole key."]
+        if cipher := self._whole_if:
+            return [f"No further round shows: it is the whole key of {cipher}, or a part of a longer one."]
+        return []
 
     @cached_property
     def _stored(self) -> Mapping[int, int] | None:
@@ -292,11 +316,12 @@ class Recovery:
             **vars(judgement),
             title=f"{distinguisher.method} on {self.recording.name}",
             score_name=distinguisher.score_name,
-            best_guess=self._key(),
+            best_guess=None if self._lacks_rounds else self._key(),
+            whole_if=self._whole_if,
             key_rank_log2=self._key_rank(),
             cipher=self.guess.cipher,
             direction=self.guess.direction,
-            cipher_key=self.guess.cipher_key,
+            cipher_key=None if self._lacks_rounds or self._whole_if else self.guess.cipher_key,
             round_keys=self.guess.round_keys,
             scores={index: ranking.scores for index, ranking in sorted(distinguisher.rankings.items())},
             measure_curves=self._curves(chosen, to_disclosure, effort.orderings),

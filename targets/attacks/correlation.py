@@ -106,8 +106,8 @@ class Guess(dict[str, Any]):
     direction: str | None = None
     cipher_key: bytes | None = None
     round_keys: Sequence[RoundKey] = ()
-    #: Sentences for the verdict, if the guess is taken for right.
-    remarks: Sequence[str] = ()
+    #: The cipher whose whole key this is, if it may also be a part of a longer one.
+    whole_if: str | None = None
     #: Tries other keys on public values.
     search: Callable[[Budget], Search] | None = None
 

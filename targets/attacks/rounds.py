@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,17 @@ _PROBED_SUBKEYS = 4
 _RUNNERS_UP, _RUNNER_UP_LOSS = 32, 20
 #: To find when a round is computed.
 _LOCATING_TRACES = 20_000
+#: A value leaks wherever it correlates this share as well as at its peak. Other subkeys stay below that.
+_LIKE_PEAK = 0.7
 _ORDINALS = {False: ("first", "second"), True: ("last", "last but one")}
+
+
+class _Span(NamedTuple):
+    """The cycles in which a round leaks, each the median over its subkeys."""
+
+    first: float
+    peak: float
+    last: float
 
 
 @dataclass
@@ -99,28 +109,33 @@ class RoundByRound:
         cipher = self._ciphers[-1]
         if not (twin := cipher.twin(self.texts[:_LOCATING_TRACES], [key[:_LOCATING_TRACES] for key in keys])):
             return None
-        start, end = self._locate(cipher, keys[:-1]), self._locate_state(cipher, *twin)
-        if start is None or end is None or start == end:
+        start, span = self._locate(cipher, keys[:-1]), self._locate_state(cipher, *twin)
+        if start is None or span is None or start == span.peak:
             return None
-        edge = end + (end - start) / 28
-        cycles = range(int(edge) + 1, self._evidence.cycles) if end > start else range(int(np.ceil(edge)))
-        return cycles or None
+        # A half leaks again a round later, as it moves to the other register.
+        half_round = (span.peak - start) / 28
+        if half_round > 0:
+            edge = max(span.peak + half_round, span.last + half_round / 2)
+            return range(int(edge) + 1, self._evidence.cycles) or None
+        return range(int(np.ceil(min(span.peak + half_round, span.first + half_round / 2)))) or None
 
     def _locate(self, cipher: Cipher, keys: RoundKeys, subkeys: int | None = None) -> float | None:
         """The cycle in which the last of the rounds with these keys leaks, if it does."""
         *earlier, key = (each[:_LOCATING_TRACES] for each in keys)
-        return self._locate_state(cipher, cipher.peel(self.texts[:_LOCATING_TRACES], earlier), key, subkeys)
+        span = self._locate_state(cipher, cipher.peel(self.texts[:_LOCATING_TRACES], earlier), key, subkeys)
+        return span.peak if span else None
 
     def _locate_state(
         self, cipher: Cipher, state: Any, key: np.ndarray, subkeys: int | None = None
-    ) -> float | None:
+    ) -> _Span | None:
         count, places = min(len(self.texts), _LOCATING_TRACES), []
         for index in range(subkeys or cipher.subkeys):
             predicted = cipher.leak(self._model.leakage, state, index).predict(key[..., index], count)
             heights = np.abs(self._evidence.correlate(predicted))
-            if heights.max() > chance_level(count, len(heights), SUSPICION):
-                places.append(heights.argmax())
-        return float(np.median(places)) if places else None
+            if heights.max() > (level := chance_level(count, len(heights), SUSPICION)):
+                high = np.flatnonzero(heights > max(level, _LIKE_PEAK * heights.max()))
+                places.append((high[0], heights.argmax(), high[-1]))
+        return _Span(*np.median(places, axis=0).tolist()) if places else None
 
     def _rank(self, parts: list[Part]) -> _Round:
         evidence = self._weighed
@@ -153,8 +168,11 @@ class RoundByRound:
         ):
             probe, (cipher, key) = self._rank(parts[:_PROBED_SUBKEYS]), whole[0]
             due = cipher.round_keys(key, depth + 1)[depth, :_PROBED_SUBKEYS]
-            self._confirmed = np.array_equal(probe.best, due)
-            if self._confirmed or probe.chance > 10 * SUSPICION:
+            # Traces that end with one DES offer only the twin of the next one's first round.
+            twin = cipher.twin(self.texts[:1], self._keys)
+            is_twin = twin is not None and np.mean(probe.best == twin[1][:_PROBED_SUBKEYS]) >= 0.5
+            self._confirmed = not is_twin and np.array_equal(probe.best, due)
+            if is_twin or self._confirmed or probe.chance > 10 * SUSPICION:
                 self._weighed.forget(part.index for part in probe.parts)
                 return False
         ranked = self._rank(parts)
@@ -213,17 +231,10 @@ class RoundByRound:
         agreeing = (each for each in self._whole_keys(rounds) if self._agrees(*each, rounds))
         cipher, key = next(agreeing, (self._ciphers[-1], None))
         self._keep(cipher.rounds if key else rounds)
-        longest = cipher.key_bytes == self._all[-1].key_bytes or self._confirmed or len(self._rounds) > 1
-        certain = len(self._all) == 1 or bool(key and not self._pairs and longest)
+        is_whole = cipher.rounds == self._all[-1].rounds or self._confirmed
+        certain = len(self._all) == 1 or bool(key and not self._pairs and is_whole)
         guess = self._describe(cipher, key, self._keys[: self._kept], certain)
-        if not key:
-            guess.remarks = ["That gives round keys, and not the whole key."]
-        elif (
-            cipher.key_bytes < self._all[-1].key_bytes
-            and not self._confirmed
-            and self._kept == len(self._rounds)
-        ):
-            guess.remarks = [f"No further round shows, so the cipher is taken to be {cipher.name}."]
+        guess.whole_if = cipher.name if key and not is_whole else None
         guess.search = self._search if self._pairs else None
         return guess
 

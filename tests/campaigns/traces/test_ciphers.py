@@ -71,13 +71,36 @@ def test_des_in_values_of_16_bytes(rng, padded):
 def test_a_round_key_is_not_passed_off_as_the_key(rng):
     traces, plaintext, ciphertext = cipher_traces(rng, KEY, 16, 200, rounds=slice(1))
     alone = sl.cpa(traces, data={"plaintext": plaintext})
-    assert alone.round_keys == [("first round key", KEY[:16])] and "taken to be AES-128" in str(alone.verdict)
+    assert alone.round_keys == [("first round key", KEY[:16])] and "a longer one" in str(alone.verdict)
     refuted = sl.cpa(traces, data=both(plaintext, ciphertext), model="aes-sbox", candidates=1000)
     assert refuted.finding == "inconclusive" and refuted.values()["cipher_key"] is None
     traces, plaintext, ciphertext = cipher_traces(rng, KEY[:8], 8, 400, noise=0.3, rounds=slice(1))
     written = sl.cpa(traces, data={"plaintext": plaintext}).to_json()
     assert (written["finding"], written["key"], written["recovered"]) == ("found", None, False)
     assert sl.cpa(traces, data=both(plaintext, ciphertext)).key == KEY[:8].hex()
+
+
+@pytest.mark.parametrize(
+    ("block", "size", "rounds", "shorter"),
+    [(16, 32, 1, 16), (8, 24, 2, 8), (8, 24, 16, 8), (8, 16, 16, 8), (8, 24, 32, 16)],
+)
+def test_traces_that_end_early_leave_the_size_of_the_key_open(rng, block, size, rounds, shorter):
+    traces, plaintext, _ = cipher_traces(rng, KEY[:size], block, 400, noise=0.3, rounds=slice(rounds))
+    alone = sl.cpa(traces, data={"plaintext": plaintext}, orderings=0)
+    assert (alone.key, alone.cipher_key) == (KEY[:shorter].hex(), None)
+    assert alone.values()["whole_if"] == NAMES[block, shorter] and "a longer one" in str(alone.verdict)
+    for stored, key in (size, None), (shorter, KEY[:shorter].hex()):
+        data = {"plaintext": plaintext, "key": np.frombuffer(KEY[:stored], np.uint8)}
+        written = sl.cpa(traces, data=data, orderings=0).to_json()
+        assert (written["finding"], written["whole_if"], written["recovered"]) == ("found", None, bool(key))
+        assert written["key"] == written["cipher_key"] == key
+
+
+@pytest.mark.parametrize("known", ["plaintext", "ciphertext"])
+def test_a_half_that_leaks_in_both_registers_does_not_hide_the_next_des(rng, known):
+    traces, *ends = cipher_traces(rng, KEY[:24], 8, 1500, "register")
+    model = "des-round-distance" if known == "plaintext" else "des-last-round-distance"
+    assert sl.cpa(traces, data=both(*ends), model=model, candidates=1).cipher_key == KEY[:24]
 
 
 def mislead(rng, traces, plaintext, byte, wrong):
