@@ -6,3 +6,7 @@ BLOCK = 64
 BIAS = 1 << 15
 #: The samples of eight traces that `add_products` holds as floats.
 TILE_WIDTH = 256
+#: Probing sets are tabulated in pieces of this many bit planes, and this many words of each.
+VALUE_BITS, PLANE_WORDS = 32, 32
+#: The parities that are counted side by side.
+PARITY_LANES = 8
