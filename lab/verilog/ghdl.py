@@ -15,11 +15,14 @@ from typing import NamedTuple
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.tools import YOSYS_LIMITS, run_tool
-from sidelab.lab.verilog.ghdl_operators import PACKAGE_FILE, with_sound_operators
+from sidelab.lab.verilog.ghdl_integers import with_left_bounds
+from sidelab.lab.verilog.ghdl_operators import PACKAGE_FILE, vhdl_code, with_sound_operators
 from sidelab.lab.verilog.ghdl_slices import SLICES_PACKAGE, with_wide_bounds
 
 _STANDARDS = ("08", "93c")
 _OPTIONS = ("-frelaxed", "-fsynopsys", "--mb-comments", "-fno-caret-diagnostics", "--no-formal")
+#: GHDL then infers no memories, and leaves each access by a variable index one gate.
+_PLAIN_ARRAYS = ("-dm", "-de")
 _KEEP_OUTPUT = (
     "import subprocess, sys; "
     "ended = subprocess.call(sys.argv[1:], stdout=open('out', 'wb'), stderr=open('messages', 'wb')); "
@@ -30,6 +33,7 @@ _NET = re.compile(r"\{n(\d+)w(\d+)\}")
 _PORT = re.compile(r"(input|output|inout) (.*?)(?:\[(\?|\d+:0)\])?;")
 _INSTANCE = re.compile(r"instance (.*?) ?\{i\d+\}: (.*)")
 _ERROR = re.compile(r"^(?!.*:(?:warning|note):)(.+?:\d+):\d+:(?:error:)? *(.*)", re.MULTILINE)
+_IGNORED_CHOICE = re.compile(r"^(.+?):(\d+):\d+:warning: choice with meta-value is ignored", re.MULTILINE)
 _UNASSIGNED = re.compile(r'no assignment for .*"(.*)"|"(.*)" is never assigned')
 
 
@@ -71,7 +75,7 @@ class Ghdl:
                 f"{sources[0]} is VHDL, which needs GHDL 2.0 or later on the PATH: `apt install ghdl` on "
                 "Debian and Ubuntu, or a release from https://github.com/ghdl/ghdl"
             )
-        self._program, texts = program, with_wide_bounds(_in_one_library(files, sources))
+        self._program, texts = program, with_left_bounds(with_wide_bounds(_in_one_library(files, sources)))
         settings = (f"-g{name}={value}" for name, value in generics.items())
         self._design = [*settings, PACKAGE_FILE, *sources, "-e", top]
         self._lines: dict[str, list[bytes]] = {}
@@ -79,6 +83,7 @@ class Ghdl:
         for self._standard in _STANDARDS:
             self._files = {**files, **with_sound_operators(texts, self._standard)}
             self._files[PACKAGE_FILE] += SLICES_PACKAGE
+            self._options: tuple[str, ...] = (*_OPTIONS, *_PLAIN_ARRAYS)
             dump, messages, failed = self._run("dump")
             if not failed:
                 break
@@ -87,6 +92,20 @@ class Ghdl:
             raise SidelabError(_explain(failures, top))
         #: The top comes first.
         self.modules = _read_dump(dump)
+        if ": $memidx" in dump and not any(map(_misleads_ghdl, self.modules.values())):
+            plain, self._options = self._options, _OPTIONS
+            dump, _, failed = self._run("dump")
+            if failed:
+                self._options = plain
+            else:
+                self.modules = _read_dump(dump)
+        for file, line in _IGNORED_CHOICE.findall(messages):
+            before = b"\n".join(self._files.get(file, b"").splitlines()[: int(line)]).decode("latin-1")
+            if re.search(r"\b(case|select)\s*\?", vhdl_code(before)):
+                raise SidelabError(
+                    f"{file}:{line}: GHDL ignores a choice of `case?` or `select?` that has a '-'; "
+                    "use std_match or a later GHDL"
+                )
         #: The lower-case names of the signals and ports of which the VHDL leaves a part unassigned.
         self.unassigned = {"".join(names).lower() for names in _UNASSIGNED.findall(messages)}
 
@@ -106,7 +125,7 @@ class Ghdl:
         return text.expandtabs(8)[gate.column - 1 :].decode("latin-1").lower()
 
     def _run(self, form: str) -> tuple[str, str, bool]:
-        arguments = ["--synth", f"--std={self._standard}", *_OPTIONS, f"--out={form}", *self._design]
+        arguments = ["--synth", f"--std={self._standard}", *self._options, f"--out={form}", *self._design]
         command = [sys.executable, "-P", "-c", _KEEP_OUTPUT, self._program, *arguments]
         key = digest(command, Path(self._program).stat().st_mtime_ns, sorted(self._files.items()))
 
@@ -118,6 +137,28 @@ class Ghdl:
 
         status, output, messages = cached("ghdl", key, run).decode(errors="replace").split("\0", 2)
         return output, messages, status != "0"
+
+
+def _misleads_ghdl(module: Module) -> bool:
+    """Whether GHDL would make wrong memories or multiplexers of its arrays.
+
+    It concatenates two indices as if each had a power of two of values, and it inverts the enable of a
+    register that takes a word in an `else` branch.
+    """
+    drivers = {net: gate for gate in module.instances for net in gate.outputs}
+
+    def driver(gate: Instance, index: int) -> Instance:
+        return drivers[net] if (net := gate.inputs[index]) else module.instances[0]
+
+    return any(
+        gate.kind == "$addidx"
+        or (
+            gate.kind == "$dff"
+            and (enable := driver(gate, 1)).kind == "$mux2"
+            and driver(enable, 1).kind == "$dyn_extract"
+        )
+        for gate in module.instances
+    )
 
 
 def _in_one_library(files: Mapping[str, bytes], sources: Sequence[str]) -> dict[str, bytes]:
@@ -145,9 +186,9 @@ def _explain(failures: list[str], top: str) -> str:
     is_syntax = errors[0] and re.search(r"expect|missing", errors[0][0]) and errors[0][0] not in errors[1]
     later = is_syntax and not (errors[1] and re.search(r"expect|missing|vhdl.?08|2008", errors[1][0]))
     if "GHDL Bug occurred" in failures[0] and not errors[0]:
-        return f"GHDL crashes on {top}; a later version may not: " + " ".join(
-            re.findall("raised (.*)", failures[0])
-        )
+        causes = re.findall(r"cannot handle (\w+) \((.+?:\d+):\d+\)", failures[0])
+        cause = [f"{place}: {kind}" for kind, place in causes] or re.findall("raised (.*)", failures[0])
+        return f"GHDL crashes on {top}; a later version may not: {' '.join(cause)}"
     lines = errors[bool(later)] or [line for line in failures[0].splitlines() if ":warning:" not in line]
     return "\n".join([f"GHDL cannot synthesize {top}:", *lines[:_SHOWN_ERRORS]])
 

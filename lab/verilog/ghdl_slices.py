@@ -22,11 +22,14 @@ _INITIALISED = re.compile(rb"\bvariable\s+([\w\s,]+):[^;]*:=")
 _GENERICS = re.compile(rb"\bgeneric\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)")
 
 
+def blanked(text: bytes) -> bytes:
+    """In lower case, with spaces for its comments and literals."""
+    return _NO_CODE.sub(lambda found: b" " * len(found[0]), text).lower()
+
+
 def with_wide_bounds(texts: Mapping[str, bytes]) -> dict[str, bytes]:
     """Every line keeps its number."""
-    codes = {
-        name: _NO_CODE.sub(lambda found: b" " * len(found[0]), text).lower() for name, text in texts.items()
-    }
+    codes = {name: blanked(text) for name, text in texts.items()}
     whole = b"\n".join(codes.values())
     generics = re.findall(rb"(?:^|;)([\w\s,]+):", b";".join(_GENERICS.findall(whole)))
     static = _names([*generics, *map(b"".join, _STATIC.findall(whole))])

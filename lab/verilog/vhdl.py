@@ -33,6 +33,8 @@ _FLIP_FLOPS = ("$dff", "$idff", "$adff", "$iadff")
 _EDGES = ("$posedge", "$negedge")
 _MEMORIES = ("$memory", "$memory_init")
 _MEMORY_PORTS = ("$mem_rd", "$mem_rd_sync", "$mem_wr_sync")
+_INDICES = ("$memidx", "$addidx")
+_INDEXED = ("$dyn_extract", "$dyn_insert")
 _ASSERTIONS = ("$assert", "$assume", "$cover", "$assert_cover")
 _INOUTS = ("$inout", "$iinout")
 
@@ -46,6 +48,11 @@ def write_verilog(ghdl: Ghdl, top: str) -> str:
 
 def _escaped(name: str) -> str:
     return f"\\{name} "
+
+
+def _own_name(name: str, signal: Instance) -> str:
+    """Of a signal or else an output, as GHDL's warnings give it."""
+    return (signal.name.split(".")[-1] if signal.kind in _SIGNALS else name.split(".")[0]).lower()
 
 
 def _is_inout(module: Module, index: int) -> bool:
@@ -160,8 +167,7 @@ class _ModuleWriter:
         if kind in ("$const_X", "$const_Z") and len(self.readers[net]) == 1:
             self.undriven.add(net)
             is_read = signal is self.itself or self.readers[signal.outputs[0]]
-            own = signal.name.split(".")[-1:] if signal is not self.itself else name.split(".")[:1]
-            if kind == "$const_X" and is_read and own[0].lower() not in self.ghdl.unassigned:
+            if kind == "$const_X" and is_read and _own_name(name, signal) not in self.ghdl.unassigned:
                 self._refuse(f"cannot simulate {name}: GHDL gives it no value, as it does with a latch")
 
     def _clocked_logic(self) -> dict[Net, Instance]:
@@ -223,6 +229,10 @@ class _ModuleWriter:
         if (driver := self.drivers[whole]).kind in _INOUTS and whole == driver.outputs[1]:
             return
         pieces = list(self._pieces(whole))
+        for offset, net in pieces if initial and _own_name(name, gate) in self.ghdl.unassigned else ():
+            if net in self.undriven and self.drivers[net].kind == "$const_Z":
+                digits = self._digits(initial)[::-1][offset : offset + net.bits][::-1]
+                self._write(f"assign {self._net(net)} = {net.bits}'b{digits};")
         for offset, net in (piece for piece in pieces if piece[1] in self.stored):
             own = gate.outputs[0] if gate is not self.itself else None
             choice, data, reset = self.drivers[net], net, list[Net | None]()
@@ -270,12 +280,14 @@ class _ModuleWriter:
         kind = gate.kind
         if not kind.startswith("$"):
             self._write_instance(gate)
-        elif kind in (*_SIGNALS, *_MEMORY_PORTS, *_ASSERTIONS) or not gate.outputs[0].bits:
+        elif kind in (*_SIGNALS, *_MEMORY_PORTS, *_INDICES, *_ASSERTIONS) or not gate.outputs[0].bits:
             pass
         elif kind in _MEMORIES:
             self._write_memory(gate)
         elif kind in _FLIP_FLOPS:
             self._write_flip_flop(gate)
+        elif kind in _INDEXED:
+            self._write_indexed(gate)
         elif kind in _INOUTS:
             port = _escaped(self.module.outputs[self.itself.inputs.index(gate.outputs[1])][0])
             self._write(f"assign {self._net(gate.outputs[0])} = {port};")
@@ -303,6 +315,8 @@ class _ModuleWriter:
             return f"{self._net(gate.inputs[0])}[{gate.parameters[0]} +: {output.bits}]"
         if kind not in _EXPRESSIONS:
             self._refuse(f"cannot simulate what GHDL makes of this, its gate {kind}")
+        if kind in ("$eq", "$ne") and any(map(self._is_metavalue, gate.inputs)):
+            return f"1'b{int(kind == '$ne')}"
         inputs = list(map(self._net, gate.inputs))
         if kind == "$strunc" and re.match(r"[\w.]*\bresize\b", self.ghdl.source(gate)):
             # In numeric_std the sign stays, which GHDL 2.0 forgets.
@@ -310,6 +324,10 @@ class _ModuleWriter:
             return f"{{{inputs[0]}[$high({inputs[0]})]{rest}}}"
         signed = {f"s{index}": f"$signed({net})" for index, net in enumerate(inputs)}
         return _EXPRESSIONS[kind].format(*inputs, **signed, bits=output.bits)
+
+    def _is_metavalue(self, net: Net | None) -> bool:
+        """Whether it is a constant with an 'X', a 'U', a 'Z' or a '-', which no signal equals."""
+        return self._driver(net).kind.startswith("$const") and bool(re.search("[xz]", self._digits(net)))
 
     def _write_flip_flop(self, gate: Instance) -> None:
         q, reset = self._net(gate.outputs[0]), gate.inputs[2:4] if gate.kind.endswith("adff") else []
@@ -324,6 +342,38 @@ class _ModuleWriter:
             active, value = map(self._net, reset)
             event, update = f"{event} or posedge {active}", f"if ({active}) {q} <= {value}; else {update}"
         self._write(f"always @({event}) {update}")
+
+    def _indices(self, net: Net | None) -> list[Instance]:
+        gate = self._driver(net)
+        return [gate] if gate.kind == "$memidx" else [i for each in gate.inputs for i in self._indices(each)]
+
+    def _write_indexed(self, gate: Instance) -> None:
+        """Reads or replaces the part of a vector that some indices choose."""
+        (whole, *data, address), output = gate.inputs, gate.outputs[0]
+        part = data[0] if data else output
+        assert whole
+        assert part
+        indices, places = self._indices(address), {"": int(gate.parameters[0])}
+        for index in indices:
+            (step, most), bits = map(int, index.parameters), index.inputs[0].bits if index.inputs[0] else 0
+            places = {
+                f"{digits}{value:0{bits}b}": lowest + value * step
+                for digits, lowest in places.items()
+                for value in range(min(1 << bits, (whole.bits - part.bits - lowest) // step + 1))
+                if value <= most or not most
+            }
+        source, target = self._net(whole), self._net(output)
+        item = "{target}[{at}] = {part};" if data else "{target} = {source}[{at}];"
+        items = (
+            f"{len(digits)}'b{digits}: "
+            + item.format(target=target, source=source, part=self._net(part), at=f"{lowest} +: {part.bits}")
+            for digits, lowest in places.items()
+        )
+        chosen = ", ".join(self._net(index.inputs[0]) for index in indices)
+        self._write(
+            f"always @* begin {target} = {source if data else 0}; "
+            f"case ({{{chosen}}}) {' '.join(items)} default: ; endcase end"
+        )
 
     def _write_memory(self, memory: Instance) -> None:
         """Its ports form a chain, in which each sees what those before it write."""
@@ -397,7 +447,7 @@ class _ModuleWriter:
             # The first output of a memory or of its port only chains them.
             for net in gate.outputs[gate.kind in (*_MEMORIES, *_MEMORY_PORTS) :]:
                 name = self._net(net)
-                is_variable = name in whole or gate.kind in (*_FLIP_FLOPS, "$pmux", "$mem_rd_sync")
+                is_variable = name in whole or gate.kind in (*_FLIP_FLOPS, *_INDEXED, "$pmux", "$mem_rd_sync")
                 if net.bits and (gate.kind in _SIGNALS or name not in whole):
                     self._write(f"{declared('reg' if is_variable else 'wire', net.bits, name)};")
                 if net in self.stored and self.stored[net] not in whole:

@@ -2,8 +2,9 @@
 
 import pytest
 
+from sidelab.lab.errors import SidelabError
 from support.many_modules import stimulus
-from support.random_vhdl import differing, entity, random_entity
+from support.random_vhdl import differing, entity, in_sidelab_from_vhdl, random_entity
 
 ON_EDGE = "process (clk) {} begin if rising_edge(clk) then {} end if; end process;"
 BYTES = "type bytes is array ({}) of unsigned(7 downto 0);"
@@ -106,7 +107,38 @@ def test_constructs_agree_with_ghdl():
     assert differing(entities, stimulus(1, 64)) == []
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(100, 140), marks=pytest.mark.slow)])
+def test_what_ghdl_synthesizes_wrongly_agrees_with_its_simulation():
+    parts = {
+        "two_indices": (
+            BYTES.format("0 to 2")
+            + f"type grid is array (2 downto 0) of bytes; signal m: grid := (others => {ZEROS});",
+            ON_EDGE.format("", f"m({I} mod 3)({J} mod 3) <= ub(7 downto 0);")
+            + out(f"m({J} mod 3)({I} mod 3)"),
+        ),
+        "read_otherwise": (
+            BYTES.format("0 to 7") + f"signal m: bytes := {ZEROS}; signal q: unsigned(7 downto 0);",
+            ON_EDGE.format("", f"if a(0) = '1' then m({I}) <= ub(7 downto 0); else q <= m({J}); end if;")
+            + out("q"),
+        ),
+        "first_values": (
+            "subtype down is natural range 7 downto 0; signal c: down; signal d: integer range 3 to 9;"
+            'signal v: unsigned(3 downto 0) := x"a";',
+            ON_EDGE.format("", "c <= (c + d) mod 8;")
+            + "v(0) <= a(0) when a(1) /= 'U' else '0';"
+            + out("v & to_unsigned(c, 3)"),
+        ),
+    }
+    assert differing({name: entity(name, *each) for name, each in parts.items()}, stimulus(4, 48)) == []
+
+
+def test_a_matching_case_is_refused():
+    text = entity("e", "", 'with a(1 downto 0) select? y <= a & b when "1-", b & a when others;')
+    with pytest.raises(SidelabError, match=r"e\.vhd:9: "):
+        in_sidelab_from_vhdl({"e": text}, stimulus(0, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [range(2), range(100, 140)])
 def test_random_entities_agree_with_ghdl(seeds):
     assert differing({f"random_{seed}": random_entity(seed) for seed in seeds}, stimulus(seeds[0], 48)) == []
 
