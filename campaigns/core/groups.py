@@ -10,16 +10,19 @@ import numpy as np
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.input_source import Repeated
 from sidelab.campaigns.core.report import counted
+from sidelab.campaigns.core.verdict import Doubt
 from sidelab.lab.batches import Executions
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.inspect.net_view import Watched, watched
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
-from sidelab.targets.fields import Role, Values, format_fields
+from sidelab.targets.fields import Integer, Role, Values, format_fields
 from sidelab.targets.special_values import special_secrets
 
 MAX_GIVEN = 10_000
 #: After so many sets, every other one has special values in its secrets.
 _UNIFORM_SETS = 4
+#: The sets count through so many public inputs of one bit. Beyond the second number, these are data.
+_COUNTED_SWITCHES, _MOST_SWITCHES = 6, 24
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,17 @@ class Groups:
     def why_no_second_operation(self) -> str | None:
         return self.experiment.without_given_randomness.why_no_second_operation
 
+    @property
+    def switches(self) -> list[str]:
+        """The public inputs of one bit that no user gave, which may choose what the design does."""
+        operation, given = self.experiment.operation, self.experiment.given or ({},)
+        return [
+            field.name
+            for field in (() if operation.complete else operation.inputs)
+            if field.role is Role.PUBLIC and field.encoding == Integer(1)
+            if not all(field.name in values for values in given)
+        ]
+
     @cached_property
     def fixed(self) -> Values:
         return self.preset or self._drawn("fixed")
@@ -87,6 +101,11 @@ class Groups:
     def _drawn(self, purpose: str) -> Values:
         experiment, given = self.experiment, self.experiment.given or ({},)
         rng, users = experiment.rng(purpose, self.number), given[self.number % len(given)]
+        turn, switches = self.number // len(given), self.switches[:_COUNTED_SWITCHES]
+        if purpose == "fixed" and 0 < turn < 1 << len(switches):
+            # Chance would leave a mode untried, so the first sets count through them. Two differ in all bits.
+            first, flips = self.with_set(self.number % len(given)).fixed, -(turn & 1) ^ (turn & ~1)
+            users = {name: first[name] ^ (flips >> i & 1) for i, name in enumerate(switches)} | users
         drawn = experiment.operation.draw(rng, users)
         if self.number >= _UNIFORM_SETS and self.number % 2:
             return drawn | special_secrets(experiment.operation, drawn, self.number // 2, rng) | users
@@ -143,6 +162,17 @@ class Groups:
     def values(self) -> dict[str, Any]:
         """Keys of the JSON."""
         return {"fixed_inputs": self.fixed_inputs(), "second_operation": self.second}
+
+
+def doubt_untried_modes(sets: Sequence[Groups]) -> list[Doubt]:
+    """A design may leak, or work at all, under only one setting of its public bits."""
+    held = sets[0].fixed_inputs()
+    names = [name for name in sets[0].switches if name in held]
+    tried = len({tuple(each.fixed[name] for name in names) for each in sets})
+    if tried == 1 << len(names) or len(names) > _MOST_SWITCHES:
+        return []
+    reason = f"Only {tried:,} of the {1 << len(names):,} settings of {', '.join(names)} were tried."
+    return [Doubt(reason, "Tie those that choose a mode to a constant, or give their values with `inputs=`.")]
 
 
 def coverage(sets: Sequence[Groups], obstacle: str | None = None) -> tuple[list[str], list[str]]:

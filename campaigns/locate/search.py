@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from sidelab.analysis.permutation_test import MIN_GROUP, count_threshold
-from sidelab.campaigns.core.groups import Groups, coverage
+from sidelab.campaigns.core.groups import Groups, coverage, doubt_untried_modes
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import LEAST_SHARE
@@ -105,6 +105,12 @@ class Search:
             # Only the first follows executions to their ends.
             if self._screenings[0].uneven and not self.leak:
                 self._search(replace(self.groups, aligned=True), later[0])
+        if self._screenings and not self.leak:
+            self.doubts += doubt_untried_modes(self._screened_sets())
+
+    def _screened_sets(self) -> list[Groups]:
+        fewest = min(len(screening.scores) for screening in self._screenings)
+        return [screened_set(self.groups, index, self._seconds_too) for index in range(fewest)]
 
     def _search(self, groups: Groups, cycles: range) -> Screening:
         screening = self._screen(groups, cycles)
@@ -121,9 +127,7 @@ class Search:
 
     def coverage(self) -> tuple[list[str], list[str]]:
         """What a search that has found nothing covers, and what it does not."""
-        fewest = min(len(screening.scores) for screening in self._screenings)
-        sets = [screened_set(self.groups, index, self._seconds_too) for index in range(fewest)]
-        covered, not_covered = coverage(sets, self.groups.why_no_second_operation)
+        covered, not_covered = coverage(self._screened_sets(), self.groups.why_no_second_operation)
         design, tested = self.groups.experiment.target.design, min(self._tested, self.searched)
         nets = f"the toggles and values of {self.groups.view.tested:,} nets, one by one,"
         executions = f"{self.statuses.sum():,} executions"

@@ -6,6 +6,7 @@ import pytest
 
 from sidelab.campaigns.new import new
 from sidelab.campaigns.run import run
+from sidelab.campaigns.tvla import tvla
 from sidelab.targets.own.buses import PROTOCOLS
 from sidelab.targets.registry import load_target
 from support.paths import EXAMPLES
@@ -62,3 +63,13 @@ def test_no_data_input_is_tied_and_every_tie_is_reported(tmp_path):
     assert draft["ports"]["din"] == draft["ports"]["x0"] == "public"
     assert draft["ports"]["a"] == {"role": "secret", "shares": ["a_s0", "a_s1"]}
     assert [step["pulse"] for step in draft["operations"]["run"] if "pulse" in step] == ["init", "next"]
+
+
+@pytest.mark.parametrize(("bits", "leaks", "finding"), [(6, 1, "found"), (8, 0, "inconclusive")])
+def test_no_setting_of_public_bits_is_passed_over(tmp_path, bits, leaks, finding):
+    names = ", ".join(f"sel{i}" for i in range(bits))
+    text = f"""module core(input clk, {names}, input [3:0] key_s0, key_s1, output reg [3:0] y);
+        wire [3:0] on = {{4{{&{{{names}, 1'b{leaks}}}}}}};
+        always @(posedge clk) y <= key_s0 ^ key_s1 & on; endmodule"""
+    starter, _ = drafted(tmp_path, text)
+    assert tvla(starter.target, seed=2, jobs=1, folder=tmp_path / "run").verdict.finding == finding
