@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from sidelab.campaigns.core.groups import Groups
 from sidelab.lab.bench import Window
+from sidelab.lab.netlist.cells import MUX
+from sidelab.lab.netlist.graph import ONE
+from sidelab.lab.probing.composability import Composability, check_composability
 from sidelab.lab.probing.expressions import Kind, Leaf, Sharing
 from sidelab.lab.probing.proofs import Prover
 from sidelab.lab.probing.unrolling import MAX_EVALUATIONS, Stimulus, Unrolling
 from sidelab.lab.sim.loaded import loaded
 from sidelab.targets.contrasts import FIXED, RANDOM
 from sidelab.targets.fields import Integer, Role
-from sidelab.targets.own.port_driver import GO, OPERANDS, PortDriver
+from sidelab.targets.own.port_driver import GO, OPERANDS, RESULTS, PortDriver
 from sidelab.targets.own.values import Value
 from sidelab.targets.ranged_fields import RangedInteger, Vector
 
@@ -45,6 +48,35 @@ def make_prover(groups: Groups) -> Prover | None:
         firsts = [32 * driver.first_words[value, share] for share in range(value.shares)]
         inputs |= _assign_leaves(value, _classify(value, groups), [operands[first:] for first in firsts])
     return Prover(Unrolling(netlist, design.probes, Stimulus(driver.idle_cycles, inputs, window.start)))
+
+
+def judge_gadget(groups: Groups, prover: Prover, glitches: bool, transitions: bool) -> Composability | None:
+    """None unless it is a small core with a plain handshake, whose secrets and outputs all have N shares."""
+    design = groups.experiment.target.design
+    driver, netlist = design.driver, loaded(design).netlist
+    if type(driver) is not PortDriver or groups.experiment.window:
+        return None
+    inputs, outputs = driver.operations[0]
+    roles = {value: _classify(value, groups) for value in inputs}
+    shared = [value for value in inputs if value.shares > 1 or roles[value][0] is Kind.SECRET]
+    counts = {value.shares for value in (*shared, *outputs)}
+    hidden = any(value.field.role is Role.RANDOM and roles[value][0] is not Kind.RANDOM for value in inputs)
+    if len(counts) > 1 or 1 in counts or not shared or hidden:
+        return None
+    hardware, first = netlist.hardware, 0
+    following = {flip_flop.q: flip_flop.d for flip_flop in hardware.flip_flops}
+    shares: list[list[int]] = [[] for _ in range(counts.pop())]
+    for value in outputs:
+        for share in shares:
+            # The harness holds each output in a register, behind a multiplexer.
+            for held in hardware.wires[RESULTS][first:][: value.bits]:
+                gate = hardware.gates.get(following.get(held, held))
+                if gate and gate.table == MUX and gate.inputs[0] == held:
+                    share.append(gate.inputs[1])
+                elif held > ONE:
+                    return None
+            first += 32 * value.words
+    return check_composability(netlist, prover.unrolling, shares, glitches, transitions)
 
 
 def _classify(value: Value, groups: Groups) -> tuple[Kind, bool]:

@@ -30,6 +30,8 @@ class Decision(NamedTuple):
     argument: Argument | None = None
     #: If it leaks, fields that it depends on.
     secrets: tuple[str, ...] = ()
+    #: Likewise public ones. With any, it may leak for some of their values only.
+    publics: tuple[str, ...] = ()
 
 
 UNKNOWN = Decision(None)
@@ -107,7 +109,8 @@ class Prover:
                 continue
             if secrets := {sharing.field for sharing, _ in inputs if sharing.kind is Kind.SECRET}:
                 if all(sharing.free for sharing in observed.shares(numbers)):
-                    return Decision(False, Argument.ENUMERATION, tuple(sorted(secrets)))
+                    publics = sorted({sharing.field for sharing, _ in inputs} - secrets)
+                    return Decision(False, Argument.ENUMERATION, tuple(sorted(secrets)), tuple(publics))
                 decision = UNKNOWN
         return decision
 
