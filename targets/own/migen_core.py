@@ -7,9 +7,11 @@ from typing import Any
 from litex.gen.fhdl import verilog
 from litex.soc.interconnect.csr import CSR, CSRStatus, CSRStorage
 from migen import ClockDomain, Memory, Module, Record, Signal
+from migen.fhdl.tools import list_signals, list_special_ios
 
 from sidelab.gateware.accelerator import verilog_files
-from sidelab.targets.own.rtl import words_of
+from sidelab.targets.own.buses import PROTOCOLS, match_ports
+from sidelab.targets.own.rtl import Port, words_of
 from sidelab.targets.own.toml_tables import Section
 from sidelab.targets.own.wiring import CONTROLS
 
@@ -37,19 +39,28 @@ def migen_verilog(
     for name in mentioned:
         roles.check_choice(f"signal of {type(module).__name__}", name, valid)
     # Steps and interfaces also hold words that name no signal.
-    words, prefixes = {word.partition("[")[0] for word in words_of(others)}, tuple(_prefixes(others))
-    mentioned += [name for name in valid if name in words or name.startswith(prefixes)]
+    words, fragment = {word.partition("[")[0] for word in words_of(others)}, module.get_fragment()
+    mentioned += [name for name in valid if name in words]
+    used = list_signals(fragment) | list_special_ios(fragment, ins=True, outs=True, inouts=True)
+    for kind, prefix in _interfaces(others):
+        members = {name: Port("inout", len(signals[name])) for name in valid if name.startswith(prefix)}
+        # An answer that the module never gives, such as `err`, would become an input.
+        answers = PROTOCOLS[kind].outputs if kind in PROTOCOLS and kind != "stream" else {}
+        matches = match_ports(kind, members, prefix) if answers else {}
+        idle = {name for answer in answers for name in matches.get(answer, ()) if signals[name] not in used}
+        mentioned += [name for name in members if name not in idle]
     ports = {domain.clk, domain.rst, *(signals[name] for name in mentioned)}
-    converted = verilog.convert(module, ios=ports, name=_TOP, platform=SimpleNamespace(device="any"))
+    converted = verilog.convert(fragment, ios=ports, name=_TOP, platform=SimpleNamespace(device="any"))
     return _TOP, verilog_files(converted, _TOP)
 
 
-def _prefixes(entry: object) -> Iterator[str]:
+def _interfaces(entry: object) -> Iterator[tuple[str, str]]:
+    """The type and the prefix of each."""
     if isinstance(entry, Mapping) and isinstance(entry.get("prefix"), str):
-        yield entry["prefix"]
+        yield str(entry.get("type")), entry["prefix"]
     elif isinstance(entry, Mapping | list | tuple):
         for inner in entry.values() if isinstance(entry, Mapping) else entry:
-            yield from _prefixes(inner)
+            yield from _interfaces(inner)
 
 
 def _attributes(owner: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:

@@ -65,7 +65,10 @@ def test_no_data_input_is_tied_and_every_tie_is_reported(tmp_path):
     assert [step["pulse"] for step in draft["operations"]["run"] if "pulse" in step] == ["init", "next"]
 
 
-@pytest.mark.parametrize(("bits", "leaks", "finding"), [(6, 1, "found"), (8, 0, "inconclusive")])
+@pytest.mark.parametrize(
+    ("bits", "leaks", "finding"),
+    [(6, 1, "found"), pytest.param(8, 0, "inconclusive", marks=pytest.mark.slow)],
+)
 def test_no_setting_of_public_bits_is_passed_over(tmp_path, bits, leaks, finding):
     names = ", ".join(f"sel{i}" for i in range(bits))
     text = f"""module core(input clk, {names}, input [3:0] key_s0, key_s1, output reg [3:0] y);
