@@ -16,6 +16,8 @@ _ROLE_WORDS = {
     "secret": "key kin secret private k sk scalar sdi",
     "fresh": "rnd rand random randomness fresh rdi",
 }
+#: As the last word, these make `key_len` a control of the key and no part of it.
+_CONTROL = re.compile(r"(^| )(we|wen|en|sel|len|length|size|addr|idx|index|clear|clr|mode)( i| in)?$")
 _BLOCK_BITS = 128
 _ENDS = {"eot", "eoi", "eof", "eop", "last"}
 _CONSTANT = re.compile(r"\b(\w+)\s*=\s*(?:\d*\s*'\s*([hd])\s*([\da-f_]+)|(\d+))\s*[;,]", re.IGNORECASE)
@@ -36,6 +38,8 @@ def words_in(name: str) -> list[str]:
 
 def guess_role(name: str) -> str:
     """Of an input."""
+    if _CONTROL.search(" ".join(words_in(name))):
+        return "public"
     return next(
         (role for role, words in _ROLE_WORDS.items() if {*words.split()} & {*words_in(name)}), "public"
     )

@@ -55,12 +55,12 @@ def test_a_folder_with_a_bus_gives_its_top_and_steps(tmp_path):
 
 
 def test_no_data_input_is_tied_and_every_tie_is_reported(tmp_path):
-    ports = "input clk, rd_clk, clk_en, init, next, din, x0, scan_mode, a_s0, a_s1, output ready, y"
+    ports = "input clk, rd_clk, clk_en, init, next, din, key_we, scan_mode, a_s0, a_s1, output ready, y"
     starter, draft = drafted(tmp_path, f"module core({ports}); endmodule")
     assert starter.tied == {"clk_en": 1, "scan_mode": 0}
     assert "clk_en to 1, scan_mode to 0" in str(starter.report())
     assert draft["core"]["clock"] == ["clk", "rd_clk"]
-    assert draft["ports"]["din"] == draft["ports"]["x0"] == "public"
+    assert draft["ports"]["din"] == draft["ports"]["key_we"] == "public"
     assert draft["ports"]["a"] == {"role": "secret", "shares": ["a_s0", "a_s1"]}
     assert [step["pulse"] for step in draft["operations"]["run"] if "pulse" in step] == ["init", "next"]
 
