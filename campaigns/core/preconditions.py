@@ -11,7 +11,7 @@ from sidelab.lab.batches import Executions, Outcomes
 from sidelab.lab.bench import Window, open_bench
 from sidelab.lab.design import UNMEASURED, Status
 from sidelab.lab.errors import SidelabError
-from sidelab.lab.sim.hangs import hang_clause
+from sidelab.lab.sim.hangs import hang_clause, stopping_step
 from sidelab.lab.sim.traps import trap_cause
 from sidelab.targets.contrasts import FIXED, RANDOM
 
@@ -51,6 +51,9 @@ def refuse_failures(groups: Groups, counts: np.ndarray) -> None:
             return
         if Status.TRAP in statuses:
             cause = trap_cause(design, pairs[statuses.index(Status.TRAP)], budget)
+        if not cause and Status.REJECTED in statuses:
+            step = stopping_step(design, pairs[statuses.index(Status.REJECTED)], budget)
+            cause = step and f"by {step}"
         if Status.HANG in statuses:
             waiting = hang_clause(design, pairs[statuses.index(Status.HANG)], budget)
     ends, advice = zip(*(_FAILURES[status] for status in failures), strict=True)

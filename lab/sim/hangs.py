@@ -23,8 +23,11 @@ class SteppingDriver(Protocol):
     def ending_bits(self, step: str) -> list[tuple[str, int]]:
         """The bits of registers, of which one rises when the step ends."""
 
+
+@runtime_checkable
+class StoppingDriver(Protocol):
     def stopping_step(self, simulation: Simulation, lane: int) -> str | None:
-        """The one that ended the execution early, if any did."""
+        """The step or the call that ended the execution early, if any did."""
 
 
 def waiting_steps(design: Design, execution: Execution, max_cycles: int) -> str | None:
@@ -79,7 +82,7 @@ def hang_clause(design: Design, execution: Execution, max_cycles: int) -> str:
 
 
 def stopping_step(design: Design, execution: Execution, max_cycles: int) -> str | None:
-    if not isinstance(driver := design.driver, SteppingDriver):
+    if not isinstance(driver := design.driver, StoppingDriver):
         return None
     return driver.stopping_step(_after(design, execution, max_cycles), 0)
 
