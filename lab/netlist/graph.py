@@ -267,7 +267,10 @@ class Netlist:
 
         def with_ports(memory: Memory) -> Memory:
             reads = [ReadPort(each(port.address), port.data, *each((port.enable,))) for port in memory.reads]
-            writes = [WritePort(*map(each, port[:4]), *port[4:]) for port in memory.writes]
+            writes = [
+                WritePort(each(w.address), each(w.data), each(w.enables), each(w.flips), w.clocking, w.turn)
+                for w in memory.writes
+            ]
             return replace(memory, reads=reads, writes=[w for w in writes if any(w.enables) or w.flips])
 
         return replace(
