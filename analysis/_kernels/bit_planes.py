@@ -13,8 +13,7 @@ from sidelab.analysis._kernels.vectors import I64, Code, constant
 STEP = 4
 
 
-@intrinsic
-def transpose(_: Any, planes: Any, values: Any, step: Any) -> Any:
+def _transpose(_: Any, planes: Any, values: Any, step: Any) -> Any:
     """Turns STEP words of VALUE_BITS planes into a uint32 for each simulation, in a fixed, shuffled order."""
 
     def generate(*arguments: Any) -> None:
@@ -45,8 +44,7 @@ def transpose(_: Any, planes: Any, values: Any, step: Any) -> Any:
     return types.void(planes, values, types.int64), generate
 
 
-@intrinsic
-def count_lanes(_: Any, parity: Any, tiles: Any, tile: Any, words: Any, counts: Any) -> Any:
+def _count_lanes(_: Any, parity: Any, tiles: Any, tile: Any, words: Any, counts: Any) -> Any:
     """The ones of `parity` XOR each of a tile's PARITY_LANES rows: in the first `words`, and in the next."""
 
     def generate(*arguments: Any) -> None:
@@ -69,3 +67,7 @@ def count_lanes(_: Any, parity: Any, tiles: Any, tile: Any, words: Any, counts: 
             code.store(total, code.at(target, group * PARITY_LANES))
 
     return types.void(parity, tiles, types.int64, types.int64, counts), generate
+
+
+transpose: Any = intrinsic(_transpose)
+count_lanes: Any = intrinsic(_count_lanes)

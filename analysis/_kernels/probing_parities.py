@@ -1,7 +1,7 @@
 """Parities of the rows of probing sets. Set s is rows[starts[s] : starts[s + 1]]."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from sidelab._jit import compiled, popcount
 from sidelab.analysis._kernels import PARITY_LANES
@@ -19,7 +19,7 @@ def describe_rows(planes: np.ndarray, rows: np.ndarray, ones: np.ndarray, digest
             count = 0
             for word in range(half):
                 at = uint64(group * half + word)
-                count += np.int64(popcount(row[at]))
+                count += int64(popcount(row[at]))
                 mixed = (row[at] ^ flip) + at * uint64(0x9E3779B97F4A7C15)
                 mixed = (mixed ^ mixed >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
                 mixed = (mixed ^ mixed >> uint64(27)) * uint64(0x94D049BB133111EB)
@@ -50,7 +50,7 @@ def count_parities(
                 for word in range(words):
                     parity[word] ^= row[uint64(first + word)]
             for word in range(words):
-                count += np.int64(popcount(parity[word]))
+                count += int64(popcount(parity[word]))
             ones[index, group] = count
 
 
@@ -129,7 +129,7 @@ def find_relations(
                 rank += pivot < 2 * words
                 if pivot >= words:
                     for word in range(words, 2 * words):
-                        broken += np.int64(popcount(matrix[at, word]))
+                        broken += int64(popcount(matrix[at, word]))
                 if broken > most:
                     best, most = at, broken
             for at in range(len(members) if most else 0):
@@ -141,7 +141,7 @@ def find_relations(
                 redundant[start + at] = _is_constant(planes, members, matrix[at][2 * words :], parity)
 
 
-@compiled()
+@compiled(error_model="numpy")
 def search_parities(
     planes: np.ndarray,
     starts: np.ndarray,

@@ -1,7 +1,7 @@
 """Contingency tables of probing sets, and their statistics. Set s is rows[starts[s] : starts[s + 1]]."""
 
 import numpy as np
-from numba import uint32, uint64
+from numba import int32, uint32, uint64
 
 from sidelab._jit import compiled, popcount
 from sidelab.analysis._kernels import PLANE_WORDS, VALUE_BITS
@@ -34,9 +34,9 @@ def _summarize(table: np.ndarray, cells: int, summary: np.ndarray) -> None:
     A cell's t is the sum of its two counts, and d their difference, which is left in the first group's.
     """
     fixed, random = table[0], table[1]
-    total, occupied, singletons, largest = 0.0, 0, 0, 0
+    total, occupied, singletons, largest = 0.0, 0, 0, np.int32(0)
     for cell in range(cells):
-        both, difference = np.int32(fixed[cell] + random[cell]), np.int32(fixed[cell] - random[cell])
+        both, difference = int32(fixed[cell] + random[cell]), int32(fixed[cell] - random[cell])
         term = np.float64(difference) * np.float64(difference) / max(np.float64(both), 1.0)
         total += term
         occupied += both > 0
@@ -62,9 +62,9 @@ def _largest_parity(table: np.ndarray, bits: int) -> int:
         for cell in range(half):
             even, odd = source[uint64(2 * cell)], source[uint64(2 * cell + 1)]
             target[cell], target[uint64(half + cell)] = even + odd, even - odd
-    spectrum, largest = table[bits & 1], np.int32(0)
+    spectrum, largest = table[bits & 1], int32(0)
     for cell in range(1 << bits):
-        largest = max(largest, np.int32(abs(spectrum[cell])))
+        largest = max(largest, int32(abs(spectrum[cell])))
     return int(largest) >> 1
 
 
