@@ -204,6 +204,7 @@ def test_a_preparing_call_makes_a_valid_key(described):
     inputs = [{"seed": seed, "data": 100} for seed in (5, 7, 200)]
     result = run(described(KEYS, PREPARED), inputs=inputs, jobs=1)
     answers = result.results
+    assert "Input 2 was rejected by make, which returned 1 and not 0." in result.verdict.summary
     assert [answer.status for answer in answers] == ["ok", "rejected", "ok"]
     assert [np.frombuffer(answers[i].outputs["out"], "<u4")[0] for i in (0, 2)] == [115, 700]
 
