@@ -38,6 +38,7 @@ PARTS = {
         "power": "netlist sim",
         "faults": "netlist sim",
         "inspect": "netlist sim faults",
+        "probing": "netlist sim inspect",
         "chipwhisperer": "sim power",
         # Storage knows no simulator.
         "traces": "runs",

@@ -135,6 +135,8 @@ def readers_files(tmp_path, monkeypatch, rng):
     traces, plaintexts = rng.normal(size=(128, 20)), rng.integers(256, size=(128, 16), dtype=np.uint8)
     np.save("traces.npy", traces)
     np.save("plaintexts.npy", plaintexts)
+    rng.integers(-99, 99, (128, 5000), "<i2").tofile("traces.bin")
+    plaintexts.tofile("plaintexts.bin")
     np.savetxt("plaintexts.txt", plaintexts[:2], "%02x", "")
     np.savetxt("groups.txt", [0, 1], "%d")
     Path("scope_folder").mkdir()
