@@ -12,6 +12,7 @@ from sidelab.campaigns.faults.counts import FaultCounts
 from sidelab.campaigns.faults.plan import Pairing
 from sidelab.lab.design import UNMEASURED
 from sidelab.lab.faults.engine import MAX_FOLLOW
+from sidelab.lab.sim.hangs import SteppingDriver
 
 #: What no simulated fault shows.
 BEYOND_THE_MODEL = (
@@ -204,5 +205,8 @@ class Judge:
             )
         if trapped := result.counts["UT"]:
             yield f"what the software does after {counted(trapped, 'trap')}"
+        stepped = isinstance(result.experiment.target.design.driver, SteppingDriver)
+        if stepped and (result.counts["H"] or trapped or result.detected["SDC"]):
+            yield "words that the steps read before a hang, a bus error or an alarm"
         if result.undetected_sdc and result.experiment.target.design.probes.alarm:
             yield "an alarm that rises only after the output is released"
