@@ -80,8 +80,10 @@ class Observed:
         places = {sharing: 1 << place for place, sharing in enumerate(joining)}
         reads: dict[int, int] = {}
         for number, node in sorted(self.nodes.items()):
-            is_leaf = isinstance(node, Leaf)
-            reads[number] = places.get(node[0], 0) if is_leaf else reads[node[1] >> 1] | reads[node[2] >> 1]  # type: ignore[arg-type]
+            if isinstance(node, Leaf):
+                reads[number] = places.get(node.sharing, 0)
+            else:
+                reads[number] = reads[node.left >> 1] | reads[node.right >> 1]
         parts: list[tuple[int, list[int]]] = []
         for root in sorted(self.roots):
             met = [part for part in parts if part[0] & reads[root]]
