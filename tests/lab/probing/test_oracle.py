@@ -1,4 +1,4 @@
-"""Proofs and verdicts on random gadgets, against brute force."""
+"""Proofs on random gadgets, against brute force."""
 
 import random
 from collections import Counter
@@ -27,5 +27,4 @@ def test_any_set_of_nets_is_decided_as_by_brute_force(seeds, tmp_path):
         for view, decision in zip(views, decisions, strict=True):
             assert decision.secure == (not any(leaks(each, view) for each in histories)), (seed, view)
             decided[decision[:2]] += 1
-    print(decided)
     assert len(decided) == 4
