@@ -21,8 +21,11 @@ from sidelab.targets.ranged_fields import RangedInteger, Vector
 MAX_INPUT_BITS = 8192
 
 
-def make_prover(groups: Groups) -> Prover | None:
-    """For one operation from reset, with cycles counted from the start of the window; or None."""
+def make_prover(groups: Groups, hold_public: bool = False) -> Prover | None:
+    """For one operation from reset, with cycles counted from the start of the window; or None.
+
+    With `hold_public`, it is for these groups' public values alone, but for all secrets and masks.
+    """
     experiment = groups.experiment
     design, window = experiment.target.design, experiment.window or Window()
     driver, netlist = design.driver, loaded(design).netlist
@@ -46,7 +49,18 @@ def make_prover(groups: Groups) -> Prover | None:
             inputs |= dict.fromkeys(operands[32 * first :][: value.bits], False)
     for value in values:
         firsts = [32 * driver.first_words[value, share] for share in range(value.shares)]
-        inputs |= _assign_leaves(value, _classify(value, groups), [operands[first:] for first in firsts])
+        role = _classify(value, groups)
+        inputs |= _assign_leaves(value, role, [operands[first:] for first in firsts])
+        if (
+            hold_public
+            and role[0] is Kind.PUBLIC
+            and value.shares == 1
+            and value.field.role is not Role.RANDOM
+        ):
+            held = int.from_bytes(driver.operands(groups.executions(range(1)))[0].tobytes(), "little")
+            inputs |= {
+                operands[bit]: bool(held >> bit & 1) for bit in range(firsts[0], firsts[0] + value.bits)
+            }
     return Prover(Unrolling(netlist, design.probes, Stimulus(driver.idle_cycles, inputs, window.start)))
 
 

@@ -112,6 +112,17 @@ def test_without_steps_only_shares_are_counted(observe):
     assert [each.secure for each in decisions] == [True, None, None]
 
 
+def test_public_values_can_be_held(tmp_path):
+    verilog = """module d(input clk, input a0, a1, input [7:0] p, output reg y);
+        always @(posedge clk) y <= p == 8'h5a & (a0 ^ a1); endmodule"""
+    ports = 'a = { role = "secret", shares = ["a0", "a1"] }\np = "public"\ny = "output"\n'
+    for public, secure in (("5a", False), ("5b", True)):
+        groups = plan(tmp_path, verilog, ports, 1, inputs=[{"p": public}])
+        (y,) = loaded(groups.experiment.target.design).netlist.declared["y"]
+        assert make_prover(groups, hold_public=True).decide([[(y, 1)]])[0].secure is secure
+        assert make_prover(groups).decide([[(y, 1)]]) == [UNKNOWN]
+
+
 def test_nothing_is_proved_without_the_generator():
     assert make_prover(Groups.plan(MASKED, None, {"seed": 1, "generator": False})) is None
 
