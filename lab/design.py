@@ -192,6 +192,8 @@ class Design:
     architecture: Architecture = Architecture()
     #: Patterns of the registers that only drive the device under test. They are never faulted or ranked.
     harness: tuple[str, ...] = ()
+    #: Patterns of the wires and registers whose values an attacker may know.
+    declassified: tuple[str, ...] = ()
 
     def hashes(self) -> dict[str, str]:
         images = (image.words.tobytes() for image in self.images.values())

@@ -1,7 +1,7 @@
 """Runs a leakage test's two groups, and tests every net and every instruction apart."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -14,12 +14,14 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import Sampler
-from sidelab.campaigns.locate.choosing import CONSTANT_TIME, TOGGLES, Judged, choose_tests
+from sidelab.campaigns.locate.choosing import CONSTANT_TIME, PROBING, TOGGLES, Judged, choose_tests
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
+from sidelab.campaigns.locate.probing.search import ProbingSearch, check_order
+from sidelab.campaigns.locate.probing.setting import MAX_ORDER, ProbingOptions
 from sidelab.campaigns.locate.result import LocateResult, ranked, without_toggles
 from sidelab.campaigns.locate.search import DEFAULT_EXECUTIONS, Search
 from sidelab.lab.bench import as_bench, open_bench
-from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.errors import SidelabError, UsageError, check_range
 from sidelab.lab.inspect import waveform
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -36,6 +38,12 @@ def locate(
     n: int | None = None,
     *,
     tests: str | Sequence[str] | None = None,
+    order: int = 1,
+    same_cycle: bool = False,
+    glitches: bool = True,
+    transitions: bool = True,
+    strict: bool = False,
+    proofs: bool = True,
     contrast: str | None = None,
     scope: str | None = None,
     vcd: Path | str | None = None,
@@ -54,6 +62,16 @@ def locate(
         The executions of each test. By default the first takes 2,048, and later ones more.
     tests : str or list of str, optional
         Which of `toggles`, `probing` and `constant-time` decide the verdict; by default all that apply.
+    order : int
+        The probes that an attacker places at once, from 1 to 3. See docs/probing.md.
+    same_cycle : bool
+        Whether those all lie in one cycle.
+    glitches, transitions : bool
+        Whether a probe sees the registers and inputs of its cone, and whether it sees the cycle before.
+    strict : bool
+        Whether glitches pass stable gates too.
+    proofs : bool
+        False simulates the probing sets that could be proved secure, too.
     contrast : str, optional
         What differs between the groups, such as `secret` or `input`; by default the target's first.
     scope : str, optional
@@ -82,14 +100,25 @@ def locate(
     if as_bench(options.get("bench", "sim")) != open_bench():
         raise UsageError("locate looks inside the design, so it takes no bench and no noise")
     waveform.check_free(vcd)
+    probing = ProbingOptions(
+        check_range("order", order, 1, MAX_ORDER), same_cycle, glitches, transitions, strict, proofs
+    )
     Runner.of(options)  # wrong options fail before anything is built
     groups = Groups.plan(target, contrast, options, scope)
     experiment, chosen = groups.experiment, choose_tests(tests, groups)
-    if not (view := groups.view).tested:
-        raise SidelabError("the design has no registers or gates between its inputs and outputs")
+    if PROBING not in chosen and probing != ProbingOptions():
+        if tests is not None:
+            raise UsageError("the options of probing need that test among `tests=`")
+        chosen = [PROBING, *chosen]
     if TOGGLES in chosen:
+        if not (view := groups.view).tested:
+            raise SidelabError("the design has no registers or gates between its inputs and outputs")
         view.booted()
-    result = Location(experiment, count, n is None, groups.contrast.name, _METHOD, chosen).start(options)
+    if PROBING in chosen:
+        check_order(groups, probing)
+    result = Location(experiment, count, n is None, groups.contrast.name, _METHOD, chosen, probing).start(
+        options
+    )
     if vcd is not None:
         _write_waveform(result.groups, vcd)
     return result
@@ -107,12 +136,17 @@ class Location(Campaign[LocateResult]):
     #: Runs without it have batches of another meaning, and are not continued.
     method: int
     tests: Sequence[str] = (TOGGLES,)
+    probing: ProbingOptions = field(default=ProbingOptions())
 
     def execute(self, run: RunFolder, runner: Runner) -> LocateResult:
         """The statistical tests share the false alarms equally."""
         groups = Groups.of(self.experiment, self.contrast)
         false_alarm = FALSE_ALARM / max(1, len(set(self.tests) - {CONSTANT_TIME}))
         others: dict[str, Judged] = {}
+        if PROBING in self.tests:
+            executions = None if self.grows else self.count
+            search = ProbingSearch(run, runner, groups, self.probing, false_alarm, executions)
+            others[PROBING] = search.search(check_outcomes=TOGGLES not in self.tests)
         if TOGGLES not in self.tests:
             return replace(without_toggles(groups), others=others)
         return replace(self._test_toggles(run, runner, groups, false_alarm), others=others)

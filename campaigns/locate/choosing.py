@@ -10,7 +10,7 @@ from sidelab.lab.errors import UsageError, unknown
 
 TOGGLES, PROBING, CONSTANT_TIME = "toggles", "probing", "constant-time"
 #: In the order in which they are reported.
-NAMES = (TOGGLES,)
+NAMES = (PROBING, TOGGLES)
 
 
 class Judged(Protocol):
@@ -28,7 +28,7 @@ class Judged(Protocol):
 def choose_tests(tests: str | Iterable[str] | None, groups: Groups) -> list[str]:
     """Those that were named, or else all that apply."""
     if tests is None:
-        return [name for name in NAMES if not _obstacle(name, groups)]
+        return [name for name in NAMES if not _obstacle(name, groups) and name != PROBING]
     named = [name.strip() for name in (tests.split(",") if isinstance(tests, str) else tests)]
     if not named:
         raise UsageError(f"`tests=` names no test; valid: {', '.join(NAMES)}")

@@ -139,9 +139,10 @@ class Search:
             and self.groups.view.has_processor
             and (names := self._unreached_functions())
         ):
+            within = " in the window" if self.groups.experiment.window else ""
             more = f" and {len(names) - _SHOWN_FUNCTIONS:,} more" if names[_SHOWN_FUNCTIONS:] else ""
             not_covered.append(
-                f"functions that no execution reached: {', '.join(names[:_SHOWN_FUNCTIONS])}{more}"
+                f"functions that no execution reached{within}: {', '.join(names[:_SHOWN_FUNCTIONS])}{more}"
             )
         return covered, not_covered
 

@@ -1,8 +1,9 @@
 """The nets of the blocks to which a user narrows a leakage test."""
 
 import re
+from collections.abc import Iterable
 
-from sidelab.lab.errors import UsageError
+from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.netlist.graph import ONE, Netlist, evaluation_order
 
 _SHOWN_NAMES = 24
@@ -25,10 +26,32 @@ def nets_in_scope(netlist: Netlist, scope: str | None) -> set[int]:
     return chosen
 
 
+def declassified_nets(netlist: Netlist, patterns: Iterable[str]) -> set[int]:
+    """Of the wires and registers with those names. A register brings the net that it loads."""
+    named = {name: list(nets) for name, nets in netlist.declared.items()}
+    loaded = {ff.q: ff.d for ff in netlist.flip_flops}
+    for ff in netlist.flip_flops:
+        named.setdefault(ff.register, []).append(ff.q)
+    nets = set[int]()
+    for pattern in patterns:
+        if not (names := list(filter(re.compile(_expression(pattern)).fullmatch, named))):
+            raise unknown("signal to declassify", pattern, named)
+        nets.update(net for name in names for net in named[name])
+    for net in list(nets):
+        while (gate := netlist.gates.get(net)) and len(gate.inputs) == 1:
+            nets.add(net := gate.inputs[0])
+        nets.add(loaded.get(net, net))
+    return {net for net in nets if net > ONE}
+
+
+def _expression(pattern: str) -> str:
+    # Names from Verilog may hold brackets, which fnmatch would read as a set.
+    return re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")
+
+
 def _nets_of(netlist: Netlist, term: str) -> set[int]:
     """With the nets that enter it, since they run through the block too."""
-    # Names from Verilog may hold brackets, which fnmatch would read as a set.
-    pattern = re.escape("*" if term == "all" else term).replace(r"\*", ".*").replace(r"\?", ".")
+    pattern = _expression("*" if term == "all" else term)
     inside = re.compile(rf"{pattern}([.\[].*)?", re.DOTALL).fullmatch
     flip_flops = [ff for ff in netlist.flip_flops if ff.block == term or inside(ff.register)]
     memories = [memory for memory in netlist.memories if memory.block == term or inside(memory.name)]

@@ -25,6 +25,7 @@ _KEYS = (
     *RTL_KEYS,
     *CONTROLS,
     *("clocks", "cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles", "second_operation"),
+    "declassify",
 )
 _SHOWN_STEPS = 3
 

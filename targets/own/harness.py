@@ -109,13 +109,16 @@ class Harness:
     def design(self, verilog: str, probes: Probes, reset_cycles: int) -> Design:
         reset = Reset(RESET, cycles=reset_cycles) if "reset" in self.wiring.controls else None
         circuit = self.rtl.circuit(verilog + self._notes(), reset)
-        return Design(replace(circuit, clocks=self.wiring.clocks.waveforms), probes, self.driver)
+        circuit = replace(circuit, clocks=self.wiring.clocks.waveforms)
+        return Design(circuit, probes, self.driver, declassified=self.wiring.declassified)
 
     def _notes(self) -> str:
         """Comments that enter the design's hash, so that a run is not resumed under other rules."""
         notes = [value.note() for value in self.driver.values]
         if self.wiring.second_operation is not None:
             notes.append(f"// second operation: {self.wiring.second_operation}\n")
+        if self.wiring.declassified:
+            notes.append(f"// declassified: {self.wiring.declassified!a}\n")
         return "".join(notes)
 
     def _device(self, driven: Mapping[Signal, str]) -> str:

@@ -61,6 +61,7 @@ class PortRoles:
         self.hold_start: bool = core.get("hold_start", bool, False)
         #: Whether an operation may follow another without a reset, if the description says.
         self.second_operation: bool | None = core.get("second_operation", bool, None)
+        self.declassified = tuple(core.texts("declassify")) if "declassify" in core.entries else ()
 
     @property
     def fresh_bits(self) -> int:

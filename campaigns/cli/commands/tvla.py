@@ -8,6 +8,8 @@ import sidelab as sl
 from sidelab.campaigns.cli import options
 from sidelab.campaigns.cli.commands import analysis_options
 
+_probing = options.section("Probing")
+
 
 @options.command
 @options.source
@@ -29,6 +31,12 @@ def tvla(**arguments: Any) -> Any:
 @click.option(
     "--tests", metavar="A,B", help="Of toggles, probing and constant-time. By default all that apply."
 )
+@_probing("--order", type=click.IntRange(1, 3), default=1, help="The probes that are placed at once.")
+@_probing("--same-cycle", is_flag=True, help="Place them all in one cycle.")
+@_probing("--no-glitches", "glitches", flag_value=False, default=True, help="A probe sees only its own net.")
+@_probing("--no-transitions", "transitions", flag_value=False, default=True, help="It sees only one cycle.")
+@_probing("--strict", is_flag=True, help="Let glitches pass stable gates too.")
+@_probing("--no-proofs", "proofs", flag_value=False, default=True, help="Simulate all probing sets.")
 @analysis_options.contrast
 @analysis_options.scope
 @click.option("--vcd", metavar="FILE", help="Also write one execution as a waveform.")

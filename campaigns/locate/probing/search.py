@@ -1,0 +1,308 @@
+"""Proves what it can of the probing sets, and simulates the rest for several sets of fixed inputs."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count, pairwise
+from math import log
+
+import numpy as np
+
+from sidelab.campaigns.core.groups import Groups, coverage, doubt_untried_modes
+from sidelab.campaigns.core.preconditions import (
+    doubt_unused_secret,
+    judge_failures,
+    refuse_failures,
+    status_counts,
+)
+from sidelab.campaigns.core.verdict import Doubt
+from sidelab.campaigns.locate.counting import STRETCH, WORTH_A_WORKER, seconds
+from sidelab.campaigns.locate.probing.findings import Describer, ProbingLeak
+from sidelab.campaigns.locate.probing.result import ProbingResult
+from sidelab.campaigns.locate.probing.setting import Prober, ProbingOptions
+from sidelab.campaigns.locate.probing.survey import SURVEY_EXECUTIONS, Survey
+from sidelab.campaigns.locate.probing.trial import Tally, Trial
+from sidelab.campaigns.locate.proving import judge_gadget, make_prover
+from sidelab.lab.probing.proofs import Decision, Prover
+from sidelab.lab.probing.recording import EXECUTIONS_STEP
+from sidelab.lab.probing.sets import Combinations, ProbingSets
+from sidelab.lab.runs.folder import RunFolder
+from sidelab.lab.runs.runner import Runner
+
+#: In the seconds of `counting.seconds`: what a span of cycles may take beyond the least, and all spans.
+BUDGET, LIMIT = 10.0, 600.0
+#: Each set of fixed inputs gets a small test. The likeliest to leak then gets a large one.
+_SMALL, _LARGE = 4096, (1 << 14, 1 << 17)
+#: (number, whether as a second operation). Odd numbers from 5 have special secrets, such as zero.
+_FIXED_SETS = [(0, False), (9, False), (1, True), (2, False), (5, False), (7, False), (4, True), (3, False)]
+_FIXED_SETS += [(number, number % 4 == 2) for number in range(10, 18)]
+_FEWEST_SETS = 4
+#: Settings of public bits may take so many times the budget.
+_MODE_BUDGET = 2
+#: A sign of a leak that chance gives this rarely gets up to so many further tests, each four times as large.
+_HINT, _LOOKS = 1e-3, 2
+#: The prover is asked about sets with so many observations in all, at most.
+_PROVABLE = 1 << 22
+#: The executions of each set of inputs whose status is checked.
+_OUTCOMES = 128
+#: Far above those of the test of toggles.
+_FIRST_STRETCH = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Look:
+    """What the tests of all orders gave for one set of fixed inputs."""
+
+    survey: Survey
+    sets: int = 0
+    proved: int = 0
+    executions: int = 0
+    #: Of the likeliest set, allowing for the others.
+    log_p: float = 0.0
+    detectable: float = 0.0
+    wide: int = 0
+    #: Of counting one execution.
+    seconds: float = 0.0
+
+
+def check_order(groups: Groups, options: ProbingOptions) -> None:
+    """Refuses an order with too many sets, before a run begins."""
+    if options.order > 1:
+        Survey.first_from(Prober(groups, options.model), 0, options).refuse_too_many(options)
+
+
+@dataclass
+class ProbingSearch:
+    run: RunFolder
+    runner: Runner
+    groups: Groups
+    options: ProbingOptions
+    false_alarm: float
+    #: Those of the large test, if the user has set them.
+    executions: int | None = None
+
+    _leaks: list[ProbingLeak] = field(default_factory=list, init=False)
+    _doubts: list[Doubt] = field(default_factory=list, init=False)
+    _trials: int = field(default=0, init=False)
+    #: The cycles of the window before the present span.
+    _cycles: int = field(default=0, init=False)
+    _surveys: dict[tuple[object, ...], Survey] = field(default_factory=dict, init=False)
+    _decisions: dict[tuple[object, ...], list[Decision]] = field(default_factory=dict, init=False)
+
+    def search(self, check_outcomes: bool) -> ProbingResult:
+        """Unless another test does, it checks that executions end normally and use the secret."""
+        prober, start, spent = Prober(self.groups, self.options.model), 0, 0.0
+        firsts, largest, tried = list[_Look](), list[_Look](), list[list[Groups]]()
+        for span in count():
+            survey = Survey.first_from(prober, start, self.options)
+            self._surveys, self._decisions = {}, {}
+            looks = self._search_span(survey, BUDGET / (span + 1))
+            firsts.append(looks[0])
+            largest.append(max(reversed(looks), key=lambda look: look.executions))
+            tried.append([look.survey.prober.groups for look in looks])
+            self._cycles += int(survey.inside[1:].sum())
+            spent += sum(look.executions * self._seconds(look) for look in looks)
+            if self._leaks or not survey.more:
+                break
+            if spent > LIMIT or survey.cycles.stop >= self.groups.experiment.operation.max_cycles:
+                first = self._first_cycle
+                remedy = f"Test those with a `window=` that starts at cycle {first:,}."
+                self._doubts.append(Doubt(f"No probes were placed from cycle {first:,} on.", remedy))
+                break
+            start = survey.cycles.stop
+        shown = tried[-1][-1:] if self._leaks else min(tried, key=len)
+        covered, not_covered = coverage(shown, None if self._leaks else self.groups.why_no_second_operation)
+        if check_outcomes and not self._leaks:
+            batch = range(_OUTCOMES)
+            counts = sum(
+                status_counts(each.free.execute(each.executions(batch), each.free.window).statuses)
+                for each in shown
+            )
+            refuse_failures(self.groups, np.asarray(counts))
+            failures = judge_failures(self.groups, np.asarray(counts))
+            self._doubts += [*failures.doubts, *doubt_unused_secret(self.groups)]
+            not_covered += failures.not_covered
+        all_proved = not self._leaks and not firsts[1:] and firsts[0].proved == firsts[0].sets
+        options, is_proof = self.options, all_proved and self._holds_for_all_inputs(firsts[0].survey)
+        if not is_proof and not self._leaks:
+            self._doubts += doubt_untried_modes(shown)
+        return ProbingResult(
+            self.options,
+            shown[-1] if self._leaks else self.groups,
+            self._leaks,
+            sum(look.sets for look in firsts),
+            sum(look.proved for look in firsts),
+            self._cycles,
+            min((look.executions for look in largest if look.executions), default=0),
+            max(look.detectable for look in largest),
+            sum(look.wide for look in largest),
+            list(dict.fromkeys(self._doubts)),
+            covered,
+            not_covered,
+            is_proof,
+            self._prover and judge_gadget(self.groups, self._prover, options.glitches, options.transitions),
+        )
+
+    def _holds_for_all_inputs(self, sampled: Survey) -> bool:
+        """A rare input may wake a gate that was stable in all simulations, which the prover knows."""
+        if not (prover := self._prover) or prover.unrolling.count_cycles() is None:
+            return False
+        survey = sampled.for_all_inputs(prover.unrolling)
+        for order in range(1, self.options.order + 1) if survey.key != sampled.key else ():
+            decisions = self._decide(survey, *survey.combinations(order, self.options.same_cycle))
+            if decisions is None or not all(decision.secure for decision in decisions):
+                return False
+        return True
+
+    @property
+    def _first_cycle(self) -> int:
+        """Of the present span, as a user counts."""
+        window = self.groups.experiment.window
+        return self._cycles + (window.start if window else 0)
+
+    def _seconds(self, look: _Look) -> float:
+        """Of one execution. A kernel that shows all nets is slower than one that counts their toggles."""
+        window = self.groups.experiment.window
+        lead = (
+            self.groups.experiment.pilot.cycles // 2
+            if window and window.phase
+            else window.start
+            if window
+            else 0
+        )
+        return 3 * seconds(look.survey.prober.groups, lead + look.survey.cycles.stop) + look.seconds
+
+    def _search_span(self, first: Survey, budget: float) -> list[_Look]:
+        small = _rounded(min(_SMALL, self.executions or _SMALL))
+        looks = [self._look(first, small)]
+        affordable = int(budget / (2 * _SMALL * self._seconds(looks[0])))
+        for number, second in _FIXED_SETS[1 : max(_FEWEST_SETS, affordable)]:
+            if self._leaks:
+                return looks
+            groups = self.groups.with_set(number, second and not self.groups.why_no_second_operation)
+            looks.append(self._look(self._survey(first, groups), small))
+        # The user's own sets of inputs are all tried, and so are the settings of public bits if there is time.
+        given, modes = max(1, len(self.groups.experiment.given)), 1 << min(len(self.groups.switches), 6)
+        done = {look.survey.prober.groups.number for look in looks}
+        for number in range(max(given, min(given * modes, _MODE_BUDGET * max(_FEWEST_SETS, affordable)))):
+            if not self._leaks and number not in done:
+                looks.append(self._look(self._survey(first, self.groups.with_set(number)), small))
+        if self._leaks or not (simulated := [look for look in looks if look.executions]):
+            return looks
+        # Without a hint it is the first that has most to simulate.
+        look = min(
+            simulated,
+            key=lambda look: (look.log_p if look.log_p < log(0.1) else 0, look.survey.prober.groups.second),
+        )
+        size = _rounded(self.executions or int(np.clip(budget / self._seconds(look), *_LARGE)))
+        for _ in range(1 + (0 if self.executions else _LOOKS)):
+            survey = look.survey
+            if size // 16 > SURVEY_EXECUTIONS:
+                survey = Survey.take(survey.prober, survey.cycles, _rounded(size // 16))
+            looks.append(look := self._look(survey, size))
+            if self._leaks or look.log_p > log(_HINT):
+                return looks
+            size *= 4
+        remedy = f"`n=` {size} would settle it."
+        self._doubts.append(Doubt("One probing set comes near the threshold.", remedy))
+        return looks
+
+    def _survey(self, first: Survey, groups: Groups) -> Survey:
+        """Other inputs may take longer, so the last span ends where their window does."""
+        prober, cycles = replace(first.prober, groups=groups), first.cycles
+        survey = Survey.take(prober, cycles)
+        while survey.more and not first.more and cycles.stop < groups.experiment.operation.max_cycles:
+            cycles = range(cycles.start, cycles.stop + len(cycles) + 1)
+            survey = Survey.take(prober, cycles)
+        return survey
+
+    def _look(self, survey: Survey, executions: int) -> _Look:
+        """Lower orders come first, so that a finding has no more probes than it needs."""
+        look, known = _Look(survey), self._surveys.get(survey.key, survey)
+        # Only the last is kept, as the sets are large.
+        self._surveys = {survey.key: known}
+        for order in range(1, self.options.order + 1):
+            sets, combinations = known.combinations(order, self.options.same_cycle)
+            describer = Describer(survey, sets, combinations, self._first_cycle)
+            chosen = self._prove(survey, describer)
+            left = combinations.count if chosen is None else len(chosen)
+            look = replace(
+                look, sets=look.sets + combinations.count, proved=look.proved + combinations.count - left
+            )
+            if left and not self._leaks:
+                tally = self._simulate(describer, chosen, executions)
+                each = left * (1e-9 + 1e-10 * order * len(sets.rows) / len(sets))
+                look = replace(
+                    look,
+                    executions=executions,
+                    log_p=min(look.log_p, tally.least_log_p + log(left * self.options.order)),
+                    detectable=max(look.detectable, tally.detectable),
+                    wide=look.wide + tally.wide,
+                    seconds=look.seconds + each,
+                )
+            if self._leaks:
+                break
+        return replace(look, survey=replace(survey, _found={}))
+
+    def _simulate(self, describer: Describer, chosen: np.ndarray | None, executions: int) -> Tally:
+        """The trials get 1/2, 1/6, 1/12 and so on of the false alarms, and fresh executions."""
+        self._trials += 1
+        survey, sets, combinations = describer.survey, describer.sets, describer.combinations
+        left = combinations.count if chosen is None else len(chosen)
+        false_alarm = self.false_alarm / (self._trials * (self._trials + 1) * left)
+        first = (_FIRST_STRETCH + self._trials) * STRETCH
+        trial = Trial(
+            survey.prober,
+            survey.timeline,
+            sets,
+            combinations,
+            chosen,
+            range(first, first + executions),
+            false_alarm,
+        )
+        in_parallel = left * executions * 3e-9 > 2 * WORTH_A_WORKER or self.runner.cluster
+        tally = trial.run(self.run, self.runner if in_parallel else Runner(1), f"probing-{self._trials}")
+        if len(tally.leaking):
+            self._leaks = describer.describe_simulated(trial, tally)
+        return tally
+
+    @cached_property
+    def _prover(self) -> Prover | None:
+        return make_prover(self.groups) if self.options.proofs else None
+
+    def _decide(self, survey: Survey, sets: ProbingSets, combinations: Combinations) -> list[Decision] | None:
+        entries = combinations.count * combinations.order * len(sets.rows) / max(1, len(sets))
+        if survey.prober.groups.second or entries > _PROVABLE or not (prover := self._prover):
+            return None
+        if (key := (survey.key, combinations.order)) not in self._decisions:
+            self._decisions[key] = prover.decide(_listed(survey, sets, combinations)) if entries else []
+        return self._decisions[key]
+
+    def _prove(self, survey: Survey, describer: Describer) -> np.ndarray | None:
+        """The combinations that are not proved secure, or None if none was tried."""
+        if (decisions := self._decide(survey, describer.sets, describer.combinations)) is None:
+            return None
+        assert self._prover
+        leaking = np.flatnonzero([decision.secure is False for decision in decisions])
+        if len(certain := leaking[[not decisions[index].publics for index in leaking]]):
+            self._leaks = describer.describe_proved(self._prover, certain)
+        elif len(leaking):
+            # The cones are those of these public values, and the proof may have taken others.
+            leaks = describer.describe_proved(self._prover, leaking)
+            self._leaks = [leak for leak in leaks if len(leak.signals) == 1]
+            if not self._leaks:
+                names = ", ".join(map(str, leaks[0].signals))
+                reason = f"For some public inputs, {names} together depend on the secret."
+                self._doubts.append(Doubt(reason, "Test the public inputs that matter with `inputs=`."))
+        return np.flatnonzero([decision.secure is not True for decision in decisions])
+
+
+def _listed(survey: Survey, sets: ProbingSets, combinations: Combinations) -> list[list[tuple[int, int]]]:
+    starts, rows = sets.unions(combinations.members(np.arange(combinations.count)))
+    distinct, places = np.unique(rows, return_inverse=True)
+    observations = list(zip(*(each.tolist() for each in survey.timeline.decode(distinct)), strict=True))
+    listed = [observations[place] for place in places.tolist()]
+    return [listed[first:end] for first, end in pairwise(starts.tolist())]
+
+
+def _rounded(executions: int) -> int:
+    return -(-executions // EXECUTIONS_STEP) * EXECUTIONS_STEP
