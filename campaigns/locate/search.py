@@ -49,6 +49,8 @@ def blind_spots(groups: Groups, tests: Collection[str] = ()) -> list[str]:
     phrases = ["coupling" if PROBING in tests else "glitches and coupling"]
     if scope := groups.experiment.bench.tested_blocks:
         phrases.append(f"all logic outside {scope}")
+    if (names := groups.experiment.target.design.declassified) and PROBING not in tests:
+        phrases.append(f"the declassified {', '.join(names)}, and the gates that feed nothing else")
     if groups.experiment.window:
         phrases.append("all that lies outside the window, and values that are held from before it")
     if groups.experiment.target.design.elf:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sidelab.lab.design import HARNESS, Design
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, Ticks
-from sidelab.lab.netlist.scopes import nets_in_scope
+from sidelab.lab.netlist.scopes import around_declassified, nets_in_scope
 from sidelab.lab.netlist.simplify import toggling_alike
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.loaded import loaded
@@ -32,7 +32,7 @@ class Watched:
         self.design = design
         self.netlist = netlist = loaded(design).netlist
         hardware = netlist.hardware
-        physical = nets_in_scope(netlist, scope)
+        physical = nets_in_scope(netlist, scope) - around_declassified(hardware, design.declassified)
         addresses = [
             each.data[0] for each in design.probes.commits if each.name == design.architecture.retirement
         ]

@@ -44,6 +44,19 @@ def declassified_nets(netlist: Netlist, patterns: Iterable[str]) -> set[int]:
     return {net for net in nets if net > ONE}
 
 
+def around_declassified(netlist: Netlist, patterns: Iterable[str]) -> set[int]:
+    """`declassified_nets`, with the gates that feed only those and the gates that only those feed."""
+    if not (named := declassified_nets(netlist, patterns)):
+        return named
+    feeds = {net: () if net in named else gate.inputs for net, gate in netlist.gates.items()}
+    others = set(evaluation_order(feeds, netlist.sinks()))
+    around = named | (feeds.keys() - others)
+    for net in evaluation_order(feeds, feeds):
+        if feeds[net] and all(source <= ONE or source in named for source in feeds[net]):
+            named.add(net)
+    return around | named
+
+
 def _expression(pattern: str) -> str:
     # Names from Verilog may hold brackets, which fnmatch would read as a set.
     return re.escape(pattern).replace(r"\*", ".*").replace(r"\?", ".")

@@ -180,7 +180,7 @@ class ProbingSearch:
                 return looks
             groups = self.groups.with_set(number, second and not self.groups.why_no_second_operation)
             looks.append(self._look(self._survey(first, groups), small))
-        # The user's own sets of inputs are all tried, and so are the settings of public bits if there is time.
+        # The user's own inputs are all tried, and so are the settings of public bits if there is time.
         given, modes = max(1, len(self.groups.experiment.given)), 1 << min(len(self.groups.switches), 6)
         done = {look.survey.prober.groups.number for look in looks}
         for number in range(max(given, min(given * modes, _MODE_BUDGET * max(_FEWEST_SETS, affordable)))):
