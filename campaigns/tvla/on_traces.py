@@ -102,8 +102,8 @@ def _drifts(recording: Recording, order: int, assessment: Assessment) -> bool:
     points = np.sort(confirmed[np.argsort(-np.abs(assessment.t[confirmed]))[:CHECKED_SAMPLES]])
     values = ColumnReader(recording.traces).columns(recording.count, points).astype(np.float64)
     if order > 1:
-        means = np.array([values[groups == group].mean(axis=0) for group in (0, 1)])
-        values = (values - means[groups]) ** order
+        # About each group's own mean, a smooth drift would step where the groups meet.
+        values = (values - values.mean(axis=0)) ** order
     return is_drift(values, groups)
 
 

@@ -156,13 +156,21 @@ def _confirm(
     """The pairs that pass in both halves, and whether drift explains them."""
     points, places = np.unique(pairs, return_inverse=True)
     first, second = places.reshape(-1, 2).T
-    groups, products = cells & 1, np.empty((len(cells), len(pairs)))
-    for rows, traces in reader.at_points(range(len(cells)), points):
-        centred = traces - centres[:, points][groups[rows]]
-        products[rows] = centred[:, first] * centred[:, second]
+    groups = cells & 1
+
+    def multiply(means: np.ndarray) -> np.ndarray:
+        products = np.empty((len(cells), len(pairs)))
+        for rows, traces in reader.at_points(range(len(cells)), points):
+            centred = traces - means[groups[rows]]
+            products[rows] = centred[:, first] * centred[:, second]
+        return products
+
     if np.bincount(cells, minlength=4).min() < 2:
         return [], False
-    halves = Halves(len(pairs)).update(products, cells)
-    confirmed = assess((halves.even, halves.odd), 1, tests).confirmed
-    drifts = len(confirmed) > 0 and not looks_interleaved(groups) and is_drift(products[:, confirmed], groups)
+    halves = Halves(len(pairs)).update(multiply(centres[:, points]), cells)
+    confirmed, drifts = assess((halves.even, halves.odd), 1, tests).confirmed, False
+    if len(confirmed) and not looks_interleaved(groups):
+        # About each group's own mean, a smooth drift would step where the groups meet.
+        common = np.average(centres[:, points], axis=0, weights=np.bincount(groups))
+        drifts = is_drift(multiply(np.array([common, common]))[:, confirmed], groups)
     return [pairs[at] for at in confirmed], drifts
