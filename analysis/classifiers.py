@@ -34,9 +34,15 @@ def make_classifier(chosen: Any) -> Any:
     from sklearn.base import clone, is_classifier
 
     estimator = _parse(chosen) if isinstance(chosen, str) else chosen
-    if isinstance(estimator, type) or not hasattr(estimator, "get_params") or not is_classifier(estimator):
-        raise ValueError(f"{chosen!r:.80} is no scikit-learn classifier")
-    estimator = clone(estimator)
+    try:
+        # Both ask a classifier that is made of others about those too.
+        estimator = clone(estimator) if is_classifier(estimator) else None
+    except (AttributeError, TypeError, RuntimeError):
+        estimator = None
+    if estimator is None:
+        raise ValueError(
+            f"{chosen!r:.80} is no scikit-learn classifier, or lacks the ones that it is made of"
+        )
     unseeded = (name for name, value in estimator.get_params().items() if value is None)
     return estimator.set_params(**{name: 0 for name in unseeded if name.split("__")[-1] == "random_state"})
 

@@ -25,7 +25,7 @@ from sidelab.analysis.distinguishers.readers import ProductReader
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, cut_rows, rows_at_once
 from sidelab.analysis.models import Lookup, hamming_weight, predicted_rows
 from sidelab.analysis.pairs import PairPlan
-from sidelab.analysis.significance import SUSPICION
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.templates import TemplateBuilder, Templates, hypothesis_likelihoods
 
 _MOST_POINTS, _MOST_PARTNERS = 64, 8
@@ -44,6 +44,8 @@ class ValueTemplates:
     ratio: np.ndarray
     #: For a classifier that found no single sample to leak: the pairs that were searched.
     searched: PairPlan | None = None
+    #: Whether the product of one of those follows the value beyond chance.
+    pair_leaks: bool = False
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -93,9 +95,9 @@ def learn_classifier(
     """Where no sample leaks alone, it also gets the pairs of samples whose products leak most."""
     (reader, samples), count = variable.located(shared), len(variable.classes)
     chosen = samples.start + _points_of_interest(shared, variable, ratio, points)
-    pairs, searched = np.empty((0, 2), np.int64), None
+    pairs, searched, leaks = np.empty((0, 2), np.int64), None, False
     if len(variable.values) > 1 and ratio.max() <= variable.level(len(ratio)):
-        pairs, searched = _pairs_of_interest(reader, samples, variable)
+        pairs, searched, leaks = _pairs_of_interest(reader, samples, variable)
         chosen = np.union1d(chosen, pairs)
     if not len(chosen) or len(variable.values) < 2:
         return replace(learn_templates(shared, variable, ratio, points, None), searched=searched)
@@ -109,13 +111,16 @@ def learn_classifier(
         )
     except ValueError as error:
         raise UnsuitedTracesError(f"{variable.name}: {error}") from None
-    return ValueTemplates(variable, chosen, fitted, ratio, searched)
+    return ValueTemplates(variable, chosen, fitted, ratio, searched, leaks)
 
 
 def _pairs_of_interest(
     reader: SampleReader, samples: range, variable: Labelled
-) -> tuple[np.ndarray, PairPlan]:
-    """Those whose product follows the value or its Hamming weight, and holds no public data."""
+) -> tuple[np.ndarray, PairPlan, bool]:
+    """Those whose product follows the value or its Hamming weight, and holds no public data.
+
+    Also the pairs that were searched, and whether the best is beyond chance.
+    """
     values, count = variable.values[variable.classes], len(variable.classes)
     whole = values.dtype.kind in "iu"
     leak = Leak(np.column_stack([values, hamming_weight(values) if whole else values]).astype(np.float64))
@@ -139,7 +144,8 @@ def _pairs_of_interest(
         not public or (are_usable(reader, np.unique(pair)) and are_usable(products, np.array([at])))
         for at, pair in enumerate(pairs)
     ]
-    return pairs[np.array(kept, bool)], sought.plan
+    leaks = any(kept) and bool(heights.max() > chance_level(count, 2 * sought.pairs, FALSE_ALARM) ** 2)
+    return pairs[np.array(kept, bool)], sought.plan, leaks
 
 
 def _similar_pairs(

@@ -1,6 +1,6 @@
 """Runs an attack on traces, and then judges it. Only the judging sees the secret."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -78,6 +78,8 @@ class Recovery:
     looks: int = 1
     #: The traces that templates were learnt from.
     profile: Recording | None = None
+    #: What speaks against `none` in that profile.
+    profile_doubts: Sequence[Doubt] = ()
     #: The keys that the last search has tried.
     searched: int = 0
 
@@ -263,7 +265,8 @@ class Recovery:
         return attack.fits_reversed(victim, self.evidence)
 
     def _scope(self) -> Scope:
-        remarks, doubts, name, distinguisher = [], [], self.attack.part_name, self.distinguisher
+        remarks, doubts = [], list(self.profile_doubts)
+        name, distinguisher = self.attack.part_name, self.distinguisher
         if self.victim and not self._is_key_certain and not self._has_wrong_direction:
             if self._stored is None:
                 remarks.append("The stored key does not suit this model, and was not used.")

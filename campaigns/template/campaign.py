@@ -38,6 +38,11 @@ from sidelab.targets.registry import is_target
 TemplateResult = RecoveryResult | ClassificationResult
 DEFAULT_PROFILE_TRACES = 1024
 _PROFILE_PART = "profile"
+_PROFILE_LEAKS = Doubt("Yet the profiling traces depend on their class.", "`snr` shows where.")
+_PAIR_LEAKS = Doubt(
+    "Yet a product of two samples depends on the class in the profiling traces.",
+    "Take more traces, or another classifier.",
+)
 
 
 @checked
@@ -187,11 +192,13 @@ class _Fit:
         learnt = select_window(learnt, attack)
         variables = label_by_attack(learnt, attack, parts)
         profiles = dict(zip(variables, self.learn(learnt, list(variables.values())), strict=True))
+        # A classifier may fail to learn a plain leak, and then favours no key.
+        doubts = _doubt_profile(learnt, list(profiles.values()), 1, True) if self.classifier else []
 
         def attempt(recording: Recording) -> Recovery:
             recording = _comparable(select_window(recording, attack), learnt)
             found = Recovery.run(attack, parts, recording, partial(TemplateMatching, profiles=profiles))
-            return replace(found, profile=learnt)
+            return replace(found, profile=learnt, profile_doubts=doubts)
 
         return attempt
 
@@ -295,14 +302,7 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
         ]
         first, spans = recording.traces.sample_numbers.start, recording.shown_spans()
         facts, scope = recording.describe() + facts, recording.scope + learnt.scope
-        tests = trials * sum(len(variable.samples) for variable in variables)
-        seen = list(confirm(ColumnReader(learnt.traces), variables, [each.ratio for each in profiles], tests))
-        if truth and any(each.suspected for each in seen):
-            scope += Scope(
-                doubts=[Doubt("Yet the profiling traces depend on their class.", "`snr` shows where.")]
-            )
-        if any(each.drifts for each in seen):
-            scope += Scope(doubts=[DRIFT])
+        scope += Scope(doubts=_doubt_profile(learnt, profiles, trials, bool(truth)))
         return ClassificationResult(
             recording.name,
             found,
@@ -315,6 +315,21 @@ class TemplateOnTraces(ModelAnalysis[TemplateResult], _Fit):
             scope,
             self.method,
         )
+
+
+def _doubt_profile(
+    learnt: Recording, profiles: Sequence[ValueTemplates], trials: int, scored: bool
+) -> list[Doubt]:
+    """What the profiling traces themselves say against an attack that finds nothing."""
+    variables = [each.variable for each in profiles]
+    tests = trials * sum(len(variable.samples) for variable in variables)
+    seen = list(confirm(ColumnReader(learnt.traces), variables, [each.ratio for each in profiles], tests))
+    signs = [
+        (_PROFILE_LEAKS, scored and any(each.suspected for each in seen)),
+        (_PAIR_LEAKS, scored and any(each.pair_leaks for each in profiles)),
+        (DRIFT, any(each.drifts for each in seen)),
+    ]
+    return [doubt for doubt, holds in signs if holds]
 
 
 def _restore_classifier(run: RunFolder) -> _ChosenClassifier | None:

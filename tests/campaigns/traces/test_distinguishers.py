@@ -5,6 +5,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
+from sklearn.svm import SVC
 
 import sidelab as sl
 from sidelab.analysis.models import hamming_weight
@@ -121,6 +122,15 @@ def test_multivariate_tvla_names_the_pair(rng, tmp_path):
     assert verdict.finding == "none" and "all 5,050 pairs" in str(verdict)
 
 
+@pytest.mark.parametrize("options", [{"multivariate": True}, {"order": 2}, {"order": 3}], ids=str)
+def test_a_curved_drift_is_no_leak_of_a_higher_order(rng, options):
+    groups, noise = np.arange(4000) // 2000, rng.normal(size=(4000, 20))
+    for drift in np.linspace(0, 2, 4000) ** 2, 6 * np.exp(np.linspace(0, -4, 4000)):
+        assert sl.tvla(noise + drift[:, None], groups=groups, **options).finding == "inconclusive"
+    noise[:, 3] *= 1 + groups
+    assert sl.tvla(noise + np.linspace(0, 0.5, 4000)[:, None], groups=groups, **options).finding == "found"
+
+
 @pytest.mark.slow
 def test_multivariate_tvla_sees_the_shares_of_a_sound_gadget(tmp_path):
     result = sl.tvla(
@@ -137,6 +147,17 @@ def test_a_neural_network_breaks_masking(rng):
     assert result.finding == "found" and result.parts_correct == 3
 
 
+@pytest.mark.parametrize("make", [aes_traces, masked_traces])
+def test_a_classifier_that_learns_nothing_does_not_clear_traces_that_leak(rng, make):
+    traces, plaintexts = make(rng, 2000)
+    options = {"classifier": "DummyClassifier", "jobs": 1}
+    for given, finding in (traces, "inconclusive"), (rng.normal(size=traces.shape), "none"):
+        source = InMemory(given, key=KEY, plaintext=plaintexts)
+        assert sl.template(source, model="aes-sbox", parts=1, orderings=0, **options).finding == finding
+        labels = hamming_weight(SBOX[plaintexts[:, 0] ^ KEY[0]])
+        assert sl.template(given, labels=labels, **options).finding == finding
+
+
 @pytest.mark.parametrize(
     "classifier",
     ["svm(C=3)", "QuadraticDiscriminantAnalysis", make_pipeline(PolynomialFeatures(), LogisticRegression())],
@@ -148,7 +169,8 @@ def test_any_classifier_learns_what_gaussian_templates_cannot(rng, classifier):
 
 
 @pytest.mark.parametrize(
-    "classifier", ["tree", "svm(", "svm(C=print(1))", "svm(D=1)", PolynomialFeatures(), 3]
+    "classifier",
+    ["tree", "svm(", "svm(C=print(1))", "svm(D=1)", "SelfTrainingClassifier", SVC, PolynomialFeatures(), 3],
 )
 def test_what_is_no_classifier_is_refused(rng, classifier):
     with pytest.raises(UsageError, match="classifier"):
