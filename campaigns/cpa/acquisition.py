@@ -143,7 +143,7 @@ class ModelAnalysis(Analysis[R]):
         if not (file := _stored_file(run)):
             return plan
         return replace(
-            plan, model_file=file, attack=load_attack(file, _known_in(plan.recording), stored=True)
+            plan, model_file=file, attack=load_attack(file, _known_in(plan.recording), stored=True)[0]
         )
 
 
@@ -235,7 +235,7 @@ class Acquisition(Measurement[R]):
         require_resumable(run)
         experiment = Experiment.resumed(run)
         if file := _stored_file(run):
-            return load_attack(file, experiment.operation, stored=True)
+            return load_attack(file, experiment.operation, stored=True)[0]
         return Models.of_target(experiment.target, run.manifest[name], experiment.operation_name).tried[0]
 
     def models(self) -> Models:

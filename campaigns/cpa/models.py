@@ -55,8 +55,7 @@ class ModelChoice:
     def make_attack(self, known: Operation | Mapping[str, Any]) -> tuple[ChosenAttack, ModelFile | None]:
         model, hypotheses = self.model, self.hypotheses
         if isinstance(model, str | Path) and is_model_file(model):
-            file = ModelFile.given(model, self.parts, hypotheses)
-            return load_attack(file, known, stored=False), file
+            return load_attack(ModelFile.given(model, self.parts, hypotheses), known, stored=False)
         if callable(model) and not isinstance(model, type):
             return FunctionAttack(model, known, self.parts, hypotheses), None
         if not isinstance(model, str | CorrelationAttack | None):
@@ -72,10 +71,12 @@ class ModelChoice:
             raise UsageError("give only one of `model=`, `field=` and `labels=`")
 
 
-def load_attack(file: ModelFile, known: Operation | Mapping[str, Any], stored: bool) -> CorrelationAttack:
-    defined = file.run(stored)
+def load_attack(
+    file: ModelFile, known: Operation | Mapping[str, Any], stored: bool
+) -> tuple[CorrelationAttack, ModelFile]:
+    defined, file = file.run(stored)
     if isinstance(model := defined[file.name], CorrelationAttack):
-        return model
+        return model, file
     if not callable(model) or isinstance(model, type):
         raise UsageError(
             f"{file.name} in {file.path} must be a function (data, guess, index) or an object of a "
@@ -86,7 +87,7 @@ def load_attack(file: ModelFile, known: Operation | Mapping[str, Any], stored: b
     attack.name = (
         Path(file.path).stem.encode(errors="backslashreplace").decode() if file.name == "model" else file.name
     )
-    return attack
+    return attack, file
 
 
 def require_resumable(run: RunFolder) -> None:

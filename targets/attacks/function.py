@@ -1,12 +1,13 @@
 """A correlation attack made of a user's leakage model, which is a plain function."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from hashlib import sha256
 from itertools import chain, zip_longest
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -147,10 +148,15 @@ class FunctionAttack(CorrelationAttack):
     def true_guesses(self, victim: Values) -> Sequence[int]:
         key = self._as_matrix(self._key, [victim[self._key]])[0]
         if self._extras.subkeys:
-            key = np.array(self._call("subkeys", key.tobytes()))
+            given = self._call("subkeys", key.tobytes())
+            key = np.array(list(given) if isinstance(given, Iterable) else (), object)
         elif self._extras.key:
             raise UsageError(f"the model {self.name} defines key(subkeys), so a known key needs subkeys(key)")
-        if len(key) < self._attacked or key[: self._attacked].max() >= self._hypotheses:
+        valid = (
+            isinstance(each, Real) and each in range(self._hypotheses)
+            for each in key[: self._attacked].tolist()
+        )
+        if len(key) < self._attacked or not all(valid):
             raise UsageError(
                 f"the model {self.name} needs a key of {self._attacked} subkeys below {self._hypotheses}"
             )
@@ -187,7 +193,7 @@ class FunctionAttack(CorrelationAttack):
     def _call(self, name: str, *arguments: Any) -> Any:
         try:
             return getattr(self._extras, name)(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UsageError(f"the function {name} of the model {self.name} raised {error!r}") from error
 
     def _spell(self, subkeys: list[int]) -> Any:
@@ -323,7 +329,7 @@ class FunctionAttack(CorrelationAttack):
         more = {"earlier": list(earlier)} if self._builds_on_earlier else {}
         try:
             leakage = np.asarray(self._model(some, np.arange(self._hypotheses)[:, None], index, **more))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             given = ", ".join(f"data[{name!r}] of shape {values.shape}" for name, values in some.items())
             raise UsageError(
                 f"the model {self.name} raised {error!r} with {given}, guess of shape ({shape[0]}, 1) and "

@@ -57,7 +57,8 @@ def importable(path: Path, modules: dict[str, ModuleType]) -> Iterator[None]:
         yield
     except SidelabError:
         raise
-    except Exception as error:
+    # An exit with status 0 would pass for a campaign that found nothing.
+    except (Exception, SystemExit) as error:
         own = [
             frame
             for frame in extract_tb(error.__traceback__)

@@ -87,6 +87,25 @@ def test_resume_runs_only_a_file_that_the_user_has_given(rng):
     assert not Path("ran").exists()
 
 
+def test_resume_refuses_a_changed_module_of_the_model(rng):
+    write_set(rng)
+    Path("top.py").write_text("from chain import *")
+    result = sl.cpa("set.npz", model="top.py", jobs=1)
+    (result.folder / "result.json").unlink()
+    assert sl.resume(result.folder, jobs=1).key == KEY.hex()
+    Path("chain.py").write_text(APART)
+    with pytest.raises(sl.SidelabError, match=r"chain\.py has changed"):
+        sl.resume(result.folder, jobs=1)
+
+
+@pytest.mark.parametrize("returned", ["key", "list(key)", "None", "[-1] * 3", "'abc'"])
+def test_the_subkeys_of_a_stored_key_are_used_only_if_they_are_hypotheses(rng, returned):
+    write_set(rng)
+    Path("chain.py").write_text(f"{CHAINED}def subkeys(key): return {returned}")
+    result = sl.cpa("set.npz", data={"key": np.frombuffer(KEY, np.uint8)}, model="chain.py", jobs=1)
+    assert result.verified and ("does not suit" in str(result.verdict)) == ("key" not in returned)
+
+
 def test_a_run_on_a_target_resumes_with_its_file():
     Path("first.py").write_text(APART.partition("def verify")[0].replace("parts = 3", ""))
     result = sl.cpa(str(EXAMPLES / "aes/aes.toml"), model="first.py:model", seed=1, jobs=1)
@@ -105,8 +124,10 @@ def test_a_run_on_a_target_resumes_with_its_file():
         (CHAINED + "parts = 'all'", "parts must be a positive number"),
         (CHAINED + "def verify(key, data): pass", "must return True or False"),
         (CHAINED + "def key(subkeys): return subkeys[9]", "IndexError"),
+        ("raise SystemExit(0)", "chain.py:1: SystemExit"),
+        (CHAINED + "def key(subkeys): raise SystemExit(0)", "raised SystemExit"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_wrong_file_is_told_why(rng, source, message):
     write_set(rng)
