@@ -21,7 +21,7 @@ def targets() -> "TargetList":
     --------
     >>> import sidelab as sl
     >>> [target.name for target in sl.list_targets().targets][:2]
-    ['ecc', 'hecc']
+    ['aes', 'ecc']
     """
     return TargetList([load_target(name) for name in BUILT_IN])
 

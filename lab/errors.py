@@ -56,7 +56,7 @@ class UsageError(SidelabError, ValueError):
     ...     sl.run("nothing")
     ... except sl.UsageError as error:
     ...     print(error)
-    unknown target 'nothing'; valid: ecc, ...
+    unknown target 'nothing'; valid: aes, ...
     """
 
 

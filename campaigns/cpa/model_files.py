@@ -48,7 +48,7 @@ class ModelFile:
         changed = [each for each, known in self.imports.items() if _hash(Path(each)) != known]
         if changed or sha256(contents).hexdigest() != self.sha256:
             raise SidelabError(
-                f"the model {(changed or [path])[0]} has changed since this run began; start anew"
+                f"the model {(changed or [self.path])[0]} has changed since this run began; start anew"
             )
         require_consent(path, contents, stored, "model", "give it to `sidelab cpa` as `model=` once")
         module, modules = run_file(path, contents, "model")
