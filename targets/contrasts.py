@@ -1,7 +1,8 @@
 """The two groups of executions that a leakage test compares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,15 +25,26 @@ class Contrast:
     draws: bool = True
 
 
+class Declassified(NamedTuple):
+    """What the constant-time test takes as public in a built-in target, though it comes with the secret."""
+
+    #: The bytes of secret inputs that are public, by field.
+    parts: Mapping[str, slice] = {}
+    #: Functions that branch on values which follow from the secret and are published.
+    functions: tuple[str, ...] = ()
+    #: By accelerator, the register to which a store makes it forget all that it was given.
+    restarts: Mapping[str, int] = {}
+
+
+def secret_inputs(fields: tuple[Field, ...]) -> list[str]:
+    """Key generation and encapsulation have no secret but their coins."""
+    secret, random = ([f.name for f in fields if f.role is role] for role in (Role.SECRET, Role.RANDOM))
+    return secret or random
+
+
 def contrasts_by_role(fields: tuple[Field, ...]) -> tuple[Contrast, ...]:
     """`secret` varies the secret inputs alone, `input` the public ones. Random ones are always fresh."""
-    secret, public, random = (
-        [field.name for field in fields if field.role is role]
-        for role in (Role.SECRET, Role.PUBLIC, Role.RANDOM)
-    )
-    if not secret:
-        # Key generation and encapsulation have no secret but their coins.
-        secret = random
+    secret, public = secret_inputs(fields), [field.name for field in fields if field.role is Role.PUBLIC]
 
     def varying(name: str, varied: list[str], held: list[str]) -> Contrast:
         def inputs(rng: np.random.Generator, fixed: Values, group: int) -> Values:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import filter as matching
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ from sidelab.lab.support.cache import cached, digest, source_digest
 from sidelab.lab.support.elf import memory_image, symbol_address
 from sidelab.lab.support.riscv import NOP
 from sidelab.lab.support.tools import run_zig
+from sidelab.targets.fields import Field
 from sidelab.targets.headers import operations_header, soc_header
 from sidelab.targets.target import Recipe, Setting, Target
 
@@ -128,13 +130,18 @@ class SocTarget(Target):
     def _firmware(self, registers: dict[str, int], gateware_digest: str) -> tuple[bytes, str]:
         files, arguments = self.compilation(registers)
         key = digest(gateware_digest, sorted(files.items()), arguments, version("ziglang"))
-        identifier = key[:16]
+        # The marks stay out of the identifier, so that they change no firmware that does not use them.
+        identifier, marks = key[:16], compilation.mark_headers(files)
 
         def compile_firmware() -> bytes:
             with step("Compiling the firmware"):
-                return run_zig([*arguments, f'-DBUILD_IDENTIFIER="{identifier}"'], files, compilation.PRODUCT)
+                return run_zig(
+                    [*arguments, f'-DBUILD_IDENTIFIER="{identifier}"'], marks | files, compilation.PRODUCT
+                )
 
-        return cached("firmware", key, compile_firmware), identifier
+        return cached(
+            "firmware", digest(key, sorted(marks.items())) if marks else key, compile_firmware
+        ), identifier
 
 
 def soc_circuit(recipe: Recipe, verilog: dict[str, str]) -> tuple[Circuit, Probes]:
@@ -217,6 +224,15 @@ class CommandBuffer:
     @property
     def output_address(self) -> int:
         return self.address + self._INPUT + self.input_words
+
+    def input_addresses(self, fields: Sequence[Field]) -> dict[str, range]:
+        """As the processor sees them."""
+        starts = accumulate(
+            (f.padded_size for f in fields), initial=RAM_BASE + 4 * (self.address + self._INPUT)
+        )
+        return {
+            f.name: range(start, start + f.encoding.size) for f, start in zip(fields, starts, strict=False)
+        }
 
     def reply_words(self, output_bytes: int) -> Sequence[int]:
         """All that `collect` reads."""

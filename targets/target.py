@@ -13,7 +13,7 @@ from sidelab.lab.design import Design, Status
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.support.lists import listed
 from sidelab.targets.attacks import CorrelationAttack
-from sidelab.targets.contrasts import Contrast, contrasts_by_role
+from sidelab.targets.contrasts import Contrast, Declassified, contrasts_by_role
 from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults
 from sidelab.targets.fields import Field, Values, format_fields, unpack_fields
 from sidelab.targets.simple_attacks import ScalarLoop, SimpleAttack
@@ -194,6 +194,9 @@ class Target(ABC):
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
         """The leakage tests of an operation; the first is the default."""
         return contrasts_by_role(operation.inputs)
+
+    def declassified(self, operation: Operation) -> Declassified:
+        return Declassified()
 
     @cached_property
     def device(self) -> "Device | None":

@@ -15,6 +15,7 @@ from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_fail
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.locate.aligning import Sampler
 from sidelab.campaigns.locate.choosing import CONSTANT_TIME, PROBING, TOGGLES, Judged, choose_tests
+from sidelab.campaigns.locate.constant_time import check_constant_time
 from sidelab.campaigns.locate.counting import CountedTest, count_groups, most_cycles
 from sidelab.campaigns.locate.probing.search import ProbingSearch, check_order
 from sidelab.campaigns.locate.probing.setting import MAX_ORDER, ProbingOptions
@@ -147,6 +148,8 @@ class Location(Campaign[LocateResult]):
             executions = None if self.grows else self.count
             search = ProbingSearch(run, runner, groups, self.probing, false_alarm, executions)
             others[PROBING] = search.search(check_outcomes=TOGGLES not in self.tests)
+        if CONSTANT_TIME in self.tests:
+            others[CONSTANT_TIME] = check_constant_time(run, runner, groups)
         if TOGGLES not in self.tests:
             return replace(without_toggles(groups), others=others)
         return replace(self._test_toggles(run, runner, groups, false_alarm), others=others)

@@ -6,11 +6,12 @@ from typing import Any, Protocol
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.report import Section
 from sidelab.campaigns.core.verdict import Verdict
+from sidelab.campaigns.locate.constant_time import constant_time_obstacle
 from sidelab.lab.errors import UsageError, unknown
 
 TOGGLES, PROBING, CONSTANT_TIME = "toggles", "probing", "constant-time"
 #: In the order in which they are reported.
-NAMES = (PROBING, TOGGLES)
+NAMES = (CONSTANT_TIME, PROBING, TOGGLES)
 
 
 class Judged(Protocol):
@@ -42,6 +43,8 @@ def choose_tests(tests: str | Iterable[str] | None, groups: Groups) -> list[str]
 
 def _obstacle(name: str, groups: Groups) -> str | None:
     """Why a test does not apply."""
+    if name == CONSTANT_TIME:
+        return constant_time_obstacle(groups)
     return None
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from sidelab.gateware.accelerator import CoreSpec
 from sidelab.targets.attacks import CorrelationAttack
+from sidelab.targets.contrasts import Declassified
 from sidelab.targets.fields import Values
 from sidelab.targets.lattice import protections, transform
 from sidelab.targets.lattice.base import LatticeTarget, butterflies_setting
@@ -44,6 +45,13 @@ class KemTarget(LatticeTarget):
     public_name: ClassVar[str]
     secret_name: ClassVar[str]
     ciphertext_name: ClassVar[str]
+
+    def declassified(self, operation: Operation) -> Declassified:
+        """Key generation derives the public seed from the coins."""
+        from sidelab.gateware.keccak import START  # Migen is slow to import
+
+        functions = ("expand_public",) if operation.name == "keygen" else ()
+        return Declassified(functions=functions, restarts={"keccak": START})
 
     @property
     def rank(self) -> int:

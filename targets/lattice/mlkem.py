@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidelab.targets.contrasts import FIXED, Contrast
+from sidelab.targets.contrasts import FIXED, Contrast, Declassified
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
@@ -78,6 +78,11 @@ class MlKemTarget(KemTarget):
             return (Contrast("secret", by_role[0].summary, by_role[0].inputs, "forward-transform"),)
         summary = "fixed against random secret vector, with the rest of dk and c the same in both groups"
         return (Contrast("secret", summary, self._vary_secret_vector), *by_role[1:])
+
+    def declassified(self, operation: Operation) -> Declassified:
+        """dk holds the public key and its hash."""
+        parts = {"dk": slice(self.scheme.vector_bytes, -SEED_BYTES)} if operation.name == "decaps" else {}
+        return super().declassified(operation)._replace(parts=parts)
 
     def simple_attacks(self) -> tuple[SimpleAttack, ...]:
         from sidelab.targets.lattice.attacks.decoding import DecodingAttack  # loads the simulator

@@ -168,6 +168,14 @@ class Buffers:
     variables: Mapping[str, int]
     #: The description's table, for messages.
     place: str
+    #: Where the processor sees the layout.
+    address: int
+
+    def addresses(self, name: str) -> range:
+        """Of a buffer, as the processor sees it. One that is copied counts as the input."""
+        if (first := self.signature.variables.get(name)) is None:
+            first = self.address + (self.layout.outputs | self.layout.inputs)[name].start
+        return range(first, first + self.signature.sizes[name])
 
     def _place(self, name: str, slots: Mapping[str, Slot]) -> tuple[range, slice]:
         """The words that a buffer lies in, and its bytes among theirs."""

@@ -8,6 +8,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from sidelab.firmware.compilation import mark_headers
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.support.source_lines import name_of
 from sidelab.lab.support.tools import run_zig
@@ -95,6 +96,7 @@ def _declared_lengths(target: FunctionTarget, function: Any) -> dict[int, int]:
     files, arguments = target.compilation(gateware_of(target.recipe)[1])
     options = [each for each in arguments if each not in files and not each.startswith(("-Wl", "-g"))]
     del options[options.index("-o") : options.index("-o") + 2]
+    files = mark_headers(files) | files
     source = name_of(function.cu.get_top_DIE())
     text = run_zig([*options, "-E", "-P", source, "-o", "sidelab.i"], files, "sidelab.i").decode("latin-1")
     names, written = {name_of(each) for each in parameters_of(function)}, dict[int, str]()

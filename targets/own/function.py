@@ -148,9 +148,8 @@ class FunctionTarget(DescribedTarget, SocTarget):
                 f"ram_kib = {ram_bytes >> 10} with 1 KiB of stack; raise ram_kib, up to {MAX_RAM_KIB}"
             )
         command = replace(design.driver, input_words=0)
-        buffers = Buffers(
-            self.signature, self._layout, RAM, 4 * command.output_address, {}, self._table.place
-        )
+        start = 4 * command.output_address
+        buffers = Buffers(self.signature, self._layout, RAM, start, {}, self._table.place, RAM_BASE + start)
         halved = ", and half of them serve the calls in prepare" if self.signature.calls[1:] else ""
         traps = SocTraps(
             design.elf,

@@ -134,7 +134,7 @@ class Installation:
     def buffers(self, memory: str) -> Buffers:
         variables = {name: self.offset(address) for name, address in self.signature.variables.items()}
         start = self.offset(self._buffers)
-        return Buffers(self.signature, self.layout, memory, start, variables, self.table.place)
+        return Buffers(self.signature, self.layout, memory, start, variables, self.table.place, self._buffers)
 
     @property
     def _convention(self) -> Convention:

@@ -80,7 +80,7 @@ def test_a_value_is_told_from_toggles_and_a_second_operation_from_a_first():
     [("glitch-dom", "glitches"), ("c-memcmp", "seldom take"), ("c-kyberslash", "variable time")],
 )
 def test_the_verdict_names_what_it_cannot_see(name, blind_spot):
-    assert blind_spot in " ".join(locate(case(name), seed=1, jobs=1).verdict.not_covered)
+    assert blind_spot in " ".join(locate(case(name), tests="toggles", seed=1, jobs=1).verdict.not_covered)
 
 
 @both

@@ -19,7 +19,7 @@ from sidelab.lab.faults.machine import machine_for
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.faults.space import in_scope, injections_of, instruction_registers
 from sidelab.targets.registry import load_target
-from support.programs import POWER, check_powers, link
+from support.programs import MAIN, POWER, check_powers, link
 
 PICORV32 = Path(find_spec("pythondata_cpu_picorv32").origin).with_name("verilog") / "picorv32.v"
 VEXRISCV = Path(find_spec("pythondata_cpu_vexriscv").origin).with_name("verilog") / "VexRiscv_Lite.v"
@@ -258,3 +258,17 @@ def test_traps_name_their_cause(described):
 def test_refusals(described, old, new, message):
     with pytest.raises(SidelabError, match=message):
         run(described("picorv32", POWER, old, new), jobs=1)
+
+
+@pytest.mark.parametrize("name", ["picorv32", *SLOW[:2]])
+def test_the_constant_time_test_measures_shifts_and_multiplications(tmp_path, name):
+    table = (
+        'function = "f"\narguments = [{ name = "s", role = "secret", bits = 32 }]\nreturns = { bits = 32 }'
+    )
+    main = MAIN + "int f(int s) {\nreturn (s * s) ^ 5 << (s & 31);\n}"
+    link(tmp_path, "+m" if name == "vexriscv" else "+m+c", main=main)
+    (tmp_path / "f.toml").write_text(f'{DESCRIPTIONS[name]}[firmware]\nelf = "app.elf"\n{table}')
+    result = locate(tmp_path / "f.toml", tests="constant-time", seed=1, jobs=1)
+    # Only Ibex has a barrel shifter.
+    kinds = [leak["kind"] for leak in result.values()["timing_leaks"]]
+    assert (result.finding, kinds) == (("none", []) if name == "ibex" else ("found", ["shift"]))
