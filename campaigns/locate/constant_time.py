@@ -77,10 +77,8 @@ class ConstantTime:
     instructions: int
 
     def values(self) -> dict[str, Any]:
-        leaks = [leak._asdict() for leak in self.leaks]
         return {
-            "lines": [{**leak, "max_t": 0.0} for leak in leaks],
-            "timing_leaks": leaks,
+            "timing_leaks": [leak._asdict() for leak in self.leaks],
             "unreached": [place._asdict() for place in self.unreached],
             "followed_instructions": self.instructions,
         }
@@ -120,7 +118,7 @@ def constant_time_obstacle(groups: Groups) -> str | None:
 def check_constant_time(run: RunFolder, runner: Runner, groups: Groups) -> ConstantTime:
     """Each of the user's sets of inputs gets a pair of executions."""
     count = LANES * max(1, -(-2 * len(groups.experiment.given) // LANES))
-    flows = []
+    flows: list[Flow] = []
     for shard in runner.fill(run, "secret-flow", count, LANES, partial(_follow_batch, groups), "Following"):
         with shard.open() as file:
             flows = [reduce(Flow.merge, [*flows, Flow.read(file)])]

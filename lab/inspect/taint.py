@@ -204,7 +204,8 @@ def _advance(
                 op, rs1, rs2, size = instruction.op, instruction.rs1, instruction.rs2, instruction.size
                 a, b = registers[0, rs1, lane], registers[0, rs2, lane]
                 ta, tb = registers[1, rs1, lane], registers[1, rs2, lane]
-                taint, use, escapes = 0, Use.NONE, False
+                taint: Any = 0
+                use, escapes = Use.NONE, False
 
                 if size:
                     address, device = a + instruction.immediate & _ALL, 0

@@ -67,7 +67,7 @@ uint32_t f(const uint32_t *s, const uint32_t *p) {
     reused = p[1];
     if (reused & 1) sink = reused / seven;
     sink = table[packed & 255];
-    if (small + 3 > 100) sink = 0;
+    if (small > 100) sink = 0;
     uint32_t result = differs;
     VALGRIND_MAKE_MEM_DEFINED(&result, sizeof result);
     if (result & 1) sink = 1;

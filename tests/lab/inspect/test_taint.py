@@ -54,14 +54,14 @@ def test_a_taint_has_every_bit_that_the_secret_can_change(op, rng):
 def test_compressed_instructions_mean_what_their_full_forms_do():
     lines = ["sub s0, s0, a5", "xor a1, a1, s1", "or a2, a2, a3", "and a4, a4, a0", "add t1, t1, s7"]
     lines += ["add t3, zero, a6", "jalr t2", "ret", "li s9, -7", "lui t0, 0xfffe3", "addi t4, t4, -19"]
-    lines += ["addi sp, sp, -512", "j . - 2048", "jal . + 1366", "bnez a3, . - 256", "andi a0, a0, -32"]
+    lines += ["addi sp, sp, -512", "j -2048", "jal 1366", "bnez a3, -256", "andi a0, a0, -32"]
     for step in (1 << bit for bit in range(5)):
         lines += [f"{name} a0, a0, {step}" for name in ("slli", "srli", "srai", "andi")]
         lines += [f"{name} a1, {4 * step}(a2)" for name in ("lw", "sw")]
         lines += [f"{name} t1, {scale * step}(sp)" for name in ("lw", "sw") for scale in (4, 8)]
         lines += [f"addi sp, sp, {16 * step}", f"addi a3, sp, {4 * step}", f"addi a3, sp, {32 * step}"]
-        lines += [f"j . + {2 * step}", f"j . + {64 * step}", f"beqz s1, . + {2 * step}"]
-        lines += [f"beqz s1, . + {8 * step}"]
+        lines += [f"j {2 * step}", f"j {64 * step}", f"beqz s1, {2 * step}"]
+        lines += [f"beqz s1, {8 * step}"]
     source = "\n".join([".option norelax", ".global _start", "_start:", *lines, ".option norvc", *lines, ""])
     arguments = ["cc", "-target", "riscv32-freestanding-none", "-mcpu=generic_rv32+c", "-nostdlib"]
     ((_, code),) = code_spans(run_zig([*arguments, "-o", "a.elf", "a.S"], {"a.S": source}, "a.elf"))
