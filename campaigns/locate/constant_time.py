@@ -94,7 +94,7 @@ class ConstantTime:
             sections.append(_first_rows("Not constant-time", rows, columns, _MARKS))
         if self.unreached:
             places = [(place.source, place.function) for place in self.unreached]
-            note = "These are untested. `--inputs` can give values that reach them."
+            note = "These are untested. Give values that reach them with --inputs."
             sections.append(
                 _first_rows("Lines that no execution reached", places, ("Line", "Function"), note)
             )
@@ -117,6 +117,7 @@ def constant_time_obstacle(groups: Groups) -> str | None:
 
 def check_constant_time(run: RunFolder, runner: Runner, groups: Groups) -> ConstantTime:
     """Each of the user's sets of inputs gets a pair of executions."""
+    groups = _widened(groups)
     count = LANES * max(1, -(-2 * len(groups.experiment.given) // LANES))
     flows: list[Flow] = []
     for shard in runner.fill(run, "secret-flow", count, LANES, partial(_follow_batch, groups), "Following"):
@@ -124,6 +125,14 @@ def check_constant_time(run: RunFolder, runner: Runner, groups: Groups) -> Const
             flows = [reduce(Flow.merge, [*flows, Flow.read(file)])]
     refuse_failures(groups, status_counts(flows[0].statuses))
     return _Judge(groups, flows[0]).result()
+
+
+def _widened(groups: Groups) -> Groups:
+    """A contrast's own window only keeps public values out of the statistical tests."""
+    experiment, phase = groups.experiment, groups.contrast.phase
+    if phase and experiment.window == replace(experiment, window=None).narrowed(phase).window:
+        return replace(groups, experiment=replace(experiment, window=None))
+    return groups
 
 
 def _inputs(groups: Groups, index: int) -> Values:
@@ -208,12 +217,12 @@ class _Judge:
 
     def _leak(self, row: int, use: Use) -> TimingLeak:
         site, place = self.flow.sites[row], self.place(row)
-        caller = self._at(int(site["caller"]) - 2)
-        called = is_of_runtime(place.file) and caller.line and not is_of_runtime(caller.file)
+        callers = map(self._at, site["calls"].tolist() if is_of_runtime(place.file) else ())
+        caller = next((each.source for each in callers if each.line and not is_of_runtime(each.file)), None)
         inputs = format_fields(self.operation.inputs, _inputs(self.groups, int(site["lane"])))
         visit = 0 if use is Use.OTHER else int(site["visit"])
         address = int(self.code.addresses[row])
-        return TimingLeak(*place, _KINDS[use], address, visit, caller.source if called else None, inputs)
+        return TimingLeak(*place, _KINDS[use], address, visit, caller, inputs)
 
     def _unreached(self, branches: np.ndarray | None = None) -> set[int]:
         """Beyond those `branches`, or any. The runtime's own are left out, and all if a window hides some."""

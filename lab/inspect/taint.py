@@ -37,9 +37,12 @@ _PAGE_BITS, _MAX_PAGES = 12, 1024
 _PAGE_BYTES = 1 << _PAGE_BITS
 #: For each instruction and lane, within the window. `operands` sums those of a branch.
 _VISITS = np.dtype([("count", np.uint32), ("cycles", np.uint32), ("operands", np.uint32)])
-#: For each instruction, its first use of the secret in the window: the visit, and the return address.
+#: For each instruction, its first use of the secret in the window: the visit, and the innermost calls.
 #: `escapes` if, before the window, it let the secret steer a branch or a store.
-_SITE = np.dtype([(name, np.int64) for name in ("use", "lane", "visit", "caller", "escapes")])
+_SITE = np.dtype(
+    [*((name, np.int64) for name in ("use", "lane", "visit", "escapes")), ("calls", np.int64, 4)]
+)
+_KEPT_CALLS = 64
 #: `retired` is the cycle of the last instruction, `devices` has a bit for each that holds the secret,
 #: `escape` is a row + 1, and `unknown` the address + 1 of an instruction that could not be followed.
 _LANE = np.dtype(
@@ -102,6 +105,8 @@ class Taint:
         #: What becomes public, and what secret, whenever a lane's trigger rises.
         self._at_trigger = np.zeros((0, 3), np.int64)
         self._triggered = np.zeros(lanes, np.bool_)
+        #: The addresses of the open calls, in a ring, and last their number.
+        self._calls = np.zeros((_KEPT_CALLS + 1, lanes), np.int64)
 
     def begin(self, inputs: Iterable[tuple[range, bool]], prepared: Iterable[tuple[range, bool]]) -> None:
         """Begins an operation. Both give addresses and whether they are secret: now, and at the trigger."""
@@ -115,7 +120,7 @@ class Taint:
         """`planes` has 32 bits of the address, 32 of the result, the flag of retirement and the trigger."""
         code = self.code
         program = code.stretches, code.step // 2, code.operands, self._devices, self._at_trigger
-        state = self._registers, self._pages, self._shadow, self._triggered
+        state = self._registers, self._pages, self._shadow, self._triggered, self._calls
         _advance(planes, spans, self._cycle, *program, *state, self.visits, self.sites, self.lanes)
         self._cycle += len(planes)
         if self._pages[-1] >= _MAX_PAGES - 1:
@@ -158,6 +163,7 @@ def _advance(
     pages: np.ndarray,
     shadow: np.ndarray,
     triggered: np.ndarray,
+    calls: np.ndarray,
     visits: np.ndarray,
     sites: np.ndarray,
     lanes: np.ndarray,
@@ -262,11 +268,18 @@ def _advance(
                     state.handled |= ta | tb | taint
                     if use != Use.NONE and (not site.use or use.value < site.use):
                         site.use, site.lane, site.visit = use.value, lane, visit.count
-                        site.caller = registers[0, 1, lane]
+                        for outward in range(len(site.calls)):
+                            site.calls[outward] = calls[(calls[-1, lane] - outward) % _KEPT_CALLS, lane]
                     if state.escape:
                         sites[state.escape - 1].escapes = True
                 elif escapes:
                     state.escape = row + 1
+                if op in (Op.JAL, Op.JALR):
+                    if instruction.rd == 1:
+                        calls[-1, lane] += 1
+                        calls[calls[-1, lane] % _KEPT_CALLS, lane] = pc
+                    elif rs1 == 1:
+                        calls[-1, lane] -= 1
                 state.retired = first_cycle + cycle
                 if instruction.rd:
                     registers[0, instruction.rd, lane] = both[bit, words + word]

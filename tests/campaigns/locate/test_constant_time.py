@@ -123,6 +123,8 @@ def test_idioms_pass_and_unreached_code_is_named(check, level):
 def test_a_leak_in_the_library_names_its_caller(check):
     result = check("int f(const void *s, const void *p) { return !memcmp(s, p, 9 + seven); }")
     assert "in memcmp as called from f.c:7" in str(result.verdict)
+    result = check("int f(const uint64_t *s, const void *p) { return 1 + *s % seven; }")
+    assert "as called from f.c:7" in str(result.verdict)
 
 
 PREPARED = """function = "f"
