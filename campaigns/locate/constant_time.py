@@ -115,6 +115,12 @@ def constant_time_obstacle(groups: Groups) -> str | None:
     return None if groups.view.has_processor else "the processor is outside the scope"
 
 
+def name_omission(groups: Groups) -> list[str]:
+    """For `not_covered`, if there is firmware to which the test does not apply."""
+    obstacle = groups.experiment.target.design.elf and constant_time_obstacle(groups)
+    return [f"constant time, whose test does not apply ({obstacle})"] if obstacle else []
+
+
 def check_constant_time(run: RunFolder, runner: Runner, groups: Groups) -> ConstantTime:
     """Each of the user's sets of inputs gets a pair of executions."""
     groups = _widened(groups)
