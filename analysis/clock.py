@@ -3,9 +3,9 @@
 Frequencies are fractions of the sampling rate. Phases are in cycles, and whole at the clock's troughs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -16,8 +16,10 @@ from sidelab.analysis.spectrum import mean_spectrum
 HIGHEST_FREQUENCY = 0.4
 #: How far the clock may be from a frequency that is given, and a trace's from that of all.
 _TOLERANCE = 0.1
-#: The least power of a spectral line over the median around it, and of a fundamental over its harmonic.
-_PROMINENCE, _FUNDAMENTAL = 5.0, 0.01
+#: The least power of a spectral line over the median around it.
+_PROMINENCE = 5.0
+#: With these shares of another's power, a line is about as strong, and is at least worth a look.
+_ALIKE, _RIVAL = 0.5, 0.01
 _LOWEST_BIN, _LEAST_CYCLES = 6, 8
 #: So many lines are tried as the clock, on so many traces and samples.
 _LINES, _TRIED_TRACES, _TRIED_SAMPLES = 12, 8, 1 << 17
@@ -25,7 +27,7 @@ _LINES, _TRIED_TRACES, _TRIED_SAMPLES = 12, 8, 1 << 17
 _RIPPLE = 0.25
 #: With more smoothing than this, a loop would pass for a clock.
 _WIDEST_SEARCH = 16
-_HARMONICS = 5
+_HARMONICS = 8
 #: Standard deviations, in cycles, of the phase's smoothing. A narrow one follows jitter, and noise too.
 _SMOOTHINGS = (2, 3, 5, 8, 16, 32, 64, 128)
 #: Shares of the clock's median amplitude. Above the first, the phase cannot slip; below the second, it may.
@@ -106,9 +108,10 @@ class Clock:
 
 
 def find_frequency(traces: Sequence[np.ndarray], near: float | None = None) -> float:
-    """Of the spectrum's lines, or those `near` a frequency, the one whose amplitude is steadiest.
+    """Of the spectrum's lines, the clock's; or the one `near` a frequency whose amplitude is steadiest.
 
-    A program's loops often give stronger lines than the clock, but they come and go.
+    A program's loops often give stronger lines than the clock. Most come and go. One that stays takes whole
+    cycles, so the clock is a multiple of it, and stands out from the loop's other harmonics.
     """
     if near is not None and not 0 < near <= HIGHEST_FREQUENCY:
         raise ValueError(
@@ -134,23 +137,53 @@ def find_frequency(traces: Sequence[np.ndarray], near: float | None = None) -> f
 
     searched = [smoothing for smoothing in _SMOOTHINGS if smoothing <= _WIDEST_SEARCH]
 
-    def steadiest(candidates: Iterable[float]) -> tuple[float, float]:
-        return min(track(line, smoothing) for line in candidates for smoothing in searched)
+    @cache
+    def follow(line: float) -> tuple[float, float]:
+        return min(track(line, smoothing) for smoothing in searched)
 
-    ripple, best = steadiest(lines)
-    if ripple < _RIPPLE:
-        own = max(find_lines(0.95 * best, 1.05 * best).values(), default=0)
-        for harmonic in () if near else range(_HARMONICS, 1, -1):
-            lower = find_lines(0.95 * best / harmonic, 1.05 * best / harmonic)
-            if max(lower.values(), default=0) > _FUNDAMENTAL * own:
-                ripple, followed = steadiest([best / harmonic])
-                if ripple < _RIPPLE and abs(followed * harmonic / best - 1) < 0.005:
-                    return float(followed)
-        return float(best)
     if near:
-        return max(lines, key=lines.__getitem__)
-    listed = ", ".join(f"{line:.4g}" for line in list(lines)[:5])
-    raise ValueError(f"no line of the spectrum is as steady as a clock; name one of {listed}")
+        ripple, followed = min(map(follow, lines))
+        return float(followed) if ripple < _RIPPLE else max(lines, key=lines.__getitem__)
+    if not (steady := [line for line in lines if follow(line)[0] < _RIPPLE]):
+        raise ValueError(f"no line of the spectrum is as steady as a clock; name one of {_listed(*lines)}")
+    ripple, best = follow(max(steady, key=lines.__getitem__))
+
+    @cache
+    def power_at(frequency: float) -> float:
+        return max(find_lines(0.97 * frequency, 1.03 * frequency).values(), default=0)
+
+    while rival := _find_rival(lines, best, power_at(best)):
+        its_ripple, followed = follow(rival)
+        is_multiple = abs(followed / best - round(followed / best)) < _TOLERANCE
+        is_better = its_ripple < ripple and lines[rival] > _ALIKE * power_at(best)
+        if its_ripple >= _RIPPLE or followed < 1.3 * best or not (is_multiple or is_better):
+            listed = _listed(rival, best)
+            raise ValueError(f"the clock cannot be told from a loop or a spur; name one of {listed}")
+        ripple, best = its_ripple, followed
+    # A supply that rings makes several harmonics alike, whereas a clock towers over a loop's sidebands.
+    for harmonic in range(_HARMONICS, 1, -1):
+        lowest = best / harmonic
+        beside = max(power_at(best - lowest), power_at(best + lowest))
+        if beside > _ALIKE * power_at(best) and power_at(lowest) > _RIVAL * power_at(best):
+            ripple, followed = follow(lowest)
+            if ripple < _RIPPLE and abs(followed / lowest - 1) < 0.005:
+                return float(followed)
+    return float(best)
+
+
+def _find_rival(lines: Mapping[float, float], frequency: float, power: float) -> float | None:
+    """The strongest line well above that frequency which is too strong for a harmonic of those below it."""
+
+    def stands_out(line: float) -> bool:
+        below = (lines[other] for other in lines if line / 3.3 < other < 0.95 * line)
+        return _ALIKE * lines[line] > max(below, default=0)
+
+    above = (line for line in lines if line > 1.5 * frequency and lines[line] > _RIVAL * power)
+    return max(filter(stands_out, above), key=lines.__getitem__, default=None)
+
+
+def _listed(*lines: float) -> str:
+    return ", ".join(f"{line:.4g}" for line in lines[:5])
 
 
 def _find_lines(frequencies: np.ndarray, power: np.ndarray, low: float, high: float) -> dict[float, float]:

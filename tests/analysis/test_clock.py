@@ -44,6 +44,27 @@ def test_the_clock_is_not_mistaken_for_its_stronger_harmonic(rng):
     assert find_frequency([trace], near=0.135) == pytest.approx(0.14, rel=0.01)
 
 
+@pytest.mark.parametrize("loop", [2, 3, 5, 12, 30])
+def test_a_loop_through_the_whole_trace_is_not_taken_for_the_clock(rng, loop):
+    heights = np.resize(rng.permutation(np.linspace(0.5, 1.5, loop)), 2000)
+    traces = [clocked(heights, 8.3, 0.01, rng, noise=0.1) for _ in range(4)]
+    assert 1 / find_frequency(traces) == pytest.approx(8.3, rel=0.02)
+
+
+def test_a_weak_clock_above_a_strong_loop_is_found_and_a_spur_is_not(rng):
+    turns = 2 * np.pi * np.arange(20_000) / 8.3
+    loop = 3 * np.sin(turns / 11) + np.sin(2 * turns / 11) + rng.normal(0, 0.5, len(turns))
+    assert 1 / find_frequency([loop + np.sin(turns)]) == pytest.approx(8.3, rel=0.01)
+    with pytest.raises(ValueError, match="a loop or a spur"):
+        find_frequency([loop + np.sin(turns * 1.04)])
+
+
+def test_the_ringing_of_a_supply_is_not_taken_for_the_clock(rng):
+    phase = np.arange(40_000) / 60.3 % 1
+    trace = np.exp(-6 * phase) * np.sin(2 * np.pi * 5.3 * phase) + rng.normal(0, 0.03, len(phase))
+    assert 1 / find_frequency([trace]) == pytest.approx(60.3, rel=0.01)
+
+
 @pytest.mark.parametrize("shape", [(1, 2000), (1, 100_000), (32, 300), (32, 5000)])
 def test_noise_has_no_clock(rng, shape):
     for _ in range(5):
