@@ -20,6 +20,7 @@ from sidelab.campaigns.sources import (
     Source,
     given_options,
     refuse_target_options,
+    run_folder_of,
 )
 from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.metadata import Known, stored_fields
@@ -71,6 +72,8 @@ class Recording:
     read_once: bool = False
     #: The experiment as a run folder has stored it, which outlasts its target's files.
     settings: Mapping[str, Any] | None = None
+    #: The bench as a run folder has stored it, which outlasts resampling, cutting and choosing traces.
+    bench_settings: Mapping[str, Any] | None = None
     #: Why there are `settings` and no `experiment`.
     target_error: SidelabError | None = None
     #: Whether the traces end with the shortest, as those do that an attack counts its cycles in.
@@ -97,6 +100,7 @@ class Recording:
         recording = cls(
             stored, count, preparation, None, options.get("window"), origin, settings=settings, notes=notes
         )
+        recording = replace(recording, bench_settings=_bench_of(source))
         try:
             return replace(recording, experiment=Experiment.from_json(settings)) if settings else recording
         except SidelabError as error:
@@ -191,7 +195,7 @@ class Recording:
 
     @property
     def noise(self) -> str:
-        return noise_clause(self.experiment.bench) if self.experiment else ""
+        return noise_clause(self.bench) if self.bench else ""
 
     @property
     def scope(self) -> Scope:
@@ -246,7 +250,7 @@ class Recording:
     def bench(self) -> Bench | None:
         if self.experiment:
             return self.experiment.bench
-        return open_bench(**self.settings["bench"]) if self.settings else None
+        return open_bench(**self.bench_settings) if self.bench_settings else None
 
     @property
     def caveat(self) -> str:
@@ -308,6 +312,12 @@ def rehearsal(experiment: Experiment) -> Experiment:
 def clipped(spans: Sequence[Span], samples: range) -> list[Span]:
     cut = ((name, max(first, samples.start), min(end, samples.stop)) for name, first, end in spans)
     return [span for span in cut if span[1] < span[2]]
+
+
+def _bench_of(source: Source) -> Mapping[str, Any] | None:
+    run = run_folder_of(source)
+    experiment = run.manifest.get("experiment") if run else getattr(source, "experiment", None)
+    return experiment and experiment["bench"]
 
 
 def _absolute(value: Any) -> Any:

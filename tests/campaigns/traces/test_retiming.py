@@ -172,3 +172,12 @@ def test_a_mistake_is_named_and_nothing_is_written(rng, tmp_path, words, message
 
 def test_a_target_is_not_retimed_in_an_analysis():
     assert "--resample is for traces that exist" in sidelab("tvla", "ntt", "--resample", 0.5).stderr
+
+
+def test_simulated_traces_stay_so_when_they_are_resampled_cut_or_chosen():
+    run = sl.capture(sl.new("core", "mine").target, 64, seed=1, jobs=1)
+    caveat = run.report().caveat
+    chosen = sl.open_source(run.folder).rows(slice(32))
+    cut = {"resample": 8, "cut": "0:16", "cut_threshold": 0.5}
+    for source, options in (run.folder, {"resample": 2}), (run.folder, cut), (chosen, {"resample": 2}):
+        assert sl.view(source, **options).report().caveat == caveat != ""
