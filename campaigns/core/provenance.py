@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -22,6 +22,8 @@ _NOTHING = hashlib.sha256().hexdigest()
 _LONGEST_ARGUMENT, _MOST_LISTED = 200, 8
 #: The hash of larger files is kept in the cache, for as long as they are unchanged.
 _CACHED_BYTES = 32 << 20
+
+_Stamp = tuple[str, int, int, int, int]
 
 
 def _now() -> str:
@@ -75,12 +77,32 @@ def describe(invocation: Invocation | None, manifest: Mapping[str, Any]) -> list
 
     began = manifest.get("packages", {}).get("sidelab", now := version("sidelab"))
     rows = [("Version", f"sidelab {now}" + ("" if began == now else f"; begun with {began}"))]
-    commands = dict.fromkeys(filter(None, (manifest.get("command"), invocation and invocation.command)))
+    given = invocation.command if invocation else ""
+    commands = dict.fromkeys(filter(None, (manifest.get("command"), given)))
     if command := "; then ".join(commands) or manifest.get("campaign"):
         rows.append(("Command", command))
     rows.append(("Date", invocation.date if invocation else _now()))
-    stored = [pair for pair in _find_inputs("", manifest, stored=True) if isinstance(pair[1], Path)]
-    return rows + list(_hash_inputs([*(invocation.inputs if invocation else ()), *stored], manifest))
+    inputs = [*(invocation.inputs if invocation else ()), *_stored_inputs(manifest)]
+    return rows + list(_hash_inputs(inputs, manifest))
+
+
+def stamp_inputs(manifest: Mapping[str, Any]) -> list[_Stamp]:
+    """What changes with any file that a run reads: traces, known values, a pattern, a user's model."""
+    stamps = []
+    for file in sorted({file for _, path in _stored_inputs(manifest) for file in _files_of(path)}):
+        with suppress(OSError):
+            stamps.append(_stamp(file))
+    return stamps
+
+
+def _stamp(file: Path) -> _Stamp:
+    """Copies and archives keep a file's size and time of modification, but not its time of change."""
+    state = file.stat()
+    return str(file), state.st_size, state.st_ino, state.st_mtime_ns, state.st_ctime_ns
+
+
+def _stored_inputs(manifest: Mapping[str, Any]) -> list[tuple[str, Path]]:
+    return [pair for pair in _find_inputs("", manifest, stored=True) if isinstance(pair[1], Path)]
 
 
 def _write(value: Any) -> str:
@@ -148,16 +170,13 @@ def _files_of(path: Path) -> list[Path]:
     if (path / "manifest.json").is_file():
         return list(path.glob("traces*/[0-9]*.h5"))
     if path.is_dir():
-        from sidelab.lab.formats.open_files import SUFFIXES
+        from sidelab.lab.formats.open_files import find_files
 
-        # Readers look in the folders inside only if this one has no traces.
-        own = [file for file in path.glob("[!.]*") if file.is_file()]
-        has_traces = any(file.suffix.lower() in SUFFIXES for file in own)
-        inner = own if has_traces else [*own, *filter(Path.is_file, path.glob("[!.]*/[!.]*"))]
-        return [file for each in inner for file in _files_of(each)]
-    # A ChipWhisperer project keeps its traces in a folder beside it.
+        return [file for each in find_files(path) for file in _files_of(each)]
+    # A ChipWhisperer project keeps its traces in a folder beside it, and SQLite its latest rows in a log.
     beside = path.with_name(f"{path.stem}_data").rglob("*") if path.suffix.lower() == ".cwp" else ()
-    return [file for file in (path, *beside) if file.is_file()]
+    log = path.with_name(f"{path.name}-wal")
+    return [file for file in (path, *beside, log) if file.is_file() and (file != log or log.stat().st_size)]
 
 
 def _hash_files(files: Sequence[Path]) -> str:
@@ -173,7 +192,7 @@ def _hash_files(files: Sequence[Path]) -> str:
         return (hashlib.sha256(lines).hexdigest() if hashes[1:] else hashes[0]).encode()
 
     try:
-        states = [(str(f), (s := f.stat()).st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns) for f in files]
+        states = list(map(_stamp, files))
         large = sum(state[1] for state in states) > _CACHED_BYTES
         return (cached_if_possible("hashes", digest(states), hash_all) if large else hash_all()).decode()
     except OSError as error:

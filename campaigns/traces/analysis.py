@@ -1,13 +1,14 @@
 """A campaign on traces that exist."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sidelab.campaigns.core.campaign import Campaign, R
+from sidelab.campaigns.core.provenance import stamp_inputs
 from sidelab.campaigns.traces.passes import Passes
 from sidelab.campaigns.traces.recording import Recording
 from sidelab.lab.errors import interruption, is_full_disk
@@ -52,7 +53,7 @@ class Analysis(Campaign[R]):
             raise
 
     def finish(self, run: RunFolder, runner: Runner) -> R:
-        checkpoints = Checkpoints(run, (software(), list(_stamps(run.manifest))))
+        checkpoints = Checkpoints(run, (software(), run.manifest, stamp_inputs(run.manifest)))
         # Waking BLAS's threads for each product of a small analysis costs more than they gain.
         blas = (
             runner.threads(1)
@@ -70,22 +71,6 @@ class Analysis(Campaign[R]):
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
         return Recording.reopened(run.manifest[name]) if name == "recording" else super().restore(name, run)
-
-
-def _stamps(stored: Any) -> Iterator[tuple[str, int, int]]:
-    """The size and time of each file that a manifest names: traces, known values, a user's model."""
-    if isinstance(stored, Mapping | list):
-        for inner in stored.values() if isinstance(stored, Mapping) else stored:
-            yield from _stamps(inner)
-    elif isinstance(stored, str):
-        # As in `NAME=FILE` and `FILE:NAME`.
-        for name in stored, stored.partition("=")[2], stored.rpartition(":")[0]:
-            if (path := Path(name)).is_absolute() or path.suffix == ".py":
-                with suppress(OSError, ValueError):
-                    pattern = path.parent.glob(path.name) if not path.exists() else [path]
-                    for file in sorted(path.iterdir() if path.is_dir() else pattern):
-                        if file.is_file():
-                            yield file.name, file.stat().st_size, file.stat().st_mtime_ns
 
 
 def _remove(run: RunFolder, made: Sequence[Path]) -> None:

@@ -207,5 +207,13 @@ def choose_channel(file: object, channels: Sequence[str], wanted: str | None) ->
     raise MissingChannelError(f"{file} has no channel {wanted!r}; it has: {listed(channels)}")
 
 
+def channel_in_name(file: object, named: str, wanted: str | None) -> str:
+    """Of a file that holds one channel, and may say which only by a name such as `Tek000_ch2`."""
+    number = re.search(r"(?i)(?<![a-z])ch(?:annel)?(\d)(?!\d)", named)
+    channel = f"CH{number[1]}" if number else "waveform"
+    choose_channel(file, [channel], wanted)
+    return channel
+
+
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names if len(names) <= 10 else [*names[:8], "...", names[-1]])

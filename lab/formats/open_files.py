@@ -131,7 +131,7 @@ def _open_files(
         named = named if kept else ordered
     taken = {source.resolve() for _, source in given if isinstance(source, Path)}
     files, beside = _expanded(named, taken, raw is not None)
-    parts = [_read_raw(file, raw) for file in files] if raw else _read_all(files, channel, profiling)
+    parts = _read_all(files, channel, profiling, raw)
     traces = joined(named[0], [_transposed(part) for part in parts] if transpose else parts)
     traces.files = files
     if len(parts) > 1:
@@ -270,6 +270,11 @@ def _expanded(paths: Sequence[Path], taken: set[Path], raw: bool) -> tuple[list[
     return files, beside
 
 
+def find_files(folder: Path) -> list[Path]:
+    """All that may be read of a folder, whatever the options."""
+    return _candidates(folder, raw=True)
+
+
 def _candidates(folder: Path, raw: bool) -> list[Path]:
     """The files that may be read, in the folder or else in its subfolders."""
 
@@ -305,13 +310,15 @@ def _of_one_kind(folder: Path, files: Sequence[Path], raw: bool) -> list[Path]:
     return [file for file in files if file.suffix.lower() in kinds]
 
 
-def _read_all(files: Sequence[Path], channel: str | None, profiling: bool) -> list[FileTraces]:
+def _read_all(
+    files: Sequence[Path], channel: str | None, profiling: bool, raw: Layout | None
+) -> list[FileTraces]:
     """Some oscilloscopes save a file for each channel, all in one folder. One channel's are kept."""
     parts, missing = [], []
     with progress.step("Reading the files", len(files)) as advance:
         for file in files:
             try:
-                parts.append(_read(file, channel, profiling))
+                parts.append(_read_raw(file, channel, raw) if raw else _read(file, channel, profiling))
             except MissingChannelError as error:
                 missing.append(error)
             advance(1)
@@ -323,7 +330,7 @@ def _read_all(files: Sequence[Path], channel: str | None, profiling: bool) -> li
     inputs = list(dict.fromkeys(part.channel for part in parts))
     if len(inputs) > 1 and all(map(scope_input, inputs)) and channel is None:
         if len(parts[0].channels) > 1:
-            return _read_all(files, inputs[0], profiling)
+            return _read_all(files, inputs[0], profiling, raw)
         parts = [part for part in parts if part.channel == inputs[0]]
         parts[0].channels = tuple(inputs)
     return parts
@@ -347,11 +354,11 @@ def _read(file: Path, channel: str | None, profiling: bool) -> FileTraces:
         return resolve_name(f"{__package__}.{reader}")(_regular(file), channel, profiling)
 
 
-def _read_raw(file: Path, layout: Layout) -> FileTraces:
+def _read_raw(file: Path, channel: str | None, layout: Layout) -> FileTraces:
     with reading(file):
         if file.suffix.lower() in ot_sca.SUFFIXES:
             return ot_sca.read_database(_regular(file), dtype=layout.dtype)
-        return layout.read(_regular(file))
+        return layout.read(_regular(file), channel)
 
 
 def _regular(file: Path) -> Path:

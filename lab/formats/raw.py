@@ -8,6 +8,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.matrix import FileMatrix
+from sidelab.lab.formats.names import channel_in_name
 from sidelab.lab.formats.stored import FileTraces
 
 SUFFIXES = ".raw", ".bin"
@@ -30,7 +31,8 @@ class Layout(NamedTuple):
         dtype = np.dtype(match[1]).newbyteorder(">" if match[2] == "be" else "<")
         return cls(dtype, int(match[3]) if match[3] else None, int(match[4] or 0))
 
-    def read(self, path: Path) -> FileTraces:
+    def read(self, path: Path, channel: str | None) -> FileTraces:
+        source = channel_in_name(path, path.stem, channel)
         held = max(0, path.stat().st_size - self.header_bytes)
         samples = self.samples or max(1, held // self.dtype.itemsize)
         count, spare = divmod(held, each := samples * self.dtype.itemsize)
@@ -39,7 +41,9 @@ class Layout(NamedTuple):
                 f"{path} is truncated, or `raw=` is wrong: {held:,} bytes are {count:,} traces of {each:,} "
                 f"bytes, and {spare:,} more"
             )
-        return FileTraces(FileMatrix.packed(path, self.header_bytes, (count, samples), self.dtype), path)
+        traces = FileTraces(FileMatrix.packed(path, self.header_bytes, (count, samples), self.dtype), path)
+        traces.channel = source
+        return traces
 
 
 def read_unknown(path: Path, channel: str | None = None, profiling: bool = False) -> NoReturn:

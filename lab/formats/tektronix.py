@@ -11,7 +11,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
-from sidelab.lab.formats.names import choose_channel, log, parse_unit
+from sidelab.lab.formats.names import channel_in_name, log, parse_unit
 from sidelab.lab.formats.stored import FileTraces
 from sidelab.lab.traces.arrays import reading
 
@@ -107,10 +107,7 @@ def _calibrated(
     interval: float,
     *units: str,
 ) -> FileTraces:
-    """`named` may say which channel it is, as `Tek000_ch2` does."""
-    number = re.search(r"(?i)(?<![a-z])ch(\d)(?!\d)", named)
-    source = f"CH{number[1]}" if number else "waveform"
-    choose_channel(path, [source], channel)
+    source = channel_in_name(path, named, channel)
     (factor, unit), timed = parse_unit(units[0]) or (1.0, ""), parse_unit(units[1]) == (1.0, "s")
     traces = FileTraces(
         matrix,

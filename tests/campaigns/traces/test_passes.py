@@ -1,5 +1,6 @@
 """Passes over traces give the same bits on any number of cores, and after an interruption."""
 
+import os
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -137,6 +138,19 @@ def test_checkpoints_that_are_damaged_or_of_other_traces_are_not_used(traces, mo
         for path in kept:
             path.write_bytes(path.read_bytes()[:-9] + bytes(range(9)))
     assert reads.during(partial(sl.resume, "run")) == reads.during(CAMPAIGNS["tvla"])
+
+
+def test_a_checkpoint_is_not_used_for_a_file_in_a_subfolder_that_kept_its_size_and_time(traces, monkeypatch):
+    (file := Path("set/day/traces.npy")).parent.mkdir(parents=True)
+    np.save(file, traces)
+    reads, job = Reads(monkeypatch), partial(sl.tvla, "set", groups="groups.npy", jobs=1)
+    _, needed = reads.during(job)
+    with pytest.raises(KeyboardInterrupt):
+        reads.during(partial(job, folder="run"), needed - 2)
+    before = file.stat()
+    np.save(file, traces[::-1])
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert reads.during(partial(sl.resume, "run", jobs=1)) == reads.during(job)
 
 
 @pytest.mark.parametrize("folder", [None, "new/run", "empty"])

@@ -189,3 +189,14 @@ def test_signed_samples_of_ot_sca_need_their_type(tmp_path):
     with pytest.raises(SidelabError, match="for a WaveRunner is int8"):
         open_traces(path)
     assert np.array_equal(open_traces(path, raw="int8").read(), SAMPLES)
+
+
+def test_bare_samples_of_two_channels_are_not_mixed(tmp_path):
+    for trace in range(3):
+        for channel in 1, 2:
+            (tmp_path / f"{trace}_ch{channel}.bin").write_bytes(bytes([channel, trace]))
+    for channel, level in (None, 1), ("2", 2):
+        read = open_traces(tmp_path, raw="int8", channel=channel).read()
+        assert read.tolist() == [[level, trace] for trace in range(3)]
+    with pytest.raises(SidelabError, match="no channel"):
+        open_traces(tmp_path, raw="int8", channel="3")
