@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,9 @@ from sidelab._cache import cache_folder, code_digest
 #: An array's type and dimensions, or the type of a number.
 _Kind = tuple[np.dtype, int] | type
 _ENTRY, _DIGEST_BYTES = "entry", 32
+_SETTINGS = [
+    f"NUMBA_{name}" for name in ("BOUNDSCHECK", "CPU_FEATURES", "ENABLE_AVX", "LOOP_VECTORIZE", "OPT")
+]
 _loading = threading.Lock()
 
 
@@ -59,7 +63,7 @@ class Loops:
     def _load(self, name: str, kinds: Sequence[_Kind]) -> Any:
         import llvmlite.binding as llvm
 
-        key = repr((self._module, name, kinds, self._code, _processor()))
+        key = repr((self._module, name, kinds, self._code, _processor(), _compiler()))
         path = cache_folder() / "machine-code" / hashlib.sha256(key.encode()).hexdigest()[:32]
         if (code := _read(path)) is None:
             _keep(path, code := _compile(getattr(import_module(self._module), name), kinds))
@@ -123,9 +127,21 @@ def _processor() -> tuple[str, str, str]:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    if name := os.environ.get("NUMBA_CPU_NAME"):
-        return llvm.get_process_triple(), name, os.environ.get("NUMBA_CPU_FEATURES", "")
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    name = os.environ.get("NUMBA_CPU_NAME")
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name else llvm.get_host_cpu_features().flatten())
+    return llvm.get_process_triple(), name or llvm.get_host_cpu_name(), features
+
+
+@cache
+def _compiler() -> tuple[Any, ...]:
+    """Its versions and its settings. Numba's version is read from its file, so that it need not load."""
+    import llvmlite
+
+    numba = find_spec("numba")
+    assert numba and numba.origin
+    version = hashlib.sha256(Path(numba.origin).with_name("_version.py").read_bytes()).hexdigest()
+    settings = sorted(each for each in os.environ.items() if each[0] in _SETTINGS)
+    return version, llvmlite.__version__, np.__version__, settings
 
 
 def _machine() -> Any:

@@ -81,7 +81,9 @@ def _compile(loop: Any, code: str, signature: Any) -> Any:
     load_or_compile = partial(type(loop).compile, loop, signature)
     with _compiling:
         if signature not in loop.signatures:
-            processor = config.CPU_NAME or llvm.get_host_cpu_name(), config.CPU_FEATURES, config.ENABLE_AVX
+            # Virtual machines of one processor differ in its features.
+            features = config.CPU_FEATURES or llvm.get_host_cpu_features().flatten()
+            processor = config.CPU_NAME or llvm.get_host_cpu_name(), features, config.ENABLE_AVX
             key = repr((loop.__module__, loop.__qualname__, signature, code, _TOOLS, processor))
             entry = cache_folder() / "loops" / hashlib.sha256(key.encode()).hexdigest()[:32]
             unfinished = entry / f"{_PARTIAL}{secrets.token_hex(6)}"
