@@ -197,7 +197,7 @@
       title: { text: plain(axis.title), standoff: 8 }, type: axis.log ? "log" : "linear", automargin: true,
       showgrid: false, zeroline: false, showline: !axis.ticks, linecolor: INK, ticks: axis.ticks ? "" : "outside",
       showticklabels: drawn, separatethousands: true, exponentformat: "e", minexponent: 9,
-      ...(axis.log && { dtick: "D2", minorloglabels: "complete" }),
+      ...(axis.log && { dtick: "D2", minorloglabels: "complete", tickformat: ",.9~g" }),
       ...(axis.top && { side: "top", tickangle: 0 }),
       ...(limits.some((limit) => limit !== null) && { range: limits }),
       ...(axis.ticks && {

@@ -136,10 +136,13 @@ def _shapes(reading: Reading, unit: str) -> list[Panel]:
 
 def _kinds(reading: Reading, unit: str) -> list[Panel]:
     scores, difference = reading.evidence["scores"], reading.evidence.get("difference")
-    ones = as_array(reading.bits)
+    ones, names = as_array(reading.bits), ("Bit 0", "Bit 1")
+    if reading.of_changes:
+        # The first bit has none before it to differ from.
+        ones, names = np.r_[False, ones[1:] != ones[:-1]], ("The bit stays", "The bit changes")
     points = [
-        Points(np.flatnonzero(chosen), scores[chosen], colour=colour, size=4, name=f"Bit {bit}")
-        for bit, chosen, colour in ((0, ~ones, BLUE), (1, ones, RED))
+        Points(np.flatnonzero(chosen), scores[chosen], colour=colour, size=4, name=name)
+        for name, chosen, colour in zip(names, (~ones, ones), (BLUE, RED), strict=True)
     ]
     panels = [Panel(points, "Iteration", "Score")]
     if difference is not None:

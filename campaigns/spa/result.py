@@ -158,6 +158,8 @@ class SpaResult(Result):
         facts.append(("Method", "; ".join(filter(None, (reading.method, reading.assumption)))))
         doubtful = int((reading.confidence < 0.99).sum()) or "none"
         doubt = f", {doubtful} of them with under 99% confidence" if reading.bits else ""
+        if reading.bits and reading.assumption and not trial.key:
+            doubt += f", if {reading.assumption}"
         facts.append(("Bits read", f"{len(reading.bits):,}{doubt}"))
         if reading.bits and not trial.key:
             rows = (reading.bits[first : first + 64] for first in range(0, len(reading.bits), 64))
