@@ -27,9 +27,10 @@ class Judged(Protocol):
 
 
 def choose_tests(tests: str | Iterable[str] | None, groups: Groups) -> list[str]:
-    """Those that were named, or else all that apply."""
+    """Those that were named, or else all that apply. Probing does where shares are declared."""
     if tests is None:
-        return [name for name in NAMES if not _obstacle(name, groups) and name != PROBING]
+        has_shares = any(field.shares > 1 for field in groups.experiment.operation.inputs)
+        return [name for name in NAMES if not _obstacle(name, groups) and (name != PROBING or has_shares)]
     named = [name.strip() for name in (tests.split(",") if isinstance(tests, str) else tests)]
     if not named:
         raise UsageError(f"`tests=` names no test; valid: {', '.join(NAMES)}")

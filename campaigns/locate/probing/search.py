@@ -22,6 +22,8 @@ from sidelab.campaigns.locate.probing.setting import Prober, ProbingOptions
 from sidelab.campaigns.locate.probing.survey import SURVEY_EXECUTIONS, Survey
 from sidelab.campaigns.locate.probing.trial import Tally, Trial
 from sidelab.campaigns.locate.proving import judge_gadget, make_prover
+from sidelab.lab.netlist.graph import ONE
+from sidelab.lab.probing.expressions import TRUE
 from sidelab.lab.probing.proofs import Decision, Prover
 from sidelab.lab.probing.recording import EXECUTIONS_STEP
 from sidelab.lab.probing.sets import Combinations, ProbingSets
@@ -96,6 +98,8 @@ class ProbingSearch:
             survey = Survey.first_from(prober, start, self.options)
             self._surveys, self._decisions = {}, {}
             looks = self._search_span(survey, BUDGET / (span + 1))
+            if not self._leaks:
+                self._seek_rare_leaks([look.survey for look in looks])
             firsts.append(looks[0])
             largest.append(max(reversed(looks), key=lambda look: look.executions))
             tried.append([look.survey.prober.groups for look in looks])
@@ -142,6 +146,37 @@ class ProbingSearch:
             self._prover and judge_gadget(self.groups, self._prover, options.glitches, options.transitions),
         )
 
+    def _seek_rare_leaks(self, sampled: list[Survey]) -> None:
+        """A register that no simulation saw move is in no set, and may open a gate that seemed stable."""
+        prover, options = self._prover, self.options
+        if not prover or prover.unrolling.literal((ONE, sampled[0].cycles.stop - 1)) != TRUE:
+            return
+        if not (leaks := self._prove_unsampled(prover, sampled[0])):
+            return
+        # Relaxed cones may now be too wide. Few enough signals can be probed one by one.
+        is_relaxed = options.glitches and not options.strict
+        self._leaks = [leak for leak in leaks if not is_relaxed or len(leak.signals) <= options.order]
+        for survey in () if self._leaks else sampled:
+            held = (
+                None if survey.prober.groups.second else make_prover(survey.prober.groups, hold_public=True)
+            )
+            if held and (leaks := self._prove_unsampled(held, survey)):
+                names = ", ".join(map(str, leaks[0].signals))
+                reason = f"Rare masks or secrets may let glitches join {names}, which depend on the secret."
+                self._doubts.append(Doubt(reason, "`strict=` shows the gate."))
+                return
+
+    def _prove_unsampled(self, prover: Prover, sampled: Survey) -> list[ProbingLeak]:
+        """The leaks that are proved once all that the prover cannot show to be stable is taken to move."""
+        survey = sampled.for_all_inputs(prover.unrolling)
+        for order in range(1, self.options.order + 1) if survey.key != sampled.key else ():
+            sets, combinations = survey.combinations(order, self.options.same_cycle)
+            decisions = self._decide(survey, sets, combinations, prover) or []
+            if leaking := [index for index, decision in enumerate(decisions) if decision.secure is False]:
+                describer = Describer(survey, sets, combinations, self._first_cycle)
+                return describer.describe_proved(prover, np.array(leaking))
+        return []
+
     def _holds_for_all_inputs(self, sampled: Survey) -> bool:
         """A rare input may wake a gate that was stable in all simulations, which the prover knows."""
         if not (prover := self._prover) or prover.unrolling.count_cycles() is None:
@@ -172,20 +207,19 @@ class ProbingSearch:
         return 3 * seconds(look.survey.prober.groups, lead + look.survey.cycles.stop) + look.seconds
 
     def _search_span(self, first: Survey, budget: float) -> list[_Look]:
-        small = _rounded(min(_SMALL, self.executions or _SMALL))
-        looks = [self._look(first, small)]
+        looks = [self._look(first, _SMALL)]
         affordable = int(budget / (2 * _SMALL * self._seconds(looks[0])))
         for number, second in _FIXED_SETS[1 : max(_FEWEST_SETS, affordable)]:
             if self._leaks:
                 return looks
             groups = self.groups.with_set(number, second and not self.groups.why_no_second_operation)
-            looks.append(self._look(self._survey(first, groups), small))
+            looks.append(self._look(self._survey(first, groups), _SMALL))
         # The user's own inputs are all tried, and so are the settings of public bits if there is time.
         given, modes = max(1, len(self.groups.experiment.given)), 1 << min(len(self.groups.switches), 6)
         done = {look.survey.prober.groups.number for look in looks}
         for number in range(max(given, min(given * modes, _MODE_BUDGET * max(_FEWEST_SETS, affordable)))):
             if not self._leaks and number not in done:
-                looks.append(self._look(self._survey(first, self.groups.with_set(number)), small))
+                looks.append(self._look(self._survey(first, self.groups.with_set(number)), _SMALL))
         if self._leaks or not (simulated := [look for look in looks if look.executions]):
             return looks
         # Without a hint it is the first that has most to simulate.
@@ -193,7 +227,7 @@ class ProbingSearch:
             simulated,
             key=lambda look: (look.log_p if look.log_p < log(0.1) else 0, look.survey.prober.groups.second),
         )
-        size = _rounded(self.executions or int(np.clip(budget / self._seconds(look), *_LARGE)))
+        size = _rounded(max(_LARGE[0], self.executions or int(min(budget / self._seconds(look), _LARGE[1]))))
         for _ in range(1 + (0 if self.executions else _LOOKS)):
             survey = look.survey
             if size // 16 > SURVEY_EXECUTIONS:
@@ -269,11 +303,13 @@ class ProbingSearch:
     def _prover(self) -> Prover | None:
         return make_prover(self.groups) if self.options.proofs else None
 
-    def _decide(self, survey: Survey, sets: ProbingSets, combinations: Combinations) -> list[Decision] | None:
+    def _decide(
+        self, survey: Survey, sets: ProbingSets, combinations: Combinations, prover: Prover | None = None
+    ) -> list[Decision] | None:
         entries = combinations.count * combinations.order * len(sets.rows) / max(1, len(sets))
-        if survey.prober.groups.second or entries > _PROVABLE or not (prover := self._prover):
+        if survey.prober.groups.second or entries > _PROVABLE or not (prover := prover or self._prover):
             return None
-        if (key := (survey.key, combinations.order)) not in self._decisions:
+        if (key := (survey.key, combinations.order, prover)) not in self._decisions:
             self._decisions[key] = prover.decide(_listed(survey, sets, combinations)) if entries else []
         return self._decisions[key]
 

@@ -167,7 +167,7 @@ returns = { name = "c1", share_of = "c", bits = 32 }
 )
 def test_the_caller_keeps_shares_apart(described, tmp_path, cpu, planted):
     target = described(APART % planted, f'{APART_ARGUMENTS}cpu = "{cpu}"')
-    result = locate(target, 2048, seed=1, jobs=1, folder=tmp_path / "run")
+    result = locate(target, 2048, tests="toggles", seed=1, jobs=1, folder=tmp_path / "run")
     assert result.leaks == (planted != "nop"), result.verdict
 
 
