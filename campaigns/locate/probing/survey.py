@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sidelab._jit import compiled
+from sidelab.campaigns.locate.probing.instructions import find_callers_cycles
 from sidelab.campaigns.locate.probing.setting import Prober, ProbingOptions, Timeline
 from sidelab.lab.errors import UsageError
 from sidelab.lab.probing.cones import CHANGED, IS_HIGH, IS_LOW, Cones
@@ -92,9 +93,10 @@ class Survey:
         )
         return replace(self, cones=replace(self.cones, activity=activity.astype(np.uint8)), _found={})
 
-    @property
+    @cached_property
     def probed_steps(self) -> np.ndarray:
-        return np.r_[False, self.inside[1:].repeat(self.prober.graph.ticks)]
+        probed = self.inside[1:] & ~find_callers_cycles(self.prober, self.cycles)
+        return np.r_[False, probed.repeat(self.prober.graph.ticks)]
 
     @property
     def timeline(self) -> Timeline:
