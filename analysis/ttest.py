@@ -4,7 +4,7 @@ Order 2 compares squared deviations from each group's mean, order 3 cubes of sta
 Moradi, CHES 2015). A test that finds nothing bounds the leak at that order, and proves no more.
 """
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -58,6 +58,12 @@ class TTest(Accumulator):
         self.zeros.merge(other.zeros)
         self.ones.merge(other.ones)
         return self
+
+    def part(self, samples: slice) -> Self:
+        """Some of the samples, sharing their memory."""
+        part = copy(self)
+        part.zeros, part.ones = self.zeros.part(samples), self.ones.part(samples)
+        return part
 
     def statistic(self, order: int = 1, pooled: bool = False) -> np.ndarray:
         """Group 0 less group 1. Where neither varies it is 0 if they agree, and infinite if they do not.
@@ -131,18 +137,22 @@ def assess(halves: tuple[TTest, TTest], order: int = 1, tests: int | None = None
     """Judges two independent halves of a run. `tests` counts all places tested, if these are only some."""
     from scipy.special import ndtri
 
-    whole = deepcopy(halves[0]).merge(halves[1])
+    counts = [first + second for first, second in zip(halves[0].counts, halves[1].counts, strict=True)]
     if min(*halves[0].counts, *halves[1].counts) < 2:
-        sizes = "the groups have {} and {}".format(*whole.counts)
+        sizes = "the groups have {} and {}".format(*counts)
         raise ValueError(f"each group needs two traces in each half of the run; {sizes}")
-    t = whole.statistic(order)
+    t, pooled = np.empty(samples := halves[0].zeros.samples), np.empty(samples)
+    # Merged whole, the sums of millions of samples would take as much memory again.
+    for piece in (slice(left, left + _PIECE) for left in range(0, len(t), _PIECE)):
+        whole = deepcopy(halves[0].part(piece)).merge(halves[1].part(piece))
+        t[piece], pooled[piece] = whole.statistic(order), whole.statistic(order, pooled=True)
     tests = tests or len(t)
-    limit, pooled_limit = threshold(tests, min(whole.counts)), -ndtri(FALSE_ALARM / tests / 2)
+    limit, pooled_limit = threshold(tests, min(counts)), -ndtri(FALSE_ALARM / tests / 2)
     # Welch's t overrates a small group in which a rare value happens not to occur, and a few coarse samples.
-    confirmed = (np.abs(t) > limit) & (np.abs(whole.statistic(order, pooled=True)) > pooled_limit)
+    confirmed = (np.abs(t) > limit) & (np.abs(pooled) > pooled_limit)
     for half in halves:
         confirmed &= half.statistic(order) * np.where(t < 0, -1, 1) > limit / 2
-    effect = (limit + POWER_QUANTILE) * np.sqrt(sum(1 / count for count in whole.counts))
+    effect = (limit + POWER_QUANTILE) * np.sqrt(sum(1 / count for count in counts))
     return Assessment(t, limit, np.flatnonzero(confirmed), float(effect))
 
 
