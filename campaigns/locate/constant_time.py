@@ -1,6 +1,6 @@
 """The constant-time test: no branch, address or operand of variable time may depend on the secret."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
@@ -13,16 +13,17 @@ from sidelab.campaigns.core.preconditions import refuse_failures, status_counts
 from sidelab.campaigns.core.report import Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.locate.secret_sources import find_sources, why_not_followed
+from sidelab.campaigns.locate.steering import Comparison, steer
 from sidelab.lab.batches import Executions
 from sidelab.lab.design import Status
-from sidelab.lab.inspect.operands import Code
+from sidelab.lab.inspect.operands import Code, Op
 from sidelab.lab.inspect.secret_flow import LANES, Flow, follow_secret
 from sidelab.lab.inspect.taint import Use
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner, cut
 from sidelab.lab.support.source_lines import Place, SourceLines, file_and_line
 from sidelab.targets.contrasts import RANDOM, secret_inputs
-from sidelab.targets.fields import Role, Values, format_fields
+from sidelab.targets.fields import Field, Role, Values, format_fields
 from sidelab.targets.own.function_runtime import is_of_runtime
 
 #: The SoC's processors that shift by one bit a cycle. All of them multiply in a fixed time.
@@ -42,6 +43,8 @@ _SUBJECTS = {
     "duration": "The time spent",
 }
 _SHOWN_ROWS, _NAMED = 30, 5
+#: So many times, further inputs are made for code that none has reached.
+_STEERED_ROUNDS = 3
 _MARKS = "Code declassifies a value with VALGRIND_MAKE_MEM_DEFINED, from <valgrind/memcheck.h>."
 
 
@@ -125,12 +128,29 @@ def check_constant_time(run: RunFolder, runner: Runner, groups: Groups) -> Const
     """Each of the user's sets of inputs gets a pair of executions."""
     groups = _widened(groups)
     count = LANES * max(1, -(-2 * len(groups.experiment.given) // LANES))
-    flows: list[Flow] = []
-    for shard in runner.fill(run, "secret-flow", count, LANES, partial(_follow_batch, groups), "Following"):
-        with shard.open() as file:
-            flows = [reduce(Flow.merge, [*flows, Flow.read(file)])]
-    refuse_failures(groups, status_counts(flows[0].statuses))
-    return _Judge(groups, flows[0]).result()
+
+    def follow(part: str, pairs: _Pairs, count: int) -> Iterator[Flow]:
+        for shard in runner.fill(run, part, count, LANES, partial(_follow_batch, pairs), "Following"):
+            with shard.open() as file:
+                yield Flow.read(file)
+
+    judge = _Judge(groups, reduce(Flow.merge, follow("secret-flow", _Pairs(groups), count)))
+    tried: set[int] = set()
+    for turn in range(_STEERED_ROUNDS):
+        comparisons = judge.find_comparisons(tried)
+        tried |= comparisons.keys()
+        if not (steered := steer(list(comparisons.values()), _steerable(groups), LANES // 2)):
+            break
+        judge.add(reduce(Flow.merge, follow(f"steered-flow-{turn}", _Pairs(groups, steered), LANES)), steered)
+    refuse_failures(groups, status_counts(judge.flow.statuses[:count]))
+    return judge.result()
+
+
+def _steerable(groups: Groups) -> list[Field]:
+    """The inputs that are no secret, that the user left open, and that need not fit any other."""
+    operation, given = groups.experiment.operation, groups.experiment.given
+    held = {*secret_inputs(operation.inputs), *(name for values in given for name in values)}
+    return [] if operation.complete else [field for field in operation.inputs if field.name not in held]
 
 
 def _widened(groups: Groups) -> Groups:
@@ -141,23 +161,30 @@ def _widened(groups: Groups) -> Groups:
     return groups
 
 
-def _inputs(groups: Groups, index: int) -> Values:
+class _Pairs(NamedTuple):
     """Even executions have a set of fixed inputs, and the odd one after each has other secrets."""
-    experiment, fixed = groups.free, groups.with_set(index // 2).fixed
-    if index % 2 == 0:
-        return fixed
-    fields = experiment.operation.inputs
-    held = {field.name: fixed[field.name] for field in fields if field.name not in secret_inputs(fields)}
-    return experiment.values(
-        index, held | groups.contrast.inputs(experiment.rng("contrast", index), fixed, RANDOM)
-    )
+
+    groups: Groups
+    #: In place of the sets of `groups`.
+    steered: Sequence[Values] = ()
+
+    def inputs(self, index: int) -> Values:
+        groups, experiment = self.groups, self.groups.free
+        fixed = self.steered[index // 2] if self.steered else groups.with_set(index // 2).fixed
+        if index % 2 == 0:
+            return fixed
+        fields = experiment.operation.inputs
+        held = {field.name: fixed[field.name] for field in fields if field.name not in secret_inputs(fields)}
+        return experiment.values(
+            index, held | groups.contrast.inputs(experiment.rng("contrast", index), fixed, RANDOM)
+        )
 
 
-def _follow_batch(groups: Groups, indices: range, shard: h5py.File) -> None:
-    experiment, flows = groups.free, []
+def _follow_batch(pairs: _Pairs, indices: range, shard: h5py.File) -> None:
+    experiment, flows = pairs.groups.free, []
     target, operation = experiment.target, experiment.operation
     for batch in cut([indices], LANES):
-        executions = Executions.of([experiment.execution(index, _inputs(groups, index)) for index in batch])
+        executions = Executions.of([experiment.execution(index, pairs.inputs(index)) for index in batch])
         executions = replace(executions, entropy=np.repeat(executions.entropy[::2], 2, axis=0))
         sources = find_sources(target, operation)
         flows.append(
@@ -174,9 +201,42 @@ class _Judge:
         self.code = Code(self.target.design.elf)
         self._at = cache(SourceLines(self.target.design.elf).at)
         self._exempt = self.target.declassified(self.operation).functions
-        uses = flow.sites["use"]
-        #: The rows whose time is known only from comparing pairs.
-        self._measured = uses == Use.OTHER if self.target.whole_chip else uses >= Use.MULTIPLICATION
+        #: The executions before the steered ones, and the fixed inputs of those.
+        self._drawn, self._steered = len(flow.lanes), list[Values]()
+
+    def add(self, flow: Flow, steered: Sequence[Values]) -> None:
+        self.flow = self.flow.merge(flow)
+        self._steered += steered
+
+    def _inputs(self, lane: int) -> Values:
+        if lane < self._drawn:
+            return _Pairs(self.groups).inputs(lane)
+        turn, index = divmod(lane - self._drawn, LANES)
+        return _Pairs(self.groups, self._steered[turn * LANES // 2 :]).inputs(index)
+
+    def find_comparisons(self, tried: set[int]) -> dict[int, Comparison]:
+        """By row, the branches on inputs that may keep executions from some code."""
+        if not _steerable(self.groups) or not (unreached := self._unreached()):
+            return {}
+        functions, comparisons = {self.place(row).function for row in unreached}, {}
+        executed = set(np.flatnonzero(self.flow.visits).tolist())
+        inputs = cache(lambda pair: self._inputs(len(self.flow.lanes) - LANES + 2 * pair))
+        for branch in self.flow.compared:
+            row, seen = int(branch["row"]), branch["seen"]
+            if row in tried or self.flow.sites["use"][row] or len(comparisons) == LANES // 2:
+                continue
+            op = self.code.operands["op"][row]
+            # The bound of a jump table may have been passed, though not for each of its cases.
+            if self.code.beyond([row], executed) or (op == Op.BLTU and self.place(row).function in functions):
+                values = [inputs(pair) for pair in np.flatnonzero(seen).tolist()]
+                comparisons[row] = Comparison(values, branch["differences"][seen], op == Op.BEQ)
+        return comparisons
+
+    @property
+    def _measured(self) -> np.ndarray:
+        """The rows whose time is known only from comparing pairs."""
+        uses = self.flow.sites["use"]
+        return uses == Use.OTHER if self.target.whole_chip else uses >= Use.MULTIPLICATION
 
     def place(self, row: int) -> Place:
         return self._at(int(self.code.addresses[row]))
@@ -225,7 +285,7 @@ class _Judge:
         site, place = self.flow.sites[row], self.place(row)
         callers = map(self._at, site["calls"].tolist() if is_of_runtime(place.file) else ())
         caller = next((each.source for each in callers if each.line and not is_of_runtime(each.file)), None)
-        inputs = format_fields(self.operation.inputs, _inputs(self.groups, int(site["lane"])))
+        inputs = format_fields(self.operation.inputs, self._inputs(int(site["lane"])))
         visit = 0 if use is Use.OTHER else int(site["visit"])
         address = int(self.code.addresses[row])
         return TimingLeak(*place, _KINDS[use], address, visit, caller, inputs)
@@ -243,9 +303,9 @@ class _Judge:
 
     def _doubts(self) -> list[Doubt]:
         flow, doubts = self.flow, []
-        counts = dict(zip(Status, status_counts(flow.statuses), strict=True))
+        counts = dict(zip(Status, status_counts(flow.statuses[: self._drawn]), strict=True))
         if failed := counts[Status.TRAP] + counts[Status.HANG]:
-            reason = f"{failed:,} of {len(flow.lanes):,} executions trapped or hung before their end."
+            reason = f"{failed:,} of {self._drawn:,} executions trapped or hung before their end."
             doubts.append(Doubt(reason, "Give inputs on which it ends normally with `inputs=`."))
         if not flow.lanes["handled"].any():
             reason = "No instruction handled the secret."
@@ -281,6 +341,11 @@ class _Judge:
         if functions := list(dict.fromkeys(place.function for place in unreached)):
             named = ", ".join(functions[:_NAMED]) + (" and others" if functions[_NAMED:] else "")
             phrases.append(f"code that no execution reached, in {named}")
+        executed = np.flatnonzero(flow.visits).tolist()
+        if any(map(self.code.is_indirect, self._of_user(executed))):
+            phrases.append("code that only other pointers or table entries lead to")
+        if any(field.role is Role.PUBLIC for field in fields):
+            phrases.append("leaks that need other fixed values, such as a rare public one")
         if flow.lanes["declassified"].any():
             phrases.append("the timing of values that are declassified")
         if self._exempt:
@@ -289,6 +354,10 @@ class _Judge:
             f.name for f in fields if f.role is Role.RANDOM and f.name not in secret_inputs(fields)
         ]:
             phrases.append(f"timing that depends on the random input {', '.join(random)}")
+        if any(self.place(row).function == "random_word" for row in executed):
+            phrases.append("timing that depends on random_word() alone")
+        if (self.code.operands["op"][executed] == Op.STATEFUL).any() and not self.target.whole_chip:
+            phrases.append("secrets that custom instructions load or store")
         if self._measured.any():
             what = "accelerators" if self.target.whole_chip else "multiplications, shifts and extensions"
             phrases.append(f"{what} whose time differs only for rare operands")

@@ -1,8 +1,9 @@
 """What each RV32IMAC instruction reads and computes, and which code lies beyond those that ran."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from enum import IntEnum, auto
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -60,6 +61,7 @@ _BY_FUNCT7 = {
 }
 _HINTS = {Op.SLT: Op.DECLASSIFY, Op.SLTU: Op.CLASSIFY}
 _CUSTOM_OPCODES = 0x0B, 0x2B, 0x5B, 0x7B
+_LINK_REGISTERS = 1, 5
 BRANCHES = Op.BEQ, Op.BLT, Op.BLTU
 
 
@@ -169,25 +171,52 @@ class Code:
         #: For each stretch of code: its address, and its first and end row.
         self.stretches = np.column_stack([[first for first, _ in spans], [0, *ends[:-1]], ends])
 
+    @cached_property
+    def _functions(self) -> dict[int, int]:
+        """From the first address of each to its end."""
+        return {each.address: each.address + each.size for each in code_labels(self.elf) if each.size}
+
     def beyond(self, branches: Iterable[int], executed: set[int]) -> set[int]:
         """The rows that `branches` lead to, also through direct calls, short of any that was `executed`."""
-        functions = {label.address for label in code_labels(self.elf) if label.size}
         found, pending = set[int](), list(branches)
         while pending:
-            for address in self._successors(pending.pop(), functions):
+            for address in self._successors(pending.pop()):
                 row = int(np.searchsorted(self.addresses, address))
                 if address in self.addresses[row : row + 1] and row not in executed and row not in found:
                     found.add(row)
                     pending.append(row)
         return found
 
-    def _successors(self, row: int, functions: set[int]) -> list[int]:
-        (op, rd, rs1, _, immediate, _), address = self.operands[row].item(), int(self.addresses[row])
+    def is_indirect(self, row: int) -> bool:
+        """Whether it jumps or calls through a table or a pointer, and is no return."""
+        instruction = self.operands[row]
+        returns = not instruction["rd"] and instruction["rs1"] in _LINK_REGISTERS
+        return bool(instruction["op"] == Op.JALR and not returns and self._far_target(row) is None)
+
+    def _far_target(self, row: int) -> int | None:
+        instruction, before = self.operands[row], self.operands[max(0, row - 4 // self.step)]
+        if instruction["op"] != Op.JALR or before["op"] != Op.AUIPC or before["rd"] != instruction["rs1"]:
+            return None
+        return int(self.addresses[row] - 4 + before["immediate"] + instruction["immediate"]) & 0xFFFFFFFF
+
+    def _whole_function(self, address: int) -> list[int]:
+        """The addresses of the instructions in the function around `address`, if symbols give it."""
+        starts, addresses = list(self._functions), []
+        if index := bisect_right(starts, address):
+            address, end = starts[index - 1], self._functions[starts[index - 1]]
+            while address < min(end, self.addresses[-1] + 1):
+                addresses.append(address)
+                address += int(self._lengths[np.searchsorted(self.addresses, address)])
+        return addresses
+
+    def _successors(self, row: int) -> list[int]:
+        (op, rd, _, _, immediate, _), address = self.operands[row].item(), int(self.addresses[row])
         targets = [address + immediate] if op in (*BRANCHES, Op.JAL) else []
-        before = self.operands[max(0, row - 4 // self.step)]
-        if op == Op.JALR and before["op"] == Op.AUIPC and before["rd"] == rs1:
-            targets.append(address - 4 + int(before["immediate"]) + immediate & 0xFFFFFFFF)
+        if op == Op.JALR and (target := self._far_target(row)) is not None:
+            targets.append(target)
+        elif op == Op.JALR and not rd and self.is_indirect(row):
+            targets = self._whole_function(address)  # a jump table may lead anywhere in it
         following = address + int(self._lengths[row])
         # What follows a call of abort() may be the next function.
-        ends = op == Op.UNKNOWN or (op in (Op.JAL, Op.JALR) and not rd) or following in functions
+        ends = op == Op.UNKNOWN or (op in (Op.JAL, Op.JALR) and not rd) or following in self._functions
         return targets if ends else [*targets, following]

@@ -22,6 +22,10 @@ LANES = NARROW_LANES
 #: A second operation follows a first one of up to so many cycles.
 REPEATED_CYCLES = 1 << 19
 _BLOCK_CYCLES = 1024
+#: A branch: for each pair, whether it came there, and the difference of its first operands.
+_COMPARED = np.dtype(
+    [("row", np.int64), ("seen", np.bool_, LANES // 2), ("differences", np.uint32, LANES // 2)]
+)
 
 
 class Sources(NamedTuple):
@@ -48,6 +52,8 @@ class Flow:
     lanes: np.ndarray
     statuses: np.ndarray
     repeated: np.ndarray
+    #: The branches whose operands varied, in the first operations of the last LANES executions.
+    compared: np.ndarray
 
     def write(self, shard: h5py.File) -> None:
         for name, value in vars(self).items():
@@ -64,7 +70,8 @@ class Flow:
         sites = np.where((ours > 0) & ((theirs == 0) | (ours <= theirs)), self.sites, sites)
         sites["escapes"] = self.sites["escapes"] | later.sites["escapes"]
         pairs = [(getattr(self, field.name), getattr(later, field.name)) for field in fields(self)]
-        return type(self)(sites, *(np.add(*pair) for pair in pairs[1:6]), *map(np.concatenate, pairs[6:]))
+        rows, lanes = (np.add(*pair) for pair in pairs[1:6]), map(np.concatenate, pairs[6:9])
+        return type(self)(*[sites, *rows, *lanes, later.compared])
 
 
 class _FollowedSimulation(Simulation):
@@ -119,6 +126,7 @@ def follow_secret(
     first = simulation.follow(window or Window(), max_cycles, np.ones(LANES, bool))
     statuses = collect_replies(design, simulation, first, int(executions.output_bytes[0])).statuses
     ended, repeated = first.lanes["state"] == DONE, np.zeros(LANES, bool)
+    compared = _compared(taint)  # before the second operation, which has other inputs
     if ended.any() and first.cycle <= REPEATED_CYCLES and not window:
         # With the inputs of another pair, as code may compare them with those that it has kept.
         others = executions[np.where(np.arange(LANES) % 8 < 4, np.arange(LANES), np.arange(LANES) ^ 2)]
@@ -128,15 +136,27 @@ def follow_secret(
         taint.begin(sources.inputs, sources.prepared)
         second = simulation.follow(Window(), min(max_cycles, 4 * REPEATED_CYCLES), ended)
         repeated = ended & (second.lanes["state"] == DONE)
-    return _summarise(taint, statuses, repeated)
+    return _summarise(taint, statuses, repeated, compared)
 
 
-def _summarise(taint: Taint, statuses: np.ndarray, repeated: np.ndarray) -> Flow:
-    counts, cycles, operands = (taint.visits[name] for name in ("count", "cycles", "operands"))
+def _summarise(taint: Taint, statuses: np.ndarray, repeated: np.ndarray, compared: np.ndarray) -> Flow:
+    counts, cycles = taint.visits["count"], taint.visits["cycles"]
     alike, differs = counts[:, ::2] == counts[:, 1::2], cycles[:, ::2] != cycles[:, 1::2]
     secretive = ~taint.lanes["declassified"].reshape(-1, 2).any(axis=1)
-    varied = np.isin(taint.code.operands["op"], BRANCHES) & (operands != operands[:, :1]).any(axis=1)
     timings = ((differs & pairs).any(axis=1) for pairs in (alike, alike.all(axis=0), secretive))
     varying, uneven, unexplained = timings
     visits = counts.sum(axis=1, dtype=np.int64)
-    return Flow(taint.sites, visits, varied, varying, uneven, unexplained, taint.lanes, statuses, repeated)
+    by_lane = taint.lanes, statuses, repeated
+    return Flow(taint.sites, visits, _varied(taint), varying, uneven, unexplained, *by_lane, compared)
+
+
+def _varied(taint: Taint) -> np.ndarray:
+    operands = taint.visits["operands"]
+    return np.isin(taint.code.operands["op"], BRANCHES) & (operands != operands[:, :1]).any(axis=1)
+
+
+def _compared(taint: Taint) -> np.ndarray:
+    rows = np.flatnonzero(_varied(taint))
+    compared, evens = np.zeros(len(rows), _COMPARED), taint.visits[rows, ::2]
+    compared["row"], compared["seen"], compared["differences"] = rows, evens["count"] > 0, evens["difference"]
+    return compared

@@ -35,8 +35,9 @@ Device = tuple[int, int, int, int]
 _ALL, _SIGN = 0xFFFFFFFF, 0x80000000
 _PAGE_BITS, _MAX_PAGES = 12, 1024
 _PAGE_BYTES = 1 << _PAGE_BITS
-#: For each instruction and lane, within the window. `operands` sums those of a branch.
-_VISITS = np.dtype([("count", np.uint32), ("cycles", np.uint32), ("operands", np.uint32)])
+#: For each instruction and lane, within the window. `operands` sums those of a branch, and `difference` is
+#: between them at the first visit.
+_VISITS = np.dtype([(name, np.uint32) for name in ("count", "cycles", "operands", "difference")])
 #: For each instruction, its first use of the secret in the window: the visit, and the innermost calls.
 #: `escapes` if, before the window, it let the secret steer a branch or a store.
 _SITE = np.dtype(
@@ -88,14 +89,30 @@ def result_taint(op: int, a: int, ta: int, b: int, tb: int) -> int:
     return _ALL if either else 0
 
 
+@register_jitable
+def sum_bounds(op: int, a_low: int, a_high: int, b_low: int, b_high: int) -> tuple[int, int]:
+    """Of a sum or a difference, unsigned. If only some values wrap around, it may be any."""
+    low, high = (a_low + b_low, a_high + b_high) if op == Op.ADD else (a_low - b_high, a_high - b_low)
+    return (low & _ALL, high & _ALL) if low >> 32 == high >> 32 else (0, _ALL)
+
+
+@register_jitable
+def bounds_decide(op: int, a_low: int, a_high: int, b_low: int, b_high: int) -> bool:
+    """Whether all operands within their unsigned bounds compare alike."""
+    if op in (Op.BLT, Op.SLT) and ((a_low ^ a_high) | (b_low ^ b_high)) & _SIGN:
+        return False
+    return a_high < b_low or a_low > b_high or (op != Op.BEQ and a_low == b_high)
+
+
 class Taint:
     """Of every lane."""
 
     def __init__(self, code: Code, lanes: int, devices: Sequence[Device]) -> None:
         self.code, self._cycle = code, 0
         self._devices = np.array(devices, np.int64).reshape(-1, 4)
-        #: (value or taint, register, lane)
-        self._registers = np.zeros((2, 32, lanes), np.int64)
+        #: (value, taint, least or greatest value; register; lane). Compilers test a range by a subtraction,
+        #: after which the bounds say more than the public bits.
+        self._registers = np.zeros((4, 32, lanes), np.int64)
         #: Each page's place in `_shadow`, and last the places in use. Place 0 stays public.
         self._pages = np.zeros((1 << 32 - _PAGE_BITS) + 1, np.int32)
         # Pages of zeros take memory only once they are used.
@@ -211,7 +228,7 @@ def _advance(
                 a, b = registers[0, rs1, lane], registers[0, rs2, lane]
                 ta, tb = registers[1, rs1, lane], registers[1, rs2, lane]
                 taint: Any = 0
-                use, escapes = Use.NONE, False
+                use, escapes, low, high = Use.NONE, False, 0, _ALL
 
                 if size:
                     address, device = a + instruction.immediate & _ALL, 0
@@ -246,12 +263,24 @@ def _advance(
                         taint, use = _ALL, Use.OTHER
                 elif not ta | tb:
                     pass
-                elif op <= Op.BLTU:
-                    if op == Op.JALR or (rs1 != rs2 and compare_taint(op, a, ta, b, tb)):
+                elif op == Op.JALR:
+                    use, escapes = Use.BRANCH, True
+                elif rs1 != rs2 or not (op <= Op.BLTU or op in (Op.XOR, Op.SUB, Op.SLT, Op.SLTU)):
+                    second = b if op <= Op.BLTU else b + instruction.immediate & _ALL
+                    a_low, a_high = (registers[2, rs1, lane], registers[3, rs1, lane]) if ta else (a, a)
+                    b_low, b_high = (
+                        (registers[2, rs2, lane], registers[3, rs2, lane]) if tb else (second, second)
+                    )
+                    if op <= Op.BLTU or op in (Op.SLT, Op.SLTU):
+                        if not bounds_decide(op, a_low, a_high, b_low, b_high):
+                            taint = compare_taint(op, a, ta, second, tb)
+                    else:
+                        taint = result_taint(op, a, ta, second, tb)
+                    if op <= Op.BLTU and taint:
                         use, escapes = Use.BRANCH, True
-                elif rs1 != rs2 or op not in (Op.XOR, Op.SUB, Op.SLT, Op.SLTU):
-                    taint = result_taint(op, a, ta, b + instruction.immediate & _ALL, tb)
-                    if op == Op.DIV:
+                    elif op in (Op.ADD, Op.SUB):
+                        low, high = sum_bounds(op, a_low, a_high, b_low, b_high)
+                    elif op == Op.DIV:
                         use = Use.DIVISION
                     elif op in (Op.MUL, Op.MULH):
                         use = Use.MULTIPLICATION
@@ -262,6 +291,8 @@ def _advance(
 
                 if inside[cycle, lane]:
                     visit, site = visits[row, lane], sites[row]
+                    if not visit.count:
+                        visit.difference = a - b
                     visit.count += 1
                     visit.cycles += first_cycle + cycle - state.retired
                     visit.operands += a + 3 * b
@@ -282,5 +313,8 @@ def _advance(
                         calls[-1, lane] -= 1
                 state.retired = first_cycle + cycle
                 if instruction.rd:
-                    registers[0, instruction.rd, lane] = both[bit, words + word]
-                    registers[1, instruction.rd, lane] = taint
+                    rd, value = instruction.rd, np.int64(both[bit, words + word])
+                    registers[0, rd, lane], registers[1, rd, lane] = value, taint
+                    if taint:
+                        registers[2, rd, lane] = max(low, value & ~taint)
+                        registers[3, rd, lane] = min(high, value | taint)

@@ -44,6 +44,8 @@ uint32_t f(const uint32_t *s, const uint32_t *p) {
     sink = seven << (s[0] & 31); // shift
     sink = s[0] * s[1] << seven;
     ((void (*)(void))((uintptr_t)one ^ (((uintptr_t)one ^ (uintptr_t)two) & -(s[0] & 1))))(); // branch
+    volatile uint32_t small = s[3] & 15;
+    if (small - 15 < 25) sink = 1; // branch
     uint32_t marked = p[0];
     VALGRIND_MAKE_MEM_UNDEFINED(&marked, 4);
     if (marked == 5) sink = 1; // branch
@@ -68,12 +70,33 @@ uint32_t f(const uint32_t *s, const uint32_t *p) {
     if (reused & 1) sink = reused / seven;
     sink = table[packed & 255];
     if (small > 100) sink = 0;
+    if (small + 3 > 100) sink = 0;
     uint32_t result = differs;
     VALGRIND_MAKE_MEM_DEFINED(&result, sizeof result);
     if (result & 1) sink = 1;
-    if (p[2] == 0xdeadbeef)
+    if ((p[2] ^ p[3]) == 0xdeadbeef)
         sink = table[s[0] & 255]; // unreached
     return chosen * s[0] << (s[1] & 31);
+}
+"""
+
+
+RARE = """
+uint32_t f(const uint8_t *s, const uint8_t *p) {
+    if (*(uint32_t *)(p + 4) == 0xcafe1234) {
+        sink = 1;
+        if ((p[0] << 8 | p[1]) == 0x4243) sink = table[s[0]]; // address
+    }
+    if (*(uint32_t *)(p + 8) == 77) __builtin_trap();
+    switch (*(uint32_t *)(p + 12)) {
+    case 100: sink = 4; break;
+    case 101: sink = seven; break;
+    case 102: sink += 9; break;
+    case 103: sink = s[1] / seven; break; // division
+    case 104: sink ^= 9; break;
+    case 106: table[1] = 9;
+    }
+    return s[2];
 }
 """
 
@@ -120,6 +143,18 @@ def test_idioms_pass_and_unreached_code_is_named(check, level):
     assert (leak["line"], leak["kind"], leak["inputs"]["p"]) == (line, "address", reaching[-1]["p"])
 
 
+def test_inputs_are_made_for_code_behind_rare_public_values(check, tmp_path):
+    result = check(RARE, folder=tmp_path / "run")
+    leaks = result.values()["timing_leaks"]
+    assert flagged(result) == marked(RARE) and not result.verdict.doubts
+    assert leaks[0]["inputs"]["p"].startswith("4243") and leaks[0]["inputs"]["p"][8:16] == "3412feca"
+    assert resume(tmp_path / "run").values()["timing_leaks"] == leaks
+    # A value that the user gave stays. It enters the jump table, whose other cases are named.
+    held = check(RARE, inputs={"p": "00" * 12 + "64000000"}).values()
+    assert not held["timing_leaks"]
+    assert {line for line, _ in marked(RARE)} <= {place["line"] for place in held["unreached"]}
+
+
 def test_a_leak_in_the_library_names_its_caller(check):
     result = check("int f(const void *s, const void *p) { return !memcmp(s, p, 9 + seven); }")
     assert "in memcmp as called from f.c:7" in str(result.verdict)
@@ -159,7 +194,7 @@ def test_the_secret_is_followed_through_prepare(check, making, using, finding):
 
 def test_a_function_that_refuses_every_input_does_not_pass(check):
     work = "sink = s[1] + seven; " * 20
-    result = check(f"int f(int *s, int *p) {{ if (*p != 12345678) return *s; {work} return 0; }}")
+    result = check(f"int f(int *s, int *p) {{ if (p[0] * p[1] != 12345678) return *s; {work} return 0; }}")
     assert result.finding == "inconclusive" and "never ran" in str(result.verdict)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sidelab.lab.inspect.operands import Op, decode_operands
-from sidelab.lab.inspect.taint import compare_taint, result_taint
+from sidelab.lab.inspect.taint import bounds_decide, compare_taint, result_taint, sum_bounds
 from sidelab.lab.support.elf import code_spans
 from sidelab.lab.support.tools import run_zig
 
@@ -49,6 +49,18 @@ def test_a_taint_has_every_bit_that_the_secret_can_change(op, rng):
             changed |= (result ^ RESULTS[op](a, b)) & 0xFFFFFFFF
         taint = (compare_taint if op is Op.BEQ else result_taint)(op, a, ta, b, tb)
         assert taint == changed if op in EXACT else not changed & ~taint
+
+
+def test_bounds_hold_every_sum_and_decide_only_what_is_certain(rng):
+    for _ in range(500):
+        starts = rng.choice([0, (1 << 31) - 4, (1 << 32) - 10], 2) + rng.integers(6, size=2)
+        a, b = (range(start, start + int(rng.integers(1, 6))) for start in starts.tolist())
+        bounds = a[0], a[-1], b[0], b[-1]
+        for op in Op.ADD, Op.SUB:
+            low, high = sum_bounds(op, *bounds)
+            assert all(low <= RESULTS[op](x, y) % (1 << 32) <= high for x in a for y in b)
+        for op in Op.SLT, Op.SLTU, Op.BEQ:
+            assert not bounds_decide(op, *bounds) or len({RESULTS[op](x, y) for x in a for y in b}) == 1
 
 
 def test_compressed_instructions_mean_what_their_full_forms_do():
