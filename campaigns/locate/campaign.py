@@ -144,15 +144,15 @@ class Location(Campaign[LocateResult]):
         groups = Groups.of(self.experiment, self.contrast)
         false_alarm = FALSE_ALARM / max(1, len(set(self.tests) - {CONSTANT_TIME}))
         others: dict[str, Judged] = {}
+        # It comes first, as it is the quickest to refuse a design that hangs or traps.
+        toggles = self._test_toggles(run, runner, groups, false_alarm) if TOGGLES in self.tests else None
         if PROBING in self.tests:
             executions = None if self.grows else self.count
             search = ProbingSearch(run, runner, groups, self.probing, false_alarm, executions)
             others[PROBING] = search.search(check_outcomes=TOGGLES not in self.tests)
         if CONSTANT_TIME in self.tests:
             others[CONSTANT_TIME] = check_constant_time(run, runner, groups)
-        if TOGGLES not in self.tests:
-            return replace(without_toggles(groups), others=others)
-        return replace(self._test_toggles(run, runner, groups, false_alarm), others=others)
+        return replace(toggles or without_toggles(groups), others=others)
 
     def _test_toggles(
         self, run: RunFolder, runner: Runner, groups: Groups, false_alarm: float

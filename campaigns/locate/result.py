@@ -13,14 +13,15 @@ from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table, 
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.locate import ranking
 from sidelab.campaigns.locate.choosing import CONSTANT_TIME, PROBING, TOGGLES, Judged, join_verdicts
+from sidelab.campaigns.locate.constant_time import name_omission
 from sidelab.campaigns.locate.counting import CountedTest
 from sidelab.campaigns.locate.ranking import LeakingLine, LeakingSignal
 from sidelab.campaigns.locate.search import blind_spots
 from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 
 _CAVEAT = (
-    "These results are simulated, without noise, and of the first order. Zero-delay toggles show neither "
-    "glitches nor coupling, so a clean result does not prove that silicon is clean."
+    "These results are simulated, without noise, delays or coupling, so a clean result does not prove that "
+    "silicon is clean."
 )
 _SHOWN_ROWS = 15
 _DRAWN_SIGNALS = 24
@@ -127,7 +128,7 @@ class LocateResult(Result):
 
     def _judge_toggles(self) -> Verdict:
         doubts, covered, experiment = list(self.doubts), list(self.covered), self.groups.experiment
-        not_covered = [*self.not_covered, *blind_spots(self.groups, self.others)]
+        not_covered = [*self.not_covered, *blind_spots(self.groups, self.others), *name_omission(self.groups)]
         if PROBING not in self.others:
             not_covered.append("leaks that need two nets together")
         if self.too_few:

@@ -75,11 +75,9 @@ class Cones:
         arrays, model = self.graph.arrays, self.model
         size = len(arrays.kinds)
         # A net that leaves a declassified value shows that once more.
-        public = (
-            np.zeros(size, bool)
-            if self.declassified is None
-            else self.declassified[step - 1 : step + 1].any(0)
-        )
+        public = np.zeros(size, bool)
+        if self.declassified is not None:
+            public = self.declassified[step - 1] | self.declassified[step]
         found = Propagation(
             np.full(size, _GLITCHY, np.uint8),
             np.zeros(size, bool),

@@ -155,7 +155,7 @@ class Describer:
             if len(seen := timeline.decode(np.intersect1d(subset, self.sets[member]))[0]):
                 passes = survey.cones.propagate(self.sets.steps[member]).passes
                 cones.append(trace_cone(graph, passes, int(self.sets.nets[member]), set(seen.tolist())))
-                probes.append(Signal(cones[-1].label, *self._cycles(self.sets.steps[[member]])))
+                probes.append(Signal(cones[-1].label, self._cycles(self.sets.steps[[member]])[0]))
         all_cycles = sorted(set(self._cycles(np.unique(self.sets.steps[members]))))
         return ProbingLeak(signals, probes, cones, secrets, len(alike), all_cycles, log10_p)
 

@@ -143,7 +143,9 @@ class ProbingSearch:
             covered,
             not_covered,
             is_proof,
-            self._prover and judge_gadget(self.groups, self._prover, options.glitches, options.transitions),
+            judge_gadget(self.groups, self._prover, options.glitches, options.transitions)
+            if self._prover
+            else None,
         )
 
     def _seek_rare_leaks(self, sampled: list[Survey]) -> None:

@@ -57,6 +57,15 @@ def test_a_sound_gadget_is_proved_and_falls_to_two_probes():
     assert len(probe(MASKED, order=2, proofs=False).to_json()["probes"][0]["probes"]) == 2
 
 
+def test_probes_in_different_cycles(tmp_path):
+    """The shares stay apart, and are never there in one cycle."""
+    body = f"{COUNTER} {PULSES % 3}\nreg [3:0] q; always @(posedge clk) q <= u | v; assign y = q;"
+    options = {"order": 2, "window": "2:8", "scope": "q", "transitions": False, "glitches": False}
+    target = core(tmp_path, body, "cycles = 8")
+    assert probe(target, **options).leaks
+    assert probe(target, same_cycle=True, **options).finding == "none"
+
+
 def test_too_many_sets_are_refused_before_a_run_begins(monkeypatch, tmp_path):
     monkeypatch.setattr(survey, "MAX_SETS", 1000)
     with pytest.raises(UsageError, match=r"3 of \d+ probes make [\d,]+ probing sets.*scope=.*same_cycle="):
@@ -143,6 +152,7 @@ def test_a_late_flaw_is_found_in_a_later_span(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_masked_firmware_names_the_two_instructions():
     (target,) = map(str, (CASES / "c-share-overwrite").glob("*.toml"))
     leaks = probe(target, settings={"MODE": 2}, window="body").to_json()["probes"]
