@@ -176,10 +176,10 @@ def multiplier(kind, shares):
     ("kind", "shares", "with_glitches", "without"),
     [
         ("dom", 2, (True, False, False), (True, True, False)),
-        ("dom-registered", 3, (True, True, False), (True, True, False)),
+        pytest.param("dom-registered", 3, (True, True, False), (True, True, False), marks=pytest.mark.slow),
         ("isw", 2, (False, False, False), (True, True, False)),
         ("hpc2", 2, (True, False, True), (True, True, True)),
-        ("hpc2", 3, (True, False, True), (True, True, True)),
+        pytest.param("hpc2", 3, (True, False, True), (True, True, True), marks=pytest.mark.slow),
     ],
 )
 def test_known_gadgets_are_ni_sni_and_pini_as_published(tmp_path, kind, shares, with_glitches, without):
