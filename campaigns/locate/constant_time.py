@@ -218,7 +218,7 @@ class _Judge:
         """By row, the branches on inputs that may keep executions from some code."""
         if not _steerable(self.groups) or not (unreached := self._unreached()):
             return {}
-        functions, comparisons = {self.place(row).function for row in unreached}, {}
+        functions, comparisons = {self.place(row).function for row in unreached}, dict[int, Comparison]()
         executed = set(np.flatnonzero(self.flow.visits).tolist())
         inputs = cache(lambda pair: self._inputs(len(self.flow.lanes) - LANES + 2 * pair))
         for branch in self.flow.compared:

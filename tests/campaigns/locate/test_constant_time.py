@@ -198,6 +198,11 @@ def test_a_function_that_refuses_every_input_does_not_pass(check):
     assert result.finding == "inconclusive" and "never ran" in str(result.verdict)
 
 
+def test_its_omission_from_the_default_is_named():
+    result = locate(ROOT / "tests/cases/designs/c-memcmp/f.toml", 256, contrast="input", seed=1, jobs=1)
+    assert "constant time, whose test does not apply (it follows" in "; ".join(result.verdict.not_covered)
+
+
 def test_it_needs_firmware():
     with pytest.raises(UsageError, match="has no firmware"):
         locate(AES, tests="constant-time", jobs=1)
