@@ -181,3 +181,12 @@ def test_the_canright_sbox_fails_and_the_dom_sbox_passes(tmp_path):
 @pytest.mark.slow
 def test_a_sound_gadget_raises_no_alarm_on_100_seeds():
     assert not any(probe(MASKED, n=8192, proofs=False, seed=seed).leaks for seed in range(100))
+
+
+@pytest.mark.slow
+def test_workers_change_nothing(monkeypatch):
+    monkeypatch.setattr(search, "WORTH_A_WORKER", 0)
+    alone, shared = (
+        probe(MASKED, order=2, proofs=False, jobs=jobs, settings={"WIDTH": 40}).values() for jobs in (1, 2)
+    )
+    assert alone == shared and alone["probes"]
