@@ -27,6 +27,8 @@ _FOLDS, _ROUNDS = 4, 3
 _SPLITS, _CREDIBLE = 3, -8.0
 #: Splits with no more belief than this rank by their gain, since a weak one looks like a flat cloud.
 _PLAUSIBLE = 0.2
+#: Two views of one split agree in this much more than half of the rows, which chance seldom gives.
+_ALIKE = 0.3
 _BLOCK_SAMPLES = 1 << 13
 #: In nats, what a projection's evidence pays for the kinds of projection and for the mixture's parameters.
 _SEARCH_COST = 4.0
@@ -127,8 +129,7 @@ def _distinct(found: list[Split]) -> list[Split]:
     kept: list[Split] = []
     for each in sorted(found, key=lambda each: -each.gain):
         balanced = _SMALLEST_SHARE <= each.higher.mean() <= 1 - _SMALLEST_SHARE
-        # Chance makes two halves agree in up to two thirds. A noisier view of one split agrees in more.
-        alike = (abs(np.mean(each.higher == other.higher) - 0.5) > 0.3 for other in kept)
+        alike = (abs(np.mean(each.higher == other.higher) - 0.5) > _ALIKE for other in kept)
         if len(kept) < _STARTS and balanced and not any(alike):
             kept.append(each)
     return kept
@@ -202,6 +203,7 @@ def _grown(tamed: np.ndarray, start: Split) -> Split:
     """
     folds, scores = np.arange(len(tamed)) % _FOLDS, np.zeros((len(tamed), 1))
     near = [] if start.sample is None else range(tamed.shape[1])[max(0, start.sample - _NEIGHBOURS) :]
+    first = start.higher
     for fold in range(_FOLDS):
         learning, labels = folds != fold, start.higher
         for _ in range(_ROUNDS):
@@ -210,7 +212,11 @@ def _grown(tamed: np.ndarray, start: Split) -> Split:
             chosen = np.union1d(_differing(tamed, labels, learning), near[: 2 * _NEIGHBOURS + 1]).astype(int)
             projected = _discriminant(tamed[:, chosen].astype(np.float64), labels, learning)
             labels = projected > 0
-        scores[~learning, 0] = projected[~learning]
+        first = first if fold else labels
+        # From a faint start, the folds may reach different splits, or one split either way round.
+        if abs(agreement := np.mean(labels == first) - 0.5) < _ALIKE:
+            return start
+        scores[~learning, 0] = np.sign(agreement) * projected[~learning]
     grown = _split_of(scores, fit_mixture(scores, scores > 0), 0, start.cost)
     return max(start, grown, key=lambda each: each.gain)
 
