@@ -24,7 +24,7 @@ reset = "!rst_n"
 k = {{ role = "secret", shares = ["k0", "k1"] }}
 r = "fresh"
 debug = 0
-c = {{ role = "output", shares = ["c0", "c1"] }}
+c = {{ role = "output", shares = ["c0", "c1"], random = true }}
 {more}
 """
 
@@ -125,6 +125,6 @@ def test_the_gates_of_a_small_array_can_be_placed(tmp_path):
 
 def test_a_write_port_that_a_tied_port_disables_flips_nothing(tmp_path):
     body = """reg [7:0] ram [0:31];
-    always @(posedge clk) begin if (debug & r[7]) ram[r[4:0]] <= k0; c0 <= ram[r[7:3]] ^ k0; c1 <= k1; end"""
+    always @(posedge clk) begin if (debug & r[7]) ram[r[4:0]] <= k0; c0 <= ram[r[7:3]]; c1 <= k1; end"""
     signals = locate(masked_core(tmp_path, body), seed=1, jobs=1, folder=tmp_path / "run").signals
     assert {signal.name: signal.max_t for signal in signals}["ram (stored bits)"] == 0
