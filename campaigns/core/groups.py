@@ -94,6 +94,21 @@ class Groups:
             if not all(field.name in values for values in given)
         ]
 
+    @property
+    def flipped_switches(self) -> set[str]:
+        """Those that have another value in the operation before."""
+        other = self._drawn("before") if self._follows_other_inputs else self.fixed
+        return {name for name in self.switches if other[name] != self.fixed[name]}
+
+    @property
+    def _follows_other_inputs(self) -> bool:
+        experiment = self.experiment
+        return (
+            self.second
+            and self.number % 2 == 1
+            and not (experiment.operation.complete or experiment.given[1:])
+        )
+
     @cached_property
     def fixed(self) -> Values:
         return self.preset or self._drawn("fixed")
@@ -147,7 +162,7 @@ class Groups:
             return None
         before, operation = dict(columns), self.experiment.operation
         # Its public inputs are fixed too, or they would mask the secret: the same ones, or in turn others.
-        if self.number % 2 and not operation.complete and not self.experiment.given[1:]:
+        if self._follows_other_inputs:
             held, other = self.chosen(range(1), np.array([RANDOM]))[0], self._drawn("before")
             for field in operation.inputs:
                 if field.role is Role.PUBLIC and field.name in held:

@@ -8,6 +8,7 @@ from sidelab.lab.netlist.cells import MUX
 from sidelab.lab.netlist.graph import ONE
 from sidelab.lab.probing.composability import Composability, check_composability
 from sidelab.lab.probing.expressions import Kind, Leaf, Sharing
+from sidelab.lab.probing.graph import ProbedGraph
 from sidelab.lab.probing.proofs import Prover
 from sidelab.lab.probing.unrolling import MAX_EVALUATIONS, Stimulus, Unrolling
 from sidelab.lab.sim.loaded import loaded
@@ -62,6 +63,27 @@ def make_prover(groups: Groups, hold_public: bool = False) -> Prover | None:
                 operands[bit]: bool(held >> bit & 1) for bit in range(firsts[0], firsts[0] + value.bits)
             }
     return Prover(Unrolling(netlist, design.probes, Stimulus(driver.idle_cycles, inputs, window.start)))
+
+
+def find_settled_inputs(groups: Groups, graph: ProbedGraph) -> tuple[int, ...]:
+    """A core's public inputs that no second operation changes, if the window opens as they rise."""
+    experiment, hardware = groups.experiment, graph.hardware
+    driver, window = experiment.target.design.driver, experiment.window or Window()
+    if not isinstance(driver, PortDriver) or groups.second or window.start or window.phase is not None:
+        return ()
+    operands: set[int] = set()
+    for (value, _), first in driver.first_words.items():
+        is_given = all(value.field.name in given for given in experiment.given or ({},))
+        if (
+            value.field.role is Role.PUBLIC
+            and value.shares == 1
+            and (is_given or groups.why_no_second_operation)
+            and _classify(value, groups)[0] is Kind.PUBLIC
+        ):
+            operands.update(hardware.inputs[OPERANDS][32 * first :][: value.bits])
+    # The harness passes each operand through one gate.
+    gates = ((net, hardware.gates.get(net)) for net in graph.surveyed.tolist())
+    return tuple(net for net, gate in gates if gate and operands.intersection(gate.inputs))
 
 
 def judge_gadget(groups: Groups, prover: Prover, glitches: bool, transitions: bool) -> Composability | None:

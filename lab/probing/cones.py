@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,8 @@ class Cones:
     activity: np.ndarray
     #: (step, net)
     declassified: np.ndarray | None = None
+    #: The inputs that count as having settled before the first step, though the simulation raises them in it.
+    settled: tuple[int, ...] = ()
 
     def digest(self) -> bytes:
         public = b"" if self.declassified is None else self.declassified.tobytes()
@@ -73,7 +75,9 @@ class Cones:
 
     def propagate(self, step: int) -> Propagation:
         arrays, model = self.graph.arrays, self.model
-        size = len(arrays.kinds)
+        size, activity = len(arrays.kinds), self._activity(step)
+        if step == 1:
+            activity[list(self.settled)] &= IS_LOW | IS_HIGH
         # A net that leaves a declassified value shows that once more.
         public = np.zeros(size, bool)
         if self.declassified is not None:
@@ -86,7 +90,7 @@ class Cones:
         )
         # A latch comes before its inputs, so a second round knows more of them.
         for _ in range(1 + int((arrays.kinds == LATCH).any())):
-            _propagate(*arrays[:5], self._activity(step), model.glitches, model.strict, *found)
+            _propagate(*arrays[:5], activity, model.glitches, model.strict, *found)
         return found
 
     def probing_sets(self, probed_steps: np.ndarray, alone: bool) -> Iterator[ProbingSets]:
@@ -102,7 +106,10 @@ class Cones:
                 since[:] = step
                 continue
             found, before = self.propagate(step), since
-            since = np.where(found.states <= _STABLE, before, step)
+            # A gate behind a settled input has a new value all the same.
+            simulated = replace(self, settled=()).propagate(step) if step == 1 and self.settled else found
+            stable = simulated.states <= _STABLE
+            since = np.where(stable, before, step)
             since[~is_gate] = np.where(self._activity(step) & CHANGED, step, before)[~is_gate]
             now, last = (self._observations(*pair, found) for pair in ((step, since), (step - 1, before)))
             last[since < step] = -1
@@ -112,7 +119,7 @@ class Cones:
             last[cells] = np.where((now[cells] >= 0) & (data > 1), data * steps + before[data], -1)
             if not self.model.transitions:
                 now[cells] = last[:] = -1
-            probed = arrays.probed & ~(is_gate & (found.states <= _STABLE) & alone & (not self.model.strict))
+            probed = arrays.probed & ~(is_gate & stable & alone & (not self.model.strict))
             narrow = NARROW if alone else 0
             nets, starts, rows = _collect(*arrays[:5], probed, found.passes, now, last, narrow)
             yield ProbingSets(starts, rows, nets, np.full(len(nets), step)).distinct()

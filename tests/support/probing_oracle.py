@@ -76,6 +76,7 @@ def find_seen(gadget, before, now, glitches, strict):
     nets = {*gadget.nets, *(operand for _, *operands in gadget.nets.values() for operand in operands)}
     seen = {net: {net} for net in nets}
     quiet = {net for net in nets - gates.keys() if (before[net] == now[net]).all()}
+    quiet |= nets & {PUBLIC}  # it has settled before the operation
     steady = {net: int(now[net].max()) for net in quiet if now[net].min() == now[net].max()}
     for name, (kind, *operands) in gates.items() if glitches else ():
         live = operands if strict else _find_live(_FUNCTIONS[kind], operands, steady)

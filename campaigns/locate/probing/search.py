@@ -1,5 +1,6 @@
 """Proves what it can of the probing sets, and simulates the rest for several sets of fixed inputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, pairwise
@@ -38,6 +39,8 @@ _SMALL, _LARGE = 4096, (1 << 14, 1 << 17)
 _FIXED_SETS = [(0, False), (9, False), (1, True), (2, False), (5, False), (7, False), (4, True), (3, False)]
 _FIXED_SETS += [(number, number % 4 == 2) for number in range(10, 18)]
 _FEWEST_SETS = 4
+#: Each changes a public bit between two operations with even odds.
+_FLIPPING_SETS = range(19, 83, 2)
 #: Settings of public bits may take so many times the budget.
 _MODE_BUDGET = 2
 #: A sign of a leak that chance gives this rarely gets up to so many further tests, each four times as large.
@@ -222,6 +225,9 @@ class ProbingSearch:
         for number in range(max(given, min(given * modes, _MODE_BUDGET * max(_FEWEST_SETS, affordable)))):
             if not self._leaks and number not in done:
                 looks.append(self._look(self._survey(first, self.groups.with_set(number)), _SMALL))
+        for groups in self._flip_switches([look.survey.prober.groups for look in looks]):
+            if not self._leaks:
+                looks.append(self._look(self._survey(first, groups), _SMALL))
         if self._leaks or not (simulated := [look for look in looks if look.executions]):
             return looks
         # Without a hint it is the first that has most to simulate.
@@ -241,6 +247,14 @@ class ProbingSearch:
         remedy = f"`n=` {size} would settle it."
         self._doubts.append(Doubt("One probing set comes near the threshold.", remedy))
         return looks
+
+    def _flip_switches(self, tried: list[Groups]) -> Iterator[Groups]:
+        """Second operations that change the public bits which none of those has: a select may join shares."""
+        left = set(self.groups.switches).difference(*(groups.flipped_switches for groups in tried))
+        for number in _FLIPPING_SETS if left and not self.groups.why_no_second_operation else ():
+            if left & (groups := self.groups.with_set(number, True)).flipped_switches:
+                left -= groups.flipped_switches
+                yield groups
 
     def _survey(self, first: Survey, groups: Groups) -> Survey:
         """Other inputs may take longer, so the last span ends where their window does."""

@@ -9,6 +9,7 @@ import numpy as np
 from sidelab._jit import compiled
 from sidelab.campaigns.locate.probing.instructions import find_callers_cycles
 from sidelab.campaigns.locate.probing.setting import Prober, ProbingOptions, Timeline
+from sidelab.campaigns.locate.proving import find_settled_inputs
 from sidelab.lab.errors import UsageError
 from sidelab.lab.probing.cones import CHANGED, IS_HIGH, IS_LOW, Cones
 from sidelab.lab.probing.expressions import FALSE, OPAQUE, TRUE
@@ -55,7 +56,8 @@ class Survey:
             cycles = cycles[: np.flatnonzero(inside).max(initial=0)]
         steps = steps[: len(cycles) * ticks + 1]
         declassified = _find_declassified(prober, steps) if len(graph.declassified) else None
-        cones = Cones(graph, prober.model, activity[: len(steps)], declassified)
+        settled = () if cycles.start else find_settled_inputs(prober.groups, graph)
+        cones = Cones(graph, prober.model, activity[: len(steps)], declassified, settled)
         return cls(prober, cycles, cones, inside[: len(cycles) + 1], more)
 
     @classmethod

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -94,6 +95,26 @@ def test_a_steady_select_stops_glitches_only_in_the_relaxed_model(tmp_path):
     target = core(tmp_path, body)
     assert probe(target).finding == "none"
     assert seen(probe(target, strict=True)) == {"u", "v"}
+
+
+def test_a_public_select_is_steady_unless_a_second_operation_may_change_it(tmp_path):
+    target = core(tmp_path, "assign y = p ? a0 : a1;")
+    assert "are proved secure for" in probe(target).verdict.summary
+    assert probe(target, proofs=False, n=16384).finding == "none" and probe(target, strict=True).leaks
+    allow_second_operation(target)
+    assert probe(target).leaks
+    assert probe(target, inputs={"p": 1}, n=16384).finding == "none"
+
+
+def test_a_select_that_changes_between_operations_leaks_for_every_seed(tmp_path):
+    body = "reg [3:0] u, v; always @(posedge clk) {u, v} <= {a0 ^ r, a1 ^ r}; assign y = p ? u : v;"
+    allow_second_operation(target := core(tmp_path, body))
+    for seed in range(6):
+        assert probe(target, seed=seed).to_json()["probes"][0]["second_operation"]
+
+
+def allow_second_operation(target):
+    Path(target).write_text(Path(target).read_text().replace("second_operation = false", ""))
 
 
 #: It is 5 in cycle 0.
