@@ -181,6 +181,21 @@ def test_masked_firmware_names_the_two_instructions():
     assert any(len(pair) == 2 and max(pair) - min(pair) == 4 for pair in pairs)
 
 
+@pytest.mark.slow
+def test_sound_masked_firmware_passes_by_default(tmp_path):
+    """The shares lie in different lines of the cache."""
+    (tmp_path / "f.c").write_text(
+        "#include <stdint.h>\nuint32_t f(uint32_t x[2][16], uint32_t p) { x[0][0] ^= p; return p; }\n"
+    )
+    (tmp_path / "f.toml").write_text(
+        '[firmware]\nfiles = ["f.c"]\nfunction = "f"\nreturns = { bits = 32 }\narguments = [\n'
+        '{ name = "x", role = "secret", bytes = 64, shares = 2 },\n'
+        '{ name = "p", role = "public", bits = 32 }]\n'
+    )
+    values = locate(tmp_path / "f.toml", seed=1, jobs=1).to_json()
+    assert values["finding"] == values["tests"]["probing"]["finding"] == "none"
+
+
 def opentitan_sbox(folder, top, core, ports):
     (folder / "s.toml").write_text(
         f"[core]\nfiles = [{json.dumps(str(LOGIKBENCH / 'large/aes/rtl/aes.sv'))}]\ntop = '{top}'\n{core}\n"
