@@ -177,7 +177,7 @@ class StandardCell:
         state, complement = (self._bits[name][index] for name in group.names[:2])
         inverse: Function = ("!", state)
         clear, preset = (self._read(group, key, index) for key in ("clear", "preset"))
-        if clear and preset and (levels := self._both_active(group)) in (("L", "L"), ("H", "H")):
+        if clear and preset and (levels := self._both_active(group)) in (("L", "L"), ("X", "L"), ("H", "H")):
             both = ("&", clear, preset)
             inverse = ("|", inverse, both) if levels[1] == "H" else ("&", inverse, ("!", both))
         self._derived[complement] = inverse

@@ -86,6 +86,14 @@ def test_functions_keep_libertys_precedence():
     assert evaluate(parse_function(list("!(A|0)'")), {"A": 1}) == 1
 
 
+def test_a_complement_follows_its_own_level_under_clear_and_preset():
+    library = Library("small.lib", LIBRARY.replace("var1 : H", "var1 : X").replace("var2 : H", "var2 : L"))
+    (part,) = (
+        part for part in StandardCell(library.group("cell", "SDFF"), library).parts if part.output == "QN"
+    )
+    assert Table(tuple(part.inputs), part.table).at({"IQ": 0, "RN": 0, "SN": 0}) == 0
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_split_tables_compute_the_same_with_three_inputs_each(seed):
     rng, gates = random.Random(seed), []
