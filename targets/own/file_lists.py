@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from sidelab.lab.errors import UsageError
-from sidelab.targets.own.sources import HDL_SUFFIXES, read_source
+from sidelab.targets.own.sources import HDL_SUFFIXES, HEADER_SUFFIXES, read_source
 
 LIST_SUFFIXES = (".f", ".vf", ".vc", ".flist", ".lst", ".list", ".scr")
 _TOKEN = re.compile(r'(?<!\S)(?://|#)[^\n]*|/\*.*?\*/|((?:"[^"\n]*"|\S)+)', re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|\((\w+)\)|(\w+))")
 _WITH_PATH = ("-f", "-F", "-file", "-v", "-y", "-incdir", "-I")
+_WITH_MACRO = ("-D", "-d", "-define", "--define")
+_PARAMETER = re.compile(
+    r"-[GgP][\w./]+=|-G$|-pvalue|\+(?:parameter|defparam)\+|--?(?:defparam|generic|gpg|parameters)"
+)
 
 
 class FileList:
@@ -50,8 +54,14 @@ class FileList:
 
     def _take(self, option: str, word: str) -> str:
         """Returns the word if it is an option that the next one may belong to."""
-        if word.startswith(("+define+", "-D")) or option == "-define":
-            for macro in filter(None, word.removeprefix("+define+").removeprefix("-D").split("+")):
+        if option in ("-CFLAGS", "-LDFLAGS"):
+            return ""
+        if _PARAMETER.match(word):
+            self._fail(f"{word} sets a parameter; move that to `parameters` in the description")
+        if word in _WITH_MACRO:
+            return word
+        if (is_plus := word.lower().startswith("+define+")) or word.startswith("-D") or option in _WITH_MACRO:
+            for macro in filter(None, word.split("+")[2:] if is_plus else [word.removeprefix("-D")]):
                 name, equals, value = macro.partition("=")
                 if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                     self._fail(f"{name!r} is no name of a macro")
@@ -66,10 +76,15 @@ class FileList:
             self.include += [path for name in folders if name and (path := self._search(name))]
         elif word.startswith(("-", "+")):
             return word if word.startswith("-") else ""
-        elif (suffix := Path(word.strip('"')).suffix.lower()) in LIST_SUFFIXES and not option:
+        elif (suffix := Path(word.strip('"')).suffix.lower()) == ".f" or (
+            suffix in LIST_SUFFIXES and not option
+        ):
             self._read(self._find(word, "file"))
         elif suffix in HDL_SUFFIXES:
             self.files += self._matches(word)
+        elif suffix in HEADER_SUFFIXES:
+            # The others may be C.
+            self.files += [path for path in self._matches(word) if b"`define" in read_source(path)]
         return ""
 
     def _matches(self, word: str) -> list[Path]:

@@ -65,6 +65,14 @@ class Scanned:
         return [Name(kind, name) for kind, names in found.items() for name in dict.fromkeys(names)]
 
     @cached_property
+    def words(self) -> tuple[str, ...]:
+        """Equal in copies of a file. Unlike `text`, they include the strings."""
+        comment = r"--[^\r\n]*" if self.is_vhdl else r"//[^\r\n]*"
+        pattern = rf"""(?s){comment}|/\*.*?\*/|("(?:[^"\\\n]|\\.)*"|\w+|\S)"""
+        text = read_source(self.path).decode("latin-1").removeprefix("\xef\xbb\xbf")
+        return tuple(filter(None, re.findall(pattern, text)))
+
+    @cached_property
     def tested(self) -> set[Name]:
         return {Name("macro", name) for name in re.findall(r"`(?:ifn?def|elsif)\s+(\w+)", self.text)}
 
@@ -162,6 +170,7 @@ class Selection:
         while more := [file for file in listed if file not in self._seen and self._configures(file)]:
             for file in more:
                 self._visit(file)
+        self._check_precedence()
         included = self._included - {self._files[path] for path in self._given}
         searched = [file for file in self._order if file not in included and file not in listed]
         # A listed header may be needed before the first file that includes it, unless that would repeat it.
@@ -172,6 +181,18 @@ class Selection:
         ]
         first = [file for file in searched if not file.modules]
         return [file.path for file in (*first, *kept, *(file for file in searched if file.modules))]
+
+    def _check_precedence(self) -> None:
+        """A file that is needed for one module may bring another, in place of that of an earlier entry."""
+        for file in self._order:
+            for name in file.modules:
+                best = self._candidates(Name("unit", name), file)[0]
+                is_displaced = best.rank < file.rank and best not in self._seen and best.words != file.words
+                if is_displaced and any(name in _instantiated_anywhere(user) for user in self._order):
+                    raise UsageError(
+                        f"{self._several([best, file])} define {name}, and the second is needed for "
+                        "something else; leave one of the two definitions out"
+                    )
 
     def _configures(self, file: Scanned) -> bool:
         if file.is_vhdl:
@@ -229,7 +250,7 @@ class Selection:
         if name.kind == "macro":
             # A file that defines a macro for its own modules does not define it for others.
             found = [file for file in found if not file.modules or file.path in self._listed] or found
-        if len({tuple(file.text.split()) for file in found}) == 1:
+        if len({file.words for file in found}) == 1:
             self._visit(found[0])
             return
         reason = f"{self._several(found)} define {name.text}; add the one that you mean to `files`"
@@ -251,7 +272,7 @@ class Selection:
             alike = self._candidates(Name("header", Path(name).name), None)
             if not (found := [file for file in alike if file.path.as_posix().endswith(ending)]):
                 return
-            if len({tuple(file.text.split()) for file in found}) > 1:
+            if len({file.words for file in found}) > 1:
                 self.ambiguous[name] = (
                     f"there are {self._several(found)}; add the folder that you mean to `include`"
                 )
@@ -300,6 +321,12 @@ def _has_units(file: Scanned) -> bool:
 
 def _instantiates(file: Scanned, module: str) -> bool:
     return bool(re.search(rf"(?<![\w$.]){re.escape(module)}\s*(#|\s[\w\\]\S*\s*[(\[])", file.text))
+
+
+def _instantiated_anywhere(file: Scanned) -> set[str]:
+    if file.is_vhdl:
+        return {"".join(found) for found in _VHDL_USE.findall(file.text)}
+    return set(_used_units(re.sub(r"\bmodule\s+[\w$]+", ";", file.text)))
 
 
 def _instantiated_within(file: Scanned) -> Iterator[str]:

@@ -70,6 +70,32 @@ def test_two_definitions_are_never_chosen_between(tmp_path):
         assert "old/adder.sv" in load_target(described(tmp_path, files, entries)).rtl.sources
 
 
+def test_definitions_that_differ_only_in_a_string_are_two(tmp_path):
+    files = REPOSITORY | {
+        f"{name}/adder.sv": ADDER.replace("+ N", f'+ "{name[0]}"') for name in ("old", "rtl")
+    }
+    with pytest.raises(SidelabError, match="define adder"):
+        load_target(described(tmp_path, files, ["."])).rtl.ports()
+
+
+def test_a_needed_file_does_not_displace_an_earlier_entrys_module(tmp_path):
+    files = REPOSITORY | {"rtl/a_top.sv": f"{TOP}\n{ADDER}", "old/adder.sv": ADDER.replace("+ N", "- N")}
+    with pytest.raises(SidelabError, match=r"old/adder.sv and rtl/a_top.sv define adder"):
+        compiled(described(tmp_path, files, ["old", "."]))
+
+
+def test_no_macro_of_a_list_is_lost(tmp_path):
+    files = {
+        "all.f": "-D A -DB=A+C --define D=2 +DEFINE+E -sv more.f dpi.h config.h -y rtl -y common",
+        "more.f": "-d F -CFLAGS -DOF_C",
+        "dpi.h": "#define MORE 1",
+        "config.h": "`define MORE 2",
+    }
+    target = described(tmp_path, REPOSITORY | files, ["all.f"])
+    assert load_target(target).rtl.defines == {"A": 1, "B": "A+C", "D": "2", "E": 1, "F": 1}
+    assert outputs(target, d="10") == {"y": "15"}
+
+
 def test_a_list_as_simulators_take_it(tmp_path):
     lists = {
         "sim/all.f": "\ufeff// comment\r\n-sv -timescale=1ns/1ps -top bench\r\n+incdir+../common+nowhere\r\n"
@@ -87,6 +113,8 @@ def test_a_list_as_simulators_take_it(tmp_path):
     [
         ("\n\ngone.v", "all.f:3: there is no file gone.v"),
         ("$NO_SUCH_ROOT/gone.v", "all.f:1: .*set the variable NO_SUCH_ROOT"),
+        ("-GN=2", "all.f:1: -GN=2 sets a parameter"),
+        ("-pvalue+top.N=2", "sets a parameter"),
         ("-f all.f", "all.f:1: all.f includes itself"),
         ("rtl/a_top.sv -y", "-y needs a path"),
         ("rtl/a_top.sv".encode("utf-16"), "all.f:1: .*UTF-8"),
