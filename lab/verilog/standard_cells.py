@@ -216,6 +216,9 @@ class StandardCell:
                 rows.append([entry.split("/")[pick] for part in row for entry in part])
         if any(set(row[:-2]) - set("LH-") or row[-2] != "-" or row[-1] not in "LHNX" for row in rows):
             self._refuse(group, "its statetable is not that of a latch")
+        maps = (pin.attributes.get("input_map", "").split() for _, _, pin in self._pins)
+        if any(given not in (name, "-") for each in maps for name, given in zip(names, each, strict=False)):
+            self._refuse(group, "an input_map gives its statetable other pins")
         if unknown := [name for name in names if name not in self.ports]:
             group.fail(f"the statetable names {unknown[0]}, which the cell {self.name} lacks")
 

@@ -58,6 +58,8 @@ class FileList:
             return ""
         if _PARAMETER.match(word):
             self._fail(f"{word} sets a parameter; move that to `parameters` in the description")
+        if word.startswith("-U"):
+            self._fail(f"{word} takes a macro back; leave its definition out instead")
         if word in _WITH_MACRO:
             return word
         if (is_plus := word.lower().startswith("+define+")) or word.startswith("-D") or option in _WITH_MACRO:
