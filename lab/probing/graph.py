@@ -74,6 +74,8 @@ class ProbedGraph:
         written = self._add_memories(nodes, physical, probed)
         if scope is None:
             probed.update(ff.d for ff in hardware.flip_flops if ff.q in physical)
+        # An input port is a wire of the device too, even where a stable gate hides it from other probes.
+        probed |= {net for gate in probed & nodes.keys() for net in nodes[gate][2] if net > ONE} - physical
         probed &= hardware.driven_nets() | written.keys()
 
         feeds = {net: () if kind == LATCH else inputs for net, (kind, _, inputs) in nodes.items()}

@@ -88,4 +88,6 @@ def test_operations_that_get_99_per_cent_are_right(rng, method):
             # Short stretches match by chance.
             matched[first : first + size] = size > 8
         right.append(matched[reading.confidence >= 0.99])
-    assert np.concatenate(right).mean() >= 0.98
+    sure = np.concatenate(right)
+    assert len(sure) > 1000 or method == "threshold"  # which doubts itself more than it errs
+    assert np.count_nonzero(~sure) <= 0.02 * len(sure)

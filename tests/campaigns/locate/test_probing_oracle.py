@@ -33,6 +33,8 @@ def compare(seed, folder):
     "seeds",
     [
         range(2, 4),
+        # Its leak needs a probe on an input that a steady select blocks.
+        [567],
         *(pytest.param(range(n, n + PART), marks=pytest.mark.slow) for n in range(0, GADGETS, PART)),
     ],
     ids=str,
