@@ -35,9 +35,9 @@ def read_pattern(
         for guess in guess_like(trace, bits, example) if example else guesses(trace, bits, density):
             if (reading := _refined(trace, guess, bits, factor)).bits:
                 readings.setdefault(reading.bits, reading)
-            if bits >= _LONG_ENOUGH and reading.doubt(bits) < _SETTLED * bits:
+            if bits >= _LONG_ENOUGH and reading.doubt_of_model(bits) < _SETTLED * bits:
                 break
-    return sorted(readings.values(), key=lambda reading: reading.doubt(bits)) or [Reading(METHOD)]
+    return sorted(readings.values(), key=lambda reading: reading.doubt_of_model(bits)) or [Reading(METHOD)]
 
 
 def _refined(trace: np.ndarray, guess: Guess, bits: int, factor: int) -> Reading:

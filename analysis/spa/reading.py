@@ -45,10 +45,13 @@ class Reading:
         wrong = np.maximum(1 - right, 1e-300)
         return float(-(right * np.log2(right) + wrong * np.log2(wrong)).sum())
 
+    def doubt_of_model(self, expected_bits: int) -> float:
+        """The entropy, and one more for each bit that is missing or in excess."""
+        return self.entropy + abs(len(self.bits) - expected_bits)
+
     def doubt(self, expected_bits: int) -> float:
-        """The entropy, which is all bits if the model is wrong, and one for each that lacks or is extra."""
-        unknown = self.belief * self.entropy + (1 - self.belief) * len(self.bits)
-        return unknown + abs(len(self.bits) - expected_bits)
+        """The same, with all bits unknown if the model is wrong."""
+        return self.doubt_of_model(expected_bits) + (1 - self.belief) * (len(self.bits) - self.entropy)
 
     def operations(self) -> list[np.ndarray]:
         """The spans of the doublings, and those of the additions. Neither if they are not told apart."""

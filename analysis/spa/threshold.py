@@ -32,7 +32,7 @@ _FEWEST_ADDITIONS = 4
 def read_threshold(trace: np.ndarray, bits: int) -> Reading:
     trace, factor = manageable(trace, bits, max(1, len(trace) // (bits * _SAMPLES_PER_BIT)))
     readings = _readings(trace, bits, factor) if has_room(trace, bits) else ()
-    return min(readings, key=lambda reading: reading.doubt(bits), default=Reading(METHOD))
+    return min(readings, key=lambda reading: reading.doubt_of_model(bits), default=Reading(METHOD))
 
 
 def _readings(trace: np.ndarray, bits: int, factor: int) -> Iterator[Reading]:

@@ -1,6 +1,6 @@
 """One attack on one key, and then its score. The two are kept apart so that no attack sees a secret."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class Trial:
     @property
     def confident(self) -> bool:
         reading = self.attempt.reading
-        doubt = replace(reading, belief=1.0).doubt(self.loop.bits)
+        doubt = reading.doubt_of_model(self.loop.bits)
         return reading.belief > _GUESSWORK and doubt < _GUESSWORK * self.loop.bits
 
     def values(self) -> dict[str, Any]:
