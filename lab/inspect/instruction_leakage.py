@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 
 from sidelab._jit import compiled
 from sidelab.lab.design import Design
-from sidelab.lab.sim.transposing import transpose_bits
+from sidelab.lab.sim.transposing import transpose_pair
 from sidelab.lab.support.elf import code_spans, is_compressed
 from sidelab.lab.support.riscv import CONDITIONAL, INDIRECT, LOAD, STORE, decode, words_at
 
@@ -123,11 +123,7 @@ def _advance(
     for cycle in range(cycles):
         if not planes[cycle, 64].any():
             continue
-        for bit in range(32):
-            for word in range(words):
-                both[bit, word] = planes[cycle, bit, word]
-                both[bit, words + word] = planes[cycle, 32 + bit, word]
-        transpose_bits(both)
+        transpose_pair(planes[cycle], both)
         for bit in range(32):
             for word in range(words):
                 if not planes[cycle, 64, word] >> bit & 1:

@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 from sidelab._jit import compiled
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.inspect.operands import Code, Op
-from sidelab.lab.sim.transposing import transpose_bits
+from sidelab.lab.sim.transposing import transpose_pair
 
 
 class Use(IntEnum):
@@ -194,11 +194,7 @@ def _advance(
     for cycle in range(cycles):
         if not planes[cycle, 64].any():
             continue
-        for bit in range(32):
-            for word in range(words):
-                both[bit, word] = planes[cycle, bit, word]
-                both[bit, words + word] = planes[cycle, 32 + bit, word]
-        transpose_bits(both)
+        transpose_pair(planes[cycle], both)
         for bit in range(32):
             for word in range(words):
                 lane = bit * words + word

@@ -38,3 +38,14 @@ def planes_as_words(planes: np.ndarray) -> np.ndarray:
     rows = np.ascontiguousarray(whole.reshape(count, 32, plane_words).transpose(1, 2, 0)).reshape(32, -1)
     transpose_bits(rows)
     return rows.reshape(32 * plane_words, count)
+
+
+@compiled()
+def transpose_pair(planes: np.ndarray, both: np.ndarray) -> None:
+    """Fills `both` with each lane's words of the two 32-bit wires in the first 64 planes, side by side."""
+    words = planes.shape[1]
+    for bit in range(32):
+        for word in range(words):
+            both[bit, word] = planes[bit, word]
+            both[bit, words + word] = planes[32 + bit, word]
+    transpose_bits(both)
