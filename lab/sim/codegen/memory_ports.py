@@ -67,23 +67,23 @@ class PortWriter:
             right_bits = address_bits - memory.left_bits
             if memory.weight:
                 counter, weight = self.layout.counter_bits, memory.weight
-                add_heap = self._shared(write_heap, counter, 2 * weight)
-                return self._shared(ArrayWriter, memory.left_bits, right_bits, counter, weight, add_heap)
-            return self._shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
-        return self._shared(self._read, memory.addresses, address_bits, memory.width)
+                add_heap = self.shared(write_heap, counter, 2 * weight)
+                return self.shared(ArrayWriter, memory.left_bits, right_bits, counter, weight, add_heap)
+            return self.shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
+        return self.shared(self._read, memory.addresses, address_bits, memory.width)
 
     def write(self, memory: Memory, address_bits: int, enable_of_bit: tuple[int, ...]) -> str:
         """Operands: the address, the data, then each distinct enable."""
-        return self._shared(self._write, memory.addresses, address_bits, enable_of_bit)
+        return self.shared(self._write, memory.addresses, address_bits, enable_of_bit)
 
     def transpose(self, given: int, wanted: int) -> str:
         """Takes (source, destination, nothing)."""
-        return self._shared(self._transpose, given, wanted)
+        return self.shared(self._transpose, given, wanted)
 
-    def _shared(self, write: Callable[..., object], *shape: object) -> str:
+    def shared(self, write: Callable[..., object], *shape: object) -> str:
         key = (write.__name__, *shape)
         if key not in self.functions:
-            name = f"port{len(self.functions)}"
+            name = f"{write.__name__.strip('_')}_{len(self.functions)}"
             self.functions[key] = Function(name, self.layout.lanes, self.ternary, "%base", "%rows", "%work")
             write(self.functions[key], *shape)
         return self.functions[key].name
