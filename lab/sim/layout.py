@@ -44,9 +44,10 @@ class BufferLayout:
     #: A bit that synthesis removed has the plane -1.
     registers: dict[str, list[int]] = field(default_factory=dict)
     memories: dict[str, MemoryPlace] = field(default_factory=dict)
-    #: The offset of the row that holds the last cycle's weighted toggles, and the bits that they can take.
+    #: The offset of the last cycle's weighted toggles, (group, lane), and the bits that they can take.
     counter_offset: int = 0
     counter_bits: int = 0
+    counter_groups: int = 0
 
     @property
     def plane_words(self) -> int:

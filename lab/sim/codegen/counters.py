@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from sidelab.lab.netlist.cells import XOR3
 from sidelab.lab.sim.codegen.ir import ZEROS, Function
+from sidelab.lab.sim.groups import GROUP_BITS
 
 #: The carry of a + b + c, given (b, c, sum).
 _CARRY = 0b1000_1110
@@ -41,10 +42,12 @@ class Sum:
         return [*self.columns[bit], ZEROS][0]
 
     def add_to(self, bits: int, first_plane: int, base: str = "%base") -> None:
-        """The counter has a plane for each of its `bits`, from `first_plane` on."""
-        for bit in range(min(self.columns, default=bits), bits):
-            self._push(bit, self.function.load(first_plane + bit, base))
-            self.function.store(self.settled(bit), first_plane + bit, base)
+        """From `first_plane` on, each group's counter has GROUP_BITS planes, and uses the first `bits`."""
+        lowest = {column // GROUP_BITS: column for column in sorted(self.columns, reverse=True)}
+        for group, first in sorted(lowest.items()):
+            for bit in range(first, GROUP_BITS * group + bits):
+                self._push(bit, self.function.load(first_plane + bit, base))
+                self.function.store(self.settled(bit), first_plane + bit, base)
 
     def _push(self, bit: int, plane: str) -> None:
         self.columns[bit].append(plane)

@@ -11,7 +11,7 @@ from sidelab.lab.sim.codegen.carries import with_cheap_carries
 from sidelab.lab.sim.codegen.counters import Sum
 from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, Instructions
 from sidelab.lab.sim.codegen.memory_ports import WORK_PLANES, PortWriter
-from sidelab.lab.sim.codegen.products import ProductTable, with_counted_arrays, with_word_products
+from sidelab.lab.sim.codegen.products import ProductTable
 from sidelab.lab.sim.codegen.schedule import schedule
 from sidelab.lab.sim.codegen.steps import (
     Count,
@@ -28,7 +28,10 @@ from sidelab.lab.sim.codegen.steps import (
     Update,
     operands,
 )
+from sidelab.lab.sim.codegen.unit_calls import UnitWriter, with_units
+from sidelab.lab.sim.codegen.units import Toggles, Unit
 from sidelab.lab.sim.codegen.x86 import AssemblyFunction
+from sidelab.lab.sim.groups import GROUP_BITS, by_group
 from sidelab.lab.sim.layout import BufferLayout, MemoryPlace
 from sidelab.lab.sim.observing import Sequences, most_toggles, with_observed_nets
 
@@ -46,7 +49,8 @@ def generate(
     netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...], instructions: Instructions
 ) -> tuple[str, BufferLayout]:
     """The module's text and its buffer's layout."""
-    layout = BufferLayout(lanes, 0, counter_bits=most_toggles(netlist, counted).bit_length())
+    most = by_group(most_toggles(netlist, counted))
+    layout = BufferLayout(lanes, 0, counter_bits=max(most, default=0).bit_length(), counter_groups=len(most))
     sequences = Sequences()
     if counted or shown:
         netlist, counted, sequences = with_observed_nets(netlist, counted, shown)
@@ -58,10 +62,7 @@ class _Generator:
     def __init__(
         self, netlist: Netlist, layout: BufferLayout, counted: dict[int, int], instructions: Instructions
     ) -> None:
-        if counted:
-            netlist, counted = with_counted_arrays(netlist, counted)
-        else:
-            netlist = with_word_products(netlist)
+        netlist, counted = with_units(netlist, counted)
         self.counted, self.ternary = counted, instructions is Instructions.AVX512
         self.netlist = netlist = with_cheap_carries(netlist) if self.ternary else netlist
         self.assembled = instructions is not Instructions.PORTABLE
@@ -87,6 +88,13 @@ class _Generator:
         self.tests: dict[int, dict[HoldCondition, int]] = defaultdict(dict)
         self._find_users()
         self._place_state()
+        self.units = UnitWriter(self.ports, netlist, self.home, self.allocate, self._count)
+
+    def _count(self, f: Function, toggles: Toggles) -> None:
+        total = Sum(f)
+        for plane, weight, times in toggles:
+            total.add(plane, weight * times)
+        total.add_to(self.layout.counter_bits, self.counter_planes)
 
     def allocate(self, count: int = 1) -> int:
         self.planes += count
@@ -127,8 +135,8 @@ class _Generator:
             planes += [-1] * (flip_flop.bit + 1 - len(planes))
             planes[flip_flop.bit] = self.home[flip_flop.q]
         self.work = self.allocate(WORK_PLANES)
-        self.counter_planes = self.allocate(32 if layout.counter_bits else 0)
-        layout.counter_offset = self.allocate(32 if layout.counter_bits else 0) * layout.plane_words
+        self.counter_planes = self.allocate(GROUP_BITS * layout.counter_groups)
+        layout.counter_offset = self.allocate(GROUP_BITS * layout.counter_groups) * layout.plane_words
 
     def module(self, sequences: Sequences) -> str:
         parts = [
@@ -150,6 +158,11 @@ class _Generator:
                 self._call_parts(cycle, region, names)
         for name in counters:
             cycle.call(name, "%base")
+        for region, condition in enumerate(awake):
+            for step in chain(*self.regions[region]):
+                if isinstance(step, Stage) and isinstance(step.memory, Unit):
+                    with cycle.when(condition):
+                        self._write_memory(cycle, step, None)
         # The cells that the writes flip count in the next cycle, as flip-flops do.
         self._read_out_counter(cycle)
         for region, condition in enumerate(awake):
@@ -157,7 +170,7 @@ class _Generator:
                 for name in updates[region]:
                     cycle.call(name, "%base")
                 for step in chain(*self.regions[region]):
-                    if isinstance(step, Stage):
+                    if isinstance(step, Stage) and not isinstance(step.memory, Unit):
                         self._write_memory(cycle, step, flips.get(id(step.port)))
         self.layout.wires = {
             name: [self.published[net] for net in nets] for name, nets in self.netlist.wires.items()
@@ -181,7 +194,10 @@ class _Generator:
                 case Fetch(memory, port) as fetch:
                     with cycle.when(cycle.is_raised(flag := self.read_flags[id(port)])):
                         cycle.set_flag(flag, 0)
-                        self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
+                        if isinstance(memory, Unit):
+                            self.units.fetch(cycle, memory, port, self.port_planes[id(port)])
+                        else:
+                            self._call_port(cycle, self.ports.read(memory, len(port.address)), fetch)
                 case Enter(guard):
                     skipped, words = cycle.label(), [self.tests[region][condition] for condition in guard]
                     cycle.unless(cycle.is_raised(*words), skipped)
@@ -191,7 +207,7 @@ class _Generator:
     def _place_memories(self) -> None:
         layout = self.layout
         layout.words = -(-self.planes * layout.plane_words // 16) * 16
-        for memory in (m for m in self.netlist.memories if not isinstance(m, ProductTable)):
+        for memory in (m for m in self.netlist.memories if not isinstance(m, ProductTable | Unit)):
             place = layout.memories[memory.name] = MemoryPlace(layout.words, memory.depth, memory.width)
             layout.words = layout.table_offset(place, place.tables)
 
@@ -257,17 +273,24 @@ class _Generator:
                     cycle.store(value, plane)
                 self._call_port(cycle, self.ports.read(stage.memory, len(address)), stage, read)
                 cycle.call(compare, "%base")
-            name = self.ports.write(stage.memory, len(port.address), tuple(map(enables.index, port.enables)))
-            self._call_port(cycle, name, stage)
+            if isinstance(stage.memory, Unit):
+                self.units.store(cycle, stage.memory, port, first)
+            else:
+                enable_of_bit = tuple(map(enables.index, port.enables))
+                self._call_port(
+                    cycle, self.ports.write(stage.memory, len(port.address), enable_of_bit), stage
+                )
             for region in sorted(self.memory_readers[stage.memory.name]):
                 cycle.set_flag(region, 1)
 
     def _read_out_counter(self, cycle: Function) -> None:
-        if bits := self.layout.counter_bits:
-            counts = cycle.word(self.layout.counter_offset)
-            cycle.call(self.ports.transpose(bits, 32), cycle.plane(self.counter_planes), counts, "null")
+        layout, bits = self.layout, self.layout.counter_bits
+        for group in range(layout.counter_groups):
+            first = self.counter_planes + GROUP_BITS * group
+            counts = cycle.word(layout.counter_offset + group * layout.lanes)
+            cycle.call(self.ports.transpose(bits, 32), cycle.plane(first), counts, "null")
             for bit in range(bits):
-                cycle.store(ZEROS, self.counter_planes + bit)
+                cycle.store(ZEROS, first + bit)
 
 
 def _cut(steps: list[Step], limit: int | None) -> Iterator[list[Step]]:

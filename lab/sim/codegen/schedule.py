@@ -19,6 +19,7 @@ from sidelab.lab.sim.codegen.steps import (
     Update,
     operands,
 )
+from sidelab.lab.sim.codegen.units import Unit
 
 _FEW_CONSUMERS = 4
 
@@ -96,11 +97,13 @@ class _Scheduler:
         for flip_flop in netlist.flip_flops:
             if flip_flop.q in counted:
                 sinks[flip_flop.block].append(Count(flip_flop.q))
-            sinks[flip_flop.block].append(Hold(flip_flop.q, flip_flop.d))
+            if flip_flop.d != flip_flop.q:
+                sinks[flip_flop.block].append(Hold(flip_flop.q, flip_flop.d))
         for memory in netlist.memories:
             sinks[memory.block] += [Stage(memory, port) for port in memory.writes]
         # Whoever needs a shared gate first evaluates it, and that should be the busiest: the
         # processor, which is the block on which most of the others' inputs depend.
+        sinks |= {ff.block: [] for ff in netlist.flip_flops if ff.block not in sinks}
         influence = dict.fromkeys(sinks or ["top"], 0)
         for block, steps in sinks.items():
             for other in {b for step in steps for net in operands(step, netlist) for b in self.support[net]}:
@@ -113,6 +116,7 @@ class _Scheduler:
         read = set(evaluation_order(self.feeds, roots))
         # An array of adders counts its own toggles when it is fetched.
         arrays = [m.reads[0].data[0] for m in netlist.memories if isinstance(m, ProductTable) and m.weight]
+        arrays += [p.data[0] for m in netlist.memories if isinstance(m, Unit) and m.counts for p in m.reads]
         for net in sorted(counted.intersection(self.feeds).union(arrays) - read):
             ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Require(net))
         ordered[rank[0]] += [Count(net) for nets in netlist.inputs.values() for net in nets if net in counted]

@@ -10,6 +10,7 @@ from sidelab.lab.netlist.graph import ONE, depth_first
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
 from sidelab.lab.sim.codegen.products import with_counted_arrays
+from sidelab.lab.sim.groups import in_group
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.observing import SHOWN, with_observed_nets
@@ -116,6 +117,23 @@ def test_counts_with_any_weights_equal_those_of_the_written_gates(rng):
         for net in DEFAULT_POWER.weigh_nets(netlist)
     }
     assert_naive_counts(netlist, counted, 256, random_stimulus(rng, 256), range(30, 90))
+
+
+def test_each_group_counts_what_it_would_alone(rng):
+    netlist, groups = written_circuit(1), range(3)
+    weights = DEFAULT_POWER.weigh_nets(netlist)
+    grouped = {net: in_group(weight, net % 3) for net, weight in weights.items()}
+    alone = [{net: weight for net, weight in weights.items() if net % 3 == group} for group in groups]
+    together, *apart = (Simulation(compile_kernel(netlist, 128, each)) for each in (grouped, *alone))
+    stimulus = random_stimulus(rng, 128)
+    for cycle in range(30, 60):
+        for port, values in stimulus(cycle).items():
+            for simulation in (together, *apart):
+                simulation.drive(port, values)
+        together.run(1)
+        counts = together.buffer[together.layout.counter_offset :][: 3 * 128].reshape(3, 128)
+        expected = [simulation.run(1, toggles=True).counts[0] for simulation in apart]
+        assert cycle == 30 or (counts == expected).all()
 
 
 @pytest.mark.parametrize("as_written", [True, False])
