@@ -14,7 +14,14 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import follow_latent
 from sidelab.campaigns.faults.plan import Choices, FaultOptions, Plan, stored_choices
-from sidelab.campaigns.faults.records import EVIDENCE, FOLLOWED, PART, is_failure, read_first_records
+from sidelab.campaigns.faults.records import (
+    EVIDENCE,
+    FOLLOWED,
+    KEPT_OUTPUT_BYTES,
+    PART,
+    is_failure,
+    read_first_records,
+)
 from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.lab.errors import UsageError
 from sidelab.lab.runs.folder import RunFolder
@@ -142,15 +149,19 @@ def _batch_size(count: int, cycles: int, workers: int) -> int:
 
 
 def _do_batch(plan: Plan, batch: range, shard: h5py.File) -> None:
-    _record(plan, plan.injections(batch), shard)
+    _record(plan, np.arange(batch.start, batch.stop), plan.injections(batch), shard)
 
 
 def _do_followed(plan: Plan, unknown: list[int], batch: range, shard: h5py.File) -> None:
     shard["indices"] = indices = unknown[batch.start : batch.stop]
-    _record(plan, plan.injections_at(np.array(indices)), shard)
+    _record(plan, np.array(indices), plan.injections_at(np.array(indices)), shard)
 
 
-def _record(plan: Plan, injections: np.ndarray, shard: h5py.File) -> None:
+def _record(plan: Plan, indices: np.ndarray, injections: np.ndarray, shard: h5py.File) -> None:
     shard["records"], seen = plan.records(injections)
     shard["evidence"] = np.rec.fromarrays([seen.changed, seen.late, seen.unknown], EVIDENCE)
+    kept = indices[seen.corrupting] * seen.wrong_outputs.shape[1] < KEPT_OUTPUT_BYTES
+    shard["wrong_indices"], shard["wrong_outputs"] = indices[seen.corrupting][kept], seen.wrong_outputs[kept]
+    if not indices[0]:
+        shard["golden_outputs"] = plan.reference.replies.outputs
     shard.attrs["busy_lane_cycles"], shard.attrs["lane_cycles"] = seen.busy, seen.simulated

@@ -126,7 +126,7 @@ class Plan:
     def _measured(
         cls, experiment: Experiment, choices: Choices, pairing: Pairing, storage: list[Storage]
     ) -> "Plan":
-        machine, inputs = machine_for(experiment.target.design), _inputs(experiment, pairing.runs)
+        machine, inputs = machine_for(experiment.target.design), golden_inputs(experiment, pairing.runs)
         executions = [experiment.execution(index, values) for index, values in enumerate(inputs)]
         with step("Running without faults"):
             in_memories = any(each.is_memory for each in storage)
@@ -292,7 +292,7 @@ def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:
     return space.in_scope(design, choices.scope)
 
 
-def _inputs(experiment: Experiment, count: int) -> list[Values]:
+def golden_inputs(experiment: Experiment, count: int) -> list[Values]:
     def fixed(index: int) -> Values | None:
         rng = experiment.rng("fault inputs", index)
         return None if experiment.given else experiment.target.fault_inputs(experiment.operation, rng, index)

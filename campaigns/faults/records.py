@@ -18,6 +18,8 @@ RECORD = np.dtype(
 #: Beside each record: whether the fault changed a bit; whether the execution ended only after its budget; and
 #: whether it was still running, without alarm, when it was followed no further.
 EVIDENCE = np.dtype([(name, np.bool_) for name in ("changed", "late", "unknown")])
+#: Wrong outputs are kept for as many faults as would fill this if all gave one.
+KEPT_OUTPUT_BYTES = 1 << 32
 
 
 def read_first_records(run: RunFolder) -> Iterator[tuple[range, np.ndarray, np.ndarray]]:
@@ -41,6 +43,37 @@ def read_records(run: RunFolder) -> Iterator[tuple[range, np.ndarray, np.ndarray
             places = indices[inside] - batch.start
             records[places], evidence[places] = later_records[inside], later_evidence[inside]
         yield batch, records, evidence
+
+
+def read_wrong_outputs(run: RunFolder) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each shard: the numbers of the faults that gave one, their `RECORD`s, and (fault, byte) outputs.
+
+    They are packed as an execution's are. Where a record is `detected`, the design may withhold its output.
+    """
+    for part in PART, FOLLOWED:
+        for shard in run.shards(part):
+            with shard.open() as file:
+                if "wrong_outputs" in file:
+                    indices = file["wrong_indices"][:]
+                    held = (
+                        file["indices"][:]
+                        if part == FOLLOWED
+                        else shard.batch.start + np.arange(len(shard.batch))
+                    )
+                    yield (
+                        indices,
+                        file["records"][:][np.searchsorted(held, indices)],
+                        file["wrong_outputs"][:],
+                    )
+
+
+def golden_outputs(run: RunFolder) -> np.ndarray:
+    """(golden run, byte). It has no rows if the run kept no outputs."""
+    for shard in run.shards(PART)[:1]:
+        with shard.open() as file:
+            if "golden_outputs" in file:
+                return file["golden_outputs"][:]
+    return np.zeros((0, 0), np.uint8)
 
 
 def is_failure(records: np.ndarray) -> np.ndarray:

@@ -56,6 +56,10 @@ class Observations:
     cycles: np.ndarray
     #: Of the last instruction that retired before the fault.
     addresses: np.ndarray
+    #: The faults after which the output buffer was wrong, in order, and (fault, byte) what it held. An
+    #: execution that rejected its input has none.
+    corrupting: np.ndarray
+    wrong_outputs: np.ndarray
     #: If they were asked for: the status, and the output buffer whether or not it was released.
     replies: list[tuple[Status, bytes]]
     #: Lane-cycles that carried a fault, and all that were simulated.
@@ -105,6 +109,7 @@ class _Batch:
         self.faults["cycle"] = cycles[self.order]
         self.outcomes = np.zeros(len(injections), sweep.OUTCOME)
         self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
+        self.wrong_outputs = [(np.zeros(0, np.int64), reference.replies.outputs[:0])]
         self.deadlines = (reference.ends * budget).astype(np.int64)
         self.limits = np.maximum(self.deadlines, reference.triggers + follow)
         longest = int(reference.ends.max())
@@ -207,6 +212,8 @@ class _Batch:
         spoilt = (replies.outputs != reference.replies.outputs[inputs]).any(axis=1) | (statuses == _REJECTED)
         wrong = np.where(was_ok, spoilt, statuses == _OK)
         self.wrong[faults], self.alarmed[faults] = wrong, statuses == _ALARM
+        kept = wrong & (statuses != _REJECTED) & (statuses != _TRAP)
+        self.wrong_outputs.append((self.order[faults[kept]], replies.outputs[kept]))
         sweep.end_answered(machine.buffer, machine.at, run, lanes, wrong, self.last)
         # A jump into the trap handler ends the same way as a trap.
         self.outcomes["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
@@ -278,6 +285,8 @@ class _Batch:
                 unfinished.get(end) or self.replies.get(fault) or self.reference.replies[index]
                 for fault, end, index in zip(back.tolist(), outcomes["end"].tolist(), inputs, strict=True)
             ]
+        corrupting, outputs = map(np.concatenate, zip(*self.wrong_outputs, strict=True))
+        in_order = np.argsort(corrupting)
         return Observations(
             trapped=outcomes["end"] == sweep.TRAPPED,
             hung=np.isin(outcomes["end"], _NO_RESULT),
@@ -290,6 +299,8 @@ class _Batch:
             detected=outcomes["alarmed"] | self.alarmed[back],
             cycles=outcomes["cycles"] - self.reference.triggers[inputs],
             addresses=outcomes["address"],
+            corrupting=corrupting[in_order],
+            wrong_outputs=outputs[in_order],
             replies=replies,
             busy=self.busy,
             simulated=self.simulated,

@@ -45,7 +45,7 @@ from sidelab.campaigns.cli import completion, options
     "--attack",
     metavar="NAME",
     shell_complete=completion.fault_attacks,
-    help="A directed attack, through to the secret.",
+    help="dfa, sifa or a target's own. TARGET may be a run or a table.",
 )
 @options.experiment
 @click.option("--bench", metavar="NAME", hidden=True)
@@ -57,7 +57,7 @@ def faults(target: str, replay: int | None, attack: str | None, **arguments: Any
         raise click.UsageError("--vcd shows one fault, so it needs --replay INDEX")
     if attack is not None:
         given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
-        for name in ("n", "scope", "model", "width", "exhaustive", "budget", "replay"):
+        for name in ("exhaustive", "budget", "replay"):
             if given.get(name) is not None:
                 raise sl.UsageError(f"an attack chooses its own faults: leave out `{name}=`")
         return sl.fault_attack(target, attack, **arguments)

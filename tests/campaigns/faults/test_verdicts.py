@@ -15,6 +15,7 @@ from sidelab.campaigns.core.verdict import Finding
 from sidelab.campaigns.faults import campaign, faults, plan, replay_fault
 from sidelab.campaigns.faults.judging import percent
 from sidelab.campaigns.faults.plan import Pairing, Plan
+from sidelab.campaigns.faults.records import golden_outputs, read_wrong_outputs
 from sidelab.campaigns.resume import resume
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults import engine
@@ -232,6 +233,15 @@ def test_a_campaign_that_tested_nothing_does_not_pass(run, tmp_path):
     assert replay_fault(unchanged.folder, 0).finding is Finding.INCONCLUSIVE
     idle = run("shared-logic", inputs=[{"key": "0", "p": "0"}])
     assert "none of the design's registers ever changed" in str(idle.verdict)
+
+
+def test_wrong_outputs_are_kept_with_their_records(run):
+    result = run("shared-logic", 2000, scope="a")
+    ((indices, stored, outputs),) = read_wrong_outputs(result.run)
+    assert indices.tolist() == np.flatnonzero(records(result)["outcome"] == FaultClass.SDC).tolist()
+    right = golden_outputs(result.run)[stored["input"]]
+    last = stored["cycle"] == 10
+    assert last.any() and ((outputs ^ right).view("<u4")[last, 0] == 1 << stored["bit"][last]).all()
 
 
 def test_only_all_is_a_hundred_percent():

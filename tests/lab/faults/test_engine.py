@@ -28,6 +28,7 @@ def plan():
 
 def facts(*observed):
     names = [field.name for field in fields(observed[0]) if field.type is np.ndarray]
+    names.remove("corrupting")  # numbers within a batch
     return {name: np.concatenate([getattr(each, name) for each in observed]).tolist() for name in names}
 
 
