@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
@@ -194,6 +195,9 @@ class Design:
     harness: tuple[str, ...] = ()
     #: Patterns of the wires and registers whose values an attacker may know.
     declassified: tuple[str, ...] = ()
+    #: The files from which a simulation with delays takes them.
+    liberty: tuple[Path, ...] = ()
+    sdf: Path | None = None
 
     def hashes(self) -> dict[str, str]:
         images = (image.words.tobytes() for image in self.images.values())

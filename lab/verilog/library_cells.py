@@ -26,8 +26,9 @@ _ESCAPED = re.compile(rf"{ESCAPED}([0-9a-f]+)_")
 _PRIMITIVE_OUTPUTS = ("O", "O5", "O6", "CO", "Q")
 
 
-def expand_library_cells(module: Json, files: Mapping[str, str]) -> None:
-    """`files` are those of the circuit."""
+def expand_library_cells(module: Json, files: Mapping[str, str]) -> dict[str, tuple[str, dict[str, int]]]:
+    """`files` are those of the circuit. Returns each Liberty cell's type, and the nets at its pins."""
+    instances = {}
     _restore_escaped_names(module)
     if any(model_file(family) in files for family in FAMILIES):
         _name_primitives(module)
@@ -37,7 +38,9 @@ def expand_library_cells(module: Json, files: Mapping[str, str]) -> None:
         for name, cell in list(module["cells"].items()):
             if cell["type"] in library:
                 ports, parts = library[cell["type"]]
-                expansion.replace(name, ports, [Part(*part) for part in parts])
+                pins = expansion.replace(name, ports, [Part(*part) for part in parts])
+                instances[name] = cell["type"], pins
+    return instances
 
 
 def _restore_escaped_names(module: Json) -> None:
@@ -58,7 +61,7 @@ class _Expansion:
         bits = (bit for wire in self._wires.values() for bit in wire["bits"] if isinstance(bit, int))
         self._unused = count(max(bits, default=1) + 1)
 
-    def replace(self, instance: str, ports: Json, parts: list[Part]) -> None:
+    def replace(self, instance: str, ports: Json, parts: list[Part]) -> dict[str, int]:
         cell = self._cells.pop(instance)
         line = {"src": cell["attributes"].get("src", "")}
         nets = {
@@ -108,6 +111,7 @@ class _Expansion:
             role = "output" if part.output in pins or part.kind != "gate" else "inside"
             connections[output] = [net(part.output)]
             self._add(f"{instance}.${number}", kind, parameters, connections, {**line, CELL_PART: role})
+        return {pin: n if isinstance(n, int) else int(n == "1") for pin, n in nets.items() if pin in pins}
 
     def _add(self, name: str, kind: str, parameters: Json, connections: Json, attributes: Json) -> None:
         self._cells[name] = {
