@@ -1,14 +1,19 @@
 """Machine code that adds up toggles for every lane at once, with carry-save adders."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from sidelab.lab.netlist.cells import XOR3
 from sidelab.lab.sim.codegen.ir import ZEROS, Function
-from sidelab.lab.sim.groups import GROUP_BITS
+from sidelab.lab.sim.groups import GROUP_BITS, by_group, in_group
 
 #: The carry of a + b + c, given (b, c, sum).
 _CARRY = 0b1000_1110
+#: The planes that one round of a heap's loop adds up.
+BLOCK = 32
+#: Emptying a heap at the end of a cycle costs about as much as this many planes on it.
+_HEAP_COST = 48
 
 
 def full_adder(f: Function, a: str, b: str, c: str) -> tuple[str, str]:
@@ -55,3 +60,71 @@ class Sum:
             total, carry = full_adder(self.function, *self.columns[bit])
             self.columns[bit] = [total]
             self._push(bit + 1, carry)
+
+
+class Heap(NamedTuple):
+    """Planes of toggles of one weight, which a loop adds up.
+
+    Written out for each gate, the adders would be most of a cycle's code. The loop stays in the cache.
+    """
+
+    #: Holds the bytes that are in use, which are 0 only if nothing was pushed in this cycle.
+    fill_word: int
+    first_plane: int
+    #: The planes of the number of toggles that were taken off.
+    total: int
+    bits: int
+
+
+def split_weights(nets_by_weight: Mapping[int, int]) -> dict[int, list[int]]:
+    """For each weight, those of the heaps to which such a net goes. Rare weights get no heap of their own."""
+
+    def parts(weight: int) -> list[int]:
+        return [in_group(part, group) for group, part in enumerate(by_group(weight)) if part]
+
+    def is_common(weight: int, nets: int) -> bool:
+        return nets * (weight.bit_count() - 1) >= _HEAP_COST
+
+    whole = {weight for weight, nets in nets_by_weight.items() if is_common(weight, nets)}
+    nets_by_part = Counter[int]()
+    for weight in nets_by_weight.keys() - whole:
+        nets_by_part.update(dict.fromkeys(parts(weight), nets_by_weight[weight]))
+    whole.update(part for part, nets in nets_by_part.items() if is_common(part, nets))
+
+    def split(weight: int) -> list[int]:
+        if weight in whole:
+            return [weight]
+        if len(several := parts(weight)) > 1:
+            return [piece for part in several for piece in split(part)]
+        return [1 << bit for bit in range(weight.bit_length()) if weight >> bit & 1]
+
+    return {weight: split(weight) for weight in nets_by_weight}
+
+
+def write_drain(f: Function, bits: int, whole: bool) -> None:
+    """Adds blocks of the heap at `%base` to the total at `%rows`. Its fill is at `%work`.
+
+    It leaves some planes, unless it is to take the `whole` heap.
+    """
+    block, filled = BLOCK * 4 * f.elements, f.load_word(0, "%work")
+    if whole:
+        top = f.value(f"getelementptr inbounds i8, ptr %base, i32 {filled}")
+        for plane in range(BLOCK - 1):
+            f.store(ZEROS, plane, top)
+        filled = f.value(f"and i32 {f.value(f'add i32 {filled}, {block - 1}')}, {-block}")
+    f.begin(before := f.label())
+    f.begin(body := f.label())
+    left = f.value(f"phi i32 [{filled}, %{before}], [%left, %{body}]")
+    f.line(f"%left = sub i32 {left}, {block}")
+    top = f.value("getelementptr inbounds i8, ptr %base, i32 %left")
+    total = Sum(f, [f.load(0, "%rows")])
+    for bit in range(1, min(bits, BLOCK.bit_length() - 1)):
+        total.add(f.load(bit, "%rows"), 1 << bit)
+    for plane in range(BLOCK):
+        total.add(f.load(plane, top))
+    for bit in range(bits):
+        if 1 << bit >= BLOCK:
+            total.add(f.load(bit, "%rows"), 1 << bit)
+        f.store(total.settled(bit), bit, "%rows")
+    f.unless(f.value(f"icmp ule i32 %left, {0 if whole else block}"), body)
+    f.store_word("%left", 0, "%work")

@@ -1,101 +1,93 @@
-"""Finds flip-flops with a common enable, so that their logic is skipped while they hold in every lane."""
+"""Finds the control nets of a design: the selects and enables under which other nets have no effect."""
 
-from collections import Counter, defaultdict
-from functools import cache
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from itertools import product
 
-from sidelab.lab.netlist.graph import Netlist
+from sidelab.lab.netlist.graph import Gate
 from sidelab.lab.netlist.simplify import evaluate
-from sidelab.lab.sim.codegen.steps import (
-    Enter,
-    Evaluate,
-    Guard,
-    Hold,
-    HoldCondition,
-    Leave,
-    Step,
-    Test,
-    operands,
-)
+from sidelab.lab.sim.codegen.steps import Guard, Level
 
-_FEWEST_FLIP_FLOPS = 8
-_FEWEST_SHARED_GATES = 32
+#: For some inputs of a gate or a port, the level of a control net without which they have no effect.
+Masks = dict[int, Level]
+#: The levels under all of which a flip-flop keeps its value.
+HoldCondition = tuple[Level, ...]
+
+_FEWEST_CONTROLLED = 8
 _DEEPEST_CHOICE = 4
-#: The empty condition stands for no guard.
-_UNGUARDED: Guard = ((),)
+#: Beyond these, testing a guard costs more than it saves.
+_MOST_TERMS, _MOST_LEVELS = 4, 3
 
 
-def add_guards(netlist: Netlist, steps: list[Step], needed_later: set[int]) -> list[Step]:
-    """The same steps, with those that serve only guarded flip-flops moved under their guards."""
-    holds = [step for step in steps if isinstance(step, Hold) and step.q not in needed_later]
-    candidates = {hold.q: _hold_conditions(netlist, hold.net, hold.q, _DEEPEST_CHOICE) for hold in holds}
-    popular = Counter(condition for conditions in candidates.values() for condition in conditions)
-    chosen = {
-        q: max(sorted(conditions), key=popular.__getitem__)
-        for q, conditions in candidates.items()
-        if conditions
-    }
-    sizes = Counter(chosen.values())
-    guard_of = {q: condition for q, condition in chosen.items() if sizes[condition] >= _FEWEST_FLIP_FLOPS}
+def find_masks(gates: Mapping[int, Gate], support: Mapping[int, int]) -> dict[int, Masks]:
+    """For each gate that one net controls along with many others, what that net masks.
 
-    always_needed = needed_later.union(net for condition in guard_of.values() for net, _ in condition)
-    every_group = _grouped(netlist, steps, guard_of, always_needed, shared=None)
-    shared = [
-        guard for guard, group in every_group.items() if len(guard) > 1 and len(group) >= _FEWEST_SHARED_GATES
+    `support` has a bit for each register on which a net depends. Where a select depends on all that its
+    data do, as within an S-box, the two change together and it controls nothing.
+    """
+    candidates = []
+    for net, (table, inputs, _) in gates.items():
+        for place, masked in _masking(table, len(inputs)):
+            own = support.get(inputs[place], 0)
+            if any(support.get(inputs[other], 0) | own != own for other, _ in masked):
+                candidates.append((net, inputs[place], masked))
+    controlled = Counter(control for _, control, _ in candidates)
+    masks: dict[int, Masks] = {}
+    best: dict[int, int] = {}
+    for net, control, masked in candidates:
+        if (count := controlled[control]) >= best.get(net, _FEWEST_CONTROLLED):
+            inputs = gates[net].inputs
+            # The operands of a multiplier mask each other, and neither is control.
+            if len(set(inputs)) == len(inputs) and any(2 * controlled[inputs[p]] <= count for p, _ in masked):
+                best[net], masks[net] = count, {inputs[p]: (control, level) for p, level in masked}
+    return masks
+
+
+@cache
+def _masking(table: int, inputs: int) -> list[tuple[int, list[tuple[int, int]]]]:
+    """Each input that can mask others, with each of those and the level that lets it through."""
+
+    def matters(other: int, place: int, level: int) -> bool:
+        rows = (row for row in range(1 << inputs) if row >> place & 1 == level)
+        return any((table >> row ^ table >> (row ^ 1 << other)) & 1 for row in rows)
+
+    places = range(inputs)
+    masking = [
+        (p, [(o, 1 - level) for o in places for level in (0, 1) if o != p and not matters(o, p, level)])
+        for p in places
     ]
-    groups = _grouped(netlist, steps, guard_of, always_needed, sorted(shared, key=len))
-
-    ordered = groups.pop(_UNGUARDED, [])
-    ordered += [Test(condition) for condition in dict.fromkeys(guard_of.values()) if condition]
-    readers: dict[int, set[Guard]] = defaultdict(set)
-    for guard, group in groups.items():
-        for net in (net for step in group for net in operands(step, netlist)):
-            readers[net].add(guard)
-    while groups:
-        waiting = Counter(own for q, own in guard_of.items() if groups.keys() & readers[q] - {(own,)})
-        # Shared logic feeds the groups with fewer conditions. Of the others, readers go first, so that a
-        # pipeline's stages can be updated in place.
-        guard = min(groups, key=lambda guard: (-len(guard), waiting[guard[0]]))
-        ordered += [Enter(guard), *groups.pop(guard), Leave()]
-    return ordered
+    return [(place, masked) for place, masked in masking if masked]
 
 
-def _grouped(
-    netlist: Netlist,
-    steps: list[Step],
-    guard_of: dict[int, HoldCondition],
-    always_needed: set[int],
-    shared: list[Guard] | None,
-) -> dict[Guard, list[Step]]:
-    """A gate that serves several conditions goes under the first of `shared` that has them all, if given."""
-    serves: dict[int, set[HoldCondition]] = defaultdict(set, {net: set(_UNGUARDED) for net in always_needed})
-    groups: dict[Guard, list[Step]] = defaultdict(list)
-    for step in reversed(steps):
-        guard = _UNGUARDED
-        if isinstance(step, Hold):
-            guard = (guard_of.get(step.q, ()),)
-        elif isinstance(step, Evaluate) and step.net in netlist.gates and () not in serves[step.net]:
-            guard = tuple(sorted(serves[step.net])) or _UNGUARDED
-            if len(guard) > 1 and shared is not None:
-                guard = next(filter(serves[step.net].issubset, shared), _UNGUARDED)
-        groups[guard].append(step)
-        for net in operands(step, netlist):
-            serves[net].update(guard)
-    return {guard: group[::-1] for guard, group in groups.items()}
+@lru_cache(1 << 14)
+def either(a: Guard, b: Guard) -> Guard:
+    """A guard that is met whenever one of the two is."""
+    terms = a | b
+    terms = frozenset(term for term in terms if not any(other < term for other in terms))
+    return terms if len(terms) <= _MOST_TERMS else frozenset({frozenset.intersection(*terms)})
 
 
-def _hold_conditions(netlist: Netlist, net: int, q: int, depth: int) -> set[HoldCondition]:
+@lru_cache(1 << 14)
+def also(guard: Guard, level: Level) -> Guard:
+    """A guard that is met whenever both are."""
+    terms = frozenset(term | {level} if len(term) < _MOST_LEVELS else term for term in guard)
+    return either(terms, terms)
+
+
+def hold_conditions(
+    gates: Mapping[int, Gate], net: int, q: int, depth: int = _DEEPEST_CHOICE
+) -> set[HoldCondition]:
     """The ways in which levels of other nets make `net` equal `q`."""
-    if net == q:
-        return {()}
-    gate = netlist.gates.get(net)
-    if gate is None or not depth:
-        return set()
-    return {
-        tuple(sorted({*inner, *((gate.inputs[place], level) for place, level in levels)}))
-        for passed, levels in _passages(gate.table, len(gate.inputs))
-        for inner in _hold_conditions(netlist, gate.inputs[passed], q, depth - 1)
-    }
+    conditions: set[HoldCondition] = set()
+    if gate := gates.get(net):
+        for passed, levels in _passages(gate.table, len(inputs := gate.inputs)):
+            if inputs[passed] == q:
+                conditions.add(tuple(sorted((inputs[place], level) for place, level in levels)))
+            elif depth > 1 and inputs[passed] in gates:
+                for inner in hold_conditions(gates, inputs[passed], q, depth - 1):
+                    conditions.add(tuple(sorted({*inner, *((inputs[p], level) for p, level in levels)})))
+    return conditions
 
 
 @cache

@@ -117,24 +117,21 @@ class Function:
         whole = self.value(f"bitcast {self.vector} {value} to i{32 * self.elements}")
         return self.value(f"icmp ne i{32 * self.elements} {whole}, 0")
 
-    def is_raised(self, *words: int) -> str:
-        """Whether any of these words of the buffer is nonzero."""
-        raised = "0"
-        for word in words:
-            raised = self.value(f"or i32 {raised}, {self.value(f'load i32, ptr {self.word(word)}')}")
-        return self.value(f"icmp ne i32 {raised}, 0")
+    def load_word(self, word: int, base: str = "%base") -> str:
+        return self.value(f"load i32, ptr {self.word(word, base)}")
 
-    def set_flag(self, word: int, value: int) -> None:
-        self.line(f"store i32 {value}, ptr {self.word(word)}")
+    def store_word(self, value: int | str, word: int, base: str = "%base") -> None:
+        self.line(f"store i32 {value}, ptr {self.word(word, base)}")
+
+    def is_raised(self, word: int) -> str:
+        """Whether a word of the buffer is nonzero."""
+        return self.value(f"icmp ne i32 {self.load_word(word)}, 0")
+
+    def raise_bits(self, word: int, bits: int | str) -> None:
+        self.store_word(self.value(f"or i32 {self.load_word(word)}, {bits}"), word)
 
     def union(self, planes: Iterable[str]) -> str:
         return reduce(partial(self.binary, "or"), planes, ZEROS)
-
-    def raise_flag(self, word: int, plane: str) -> None:
-        """Makes a word of the buffer nonzero if any lane is set in `plane`."""
-        flag, raised = self.word(word), self.value(f"zext i1 {self.any(plane)} to i32")
-        earlier = self.value(f"load i32, ptr {flag}")
-        self.line(f"store i32 {self.value(f'or i32 {earlier}, {raised}')}, ptr {flag}")
 
     def gate(self, table: int, *inputs: str) -> str:
         """Any function of up to three planes, with the truth table of a netlist's gate."""

@@ -1,163 +1,270 @@
-"""The order in which one cycle is evaluated, in regions that are skipped while nothing changes for them."""
+"""The order in which one cycle is evaluated, in regions that sleep while nothing changes for them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import chain
 
-from sidelab.lab.netlist.graph import Netlist, depth_first, evaluation_order
-from sidelab.lab.sim.codegen.guards import add_guards
-from sidelab.lab.sim.codegen.products import ProductTable
+from sidelab.lab.netlist.cells import BUFFER
+from sidelab.lab.netlist.graph import ONE, Gate, Netlist, Origin, evaluation_order
+from sidelab.lab.sim.codegen.families import find_families
+from sidelab.lab.sim.codegen.guards import Masks, also, either, find_masks
+from sidelab.lab.sim.codegen.registers import as_update, find_words, in_place_order, settles
 from sidelab.lab.sim.codegen.steps import (
-    Count,
-    Enter,
-    Evaluate,
+    ALWAYS,
+    NEVER,
+    CountSequence,
     Fetch,
-    Hold,
-    Leave,
-    Publish,
-    Require,
+    Guard,
+    Level,
+    Region,
     Stage,
     Step,
     Update,
-    operands,
 )
 from sidelab.lab.sim.codegen.units import Unit
+from sidelab.lab.sim.observing import PASSING, Sequences
 
+#: A region costs about as much as ten gates, so smaller families are pooled, up to the second size.
+_SMALL, _POOLED = 16, 48
+#: A region tests at most so many levels, each for at least so many inputs.
+_MOST_LEVELS, _FEWEST_MASKED = 4, 4
 _FEW_CONSUMERS = 4
+_SUPPORT_BITS = 1024
 
 
-def schedule(netlist: Netlist, counted: set[int]) -> list[list[Step]]:
-    """Regions in an order in which each comes after those that feed it."""
-    regions = _Scheduler(netlist, counted).regions
-    needed_later: set[int] = set()
-    state = {flip_flop.q for flip_flop in netlist.flip_flops}
-    for region in reversed(regions):
-        # Logic that feeds only holding flip-flops can be left out, unless its toggles count.
-        steps = region if counted else add_guards(netlist, region, needed_later)
-        region[:] = _with_updates(netlist, steps, state, needed_later)
-        needed_later.update(net for step in steps for net in operands(step, netlist))
-    return regions
+@dataclass
+class Schedule:
+    #: Each comes after those that feed it, and those that update flip-flops come last.
+    regions: list[Region]
+    #: The netlist's gates and counted nets, with copies of state where an old value is needed.
+    gates: dict[int, Gate]
+    counted: dict[int, int]
+    wires: dict[str, tuple[int, ...]]
 
 
-def _with_updates(netlist: Netlist, steps: list[Step], state: set[int], needed_later: set[int]) -> list[Step]:
-    """Turns each Hold into an Update after the last use of the old value, if this region has that."""
-    last_use = {net: position for position, step in enumerate(steps) for net in operands(step, netlist)}
-    #: For each guarded position, its Enter and the position of its Leave.
-    spans: dict[int, tuple[Enter, int]] = {}
-    for position, step in enumerate(steps):
-        if isinstance(step, Enter):
-            leave = steps.index(Leave(), position)
-            spans.update(dict.fromkeys(range(position, leave), (step, leave)))
-    after: dict[int, list[Step]] = defaultdict(list)
-    finally_guarded: dict[Enter, list[Step]] = defaultdict(list)
-    for position, step in enumerate(steps):
-        last = last_use.get(step.q, 0) if isinstance(step, Hold) else 0
-        # An update that reads another flip-flop cannot move past that one's update.
-        if not isinstance(step, Hold) or step.q in needed_later or (last > position and step.net in state):
-            after[position].insert(0, step)
-        elif last <= position:
-            after[position].insert(0, Update(*step))
-        elif spans.get(last) == spans.get(position):
-            after[last].append(Update(*step))
-        elif position in spans:
-            finally_guarded[spans[position][0]].append(Update(*step))
-        else:
-            after[spans[last][1]].append(Update(*step))
-    placed = [step for position in sorted(after) for step in after[position]]
-    return placed + [
-        step for enter, updates in finally_guarded.items() for step in (enter, *updates, Leave())
-    ]
+def schedule(netlist: Netlist, counted: dict[int, int], sequences: Sequences, most_steps: int) -> Schedule:
+    scheduler = _Scheduler(netlist, counted, sequences)
+    return Schedule(scheduler.regions(most_steps), scheduler.gates, scheduler.counted, scheduler.wires)
 
 
 class _Scheduler:
-    def __init__(self, netlist: Netlist, counted: set[int]) -> None:
-        self.netlist = netlist
-        self.feeds = netlist.combinational_inputs()
-        self.seen: set[int] = set()
-        self.ports = {net: Fetch(m, port) for m in netlist.memories for port in m.reads for net in port.data}
-        self.support = self._supports()
-        self.regions: list[list[Step]] = []
-        self.early: set[int] = set()
-        self.consumers: dict[int, list[int]] = defaultdict(list)
-        for net, gate in netlist.gates.items():
-            for source in gate.inputs:
-                self.consumers[source].append(net)
-        for block, sinks in self._sinks_by_block(counted).items():
-            self._add_block(block, sinks)
+    """Works on nodes, which are the nets that a cycle computes and, below zero, its other steps."""
 
-    def _supports(self) -> dict[int, frozenset[str]]:
-        """The blocks on whose state each net depends within a cycle."""
-        support = defaultdict(frozenset, {ff.q: frozenset({ff.block}) for ff in self.netlist.flip_flops})
-        support.update((net, frozenset({m.block})) for net, (m, _) in self.ports.items() if m.writes)
-        for net in evaluation_order(self.feeds, self.feeds):
-            support[net] = support[net].union(*(support[source] for source in self.feeds[net]))
-        return support
+    def __init__(self, netlist: Netlist, counted: dict[int, int], sequences: Sequences) -> None:
+        self.netlist, self.gates, self.counted = netlist, dict(netlist.gates), dict(counted)
+        self.feeds = {net: gate.inputs for net, gate in self.gates.items()}
+        self.steps: dict[int, Step] = {}
+        self.masks: dict[int, Masks] = {}
+        #: Nodes that must be evaluated whether or not anything reads them.
+        self.required: list[int] = []
+        #: The family of each node of a memory port.
+        self.ports: dict[int, Hashable] = {}
+        self.nets, self.copy = netlist.nets, cache(self._copy)
+        self._add_ports()
+        self.required += [self._add_step(CountSequence(*sequence)) for sequence in sequences.items()]
+        # The host reads wires after the cycle, when the state has moved on.
+        self.wires = {
+            name: tuple(net if net in self.feeds else self.copy(net) for net in nets)
+            for name, nets in netlist.wires.items()
+            if name != PASSING
+        }
+        self.required += chain(*self.wires.values())
+        self._add_updates()
+        self.required += [net for net in self.counted if net in self.feeds and net not in self.absorbed]
+        read = [net for updates, _ in self.updates for update in updates for net in update.operands]
+        self.order = evaluation_order(self.feeds, [*read, *self.required])
+        self._find_masks()
 
-    def _sinks_by_block(self, counted: set[int]) -> dict[str, list[Step]]:
-        netlist = self.netlist
-        sinks: dict[str, list[Step]] = defaultdict(list)
-        for flip_flop in netlist.flip_flops:
-            if flip_flop.q in counted:
-                sinks[flip_flop.block].append(Count(flip_flop.q))
-            if flip_flop.d != flip_flop.q:
-                sinks[flip_flop.block].append(Hold(flip_flop.q, flip_flop.d))
-        for memory in netlist.memories:
-            sinks[memory.block] += [Stage(memory, port) for port in memory.writes]
-        # Whoever needs a shared gate first evaluates it, and that should be the busiest: the
-        # processor, which is the block on which most of the others' inputs depend.
-        sinks |= {ff.block: [] for ff in netlist.flip_flops if ff.block not in sinks}
-        influence = dict.fromkeys(sinks or ["top"], 0)
-        for block, steps in sinks.items():
-            for other in {b for step in steps for net in operands(step, netlist) for b in self.support[net]}:
-                influence[other] += other != block
-        ordered = {block: sinks[block] for block in sorted(influence, key=lambda b: (-influence[b], b))}
-        rank = list(ordered)
-        for net in dict.fromkeys(netlist.wire_nets()):
-            ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Publish(net))
-        roots = [net for steps in ordered.values() for step in steps for net in operands(step, netlist)]
-        read = set(evaluation_order(self.feeds, roots))
-        # An array of adders counts its own toggles when it is fetched.
-        arrays = [m.reads[0].data[0] for m in netlist.memories if isinstance(m, ProductTable) and m.weight]
-        arrays += [p.data[0] for m in netlist.memories if isinstance(m, Unit) and m.counts for p in m.reads]
-        for net in sorted(counted.intersection(self.feeds).union(arrays) - read):
-            ordered[max(self.support[net], key=rank.index, default=rank[0])].append(Require(net))
-        ordered[rank[0]] += [Count(net) for nets in netlist.inputs.values() for net in nets if net in counted]
-        return ordered
+    def _copy(self, net: int) -> int:
+        self.gates[self.nets], self.feeds[self.nets] = Gate(BUFFER, (net,), Origin("")), (net,)
+        self.nets += 1
+        return self.nets - 1
 
-    def _add_block(self, block: str, sinks: list[Step]) -> None:
-        roots, seen = [net for sink in sinks for net in operands(sink, self.netlist)], set(self.seen)
-        cone = [net for root in roots for net in depth_first(root, self.feeds, seen)]
-        # Decoding of other blocks' signals goes ahead, so that their activity does not wake this block.
-        if self.regions and (foreign := [net for net in cone if block not in self.support[net]]):
-            ahead, wanted = list[Step](), set(foreign)
-            for net in foreign:
-                self._evaluate(ahead, net, wanted)
-            self.regions.append(ahead)
-        region, wanted = list[Step](), set(cone)
-        for sink in sinks:
-            for net in operands(sink, self.netlist):
-                self._evaluate(region, net, wanted)
-            region.append(sink)
-        self.regions.append(region)
+    def _add_step(self, step: Fetch | Stage | CountSequence) -> int:
+        node = ~len(self.steps)
+        self.steps[node], self.feeds[node] = step, step.operands
+        return node
 
-    def _evaluate(self, region: list[Step], root: int, wanted: set[int]) -> None:
-        for net in depth_first(root, self.feeds, self.seen):
-            if fetch := self.ports.get(net):
-                region += [fetch, *map(Evaluate, fetch.port.data)]
-                self.seen.update(fetch.port.data)
-            elif net not in self.early:
-                self._evaluate_gate(region, net, wanted)
+    def _add_ports(self) -> None:
+        def add(step: Fetch | Stage, enables: tuple[int, ...]) -> int:
+            node = self._add_step(step)
+            self.ports[node] = node
+            if len(enables) == 1 and enables[0] > ONE:
+                self.masks[node] = dict.fromkeys(set(step.operands) - {*enables}, (enables[0], 1))
+            return node
 
-    def _evaluate_gate(self, region: list[Step], first: int, wanted: set[int]) -> None:
-        """Also takes each gate that is then ready and lets a value go, while that is still in a register."""
-        pending = [first]
-        while pending:
-            region.append(Evaluate(net := pending.pop()))
-            for source in (net, *self.feeds[net]):
-                if source not in self.feeds or len(self.consumers[source]) > _FEW_CONSUMERS:
+        for memory in self.netlist.memories:
+            counts = memory.counts if isinstance(memory, Unit) else getattr(memory, "weight", 0)
+            for port in memory.reads:
+                node = add(Fetch(memory, port), () if counts else (port.enable,))
+                self.feeds.update(dict.fromkeys(port.data, (node,)))
+                self.ports.update(dict.fromkeys(port.data, (node, "data")))
+                if counts:
+                    self.required.append(node)
+            for write in memory.writes:
+                self.required.append(add(stage := Stage(memory, write), stage.enables))
+
+    def _add_updates(self) -> None:
+        netlist, counted = self.netlist, self.counted
+        widths = Counter(flip_flop.register for flip_flop in netlist.flip_flops)
+        # Drivers set inputs and flags between cycles, so those are compared with their values a cycle ago.
+        flags = {ff.q for ff in netlist.flip_flops if widths[ff.register] == 1}
+        for net in sorted(counted.keys() & chain(flags, *netlist.inputs.values())):
+            counted[self.copy(net)] = counted.pop(net)
+        words = find_words([ff for ff in netlist.flip_flops if ff.d != ff.q], self.gates)
+        self.words = [[ff.q for ff in word] for word, _ in words]
+        users = Counter(chain(*self.feeds.values(), self.required, (ff.d for ff in netlist.flip_flops)))
+        users.update(net for _, guard in words for term in guard for net, _ in term)
+        #: The gates that only a flip-flop reads, with that one's output. Its update evaluates them.
+        self.absorbed = {
+            ff.d: ff.q
+            for word, _ in words
+            for ff in word
+            if ff.d in self.gates and users[ff.d] == 1 and not (ff.q in flags and ff.d in counted)
+        }
+
+        def updates(word: list) -> Iterator[Update]:
+            for ff in word:
+                gate = self.gates[ff.d] if ff.d in self.absorbed else None
+                yield as_update(ff, gate, counted.pop(ff.d, 0) if gate else 0, counted.pop(ff.q, 0))
+
+        self.updates = in_place_order([(list(updates(word)), guard) for word, guard in words], self.copy)
+        self.required += sorted({net for _, guard in self.updates for term in guard for net, _ in term})
+
+    def _find_masks(self) -> None:
+        """Those of an update are under its flip-flop's output."""
+        support: dict[int, int] = defaultdict(int)
+        for number, word in enumerate([*self.words, *self.netlist.inputs.values()]):
+            support.update(dict.fromkeys(word, 1 << number % _SUPPORT_BITS))
+        for node in self.order:
+            bits = 1 << node % _SUPPORT_BITS if node < 0 else 0
+            for source in self.feeds[node]:
+                bits |= support[source]
+            support[node] = bits
+        gates = {net: self.gates[net] for net in self.order if net in self.gates}
+        for update in (update for updates, _ in self.updates for update in updates):
+            gates[update.q] = Gate(update.table, update.operands, Origin(""))
+        self.masks |= find_masks(gates, support)
+
+    def _needs(self, families: dict[int, Hashable]) -> dict[int, Guard]:
+        """For each node, a guard without which its value has no effect in this cycle."""
+        needs: dict[int, Guard] = defaultdict(lambda: NEVER, dict.fromkeys(self.required, ALWAYS))
+
+        def pass_on(node: int, operands: tuple[int, ...], need: Guard) -> None:
+            masks = self.masks.get(node, ())
+            for net in operands:
+                if (known := needs[net]) is not ALWAYS:
+                    # Within a family needs only widen against the flow, so splitting by them makes no loop.
+                    masked = net in masks and families.get(net) != families.get(node)
+                    wanted = also(need, self.masks[node][net]) if masked else need
+                    needs[net] = wanted if known is NEVER or known is wanted else either(known, wanted)
+
+        for updates, guard in self.updates:
+            for update in updates:
+                pass_on(update.q, update.operands, guard)
+        for node in reversed(self.order):
+            pass_on(node, self.feeds[node], needs[node])
+        return needs
+
+    def _ordered_families(self) -> list[tuple[list[int], Guard]]:
+        controls = {node: next(iter(masks.values()))[0] for node, masks in self.masks.items() if masks}
+        flips = [port.flips for memory in self.netlist.memories for port in memory.writes]
+        families = find_families(self.order, self.feeds, [*self.words, *flips], controls, self.ports)
+        needs, numbers = self._needs(families), dict[tuple[Hashable, Guard], int]()
+        number_of: dict[int, int] = {}
+        members: dict[int, list[int]] = defaultdict(list)
+        sources: dict[int, dict[int | None, None]] = defaultdict(dict)
+        for node in self.order:
+            number = number_of[node] = numbers.setdefault((families[node], needs[node]), len(numbers))
+            members[number].append(node)
+            for source in self.feeds[node]:
+                sources[number][number_of.get(source)] = None
+        feeds = {n: tuple(s for s in sources[n] if s is not None and s != n) for n in members}
+        # A guard can only test what comes before its region, so control goes first, and the shallow first.
+        guards = [guard for _, guard in numbers]
+        tested = {number_of.get(net, -1) for guard in set(guards) for term in guard for net, _ in term} - {-1}
+        depths: dict[int, int] = {}
+        for number in evaluation_order(feeds, members):
+            depths[number] = 1 + max((depths[source] for source in feeds[number]), default=0)
+        roots = [*sorted(tested, key=lambda number: (depths[number], number)), *members]
+        return [(members[number], guards[number]) for number in evaluation_order(feeds, roots)]
+
+    def _pooled(self) -> Iterator[tuple[list[int], Guard]]:
+        """Small families wait for each other until a large one needs them."""
+        pool, guards = dict[int, None](), list[Guard]()
+
+        def release() -> Iterator[tuple[list[int], Guard]]:
+            if pool:
+                yield list(pool), reduce(either, guards)
+            pool.clear()
+            guards.clear()
+
+        for nodes, guard in self._ordered_families():
+            if len(nodes) < _SMALL and not isinstance(self.steps.get(nodes[0]), Fetch):
+                pool.update(dict.fromkeys(nodes))
+                guards.append(guard)
+                if len(pool) >= _POOLED:
+                    yield from release()
+                continue
+            tested = (net for term in guard for net, _ in term)
+            if not pool.keys().isdisjoint(chain(tested, *(self.feeds[node] for node in nodes))):
+                yield from release()
+            yield nodes, guard
+        yield from release()
+
+    def regions(self, most_steps: int) -> list[Region]:
+        regions: list[Region] = []
+        pending = set(self.order)
+        for family, (nodes, guard) in enumerate(self._pooled()):
+            known = [frozenset(level for level in term if level[0] not in pending) for term in guard]
+            guard = either(frozenset(known), NEVER)
+            pending.difference_update(nodes)
+            nodes = self._releasing_early(nodes)
+            size = -(-len(nodes) // -(-len(nodes) // most_steps))
+            for part in (nodes[first : first + size] for first in range(0, len(nodes), size)):
+                inputs = self._inputs([(node, self.feeds[node]) for node in part], set(part))
+                regions.append(Region([self.steps.get(node, node) for node in part], guard, family, inputs))
+        for family, (updates, guard) in enumerate(self.updates, len(regions)):
+            read = [(u.q, tuple(n for n in u.operands if n != u.q or not settles(u))) for u in updates]
+            tested = dict.fromkeys(sorted(net for term in guard for net, _ in term))
+            inputs = self._inputs(read, set())
+            # Under one enable, the guard has tested the level already.
+            inputs = {net: None if {frozenset({level})} == guard else level for net, level in inputs.items()}
+            regions.append(Region(list(updates), guard, family, inputs | tested))
+        return regions
+
+    def _inputs(self, read: list[tuple[int, tuple[int, ...]]], own: set[int]) -> dict[int, Level | None]:
+        inputs: dict[int, Level | None] = {}
+        for node, operands in read:
+            masks = self.masks.get(node)
+            for net in operands:
+                if net not in own:
+                    level = masks.get(net) if masks else None
+                    inputs[net] = level if inputs.get(net, level) == level else None
+        popular = Counter(level for level in inputs.values() if level and level[0] not in own)
+        kept = {level for level, count in popular.most_common(_MOST_LEVELS) if count >= _FEWEST_MASKED}
+        inputs = {net: level if level in kept else None for net, level in inputs.items()}
+        return inputs | dict.fromkeys(net for net, _ in sorted(kept))
+
+    def _releasing_early(self, nodes: list[int]) -> list[int]:
+        """Moves up each gate that is the last to need a value, while that is still in a register."""
+        feeds, waiting, ordered = self.feeds, set(nodes), []
+        consumers: dict[int, list[int]] = defaultdict(list)
+        for node in nodes:
+            for source in feeds[node]:
+                consumers[source].append(node)
+        for first in nodes:
+            ready = [first]
+            while ready:
+                if (node := ready.pop()) not in waiting:
                     continue
-                waiting = [gate for gate in self.consumers[source] if gate not in self.seen]
-                if len(waiting) == 1 and (gate := waiting[0]) in wanted:
-                    inputs = self.feeds[gate]
-                    if all((i in self.seen and i not in pending) or i not in self.feeds for i in inputs):
-                        self.seen.add(gate)
-                        self.early.add(gate)
-                        pending.append(gate)
+                waiting.remove(node)
+                ordered.append(node)
+                for source in (node, *feeds[node]):
+                    if len(users := consumers[source]) <= _FEW_CONSUMERS:
+                        left = [user for user in users if user in waiting]
+                        if len(left) == 1 and waiting.isdisjoint(feeds[left[0]]):
+                            ready += left
+        return ordered

@@ -1,37 +1,27 @@
-"""The steps of which a cycle's evaluation is made."""
+"""The steps of which a cycle's evaluation is made, and the regions in which they sleep together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sidelab.lab.netlist.graph import Memory, Netlist, ReadPort, WritePort
+from sidelab.lab.netlist.graph import Memory, ReadPort, WritePort
 
-#: The (net, level) pairs under all of which a flip-flop keeps its value.
-HoldCondition = tuple[tuple[int, int], ...]
-#: The hold conditions of all the flip-flops that some steps serve.
-Guard = tuple[HoldCondition, ...]
-
-
-class Evaluate(NamedTuple):
-    """Gives a net its value: a gate's output, or a bit that a read port has fetched."""
-
-    net: int
-
-
-class Count(NamedTuple):
-    """Counts the toggles of an input or a flip-flop's output."""
-
-    net: int
-
-
-class Require(NamedTuple):
-    """Has a net evaluated that nothing reads, since its toggles count."""
-
-    net: int
+#: A net and a level. It is *met* if the net has that level in some lane.
+Level = tuple[int, int]
+#: Met if all levels of any of its terms are.
+Guard = frozenset[frozenset[Level]]
+ALWAYS: Guard = frozenset({frozenset()})
+NEVER: Guard = frozenset()
 
 
 class Fetch(NamedTuple):
+    """Gathers a read's operands. The read follows its region."""
+
     memory: Memory
     port: ReadPort
+
+    @property
+    def operands(self) -> tuple[int, ...]:
+        return (*self.port.address, self.port.enable)
 
 
 class Stage(NamedTuple):
@@ -40,57 +30,52 @@ class Stage(NamedTuple):
     memory: Memory
     port: WritePort
 
+    @property
+    def enables(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(self.port.enables))
 
-class Publish(NamedTuple):
-    """Leaves a readable wire's bit where the host finds it."""
+    @property
+    def operands(self) -> tuple[int, ...]:
+        return (*self.port.address, *self.port.data, *self.enables)
 
-    net: int
 
+class CountSequence(NamedTuple):
+    """Counts the toggles of a net of the hardware that takes the values of `operands` within a cycle."""
 
-class Hold(NamedTuple):
-    """Sets a flip-flop's next value aside, because its present one is still needed by a later region."""
-
-    q: int
-    net: int
+    operands: tuple[int, ...]
+    weight: int
 
 
 class Update(NamedTuple):
-    """Gives a flip-flop its next value in place, once its present one is no longer needed."""
+    """Gives a flip-flop its next value, which is a gate of `operands`."""
 
     q: int
-    net: int
+    table: int
+    operands: tuple[int, ...]
+    #: A flip-flop toggles one cycle after its input, so one comparison counts for both.
+    weight_now: int
+    weight_next: int
 
 
-class Test(NamedTuple):
-    """Finds out whether `condition` is true in every lane."""
-
-    condition: HoldCondition
+#: A net stands for giving it its value: a gate's output, or a bit that a read port has fetched.
+Step = int | Fetch | Stage | CountSequence | Update
 
 
-class Enter(NamedTuple):
-    """The steps from here to the next Leave are skipped if the tests found all of `guard` true."""
+@dataclass
+class Region:
+    """Steps that are done only after one of `inputs` has changed, and only while `guard` is met."""
 
+    steps: list[Step]
     guard: Guard
+    #: Regions of one family were one but for their size, so they are expected to wake together.
+    family: int
+    #: For each net that it reads from outside, the level without which that has no effect, if there is one.
+    inputs: dict[int, Level | None] = field(default_factory=dict)
 
+    @property
+    def updates(self) -> bool:
+        return isinstance(self.steps[0], Update)
 
-@dataclass(frozen=True)
-class Leave:
-    pass
-
-
-Step = Evaluate | Count | Require | Fetch | Stage | Publish | Hold | Update | Test | Enter | Leave
-
-
-def operands(step: Step, netlist: Netlist) -> tuple[int, ...]:
-    match step:
-        case Evaluate(net):
-            return netlist.gates[net].inputs if net in netlist.gates else ()
-        case Fetch(_, port):
-            return (*port.address, port.enable)
-        case Stage(_, write):
-            return (*write.address, *write.data, *dict.fromkeys(write.enables))
-        case Test(condition):
-            return tuple(net for net, _ in condition)
-        case Enter() | Leave():
-            return ()
-    return (step.net,)
+    @property
+    def levels(self) -> list[Level]:
+        return list(dict.fromkeys(filter(None, self.inputs.values())))

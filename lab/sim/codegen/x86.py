@@ -1,74 +1,201 @@
-"""Straight-line functions for x86 as inline assembly, with the registers allocated here.
+"""Segments for x86 as inline assembly, with the registers allocated here.
 
 A cycle's code is far larger than the instruction cache, so its size decides the speed. Knowing
 every later use, this allocator needs about half the bytes that LLVM's does, and a tenth of the time.
 """
 
-from collections import defaultdict
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, NamedTuple
 
 from sidelab.lab.netlist.cells import AND, AND_NOT, OR, XOR
-from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, ternary_code
+from sidelab.lab.sim.codegen.counters import Heap
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS, ternary_code
+from sidelab.lab.sim.codegen.segments import Entry, Flags, Segment, Test
 
 _TABLES = {"and": AND, "or": OR, "xor": XOR, "and-not": AND_NOT}
 _MNEMONICS = {AND: "vpand", OR: "vpor", XOR: "vpxor", AND_NOT: "vpandn"}
-#: AVX-512 reaches 128 vectors on either side of a pointer with a one-byte displacement.
-_POINTERS = ("rcx", "rdx", "rsi", "r8", "r9", "r10", "r11", "rbx", "r12", "r13", "r14", "r15")
-_REACH = 256
+#: The buffer is at rdi, the segment's flags are in r11, and rax and r10 are for short use.
+_POINTERS = ("rcx", "rdx", "rsi", "rbx", "r8", "r9")
+#: A pointer is set for planes of which so many are used within so many accesses.
+_WORTH_A_POINTER, _SOON = 4, 48
+#: More words of flags than this are raised under a branch.
+_FEW_WORDS = 2
 _NEVER = 1 << 30
 
 
-class _Operation(NamedTuple):
-    kind: str
-    result: str
-    operands: tuple[str, ...]
-    #: A plane, a truth table or a region.
-    number: int
+class _Access(NamedTuple):
+    """An instruction with a plane, or the next place on a heap, between its two parts."""
+
+    before: str
+    place: int | Heap
+    after: str
 
 
-class AssemblyFunction(Function):
-    """Collects operations, and lays them out when asked for its text. It has no branches or calls."""
+#: The allocator's method, the result, the operands, and a plane, a truth table, a heap or flags.
+_Operation = tuple[Any, str, tuple[str, ...], Any]
 
-    def __init__(self, name: str, lanes: int, ternary: bool) -> None:
-        super().__init__(name, lanes, ternary)
-        self._operations = [_Operation("constant", value, (), 0) for value in (ZEROS, ONES)]
+
+class AssemblySegment(Segment):
+    """Collects each region's operations, and lays them out when it is finished."""
+
+    def __init__(self, name: str, lanes: int, ternary: bool, word: int) -> None:
+        super().__init__(name, lanes, ternary, word)
+        self._regions: list[tuple[Entry, list[_Operation]]] = []
+        self._labels = (f".L{name}_{number}" for number in count())
+
+    @contextmanager
+    def region(self, entry: Entry) -> Iterator[None]:
+        self._operations: list[_Operation] = []
         self._contents: dict[int, str] = {}
+        yield
+        self._regions.append((entry, self._operations))
 
-    def _record(self, kind: str, operands: tuple[str, ...], number: int) -> str:
-        self._operations.append(_Operation(kind, f"v{len(self._operations)}", operands, number))
-        return self._operations[-1].result
+    def _record(self, method: Any, operands: tuple[str, ...], detail: Any) -> str:
+        self._operations.append((method, result := f"v{len(self._operations)}", operands, detail))
+        return result
 
     def load(self, index: int, base: str = "%base") -> str:
         if index not in self._contents:
-            self._contents[index] = self._record("load", (), index)
+            self._contents[index] = self._record(_Allocator.load, (), index)
         return self._contents[index]
 
     def store(self, value: str, index: int, base: str = "%base") -> None:
         self._contents[index] = value
-        self._record("store", (value,), index)
+        self._record(_Allocator.store, (value,), index)
 
     def binary(self, operation: str, left: str, right: str) -> str:
         if left == ZEROS and operation in ("or", "xor"):
             return right
-        return self._record("gate", (left, right), _TABLES[operation])
+        return self._record(_Allocator.gate, (left, right), _TABLES[operation])
 
     def gate(self, table: int, *inputs: str) -> str:
-        return self._record("gate", inputs, table) if self.ternary else super().gate(table, *inputs)
+        if self.ternary and len(inputs) > 1:
+            return self._record(_Allocator.gate, inputs, table)
+        return super().gate(table, *inputs)
 
-    def raise_flag(self, word: int, plane: str) -> None:
-        self._record("flag", (plane,), word)
+    def push(self, value: str, heap: Heap) -> None:
+        self._record(_Allocator.push, (value,), heap)
 
-    def allocate(self, first_spill_plane: int) -> int:
-        """Writes the code, and returns how many planes it needs for values that leave the registers."""
-        allocator = _Allocator(self._operations, 4 * self.elements, self.ternary, first_spill_plane)
-        registers = [
-            *(f"xmm{number}" for number in range(allocator.count)),
-            *(["k1"] if self.ternary else []),
-        ]
-        clobbers = "".join(f",~{{{name}}}" for name in (*registers, *_POINTERS, "rax", "flags", "memory"))
-        code = "\\0A".join([*allocator.lines, "vzeroupper"])
+    def wake(self, flags: Flags, changed: str | None = None) -> None:
+        places = {"%r11d" if w == self.flag_word else f"{4 * w}(%rdi)": bits for w, bits in flags.items()}
+        self._record(_Allocator.wake, (changed,) if changed else (), (places, next(self._labels)))
+
+    def finish(self, first_spill_plane: int) -> int:
+        word, spills = f"{4 * self.flag_word}(%rdi)", 0
+        lines = [f"movl {word},%r11d"]
+        for entry, operations in self._regions:
+            allocator = _Allocator(operations, 4 * self.elements, self.ternary, first_spill_plane)
+            spills, end = max(spills, allocator.spill_end - first_spill_plane), next(self._labels)
+            lines += self._enter(entry, end)
+            lines += _with_addresses(allocator.lines, 4 * self.elements, self.ternary)
+            lines.append(f"{end}:")
+        lines.append(f"movl %r11d,{word}")
+        vectors = [*(f"xmm{number}" for number in range(32 if self.ternary else 16))]
+        masks = ["k1"] if self.ternary else []
+        clobbered = (*vectors, *masks, *_POINTERS, "rax", "r10", "r11", "flags", "memory")
+        code, clobbers = "\\0A".join(lines), "".join(f",~{{{name}}}" for name in clobbered)
         self.line(f'call void asm sideeffect "{code}", "{{rdi}}{clobbers}"(ptr %base)')
-        return allocator.spill_end - first_spill_plane
+        return spills
+
+    def _enter(self, entry: Entry, end: str) -> list[str]:
+        lower, go = f"andl $${~entry.bits},%r11d", next(self._labels)
+        lines = [f"testl $${entry.bits},%r11d", f"jz {end}"]
+        if entry.masked:
+            awake = next(self._labels)
+            lines += [f"testl $${entry.bit},%r11d", f"jnz {awake}"]
+            for bit, test in entry.masked:
+                other = next(self._labels)
+                lines += [
+                    f"testl $${bit},%r11d",
+                    f"jz {other}",
+                    *self._test(test),
+                    f"jnz {awake}",
+                    f"{other}:",
+                ]
+            lines += [lower, f"jmp {end}", f"{awake}:"]
+        if not entry.waits:
+            lines.append(lower)
+        for term in entry.guard[:-1]:
+            other = next(self._labels)
+            lines += [line for test in term for line in (*self._test(test), f"jz {other}")]
+            lines += [f"jmp {go}", f"{other}:"]
+        lines += [line for test in entry.guard[-1] for line in (*self._test(test), f"jz {end}")]
+        return [*lines, f"{go}:", *([lower] if entry.waits else [])]
+
+    def _test(self, test: Test) -> list[str]:
+        """Clears the zero flag if it passes."""
+        register, source = f"%{_PREFIXES[4 * self.elements]}0", f"{test[0] * 4 * self.elements}(%rdi)"
+        load = [f"vmovaps {source},{register}"]
+        if not test[1]:
+            load = [_constant(ONES, register, self.ternary), f"vxorps {source},{register},{register}"]
+        return load + _test_any(register, self.ternary)
+
+
+_PREFIXES = {16: "xmm", 32: "ymm", 64: "zmm"}
+
+
+def _constant(value: str, register: str, avx512: bool) -> str:
+    ones = "vpternlogd $$255," if avx512 else "vpcmpeqd"
+    return f"{ones if value == ONES else 'vxorps'} {register},{register},{register}"
+
+
+def _test_any(register: str, avx512: bool) -> list[str]:
+    return (
+        [f"vptestmd {register},{register},%k1", "kortestw %k1,%k1"]
+        if avx512
+        else [f"vptest {register},{register}"]
+    )
+
+
+def _with_addresses(lines: list[Any], plane_bytes: int, avx512: bool) -> list[str]:
+    """Points registers into stretches of planes, where a displacement then takes one byte for four."""
+    reach = 256 if avx512 else 256 // plane_bytes
+    accesses = [index for index, line in enumerate(lines) if type(line) is _Access]
+    later: dict[int, list[int]] = {}
+    for number in reversed(range(len(accesses))):
+        if type(place := lines[accesses[number]].place) is int:
+            later.setdefault(place // reach, [_NEVER] * _WORTH_A_POINTER).append(number)
+    # By stretch or heap, the one that was used last at the end: the register, and the plane that it is at.
+    pointers: dict[int | Heap, tuple[str, int]] = {}
+    pushed = Counter[Heap]()
+
+    def vacant() -> str:
+        return (
+            _POINTERS[len(pointers)]
+            if len(pointers) < len(_POINTERS)
+            else pointers.pop(next(iter(pointers)))[0]
+        )
+
+    for number, index in enumerate(accesses):
+        before, place, after = lines[index]
+        if type(place) is int:
+            uses = later[key := place // reach]
+            uses.pop()
+            if key in pointers:
+                register, at = pointers.pop(key)
+            elif uses[1 - _WORTH_A_POINTER] - number < _SOON:
+                register, at = vacant(), key * reach + reach // 2
+                before = f"leaq {at * plane_bytes}(%rdi),%{register}\\0A{before}"
+            else:
+                lines[index] = f"{before}{place * plane_bytes}(%rdi){after}"
+                continue
+        else:
+            key, place = place, pushed[place]
+            pushed[key] += 1
+            if key not in pointers:
+                register, at = vacant(), place + reach // 2
+                top = f"{(key.first_plane + at) * plane_bytes}(%rdi,%rax)"
+                before = f"movl {4 * key.fill_word}(%rdi),%eax\\0Aleaq {top},%{register}\\0A{before}"
+            else:
+                register, at = pointers.pop(key)
+                if place - at == reach // 2:
+                    before, at = f"addq $${reach * plane_bytes},%{register}\\0A{before}", at + reach
+        pointers[key] = register, at
+        lines[index] = f"{before}{(place - at) * plane_bytes}(%{register}){after}"
+    return lines + [f"addl $${n * plane_bytes},{4 * heap.fill_word}(%rdi)" for heap, n in pushed.items()]
 
 
 class _Allocator:
@@ -77,153 +204,149 @@ class _Allocator:
     def __init__(
         self, operations: list[_Operation], plane_bytes: int, avx512: bool, first_spill: int
     ) -> None:
-        self.plane_bytes, self.avx512 = plane_bytes, avx512
-        self.count = 32 if avx512 else 16
-        prefix = {16: "xmm", 32: "ymm", 64: "zmm"}[plane_bytes]
-        self.free = [f"%{prefix}{number}" for number in reversed(range(self.count))]
-        self.lines: list[str] = []
+        self.avx512 = avx512
+        self.free = [f"%{_PREFIXES[plane_bytes]}{number}" for number in reversed(range(32 if avx512 else 16))]
+        self.lines: list[str | _Access] = []
         self.registers: dict[str, str] = {}
         #: Where memory has a value too, and which value each such plane has.
         self.homes: dict[str, int] = {}
         self.residents: dict[int, str] = {}
         self.first_spill = self.spill_end = first_spill
         self.free_spills: list[int] = []
-        self.pointers: dict[int, str] = {}
         #: For each value, the places of its remaining uses, with the next one last.
-        self.uses: dict[str, list[int]] = defaultdict(lambda: [_NEVER])
+        self.uses = uses = {ZEROS: [_NEVER], ONES: [_NEVER]}
+        for _, result, _, _ in operations:
+            uses[result] = [_NEVER]
         for place in reversed(range(len(operations))):
-            for value in set(operations[place].operands):
-                self.uses[value].append(place)
-        for self.place, operation in enumerate(operations):
-            self.needed = set(operation.operands)
-            for value in self.needed:
-                self.uses[value].pop()
-            getattr(self, f"_{operation.kind}")(operation)
-            for value in (*operation.operands, operation.result):
-                if self.uses[value][-1] == _NEVER:
+            for value in operations[place][2]:
+                uses[value].append(place)
+        for self.place, (method, result, operands, detail) in enumerate(operations):
+            self.needed = operands
+            for value in operands:
+                uses[value].pop()
+            method(self, result, operands, detail)
+            for value in operands:
+                if len(uses[value]) == 1:
                     self._forget(value)
+            if len(uses[result]) == 1 and (method is _Allocator.gate or method is _Allocator.load):
+                self._forget(result)
 
-    def _constant(self, operation: _Operation) -> None:
-        if self.uses[operation.result][-1] != _NEVER:
-            register = self.registers[operation.result] = self._vacant()
-            ones = "vpternlogd $$255," if self.avx512 else "vpcmpeqd"
-            self.lines.append(
-                f"{ones if operation.result == ONES else 'vxorps'} {register},{register},{register}"
-            )
+    def load(self, result: str, _: tuple[str, ...], plane: int) -> None:
+        self.homes[result], self.residents[plane] = plane, result
 
-    def _load(self, operation: _Operation) -> None:
-        self._settle(operation.result, operation.number)
-
-    def _store(self, operation: _Operation) -> None:
-        (value,), plane = operation.operands, operation.number
+    def store(self, _: str, operands: tuple[str, ...], plane: int) -> None:
+        (value,) = operands
         register = self._in_register(value)
         if (resident := self.residents.get(plane, value)) != value:
             self._in_register(resident)
             del self.homes[resident], self.residents[plane]
-        self.lines.append(f"vmovaps {register},{self._address(plane)}")
-        if value not in self.homes:
-            self._settle(value, plane)
+        self.lines.append(_Access(f"vmovaps {register},", plane, ""))
+        if value not in self.homes and value not in (ZEROS, ONES):
+            self.homes[value], self.residents[plane] = plane, value
 
-    def _flag(self, operation: _Operation) -> None:
-        register = self._in_register(operation.operands[0])
-        if self.avx512:
-            self.lines += [f"vptestmd {register},{register},%k1", "kortestw %k1,%k1"]
-        else:
-            self.lines.append(f"vptest {register},{register}")
-        self.lines += ["setne %al", f"orb %al,{4 * operation.number}(%rdi)"]
+    def push(self, _: str, operands: tuple[str, ...], heap: Heap) -> None:
+        self.lines.append(_Access(f"vmovaps {self._in_register(operands[0])},", heap, ""))
 
-    def _gate(self, operation: _Operation) -> None:
-        values, table = operation.operands, operation.number
-        absent = [value for value in values if value not in self.registers]
+    def wake(self, _: str, operands: tuple[str, ...], detail: tuple[dict[str, int], str]) -> None:
+        places, label = detail
+        raising = [f"orl $${bits},{place}" for place, bits in places.items()]
+        if not operands:
+            self.lines += raising
+            return
+        test = _test_any(self._in_register(operands[0]), self.avx512)
+        if len(places) > _FEW_WORDS:
+            self.lines += [*test, f"jz {label}", *raising, f"{label}:"]
+            return
+        self.lines += ["xorl %eax,%eax", *test, "setne %al"]
+        for place, bits in places.items():
+            self.lines += [f"imull $${bits},%eax,%r10d", f"orl %r10d,{place}"]
+
+    def gate(self, result: str, values: tuple[str, ...], table: int) -> None:
+        registers, direct = self.registers, None
+        reversed_operands = table == AND_NOT and not self.avx512
         # One operand can come straight from memory: the one that would be of least use in a register.
-        direct = max(absent, key=self._next_use, default=None)
-        if direct and not self.avx512 and table == AND_NOT:
-            direct = values[0] if values[0] in absent else None
-        if direct and (values.count(direct) > 1 or len(values) == 1 or self._worth_keeping(direct)):
+        for value in values[:1] if reversed_operands else values:
+            absent = value not in registers and value in self.homes
+            if absent and (not direct or self.uses[value][-1] > self.uses[direct][-1]):
+                direct = value
+        if direct and (values.count(direct) > 1 or self._worth_keeping(direct)):
             direct = None
         for value in values:
-            if value != direct:
+            if value != direct and value not in registers:
                 self._in_register(value)
         if len(values) == 3:
-            self._ternary(operation, direct)
+            self._ternary(result, values, table, direct)
             return
-        swapped = direct == values[0] or (not self.avx512 and table == AND_NOT)
-        first, last = (values[-1], values[0]) if swapped else (values[0], values[-1])
-        sources = f"{self._operand(last, direct)},{self.registers[first]}"
-        target = self._result_register(operation, self._dying(values))
-        if (table in (AND, OR, XOR) and len(values) == 2) or not self.avx512:
-            self.lines.append(f"{_MNEMONICS[table]}{'d' * self.avx512} {sources},{target}")
+        first, last = values[::-1] if reversed_operands or direct == values[0] else values
+        if table in (AND, OR, XOR) or not self.avx512:
+            mnemonic = f"{_MNEMONICS[table]}d " if self.avx512 else f"{_MNEMONICS[table]} "
         else:
-            order = tuple(1 if value == first else 2 for value in values)
-            self.lines.append(f"vpternlogd $${ternary_code(table, order)},{sources},{target}")
+            mnemonic = f"vpternlogd $${ternary_code(table, tuple(1 if v == first else 2 for v in values))},"
+        source, other = registers[first], registers.get(last)
+        target = self._result_register(result, self._dying(values))
+        self._emit(mnemonic, other, last, f",{source},{target}")
 
-    def _ternary(self, operation: _Operation, direct: str | None) -> None:
+    def _ternary(self, result: str, values: tuple[str, ...], table: int, direct: str | None) -> None:
         """The instruction overwrites its first operand, so that is one which is not needed again."""
-        values = operation.operands
         held = [value for value in values if value != direct]
-        first = self._dying(values) or max(
-            held, key=lambda value: (value in self.homes, self._next_use(value))
-        )
+        first = self._dying(values) or max(held, key=lambda v: (v in self.homes, self.uses[v][-1]))
         rest = list(values)
         rest.remove(first)
         second, third = rest[::-1] if rest[0] == direct else rest
-        sources = f"{self._operand(third, direct)},{self.registers[second]}"
-        original = self.registers[first]
-        expendable = self._next_use(first) == _NEVER or (
-            first in self.homes and not self._worth_keeping(first)
-        )
-        target = self._result_register(operation, first if expendable else None)
+        original, source, other = self.registers[first], self.registers[second], self.registers.get(third)
+        expendable = len(self.uses[first]) == 1 or (first in self.homes and not self._worth_keeping(first))
+        target = self._result_register(result, first if expendable else None)
         if target != original:
             self.lines.append(f"vmovaps {original},{target}")
         order = tuple((first, second, third).index(value) for value in values)
-        self.lines.append(f"vpternlogd $${ternary_code(operation.number, order)},{sources},{target}")
+        self._emit(f"vpternlogd $${ternary_code(table, order)},", other, third, f",{source},{target}")
 
-    def _next_use(self, value: str) -> int:
-        return self.uses[value][-1]
+    def _emit(self, before: str, register: str | None, value: str, after: str) -> None:
+        self.lines.append(
+            before + register + after if register else _Access(before, self.homes[value], after)
+        )
 
     def _worth_keeping(self, value: str) -> bool:
         """Whether a register is free, or holds something that is needed later than `value`."""
-        use = self.uses[value][-1]
+        uses, use = self.uses, self.uses[value][-1]
         return use != _NEVER and (
-            len(self.free) > 2 or sum(self.uses[held][-1] > use for held in self.registers) > 4
+            len(self.free) > 2 or len([held for held in self.registers if uses[held][-1] > use]) > 4
         )
 
     def _dying(self, values: tuple[str, ...]) -> str | None:
-        return next((v for v in values if v in self.registers and self.uses[v][-1] == _NEVER), None)
+        for value in values:
+            if len(self.uses[value]) == 1 and value in self.registers:
+                return value
+        return None
 
-    def _operand(self, value: str, direct: str | None) -> str:
-        return self._address(self.homes[value]) if value == direct else self.registers[value]
-
-    def _result_register(self, operation: _Operation, replaced: str | None) -> str:
-        register = self.registers.pop(replaced) if replaced else self._vacant()
-        self.registers[operation.result] = register
+    def _result_register(self, result: str, replaced: str | None) -> str:
+        register = self.registers[result] = self.registers.pop(replaced) if replaced else self._vacant()
         return register
 
     def _in_register(self, value: str) -> str:
         if value not in self.registers:
-            register = self._vacant()
-            self.lines.append(f"vmovaps {self._address(self.homes[value])},{register}")
-            self.registers[value] = register
+            register = self.registers[value] = self._vacant()
+            if value in self.homes:
+                self.lines.append(_Access("vmovaps ", self.homes[value], f",{register}"))
+            else:
+                self.lines.append(_constant(value, register, self.avx512))
         return self.registers[value]
 
     def _vacant(self) -> str:
         if self.free:
             return self.free.pop()
+        uses, homes, place, needed = self.uses, self.homes, self.place, self.needed
         # Giving up a value that memory lacks costs a store as well as a load.
-        value = max(
-            (held for held in self.registers if held not in self.needed),
-            key=lambda held: (self.uses[held][-1] - self.place) << (held in self.homes),
+        _, value = max(
+            [((uses[v][-1] - place) << (v in homes), v) for v in self.registers if v not in needed]
         )
         register = self.registers.pop(value)
-        if value not in self.homes:
+        if value not in homes and value not in (ZEROS, ONES):
             plane = self.free_spills.pop() if self.free_spills else self.spill_end
             self.spill_end = max(self.spill_end, plane + 1)
-            self.lines.append(f"vmovaps {register},{self._address(plane)}")
-            self._settle(value, plane)
+            self.lines.append(_Access(f"vmovaps {register},", plane, ""))
+            homes[value], self.residents[plane] = plane, value
         return register
-
-    def _settle(self, value: str, plane: int) -> None:
-        self.homes[value], self.residents[plane] = plane, value
 
     def _forget(self, value: str) -> None:
         if value in self.registers:
@@ -232,14 +355,3 @@ class _Allocator:
             del self.residents[plane]
             if plane >= self.first_spill:
                 self.free_spills.append(plane)
-
-    def _address(self, plane: int) -> str:
-        if not self.avx512:
-            return f"{plane * self.plane_bytes}(%rdi)"
-        stretch, offset = divmod(plane, _REACH)
-        if (pointer := self.pointers.pop(stretch, None)) is None:
-            full = len(self.pointers) == len(_POINTERS)
-            pointer = self.pointers.pop(next(iter(self.pointers))) if full else _POINTERS[len(self.pointers)]
-            self.lines.append(f"leaq {(stretch * _REACH + _REACH // 2) * self.plane_bytes}(%rdi),%{pointer}")
-        self.pointers[stretch] = pointer
-        return f"{(offset - _REACH // 2) * self.plane_bytes}(%{pointer})"

@@ -8,7 +8,6 @@ from sidelab.lab.faults.space import inject_into
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.sim import kernel
 from sidelab.lab.sim.codegen.schedule import schedule
-from sidelab.lab.sim.codegen.steps import Enter
 from sidelab.lab.sim.kernel import compile_kernel
 from sidelab.lab.sim.simulation import Simulation
 from support.oracle import Oracle, assert_same_cycles, assert_same_memories
@@ -62,8 +61,7 @@ endmodule
 def test_logic_that_several_enables_share_agrees_with_verilator(rng):
     circuit = Circuit({"top.v": STALLING}, "top", "clk", Reset("rst"))
     netlist = synthesize(circuit)
-    steps = [step for region in schedule(netlist, set()) for step in region]
-    assert {len(step.guard) for step in steps if isinstance(step, Enter)} == {1, 2, 3}
+    assert {len(region.guard) for region in schedule(netlist, {}, {}, 256).regions} == {1, 2, 3}
     oracles = {lane: Oracle(circuit) for lane in (0, 127)}
     for oracle in oracles.values():
         oracle.reset()

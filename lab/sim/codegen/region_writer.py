@@ -1,0 +1,107 @@
+"""Writes the steps of one region."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sidelab.lab.netlist.graph import ONE, ZERO, Gate
+from sidelab.lab.sim.codegen.counters import Heap
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS
+from sidelab.lab.sim.codegen.segments import Flags, Segment
+from sidelab.lab.sim.codegen.steps import CountSequence, Fetch, Region, Stage, Update
+from sidelab.lab.sim.codegen.waking import Wakes
+
+#: `changed | (new ^ old)`
+_NOTE_CHANGE = 0b1011_1110
+
+
+@dataclass
+class Places:
+    """Where a cycle keeps what outlives a region."""
+
+    #: The plane of each net that has one.
+    home: dict[int, int]
+    #: The plane in which a read port leaves each of its bits.
+    fetched: dict[int, int]
+    #: The first plane of each port's operands by the port's identity, and a sequence's last value by its.
+    operands: dict[int, int]
+    #: The heaps on which the toggles of each weight go.
+    heaps: dict[int, list[Heap]]
+    #: Turns a weight into one that counts in the next cycle.
+    delay: int
+
+
+@dataclass
+class _Comparison:
+    flags: Flags
+    nets_left: int
+    changed: str = ZEROS
+
+
+class RegionWriter:
+    def __init__(
+        self, f: Segment, places: Places, gates: Mapping[int, Gate], counted: Mapping[int, int]
+    ) -> None:
+        self.f, self.places, self.gates, self.counted = f, places, gates, counted
+        self.values = {ZERO: ZEROS, ONE: ONES}
+        self.comparisons: dict[int, _Comparison] = {}
+
+    def write(self, region: Region, wakes: Wakes, own_flag: Flags) -> None:
+        f, places = self.f, self.places
+        for nets, flags in wakes.if_changed:
+            self.comparisons.update(dict.fromkeys(nets, _Comparison(flags, len(nets))))
+        # Every update must see the values from before the first.
+        read = (net for step in region.steps if isinstance(step, Update) for net in step.operands)
+        self.values.update({net: self._value(net) for net in read})
+        passing = ZEROS
+        for step in region.steps:
+            match step:
+                case int(net):
+                    self._evaluate(net)
+                case Update(q, table, operands, now, later):
+                    self._replace(q, f.gate(table, *map(self._value, operands)), now + later * places.delay)
+                case Fetch() | Stage():
+                    for plane, net in enumerate(step.operands, places.operands[id(step.port)]):
+                        if places.home.get(net) != plane:
+                            f.store(self._value(net), plane)
+                case CountSequence(nets, weight):
+                    values = [f.load(last := places.operands[id(step)]), *map(self._value, nets)]
+                    for pair in pairwise(values):
+                        self._count(toggled := f.binary("xor", *pair), weight)
+                        passing = f.binary("or", passing, toggled)
+                    f.store(values[-1], last)
+        if passing != ZEROS:
+            # A net can toggle twice in every cycle while nothing changes from one to the next.
+            f.wake(own_flag, passing)
+        if wakes.always:
+            f.wake(wakes.always)
+
+    def _value(self, net: int) -> str:
+        return self.values.get(net) or self.f.load(self.places.home[net])
+
+    def _evaluate(self, net: int) -> None:
+        if gate := self.gates.get(net):
+            value = self.f.gate(gate.table, *map(self._value, gate.inputs))
+        else:
+            value = self.f.load(self.places.fetched[net])
+        self.values[net] = value
+        if net in self.places.home:
+            self._replace(net, value, self.counted.get(net, 0))
+
+    def _replace(self, net: int, value: str, weight: int) -> None:
+        f, plane, comparison = self.f, self.places.home[net], self.comparisons.get(net)
+        if weight or (comparison and not f.ternary):
+            self._count(toggled := f.binary("xor", value, f.load(plane)), weight)
+            if comparison:
+                comparison.changed = f.binary("or", comparison.changed, toggled)
+        elif comparison:
+            comparison.changed = f.gate(_NOTE_CHANGE, comparison.changed, value, f.load(plane))
+        f.store(value, plane)
+        if comparison:
+            comparison.nets_left -= 1
+            if not comparison.nets_left:
+                f.wake(comparison.flags, comparison.changed)
+
+    def _count(self, toggled: str, weight: int) -> None:
+        for heap in self.places.heaps.get(weight, ()):
+            self.f.push(toggled, heap)
