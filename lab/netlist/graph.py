@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import NamedTuple
+from itertools import chain, groupby, repeat
+from typing import TYPE_CHECKING, NamedTuple
 
 from sidelab.lab.design import HARNESS
+
+if TYPE_CHECKING:
+    from sidelab.lab.netlist.waveforms import Waveform
 
 #: Nets are numbers, and these two are the constants.
 ZERO, ONE = 0, 1
@@ -155,6 +158,8 @@ class Ticks:
     #: By register and bit, if it loads within the cycle: the registers in which a fault changes that bit.
     #: First the two for a transient fault, of which one may be "", and then the others for a lasting one.
     fault_sites: dict[str, dict[int, tuple[str, ...]]]
+    #: The input clocks, the main one first.
+    clocks: Mapping[int, "Waveform"] = field(default_factory=dict)
 
     def sequence(self, net: int) -> tuple[int, ...]:
         """The nets of `unrolled` whose values a net of the hardware takes in the course of a cycle."""
@@ -185,6 +190,8 @@ class Netlist:
     #: With `ticks`, it has the design's own clocks and latches, and shares only the numbers of the state.
     written: "Netlist | None" = None
     ticks: Ticks | None = None
+    #: By instance, the type of each Liberty cell and the net of `hardware` at each of its pins.
+    cells: dict[str, tuple[str, dict[str, int]]] = field(default_factory=dict)
 
     @property
     def hardware(self) -> "Netlist":
@@ -238,11 +245,10 @@ class Netlist:
         for memory in self.memories:
             stored = (*memory.port_inputs(), *memory.clocks())
             feeds.update((net, stored) for port in memory.reads for net in port.data)
-        reached, pending = set(), list(roots)
-        while pending:
-            if (net := pending.pop()) not in reached:
-                reached.add(net)
-                pending.extend(feeds.get(net, ()))
+        reached, new = set[int](), set(roots)
+        while new:
+            reached |= new
+            new = set(chain.from_iterable(map(feeds.get, new, repeat(())))) - reached
         return reached
 
     def without_dead(self) -> "Netlist":
@@ -263,7 +269,7 @@ class Netlist:
         """All but the gates read each net's alias. Write ports that are never enabled are dropped."""
 
         def each(nets: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(alias.get(net, net) for net in nets)
+            return tuple(map(alias.get, nets, nets))
 
         def with_ports(memory: Memory) -> Memory:
             reads = [ReadPort(each(port.address), port.data, *each((port.enable,))) for port in memory.reads]
@@ -277,7 +283,7 @@ class Netlist:
             self,
             wires={name: each(nets) for name, nets in self.wires.items()},
             declared={name: each(nets) for name, nets in self.declared.items()},
-            flip_flops=[ff._replace(d=alias.get(ff.d, ff.d)) for ff in self.flip_flops],
+            flip_flops=[ff._replace(d=alias[ff.d]) if ff.d in alias else ff for ff in self.flip_flops],
             products=[Multiplier(each(a), each(b), each(y), signed) for a, b, y, signed in self.products],
             memories=[with_ports(memory) for memory in self.memories],
         )
@@ -305,7 +311,18 @@ def without_repeats(nets: Iterable[int]) -> tuple[int, ...]:
 def evaluation_order(feeds: dict[int, tuple[int, ...]], roots: Iterable[int]) -> list[int]:
     """The nets of `feeds` that `roots` need, each after its inputs."""
     seen: set[int] = set()
-    return [net for root in roots for net in depth_first(root, feeds, seen)]
+    order: list[int] = []
+    for root in roots:
+        if root not in seen and root in feeds:
+            for source in feeds[root]:
+                if source not in seen and source in feeds:
+                    order += depth_first(root, feeds, seen)
+                    break
+            else:
+                # So it is with every net that is in order already.
+                seen.add(root)
+                order.append(root)
+    return order
 
 
 class CombinationalLoop(Exception):
@@ -317,17 +334,18 @@ def depth_first(root: int, feeds: dict[int, tuple[int, ...]], seen: set[int]) ->
     """The nets of `feeds` that `root` needs and `seen` lacks, each after its inputs. Adds them to `seen`."""
     if root in seen or root not in feeds:
         return
-    path = {root: iter(feeds[root])}
-    while path:
-        net = next(reversed(path))
-        for source in path[net]:
-            if source in path:
-                nets = list(path)
-                raise CombinationalLoop(nets[nets.index(source) :])
-            if source in feeds and source not in seen:
-                path[source] = iter(feeds[source])
+    path, inputs = {root: None}, [iter(feeds[root])]
+    while inputs:
+        for source in inputs[-1]:
+            if source not in seen and source in feeds:
+                if source in path:
+                    nets = list(path)
+                    raise CombinationalLoop(nets[nets.index(source) :])
+                path[source] = None
+                inputs.append(iter(feeds[source]))
                 break
         else:
-            del path[net]
+            inputs.pop()
+            net, _ = path.popitem()
             seen.add(net)
             yield net

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from sidelab.lab.design import Reset
 from sidelab.lab.netlist.graph import ONE, Netlist, evaluation_order
-from sidelab.lab.netlist.simplify import evaluate
 
 
 def after_reset(netlist: Netlist, reset: Reset) -> Netlist:
     """The netlist whose initial state is the one that `reset` leaves, with all other inputs low."""
     feeds = netlist.combinational_inputs()
-    order = evaluation_order(feeds, feeds)
+    order = [(net, netlist.gates.get(net)) for net in evaluation_order(feeds, feeds)]
     memories = [replace(memory, initial=list(memory.initial)) for memory in netlist.memories]
     reads = {net: (m, port, bit) for m in memories for port in m.reads for bit, net in enumerate(port.data)}
     state = [flip_flop.initial for flip_flop in netlist.flip_flops]
@@ -24,17 +23,26 @@ def after_reset(netlist: Netlist, reset: Reset) -> Netlist:
     for _ in range(reset.cycles):
         for flip_flop, value in zip(netlist.flip_flops, state, strict=True):
             values[flip_flop.q] = value
-        for net in order:
-            if gate := netlist.gates.get(net):
-                values[net] = evaluate(gate.table, [values[source] for source in gate.inputs])
+        for net, gate in order:
+            if gate:
+                row = 0
+                for source in reversed(gate.inputs):
+                    row += row + values[source]
+                values[net] = gate.table >> row & 1
             else:
                 memory, port, bit = reads[net]
                 row = number(port.address) - memory.first
                 values[net] = memory.initial[row] >> bit & 1 if 0 <= row < memory.depth else 0
+        flipped = 0
         for memory in memories:
             for write in memory.writes:
                 if 0 <= (row := number(write.address) - memory.first) < memory.depth:
-                    memory.initial[row] ^= (memory.initial[row] ^ number(write.data)) & number(write.enables)
-        state = [values[flip_flop.d] for flip_flop in netlist.flip_flops]
-    flip_flops = [ff._replace(initial=value) for ff, value in zip(netlist.flip_flops, state, strict=True)]
+                    flips = (memory.initial[row] ^ number(write.data)) & number(write.enables)
+                    memory.initial[row] ^= flips
+                    flipped |= flips
+        earlier, state = state, [values[flip_flop.d] for flip_flop in netlist.flip_flops]
+        if state == earlier and not flipped:
+            break
+    levels = zip(netlist.flip_flops, state, strict=True)
+    flip_flops = [ff if ff.initial == value else ff._replace(initial=value) for ff, value in levels]
     return replace(netlist, flip_flops=flip_flops, memories=memories)

@@ -1,5 +1,6 @@
 """Shrinks a netlist without making any net that was not in it, so masking stays as it was written."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -82,7 +83,8 @@ def evaluate(table: int, values: list[int]) -> int:
 
 def is_wire(gate: Gate) -> bool:
     """Whether it is a constant or a plain copy of a net, as when an adder does not negate an operand."""
-    table, inputs = compose(gate.table, [(BUFFER, (net,)) for net in gate.inputs])
+    nets = sorted({ZERO, ONE, *gate.inputs})
+    table, inputs = _fold_shape(gate.table, tuple(map(nets.index, gate.inputs)), (False,) * len(gate.inputs))
     return not inputs or (table, len(inputs)) == (BUFFER, 1)
 
 
@@ -100,22 +102,37 @@ def fold(netlist: Netlist) -> Netlist:
     alias: dict[int, int] = {}
     gates: dict[int, Gate] = {}
     known: dict[tuple[int, tuple[int, ...]], int] = {}
+    # What a gate reads in place of each net, and whether it must invert that.
+    roots, inverted = list(range(netlist.nets)), [False] * netlist.nets
+    root_of, is_inverted = roots.__getitem__, inverted.__getitem__
     for net in evaluation_order(netlist.combinational_inputs(), netlist.gates):
         if (gate := netlist.gates.get(net)) is None:
             continue
-        operands = []
-        for source in gate.inputs:
-            source = alias.get(source, source)
-            inner = gates.get(source)
-            operands.append((NOT, inner.inputs) if inner and len(inner.inputs) == 1 else (BUFFER, (source,)))
-        table, inputs = compose(gate.table, operands)
-        if not inputs or (table, len(inputs)) == (BUFFER, 1):
-            alias[net] = inputs[0] if inputs else table
-        elif (first := known.setdefault((table, inputs), net)) != net:
-            alias[net] = first
+        table, written, origin = gate
+        sources = tuple(map(root_of, written))
+        nets = sorted({ZERO, ONE, *sources})
+        table, used = _fold_shape(table, tuple(map(nets.index, sources)), tuple(map(is_inverted, written)))
+        inputs = tuple(map(nets.__getitem__, used))
+        if len(inputs) <= 1:
+            roots[net], inverted[net] = (inputs[0], table == NOT) if inputs else (table, False)
+            if not inverted[net]:
+                alias[net] = roots[net]
+                continue
+        if (first := known.setdefault((table, inputs), net)) != net:
+            alias[net], roots[net] = first, roots[first]
         else:
-            gates[net] = Gate(table, inputs, gate.origin)
+            gates[net] = gate if inputs == written and table == gate.table else Gate(table, inputs, origin)
     return replace(netlist, gates=gates).aliased(alias)
+
+
+@cache
+def _fold_shape(
+    table: int, places: tuple[int, ...], inverted: tuple[bool, ...]
+) -> tuple[int, tuple[int, ...]]:
+    """As `compose`, for operands that are nets or their inverses. Nets go by rank, after the constants."""
+    return compose(
+        table, [(NOT if flip else BUFFER, (at,)) for at, flip in zip(places, inverted, strict=True)]
+    )
 
 
 def compose(table: int, operands: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[int, tuple[int, ...]]:
@@ -147,9 +164,11 @@ def fuse(netlist: Netlist) -> Netlist:
     users.update({net for nets in netlist.declared.values() for net in nets})
     for net, gate in gates.items():
         for source in gate.inputs:
+            if users[source] != 1:
+                continue
             inner, outer = gates.get(source), gates[net]
             # A gate at an instance's edge stays, as it may be what keeps that instance idle.
-            if not inner or users[source] != 1 or inner.origin.instance != outer.origin.instance:
+            if not inner or inner.origin.instance != outer.origin.instance:
                 continue
             if source in outer.inputs and len({*outer.inputs, *inner.inputs}) <= 4:
                 operands = [
@@ -165,22 +184,26 @@ def _find_read_enables(
     netlist: Netlist, masks_of: Callable[[int, Gate, set[int]], set[tuple[int, int]]]
 ) -> None:
     """Gives a read port the enable of the register behind it, so that idle ports cost nothing."""
-    sinks, feeds = set(netlist.sinks()), netlist.combinational_inputs()
+    read = {net for memory in netlist.memories for port in memory.reads for net in port.data}
+    if not read:
+        return
+    sinks, feeds, readers = set(netlist.sinks()), netlist.combinational_inputs(), defaultdict(list)
+    for net, gate in netlist.gates.items():
+        for source in read.intersection(gate.inputs):
+            readers[source].append(net)
     for memory in netlist.memories:
         for index, port in enumerate(memory.reads):
             data = set(port.data)
-            masks = [
-                masks_of(net, gate, data)
-                for net, gate in netlist.gates.items()
-                if not data.isdisjoint(gate.inputs)
-            ]
+            users = {net for source in data for net in readers[source]}
+            masks = [masks_of(net, netlist.gates[net], data) for net in users]
             if port.enable != ONE or data & sinks or not masks:
                 continue
             for net, masking_level in sorted(set.intersection(*masks)):
                 if data.isdisjoint(evaluation_order(feeds, [net])):
                     enable = GateWriter(netlist, Origin("")).gate(NOT if masking_level else BUFFER, net)
                     memory.reads[index] = port._replace(enable=enable)
-                    feeds = netlist.combinational_inputs()
+                    feeds |= {enable: (net,), **dict.fromkeys(data, (*port.address, enable))}
+                    readers[net].append(enable)
                     break
 
 

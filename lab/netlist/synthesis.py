@@ -17,6 +17,7 @@ from sidelab.lab.netlist.unrolling import unroll
 from sidelab.lab.netlist.yosys_json import HAS_SOURCE, TRISTATE, Json, ModuleReader
 from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest
+from sidelab.lab.support.collector import collector_paused
 from sidelab.lab.support.tools import run_yosys, yosys_version
 from sidelab.lab.verilog import reading
 from sidelab.lab.verilog.library_cells import expand_library_cells
@@ -48,6 +49,7 @@ _FREE_WRITE_PORTS = "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]"
 _COLLECT_MEMORIES = (_FREE_WRITE_PORTS, "opt_clean", "memory_collect", "setundef -zero")
 
 
+@collector_paused()
 def synthesize(circuit: Circuit) -> Netlist:
     """The circuit's netlist, in the state that its reset leaves."""
     sources = digest(sorted(circuit.files.items()), yosys_version(), reading.version(), _DEFINED_CELLS)
@@ -56,10 +58,10 @@ def synthesize(circuit: Circuit) -> Netlist:
     def build() -> bytes:
         with step("Synthesizing"):
             lowered = None if _is_soc(circuit) else reading.read_design(circuit)
-            module = json.loads(_map_to_gates(circuit, lowered))["modules"][circuit.top]
-            expand_library_cells(module, circuit.files)
+            module = json.loads(_map_to_gates(circuit, lowered).decode())["modules"][circuit.top]
+            cells = expand_library_cells(module, circuit.files)
             netlist = _read_netlist(module, circuit, lowered)
-        return pickle.dumps(replace(netlist, key=key, labels={}))
+        return pickle.dumps(replace(netlist, key=key, labels={}, cells=cells))
 
     return pickle.loads(cached("netlist", key, build))
 

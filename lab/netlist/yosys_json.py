@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from fnmatch import fnmatchcase
-from itertools import product
+from functools import cache, lru_cache
+from itertools import count, product, repeat
 from typing import Any
 
 from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError, unknown
-from sidelab.lab.netlist.cells import BUFFER, LOGIC_CELLS, MUX, Cell, GateWriter
+from sidelab.lab.netlist.cells import _SIMPLE, BUFFER, LOGIC_CELLS, MUX, Cell, GateWriter
 from sidelab.lab.netlist.clocking import Clocks, Latch
 from sidelab.lab.netlist.graph import ONE, ZERO, CombinationalLoop, Gate, Netlist, Origin
 from sidelab.lab.netlist.storage import FLIP_FLOPS, LATCHES, Names, StorageReader
@@ -23,6 +24,7 @@ Json = dict[str, Any]
 #: Yosys's tristate buffers, under a name by which it leaves them alone.
 TRISTATE = "$__tristate"
 _IGNORED = ("$print", "$check", "$scopeinfo", "$assert", "$assume", "$cover", "$specify2", "$specify3")
+_CONSTANTS: dict[Any, int] = {"0": ZERO, "1": ONE, "x": ZERO, "z": ZERO}
 _SHOWN_PROBLEMS, _SHOWN_NAMES = 8, 4
 #: An attribute of the wires that something assigns, as opposed to where an undriven net begins.
 HAS_SOURCE = "has_source"
@@ -60,9 +62,10 @@ class ModuleReader:
         declared = {}
         for name, wire in sorted(names.items(), key=lambda item: self._preference(*item)):
             nets = _nets(wire["bits"])
-            self.named.update((net, (self._own(name), bit)) for bit, net in enumerate(nets))
-            levels = zip(nets, reversed(wire["attributes"].get("init", "")), strict=False)
-            self.initial.update((net, int(level)) for net, level in levels if level in "01")
+            self.named.update(zip(nets, zip(repeat(self._own(name)), count()), strict=False))
+            if initial := wire["attributes"].get("init"):
+                levels = zip(nets, reversed(initial), strict=False)
+                self.initial.update((net, int(level)) for net, level in levels if level in "01")
             if self._own(name) != name and "$" not in name and not name.endswith(FLOATING):
                 declared[self._own(name)] = nets
 
@@ -111,12 +114,24 @@ class ModuleReader:
         clocked, gates = [], self.netlist.gates
         sources = {net: "an input" for nets in self.netlist.inputs.values() for net in nets}
         rivals = defaultdict[int, list[Gate]](list)
+
+        @cache
+        def origin_of(instance: str, places: str, part: str | None) -> Origin:
+            instance = self._own(instance.removeprefix("$flatten"))
+            return Origin(instance, _line(places), added=part == "inside", is_cell=part == "output")
+
         for name, described in cells.items():
             if (kind := described["type"]) in _IGNORED:
                 continue
-            ports = {port: list(_nets(bits)) for port, bits in described["connections"].items()}
-            part, instance = described["attributes"].get(CELL_PART), self._own(_instance(name))
-            origin = Origin(instance, _source(described), added=part == "inside", is_cell=part == "output")
+            attributes, connections = described["attributes"], described["connections"]
+            origin = origin_of(_instance(name), attributes.get("src", ""), attributes.get(CELL_PART))
+            # Nearly all cells are single gates with a net of their own.
+            if kind in _SIMPLE and (net := connections["Y"][0]) not in sources and net not in _CONSTANTS:
+                table, pins = _SIMPLE[kind]
+                gates[net] = Gate(table, _nets([connections[pin][0] for pin in pins]), origin)
+                sources[net] = origin.source
+                continue
+            ports = {port: list(_nets(bits)) for port, bits in connections.items()}
             cell = Cell(kind, described["parameters"], ports, origin, described["attributes"])
             if not kind.startswith("$") or kind.startswith("$paramod"):
                 raise SidelabError(
@@ -258,15 +273,20 @@ def _with_words(wires: Json, arrays: dict[str, list[tuple[int, int]]]) -> Json:
     return split
 
 
-def _nets(bits: list[int | str]) -> tuple[int, ...]:
-    return tuple(bit if isinstance(bit, int) else ONE if bit == "1" else ZERO for bit in bits)
+def _nets(bits: list[Any]) -> tuple[int, ...]:
+    return tuple(map(_CONSTANTS.get, bits, bits))
 
 
 def _instance(cell_name: str) -> str:
-    return cell_name.removeprefix("$flatten").replace("\\", "").rpartition(".$")[0].partition(".$")[0]
+    return cell_name.replace("\\", "").rpartition(".$")[0].partition(".$")[0]
 
 
 def _source(described: Json) -> str:
+    return _line(described["attributes"].get("src", ""))
+
+
+@lru_cache(1 << 14)
+def _line(src: str) -> str:
     """The line of a cell or wire. Yosys adds those of the library that mapped it."""
-    places = re.findall(r"([^|]+):(\d+)\.\d+", described["attributes"].get("src", ""))
+    places = re.findall(r"([^|]+):(\d+)\.\d+", src)
     return next((f"{file}:{line}" for file, line in places if "techmap" not in file and line != "0"), "")

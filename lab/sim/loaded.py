@@ -11,6 +11,7 @@ from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.sim.kernel import CycleKernel, compile_kernel
 from sidelab.lab.sim.observing import most_toggles
 from sidelab.lab.sim.simulation import Simulation, Snapshot
+from sidelab.lab.support.collector import collector_paused
 
 _KEPT_DESIGNS = 3
 _Kept = TypeVar("_Kept")
@@ -41,6 +42,7 @@ class LoadedDesign:
         self._threads = _PerThread()
         self._booted: Snapshot | None = None
 
+    @collector_paused()
     def keep(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
         """What `make` gave this thread before, in whatever state its last user left it.
 

@@ -1,6 +1,7 @@
 """A bare core: RTL with a handshake or with steps, and no processor around it."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -25,7 +26,7 @@ _KEYS = (
     *RTL_KEYS,
     *CONTROLS,
     *("clocks", "cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles", "second_operation"),
-    "declassify",
+    *("declassify", "sdf"),
 )
 _SHOWN_STEPS = 3
 
@@ -108,8 +109,13 @@ class CoreTarget(DescribedTarget):
         idle_cycles = self._core.number("idle_cycles", 0, 1_000_000, 4)
         wiring, stimulus = self._described
         if stimulus:
-            return build_sequencer(self.rtl, stimulus, reset_cycles, idle_cycles)
-        return build_handshake(self.rtl, wiring, reset_cycles, idle_cycles)
+            design = build_sequencer(self.rtl, stimulus, reset_cycles, idle_cycles)
+        else:
+            design = build_handshake(self.rtl, wiring, reset_cycles, idle_cycles)
+        liberty, sdf = (self._core.paths(key, self.folder) for key in ("liberty", "sdf"))
+        if len(sdf) > 1:
+            self._core.at("sdf").fail(f"sdf names one file, not {len(sdf)}")
+        return replace(design, liberty=tuple(liberty), sdf=sdf[0] if sdf else None)
 
 
 def _fields(values: Iterable[Value]) -> tuple[Field, ...]:
