@@ -8,26 +8,44 @@ from functools import cache
 import llvmlite
 import llvmlite.binding as llvm
 
-from sidelab._cache import code_digest
+from sidelab._cache import cache_folder, code_digest
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.progress import step
 from sidelab.lab.sim.codegen.cycle import generate
 from sidelab.lab.sim.codegen.ir import Instructions
 from sidelab.lab.sim.layout import BufferLayout
+from sidelab.lab.sim.words.program import LANES as WORD_LANES
+from sidelab.lab.sim.words.program import Program, build_program
 from sidelab.lab.support.cache import cached, digest
 
 #: Fewer lanes than this are no faster.
 NARROW_LANES = 128
-_CODE = code_digest(__name__)
+_CODE, _WORD_CODE = code_digest(__name__), code_digest(build_program.__module__)
 
 
 @dataclass(frozen=True)
-class CycleKernel:
+class LaneKernel:
     netlist: Netlist
     layout: BufferLayout
     #: Of `void cycle(uint32_t *buffer)`, which stays loaded while `engine` lives.
     address: int
     engine: llvm.ExecutionEngine
+
+
+@dataclass(frozen=True)
+class WordKernel:
+    """Takes time for each lane that differs from the others."""
+
+    netlist: Netlist
+    layout: BufferLayout
+    program: Program
+
+    @property
+    def address(self) -> int:
+        raise TypeError("a kernel on words has no machine code; use the methods of its simulation")
+
+
+CycleKernel = LaneKernel | WordKernel
 
 
 @cache
@@ -50,19 +68,41 @@ def widest_lanes() -> int:
 
 
 def lanes_for(runs: int) -> int:
-    """The width that gets through `runs` soonest."""
+    """The width of the kernel on lanes that gets through `runs` soonest. `choose_lanes` also knows words."""
     return NARROW_LANES if runs <= NARROW_LANES else widest_lanes()
+
+
+def is_compiled(netlist: Netlist, lanes: int, counted: dict[int, int]) -> bool:
+    return (cache_folder() / "kernel" / _key(netlist, lanes, counted, ())).exists()
+
+
+def _key(netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...]) -> str:
+    return digest(
+        netlist.key, lanes, pickle.dumps((counted, shown)), *_processor(), _CODE, llvmlite.__version__
+    )
+
+
+def _word_kernel(netlist: Netlist, counted: dict[int, int]) -> WordKernel:
+    def build() -> bytes:
+        with step("Preparing the simulator"):
+            return pickle.dumps(build_program(netlist, counted))
+
+    program = pickle.loads(cached("words", digest(netlist.key, pickle.dumps(counted), _WORD_CODE), build))
+    return WordKernel(netlist, program.layout, program)
 
 
 def compile_kernel(
     netlist: Netlist, lanes: int, counted: dict[int, int] | None = None, shown: tuple[int, ...] = ()
 ) -> CycleKernel:
-    """Machine code for 128, 256 or 512 lanes.
+    """Machine code for 128, 256 or 512 lanes, or for WORD_LANES a program on words, which shows nothing.
 
     Of the nets of `netlist.hardware`, it counts the toggles of `counted`, each by its weight there, and has
     `shown` in the wire SHOWN. If the netlist has `ticks`, `shown` are the copies that those name.
     """
     counted = counted or {}
+    if lanes == WORD_LANES:
+        assert not shown
+        return _word_kernel(netlist, counted)
     name, features = _processor()
 
     def machine() -> llvm.TargetMachine:
@@ -77,11 +117,8 @@ def compile_kernel(
             module.triple = llvm.get_process_triple()
             return pickle.dumps((machine().emit_object(module), layout))
 
-    key = digest(
-        netlist.key, lanes, pickle.dumps((counted, shown)), name, features, _CODE, llvmlite.__version__
-    )
-    machine_code, layout = pickle.loads(cached("kernel", key, build))
+    machine_code, layout = pickle.loads(cached("kernel", _key(netlist, lanes, counted, shown), build))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
-    return CycleKernel(netlist, layout, engine.get_function_address("cycle"), engine)
+    return LaneKernel(netlist, layout, engine.get_function_address("cycle"), engine)

@@ -7,10 +7,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sidelab._jit import compiled
 from sidelab.lab.errors import unknown
-from sidelab.lab.sim.codegen.stepping import run_cycles
-from sidelab.lab.sim.kernel import CycleKernel
+from sidelab.lab.sim.codegen.stepping import run_cycle, run_cycles
+from sidelab.lab.sim.kernel import CycleKernel, WordKernel
 from sidelab.lab.sim.layout import SPARE_ROWS, as_planes, lane_bits
+from sidelab.lab.sim.words.running import WordRunner
 
 Lanes = slice | np.ndarray | list[int]
 ALL = slice(None)
@@ -31,8 +33,14 @@ class RecordedCycles(NamedTuple):
     cycles: int
     #: (cycle, bit of the recorded wires, word); `layout.lane_bits` unpacks them.
     planes: np.ndarray
-    #: The weighted toggles, (cycle, lane). Those of the first cycle after `load` mean nothing.
-    counts: np.ndarray
+    #: The weighted toggles, (cycle, group, lane). Those of the first cycle after `load` mean nothing.
+    group_counts: np.ndarray
+
+    @property
+    def counts(self) -> np.ndarray:
+        """(cycle, lane) of the first group, which has all weights unless they name others."""
+        cycles, groups, _ = self.group_counts.shape
+        return self.group_counts[:, 0] if groups else np.empty((cycles, 0), np.uint32)
 
 
 class Simulation:
@@ -55,6 +63,9 @@ class Simulation:
         for memory in netlist.memories:
             for index, table in enumerate(self.memories[memory.name] if any(memory.initial) else []):
                 table[:] = np.array([word >> 32 * index & 0xFFFFFFFF for word in memory.initial])[:, None]
+        self._words: WordRunner | None = None
+        if isinstance(kernel, WordKernel):
+            self._words = WordRunner(kernel.program, self.buffer, self.memories.values())
         self.wake()
 
     def wake(self) -> None:
@@ -66,16 +77,27 @@ class Simulation:
     ) -> RecordedCycles:
         """Runs `cycles`, or to the first cycle in which the wire `until` is high in every lane."""
         layout, words = self.layout, self.layout.plane_words
-        stop = _named("wire", until, layout.wires)[0] * words if until else -1
-        offsets = np.array(
-            [p * words for name in record for p in _named("wire", name, layout.wires)], np.int64
-        )
-        planes = np.empty((cycles, len(offsets), words), np.uint32)
-        counts = np.empty((cycles, self.lanes if toggles and layout.counter_bits else 0), np.uint32)
-        done = run_cycles(
-            self.kernel.address, self.buffer, stop, offsets, planes, layout.counter_offset, counts
-        )
+        stops = _named("wire", until, layout.wires)[:1] if until else []
+        recorded = [plane for name in record for plane in _named("wire", name, layout.wires)]
+        planes = np.empty((cycles, len(recorded), words), np.uint32)
+        counts = np.empty((cycles, layout.counter_groups if toggles else 0, self.lanes), np.uint32)
+        if self._words:
+            done = self._words.run(stops, 0, recorded, planes.reshape(cycles, len(recorded)), counts)
+        else:
+            stop, offsets = stops[0] * words if stops else -1, np.array(recorded, np.int64) * words
+            rows = counts.reshape(cycles, counts.shape[1] * self.lanes)
+            done = run_cycles(
+                self.kernel.address, self.buffer, stop, offsets, planes, layout.counter_offset, rows
+            )
         return RecordedCycles(done, planes[:done], counts[:done])
+
+    def run_until_any(self, cycles: int, planes: Sequence[int], lanes: np.ndarray) -> int:
+        """Runs until one of `planes` is high in one of `lanes`, itself a plane. Returns the cycles done."""
+        if self._words:
+            nothing = np.empty((cycles, 0), np.uint32)
+            return self._words.run(list(planes), int(lanes[0]), [], nothing, nothing)
+        offsets = np.array(planes) * self.layout.plane_words
+        return _run_until_any(self.kernel.address, self.buffer, offsets, lanes, cycles)
 
     def drive(self, port: str, values: ArrayLike, lanes: Lanes = ALL) -> None:
         """Sets an input to one integer, to one for each lane, or to bits (lane, bit)."""
@@ -112,6 +134,8 @@ class Simulation:
     def load(self, snapshot: Snapshot, lanes: Lanes = ALL) -> None:
         chosen = np.zeros(self.lanes, bool)
         chosen[lanes] = True
+        if self._words and chosen.all():
+            self._words.forget()
         mask = as_planes(chosen)
         self.state[:] = self.state & ~mask | snapshot.bits[:, None] * mask
         self.planes[self.layout.flips] &= ~mask
@@ -121,6 +145,8 @@ class Simulation:
 
     def copy_state(self, other: "Simulation") -> None:
         """Takes over every lane from another kernel of the same netlist and width."""
+        if self._words:
+            self._words.forget()
         self.state[:] = other.state
         for name, tables in self.memories.items():
             tables[:] = other.memories[name]
@@ -137,6 +163,19 @@ class Simulation:
         current[:, lanes] = bits[stored]
         self.planes[places] = as_planes(current)
         self.wake()
+
+
+@compiled()
+def _run_until_any(
+    address: int, buffer: np.ndarray, offsets: np.ndarray, lanes: np.ndarray, cycles: int
+) -> int:
+    for cycle in range(cycles):
+        run_cycle(address, buffer)  # type: ignore[call-arg]
+        for offset in offsets:
+            for word in range(len(lanes)):
+                if buffer[offset + word] & lanes[word]:
+                    return cycle + 1
+    return cycles
 
 
 def as_integers(bits: np.ndarray) -> np.ndarray:

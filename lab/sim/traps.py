@@ -3,8 +3,7 @@
 from typing import Protocol, runtime_checkable
 
 from sidelab.lab.design import Design, Execution
-from sidelab.lab.sim.kernel import lanes_for
-from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.choosing import start_alone
 from sidelab.lab.sim.simulation import Simulation
 
 
@@ -28,7 +27,6 @@ def trap_cause(design: Design, execution: Execution, max_cycles: int) -> str | N
     """Simulates `execution` again. None if it does not trap, or if the design cannot say why."""
     if not isinstance(driver := design.driver, DiagnosingDriver):
         return None
-    simulation = loaded(design).booted(lanes_for(1))
-    driver.start(simulation, [execution] * simulation.lanes)
+    simulation = start_alone(design, execution, max_cycles)
     simulation.run(max_cycles, until=design.probes.done)
     return driver.trap_cause(simulation, 0)
