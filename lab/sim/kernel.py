@@ -2,8 +2,10 @@
 
 import os
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -21,6 +23,7 @@ from sidelab.lab.support.cache import cached, digest
 #: Fewer lanes than this are no faster.
 NARROW_LANES = 128
 _CODE, _WORD_CODE = code_digest(__name__), code_digest(build_program.__module__)
+_Notes = TypeVar("_Notes")
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,12 @@ def _processor() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _instructions() -> Instructions:
+def instructions() -> Instructions:
     return next(kind for kind in Instructions if kind.value in _processor()[1])
 
 
 def widest_lanes() -> int:
-    return 512 if _instructions() is Instructions.AVX512 else 256
+    return 512 if instructions() is Instructions.AVX512 else 256
 
 
 def lanes_for(runs: int) -> int:
@@ -73,13 +76,11 @@ def lanes_for(runs: int) -> int:
 
 
 def is_compiled(netlist: Netlist, lanes: int, counted: dict[int, int]) -> bool:
-    return (cache_folder() / "kernel" / _key(netlist, lanes, counted, ())).exists()
+    return (cache_folder() / "kernel" / _for_processor(_key(netlist, lanes, counted, ()))).exists()
 
 
 def _key(netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...]) -> str:
-    return digest(
-        netlist.key, lanes, pickle.dumps((counted, shown)), *_processor(), _CODE, llvmlite.__version__
-    )
+    return digest(netlist.key, lanes, pickle.dumps((counted, shown)))
 
 
 def _word_kernel(netlist: Netlist, counted: dict[int, int]) -> WordKernel:
@@ -103,22 +104,37 @@ def compile_kernel(
     if lanes == WORD_LANES:
         assert not shown
         return _word_kernel(netlist, counted)
-    name, features = _processor()
+
+    def write() -> tuple[str, BufferLayout]:
+        return generate(netlist, lanes, counted, shown, instructions())
+
+    engine, layout = load_machine_code("kernel", _key(netlist, lanes, counted, shown), write)
+    return LaneKernel(netlist, layout, engine.get_function_address("cycle"), engine)
+
+
+def load_machine_code(
+    kind: str, key: str, write: Callable[[], tuple[str, _Notes]]
+) -> tuple[llvm.ExecutionEngine, _Notes]:
+    """Compiles the LLVM module that `write` gives, and caches it with whatever comes beside it."""
 
     def machine() -> llvm.TargetMachine:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         # The large code model: the loader may put code and constants more than 2 GiB apart.
-        return target.create_target_machine(name, features, opt=1, codemodel="jitdefault", jit=True)
+        return target.create_target_machine(*_processor(), opt=1, codemodel="jitdefault", jit=True)
 
     def build() -> bytes:
         with step("Compiling the simulator"):
-            text, layout = generate(netlist, lanes, counted, shown, _instructions())
+            text, notes = write()
             module = llvm.parse_assembly(text)
             module.triple = llvm.get_process_triple()
-            return pickle.dumps((machine().emit_object(module), layout))
+            return pickle.dumps((machine().emit_object(module), notes))
 
-    machine_code, layout = pickle.loads(cached("kernel", _key(netlist, lanes, counted, shown), build))
+    machine_code, notes = pickle.loads(cached(kind, _for_processor(key), build))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
-    return LaneKernel(netlist, layout, engine.get_function_address("cycle"), engine)
+    return engine, notes
+
+
+def _for_processor(key: str) -> str:
+    return digest(key, *_processor(), _CODE, llvmlite.__version__)

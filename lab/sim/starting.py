@@ -4,11 +4,9 @@ from typing import cast
 
 import numpy as np
 
-from sidelab._jit import compiled
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Design, Probes, RepeatingDriver, Status
-from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.layout import lane_bits
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.traps import check_executions
@@ -63,15 +61,12 @@ def _run_to_ends(simulation: Simulation, probes: Probes, max_cycles: int) -> np.
     """
     watched = [_earliest_plane(simulation, wire) for wire in (probes.done, *probes.traps)]
     traps = watched[1:]
-    offsets = np.array(watched) * simulation.layout.plane_words
     pending = np.full(simulation.layout.plane_words, 0xFFFFFFFF, np.uint32)
     states, left = np.full(simulation.lanes, HUNG), max_cycles
     bits = simulation.state.copy()
     memories: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     while left and pending.any():
-        left -= _run_until_any(
-            simulation.kernel.address, simulation.buffer, offsets, pending, min(left, _LONGEST_CALL)
-        )
+        left -= simulation.run_until_any(min(left, _LONGEST_CALL), watched, pending)
         ended = np.bitwise_or.reduce(simulation.planes[watched]) & pending
         if not ended.any():
             continue
@@ -94,17 +89,3 @@ def _earliest_plane(simulation: Simulation, wire: str) -> int:
     net = netlist.wires[wire][0]
     registers = (layout.registers[ff.register][ff.bit] for ff in netlist.flip_flops if ff.q == net)
     return next(registers, layout.wires[wire][0])
-
-
-@compiled()
-def _run_until_any(
-    address: int, buffer: np.ndarray, offsets: np.ndarray, lanes: np.ndarray, cycles: int
-) -> int:
-    """Runs until a plane at one of `offsets` is high in one of `lanes`, and returns the cycles done."""
-    for cycle in range(cycles):
-        run_cycle(address, buffer)  # type: ignore[call-arg]
-        for offset in offsets:
-            for word in range(len(lanes)):
-                if buffer[offset + word] & lanes[word]:
-                    return cycle + 1
-    return cycles
