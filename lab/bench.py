@@ -14,6 +14,7 @@ from sidelab.lab.errors import UsageError, unknown
 
 BENCHES = {
     "sim": "sidelab.lab.power.simulated_bench:SimulatedBench",
+    "timed": "sidelab.lab.timing.bench:TimedBench",
     "chipwhisperer": "sidelab.lab.chipwhisperer.bench:ChipWhispererBench",
     "virtual-husky": "sidelab.lab.chipwhisperer.virtual.bench:VirtualHusky",
     "virtual-pro": "sidelab.lab.chipwhisperer.virtual.bench:VirtualPro",
@@ -95,7 +96,7 @@ class Bench(ABC):
 
     # Its capabilities. Callers ask for these, and never for its name.
 
-    #: Whether it runs the netlist itself: it sees every net and phase, and takes one sample a cycle.
+    #: Whether it runs the netlist itself: it sees every net and phase, and takes `rate` samples a cycle.
     sees_netlist: ClassVar[bool] = False
     #: Whether it can inject a fault into a chosen bit.
     injects_faults: ClassVar[bool] = False
@@ -114,6 +115,11 @@ class Bench(ABC):
         """What a reader of a report must know about results from this bench."""
 
     @property
+    def rate(self) -> int:
+        """Samples in a cycle, if it `sees_netlist`."""
+        return 1
+
+    @property
     def board_name(self) -> str | None:
         """The FPGA board that targets must fit, if one is named."""
         return None
@@ -128,6 +134,10 @@ class Bench(ABC):
 
     def without_default_noise(self) -> Self:
         """This bench with no simulated noise, unless the user has set some."""
+        return self
+
+    def for_bare_core(self) -> Self:
+        """This bench without a whole chip's noise. Noise that was set or measured stays."""
         return self
 
     def tuned(self, trial: Callable[[], Trial]) -> Self:
@@ -197,9 +207,10 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     name : str
         `sim`, `chipwhisperer`, `virtual-husky`, `virtual-pro` or `virtual-lite`.
     **settings
-        For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles). For a ChipWhisperer: `board`,
-        `bitstream`, `clock`, `gain`, `samples`, `samples_per_cycle`, `retries` and `serial_number`; see
-        docs/hardware.md. A virtual scope also takes `noise`.
+        For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles), and `power`, which is a model's
+        name or file (docs/power.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`, `bitstream`,
+        `clock`, `gain`, `samples`, `samples_per_cycle`, `retries` and `serial_number`; see docs/hardware.md.
+        A virtual scope also takes `noise`.
 
     Returns
     -------
@@ -217,6 +228,9 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     >>> bench.noise, bench.injects_faults
     (0.5, True)
     """
+    if name in ("sim", "timed") and settings.get("power") == "timed":
+        name = "timed"
+        del settings["power"]
     bench = bench_class(name)
     if stray := sorted(settings.keys() - {known.name for known in fields(bench)}):
         raise UsageError(f"the bench {name} has no setting `{stray[0]}=`")

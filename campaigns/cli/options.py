@@ -191,7 +191,15 @@ def _hertz(written: str) -> float:
     return float(number.rstrip("km")) * {"k": 1e3, "m": 1e6}.get(number[-1:], 1)
 
 
+def _paths(context: click.Context, option: click.Parameter, written: tuple[str, ...]) -> Any:
+    return written or None
+
+
 _SIMULATED: dict[str, dict[str, Any]] = {
+    "power": {
+        "metavar": "FILE|NAME",
+        "help": "The power model: a file from `calibrate`, cw305, or timed for gate delays and glitches.",
+    },
     "noise": {
         "type": float,
         "metavar": "MA",
@@ -205,6 +213,14 @@ _SIMULATED: dict[str, dict[str, Any]] = {
         "help": "Simulated drift of the sampling clock; 2 cycles if no number follows.",
     },
     "trigger_delay": {"type": float, "metavar": "CYCLES", "help": "Simulated random delay of each trace."},
+    "liberty": {
+        "metavar": "FILE",
+        "multiple": True,
+        "callback": _paths,
+        "help": "With --power timed, the cells to map RTL to; repeatable.",
+    },
+    "sdf": {"metavar": "FILE", "help": "With --power timed, the delays of a gate-level netlist."},
+    "resolution": {"type": float, "metavar": "PS", "help": "The time step of --power timed."},
 }
 _CHIPWHISPERER: dict[str, dict[str, Any]] = {
     "board": {
@@ -216,7 +232,7 @@ _CHIPWHISPERER: dict[str, dict[str, Any]] = {
     "clock": {"type": _hertz, "metavar": "HZ", "help": "The board's clock, such as 10e6 or 10MHz."},
     "gain": {"type": float, "metavar": "DB", "help": "The scope's gain. By default found by trial."},
     "samples": {"type": int, "help": "Samples of each trace. By default as long as the trigger is high."},
-    "samples_per_cycle": {"type": int, "help": "1 by default."},
+    "samples_per_cycle": {"type": int, "help": "1 by default. Also for --power timed."},
     "retries": {"type": int, "help": "Further attempts at a spoiled trace; 5 by default."},
     "serial_number": {"help": "Chooses among several scopes."},
 }

@@ -77,5 +77,6 @@ class Verdict:
 
 def noise_clause(bench: "Bench") -> str:
     """An attack that fails names the simulated noise that it faced."""
-    noise = bench.to_json().get("noise")
-    return f" under {noise:g} mA of simulated noise" if noise else ""
+    stored = bench.to_json()
+    noise, unit = stored.get("noise"), stored.get("power", {}).get("unit", "mA")
+    return f" under {noise:g} {unit} of simulated noise" if noise else ""

@@ -10,7 +10,7 @@ from numba import njit
 
 from sidelab._jit import compiled
 from sidelab.lab.errors import UsageError
-from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
+from sidelab.lab.power.model import DEFAULT_POWER, PowerModel, as_power_model
 
 DEFAULT_NOISE_MA = 0.5
 MAX_DELAY_CYCLES = 10_000
@@ -24,7 +24,7 @@ _ADC_MAX = 32767
 class Chain:
     """The simulated bench's settings."""
 
-    #: The standard deviation of each sample, in mA. By default a whole chip's, and none for a bare core.
+    #: The standard deviation of each sample, in mA. By default the model's, or else a whole chip's.
     noise: float | None = None
     #: The sampling clock drifts by up to this many cycles within a trace.
     jitter: float = 0.0
@@ -33,11 +33,7 @@ class Chain:
     power: PowerModel = DEFAULT_POWER
 
     def __post_init__(self) -> None:
-        if not isinstance(self.power, PowerModel):
-            try:
-                object.__setattr__(self, "power", PowerModel(**self.power))  # as a manifest has it
-            except (TypeError, ValueError) as error:
-                raise UsageError(f"power must be a PowerModel, or its fields by name: {error}") from None
+        object.__setattr__(self, "power", as_power_model(self.power))
         if not 0 <= self.noise_ma < math.inf:
             raise UsageError(f"the noise must be 0 mA or more, not {self.noise_ma}")
         for name, cycles in (("jitter", self.jitter), ("trigger delay", self.trigger_delay)):
@@ -48,7 +44,7 @@ class Chain:
 
     @property
     def noise_ma(self) -> float:
-        return DEFAULT_NOISE_MA if self.noise is None else self.noise
+        return next(each for each in (self.noise, self.power.noise, DEFAULT_NOISE_MA) if each is not None)
 
     @property
     def memory(self) -> int:
@@ -57,9 +53,8 @@ class Chain:
 
     def step_ma(self, peak_ma: float) -> float:
         """The ADC's step: the finest power of two with which nothing clips, even if every net toggles."""
-        return 2.0 ** math.ceil(
-            math.log2(max(peak_ma + 8 * self.noise_ma, self.power.ma_per_weight) / _ADC_MAX)
-        )
+        most = peak_ma * self.power.largest_gain + 8 * self.noise_ma
+        return 2.0 ** math.ceil(math.log2(max(most, self.power.ma_per_weight) / _ADC_MAX))
 
 
 class Probe:
@@ -71,6 +66,8 @@ class Probe:
         # A tuple's length is compiled in, so the filter's loop is unrolled.
         self.taps = tuple(taps.astype(np.float32))
         self.quantiles = (_quarter_normals() * chain.noise_ma / step_ma).astype(np.float32)
+        colour = np.array(chain.power.noise_response if chain.noise_ma else [1.0])
+        self.colour = (colour / np.linalg.norm(colour)).astype(np.float32)
         # One row for each lane: its earlier cycles, then the block.
         self.toggles = np.zeros((len(seeds), chain.memory + block_cycles), np.float32)
         self.cycles = 0
@@ -86,7 +83,7 @@ class Probe:
         A span is (lane, first cycle, end cycle, position in the trace, cycles since the trigger).
         """
         drift = float(self.chain.jitter), float(self.chain.trigger_delay)
-        settings = self.chain.memory, self.taps, self.quantiles, self.seeds, *drift
+        settings = self.chain.memory, self.taps, self.quantiles, self.colour, self.seeds, *drift
         _sample(self.toggles, *settings, spans, samples, first_position)
 
 
@@ -127,6 +124,14 @@ def _uniform(seed: np.uint64, counter: int) -> float:
 
 
 @njit(inline="always")
+def _with_noise(level: np.float32, quantiles: np.ndarray, seed: np.uint64, counter: int) -> np.float32:
+    bits = _hash(seed, counter)
+    for shift in range(0, 64, 16):
+        level += quantiles[bits >> np.uint64(shift) & np.uint64(_QUANTILES - 1)]
+    return level
+
+
+@njit(inline="always")
 def _filtered(row: np.ndarray, taps: tuple[np.float32, ...], oldest: np.uint64) -> np.float32:
     total = np.float32(0)
     for tap in range(len(taps)):
@@ -140,6 +145,7 @@ def _sample(
     memory: int,
     taps: tuple[np.float32, ...],
     quantiles: np.ndarray,
+    colour: np.ndarray,
     seeds: np.ndarray,
     jitter: float,
     trigger_delay: float,
@@ -148,7 +154,7 @@ def _sample(
     first_position: int,
 ) -> None:
     levels = np.empty(toggles.shape[1], np.float32)
-    mask = np.uint64(_QUANTILES - 1)
+    white = np.empty(toggles.shape[1] + len(colour), np.float32)
     for span in range(len(spans)):
         lane, first, end, position, elapsed = spans[span]
         row, seed, out = toggles[lane], seeds[lane], samples[lane, position - first_position :]
@@ -166,8 +172,15 @@ def _sample(
                 newer = _filtered(row, taps, np.uint64(oldest + i - int(delay)))
                 older = _filtered(row, taps, np.uint64(oldest + i - int(delay) - 1))
                 levels[i] = newer + (older - newer) * (delay - int(delay))
+        if len(colour) == 1:
+            for i in range(end - first):
+                out[i] = np.int16(np.rint(_with_noise(levels[i], quantiles, seed, elapsed + i)))
+            continue
+        for i in range(end - first + len(colour) - 1):
+            white[i] = _with_noise(np.float32(0), quantiles, seed, elapsed + i)
+        for tap in range(len(colour)):
+            share, shifted = colour[tap], white[tap:]
+            for i in range(end - first):
+                levels[i] += share * shifted[i]
         for i in range(end - first):
-            bits, level = _hash(seed, elapsed + i), levels[i]
-            for shift in range(0, 64, 16):
-                level += quantiles[bits >> np.uint64(shift) & mask]
-            out[i] = np.int16(np.rint(level))
+            out[i] = np.int16(np.rint(levels[i]))

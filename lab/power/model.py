@@ -1,27 +1,34 @@
 """The power model: a floor, plus a charge for each toggle of a net, by the class of the net."""
 
+import json
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from sidelab.lab.errors import UsageError
-from sidelab.lab.netlist.graph import ONE, Netlist
-from sidelab.lab.netlist.scopes import nets_in_scope
-from sidelab.lab.netlist.simplify import is_wire
+from sidelab.lab.errors import SidelabError, UsageError, unknown
+from sidelab.lab.netlist.graph import Netlist
+from sidelab.lab.power.net_classes import BASIC_CLASSES, FINER_CLASSES, basic_classes, finer_classes
 
 #: Leaves room for eight million nets in a kernel's counter.
 MAX_WEIGHT = 256
 MAX_RESPONSE_CYCLES = 64
+#: Where `calibrate` leaves a model in its run folder.
+MODEL_FILE = "power.json"
+_MAX_FILE_BYTES = 1 << 20
+_SHIPPED = Path(__file__).with_name("models")
 _DECAY = np.exp(-np.arange(8.0))
 
 
 @dataclass(frozen=True)
 class PowerModel:
-    """A setting of the simulated bench.
+    """A setting of the simulated bench. docs/power.md describes the fields.
 
-    The defaults serve every design. docs/simulator.md says how they were chosen. They are never adjusted to
-    make an attack succeed or a countermeasure hold.
+    A model may be fitted to measurements. It is never adjusted to make an attack succeed or a countermeasure
+    hold.
     """
 
     #: Weights follow the wire that a net drives: short inside a hard multiplier, routed between logic
@@ -35,47 +42,62 @@ class PowerModel:
     #: Leakage and the clock tree.
     floor_ma: float = 42.5
     ma_per_weight: float = 0.0003
-    #: The shares of a cycle's charge that the supply delivers in that cycle and in those after it. By
-    #: default the decoupling has a time constant of one cycle.
+    #: What a cycle's charge adds to that cycle's sample and to those after it. By default the decoupling has
+    #: a time constant of one cycle. A supply that rings, or a probe that blocks DC, has negative taps.
     supply_response: tuple[float, ...] = tuple((_DECAY / _DECAY.sum()).tolist())
+    #: Weights of `FINER_CLASSES`. With any, small arrays count as memories.
+    finer_weights: Mapping[str, int] = field(default_factory=dict, hash=False)
+    #: The standard deviation of the measured noise, and the filter that gives white noise its colour.
+    noise: float | None = None
+    noise_response: tuple[float, ...] = (1.0,)
+    #: Of the floor, the scale and the noise.
+    unit: str = "mA"
+    #: What it was fitted to.
+    description: str = ""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "supply_response", shares := tuple(map(float, self.supply_response)))
-        weights = self.multiplier, self.logic, self.register, self.memory_port, self.memory_cell
+        object.__setattr__(self, "finer_weights", dict(self.finer_weights))
+        if stray := sorted(self.finer_weights.keys() - FINER_CLASSES.keys()):
+            raise unknown("class of net", stray[0], FINER_CLASSES)
         # With a weight of zero, a class of nets could leak unseen.
-        if not all(isinstance(weight, int) and 0 < weight <= MAX_WEIGHT for weight in weights):
-            raise UsageError(
-                f"a power model's weights are whole numbers from 1 to {MAX_WEIGHT}, not {weights}"
-            )
+        for name in (*BASIC_CLASSES, *self.finer_weights):
+            if type(weight := self.weight(name)) is not int or not 0 < weight <= MAX_WEIGHT:
+                raise UsageError(
+                    f"weights are whole numbers from 1 to {MAX_WEIGHT}, and that of {name} is {weight!r:.40}"
+                )
         if not (0 <= self.floor_ma < math.inf and 0 < self.ma_per_weight < math.inf):
             raise UsageError("a power model needs a floor_ma of 0 or more, and an ma_per_weight above 0")
-        if len(shares) > MAX_RESPONSE_CYCLES or not math.isclose(sum(shares), 1) or min(shares) < 0:
-            raise UsageError(
-                f"a supply_response is up to {MAX_RESPONSE_CYCLES} shares, none negative, that add up to 1"
-            )
+        if not 0 <= (self.noise or 0) < math.inf:
+            raise UsageError(f"a power model's noise must be 0 or more, not {self.noise}")
+        if not (isinstance(self.unit, str) and isinstance(self.description, str)):
+            raise UsageError("a power model's unit and description are text")
+        for name in ("supply_response", "noise_response"):
+            object.__setattr__(self, name, taps := tuple(map(float, getattr(self, name))))
+            if len(taps) > MAX_RESPONSE_CYCLES or not 0 < sum(map(abs, taps)) < math.inf:
+                raise UsageError(f"a {name} is up to {MAX_RESPONSE_CYCLES} finite numbers, not all zero")
+
+    def weight(self, name: str) -> int:
+        """Of a class of nets."""
+        if name in BASIC_CLASSES:
+            return getattr(self, name)
+        return self.finer_weights[name] if name in self.finer_weights else self.weight(FINER_CLASSES[name])
 
     def weigh_nets(self, netlist: Netlist, scope: str | None = None) -> dict[int, int]:
         """The weight of each net of `netlist.hardware` that draws current within the scope."""
-        netlist = netlist.hardware
-        weights = {
-            net: self.multiplier if gate.origin.in_multiplier else self.logic
-            for net, gate in netlist.gates.items()
-            if not is_wire(gate)
-        }
-        weights.update((net, self.logic) for nets in netlist.inputs.values() for net in nets)
-        weights.update((flip_flop.q, self.register) for flip_flop in netlist.flip_flops)
-        physical, flips = nets_in_scope(netlist, scope), netlist.flip_nets()
-        weights = {net: weight for net, weight in weights.items() if net in physical}
-        always_read, sometimes_read = set[int](), set[int]()
-        for memory in netlist.physical_memories(physical):
-            # The lines of a port are the memory's own, even where the harness drives them.
-            weights.update((net, self.memory_port) for net in memory.port_inputs() if net > ONE)
-            weights.update(dict.fromkeys(flips[memory.name], self.memory_cell))
-            for port in memory.reads:
-                (always_read if port.enable == ONE else sometimes_read).update(port.data)
-        # An idle port's outputs hold, and in the netlist the gates behind it do the holding.
-        holding = (net for net, gate in netlist.gates.items() if not sometimes_read.isdisjoint(gate.inputs))
-        return weights | {net: self.memory_port for net in [*always_read, *holding] if net in physical}
+        classes = (finer_classes if self.finer_weights else basic_classes)(netlist, scope)
+        weights = {name: self.weight(name) for name in set(classes.values())}
+        return {net: weights[name] for net, name in classes.items()}
+
+    @property
+    def largest_gain(self) -> float:
+        """The most that the response makes of toggles of at most 1."""
+        return round(sum(map(abs, self.supply_response)), 9)
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the later fields where they have their defaults, so that the first version reads it."""
+        later = ("finer_weights", "noise", "noise_response", "unit", "description")
+        stored, plain = asdict(self), asdict(PowerModel())
+        return {name: value for name, value in stored.items() if name not in later or value != plain[name]}
 
 
 @dataclass(frozen=True)
@@ -90,3 +112,40 @@ class ScopedPower:
 
 
 DEFAULT_POWER = PowerModel()
+
+
+def named_models() -> list[str]:
+    return ["default", *sorted(path.stem for path in _SHIPPED.glob("*.json"))]
+
+
+def as_power_model(given: Any) -> PowerModel:
+    """From a model, its fields by name, a name of `named_models`, a JSON file or a run of `calibrate`."""
+    if isinstance(given, PowerModel):
+        return given
+    if isinstance(given, str | Path):
+        return DEFAULT_POWER if given == "default" else _read_model(given)
+    try:
+        return PowerModel(**given)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise UsageError(f"this is no power model: {error}") from None
+
+
+def _read_model(name: str | Path) -> PowerModel:
+    path = _SHIPPED / f"{name}.json" if name in named_models() else Path(name)
+    if path.is_dir():
+        path /= MODEL_FILE
+    if not path.is_file():
+        names = ", ".join([*named_models(), "timed"])
+        raise UsageError(f"there is no file {path}; `power=` takes a file or one of {names}")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise SidelabError(f"{path} is larger than a power model's limit of {_MAX_FILE_BYTES >> 20} MiB")
+    try:
+        stored = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise SidelabError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(stored, dict) or not stored:
+        raise SidelabError(f"{path} must hold an object with a power model's fields")
+    try:
+        return as_power_model(stored)
+    except UsageError as error:
+        raise SidelabError(f"{path}: {error}") from None

@@ -49,8 +49,11 @@ class SimulatedBench(Chain, Bench):
     def without_default_noise(self) -> Self:
         return replace(self, noise=0.0) if self.noise is None else self
 
+    def for_bare_core(self) -> Self:
+        return self.without_default_noise() if self.power.noise is None else self
+
     def to_json(self) -> dict[str, Any]:
-        stored = super().to_json() | {"noise": self.noise_ma}
+        stored = super().to_json() | {"noise": self.noise_ma, "power": self.power.to_json()}
         return {name: value for name, value in stored.items() if value is not None}
 
     @property
@@ -69,18 +72,26 @@ class SimulatedBench(Chain, Bench):
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         if traces and not loaded(design).total_weight(self.weighting):
             raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
-        loaded(design).booted(lanes_for(batch_size), self.weighting if traces else None)
+        model, lanes = loaded(design), lanes_for(batch_size)
+        model.boot(self.counting(model, lanes) if traces else model.simulation(lanes))
         if traces and (most := self._peak_ma(design)) < _DROWNED * self.noise_ma:
-            _warn_of_noise(most, self.noise_ma)
+            _warn_of_noise(most, self.noise_ma, self.power.unit)
+
+    def counting(self, model: LoadedDesign, lanes: int) -> Simulation:
+        """A simulation that gives `rate` rows of counts in each cycle."""
+        return model.simulation(lanes, self.weighting)
+
+    def probe(self, design: Design, seeds: np.ndarray, block: int) -> Probe:
+        """One that takes up to `block` rows of counts at a time."""
+        return Probe(self, self.calibration(design).scale, seeds, block)
 
     def _peak_ma(self, design: Design) -> float:
         """Above the floor, if every net toggles."""
         return loaded(design).total_weight(self.weighting) * self.power.ma_per_weight
 
     def calibration(self, design: Design) -> Calibration:
-        return Calibration(
-            self.step_ma(self._peak_ma(design)), self.power.floor_ma, "mA", 1 / design.clock_hz
-        )
+        step_ma, interval = self.step_ma(self._peak_ma(design)), 1 / design.clock_hz / self.rate
+        return Calibration(step_ma, self.power.floor_ma, self.power.unit, interval)
 
     def execute(
         self,
@@ -116,10 +127,10 @@ class SimulatedBench(Chain, Bench):
 
 
 @cache
-def _warn_of_noise(most: float, noise: float) -> None:
+def _warn_of_noise(most: float, noise: float, unit: str) -> None:
     logging.getLogger("sidelab").warning(
-        f"This design draws {most:.2g} mA if all its nets toggle, so a leak may hide in {noise:g} mA of "
-        f"noise. Try a lower --noise, such as {most / 200:.1g}."
+        f"This design draws {most:.2g} {unit} if all its nets toggle, so a leak may hide in {noise:g} {unit} "
+        f"of noise. Try a lower --noise, such as {most / 200:.1g}."
     )
 
 
@@ -137,19 +148,22 @@ class _Pass:
 
     @property
     def block(self) -> int:
-        return _BLOCK // self.lanes
+        return max(1, _BLOCK // self.lanes // self.bench.rate)
 
     def run(self, sink: TraceSink | None) -> Outcomes:
         if sink is None:
-            self._start(None)
+            self._start(counting=False)
             self._advance_to(self.max_cycles)
         else:
             self._skip_to_window()
             self._measure(sink)
         return self._outcomes()
 
-    def _start(self, power: Weighting | None) -> None:
-        self.simulation: Simulation = self.model.booted(self.lanes, power)
+    def _start(self, counting: bool) -> None:
+        model, lanes = self.model, self.lanes
+        self.simulation = model.boot(
+            self.bench.counting(model, lanes) if counting else model.simulation(lanes)
+        )
         self.tracker = start_executions(
             self.model.design, self.simulation, self.executions, self.window, self.max_cycles
         )
@@ -170,35 +184,37 @@ class _Pass:
         margin = self.bench.memory + 1
         quiet = self.model.leads.get(self.lead_key, 0) * 15 // 16 - margin
         if quiet > 8 * self.block:
-            self._start(None)
+            self._start(counting=False)
             self._advance_to(quiet)
-            counting = self.model.simulation(self.lanes, self.bench.weighting)
+            counting = self.bench.counting(self.model, self.lanes)
             counting.copy_state(self.simulation)
             ahead = self.simulation.run(margin, record=self.tracker.wires)
             if self.tracker.running.all() and not self.tracker.would_sample(ahead.planes):
                 self.simulation = counting
                 return
-        self._start(self.bench.weighting)
+        self._start(counting=True)
 
     def _measure(self, sink: TraceSink) -> None:
-        tracker, seeds = self.tracker, self.executions.noise_seeds
-        probe = Probe(self.bench, self.bench.calibration(self.model.design).scale, seeds, self.block)
+        tracker, seeds, rate = self.tracker, self.executions.noise_seeds, self.bench.rate
+        probe = self.bench.probe(self.model.design, seeds, self.block * rate)
         pending = _PendingSamples(len(seeds), sink)
-        lengths = tracker.lanes["samples"]
         # A second operation starts from what the kernel has just seen of the first.
         loaded_at = None if tracker.cycle == 0 and self.executions.before is not None else tracker.cycle
         while tracker.cycle < self.max_cycles and tracker.running.any():
             cycle = tracker.cycle
             spans, counts = self._step(self.max_cycles, toggles=True)
             if cycle == loaded_at:
-                counts[0] = 0  # nets had no earlier values to differ from
+                counts[:rate] = 0  # nets had no earlier values to differ from
             probe.feed(counts)
             if len(spans):
                 lead = cycle + int(spans[:, 1].min())
                 self.model.leads[self.lead_key] = min(lead, self.model.leads.get(self.lead_key, lead))
+                spans[:, 1:] *= rate
+                lengths = tracker.lanes["samples"] * rate
                 probe.sample(spans, pending.room_for(int(lengths.max())), pending.first)
                 ready = int(lengths.min(where=tracker.running, initial=lengths.max())) - pending.first
                 pending.release(ready - ready % _SINK_SAMPLES, lengths)
+        lengths = tracker.lanes["samples"] * rate
         pending.release(int(lengths.max()) - pending.first, lengths)
 
     def _outcomes(self) -> Outcomes:
@@ -209,7 +225,8 @@ class _Pass:
         if released.min() < size:
             outputs *= np.arange(size) < released[:, None]
         phases = cache(self.tracker.phases)
-        return Outcomes(statuses, outputs, released, lanes["cycles"], lanes["samples"], lambda i: phases()[i])
+        samples = lanes["samples"] * self.bench.rate
+        return Outcomes(statuses, outputs, released, lanes["cycles"], samples, lambda i: phases()[i])
 
 
 class _PendingSamples:

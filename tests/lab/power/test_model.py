@@ -38,11 +38,14 @@ def test_traces_follow_the_model_and_the_manifest_stores_it(tmp_path):
     "power",
     [
         *({"logic": weight} for weight in (0, -1, 257, 1.5)),
-        *({"supply_response": shares} for shares in ([], [0.5], [2, -1], 3, "x")),
+        *({"supply_response": shares} for shares in ([], [0], [float("inf")], [1] * 65, 3, "x")),
         {"ma_per_weight": 0},
         {"floor_ma": float("nan")},
         {"glitches": 1},
-        "default",
+        {"finer_weights": {"bus": 0}},
+        {"finer_weights": {"wire": 1}},
+        {"noise": -1},
+        "nothing",
     ],
 )
 def test_a_model_that_makes_no_sense_is_refused(power):
