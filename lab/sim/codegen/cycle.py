@@ -8,7 +8,6 @@ from sidelab.lab.sim.codegen.carries import with_cheap_carries
 from sidelab.lab.sim.codegen.counters import BLOCK, Heap, Sum, split_weights, write_drain
 from sidelab.lab.sim.codegen.ir import ZEROS, Function, Instructions
 from sidelab.lab.sim.codegen.memory_ports import WORK_PLANES, PortWriter
-from sidelab.lab.sim.codegen.products import ProductTable
 from sidelab.lab.sim.codegen.region_writer import Places, RegionWriter
 from sidelab.lab.sim.codegen.schedule import schedule
 from sidelab.lab.sim.codegen.segments import Entry, Segment
@@ -105,8 +104,6 @@ class _Generator:
                 places.home.update((net, p) for p, net in enumerate(step.operands, first) if net in gates)
                 if isinstance(step, Fetch):
                     places.fetched.update((net, self.allocate()) for net in step.port.data)
-                    if isinstance(step.memory, ProductTable):
-                        self.allocate(len(step.port.address))  # for the earlier operands
 
     def _place_nets(self) -> None:
         """In the order of evaluation, which the processor then prefetches."""
@@ -246,7 +243,7 @@ class _Generator:
     def _place_memories(self) -> None:
         layout = self.layout
         layout.words = -(-self.planes * layout.plane_words // 16) * 16
-        for memory in (m for m in self.netlist.memories if not isinstance(m, Unit | ProductTable)):
+        for memory in (m for m in self.netlist.memories if not isinstance(m, Unit)):
             place = layout.memories[memory.name] = MemoryPlace(layout.words, memory.depth, memory.width)
             layout.words = layout.table_offset(place, place.tables)
         #: The regions that take each read port's data, by the port's identity.
@@ -257,13 +254,7 @@ class _Generator:
                 self.readers[id(ports[net])].add(index)
 
     def _call_port(self, f: Function, name: str, memory: Memory, first: int) -> None:
-        place = self.layout.memories.get(memory.name)
-        f.call(
-            name,
-            f.plane(first),
-            f.word(place.offset) if place else f.plane(self.counter_planes),
-            f.plane(self.work),
-        )
+        f.call(name, f.plane(first), f.word(self.layout.memories[memory.name].offset), f.plane(self.work))
 
     def _read_memory(self, cycle: Function, fetch: Fetch) -> None:
         (memory, port), first = fetch, self.places.operands[id(fetch.port)]

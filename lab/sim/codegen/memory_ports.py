@@ -8,49 +8,16 @@ from collections.abc import Callable
 
 from sidelab.lab.netlist.cells import MUX
 from sidelab.lab.netlist.graph import Memory
-from sidelab.lab.sim.codegen.arrays import ArrayWriter, write_heap
 from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, splat
-from sidelab.lab.sim.codegen.products import ProductTable
+from sidelab.lab.sim.codegen.transposes import write_transpose
 from sidelab.lab.sim.layout import SPARE_ROWS, BufferLayout
 
+_POINTERS = ("%base", "%rows", "%work")
 _UNROLL = 16
 _SHALLOW_WORDS = 12
 #: Planes that a port may use as it likes: 32 each for addresses, words and masks.
 WORK_PLANES = 96
 _ADDRESSES, _WORDS, _MASKS = 0, 32, 64
-
-
-def transpose_words(function: Function, vectors: list[str], wanted: int = 32) -> list[str]:
-    """Transposes the 32 × 32 bits at each place in 32 vectors. Missing vectors are zero."""
-    rows = vectors + [ZEROS] * (32 - len(vectors))
-
-    def exchange(low: int, distance: int) -> None:
-        mask = splat(sum(1 << bit for bit in range(32) if not bit & distance))
-        a, b = rows[low], rows[low + distance]
-        if a == b == ZEROS:
-            return
-        for index, kept, moved, shift in ((low, a, b, "shl"), (low + distance, b, a, "lshr")):
-            moved = moved if moved == ZEROS else function.binary(shift, moved, splat(distance))
-            pair = (moved, kept) if shift == "shl" else (kept, moved)
-            rows[index] = function.gate(MUX, *pair, mask)
-
-    def split(first: int, distance: int) -> None:
-        if distance and first < wanted:
-            for low in range(first, first + distance):
-                exchange(low, distance)
-            split(first, distance // 2)
-            split(first + distance, distance // 2)
-
-    def join(first: int, distance: int) -> None:
-        if distance:
-            join(first, distance // 2)
-            join(first + distance, distance // 2)
-            for low in range(first, first + distance):
-                exchange(low, distance)
-
-    # The stages commute. Either order leaves out the work on vectors that are zero or unwanted.
-    (split if wanted < 32 else join)(0, 16)
-    return rows[:wanted]
 
 
 class PortWriter:
@@ -63,13 +30,6 @@ class PortWriter:
 
     def read(self, memory: Memory, address_bits: int) -> str:
         """Operands: the address, the enable, then the data."""
-        if isinstance(memory, ProductTable):
-            right_bits = address_bits - memory.left_bits
-            if memory.weight:
-                counter, weight = self.layout.counter_bits, memory.weight
-                add_heap = self.shared(write_heap, counter, 2 * weight)
-                return self.shared(ArrayWriter, memory.left_bits, right_bits, counter, weight, add_heap)
-            return self.shared(self._multiply, memory.left_bits, right_bits, memory.width, memory.signed)
         return self.shared(self._read, memory.addresses, address_bits, memory.width)
 
     def write(self, memory: Memory, address_bits: int, enable_of_bit: tuple[int, ...]) -> str:
@@ -78,39 +38,17 @@ class PortWriter:
 
     def transpose(self, given: int, wanted: int) -> str:
         """Takes (source, destination, nothing)."""
-        return self.shared(self._transpose, given, wanted)
+        return self.shared(write_transpose, given, wanted)
 
-    def shared(self, write: Callable[..., object], *shape: object) -> str:
+    def shared(
+        self, write: Callable[..., object], *shape: object, pointers: tuple[str, ...] = _POINTERS
+    ) -> str:
         key = (write.__name__, *shape)
         if key not in self.functions:
             name = f"{write.__name__.strip('_')}_{len(self.functions)}"
-            self.functions[key] = Function(name, self.layout.lanes, self.ternary, "%base", "%rows", "%work")
+            self.functions[key] = Function(name, self.layout.lanes, self.ternary, *pointers)
             write(self.functions[key], *shape)
         return self.functions[key].name
-
-    def _transpose(self, f: Function, given: int, wanted: int) -> None:
-        for index, vector in enumerate(transpose_words(f, [f.load(i) for i in range(given)], wanted)):
-            f.store(vector, index, "%rows")
-
-    def _multiply(self, f: Function, left_bits: int, right_bits: int, width: int, signed: bool) -> None:
-        operands = [(0, left_bits, 0), (left_bits, right_bits, 32)]
-        for first, bits, words in operands:
-            f.call(self.transpose(bits, 32), f.plane(first), f.plane(words, "%work"), "null")
-        wide = f"<{f.elements} x i64>"
-        with f.loop(32) as vector:
-            work, factors = f.plane(vector, "%work"), []
-            for _, bits, words in operands:
-                word = f.load(words, work)
-                if signed:
-                    word = f.binary("ashr", f.binary("shl", word, splat(32 - bits)), splat(32 - bits))
-                factors.append(f.value(f"{'sext' if signed else 'zext'} {f.vector} {word} to {wide}"))
-            product = f.value(f"mul {wide} {factors[0]}, {factors[1]}")
-            for low in range(0, width, 32):
-                half = f.value(f"lshr {wide} {product}, splat (i64 {low})")
-                f.store(f.value(f"trunc {wide} {half} to {f.vector}"), low, work)
-        for low in range(0, width, 32):
-            result = f.plane(left_bits + right_bits + 1 + low)
-            f.call(self.transpose(32, min(32, width - low)), f.plane(low, "%work"), result, "null")
 
     def _read(self, f: Function, addresses: range, address_bits: int, width: int) -> None:
         enable, differing, end = f.load(address_bits), f.label(), f.label()

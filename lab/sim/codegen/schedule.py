@@ -96,7 +96,7 @@ class _Scheduler:
             return node
 
         for memory in self.netlist.memories:
-            counts = memory.counts if isinstance(memory, Unit) else getattr(memory, "weight", 0)
+            counts = isinstance(memory, Unit) and memory.counts
             for port in memory.reads:
                 node = add(Fetch(memory, port), () if counts else (port.enable,))
                 self.feeds.update(dict.fromkeys(port.data, (node,)))

@@ -1,29 +1,35 @@
 """Regular structures that are taken out of the gates, and that loops of their own evaluate and count."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Protocol
 
 from sidelab.lab.netlist.graph import Memory, ReadPort, WritePort
 from sidelab.lab.sim.codegen.ir import Function
 
-#: What a toggle of a net counts. Units only compare these and hand them back.
-Weight = Any
+#: What a toggle of a net counts, if anything. Units only compare these and hand them back.
+Weight = int | None
 #: A plane, what each lane that is set in it counts, and how many times.
-Toggles = list[tuple[str, Weight, int]]
+Toggles = list[tuple[str, int, int]]
 
 
-class Place(NamedTuple):
-    """Where a unit is in a kernel."""
+class Place(Protocol):
+    """The kernel that a unit is in."""
 
-    #: Writes a function of (`%base`, `%rows`, `%work`) once for each shape, and returns its name.
-    shared: Callable[..., str]
-    #: The first of the unit's own planes.
-    own: int
-    #: The planes of the flip-flops, by their outputs.
-    home: Mapping[int, int]
-    #: Adds to the counters, in a function whose `%base` is the buffer.
-    count: Callable[[Function, Toggles], None]
+    def shared(self, write: Callable[..., object], *shape: object, pointers: tuple[str, ...] = ...) -> str:
+        """Has `write` make a function once for each shape, and returns its name."""
+
+    def own(self, unit: "Unit") -> int:
+        """The first of the unit's own planes."""
+
+    def home(self, q: int) -> int:
+        """The plane of a flip-flop."""
+
+    def delayed(self, weight: int) -> int:
+        """The weight by which a toggle counts that much in the next cycle."""
+
+    def count(self, f: Function, toggles: Toggles) -> None:
+        """Adds to the counters, in a function whose `%base` is the buffer."""
 
 
 @dataclass
@@ -33,11 +39,11 @@ class Unit(Memory):
     @property
     def counts(self) -> bool:
         """Whether its reads count toggles, and so must be done even if nothing needs their data."""
-        raise NotImplementedError
+        return False
 
     @property
     def own_planes(self) -> int:
-        raise NotImplementedError
+        return 0
 
     def write_fetch(self, f: Function, place: Place, port: ReadPort, first: int) -> None:
         """From the plane `first` on are the address, the enable and the data."""

@@ -2,17 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from sidelab.lab.netlist.graph import ONE
 from sidelab.lab.netlist.synthesis import synthesize
-from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
-from sidelab.lab.sim.codegen.products import with_counted_arrays
+from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.groups import in_group
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.layout import lane_bits
-from sidelab.lab.sim.observing import SHOWN, with_observed_nets
+from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simulation import Simulation
 from support.naive import Naive, as_device, assert_naive_counts
 from support.random_circuits import random_circuit, random_stimulus
@@ -125,24 +123,3 @@ def test_a_count_by_hand():
     simulation.drive("a", 1)
     assert len(netlist.gates) == 1
     assert set(simulation.run(1, toggles=True).counts[0]) == {4 * DEFAULT_POWER.logic}
-
-
-@pytest.mark.usefixtures("any_processor")
-def test_toggles_of_wide_multipliers(rng):
-    netlist = as_device(
-        """assign whole = a[31:0] * b[31:0], tall = c * d[12:0], flat = d[27:13] * a;
-        assign square = b[19:0] * b[19:0], chained = whole[40:20] * c[20:0];
-        assign one = c[39:18] * b[39:18], other = c[39:18] * {b[39:19], d[39]};""",
-        "input clk, input [39:0] a, b, c, d, output [63:0] whole, output [52:0] tall, output [54:0] flat, "
-        "output [41:0] chained, output [39:0] square, output [43:0] one, other",
-    )
-    counted = PowerModel(multiplier=3, logic=256).weigh_nets(netlist)
-    looped, _ = with_counted_arrays(*with_observed_nets(netlist, counted, ())[:2])
-    assert len(looped.memories) == 4  # The others share gates, and stay gates.
-
-    def stimulus(cycle):
-        extremes = {3: (1 << 40) - 1, 4: 0, 5: (1 << 40) - 1}
-        changing = {8: "", 9: "d"}.get(cycle, "abcd")
-        return {port: np.full(128, extremes.get(cycle, rng.integers(1 << 40))) for port in changing}
-
-    assert_naive_counts(netlist, counted, 128, stimulus, range(14))
