@@ -6,7 +6,7 @@ from functools import cache
 
 from sidelab.lab.netlist.cells import AND, GateWriter, are_equal, in_range
 from sidelab.lab.netlist.graph import ONE, Memory, Netlist, Origin, Ticks, WritePort, without_repeats
-from sidelab.lab.netlist.simplify import fold, fuse, toggling_alike
+from sidelab.lab.netlist.simplify import fold, fuse
 
 #: The wire that holds the nets that a kernel shows.
 SHOWN = "$watched"
@@ -30,12 +30,13 @@ def with_observed_nets(
     if netlist.ticks:
         hardware, (counted, sequences) = netlist.ticks.unrolled, _weigh_copies(netlist.ticks, counted)
     hardware = _with_flip_nets(hardware, {*counted, *shown})
-    alike = toggling_alike(hardware, counted)
-    wires = {**hardware.wires, SHOWN: shown, _COUNTED: tuple(alike.values())}
+    wires = {**hardware.wires, SHOWN: shown, _COUNTED: tuple(counted)}
     wires[PASSING] = tuple(net for sequence in sequences for net in sequence)
-    fewer = fuse(fold(replace(hardware, wires=wires, declared={})))
-    weights = Counter[int]()
-    for net, left in zip(alike, fewer.wires.pop(_COUNTED), strict=True):
+    folded = fold(replace(hardware, wires=wires, declared={}))
+    inverted = {net: gate.inputs[0] for net, gate in folded.gates.items() if len(gate.inputs) == 1}
+    folded.wires[_COUNTED] = tuple(inverted.get(net, net) for net in folded.wires[_COUNTED])
+    fewer, weights = fuse(folded), Counter[int]()
+    for net, left in zip(counted, fewer.wires.pop(_COUNTED), strict=True):
         if left > ONE:
             weights[left] += counted[net]
     passing, merged = iter(fewer.wires[PASSING]), Counter[tuple[int, ...]]()
