@@ -18,7 +18,7 @@ MUX = 0b1100_1010
 #: `a & ~(b ^ c)`
 _IF_EQUAL = 0b1000_0010
 
-_SIMPLE = {
+SINGLE_GATES = {
     "$_BUF_": (BUFFER, "A"),
     "$_NOT_": (NOT, "A"),
     "$_AND_": (AND, "AB"),
@@ -27,7 +27,7 @@ _SIMPLE = {
     "$_XNOR_": (0b1001, "AB"),
     "$_MUX_": (MUX, "ABS"),
 }
-LOGIC_CELLS = {*_SIMPLE, "$buf", "$lut", "$alu", "$add", "$sub", "$fa", "$mul"}
+LOGIC_CELLS = {*SINGLE_GATES, "$buf", "$lut", "$alu", "$add", "$sub", "$fa", "$mul"}
 
 
 class Cell(NamedTuple):
@@ -65,8 +65,8 @@ class GateWriter:
         return net if inputs == gate.inputs else self.gate(gate.table, *inputs)
 
     def cell(self, kind: str, parameters: dict[str, Any], ports: dict[str, list[int]]) -> None:
-        if kind in _SIMPLE:
-            table, names = _SIMPLE[kind]
+        if kind in SINGLE_GATES:
+            table, names = SINGLE_GATES[kind]
             self.gate(table, *(ports[name][0] for name in names), output=ports["Y"][0])
         elif kind == "$buf":
             for source, net in zip(ports["A"], ports["Y"], strict=True):

@@ -9,7 +9,7 @@ from typing import Any
 
 from sidelab.lab.design import Circuit
 from sidelab.lab.errors import SidelabError, unknown
-from sidelab.lab.netlist.cells import _SIMPLE, BUFFER, LOGIC_CELLS, MUX, Cell, GateWriter
+from sidelab.lab.netlist.cells import BUFFER, LOGIC_CELLS, MUX, SINGLE_GATES, Cell, GateWriter
 from sidelab.lab.netlist.clocking import Clocks, Latch
 from sidelab.lab.netlist.graph import ONE, ZERO, CombinationalLoop, Gate, Netlist, Origin
 from sidelab.lab.netlist.storage import FLIP_FLOPS, LATCHES, Names, StorageReader
@@ -126,8 +126,8 @@ class ModuleReader:
             attributes, connections = described["attributes"], described["connections"]
             origin = origin_of(_instance(name), attributes.get("src", ""), attributes.get(CELL_PART))
             # Nearly all cells are single gates with a net of their own.
-            if kind in _SIMPLE and (net := connections["Y"][0]) not in sources and net not in _CONSTANTS:
-                table, pins = _SIMPLE[kind]
+            if kind in SINGLE_GATES and (net := connections["Y"][0]) not in sources and net not in _CONSTANTS:
+                table, pins = SINGLE_GATES[kind]
                 gates[net] = Gate(table, _nets([connections[pin][0] for pin in pins]), origin)
                 sources[net] = origin.source
                 continue

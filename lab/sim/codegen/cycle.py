@@ -8,6 +8,7 @@ from sidelab.lab.sim.codegen.carries import with_cheap_carries
 from sidelab.lab.sim.codegen.counters import BLOCK, Heap, Sum, split_weights, write_drain
 from sidelab.lab.sim.codegen.ir import ZEROS, Function, Instructions
 from sidelab.lab.sim.codegen.memory_ports import WORK_PLANES, PortWriter
+from sidelab.lab.sim.codegen.polarity import invert_where_cheaper
 from sidelab.lab.sim.codegen.region_writer import Places, RegionWriter
 from sidelab.lab.sim.codegen.schedule import schedule
 from sidelab.lab.sim.codegen.segments import Entry, Segment
@@ -57,6 +58,8 @@ class _Generator:
         self.segment_type = Segment if instructions is Instructions.PORTABLE else AssemblySegment
         most_steps = _FEW_STEPS if counted or self.segment_type is Segment else _MANY_STEPS
         self.schedule = schedule(self.netlist, counted, sequences, most_steps)
+        if not self.ternary:
+            invert_where_cheaper(self.schedule)
         self.regions, self.counted = self.schedule.regions, self.schedule.counted
         self.waking = Waking(self.regions, self.counted, most_steps)
         self.ports = PortWriter(layout, self.ternary)
@@ -109,7 +112,6 @@ class _Generator:
         """In the order of evaluation, which the processor then prefetches."""
         home, wires = self.places.home, self.schedule.wires
         kept = {*self.counted, *self.waking.users, *(net for nets in wires.values() for net in nets)}
-        kept.update(net for guard in {r.guard for r in self.regions} for term in guard for net, _ in term)
         for step in (step for region in self.regions for step in region.steps):
             if isinstance(step, int) and step in kept and step not in home:
                 home[step] = self.allocate()
@@ -171,7 +173,7 @@ class _Generator:
         self.allocate(max((spills for _, spills in segments.values()), default=0))
         self._place_memories()
         for word, (f, _) in segments.items():
-            with cycle.when(cycle.is_raised(word)):
+            with cycle.when(cycle.is_raised(word, self.waking.words[word])):
                 cycle.call(f.name, "%base")
             if isinstance(last := self.regions[self.waking.segments[word][-1]].steps[-1], Fetch):
                 self._read_memory(cycle, last)
@@ -201,8 +203,7 @@ class _Generator:
             masked = [(flag.bit, (home[level[0]], level[1])) for level, flag in flags.items() if level]
             terms = sorted(map(sorted, region.guard))
             guard = [[(home[net], level) for net, level in term] for term in terms]
-            # An update is woken by the nets of its guard, so it need not wait.
-            with f.region(Entry(flags[None].bit, masked, guard, waits=not region.updates)):
+            with f.region(Entry(flags[None].bit, masked, guard, *self.waking.waiting[index])):
                 writer = RegionWriter(f, self.places, self.schedule.gates, self.counted)
                 writer.write(region, self.waking.wakes(index), by_word([flags[None]]))
         spills = f.finish(self.planes)

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache, partial, reduce
-from itertools import count, product, takewhile
+from itertools import count, product
+from operator import and_, or_, xor
 
 from sidelab.lab.netlist.simplify import evaluate
 
 ZEROS, ONES = "zeroinitializer", "splat (i32 -1)"
-_OPERANDS = (0xF0, 0xCC, 0xAA)
+#: The codes of the three operands themselves, and of the XOR of each two.
+_A, _B, _C = 0xF0, 0xCC, 0xAA
+XOR_CODES = (_A ^ _B, _A ^ _C, _B ^ _C)
 
 
 class Instructions(Enum):
@@ -123,9 +126,9 @@ class Function:
     def store_word(self, value: int | str, word: int, base: str = "%base") -> None:
         self.line(f"store i32 {value}, ptr {self.word(word, base)}")
 
-    def is_raised(self, word: int) -> str:
-        """Whether a word of the buffer is nonzero."""
-        return self.value(f"icmp ne i32 {self.load_word(word)}, 0")
+    def is_raised(self, word: int, bits: int = -1) -> str:
+        """Whether a word of the buffer has any of `bits`."""
+        return self.value(f"icmp ne i32 {self.value(f'and i32 {self.load_word(word)}, {bits}')}, 0")
 
     def raise_bits(self, word: int, bits: int | str) -> None:
         self.store_word(self.value(f"or i32 {self.load_word(word)}, {bits}"), word)
@@ -137,18 +140,25 @@ class Function:
         """Any function of up to three planes, with the truth table of a netlist's gate."""
         code = ternary_code(table, (0, 1, 2)[: len(inputs)])
         operands = (*inputs, inputs[0], inputs[0])[:3]
-        if self.ternary and _formulas()[code][0] > 1:
+        if self.ternary and len(_formula(code)) > 1:
             arguments = ", ".join(f"{self.vector} {operand}" for operand in operands)
             intrinsic = f"llvm.x86.avx512.pternlog.d.{32 * self.elements}"
             return self.value(f"call {self.vector} @{intrinsic}({arguments}, i32 {code})")
-        return self._formula(code, operands)
+        values = {0: ZEROS, 0xFF: ONES, _A: operands[0], _B: operands[1], _C: operands[2]}
+        known = self.known_xors(*inputs) if len(inputs) == 3 else {}
+        values |= known
+        for result, operation, left, right in _formula(code, tuple(known)):
+            values[result] = self.binary(operation, values[left], values[right])
+        return values[code]
 
-    def _formula(self, code: int, operands: tuple[str, ...]) -> str:
-        leaves = {0: ZEROS, 0xFF: ONES, **dict(zip(_OPERANDS, operands, strict=True))}
-        if code in leaves:
-            return leaves[code]
-        _, operation, left, right = _formulas()[code]
-        return self.binary(operation, self._formula(left, operands), self._formula(right, operands))
+    def known_xors(self, a: str, b: str, c: str) -> dict[int, str]:
+        """By code, the XORs of two of these that are at hand. An adder's sum and carry share one."""
+        return {}
+
+
+def operations_for(table: int, inputs: int) -> int:
+    """How many instructions of two operands a gate takes."""
+    return len(_formula(ternary_code(table, (0, 1, 2)[:inputs])))
 
 
 @cache
@@ -161,12 +171,23 @@ def ternary_code(table: int, places: tuple[int, ...]) -> int:
 
 
 @cache
-def _formulas() -> dict[int, tuple[int, str, int, int]]:
-    """For each function of three operands, its shortest formula: (operations, last one, its operands)."""
-    best = dict.fromkeys((*_OPERANDS, 0, 255), (0, "", 0, 0))
-    for cost in takewhile(lambda _: len(best) < 256, count(1)):
-        for (a, (first, *_)), (b, (second, *_)) in product(list(best.items()), repeat=2):
-            if first + second + 1 == cost:
-                for operation, code in {"and": a & b, "or": a | b, "xor": a ^ b, "and-not": a & ~b}.items():
-                    best.setdefault(code, (cost, operation, a, b))
+def _formula(code: int, known: tuple[int, ...] = ()) -> list[tuple[int, str, int, int]]:
+    """The fewest operations for a function of three operands, each as (result, operation, its operands)."""
+    if not (last := _last_operations(known)[code]):
+        return []
+    return list(dict.fromkeys([*_formula(last[1], known), *_formula(last[2], known), (code, *last)]))
+
+
+@cache
+def _last_operations(known: tuple[int, ...]) -> dict[int, tuple[str, int, int] | None]:
+    best: dict[int, tuple[str, int, int] | None] = dict.fromkeys((_A, _B, _C, *known, 0, 255))
+    by_cost = [list(best)]
+    while len(best) < 256:
+        pairs = [pair for codes in zip(by_cost, by_cost[::-1], strict=True) for pair in product(*codes)]
+        found = len(best)
+        # XORs first, since those are what other gates can share.
+        for operation, apply in (("xor", xor), ("and", and_), ("or", or_), ("and-not", lambda a, b: a & ~b)):
+            for a, b in pairs:
+                best.setdefault(apply(a, b), (operation, a, b))
+        by_cost.append(list(best)[found:])
     return best

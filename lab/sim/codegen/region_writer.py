@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 from sidelab.lab.netlist.graph import ONE, ZERO, Gate
 from sidelab.lab.sim.codegen.counters import Heap
-from sidelab.lab.sim.codegen.ir import ONES, ZEROS
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS, operations_for
 from sidelab.lab.sim.codegen.segments import Flags, Segment
 from sidelab.lab.sim.codegen.steps import CountSequence, Fetch, Region, Stage, Update
 from sidelab.lab.sim.codegen.waking import Wakes
@@ -58,14 +59,14 @@ class RegionWriter:
             match step:
                 case int(net):
                     self._evaluate(net)
-                case Update(q, table, operands, now, later):
-                    self._replace(q, f.gate(table, *map(self._value, operands)), now + later * places.delay)
+                case Update():
+                    self._update(step)
                 case Fetch() | Stage():
                     for plane, net in enumerate(step.operands, places.operands[id(step.port)]):
                         if places.home.get(net) != plane:
                             f.store(self._value(net), plane)
-                case CountSequence(nets, weight):
-                    values = [f.load(last := places.operands[id(step)]), *map(self._value, nets)]
+                case CountSequence(sequence, weight):
+                    values = [f.load(last := places.operands[id(step)]), *map(self._value, sequence)]
                     for pair in pairwise(values):
                         self._count(toggled := f.binary("xor", *pair), weight)
                         passing = f.binary("or", passing, toggled)
@@ -88,10 +89,19 @@ class RegionWriter:
         if net in self.places.home:
             self._replace(net, value, self.counted.get(net, 0))
 
-    def _replace(self, net: int, value: str, weight: int) -> None:
+    def _update(self, update: Update) -> None:
+        f, (q, table, operands, now, later) = self.f, update
+        values, weight = [*map(self._value, operands)], now + later * self.places.delay
+        if q in operands and not f.ternary and (toggling := _toggling(table, len(values), operands.index(q))):
+            toggled = f.gate(toggling, *values)
+            self._replace(q, f.binary("xor", toggled, self._value(q)), weight, toggled)
+        else:
+            self._replace(q, f.gate(table, *values), weight)
+
+    def _replace(self, net: int, value: str, weight: int, toggled: str = "") -> None:
         f, plane, comparison = self.f, self.places.home[net], self.comparisons.get(net)
         if weight or (comparison and not f.ternary):
-            self._count(toggled := f.binary("xor", value, f.load(plane)), weight)
+            self._count(toggled := toggled or f.binary("xor", value, f.load(plane)), weight)
             if comparison:
                 comparison.changed = f.binary("or", comparison.changed, toggled)
         elif comparison:
@@ -105,3 +115,10 @@ class RegionWriter:
     def _count(self, toggled: str, weight: int) -> None:
         for heap in self.places.heaps.get(weight, ()):
             self.f.push(toggled, heap)
+
+
+@cache
+def _toggling(table: int, inputs: int, place: int) -> int | None:
+    """The gate that says whether a gate differs from one of its inputs, if that is the cheaper of the two."""
+    toggling = table ^ sum((row >> place & 1) << row for row in range(1 << inputs))
+    return toggling if operations_for(toggling, inputs) < operations_for(table, inputs) else None

@@ -14,18 +14,21 @@ Test = tuple[int, int]
 
 
 class Entry(NamedTuple):
-    """When a region is evaluated: if it is awake and all tests of some term of `guard` pass."""
+    """When a region is evaluated: if an input has changed and all tests of some term of `guard` pass."""
 
-    #: It is awake if this bit is raised, or a bit of `masked` whose test passes.
-    bit: int
+    #: The bits that say that an input has changed: one in any case, and others if their tests pass.
+    changed: int
     masked: list[tuple[int, Test]]
     guard: list[list[Test]]
-    #: Whether it stays awake while the guard keeps it from being evaluated.
-    waits: bool
+    #: If they are not 0: the bit that remembers a change for which the guard was not met, and the bit that
+    #: says that a net of the guard has changed.
+    owed: int
+    retry: int
 
     @property
     def bits(self) -> int:
-        return self.bit + sum(bit for bit, _ in self.masked)
+        """Those for which it is looked at."""
+        return self.changed + self.retry + sum(bit for bit, _ in self.masked)
 
 
 class Segment(Function):
@@ -49,14 +52,14 @@ class Segment(Function):
             return first
 
         self.unless(is_raised(entry.bits), end := self.label())
-        awake, needed = is_raised(entry.bit), "false"
+        awake, needed = is_raised(entry.changed | entry.owed), "false"
         for bit, test in entry.masked:
             awake = self.value(f"or i1 {awake}, {passes(is_raised(bit), [test])}")
         for term in entry.guard:
             needed = self.value(f"or i1 {needed}, {passes(awake, term)}")
-        lowered = self.value(f"and i32 {flags}, {~entry.bits}")
-        if not entry.waits:
-            self.store_word(lowered, self.flag_word)
+        lowered = self.value(f"and i32 {flags}, {~(entry.bits | entry.owed)}")
+        owed = self.value(f"select i1 {awake}, i32 {entry.owed}, i32 0")
+        self.store_word(self.value(f"or i32 {lowered}, {owed}"), self.flag_word)
         self.unless(needed, end)
         self.store_word(lowered, self.flag_word)
         yield

@@ -77,5 +77,9 @@ class Region:
         return isinstance(self.steps[0], Update)
 
     @property
+    def tested(self) -> list[int]:
+        return sorted({net for term in self.guard for net, _ in term})
+
+    @property
     def levels(self) -> list[Level]:
         return list(dict.fromkeys(filter(None, self.inputs.values())))

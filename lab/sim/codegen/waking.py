@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from sidelab.lab.sim.codegen.segments import Flags
-from sidelab.lab.sim.codegen.steps import Fetch, Level, Region, Stage, Update
+from sidelab.lab.sim.codegen.steps import ALWAYS, Fetch, Level, Region, Stage, Update
 
 #: The buffer's first word asks for every flag to be raised.
 WAKE_ALL = 0
@@ -33,12 +33,14 @@ class Wakes(NamedTuple):
 class Waking:
     def __init__(self, regions: list[Region], counted: Mapping[int, int], most_steps: int) -> None:
         self.regions, self.counted = regions, counted
-        #: The bits that each word has.
+        #: The flags that each word has.
         self.words = [1]
         #: The regions of each segment, by its word.
         self.segments: dict[int, list[int]] = {}
         #: Of each region: the flag that wakes it under each level, and under none.
         self.flags: list[dict[Level | None, Flag]] = []
+        #: Of each region: `Entry.owed` and `Entry.retry`.
+        self.waiting: list[tuple[int, int]] = []
         #: The word of each read port, by its identity, and of each memory's writes, by its name.
         self.ports: dict[int | str, int] = {}
         self.users: dict[int, list[Flag]] = defaultdict(list)
@@ -46,11 +48,17 @@ class Waking:
         room = word = 0
         for index, region in enumerate(regions):
             levels = [None, *region.levels]
-            if len(region.steps) > room or self.words[word].bit_length() + len(levels) > _WORD_BITS:
+            # The nets of an update's guard are among its inputs, so it owes nothing.
+            waits = region.guard != ALWAYS and not region.updates
+            if len(region.steps) > room or self.words[word].bit_length() + len(levels) + 2 > _WORD_BITS:
                 word, room = self._add_word(0), most_steps
             first = self.words[word].bit_length()
+            owed, retry, first = (1 << first, 2 << first, first + 2) if waits else (0, 0, first)
+            self.waiting.append((owed, retry))
             self.flags.append({level: Flag(word, 1 << n, index) for n, level in enumerate(levels, first)})
-            self.words[word] = (1 << first + len(levels)) - 1
+            self.words[word] |= retry | (1 << len(levels)) - 1 << first
+            for net in region.tested if waits else ():
+                self.users[net].append(Flag(word, retry, index))
             self.segments.setdefault(word, []).append(index)
             room -= len(region.steps)
             for net, level in region.inputs.items():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sidelab.lab.netlist.cells import AND, AND_NOT, OR, XOR
 from sidelab.lab.sim.codegen.counters import Heap
-from sidelab.lab.sim.codegen.ir import ONES, ZEROS, ternary_code
+from sidelab.lab.sim.codegen.ir import ONES, XOR_CODES, ZEROS, ternary_code
 from sidelab.lab.sim.codegen.segments import Entry, Flags, Segment, Test
 
 _TABLES = {"and": AND, "or": OR, "xor": XOR, "and-not": AND_NOT}
@@ -23,6 +23,8 @@ _POINTERS = ("rcx", "rdx", "rsi", "rbx", "r8", "r9")
 _WORTH_A_POINTER, _SOON = 4, 48
 #: More words of flags than this are raised under a branch.
 _FEW_WORDS = 2
+#: A value is used again within so many operations. Later, it would have left the registers.
+_RECENT = 24
 _NEVER = 1 << 30
 
 
@@ -50,6 +52,7 @@ class AssemblySegment(Segment):
     def region(self, entry: Entry) -> Iterator[None]:
         self._operations: list[_Operation] = []
         self._contents: dict[int, str] = {}
+        self._xors: dict[tuple[str, str], tuple[str, int]] = {}
         yield
         self._regions.append((entry, self._operations))
 
@@ -69,7 +72,14 @@ class AssemblySegment(Segment):
     def binary(self, operation: str, left: str, right: str) -> str:
         if left == ZEROS and operation in ("or", "xor"):
             return right
-        return self._record(_Allocator.gate, (left, right), _TABLES[operation])
+        result = self._record(_Allocator.gate, (left, right), _TABLES[operation])
+        if operation == "xor":
+            self._xors[left, right] = self._xors[right, left] = result, len(self._operations)
+        return result
+
+    def known_xors(self, a: str, b: str, c: str) -> dict[int, str]:
+        found = zip(XOR_CODES, map(self._xors.get, ((a, b), (a, c), (b, c))), strict=True)
+        return {code: xor[0] for code, xor in found if xor and len(self._operations) - xor[1] < _RECENT}
 
     def gate(self, table: int, *inputs: str) -> str:
         if self.ternary and len(inputs) > 1:
@@ -103,9 +113,9 @@ class AssemblySegment(Segment):
     def _enter(self, entry: Entry, end: str) -> list[str]:
         lower, go = f"andl $${~entry.bits},%r11d", next(self._labels)
         lines = [f"testl $${entry.bits},%r11d", f"jz {end}"]
-        if entry.masked:
+        if entry.masked or entry.retry:
             awake = next(self._labels)
-            lines += [f"testl $${entry.bit},%r11d", f"jnz {awake}"]
+            lines += [f"testl $${entry.changed | entry.owed},%r11d", f"jnz {awake}"]
             for bit, test in entry.masked:
                 other = next(self._labels)
                 lines += [
@@ -116,14 +126,13 @@ class AssemblySegment(Segment):
                     f"{other}:",
                 ]
             lines += [lower, f"jmp {end}", f"{awake}:"]
-        if not entry.waits:
-            lines.append(lower)
+        lines += [lower, *([f"orl $${entry.owed},%r11d"] if entry.owed else [])]
         for term in entry.guard[:-1]:
             other = next(self._labels)
             lines += [line for test in term for line in (*self._test(test), f"jz {other}")]
             lines += [f"jmp {go}", f"{other}:"]
         lines += [line for test in entry.guard[-1] for line in (*self._test(test), f"jz {end}")]
-        return [*lines, f"{go}:", *([lower] if entry.waits else [])]
+        return [*lines, f"{go}:", *([f"andl $${~entry.owed},%r11d"] if entry.owed else [])]
 
     def _test(self, test: Test) -> list[str]:
         """Clears the zero flag if it passes."""
