@@ -132,8 +132,10 @@ def _reading(circuit: Circuit, lowered: Lowered | None) -> list[str]:
     hierarchy = "" if crosses else "--best-effort-hierarchy"
     unassigned = [("" if crosses else module, name) for module, name in lowered.unassigned]
     overlapping = [("", path.rpartition(".")[2]) for path in lowered.overlaps]
+    repeats = " ".join(f"-map {name} {equal}" for name, equal in lowered.repeated.items())
     return [
         f"{_SLANG} {hierarchy} --top {circuit.top} {_DESIGN}",
+        *([f"chtype {repeats}", f"hierarchy -top {circuit.top}"] if repeats else []),
         # Otherwise two drivers of a wire are joined, and one may be lost.
         f"setattr -set keep 1 {_assignments_to(overlapping)}",
         f"techmap -max_iter 1 -map {_DEFINED} {_assignments_to(unassigned)} a:keep %d t:$div t:$mod",

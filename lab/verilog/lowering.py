@@ -9,9 +9,9 @@ from pyslang.ast import ArgumentDirection, SymbolKind, VariableLifetime
 from pyslang.parsing import Token, TokenKind
 from pyslang.syntax import SyntaxKind
 
-from sidelab.lab.design import HARNESS
 from sidelab.lab.verilog.conditions import lower_conditions
 from sidelab.lab.verilog.elaboration import Elaboration
+from sidelab.lab.verilog.instances import repeated_modules
 from sidelab.lab.verilog.memory_files import lower_memory_loads
 from sidelab.lab.verilog.options import ESCAPED
 from sidelab.lab.verilog.printing import Parts, Printer, join_parts
@@ -39,7 +39,7 @@ _WRITES = [
 _SHORT_CIRCUITS = (SyntaxKind.LogicalAndExpression, SyntaxKind.LogicalOrExpression)
 
 
-def lower(design: Elaboration) -> dict[str, Any]:
+def lower(design: Elaboration, harness: str) -> dict[str, Any]:
     """The fields of `reading.Lowered`."""
     design.check()
     facts, printer = Semantics(design), Printer(design)
@@ -68,7 +68,7 @@ def lower(design: Elaboration) -> dict[str, Any]:
         if syntax is not None and syntax.kind.name.endswith("Block"):
             Process(facts, printer, syntax).lower()
     if facts.crosses_instances:
-        _keep_harness(design, printer)
+        _keep_harness(design, printer, harness)
     return {
         "text": printer.text(),
         "files": files,
@@ -78,6 +78,7 @@ def lower(design: Elaboration) -> dict[str, Any]:
         "overlaps": facts.overlaps(),
         "arrays": facts.arrays(),
         "recursions": [design.place(call) for call in facts.recursive_calls()],
+        "repeated": {} if facts.crosses_instances else repeated_modules(design),
     }
 
 
@@ -220,9 +221,9 @@ def _lower_inout_arguments(facts: Semantics, printer: Printer) -> None:
         ]
 
 
-def _keep_harness(design: Elaboration, printer: Printer) -> None:
+def _keep_harness(design: Elaboration, printer: Printer, harness: str) -> None:
     """Yosys follows names across instances only if it dissolves them, which an `inout` port prevents."""
     for module in find(design.syntax, SyntaxKind.ModuleDeclaration):
-        if module.header.name.valueText == HARNESS:
+        if module.header.name.valueText == harness:
             ports = module.header.ports
             printer.rewrites[ports] = [ports.openParen, *ports.ports, ", inout wire kept)"]

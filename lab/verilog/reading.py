@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from sidelab._cache import code_digest
-from sidelab.lab.design import Circuit
+from sidelab.lab.design import HARNESS, Circuit
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest
@@ -35,6 +35,8 @@ class Lowered(NamedTuple):
     arrays: dict[str, list[tuple[int, int]]]
     #: The lines at which a function or task calls itself, directly or through others.
     recursions: list[str]
+    #: By the name that Yosys gives an instance's module, that of an equal one.
+    repeated: dict[str, str]
 
 
 def version() -> str:
@@ -82,7 +84,7 @@ def read_device(circuit: Circuit) -> Device:
 
 def _run(job: str, circuit: Circuit) -> Any:
     sources = circuit.sources or [name for name in circuit.files if name.endswith((".v", ".sv"))]
-    arguments = [job, _RESULT, circuit.top, circuit.device or "", *sources]
+    arguments = [job, _RESULT, circuit.top, circuit.device or "", HARNESS, *sources]
     command = [sys.executable, "-P", "-m", _MAIN, *arguments]
     key = digest(arguments, sorted(circuit.files.items()), version())
 
