@@ -38,7 +38,7 @@ from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.sim.loaded import loaded
 from support.programs import link
 
-DESIGNS = ("sha256", "hmac", "aes", "reedsolomon", "beamformer", "tpu", "picorv32", "bitcoin")
+DESIGNS = ("sha256", "hmac", "aes", "viterbi", "beamformer", "tpu", "picorv32", "bitcoin")
 #: Nothing is profiled or tuned on these.
 ASIDE = ("keccak", "fft", "ibex")
 RATES = ("simulate", "run", "count", "capture")
