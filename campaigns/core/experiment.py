@@ -101,7 +101,7 @@ class Experiment(InputSource):
             given_inputs(operation, options.get("inputs")),
             options.get("generator", True),
             one_secret,
-            bench=bench if device.whole_chip else bench.without_default_noise(),
+            bench=bench if device.whole_chip else bench.for_bare_core(),
         )
         if any(each.deterministic for each in operation.outputs):
             refuse_wrong_sharing(experiment)

@@ -8,7 +8,7 @@ from sidelab.lab.design import Design, Execution
 from sidelab.lab.errors import UsageError
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, evaluation_order
 from sidelab.lab.netlist.simplify import evaluate
-from sidelab.lab.sim.kernel import lanes_for
+from sidelab.lab.sim.choosing import start_alone
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
 
@@ -88,7 +88,6 @@ def stopping_step(design: Design, execution: Execution, max_cycles: int) -> str 
 
 
 def _after(design: Design, execution: Execution, max_cycles: int) -> Simulation:
-    simulation = loaded(design).booted(lanes_for(1))
-    design.driver.start(simulation, [execution] * simulation.lanes)
+    simulation = start_alone(design, execution, max_cycles)
     simulation.run(max_cycles, until=design.probes.done)
     return simulation
