@@ -207,7 +207,8 @@ class Experiment(InputSource):
     def phase_spans(self, outcome: Outcome | None = None) -> list[tuple[str, int, int]]:
         """(phase, first sample, end sample) within the trace of an outcome, by default the pilot."""
         spans = spans_in_window(self.window or Window(), (outcome or self.pilot).phases)
-        return [(self.target.phases[number - 1], first, end) for number, first, end in spans]
+        names, rate = self.target.phases, self.bench.rate
+        return [(names[number - 1], first * rate, end * rate) for number, first, end in spans]
 
     def describe(self) -> list[tuple[str, object]]:
         """Rows for a report."""

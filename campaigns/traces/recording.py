@@ -172,8 +172,10 @@ class Recording:
 
     @cached_property
     def samples_per_cycle(self) -> float:
-        if not self.experiment or self.experiment.bench.sees_netlist or not self.stored.sample_interval_s:
+        if not self.experiment:
             return 1
+        if self.experiment.bench.sees_netlist or not self.stored.sample_interval_s:
+            return self.experiment.bench.rate
         return round(1 / (self.stored.sample_interval_s * self.experiment.target.design.clock_hz), 6)
 
     @cached_property
@@ -184,7 +186,7 @@ class Recording:
         if self.design_changed:
             _log.warning(_CHANGED)
         spans = self.experiment.phase_spans(rehearsal(self.experiment).pilot)
-        rate = self.samples_per_cycle
+        rate = self.samples_per_cycle / self.experiment.bench.rate
         return [(name, round(first * rate), round(end * rate)) for name, first, end in spans]
 
     @cached_property

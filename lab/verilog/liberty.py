@@ -13,7 +13,9 @@ _TOKEN = re.compile(
     rf'{_COMMENT}|\\\s|({_STRING}|[(){{}}:;,\n]|(?:[^\s(){{}}:;,"\\/\[]|\[[^\]\n]*\]|/(?![*/]))+|\S)',
     re.DOTALL,
 )
-_HEADS = re.compile(rf'{_COMMENT}|{_STRING}|\b(cell|type)\s*\(\s*"?([^\s")]+)"?\s*\)\s*\{{', re.DOTALL)
+_HEADS = re.compile(
+    rf'{_COMMENT}|{_STRING}|\b(cell|type|library)\s*\(\s*"?([^\s")]+)"?\s*\)\s*\{{', re.DOTALL
+)
 _BRACES = re.compile(rf"{_COMMENT}|{_STRING}|([{{}}])", re.DOTALL)
 #: The groups that say what a cell does. The others, nearly all of a file, hold timing and power.
 _READ = ("pin", "pg_pin", "bus", "bundle", "type", "ff", "ff_bank", "latch", "latch_bank", "statetable")
@@ -33,6 +35,8 @@ class Group:
     #: Of an attribute with several values, they are joined by spaces.
     attributes: dict[str, str] = field(default_factory=dict)
     groups: list["Group"] = field(default_factory=list)
+    #: Each use of an attribute with brackets, some of which may be given many times.
+    repeated: dict[str, list[str]] = field(default_factory=dict)
 
     def fail(self, problem: str) -> NoReturn:
         raise SidelabError(f"{self.place}: {problem}")
@@ -53,7 +57,7 @@ class Library:
     """Only the cells that are asked for are parsed."""
 
     def __init__(self, name: str, text: str) -> None:
-        self._name, self._text = name, text
+        self.name, self._text, self._position = name, text, 0
         self._starts: dict[tuple[str, str], int] = {}
         for head in (head for head in _HEADS.finditer(text) if head[1]):
             self._starts.setdefault((head[1], head[2]), head.start())
@@ -61,17 +65,32 @@ class Library:
         if not self.cells:
             raise SidelabError(f"{name} has no cell, so it is no Liberty file in ASCII or UTF-8")
 
-    def group(self, kind: str, name: str) -> Group | None:
+    def mentions(self, word: str) -> bool:
+        return word in self._text
+
+    def header(self) -> Group:
+        """The library without its cells. Reading it shows whether the file is whole."""
+        for kind, name in self._starts:
+            if kind == "library" and (group := self.group(kind, name, whole=True)):
+                rest = (token for token in _TOKEN.finditer(self._text, self._position) if token[1])
+                if following := next((token for token in rest if token[1] not in "\n;"), None):
+                    self._position = following.end()
+                    self._fail("text follows the end of the library; is there a } too many?")
+                return group
+        raise SidelabError(f"{self.name} has no library group")
+
+    def group(self, kind: str, name: str, whole: bool = False) -> Group | None:
+        """Only if `whole` does it have the tables of timing and power."""
         if (start := self._starts.get((kind, name))) is None:
             return None
-        self._position, self._counted, self._line = start, 0, 1
+        self._position, self._counted, self._line, self._whole = start, 0, 1, whole
         self._read_statements(outer := Group("", [], self._place()), 0)
         return outer.groups[0]
 
     def _place(self) -> str:
         self._line += self._text.count("\n", self._counted, self._position)
         self._counted = self._position
-        return f"{self._name}:{self._line}"
+        return f"{self.name}:{self._line}"
 
     def _fail(self, problem: str) -> NoReturn:
         raise SidelabError(f"{self._place()}: {problem}")
@@ -81,7 +100,7 @@ class Library:
             self._position = token.end()
             if token[1]:
                 yield token[1]
-        self._fail("the file ends inside a cell")
+        self._fail("the file ends inside a cell or the library; is it cut short, or a } missing?")
 
     def _next(self) -> str:
         return next(token for token in self._tokens() if token != "\n")
@@ -114,9 +133,12 @@ class Library:
             names, end = self._until(")"), self._position
             if self._next() != "{":
                 group.attributes[name], self._position = " ".join(names), end
+                group.repeated.setdefault(name, []).append(group.attributes[name])
+            elif name == "cell" and group.kind == "library":
+                self._skip_group()
             elif name == "cell" and depth:
                 self._fail("a cell begins inside another; is a } missing?")
-            elif name in _READ or not depth:
+            elif name in _READ or not depth or self._whole:
                 group.groups.append(inner := Group(name, names, place))
                 self._read_statements(inner, depth + 1)
             else:

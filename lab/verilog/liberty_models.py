@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def liberty_models(
     paths: Sequence[Path], undefined: set[str], netlists: Iterable[str]
 ) -> tuple[dict[str, str], set[str]]:
     """The files, and the names among `undefined` that they define. The first library with a cell counts."""
-    contents, text = {path: _read(path) for path in paths}, "\n".join(netlists)
+    contents, text = {path: read_file(path) for path in paths}, "\n".join(netlists)
     supplies = sorted(name for name in set(_PIN.findall(text)) if supply_level(name) is not None)
     pins: dict[str, set[str]] = {}
     for kind, connections in _INSTANCE.findall(text):
@@ -49,7 +50,7 @@ def liberty_models(
     def build() -> bytes:
         cells: dict[str, StandardCell] = {}
         for path, content in contents.items():
-            library = Library(path.name, re.sub(r"\r\n?", "\n", content.decode("latin-1")))
+            library = Library(path.name, as_text(content))
             for name in (name for name in library.cells if name in undefined and name not in cells):
                 if group := library.group("cell", name):
                     cells[name] = StandardCell(group, library)
@@ -62,7 +63,13 @@ def liberty_models(
     return {CELL_MODELS: models, CELL_PARTS: json.dumps(parts)}, set(parts)
 
 
-def _read(path: Path) -> bytes:
+def as_text(content: bytes) -> str:
+    """Only comments may hold anything but ASCII."""
+    return re.sub(r"\r\n?", "\n", content.removeprefix(BOM_UTF8).decode("latin-1"))
+
+
+def read_file(path: Path) -> bytes:
+    """A Liberty or SDF file, which may be compressed."""
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_LIBERTY_BYTES + 1)
