@@ -146,8 +146,8 @@ class Aes(Cipher):
         state = State(texts, texts)
         for key in round_keys:
             keyed = state.known ^ key.astype(np.uint8)
-            register = INVERSE_SBOX[keyed][:, _UNSHIFTED] if self.inverse else SBOX[keyed][:, _SHIFTED]
-            state = State((unmix_columns if self.inverse else mix_columns)(register), register)
+            register = self.box[keyed][:, self.diagonals.ravel()]
+            state = State(self.mix(register), register)
         return state
 
     def leak(self, leakage: str, state: State, index: int) -> Leak:
@@ -162,11 +162,32 @@ class Aes(Cipher):
         return Leak(partial(_count_flips, *both), public=public, values=partial(_flips, *both))
 
     def key_space(self, likelihoods: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        # AES-192 needs only half of its second round key.
-        needed = slice(16) if self.key_bytes != 24 else slice(8, 16) if self.inverse else slice(8)
-        blocks = np.eye(16, dtype=np.uint8)[needed, None] * _BYTES[:, None]
-        blocks = mix_columns(blocks) if self.inverse and self.searched_depth else blocks
-        return list(likelihoods[needed]), list(np.ascontiguousarray(blocks[..., needed]).view(np.uint64))
+        blocks = np.eye(16, dtype=np.uint8)[self._needed, None] * _BYTES[:, None]
+        return list(likelihoods[self._needed]), list(self.as_candidates(blocks))
+
+    def as_candidates(self, subkeys: np.ndarray) -> np.ndarray:
+        """The searched round's subkeys, on the last axis, as `find_key` takes them. The map is linear."""
+        blocks = mix_columns(subkeys) if self.inverse and self.searched_depth else subkeys
+        return np.ascontiguousarray(blocks[..., self._needed]).view(np.uint64)
+
+    @property
+    def _needed(self) -> slice:
+        """AES-192 needs only half of its second round key."""
+        return slice(16) if self.key_bytes != 24 else slice(8, 16) if self.inverse else slice(8)
+
+    @property
+    def box(self) -> np.ndarray:
+        """The S-box, from this end inwards."""
+        return INVERSE_SBOX if self.inverse else SBOX
+
+    @property
+    def diagonals(self) -> np.ndarray:
+        """(column, row): the bytes at this end that ShiftRows brings into each column further in."""
+        return (_UNSHIFTED if self.inverse else _SHIFTED).reshape(4, 4)
+
+    def mix(self, columns: np.ndarray, outwards: bool = False) -> np.ndarray:
+        """MixColumns or its inverse, whichever leads inwards from this end, on whole states."""
+        return (unmix_columns if self.inverse != outwards else mix_columns)(columns)
 
     def find_key(
         self, earlier: RoundKeys, candidates: np.ndarray, text: np.ndarray, other: np.ndarray
