@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
+from sidelab.campaigns.core.campaign import check_count
 from sidelab.campaigns.core.experiment import Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table, counted
@@ -20,10 +21,14 @@ from sidelab.campaigns.sources import (
 from sidelab.campaigns.traces.metadata import without_target
 from sidelab.campaigns.traces.preparation import Preparation, PreparationOptions, with_known_values
 from sidelab.campaigns.traces.recording import AnalysisOptions, Recording
+from sidelab.lab.errors import UsageError
 from sidelab.lab.formats.writing import require_writable, write_traces
 from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
+
+if TYPE_CHECKING:
+    from sidelab.campaigns.faults.outputs import OutputsResult
 
 
 @checked
@@ -34,8 +39,10 @@ def export_traces(
     *,
     secrets: bool = True,
     **options: Unpack[AnalysisOptions],
-) -> "ExportResult":
+) -> "ExportResult | OutputsResult":
     """Writes traces, as they are or prepared, as a file for other tools or for later analyses.
+
+    A run of `faults` or `glitch` has no traces. Its wrong outputs are written, as a .csv table.
 
     Parameters
     ----------
@@ -65,6 +72,16 @@ def export_traces(
     >>> [file.name for file in written.files]
     ['set.npy', 'set.group.npy']
     """
+    if not is_target(source) and isinstance(source, str | Path) and Path(source).is_dir():
+        from sidelab.campaigns.faults.outputs import export_wrong_outputs, is_fault_run
+
+        if is_fault_run(source):
+            refuse_target_options(options)
+            if unused := given_options(
+                options, ("window", *READER_OPTIONS, *PreparationOptions.__annotations__)
+            ):
+                raise UsageError(f"{source} holds faults and no traces, so leave out `{next(iter(unused))}=`")
+            return export_wrong_outputs(source, Path(file), n if n is None else check_count(n), secrets)
     require_writable(Path(file))
     rest: Mapping[str, Any] = {**options, "folder": None}
     if is_target(source):

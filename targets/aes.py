@@ -7,6 +7,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from sidelab.targets.attacks.aes import SBOX
 from sidelab.targets.contrasts import Contrast
+from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.headers import c_array, c_header
 from sidelab.targets.soc import SocTarget, cpu_setting
@@ -58,6 +59,11 @@ class AesTarget(SocTarget):
             Operation("encrypt", (key, plaintext), (ciphertext,), _encrypt, limit, phases),
             Operation("decrypt", (key, ciphertext), (plaintext,), _decrypt, limit, phases),
         )
+
+    def fault_attacks(self) -> tuple[FaultAttack, ...]:
+        from sidelab.targets.attacks.aes_faults import AES_ATTACKS
+
+        return tuple(kind(self.operation(), self.fault_scope()) for kind in AES_ATTACKS.values())
 
     def contrasts(self, operation: Operation) -> tuple[Contrast, ...]:
         """The output is public, and would count as a leak."""

@@ -6,7 +6,8 @@ victim, of which they see only public values.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Response:
     outputs: Values
     #: From the trigger until the device answered.
     cycles: int
+    #: With the status ALARM, what a bare core had on its outputs all the same.
+    beside_alarm: Values = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Profile:
     response: Response
     #: For each phase, the cycles of each visit.
     phases: Mapping[str, Sequence[range]]
+    #: Those in which a fault can be injected.
+    cycles: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,13 @@ class OwnDevice(Device):
         """The value of a register, a probe or a memory's word in each of `cycles`, without a fault."""
 
     @abstractmethod
+    def find_bits(self, inputs: Sequence[Values], patterns: np.ndarray, scope: str) -> list[list[Fault]]:
+        """For each row of `patterns`, flips of the registers' bits in the cycles in which they hold it.
+
+        A row has a bit for each of up to 64 inputs, and counts as held if inverted.
+        """
+
+    @abstractmethod
     def functions(self, inputs: Values, cycles: range) -> list[str]:
         """For each of `cycles`, the function of the last instruction that retired, inlined or not."""
 
@@ -85,6 +97,14 @@ class FaultAttack(Attack):
     def observed(self, outputs: Values) -> Values:
         """What a protocol goes on to show of the victim's secret outputs, such as a key confirmation."""
         return {}
+
+    def findings(self, verified: bool) -> tuple[dict[str, Any], str]:
+        """At its end: further keys of `result.json`, and a sentence for the verdict."""
+        return {}, ""
+
+    def doubt(self) -> str | None:
+        """At its end: a sentence, if it has seen a sign that another attempt could succeed."""
+        return None
 
     @abstractmethod
     def search(self, own: OwnDevice, rng: np.random.Generator) -> list[Fault]:

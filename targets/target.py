@@ -198,6 +198,11 @@ class Target(ABC):
     def declassified(self, operation: Operation) -> Declassified:
         return Declassified()
 
+    @property
+    def withholds_outputs(self) -> bool:
+        """Whether the design claims to release no wrong output when it raises its alarm."""
+        return False
+
     @cached_property
     def device(self) -> "Device | None":
         """For a ChipWhisperer, if it has a protocol of its own in place of the SoC's."""

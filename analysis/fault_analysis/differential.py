@@ -71,7 +71,8 @@ def voting_columns(cipher: Aes, differences: np.ndarray) -> tuple[np.ndarray, np
 
 def _selections(cipher: Aes, faulty: Faulty) -> Iterator[np.ndarray]:
     votes, confined = voting_columns(cipher, faulty.right ^ faulty.wrong)
-    narrow, wide = (np.flatnonzero(votes.any(axis=1) & (confined == kind)) for kind in (True, False))
+    # A wide difference with an equal byte is useless here, but may serve a longer key one round further in.
+    narrow, wide = np.flatnonzero(votes.any(axis=1) & confined), np.flatnonzero(~confined)
     # The columns take turns, so that many faults in one do not crowd out the others.
     turns = np.where(votes[narrow], np.cumsum(votes[narrow], axis=0), len(votes)).min(axis=1)
     narrow = narrow[np.argsort(turns, kind="stable")]

@@ -67,7 +67,9 @@ def _rank(
         for places in cipher.diagonals if len(rows) >= _COLUMN_ROWS else ():
             if (subkeys := _solve_column(cipher, known[rows[:64]][:, places])) is not None:
                 scores[places, subkeys] += _COLUMN_ROWS * math.log(2)
-    return [Part.of(scores[place], np.array([place]), np.arange(256)[:, None], _MARGIN) for place in range(16)]
+    return [
+        Part.of(scores[place], np.array([place]), np.arange(256)[:, None], _MARGIN) for place in range(16)
+    ]
 
 
 def _weigh_bias(cipher: Aes, known: np.ndarray) -> np.ndarray:
@@ -76,7 +78,11 @@ def _weigh_bias(cipher: Aes, known: np.ndarray) -> np.ndarray:
     seen = np.array([np.bincount(column, minlength=256) for column in known.T], np.float32)
     ones = np.rint(seen @ _predicted_bits(cipher.inverse)).astype(np.int64).reshape(16, 256, 8)
     bits = _bias_factors(count)[ones]
-    models = logsumexp(bits, axis=2) - math.log(8), bits.sum(axis=2), _bias_factors(8 * count)[ones.sum(axis=2)]
+    models = (
+        logsumexp(bits, axis=2) - math.log(8),
+        bits.sum(axis=2),
+        _bias_factors(8 * count)[ones.sum(axis=2)],
+    )
     return np.logaddexp.reduce(models) - math.log(len(models))
 
 

@@ -80,7 +80,11 @@ protections = _named(lambda target, context: target.protections, listed=True)
 operations = _named(lambda target, context: target.operations)
 phases = _of_target(lambda target, context: _operation(target, context).phases)
 contrasts = _named(lambda target, context: target.contrasts(_operation(target, context)))
-fault_attacks = _named(lambda target, context: target.fault_attacks())
+
+
+def fault_attacks(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    own = _named(lambda target, context: target.fault_attacks())(context, parameter, typed)
+    return own or _starting(("dfa", "sifa"), typed)
 
 
 def models(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -1,51 +1,80 @@
 """A directed fault attack, from the search for a fault to a verified secret."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Unpack
 
-from sidelab.campaigns.core.campaign import Campaign
+import numpy as np
+
+from sidelab.campaigns.core.campaign import Campaign, check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.faults.dependence import ATTACK_BUDGET, Dependence, find_dependence, keep_dependence
 from sidelab.campaigns.faults.devices import Copy, VictimDevice
+from sidelab.campaigns.faults.journal import Journal
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
-from sidelab.campaigns.faults.plan import plan_experiment
+from sidelab.campaigns.faults.plan import Plan, plan_experiment
+from sidelab.campaigns.faults.recorded import RecordedAttack, RecordedResult
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
 from sidelab.lab.faults.models import Fault
+from sidelab.lab.faults.space import check_model
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
-from sidelab.targets.attacks.base import find_attack, format_secret
+from sidelab.targets.attacks.aes_faults import AES_ATTACKS, DEFAULT_SEARCH, AesFaultAttack, Ineffective
+from sidelab.targets.attacks.base import find_attack, format_secret, public_values
 from sidelab.targets.fault_attacks import Device, FaultAttack, Response
-from sidelab.targets.fields import Values
-from sidelab.targets.registry import load_target
+from sidelab.targets.fields import Values, format_fields
+from sidelab.targets.registry import is_target, load_target, refuse_undescribed
 from sidelab.targets.target import Target
 
 _LISTED = 12
+_DEVICES = "own-device", "victim"
+_MAX_SEARCH = 1_000_000
+#: The faults from which the test for a dependence on the secret takes those that did harm.
+_SAMPLED = 4096
+_ENOUGH_TESTED = 30
 
 
 @checked
 def fault_attack(
-    target: str | Target, attack: str, *, follow: int | None = None, **options: Unpack[Options]
-) -> "AttackResult":
-    """Runs one of a target's directed fault attacks, from the search for a fault to a verified secret.
+    target: str | Path | Target,
+    attack: str,
+    *,
+    follow: int | None = None,
+    n: int | None = None,
+    scope: str | None = None,
+    model: str | None = None,
+    width: int | None = None,
+    **options: Unpack[Options],
+) -> "AttackResult | RecordedResult":
+    """Runs a directed fault attack, from the search for a fault to a verified secret.
 
     The attacker searches a simulated device of their own for faults that work, and injects those into a
-    victim, of which they see public values only.
+    victim, of which they see public values only. See docs/fault-attacks.md.
 
     Parameters
     ----------
-    target : str or Target
-        A built-in target's name, the path of a description, or a target.
+    target : str, Path or Target
+        A built-in target's name, the path of a description, or a target. For `dfa` and `sifa` also a run
+        of `faults` or `glitch`, or a table with the columns `plaintext`, `ciphertext` and `faulty`.
     attack : str
-        The attack's name. `list_targets` shows those of each target.
+        `dfa`, `sifa`, or one of the target's own, which `list_targets` shows.
     follow : int, optional
         The cycle up to which the attacker waits for an overdue answer. By default they do not wait at
         first, and try again with a long wait if the attack fails with answers outstanding.
+    n : int, optional
+        For `dfa` and `sifa` on a target: the most faults that a search draws.
+    scope, model : str, optional
+        Likewise: where faults are injected and what they do, as for `faults`.
+    width : int, optional
+        Refused: an attack's faults cover one bit.
     **options
         `settings`, `protect`, `inputs` (one victim; by default a fresh secret), `seed`, `generator` and
         `folder`, as in docs/runs.md.
@@ -68,8 +97,15 @@ def fault_attack(
     True
     """
     check_follow(follow)
-    device = load_target(target, options.get("settings"), options.get("protect", ()))
-    chosen = _find(device, attack)
+    search = {"n": n, "scope": scope, "model": model}
+    if not is_target(target) and not isinstance(target, Target) and _names_a_file(target):
+        return _attack_recorded(Path(target), attack, {**search, "width": width, "follow": follow, **options})
+    source = target if isinstance(target, Target) else str(target)
+    device = load_target(source, options.get("settings"), options.get("protect", ()))
+    chosen = _find(device, attack, options.get("operation"), Search(**search))  # type: ignore[arg-type]
+    refused = {"width": width} | ({} if isinstance(chosen, AesFaultAttack) else search)
+    if given := [name for name, value in refused.items() if value is not None]:
+        raise UsageError(f"the attack {attack} chooses its own faults: leave out `{given[0]}=`")
     if options.get("operation") not in (None, chosen.operation):
         raise UsageError(f"the attack {attack} is on {chosen.operation}, not on {options['operation']}")
     if options.get("window") or options.get("cluster"):
@@ -83,7 +119,35 @@ def fault_attack(
         raise UsageError(
             f"a directed attack has one victim, so it takes one input, not {len(experiment.given)}"
         )
-    return DirectedAttack(experiment, attack, follow).start(options)
+    return DirectedAttack(experiment, attack, follow, Search(n, scope, model)).start(options)
+
+
+def _names_a_file(source: str | Path) -> bool:
+    return Path(source).exists() or Path(source).suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def _attack_recorded(source: Path, attack: str, options: dict[str, Any]) -> RecordedResult:
+    refuse_undescribed(source)
+    if attack not in AES_ATTACKS:
+        raise UsageError(f"a run or a table takes the attack dfa or sifa, not {attack!r}")
+    for name, value in options.items():
+        if name not in ("folder", "jobs", "generator", "seed") and value:
+            raise UsageError(f"the faults of {source} are injected already, so leave out `{name}=`")
+    RunFolder.check_free(options.get("folder"))
+    return RecordedAttack.of(source, attack).start(options)
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a user has chosen for `dfa` or `sifa`."""
+
+    n: int | None = None
+    scope: str | None = None
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        check_count(1 if self.n is None else self.n, _MAX_SEARCH)
+        check_model(self.model or "flip", 1)
 
 
 @dataclass(frozen=True)
@@ -93,19 +157,75 @@ class DirectedAttack(Campaign["AttackResult"]):
     experiment: Experiment
     attack: str
     follow: int | None = 0
+    search: Search = field(default_factory=Search)
+
+    @classmethod
+    def fits(cls, manifest: Mapping[str, Any]) -> bool:
+        return {"experiment", "attack"} <= manifest.keys()
+
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        attack = self._find()
+        if isinstance(attack, AesFaultAttack) and attack.name == "dfa":
+            own = _own_device(self.experiment, self._known(), 0, None)
+            own.storage(attack.scope)
+            if not attack.recognize(own, own.experiment.rng("ports")):
+                raise UsageError(
+                    f"dfa recovers keys of AES, and {self.experiment.operation_name} does not compute one "
+                    "block of it from a secret input; fix others with `inputs=`, or attack the run of a sweep"
+                )
+        return {}
+
+    def _known(self) -> Values:
+        given = self.experiment.given
+        return public_values(given[0] if given else {}, self.experiment.operation.inputs)
+
+    def _find(self) -> FaultAttack:
+        return _find(self.experiment.target, self.attack, self.experiment.operation_name, self.search)
 
     def execute(self, run: RunFolder, runner: Runner) -> "AttackResult":
-        attack = _find(self.experiment.target, self.attack)
-        result = _attempt(self.experiment, attack, self.follow or 0)
+        attack, journals = self._find(), [Journal(run, part) for part in _DEVICES]
+        result = _attempt(self.experiment, attack, self.follow or 0, journals)
+        if isinstance(attack, Ineffective):
+            # To this attack a hang is as good as an alarm, so it has nothing to wait for.
+            dependence = None if result.verified else self._dependence(run)
+            return replace(result, unknown=0, dependence=dependence)
         if self.follow is None and result.unknown and not result.verified:
             further = min(MAX_FOLLOW, max(FURTHER_CYCLES, 2 * result.followed))
-            return _attempt(self.experiment, attack, further)
+            again = [Journal(run, f"{part}-followed", j) for part, j in zip(_DEVICES, journals, strict=True)]
+            return _attempt(self.experiment, attack, further, again)
         return result
 
+    def _dependence(self, run: RunFolder) -> Dependence:
+        """A flip shows what gates mask, and a forced bit what is stored."""
+        found = Dependence()
+        for model in [self.search.model] if self.search.model else ["reset", "flip"]:
+            if not found.faults:
+                found |= keep_dependence(run, f"dependence-{model}", partial(self._sample, model))
+        return found
 
-def _find(target: Target, name: str) -> FaultAttack:
+    def _sample(self, model: str) -> Dependence:
+        experiment, fields = self.experiment, self.experiment.operation.inputs
+        options: Any = {"operation": experiment.operation_name, "seed": experiment.seed, "follow": 0}
+        options |= {"inputs": [format_fields(fields, each) for each in experiment.given] or None}
+        options |= {"generator": experiment.generator, "scope": self.search.scope, "model": model}
+        plan = Plan.of(experiment.target, options)
+        _, seen = plan.run(plan.injections(range(self.search.n or _SAMPLED)))
+        if not len(harmful := np.flatnonzero(seen.detected | seen.wrong | seen.trapped | seen.hung)):
+            return Dependence()
+        return find_dependence(plan, harmful, ATTACK_BUDGET)
+
+
+def _find(target: Target, name: str, operation: str | None, search: Search) -> FaultAttack:
+    """A target's own attack comes before ours of the same name."""
+    attacked, scope = target.operation(operation), search.scope or target.fault_scope()
+    general = [
+        kind(attacked, scope, search.model, search.n or DEFAULT_SEARCH) for kind in AES_ATTACKS.values()
+    ]
+    own = [each for each in target.fault_attacks() if not isinstance(each, AesFaultAttack)]
     kind = f"fault attack on {target.name} with these settings and protections"
-    return find_attack(target.fault_attacks(), name, kind)
+    return find_attack([*general, *own], name, kind)
+
+
 
 
 class _PublicView(Device):
@@ -116,14 +236,21 @@ class _PublicView(Device):
         return self._run(faults, inputs)
 
 
-def _attempt(experiment: Experiment, attack: FaultAttack, follow: int) -> "AttackResult":
+def _own_device(experiment: Experiment, known: Values, follow: int, journal: Journal | None) -> Copy:
+    own_seed = int(experiment.rng("own device").integers(1 << 53))
+    return Copy(replace(experiment, seed=own_seed, given=()), known, follow, journal)
+
+
+def _attempt(
+    experiment: Experiment, attack: FaultAttack, follow: int, journals: list[Journal]
+) -> "AttackResult":
     given = experiment.given[0] if experiment.given else {}
     fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
-    victim = VictimDevice(experiment, attack, fixed, follow)
-    own_seed = int(experiment.rng("own device").integers(1 << 53))
-    own = Copy(replace(experiment, seed=own_seed), victim.known, follow)
+    victim = VictimDevice(experiment, attack, fixed, follow, journals[1])
+    own = _own_device(experiment, victim.known, follow, journals[0])
     with step("Searching for a fault that works"):
-        found = attack.search(own, own.experiment.rng("search"))
+        applies = not isinstance(attack, AesFaultAttack) or attack.recognize(own, own.experiment.rng("ports"))
+        found = attack.search(own, own.experiment.rng("search")) if applies else []
     with step("Attacking the victim"):
         view = _PublicView(victim)
         secret = attack.exploit(view, found, own.experiment.rng("exploit")) if found else None
@@ -149,15 +276,23 @@ class AttackResult(Result):
     #: The hangs, on either device, that raised no alarm and may still end; and how far they were followed.
     unknown: int
     followed: int
+    #: What `sifa` turns to when it has no key.
+    dependence: Dependence | None = None
 
     @property
     def blocked(self) -> bool:
         """Whether the attack failed on a protected target."""
         protections = {protection.name for protection in self.experiment.target.protect}
-        return not self.verified and bool(protections - {self.attack.opened_by})
+        return not self.verified and not self._leaks and bool(protections - {self.attack.opened_by})
+
+    @property
+    def _leaks(self) -> bool:
+        return bool(self.dependence and self.dependence.faults)
 
     @property
     def verdict(self) -> Verdict:
+        if self.dependence:
+            return self._judge_dependence(self.dependence)
         tried, injected = sum(self.searched.values()), sum(self.injected.values())
         covered = [
             f"the attack {self.attack.name}, one fault at a time",
@@ -168,9 +303,27 @@ class AttackResult(Result):
             "other attacks, and the faults and inputs that this one does not try",
             *BEYOND_THE_MODEL,
         ]
-        return Verdict(self._summary(), self.verified, list(self._doubts()), covered, not_covered)
+        summary = f"{self._summary()} {self.attack.findings(self.verified)[1]}".rstrip()
+        return Verdict(summary, self.verified, list(self._doubts()), covered, not_covered)
+
+    def _judge_dependence(self, dependence: Dependence) -> Verdict:
+        nothing = f"For none of {counted(dependence.tested, 'fault')} did the outcome depend on the secret."
+        summary = " ".join(["sifa recovered no key.", *(list(dependence.summary()) or [nothing])])
+        doubts = list(self._doubts()) if self.faults else []
+        if dependence.suspected:
+            doubts.append(Doubt("That rules out a pass.", "Repeat it with another `seed=`."))
+        if dependence.obstacle:
+            doubts.append(
+                Doubt(f"The test was cut short: {dependence.obstacle}.", "Check the fields' roles.")
+            )
+        elif dependence.tested < _ENOUGH_TESTED:
+            doubts.append(Doubt("Too few faults did any harm.", "Raise `n=`, or choose another `scope=`."))
+        not_covered = [*dependence.not_covered(), "other fault models", "several faults in one execution"]
+        return Verdict(summary, self._leaks, doubts, list(dependence.covered()), not_covered)
 
     def _doubts(self) -> Iterator[Doubt]:
+        if not self.faults and (sign := self.attack.doubt()):
+            yield Doubt(sign, "Raise `n=`, or try another `scope=` or `model=`.")
         if self.faults:
             yield Doubt(
                 "Yet its search found faults that work on its own device.",
@@ -198,6 +351,8 @@ class AttackResult(Result):
             "alarms": self.searched.get("alarm", 0) + self.injected.get("alarm", 0),
             "unknown": self.unknown,
             "seed": self.experiment.seed,
+            **self.attack.findings(self.verified)[0],
+            **({"secret_dependence": self.dependence.to_json()} if self.dependence else {}),
         }
 
     def _summary(self) -> str:
@@ -234,6 +389,7 @@ class AttackResult(Result):
             sections.append(
                 Table("Faults that work", listed, ("Fault",), note if self.faults[_LISTED:] else "")
             )
+        sections += self.dependence.tables() if self.dependence else ()
         if rows:
             sections.append(
                 Table("How the faulted executions ended", rows, ("Status", "Own device", "Victim"))

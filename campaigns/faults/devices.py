@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.faults.journal import Answers, Journal
+from sidelab.lab.batches import Replies
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import UsageError, unknown
 from sidelab.lab.faults.engine import inject
@@ -16,6 +19,7 @@ from sidelab.lab.faults.models import Fault, Storage
 from sidelab.lab.faults.monitors import RETIRED
 from sidelab.lab.faults.propagation import watch
 from sidelab.lab.faults.space import in_scope, in_use, injections_of
+from sidelab.lab.faults.stored_bits import find_stored_bits
 from sidelab.lab.support.source_lines import SourceLines
 from sidelab.targets.attacks.base import public_values
 from sidelab.targets.fault_attacks import Device, FaultAttack, OwnDevice, Profile, Response
@@ -26,8 +30,8 @@ _BATCH = 16384
 
 
 class _Injector(Device):
-    def __init__(self, experiment: Experiment, known: Values, follow: int) -> None:
-        self.experiment, self.known, self._follow = experiment, known, follow
+    def __init__(self, experiment: Experiment, known: Values, follow: int, journal: Journal | None) -> None:
+        self.experiment, self.known, self._follow, self._journal = experiment, known, follow, journal
         self.machine = machine_for(experiment.target.design)
         #: How the executions with a fault ended.
         self.statuses = Counter[str]()
@@ -55,8 +59,10 @@ class _Injector(Device):
         return self._last
 
     def _response(self, status: Status, outputs: bytes, cycles: int) -> Response:
-        released = unpack_fields(self.experiment.operation.outputs, outputs) if status is Status.OK else {}
-        return Response(status, released, cycles)
+        fields = self.experiment.operation.outputs
+        if status is Status.ALARM and not self.experiment.target.whole_chip:
+            return Response(status, {}, cycles, unpack_fields(fields, outputs))
+        return Response(status, unpack_fields(fields, outputs) if status is Status.OK else {}, cycles)
 
     def _fault_free(self, reference: Reference, index: int) -> Response:
         status, outputs = reference.replies[index]
@@ -101,12 +107,20 @@ class _Injector(Device):
         for first in range(0, len(timed), _BATCH):
             trials, inputs, faults = zip(*timed[first : first + _BATCH], strict=True)
             injections = injections_of(self.machine, faults, inputs)
-            seen = inject(self.machine, reference, injections, follow=self._follow, keep_replies=True)
+            assert self._journal, "a device without one only runs without faults"
+            request = repr((faults, inputs, reference.executions))
+            seen = self._journal.answer(request, len(faults), partial(self._answer, reference, injections))
+            replies = list(Replies(seen.statuses, seen.outputs))
             self.unknown += int(seen.unknown.sum())
             self.followed = int(seen.cycles[seen.unknown].max(initial=self.followed))
-            self.statuses.update(status.value for status, _ in seen.replies)
-            for trial, reply, cycles in zip(trials, seen.replies, seen.cycles.tolist(), strict=True):
+            self.statuses.update(status.value for status, _ in replies)
+            for trial, reply, cycles in zip(trials, replies, seen.cycles.tolist(), strict=True):
                 yield trial, self._response(*reply, cycles)
+
+    def _answer(self, reference: Reference, injections: np.ndarray, rows: np.ndarray) -> Answers:
+        seen = inject(self.machine, reference, injections[rows], follow=self._follow, keep_replies=True)
+        replies = Replies.of(seen.replies, self.experiment.output_bytes)
+        return Answers(replies.statuses, replies.outputs, seen.cycles, seen.unknown)
 
 
 class Copy(_Injector, OwnDevice):
@@ -118,13 +132,17 @@ class Copy(_Injector, OwnDevice):
         reference, phases = self._reference([self._execution(inputs)]), dict[str, list[range]]()
         for number, first, end in reference.phases[0].tolist():
             phases.setdefault(self.experiment.target.phases[number - 1], []).append(range(first, end))
-        return Profile(self._fault_free(reference, 0), phases)
+        return Profile(self._fault_free(reference, 0), phases, int(reference.cycles[0]))
 
     def watch(self, inputs: Values, name: str, cycles: range, word: int = 0) -> np.ndarray:
         execution = self._execution(inputs)
         trigger = int(self._reference([execution]).triggers[0])
         shifted = range(trigger + cycles.start, trigger + cycles.stop, cycles.step)
         return watch(self.machine, execution, name, shifted, word)
+
+    def find_bits(self, inputs: Sequence[Values], patterns: np.ndarray, scope: str) -> list[list[Fault]]:
+        reference = self._reference([self._execution(each) for each in inputs])
+        return find_stored_bits(self.machine, reference, self.storage(scope), patterns)
 
     def functions(self, inputs: Values, cycles: range) -> list[str]:
         if (elf := self.machine.design.elf) is None:
@@ -137,10 +155,12 @@ class Copy(_Injector, OwnDevice):
 class VictimDevice(_Injector):
     """It shows public values alone. Attacks get it behind `Device`."""
 
-    def __init__(self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int) -> None:
+    def __init__(
+        self, experiment: Experiment, attack: FaultAttack, fixed: Values, follow: int, journal: Journal
+    ) -> None:
         operation = experiment.operation
         self._fields = operation.inputs + operation.published
-        super().__init__(experiment, public_values(fixed, self._fields), follow)
+        super().__init__(experiment, public_values(fixed, self._fields), follow, journal)
         self._attack, self._fixed = attack, fixed
         has_coins = any(field.role is Role.RANDOM and field.name not in fixed for field in operation.inputs)
         self._repeats = not has_coins and not any(each.randomized for each in experiment.target.protect)
@@ -156,7 +176,8 @@ class VictimDevice(_Injector):
 
     def _response(self, status: Status, outputs: bytes, cycles: int) -> Response:
         response = super()._response(status, outputs, cycles)
+        fields = self.experiment.operation.outputs
         if status is not Status.OK:
-            return response
-        public = public_values(response.outputs, self.experiment.operation.outputs)
+            return replace(response, beside_alarm=public_values(response.beside_alarm, fields))
+        public = public_values(response.outputs, fields)
         return replace(response, outputs=public | self._attack.observed(response.outputs))

@@ -10,11 +10,6 @@ from sidelab.targets.attacks.aes import encrypted
 from support import faulty_aes
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(1)
-
-
 def test_the_faulty_cipher_is_aes(rng):
     key, blocks = rng.bytes(24), faulty_aes.draw_blocks(rng, 2)
     assert (ciphertexts := faulty_aes.run(key, blocks)).tobytes() == encrypted(key, blocks.tobytes())

@@ -1,0 +1,100 @@
+"""A table of faulted executions of a block cipher: `plaintext`, `ciphertext` and `faulty`, in hex."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.names import listed, plain, value_name
+from sidelab.lab.formats.table import cell_at, is_comment, open_text, split
+from sidelab.lab.traces.arrays import reading
+
+MAX_ROWS = 4_000_000
+_BLOCK, _LINES_ABOVE = 16, 100
+_SEPARATORS = ",", ";", "\t", "|", None
+_TEXTS = "plaintext", "ciphertext"
+_FAULTY = re.compile(r"(faulty|faulted|wrong|glitched)(ct|pt|ciphertext|plaintext|output|out)?(hex)?")
+_RIGHT = re.compile(r"^(correct|golden|expected|reference|right)(?=.)|\(hex\)$")
+#: What people and ChipWhisperer's arrays put around hex digits.
+_DECORATION = re.compile(r"^\w*\(?b'|'\)?$|^'|0x|[\s:,_-]", re.I)
+
+
+class FaultTable(NamedTuple):
+    """One row for each execution. Blocks are rows × bytes."""
+
+    plaintexts: np.ndarray
+    ciphertexts: np.ndarray
+    #: Zeros where the device gave no whole block. None if the table has only executions that stayed right.
+    faulty: np.ndarray | None
+    #: Equal numbers mean the same fault.
+    faults: np.ndarray
+
+
+def read_fault_table(path: Path, needs_faulty: bool) -> FaultTable:
+    """No other column is read, so a key in the table stays unseen."""
+    with reading(path), open_text(path) as file:
+        lines = enumerate(file, 1)
+        separator, titles, columns = _find_titles(path, lines, needs_faulty)
+        blocks = {name: bytearray() for name in (*_TEXTS, "faulty") if name in columns}
+        names, faults = dict[str, int](), list[int]()
+        for number, line in lines:
+            cells = split(line, separator)
+            if not any(cell.strip("-: ") for cell in cells) or is_comment(cells[0]) or cells == titles:
+                continue
+            if len(faults) == MAX_ROWS:
+                raise SidelabError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
+            for name, column in blocks.items():
+                block = _parse(cell := cell_at(cells, columns[name]))
+                if block is None and name != "faulty":
+                    raise SidelabError(
+                        f"{path}: line {number:,} has {cell[:60]!r} where the {name} belongs, "
+                        f"as {_BLOCK} bytes in hex"
+                    )
+                column += block or bytes(_BLOCK)
+            fault = cell_at(cells, columns["fault"]) if "fault" in columns else ""
+            faults.append(names.setdefault(fault, len(names)))
+    if not faults:
+        raise SidelabError(f"{path} has no rows below its titles")
+    arrays = {name: np.frombuffer(column, np.uint8).reshape(-1, _BLOCK) for name, column in blocks.items()}
+    return FaultTable(arrays["plaintext"], arrays["ciphertext"], arrays.get("faulty"), np.array(faults))
+
+
+def _find_titles(
+    path: Path, lines: Iterator[tuple[int, str]], needs_faulty: bool
+) -> tuple[str | None, list[str], dict[str, int]]:
+    needed, nearest = [*_TEXTS, "faulty"] if needs_faulty else [*_TEXTS], list[str]()
+    for _, line in islice(lines, _LINES_ABOVE):
+        for separator in _SEPARATORS:
+            titles = split(line.lstrip("#"), separator)
+            names = [_column_name(title) for title in titles]
+            present = [name for name in needed if name in names]
+            # A remark may well speak of plaintexts and ciphertexts.
+            if present == needed and (separator or 2 * sum(map(bool, names)) > len(names)):
+                for name in filter(None, names):
+                    if len(same := [t for t, n in zip(titles, names, strict=True) if n == name]) > 1:
+                        raise SidelabError(f"{path}: {listed(same)} all stand for the column {name}")
+                return separator, titles, {name: at for at, name in enumerate(names) if name}
+            nearest = max(nearest, present, key=len)
+    missing = ", ".join(name for name in needed if name not in nearest) or "them in one row of titles"
+    raise SidelabError(f"a table of faults needs columns titled {', '.join(needed)}; {path} lacks {missing}")
+
+
+def _column_name(title: str) -> str | None:
+    if _FAULTY.fullmatch(plain(title)):
+        return "faulty"
+    name = value_name(_RIGHT.sub("", title.casefold()))
+    return name if name in _TEXTS else "fault" if plain(title) == "fault" else None
+
+
+def _parse(cell: str) -> bytes | None:
+    """A block that was printed as a number may lack leading zeros."""
+    digits = cell if len(cell) == 2 * _BLOCK and cell[1] not in "xX" else _DECORATION.sub("", cell)
+    if digits and (cell.lower().count("0x") == 1 or len(digits) >= 2 * _BLOCK - 3):
+        with suppress(ValueError):
+            return block if len(block := bytes.fromhex(digits.zfill(2 * _BLOCK))) == _BLOCK else None
+    return None
