@@ -21,7 +21,7 @@ _PRIOR = 1 / 16
 #: Hypotheses whose log-likelihood is further behind the best are not tried.
 _MARGIN = 12
 #: Fewer rows of one fault say next to nothing. The largest so many groups are used.
-_FEWEST_ROWS, _MOST_GROUPS = 6, 4096
+_FEWEST_ROWS, _MOST_GROUPS = 3, 4096
 #: Where the rows do not name their faults, runs of so many are taken to share one.
 _RUN = 32
 #: A bit behind MixColumns depends on 32 bits of the key, and must be constant in so many rows, up to 64.

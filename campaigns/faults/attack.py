@@ -226,8 +226,6 @@ def _find(target: Target, name: str, operation: str | None, search: Search) -> F
     return find_attack([*general, *own], name, kind)
 
 
-
-
 class _PublicView(Device):
     def __init__(self, victim: VictimDevice) -> None:
         self.known, self._run = victim.known, victim.run

@@ -1,5 +1,6 @@
 """Runs one fault of a campaign again, and shows how it spread."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,17 +15,19 @@ from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import read_first_records
 from sidelab.campaigns.faults.result import CAVEAT
-from sidelab.lab.design import Design, Execution
+from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.faults.propagation import Event, diverge
 from sidelab.lab.inspect import waveform
 from sidelab.lab.runs.folder import MANIFEST, RunFolder
 from sidelab.lab.support.source_lines import SourceLines
+from sidelab.targets.fields import Field, format_fields, unpack_fields
 from sidelab.targets.registry import is_target
 from sidelab.targets.target import Target
 
 _CYCLES_BEFORE = 1000
+_SHOWN_DIGITS = 64
 _STEPS = "struck", "spread", "diverged"
 
 
@@ -86,7 +89,8 @@ def replay_fault(
     struck = Event(trigger + fault.cycle, fault.storage, "is struck", int(seen.addresses[0]))
     steps = _steps(design, trigger, struck, *diverge(plan.machine, execution, injection, ends))
     detected, cycles = bool(seen.detected[0]), int(seen.cycles[0])
-    evidence = bool(seen.changed[0]), bool(seen.late[0]), bool(seen.unknown[0]), redesigned
+    outputs = Outputs.of(plan.experiment, execution, reference.replies[number], seen.wrong_outputs)
+    evidence = outputs, bool(seen.changed[0]), bool(seen.late[0]), bool(seen.unknown[0]), redesigned
     result = ReplayResult(
         plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps, *evidence
     )
@@ -117,6 +121,49 @@ def _check_reproduced(plan: Plan, run: RunFolder, index: int) -> None:
             f"{run.manifest['packages']['sidelab']}, and fault {index:,} no longer runs as it did; "
             "start a new campaign"
         )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Values by field, in their JSON form."""
+
+    inputs: dict[str, Any]
+    right: dict[str, Any]
+    #: None unless the fault left a wrong output, released or not.
+    faulty: dict[str, Any] | None
+
+    @classmethod
+    def of(
+        cls, experiment: Experiment, execution: Execution, golden: tuple[Status, bytes], wrong: Iterable[Any]
+    ) -> "Outputs":
+        def formatted(fields: tuple[Field, ...], packed: bytes) -> dict[str, Any]:
+            return format_fields(fields, unpack_fields(fields, packed))
+
+        operation, (status, right) = experiment.operation, golden
+        return cls(
+            formatted(operation.inputs, execution.inputs),
+            formatted(operation.outputs, right) if status is Status.OK else {},
+            next((formatted(operation.outputs, bytes(row)) for row in wrong), None),
+        )
+
+    def tables(self, withheld: bool) -> Iterator[Table]:
+        if self.faulty:
+            rows = []
+            for name, faulty in self.faulty.items():
+                right = self.right.get(name, "rejected")
+                if right != faulty:
+                    rows += zip((name, "with the fault"), _first_difference(right, faulty), strict=True)
+            note = "The firmware withheld it. " if withheld else ""
+            yield Table("The wrong output", rows, note=f"{note}`--json` has the inputs and the whole values.")
+
+
+def _first_difference(right: Any, faulty: Any) -> list[str]:
+    """Long values are shown from there."""
+    shown = _SHOWN_DIGITS if isinstance(faulty, str) else _SHOWN_DIGITS // 8
+    differing = (at for at, pair in enumerate(zip(right, faulty, strict=False)) if pair[0] != pair[1])
+    first = next(differing, 0) // shown * shown
+    before, after = f"(from {first:,}) " if first else "", "…" if len(faulty) > first + shown else ""
+    return [f"{before}{each[first : first + shown]}{after}" for each in (right, faulty)]
 
 
 @dataclass(frozen=True)
@@ -154,6 +201,7 @@ class ReplayResult(Result):
     cycles: int
     #: `struck`; then, if they happened, `spread` to other storage and `diverged` in a commit.
     steps: dict[str, Step]
+    outputs: Outputs
     #: As in `records.EVIDENCE`.
     changed: bool
     late: bool
@@ -200,6 +248,9 @@ class ReplayResult(Result):
             "cycles": self.cycles,
             "late": self.late,
             "unknown": self.unknown,
+            "inputs": self.outputs.inputs,
+            "outputs": self.outputs.right,
+            "faulty": self.outputs.faulty,
             **{name: asdict(self.steps[name]) if name in self.steps else None for name in _STEPS},
         }
 
@@ -209,4 +260,7 @@ class ReplayResult(Result):
         rows = [(s.cycle, f"{s.register} {s.what}", s.function, s.line) for s in self.steps.values()]
         table = Table("Its course", [row[: len(columns)] for row in rows], columns)
         facts = self.experiment.set_up(in_terminal=False)
-        return Report(f"A fault in {self.experiment.target.name}", self.verdict, (table, facts), CAVEAT)
+        wrong = self.outputs.tables(self.detected and self.experiment.target.whole_chip)
+        return Report(
+            f"A fault in {self.experiment.target.name}", self.verdict, (table, *wrong, facts), CAVEAT
+        )

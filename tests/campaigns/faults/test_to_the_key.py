@@ -56,7 +56,10 @@ def attack(tmp_path):
 
 
 def write_table(path, *columns, titles=("plaintext", "ciphertext", "faulty")):
-    rows = [[each if isinstance(each, str) else each.tobytes().hex() for each in row] for row in zip(*columns, strict=True)]
+    rows = [
+        [each if isinstance(each, str) else each.tobytes().hex() for each in row]
+        for row in zip(*columns, strict=True)
+    ]
     path.write_text("".join(f"{','.join(row)}\n" for row in [titles, *rows]))
     return path
 
@@ -80,7 +83,9 @@ def test_an_attack_resumes_without_injecting_again(attack, monkeypatch):
 
 
 def test_a_sweep_gives_a_key_and_a_table_that_gives_it(attack, tmp_path):
-    sweep = sl.faults(str(CORE), 500, scope="all", inputs=[{"key": KEY}], seed=1, jobs=1, folder=tmp_path / "s")
+    sweep = sl.faults(
+        str(CORE), 500, scope="all", inputs=[{"key": KEY}], seed=1, jobs=1, folder=tmp_path / "s"
+    )
     assert attack(sweep.folder).to_json()["recovered"] == {"key": KEY}
     table = tmp_path / "wrong.csv"
     assert sl.export_traces(sweep.folder, table, secrets=False).rows == sweep.counts["SDC"]
@@ -108,7 +113,13 @@ def test_a_table_is_read_as_people_write_it(attack, rng, tmp_path):
     lines = ["Glitches of the plaintext, and their ciphertext", "", "Width;PT;Correct ciphertext;Faulty CT"]
     for text, right, wrong in (map(bytes, row) for row in rows):
         known = f"2,5;{text.hex(' ').upper()};{int.from_bytes(right):#x}"
-        lines += [f'{known};"{wrong.hex(":")}"', f"{known};timeout", f"{known};{wrong.hex()[:10]}", ";;;", known]
+        lines += [
+            f'{known};"{wrong.hex(":")}"',
+            f"{known};timeout",
+            f"{known};{wrong.hex()[:10]}",
+            ";;;",
+            known,
+        ]
     (table := tmp_path / "t.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     values = attack(table).to_json()
     assert (values["recovered"], values["rows"], values["wrong_outputs"]) == ({"key": KEY}, 8, 2)
@@ -130,7 +141,10 @@ def test_a_table_without_enough_usable_faults_says_so(lefts, said, attack, rng, 
         ("plaintext,ciphertext\n", "lacks faulty"),
         ("plaintext,ciphertext,faulty\n", "no rows"),
         ("plaintext,ciphertext,faulty,ct\n", "all stand for the column ciphertext"),
-        (f"plaintext,ciphertext,faulty\n{KEY},1.23E+31,{KEY}\n", "line 2 has '1.23E.31' where the ciphertext"),
+        (
+            f"plaintext,ciphertext,faulty\n{KEY},1.23E+31,{KEY}\n",
+            "line 2 has '1.23E.31' where the ciphertext",
+        ),
     ],
 )
 def test_a_bad_table_is_refused_with_the_cause(text, said, attack, tmp_path):
