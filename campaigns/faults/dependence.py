@@ -108,7 +108,9 @@ def follow_detected(run: RunFolder, planned: Callable[[], Plan]) -> None:
             return Dependence(obstacle="no fault raised an alarm")
         return find_dependence(planned(), indices, SWEEP_BUDGET)
 
-    keep_dependence(run, PART, find)
+    # A run that was finished without this stage stays as it is.
+    if not run.finished or (run.path / PART).exists():
+        keep_dependence(run, PART, find)
 
 
 def _sample(indices: np.ndarray) -> np.ndarray:
@@ -168,7 +170,7 @@ class _Trial:
         faults = [
             {
                 "index": int(indices[at]),
-                "fault": str(self.plan.fault(injections[at])),
+                "fault": " and ".join(str(self.plan.fault(each)) for each in np.atleast_1d(injections[at])),
                 "harmless": float(first[at].mean()),
                 "p": float(chance),
             }
