@@ -106,6 +106,8 @@ class Bench(ABC):
     virtual: ClassVar[bool] = False
     #: Whether several workers can each have one.
     parallel: ClassVar[bool] = True
+    #: Whether its traces are sums of toggles, which can be split by block.
+    splits_by_group: ClassVar[bool] = False
     #: Whether it runs `Execution.before`.
     runs_second_operations: ClassVar[bool] = False
 

@@ -15,7 +15,8 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.power.measurement import Chain, Probe
 from sidelab.lab.power.model import DEFAULT_POWER, ScopedPower
 from sidelab.lab.progress import step
-from sidelab.lab.sim.kernel import lanes_for, widest_lanes
+from sidelab.lab.sim.choosing import choose_lanes
+from sidelab.lab.sim.kernel import NARROW_LANES, lanes_for, widest_lanes
 from sidelab.lab.sim.loaded import LoadedDesign, Weighting, loaded
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.starting import collect_replies, start_executions
@@ -30,7 +31,7 @@ _DROWNED = 10
 @dataclass(frozen=True)
 class SimulatedBench(Chain, Bench):
     name = "sim"
-    sees_netlist = injects_faults = reproducible = runs_second_operations = True
+    sees_netlist = injects_faults = reproducible = runs_second_operations = splits_by_group = True
 
     #: The blocks whose current it measures, if not all.
     blocks: str | None = None
@@ -72,10 +73,16 @@ class SimulatedBench(Chain, Bench):
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         if traces and not loaded(design).total_weight(self.weighting):
             raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
-        model, lanes = loaded(design), lanes_for(batch_size)
-        model.boot(self.counting(model, lanes) if traces else model.simulation(lanes))
+        if batch_size > NARROW_LANES:
+            model, lanes = loaded(design), lanes_for(batch_size)
+            model.boot(self.counting(model, lanes) if traces else model.simulation(lanes))
         if traces and (most := self._peak_ma(design)) < _DROWNED * self.noise_ma:
             _warn_of_noise(most, self.noise_ma, self.power.unit)
+
+    def lanes(self, design: Design, batch: Executions, max_cycles: int, traces: bool) -> int:
+        if traces and self.sees_glitches:  # The kernel on words knows no delays.
+            return lanes_for(len(batch))
+        return choose_lanes(design, batch, max_cycles, self.weighting if traces else None)
 
     def counting(self, model: LoadedDesign, lanes: int) -> Simulation:
         """A simulation that gives `rate` rows of counts in each cycle."""
@@ -103,7 +110,7 @@ class SimulatedBench(Chain, Bench):
     ) -> Outcomes:
         """With more executions than lanes, all traces are held in memory until the last pass ends."""
         batch = Executions.of(executions)
-        lanes, size = lanes_for(len(batch)), int(batch.output_bytes.max())
+        lanes, size = self.lanes(design, batch, max_cycles, sink is not None), int(batch.output_bytes.max())
         new_pass = partial(_Pass, self, loaded(design), lanes, size, max_cycles, window or Window())
         passes = [new_pass(batch[first : first + lanes]) for first in range(0, len(batch), lanes)]
         with step("Simulating", None):
