@@ -9,7 +9,8 @@ import numpy as np
 
 #: The most multiplications that one search of pairs may take: about a minute of one core.
 BUDGET = 4e12
-_WIDEST_BAND, _NARROWEST_BAND = 256, 8
+#: A narrower band would cost as much as a whole vector of samples.
+_WIDEST_BAND, _BAND_STEP = 256, 16
 #: Two sets of rising samples, each of the first paired with each of the second. They may be one object.
 Tile = tuple[np.ndarray, np.ndarray]
 
@@ -40,7 +41,7 @@ class PairPlan:
         if count_pairs(len(ranked)) <= affordable:
             return cls(ranked, len(ranked))
         band = min(int(affordable / 8 / len(ranked)), _WIDEST_BAND)
-        band = band if band >= _NARROWEST_BAND else 0
+        band = max(1, band // _BAND_STEP) * _BAND_STEP if band >= _BAND_STEP // 2 else 0
         paired = max(16, int(math.sqrt(2 * (affordable - 2 * band * len(ranked))) - 0.5))
         return cls(ranked, min(paired, len(ranked)), band)
 

@@ -4,19 +4,29 @@ After Prouff, Rivain and Bévan, "Statistical Analysis of Second Order Different
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.models import Lookup, Predictions, predicted_rows
+from sidelab.analysis.moments import PowerSums
 
 _LANES = 16
 _MOST_CLASSES = 4096
 _VALUES_AT_ONCE = 1 << 22
 #: For so few hypotheses, weighting the samples is cheaper than forming their products.
 _FEW = 8
+#: With more traces a panel leaves the cache, and all pairs are summed for one class after another.
+_CACHED_TRACES = 1 << 12
+
+
+def block_width(count: int) -> int:
+    """How many samples of so many traces are best taken at a time."""
+    return 512 if count <= _CACHED_TRACES else int(np.clip((1 << 24) // count // _LANES, 1, 8)) * _LANES
 
 
 @dataclass(frozen=True)
@@ -29,11 +39,13 @@ class Block:
 
     @classmethod
     def of(cls, samples: np.ndarray, traces: np.ndarray) -> "Block":
-        values = np.zeros((len(traces), -(-len(samples) // _LANES) * _LANES), np.float32)
-        centred = values[:, : len(samples)]
-        np.subtract(traces, traces.mean(axis=0, dtype=np.float64), out=centred, casting="same_kind")
+        values = _aligned((len(traces), -(-len(samples) // _LANES) * _LANES))
+        values[:, len(samples) :] = 0
+        centred, sums = values[:, : len(samples)], PowerSums(len(samples)).update(traces)
+        means = sums.mean().astype(np.float64 if traces.itemsize > 2 else np.float32)
+        np.subtract(traces, means, out=centred, casting="same_kind")
         # Fourth powers of amperes or of a 16-bit converter's steps would leave the range of `float32`.
-        centred *= inverse_root(np.einsum("ts,ts->s", centred, centred, dtype=np.float64) / len(traces))
+        centred *= inverse_root(sums.squares() / len(traces)).astype(np.float32)
         return cls(samples, values)
 
     @cached_property
@@ -44,9 +56,13 @@ class Block:
         """Panels × traces × lanes, with the traces in that order."""
         return np.take(self._panels, order, axis=1, out=_aligned(self._panels.shape), mode="clip")
 
-    def sum_squared_products(self, other: "Block") -> np.ndarray:
-        ours = np.square(self.values)
-        return ours.T @ (ours if other is self else np.square(other.values))
+    def sum_squared_products(self, other: "Block", map_: Callable[..., Iterable[Any]] = map) -> np.ndarray:
+        def sum_from(top: int) -> np.ndarray:
+            ours, theirs = (each.values[top : top + _CACHED_TRACES] for each in (self, other))
+            ours = np.square(ours)
+            return ours.T @ (ours if other is self else np.square(theirs))
+
+        return reduce(np.add, map_(sum_from, range(0, len(self.values), _CACHED_TRACES)))
 
 
 class PairPeaks(ABC):
@@ -107,23 +123,18 @@ class _XorPeaks(PairPeaks):
         self.cost = len(known) + 3 * classes * (classes.bit_length() - 1)
 
     def _raise(self, left: Block, right: Block, squares: np.ndarray, places: np.ndarray) -> None:
-        from sidelab.analysis._kernels.pairs import raise_peaks
+        from sidelab.analysis._kernels.pairs import raise_peaks, sum_by_class
 
-        first = left.panels(self._order)
-        second = first if right is left else right.panels(self._order)
+        first = second = sums = np.empty((0, 0, 0), np.float32)
+        if len(left.values) > _CACHED_TRACES:
+            sums = _aligned((len(self._bounds) - 1, *squares.shape))
+            sum_by_class(left.values, right.values, right is left, self._order, self._bounds, sums)
+        else:
+            first = left.panels(self._order)
+            second = first if right is left else right.panels(self._order)
         work, peaks = _aligned((4, self._model.shape[1] * _LANES)), self.squared_correlations
-        raise_peaks(
-            first,
-            second,
-            squares,
-            right is left,
-            self._bounds,
-            self._model,
-            self.ceiling,
-            work,
-            peaks,
-            places,
-        )
+        classes = self._bounds, self._model, self.ceiling
+        raise_peaks(first, second, sums, squares, right is left, *classes, work, peaks, places)
 
 
 class _AnyPeaks(PairPeaks):

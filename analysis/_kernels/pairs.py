@@ -10,6 +10,9 @@ from numba.extending import register_jitable
 from sidelab._jit import compiled
 from sidelab.analysis._kernels.lanes import LANES, any_above, broadcast, load, store, zeros
 
+#: Traces whose samples stay in the first cache together.
+_ROWS = 32
+
 
 @register_jitable(_nrt=False)
 def _sum_products(
@@ -28,6 +31,58 @@ def _sum_products(
         store(sums, label * LANES + row, b)
         store(sums, label * LANES + 2 * row, c)
         store(sums, label * LANES + 3 * row, d)
+
+
+@compiled()
+def sum_by_class(
+    left: np.ndarray,
+    right: np.ndarray,
+    triangle: bool,
+    order: np.ndarray,
+    bounds: np.ndarray,
+    summed: np.ndarray,
+) -> None:
+    """Fills classes × left × right from traces × samples. Class v has the rows `order[bounds[v]:...]`."""
+    classes, lefts, rights = summed.shape
+    ours, theirs = np.empty(_ROWS * lefts, np.float32), np.empty(_ROWS * rights, np.float32)
+    summed[:] = 0
+    for label in range(classes):
+        for top in range(bounds[label], bounds[label + 1], _ROWS):
+            rows = min(_ROWS, bounds[label + 1] - top)
+            _gather(left, order, top, rows, ours)
+            _gather(right, order, top, rows, theirs)
+            for second in range(0, rights, LANES):
+                for first in range(0, second + LANES if triangle else lefts, 4):
+                    at = (label * lefts + first) * rights + second
+                    a, b = load(summed, at), load(summed, at + rights)
+                    c, d = load(summed, at + 2 * rights), load(summed, at + 3 * rights)
+                    for row in range(rows):
+                        values, place = load(theirs, row * rights + second), row * lefts + first
+                        a = a + broadcast(ours, place) * values
+                        b = b + broadcast(ours, place + 1) * values
+                        c = c + broadcast(ours, place + 2) * values
+                        d = d + broadcast(ours, place + 3) * values
+                    store(summed, at, a)
+                    store(summed, at + rights, b)
+                    store(summed, at + 2 * rights, c)
+                    store(summed, at + 3 * rights, d)
+
+
+@register_jitable(_nrt=False)
+def _gather(values: np.ndarray, order: np.ndarray, top: int, rows: int, gathered: np.ndarray) -> None:
+    width = values.shape[1]
+    for row in range(rows):
+        for sample in range(0, width, LANES):
+            store(gathered, row * width + sample, load(values, order[top + row] * width + sample))
+
+
+@register_jitable(_nrt=False)
+def _copy_sums(summed: np.ndarray, first: int, second: int, sums: np.ndarray) -> None:
+    classes, lefts, rights = summed.shape
+    for label in range(classes):
+        for row in range(4):
+            values = load(summed, (label * lefts + first + row) * rights + second)
+            store(sums, (row * classes + label) * LANES, values)
 
 
 @register_jitable(_nrt=False)
@@ -50,6 +105,7 @@ def _transform(sums: np.ndarray) -> None:
 def raise_peaks(
     left: np.ndarray,
     right: np.ndarray,
+    summed: np.ndarray,
     squares: np.ndarray,
     triangle: bool,
     bounds: np.ndarray,
@@ -62,15 +118,19 @@ def raise_peaks(
     """Raises each hypothesis's peak r², and notes in `places` its two samples and whether it was lowered.
 
     `left` and `right` are panels × traces × LANES, sorted by class; class v starts at `bounds[v]`. They are
-    4^k. `squares` holds each pair's Σ product². The rows of `model` are its spectrum, 1 / the size of
-    each class, and each hypothesis's mean and 1 / norm. No r² exceeds `ceiling` × that of class means.
+    4^k. Or else `summed` holds classes × left × right sums of products. `squares` holds each pair's
+    Σ product². The rows of `model` are its spectrum, 1 / the size of each class, and each hypothesis's mean
+    and 1 / norm. No r² exceeds `ceiling` × that of class means.
     """
-    classes, count = len(bounds) - 1, left.shape[1]
+    classes, count = len(bounds) - 1, bounds[-1]
     spectrum, by_class, means, scales = model[0], model[1], model[2], model[3]
     totals, between, weights, heights = np.zeros((4, LANES), np.float32)
-    for panel in range(len(right)):
-        for first in range(0, (panel + 1 if triangle else len(left)) * LANES, 4):
-            _sum_products(left[first // LANES], first % LANES, right[panel], bounds, work)
+    for panel in range(squares.shape[1] // LANES):
+        for first in range(0, (panel + 1) * LANES if triangle else len(squares), 4):
+            if len(summed):
+                _copy_sums(summed, first, panel * LANES, work)
+            else:
+                _sum_products(left[first // LANES], first % LANES, right[panel], bounds, work)
             for row in range(4):
                 sums, total, energy = work[row], zeros(), zeros()
                 for label in range(classes):

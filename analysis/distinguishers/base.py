@@ -45,6 +45,9 @@ class SampleReader(PassReader, Protocol):
 
     def columns(self, count: int, points: np.ndarray) -> np.ndarray: ...
 
+    def expect_columns(self) -> None:
+        """Samples that lie all over the traces are about to be read, a few at a time."""
+
     def centred(self, count: int, samples: range) -> np.ndarray: ...
 
 

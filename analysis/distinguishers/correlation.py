@@ -79,17 +79,8 @@ class Correlation(Distinguisher):
             (self._fill_by_class if classes else self._fill_by_prediction)(together, samples, counts)
         return [(np.array([peaks.heights for peaks in each]), each[0].places[-1]) for each in found]
 
-    def _merged_values(self, leak: Leak, count: int) -> np.ndarray:
-        """The weighted sum of the leak's cycles in each of the first traces."""
-        samples = self.samples_of(leak.cycles)
-        weights = np.ones(len(samples))
-        if leak.weights is not None:
-            cycles = (np.array(samples) / self.samples_per_cycle).astype(int) - (leak.cycles or samples).start
-            weights = np.take(np.array(leak.weights, np.float64), cycles, mode="clip")
-        return np.concatenate([some @ weights for _, some in self.reader.batches(range(count), samples)])
-
     def _fill_merged(self, peaks: "_Peaks", counts: Sequence[int]) -> None:
-        leak, values = peaks.leak, self._merged_values(peaks.leak, counts[-1])
+        leak, values = peaks.leak, self.merged_values(peaks.leak, counts[-1])
         found = correlate_values(values, leak.predictions, counts)
         peaks.heights = np.abs(found) if leak.weights is None else np.maximum(found, 0)
         peaks.places[:] = self.samples_of(leak.cycles).start + int(np.abs(leak.weights or 0).argmax())

@@ -13,18 +13,18 @@ from sidelab.analysis.distinguishers.components import WithComponents
 from sidelab.analysis.distinguishers.readers import HELD_BYTES
 from sidelab.analysis.distinguishers.subkeys import Leak
 from sidelab.analysis.pairs import BUDGET, PairPlan, Tile, count_pairs, cut_blocks
-from sidelab.analysis.second_order import Block, PairPeaks, track_peaks
-from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.analysis.second_order import Block, PairPeaks, block_width, track_peaks
+from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 
 #: Each leak may take the share of one of this many.
 _LEAKS = 16
 #: A first look, which one at more traces may follow, gets this share of the budget.
 _FIRST_LOOK = 1 / 16
-_BLOCK_VALUES, _WIDEST = 1 << 23, 512
 #: Shares are first sought this near to those of another subkey, whose code is mostly the same.
 _NEAR = 128
 #: A search ends early at a peak that stays significant whatever else the campaign tries.
 _CERTAIN = FALSE_ALARM / 1e4
+_ENOUGH_SUSPECTS, _FEW_REMAINING = 8, 4
 #: The pairs that are kept of a leak that is found, and of one that is not.
 _FEW_KEPT, _MOST_KEPT = 32, 256
 
@@ -37,13 +37,21 @@ class Sought:
     plan: PairPlan
     #: The samples that are paired with the principal components.
     beside_components: np.ndarray
-    #: The most pairs that it may come to try, and the r² that ends it.
+    #: The most pairs that it may come to try, the r² that ends it, and the one that raises a suspicion.
     pairs: int
     certain: float
+    suspect: float
+    #: Its plan for a first look.
+    first_plan: PairPlan
 
     @property
     def is_found(self) -> bool:
         return bool(self.peaks.squared_correlations.max() > self.certain)
+
+    @property
+    def is_suspect(self) -> bool:
+        best = self.peaks.squared_correlations.argmax()
+        return bool(self.peaks.squared_correlations[best] > self.suspect and not self.peaks.lowered[best])
 
     def shortlist(self, count: int) -> np.ndarray:
         """The best pair of each of the best hypotheses. Beside a certain one, ghost peaks are left out."""
@@ -63,7 +71,7 @@ class PairSearch:
         self.extended = WithComponents.find(
             reader, count, means, self.variances if components else np.zeros(1)
         )
-        self._width = int(np.clip(_BLOCK_VALUES // count // 16 * 16, 16, _WIDEST))
+        self._width = block_width(count)
         #: The pairs that have been found, of any subkey.
         self._found: list[np.ndarray] = []
         self._points, self._held = np.empty(0, np.int64), np.empty(0)
@@ -74,6 +82,7 @@ class PairSearch:
         After the components, one leak goes ahead alone, since its pair leads to those of the others. While
         none is found, more go together.
         """
+        self._reader.expect_columns()
         all_sought = [self._plan(*each) for each in zip(leaks, windows, strict=True)]
         waiting, together, known = list(all_sought), 1, len(self._found)
         for _, same in groupby(waiting, lambda each: each.beside_components.tobytes()):
@@ -81,6 +90,7 @@ class PairSearch:
             blocks = cut_blocks(group[0].beside_components, self._width)
             self._sweep(group, ((self.extended.components, block) for block in blocks))
         self._follow(waiting, known - 1)
+        self._settle(all_sought)
         while waiting := [each for each in waiting if not each.is_found]:
             plan, known = waiting[0].plan, len(self._found)
             alike = (each for each in waiting if _are_alike(each.plan, plan))
@@ -90,7 +100,18 @@ class PairSearch:
             self._sweep(group, plan.tiles(self._width))
             together = 1 if len(self._found) > known else 4 * together
             self._follow(waiting, known)
+            self._settle(all_sought)
         return all_sought
+
+    def _settle(self, all_sought: Sequence[Sought]) -> None:
+        """Many suspects together are certain. If few leaks remain, the key search is the quicker way."""
+        suspects = [each for each in all_sought if each.is_suspect]
+        if len(suspects) >= max(_ENOUGH_SUSPECTS, len(all_sought) / 2):
+            for each in suspects:
+                each.certain = each.suspect
+            if len(all_sought) - len(suspects) <= _FEW_REMAINING:
+                for each in all_sought:
+                    each.plan = each.first_plan
 
     def _plan(self, leak: Leak, window: range) -> Sought:
         peaks, variances = track_peaks(leak.predictions, self._count), self.variances
@@ -102,8 +123,12 @@ class PairSearch:
         beside = plan.ranked if plan.window is None else plan.window
         beside = np.sort(beside[: int(affordable / 2 / components) if components else 0])
         pairs += components * len(beside)
-        level = cpa.chance_level(self._count, pairs * len(peaks.pairs), _CERTAIN)
-        return Sought(peaks, plan, beside, pairs, level**2)
+        certain, suspect = (
+            cpa.chance_level(self._count, pairs * len(peaks.pairs), rate) ** 2
+            for rate in (_CERTAIN, SUSPICION)
+        )
+        first_plan = PairPlan.within(affordable * _FIRST_LOOK, variances, window)
+        return Sought(peaks, plan, beside, pairs, certain, suspect, first_plan)
 
     def _follow(self, waiting: Sequence[Sought], known: int) -> None:
         """Tries where the pairs lead that were found after the first `known`, and those that this finds."""
@@ -120,8 +145,9 @@ class PairSearch:
         near = cut_blocks(varying[np.abs(varying[:, None] - pair).min(axis=1) <= _NEAR], self._width)
         for number, block in enumerate(near, 1):
             yield from ((other, block) for other in near[:number])
-        both = np.unique(pair)
-        yield from ((both, block) for block in cut_blocks(varying, self._width))
+        # All samples have been tried with the components.
+        if (both := np.unique(pair))[-1] < self._reader.samples:
+            yield from ((both, block) for block in cut_blocks(varying, self._width))
 
     def _sweep(self, group: Sequence[Sought], tiles: Iterable[Tile]) -> None:
         @lru_cache(maxsize=2)
@@ -139,7 +165,7 @@ class PairSearch:
                 return
 
     def _include(self, group: Sequence[Sought], left: Block, right: Block) -> None:
-        squares = left.sum_squared_products(right)
+        squares = left.sum_squared_products(right, self._reader.map)
         self._reader.map(lambda each: each.peaks.include(left, right, squares), group)
 
     def _hold(self, plan: PairPlan) -> None:

@@ -33,6 +33,9 @@ class DerivedReader(ABC):
     def columns(self, count: int, points: np.ndarray) -> np.ndarray:
         return np.vstack([values for _, values in self.at_points(range(count), points)])
 
+    def expect_columns(self) -> None:  # noqa: B027 - its values are few
+        pass
+
     def centred(self, count: int, samples: range) -> np.ndarray:
         values = self.columns(count, np.array(samples))
         return values - values.mean(axis=0, dtype=np.float64)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -50,7 +51,9 @@ class Campaign(ABC, Generic[R]):
         return self.finish(self.create_folder(options, self.prepare(runner)), runner)
 
     def finish(self, run: RunFolder, runner: Runner) -> R:
-        with run.writing(), Passes(Runner(runner.jobs)).used():
+        # With one job, BLAS must not take the other cores either.
+        blas = runner.threads(1) if runner.cores == 1 else nullcontext()
+        with run.writing(), blas, Passes(Runner(runner.jobs)).used():
             return self.execute(run, runner).saved_in(run)
 
     def create_folder(self, options: Mapping[str, Any], more: Mapping[str, Any]) -> RunFolder:

@@ -8,10 +8,11 @@ from typing import Unpack
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Finding
 from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window, with_one_key
+from sidelab.campaigns.cpa.attempts import best_result, until_captured_success, until_success
 from sidelab.campaigns.cpa.evidence import distinguisher_for, reporting_errors
 from sidelab.campaigns.cpa.models import Effort, Model, ModelChoice, Models
 from sidelab.campaigns.cpa.result import RecoveryResult
-from sidelab.campaigns.cpa.scoring import Recovery, best_result, until_captured_success, until_success
+from sidelab.campaigns.cpa.scoring import Recovery
 from sidelab.campaigns.traces.pairing import doubt_pairing
 from sidelab.campaigns.traces.recording import AnalysisOptions, Recording, Source
 from sidelab.lab.runs.folder import RunFolder

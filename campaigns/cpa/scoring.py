@@ -1,6 +1,6 @@
 """Runs an attack on traces, and then judges it. Only the judging sees the secret."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -9,23 +9,19 @@ import numpy as np
 from sidelab.analysis.distinguishers.base import Distinguisher
 from sidelab.analysis.distinguishers.correlation import Correlation
 from sidelab.analysis.distinguishers.disclosure import find_disclosure, leads
-from sidelab.analysis.key_enumeration import MAX_CANDIDATES
 from sidelab.analysis.key_rank import MAX_KEY_BITS, checkpoints, guess_rank, key_rank
 from sidelab.analysis.significance import FALSE_ALARM
-from sidelab.campaigns.core.escalation import schedule
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.cpa.acquisition import Acquisition, require_varying_inputs, victim_of
+from sidelab.campaigns.cpa.acquisition import require_varying_inputs, victim_of
 from sidelab.campaigns.cpa.curves import LazyCurves, measure_curves
-from sidelab.campaigns.cpa.evidence import NewDistinguisher, TraceEvidence, reporting_errors
-from sidelab.campaigns.cpa.models import Effort, Models
+from sidelab.campaigns.cpa.evidence import NewDistinguisher, TraceEvidence
+from sidelab.campaigns.cpa.models import Effort
 from sidelab.campaigns.cpa.result import History, RecoveryResult, Timeline
 from sidelab.campaigns.cpa.verdict import Judgement, SubkeyFinding
-from sidelab.campaigns.traces.coverage import Scope, most_telling
+from sidelab.campaigns.traces.coverage import Scope
 from sidelab.campaigns.traces.recording import Recording, clipped
 from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
-from sidelab.lab.runs.folder import RunFolder
-from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks import CorrelationAttack, Ranking
 from sidelab.targets.attacks.base import format_secret
 from sidelab.targets.attacks.block_cipher import CipherAttack
@@ -39,11 +35,8 @@ _PLOTTED_TRACES = 20_000
 _FEW_VALUES = 16
 #: Subkeys that stand out together this much get a quick key search at once.
 _PROMISING = 1e-3
-#: Once all models have failed, so many of those get the whole search. Without any, the best model does.
-_SEARCHED_MODELS = 2
 #: No search is made whose keys hold less of the probability, for a promising model and for another.
 _LEAST_PROBABILITY, _LEAST_UNPROMISING = 1e-6, 1e-3
-_DEFAULT = Effort()
 
 
 class _Evidence(TraceEvidence, WeighedEvidence):
@@ -420,72 +413,3 @@ class Recovery:
         if not curves:
             return None
         return Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))
-
-
-def until_success(
-    recordings: Iterable[Recording],
-    attempt: Callable[[Recording], Recovery],
-    trials: int,
-    looks: int = 1,
-    effort: Effort = _DEFAULT,
-) -> Iterator[Recovery]:
-    """The attempts on the first recording that gives the key, or on the last: with outliers and without."""
-    failed_with, latest = 0, list[Recovery]()
-    for recording in recordings:
-        latest = []  # so that the traces that it holds go before the next are read
-        for variant in (variants := recording.variants):
-            tried = trials * len(variants)
-            latest.append(replace(attempt(variant), failed_with=failed_with, trials=tried, looks=looks))
-            if latest[-1].is_promising:
-                latest[-1] = latest[-1].search(effort, quick=True)
-            if latest[-1].judgement.succeeded:
-                return iter(latest)
-        failed_with = recording.count
-    return iter(latest)
-
-
-def until_captured_success(
-    plan: Acquisition, run: RunFolder, runner: Runner, attempt: Callable[[Recording], Recovery], trials: int
-) -> Iterator[Recovery]:
-    """As `until_success`, with twice the traces each time."""
-    counts = schedule(plan.first_traces, plan.count)
-    return until_success(plan.capture(run, runner, counts), attempt, trials, len(counts), plan.effort)
-
-
-@reporting_errors()
-def best_result(
-    models: Models,
-    attempts: Callable[[CorrelationAttack], Iterator[Recovery]],
-    more_facts: Iterable[tuple[str, object]] = (),
-    effort: Effort = _DEFAULT,
-) -> RecoveryResult:
-    """Tries one attack after another, until one recovers the key."""
-    unsearched: list[str] = []
-
-    def noting(attack: CorrelationAttack) -> Iterator[Recovery]:
-        """One model may leave out more pairs of samples than another."""
-        for attempt in attempts(attack):
-            unsearched.extend(attempt.distinguisher.coverage().not_covered)
-            yield attempt
-
-    best = most_telling(
-        _with_last_search(models.trials(noting), effort),
-        lambda attempt: attempt.judgement.succeeded,
-        lambda attempt: attempt.significant * 16 * MAX_CANDIDATES + attempt.searched,
-    )
-    if best.judgement.succeeded:
-        return best.result(models.scope(best.attack), more_facts, effort)
-    return best.result(models.scope() + Scope(not_covered=unsearched), more_facts, effort)
-
-
-def _with_last_search(attempts: Iterable[Recovery], effort: Effort) -> Iterator[Recovery]:
-    """If none has given the key, then the likeliest of them again, after a whole key search."""
-    likeliest: list[Recovery] = []
-    for attempt in attempts:
-        # That a value holds two blocks is too wild a guess to search on without a hint.
-        is_guess = isinstance(attempt.attack, CipherAttack) and attempt.attack.blocks.layout == "joined"
-        if attempt.is_promising or (attempt.search_chance is not None and not is_guess):
-            ranked = sorted([*likeliest, attempt], key=lambda each: (-each.significant, each.search_chance))
-            likeliest = [each for each in ranked if each.is_promising][:_SEARCHED_MODELS] or ranked[:1]
-        yield attempt
-    yield from (attempt.search(effort) for attempt in likeliest)

@@ -18,10 +18,11 @@ from sidelab.analysis.distinguishers.profiled import (
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.campaigns.cpa.acquisition import Acquisition, ModelAnalysis, select_window, with_one_key
+from sidelab.campaigns.cpa.attempts import best_result, until_captured_success, until_success
 from sidelab.campaigns.cpa.evidence import reporting_errors
 from sidelab.campaigns.cpa.models import Effort, Model, ModelChoice, Models
 from sidelab.campaigns.cpa.result import RecoveryResult
-from sidelab.campaigns.cpa.scoring import Recovery, best_result, until_captured_success, until_success
+from sidelab.campaigns.cpa.scoring import Recovery
 from sidelab.campaigns.snr.labels import label_by_attack, label_by_columns, measure_ratios, stored_labels
 from sidelab.campaigns.template.classification import ClassificationResult, Classified
 from sidelab.campaigns.template.overlap import keep_apart

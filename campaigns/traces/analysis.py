@@ -57,7 +57,7 @@ class Analysis(Campaign[R]):
         # Waking BLAS's threads for each product of a small analysis costs more than they gain.
         blas = (
             runner.threads(1)
-            if self.recording.count * self.recording.stored.samples < _SMALL
+            if runner.cores == 1 or self.recording.count * self.recording.stored.samples < _SMALL
             else nullcontext()
         )
         with run.writing(), blas, Passes(runner, None if run.finished else checkpoints).used():

@@ -51,7 +51,7 @@ class Passes:
         """The results in order, from all cores of this machine."""
         items = list(items)
         # A pass inside `function` has one core and no number, in this thread as in any other.
-        with self._threads(len(items)) as pool, Passes(Runner(1)).used():
+        with self.runner.threads(len(items)) as pool, Passes(Runner(1)).used():
             return list(pool.map(function, items))
 
     def stream(

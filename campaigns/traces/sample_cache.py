@@ -12,11 +12,13 @@ from sidelab.analysis.distinguishers.passes import Finish, Join, Labels, Sums, s
 from sidelab.campaigns.traces.passes import current
 from sidelab.campaigns.traces.strips import Pass
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.runs.runner import cut
+from sidelab.lab.support.scratch import Scratch
 from sidelab.lab.traces.traceset import TraceSet, as_slice
 
 HELD_BYTES = 128 << 20
 _STREAMED_BYTES = 64 << 20
-_POINT_ROWS = 1 << 13
+_POINT_ROWS, _CACHED_ROWS = 1 << 13, 64
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -29,27 +31,52 @@ class ColumnReader:
 
     def __init__(self, traces: TraceSet) -> None:
         self._first = traces.first_sample
-        self.samples, self._count, self._itemsize = traces.samples, traces.count, traces.dtype.itemsize
+        self.samples, self._count, self._dtype = traces.samples, traces.count, traces.dtype
         self._read, self._reading = traces.read, threading.Lock()
         self._columns, self._held = range(0), np.empty((0, 0))
+        self._transposed = list[tuple[range, Scratch]]()
 
     def batches(
         self, rows: range, samples: range, most_rows: int = 1 << 16
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Each batch with the rows that it covers. A NaN in it is an error."""
-        size = max(1, min(most_rows, _STREAMED_BYTES // (len(samples) * self._itemsize)))
+        size = max(1, min(most_rows, _STREAMED_BYTES // (len(samples) * self._dtype.itemsize)))
         for top in range(rows.start, rows.stop, size):
             some = slice(top, min(top + size, rows.stop))
             yield some, finite(self._block(some, samples), top, self._first + samples.start)
 
     def at_points(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """As `batches`, for some rising samples."""
+        if self._transposed:
+            yield from self._read_transposed(rows, points)
+            return
         for some, traces in self.batches(rows, range(points[0], points[-1] + 1), _POINT_ROWS):
             yield some, traces[:, points - points[0]]
 
     def columns(self, count: int, points: np.ndarray) -> np.ndarray:
         """Some rising samples of the first traces."""
         return np.vstack([some for _, some in self.at_points(range(count), points)])
+
+    def expect_columns(self) -> None:
+        """Traces that cannot be held are transposed on disk, or each sample would cost a pass over all."""
+        if self._transposed or self._count * self.samples * self._dtype.itemsize <= HELD_BYTES:
+            return
+        parts = []
+        for rows, traces in self.batches(range(self._count), range(self.samples)):
+            file, transposed = Scratch("the transposed traces"), np.empty(traces.shape[::-1], traces.dtype)
+            for some in map(as_slice, cut([range(len(traces))], _CACHED_ROWS)):
+                transposed[:, some] = traces[some].T
+            with file.writing() as stream:
+                stream.write(transposed.data)
+            parts.append((range(rows.start, rows.stop), file))
+        self._transposed = parts
+
+    def _read_transposed(self, rows: range, points: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for held, file in self._transposed:
+            if wanted := range(max(rows.start, held.start), min(rows.stop, held.stop)):
+                samples = np.memmap(file.path, self._dtype, "r", shape=(self.samples, len(held)))
+                own = samples[points, wanted.start - held.start : wanted.stop - held.start]
+                yield as_slice(wanted), np.ascontiguousarray(own.T)
 
     def centred(self, count: int, samples: range) -> np.ndarray:
         """A narrow window of the first traces, less its mean."""
@@ -66,7 +93,7 @@ class ColumnReader:
         most_rows: int = 1 << 20,
         join: Join = side_by_side,
     ) -> list[np.ndarray]:
-        source = self._block, self._check, self._itemsize
+        source = self._block, self._check, self._dtype.itemsize
         whole = Pass(*source, new, labels, samples, counts or [self._count], most_rows)
         return current().finished(whole, finish, join)
 
@@ -77,7 +104,13 @@ class ColumnReader:
         if not isinstance(samples, range):
             read, check, samples = partial(self._points, samples), lambda *_: None, range(len(samples))
         whole = Pass(
-            read, check, self._itemsize, partial(_of_any_width, new), labels, samples, [count or self._count]
+            read,
+            check,
+            self._dtype.itemsize,
+            partial(_of_any_width, new),
+            labels,
+            samples,
+            [count or self._count],
         )
         return current().summed(whole)
 
@@ -86,7 +119,7 @@ class ColumnReader:
 
     def _block(self, rows: slice, samples: range) -> np.ndarray:
         with self._reading:
-            if (spare := HELD_BYTES // (self._count * self._itemsize) - len(samples)) < 0:
+            if (spare := HELD_BYTES // (self._count * self._dtype.itemsize) - len(samples)) < 0:
                 return self._read(rows, as_slice(samples))
             if not (samples[0] in self._columns and samples[-1] in self._columns):
                 # Attacks move forward in time, and sometimes a little back.

@@ -1,5 +1,6 @@
 """Traces in a run folder: how a shard holds them, and the trace set that reads them back."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 
@@ -11,7 +12,8 @@ from sidelab.lab.runs.folder import RunFolder, resume_command
 from sidelab.lab.traces.traceset import Columns, TraceSet, overlaps
 
 PART = "traces"
-_CHUNK_BYTES = 1 << 18
+#: The last chunk of each trace is stored whole, so wide ones would waste the disk.
+_CHUNK_BYTES, _CHUNK_COLUMNS = 1 << 18, 1024
 
 
 class TraceWriter:
@@ -23,7 +25,7 @@ class TraceWriter:
     def __call__(self, block: np.ndarray) -> None:
         count, width = block.shape
         if "traces" not in self.shard:
-            columns = max(1, min(width, 8192))
+            columns = math.ceil(width / math.ceil(width / _CHUNK_COLUMNS)) if width else 1
             rows = max(1, min(count, _CHUNK_BYTES // (columns * block.itemsize)))
             self.shard.create_dataset(
                 "traces", (count, 0), block.dtype, maxshape=(count, None), chunks=(rows, columns)
@@ -89,6 +91,7 @@ class StoredTraces(TraceSet):
         values = np.zeros((rows.stop - rows.start, columns.stop - columns.start), self.dtype)
         for index, own, place in overlaps(self._edges, rows) if values.size else ():
             with self.shards[index].open() as file:
-                stored = file["traces"][own, columns]
-            values[place, : stored.shape[1]] = stored
+                if (width := min(columns.stop, (stored := file["traces"]).shape[1]) - columns.start) > 0:
+                    source = own, slice(columns.start, columns.start + width)
+                    stored.read_direct(values, source, (place, slice(width)))
         return values

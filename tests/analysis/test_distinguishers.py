@@ -20,11 +20,11 @@ def xor_table(model):
 
 
 @pytest.mark.parametrize("classes", [2, 8, 64, 256])
-@pytest.mark.parametrize("as_table", [True, False])
-def test_each_hypothesis_gets_its_best_pair(rng, classes, as_table):
-    traces = 1e-6 * rng.normal(5, 1, (300, 37))
-    known, table = rng.integers(classes, size=300), xor_table(rng.normal(size=classes))
-    peaks = track_peaks(Lookup(known, table) if as_table else table[known], 300)
+@pytest.mark.parametrize("as_table, count", [(True, 300), (False, 300), (True, 4200)])
+def test_each_hypothesis_gets_its_best_pair(rng, classes, as_table, count):
+    traces = 1e-6 * rng.normal(5, 1, (count, 37))
+    known, table = rng.integers(classes, size=count), xor_table(rng.normal(size=classes))
+    peaks = track_peaks(Lookup(known, table) if as_table else table[known], count)
     first, second = (Block.of(samples, traces[:, samples]) for samples in np.split(np.arange(37), [20]))
     for left, right in (first, first), (first, second), (second, second):
         peaks.include(left, right, left.sum_squared_products(right))

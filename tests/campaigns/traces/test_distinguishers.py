@@ -178,6 +178,11 @@ def test_what_is_no_classifier_is_refused(rng, classifier):
 
 
 @pytest.mark.slow
+def test_the_masked_aes_falls_under_the_default_noise(tmp_path):
+    assert sl.cpa("aes", protect="mask", order=2, seed=7, folder=tmp_path / "cpa").verified
+
+
+@pytest.mark.slow
 def test_the_masked_aes_falls_at_the_second_order(tmp_path):
     options = {"protect": "mask", "noise": 0, "seed": 1}
     assert sl.cpa("aes", order=2, folder=tmp_path / "cpa", **options).verified

@@ -85,6 +85,19 @@ def test_each_kind_of_pass_equals_one_update_and_no_bit_depends_on_the_cores(tra
         assert np.array_equal(one, many) and np.allclose(one, expected, rtol=1e-6, atol=1e-9)
 
 
+def test_columns_read_the_same_once_transposed_on_disk(traces, monkeypatch):
+    monkeypatch.setattr(sample_cache, "HELD_BYTES", 1000)
+    monkeypatch.setattr(sample_cache, "_STREAMED_BYTES", 700 * SAMPLES * traces.itemsize)
+    reader, points = ColumnReader(ArrayTraces(traces)), np.array([0, 17, 18, SAMPLES - 1])
+    reader.expect_columns()
+    expected = traces[:, points]
+    traces[:] = 0
+    assert np.array_equal(reader.columns(COUNT, points), expected)
+    rows, parts = zip(*reader.at_points(range(650, 1500), points), strict=True)
+    assert [(some.start, some.stop) for some in rows] == [(650, 700), (700, 1400), (1400, 1500)]
+    assert np.array_equal(np.vstack(parts), expected[650:1500])
+
+
 def test_a_thread_names_a_sample_that_is_not_finite(traces):
     traces[2500, 300] = np.inf
     with passes.Passes(Runner(3)).used(), pytest.raises(sl.SidelabError, match="sample 300 of trace 2500"):
