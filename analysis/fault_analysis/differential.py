@@ -108,9 +108,9 @@ def _rank(cipher: Aes, faulty: Faulty, earlier: RoundKeys) -> list[Part]:
     for column, places in enumerate(cipher.diagonals):
         rows = np.flatnonzero(votes[:, column])
         # Two rows with one difference in this column would agree on every key.
-        ends = right[rows][:, places], wrong[rows][:, places]
-        distinct = distinct_rows(*ends)
-        columns.append((rows[distinct], ends[0][distinct], ends[1][distinct]))
+        due, given = right[rows][:, places], wrong[rows][:, places]
+        distinct = distinct_rows(due, given)
+        columns.append((rows[distinct], due[distinct], given[distinct]))
         keys, voters = _list_keys(cipher.inverse, *columns[-1][1:])
         repeated = np.flatnonzero(keys[1:] == keys[:-1])
         repeated = np.union1d(repeated, repeated + 1)

@@ -116,7 +116,7 @@ def _readings(recorded: Recorded) -> list[tuple[Faulty, bool]]:
 
 
 def _differential(recorded: Recorded) -> tuple[bytes | None, dict[str, int]]:
-    readings = [(rows.take(rows.wrong.any(axis=1)), decrypts) for rows, decrypts in _readings(recorded)]
+    readings = [(rows.take(np.flatnonzero(rows.wrong.any(axis=1))), way) for rows, way in _readings(recorded)]
     searches = [(differential.attempts(*reading, recorded.sizes), reading) for reading in readings]
     key, (rows, decrypts) = None, readings[0]
     # The readings take turns, so that the right one's quick attempts come before the others' slow ones.

@@ -179,7 +179,9 @@ class Ineffective(AesFaultAttack):
     ) -> list[Fault]:
         """For each subkey, a fault that is harmless just where its bit has one value."""
         drawn = [
-            (n, *own_[at]) for n, own_ in enumerate(stored) for at in rng.permutation(len(own_))[:_FLIPPED]
+            (subkey, *places[int(at)])
+            for subkey, places in enumerate(stored)
+            for at in rng.permutation(len(places))[:_FLIPPED]
         ]
         live = ~self._unchanged(own, [fault for _, fault, _ in drawn], blocks[:1], key)[1][:, 0]
         forced = list[tuple[int, Fault, np.ndarray]]()

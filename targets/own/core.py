@@ -26,7 +26,7 @@ _KEYS = (
     *RTL_KEYS,
     *CONTROLS,
     *("clocks", "cycles", "hold_start", "reset_cycles", "idle_cycles", "max_cycles", "second_operation"),
-    *("declassify", "sdf"),
+    *("declassify", "sdf", "withholds_outputs"),
 )
 _SHOWN_STEPS = 3
 
@@ -45,7 +45,13 @@ class CoreTarget(DescribedTarget):
     def __init__(self, settings: Mapping[str, object] | None = None, protect: Iterable[str] = ()) -> None:
         self._core = Section(self.place("[core]"), self.core, _KEYS)
         self.settings = self.settings_from(self._core, "parameters", "a parameter of the top module")  # type: ignore[misc]
+        if self.withholds_outputs and "alarm" not in self.core:
+            self._core.at("withholds_outputs").fail("withholds_outputs needs an alarm")
         super().__init__(settings, protect)
+
+    @property
+    def withholds_outputs(self) -> bool:
+        return bool(self._core.get("withholds_outputs", bool, False))
 
     def gateware(self) -> Any:
         """A Migen or LiteX module to be the top, whose attributes are its ports. None: it is in `files`."""

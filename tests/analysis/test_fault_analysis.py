@@ -60,6 +60,7 @@ def unchanged(rng, key, faults, count, named=True, **options):
 
 
 LAST_ROUND = [(0, place) for place in range(16)]
+LAST_TWO_ROUNDS = [*LAST_ROUND, *((1, place) for place in range(16))]
 
 
 @pytest.mark.parametrize(
@@ -69,8 +70,8 @@ LAST_ROUND = [(0, place) for place in range(16)]
         (16, LAST_ROUND, 150, {"named": False}),
         (16, LAST_ROUND, 1500, {"missing": 0.5}),
         (16, LAST_ROUND, 2500, {"mask": 255}),
-        (24, [*LAST_ROUND, *((1, place) for place in range(16))], 64, {}),
-        (32, [*LAST_ROUND, *((1, place) for place in range(16))], 64, {}),
+        (24, LAST_TWO_ROUNDS, 64, {}),
+        pytest.param(32, LAST_TWO_ROUNDS, 64, {}, marks=pytest.mark.slow),
     ],
 )
 def test_unchanged_outputs_give_the_key(size, faults, count, options, rng):
