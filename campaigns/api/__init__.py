@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sidelab.campaigns.cpa import cpa
     from sidelab.campaigns.doctor import doctor
     from sidelab.campaigns.export import export_traces
-    from sidelab.campaigns.faults import fault_attack, faults, replay_fault
+    from sidelab.campaigns.faults import fault_attack, faults, fewest_faults, replay_fault
     from sidelab.campaigns.glitch import glitch
     from sidelab.campaigns.import_ import import_traces
     from sidelab.campaigns.info import info
@@ -48,6 +48,7 @@ __all__ = [
     "export_traces",
     "fault_attack",
     "faults",
+    "fewest_faults",
     "glitch",
     "import_traces",
     "info",
@@ -74,6 +75,7 @@ _HOMES = {
     "UsageError": "lab.errors",
     "export_traces": "campaigns.export",
     "fault_attack": "campaigns.faults",
+    "fewest_faults": "campaigns.faults",
     "import_traces": "campaigns.import_",
     "list_targets": "campaigns.catalogue:targets",
     "open_bench": "lab.bench",

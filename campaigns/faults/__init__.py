@@ -1,8 +1,19 @@
-"""Fault campaigns: random or exhaustive faults, the replay of one, and directed attacks."""
+"""Fault campaigns: random or exhaustive faults, the fewest that succeed, replay, and directed attacks."""
 
 from sidelab.campaigns.faults.attack import AttackResult, fault_attack
 from sidelab.campaigns.faults.campaign import faults
+from sidelab.campaigns.faults.fewest import fewest_faults
+from sidelab.campaigns.faults.fewest_result import FewestResult
 from sidelab.campaigns.faults.replay import ReplayResult, replay_fault
 from sidelab.campaigns.faults.result import FaultsResult
 
-__all__ = ["AttackResult", "FaultsResult", "ReplayResult", "fault_attack", "faults", "replay_fault"]
+__all__ = [
+    "AttackResult",
+    "FaultsResult",
+    "FewestResult",
+    "ReplayResult",
+    "fault_attack",
+    "faults",
+    "fewest_faults",
+    "replay_fault",
+]

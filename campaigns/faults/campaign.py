@@ -19,8 +19,9 @@ from sidelab.campaigns.faults.records import (
     FOLLOWED,
     KEPT_OUTPUT_BYTES,
     PART,
-    is_failure,
+    is_undetected_sdc,
     read_first_records,
+    read_shard,
 )
 from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.lab.errors import UsageError
@@ -40,21 +41,23 @@ _FOLLOWED_BATCHES, _FOLLOWED_SIZE = 16, 512
 
 @checked
 def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOptions]) -> FaultsResult:
-    """Injects faults into a target's storage, one to an execution, and classifies their outcomes.
+    """Injects faults into a target's storage and gates, and classifies their outcomes.
 
-    They are spread evenly over bits, cycles and up to 64 inputs. See docs/faults.md.
+    They are spread over bits, gates, cycles and up to 64 inputs. See docs/faults.md.
 
     Parameters
     ----------
     target : str or Target
         A built-in target's name, the path of a description, or a target.
     n : int, optional
-        How many faults; 10,000 by default.
+        How many executions; 10,000 by default.
     **options
         `scope` (blocks or patterns), `model` (`flip` by default), `width` (adjacent bits), `exhaustive`
-        (every fault, in place of `n`), `budget` (golden runs until an execution is overdue) and `follow`
-        (the cycle up to which that is followed). Also `settings`, `protect`, `operation`, `inputs`,
-        `window`, `seed`, `generator`, `jobs`, `cluster` and `folder`, as in docs/runs.md.
+        (every fault, in place of `n`), `at_once` (faults in each execution), `spread` (the most cycles
+        between those), `reach` (a state that counts in place of a wrong output), `budget` (golden runs
+        until an execution is overdue) and `follow` (the cycle up to which that is followed). Also
+        `settings`, `protect`, `operation`, `inputs`, `window`, `seed`, `generator`, `jobs`, `cluster` and
+        `folder`, as in docs/runs.md.
 
     Returns
     -------
@@ -74,12 +77,9 @@ def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOp
     >>> result.faults, result.undetected_sdc > 0
     (500, True)
     """
-    if options.get("exhaustive") and n is not None:
-        raise UsageError("`exhaustive=` takes every fault, so it does not go with `n=`")
-    count = check_count(DEFAULT_FAULTS if n is None else n)
-    Runner.of(options)  # wrong options fail before the golden runs
+    FaultSweep.check_options(n, options)
     plan = Plan.of(target, options)
-    count = plan.size if plan.choices.exhaustive else count
+    count = plan.size if plan.choices.exhaustive else n or DEFAULT_FAULTS
     return FaultSweep(plan.experiment, count, plan.choices, plan).start(options)
 
 
@@ -92,6 +92,15 @@ class FaultSweep(Campaign[FaultsResult]):
     choices: Choices
     #: A resumed run makes it again only if there is something left to simulate.
     plan: Plan | None = field(default=None, metadata=NOT_STORED)
+
+    @staticmethod
+    def check_options(n: int | None, options: FaultOptions) -> None:
+        """Wrong ones fail before the golden runs."""
+        if n is not None:
+            if options.get("exhaustive"):
+                raise UsageError("`exhaustive=` takes every fault, so it does not go with `n=`")
+            check_count(n)
+        Runner.of(options)
 
     def prepare(self, runner: Runner) -> dict[str, Any]:
         assert self.plan
@@ -124,8 +133,8 @@ class FaultSweep(Campaign[FaultsResult]):
 def _follow_further(run: RunFolder, planned: Callable[[], Plan]) -> None:
     """Goes on with the unknown outcomes for as long as they decide the verdict."""
     unknown = list[int]()
-    for batch, records, evidence in read_first_records(run):
-        if is_failure(records).any():
+    for batch, _, evidence in read_first_records(run):
+        if evidence["failed"].any():
             return
         places = np.flatnonzero(evidence["unknown"])[: _FOLLOWED_BATCHES * _FOLLOWED_SIZE - len(unknown)]
         unknown += (batch.start + places).tolist()
@@ -137,8 +146,9 @@ def _follow_further(run: RunFolder, planned: Callable[[], Plan]) -> None:
                 run, FOLLOWED, end, _FOLLOWED_SIZE, work, "Following the executions that still run"
             )
         with run.shards(FOLLOWED)[first // _FOLLOWED_SIZE].open() as file:
-            if is_failure(file["records"][:]).any() or file["evidence"]["unknown"].any():
-                return
+            _, evidence = read_shard(run, file)
+        if evidence["failed"].any() or evidence["unknown"].any():
+            return
 
 
 def _batch_size(count: int, cycles: int, workers: int) -> int:
@@ -158,7 +168,14 @@ def _do_followed(plan: Plan, unknown: list[int], batch: range, shard: h5py.File)
 
 
 def _record(plan: Plan, indices: np.ndarray, injections: np.ndarray, shard: h5py.File) -> None:
-    shard["records"], seen = plan.records(injections)
+    records, seen = plan.records(injections)
+    shard["records"] = records
+    if injections.ndim > 1:
+        shard["further"] = plan.places(injections[:, 1:])
+    if (apart := plan.find_apart(injections, is_undetected_sdc(records))).any():
+        shard["apart"] = apart
+    if plan.choices.reach:
+        shard["reached"] = seen.reached
     shard["evidence"] = np.rec.fromarrays([seen.changed, seen.late, seen.unknown], EVIDENCE)
     kept = indices[seen.corrupting] * seen.wrong_outputs.shape[1] < KEPT_OUTPUT_BYTES
     shard["wrong_indices"], shard["wrong_outputs"] = indices[seen.corrupting][kept], seen.wrong_outputs[kept]

@@ -9,12 +9,12 @@ from sidelab.analysis.faults import FaultClass, Tally, rate
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.counts import FaultCounts
-from sidelab.campaigns.faults.plan import Pairing
+from sidelab.campaigns.faults.plan import Choices, Pairing
 from sidelab.lab.design import UNMEASURED
 from sidelab.lab.faults.engine import MAX_FOLLOW
 from sidelab.lab.sim.hangs import SteppingDriver
 
-#: What no simulated fault shows.
+#: What single faults in storage do not show.
 BEYOND_THE_MODEL = (
     "faults in gates, such as in logic that redundant registers share",
     "several faults in one execution",
@@ -35,15 +35,24 @@ def follow_further(cycles: int) -> str:
     return f"`follow=` {min(MAX_FOLLOW, 16 * max(cycles, 1 << 13))}"
 
 
+def describe_timing(choices: Choices) -> str:
+    if choices.at_once == 1:
+        return "one fault at a time"
+    apart = "together or apart in time" if choices.spread is None else f"within {choices.spread + 1:,} cycles"
+    return f"{choices.at_once} faults at a time, {'in one cycle' if choices.spread == 0 else apart}"
+
+
 class Judge:
     def __init__(self, result: FaultCounts) -> None:
         self.result, self.given = result, len(result.experiment.given)
         self.pairing = Pairing(**result.run.manifest.get("pairing", {}))
         self.takes_every_given_input = result.choices.exhaustive and self.pairing.groups == self.given
+        self.timing = describe_timing(result.choices)
+        self.noun = "faults" if result.choices.at_once == 1 else "sets of faults"
         self.has_drawn_fields = result.golden.inputs > max(1, self.given)
 
     def verdict(self) -> Verdict:
-        found = bool(self.result.undetected_sdc or self.result.next_operation.corrupting)
+        found = bool(self.result.failures)
         doubts = [*self.idle_doubts(), *self.sample_doubts(), *self.outcome_doubts()]
         return Verdict(" ".join(self.summary()), found, doubts, [*self.covered()], [*self.not_covered()])
 
@@ -59,15 +68,49 @@ class Judge:
         return faults
 
     def summary(self) -> Iterator[str]:
+        yield from self._reached() if self.result.choices.reach else self._corrupted()
+
+    def _where(self) -> str:
+        result = self.result
+        kinds = [kind for kind, count in (("storage", result.bits), ("gates", result.gates)) if count]
+        inputs = counted(len(self.faults_by_input), "given input" if self.given else "drawn input")
+        return f"{self.timing}, in {' and '.join(kinds) or 'the output cone'}, on {inputs}"
+
+    def _reached(self) -> Iterator[str]:
+        result = self.result
+        some = f"{result.reached:,}" if result.reached else "None"
+        yield f"{some} of {result.faults:,} {self.noun} reached {result.choices.reach}, {self._where()}."
+        if result.reached and result.experiment.target.design.probes.alarm:
+            yield "That counts whether or not the alarm was raised."
+
+    def _bound(self) -> str:
+        """What a sample without a failure still allows."""
+        result = self.result
+        opening = "With the unknown outcomes, the" if result.unknown else "The"
+        if not result.extrapolates:
+            high = rate(result.unknown, result.faults).high
+            return f"{opening} rate among sets drawn as these may be up to {percent(high)}."
+        shares = result.shares.values()
+        highs = [rate(min(result.unknown, s.faults), s.faults).high if s.faults else 1.0 for s in shares]
+        failures = sum(high * share.places for high, share in zip(highs, shares, strict=True)) * result.cycles
+        return f"{opening} rate may be up to {percent(max(highs))}, or {failures:.3g} extrapolated failures."
+
+    def _corrupted(self) -> Iterator[str]:
         result, choices = self.result, self.result.choices
-        corrupted = f"of {result.faults:,} faults corrupted the output undetected"
+        corrupted = f"of {int(result.tally.counts.sum()):,} {self.noun} corrupted the output undetected"
         if result.undetected_sdc:
-            share, failures = result.undetected_sdc / result.faults, result.extrapolated_failures
-            yield (
-                f"{result.undetected_sdc:,} {corrupted} ({percent(share)}), one fault at a time. That "
-                f"extrapolates to {failures.value:.3g} failures ({failures.low:.3g} to {failures.high:.3g}) "
-                f"over {counted(result.bits, 'bit')} and {result.cycles:,.0f} cycles."
-            )
+            share = result.undetected_sdc / result.tally.counts.sum()
+            yield f"{result.undetected_sdc:,} {corrupted} ({percent(share)}), {self.timing}."
+            if result.extrapolates:
+                failures = result.extrapolated_failures
+                sizes = [counted(n, noun) for n, noun in ((result.bits, "bit"), (result.gates, "gate")) if n]
+                yield (
+                    f"That extrapolates to {failures.value:.3g} failures ({failures.low:.3g} to "
+                    f"{failures.high:.3g}) over {', '.join(sizes)} and {result.cycles:,.0f} cycles."
+                )
+                if result.bits and result.gates:
+                    stored, logic = (each.failures for each in result.shares.values())
+                    yield f"{stored:,} were in storage, and {logic:,} in gates."
             if late := int(result.tally.flagged("late")[Tally.UNDETECTED]):
                 yield f"{late:,} of them came late, after over {choices.budget:g} times the usual cycles."
             if result.unknown:
@@ -75,24 +118,23 @@ class Judge:
         elif corrupting := result.next_operation.corrupting:
             latent = counted(result.next_operation.followed, "latent fault")
             yield (
-                f"{len(corrupting):,} of {latent} corrupted the next operation's output undetected, one "
-                f"fault at a time; `replay=` {corrupting[0]} shows where the first struck. "
-                f"None of {result.faults:,} faults was seen to corrupt its own operation."
+                f"{len(corrupting):,} of {latent} corrupted the next operation's output undetected, "
+                f"{self.timing}; `replay=` {corrupting[0]} shows where the first struck. "
+                f"None of {result.faults:,} {self.noun} was seen to corrupt its own operation."
             )
         else:
             seen = corrupted.replace("corrupted", "was seen to corrupt") if result.unknown else corrupted
-            inputs = counted(len(self.faults_by_input), "given input" if self.given else "drawn input")
-            yield f"None {seen}, one fault at a time, in storage, on {inputs}."
-            if not self.takes_every_given_input:
-                high = rate(result.unknown, result.faults).high
-                counting = "With the unknown outcomes, the" if result.unknown else "The"
-                yield (
-                    f"{counting} rate may be up to {percent(high)}, "
-                    f"or {high * result.places * result.cycles:.3g} extrapolated failures."
-                )
+            yield f"None {seen}, {self._where()}."
+            if not self.takes_every_given_input and result.places:
+                yield self._bound()
             if choices.exhaustive:
                 yield "That is no proof for other inputs."
-        caught, wrong = result.detected["SDC"], result.counts["SDC"]
+        if result.undetected_apart:
+            yield (
+                f"Listed apart are {result.undetected_apart:,} wrong outputs from gates between the last "
+                "register and the outputs, which no redundancy can cover."
+            )
+        caught, wrong = int(result.tally.detected[FaultClass.SDC]), int(result.tally.counts[FaultClass.SDC])
         if caught and result.unknown:
             yield f"Of the {counted(wrong, 'SDC')} seen, the alarm caught {caught:,}."
         elif caught:
@@ -111,16 +153,23 @@ class Judge:
             yield Doubt("Without a fault, the design rejected every input that was drawn.", choose)
         elif self.has_drawn_fields and golden.outputs == 1 and not golden.rejected:
             yield Doubt("Without a fault, every input that was drawn gave the same output.", choose)
-        if not self.result.tally.flagged("changed").any():
+        if not self.result.tally.counts.any() or not self.result.places:
+            reason = "Every fault lay between the last register and the outputs."
+            yield Doubt(reason, "Choose a `scope=` with storage, or with gates that feed storage.")
+        elif not self.result.tally.flagged("changed").any():
             reason = "No fault is known to have changed a bit."
             yield Doubt(reason, "Choose another `model=`, `scope=` or `window=`.")
+
+    def _fewest_of_a_kind(self) -> int:
+        shares = self.result.shares.values() if self.result.extrapolates else ()
+        return min((share.faults for share in shares), default=self.result.faults)
 
     def sample_doubts(self) -> Iterator[Doubt]:
         if self.result.choices.exhaustive:
             if self.given > 1 and not self.takes_every_given_input:
                 reason = f"Each fault met only one of the {self.given} given inputs."
                 yield Doubt(reason, "Start a new campaign, which takes them all.")
-        elif rate(0, self.result.faults).high > _CONCLUSIVE_RATE:
+        elif not (fewest := self._fewest_of_a_kind()) or rate(0, fewest).high > _CONCLUSIVE_RATE:
             yield Doubt("That is too few faults.", "Raise `n=`, or use `exhaustive=`.")
         elif self.given:
             number, fewest = min(self.faults_by_input.items(), key=lambda item: item[1])
@@ -150,23 +199,30 @@ class Judge:
     def covered(self) -> Iterator[str]:
         result, choices = self.result, self.result.choices
         width = f" of {choices.width} adjacent bits" if choices.width > 1 else ""
-        yield f"the model {choices.model}{width}, one fault at a time"
-        first, end = result.run.manifest["span"]
-        which = "every fault in" if choices.exhaustive else "a sample of the faults in"
-        window = "in the window" if result.experiment.window else "of the operation"
-        yield (
-            f"{which} {result.bits:,} stored bits (scope {choices.scope}) and "
-            f"{max(result.golden.lengths):,} cycles {window} ({first:,} to {end - 1:,})"
-        )
-        yield self._inputs()
-        if proved := result.counts["H"] - result.detected["H"] - result.unknown:
+        yield f"the model {choices.model}{width}, {self.timing}"
+        every = "every fault" if choices.at_once == 1 else "every set of faults"
+        yield f"{every if choices.exhaustive else f'a sample of the {self.noun}'} in {self.extent()}"
+        yield self.inputs()
+        if (
+            proved := int(result.tally.counts[FaultClass.H] - result.tally.detected[FaultClass.H])
+            - result.unknown
+        ):
             yield f"{counted(proved, 'hang')} without alarm, proved never to end"
         if result.late:
             yield f"{counted(result.late, 'overdue execution')}, followed to the end"
         if followed := result.next_operation.followed:
             yield f"{counted(followed, 'latent fault')}, followed into a second operation on the same inputs"
 
-    def _inputs(self) -> str:
+    def extent(self) -> str:
+        result, (first, end) = self.result, self.result.run.manifest["span"]
+        sizes = [f"{n:,} {noun}" for n, noun in ((result.bits, "stored bits"), (result.gates, "gates")) if n]
+        window = "in the window" if result.experiment.window else "of the operation"
+        return (
+            f"{', '.join(sizes) or 'the output cone'} (scope {result.choices.scope}) and "
+            f"{max(result.golden.lengths):,} cycles {window} ({first:,} to {end - 1:,})"
+        )
+
+    def inputs(self) -> str:
         counts, golden = self.faults_by_input.values(), self.result.golden
         inputs = counted(len(counts), "given input" if self.given else "drawn input")
         if not self.given and 0 < golden.inputs < len(golden.lengths):
@@ -185,9 +241,22 @@ class Judge:
         if result.unknown:
             running = counted(result.unknown, "execution")
             yield f"the end of {running} with no result by cycle {result.followed_to:,}"
-        yield from BEYOND_THE_MODEL
+        choices, (gates, several) = result.choices, BEYOND_THE_MODEL
+        terms = set(map(str.strip, choices.scope.split(",")))
+        if not result.gates:
+            yield gates
+        else:
+            if terms.isdisjoint(("logic", "all:logic")):
+                yield "gates outside the scope"
+            yield "the gates between the last register and the outputs, which do not decide the verdict"
+            yield "clock and reset trees, input ports, and single branches of a wire"
+        yield several if choices.at_once == 1 else f"more than {choices.at_once} faults in one execution"
+        if choices.spread is not None:
+            yield f"faults more than {counted(choices.spread, 'cycle')} apart"
+        if choices.reach:
+            yield "wrong outputs, and states after the end or after an overdue execution's alarm"
         yield "other fault models"
-        if result.choices.scope != "all":
+        if "all" not in terms:
             yield "storage outside the scope"
         yield "cycles outside the window" if result.experiment.window else "faults between operations"
         if steps := result.experiment.target.remarks(result.experiment.operation).get(UNMEASURED):

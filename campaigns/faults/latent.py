@@ -9,7 +9,7 @@ import numpy as np
 
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.faults.plan import Plan
-from sidelab.campaigns.faults.records import is_failure, read_records
+from sidelab.campaigns.faults.records import read_records
 from sidelab.lab.faults.next_operation import CORRUPTED, SKIPPED, UNKNOWN, inject_before_next
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -32,10 +32,10 @@ def follow_latent(run: RunFolder, planned: Callable[[], Plan]) -> None:
     if run.finished or not run.manifest.get("follows_latent") or not run.missing(PART, 1):
         return
     found = []
-    for batch, records, _ in read_records(run):
-        if is_failure(records).any():
+    for batch, records, evidence in read_records(run):
+        if evidence["failed"].any():
             return
-        latent = (records["outcome"] == FaultClass.LAT) & ~records["detected"]
+        latent = (records["outcome"] == FaultClass.LAT) & ~records["detected"] & ~evidence["apart"]
         if latent.any():
             reference = planned().reference
             latent &= reference.triggers[records["input"]] + records["cycles"] <= reference.ends.max()

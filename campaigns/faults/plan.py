@@ -1,7 +1,7 @@
 """A campaign's faults: fault number `index` depends on the plan and on nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +10,17 @@ import numpy as np
 from sidelab.analysis.faults import classify
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
-from sidelab.campaigns.faults.records import RECORD
-from sidelab.lab.design import HARNESS
-from sidelab.lab.errors import UsageError
-from sidelab.lab.faults import engine, space
-from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
+from sidelab.campaigns.faults.records import PLACE, RECORD
+from sidelab.campaigns.faults.sampling import Sampler, kind_of
+from sidelab.lab.errors import UsageError, check_range
+from sidelab.lab.faults import engine, sets, space
+from sidelab.lab.faults.gates import gates_of
+from sidelab.lab.faults.goal import parse_goal
+from sidelab.lab.faults.golden_run import MAX_CYCLES, MAX_INPUTS, Reference, run_reference
+from sidelab.lab.faults.lanes import INJECTION, MAX_AT_ONCE, as_sets
 from sidelab.lab.faults.machine import Machine, machine_for, matches
-from sidelab.lab.faults.models import Fault, Storage
+from sidelab.lab.faults.models import MODELS, Fault, Storage
+from sidelab.lab.faults.sabotage import Sabotage
 from sidelab.lab.progress import step
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Target
@@ -41,6 +45,11 @@ class FaultOptions(Options, total=False):
     budget: float
     #: If it has raised no alarm, it is then followed up to this cycle.
     follow: int | None
+    #: The faults in each execution, and the most cycles from the first to the last of them.
+    at_once: int | None
+    spread: int | None
+    #: A state to reach, as `NAME=VALUE,NAME!=VALUE`, in place of an undetected wrong output.
+    reach: str | None
 
 
 @dataclass(frozen=True)
@@ -54,10 +63,22 @@ class Choices:
     follow: int | None = None
     #: If nothing is found, the executions that are still running are then followed up to this cycle.
     follow_further: int = 0
+    at_once: int = 1
+    spread: int | None = None
+    reach: str | None = None
 
     def __post_init__(self) -> None:
         engine.check_follow(self.follow)
         space.check_model(self.model, self.width)
+        check_range("at_once", self.at_once, 1, MAX_AT_ONCE)
+        if self.spread is not None:
+            check_range("spread", self.spread, 0, MAX_CYCLES)
+            if self.at_once == 1:
+                raise UsageError(
+                    "`spread=` is the time between the faults of one execution, so it needs `at_once=`"
+                )
+        if self.reach is not None:
+            parse_goal(self.reach)
         if not 1 <= self.budget <= engine.MAX_BUDGET:
             raise UsageError(f"`budget=` must be between 1 and {engine.MAX_BUDGET:g}, not {self.budget}")
 
@@ -96,18 +117,24 @@ class Plan:
     pairing: Pairing
     reference: Reference
     storage: list[Storage]
+    #: Of its machine. The steps of a search share one, and so have as many as the largest set needs.
+    saboteurs: int = 1
+    #: Its faults, if they are neither drawn nor enumerated.
+    listed: np.ndarray | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, target: str | Target, options: FaultOptions) -> "Plan":
+    def of(cls, target: str | Target, options: FaultOptions, is_search: bool = False) -> "Plan":
         experiment = plan_experiment(target, options)
         given: Mapping[str, Any] = options
         chosen = {f.name: given[f.name] for f in fields(Choices) if given.get(f.name) is not None}
-        skips = chosen.get("model") == "skip"
-        if skips and "scope" in chosen:
-            raise UsageError("the model skip always hits an instruction, so it has no `scope=`")
-        default = _skipped(experiment) if skips else experiment.target.fault_scope()
-        choices = Choices(**{"scope": default, **chosen})
-        storage = _storage(experiment, choices)
+        choices = Choices(**{"scope": "", **chosen})
+        if site := MODELS[choices.model].site:
+            if "scope" in chosen:
+                raise UsageError(f"the model {choices.model} always hits one place, so it has no `scope=`")
+            choices = replace(choices, scope=site(experiment.target.design).name)
+        elif "scope" not in chosen:
+            choices = replace(choices, scope=_default_scope(experiment.target, choices))
+        storage = _storage(experiment, choices, choices.at_once)
         groups = len(experiment.given) or 1
         pairing = Pairing(MAX_INPUTS - MAX_INPUTS % groups, groups)
         plan = cls._measured(experiment.narrowed(options.get("window")), choices, pairing, storage)
@@ -115,49 +142,85 @@ class Plan:
             follow = engine.default_follow(plan.reference)
             further = engine.FURTHER_CYCLES if follow < engine.FURTHER_CYCLES else 0
             plan = replace(plan, choices=replace(choices, follow=follow, follow_further=further))
+        if not is_search and choices.at_once > plan.space.places * _span(choices.spread, plan.shortest):
+            raise UsageError(
+                f"the scope and the window have no {choices.at_once} different faults for one execution"
+            )
+        if is_search and choices.exhaustive:
+            for size in range(choices.at_once, 0, -1):
+                plan.check_size(size, choices.spread)
+            return plan
         return plan._sized() if choices.exhaustive else plan
 
     @classmethod
     def resumed(cls, experiment: Experiment, manifest: Mapping[str, Any]) -> "Plan":
         choices, pairing = stored_choices(manifest), Pairing(**manifest.get("pairing", {}))
-        return cls._measured(experiment, choices, pairing, _storage(experiment, choices))
+        saboteurs = manifest.get("saboteurs", 1)
+        plan = cls._measured(
+            experiment, choices, pairing, _storage(experiment, choices, saboteurs), saboteurs
+        )
+        if rows := manifest.get("listed"):
+            listed = np.array([[tuple(fault) for fault in row] for row in rows], INJECTION)
+            plan = replace(plan, listed=listed if choices.at_once > 1 else listed[:, 0])
+        return plan
 
     @classmethod
     def _measured(
-        cls, experiment: Experiment, choices: Choices, pairing: Pairing, storage: list[Storage]
+        cls,
+        experiment: Experiment,
+        choices: Choices,
+        pairing: Pairing,
+        storage: list[Storage],
+        saboteurs: int = 0,
     ) -> "Plan":
-        machine, inputs = machine_for(experiment.target.design), golden_inputs(experiment, pairing.runs)
+        saboteurs, inputs = saboteurs or choices.at_once, golden_inputs(experiment, pairing.runs)
+        machine = machine_for(experiment.target.design, sabotage=_sabotage(choices, storage, saboteurs))
         executions = [experiment.execution(index, values) for index, values in enumerate(inputs)]
         with step("Running without faults"):
             in_memories = any(each.is_memory for each in storage)
             reference = run_reference(machine, executions, experiment.operation.max_cycles, in_memories)
         check_golden_runs(experiment.operation, inputs, reference)
         used = [space.in_use(machine, reference, each) for each in storage]
-        plan = cls(experiment, choices, pairing, reference, used)
+        plan = cls(experiment, choices, pairing, reference, used, saboteurs)
         if not plan.space.moments:
             raise UsageError("the window is outside the run, on every one of its inputs")
         return plan
 
+    def check_size(self, at_once: int, spread: int | None) -> None:
+        if (count := self.count_sets(at_once, spread)) > MAX_EXHAUSTIVE:
+            given = len(self.experiment.given)
+            inputs, fewer = (f", on {given} inputs", ", or give fewer `inputs=`") if given > 1 else ("", "")
+            sets_of, lower = (
+                (f" sets of {at_once}", ", or lower `at_once=` or `spread=`") if at_once > 1 else ("", "")
+            )
+            raise UsageError(
+                f"an exhaustive campaign would take {count:,}{sets_of} faults ({self.space.places:,} places "
+                f"in {self.lengths.max():,} cycles{inputs}), and the limit is {MAX_EXHAUSTIVE:,}; "
+                f"narrow the `window=` or the `scope=`{lower}{fewer}"
+            )
+
+    def with_choices(self, **changes: Any) -> "Plan":
+        """Another on the same machine and golden runs."""
+        plan = replace(
+            self, choices=replace(self.choices, **changes), pairing=replace(self.pairing, repeats=1)
+        )
+        return plan._sized() if plan.choices.exhaustive else plan
+
     def _sized(self) -> "Plan":
         """An exhaustive plan within the limit, and on as many drawn inputs as come cheap."""
         given = len(self.experiment.given)
-        if self.size > MAX_EXHAUSTIVE:
-            inputs, fewer = (f", on {given} inputs", ", or give fewer `inputs=`") if given > 1 else ("", "")
-            raise UsageError(
-                f"an exhaustive campaign would take {self.size:,} faults ({self.space.places:,} places in "
-                f"{self.lengths.max():,} cycles{inputs}), and the limit is {MAX_EXHAUSTIVE:,}; "
-                f"narrow the `window=` or the `scope=`{fewer}"
-            )
+        self.check_size(self.choices.at_once, self.choices.spread)
         affordable = min(_REPEATED_FAULTS, _REPEATED_CYCLES // int(self.reference.ends.max())) // self.size
         repeats = 1 if given else int(np.clip(affordable, 1, np.count_nonzero(self.lengths)))
         return replace(self, pairing=replace(self.pairing, repeats=repeats))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.experiment, self.choices, self.pairing, self.reference, self.storage)
+        return Plan, tuple(getattr(self, each.name) for each in fields(self))
 
     @property
     def machine(self) -> Machine:
-        return machine_for(self.experiment.target.design)
+        sabotage = _sabotage(self.choices, self.storage, self.saboteurs)
+        return machine_for(self.experiment.target.design, sabotage=sabotage)
 
     @cached_property
     def space(self) -> space.FaultSpace:
@@ -176,38 +239,66 @@ class Plan:
         return self.lengths.reshape(-1, self.pairing.groups).max(axis=0)
 
     @property
+    def shortest(self) -> int:
+        """The fewest cycles in the window of an input that reaches it."""
+        return int(self.lengths[self.lengths > 0].min())
+
+    def _group_sets(self, at_once: int, spread: int | None) -> list[int]:
+        lengths = self._group_lengths.tolist()
+        return [sets.count_sets(self.space.places, each, at_once, _span(spread, each)) for each in lengths]
+
+    def count_sets(self, at_once: int, spread: int | None) -> int:
+        """All sets of so many faults, on every given input."""
+        return sum(self._group_sets(at_once, spread))
+
+    @property
     def size(self) -> int:
-        """The faults of an exhaustive campaign."""
-        return self.space.places * int(self._group_lengths.sum()) * self.pairing.repeats
+        """The executions of an exhaustive campaign."""
+        return self.count_sets(self.choices.at_once, self.choices.spread) * self.pairing.repeats
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.space, self.lengths)
 
     def injections(self, batch: range) -> np.ndarray:
+        """One for each execution or, with several at once, a row in the order of time."""
+        indices, at_once = np.arange(batch.start, batch.stop), self.choices.at_once
+        if self.listed is not None:
+            return self.listed[indices]
         if self.choices.exhaustive:
-            return self._enumerated(batch)
-        first, second = self._draws(batch).T
-        return self.space.injections(first % self.space.places, second % self.space.moments)
+            return as_sets(self._enumerated(indices)) if at_once > 1 else self._enumerated(indices)[:, 0]
+        if at_once == 1:
+            return self._sampler.draw_singles(indices, self._draws(batch))
+        span = _span(self.choices.spread, int(self.lengths.max()))
+        return as_sets(self._sampler.draw_sets(indices, self._draws(batch, 3 + at_once), span))
 
     def injections_at(self, indices: np.ndarray) -> np.ndarray:
         """`indices` ascend."""
         parts = np.split(indices, np.flatnonzero(np.diff(indices // _DRAWN_TOGETHER)) + 1)
         return np.concatenate([self.injections(range(int(p[0]), int(p[-1]) + 1))[p - p[0]] for p in parts])
 
-    def _draws(self, batch: range) -> np.ndarray:
-        draws = np.ascontiguousarray(self.experiment.stream("faults", batch, 16)).view("<u8") >> np.uint64(1)
-        return draws.astype(np.int64)
+    def _draws(self, batch: range, count: int = 2) -> np.ndarray:
+        draws = np.ascontiguousarray(self.experiment.stream("faults", batch, 8 * count)).view("<u8")
+        return (draws >> np.uint64(1)).astype(np.int64)
 
-    def _enumerated(self, batch: range) -> np.ndarray:
-        """Each place and cycle in each group, on runs of that group whose window is long enough."""
-        faults, repeat = np.divmod(np.arange(batch.start, batch.stop), self.pairing.repeats)
-        turns = self._draws(range(int(faults[0]), int(faults[-1]) + 1))[faults - faults[0], 0]
-        moments, places = np.divmod(faults, self.space.places)
-        groups, cycles = space.split(moments, self._group_lengths)
-        inputs = np.empty_like(groups)
+    def _enumerated(self, indices: np.ndarray) -> np.ndarray:
+        """Each set of places and cycles in each group, on runs of that group whose window is long enough."""
+        numbers, repeat = np.divmod(indices, self.pairing.repeats)
+        turns = self._draws(range(int(numbers[0]), int(numbers[-1]) + 1))[numbers - numbers[0], 0]
+        at_once, spread = self.choices.at_once, self.choices.spread
+        groups, ranks = space.split(numbers, np.array(self._group_sets(at_once, spread)))
+        inputs, (cycles, places) = np.empty_like(groups), np.empty((2, len(groups), at_once), np.int64)
         for group in np.unique(groups):
             runs, mine = np.arange(group, self.pairing.runs, self.pairing.groups), groups == group
+            length = int(self._group_lengths[group])
+            elements = sets.unrank_sets(
+                ranks[mine], self.space.places, length, at_once, _span(spread, length)
+            )
+            cycles[mine], places[mine] = np.divmod(elements, self.space.places)
             runs = runs[np.argsort(-self.lengths[runs], kind="stable")]
-            long_enough = np.searchsorted(-self.lengths[runs], -cycles[mine])
+            long_enough = np.searchsorted(-self.lengths[runs], -cycles[mine, -1])
             inputs[mine] = runs[(turns[mine] % long_enough + repeat[mine]) % long_enough]
-        return self.space.injections(places, (np.cumsum(self.lengths) - self.lengths)[inputs] + cycles)
+        return self.space.injections(places, (np.cumsum(self.lengths) - self.lengths)[inputs, None] + cycles)
 
     def fault(self, injection: np.void) -> Fault:
         return self.choices.fault(self.machine.storage[injection["site"]].name, injection)
@@ -216,30 +307,57 @@ class Plan:
         """Each fault's class, and what was seen of it."""
         machine, choices = self.machine, self.choices
         seen = engine.inject(machine, self.reference, injections, choices.budget, choices.follow or 0)
-        visible = np.array([matches(s.name, machine.design.architecture.visible) for s in machine.storage])
+        patterns = machine.design.architecture.visible
+        visible = np.array([not each.nets and matches(each.name, patterns) for each in machine.storage])
         classes = classify(
             trapped=seen.trapped,
             hung=seen.hung,
             wrong=seen.wrong,
             effects_differ=seen.effects_differ,
             state_differs=seen.state_differs,
-            hit_visible=seen.changed & visible[injections["site"]],
+            hit_visible=seen.changed & visible[_rows(injections)["site"]].any(axis=1),
         )
         return classes, seen
+
+    def find_apart(self, injections: np.ndarray, undetected_sdc: np.ndarray) -> np.ndarray:
+        """Which faults lie between the last register and the outputs, and so do not decide the verdict.
+
+        A gate may feed both storage and the outputs. Its failure is apart only if the output comes out right
+        when the outputs see the fault through storage alone.
+        """
+        machine, sites = self.machine, _rows(injections)["site"]
+        if not machine.sabotage.wires or self.choices.reach:
+            return np.zeros(len(injections), bool)
+        apart = np.array([each.outputs_only for each in machine.storage])[sites].any(axis=1)
+        cone = gates_of(machine.design).output_cone
+        in_cone = np.array([not cone.isdisjoint(each.nets) for each in machine.storage])[sites].any(axis=1)
+        if (doubtful := in_cone & ~apart & undetected_sdc).any():
+            shielded = injections[doubtful]
+            shielded["shielded"] = 1
+            seen = engine.inject(
+                machine, self.reference, shielded, self.choices.budget, self.choices.follow or 0
+            )
+            apart[doubtful] = ~(seen.wrong | seen.hung | seen.trapped)
+        return apart
 
     def following(self, follow: int) -> "Plan":
         return replace(self, choices=replace(self.choices, follow=follow, follow_further=0))
 
     def records(self, injections: np.ndarray) -> tuple[np.ndarray, engine.Observations]:
-        """Runs the faults, and gives their `RECORD`s."""
-        records = np.empty(len(injections), RECORD)
+        """Runs the faults, and gives their `RECORD`s, which have the first of each set."""
+        records, first = np.empty(len(injections), RECORD), _rows(injections)[:, 0]
         records["outcome"], seen = self.run(injections)
-        for name in ("input", "cycle", "word", "bit"):
-            records[name] = injections[name]
-        records["storage"] = np.searchsorted(self.space.sites, injections["site"])
-        records["phase"], records["address"] = self.phases(injections), seen.addresses
+        records[list(PLACE.names or ())], records["input"] = self.places(first), first["input"]
+        records["phase"], records["address"] = self.phases(first), seen.addresses
         records["detected"], records["cycles"] = seen.detected, seen.cycles
         return records, seen
+
+    def places(self, injections: np.ndarray) -> np.ndarray:
+        places = np.empty(injections.shape, PLACE)
+        for name in ("cycle", "word", "bit"):
+            places[name] = injections[name]
+        places["storage"] = np.searchsorted(self.space.sites, injections["site"])
+        return places
 
     def phases(self, injections: np.ndarray) -> np.ndarray:
         """The number of the phase in which each fault is injected, or 0."""
@@ -260,14 +378,17 @@ class Plan:
         visits = self.reference.phases[0]
         longest = np.argsort(visits[:, 1] - visits[:, 2], kind="stable")[:_PLOTTED_VISITS]
         storage = [
-            {"name": each.name, "block": blocks[each.name], "bits": each.size, "places": places}
+            {"name": each.name, "block": each.block or blocks[each.name], "bits": each.size, "places": places}
+            | ({"kind": kind_of(each)} if each.nets else {})
             for each, places in zip(self.storage, self.space.sizes.tolist(), strict=True)
         ]
         return {
             "choices": asdict(self.choices),
             "pairing": asdict(self.pairing),
             "golden": asdict(self.golden_runs()),
-            "follows_latent": not self.experiment.target.whole_chip,
+            "follows_latent": not self.experiment.target.whole_chip and not self.choices.reach,
+            "saboteurs": self.saboteurs,
+            **({} if self.listed is None else {"listed": _rows(self.listed).tolist()}),
             "storage": storage,
             "cycles": float((self._group_lengths if self.choices.exhaustive else self.lengths).mean()),
             "span": [int(spans[:, 1].min()), int(spans[:, 2].max())],
@@ -280,16 +401,42 @@ def stored_choices(manifest: Mapping[str, Any]) -> Choices:
     return Choices(**{"follow": 0, **manifest["choices"]})
 
 
-def _skipped(experiment: Experiment) -> str:
-    in_harness = any(name.startswith(HARNESS) for name in experiment.target.design.architecture.instruction)
-    return "the next instruction fetched" if in_harness else "the instruction in decode"
+def _rows(injections: np.ndarray) -> np.ndarray:
+    return injections.reshape(len(injections), -1)
 
 
-def _storage(experiment: Experiment, choices: Choices) -> list[Storage]:
+def _span(spread: int | None, cycles: int) -> int:
+    return cycles if spread is None else min(spread + 1, cycles)
+
+
+def _applies_to_gates(choices: Choices) -> bool:
+    return choices.width == 1 and not MODELS[choices.model].whole_word
+
+
+def _default_scope(target: Target, choices: Choices) -> str:
+    """A user's core has its gates too."""
+    scope, design = target.fault_scope(), target.design
+    with_logic = scope == "all" and design.circuit.device and _applies_to_gates(choices)
+    return f"{scope},{space.LOGIC}" if with_logic and gates_of(design).everything else scope
+
+
+def _storage(experiment: Experiment, choices: Choices, most: int) -> list[Storage]:
+    """`most` is the size of the largest set."""
     design = experiment.target.design
-    if choices.model == "skip":
-        return space.instruction_registers(design)
-    return space.in_scope(design, choices.scope)
+    storage = space.fixed_sites(design, choices.model) or space.in_scope(design, choices.scope)
+    if any(each.nets for each in storage) and not _applies_to_gates(choices):
+        what = "`width=`" if choices.width > 1 else f"the model {choices.model}"
+        raise UsageError(f"{what} covers adjacent stored bits, and the scope {choices.scope!r} has gates")
+    # One fault there is enough, so it would hide what is asked.
+    if (most > 1 or choices.reach) and not (storage := [each for each in storage if not each.outputs_only]):
+        raise UsageError(f"all of the scope {choices.scope!r} lies between the last register and the outputs")
+    return storage
+
+
+def _sabotage(choices: Choices, storage: list[Storage], saboteurs: int) -> Sabotage:
+    goal = parse_goal(choices.reach) if choices.reach else ()
+    wires = tuple(each for each in storage if each.nets)
+    return Sabotage(wires, choices.model, saboteurs, goal) if wires else Sabotage(goal=goal)
 
 
 def golden_inputs(experiment: Experiment, count: int) -> list[Values]:

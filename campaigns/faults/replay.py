@@ -1,7 +1,7 @@
 """Runs one fault of a campaign again, and shows how it spread."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,12 +11,14 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
+from sidelab.campaigns.faults.fewest import step_to_replay
+from sidelab.campaigns.faults.judging import follow_further
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import read_first_records
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.faults.lanes import as_sets
 from sidelab.lab.faults.models import Fault
 from sidelab.lab.faults.propagation import Event, diverge
 from sidelab.lab.inspect import waveform
@@ -65,7 +67,7 @@ def replay_fault(
     waveform.check_free(vcd)
     run, redesigned = None, False
     if not is_target(source) and isinstance(source, str | Path) and (Path(source) / MANIFEST).exists():
-        plan, count = _stored_plan(run := RunFolder(source), options)
+        plan, count = _stored_plan(run := step_to_replay(RunFolder(source)), options)
     else:
         plan = Plan.of(source if isinstance(source, Target) else str(source), options)
         count = plan.size if plan.choices.exhaustive else MAX_TRACES
@@ -79,7 +81,9 @@ def replay_fault(
     (outcome,), seen = plan.run(injection)
     if seen.unknown[0] and plan.choices.follow_further:
         (outcome,), seen = plan.following(plan.choices.follow_further).run(injection)
-    fault, number = plan.fault(injection[0]), int(injection["input"][0])
+    is_apart = bool(plan.find_apart(injection, (outcome == FaultClass.SDC) & ~seen.detected)[0])
+    injection = as_sets(injection)[0]
+    (fault, *further), number = map(plan.fault, injection), int(injection["input"][0])
     execution, trigger = reference.executions[number], int(reference.triggers[number])
     injection["cycle"] += trigger
     design = plan.experiment.target.design
@@ -94,9 +98,16 @@ def replay_fault(
     result = ReplayResult(
         plan.experiment, index, execution, fault, FaultClass(outcome), detected, cycles, steps, *evidence
     )
+    result = replace(
+        result,
+        further=tuple(further),
+        apart=is_apart,
+        reach=plan.choices.reach,
+        reached=bool(seen.reached[0]),
+    )
     if vcd is not None:
         shown = range(max(0, fault.cycle - _CYCLES_BEFORE), max(ends) - trigger + 1)
-        waveform.write_vcd(vcd, design, execution, shown, fault)
+        waveform.write_vcd(vcd, design, execution, shown, [fault, *further], plan.machine.sabotage)
     if folder := options.get("folder"):
         return result.saved_in(RunFolder.create(folder, "replay", {"experiment": plan.experiment.to_json()}))
     return result
@@ -208,10 +219,18 @@ class ReplayResult(Result):
     unknown: bool
     #: Whether the design has changed since the campaign, whose record the fault reproduces all the same.
     redesigned: bool = False
+    #: The later faults of its set.
+    further: tuple[Fault, ...] = ()
+    #: Whether it lies between the last register and the outputs.
+    apart: bool = False
+    #: The state that the campaign sought, if any, and whether this execution was in it.
+    reach: str | None = None
+    reached: bool = False
 
     @property
     def verdict(self) -> Verdict:
-        fault, doubts = f"Fault {self.index} of seed {self.experiment.seed}, {self.fault},", []
+        named = " and ".join(map(str, (self.fault, *self.further)))
+        fault, doubts = f"Fault {self.index} of seed {self.experiment.seed}, {named},", []
         label = f"{self.outcome.label}, detected," if self.detected else self.outcome.label
         if self.unknown:
             sentences = [f"{fault} has given neither result nor alarm by cycle {self.cycles:,}."]
@@ -227,22 +246,31 @@ class ReplayResult(Result):
             doubts.append(Doubt("It changed no bit.", "Replay another fault."))
         elif "spread" not in self.steps:
             sentences.append("It reached no other storage.")
+        if self.apart:
+            sentences.append("It lies between the last register and the outputs, so it decides no verdict.")
+        if self.reach:
+            sentences.append(f"It {'reaches' if self.reached else 'does not reach'} {self.reach}.")
         if self.redesigned:
             sentences.append("The design has changed since the campaign, but this fault ends as it did.")
         latent = ", which this latent fault may corrupt" if self.outcome is FaultClass.LAT else ""
         return Verdict(
             " ".join(sentences),
-            self.outcome is FaultClass.SDC and not self.detected,
+            self.reached
+            if self.reach
+            else self.outcome is FaultClass.SDC and not (self.detected or self.apart),
             doubts,
-            [f"this one fault ({self.fault}), on one input"],
-            ["all other faults and inputs", *BEYOND_THE_MODEL, f"the next operation{latent}"],
+            [f"this one {'set' if self.further else 'fault'} ({named}), on one input"],
+            ["all other faults and inputs", f"the next operation{latent}"],
         )
 
     def values(self) -> dict[str, Any]:
         return {
             "index": self.index,
             "seed": self.experiment.seed,
-            "fault": {key: value for key, value in vars(self.fault).items() if key not in ("phase", "visit")},
+            "fault": self.fault.to_json(),
+            "further": [each.to_json() for each in self.further],
+            "output_cone": self.apart,
+            "reached": self.reached if self.reach else None,
             "class": self.outcome.name,
             "detected": self.detected,
             "cycles": self.cycles,

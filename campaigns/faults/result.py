@@ -13,15 +13,15 @@ from sidelab.analysis.faults import CONFIDENCE, FaultClass, Tally, rate
 from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.core.verdict import Verdict
 from sidelab.campaigns.faults.counts import FaultCounts
-from sidelab.campaigns.faults.judging import Judge, percent
+from sidelab.campaigns.faults.judging import Judge, describe_timing, percent
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
-from sidelab.lab.faults.models import MODELS, Fault
+from sidelab.lab.faults.models import MODELS
 from sidelab.lab.runs.folder import RESULT, RunFolder
 from sidelab.lab.support.source_lines import SourceLines
 
 CAVEAT = (
-    "These results are simulated: faults are injected into storage at a clock edge. They show neither "
-    "transients in logic nor how likely a laser, a glitch or a particle is to cause each fault."
+    "These results are simulated: a fault changes a stored bit at a clock edge, or a gate's output for whole "
+    "cycles. They do not show how likely a laser, a glitch or a particle is to cause each fault."
 )
 _MEANINGS = {
     FaultClass.uAM: "died out unseen",
@@ -87,24 +87,34 @@ class FaultsResult(FaultCounts, Result):
         return Judge(self).verdict()
 
     def values(self) -> dict[str, Any]:
-        failures, keys = self.extrapolated_failures, ("name", "faults", "undetected_sdc")
+        failures = self.extrapolated_failures if self.extrapolates else None
+        keys, deciding = ("name", "faults", "undetected_sdc"), max(1, int(self.tally.counts.sum()))
         worst = {kind: _worst(ranking) for kind, ranking in self.rankings.items()}
         return {
             "faults": self.faults,
             "cycles": self.cycles,
             "bits": self.bits,
+            "gates": self.gates,
             "counts": self.counts,
             "detected": self.detected,
             "undetected_sdc": self.undetected_sdc,
+            "by_kind": {kind: share._asdict() for kind, share in self.shares.items()},
+            "output_cone": {
+                "gates": self.output_gates,
+                "faults": int(self.apart.counts.sum()),
+                "undetected_sdc": self.undetected_apart,
+                "wires": [dict(zip(keys, row, strict=True)) for row in self._worst_apart()],
+            },
+            "reached": self.reached if self.choices.reach else None,
             "unknown": self.unknown,
             "late": self.late,
             "next_operation": self.next_operation._asdict(),
-            "extrapolated_failures": failures.value,
+            "extrapolated_failures": failures.value if failures else None,
             "confidence": CONFIDENCE,
             "intervals": {
                 **{name: list(rate(count, self.faults)[1:]) for name, count in self.counts.items()},
-                "undetected_sdc": list(rate(self.undetected_sdc, self.faults)[1:]),
-                "extrapolated_failures": list(failures[1:]),
+                "undetected_sdc": list(rate(self.undetected_sdc, deciding)[1:]),
+                "extrapolated_failures": list(failures[1:]) if failures else None,
             },
             **asdict(self.choices),
             "seed": self.experiment.seed,
@@ -120,15 +130,18 @@ class FaultsResult(FaultCounts, Result):
             (number, max(first, span[0]), min(end, span[1])) for number, first, end in manifest["phases"]
         )
         phases = [(target.phases[number - 1], first, end) for number, first, end in visits if first < end]
-        rows = {storage["name"]: row for row, storage in enumerate(manifest["storage"])}
+        # A wire may have a second entry, for its bits in the output cone.
+        rows = {storage["name"]: row for row, storage in reversed(list(enumerate(manifest["storage"])))}
+        gates = f", {self.gates + self.output_gates:,} gates" if self.gates + self.output_gates else ""
+        kinds = "registers, memories and wires" if gates else "registers and memories"
         names = [name for name, _ in self.rankings["registers"][:_MAPPED]]
         width = f", in {choices.width} adjacent bits" if choices.width > 1 else ""
         followed = f", and without alarm is followed to cycle {choices.follow:,}" if choices.follow else ""
         if choices.follow_further:
             followed += f", or to {choices.follow_further:,} while the verdict depends on it"
         facts = [
-            ("Model", f"{choices.model}: {MODELS[choices.model].summary}{width}"),
-            ("Scope", f"{choices.scope} ({self.bits:,} bits)"),
+            ("Model", f"{choices.model}: {MODELS[choices.model].summary}{width}; {describe_timing(choices)}"),
+            ("Scope", f"{choices.scope} ({self.bits:,} bits{gates})"),
             ("Cycles", f"{self.cycles:,.0f}"),
             ("Budget", f"an execution is overdue after {choices.budget:g} times its golden run{followed}"),
         ]
@@ -139,7 +152,7 @@ class FaultsResult(FaultCounts, Result):
                 partial(
                     draw_map, counts=self.tally.map[[rows[name] for name in names]], names=names, span=span
                 ),
-                f"The {len(names)} most harmful of {len(rows)} registers and memories. "
+                f"The {len(names)} most harmful of {len(rows):,} {kinds}. "
                 "On the right is the worst outcome in each period; white had no fault.",
                 140 + 16 * len(names),
             ),
@@ -161,6 +174,10 @@ class FaultsResult(FaultCounts, Result):
 
         rows = [row(c.label, _MEANINGS[c], self.counts[c.name], self.detected[c.name]) for c in FaultClass]
         rows.append(row("Failure", "undetected SDC", self.undetected_sdc, None))
+        if self.undetected_apart:
+            rows.append(row("Apart", "in the output cone", self.undetected_apart, None))
+        if self.choices.reach:
+            rows.append(row("Reached", self.choices.reach, self.reached, None))
         if self.unknown:
             rows.append(row("Unknown", "hang that may end", self.unknown, None))
         return Table(
@@ -175,22 +192,30 @@ class FaultsResult(FaultCounts, Result):
             rows = [(*row, f"{row[-1] / self.undetected_sdc:.1%}") for row in _worst(ranking)]
             if rows and (len(ranking) > 1 or kind == "registers"):
                 noun = "source line" if kind == "lines" else kind.removesuffix("s")
+                noun += " or wire" if kind == "registers" and self.gates else ""
                 columns = (noun.capitalize(), "Faults", "Undetected SDCs", "Share")
                 in_code = kind in ("functions", "lines")
                 note = "By the last instruction that retired before the fault." if in_code else ""
-                yield Table(f"Undetected SDCs by {noun}", rows, columns, note, kind == "registers")
-        for kind, examples in ("undetected SDCs", self.examples), ("unknown outcomes", self.unknown_examples):
+                note += " A set counts for its first fault." if self.choices.at_once > 1 else ""
+                yield Table(f"Undetected SDCs by {noun}", rows, columns, note.strip(), kind == "registers")
+        if self.undetected_apart:
+            note = "No redundancy can cover these gates, so they do not decide the verdict."
+            columns_apart = "Wire", "Faults", "Undetected SDCs"
+            yield Table("Between the last register and the outputs", self._worst_apart(), columns_apart, note)
+        failures = "to reach the state" if self.choices.reach else "undetected SDCs"
+        for kind, examples in (failures, self.examples), ("unknown outcomes", self.unknown_examples):
             if examples:
                 yield Table(
                     f"The first {kind}",
-                    [(str(index), str(self._fault(record))) for index, record in examples.items()],
+                    [(str(index), "; ".join(map(str, self.faults_of(index)))) for index in examples],
                     ("Index", "Fault"),
                     "`sidelab faults FOLDER --replay INDEX` shows how one of them spread.",
                     in_terminal=False,
                 )
 
-    def _fault(self, record: np.void) -> Fault:
-        return self.choices.fault(self.run.manifest["storage"][record["storage"]]["name"], record)
+    def _worst_apart(self) -> list[tuple[str, int, int]]:
+        storage = zip(self.run.manifest["storage"], self.apart.map[:, 0], strict=True)
+        return _worst(_ranked((each["name"], counts) for each, counts in storage if counts[-1]))
 
     def _published(self) -> Iterator[Table]:
         if published := self.experiment.target.published_faults():

@@ -11,6 +11,7 @@ from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import sweep
 from sidelab.lab.faults.golden_run import Reference
+from sidelab.lab.faults.lanes import as_sets
 from sidelab.lab.faults.machine import Machine, States, narrowest
 from sidelab.lab.faults.repeats import Mark, Relevant, mark_state, no_mark
 from sidelab.lab.faults.ternary import Prover
@@ -52,6 +53,8 @@ class Observations:
     changed: np.ndarray
     #: The alarm was raised.
     detected: np.ndarray
+    #: It was in the state of the machine's goal in some cycle.
+    reached: np.ndarray
     #: From the trigger to the end.
     cycles: np.ndarray
     #: Of the last instruction that retired before the fault.
@@ -91,6 +94,7 @@ def inject(
 ) -> Observations:
     """`injections` are `lanes.INJECTION`s, with their cycles counted from the trigger.
 
+    Each has an execution of its own or, in two dimensions, each row: a set of faults on one input.
     An execution is overdue after `budget` times its golden run. Unless it has raised the alarm or provably
     never ends, it is then followed until `follow` cycles after the trigger.
     """
@@ -102,11 +106,16 @@ class _Batch:
         self, machine: Machine, reference: Reference, injections: np.ndarray, budget: float, follow: int
     ) -> None:
         self.machine, self.reference = machine, reference
-        cycles = injections["cycle"] + reference.triggers[injections["input"]]
-        cycles = cycles.astype(np.min_scalar_type(reference.ends.max()))  # short keys sort by radix
+        sets = as_sets(injections)
+        if machine.sabotage.wires and sets.shape[1] > machine.sabotage.saboteurs:
+            raise ValueError(f"sets of {sets.shape[1]} faults need a machine with as many saboteurs")
+        sets["cycle"] += reference.triggers[sets["input"]]
+        cycles = sets["cycle"][:, 0].astype(
+            np.min_scalar_type(reference.ends.max())
+        )  # short keys sort by radix
         self.order = np.argsort(cycles, kind="stable")
-        self.faults = injections[self.order]
-        self.faults["cycle"] = cycles[self.order]
+        self.sets = sets.take(self.order, axis=0)
+        self.faults, self.further = self.sets[:, 0].copy(), self.sets[:, 1:].copy()
         self.outcomes = np.zeros(len(injections), sweep.OUTCOME)
         self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
         self.wrong_outputs = [(np.zeros(0, np.int64), reference.replies.outputs[:0])]
@@ -177,6 +186,7 @@ class _Batch:
             lanes=np.zeros(machine.width, sweep.LANE),
             faults=self.faults,
             outcomes=self.outcomes,
+            further=self.further,
             free=np.empty((golden_lanes + 1, machine.width), np.int64),
             heights=np.zeros(golden_lanes + 1, np.int64),
             recent=np.empty(machine.width, np.int64),
@@ -261,17 +271,19 @@ class _Batch:
 
     def _relevant(self, faults: np.ndarray, states: States, stop: int) -> Relevant:
         if self.stops[stop] in self._far_stops:
-            return self._prover.find_relevant(states, self.faults[faults])
+            return self._prover.find_relevant(states, self.sets[faults])
         return Relevant.everything(self.machine, len(faults))
 
     def _without_endless(self, faults: np.ndarray, states: States, stop: int) -> _Overdue:
-        endless = self._prover.prove(states, self.faults[faults], False)
+        endless = self._prover.prove(states, self.sets[faults], False)
         if self.stops[stop] in self._far_stops[::3]:
-            endless |= self._prover.prove(states, self.faults[faults], True)
+            endless |= self._prover.prove(states, self.sets[faults], True)
         outcomes, hung = self.outcomes, faults[endless]
         outcomes["end"][hung] = sweep.HUNG
         outcomes["cycles"][hung] = self.deadlines[self.faults["input"][hung]]
-        outcomes["alarmed"][hung] = states.bits[self.machine.state_index(self.machine.at.alarmed), endless]
+        at = self.machine.at
+        for name, plane in ("alarmed", at.alarmed), ("reached", at.reached), ("changed", at.forced):
+            outcomes[name][hung] |= states.bits[self.machine.state_index(plane), endless] != 0
         return _Overdue(faults[~endless], states.columns(~endless))
 
     def _observations(self) -> Observations:
@@ -297,6 +309,7 @@ class _Batch:
             state_differs=outcomes["state_differs"],
             changed=outcomes["changed"],
             detected=outcomes["alarmed"] | self.alarmed[back],
+            reached=outcomes["reached"],
             cycles=outcomes["cycles"] - self.reference.triggers[inputs],
             addresses=outcomes["address"],
             corrupting=corrupting[in_order],

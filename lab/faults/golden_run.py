@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.lab.batches import Replies
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Execution, Status
-from sidelab.lab.errors import SidelabError
+from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.lanes import Map, borrowed, compiled, subroutine
 from sidelab.lab.faults.machine import Machine, States, narrowest
@@ -102,6 +102,8 @@ def run_reference(
         raise SidelabError("the operation never raised its trigger, so there is no cycle to inject in")
     if last.bits[machine.state_index(at.alarmed)].any():
         raise SidelabError("without any fault, the design raised its alarm")
+    if last.bits[machine.state_index(at.reached)].any():
+        raise UsageError("the design reaches that state without any fault; add a condition to `reach=`")
     phases, constant = follower.phases(), np.atleast_1d(machine.state_index(2 * quiet))
     return Reference(
         executions,

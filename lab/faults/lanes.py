@@ -18,13 +18,20 @@ subroutine: Any = register_jitable(forceinline=True)
 
 #: Of a lane's memories that may differ from those of another. Memories past the 63rd share bits.
 ALL_MEMORIES = -1
+#: The `memory` of a SITE that is none.
+REGISTER, WIRE = -1, -2
+#: The most faults in one execution.
+MAX_AT_ONCE = 8
+#: A wire has two lists of planes, the first saboteur's rows and columns. `shift` is that one's shield, and
+#: `table_words` the distance to the next.
 #: A register has `copies` lists of planes, one after the other. A transient fault changes the first two.
 SITE = np.dtype([(name, np.int64) for name in ("memory", "first", "shift", "width", "table_words", "copies")])
 PORT = np.dtype([(name, np.int64) for name in ("memory", "site", "first", "depth", "wire", "address_bits")])
-#: The bits of `site` from `bit` up become `old & ~clears ^ toggles`.
+#: The bits of `site` from `bit` up become `old & ~clears ^ toggles`. On a wire the `saboteur` does that, and
+#: holds it by itself; if it is `shielded`, the outputs see it only through storage.
 INJECTION = np.dtype(
     [(name, np.int32) for name in ("cycle", "input", "site", "word", "bit", "lasting")]
-    + [("clears", np.uint32), ("toggles", np.uint32)]
+    + [("clears", np.uint32), ("toggles", np.uint32), ("saboteur", np.int16), ("shielded", np.int16)]
 )
 
 
@@ -64,8 +71,19 @@ class Map(NamedTuple):
     retired: np.ndarray
     wrote: np.ndarray
     alarmed: int
+    forced: int
+    reached: int
     trapped: int
     ended: int
+
+
+def as_sets(injections: np.ndarray) -> np.ndarray:
+    """A copy as (execution, fault), in the order of time, and with a saboteur for each fault."""
+    sets = injections[:, None].copy() if injections.ndim == 1 else injections.copy()
+    if sets.shape[1] > 1:
+        sets = np.take_along_axis(sets, np.argsort(sets["cycle"], axis=1, kind="stable"), axis=1)
+    sets["saboteur"] = np.arange(sets.shape[1])
+    return sets
 
 
 def _borrowed(typing_context: Any, arguments: Any) -> Any:
@@ -114,6 +132,14 @@ def memory_flag(memory: int) -> int:
 def apply_fault(buffer: np.ndarray, at: Map | Sites, fault: Any, lane: int) -> int:
     """Applies an INJECTION. Returns the plane or row of a bit that it changed, or -1."""
     site, changed = at.sites[fault.site], -1
+    if site.memory == WIRE:
+        first, bit = fault.saboteur * site.table_words + lane % at.plane_words, 1 << lane // at.plane_words
+        row, column = at.planes[site.first + fault.bit], at.planes[site.first + site.width + fault.bit]
+        buffer[first + row] |= bit
+        buffer[first + column] |= bit
+        buffer[first + site.shift] |= bit * fault.shielded
+        # Whether a forced level was another than the gate's own shows only in the monitors.
+        return -1 if fault.clears else row + fault.saboteur * site.table_words
     for copy in range(site.copies if fault.lasting else min(site.copies, 2)):
         changed = max(changed, _apply_to_copy(buffer, at, fault, lane, copy))
     return changed

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,14 @@ from sidelab.lab.batches import Executions
 from sidelab.lab.design import Design, Execution
 from sidelab.lab.faults import lanes, monitors
 from sidelab.lab.faults.models import Storage
+from sidelab.lab.faults.sabotage import SABOTEURS, Sabotage, sabotaged
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.sim.kernel import NARROW_LANES, compile_kernel, widest_lanes
 from sidelab.lab.sim.layout import BufferLayout
 from sidelab.lab.sim.loaded import loaded
 
 _LONG_CYCLES = 50_000
+_NO_SABOTAGE = Sabotage()
 
 
 class States(NamedTuple):
@@ -65,10 +67,11 @@ def plane_offsets(layout: BufferLayout, planes: Sequence[int]) -> np.ndarray:
 
 
 class Machine:
-    def __init__(self, design: Design, width: int) -> None:
+    def __init__(self, design: Design, width: int, sabotage: Sabotage = _NO_SABOTAGE) -> None:
         model = loaded(design)
-        self.design, self.netlist, self.width = design, model.netlist, width
-        self.storage = all_storage(self.netlist)
+        self.design, self.width, self.sabotage = design, width, sabotage
+        self.netlist = sabotaged(design, sabotage)
+        self.storage = [*all_storage(model.netlist), *sabotage.wires]
         probed, self.slices = monitors.add_monitors(design, self.netlist)
         self.simulation = model.from_reset(compile_kernel(probed, width))
         self.buffer, self.layout = self.simulation.buffer, self.simulation.layout
@@ -79,7 +82,8 @@ class Machine:
         self._idle_probes = self.simulation.state[watchers:].copy()
         design.driver.boot(self.simulation)
         self._booted = self.save([0])
-        harness = (planes for name, planes in self.layout.registers.items() if matches(name, design.harness))
+        unreal = (*design.harness, SABOTEURS)
+        harness = (planes for name, planes in self.layout.registers.items() if matches(name, unreal))
         ignored = [plane - self.layout.first_state for plane in chain(*harness) if plane >= 0]
         #: The places in `States.bits` that count when two executions' last states are compared.
         self.compared = np.delete(np.arange(watchers), ignored)
@@ -88,7 +92,7 @@ class Machine:
     def deciding(self) -> tuple[np.ndarray, np.ndarray]:
         """The places in `States.bits` and in `States.words` that can influence when an execution ends."""
         netlist = self.simulation.kernel.netlist
-        reached = netlist.influencing(list(netlist.wires[monitors.ENDED]))
+        reached = netlist.influencing(list(netlist.wires[monitors.EVENTFUL]))
         bits = np.flatnonzero([net in reached for net in netlist.state_nets()])
         read = {m.name for m in netlist.memories if m.is_read_by(reached)}
         counts = np.diff(self.at.starts)
@@ -104,9 +108,9 @@ class Machine:
         planes: list[int] = []
         sites, ports, writing, rows, starts = [], [], [], [np.zeros(0, np.int64)], [0]
         for storage in self.storage:
-            if not storage.is_memory:
+            if not storage.is_memory and not storage.nets:
                 copies = fault_planes(self.netlist, layout, storage.name)
-                sites.append((-1, len(planes), 0, copies.shape[1], 0, len(copies)))
+                sites.append((lanes.REGISTER, len(planes), 0, copies.shape[1], 0, len(copies)))
                 planes += copies.ravel().tolist()
         # Small memories come first, where a search for a difference ends soonest.
         ranked = sorted(self.simulation.kernel.netlist.memories, key=lambda memory: memory.depth)
@@ -127,6 +131,14 @@ class Machine:
                     planes += wire
             table_words = layout.table_offset(place, 1) - place.offset
             sites.append((rank, place.offset, shift, memory.width, table_words, 1))
+        selects, size = layout.registers.get(SABOTEURS, []), self.sabotage.saboteur_bits
+        numbers = map(self.sabotage.select_bits, count())
+        for storage in self.sabotage.wires:
+            width, by_bit = storage.bits[-1] + 1, dict(zip(storage.bits, numbers, strict=False))
+            sites.append((lanes.WIRE, len(planes), selects[size - 1] * words, width, size * words, 2))
+            planes += [
+                selects[by_bit[bit][side]] if bit in by_bit else -1 for side in (0, 1) for bit in range(width)
+            ]
         (alarmed,) = layout.registers[monitors.ALARMED]
         return lanes.Map(
             plane_words=words,
@@ -145,6 +157,8 @@ class Machine:
             retired=plane_offsets(layout, layout.registers.get(monitors.RETIRED, [])),
             wrote=plane_offsets(layout, layout.registers.get(monitors.WROTE, [])),
             alarmed=alarmed * words,
+            forced=layout.registers[monitors.FORCED][0] * words,
+            reached=layout.registers[monitors.REACHED][0] * words,
             trapped=layout.wires[monitors.TRAPPED][0] * words,
             ended=layout.wires[monitors.ENDED][0] * words,
         )
@@ -156,8 +170,8 @@ class Machine:
         self.simulation.state[self.state_index(self.at.watchers) :] = self._idle_probes
         self.simulation.wake()
 
-    def empty_states(self, count: int) -> States:
-        shapes = (self.layout.state_planes, count), (len(self.at.rows), count)
+    def empty_states(self, columns: int) -> States:
+        shapes = (self.layout.state_planes, columns), (len(self.at.rows), columns)
         return States(np.zeros(shapes[0], np.uint8), np.zeros(shapes[1], np.uint32))
 
     def save(self, chosen: Sequence[int] | np.ndarray) -> States:
@@ -169,13 +183,13 @@ class Machine:
         lanes.load(self.buffer, self.at, of_lane.astype(np.uint32), *states)
 
 
-def machine_for(design: Design, width: int | None = None) -> Machine:
+def machine_for(design: Design, width: int | None = None, sabotage: Sabotage = _NO_SABOTAGE) -> Machine:
     """The one that is kept between batches, in whatever state it was left."""
     width = width or widest_lanes()
-    return loaded(design).keep((Machine, width), lambda: Machine(design, width))
+    return loaded(design).keep((Machine, width, sabotage), lambda: Machine(design, width, sabotage))
 
 
 def narrowest(machine: Machine, lanes: int, cycles: int) -> Machine:
     """The machine on which to run a few lanes. A short run is not worth compiling another for."""
     fits = lanes <= NARROW_LANES < machine.width and cycles >= _LONG_CYCLES
-    return machine_for(machine.design, NARROW_LANES) if fits else machine
+    return machine_for(machine.design, NARROW_LANES, machine.sabotage) if fits else machine

@@ -9,7 +9,8 @@ from itertools import count
 from sidelab._cache import code_digest
 from sidelab.lab.design import Commit, Design
 from sidelab.lab.faults.merge_memories import Slice, merge_memories
-from sidelab.lab.netlist.cells import AND, MUX, OR, XOR3, GateWriter
+from sidelab.lab.faults.sabotage import FORCING, GOAL
+from sidelab.lab.netlist.cells import AND, AND_NOT, MUX, OR, XOR3, GateWriter
 from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Netlist, Origin
 from sidelab.lab.support.cache import digest
 
@@ -18,6 +19,10 @@ TRAPPED, ENDED = "$trapped", "$ended"
 #: Registers: a signature of all commits so far; whether the alarm has been high; the address of the last
 #: instruction that retired; and whether a memory has been written, with one bit for each block.
 EFFECTS, ALARMED, RETIRED, WROTE = "$effects", "$alarmed", "$retired", "$wrote"
+#: Registers: whether the wires of `sabotage` have been high.
+FORCED, REACHED = "$forced", "$reached"
+#: A wire that a hang never raises: it has ended, or is in the named state for the first time.
+EVENTFUL = "$eventful"
 _CODE = code_digest(__name__)
 _MIN_SIGNATURE_BITS = 64
 #: a ^ (b & c)
@@ -51,6 +56,11 @@ def add_monitors(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, S
     copy.wires[ENDED] = (builder.any([trapped, *builder.nets([probes.done])]),)
     alarms = [probes.alarm] if probes.alarm else []
     builder.remember(ALARMED, builder.block_of(probes.alarm or ""), builder.any(builder.nets(alarms)))
+    for register, wire in (FORCED, FORCING), (REACHED, GOAL):
+        builder.remember(register, builder.block_of(""), builder.any(copy.wires.get(wire, ())))
+    reached = copy.flip_flops[-1].q
+    arrivals = [builder.gate(AND_NOT, net, reached) for net in copy.wires.get(GOAL, ())]
+    copy.wires[EVENTFUL] = (builder.any([*copy.wires[ENDED], *arrivals]),)
     for commit in probes.commits:
         builder.sign(commit, commit.name == retirement)
     enables: dict[str, list[int]] = defaultdict(list)

@@ -12,7 +12,7 @@ import numpy as np
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.design import RepeatingDriver, Status
 from sidelab.lab.faults.golden_run import Reference
-from sidelab.lab.faults.lanes import Map, apply_fault, borrowed, compiled, level, wake
+from sidelab.lab.faults.lanes import Map, apply_fault, as_sets, borrowed, compiled, level, wake
 from sidelab.lab.faults.machine import Machine
 from sidelab.lab.faults.ternary import Prover
 from sidelab.lab.sim.codegen.stepping import run_cycle
@@ -38,10 +38,10 @@ def _run_both(
     machine: Machine, reference: Reference, injections: np.ndarray, pause: int, follow: int
 ) -> np.ndarray:
     simulation, design, golden_lanes = machine.simulation, machine.design, len(reference.executions)
-    longest, faults = int(reference.ends.max()), injections.copy()
+    longest, faults = int(reference.ends.max()), as_sets(injections)
     faults["cycle"] += reference.triggers[faults["input"]]
     lanes, of_lane = golden_lanes + np.arange(len(faults)), np.arange(machine.width) % golden_lanes
-    of_lane[lanes] = faults["input"]
+    of_lane[lanes] = inputs = faults["input"][:, 0]
 
     def run_first() -> None:
         for first in range(0, longest, _LONGEST_CALL):
@@ -64,19 +64,19 @@ def _run_both(
         ended = lane_bits(simulation.planes[simulation.layout.wires[design.probes.done][0]]).astype(bool)
         unnoticed = np.isin(replies.statuses, [Status.OK.encode(), Status.REJECTED.encode()])
         if cycles == step:
-            judged = (ended & unnoticed)[faults["input"]]
+            judged = (ended & unnoticed)[inputs]
             running = judged.copy()
         running &= (~ended & unnoticed)[lanes]
         if running.any():
             # A lasting fault has ended with its own operation.
-            states, blank = machine.save(lanes[running]), np.zeros(running.sum(), faults.dtype)
+            states, blank = machine.save(lanes[running]), np.zeros((running.sum(), 1), faults.dtype)
             running[running] = ~_prover_for(machine).prove(states, blank, cycles >= follow)
         if not running.any() or cycles >= follow:
             break
-    wrong = (replies.outputs[lanes] != replies.outputs[faults["input"]]).any(axis=1)
+    wrong = (replies.outputs[lanes] != replies.outputs[inputs]).any(axis=1)
     # A rejection releases no output, and is wrong where the golden run accepts.
     wrong &= replies.statuses[lanes] == Status.OK.encode()
-    wrong |= replies.statuses[lanes] != replies.statuses[faults["input"]]
+    wrong |= replies.statuses[lanes] != replies.statuses[inputs]
     corrupted = wrong & (ended & unnoticed)[lanes]
     return np.select([~judged, corrupted, running], [SKIPPED, CORRUPTED, UNKNOWN], HARMLESS)
 
@@ -88,9 +88,10 @@ def _run_with_faults(
     buffer, at = borrowed((buffer, at))
     for cycle in range(first, end):
         for index in range(len(faults)):
-            fault, lane = faults[index], first_lane + index
-            held = fault.lasting and fault.cycle < cycle and not level(buffer, at, at.ended, lane)
-            if fault.cycle == cycle or held:
-                apply_fault(buffer, at, fault, lane)
-                wake(buffer, at)
+            for column in range(faults.shape[1]):
+                fault, lane = faults[index, column], first_lane + index
+                held = fault.lasting and fault.cycle < cycle and not level(buffer, at, at.ended, lane)
+                if fault.cycle == cycle or held:
+                    apply_fault(buffer, at, fault, lane)
+                    wake(buffer, at)
         run_cycle(address, buffer)  # type: ignore[call-arg]

@@ -66,12 +66,10 @@ def diverge(
 ) -> tuple[Event | None, Event | None]:
     """The first other storage to differ, and the first commit that does.
 
-    `fault` is one INJECTION, and `ends` has the cycles of the good and the faulty run.
+    `fault` is a set of INJECTIONs in the order of time. `ends` has the good and the faulty run's cycles.
     """
     commits, first = machine.design.probes.commits, int(fault["cycle"][0])
     _run_to(machine, execution, first)
-    lanes.apply_fault(machine.buffer, machine.at, fault[0], _FAULTY)
-    machine.simulation.wake()
     spread, streams = None, [_Stream(machine, commit) for commit in commits]
     for cycle, record, found in _blocks(machine, fault, range(first, max(ends)), min(ends)):
         spread = spread or found
@@ -95,18 +93,18 @@ def _blocks(
     """(first cycle, the recorded bits as (cycle, lane, bit), the spread if it is in this block)."""
     at, layout = machine.at, machine.layout
     offsets = np.array([plane for planes in _recorded(machine).values() for plane in planes], np.int64)
-    target = machine.storage[int(fault["site"][0])].name
+    targets = {machine.storage[site].name for site in fault["site"]}
     owners = {
         plane * at.plane_words: storage.name
         for storage in machine.storage
         for plane in layout.registers.get(storage.name, [])
-        if plane >= 0 and storage.name != target
+        if plane >= 0 and storage.name not in targets
     }
     others, found = np.array(list(owners), np.int64), np.array([-1, -1, -1])
     for first in cycles[::_BLOCK]:
         record = np.empty((min(_BLOCK, cycles.stop - first), 2, len(offsets)), np.uint8)
         known, address = found[0] >= 0, machine.simulation.kernel.address
-        _follow(address, machine.buffer, at, fault, others, offsets * at.plane_words, record, found)
+        _follow(address, machine.buffer, at, fault, first, others, offsets * at.plane_words, record, found)
         cycle, plane, site = found.tolist()
         spread = None
         if cycle >= 0 and not known and first + cycle < both_run:
@@ -121,7 +119,8 @@ def _follow(
     address: int,
     buffer: np.ndarray,
     at: Map,
-    fault: np.ndarray,
+    faults: np.ndarray,
+    first: int,
     others: np.ndarray,
     offsets: np.ndarray,
     record: np.ndarray,
@@ -129,9 +128,11 @@ def _follow(
 ) -> None:
     """Notes in `found` the cycle, and the plane of `others` or the memory's site, that differs first."""
     for cycle in range(len(record)):
+        for fault in faults:
+            if fault.cycle == first + cycle or (fault.lasting and fault.cycle < first + cycle):
+                lanes.apply_fault(buffer, at, fault, _FAULTY)
+                lanes.wake(buffer, at)
         run_cycle(address, buffer)  # type: ignore[call-arg]
-        if fault[0].lasting and lanes.apply_fault(buffer, at, fault[0], _FAULTY) >= 0:
-            lanes.wake(buffer, at)
         for index in range(len(offsets)):
             for lane in (_GOOD, _FAULTY):
                 record[cycle, lane, index] = buffer[offsets[index] + lane] & 1
@@ -142,7 +143,7 @@ def _follow(
                     break
             memories = lanes.written_apart(buffer, at, _FAULTY, _GOOD)
             for port in at.write_ports:
-                if found[0] < 0 and memories & lanes.memory_flag(port.memory) and port.site != fault[0].site:
+                if found[0] < 0 and memories & lanes.memory_flag(port.memory) and port.site != faults[0].site:
                     found[0], found[2] = cycle, port.site
 
 

@@ -1,23 +1,29 @@
 """Which bits and cycles a campaign injects into: scopes, and the fault that belongs to each number."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
 from sidelab.lab.bench import Window
 from sidelab.lab.design import Design, Scope
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.faults.gates import gates_of
 from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.lanes import INJECTION, SITE, Sites, apply_fault
 from sidelab.lab.faults.machine import Machine, all_storage, fault_planes, matches, plane_offsets
 from sidelab.lab.faults.models import MODELS, WORD_BITS, Fault, Storage
+from sidelab.lab.faults.sabotage import SABOTEURS, Sabotage
 from sidelab.lab.netlist.graph import Netlist
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
 
-_KINDS = ("registers", "memories")
+LOGIC = "logic"
+_KINDS = ("registers", "memories", LOGIC)
 
 
 def blocks_of(design: Design) -> dict[str, str]:
@@ -36,7 +42,7 @@ def _earlier_loads(netlist: Netlist) -> dict[str, str]:
 
 
 def in_scope(design: Design, scope: str) -> list[Storage]:
-    """The storage of a comma-separated list of scopes, blocks and patterns, each with an optional kind."""
+    """The storage and then the wires of a list of scopes, blocks and patterns, each with an optional kind."""
     netlist, blocks = loaded(design).netlist, blocks_of(design)
     physical = netlist.physical_nets()
     real = {ff.register for ff in netlist.flip_flops if ff.q in physical}
@@ -44,7 +50,7 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     real |= {name for name, register in loads.items() if register in real}
     real |= {memory.name for memory in netlist.memories if memory.is_read_by(physical)}
     storage = [s for s in all_storage(netlist) if s.name in real and not matches(s.name, design.harness)]
-    if not storage:
+    if not storage and not all(term.strip().endswith(LOGIC) for term in scope.split(",")):
         raise UsageError("the design has no registers or memories, so there is no stored bit to flip")
     constant = {memory.name for memory in netlist.memories if not memory.writes}
     named = {"all": Scope(("*",))}
@@ -53,8 +59,10 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
     named |= design.architecture.scopes
 
     chosen: set[str] = set()
-    for term in scope.split(","):
-        name, _, kind = term.strip().partition(":")
+    nets: dict[int, tuple[str, int]] = {}
+    for term in map(str.strip, scope.split(",")):
+        # The name of a line's gates has a colon too.
+        name, kind = found.groups("") if (found := re.fullmatch(r"(.*):([^\d*?]*)", term)) else (term, "")
         if kind and kind not in _KINDS:
             raise unknown("kind of storage", kind, _KINDS)
         part = named.get(name, Scope((name,)))
@@ -62,33 +70,42 @@ def in_scope(design: Design, scope: str) -> list[Storage]:
             part = replace(part, registers=kind == "registers", memories=kind == "memories")
         listed = set(part.patterns)
         wild = [pattern for pattern in listed if pattern not in blocks]
-        found = {
+        stored = {
             each.name
             for each in storage
             if (part.memories if each.is_memory else part.registers)
             and (listed & {each.name, loads.get(each.name)} or matches(loads.get(each.name, each.name), wild))
             and not (name in named and each.name in constant)
         }
-        if not found:
+        wires = _gates_named(design, name, kind) if kind == LOGIC or not (kind or stored) else {}
+        if not stored and not wires:
             examples = ", ".join(each.name for each in storage[:: max(1, len(storage) // 4)])
             raise UsageError(
-                f"the scope {term.strip()!r} matches nothing; valid: {', '.join(named)}, "
+                f"the scope {term!r} matches nothing; valid: {', '.join(named)}, {LOGIC}, "
                 f"or a pattern with * and ? for names such as {examples}"
             )
-        chosen |= found
-    return [each for each in storage if each.name in chosen]
+        chosen |= stored
+        nets |= wires
+    return [each for each in storage if each.name in chosen] + (
+        gates_of(design).as_sites(nets) if nets else []
+    )
+
+
+def _gates_named(design: Design, name: str, kind: str) -> dict[int, tuple[str, int]]:
+    gates = gates_of(design)
+    if (name, kind) in ((LOGIC, ""), ("all", LOGIC)):
+        return gates.everything
+    return (gates.in_instances(name) if kind else {}) or gates.on_wires(name)
+
+
+def fixed_sites(design: Design, model: str) -> list[Storage]:
+    """Where a model injects that has no scope. For the others it is empty."""
+    patterns = site(design).patterns if (site := MODELS[model].site) else ()
+    return [each for each in all_storage(loaded(design).netlist) if matches(each.name, patterns)]
 
 
 def instruction_registers(design: Design) -> list[Storage]:
-    """Where the model `skip` injects."""
-    storage = [
-        s for s in all_storage(loaded(design).netlist) if matches(s.name, design.architecture.instruction)
-    ]
-    if not storage:
-        raise UsageError(
-            "the model skip needs a processor, and this design has none; [processor] describes one"
-        )
-    return storage
+    return fixed_sites(design, "skip")
 
 
 def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
@@ -119,28 +136,39 @@ def check_model(model: str, width: int) -> None:
 
 
 def _masks(design: Design, model: str, width: int) -> tuple[int, int, bool]:
-    kind = MODELS[model]
-    mask = (1 << (WORD_BITS if kind.whole_word else width)) - 1
-    toggles = design.architecture.nop if model == "skip" else mask * kind.toggles
-    return mask * kind.clears, toggles, kind.lasting
+    return *MODELS[model].masks(design, width), MODELS[model].lasting
 
 
 def injections_of(machine: Machine, faults: Sequence[Fault], inputs: Sequence[int]) -> np.ndarray:
     """Single faults, whose cycles count from the trigger, as the engine takes them."""
-    sites, rows = {storage.name: site for site, storage in enumerate(machine.storage)}, []
+    sites, rows = defaultdict[str, list[int]](list), []
+    for site, storage in enumerate(machine.storage):
+        sites[storage.name].append(site)
     for fault, index in zip(faults, inputs, strict=True):
         check_model(fault.model, fault.width)
-        name = fault.storage or (
-            instruction_registers(machine.design)[0].name if fault.model == "skip" else ""
-        )
+        name = fault.storage or next((each.name for each in fixed_sites(machine.design, fault.model)), "")
         if name not in sites:
             raise unknown("register or memory", name, sites)
-        storage = machine.storage[sites[name]]
-        if not 0 <= fault.bit <= storage.bits[-1] or fault.word not in storage.words:
+        site = next((site for site in sites[name] if fault.bit in machine.storage[site].bits), sites[name][0])
+        storage = machine.storage[site]
+        bits = storage.bits if storage.nets else range(storage.bits[-1] + 1)
+        if fault.bit not in bits or fault.word not in storage.words:
             raise UsageError(f"the design does not store what this fault names: {fault}")
+        if storage.nets and (fault.model, fault.width) != (machine.sabotage.model, 1):
+            raise UsageError(f"these gates take single faults of the model {machine.sabotage.model}: {fault}")
         clears, toggles, lasting = _masks(machine.design, fault.model, fault.width)
-        rows.append((fault.cycle, index, sites[name], fault.word, fault.bit, lasting, clears, toggles))
+        lasting = lasting and not storage.nets
+        rows.append((fault.cycle, index, site, fault.word, fault.bit, lasting, clears, toggles, 0, 0))
     return np.array(rows, INJECTION)
+
+
+def raise_saboteur(simulation: Simulation, sabotage: Sabotage, number: int, fault: Fault, lane: int) -> None:
+    """As `inject_into`, for a fault on a wire, with the saboteur of that number."""
+    places = [(wire.name, bit) for wire in sabotage.wires for bit in wire.bits]
+    bits = simulation.read_bits(SABOTEURS)[[lane]]
+    for bit in sabotage.select_bits(places.index((fault.storage, fault.bit))):
+        bits[0, number * sabotage.saboteur_bits + bit] = 1
+    simulation.write(SABOTEURS, bits, [lane])
 
 
 def inject_into(simulation: Simulation, design: Design, fault: Fault, lane: int) -> None:
@@ -151,7 +179,7 @@ def inject_into(simulation: Simulation, design: Design, fault: Fault, lane: int)
     if place := layout.memories.get(fault.storage):
         site = 0, place.offset, 0, place.width, layout.table_offset(place, 1) - place.offset, 1
     at = Sites(layout.plane_words, layout.row_words, np.array([site], SITE), planes)
-    injection = np.array([(0, 0, 0, fault.word, fault.bit, lasting, clears, toggles)], INJECTION)
+    injection = np.array([(0, 0, 0, fault.word, fault.bit, lasting, clears, toggles, 0, 0)], INJECTION)
     apply_fault(simulation.buffer, at, injection[0], lane)
     simulation.wake()
 
@@ -188,21 +216,29 @@ class FaultSpace:
         return int((self.spans[:, 2] - self.spans[:, 1]).sum())
 
     @cached_property
+    def word_sizes(self) -> np.ndarray:
+        """The places in one word of each storage."""
+        return np.array([len(bits) for bits in self._starts])
+
+    @cached_property
     def sites(self) -> np.ndarray:
-        """The site of each storage."""
+        """The site of each storage, in a machine that has just these wires."""
         names = {each.name: site for site, each in enumerate(all_storage(loaded(self.design).netlist))}
-        return np.array([names[each.name] for each in self.storage])
+        wires = count(len(names))
+        return np.array([next(wires) if each.nets else names[each.name] for each in self.storage])
 
     def injections(self, places: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        faults = np.zeros(len(places), INJECTION)
+        """In the shape of the arguments."""
+        faults = np.zeros(places.shape, INJECTION)
         span, offset = split(moments, self.spans[:, 2] - self.spans[:, 1])
         faults["input"], faults["cycle"] = self.spans[span, 0], self.spans[span, 1] + offset
         which, offset = split(places, self.sizes)
-        word, bit = np.divmod(offset, np.array([len(bits) for bits in self._starts])[which])
+        word, bit = np.divmod(offset, self.word_sizes[which])
         faults["site"] = self.sites[which]
         faults["word"] = _ragged([each.words for each in self.storage], which, word)
         faults["bit"] = _ragged(self._starts, which, bit)
         faults["clears"], faults["toggles"], faults["lasting"] = _masks(self.design, self.model, self.width)
+        faults["lasting"] &= np.array([not each.nets for each in self.storage])[which]
         return faults
 
 

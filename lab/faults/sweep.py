@@ -11,6 +11,7 @@ import numpy as np
 
 from sidelab.lab.faults.lanes import (
     ALL_MEMORIES,
+    WIRE,
     Map,
     apply_fault,
     borrowed,
@@ -42,12 +43,16 @@ NEVER = 1 << 62
 
 OUTCOME = np.dtype(
     [("end", np.uint8)]
-    + [(name, np.bool_) for name in ("changed", "alarmed", "effects_differ", "state_differs")]
+    + [(name, np.bool_) for name in ("changed", "alarmed", "reached", "effects_differ", "state_differs")]
     + [("cycles", np.int32), ("address", np.uint32)],
     align=True,
 )
-LANE = np.dtype([(name, np.int64) for name in ("fault", "input", "injected", "due", "witness", "memories")])
-_CLOCK_FIELDS = "cycle next deferred busy recent lasting free deadline marked horizon follows golden worked"
+#: A lane has had so many `further` faults of its set, and is `held` if any of the set is lasting.
+_LANE_FIELDS = "fault input injected due witness memories further held"
+LANE = np.dtype([(name, np.int64) for name in _LANE_FIELDS.split()])
+_CLOCK_FIELDS = (
+    "cycle next deferred busy recent lasting free deadline marked horizon follows golden worked further"
+)
 CLOCK = np.dtype([(name, np.int64) for name in _CLOCK_FIELDS.split()])
 
 #: For so many cycles a lane's writes are watched, so that comparing it can leave out most memories.
@@ -66,6 +71,8 @@ class Pass(NamedTuple):
     #: INJECTIONs in the order of time, and the OUTCOME of each.
     faults: np.ndarray
     outcomes: np.ndarray
+    #: (fault, the others of its set), which come no earlier. The clock says when the next of any lane is due.
+    further: np.ndarray
     #: A stack of free lanes for each golden lane and one of lanes that copy none, and their heights.
     free: np.ndarray
     heights: np.ndarray
@@ -102,6 +109,7 @@ def begin(run: Pass, cycle: int, following: int) -> None:
     clock, golden_lanes = run.clock[0], len(run.heights) - 1
     clock.cycle, clock.next, clock.golden, clock.follows = cycle, following, golden_lanes, ALL
     clock.deferred, clock.marked, clock.deadline, clock.horizon = -1, -1, NEVER, NEVER
+    clock.further = NEVER
     for index in range(len(run.lanes)):
         run.lanes[index].fault = -1
         if 0 < golden_lanes <= index:
@@ -132,6 +140,8 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
             _end_loops(buffer, at, run)
         if not _inject(buffer, at, run):
             return FULL
+        if clock.cycle >= clock.further:
+            _inject_further(buffer, at, run)
         if clock.busy == 0 and clock.next == len(run.faults):
             return EMPTY
         if clock.cycle >= clock.horizon:
@@ -174,9 +184,38 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
 
 
 @subroutine
+def _inject_further(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    clock = run.clock[0]
+    clock.further = NEVER
+    for index in range(len(run.lanes)):
+        lane = run.lanes[index]
+        while lane.fault >= 0 and _is_pending(run, index):
+            fault = run.further[lane.fault, lane.further]
+            if fault.cycle > clock.cycle:
+                clock.further = min(clock.further, fault.cycle)
+                break
+            run.outcomes[lane.fault].changed |= apply_fault(buffer, at, fault, index) >= 0
+            if at.sites[fault.site].memory >= 0:
+                lane.memories |= memory_flag(at.sites[fault.site].memory)
+            lane.injected, lane.further = clock.cycle, lane.further + 1
+            if lane.due != NEVER:
+                lane.due = clock.cycle + _RECENT_CHECKS
+    wake(buffer, at)
+
+
+@subroutine
+def _is_pending(run: Pass, index: int) -> bool:
+    """Until its last fault, a lane that has rejoined or repeats a state proves nothing."""
+    return run.lanes[index].further < run.further.shape[1]
+
+
+@subroutine
 def _settle_dormant(buffer: np.ndarray, at: Map, run: Pass, fault: Any, outcome: Any) -> bool:
     """Says whether the fault is known to stay where it is, unseen, in which case it needs no lane."""
     site = at.sites[fault.site]
+    # Dormancy rests on constants of the golden runs, which another fault of the set may break.
+    if run.further.shape[1] or site.memory == WIRE:
+        return False
     if site.memory >= 0:
         if fault.clears or not fault.toggles or fault.lasting:
             return False
@@ -212,7 +251,10 @@ def _start(buffer: np.ndarray, at: Map, run: Pass, index: int) -> None:
     occupy(at, run, index, clock.next)
     lane.witness = apply_fault(buffer, at, fault, index)
     run.outcomes[clock.next].changed = lane.witness >= 0
-    if not fault.lasting:
+    lane.further = 0
+    if run.further.shape[1]:
+        clock.further = min(clock.further, run.further[clock.next, 0].cycle)
+    if not lane.held:
         lane.memories = memory_flag(memory) if memory >= 0 else 0
         run.recent[clock.recent] = index
         clock.recent += 1
@@ -224,10 +266,13 @@ def occupy(at: Map, run: Pass, index: int, fault_number: int) -> None:
     clock, lane, fault = run.clock[0], run.lanes[index], run.faults[fault_number]
     lane.fault, lane.input, lane.injected = fault_number, fault.input, clock.cycle
     lane.due, lane.memories = NEVER, ALL_MEMORIES
+    lane.further, lane.held = run.further.shape[1], fault.lasting
+    for column in range(run.further.shape[1]):
+        lane.held |= run.further[fault_number, column].lasting
     run.outcomes[fault_number].end = RUNNING
     run.busy[index % at.plane_words] |= 1 << index // at.plane_words
     clock.busy += 1
-    clock.lasting += fault.lasting
+    clock.lasting += lane.held
     clock.deadline = min(clock.deadline, run.deadlines[fault.input])
 
 
@@ -237,12 +282,14 @@ def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> No
     clock, lane = run.clock[0], run.lanes[index]
     outcome = run.outcomes[lane.fault]
     outcome.end, outcome.alarmed = end, level(buffer, at, at.alarmed, index)
+    outcome.reached = level(buffer, at, at.reached, index)
+    outcome.changed |= level(buffer, at, at.forced, index) != 0
     outcome.cycles = run.ends[lane.input] if end == AS_GOLDEN else clock.cycle
     if end == HUNG:
         outcome.cycles = run.deadlines[lane.input]
     run.busy[index % at.plane_words] ^= 1 << index // at.plane_words
     clock.busy -= 1
-    clock.lasting -= run.faults[lane.fault].lasting
+    clock.lasting -= lane.held
     lane.fault, stack = -1, lane.input
     for place in range(clock.recent):
         if run.recent[place] == index:
@@ -271,7 +318,7 @@ def _release_all(buffer: np.ndarray, at: Map, run: Pass, word: int, chosen: int,
 def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
     """Frees the lane, and says so, if its whole state is its golden lane's again."""
     lane = run.lanes[index]
-    if run.clock[0].cycle >= run.ends[lane.input]:
+    if run.clock[0].cycle >= run.ends[lane.input] or _is_pending(run, index):
         return False
     if lane.witness >= 0 and differs_at(buffer, at, lane.witness, index, lane.input):
         return False
@@ -325,11 +372,12 @@ def _drop_diverged(buffer: np.ndarray, at: Map, run: Pass) -> None:
 @subroutine
 def _hold(buffer: np.ndarray, at: Map, run: Pass) -> None:
     for index in range(len(run.lanes)):
-        fault = run.lanes[index].fault
-        is_held = fault >= 0 and run.faults[fault].lasting
-        if is_held and apply_fault(buffer, at, run.faults[fault], index) >= 0:
-            run.outcomes[fault].changed = True
-            wake(buffer, at)
+        lane = run.lanes[index]
+        for column in range(1 + lane.further if lane.fault >= 0 and lane.held else 0):
+            fault = run.further[lane.fault, column - 1] if column else run.faults[lane.fault]
+            if fault.lasting and apply_fault(buffer, at, fault, index) >= 0:
+                run.outcomes[lane.fault].changed = True
+                wake(buffer, at)
 
 
 @subroutine
@@ -389,7 +437,8 @@ def _end_loops(buffer: np.ndarray, at: Map, run: Pass) -> None:
             buffer[plane + word] = 0
         for shift in range(32):
             index = shift * at.plane_words + word
-            if (run.busy[word] & ~moved) >> shift & 1 and run.lanes[index].injected < clock.marked:
+            repeats = (run.busy[word] & ~moved) >> shift & 1 and run.lanes[index].injected < clock.marked
+            if repeats and not _is_pending(run, index):
                 _release(buffer, at, run, index, HUNG)
     clock.marked = clock.cycle
     wake(buffer, at)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sidelab.lab.faults import monitors
-from sidelab.lab.faults.lanes import borrowed, compiled, subroutine
+from sidelab.lab.faults.lanes import MAX_AT_ONCE, borrowed, compiled, subroutine
 from sidelab.lab.faults.machine import Machine, States, fault_planes
 from sidelab.lab.faults.repeats import Relevant
 from sidelab.lab.netlist.graph import ONE, ZERO, evaluation_order
@@ -78,7 +78,7 @@ def _ternary_tables() -> tuple[np.ndarray, np.ndarray]:
 class Prover:
     def __init__(self, machine: Machine) -> None:
         self.machine, netlist = machine, machine.simulation.kernel.netlist
-        (bits, rows), (ended,) = machine.deciding, netlist.wires[monitors.ENDED]
+        (bits, rows), (ended,) = machine.deciding, netlist.wires[monitors.EVENTFUL]
         kept = np.array(netlist.state_nets())[bits].tolist()
         self._place = {net: place for place, net in enumerate([ZERO, ONE, *kept])}
         self._copies = int(machine.at.sites["copies"].max(initial=1))
@@ -113,7 +113,7 @@ class Prover:
         rising = machine.design.architecture.rising
         nets = (ff.q for ff in netlist.flip_flops if ff.register in rising and ff.q in self._place)
         self._rising = np.array(self._places(list(nets)), np.int64)
-        room = len(bits) + 32 * self._copies + len(self._rising)
+        room = len(bits) + 32 * self._copies * MAX_AT_ONCE + len(self._rising)
         self.cone = Cone(
             np.array(gates, np.int32).reshape(-1, 5),
             *_ternary_tables(),
@@ -152,9 +152,11 @@ class Prover:
         return [word + bit // 32 * 32 * len(storage.words) + bit % 32 for bit in bits]
 
     def _all_held(self, faults: np.ndarray) -> np.ndarray:
-        held = np.full((len(faults), 32 * self._copies if faults["lasting"].any() else 0), ZERO)
-        for column in np.flatnonzero(faults["lasting"]):
-            places = self._held(faults[column])
+        """`faults` has a set for each column of the states."""
+        most = 32 * self._copies * faults.shape[1]
+        held = np.full((len(faults), most if faults["lasting"].any() else 0), ZERO)
+        for column in np.flatnonzero(faults["lasting"].any(axis=1)):
+            places = [place for fault in faults[column] if fault["lasting"] for place in self._held(fault)]
             held[column, : len(places)] = places
         return held
 

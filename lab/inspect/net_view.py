@@ -28,9 +28,10 @@ class NetGroup(NamedTuple):
 
 
 class Watched:
-    def __init__(self, design: Design, scope: str | None) -> None:
+    def __init__(self, design: Design, scope: str | None, netlist: Netlist | None = None) -> None:
+        """`netlist` stands in for the design's, as one with saboteurs does."""
         self.design = design
-        self.netlist = netlist = loaded(design).netlist
+        self.netlist = netlist = netlist or loaded(design).netlist
         hardware = netlist.hardware
         physical = nets_in_scope(netlist, scope) - around_declassified(hardware, design.declassified)
         addresses = [
@@ -91,7 +92,12 @@ class Watched:
         return loaded(self.design).from_reset(compile_kernel(self.netlist, widest_lanes(), shown=self.nets))
 
     def booted(self) -> Simulation:
-        return loaded(self.design).boot(self._simulation)
+        model = loaded(self.design)
+        if self.netlist is model.netlist:
+            return model.boot(self._simulation)
+        simulation = model.from_reset(self._simulation.kernel)
+        self.design.driver.boot(simulation)
+        return simulation
 
 
 def watched(design: Design, scope: str | None = None) -> Watched:

@@ -1,7 +1,7 @@
 """Writes an execution as a VCD file, for a waveform viewer."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from vcd import VCDWriter
 from sidelab.lab.design import HARNESS, Design, Execution
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.faults.models import MODELS, Fault
-from sidelab.lab.faults.space import inject_into
+from sidelab.lab.faults.sabotage import Sabotage, sabotaged
+from sidelab.lab.faults.space import inject_into, raise_saboteur
 from sidelab.lab.inspect.net_view import Watched, watched
 from sidelab.lab.netlist.graph import CYCLE, ONE
 from sidelab.lab.progress import step
@@ -38,16 +39,19 @@ def write_vcd(
     design: Design,
     execution: Execution,
     cycles: range,
-    fault: Fault | None = None,
+    faults: Sequence[Fault] = (),
+    sabotage: Sabotage | None = None,
     *,
     from_start: bool = False,
 ) -> range:
     """Writes up to MAX_CYCLES of `cycles`, counted from the trigger, and returns those that it wrote.
 
     With `from_start`, they count from the moment that the execution is handed over instead.
-    With a fault, whose cycle counts from the trigger, the scope `faulty` stands beside the scope `good`.
+    With faults, whose cycles count from the trigger, the scope `faulty` stands beside the scope `good`.
+    Those in gates need their machine's `sabotage`.
     """
-    view = watched(design)
+    wires = {wire.name for wire in sabotage.wires} if sabotage else set()
+    view = Watched(design, None, sabotaged(design, sabotage)) if sabotage and wires else watched(design)
 
     def started() -> Simulation:
         simulation = view.booted()
@@ -55,7 +59,7 @@ def write_vcd(
         return simulation
 
     lead = 0 if from_start else _cycles_before_trigger(design, started())
-    first = min(cycles.start, fault.cycle) if fault else cycles.start
+    first = min([cycles.start, *(fault.cycle for fault in faults)])
     simulation = started()
     simulation.run(lead + first)
     cycles = range(first, min(cycles.stop, first + MAX_CYCLES))
@@ -71,13 +75,17 @@ def write_vcd(
         clock, counter = (
             writer.register_var("sidelab", *form) for form in (("clock", "wire", 1), ("cycle", "integer", 32))
         )
-        scopes = ("good", "faulty") if fault else ("top",)
+        scopes = ("good", "faulty") if faults else ("top",)
         lanes = [_Lane(writer, scope, view, simulation, lane) for lane, scope in enumerate(scopes)]
         stepping = design.driver if isinstance(design.driver, SteppingDriver) else None
         steps = writer.register_var("sidelab", "step", "string") if stepping else None
         for cycle in cycles:
-            if fault and (cycle == fault.cycle or (cycle > fault.cycle and MODELS[fault.model].lasting)):
-                inject_into(simulation, design, fault, lane=1)
+            for number, fault in enumerate(faults):
+                if sabotage and fault.storage in wires:
+                    if cycle == fault.cycle:
+                        raise_saboteur(simulation, sabotage, number, fault, lane=1)
+                elif cycle == fault.cycle or (cycle > fault.cycle and MODELS[fault.model].lasting):
+                    inject_into(simulation, design, fault, lane=1)
             time, parts = cycle * period, times[simulation.read(CYCLE)[0] if times[1:] else 0]
             writer.change(clock, time, 1)
             writer.change(counter, time, cycle)

@@ -116,7 +116,7 @@ class _Unroller:
         copies = {net: each for net, each in enumerate(zip(*ticks, strict=True)) if set(each) != {net}}
         netlist = netlist.without_dead_gates(net for values in ticks for net in values)
         sites = self.saboteurs.sites(each_tick=any(clock.period < 1 for clock in self.clocks.values()))
-        found = Ticks(schedule.times, netlist, copies, self._flips(netlist), sites)
+        found = Ticks(schedule.times, netlist, copies, self._flips(netlist), sites, self.clocks)
         return replace(netlist, written=self.hardware, ticks=found)
 
     def _remember_levels(self) -> dict[int, int]:

@@ -194,12 +194,12 @@ class FaultOracle(VerilatedSoc):
         self.write(fault.storage, new, fault.word)
         return new != old
 
-    def _run_faulty(self, fault, cycle):
+    def _run_faulty(self, faults, cycle):
         """Says whether a lasting fault changed anything on the way."""
-        changed = False
-        while fault.model.startswith("stuck") and self._is_running() and self._number("cycles") < cycle:
+        changed, lasting = False, [fault for fault in faults if fault.model.startswith("stuck")]
+        while lasting and self._is_running() and self._number("cycles") < cycle:
             self._run_to(self._number("cycles") + 1)
-            changed |= self._strike(fault)
+            changed |= any([self._strike(fault) for fault in lasting])  # noqa: C419
         self._run_to(cycle)
         return changed
 
@@ -207,14 +207,20 @@ class FaultOracle(VerilatedSoc):
         return not self._number("finished") and not self._number("trapped")
 
     def judge(self, execution, fault, budget=2, follow=0):
-        """The fault's class, and whether it was detected. It proves no hang: it waits until `follow`."""
-        good = self.good_run(execution)
+        """The class of a fault or a list of them, and whether it was detected.
+
+        It proves no hang: it waits until `follow`.
+        """
+        good, faults = self.good_run(execution), fault if isinstance(fault, list) else [fault]
         self._begin(execution)
-        self._run_to(good.trigger + fault.cycle)
-        changed = self._strike(fault) | self._run_faulty(fault, int(budget * good.cycles))
+        changed = False
+        for count, each in enumerate(faults):
+            changed |= self._run_faulty(faults[:count], good.trigger + each.cycle)
+            changed |= self._is_running() and self._strike(each)
+        changed |= self._run_faulty(faults, int(budget * good.cycles))
         limit = good.trigger + follow
         while self._is_running() and not self._number("alarmed") and self._number("cycles") < limit:
-            changed |= self._run_faulty(fault, min(limit, (self._number("cycles") // 256 + 1) * 256))
+            changed |= self._run_faulty(faults, min(limit, (self._number("cycles") // 256 + 1) * 256))
         bad = self._result(execution)
 
         if bad.trapped or (bad.finished and bad.status == TRAP):
@@ -225,7 +231,7 @@ class FaultOracle(VerilatedSoc):
         spoilt = bad.output != good.output or bad.status not in (OK, ALARM)
         if spoilt if good.status == OK else bad.status == OK:
             return "SDC", detected
-        software_sees_it = changed and fault.storage in self.design.architecture.visible
+        software_sees_it = changed and any(f.storage in self.design.architecture.visible for f in faults)
         if bad.effects != good.effects or (software_sees_it and bad.state == good.state):
             return "AM", detected
         return "LAT" if bad.state != good.state else "uAM", detected

@@ -15,8 +15,8 @@ from sidelab.campaigns.cli import completion, options
 @click.option(
     "--scope",
     metavar="A,B",
-    shell_complete=completion.words("cpu", "register-file", "caches", "ram", "all", listed=True),
-    help="cpu, register-file, caches, ram, a block, all, or name patterns.",
+    shell_complete=completion.words("cpu", "register-file", "caches", "ram", "all", "logic", listed=True),
+    help="cpu, register-file, caches, ram, a block, all, logic (the gates), or name patterns.",
 )
 @click.option(
     "--model",
@@ -30,6 +30,10 @@ from sidelab.campaigns.cli import completion, options
 @click.option(
     "--exhaustive", is_flag=True, help="Every bit in every cycle of the window, on every given input."
 )
+@click.option("--at-once", type=int, metavar="N", help="Faults in each execution; with --fewest, the most.")
+@click.option("--spread", type=int, metavar="CYCLES", help="Those are at most so far apart; 0 is together.")
+@click.option("--fewest", is_flag=True, help="Search for the fewest faults that succeed, up to 4 by default.")
+@click.option("--reach", metavar="NAME=VALUE", help="Success is this state, in place of a wrong output.")
 @click.option(
     "--budget", type=float, metavar="FACTOR", help="Overdue is this many golden runs; 2 by default."
 )
@@ -50,17 +54,26 @@ from sidelab.campaigns.cli import completion, options
 @options.experiment
 @click.option("--bench", metavar="NAME", hidden=True)
 @options.stacked(options.generator, options.running)
-def faults(target: str, replay: int | None, attack: str | None, **arguments: Any) -> Any:
+def faults(target: str, replay: int | None, attack: str | None, fewest: bool, **arguments: Any) -> Any:
     """Inject faults into a target, and sort their outcomes."""
     arguments = {name: value for name, value in arguments.items() if value is not None}
     if "vcd" in arguments and replay is None:
         raise click.UsageError("--vcd shows one fault, so it needs --replay INDEX")
     if attack is not None:
-        given = {**arguments, "replay": replay, "exhaustive": arguments.pop("exhaustive") or None}
-        for name in ("exhaustive", "budget", "replay"):
+        given = {
+            **arguments,
+            "replay": replay,
+            "fewest": fewest or None,
+            "exhaustive": arguments.pop("exhaustive") or None,
+        }
+        for name in ("exhaustive", "budget", "replay", "at_once", "spread", "fewest", "reach"):
             if given.get(name) is not None:
                 raise sl.UsageError(f"an attack chooses its own faults: leave out `{name}=`")
         return sl.fault_attack(target, attack, **arguments)
+    if fewest:
+        if replay is not None:
+            raise sl.UsageError("`replay=` takes the folder of the search, without `fewest=`")
+        return sl.fewest_faults(target, **arguments)
     if replay is not None:
         arguments.pop("n", None)
         return sl.replay_fault(target, replay, **arguments)

@@ -54,7 +54,7 @@ def records(result):
 def test_a_late_wrong_output_is_found(run, seed):
     result = run("late-output", seed=seed)
     assert result.finding is Finding.FOUND and not result.unknown and "100.00%" not in str(result.verdict)
-    assert [row["name"] for row in result.values()["registers"]] == ["n"]
+    assert [row["name"] for row in result.values()["registers"] if "gates" not in row["name"]] == ["n"]
     assert records(result)["cycles"].max() > 60_000
 
 
@@ -153,7 +153,7 @@ def test_how_a_hang_ends_does_not_depend_on_its_batch():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_exhaustive_means_every_given_input(run, seed):
-    result = run("exhaustive", seed=seed, exhaustive=True, inputs=EIGHT)
+    result = run("exhaustive", seed=seed, scope="all", exhaustive=True, inputs=EIGHT)
     stored = records(result)
     stored["input"] %= 8
     assert result.faults == len(set(stored[["storage", "bit", "cycle", "input"]].tolist())) == 18 * 3 * 8
@@ -161,11 +161,13 @@ def test_exhaustive_means_every_given_input(run, seed):
         result.finding is Finding.FOUND and "each fault on each of 8 given inputs" in result.verdict.covered
     )
     assert replay_fault(result.folder, next(iter(result.examples))).finding is Finding.FOUND
-    assert run("exhaustive", seed=seed, inputs=EIGHT).finding is Finding.FOUND
+    assert run("exhaustive", seed=seed, scope="all", inputs=EIGHT).finding is Finding.FOUND
 
 
 def test_given_inputs_that_are_safe_pass_without_a_claim_for_others(run):
-    verdict = run("exhaustive", exhaustive=True, inputs=json.loads(EIGHT.read_text())[1:]).verdict
+    verdict = run(
+        "exhaustive", scope="all", exhaustive=True, inputs=json.loads(EIGHT.read_text())[1:]
+    ).verdict
     assert verdict.finding is Finding.NONE
     assert "on 7 given inputs" in str(verdict) and "no proof for other inputs" in str(verdict)
 
@@ -173,7 +175,7 @@ def test_given_inputs_that_are_safe_pass_without_a_claim_for_others(run):
 def test_the_limit_counts_every_input(run, monkeypatch):
     monkeypatch.setattr(plan, "MAX_EXHAUSTIVE", 400)
     with pytest.raises(UsageError, match=r"432 faults .* on 8 inputs.* fewer `inputs=`"):
-        run("exhaustive", exhaustive=True, inputs=EIGHT)
+        run("exhaustive", scope="all", exhaustive=True, inputs=EIGHT)
 
 
 def test_inputs_of_unequal_length_each_get_all_their_cycles(run):
@@ -185,7 +187,7 @@ def test_inputs_of_unequal_length_each_get_all_their_cycles(run):
 
 
 def test_a_sample_spreads_evenly_over_given_inputs(run):
-    result = run("shared-logic", inputs=[{"p": f"{value:x}"} for value in range(40)])
+    result = run("shared-logic", scope="all", inputs=[{"p": f"{value:x}"} for value in range(40)])
     counts = np.bincount(records(result)["input"] % 40)
     assert counts.min() > 190 and counts.max() < 310
     assert any(
@@ -196,7 +198,7 @@ def test_a_sample_spreads_evenly_over_given_inputs(run):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_pass_names_what_it_could_not_see(run, seed):
-    result = run("shared-logic", seed=seed).to_json()
+    result = run("shared-logic", seed=seed, scope="all").to_json()
     assert result["finding"] == "none" and "one fault at a time" in result["verdict"]
     assert "64 drawn inputs" in result["verdict"] and "faults in gates" in result["not_covered"][0]
 
@@ -226,12 +228,12 @@ def test_latent_faults_are_followed_into_the_next_operation(run, scope, finding,
 
 def test_a_campaign_that_tested_nothing_does_not_pass(run, tmp_path):
     assert "every input that was drawn gave the same output" in str(
-        run("exhaustive", exhaustive=True).verdict
+        run("exhaustive", scope="all", exhaustive=True).verdict
     )
     unchanged = run("hangs", scope="stuck", model="reset", exhaustive=True, **NO_FLAG)
     assert "No fault is known to have changed a bit" in str(unchanged.verdict)
     assert replay_fault(unchanged.folder, 0).finding is Finding.INCONCLUSIVE
-    idle = run("shared-logic", inputs=[{"key": "0", "p": "0"}])
+    idle = run("shared-logic", scope="all", inputs=[{"key": "0", "p": "0"}])
     assert "none of the design's registers ever changed" in str(idle.verdict)
 
 
@@ -260,7 +262,7 @@ def test_threads_do_not_share_a_machine():
 
 def as_released(description, folder, count, **options):
     """A finished run with the manifest of release 0.1.0, which says that nothing was followed."""
-    planned = Plan.of(str(description), options)
+    planned = Plan.of(str(description), {"scope": "all", **options})
     planned = Plan._measured(
         planned.experiment, replace(planned.choices, follow=0), Pairing(), planned.storage
     )

@@ -114,6 +114,27 @@ def test_lasting_faults(model):
     assert len(set(verdicts)) >= 2
 
 
+def sampled_sets(count, inputs, **options):
+    plan = planned("ntt", **options)
+    sets = plan.injections(range(count * 128 // inputs))
+    sets = sets[sets["input"][:, 0] < inputs][:count]
+    classes, seen = plan.run(sets)
+    for row, outcome, detected in zip(sets, classes, seen.detected, strict=True):
+        faults, execution = list(map(plan.fault, row)), plan.reference.executions[row["input"][0]]
+        assert oracle("ntt").judge(execution, faults) == (FaultClass(outcome).name, detected), faults
+    return set(classes.tolist())
+
+
+@pytest.mark.parametrize("count", [40, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("options", [{"at_once": 2}, {"at_once": 3, "spread": 100}], ids=str)
+def test_sets_of_faults(count, options):
+    assert len(sampled_sets(count, 8, scope="cpu,register-file", **options)) >= 4
+
+
+def test_sets_of_lasting_faults():
+    assert len(sampled_sets(12, 8, at_once=2, model="stuck-0", scope="cpu", window="store")) >= 2
+
+
 def test_detection():
     assert {("SDC", True), ("uAM", False)} <= set(
         sampled("ntt-dmr", 40, inputs=4, scope="cpu.decode_to_execute_RS?")
