@@ -157,7 +157,7 @@ class Verilated:
         )
         script = f"""set -e
             verilator --cc {FLAGS} --top-module {circuit.top} access.vlt {source} main.cpp
-            make -C obj_dir -f Vtop.mk OPT_FAST='{optimise}' OPT_SLOW=-O0 Vtop__ALL.a main.o
+            make -C obj_dir -f Vtop.mk CXX=g++ AR=ar OPT_FAST='{optimise}' OPT_SLOW=-O0 Vtop__ALL.a main.o
             g++ -shared -static-libstdc++ -o model.so obj_dir/main.o obj_dir/Vtop__ALL.a runtime.o -pthread
         """
         files = {
