@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -170,7 +171,7 @@ def trace_rate(library, target):
 
 
 def fault_rate(library, target):
-    plan = Plan.of(target, {"seed": 1})
+    plan = Plan.of(target, {"seed": 1, "scope": "all"})
     injections = plan.injections(range(16 * SAMPLE))
     injections = injections[injections["input"] == injections["input"][0]]
     chosen = map(plan.fault, injections)
@@ -197,7 +198,9 @@ if __name__ == "__main__":
     print("| Campaign | A second | Verilator: gates | Ratio | RTL | Ratio | No toggles | Ratio |")
     print("|---" * 8 + "|")
     for campaign, baseline in ((tvla, trace_rate), (capture, trace_rate), (faults, fault_rate)):
-        theirs, ours = [baseline(library, aes) for library in models], our_rate(campaign, aes)
+        # The baseline flips stored bits alone.
+        measured = partial(faults, scope="all") if campaign is faults else campaign
+        theirs, ours = [baseline(library, aes) for library in models], our_rate(measured, aes)
         cells = " | ".join(f"{rate:,.0f} | {ours / rate:.0f}x" for rate in theirs)
         print(f"| `{campaign.__name__}` | {ours:,.0f} | {cells} |", flush=True)
     print(f"| `locate` | {our_rate(locate, aes, COUNT // 10):,.0f} |")

@@ -172,7 +172,7 @@ def _record(plan: Plan, indices: np.ndarray, injections: np.ndarray, shard: h5py
     shard["records"] = records
     if injections.ndim > 1:
         shard["further"] = plan.places(injections[:, 1:])
-    if (apart := plan.find_apart(injections, is_undetected_sdc(records))).any():
+    if (apart := plan.find_apart(injections, is_undetected_sdc(records), seen.cycles)).any():
         shard["apart"] = apart
     if plan.choices.reach:
         shard["reached"] = seen.reached

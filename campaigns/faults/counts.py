@@ -80,6 +80,11 @@ class FaultCounts:
         return sum(self.counts.values())
 
     @property
+    def deciding(self) -> int:
+        """The faults that the rate of failures is a share of."""
+        return max(1, int(self.tally.counts.sum()))
+
+    @property
     def counts(self) -> dict[str, int]:
         return {each.name: int(self.tally.counts[each] + self.apart.counts[each]) for each in FaultClass}
 

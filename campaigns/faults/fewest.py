@@ -17,7 +17,7 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.campaign import DEFAULT_FAULTS, FaultSweep
 from sidelab.campaigns.faults.fewest_result import FewestResult, Step
-from sidelab.campaigns.faults.plan import MAX_EXHAUSTIVE, Choices, FaultOptions, Plan, stored_choices
+from sidelab.campaigns.faults.plan import MAX_EXHAUSTIVE, Choices, FaultOptions, Pairing, Plan, stored_choices
 from sidelab.campaigns.faults.records import read_records
 from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.lab.errors import UsageError
@@ -95,7 +95,7 @@ class FewestSearch(Campaign[FewestResult]):
 
     @classmethod
     def restore(cls, name: str, run: RunFolder) -> Any:
-        return FaultSweep.restore(name, run)
+        return super().restore(name, run) if name == "sets" else FaultSweep.restore(name, run)
 
     def _steps(self, plan: Plan) -> list[tuple[str, dict[str, Any]]]:
         """The folder and the choices of each."""
@@ -121,7 +121,7 @@ class FewestSearch(Campaign[FewestResult]):
                 nested = RunFolder(run.path / name)
                 sweep = FaultSweep.resumed(nested)
             else:
-                plan = planned().with_choices(**choices)
+                plan = planned().with_choices(self.sets, **choices)
                 count = plan.size if plan.choices.exhaustive else self.sets
                 if parent:
                     listed = _subsets(planned(), parent, plan.choices.at_once)
@@ -165,7 +165,7 @@ def _subsets(plan: Plan, parent: FaultsResult, size: int) -> np.ndarray:
             batch.start + np.flatnonzero(evidence["failed"])[: max(0, _REDUCED - len(failed))]
         ).tolist()
     choices = stored_choices(parent.run.manifest)
-    larger = plan.with_choices(at_once=choices.at_once, spread=choices.spread, exhaustive=choices.exhaustive)
-    sets = larger.injections_at(np.array(failed))
+    larger = replace(plan, choices=choices, pairing=Pairing(**parent.run.manifest["pairing"]))
+    sets = larger.injections_at(np.unique(failed))
     subsets = sets[:, list(combinations(range(choices.at_once), size))].reshape(-1, size)
     return subsets if size > 1 else subsets[:, 0]

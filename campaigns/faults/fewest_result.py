@@ -19,6 +19,8 @@ _TRIED = {
     "sample": "a sample",
     "subsets": "parts of the larger sets found",
 }
+#: A set that takes more characters is left to its table.
+_LONGEST_NAMED = 200
 
 
 class Step(NamedTuple):
@@ -98,11 +100,14 @@ class FewestResult(Result):
             late = "" if best.result.examples else " in the next operation"
             verb = "is" if best.size == 1 else "are"
             named = "; ".join(map(str, self.faults))
-            yield f"{counted(best.size, 'fault')} {verb} enough to {goal}{late}: {named}."
+            named = f": {named}" if len(named) <= _LONGEST_NAMED else ""
+            yield f"{counted(best.size, 'fault')} {verb} enough to {goal}{late}{named}."
         else:
             yield f"No set of up to {counted(self.steps[-1].size, 'fault')} was seen to {goal}."
         if self.excluded:
-            yield f"Every set of {_listed(self.excluded)} was tried, and none does."
+            inputs = min(Judge(step.result).inputs_of_each for step in self.steps if step.excludes)
+            some = counted(inputs, "given input" if self.experiment.given else "drawn input")
+            yield f"Every set of {_listed(self.excluded)} was tried, on at least {some}, and none does."
         if self.sampled:
             yield f"Sets of {_listed(self.sampled)} were only sampled."
         if together := [s.size for s in self.steps if s.sets == "together" and s.size in self.sampled]:
@@ -117,8 +122,8 @@ class FewestResult(Result):
             remedy = "Raise `n=`, or narrow the `scope=`, the `window=` or the `spread=`."
             doubts.append(Doubt("A sample of sets excludes no number of faults.", remedy))
         covered = [
-            f"{counted(step.size, 'fault')}: {_TRIED[step.sets]}, {step.result.faults:,} executions, "
-            + Judge(step.result).inputs()
+            f"{counted(step.size, 'fault')}: {_TRIED[step.sets]}, {step.result.faults:,} executions"
+            + ("" if step.sets == "subsets" else f", {Judge(step.result).inputs()}")
             for step in self.steps
         ]
         largest = max(self.steps, key=lambda step: (step.size, step.sets != "together")).result
@@ -172,7 +177,7 @@ class FewestResult(Result):
         facts = (
             ("Model", self.choices.model),
             ("Scope", self.choices.scope),
-            ("Timing", describe_timing(self.choices)),
+            ("Timing", ("up to " if self.choices.at_once > 1 else "") + describe_timing(self.choices)),
         )
         sections.append(self.experiment.set_up(*facts, without=["Bench"]))
         return Report(f"The fewest faults in {self.experiment.target.name}", self.verdict, sections, CAVEAT)

@@ -67,6 +67,12 @@ class Judge:
             faults[number] = faults.get(number, 0) + count
         return faults
 
+    @property
+    def inputs_of_each(self) -> int:
+        """How many inputs each fault of an exhaustive campaign has met."""
+        inputs = len(self.faults_by_input)
+        return inputs if self.takes_every_given_input else min(self.pairing.repeats, inputs)
+
     def summary(self) -> Iterator[str]:
         yield from self._reached() if self.result.choices.reach else self._corrupted()
 
@@ -99,7 +105,7 @@ class Judge:
         result, choices = self.result, self.result.choices
         corrupted = f"of {int(result.tally.counts.sum()):,} {self.noun} corrupted the output undetected"
         if result.undetected_sdc:
-            share = result.undetected_sdc / result.tally.counts.sum()
+            share = result.undetected_sdc / result.deciding
             yield f"{result.undetected_sdc:,} {corrupted} ({percent(share)}), {self.timing}."
             if result.extrapolates:
                 failures = result.extrapolated_failures
@@ -232,7 +238,7 @@ class Judge:
         if not self.result.choices.exhaustive:
             each = f"{min(counts):,}" if min(counts) == max(counts) else f"{min(counts):,} to {max(counts):,}"
             return f"{each} faults on each of {inputs}" if len(counts) > 1 else inputs
-        if self.takes_every_given_input or self.pairing.repeats >= len(counts):
+        if self.inputs_of_each == len(counts):
             return f"each fault on each of {inputs}" if len(counts) > 1 else f"each fault on {inputs}"
         return f"each fault on {self.pairing.repeats} of {inputs}"
 

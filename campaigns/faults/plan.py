@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sidelab.analysis.faults import classify
+from sidelab.analysis.faults import FaultClass, classify
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
 from sidelab.campaigns.faults.records import PLACE, RECORD
@@ -199,18 +199,18 @@ class Plan:
                 f"narrow the `window=` or the `scope=`{lower}{fewer}"
             )
 
-    def with_choices(self, **changes: Any) -> "Plan":
-        """Another on the same machine and golden runs."""
+    def with_choices(self, most: int, **changes: Any) -> "Plan":
+        """Another on the same machine and golden runs, which repeats its faults up to `most` executions."""
         plan = replace(
             self, choices=replace(self.choices, **changes), pairing=replace(self.pairing, repeats=1)
         )
-        return plan._sized() if plan.choices.exhaustive else plan
+        return plan._sized(most) if plan.choices.exhaustive else plan
 
-    def _sized(self) -> "Plan":
+    def _sized(self, most: int = _REPEATED_FAULTS) -> "Plan":
         """An exhaustive plan within the limit, and on as many drawn inputs as come cheap."""
         given = len(self.experiment.given)
         self.check_size(self.choices.at_once, self.choices.spread)
-        affordable = min(_REPEATED_FAULTS, _REPEATED_CYCLES // int(self.reference.ends.max())) // self.size
+        affordable = min(most, _REPEATED_CYCLES // int(self.reference.ends.max())) // self.size
         repeats = 1 if given else int(np.clip(affordable, 1, np.count_nonzero(self.lengths)))
         return replace(self, pairing=replace(self.pairing, repeats=repeats))
 
@@ -319,11 +319,14 @@ class Plan:
         )
         return classes, seen
 
-    def find_apart(self, injections: np.ndarray, undetected_sdc: np.ndarray) -> np.ndarray:
+    def find_apart(
+        self, injections: np.ndarray, undetected_sdc: np.ndarray, cycles: np.ndarray
+    ) -> np.ndarray:
         """Which faults lie between the last register and the outputs, and so do not decide the verdict.
 
-        A gate may feed both storage and the outputs. Its failure is apart only if the output comes out right
-        when the outputs see the fault through storage alone.
+        A gate may feed both storage and the outputs. Its failure, which ended after `cycles`, is run again
+        with outputs that see the fault through storage alone. It is apart unless that fails too, or shows
+        that the fault had silenced the alarm.
         """
         machine, sites = self.machine, _rows(injections)["site"]
         if not machine.sabotage.wires or self.choices.reach:
@@ -334,10 +337,10 @@ class Plan:
         if (doubtful := in_cone & ~apart & undetected_sdc).any():
             shielded = injections[doubtful]
             shielded["shielded"] = 1
-            seen = engine.inject(
-                machine, self.reference, shielded, self.choices.budget, self.choices.follow or 0
-            )
-            apart[doubtful] = ~(seen.wrong | seen.hung | seen.trapped)
+            classes, seen = self.run(shielded)
+            # An alarm before a later end may have come after the output that the fault released early.
+            fails = (classes == FaultClass.SDC) & (~seen.detected | (seen.cycles <= cycles[doubtful]))
+            apart[doubtful] = ~(fails | seen.unknown)
         return apart
 
     def following(self, follow: int) -> "Plan":

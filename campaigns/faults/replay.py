@@ -81,7 +81,7 @@ def replay_fault(
     (outcome,), seen = plan.run(injection)
     if seen.unknown[0] and plan.choices.follow_further:
         (outcome,), seen = plan.following(plan.choices.follow_further).run(injection)
-    is_apart = bool(plan.find_apart(injection, (outcome == FaultClass.SDC) & ~seen.detected)[0])
+    is_apart = bool(plan.find_apart(injection, (outcome == FaultClass.SDC) & ~seen.detected, seen.cycles)[0])
     injection = as_sets(injection)[0]
     (fault, *further), number = map(plan.fault, injection), int(injection["input"][0])
     execution, trigger = reference.executions[number], int(reference.triggers[number])

@@ -88,7 +88,7 @@ class FaultsResult(FaultCounts, Result):
 
     def values(self) -> dict[str, Any]:
         failures = self.extrapolated_failures if self.extrapolates else None
-        keys, deciding = ("name", "faults", "undetected_sdc"), max(1, int(self.tally.counts.sum()))
+        keys = "name", "faults", "undetected_sdc"
         worst = {kind: _worst(ranking) for kind, ranking in self.rankings.items()}
         return {
             "faults": self.faults,
@@ -113,7 +113,7 @@ class FaultsResult(FaultCounts, Result):
             "confidence": CONFIDENCE,
             "intervals": {
                 **{name: list(rate(count, self.faults)[1:]) for name, count in self.counts.items()},
-                "undetected_sdc": list(rate(self.undetected_sdc, deciding)[1:]),
+                "undetected_sdc": list(rate(self.undetected_sdc, self.deciding)[1:]),
                 "extrapolated_failures": list(failures[1:]) if failures else None,
             },
             **asdict(self.choices),
@@ -169,7 +169,7 @@ class FaultsResult(FaultCounts, Result):
 
     def _classes(self) -> Table:
         def row(label: str, meaning: str, count: int, detected: int | None) -> tuple[object, ...]:
-            share, low, high = map(percent, rate(count, self.faults))
+            share, low, high = map(percent, rate(count, self.deciding if label == "Failure" else self.faults))
             return label, meaning, count, share, f"{low} – {high}", detected
 
         rows = [row(c.label, _MEANINGS[c], self.counts[c.name], self.detected[c.name]) for c in FaultClass]
@@ -184,7 +184,11 @@ class FaultsResult(FaultCounts, Result):
             "Outcomes",
             rows,
             ("Class", "Meaning", "Faults", "Rate", f"{CONFIDENCE:.0%} interval", "Detected"),
-            "The intervals are Clopper and Pearson's. A fault is detected if the design raised its alarm.",
+            "The intervals are Clopper and Pearson's. A fault is detected if the design raised its alarm."
+            + (
+                " The rate of failures leaves out the faults in the output cone."
+                * bool(self.apart.counts.any())
+            ),
         )
 
     def _rankings(self) -> Iterator[Table]:

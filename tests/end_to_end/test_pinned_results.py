@@ -32,7 +32,7 @@ COMMANDS = {
     "snr-file": "snr traces.npz --field plaintext",
     "template": "template {aes} --model aes-sbox --parts 2 -n 256 --profile-traces 2048",
     "locate": "locate {masked} --tests toggles --set REUSE_MASK=1",
-    "faults": "faults {aes} -n 2000",
+    "faults": "faults {aes} -n 2000 --scope all",
     "fault-attack": "faults ecc --set scalar_bits=16 --protect always-add --attack safe-error",
     "compare": "compare {masked} --tests tvla,flips",
     "instructions": "instructions -n 4",

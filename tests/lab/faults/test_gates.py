@@ -2,7 +2,7 @@
 
 import subprocess
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -20,6 +20,7 @@ from support.gate_oracle import GateOracle
 from support.paths import ROOT
 
 CASES = ROOT / "tests/cases/designs"
+GATE_MODELS = "flip", "set", "reset", "stuck-0", "stuck-1"
 
 
 @cache
@@ -27,8 +28,13 @@ def case(name):
     return load_target(str(CASES / f"fault-{name}" / "d.toml"))
 
 
-@pytest.mark.parametrize("at_once", [1, 3])
-@pytest.mark.parametrize("model", ["flip", "set", "reset", "stuck-0", "stuck-1"])
+def slow_but(cases, *quick):
+    return [pytest.param(*each, marks=() if each in quick else pytest.mark.slow) for each in cases]
+
+
+@pytest.mark.parametrize(
+    ("model", "at_once"), slow_but(product(GATE_MODELS, (1, 3)), ("flip", 3), ("stuck-1", 1))
+)
 def test_classes_equal_those_of_running_to_the_end(model, at_once):
     plan = Plan.of(case("mixed"), {"seed": 1, "model": model, "at_once": at_once, "follow": 300})
     injections = plan.injections(range(4400))
@@ -81,9 +87,11 @@ EDGES = """module d(input clk, input rst, input start, input [3:0] p, output [3:
 endmodule"""
 
 
-@pytest.mark.parametrize("model", ["set", "stuck-0"])
-@pytest.mark.parametrize(("edge", "latch"), [("posedge", "@(posedge clk)"), ("negedge", "@* if (clk)")])
-def test_a_fault_on_a_wire_is_what_force_does_in_icarus(tmp_path, edge, latch, model):
+@pytest.mark.parametrize(
+    ("edge", "model"), slow_but(product(("posedge", "negedge"), ("set", "stuck-0")), ("negedge", "set"))
+)
+def test_a_fault_on_a_wire_is_what_force_does_in_icarus(tmp_path, edge, model):
+    latch = "@(posedge clk)" if edge == "posedge" else "@* if (clk)"
     (tmp_path / "d.v").write_text(EDGES.replace("EDGE", edge).replace("LATCH", latch))
     description = (
         '[core]\nfiles = ["d.v"]\ntop = "d"\nclock = "clk"\nreset = "rst"\nstart = "start"\ncycles = 4\n'

@@ -131,6 +131,7 @@ def test_sets_of_faults(count, options):
     assert len(sampled_sets(count, 8, scope="cpu,register-file", **options)) >= 4
 
 
+@pytest.mark.slow
 def test_sets_of_lasting_faults():
     assert len(sampled_sets(12, 8, at_once=2, model="stuck-0", scope="cpu", window="store")) >= 2
 

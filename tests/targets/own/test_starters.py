@@ -34,11 +34,14 @@ def test_compare_takes_the_protections_of_a_description(starter):
 
 def test_duplicated_registers_stay_apart_and_detect_every_fault(starter):
     campaign = starter("core")
-    plain = campaign("faults", "--exhaustive")
-    doubled = campaign("faults", "--exhaustive", "--protect", "duplicate")
+    plain = campaign("faults", "--exhaustive", "--scope", "all")
+    doubled = campaign("faults", "--exhaustive", "--scope", "all", "--protect", "duplicate")
     assert doubled["bits"] == 2 * plain["bits"] == 74
     assert plain["undetected_sdc"] == plain["counts"]["SDC"] > 100
     assert doubled["undetected_sdc"] == 0 and doubled["detected"]["SDC"] == doubled["counts"]["SDC"] > 100
+    # Both copies load from the same gates.
+    shared = campaign("faults", "-n", 500, "--protect", "duplicate")["by_kind"]
+    assert shared["logic"]["failures"] > 0 == shared["storage"]["failures"]
 
 
 def test_a_table_look_up_is_named_until_the_table_is_scanned(starter):

@@ -1,0 +1,155 @@
+"""Verdicts on faults in gates, and the search for the fewest faults."""
+
+import shutil
+from functools import cache
+from itertools import combinations, count, product
+
+import numpy as np
+import pytest
+
+from sidelab.campaigns.core.verdict import Finding
+from sidelab.campaigns.faults import faults, fewest_faults, replay_fault
+from sidelab.campaigns.resume import resume
+from sidelab.lab.errors import UsageError
+from sidelab.targets.registry import load_target
+from support.command_line import sidelab_json
+from support.paths import ROOT
+
+CASES = ROOT / "tests/cases/designs"
+slow = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("without_plots")
+
+
+@cache
+def case(name, **settings):
+    return load_target(str(CASES / f"fault-{name}" / "d.toml"), settings)
+
+
+@pytest.fixture
+def options(tmp_path):
+    folders = (tmp_path / str(number) for number in count())
+    return lambda **more: {"seed": 1, "jobs": 1, "folder": next(folders), **more}
+
+
+def test_logic_that_duplicated_registers_share_is_found_by_default(options, tmp_path):
+    result = faults(case("shared-logic"), **options())
+    assert result.finding is Finding.FOUND
+    assert result.shares["logic"].failures > 0 == result.shares["storage"].failures
+    replayed = replay_fault(result.folder, min(result.examples), vcd=tmp_path / "a.vcd")
+    assert replayed.finding is Finding.FOUND and replayed.steps["spread"].register in ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "model", ["stuck-0", *(pytest.param(each, marks=slow) for each in ("flip", "set", "reset", "stuck-1"))]
+)
+def test_a_wholly_duplicated_core_passes_with_its_output_cone_apart(options, model):
+    result = faults(case("redundant"), **options(model=model, exhaustive=True))
+    assert result.finding is Finding.NONE and result.undetected_apart and result.detected["SDC"]
+    assert all(row["name"].startswith("u0.") for row in result.values()["output_cone"]["wires"])
+
+
+@slow
+def test_one_shared_gate_among_duplicated_ones_is_found(options):
+    result = faults(case("redundant", SHARED=1), **options())
+    assert [row["name"] for row in result.values()["registers"]] == ["round_key"]
+
+
+def test_a_gate_that_corrupts_storage_and_silences_the_alarm_is_not_set_apart(options, tmp_path):
+    (tmp_path / "d.v").write_text("""module d(input clk, input start, input [1:0] p, output c, output alarm);
+        reg a = 0, b = 0, x = 0, y = 0; wire bypass = x & y;
+        assign c = a, alarm = !bypass & a != b;
+        always @(posedge clk) {a, b, x, y} <= {p[0] ^ bypass, p[0], p[1], !p[1]}; endmodule""")
+    core = 'files = ["d.v"]\ntop = "d"\nclock = "clk"\nstart = "start"\ncycles = 3\nalarm = "alarm"'
+    (tmp_path / "d.toml").write_text(f'[core]\n{core}\n[ports]\np = "public"\nc = "output"')
+    result = faults(tmp_path / "d.toml", **options(scope="bypass", model="stuck-1", exhaustive=True))
+    assert result.finding is Finding.FOUND and not result.undetected_apart
+
+
+def test_triple_redundancy_survives_one_flip_and_falls_to_two(options):
+    result = fewest_faults(case("redundant", COPIES=3), 6000, **options(scope="all"))
+    assert (result.fewest, result.excluded, result.sampled) == (2, [1], [])
+    assert len({fault.storage.partition(".")[0] for fault in result.faults}) == 2
+    replayed = replay_fault(result.folder, result.index)
+    assert replayed.finding is Finding.FOUND and [replayed.fault, *replayed.further] == result.faults
+
+
+def by_brute_force(rule, watch, kept, goal=None):
+    """The fewest flips of the flags, in a model of that design, up to 4."""
+
+    def succeeds(flips):
+        flags = wrong = alarm = 0
+        for cycle in range(4):
+            flags ^= sum(1 << bit for at, bit in flips if at == cycle)
+            if flags == goal:
+                return True
+            alarm |= watch >> flags & 1
+            wrong ^= rule >> flags & (cycle < 3)
+            flags = (flags << 1 | flags >> 5) & kept
+        return goal is None and wrong and not alarm
+
+    places = list(product(range(4), range(6)))
+    return next((size for size in range(1, 5) if any(map(succeeds, combinations(places, size)))), None)
+
+
+def drawn_design(seed):
+    rng = np.random.default_rng(seed)
+    patterns = [each for each in range(64) if each.bit_count() > seed % 5]
+    rule = sum(1 << int(each) for each in rng.choice(patterns, 3, replace=False))
+    return rule, int(rng.integers(1 << 62) & rng.integers(1 << 62)) & ~1, int(rng.integers(64))
+
+
+def as_input(design):
+    return [dict(zip(("rule", "watch", "kept"), design, strict=True))]
+
+
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(seed, marks=slow) for seed in range(5, 30))])
+def test_the_search_finds_what_brute_force_does(options, seed):
+    design = drawn_design(seed)
+    result = fewest_faults(case("threshold"), **options(scope="flags", inputs=as_input(design)))
+    assert result.fewest == by_brute_force(*design)
+    assert result.excluded == list(range(1, result.fewest or 5))
+    assert result.finding is (Finding.FOUND if result.fewest else Finding.NONE)
+
+
+def test_the_search_reaches_a_named_state(options):
+    design = drawn_design(1)
+    given = options(scope="flags", inputs=as_input(design), reach="flags=6'b101001")
+    result = fewest_faults(case("threshold"), **given)
+    assert result.fewest == by_brute_force(*design, goal=0b101001) == 3
+    assert replay_fault(result.folder, result.index).reached
+
+
+def test_a_sample_excludes_nothing(options):
+    result = fewest_faults(case("threshold"), 400, **options(scope="flags", inputs=as_input((1 << 63, 0, 0))))
+    assert (result.fewest, result.excluded, result.sampled) == (None, [1, 2], [3, 4])
+    assert result.finding is Finding.INCONCLUSIVE
+
+
+def test_a_search_resumes(options):
+    result = fewest_faults(case("threshold"), **options(scope="flags", inputs=as_input((1 << 7, 0, 0))))
+    assert resume(result.folder).to_json() == result.to_json()
+    shutil.rmtree(result.folder / "3-all")
+    (result.folder / "result.json").unlink()
+    assert resume(result.folder, jobs=1).to_json() == result.to_json()
+    assert sidelab_json("faults", result.folder, "--replay", result.index)["class"] == "SDC"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"at_once": 8, "exhaustive": True}, r"would take [\d,]+ sets of 8 faults"),
+        ({"at_once": 9}, "between 1 and 8"),
+        ({"at_once": 1, "spread": 2}, "needs `at_once=`"),
+        ({"reach": "flags"}, "takes NAME=VALUE"),
+        ({"reach": "flags=64"}, "does not fit"),
+        ({"reach": "flag=1"}, "unknown register or wire"),
+        ({"reach": "flags=0"}, "without any fault"),
+        ({"scope": "logic", "width": 2}, "has gates"),
+        ({"scope": "alarm"}, "between the last register and the outputs"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(options, given, message):
+    given = options(**{"scope": "all", "inputs": as_input((0, 0, 0)) * 8, **given})
+    with pytest.raises(UsageError, match=message):
+        fewest_faults(case("threshold"), **given)
+    assert not given["folder"].exists()
