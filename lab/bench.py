@@ -98,6 +98,8 @@ class Bench(ABC):
 
     #: Whether it runs the netlist itself: it sees every net and phase, and takes `rate` samples a cycle.
     sees_netlist: ClassVar[bool] = False
+    #: Whether it simulates gate delays.
+    sees_glitches: ClassVar[bool] = False
     #: Whether it can inject a fault into a chosen bit.
     injects_faults: ClassVar[bool] = False
     #: Whether a batch comes out the same each time.
@@ -210,9 +212,9 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
         `sim`, `chipwhisperer`, `virtual-husky`, `virtual-pro` or `virtual-lite`.
     **settings
         For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles), and `power`, which is a model's
-        name or file (docs/power.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`, `bitstream`,
-        `clock`, `gain`, `samples`, `samples_per_cycle`, `retries` and `serial_number`; see docs/hardware.md.
-        A virtual scope also takes `noise`.
+        name or file (docs/power-models.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`,
+        `bitstream`, `clock`, `gain`, `samples`, `samples_per_cycle`, `retries` and `serial_number`; see
+        docs/hardware.md. A virtual scope also takes `noise`.
 
     Returns
     -------
