@@ -89,8 +89,8 @@ class Bank(Unit):
         own, enables = place.own(self), {net: n for n, net in enumerate(dict.fromkeys(port.enables))}
         flags = defaultdict(list)
         for index, (read, tree) in enumerate(zip(self.reads, self.trees, strict=True)):
-            for leaf, row in enumerate(tree.rows if _counts(tree) else ()):
-                flags[row].append((own + self._tree_planes(index) + len(read.address), leaf))
+            for leaf, number in enumerate(tree.rows if _counts(tree) else ()):
+                flags[number].append((own + self._tree_planes(index) + len(read.address), leaf))
         for index, row in enumerate(self.rows):
             enable = first + self.width + enables[row.enable]
             with f.when(f.any(f.load(enable))):
@@ -192,8 +192,8 @@ class _TreeWriter:
             rows.append(self._earlier_rows(rows[0], f.plane(selects, "%own")))
             for index, plane in enumerate(self.selects[0]):
                 f.store(plane, index, "%own")
-            for plane in range(-(-len(leaves) // _FLAGS_IN_PLANE)):
-                f.store(ZEROS, selects + plane, "%own")
+            for index in range(-(-len(leaves) // _FLAGS_IN_PLANE)):
+                f.store(ZEROS, selects + index, "%own")
         words = [self._follow(*pair) for pair in zip(rows, self.selects, strict=True)]
         ends = self._list_changes(words)
         f.unless(f.value(f"xor i1 {self.mixed}, true"), mixed := f.label())

@@ -94,7 +94,7 @@ def _arrange(word: Word, gates: Mapping[int, Gate], places: Mapping[int, Place])
             )
             if source == below and _passes_carry(table, index):
                 carry = index
-        slots, best = (), -1
+        slots, best = tuple[int, ...](), -1
         for order in _orders(len(inputs), carry):
             if (score := sum(map(list.__getitem__, scores, order))) > best:
                 slots, best = order, score

@@ -133,9 +133,9 @@ def _array(
         rows.setdefault(net, row)
         if net in inner and (weight := counted.pop(net, 0)):
             own[weight].append(row)
-    table = np.array(gates, np.uint32)
-    table[:, 3:] *= 0xFFFFFFFF
-    return Array(halves, table, {key: np.array(rows) for key, rows in own.items()}) if own else None
+    packed = np.array(gates, np.uint32)
+    packed[:, 3:] *= 0xFFFFFFFF
+    return Array(halves, packed, {key: np.array(rows) for key, rows in own.items()}) if own else None
 
 
 @compiled()

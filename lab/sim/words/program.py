@@ -262,8 +262,8 @@ class _Builder:
             pieces.append([each[0] for each in own] + [piece for each in own for piece in each[1:]])
         terms, wakes = [self._terms(index) for index in range(len(pieces))], self._wakes(pieces)
         operations, rows = np.zeros(len(pieces) + 1, interpreter.OPERATION), dict[tuple[int, ...], int]()
-        for field, lists in {"pieces": pieces, "terms": terms, "wakes": wakes}.items():
-            operations[field][1:] = list(accumulate(map(len, lists)))  # type: ignore[arg-type]
+        for field, lists in (("pieces", pieces), ("terms", terms), ("wakes", wakes)):
+            operations[field][1:] = list(accumulate(map(len, lists)))
         operations["kind"][:-1] = [operation.kind for operation in self.operations]
         operations["carries"][:-1] = [operation.carries for operation in self.operations]
         operations["constants"][:-1] = [
