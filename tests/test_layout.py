@@ -63,7 +63,7 @@ PARTS = {
         # A campaign resumes those that are nested in it.
         "core": "resume",
         # Campaigns that build on others.
-        "export": "capture info",
+        "export": "capture faults info",
         "import_": "info",
         "tvla": "locate",
         "snr": "cpa tvla",

@@ -11,6 +11,7 @@ import numpy as np
 from sidelab.campaigns.core.campaign import NOT_STORED, Campaign, check_count
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
+from sidelab.campaigns.faults.dependence import follow_detected
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import follow_latent
 from sidelab.campaigns.faults.plan import Choices, FaultOptions, Plan, stored_choices
@@ -80,7 +81,9 @@ def faults(target: str | Target, n: int | None = None, **options: Unpack[FaultOp
     FaultSweep.check_options(n, options)
     plan = Plan.of(target, options)
     count = plan.size if plan.choices.exhaustive else n or DEFAULT_FAULTS
-    return FaultSweep(plan.experiment, count, plan.choices, plan).start(options)
+    return FaultSweep(plan.experiment, count, plan.choices, plan, seeks_leaks=not plan.choices.reach).start(
+        options
+    )
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class FaultSweep(Campaign[FaultsResult]):
     choices: Choices
     #: A resumed run makes it again only if there is something left to simulate.
     plan: Plan | None = field(default=None, metadata=NOT_STORED)
+    #: Whether it asks what the detected faults give away. The steps of a search do not.
+    seeks_leaks: bool = False
 
     @staticmethod
     def check_options(n: int | None, options: FaultOptions) -> None:
@@ -121,6 +126,8 @@ class FaultSweep(Campaign[FaultsResult]):
         if further := self.choices.follow_further:
             _follow_further(run, lambda: planned().following(further))
         follow_latent(run, planned)
+        if self.seeks_leaks:
+            follow_detected(run, planned)
         if "golden" in run.manifest:
             golden = GoldenRuns(**run.manifest["golden"])
         elif self.experiment.has_design_of(run):

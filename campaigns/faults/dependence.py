@@ -98,9 +98,9 @@ def follow_detected(run: RunFolder, planned: Callable[[], Plan]) -> None:
 
     def find() -> Dependence:
         detected, stopped, escaped = np.zeros(0, np.int64), np.zeros(0, np.int64), False
-        for batch, records, _ in read_first_records(run):
+        for batch, records, evidence in read_first_records(run):
             alarmed, outcomes = records["detected"], records["outcome"]
-            escaped |= bool(((outcomes == FaultClass.SDC) & ~alarmed).any())
+            escaped |= bool(evidence["failed"].any())
             ended = np.isin(outcomes, (FaultClass.UT, FaultClass.H))
             detected = _sample(np.append(detected, batch.start + np.flatnonzero(alarmed)))
             stopped = _sample(np.append(stopped, batch.start + np.flatnonzero(ended)))
@@ -108,9 +108,7 @@ def follow_detected(run: RunFolder, planned: Callable[[], Plan]) -> None:
             return Dependence(obstacle="no fault raised an alarm")
         return find_dependence(planned(), indices, SWEEP_BUDGET)
 
-    # A run that was finished without this stage stays as it is.
-    if not run.finished or (run.path / PART).exists():
-        keep_dependence(run, PART, find)
+    keep_dependence(run, PART, find)
 
 
 def _sample(indices: np.ndarray) -> np.ndarray:

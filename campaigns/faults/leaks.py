@@ -19,6 +19,8 @@ class Leaks:
 
     @classmethod
     def read(cls, target: Target, run: RunFolder) -> "Leaks":
+        if not run.manifest.get("seeks_leaks"):
+            return cls(Dependence(), Released())
         return cls(stored_dependence(run) or Dependence(), Released.read(target, run))
 
     def amend(self, verdict: Verdict) -> Verdict:

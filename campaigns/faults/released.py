@@ -8,6 +8,7 @@ import numpy as np
 
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.faults.records import golden_outputs, read_wrong_outputs
+from sidelab.campaigns.faults.sampling import OUTPUT_CONE
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.targets.target import Target
 
@@ -26,8 +27,10 @@ class Released:
     @classmethod
     def read(cls, target: Target, run: RunFolder) -> "Released":
         count, firsts = 0, []
+        # No redundancy covers the gates that withhold an output.
+        deciding = np.array([each.get("kind") != OUTPUT_CONE for each in run.manifest["storage"]])
         for indices, records, _ in read_released(target, run):
-            alarmed = indices[records["detected"]]
+            alarmed = indices[records["detected"] & deciding[records["storage"]]]
             count += len(alarmed)
             firsts += alarmed[:1].tolist()
         return cls(count, min(firsts, default=None), target.withholds_outputs)

@@ -159,7 +159,7 @@ class Outputs:
 
     def tables(self, withheld: bool) -> Iterator[Table]:
         if self.faulty:
-            rows = []
+            rows: list[tuple[str, str]] = []
             for name, faulty in self.faulty.items():
                 right = self.right.get(name, "rejected")
                 if right != faulty:

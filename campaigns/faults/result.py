@@ -14,6 +14,7 @@ from sidelab.campaigns.core.report import Plot, Report, Result, Section, Table
 from sidelab.campaigns.core.verdict import Verdict
 from sidelab.campaigns.faults.counts import FaultCounts
 from sidelab.campaigns.faults.judging import Judge, describe_timing, percent
+from sidelab.campaigns.faults.leaks import Leaks
 from sidelab.campaigns.faults.plots import draw_map, draw_over_time
 from sidelab.lab.faults.models import MODELS
 from sidelab.lab.runs.folder import RESULT, RunFolder
@@ -82,9 +83,13 @@ class FaultsResult(FaultCounts, Result):
             rankings["lines"] = _ranked((place.source, counts) for place, counts in places)
         return rankings
 
+    @cached_property
+    def leaks(self) -> Leaks:
+        return Leaks.read(self.experiment.target, self.run)
+
     @property
     def verdict(self) -> Verdict:
-        return Judge(self).verdict()
+        return self.leaks.amend(Judge(self).verdict())
 
     def values(self) -> dict[str, Any]:
         failures = self.extrapolated_failures if self.extrapolates else None
@@ -108,6 +113,7 @@ class FaultsResult(FaultCounts, Result):
             "reached": self.reached if self.choices.reach else None,
             "unknown": self.unknown,
             "late": self.late,
+            **self.leaks.values(),
             "next_operation": self.next_operation._asdict(),
             "extrapolated_failures": failures.value if failures else None,
             "confidence": CONFIDENCE,
@@ -162,6 +168,7 @@ class FaultsResult(FaultCounts, Result):
                 "The phases along the top are those of the first input." if phases else "",
             ),
             *self._rankings(),
+            *self.leaks.tables(),
             *self._published(),
             self.experiment.set_up(*facts, without=["Bench"]),
         ]

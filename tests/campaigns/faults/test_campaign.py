@@ -156,7 +156,6 @@ def test_an_undetected_corruption_is_a_finding(bare):
         (["--exhaustive", "-n", 5], "does not go with -n"),
         (["--replay", -1], "numbered 0 to"),
         (["--attack", "magic"], "unknown fault attack"),
-        (["--attack", "magic", "--scope", "cpu"], "leave out --scope"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(arguments, message, tmp_path):

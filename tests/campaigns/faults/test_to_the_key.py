@@ -3,6 +3,7 @@
 import csv
 import shutil
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,6 +174,22 @@ def test_dfa_refuses_what_is_not_aes(attack, tmp_path):
 def test_sifa_on_any_design_is_decided_by_a_dependence_on_the_secret(masked, finding, seed, attack):
     result = attack(DUPLICATED, "sifa", settings={"MASKED": masked}, scope="all", model="reset", seed=seed)
     assert result.finding is finding and result.recovered is None and result.dependence.tested > 100
+
+
+@pytest.mark.parametrize(
+    ("claims", "blank", "finding"),
+    [("false", -1, Finding.NONE), ("true", -1, Finding.FOUND), ("true", 0xFFFF, Finding.NONE)],
+)
+def test_a_wrong_output_beside_the_alarm_decides_only_against_a_claim(claims, blank, finding, tmp_path):
+    shutil.copy(Path(DUPLICATED).with_suffix(".v"), tmp_path)
+    text = Path(DUPLICATED).read_text().replace("[ports]", f"withholds_outputs = {claims}\n[ports]")
+    (description := tmp_path / "d.toml").write_text(text)
+    options = {"settings": {"BLANK": blank}, "scope": "all", "model": "reset", "seed": 1, "jobs": 1}
+    result = sl.faults(str(description), 1000, folder=tmp_path / "run", **options)
+    values, summary = result.to_json(), result.verdict.summary
+    assert result.finding is finding and sl.resume(result.folder).to_json() == values
+    assert bool(values["released_beside_alarm"]) == ("beside its alarm" in summary) == (blank < 0)
+    assert values["secret_dependence"]["faults"] and "depends on the secret" in summary
 
 
 @pytest.mark.slow
