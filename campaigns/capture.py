@@ -1,11 +1,13 @@
 """Captures traces into a run folder."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
+from sidelab.campaigns.core.blocks import BlockTraces, plan_blocks, store_blocks
 from sidelab.campaigns.core.campaign import Measurement, check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
@@ -25,7 +27,12 @@ DEFAULT_TRACES = 100
 
 @checked
 def capture(
-    target: str | Target, n: int | None = None, *, fresh_secrets: bool = False, **options: Unpack[Options]
+    target: str | Target,
+    n: int | None = None,
+    *,
+    fresh_secrets: bool = False,
+    by_block: bool | str | Sequence[str] | None = None,
+    **options: Unpack[Options],
 ) -> "CaptureResult":
     """Stores power traces of a target in a run folder, with their inputs and outputs.
 
@@ -37,6 +44,9 @@ def capture(
         How many traces: by default one for each of `inputs`, or else 100.
     fresh_secrets : bool
         Draws a new secret for every trace. Otherwise, if the operation has public inputs, only those vary.
+    by_block : bool or names, optional
+        Also stores what each block draws: with True the heaviest blocks, or else the named instances.
+        The result's `blocks.read(name)` gives those traces.
     **options
         `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator`, `jobs`,
         `cluster` and `folder`, as in docs/runs.md.
@@ -55,11 +65,14 @@ def capture(
     """
     experiment = plan_capture(target, options, fresh_secrets, n and check_count(n))
     count = check_count(n if n is not None else len(experiment.given) or DEFAULT_TRACES)
-    return Capture(experiment, count).start(options)
+    return Capture(experiment, count, plan_blocks(experiment, by_block)).start(options)
 
 
+@dataclass(frozen=True)
 class Capture(Measurement["CaptureResult"]):
     name = "capture"
+
+    blocks: list[str] | None = None
 
     def execute(self, run: RunFolder, runner: Runner) -> "CaptureResult":
         traces = store_traces(run, runner, self.experiment, self.count)
@@ -70,7 +83,10 @@ class Capture(Measurement["CaptureResult"]):
             total += int(cycles[ended != Status.STOPPED.encode()].sum())
         whole = traces.count - statuses[Status.STOPPED]
         mean = total / whole if whole else float(self.experiment.pilot.cycles)
-        return CaptureResult(self.experiment, traces, mean, dict(sorted(statuses.items())))
+        blocks = None
+        if self.blocks is not None:
+            blocks = store_blocks(run, runner, self.experiment, self.count, traces.samples, self.blocks)
+        return CaptureResult(self.experiment, traces, mean, dict(sorted(statuses.items())), blocks)
 
 
 def plan_capture(
@@ -88,6 +104,7 @@ class CaptureResult(Result):
     #: The mean time with the trigger high.
     cycles: float
     statuses: dict[str, int]
+    blocks: BlockTraces | None = None
 
     @property
     def retries(self) -> dict[str, int]:
@@ -116,6 +133,7 @@ class CaptureResult(Result):
             "cycles": self.cycles,
             "statuses": self.statuses,
             **({} if self.experiment.bench.parallel else {"retries": self.retries}),
+            **({"blocks": self.blocks.summary} if self.blocks else {}),
         }
 
     def report(self) -> Report:
@@ -127,7 +145,11 @@ class CaptureResult(Result):
             )
             return Panel([trace, *mark_phases(first_phases(self.experiment, traces))], y=traces.unit)
 
-        sections = (Plot("The first trace", draw), self.experiment.set_up(("Mean cycles", self.cycles)))
+        sections = (
+            Plot("The first trace", draw),
+            *(self.blocks.sections() if self.blocks else ()),
+            self.experiment.set_up(("Mean cycles", self.cycles)),
+        )
         return Report(
             f"Capture of {self.experiment.target.name}", self.verdict, sections, self.experiment.bench.caveat
         )

@@ -66,6 +66,9 @@ def resume(folder: Path | str, *, jobs: int | None = None, cluster: str | None =
     16
     """
     run = RunFolder(folder)
+    # A calibration has no batches, and its folder is only made once it has its result.
+    if run.campaign == "calibrate" and run.finished:
+        return StoredResult.read(run).saved_in(run)
     if run.campaign not in CAMPAIGNS:
         raise SidelabError(f"{folder} is a run of {run.campaign!r}, which cannot be resumed")
     import_module(CAMPAIGNS[run.campaign])

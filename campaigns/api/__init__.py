@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sidelab.campaigns.build import build
+    from sidelab.campaigns.calibrate import calibrate
     from sidelab.campaigns.capture import capture
     from sidelab.campaigns.catalogue import targets as list_targets
     from sidelab.campaigns.compare import compare
@@ -41,6 +42,7 @@ __all__ = [
     "SidelabError",
     "UsageError",
     "build",
+    "calibrate",
     "capture",
     "compare",
     "cpa",

@@ -172,7 +172,7 @@ fail_on_finding = _of_run(
 
 _of_files = section("Trace files")
 transpose = _of_files("--transpose", is_flag=True, help="The file's columns are the traces.")
-reader = stacked(
+samples_and_values = stacked(
     _of_files("--channel", metavar="NAME", help="An oscilloscope's channel, or an array in the file."),
     _of_files("--raw", metavar="TYPE[:SAMPLES]", help="The files hold bare samples, as in int16:5000."),
     _of_files(
@@ -181,6 +181,9 @@ reader = stacked(
         multiple=True,
         help="Known values, one row a trace: plaintext, unless NAME or the file says otherwise.",
     ),
+)
+reader = stacked(
+    samples_and_values,
     _of_files("--groups", metavar="FILE", help="One 0 or 1 a trace, for tvla."),
     _of_files("--labels", metavar="FILE", help="One class a trace, for snr and template."),
 )

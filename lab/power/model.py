@@ -25,7 +25,7 @@ _DECAY = np.exp(-np.arange(8.0))
 
 @dataclass(frozen=True)
 class PowerModel:
-    """A setting of the simulated bench. docs/power.md describes the fields.
+    """A setting of the simulated bench. docs/power-models.md describes the fields.
 
     A model may be fitted to measurements. It is never adjusted to make an attack succeed or a countermeasure
     hold.

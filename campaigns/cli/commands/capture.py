@@ -13,10 +13,31 @@ from sidelab.campaigns.cli.commands.analysis_options import preparation
 @options.target
 @options.count("How many traces; 100 by default, or one for each of --inputs.")
 @click.option("--fresh-secrets", is_flag=True, help="A new secret in every trace, not one for the run.")
+@click.option(
+    "--by-block",
+    is_flag=False,
+    flag_value="auto",
+    metavar="[A,B]",
+    help="Also store what each block draws: these instances, or the heaviest.",
+)
 @options.campaign
 def capture(**arguments: Any) -> Any:
     """Store power traces of a target."""
     return sl.capture(**arguments)
+
+
+@options.command
+@options.target
+@click.option("--traces", metavar="SOURCE", required=True, help="What was measured: a file or a run folder.")
+@options.count("How many traces to use; by default as many as have four million cycles.")
+@click.option("--check", metavar="FILE|NAME", help="Score this model on all the traces, and fit none.")
+@click.option("--samples-per-cycle", type=float, help="By default it is found.")
+@options.stacked(
+    options.samples_and_values, options.transpose, options.experiment, options.jobs, options.folder
+)
+def calibrate(**arguments: Any) -> Any:
+    """Fit a power model to measured traces of a known design, for --power."""
+    return sl.calibrate(**arguments)
 
 
 @options.command
