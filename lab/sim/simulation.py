@@ -12,6 +12,7 @@ from sidelab.lab.errors import unknown
 from sidelab.lab.sim.codegen.stepping import run_cycle, run_cycles
 from sidelab.lab.sim.kernel import CycleKernel, WordKernel
 from sidelab.lab.sim.layout import SPARE_ROWS, as_planes, lane_bits
+from sidelab.lab.sim.transposing import fill_planes
 from sidelab.lab.sim.words.running import WordRunner
 
 Lanes = slice | np.ndarray | list[int]
@@ -137,7 +138,10 @@ class Simulation:
         if self._words and chosen.all():
             self._words.forget()
         mask = as_planes(chosen)
-        self.state[:] = self.state & ~mask | snapshot.bits[:, None] * mask
+        if chosen.all():
+            fill_planes(self.state, snapshot.bits)
+        else:
+            self.state[:] = self.state & ~mask | snapshot.bits[:, None] * mask
         self.planes[self.layout.flips] &= ~mask
         for name, tables in self.memories.items():
             tables[:, :, lanes] = snapshot.memories[name][:, :, None]

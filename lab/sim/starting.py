@@ -46,11 +46,14 @@ def start_executions(
 def collect_replies(design: Design, simulation: Simulation, tracker: TriggerTracker, size: int) -> Replies:
     """The status of each lane that was followed to its end, and its `size` output bytes."""
     states = tracker.lanes["state"]
-    statuses, outputs = _STATUS_OF_STATE[states], np.zeros((len(states), size), np.uint8)
-    if len(done := np.flatnonzero(states == DONE)):
-        replies = Replies.of(design.driver.collect(simulation, done, size), size)
-        statuses[done], outputs[done] = replies.statuses, replies.outputs
+    done = np.flatnonzero(states == DONE)
+    replies = Replies.of(design.driver.collect(simulation, done, size), size) if len(done) else None
     check_executions(design, simulation)
+    if replies and len(done) == len(states):
+        return replies
+    statuses, outputs = _STATUS_OF_STATE[states], np.zeros((len(states), size), np.uint8)
+    if replies:
+        statuses[done], outputs[done] = replies.statuses, replies.outputs
     return Replies(statuses, outputs)
 
 

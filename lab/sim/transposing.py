@@ -4,6 +4,9 @@ import numpy as np
 
 from sidelab._jit import compiled
 
+#: So many words of each lane are transposed at a time, which the first-level cache holds.
+_TILE = 16
+
 
 @compiled()
 def transpose_bits(rows: np.ndarray) -> None:
@@ -22,22 +25,66 @@ def transpose_bits(rows: np.ndarray) -> None:
         mask = np.uint32(mask ^ mask << np.uint32(half))
 
 
+@compiled()
+def scatter_words(words: np.ndarray, planes: np.ndarray, places: np.ndarray) -> None:
+    """Writes bit i of (lane, word), lowest first, to the plane `places[i]`."""
+    (lanes, count), width = words.shape, planes.shape[1]
+    tile = np.zeros((32, width * min(count, _TILE)), np.uint32)
+    flat, step = tile.reshape(-1), min(count, _TILE)
+    for first in range(0, count, _TILE):
+        columns = min(count - first, _TILE)
+        for lane in range(lanes):
+            source, target = words[lane, first:], flat[lane * step :]
+            for column in range(columns):
+                target[column] = source[column]
+        transpose_bits(tile)
+        for bit in range(32 * columns):
+            plane, source = planes[places[32 * first + bit]], tile[bit & 31, bit >> 5 :]
+            for word in range(np.uint64(width)):
+                plane[word] = source[word * np.uint64(step)]
+
+
+@compiled()
+def gather_words(planes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The inverse, with the last word filled up by zeros."""
+    count, width = -(-len(places) // 32), planes.shape[1]
+    words = np.empty((32 * width, count), np.uint32)
+    tile = np.zeros((32, width * min(count, _TILE)), np.uint32)
+    flat, step = tile.reshape(-1), min(count, _TILE)
+    for first in range(0, count, _TILE):
+        columns = min(count - first, _TILE)
+        if 32 * (first + columns) > len(places):
+            flat[:] = 0
+        for bit in range(min(32 * columns, len(places) - 32 * first)):
+            plane, target = planes[places[32 * first + bit]], tile[bit & 31, bit >> 5 :]
+            for word in range(np.uint64(width)):
+                target[word * np.uint64(step)] = plane[word]
+        transpose_bits(tile)
+        for lane in range(len(words)):
+            source, target = flat[lane * step :], words[lane, first:]
+            for column in range(columns):
+                target[column] = source[column]
+    return words
+
+
+@compiled()
+def fill_planes(planes: np.ndarray, bits: np.ndarray) -> None:
+    """Gives all lanes of each plane its bit."""
+    for index in range(len(bits)):
+        level, plane = np.uint32(-np.int32(bits[index])), planes[index]
+        for word in range(len(plane)):
+            plane[word] = level
+
+
 def words_as_planes(words: np.ndarray) -> np.ndarray:
     """(lane, word) as the planes of all their bits, lowest first."""
-    lanes, count = words.shape
-    rows = np.array(words, np.uint32, order="C").reshape(32, -1)
-    transpose_bits(rows)
-    return rows.reshape(32, lanes // 32, count).transpose(2, 0, 1).reshape(32 * count, -1)
+    planes = np.empty((32 * words.shape[1], len(words) // 32), np.uint32)
+    scatter_words(np.ascontiguousarray(words, np.uint32), planes, np.arange(len(planes)))
+    return planes
 
 
 def planes_as_words(planes: np.ndarray) -> np.ndarray:
-    """The inverse, with the last word filled up by zeros."""
-    count, plane_words = -(-len(planes) // 32), planes.shape[1]
-    whole = np.zeros((32 * count, plane_words), np.uint32)
-    whole[: len(planes)] = planes
-    rows = np.ascontiguousarray(whole.reshape(count, 32, plane_words).transpose(1, 2, 0)).reshape(32, -1)
-    transpose_bits(rows)
-    return rows.reshape(32 * plane_words, count)
+    return gather_words(np.ascontiguousarray(planes, np.uint32), np.arange(len(planes)))
 
 
 @compiled()

@@ -7,6 +7,7 @@ Shares are split and joined here, so the simulated logic never holds what they h
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -31,6 +32,8 @@ _STATUS_BY_BITS = np.array(
 #: The inputs and the outputs of an operation.
 Sides = tuple[Sequence[Value], Sequence[Value]]
 _Rows = slice | np.ndarray
+#: The planes of the operands and of the results, which take longer to list than a short pass does to run.
+_places: WeakKeyDictionary["Simulation", dict[tuple[str, ...], np.ndarray]] = WeakKeyDictionary()
 
 
 class PortDriver:
@@ -85,8 +88,9 @@ class PortDriver:
         operands = np.zeros((len(batch), self.operand_words), "<u4")
         for value, chosen, packed in self._packed_inputs(batch):
             shares = value.split(batch.inputs[chosen, packed], drawn[chosen, self._random[value]])
-            rows = chosen if isinstance(chosen, slice) else np.flatnonzero(chosen)[:, None]
-            operands[rows, self._words[value]] = shares.reshape(len(shares), -1)
+            for share in range(value.shares):
+                first = self.first_words[value, share]
+                operands[chosen, first : first + value.words] = shares[:, share]
         if len(self.operations) > 1:
             operands[:, self.number_word] = batch.operations
         if self.seed_words:
@@ -126,11 +130,11 @@ class PortDriver:
         return operands
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
-        from sidelab.lab.sim.transposing import planes_as_words
+        from sidelab.lab.sim.transposing import gather_words
 
-        wires = simulation.layout.wires
-        planes = wires[RESULTS] + [plane for wire in self.status_wires for plane in wires[wire]]
-        results = planes_as_words(simulation.planes.take(planes, axis=0))[lanes]
+        results = gather_words(simulation.planes, _planes_of(simulation, RESULTS, *self.status_wires))
+        if not np.array_equal(lanes, np.arange(len(results))):
+            results = results[lanes]
         rows = np.zeros((len(results), size // 4), "<u4")
         for number, chosen in self._by_operation(results[:, self.result_words - 1]):
             first, column = 0, 0
@@ -143,12 +147,19 @@ class PortDriver:
 
 
 def _apply(simulation: "Simulation", operands: np.ndarray) -> None:
-    from sidelab.lab.sim.transposing import words_as_planes
+    from sidelab.lab.sim.transposing import scatter_words
 
-    inputs = simulation.layout.inputs
-    simulation.planes[inputs[OPERANDS]] = words_as_planes(operands)
-    simulation.planes[inputs[GO]] = 0xFFFFFFFF
+    assert len(operands) == simulation.lanes
+    scatter_words(operands, simulation.planes, _planes_of(simulation, OPERANDS))
+    simulation.planes[simulation.layout.inputs[GO][0]] = 0xFFFFFFFF
     simulation.wake()
+
+
+def _planes_of(simulation: "Simulation", *ports: str) -> np.ndarray:
+    if ports not in (known := _places.setdefault(simulation, {})):
+        layout = simulation.layout
+        known[ports] = np.concatenate([layout.inputs.get(port) or layout.wires[port] for port in ports])
+    return known[ports]
 
 
 def _expanded(entropy: np.ndarray, size: int) -> np.ndarray:

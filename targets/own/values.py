@@ -70,7 +70,7 @@ class Value:
                 each = each - (each >> self._width - 1 << self._width)
             numbers = each.sum(axis=1) % self.modulus
         else:
-            joined = np.bitwise_xor.reduce(shares, axis=1)
+            joined = np.bitwise_xor.reduce(shares, axis=1) if self.shares > 1 else shares[:, 0]
             if not isinstance(self.field.encoding, Vector):
                 return joined
             numbers = numbers_of(np.ascontiguousarray(joined, "<u4").view(np.uint8), self.count, self._width)

@@ -21,12 +21,14 @@ from support.own_designs import AES, small_core
 from support.software import SoftwareTarget
 
 
-@pytest.mark.parametrize("lanes", [128, 512])
-def test_words_become_planes_and_words_again(rng, lanes):
-    words = rng.integers(1 << 32, size=(lanes, 3), dtype=np.uint32)
+@pytest.mark.parametrize(("lanes", "count"), [(32, 16), (128, 3), (256, 37), (512, 3)])
+def test_words_become_planes_and_words_again(rng, lanes, count):
+    words = rng.integers(1 << 32, size=(lanes, count), dtype=np.uint32)
     planes = words_as_planes(words)
     assert (np.unpackbits(words.view(np.uint8), axis=1, bitorder="little") == lane_bits(planes).T).all()
     assert (planes_as_words(planes) == words).all()
+    words[:, -1] &= 0x7F
+    assert (planes_as_words(planes[:-25]) == words).all()
 
 
 def t_of(hits, present):
