@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import zlib
 from dataclasses import replace
 from math import ceil
 from pathlib import Path
@@ -46,6 +47,9 @@ _KEEP_REGISTERS = (f"setattr -set register 1 {_STORAGE} %co:+[Q] w:* %i", f"seta
 _KEEP_TRISTATES = f"tribuf; chtype -map $tribuf {TRISTATE} -map $_TBUF_ {TRISTATE}"
 # An idle write port's operands are free to follow their sources. Any other x is zero.
 _FREE_WRITE_PORTS = "opt_expr -mux_undef w:*$memwr$* %a %ci1:+$mux[Y]"
+# In `v[1023 - 32 * i -: 32]` the low bits of the index are constant. Until they are taken out of the
+# subtraction, each of them makes a row of multiplexers, as wide as the vector, that no hardware has.
+_CONSTANT_INDEX_BITS = "opt_expr -fine t:$sh* %ci1:+[B] %ci*:+$add,$sub[A,B,Y] t:$add t:$sub %u %i"
 _COLLECT_MEMORIES = (_FREE_WRITE_PORTS, "opt_clean", "memory_collect", "setundef -zero")
 
 
@@ -75,9 +79,11 @@ def _map_to_gates(circuit: Circuit, lowered: Lowered | None) -> bytes:
     steps = _as_written_script if circuit.as_written else _optimising_script
     script = "\n".join(steps(circuit, lowered)) + "\n"
     files = {**lowered.files, _DESIGN: lowered.text, _DEFINED: _DEFINED_CELLS} if lowered else circuit.files
-    key = digest(script, sorted(files.items()), yosys_version())
+    key = digest(script, sorted(files.items()), yosys_version(), "zlib")
     try:
-        return cached("yosys", key, lambda: run_yosys(script, files, ["top.json"])[0])
+        # As it is written, it takes some 600 bytes for each gate.
+        packed = cached("yosys", key, lambda: zlib.compress(run_yosys(script, files, ["top.json"])[0], 1))
+        return zlib.decompress(packed)
     except SidelabError as error:
         if lowered is None:
             raise
@@ -182,6 +188,7 @@ def _as_written_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         "memory_share -nosat -nowiden",
         "wreduce * t:$*dff* %d t:$*latch* %d t:$mem* %d",
         "alumacc t:$lt t:$le t:$gt t:$ge",
+        _CONSTANT_INDEX_BITS,
         "dffunmap",
         to_gates,
         "setundef -zero",

@@ -67,6 +67,18 @@ def test_gates_whose_result_is_masked_or_unused(tmp_path, expression, leaks):
     assert leaking_signals(target, tmp_path) == ({"logic at d.v:2"} if leaks else set())
 
 
+def test_a_word_select_counts_alike_from_either_end(tmp_path):
+    def weight(name, select):
+        (tmp_path / name).mkdir()
+        body = f"wire [31:0] v = {{k0, k1, r, ~r}};\nalways @(posedge clk) c0 <= v[{select}];"
+        design = load_target(masked_core(tmp_path / name, f"{body}\nalways @(posedge clk) c1 <= r;")).design
+        return loaded(design).total_weight(DEFAULT_POWER)
+
+    # The subtraction has a few gates for each bit of the index. A further row of multiplexers has 32.
+    extra = weight("down", "31 - 8 * r[1:0] -: 8") - weight("up", "8 * r[1:0] +: 8")
+    assert abs(extra) < 32 * DEFAULT_POWER.logic
+
+
 def test_a_register_that_only_a_tied_port_cuts_off(tmp_path):
     body = """reg [7:0] both = 0; reg late = 0;
     always @(posedge clk) begin late <= !late; both <= late ? k0 : k1; end
