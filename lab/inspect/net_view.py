@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sidelab.lab.design import HARNESS, Design
+from sidelab.lab.netlist.derived import cached_by_netlist
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, Ticks
 from sidelab.lab.netlist.scopes import around_declassified, nets_in_scope
 from sidelab.lab.netlist.simplify import toggling_alike
@@ -33,13 +34,12 @@ class Watched:
         self.design = design
         self.netlist = netlist = netlist or loaded(design).netlist
         hardware = netlist.hardware
-        physical = nets_in_scope(netlist, scope) - around_declassified(hardware, design.declassified)
+        physical, owners = _tested_nets(netlist, scope, design.declassified, design.circuit.as_written)
         addresses = [
             each.data[0] for each in design.probes.commits if each.name == design.architecture.retirement
         ]
         #: Whether the scope takes in the processor, if there is one.
         self.has_processor = scope is None or any(physical & set(hardware.wires[w]) for w in addresses)
-        owners = _owners(hardware, physical, with_logic=design.circuit.as_written)
         cells = _cell_owners(hardware, physical)
         tested = [*sorted(owners, key=lambda net: (owners[net], net)), *cells]
         #: Of the hardware. Their nets come first in `nets`, signal after signal.
@@ -103,6 +103,15 @@ class Watched:
 def watched(design: Design, scope: str | None = None) -> Watched:
     """The one that is kept between batches."""
     return loaded(design).keep((Watched, scope), lambda: Watched(design, scope))
+
+
+@cached_by_netlist
+def _tested_nets(
+    netlist: Netlist, scope: str | None, declassified: tuple[str, ...], with_logic: bool
+) -> tuple[set[int], dict[int, NetGroup]]:
+    """The physical nets in the scope, and the signals of those that have a value to test."""
+    physical = nets_in_scope(netlist, scope) - around_declassified(netlist.hardware, declassified)
+    return physical, _owners(netlist.hardware, physical, with_logic)
 
 
 def _owners(netlist: Netlist, physical: set[int], with_logic: bool) -> dict[int, NetGroup]:
