@@ -1,22 +1,25 @@
 """Machine code for a multiplier's array of adders that also counts the array's toggles.
 
-Gate by gate, a 32 × 32 array takes 100 KB of code and 190 KB of last values, more than the caches can
-spare. Here it is loops, which evaluate it for the earlier operands too and so keep nothing else.
+Gate by gate, a 32 × 32 array takes 100 KB of code and 95 KB of last values. Here it is loops that all arrays
+of one shape share, and the partial products are counted from the operands alone.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from sidelab.lab.sim.codegen.counters import Sum, full_adder
+from sidelab.lab.netlist.cells import MUX, XOR3
+from sidelab.lab.sim.codegen.counters import Sum
 from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function
 from sidelab.lab.sim.codegen.units import Place, Toggles, Weight
 
 #: Planes that are added to the tally in one call.
 _HEAP = 32
 _SHORTEST_LOOP = 3
+#: Not all three inputs are equal.
+_UNEQUAL = 0b0111_1110
 #: Fewer partial products are counted faster one by one.
 _SMALLEST_RECTANGLE = 150
 #: A net's value now, and for the earlier operands.
@@ -79,7 +82,10 @@ def write_heap(f: Function, bits: int, shift: int) -> None:
 
 
 class ArrayWriter:
-    """At `%rows` are both operands, an enable and the data. At `%work` are the earlier operands."""
+    """At `%rows` are both operands, an enable and the data.
+
+    At `%work` are the earlier operands, and then two planes for each adder.
+    """
 
     def __init__(
         self, f: Function, place: Place, left_bits: int, right_bits: int, columns: tuple[Column, ...]
@@ -88,13 +94,14 @@ class ArrayWriter:
         weights = Counter(use.weight for column in columns for use in column.uses() if use.weight is not None)
         ((self.usual, most),) = weights.most_common(1)
         self.tally_bits, longest = most.bit_length(), max(len(column.adders) for column in columns)
-        # Even and odd columns take turns at two sets of carries.
-        self.carries = [f.scratch(2 * longest) for _ in range(2)]
+        self.first_adders = [0, *accumulate(len(column.adders) for column in columns)]
         #: The toggles of the usual weight are `tally`, `odd`, and one or two for each plane on the heaps.
         self.tally, self.odd = f.scratch(self.tally_bits), ZEROS
-        self.heaps, self.heaped = [f.scratch(_HEAP + longest + 1) for _ in range(2)], [0, 0]
+        self.heaps, self.heaped = [f.scratch(_HEAP + 2 * longest + 4) for _ in range(2)], [0, 0]
+        #: The planes that each step of the present loop adds to each heap.
+        self.pushes = [0, 0]
         #: Those of the gates with other weights.
-        self.others: dict[Weight, Sum] = defaultdict(lambda: Sum(f))
+        self.others: dict[int, Sum] = defaultdict(lambda: Sum(f))
         self.rectangle = self._find_rectangle(columns)
 
         for bit in range(self.tally_bits):
@@ -118,7 +125,7 @@ class ArrayWriter:
         left, right = max(rectangles, key=lambda sides: len(sides[0]) * len(sides[1]), default=([], []))
         return (left, right) if len(left) * len(right) >= _SMALLEST_RECTANGLE else ([], [])
 
-    def _toggles(self, weights: Counter[Weight]) -> Toggles:
+    def _toggles(self, weights: Counter[int]) -> Toggles:
         f, usual = self.f, self.others[self.usual]
         usual.add(self.odd)
         for shift, heap in enumerate(self.heaps):
@@ -143,90 +150,101 @@ class ArrayWriter:
         inside = product.row in left and self.left_bits + self.column - product.row in right
         return product.use._replace(weight=None) if inside else product.use
 
-    def _term(self, term: Term, step: int | str = 0) -> _Pair:
-        """In a loop, each `step` takes the carry before and the row before. Products are not inverted yet."""
+    def _term(self, term: Term, step: int | str = 0) -> str:
+        """In a loop, each `step` takes the carry before and the row before."""
         f = self.f
         if isinstance(term, bool):
-            return (ONES, ONES) if term else (ZEROS, ZEROS)
-        back = f.value(f"sub i64 0, {step}")
+            return ONES if term else ZEROS
         if isinstance(term, Carry):
-            slot = f.plane(back, f.plane(back, self.carries[self.column % 2]))
-            return f.load(2 * term.adder, slot), f.load(2 * term.adder + 1, slot)
-        left, right = (
-            self._operand(term.row, back),
-            self._operand(self.left_bits + self.column - term.row, step),
-        )
+            kept = self._kept(self.first_adders[self.column - 1] + term.adder, f.value(f"sub i64 0, {step}"))
+            return f.binary("xor", f.load(0, kept), f.load(1, kept))
+        both = self._product(term, step)[0]
+        return f.binary("xor", both, ONES) if term.inverted else both
+
+    def _product(self, product: Product, step: int | str = 0) -> _Pair:
+        f = self.f
+        left = self._operand(product.row, f.value(f"sub i64 0, {step}"))
+        right = self._operand(self.left_bits + self.column - product.row, step)
         return f.binary("and", left[0], right[0]), f.binary("and", left[1], right[1])
 
+    def _kept(self, adder: int, step: int | str) -> str:
+        return self.f.plane(step, self.f.plane(step, self.f.plane(self.bits + 2 * adder, "%work")))
+
     def _add_column(self, column: Column) -> None:
-        total, done = self._single_term(column.first), 0
-        for counted, run in groupby(column.adders, self._counted_in_loop):
+        total, done = self._term(column.first), 0
+        self._note_product(column.first)
+        self._empty_heaps()
+        for alike, run in groupby(column.adders, self._loop_body):
             adders = list(run)
-            if counted and len(adders) >= _SHORTEST_LOOP:
-                total = self._add_in_loop(adders, done, total, counted)
+            if alike and len(adders) >= _SHORTEST_LOOP:
+                total = self._add_in_loop(adders, done, total)
             else:
                 for index, adder in enumerate(adders, done):
-                    total, carry = self._add(total, *map(self._single_term, (adder.a, adder.b)), index)
-                    self._note((adder.total, total), (adder.carry, carry))
+                    total = self._add(adder, index, total)
+                    self._empty_heaps()
             done += len(adders)
             self._empty_heaps()
 
-    def _counted_in_loop(self, adder: Adder) -> tuple[bool, ...]:
-        """Whether the sum, the carry and the product count. Nothing for an adder that no loop can do."""
+    def _loop_body(self, adder: Adder) -> tuple[Use, ...]:
+        """What the adders of one loop have in common. Nothing for one that no loop can do."""
         if not isinstance(adder.a, Carry) or not isinstance(adder.b, Product) or adder.b.inverted:
             return ()
         uses = adder.total, adder.carry, self._own_use(adder.b)
-        return tuple(use != Use() for use in uses) if {Use(), Use(self.usual)}.issuperset(uses) else ()
+        return uses if {Use(), Use(self.usual)}.issuperset(uses) else ()
 
-    def _add_in_loop(self, adders: list[Adder], done: int, total: _Pair, counted: tuple[bool, ...]) -> _Pair:
-        f, carried, before = self.f, [*total, self.odd], list(self.heaped)
-        with f.loop(len(adders), carried=carried) as step:
-            self.odd, product = carried[2], self._term(adders[0].b, step)
-            total, carry = self._add(
-                (carried[0], carried[1]), self._term(adders[0].a, step), product, done, step
-            )
-            pairs = zip((total, carry, product), counted, strict=True)
-            self._heap([f.binary("xor", *pair) for pair, counts in pairs if counts], step)
-            carried[:] = [*total, self.odd]
+    def _add_in_loop(self, adders: list[Adder], done: int, total: str) -> str:
+        carried, before = [total, self.odd], list(self.heaped)
+        counted = [use != Use() for use in self._loop_body(adders[0])]
+        pairs = counted[0] and counted[1]
+        self.pushes = [sum(counted) - 2 * pairs, int(pairs)]
+        with self.f.loop(len(adders), carried=carried) as step:
+            self.odd = carried[1]
+            total = self._add(adders[0], done, carried[0], step)
+            carried[:] = total, self.odd
         self.heaped = [old + len(adders) * (new - old) for old, new in zip(before, self.heaped, strict=True)]
         return total
 
-    def _single_term(self, term: Term) -> _Pair:
-        now, before = self._term(term)
-        if isinstance(term, Product):
-            self._note((self._own_use(term), (now, before)))
-            if term.inverted:
-                return self.f.binary("xor", now, ONES), self.f.binary("xor", before, ONES)
-        return now, before
+    def _add(self, adder: Adder, index: int, total: str, step: int | str = 0) -> str:
+        """It keeps the sum and the sum's XOR with the carry, which both adding and counting need anyway."""
+        f, a, b = self.f, self._term(adder.a, step), self._term(adder.b, step)
+        if f.ternary:
+            total, unequal = f.gate(XOR3, a, b, total), f.gate(_UNEQUAL, a, b, total)
+        else:
+            half = f.binary("xor", a, b)
+            total, unequal = f.binary("xor", half, total), f.binary("or", half, f.binary("xor", a, total))
+        kept = self._kept(self.first_adders[self.column] + index, step)
+        toggled, only_one = f.binary("xor", total, f.load(0, kept)), f.binary("xor", unequal, f.load(1, kept))
+        f.store(total, 0, kept)
+        f.store(unequal, 1, kept)
+        uses = [adder.total, adder.carry]
+        if adder.total.weight == adder.carry.weight == self.usual:
+            self._heap(f.gate(MUX, toggled, self.odd, only_one), 1, step)
+            self.odd = f.binary("xor", self.odd, only_one)
+            uses = [use._replace(weight=None) for use in uses]
+        self._note(uses[0], total, toggled, step)
+        self._note(uses[1], f.binary("xor", total, unequal), f.binary("xor", toggled, only_one), step)
+        for term in (adder.a, adder.b):
+            self._note_product(term, step)
+        return total
 
-    def _add(self, total: _Pair, a: _Pair, b: _Pair, index: int, step: int | str = 0) -> tuple[_Pair, _Pair]:
+    def _note_product(self, term: Term, step: int | str = 0) -> None:
+        if isinstance(term, Product) and (use := self._own_use(term)) != Use():
+            now, before = self._product(term, step)
+            self._note(use, now, self.f.binary("xor", now, before), step)
+
+    def _note(self, use: Use, value: str, toggled: str, step: int | str) -> None:
+        if use.output is not None:
+            self.f.store(value, self.bits + 1 + use.output, "%rows")
+        if use.weight == self.usual:
+            self._heap(toggled, 0, step)
+        elif use.weight is not None:
+            self.others[use.weight].add(toggled)
+
+    def _heap(self, plane: str, shift: int, step: int | str) -> None:
         f = self.f
-        now, before = (full_adder(f, *inputs) for inputs in zip(total, a, b, strict=True))
-        slot = f.plane(step, f.plane(step, self.carries[1 - self.column % 2]))
-        f.store(now[1], 2 * index, slot)
-        f.store(before[1], 2 * index + 1, slot)
-        return (now[0], before[0]), (now[1], before[1])
-
-    def _note(self, *gates: tuple[Use, _Pair]) -> None:
-        f, usual = self.f, []
-        for (weight, output), pair in gates:
-            if output is not None:
-                f.store(pair[0], self.bits + 1 + output, "%rows")
-            if weight == self.usual:
-                usual.append(f.binary("xor", *pair))
-            elif weight is not None:
-                self.others[weight].add(f.binary("xor", *pair))
-        self._heap(usual)
-        self._empty_heaps()
-
-    def _heap(self, toggles: list[str], step: int | str = 0) -> None:
-        """Up to three planes of the usual weight."""
-        f, planes = self.f, {0: toggles[-1]} if len(toggles) % 2 else {}
-        if len(toggles) > 1:
-            self.odd, planes[1] = full_adder(f, self.odd, *toggles[:2])
-        for shift, plane in planes.items():
-            f.store(plane, self.heaped[shift], f.plane(step, self.heaps[shift]))
-            self.heaped[shift] += 1
+        earlier = f.value(f"mul i64 {step}, {self.pushes[shift]}")
+        f.store(plane, self.heaped[shift], f.plane(earlier, self.heaps[shift]))
+        self.heaped[shift] += 1
 
     def _empty_heaps(self) -> None:
         f = self.f

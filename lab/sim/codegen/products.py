@@ -54,7 +54,7 @@ class CountedArray(Unit):
 
     @property
     def own_planes(self) -> int:
-        return len(self.reads[0].address)
+        return len(self.reads[0].address) + 2 * sum(len(column.adders) for column in self.columns)
 
     def write_fetch(self, f: Function, place: Place, port: ReadPort, first: int) -> None:
         name = place.shared(
