@@ -32,8 +32,8 @@ from sidelab.targets.target import Target
 
 DEFAULT_FAULTS = 10_000
 #: Large batches keep lanes busy, and small ones lose less to an interruption.
-_BATCH_SIZES = 8192, 65536
-_BATCH_CYCLES = 1 << 32
+_BATCH_SIZES = 8192, 131072
+_BATCH_CYCLES = 1 << 33
 #: Fewer than this many faults × cycles are done before a second process has started.
 _WORTH_A_WORKER = 1 << 30
 #: Executions are followed further in so many batches at most, of this size.

@@ -10,6 +10,7 @@ from sidelab.lab.batches import Replies
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import sweep
+from sidelab.lab.faults.delays import empty_snapshots
 from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.lanes import as_sets
 from sidelab.lab.faults.machine import Machine, States, narrowest
@@ -29,8 +30,12 @@ FURTHER_CYCLES = 1 << 22
 _CYCLES_PER_GATE = 32
 #: A run this short is over before sifting its faults could pay.
 _SHORT_CYCLES = 1024
+#: With more faults than this to a cycle, those that die out at once get a stage of their own.
+_RUSH = 2
 #: With fewer faults than this to a lane, a second stage would cost more than it saves.
 _PARTED_FAULTS = 12
+#: Retired golden lanes make room for a third more faults, of which at most this share may go to waste.
+_NEEDLESS_SHARE = 1 / 8
 _NO_RESULT = sweep.HUNG, sweep.UNKNOWN
 _OK, _REJECTED, _ALARM, _TRAP = map(str.encode, (Status.OK, Status.REJECTED, Status.ALARM, Status.TRAP))
 
@@ -145,6 +150,8 @@ class _Batch:
             self.machine.simulation.run(first)
             self.simulated += first * self.machine.width
             golden = self.machine.save(range(self.golden_lanes))
+            apart = (golden.words != golden.words[:, :1]).any(axis=1)
+            self.varied = np.flatnonzero(apart | self.reference.written)
             for follows in self._stages(first, last):
                 self.outcomes["end"][self.outcomes["end"] == sweep.SURVIVED] = sweep.WAITING
                 self._sweep_all(first, golden, follows)
@@ -157,7 +164,7 @@ class _Batch:
         machine, count = self.machine, len(self.faults)
         if self.horizon - first <= _SHORT_CYCLES:
             return [sweep.ALL]
-        come_too_fast = count > max(last - first, machine.width)
+        come_too_fast = count > max(_RUSH * (last - first), machine.width)
         golden_in_step = len(machine.at.retired) > 0 and np.ptp(self.reference.ends) == 0
         worth_parting = golden_in_step and count > _PARTED_FAULTS * machine.width
         wanted = {sweep.RECENT_ONLY: come_too_fast, sweep.IN_STEP_ONLY: worth_parting, sweep.ALL: True}
@@ -171,12 +178,21 @@ class _Batch:
             run = self._new_pass(machine, cycle, following, self.golden_lanes, no_mark())
             clock = run.clock[0]
             clock["follows"], clock["horizon"] = follows, self.horizon
+            clock["retires"] = self._retiring_pays()
             while (event := self._advance(machine, run)) == sweep.FULL:
                 if clock["cycle"] != cycle:
                     cycle, golden = int(clock["cycle"]), machine.save(range(self.golden_lanes))
             following = int(clock["deferred"])
             if event == sweep.HORIZON:
                 self._set_aside(machine, run, 0)
+
+    def _retiring_pays(self) -> bool:
+        """Not if many faults have held a lane to the end, and might have given it back by rejoining."""
+        if self.horizon <= _SHORT_CYCLES:
+            return False
+        done = self.outcomes["end"] == sweep.DONE
+        needless = done & ~self.wrong & ~self.outcomes["state_differs"]
+        return bool(_NEEDLESS_SHARE * np.count_nonzero(done) >= np.count_nonzero(needless))
 
     def _new_pass(
         self, machine: Machine, cycle: int, following: int, golden_lanes: int, mark: Mark
@@ -190,6 +206,9 @@ class _Batch:
             free=np.empty((golden_lanes + 1, machine.width), np.int64),
             heights=np.zeros(golden_lanes + 1, np.int64),
             recent=np.empty(machine.width, np.int64),
+            trailing=np.empty((machine.width, 2), np.int64),
+            snapshots=empty_snapshots(machine.at, golden_lanes, self.varied),
+            retired=np.zeros(self.golden_lanes, bool),
             busy=np.zeros(machine.at.plane_words, np.uint32),
             earlier=np.empty(machine.at.watchers - machine.at.state, np.uint32),
             ends=self.reference.ends,

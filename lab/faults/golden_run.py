@@ -12,7 +12,8 @@ from sidelab.lab.design import Execution, Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.lanes import Map, borrowed, compiled, subroutine
-from sidelab.lab.faults.machine import Machine, States, narrowest
+from sidelab.lab.faults.machine import Machine, States, narrowest, plane_offsets
+from sidelab.lab.faults.monitors import ENABLES
 from sidelab.lab.sim.codegen.stepping import run_cycle
 from sidelab.lab.sim.hangs import hang_clause
 from sidelab.lab.sim.layout import lane_bits
@@ -47,6 +48,8 @@ class Reference:
     last_uses: np.ndarray
     #: The places in `States.bits` that keep one value through all runs.
     constant: np.ndarray
+    #: For each row of the memories, whether a run may write it.
+    written: np.ndarray
 
 
 def run_reference(
@@ -65,9 +68,8 @@ def run_reference(
     recorded = np.array([plane for wire in follower.wires for plane in layout.wires[wire]]) * at.plane_words
     record = np.empty((_BLOCK, len(recorded), at.plane_words), np.uint32)
     address, pairs = machine.simulation.kernel.address, machine.buffer.view(np.uint64)
-    quiet = np.arange(at.state, at.watchers, at.plane_words) // 2
-    quiet = quiet[(pairs[quiet] == 0) | (~pairs[quiet] == 0)]
-    levels, ended = pairs[quiet], np.zeros(1, np.uint64)
+    nets, quiet, levels = _quiet_planes(machine, pairs)
+    ended, last_writes = np.zeros(1, np.uint64), np.full(len(at.rows), -1, np.int32)
 
     triggers, ends, last = np.full(count, -1), np.zeros(count, np.int64), machine.empty_states(count)
     replies: dict[int, tuple[Status, bytes]] = {}
@@ -81,8 +83,10 @@ def run_reference(
             )
         moved = np.zeros(len(quiet), np.uint64)
         arrays = recorded, record[: limit - follower.cycle], quiet, levels, moved, ended
-        done = _run(address, machine.buffer, pairs, at, *arrays, ports, last_uses, follower.cycle)
-        quiet, levels = quiet[moved == 0], levels[moved == 0]
+        done = _run(
+            address, machine.buffer, pairs, at, *arrays, ports, last_uses, last_writes, follower.cycle
+        )
+        nets, quiet, levels = (each[moved == 0] for each in (nets, quiet, levels))
         if (triggers < 0).any():
             high = lane_bits(record[:done, 0])[:, lanes]
             triggers = np.where((triggers < 0) & high.any(0), follower.cycle + high.argmax(0), triggers)
@@ -104,7 +108,11 @@ def run_reference(
         raise SidelabError("without any fault, the design raised its alarm")
     if last.bits[machine.state_index(at.reached)].any():
         raise UsageError("the design reaches that state without any fault; add a condition to `reach=`")
-    phases, constant = follower.phases(), np.atleast_1d(machine.state_index(2 * quiet))
+    phases, state_nets = follower.phases(), machine.netlist.state_nets()
+    constants = dict(zip(nets.tolist(), (levels != 0).astype(int).tolist(), strict=True))
+    dormant = np.isin(state_nets, dormant_nets(machine.netlist, constants))
+    # A difference that the last comparison would ignore must not count as one.
+    dormant &= np.isin(np.arange(len(state_nets)), machine.compared)
     return Reference(
         executions,
         triggers,
@@ -113,10 +121,34 @@ def run_reference(
         Replies.of([replies[index] for index in range(count)], size),
         [phases[lane] for lane in lanes],
         last,
-        _dormant(machine, constant, levels),
+        dormant,
         last_uses,
-        constant,
+        np.flatnonzero(np.isin(state_nets, nets)),
+        _written_rows(machine, last_writes),
     )
+
+
+def _quiet_planes(machine: Machine, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nets that may prove constant, their places in `pairs`, and their levels."""
+    at, enables = machine.at, machine.simulation.kernel.netlist.wires[ENABLES]
+    state = np.arange(at.state, at.watchers, at.plane_words) // 2
+    wires = plane_offsets(machine.layout, machine.layout.wires[ENABLES]) // 2
+    # A wire has no level before the first cycle, so it is tried with both.
+    either = np.repeat(np.array([0, (1 << 64) - 1], np.uint64), len(wires))
+    nets = np.array([*machine.netlist.state_nets(), *enables, *enables], np.int64)
+    places, levels = np.concatenate([state, wires, wires]), np.concatenate([pairs[state], either])
+    uniform = (levels == 0) | (~levels == 0)
+    return nets[uniform], places[uniform], levels[uniform]
+
+
+def _written_rows(machine: Machine, last_writes: np.ndarray) -> np.ndarray:
+    """A word of more than 32 bits has a row in each of its memory's tables."""
+    written = last_writes >= 0
+    for name, first in machine.first_rows.items():
+        place = machine.layout.memories[name]
+        tables = written[first:][: place.tables * place.depth].reshape(place.tables, place.depth)
+        tables[1:] = tables[0]
+    return written
 
 
 def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -129,13 +161,6 @@ def _words_to_follow(machine: Machine, wanted: bool) -> tuple[np.ndarray, np.nda
     for name, words in (collected or {}).items():
         last_uses[machine.first_rows[machine.slices[name].memory] + np.array(words, int)] = MAX_CYCLES
     return ports, last_uses
-
-
-def _dormant(machine: Machine, quiet: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    netlist, nets = machine.netlist, machine.netlist.state_nets()
-    constants = {nets[index]: int(level != 0) for index, level in zip(quiet, levels, strict=True)}
-    # A difference that the last comparison would ignore must not count as one.
-    return np.isin(nets, dormant_nets(netlist, constants)) & np.isin(np.arange(len(nets)), machine.compared)
 
 
 @compiled
@@ -152,10 +177,11 @@ def _run(
     ended: np.ndarray,
     ports: np.ndarray,
     last_uses: np.ndarray,
+    last_writes: np.ndarray,
     first_cycle: int,
 ) -> int:
     """Runs until `record` is full or another input ends, and notes which `quiet` planes leave their level."""
-    pairs, at, last_uses = borrowed((pairs, at, last_uses))
+    pairs, at, last_uses, last_writes = borrowed((pairs, at, last_uses, last_writes))
     for cycle in range(len(record)):
         run_cycle(address, buffer)  # type: ignore[call-arg]
         for index in range(len(recorded)):
@@ -165,6 +191,8 @@ def _run(
             moved[index] |= pairs[np.uint64(quiet[index])] ^ levels[index]
         for port in ports:
             _note_uses(pairs, at, port, last_uses, first_cycle + cycle)
+        for port in at.write_ports:
+            _note_uses(pairs, at, port, last_writes, first_cycle + cycle)
         if pairs[at.ended // 2] & ~ended[0]:
             ended[0] |= pairs[at.ended // 2]
             return cycle + 1

@@ -224,6 +224,15 @@ def copy_lane(buffer: np.ndarray, at: Map, lane: int, source: int, memories: int
                 buffer[np.uint64(row + lane)] = buffer[np.uint64(row + source)]
 
 
+@subroutine
+def copy_golden(buffer: np.ndarray, at: Map, lane: int, golden: int, varied: np.ndarray) -> None:
+    """Onto a lane that holds a fault-free state, and so differs only in the `varied` places of `Map.rows`."""
+    copy_planes(buffer, at, at.state, lane, golden)
+    for place in varied:
+        row = at.rows[np.uint64(place)]
+        buffer[np.uint64(row + lane)] = buffer[np.uint64(row + golden)]
+
+
 @compiled
 def save(buffer: np.ndarray, at: Map, lanes: np.ndarray, bits: np.ndarray, words: np.ndarray) -> None:
     """Fills `bits` (plane, column) and `words` (row, column) with one column for each of `lanes`."""

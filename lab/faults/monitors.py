@@ -8,6 +8,7 @@ from itertools import count
 
 from sidelab._cache import code_digest
 from sidelab.lab.design import Commit, Design
+from sidelab.lab.faults.dormancy import hold_conditions
 from sidelab.lab.faults.merge_memories import Slice, merge_memories
 from sidelab.lab.faults.sabotage import FORCING, GOAL
 from sidelab.lab.netlist.cells import AND, AND_NOT, MUX, OR, XOR3, GateWriter
@@ -23,6 +24,8 @@ EFFECTS, ALARMED, RETIRED, WROTE = "$effects", "$alarmed", "$retired", "$wrote"
 FORCED, REACHED = "$forced", "$reached"
 #: A wire that a hang never raises: it has ended, or is in the named state for the first time.
 EVENTFUL = "$eventful"
+#: A wire with the nets that decide whether wide registers hold their value.
+ENABLES = "$enables"
 _CODE = code_digest(__name__)
 _MIN_SIGNATURE_BITS = 64
 #: a ^ (b & c)
@@ -51,6 +54,7 @@ def add_monitors(design: Design, netlist: Netlist) -> tuple[Netlist, dict[str, S
         key=key,
     )
     builder = _Builder(copy)
+    copy.wires[ENABLES] = hold_conditions(netlist)
     trapped = builder.any(builder.nets(probes.traps))
     copy.wires[TRAPPED] = (trapped,)
     copy.wires[ENDED] = (builder.any([trapped, *builder.nets([probes.done])]),)

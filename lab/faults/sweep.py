@@ -3,12 +3,14 @@
 Lane `i` runs input `i` without a fault, and is that input's golden lane. Every free lane is an exact copy of
 a golden one, so a fault needs no checkpoint, and a lane that has rejoined its golden lane is free as it is.
 All lanes are in the same cycle, where they mostly use the same rows of a memory and idle together.
+A pass that is full of long-lived faults retires golden lanes, so that those can take faults too.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sidelab.lab.faults.delays import Snapshots, effects_differ, equals_snapshot, take_snapshot
 from sidelab.lab.faults.lanes import (
     ALL_MEMORIES,
     WIRE,
@@ -16,6 +18,7 @@ from sidelab.lab.faults.lanes import (
     apply_fault,
     borrowed,
     compiled,
+    copy_golden,
     copy_lane,
     copy_planes,
     difference,
@@ -51,13 +54,18 @@ OUTCOME = np.dtype(
 _LANE_FIELDS = "fault input injected due witness memories further held"
 LANE = np.dtype([(name, np.int64) for name in _LANE_FIELDS.split()])
 _CLOCK_FIELDS = (
-    "cycle next deferred busy recent lasting free deadline marked horizon follows golden worked further"
+    "cycle next deferred busy recent lasting free deadline marked horizon follows golden worked further "
+    "retires trailing"
 )
 CLOCK = np.dtype([(name, np.int64) for name in _CLOCK_FIELDS.split()])
 
 #: For so many cycles a lane's writes are watched, so that comparing it can leave out most memories.
 _RECENT_CYCLES = 64
 _RECENT_CHECKS = 8
+#: Up to this age a fault may have left just a delay. An older one is not expected to rejoin at all.
+_OLD_CYCLES = 512
+#: So many golden lanes are never retired. The first tells which lanes are in step.
+_KEPT_GOLDEN = 2
 #: Loops of any length up to 8 come round in this many cycles.
 _LOOP_CYCLES = 840
 #: An overdue lane is checked for its alarm this often.
@@ -78,6 +86,11 @@ class Pass(NamedTuple):
     heights: np.ndarray
     #: The lanes whose fault is less than _RECENT_CYCLES old.
     recent: np.ndarray
+    #: Rows of a lane and its fault. Until the next snapshots, it is compared with its golden lane's.
+    trailing: np.ndarray
+    snapshots: Snapshots
+    #: For each input, whether its golden lane is retired.
+    retired: np.ndarray
     #: The plane of lanes that have a fault.
     busy: np.ndarray
     #: The design's state when the clock was last `marked`.
@@ -136,6 +149,8 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
                 _drop_diverged(buffer, at, run)
         if clock.cycle % _RECENT_CYCLES == 0:
             _check_long_lived(buffer, at, run)
+            if clock.retires and clock.deferred >= 0 and clock.free < _KEPT_GOLDEN:
+                _retire_golden(run)
         if clock.cycle % _LOOP_CYCLES == 0 and clock.marked != clock.cycle:
             _end_loops(buffer, at, run)
         if not _inject(buffer, at, run):
@@ -157,6 +172,8 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
         ended = 0
         for word in range(at.plane_words):
             ended |= buffer[at.ended + word] & run.busy[word]
+        if clock.trailing and not ended:
+            _end_delayed(buffer, at, run)
         if len(run.mark.planes):
             _end_repeats(buffer, at, run)
         if ended and _end_traps(buffer, at, run):
@@ -172,7 +189,7 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
         if outcome.end == WAITING:
             if fault.cycle > clock.cycle:
                 break
-            if clock.free:
+            if clock.free and not run.retired[fault.input]:
                 outcome.address = number(buffer, at, at.retired, fault.input)
                 if not _settle_dormant(buffer, at, run, fault, outcome):
                     _start(buffer, at, run, _take_lane(buffer, at, run, fault.input))
@@ -239,9 +256,31 @@ def _take_lane(buffer: np.ndarray, at: Map, run: Pass, golden: int) -> int:
     run.heights[stack] -= 1
     run.clock[0].free -= 1
     index = run.free[stack, run.heights[stack]]
-    if stack != golden:
+    if stack == len(run.heights) - 1:
         copy_lane(buffer, at, index, golden, ALL_MEMORIES)
+    elif stack != golden:
+        copy_golden(buffer, at, index, golden, run.snapshots.varied)
     return index
+
+
+@subroutine
+def _retire_golden(run: Pass) -> None:
+    """Frees a quarter of the golden lanes, among those whose faults are all old. Theirs run to the end."""
+    clock, needed, old = run.clock[0], 0, 0
+    for index in range(len(run.lanes)):
+        lane = run.lanes[index]
+        if lane.fault >= 0 and clock.cycle - lane.injected < _OLD_CYCLES:
+            needed |= 1 << lane.input
+        else:
+            old += 1
+    left = 0
+    for golden in range(_KEPT_GOLDEN, clock.golden):
+        left += not run.retired[golden]
+    wanted = (left + 3) // 4 if 2 * old > len(run.lanes) else 0
+    for golden in range(_KEPT_GOLDEN, clock.golden):
+        if wanted and not run.retired[golden] and not needed >> golden & 1:
+            run.retired[golden], wanted = True, wanted - 1
+            _push(run, golden, golden)
 
 
 @subroutine
@@ -300,6 +339,9 @@ def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> No
         copy_planes(buffer, at, at.watchers, index, lane.input)
     elif end == DONE or not clock.golden:
         stack = len(run.heights) - 1
+    elif run.retired[stack]:
+        stack = 0
+        copy_lane(buffer, at, index, stack, ALL_MEMORIES)
     else:
         # Left to itself, the lane would keep blocks awake and scatter the memories' addresses.
         copy_lane(buffer, at, index, lane.input, lane.memories)
@@ -315,10 +357,16 @@ def _release_all(buffer: np.ndarray, at: Map, run: Pass, word: int, chosen: int,
 
 
 @subroutine
+def _may_rejoin(run: Pass, index: int) -> bool:
+    golden = run.lanes[index].input
+    return run.clock[0].cycle < run.ends[golden] and not run.retired[golden] and not _is_pending(run, index)
+
+
+@subroutine
 def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
     """Frees the lane, and says so, if its whole state is its golden lane's again."""
     lane = run.lanes[index]
-    if run.clock[0].cycle >= run.ends[lane.input] or _is_pending(run, index):
+    if not _may_rejoin(run, index):
         return False
     if lane.witness >= 0 and differs_at(buffer, at, lane.witness, index, lane.input):
         return False
@@ -352,11 +400,33 @@ def _check_recent(buffer: np.ndarray, at: Map, run: Pass) -> None:
 
 @subroutine
 def _check_long_lived(buffer: np.ndarray, at: Map, run: Pass) -> None:
-    cycle = run.clock[0].cycle
+    clock = run.clock[0]
+    clock.trailing = 0
     for index in range(len(run.lanes)):
         lane = run.lanes[index]
-        if lane.fault >= 0 and lane.due <= cycle and not _check(buffer, at, run, index):
-            lane.due = cycle + (cycle - lane.injected) // 2
+        if lane.fault >= 0 and lane.due <= clock.cycle and not _check(buffer, at, run, index):
+            age = clock.cycle - lane.injected
+            lane.due = clock.cycle + age // 2
+            in_step = number(buffer, at, at.retired, index) == number(buffer, at, at.retired, lane.input)
+            if not in_step and age < _OLD_CYCLES and _may_rejoin(run, index):
+                take_snapshot(buffer, at, run.snapshots, lane.input, clock.cycle)
+                run.trailing[clock.trailing, 0], run.trailing[clock.trailing, 1] = index, lane.fault
+                clock.trailing += 1
+
+
+@subroutine
+def _end_delayed(buffer: np.ndarray, at: Map, run: Pass) -> None:
+    clock, kept = run.clock[0], run.snapshots
+    for place in range(clock.trailing):
+        index, fault = run.trailing[place, 0], run.trailing[place, 1]
+        golden, outcome = run.lanes[index].input, run.outcomes[fault]
+        end = run.ends[golden] + clock.cycle - kept.cycles[golden]
+        is_due = run.lanes[index].fault == fault and _may_rejoin(run, index) and end < run.deadlines[golden]
+        if is_due and equals_snapshot(buffer, at, kept, index, golden):
+            outcome.effects_differ = effects_differ(buffer, at, kept, index, golden)
+            _release(buffer, at, run, index, AS_GOLDEN)
+            copy_golden(buffer, at, index, golden, kept.varied)
+            outcome.cycles = end
 
 
 @subroutine

@@ -1,12 +1,16 @@
 """The function and source line of an address in the firmware, from its DWARF data."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterator
 from posixpath import join, normpath
 from typing import Any, NamedTuple
 
+from sidelab._cache import code_digest
+from sidelab.lab.support.cache import cached_if_possible, digest
 from sidelab.lab.support.elf import caller_spans, code_labels, code_spans, open_elf
 
+_CODE = code_digest(__name__)
 _Row = tuple[int, bool, str, int]
 
 
@@ -33,7 +37,6 @@ def has_lines(file: Any) -> bool:
 
 class SourceLines:
     def __init__(self, elf: bytes) -> None:
-        file = open_elf(elf)
         self._labels = code_labels(elf)
         self._code, self._caller = (
             [range(first, first + len(code)) for first, code in spans]
@@ -41,6 +44,11 @@ class SourceLines:
         )
         #: (first address, end address, name), each after any that contains it.
         self._functions: list[tuple[int, int, str]] = []
+        tables = cached_if_possible("source-lines", digest(elf, _CODE), lambda: self._read_dwarf(elf))
+        self._functions, self._rows = json.loads(tables)
+
+    def _read_dwarf(self, elf: bytes) -> bytes:
+        file = open_elf(elf)
         sequences: list[list[_Row]] = []
         dwarf: Any = file.get_dwarf_info() if has_lines(file) else None
         for unit in dwarf.iter_CUs() if dwarf else ():
@@ -52,7 +60,8 @@ class SourceLines:
         kept = (
             rows for rows in sequences if rows[0][0] or (0 < rows[-1][0] <= lowest and rows[-1][0] in ends)
         )
-        self._rows = sorted((row for rows in kept for row in rows), key=lambda row: row[:2])
+        rows = sorted((row for rows in kept for row in rows), key=lambda row: row[:2])
+        return json.dumps([self._functions, rows]).encode()
 
     def _add_functions(self, dwarf: Any, parent: Any) -> None:
         for entry in parent.iter_children():
