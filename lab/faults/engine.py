@@ -191,7 +191,8 @@ class _Batch:
         if self.horizon <= _SHORT_CYCLES:
             return False
         done = self.outcomes["end"] == sweep.DONE
-        needless = done & ~self.wrong & ~self.outcomes["state_differs"]
+        in_time = self.outcomes["cycles"] == self.reference.ends[self.faults["input"]]
+        needless = done & in_time & ~self.wrong & ~self.outcomes["state_differs"]
         return bool(_NEEDLESS_SHARE * np.count_nonzero(done) >= np.count_nonzero(needless))
 
     def _new_pass(

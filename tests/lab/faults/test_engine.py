@@ -8,6 +8,7 @@ from scipy.stats import chisquare
 
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.lab.bench import Window
+from sidelab.lab.faults import engine, sweep
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.engine import inject
 from sidelab.lab.faults.golden_run import run_reference
@@ -65,6 +66,22 @@ def test_dormant_flips_end_as_they_would_if_simulated(operation):
     spared = inject(plan.machine, plan.reference, injections)
     assert facts(simulated) == facts(spared)
     assert plan.reference.dormant.sum() > 100 and spared.busy < simulated.busy / 2
+
+
+def test_delays_and_retired_golden_lanes_make_no_difference(monkeypatch):
+    plan = Plan.of(TARGET, {"seed": 4, "operation": "reverse", "follow": 0})
+    injections, new_pass, passes = plan.injections(range(4000)), engine._Batch._new_pass, []
+    monkeypatch.setattr(engine._Batch, "_new_pass", lambda *a: passes.append(new_pass(*a)) or passes[-1])
+    monkeypatch.setattr(engine._Batch, "_retiring_pays", lambda _: True)
+    spared = facts(plan.run(injections)[1])
+    assert any(each.retired.any() for each in passes)
+    outcomes, inputs = passes[0].outcomes, passes[0].faults["input"]
+    assert (outcomes["cycles"] > plan.reference.ends[inputs])[outcomes["end"] == sweep.AS_GOLDEN].sum() > 10
+    # Without the addresses of instructions, every lane seems to be in step.
+    monkeypatch.setattr(plan.machine, "at", plan.machine.at._replace(retired=np.zeros(0, np.int64)))
+    monkeypatch.setattr(engine._Batch, "_retiring_pays", lambda _: False)
+    everything = replace(plan.reference, written=plan.reference.written | True)
+    assert facts(inject(plan.machine, everything, injections)) | {"addresses": spared["addresses"]} == spared
 
 
 def test_a_flip_is_dormant_only_while_constants_block_it_and_it_stays():
