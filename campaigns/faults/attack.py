@@ -1,5 +1,6 @@
 """A directed fault attack, from the search for a fault to a verified secret."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -17,17 +18,23 @@ from sidelab.campaigns.faults.dependence import ATTACK_BUDGET, Dependence, find_
 from sidelab.campaigns.faults.devices import Copy, VictimDevice
 from sidelab.campaigns.faults.journal import Journal
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
-from sidelab.campaigns.faults.plan import Plan, plan_experiment
+from sidelab.campaigns.faults.plan import Choices, Plan, default_scope, plan_experiment, storage_of
 from sidelab.campaigns.faults.recorded import RecordedAttack, RecordedResult
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
 from sidelab.lab.faults.models import Fault
-from sidelab.lab.faults.space import check_model
+from sidelab.lab.faults.space import LOGIC, check_model
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
-from sidelab.targets.attacks.aes_faults import AES_ATTACKS, DEFAULT_SEARCH, AesFaultAttack, Ineffective
+from sidelab.targets.attacks.aes_faults import (
+    AES_ATTACKS,
+    DEFAULT_SEARCH,
+    AesFaultAttack,
+    Differential,
+    Ineffective,
+)
 from sidelab.targets.attacks.base import find_attack, format_secret, public_values
 from sidelab.targets.fault_attacks import Device, FaultAttack, Response
 from sidelab.targets.fields import Values, format_fields
@@ -165,9 +172,11 @@ class DirectedAttack(Campaign["AttackResult"]):
 
     def prepare(self, runner: Runner) -> dict[str, Any]:
         attack = self._find()
-        if isinstance(attack, AesFaultAttack) and attack.name == "dfa":
-            own = _own_device(self.experiment, self._known(), 0, None)
-            own.storage(attack.scope)
+        if isinstance(attack, AesFaultAttack):
+            # Refuses a scope that the design lacks, or that the model does not fit.
+            storage_of(self.experiment, Choices(attack.scope, attack.model or "flip"), 1)
+        if isinstance(attack, Differential):
+            own = _own_device(self.experiment, attack, self._known(), 0, None)
             if not attack.recognize(own, own.experiment.rng("ports")):
                 raise UsageError(
                     f"dfa recovers keys of AES, and {self.experiment.operation_name} does not compute one "
@@ -183,17 +192,33 @@ class DirectedAttack(Campaign["AttackResult"]):
         return _find(self.experiment.target, self.attack, self.experiment.operation_name, self.search)
 
     def execute(self, run: RunFolder, runner: Runner) -> "AttackResult":
-        attack, journals = self._find(), [Journal(run, part) for part in _DEVICES]
-        result = _attempt(self.experiment, attack, self.follow or 0, journals)
+        attack = self._find()
+        result = self._persist(run, attack, "")
         if isinstance(attack, Ineffective):
-            # To this attack a hang is as good as an alarm, so it has nothing to wait for.
             dependence = None if result.verified else self._dependence(run)
             return replace(result, unknown=0, dependence=dependence)
-        if self.follow is None and result.unknown and not result.verified:
-            further = min(MAX_FOLLOW, max(FURTHER_CYCLES, 2 * result.followed))
-            again = [Journal(run, f"{part}-followed", j) for part, j in zip(_DEVICES, journals, strict=True)]
-            return _attempt(self.experiment, attack, further, again)
+        if isinstance(attack, Differential) and not result.verified and not self.search.scope:
+            # Where a sweep takes the gates too, they may defeat what protects the registers.
+            scope = default_scope(self.experiment.target, Choices("", attack.model or "flip"))
+            if scope != attack.scope:
+                gates = self._persist(run, replace(attack, scope=LOGIC), f"-{LOGIC}")
+                return gates.after(result)
         return result
+
+    def _persist(self, run: RunFolder, attack: FaultAttack, suffix: str) -> "AttackResult":
+        """Tries again with a long wait, if answers are outstanding. To SIFA a hang is as good as an alarm."""
+        journals = {part + suffix: Journal(run, part + suffix) for part in _DEVICES}
+        result = _attempt(self.experiment, attack, self.follow or 0, list(journals.values()))
+        if (
+            self.follow is not None
+            or result.verified
+            or not result.unknown
+            or isinstance(attack, Ineffective)
+        ):
+            return result
+        further = min(MAX_FOLLOW, max(FURTHER_CYCLES, 2 * result.followed))
+        again = [Journal(run, f"{part}-followed", earlier) for part, earlier in journals.items()]
+        return _attempt(self.experiment, attack, further, again)
 
     def _dependence(self, run: RunFolder) -> Dependence:
         """A flip shows what gates mask, and a forced bit what is stored."""
@@ -234,9 +259,11 @@ class _PublicView(Device):
         return self._run(faults, inputs)
 
 
-def _own_device(experiment: Experiment, known: Values, follow: int, journal: Journal | None) -> Copy:
+def _own_device(
+    experiment: Experiment, attack: FaultAttack, known: Values, follow: int, journal: Journal | None
+) -> Copy:
     own_seed = int(experiment.rng("own device").integers(1 << 53))
-    return Copy(replace(experiment, seed=own_seed, given=()), known, follow, journal)
+    return Copy(replace(experiment, seed=own_seed, given=()), attack, known, follow, journal)
 
 
 def _attempt(
@@ -245,7 +272,7 @@ def _attempt(
     given = experiment.given[0] if experiment.given else {}
     fixed = {**attack.victim(experiment.rng("victim"), dict(given)), **given}
     victim = VictimDevice(experiment, attack, fixed, follow, journals[1])
-    own = _own_device(experiment, victim.known, follow, journals[0])
+    own = _own_device(experiment, attack, victim.known, follow, journals[0])
     with step("Searching for a fault that works"):
         applies = not isinstance(attack, AesFaultAttack) or attack.recognize(own, own.experiment.rng("ports"))
         found = attack.search(own, own.experiment.rng("search")) if applies else []
@@ -255,7 +282,10 @@ def _attempt(
         verified = secret is not None and bool(attack.verify(secret, view))
     statuses = dict(own.statuses), dict(victim.statuses)
     unseen = own.unknown + victim.unknown, max(own.followed, victim.followed)
-    return AttackResult(experiment, attack, found, secret, verified, *statuses, victim.executions, *unseen)
+    counts = *statuses, victim.executions, *unseen
+    return AttackResult(
+        experiment, attack, found, secret, verified, *counts, bool(own.machine.sabotage.wires)
+    )
 
 
 @dataclass(frozen=True)
@@ -274,8 +304,23 @@ class AttackResult(Result):
     #: The hangs, on either device, that raised no alarm and may still end; and how far they were followed.
     unknown: int
     followed: int
+    #: Whether its faults struck gates too.
+    in_gates: bool = False
     #: What `sifa` turns to when it has no key.
     dependence: Dependence | None = None
+
+    def after(self, earlier: "AttackResult") -> "AttackResult":
+        """With the counts of an attempt that failed."""
+        return replace(
+            self,
+            attack=self.attack if self.verified or not earlier.attack.doubt() else earlier.attack,
+            faults=self.faults or earlier.faults,
+            searched=dict(Counter(self.searched) + Counter(earlier.searched)),
+            injected=dict(Counter(self.injected) + Counter(earlier.injected)),
+            executions=self.executions + earlier.executions,
+            unknown=self.unknown + earlier.unknown,
+            followed=max(self.followed, earlier.followed),
+        )
 
     @property
     def blocked(self) -> bool:
@@ -292,14 +337,15 @@ class AttackResult(Result):
         if self.dependence:
             return self._judge_dependence(self.dependence)
         tried, injected = sum(self.searched.values()), sum(self.injected.values())
+        places = "storage, gates" if self.in_gates else "storage"
         covered = [
             f"the attack {self.attack.name}, one fault at a time",
-            f"{counted(tried, 'fault')} that it chose, in the storage and cycles of its own device",
+            f"{counted(tried, 'fault')} that it chose, in the {places} and cycles of its own device",
             f"{counted(injected, 'fault')} in one victim",
         ]
         not_covered = [
             "other attacks, and the faults and inputs that this one does not try",
-            *BEYOND_THE_MODEL,
+            *BEYOND_THE_MODEL[self.in_gates :],
         ]
         summary = f"{self._summary()} {self.attack.findings(self.verified)[1]}".rstrip()
         return Verdict(summary, self.verified, list(self._doubts()), covered, not_covered)

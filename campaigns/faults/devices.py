@@ -18,9 +18,11 @@ from sidelab.lab.faults.machine import machine_for
 from sidelab.lab.faults.models import Fault, Storage
 from sidelab.lab.faults.monitors import RETIRED
 from sidelab.lab.faults.propagation import watch
+from sidelab.lab.faults.sabotage import Sabotage
 from sidelab.lab.faults.space import in_scope, in_use, injections_of
 from sidelab.lab.faults.stored_bits import find_stored_bits
 from sidelab.lab.support.source_lines import SourceLines
+from sidelab.targets.attacks.aes_faults import Differential
 from sidelab.targets.attacks.base import public_values
 from sidelab.targets.fault_attacks import Device, FaultAttack, OwnDevice, Profile, Response
 from sidelab.targets.fields import Role, Values, unpack_fields
@@ -29,10 +31,20 @@ from sidelab.targets.fields import Role, Values, unpack_fields
 _BATCH = 16384
 
 
+def sabotage_for(experiment: Experiment, attack: FaultAttack) -> Sabotage:
+    """Of the attacks, only DFA chooses gates."""
+    if not isinstance(attack, Differential):
+        return Sabotage()
+    wires = tuple(each for each in in_scope(experiment.target.design, attack.scope) if each.nets)
+    return Sabotage(wires, attack.model or "flip", 1) if wires else Sabotage()
+
+
 class _Injector(Device):
-    def __init__(self, experiment: Experiment, known: Values, follow: int, journal: Journal | None) -> None:
+    def __init__(
+        self, experiment: Experiment, attack: FaultAttack, known: Values, follow: int, journal: Journal | None
+    ) -> None:
         self.experiment, self.known, self._follow, self._journal = experiment, known, follow, journal
-        self.machine = machine_for(experiment.target.design)
+        self.machine = machine_for(experiment.target.design, sabotage=sabotage_for(experiment, attack))
         #: How the executions with a fault ended.
         self.statuses = Counter[str]()
         self.executions = 0
@@ -160,7 +172,7 @@ class VictimDevice(_Injector):
     ) -> None:
         operation = experiment.operation
         self._fields = operation.inputs + operation.published
-        super().__init__(experiment, public_values(fixed, self._fields), follow, journal)
+        super().__init__(experiment, attack, public_values(fixed, self._fields), follow, journal)
         self._attack, self._fixed = attack, fixed
         has_coins = any(field.role is Role.RANDOM and field.name not in fixed for field in operation.inputs)
         self._repeats = not has_coins and not any(each.randomized for each in experiment.target.protect)

@@ -133,8 +133,8 @@ class Plan:
                 raise UsageError(f"the model {choices.model} always hits one place, so it has no `scope=`")
             choices = replace(choices, scope=site(experiment.target.design).name)
         elif "scope" not in chosen:
-            choices = replace(choices, scope=_default_scope(experiment.target, choices))
-        storage = _storage(experiment, choices, choices.at_once)
+            choices = replace(choices, scope=default_scope(experiment.target, choices))
+        storage = storage_of(experiment, choices, choices.at_once)
         groups = len(experiment.given) or 1
         pairing = Pairing(MAX_INPUTS - MAX_INPUTS % groups, groups)
         plan = cls._measured(experiment.narrowed(options.get("window")), choices, pairing, storage)
@@ -157,7 +157,7 @@ class Plan:
         choices, pairing = stored_choices(manifest), Pairing(**manifest.get("pairing", {}))
         saboteurs = manifest.get("saboteurs", 1)
         plan = cls._measured(
-            experiment, choices, pairing, _storage(experiment, choices, saboteurs), saboteurs
+            experiment, choices, pairing, storage_of(experiment, choices, saboteurs), saboteurs
         )
         if rows := manifest.get("listed"):
             listed = np.array([[tuple(fault) for fault in row] for row in rows], INJECTION)
@@ -416,14 +416,14 @@ def _applies_to_gates(choices: Choices) -> bool:
     return choices.width == 1 and not MODELS[choices.model].whole_word
 
 
-def _default_scope(target: Target, choices: Choices) -> str:
+def default_scope(target: Target, choices: Choices) -> str:
     """A user's core has its gates too."""
     scope, design = target.fault_scope(), target.design
     with_logic = scope == "all" and design.circuit.device and _applies_to_gates(choices)
     return f"{scope},{space.LOGIC}" if with_logic and gates_of(design).everything else scope
 
 
-def _storage(experiment: Experiment, choices: Choices, most: int) -> list[Storage]:
+def storage_of(experiment: Experiment, choices: Choices, most: int) -> list[Storage]:
     """`most` is the size of the largest set."""
     design = experiment.target.design
     storage = space.fixed_sites(design, choices.model) or space.in_scope(design, choices.scope)

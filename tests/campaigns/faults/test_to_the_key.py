@@ -12,6 +12,7 @@ import sidelab as sl
 from sidelab.campaigns.core.verdict import Finding
 from sidelab.campaigns.faults import devices
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.targets.attacks.aes_faults import Differential
 from support import faulty_aes
 from support.command_line import sidelab_json
 from support.paths import ROOT
@@ -190,6 +191,15 @@ def test_a_wrong_output_beside_the_alarm_decides_only_against_a_claim(claims, bl
     assert result.finding is finding and sl.resume(result.folder).to_json() == values
     assert bool(values["released_beside_alarm"]) == ("beside its alarm" in summary) == (blank < 0)
     assert values["secret_dependence"]["faults"] and "depends on the secret" in summary
+
+
+@pytest.mark.slow
+def test_dfa_goes_on_to_the_gates(attack, monkeypatch):
+    search = Differential.search
+    monkeypatch.setattr(Differential, "search", lambda it, *a: search(it, *a) * (it.scope == "logic"))
+    result = attack(CORE, inputs=[{"key": KEY}], seed=1, follow=0)
+    assert result.to_json()["recovered"] == {"key": KEY} and "gates" in result.verdict.covered[1]
+    assert sl.resume(result.folder).to_json() == result.to_json()
 
 
 @pytest.mark.slow
