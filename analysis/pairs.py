@@ -1,8 +1,8 @@
 """Pairs of samples, whose centred product shows what masking hides from each: which ones a budget covers."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -70,7 +70,8 @@ class PairPlan:
     def describe(self) -> tuple[str, list[str]]:
         """Phrases for the pairs that are covered, and for those that are not."""
         varying = f"the {len(self.ranked):,} samples that vary"
-        chosen = varying if self.is_whole else f"the {self.paired:,} samples that vary most"
+        most = f"the {self.paired:,} samples that vary most (of {len(self.ranked):,})"
+        chosen = varying if self.is_whole else most
         if self.window is None:
             covered = f"all {count_pairs(self.paired):,} pairs of {chosen}"
         else:
@@ -78,6 +79,17 @@ class PairPlan:
         if self.band:
             covered += f", and all pairs up to {self.band} samples apart"
         return covered, [] if self.is_whole else [f"the other pairs of {varying}"]
+
+
+def describe_least(plans: Sequence[PairPlan]) -> tuple[str, list[str]]:
+    """As `describe`, for what each plan covers at least. Fewer pairs may only mean a narrower window."""
+    kinds = ([each for each in plans if (each.window is None) is anywhere] for anywhere in (True, False))
+    phrases = [
+        replace(min(kind, key=lambda each: each.paired), band=min(each.band for each in kind)).describe()
+        for kind in kinds
+        if kind
+    ]
+    return ", or ".join(covered for covered, _ in phrases), max(others for _, others in phrases)
 
 
 def cut_blocks(samples: np.ndarray, width: int) -> list[np.ndarray]:

@@ -49,6 +49,10 @@ class Sought:
         return bool(self.peaks.squared_correlations.max() > self.certain)
 
     @property
+    def best_pair(self) -> np.ndarray:
+        return self.peaks.pairs[self.peaks.squared_correlations.argmax()].copy()
+
+    @property
     def is_suspect(self) -> bool:
         best = self.peaks.squared_correlations.argmax()
         return bool(self.peaks.squared_correlations[best] > self.suspect and not self.peaks.lowered[best])
@@ -90,7 +94,7 @@ class PairSearch:
             blocks = cut_blocks(group[0].beside_components, self._width)
             self._sweep(group, ((self.extended.components, block) for block in blocks))
         self._follow(waiting, known - 1)
-        self._settle(all_sought)
+        self._settle(all_sought, waiting)
         while waiting := [each for each in waiting if not each.is_found]:
             plan, known = waiting[0].plan, len(self._found)
             alike = (each for each in waiting if _are_alike(each.plan, plan))
@@ -100,17 +104,21 @@ class PairSearch:
             self._sweep(group, plan.tiles(self._width))
             together = 1 if len(self._found) > known else 4 * together
             self._follow(waiting, known)
-            self._settle(all_sought)
+            self._settle(all_sought, waiting)
         return all_sought
 
-    def _settle(self, all_sought: Sequence[Sought]) -> None:
-        """Many suspects together are certain. If few leaks remain, the key search is the quicker way."""
+    def _settle(self, all_sought: Sequence[Sought], waiting: Sequence[Sought]) -> None:
+        """Many suspects together are certain.
+
+        If they show with components and few leaks remain, those have been tried where their shares are.
+        """
         suspects = [each for each in all_sought if each.is_suspect]
         if len(suspects) >= max(_ENOUGH_SUSPECTS, len(all_sought) / 2):
             for each in suspects:
                 each.certain = each.suspect
-            if len(all_sought) - len(suspects) <= _FEW_REMAINING:
-                for each in all_sought:
+            spread = sum(each.best_pair[1] >= self._reader.samples for each in suspects)
+            if len(all_sought) - len(suspects) <= _FEW_REMAINING and 2 * spread > len(suspects):
+                for each in waiting:
                     each.plan = each.first_plan
 
     def _plan(self, leak: Leak, window: range) -> Sought:
@@ -159,8 +167,7 @@ class PairSearch:
 
         for tile in tiles:
             self._include(group, *(read(samples.astype(np.int64).tobytes()) for samples in tile))
-            found = [each.peaks for each in group if each.is_found]
-            self._found += [each.pairs[each.squared_correlations.argmax()].copy() for each in found]
+            self._found += [each.best_pair for each in group if each.is_found]
             if not (group := [each for each in group if not each.is_found]):
                 return
 

@@ -24,7 +24,7 @@ from sidelab.analysis.distinguishers.pair_search import PairSearch
 from sidelab.analysis.distinguishers.readers import ProductReader
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking, cut_rows, rows_at_once
 from sidelab.analysis.models import Lookup, hamming_weight, predicted_rows
-from sidelab.analysis.pairs import PairPlan
+from sidelab.analysis.pairs import PairPlan, describe_least
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
 from sidelab.analysis.templates import TemplateBuilder, Templates, hypothesis_likelihoods
 
@@ -170,7 +170,7 @@ def _similar_pairs(
 def describe_profiles(profiles: Iterable[ValueTemplates]) -> Coverage:
     covered, not_covered = list[str](), list[str]()
     if plans := [each.searched for each in profiles if each.searched]:
-        pairs, not_covered = min(plans, key=lambda plan: plan.pairs).describe()
+        pairs, not_covered = describe_least(plans)
         covered.append(f"as points of interest, {pairs}")
     return Coverage(covered, not_covered, [])
 

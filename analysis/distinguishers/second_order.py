@@ -13,6 +13,7 @@ from sidelab.analysis.distinguishers.components import centre_batches
 from sidelab.analysis.distinguishers.pair_search import PairSearch, Sought
 from sidelab.analysis.distinguishers.readers import ProductReader
 from sidelab.analysis.distinguishers.subkeys import Part, Ranking
+from sidelab.analysis.pairs import describe_least
 from sidelab.analysis.significance import FALSE_ALARM
 
 #: A subkey that single samples give with this p-value needs no pairs.
@@ -45,7 +46,14 @@ class SecondOrder(Distinguisher):
         self._by_pairs: set[int] = set()
 
     def joint_chance(self) -> float:
-        return 2 * min(self._single.joint_chance(), self._paired.joint_chance())
+        # A search that ended at a peak has left pairs untried, even if the distinguisher misses that peak.
+        ended = any(each.is_found for each in self._searches)
+        searched = _CERTAIN * len(self._searches) if ended else 1
+        return 2 * min(self._single.joint_chance(), self._paired.joint_chance(), searched)
+
+    @property
+    def _searches(self) -> list[Sought]:
+        return [each for sought in self._sought.values() for each in sought]
 
     def scores(self, subkeys: Sequence[Part], counts: Sequence[int]) -> list[np.ndarray]:
         """On the pairs that all traces have led to."""
@@ -88,7 +96,7 @@ class SecondOrder(Distinguisher):
         return np.clip(sums[0] * inverse_root(norms), -1, 1)
 
     def detectable_correlation(self, traces: int) -> float:
-        tests = [len(each.peaks.pairs) * each.pairs for sought in self._sought.values() for each in sought]
+        tests = [len(each.peaks.pairs) * each.pairs for each in self._searches]
         return max(
             self._single.detectable_correlation(traces),
             cpa.detectable_correlation(traces, max(tests, default=1)),
@@ -96,9 +104,11 @@ class SecondOrder(Distinguisher):
 
     def coverage(self) -> Coverage:
         covered, not_covered, remarks = self._single.coverage()
-        searches = [each for sought in self._sought.values() for each in sought]
+        searches = self._searches
         if plans := [each.plan for each in searches if not each.is_found]:
-            pairs, others = min(plans, key=lambda plan: plan.pairs).describe()
+            pairs, others = describe_least(plans)
+            if stopped := sum(any(each.is_found for each in sought) for sought in self._sought.values()):
+                pairs += f", except in {stopped} of the subkeys, whose search ended at a pair that stood out"
             covered, not_covered = [*covered, f"the centred products of {pairs}"], [*not_covered, *others]
             remarks = [*remarks, f"The search covered {pairs}."]
         elif searches:

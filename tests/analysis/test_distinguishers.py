@@ -9,7 +9,7 @@ from sidelab.analysis.bivariate import BivariateTTest
 from sidelab.analysis.class_sums import ClassSums
 from sidelab.analysis.information import Histograms, choose_edges, information_chance
 from sidelab.analysis.models import Lookup
-from sidelab.analysis.pairs import PairPlan
+from sidelab.analysis.pairs import PairPlan, describe_least
 from sidelab.analysis.regression import ClassRegression, regression_chance, split_bits
 from sidelab.analysis.second_order import Block, track_peaks
 
@@ -49,6 +49,12 @@ def test_a_plan_covers_what_it_says(rng, affordable):
     assert not plan.band or seen[np.ix_(varying, varying)][near].all()
     assert np.triu(seen).sum() <= plan.pairs <= max(affordable, 136)
     assert plan.is_whole == (affordable == 1e6) == (not plan.describe()[1])
+
+
+def test_a_narrow_window_does_not_speak_for_a_wide_one():
+    plans = [PairPlan.within(2000, np.ones(400), range(width)) for width in (2, 100)]
+    assert plans[0].is_whole and plans[0].pairs < plans[1].pairs
+    assert describe_least(plans) == plans[1].describe()
 
 
 def test_bivariate_t_is_welchs_of_the_products(rng):

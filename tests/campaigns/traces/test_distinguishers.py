@@ -22,13 +22,13 @@ def attack(traces, plaintexts, **options):
     return sl.cpa(traces, data=known, model="aes-sbox", candidates=1, orderings=0, **options)
 
 
-def spread_shares(rng, count, samples):
+def spread_shares(rng, count, samples, noise=1):
     """Also gives the samples of each byte's two shares. Other data is as loud, so variance does not tell."""
     plaintexts, masks = blocks(rng, count), blocks(rng, count)
     values = rng.integers(256, size=(count, samples), dtype=np.uint8)
     places = rng.choice(samples, 32, replace=False)
     values[:, places] = np.hstack([masks, SBOX[plaintexts ^ KEY] ^ masks])
-    traces = hamming_weight(values) + rng.standard_normal(values.shape, np.float32)
+    traces = hamming_weight(values) + noise * rng.standard_normal(values.shape, np.float32)
     return traces, plaintexts, np.sort(places.reshape(2, 16).T).tolist()
 
 
@@ -45,6 +45,21 @@ def test_the_second_order_finds_the_shares_itself(rng, samples):
 @pytest.mark.parametrize("distinguisher", ["regression", "mutual-information"])
 def test_the_other_distinguishers_work_on_pairs(rng, distinguisher):
     assert attack(*masked_traces(rng, 3000), order=2, distinguisher=distinguisher).verified
+
+
+def test_the_last_subkeys_get_their_whole_budget(rng, monkeypatch):
+    monkeypatch.setattr("sidelab.analysis.distinguishers.pair_search.BUDGET", 2e9)
+    traces, plaintexts, places = spread_shares(rng, 3000, 150, noise=1.25)
+    assert attack(traces, plaintexts, order=2).verified
+    traces[:, places[5][0]] = 0
+    verdict = str(attack(traces, plaintexts, order=2).verdict)
+    assert "all 11,175 pairs of the 149 samples that vary, except in 15 of the subkeys" in verdict
+
+
+@pytest.mark.slow
+def test_pairs_that_the_distinguisher_misses_are_not_nothing(rng):
+    traces, plaintexts, _ = spread_shares(rng, 5000, 40, noise=2)
+    assert attack(traces, plaintexts, order=2, distinguisher="mutual-information").finding == "inconclusive"
 
 
 def test_the_second_order_includes_the_first(rng):
@@ -91,7 +106,7 @@ def test_finding_nothing_says_which_pairs_were_covered(rng, monkeypatch):
     assert verdict.finding == "none" and "all 5,050 pairs of the 100 samples" in str(verdict)
     monkeypatch.setattr("sidelab.analysis.distinguishers.pair_search.BUDGET", 1e8)
     verdict = attack(traces, plaintexts, order=2).verdict
-    assert "samples that vary most" in str(verdict)
+    assert "samples that vary most (of 100)" in str(verdict)
     assert "the other pairs of the 100 samples that vary" in verdict.not_covered
 
 
