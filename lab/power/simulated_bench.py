@@ -15,8 +15,8 @@ from sidelab.lab.errors import SidelabError
 from sidelab.lab.power.measurement import Chain, Probe
 from sidelab.lab.power.model import DEFAULT_POWER, ScopedPower
 from sidelab.lab.progress import step
-from sidelab.lab.sim.choosing import choose_lanes
-from sidelab.lab.sim.kernel import NARROW_LANES, lanes_for, widest_lanes
+from sidelab.lab.sim.choosing import choose_lanes, choose_width
+from sidelab.lab.sim.kernel import WORD_LANES, lanes_for, widest_lanes
 from sidelab.lab.sim.loaded import LoadedDesign, Weighting, loaded
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.starting import collect_replies, start_executions
@@ -73,8 +73,9 @@ class SimulatedBench(Chain, Bench):
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
         if traces and not loaded(design).total_weight(self.weighting):
             raise SidelabError("nothing in the design can toggle; is its reset active at the other level?")
-        if batch_size > NARROW_LANES:
-            model, lanes = loaded(design), lanes_for(batch_size)
+        if batch_size > WORD_LANES:  # For fewer, the choice of a kernel needs the executions.
+            model = loaded(design)
+            lanes = self._width(model, batch_size, traces)
             model.boot(self.counting(model, lanes) if traces else model.simulation(lanes))
         if traces and (most := self._peak_ma(design)) < _DROWNED * self.noise_ma:
             _warn_of_noise(most, self.noise_ma, self.power.unit)
@@ -83,6 +84,11 @@ class SimulatedBench(Chain, Bench):
         if traces and self.sees_glitches:  # The kernel on words knows no delays.
             return lanes_for(len(batch))
         return choose_lanes(design, batch, max_cycles, self.weighting if traces else None)
+
+    def _width(self, model: LoadedDesign, runs: int, traces: bool) -> int:
+        if traces and self.sees_glitches:
+            return lanes_for(runs)
+        return choose_width(model, runs, self.weighting if traces else None)
 
     def counting(self, model: LoadedDesign, lanes: int) -> Simulation:
         """A simulation that gives `rate` rows of counts in each cycle."""

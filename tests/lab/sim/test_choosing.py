@@ -1,0 +1,76 @@
+"""Which kernel the bench takes, and that nothing else depends on it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.lab.power import simulated_bench
+from sidelab.lab.power.model import DEFAULT_POWER
+from sidelab.lab.sim import choosing
+from sidelab.lab.sim.kernel import NARROW_LANES, WORD_LANES, widest_lanes
+from support.paths import EXAMPLES
+from support.software import SoftwareTarget
+
+CHI, AES, APB = (str(EXAMPLES / path) for path in ("stream/chi.toml", "aes/aes.toml", "bus/aes_apb.toml"))
+
+
+@pytest.mark.parametrize(
+    ("target", "second"),
+    [
+        (CHI, False),
+        (CHI, True),
+        pytest.param(AES, True, marks=pytest.mark.slow),
+        pytest.param(APB, True, marks=pytest.mark.slow),
+        pytest.param(SoftwareTarget(), False, marks=pytest.mark.slow),
+    ],
+)
+def test_outcomes_and_traces_are_the_same_on_every_kernel(target, second, monkeypatch):
+    """On words, this batch takes two passes."""
+    experiment, batch = Experiment.plan(target, {"seed": 3}), range(WORD_LANES + 3)
+    columns = experiment.columns(batch)
+    executions = experiment.executions(
+        batch, columns, experiment.columns_before(batch, columns) if second else None
+    )
+    results = []
+    for lanes in (WORD_LANES, NARROW_LANES, widest_lanes()):
+        monkeypatch.setattr(simulated_bench, "choose_lanes", lambda *_, lanes=lanes: lanes)
+        outcomes, traces = experiment.bench.capture(
+            experiment.target.design, executions, experiment.operation.max_cycles
+        )
+        results.append(
+            (list(outcomes), traces.tolist(), [each.outputs for each in experiment.execute(executions)])
+        )
+    assert results[0] == results[1] == results[2]
+    assert len(np.unique(traces, axis=0)) == len(batch)
+
+
+@pytest.fixture
+def choose(monkeypatch):
+    """For a design that is new to the process, of which the cache has the kernels `compiled`."""
+    experiment = Experiment.plan(CHI, {"seed": 3})
+
+    def new_design(*compiled):
+        design = replace(experiment.target.design)
+        monkeypatch.setattr(choosing, "is_compiled", lambda netlist, lanes, weights: lanes in compiled)
+        return lambda runs, weighting=None: choosing.choose_lanes(
+            design, experiment.executions(range(runs)), experiment.operation.max_cycles, weighting
+        )
+
+    return new_design
+
+
+def test_a_compiled_kernel_is_taken_for_all_but_one_trace(choose):
+    wide = choose(widest_lanes())
+    assert wide(1, DEFAULT_POWER) == WORD_LANES
+    assert wide(8) == wide(100, DEFAULT_POWER) == wide(200) == widest_lanes()
+    both = choose(NARROW_LANES, widest_lanes())
+    assert (both(8), both(100), both(200)) == (NARROW_LANES, NARROW_LANES, widest_lanes())
+
+
+def test_words_spare_compiling_until_they_have_cost_a_part_of_it(choose):
+    cold = choose()
+    assert cold(100) == NARROW_LANES
+    on_words = next(batch for batch in range(2000) if cold(WORD_LANES) != WORD_LANES)
+    assert on_words > 10 and cold(WORD_LANES) == NARROW_LANES
