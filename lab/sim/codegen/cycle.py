@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from sidelab.lab.netlist.graph import Memory, Netlist, WritePort
 from sidelab.lab.sim.codegen.carries import with_cheap_carries
@@ -12,6 +13,7 @@ from sidelab.lab.sim.codegen.polarity import invert_where_cheaper
 from sidelab.lab.sim.codegen.region_writer import Places, RegionWriter
 from sidelab.lab.sim.codegen.schedule import schedule
 from sidelab.lab.sim.codegen.segments import Entry, Segment
+from sidelab.lab.sim.codegen.shortcuts import find_shortcuts
 from sidelab.lab.sim.codegen.steps import CountSequence, Fetch, Region, Stage, Update
 from sidelab.lab.sim.codegen.unit_calls import UnitWriter, with_units
 from sidelab.lab.sim.codegen.units import Toggles, Unit
@@ -205,7 +207,12 @@ class _Generator:
             guard = [[(home[net], level) for net, level in term] for term in terms]
             with f.region(Entry(flags[None].bit, masked, guard, *self.waking.waiting[index])):
                 writer = RegionWriter(f, self.places, self.schedule.gates, self.counted)
-                writer.write(region, self.waking.wakes(index), by_word([flags[None]]))
+                write = partial(writer.write, region, self.waking.wakes(index), by_word([flags[None]]))
+                if isinstance(f, AssemblySegment) and not self.ternary:
+                    for net, level in find_shortcuts(region, self.schedule.gates):
+                        write((net, level))
+                        f.end_shortcut((home[net], level))
+                write()
         spills = f.finish(self.planes)
         for heap in (self.heaps[weight] for weight in self.pushed[word]):
             if 1 << heap.bits > _FULL_HEAP:

@@ -1,6 +1,6 @@
 """Writes LLVM functions over planes, as text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache, partial, reduce
@@ -102,6 +102,12 @@ class Function:
     def load(self, index: int, base: str = "%base") -> str:
         return self.value(f"load {self.vector}, ptr {self.plane(index, base)}, align {4 * self.elements}")
 
+    def rewrite(self, pointer: str, change: Callable[[str], str]) -> None:
+        """Keeps LLVM from making a masked store of it under AVX2, which AMD's processors do in microcode."""
+        volatile, place = "" if self.ternary else "volatile ", f"ptr {pointer}, align {4 * self.elements}"
+        value = change(self.value(f"load {volatile}{self.vector}, {place}"))
+        self.line(f"store {volatile}{self.vector} {value}, {place}")
+
     def store(self, value: str, index: int, base: str = "%base") -> None:
         self.line(f"store {self.vector} {value}, ptr {self.plane(index, base)}, align {4 * self.elements}")
 
@@ -115,6 +121,10 @@ class Function:
         return self.value(
             f"select <{self.elements} x i1> {conditions}, {self.vector} {chosen}, {self.vector} {otherwise}"
         )
+
+    def broadcast(self, word: str) -> str:
+        first = self.value(f"insertelement {self.vector} poison, i32 {word}, i32 0")
+        return self.value(f"shufflevector {self.vector} {first}, {self.vector} poison, {self.vector} {ZEROS}")
 
     def any(self, value: str) -> str:
         whole = self.value(f"bitcast {self.vector} {value} to i{32 * self.elements}")
@@ -154,6 +164,12 @@ class Function:
     def known_xors(self, a: str, b: str, c: str) -> dict[int, str]:
         """By code, the XORs of two of these that are at hand. An adder's sum and carry share one."""
         return {}
+
+
+@cache
+def with_input_at(table: int, inputs: int, place: int, level: int) -> int:
+    """The table of a gate that takes one input to be at `level`, whatever it is."""
+    return sum((table >> (row & ~(1 << place) | level << place) & 1) << row for row in range(1 << inputs))
 
 
 def operations_for(table: int, inputs: int) -> int:

@@ -5,6 +5,7 @@ vectors. Otherwise it sweeps every row of a shallow memory, and moves each lane'
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from sidelab.lab.netlist.cells import MUX
 from sidelab.lab.netlist.graph import Memory
@@ -60,13 +61,26 @@ class PortWriter:
 
         row = access.common_row(differing)
         for low in range(0, width, 32):
-            deliver(access.table(low, row), low)
+            bits = min(32, width - low)
+            name = self.shared(self._read_row, bits)
+            f.call(name, access.table(low, row), f.plane(address_bits + 1 + low), "null")
         f.line(f"br label %{end}\n{differing}:")
         access.decode()
         for low in range(0, width, 32):
             access.gather(access.table(low))
             deliver(f.plane(_WORDS, "%work"), low)
         f.begin(end)
+
+    def _read_row(self, f: Function, bits: int) -> None:
+        """As a transposition, which code, tags and constants do not need: all lanes hold the same word."""
+        word, differing = f.broadcast(f.load_word(0)), f.label()
+        for vectors in (range(1), range(1, 32)):
+            others = f.union(f.binary("xor", f.load(vector), word) for vector in vectors)
+            f.unless(f.value(f"xor i1 {f.any(others)}, true"), differing)
+        for bit in range(bits):
+            f.store(f.binary("ashr", f.binary("shl", word, splat(31 - bit)), splat(31)), bit, "%rows")
+        f.line(f"ret void\n{differing}:")
+        f.call(self.transpose(32, bits), "%base", "%rows", "null")
 
     def _write(
         self, f: Function, addresses: range, address_bits: int, enable_of_bit: tuple[int, ...]
@@ -181,11 +195,12 @@ class _Access:
             with f.loop(32) as vector:
                 word, bit = f.load(_WORDS, f.plane(vector, "%work")), _lane_bit(f, vector)
                 bits = mask and mask(vector)
+
+                def merge(lanes: str, old: str) -> str:
+                    return _in_lanes(f, lanes, bit, f.gate(MUX, old, word, bits) if bits else word, old)
+
                 for row, lanes in enumerate(rows):
-                    stored = f.word(row * self.row_words, f.plane(vector, table))
-                    old = f.load(0, stored)
-                    new = f.gate(MUX, old, word, bits) if bits else word
-                    f.store(_in_lanes(f, lanes, bit, new, old), 0, stored)
+                    f.rewrite(f.word(row * self.row_words, f.plane(vector, table)), partial(merge, lanes))
             return
         if mask:
             with f.loop(32) as vector:
@@ -213,13 +228,15 @@ class _Access:
 
 
 def _lane_bit(f: Function, vector: str) -> str:
-    """In every word of a plane, the bit of the lanes whose words are in a row's `vector`."""
-    bit = f.value(f"shl i32 1, {f.value(f'trunc i64 {vector} to i32')}")
-    first = f.value(f"insertelement {f.vector} poison, i32 {bit}, i32 0")
-    return f.value(f"shufflevector {f.vector} {first}, {f.vector} poison, {f.vector} {ZEROS}")
+    """In every word of a plane, the bit of the lanes whose words are in a row's `vector`.
+
+    AVX-512 tests by a mask. Others choose by the sign, so for them it is the shift that brings the bit there.
+    """
+    number = f.value(f"trunc i64 {vector} to i32")
+    return f.broadcast(f.value(f"shl i32 1, {number}" if f.ternary else f"sub i32 31, {number}"))
 
 
 def _in_lanes(f: Function, plane: str, lane_bit: str, chosen: str, otherwise: str) -> str:
-    return f.select(
-        f.value(f"icmp ne {f.vector} {f.binary('and', plane, lane_bit)}, {ZEROS}"), chosen, otherwise
-    )
+    test, moved = ("ne", "and") if f.ternary else ("slt", "shl")
+    condition = f.value(f"icmp {test} {f.vector} {f.binary(moved, plane, lane_bit)}, {ZEROS}")
+    return f.select(condition, chosen, otherwise)

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 from sidelab.lab.netlist.graph import ONE, ZERO, Gate
 from sidelab.lab.sim.codegen.counters import Heap
-from sidelab.lab.sim.codegen.ir import ONES, ZEROS, operations_for
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS, operations_for, with_input_at
 from sidelab.lab.sim.codegen.segments import Flags, Segment
-from sidelab.lab.sim.codegen.steps import CountSequence, Fetch, Region, Stage, Update
+from sidelab.lab.sim.codegen.steps import CountSequence, Fetch, Level, Region, Stage, Update
 from sidelab.lab.sim.codegen.waking import Wakes
 
 #: `changed | (new ^ old)`
@@ -44,11 +44,15 @@ class RegionWriter:
         self, f: Segment, places: Places, gates: Mapping[int, Gate], counted: Mapping[int, int]
     ) -> None:
         self.f, self.places, self.gates, self.counted = f, places, gates, counted
-        self.values = {ZERO: ZEROS, ONE: ONES}
+        self.values: dict[int, str] = {}
         self.comparisons: dict[int, _Comparison] = {}
 
-    def write(self, region: Region, wakes: Wakes, own_flag: Flags) -> None:
+    def write(self, region: Region, wakes: Wakes, own_flag: Flags, everywhere: Level | None = None) -> None:
+        """The code may take it that a net has the level `everywhere` in all lanes."""
         f, places = self.f, self.places
+        self.values = {ZERO: ZEROS, ONE: ONES}
+        if everywhere:
+            self.values[everywhere[0]] = self.values[everywhere[1]]
         for nets, flags in wakes.if_changed:
             self.comparisons.update(dict.fromkeys(nets, _Comparison(flags, len(nets))))
         # Every update must see the values from before the first.
@@ -82,7 +86,8 @@ class RegionWriter:
 
     def _evaluate(self, net: int) -> None:
         if gate := self.gates.get(net):
-            value = self.f.gate(gate.table, *map(self._value, gate.inputs))
+            inputs = [*map(self._value, gate.inputs)]
+            value = self.f.gate(_folded(gate.table, inputs), *inputs)
         else:
             value = self.f.load(self.places.fetched[net])
         self.values[net] = value
@@ -92,6 +97,7 @@ class RegionWriter:
     def _update(self, update: Update) -> None:
         f, (q, table, operands, now, later) = self.f, update
         values, weight = [*map(self._value, operands)], now + later * self.places.delay
+        table = _folded(table, values)
         if q in operands and not f.ternary and (toggling := _toggling(table, len(values), operands.index(q))):
             toggled = f.gate(toggling, *values)
             self._replace(q, f.binary("xor", toggled, self._value(q)), weight, toggled)
@@ -115,6 +121,13 @@ class RegionWriter:
     def _count(self, toggled: str, weight: int) -> None:
         for heap in self.places.heaps.get(weight, ()):
             self.f.push(toggled, heap)
+
+
+def _folded(table: int, values: list[str]) -> int:
+    for level, constant in enumerate((ZEROS, ONES)):
+        if constant in values:
+            table = with_input_at(table, len(values), values.index(constant), level)
+    return table
 
 
 @cache

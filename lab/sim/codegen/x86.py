@@ -17,7 +17,7 @@ from sidelab.lab.sim.codegen.segments import Entry, Flags, Segment, Test
 
 _TABLES = {"and": AND, "or": OR, "xor": XOR, "and-not": AND_NOT}
 _MNEMONICS = {AND: "vpand", OR: "vpor", XOR: "vpxor", AND_NOT: "vpandn"}
-#: The buffer is at rdi, the segment's flags are in r11, and rax and r10 are for short use.
+#: The buffer is at rdi, the segment's flags are in r11, r10 is for short use, and eax is 0 or 1.
 _POINTERS = ("rcx", "rdx", "rsi", "rbx", "r8", "r9")
 #: A pointer is set for planes of which so many are used within so many accesses.
 _WORTH_A_POINTER, _SOON = 4, 48
@@ -45,16 +45,26 @@ class AssemblySegment(Segment):
 
     def __init__(self, name: str, lanes: int, ternary: bool, word: int) -> None:
         super().__init__(name, lanes, ternary, word)
-        self._regions: list[tuple[Entry, list[_Operation]]] = []
+        #: With each region its shortcuts, and then its code for any case.
+        self._regions: list[tuple[Entry, dict[Test, list[_Operation]], list[_Operation]]] = []
         self._labels = (f".L{name}_{number}" for number in count())
 
     @contextmanager
     def region(self, entry: Entry) -> Iterator[None]:
+        self._shortcuts: dict[Test, list[_Operation]] = {}
+        self._start()
+        yield
+        self._regions.append((entry, self._shortcuts, self._operations))
+
+    def end_shortcut(self, test: Test) -> None:
+        """What was written replaces the region if all lanes pass. A region's shortcuts test one plane."""
+        self._shortcuts[test] = self._operations
+        self._start()
+
+    def _start(self) -> None:
         self._operations: list[_Operation] = []
         self._contents: dict[int, str] = {}
         self._xors: dict[tuple[str, str], tuple[str, int]] = {}
-        yield
-        self._regions.append((entry, self._operations))
 
     def _record(self, method: Any, operands: tuple[str, ...], detail: Any) -> str:
         self._operations.append((method, result := f"v{len(self._operations)}", operands, detail))
@@ -95,13 +105,28 @@ class AssemblySegment(Segment):
 
     def finish(self, first_spill_plane: int) -> int:
         word, spills = f"{4 * self.flag_word}(%rdi)", 0
-        lines = [f"movl {word},%r11d"]
-        for entry, operations in self._regions:
+        # Shortcuts come first and the general code last, so that lanes in step run through dense code.
+        lines, aside = [f"movl {word},%r11d", "xorl %eax,%eax"], list[str]()
+
+        def laid_out(operations: list[_Operation]) -> list[str]:
+            nonlocal spills
             allocator = _Allocator(operations, 4 * self.elements, self.ternary, first_spill_plane)
-            spills, end = max(spills, allocator.spill_end - first_spill_plane), next(self._labels)
-            lines += self._enter(entry, end)
-            lines += _with_addresses(allocator.lines, 4 * self.elements, self.ternary)
-            lines.append(f"{end}:")
+            spills = max(spills, allocator.spill_end - first_spill_plane)
+            return _with_addresses(allocator.lines, 4 * self.elements, self.ternary)
+
+        for entry, shortcuts, operations in self._regions:
+            lines += self._enter(entry, end := next(self._labels))
+            for number, ((plane, level), shortcut) in enumerate(shortcuts.items(), 1):
+                if number == 1:
+                    lines += self._test_all(plane)
+                lines += [f"{'jnc' if level else 'jnz'} {(other := next(self._labels))}", *laid_out(shortcut)]
+                if number < len(shortcuts):
+                    lines += [f"jmp {end}", f"{other}:"]
+                else:
+                    aside += [f"{other}:", *laid_out(operations), f"jmp {end}"]
+            lines += [*([] if shortcuts else laid_out(operations)), f"{end}:"]
+        if aside:
+            lines += [f"jmp {(end := next(self._labels))}", *aside, f"{end}:"]
         lines.append(f"movl %r11d,{word}")
         vectors = [*(f"xmm{number}" for number in range(32 if self.ternary else 16))]
         masks = ["k1"] if self.ternary else []
@@ -133,6 +158,12 @@ class AssemblySegment(Segment):
             lines += [f"jmp {go}", f"{other}:"]
         lines += [line for test in entry.guard[-1] for line in (*self._test(test), f"jz {end}")]
         return [*lines, f"{go}:", *([f"andl $${~entry.owed},%r11d"] if entry.owed else [])]
+
+    def _test_all(self, plane: int) -> list[str]:
+        """Sets the zero flag if no lane is high, and the carry flag if all are."""
+        value, ones = (f"%{_PREFIXES[4 * self.elements]}{number}" for number in range(2))
+        load = f"vmovaps {plane * 4 * self.elements}(%rdi),{value}"
+        return [load, _constant(ONES, ones, False), f"vptest {ones},{value}"]
 
     def _test(self, test: Test) -> list[str]:
         """Clears the zero flag if it passes."""
@@ -196,8 +227,8 @@ def _with_addresses(lines: list[Any], plane_bytes: int, avx512: bool) -> list[st
             pushed[key] += 1
             if key not in pointers:
                 register, at = vacant(), place + reach // 2
-                top = f"{(key.first_plane + at) * plane_bytes}(%rdi,%rax)"
-                before = f"movl {4 * key.fill_word}(%rdi),%eax\\0Aleaq {top},%{register}\\0A{before}"
+                top = f"{(key.first_plane + at) * plane_bytes}(%rdi,%r10)"
+                before = f"movl {4 * key.fill_word}(%rdi),%r10d\\0Aleaq {top},%{register}\\0A{before}"
             else:
                 register, at = pointers.pop(key)
                 if place - at == reach // 2:
@@ -266,7 +297,7 @@ class _Allocator:
         if len(places) > _FEW_WORDS:
             self.lines += [*test, f"jz {label}", *raising, f"{label}:"]
             return
-        self.lines += ["xorl %eax,%eax", *test, "setne %al"]
+        self.lines += [*test, "setne %al"]
         for place, bits in places.items():
             self.lines += [f"imull $${bits},%eax,%r10d", f"orl %r10d,{place}"]
 
