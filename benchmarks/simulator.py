@@ -1,15 +1,16 @@
 """Simulated cycles a second on one core, beside Verilator on the same design, firmware and inputs.
 
-python benchmarks/simulator.py [CASE ...]
+python benchmarks/simulator.py [CASE ...] [--rounds N] [--native]
 
 Our figure counts the cycles that executions needed, not those that lanes idled after finishing, and
 takes in loading, reading the results and, where traces are stored, noise and the disk. Verilator's
 counts its loop of cycles alone. Both are CPU time. The sides take turns, since a shared machine's speed
-drifts, and the figures are medians of the rounds. To hold our side to AVX2, set
-NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2.
+drifts, and the figures are medians of the rounds. Both sides are held to AVX2 unless --native is given.
 """
 
+import argparse
 import ctypes
+import os
 import re
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from pathlib import Path
 
 import numpy as np
 
+if "--native" not in sys.argv:
+    os.environ |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidelab.campaigns.capture import Capture
@@ -37,7 +40,6 @@ CASES = {
     "ecc": ("ecc", {}),
 }
 VERILATOR_SECONDS = 2
-ROUNDS = 5
 
 ACCESS = """`verilator_config
 public_flat_rw -module "top" -var "ram"
@@ -71,7 +73,7 @@ extern "C" double execute(unsigned *ram, int words, const unsigned *command, int
 """
 
 
-def verilated(design):
+def verilated(design, processor):
     # VexRiscv marks debugging signals as public, which would slow Verilator down.
     sources = with_inline_images(design.circuit.files)
     files = {name: re.sub(r"/\* verilator public \*/", "", text) for name, text in sources.items()}
@@ -84,8 +86,12 @@ def verilated(design):
         "--no-assert",
         "-LDFLAGS",
         "-static-libstdc++",
+        "-MAKEFLAGS",
+        "CXX=g++ LINK=g++ AR=ar",
     ]
-    library = verilate({"access.vlt": ACCESS, **files}, "top", HARNESS, flags, "-O3 -march=native", "-O3")
+    library = verilate(
+        {"access.vlt": ACCESS, **files}, "top", HARNESS, flags, f"-O3 -march={processor}", "-O3"
+    )
     library.execute.restype = ctypes.c_double
     return library
 
@@ -106,13 +112,13 @@ def verilator_rate(library, experiment, executions, outcomes):
     return cycles / seconds
 
 
-def measure(name, store):
+def measure(name, store, rounds, processor):
     target, options = CASES[name]
     experiment, lanes = Experiment.plan(target, {**options, "seed": 1}), widest_lanes()
     design, bench, limit = experiment.target.design, experiment.bench, experiment.operation.max_cycles
     executions = [experiment.execution(index, experiment.values(index)) for index in range(lanes)]
     bench.prepare(design, lanes, traces=False)
-    outcomes, library = bench.execute(design, executions, limit), verilated(design)
+    outcomes, library = bench.execute(design, executions, limit), verilated(design, processor)
     cycles = sum(outcome.cycles for outcome in outcomes)
 
     def simulating():
@@ -130,9 +136,9 @@ def measure(name, store):
             return cycles / (time.process_time() - start)
 
     for label, rate in [(name, simulating), *[(f"{name}, storing traces", storing)] * store]:
-        rounds = [(rate(), verilator_rate(library, experiment, executions, outcomes)) for _ in range(ROUNDS)]
-        ours, theirs = np.median(rounds, axis=0) / 1e6
-        least, ratio, most = np.quantile([a / b for a, b in rounds], (0, 0.5, 1))
+        pairs = [(rate(), verilator_rate(library, experiment, executions, outcomes)) for _ in range(rounds)]
+        ours, theirs = np.median(pairs, axis=0) / 1e6
+        least, ratio, most = np.quantile([a / b for a, b in pairs], (0, 0.5, 1))
         print(
             f"| {label} | {len(loaded(design).netlist.gates):,} | {ours:.1f} | {theirs:.2f} "
             f"| {ratio:.1f}x ({least:.1f} to {most:.1f}) |",
@@ -141,8 +147,15 @@ def measure(name, store):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--native", action="store_true", help="use all that this processor has")
+    options = parser.parse_args()
     print(subprocess.check_output(["verilator", "--version"], text=True))
     print(f"| Case, {widest_lanes()} lanes | Gates | Million cycles/s | Verilator | Ratio |")
     print("|---|---|---|---|---|")
-    for case in sys.argv[1:] or CASES:
-        measure(case, store=case in ("cpu-standard", "ecc"))
+    for case in options.cases or CASES:
+        measure(
+            case, case in ("cpu-standard", "ecc"), options.rounds, "native" if options.native else "haswell"
+        )

@@ -1,7 +1,7 @@
 """Machine code that adds up toggles for every lane at once, with carry-save adders."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from sidelab.lab.netlist.cells import XOR3
@@ -117,14 +117,37 @@ def write_drain(f: Function, bits: int, whole: bool) -> None:
     left = f.value(f"phi i32 [{filled}, %{before}], [%left, %{body}]")
     f.line(f"%left = sub i32 {left}, {block}")
     top = f.value("getelementptr inbounds i8, ptr %base, i32 %left")
-    total = Sum(f, [f.load(0, "%rows")])
-    for bit in range(1, min(bits, BLOCK.bit_length() - 1)):
-        total.add(f.load(bit, "%rows"), 1 << bit)
-    for plane in range(BLOCK):
-        total.add(f.load(plane, top))
-    for bit in range(bits):
-        if 1 << bit >= BLOCK:
-            total.add(f.load(bit, "%rows"), 1 << bit)
-        f.store(total.settled(bit), bit, "%rows")
+    add_block(f, bits, lambda plane: f.load(plane, top), "%rows")
     f.unless(f.value(f"icmp ule i32 %left, {0 if whole else block}"), body)
     f.store_word("%left", 0, "%work")
+
+
+def add_block(f: Function, bits: int, plane: Callable[[int], str], base: str) -> None:
+    """Adds BLOCK planes to the number whose `bits` planes are at `base`."""
+    low = BLOCK.bit_length() - 2
+    digits = [f.load(bit, base) if bit < bits else ZEROS for bit in range(low)]
+
+    def carries(bit: int, first: int) -> tuple[str, str]:
+        """The two that `2 << bit` planes send into `bit`. Without ternary logic, one and the XOR of both."""
+        if not bit:
+            a, b = plane(first), plane(first + 1)
+            return a, b if f.ternary else f.binary("xor", a, b)
+        (a, b), (c, d) = carries(bit - 1, first), carries(bit - 1, first + (1 << bit))
+        if f.ternary:
+            half, one = full_adder(f, digits[bit - 1], a, b)
+            digits[bit - 1], other = full_adder(f, half, c, d)
+            return one, other
+        # In this form two full adders take eight operations.
+        half = f.binary("xor", digits[bit - 1], b)
+        one = f.binary("or", b, f.binary("xor", a, digits[bit - 1]))
+        other = f.binary("and-not", f.binary("xor", c, half), d)
+        digits[bit - 1] = f.binary("xor", half, d)
+        return f.binary("xor", one, half), f.binary("xor", one, other)
+
+    a, b = carries(low, 0)
+    for bit, digit in enumerate(digits[:bits]):
+        f.store(digit, bit, base)
+    rest = Sum(f)
+    rest.add(a, 1 << low)
+    rest.add(b if f.ternary else f.binary("xor", a, b), 1 << low)
+    rest.add_to(bits, 0, base)

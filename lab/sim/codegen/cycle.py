@@ -58,12 +58,15 @@ class _Generator:
         self.layout, self.ternary = layout, instructions is Instructions.AVX512
         self.netlist = with_cheap_carries(netlist) if self.ternary else netlist
         self.segment_type = Segment if instructions is Instructions.PORTABLE else AssemblySegment
+        # A narrow kernel is for few runs, which would not repay the time to compile more code.
+        self.takes_shortcuts = instructions is Instructions.AVX2 and layout.lanes >= 256
         most_steps = _FEW_STEPS if counted or self.segment_type is Segment else _MANY_STEPS
         self.schedule = schedule(self.netlist, counted, sequences, most_steps)
         if not self.ternary:
             invert_where_cheaper(self.schedule)
         self.regions, self.counted = self.schedule.regions, self.schedule.counted
         self.waking = Waking(self.regions, self.counted, most_steps)
+        self.wakes = [self.waking.wakes(index) for index in range(len(self.regions))]
         self.ports = PortWriter(layout, self.ternary)
         self.functions: list[Function] = []
         self.planes = -(-len(self.waking.words) // layout.plane_words)
@@ -114,6 +117,10 @@ class _Generator:
         """In the order of evaluation, which the processor then prefetches."""
         home, wires = self.places.home, self.schedule.wires
         kept = {*self.counted, *self.waking.users, *(net for nets in wires.values() for net in nets)}
+        # Only a net that is compared with its old value needs a copy of what a port has fetched.
+        compared = {net for wakes in self.wakes for nets, _ in wakes.if_changed for net in nets}
+        compared.update(self.counted)
+        home.update((net, plane) for net, plane in self.places.fetched.items() if net not in compared)
         for step in (step for region in self.regions for step in region.steps):
             if isinstance(step, int) and step in kept and step not in home:
                 home[step] = self.allocate()
@@ -207,8 +214,8 @@ class _Generator:
             guard = [[(home[net], level) for net, level in term] for term in terms]
             with f.region(Entry(flags[None].bit, masked, guard, *self.waking.waiting[index])):
                 writer = RegionWriter(f, self.places, self.schedule.gates, self.counted)
-                write = partial(writer.write, region, self.waking.wakes(index), by_word([flags[None]]))
-                if isinstance(f, AssemblySegment) and not self.ternary:
+                write = partial(writer.write, region, self.wakes[index], by_word([flags[None]]))
+                if isinstance(f, AssemblySegment) and self.takes_shortcuts:
                     for net, level in find_shortcuts(region, self.schedule.gates):
                         write((net, level))
                         f.end_shortcut((home[net], level))

@@ -88,6 +88,8 @@ class RegionWriter:
         if gate := self.gates.get(net):
             inputs = [*map(self._value, gate.inputs)]
             value = self.f.gate(_folded(gate.table, inputs), *inputs)
+        elif self.places.home.get(net) == self.places.fetched[net]:
+            return
         else:
             value = self.f.load(self.places.fetched[net])
         self.values[net] = value

@@ -5,12 +5,13 @@ import pytest
 
 from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.codegen.schedule import schedule
+from sidelab.lab.sim.codegen.shortcuts import find_shortcuts
 from sidelab.lab.sim.codegen.steps import ALWAYS
 from sidelab.lab.sim.kernel import compile_kernel
 from sidelab.lab.sim.simulation import Simulation, as_integers
 from support.naive import Naive, as_device
 
-LANES, CYCLES = 128, 150
+LANES, CYCLES = 256, 150
 
 
 def datapath(seed):
@@ -80,9 +81,13 @@ def check_undriven_run(netlist, rng):
 @pytest.mark.usefixtures("any_processor")
 def test_regions_wake_when_they_must(rng):
     netlist = datapath(0)
-    regions = schedule(netlist, {}, {}, 256).regions
+    planned = schedule(netlist, {}, {}, 256)
+    regions = planned.regions
     assert any(region.levels for region in regions)
     assert {region.updates for region in regions if region.guard != ALWAYS} == {False, True}
+    shortcuts = [(region.updates, find_shortcuts(region, planned.gates)) for region in regions]
+    assert {updates for updates, levels in shortcuts if levels} == {False, True}
+    assert {len(levels) for _, levels in shortcuts} == {0, 1, 2}
     check_undriven_run(netlist, rng)
 
 
