@@ -18,7 +18,7 @@ from sidelab.campaigns.faults.dependence import ATTACK_BUDGET, Dependence, find_
 from sidelab.campaigns.faults.devices import Copy, VictimDevice
 from sidelab.campaigns.faults.journal import Journal
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
-from sidelab.campaigns.faults.plan import Choices, Plan, default_scope, plan_experiment, storage_of
+from sidelab.campaigns.faults.plan import Choices, Plan, plan_experiment, storage_of, with_default_scope
 from sidelab.campaigns.faults.recorded import RecordedAttack, RecordedResult
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.lab.errors import UsageError
@@ -199,7 +199,7 @@ class DirectedAttack(Campaign["AttackResult"]):
             return replace(result, unknown=0, dependence=dependence)
         if isinstance(attack, Differential) and not result.verified and not self.search.scope:
             # Where a sweep takes the gates too, they may defeat what protects the registers.
-            scope = default_scope(self.experiment.target, Choices("", attack.model or "flip"))
+            scope = with_default_scope(self.experiment.target, Choices("", attack.model or "flip")).scope
             if scope != attack.scope:
                 gates = self._persist(run, replace(attack, scope=LOGIC), f"-{LOGIC}")
                 return gates.after(result)

@@ -187,6 +187,11 @@ class Judge:
 
     def outcome_doubts(self) -> Iterator[Doubt]:
         result = self.result
+        if gates := result.choices.gates_left_out:
+            yield Doubt(
+                f"The design's {gates:,} gates are too many for the default scope, and took no faults.",
+                "Give `scope=` all,logic, or take one instance at a time with INSTANCE:logic.",
+            )
         if result.unknown:
             index, record = next(iter(result.unknown_examples.items()))
             yield Doubt(
@@ -278,9 +283,9 @@ class Judge:
             yield "the next operation" + (
                 f", which {counted(latent, 'latent fault')} without alarm may corrupt" if latent else ""
             )
-        if trapped := result.counts["UT"]:
-            yield f"what the software does after {counted(trapped, 'trap')}"
         stepped = isinstance(result.experiment.target.design.driver, SteppingDriver)
+        if trapped := result.counts["UT"]:
+            yield f"what the software does after {counted(trapped, 'bus error' if stepped else 'trap')}"
         if stepped and (result.counts["H"] or trapped or result.detected["SDC"]):
             yield "words that the steps read before a hang, a bus error or an alarm"
         if result.undetected_sdc and result.experiment.target.design.probes.alarm:

@@ -22,10 +22,13 @@ from sidelab.lab.faults.machine import Machine, machine_for, matches
 from sidelab.lab.faults.models import MODELS, Fault, Storage
 from sidelab.lab.faults.sabotage import Sabotage
 from sidelab.lab.progress import step
+from sidelab.lab.sim.loaded import loaded
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Target
 
 MAX_EXHAUSTIVE = 10_000_000
+#: Building faults into a gate takes about 10 kB, so the default scope of a larger core has none.
+MAX_DEFAULT_GATES = 250_000
 #: Without given inputs, an exhaustive campaign repeats its faults up to this many, and this many × cycles.
 _REPEATED_FAULTS, _REPEATED_CYCLES = 1 << 18, 1 << 27
 _DRAWN_TOGETHER = 4096
@@ -66,6 +69,8 @@ class Choices:
     at_once: int = 1
     spread: int | None = None
     reach: str | None = None
+    #: The gates that the default scope leaves out, as they are too many.
+    gates_left_out: int = 0
 
     def __post_init__(self) -> None:
         engine.check_follow(self.follow)
@@ -133,7 +138,7 @@ class Plan:
                 raise UsageError(f"the model {choices.model} always hits one place, so it has no `scope=`")
             choices = replace(choices, scope=site(experiment.target.design).name)
         elif "scope" not in chosen:
-            choices = replace(choices, scope=default_scope(experiment.target, choices))
+            choices = with_default_scope(experiment.target, choices)
         storage = storage_of(experiment, choices, choices.at_once)
         groups = len(experiment.given) or 1
         pairing = Pairing(MAX_INPUTS - MAX_INPUTS % groups, groups)
@@ -193,10 +198,11 @@ class Plan:
             sets_of, lower = (
                 (f" sets of {at_once}", ", or lower `at_once=` or `spread=`") if at_once > 1 else ("", "")
             )
+            stored = " (all has the stored bits alone)" if self.choices.scope == f"all,{space.LOGIC}" else ""
             raise UsageError(
                 f"an exhaustive campaign would take {count:,}{sets_of} faults ({self.space.places:,} places "
                 f"in {self.lengths.max():,} cycles{inputs}), and the limit is {MAX_EXHAUSTIVE:,}; "
-                f"narrow the `window=` or the `scope=`{lower}{fewer}"
+                f"narrow the `window=` or the `scope=`{stored}{lower}{fewer}"
             )
 
     def with_choices(self, most: int, **changes: Any) -> "Plan":
@@ -416,11 +422,14 @@ def _applies_to_gates(choices: Choices) -> bool:
     return choices.width == 1 and not MODELS[choices.model].whole_word
 
 
-def default_scope(target: Target, choices: Choices) -> str:
+def with_default_scope(target: Target, choices: Choices) -> Choices:
     """A user's core has its gates too."""
     scope, design = target.fault_scope(), target.design
-    with_logic = scope == "all" and design.circuit.device and _applies_to_gates(choices)
-    return f"{scope},{space.LOGIC}" if with_logic and gates_of(design).everything else scope
+    if scope != "all" or not design.circuit.device or not _applies_to_gates(choices):
+        return replace(choices, scope=scope)
+    if (gates := len(loaded(design).netlist.hardware.gates)) > MAX_DEFAULT_GATES:
+        return replace(choices, scope=scope, gates_left_out=gates)
+    return replace(choices, scope=f"{scope},{space.LOGIC}" if gates_of(design).everything else scope)
 
 
 def storage_of(experiment: Experiment, choices: Choices, most: int) -> list[Storage]:
