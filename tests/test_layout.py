@@ -37,9 +37,10 @@ PARTS = {
         # What is done with a simulation.
         "power": "netlist sim",
         "faults": "netlist sim",
-        "inspect": "netlist sim faults",
+        "timing": "verilog netlist sim power",
+        "inspect": "netlist sim faults timing",
         "probing": "netlist sim inspect",
-        "chipwhisperer": "sim power",
+        "chipwhisperer": "sim power timing",
         # Storage knows no simulator.
         "traces": "runs",
         "formats": "traces",

@@ -1,10 +1,10 @@
-"""Clock and voltage glitch sweeps on a ChipWhisperer."""
+"""Clock and voltage glitch sweeps, on the simulated bench or a ChipWhisperer."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Unpack
+from functools import cached_property, partial
+from typing import Any, Unpack
 
 import h5py
 import numpy as np
@@ -13,16 +13,20 @@ from sidelab.campaigns.core.campaign import Campaign, check_count
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.glitch.result import Attempt, GlitchResult
+from sidelab.campaigns.glitch.simulated import SimulatedGlitcher
 from sidelab.campaigns.glitch.space import Range, Space, Written, parse_range
-from sidelab.lab.batches import byte_rows
-from sidelab.lab.bench import Outcome, as_bench
+from sidelab.lab.batches import Executions, byte_rows
+from sidelab.lab.bench import Bench, Outcome, as_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
-from sidelab.lab.chipwhisperer.glitch_effects import Effect, GlitchTrial
+from sidelab.lab.chipwhisperer.glitch_effects import Effect, GlitchTrial, hang_budget
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses, glitching
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
+from sidelab.lab.power.simulated_bench import SimulatedBench
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
+from sidelab.lab.sim.kernel import widest_lanes
+from sidelab.lab.timing.bench import TimedBench
 from sidelab.targets.target import Target
 
 MAX_ATTEMPTS = 1_000_000
@@ -31,6 +35,8 @@ _DEFAULT_ATTEMPTS = 1000
 _VIRTUAL_CYCLES, _VIRTUAL_ATTEMPTS = 12_000_000, (30, 200)
 _SWEEP, _REFINEMENT = "sweep", "refinement"
 _BATCH = 16
+#: A simulated batch has up to so many passes, as long as its lanes run no more than these cycles.
+_PASSES, _BATCH_CYCLES = 16, 1 << 18
 Chooser = Callable[[int], Glitch]
 
 
@@ -49,7 +55,7 @@ def glitch(
     crowbar: str = "lp",
     **options: Unpack[Options],
 ) -> GlitchResult:
-    """Sweeps clock or voltage glitches with a ChipWhisperer, by default on the bench `virtual-husky`.
+    """Sweeps clock or voltage glitches, with simulated gate delays or on a ChipWhisperer.
 
     A range is a pair, one number, or the text `LOW:HIGH`.
 
@@ -74,8 +80,8 @@ def glitch(
     crowbar : {"lp", "hp", "both"}
         The transistor for voltage glitches.
     **options
-        `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator` and `folder`,
-        as in docs/runs.md.
+        `settings`, `protect`, `operation`, `inputs`, `window`, `bench`, `seed`, `generator`, `jobs` and
+        `folder`, as in docs/runs.md. `open_bench("timed", liberty=...)` takes delays from a library.
 
     Returns
     -------
@@ -85,7 +91,7 @@ def glitch(
     Raises
     ------
     UsageError
-        If the bench cannot glitch, or the pulses could destroy the crowbar.
+        If a range is wrong, or the pulses could destroy the crowbar.
 
     Examples
     --------
@@ -99,17 +105,12 @@ def glitch(
     if cycle is not None and options.get("window"):
         raise UsageError("give `cycle=` or `window=`, not both")
     check_count(1 if n is None else n, MAX_ATTEMPTS)
-    bench = as_bench(options.get("bench", "virtual-husky"))
-    if not isinstance(bench, ChipWhispererBench):
-        raise UsageError(
-            f"glitches need `bench=` chipwhisperer or a virtual scope; on {bench.name}, use `sidelab faults`"
-        )
-    # No trace is kept, so there is no gain to find.
-    bench = replace(bench, gain=bench.gain or 0.0)
+    bench = _glitching_bench(as_bench(options.get("bench", "sim")))
     experiment = Experiment.plan(target, {**options, "bench": bench, "window": None})
     experiment = experiment.narrowed(options.get("window"), 1)
-    pulses.require_safe(bench.clock or experiment.target.design.clock_hz)
-    cycles = _golden_runs(experiment)[0].cycles
+    if isinstance(bench, ChipWhispererBench):
+        pulses.require_safe(bench.clock or experiment.target.design.clock_hz)
+    cycles = max(golden.cycles for golden in _golden_runs(experiment))
     space = replace(space, cycle=_cycles(experiment, cycle, cycles))
     affordable = int(np.clip(_VIRTUAL_CYCLES // (cycles + 50_000), *_VIRTUAL_ATTEMPTS))
     count = n or (affordable if bench.virtual else _DEFAULT_ATTEMPTS)
@@ -118,6 +119,15 @@ def glitch(
         count -= count % math.prod(space.grid(count))
     refine = count // 2 if refine is None else refine
     return GlitchSweep(experiment, count, refine, pulses, space).start(options)
+
+
+def _glitching_bench(bench: Bench) -> Bench:
+    if isinstance(bench, ChipWhispererBench):
+        # No trace is kept, so there is no gain to find.
+        return replace(bench, gain=bench.gain or 0.0)
+    if not isinstance(bench, SimulatedBench):
+        raise UsageError(f"the bench {bench.name} cannot glitch")
+    return bench if isinstance(bench, TimedBench) else TimedBench()
 
 
 def _cycles(experiment: Experiment, written: Written | None, length: int) -> Range:
@@ -137,8 +147,9 @@ def _executions(experiment: Experiment) -> list[Execution]:
 def _golden_runs(experiment: Experiment) -> list[Outcome]:
     """What the board answers when it is left alone, checked against the reference model if there is one."""
     bench = experiment.bench
-    assert isinstance(bench, ChipWhispererBench)
     outcomes = experiment.execute(_executions(experiment))
+    if not isinstance(bench, ChipWhispererBench):
+        return list(outcomes)
     # A trigger that is only a pulse does not show how long the operation is.
     least = (bench.samples or 0) // bench.samples_per_cycle
     return [replace(outcome, cycles=max(outcome.cycles, least)) for outcome in outcomes]
@@ -154,6 +165,20 @@ class GlitchSweep(Campaign[GlitchResult]):
     pulses: Pulses
     space: Space
 
+    @cached_property
+    def _simulated(self) -> SimulatedGlitcher | None:
+        if not self.experiment.bench.sees_netlist:
+            return None
+        executions = Executions.of(_executions(self.experiment))
+        return SimulatedGlitcher(self.experiment, self.pulses, executions, self.count)
+
+    def prepare(self, runner: Runner) -> dict[str, Any]:
+        if not self._simulated:
+            return {}
+        self._simulated.check()
+        second = self.experiment.why_no_second_operation
+        return {"longest_path": self._simulated.longest_path, "no_second_operation": second}
+
     def execute(self, run: RunFolder, runner: Runner) -> GlitchResult:
         space, rng = self.space, self.experiment.rng
         grid = space.grid(self.count) if space.search == "grid" else None
@@ -161,19 +186,31 @@ class GlitchSweep(Campaign[GlitchResult]):
         def across(index: int) -> Glitch:
             return space.on_grid(grid, index) if grid else space.drawn(rng(_SWEEP, index))
 
-        attempts = list(self._stage(run, _SWEEP, self.count, across))
+        attempts = list(self._stage(run, runner, _SWEEP, self.count, across))
         # Where no output was corrupted, the edge of the crashes is the likeliest place for one.
         affected = [attempt.glitch for attempt in attempts if attempt.outcome is not Effect.MASKED]
         if worked := [attempt.glitch for attempt in attempts if attempt.outcome is Effect.SDC] or affected:
             attempts += self._stage(
-                run, _REFINEMENT, self.refine, lambda index: space.near(worked, rng(_REFINEMENT, index))
+                run,
+                runner,
+                _REFINEMENT,
+                self.refine,
+                lambda index: space.near(worked, rng(_REFINEMENT, index)),
             )
-        return GlitchResult(self.experiment, self.pulses, space, attempts)
+        simulated = (run.manifest.get(name) for name in ("longest_path", "no_second_operation"))
+        return GlitchResult(self.experiment, self.pulses, space, attempts, *simulated)
 
-    def _stage(self, run: RunFolder, part: str, count: int, choose: Chooser) -> Iterator[Attempt]:
-        golden = _golden_runs(self.experiment) if run.missing(part, count) else []
-        work = partial(self._try_batch, golden, part, choose)
-        for shard in Runner(1).fill(run, part, count, _BATCH, work, f"Glitching ({part})"):
+    def _stage(
+        self, run: RunFolder, runner: Runner, part: str, count: int, choose: Chooser
+    ) -> Iterator[Attempt]:
+        if self._simulated:
+            cycles = int(self._simulated.golden.cycles.max()) if run.missing(part, count) else 0
+            passes = int(np.clip(_BATCH_CYCLES // (cycles + 1), 1, _PASSES))
+            work, size = partial(self._simulate_batch, choose), passes * widest_lanes()
+        else:
+            golden = _golden_runs(self.experiment) if run.missing(part, count) else []
+            work, size, runner = partial(self._try_batch, golden, part, choose), _BATCH, Runner(1)
+        for shard in runner.fill(run, part, count, size, work, f"Glitching ({part})"):
             with shard.open() as file:
                 columns = [file[name][:] for name in ("glitches", "outcomes", "inputs", "outputs")]
                 # Runs of release 0.1.0 have no such column.
@@ -183,6 +220,11 @@ class GlitchSweep(Campaign[GlitchResult]):
                 outcome = Effect(effect.decode())
                 yield Attempt(chosen, outcome, refined, int(which), outputs.tobytes(), bool(delayed))
 
+    def _simulate_batch(self, choose: Chooser, batch: range, shard: h5py.File) -> None:
+        assert self._simulated
+        glitches, inputs = list(map(choose, batch)), np.array(batch) % len(self._simulated.executions)
+        shard.update(self._simulated.inject(glitches, inputs)._asdict(), glitches=glitches, inputs=inputs)
+
     def _try_batch(
         self, golden: list[Outcome], part: str, choose: Chooser, batch: range, shard: h5py.File
     ) -> None:
@@ -191,8 +233,7 @@ class GlitchSweep(Campaign[GlitchResult]):
         glitches, inputs, seen = list(map(choose, batch)), [index % len(executions) for index in batch], []
         with bench.connected(experiment.target.design) as rig, glitching(rig, self.pulses) as glitcher:
             for index, chosen, which in zip(batch, glitches, inputs, strict=True):
-                # As in a simulated fault campaign, twice the golden run's time is a hang.
-                budget = max(2 * golden[which].cycles, chosen.cycle + self.pulses.repeat) + 1000
+                budget = hang_budget(golden[which].cycles, chosen.cycle + self.pulses.repeat)
                 noise_seed = int(experiment.rng(f"{part} noise", index).integers(1 << 62))
                 bench.before(rig, replace(executions[which], noise_seed=noise_seed))
                 trial = GlitchTrial(rig, executions[which], golden[which], budget)

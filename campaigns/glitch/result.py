@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sidelab.analysis.faults import CONFIDENCE
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.plots import Axis, Panel, Points
-from sidelab.campaigns.core.report import Plot, Report, Result, Table
+from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.glitch.space import Space
 from sidelab.lab.chipwhisperer.glitch_effects import Effect
@@ -23,9 +23,14 @@ OUTCOMES = {
     Effect.UT: ("The processor took a trap", "#0072b2", "triangle-up"),
     Effect.H: ("No sound answer came in time", "#000000", "x"),
 }
-_TOY = (
-    " The virtual scope's glitches are a toy: flip-flops miss a clock edge with a made-up probability. "
-    "The map exercises the sweep, and says nothing about which widths and offsets fault a real chip."
+_MODELS = {
+    "clock": "a glitch adds a clock edge",
+    "voltage": "a glitch slows all gates alike, by a factor that is assumed and not measured",
+}
+_SIMULATED = (
+    "These results are simulated from gate delays: {}, and each flip-flop takes what has reached it. The "
+    "period is twice the longest path, and memories never fail. The map shows which paths fail first, and "
+    "not which widths and offsets fault a real chip."
 )
 _SHOWN_ROWS, _LISTED_SDCS = 12, 1000
 #: With fewer attempts, finding nothing allows a success rate of more than 10%.
@@ -49,6 +54,13 @@ class GlitchResult(Result):
     pulses: Pulses
     space: Space
     attempts: list[Attempt]
+    #: Of the simulated bench: the design's longest path, and why no execution could follow a glitched one.
+    longest_path: str | None = None
+    no_second_operation: str | None = None
+
+    @property
+    def _is_simulated(self) -> bool:
+        return self.experiment.bench.virtual or self.experiment.bench.sees_netlist
 
     def counts(self, refined: bool | None = None) -> dict[str, int]:
         found = Counter(attempt.outcome for attempt in self.attempts if refined in (None, attempt.refined))
@@ -74,23 +86,31 @@ class GlitchResult(Result):
             "other means of injection",
             "damage that the next execution, on the same input, does not show",
         ]
+        if self.no_second_operation:
+            not_covered[-1] = f"damage that only a later execution shows, as {self.no_second_operation}"
+        if self._is_simulated:
+            not_covered += ["other delays than the simulated ones", "faults in memories, and metastability"]
         if hung := self.counts()[Effect.H]:
-            not_covered.insert(0, f"how {hung:,} executions without a timely answer would end")
+            not_covered.insert(0, f"how {counted(hung, 'execution')} without a timely answer would end")
         return Verdict(self._summary(), bool(self.corruptions), list(self._doubts()), covered, not_covered)
 
     def _doubts(self) -> Iterator[Doubt]:
         counts, given = self.counts(), len(self.experiment.given)
         if counts[Effect.MASKED] == len(self.attempts):
-            yield Doubt(
-                "None had any effect, so they tested nothing.", "Try wider pulses, and check the wiring."
+            remedy = (
+                "other widths and offsets" if self._is_simulated else "wider pulses, and check the wiring"
             )
+            yield Doubt("None had any effect, so they tested nothing.", f"Try {remedy}.")
         elif self._swept < _ENOUGH:
             yield Doubt("They are too few to tell.", "Raise `n=`.")
+        elif self._is_simulated and (felt := len(self.attempts) - counts[Effect.MASKED]) < _ENOUGH:
+            # The paths that data takes can be far shorter than the longest, which sets the period.
+            yield Doubt(f"Only {felt} had an effect.", "Raise `n=`, or narrow the ranges to where they lie.")
         if untried := given and given - len({attempt.input for attempt in self.attempts}):
             yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise `n=`.")
         if counts[Effect.H]:
             yield Doubt(
-                f"{counts['H']:,} gave no answer in time, and a board cannot show that none would come.",
+                f"{counts['H']:,} gave no answer in time, which does not show that none would come.",
                 "Sweep ranges without those settings, or follow hangs in simulation with `sidelab faults`.",
             )
 
@@ -169,12 +189,15 @@ class GlitchResult(Result):
         set_up = self.experiment.set_up(
             ("Glitch", f"voltage (crowbar {pulses.crowbar})" if pulses.kind == "voltage" else pulses.kind),
             ("Pulses", pulses.repeat),
+            *([("Longest path", self.longest_path)] if self.longest_path else []),
             ("Search", space.search),
             ("Width, offset (%)", "{:g} to {:g}, {:g} to {:g}".format(*space.width, *space.offset)),
             ("Cycles", "{:,.0f} to {:,.0f}".format(*space.cycle)),
             in_terminal=False,
         )
-        bench, title = self.experiment.bench, f"Glitch sweep of {self.experiment.target.name}"
+        caveat = (
+            _SIMULATED.format(_MODELS[pulses.kind]) if self._is_simulated else self.experiment.bench.caveat
+        )
         return Report(
-            title, self.verdict, [*sections, set_up], bench.caveat + (_TOY if bench.virtual else "")
+            f"Glitch sweep of {self.experiment.target.name}", self.verdict, [*sections, set_up], caveat
         )

@@ -21,6 +21,11 @@ class Effect(StrEnum):
     H = "H"
 
 
+def hang_budget(golden_cycles: int, last_pulse: int) -> int:
+    """As in a simulated fault campaign, twice the golden run's time is a hang."""
+    return max(2 * golden_cycles, last_pulse) + 1000
+
+
 @dataclass(frozen=True)
 class GlitchTrial:
     """One execution, with the outcome of its golden run and the cycles after which it has hung."""

@@ -15,6 +15,7 @@ from sidelab.lab.power.model import PowerModel
 from sidelab.lab.power.simulated_bench import SimulatedBench
 from sidelab.lab.sim.loaded import LoadedDesign, loaded
 from sidelab.lab.sim.simulation import Simulation
+from sidelab.lab.timing.delays import Timing
 from sidelab.lab.timing.loading import Delays
 from sidelab.lab.timing.simulation import TimedSimulation
 
@@ -56,6 +57,11 @@ class TimedBench(SimulatedBench, Delays):
         return self.samples_per_cycle
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it sets nothing but the delays."""
+        return self == TimedBench(liberty=self.liberty, sdf=self.sdf, resolution=self.resolution)
+
+    @property
     def caveat(self) -> str:
         noiseless = "" if self.noise_ma else ", without noise, so a real attack needs more traces"
         return (
@@ -69,10 +75,13 @@ class TimedBench(SimulatedBench, Delays):
     def tuned(self, trial: Callable[[], Trial]) -> Self:
         return replace(self, checksum=self.digest_files(trial().design)[:16])
 
-    def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
-        if self.checksum and not self.digest_files(design).startswith(self.checksum):
-            raise SidelabError("a Liberty or SDF file has changed since this run was started")
-        super().prepare(design, batch_size, traces)
+    def time_design(self, model: LoadedDesign) -> Timing:
+        def check() -> None:
+            if self.checksum and not self.digest_files(model.design).startswith(self.checksum):
+                raise SidelabError("a Liberty or SDF file has changed since this run was started")
+
+        model.keep((Delays, self, self.last_written(model.design)), check)
+        return super().time_design(model)
 
     def _weights(self, model: LoadedDesign) -> dict[int, int]:
         cells = self.time_design(model).cells

@@ -47,6 +47,11 @@ class Delays:
         libraries, sdf = self._files(design)
         return digest(*map(_read, libraries), sdf and digest(_read(sdf)))
 
+    def last_written(self, design: Design) -> tuple[int, ...]:
+        """A file that is written again between two campaigns of one process must be read again."""
+        libraries, sdf = self._files(design)
+        return tuple(path.stat().st_mtime_ns for path in (*libraries, sdf) if path and path.exists())
+
     def time_design(self, model: LoadedDesign) -> Timing:
         def build() -> bytes:
             with step("Working out the delays"):
@@ -66,7 +71,8 @@ class Delays:
             key = digest(model.netlist.key, self.digest_files(model.design), self.resolution, _CODE)
             return pickle.loads(cached("timing", digest(key, bool(self.liberty)), build))
 
-        return model.keep((Timing, self.liberty, self.sdf, self.resolution), load)
+        written = self.last_written(model.design)
+        return model.keep((Timing, self.liberty, self.sdf, self.resolution, written), load)
 
 
 def _read(path: Path) -> bytes:

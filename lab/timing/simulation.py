@@ -36,24 +36,34 @@ class TimedSimulation(Simulation):
         weights: Mapping[int, int] | None = None,
         samples: int = 1,
         kept: Collection[int] = (),
+        shown: tuple[int, ...] = (),
     ) -> None:
-        super().__init__(compile_kernel(netlist, lanes, None, tuple(timing.sources.values())))
+        super().__init__(compile_kernel(netlist, lanes, None, (*shown, *timing.sources.values())))
         self.timing, self.waves = timing, Waves(timing, lanes, weights or {}, samples, kept)
-        self._sources = np.array(self.layout.wires[SHOWN])
+        #: The planes of the timing's sources, which follow `shown` in the wire SHOWN.
+        self.sources = np.array(self.layout.wires[SHOWN][len(shown) :])
 
     def run(
         self, cycles: int, *, until: str | None = None, record: Sequence[str] = (), toggles: bool = False
     ) -> RecordedCycles:
         if not toggles or not cycles:
             return super().run(cycles, until=until, record=record)
-        self.waves.settle(self.planes[self._sources])
-        at_once, shown = max(1, _RECORDED_BYTES * 8 // self.lanes // len(self._sources)), len(self._sources)
+        return self._run_timed(cycles, until, record)
+
+    def is_high(self, wire: str) -> bool:
+        """In every lane."""
+        return bool((self.planes[self.layout.wires[wire][0]] == 0xFFFFFFFF).all())
+
+    def _run_timed(self, cycles: int, until: str | None, record: Sequence[str]) -> RecordedCycles:
+        self.waves.settle(self.planes[self.sources])
+        shown = len(self.layout.wires[SHOWN])
+        at_once = max(1, _RECORDED_BYTES * 8 // self.lanes // shown)
         planes, counts = [], []
         for first in range(0, cycles, at_once):
             part = super().run(min(at_once, cycles - first), until=until, record=[SHOWN, *record])
             planes.append(part.planes[:, shown:].copy())
-            counts.append(self.waves.count(part.planes[:, :shown]))
-            if until and (self.planes[self.layout.wires[until][0]] == 0xFFFFFFFF).all():
+            counts.append(self.waves.count(part.planes[:, shown - len(self.sources) : shown]))
+            if until and self.is_high(until):
                 break
         rows = np.ascontiguousarray(np.concatenate(counts))[:, None]
         return RecordedCycles(first + part.cycles, np.concatenate(planes), rows)
@@ -75,13 +85,17 @@ class GlitchSimulation(TimedSimulation):
         #: The shortest cycle, in time steps, in which no flip-flop can fail.
         self.period = max(timing.static_arrivals().values(), default=0)
 
+    def steps_in(self, share: float) -> int:
+        """The whole time steps in that share of the longest path."""
+        return int(share * self.period + 1e-9)
+
     def run_short(self, steps: ArrayLike, record: Sequence[str] = ()) -> tuple[RecordedCycles, np.ndarray]:
         """One cycle that ends after so many time steps in each lane; `period` or more leave a lane whole.
 
         Each flip-flop takes what has reached it by then, less its setup time. Changes that are still on
         their way settle before the next cycle. Also returns planes, (flip-flop, word), of the wrong bits.
         """
-        recording = self.run(1, record=record, toggles=True)
+        recording = self._run_timed(1, None, record)
         ends = np.broadcast_to(np.asarray(steps, np.int64).clip(0, self.period), self.lanes)
         distinct = np.unique(ends)
         wrong = np.zeros((len(self._planes), self.layout.plane_words), np.uint32)
@@ -101,10 +115,9 @@ class GlitchSimulation(TimedSimulation):
 
     def _waveforms(self) -> tuple[np.ndarray, np.ndarray]:
         """All planes, and rows of: the plane that is loaded in a cycle of no length, the first, the last."""
-        waves = self.waves
-        rows = (waves.waves[self._signals].view(np.int64).reshape(-1, 3) - waves.base) // waves.size
+        rows = self.waves.rows(self._signals)
         rows[:, 0] -= self._setups
-        return waves.planes, rows
+        return self.waves.planes, rows
 
 
 @compiled()

@@ -110,6 +110,10 @@ class Waves:
         first, last = ((address - self.base) // self.size for address in (lowest, highest))
         return (lowest - origin) // self.size + 1 if last > first else 0, self.planes[first : last + 1]
 
+    def rows(self, places: np.ndarray) -> np.ndarray:
+        """For kept signals, by `index`: the planes of step 0, before the first change, and after the last."""
+        return (self.waves[places].view(np.int64).reshape(-1, 3) - self.base) // self.size
+
     def _run(self, sources: np.ndarray, totals: np.ndarray, everything: bool) -> None:
         circuit = self.cells, self.inputs, self.waves, self.planes, self.arguments, self.helpers
         counting = self.weights, self.sample_of_step, self.last_steps, self.counters, totals

@@ -110,11 +110,14 @@ class AesBoard:
                 self.answer("e", b"\0")
         return Activity(trigger, milliamperes)
 
-    def disturb(self, probability, rng):
-        """A weak glitch corrupts the output, and a strong one stops the design."""
-        if probability > 0.4:
+    def expect_glitches(self):
+        pass
+
+    def disturb(self, lengths):
+        """A short cycle corrupts the output, and a shorter one stops the design."""
+        if min(lengths) < 0.3:
             self.left = np.zeros(0)
-        elif probability > 0.1:
+        elif min(lengths) < 0.5:
             self.registers[CIPHERTEXT] = bytes(16)
         return self.advance(1, False)
 

@@ -1,6 +1,7 @@
 """A small library with delays, and seeded gate netlists with an SDF file and a Verilog twin for Icarus."""
 
 import numpy as np
+import pytest
 
 from sidelab.lab.design import Circuit, Design
 from sidelab.lab.sim.loaded import LoadedDesign
@@ -17,6 +18,7 @@ GATES = {
     "AOI": ("ABCD", "!(A B + C D)", 0b0000_0111_0111_0111),
 }
 INPUTS, REGISTERS = 6, 8
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
 
 
 def _tables(*kinds, base):

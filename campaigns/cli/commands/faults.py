@@ -1,6 +1,6 @@
 """Commands that inject faults."""
 
-from functools import partial
+from functools import wraps
 from typing import Any
 
 import click
@@ -80,6 +80,21 @@ def faults(target: str, replay: int | None, attack: str | None, fewest: bool, **
     return sl.faults(target, **arguments)
 
 
+def _virtual_for_scope_settings(command: options.Command) -> options.Command:
+    """The first release glitched on a virtual scope by default, and took its settings without --bench."""
+
+    @wraps(command)
+    def chosen(**arguments: Any) -> Any:
+        source = click.get_current_context().get_parameter_source("bench")
+        settings = "board", "clock", "gain", "samples", "retries", "serial_number", "samples_per_cycle"
+        is_scope = not arguments["power"] and any(arguments[name] is not None for name in settings)
+        if is_scope and source is click.core.ParameterSource.DEFAULT:
+            arguments["bench"] = "virtual-husky"
+        return command(**arguments)
+
+    return chosen
+
+
 @options.command
 @options.target
 @options.count("Glitches across the ranges; 1,000 by default, fewer on a virtual scope.")
@@ -92,11 +107,9 @@ def faults(target: str, replay: int | None, attack: str | None, fewest: bool, **
 @click.option("--repeat", type=int, default=1, help="Pulses in consecutive cycles.")
 @options.choice("--crowbar", "lp", "hp", "both", help="The transistor for voltage glitches")
 @options.experiment
-@options.stacked(
-    partial(options.bench, default="virtual-husky"), options.seed, options.generator, options.jobs
-)
+@options.stacked(_virtual_for_scope_settings, options.bench, options.seed, options.generator, options.jobs)
 @options.folder
 @options.fail_on_finding
 def glitch(**arguments: Any) -> Any:
-    """Sweep clock or voltage glitches with a ChipWhisperer."""
+    """Sweep clock or voltage glitches, in simulation or with a ChipWhisperer."""
     return sl.glitch(**arguments)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +12,8 @@ from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.kernel import lanes_for
 from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.simulation import Simulation
+from sidelab.lab.timing.loading import Delays
+from sidelab.lab.timing.simulation import GlitchSimulation
 
 _ALL_LANES = 0xFFFF_FFFF
 
@@ -39,8 +41,11 @@ class Board(Protocol):
 
     def advance(self, cycles: int, measured: bool) -> Activity: ...
 
-    def disturb(self, probability: float, rng: np.random.Generator) -> Activity:
-        """Runs one cycle, in which each flip-flop that should change fails to with this probability."""
+    def expect_glitches(self) -> None:
+        """Comes at least one cycle before `disturb`."""
+
+    def disturb(self, lengths: Sequence[float]) -> Activity:
+        """One period of the scope's clock, in which the design sees cycles of these `cycle_lengths`."""
 
 
 class UartPins:
@@ -150,11 +155,18 @@ class SimulatedBoard(UartPins):
             np.convolve(toggles, DEFAULT_POWER.supply_response, "valid") * DEFAULT_POWER.ma_per_weight,
         )
 
-    def disturb(self, probability: float, rng: np.random.Generator) -> Activity:
-        first = len(self._simulation.state) - len(self._model.netlist.flip_flops)
-        before = self._simulation.state[first:].copy()
-        activity = self.advance(1, False)
-        late = rng.random(len(before)) < probability
-        self._simulation.state[first:][late] = before[late]
-        self._simulation.wake()
-        return activity
+    def expect_glitches(self) -> None:
+        if not isinstance(self._simulation_for(counting=False), GlitchSimulation):
+            timing = Delays().time_design(self._model)
+            self._simulations[False] = GlitchSimulation(self._model.netlist, timing, lanes_for(1))
+
+    def disturb(self, lengths: Sequence[float]) -> Activity:
+        simulation = self._simulation
+        assert isinstance(simulation, GlitchSimulation)
+        for level, _ in self.levels(1):
+            simulation.drive("uart_rx", level)
+        for length in lengths:
+            recording, _ = simulation.run_short(simulation.steps_in(length), ("uart_tx", "trigger"))
+        pins = recording.planes[:, :, 0].astype(np.uint8) & 1
+        self.listen(pins[:, 0])
+        return Activity(pins[:, 1], np.zeros(0))

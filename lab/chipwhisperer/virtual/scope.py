@@ -5,7 +5,7 @@ Time passes only while the host waits, in `capture` or in a read of the UART, an
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,18 +15,13 @@ from sidelab.lab.chipwhisperer.virtual import settings
 from sidelab.lab.chipwhisperer.virtual.board import Activity, Board
 from sidelab.lab.chipwhisperer.virtual.settings import PHASE_STEPS, Group, Setting, between
 from sidelab.lab.errors import unknown
+from sidelab.lab.timing.glitches import cycle_lengths
 
 MISHAPS = ("missed trigger", "short read", "clipping", "FIFO error", "corrupt frame", "hang", "disconnection")
 #: The share of the ADC's range by which a milliampere lowers the signal at 0 dB.
 _RANGE_PER_MA = 0.004
 _SERIAL_BUFFER = 200
 _STEP_CYCLES = 8192
-
-
-def toy_glitch(width: float, offset: float, voltage: bool) -> float:
-    """The probability that a flip-flop misses the edge. It is made up, to give a sweep something to find."""
-    strength = min(1.0, max(0.0, abs(width) - (25 if voltage else 12)) / 30)
-    return strength**2 * math.exp(-(((offset + 15) / (40 if voltage else 18)) ** 2))
 
 
 class VirtualScope:
@@ -184,12 +179,10 @@ class VirtualScope:
     def _samples_per_cycle(self) -> int:
         return self.clock.values.get("adc_mul") or int(self.clock.values["adc_src"][-1])
 
-    def advance(self, cycles: int, measured: bool = False, disturbance: float = 0.0) -> Activity:
+    def advance(self, cycles: int, measured: bool = False, lengths: Sequence[float] = ()) -> Activity:
         if self.board is None or self._hung or not (self.io.values["hs2"] or self._external()):
             return Activity(np.zeros(cycles, np.uint8), np.zeros(cycles * measured))
-        activity = (
-            self.board.disturb(disturbance, self.rng) if disturbance else self.board.advance(cycles, measured)
-        )
+        activity = self.board.disturb(lengths) if lengths else self.board.advance(cycles, measured)
         self._high += int(np.count_nonzero(activity.trigger)) * self._samples_per_cycle()
         del self.board.received[_SERIAL_BUFFER:]
         return activity
@@ -197,43 +190,44 @@ class VirtualScope:
     def _record(self, cycles: np.ndarray) -> np.ndarray | None:
         """The current in the given cycles since the trigger, or None if it does not rise in time."""
         left = round(self.adc.values["timeout"] * self.clock_hz())
-        probability = self._glitch_probability()
+        if (lengths := self._glitched_cycles()) and self.board:
+            self.board.expect_glitches()
         first_glitch = self.glitch.values["ext_offset"]
         # A glitch must not be due before the end of the step in which the trigger rises.
-        step = int(np.clip(first_glitch, 1, 1024)) if probability else 1024
+        step = int(np.clip(first_glitch, 1, 1024)) if lengths else 1024
         earlier, high = np.zeros(4), np.zeros(0, np.int64)
         while not len(high):
             if left <= 0:
                 return None
-            activity = self.advance(step, not probability)
+            activity = self.advance(step, not lengths)
             left -= step
-            earlier = np.concatenate([earlier[-4:], np.zeros(step) if probability else activity.current])
+            earlier = np.concatenate([earlier[-4:], np.zeros(step) if lengths else activity.current])
             high = np.flatnonzero(activity.trigger) if self._mishap != "missed trigger" else high
         parts, position = [earlier[high[0] :]], step - int(high[0])
         onset = max(position, first_glitch)
         glitched = range(onset, onset + self.glitch.values["repeat"])
         while position <= cycles[-1]:
             count = min(_STEP_CYCLES, int(cycles[-1]) + 1 - position)
-            disturbed = bool(probability) and position in glitched
-            if probability and position < glitched.stop:
+            disturbed = bool(lengths) and position in glitched
+            if lengths and position < glitched.stop:
                 count = 1 if disturbed else min(count, glitched.start - position)
-            # Only the cycles that are sampled need their current, and the toy has none for a glitched run.
-            measured = not probability and position + count + _STEP_CYCLES > cycles[0]
-            current = self.advance(count, measured, probability * disturbed).current
+            # Only the cycles that are sampled need their current, and that of a glitched run is not modelled.
+            measured = not lengths and position + count + _STEP_CYCLES > cycles[0]
+            current = self.advance(count, measured, lengths if disturbed else ()).current
             parts.append(current if measured else np.zeros(count))
             position += count
         return np.concatenate(parts)[cycles + 4]
 
-    def _glitch_probability(self) -> float:
+    def _glitched_cycles(self) -> tuple[float, ...]:
         glitch, io = self.glitch.values, self.io.values
         voltage = (io["glitch_lp"] or io["glitch_hp"]) and glitch["output"] == "glitch_only"
         clock = io["hs2"] == "glitch" and glitch["output"] == "clock_xor"
         if not (voltage or clock) or glitch["trigger_src"] != "ext_single" or not glitch.get("enabled", True):
-            return 0.0
+            return ()
         percent: Callable[[float], float] = (
             (lambda steps: (100 * steps / PHASE_STEPS + 50) % 100 - 50) if self.model.is_husky else float
         )
-        return toy_glitch(percent(glitch["width"]), percent(glitch["offset"]), voltage)
+        return cycle_lengths(percent(glitch["width"]), percent(glitch["offset"]), voltage)
 
     def _digitized(self, current: np.ndarray) -> np.ndarray:
         bits = self._bits()

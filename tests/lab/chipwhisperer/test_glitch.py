@@ -14,9 +14,10 @@ from sidelab.campaigns.resume import resume
 from sidelab.lab.chipwhisperer.bench import disconnect
 from sidelab.lab.chipwhisperer.glitcher import Glitcher
 from sidelab.lab.chipwhisperer.rig import Rig
-from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope, toy_glitch
+from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder, write_shard
+from sidelab.lab.timing.glitches import cycle_lengths
 from support.hardware import KEY, AesBoard, AesHusky, AesLite, connected_scope, encrypt, write_target
 from support.paths import ROOT
 
@@ -33,23 +34,23 @@ def test_the_map_is_the_devices_own(tmp_path, scope, kind, search):
     target = write_target(tmp_path, extra="reset = true", board="cw310")
     result = glitch(target, 100, kind=kind, search=search, cycle="50:51", seed=1, bench=scope())
     for (width, offset, _), outcome, *_ in result.attempts:
-        strength = toy_glitch(width, offset, kind == "voltage")
-        if min(abs(strength - 0.1), abs(strength - 0.4)) > 0.005:
-            assert outcome == ("H" if strength > 0.4 else "SDC" if strength > 0.1 else "masked")
+        length = min(cycle_lengths(width, offset, kind == "voltage"))
+        if min(abs(length - 0.3), abs(length - 0.5)) > 0.02:
+            assert outcome == ("H" if length < 0.3 else "SDC" if length < 0.5 else "masked")
     swept, refined = result.counts(False), result.counts(True)
     assert refined["SDC"] / sum(refined.values()) > 2 * swept["SDC"] / sum(swept.values()) > 0
     assert connected_scope().counts["resets"] == 1 + result.counts()["H"]
-    assert result.finding is Finding.FOUND and "a toy" in result.report().caveat
+    assert result.finding is Finding.FOUND and "twice the longest path" in result.report().caveat
 
 
 def test_glitches_too_weak_to_do_anything_prove_nothing(tmp_path):
-    result = glitch(write_target(tmp_path), 40, width="1:5", bench=AesHusky())
+    result = glitch(write_target(tmp_path), 40, width="1:5", offset="40:45", bench=AesHusky())
     assert result.counts()["masked"] == len(result.attempts) == 40 and result.finding is Finding.INCONCLUSIVE
 
 
 def test_glitches_that_only_crash_the_device_leave_a_doubt(tmp_path):
     target = write_target(tmp_path, extra="reset = true", board="cw310")
-    swept = glitch(target, 100, cycle="50:51", seed=1, bench=AesHusky())
+    swept = glitch(target, 300, cycle="50:51", seed=1, bench=AesHusky())
     crashes = replace(swept, attempts=[each for each in swept.attempts if each.outcome != "SDC"])
     assert crashes.finding is Finding.INCONCLUSIVE and "gave no answer in time" in str(crashes.verdict)
     caught = [each._replace(outcome="detected") if each.outcome == "H" else each for each in crashes.attempts]
@@ -65,7 +66,7 @@ def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypat
 
         disconnect()
         monkeypatch.setattr(Glitcher, "set_up", spoiled)
-        glitch(write_target(tmp_path), 5, width="1:5", bench=AesHusky())
+        glitch(write_target(tmp_path), 5, width="1:5", offset="40:45", bench=AesHusky())
         return connected_scope().counts["captures"]
 
     assert captures(2) == captures(0) + 2
@@ -92,8 +93,8 @@ def test_a_sweep_stored_without_delays_opens(tmp_path):
 
 
 def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
-    def damage(board, probability, rng):
-        board.errors = 10**6 * (probability > 0.1)
+    def damage(board, lengths):
+        board.errors = 10**6 * (min(lengths) < 0.5)
         board.left = board.left[: 0 if board.errors else None]
         return board.advance(1, False)
 
@@ -105,18 +106,18 @@ def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
 
 
 def test_damage_that_shows_in_the_next_execution_is_put_down_to_its_own_glitch(tmp_path, monkeypatch):
-    def damage(board, probability, rng):
-        if probability > 0.1:
+    def damage(board, lengths):
+        if min(lengths) < 0.5:
             board.registers[KEY] = bytes(16)
         return board.advance(1, False)
 
     monkeypatch.setattr(AesBoard, "disturb", damage)
     result = glitch(write_target(tmp_path), 60, refine=0, seed=1, cycle=50, bench=AesHusky())
     for attempt in result.attempts:
-        strength = toy_glitch(attempt.glitch.width, attempt.glitch.offset, False)
-        if abs(strength - 0.1) > 0.005:
+        length = min(cycle_lengths(attempt.glitch.width, attempt.glitch.offset, False))
+        if abs(length - 0.5) > 0.02:
             assert (attempt.outcome, attempt.delayed) == (
-                ("SDC", True) if strength > 0.1 else ("masked", False)
+                ("SDC", True) if length < 0.5 else ("masked", False)
             )
     first = result.values()["corruptions"][0]
     wrong = encrypt(bytes(16), bytes.fromhex(first["inputs"]["plaintext"]))

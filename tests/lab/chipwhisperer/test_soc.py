@@ -98,6 +98,10 @@ def test_instructions_rank_as_on_the_simulated_bench(monkeypatch):
     assert np.corrcoef(currents("virtual-husky"), currents("sim"))[0, 1] > 0.95
 
 
-def test_glitches_crash_and_corrupt_the_soc():
-    counts = glitch(SoftwareTarget(), 16, width="20:40", offset="-25:-5", refine=0, seed=1).counts()
-    assert counts["SDC"] and counts["UT"] + counts["H"]
+def test_a_virtual_scope_glitches_the_soc_as_the_simulated_bench_does():
+    ranges = {"width": "3:8", "offset": "1:6", "cycle": "20:400", "refine": 0, "seed": 1}
+    virtual, simulated = (
+        glitch(SoftwareTarget(), 32, bench=name, **ranges) for name in ("virtual-lite", "sim")
+    )
+    assert virtual.corruptions
+    assert [each.outcome for each in virtual.attempts] == [each.outcome for each in simulated.attempts]

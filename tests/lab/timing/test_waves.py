@@ -20,9 +20,8 @@ from support import timed_netlists
 from support.paths import EXAMPLES
 from support.random_circuits import random_circuit, random_stimulus
 from support.timed_icarus import compile_bench, transitions_in_icarus, transitions_of
-from support.timed_netlists import INPUTS, REGISTERS, load, random_netlist
+from support.timed_netlists import INPUTS, REGISTERS, SEEDS, load, random_netlist
 
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 10))]
 CYCLES, PERIOD, LANES = 40, 4000, 128
 
 
