@@ -13,7 +13,9 @@ from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt
 from sidelab.lab.batches import Executions
 from sidelab.lab.errors import UsageError, unknown
+from sidelab.lab.inspect.glitch_view import glitches_watched
 from sidelab.lab.inspect.net_view import Watched, watched
+from sidelab.lab.timing.loading import Delays
 from sidelab.targets.contrasts import FIXED, RANDOM, Contrast
 from sidelab.targets.fields import Integer, Role, Values, format_fields
 from sidelab.targets.special_values import special_secrets
@@ -72,7 +74,15 @@ class Groups:
     @property
     def view(self) -> Watched:
         """The nets that are tested one by one."""
-        return watched(self.experiment.target.design, self.experiment.bench.tested_blocks)
+        design, bench = self.experiment.target.design, self.experiment.bench
+        if isinstance(bench, Delays) and self.sees_glitches:
+            return glitches_watched(design, bench.tested_blocks, bench)
+        return watched(design, bench.tested_blocks)
+
+    @property
+    def sees_glitches(self) -> bool:
+        """Of single nets. Logic that was optimised has lost its names, and is not watched."""
+        return self.experiment.bench.sees_glitches and self.experiment.target.design.circuit.as_written
 
     @property
     def free(self) -> Experiment:

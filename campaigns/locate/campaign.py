@@ -26,6 +26,7 @@ from sidelab.lab.errors import SidelabError, UsageError, check_range
 from sidelab.lab.inspect import waveform
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
+from sidelab.lab.timing.bench import TimedBench
 from sidelab.targets.target import Target
 
 #: In the seconds of `counting.seconds`: the search goes no further into a long window than this allows.
@@ -98,8 +99,9 @@ def locate(
     count = check_count(DEFAULT_EXECUTIONS if n is None else n)
     if count < 4 * MIN_GROUP:
         raise UsageError(f"`n=` must be at least {4 * MIN_GROUP}, to fill two groups")
-    if as_bench(options.get("bench", "sim")) != open_bench():
-        raise UsageError("locate looks inside the design, so it takes no bench and no noise")
+    bench = as_bench(options.get("bench", "sim"))
+    if not (bench == open_bench() or (isinstance(bench, TimedBench) and bench.is_plain)):
+        raise UsageError("locate looks inside the design, so it takes no noise, and no bench but timed")
     waveform.check_free(vcd)
     probing = ProbingOptions(
         check_range("order", order, 1, MAX_ORDER), same_cycle, glitches, transitions, strict, proofs

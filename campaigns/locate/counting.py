@@ -46,6 +46,8 @@ def seconds(groups: Groups, cycles: int, cells: int = 0) -> float:
     if experiment.target.whole_chip:
         cycles += 200  # the firmware's command loop
     running = 2e-6 + 1e-8 * inputs + 4e-12 * cycles * (len(netlist.gates) + len(netlist.flip_flops))
+    if experiment.bench.sees_glitches:
+        running += 5e-10 * cycles * (len(netlist.gates) + len(netlist.flip_flops))
     return running * (2 if groups.second else 1) + 3e-11 * cells
 
 

@@ -269,9 +269,10 @@ class LocateResult(Result):
             if not branches:
                 sentences.append(f"The {first.kind} at {first.source} depends on {cause}.")
         elif not self.outcome_leaks:
+            model = "with the glitches of these delays" if self.groups.sees_glitches else "without glitches"
             sentences.append(
                 f"None of {len(self.signals):,} signals passes |t| = {self.threshold:.1f}, one net at a time "
-                f"and without glitches. {self.traces:,} executions would show a difference of "
+                f"and {model}. {self.traces:,} executions would show a difference of "
                 f"{self.detectable_effect:.2g} standard deviations."
             )
         return " ".join(sentences)

@@ -26,6 +26,7 @@ from sidelab.campaigns.locate.counting import (
 )
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK, Screener, Screening, screened_set
 from sidelab.lab.design import Status
+from sidelab.lab.inspect.glitch_view import GlitchesWatched
 from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 from sidelab.lab.inspect.toggle_counts import TABLE_RUN
 from sidelab.lab.runs.folder import RunFolder
@@ -47,6 +48,8 @@ _RUNTIME = ("runtime", "libc", "function", "sidelab_call.c", "?")
 def blind_spots(groups: Groups, tests: Collection[str] = ()) -> list[str]:
     """What neither toggles nor the other `tests` of a simulated design cover."""
     phrases = ["coupling" if PROBING in tests else "glitches and coupling"]
+    if groups.experiment.bench.sees_glitches and PROBING not in tests:
+        phrases = ["the glitches of other delays, which `locate`'s probing covers", "coupling"]
     if scope := groups.experiment.bench.tested_blocks:
         phrases.append(f"all logic outside {scope}")
     if (names := groups.experiment.target.design.declassified) and PROBING not in tests:
@@ -131,7 +134,10 @@ class Search:
         """What a search that has found nothing covers, and what it does not."""
         covered, not_covered = coverage(self._screened_sets(), self.groups.why_no_second_operation)
         design, tested = self.groups.experiment.target.design, min(self._tested, self.searched)
-        nets = f"the toggles and values of {self.groups.view.tested:,} nets, one by one,"
+        view = self.groups.view
+        glitching = len(view.glitching) if isinstance(view, GlitchesWatched) else 0
+        glitches = f" and the glitches of {glitching:,}" if glitching else ""
+        nets = f"the toggles and values of {view.tested - glitching:,} nets{glitches}, one by one,"
         executions = f"{self.statuses.sum():,} executions"
         covered[0] = f"{nets} in {counted(tested, 'cycle')} of {executions}, with {covered[0]}"
         if rare := self.searched - tested:

@@ -83,6 +83,11 @@ class TvlaOfTarget(Measurement[TvlaResult]):
     def simulated(self) -> bool:
         return self.experiment.bench.sees_netlist
 
+    @property
+    def _timed(self) -> bool:
+        """The search of nets then misses what depends on the time of a toggle, which the current shows."""
+        return self.experiment.bench.sees_glitches
+
     def execute(self, run: RunFolder, runner: Runner) -> TvlaResult:
         count, t_test = self.count, partial(self._t_test, run, runner)
         tests = [first := t_test(self.groups, 0, count, share=2)]
@@ -96,7 +101,7 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             search.search()
         if search and search.leak:
             tests.append(t_test(search.leak.groups, 1, count, share=4, suspected=True))
-        elif not search or search.left_out or self.order > 1 or self.multivariate:
+        elif not search or search.left_out or self.order > 1 or self.multivariate or self._timed:
             others = self._other_sets()
             if self.simulated and self.grows and not self.multivariate:
                 affordable = QUICK / len(others) / seconds(self.groups, first.sums.cycles)
@@ -202,7 +207,10 @@ class TvlaOfTarget(Measurement[TvlaResult]):
                     Doubt("No sample varies.", "Check the `window=`, and that the secret is used in it.")
                 )
             if search and not search.left_out and not search.doubts:
-                remarks.append("Nor was any single net seen to leak, without glitches.")
+                model = (
+                    "with the glitches of these delays" if self.groups.sees_glitches else "without glitches"
+                )
+                remarks.append(f"Nor was any single net seen to leak, {model}.")
             elif self.simulated:
                 after = f" after cycle {search.searched:,}" if search else ""
                 not_covered.append(f"leaks of single nets{after} that are lost in the summed current")

@@ -8,6 +8,7 @@ import sidelab as sl
 from sidelab.campaigns.cli import options
 from sidelab.campaigns.cli.commands import analysis_options
 
+_timing = options.section("Gate delays")
 _probing = options.section("Probing")
 
 
@@ -40,7 +41,14 @@ def tvla(**arguments: Any) -> Any:
 @analysis_options.contrast
 @analysis_options.scope
 @click.option("--vcd", metavar="FILE", help="Also write one execution as a waveform.")
+@_timing("--power", type=click.Choice(["timed"]), help="Also test each net's glitches under gate delays.")
+@_timing("--liberty", metavar="FILE", multiple=True, help="The cells to map RTL to; repeatable.")
+@_timing("--sdf", metavar="FILE", help="The delays of a gate-level netlist.")
+@_timing("--resolution", type=float, metavar="PS", help="The time step.")
 @options.stacked(options.experiment, options.generator, options.running)
 def locate(**arguments: Any) -> Any:
     """Rank the registers, cycles and source lines that depend on the secret."""
+    timing = {name: arguments.pop(name) for name in ("power", "liberty", "sdf", "resolution")}
+    if any(value not in (None, ()) for value in timing.values()):
+        arguments["bench"] = sl.open_bench(**timing | {"power": "timed"})
     return sl.locate(**arguments)

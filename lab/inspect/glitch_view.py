@@ -1,0 +1,110 @@
+"""Beside the toggles and values of each net, whether it glitches in a cycle, and when it toggles."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from sidelab._jit import compiled
+from sidelab.lab.design import Design
+from sidelab.lab.inspect.net_view import Watched, _logic_owners
+from sidelab.lab.netlist.graph import ZERO
+from sidelab.lab.netlist.scopes import around_declassified, nets_in_scope
+from sidelab.lab.sim.kernel import widest_lanes
+from sidelab.lab.sim.loaded import loaded
+from sidelab.lab.sim.observing import SHOWN
+from sidelab.lab.sim.simulation import ALL, Lanes, RecordedCycles, Simulation, Snapshot
+from sidelab.lab.timing.loading import Delays
+from sidelab.lab.timing.simulation import TimedSimulation
+
+#: After a signal's name. The number of toggles can be independent of a secret while their times are not, so
+#: the time from a net's earliest to its latest possible change is cut into three parts.
+_EVENTS = " (glitches)", " (early toggles)", " (middle toggles)", " (late toggles)"
+_PARTS = len(_EVENTS) - 1
+
+
+class GlitchesWatched(Watched):
+    """Its last tested columns toggle in each cycle in which one of `_EVENTS` happens to their net."""
+
+    def __init__(self, design: Design, scope: str | None, delays: Delays) -> None:
+        super().__init__(design, scope)
+        self.timing = timing = delays.time_design(loaded(design))
+        hardware = self.netlist.hardware
+        public = around_declassified(hardware, design.declassified)
+        owners = _logic_owners(hardware, nets_in_scope(self.netlist, scope) - public)
+        # A net has no time to change twice if all its paths are equally long.
+        cells = {net: cell for net in owners if (cell := timing.cells.get(net)) and cell.weight}
+        self.glitching = sorted(
+            (net for net, cell in cells.items() if cell.latest > cell.earliest), key=lambda n: (owners[n], n)
+        )
+        self.signals += [
+            signal._replace(name=signal.name + event, bits=len(list(nets)))
+            for event in _EVENTS
+            for signal, nets in groupby(self.glitching, owners.__getitem__)
+        ]
+        self.columns = slice(self.tested, self.tested + (added := len(_EVENTS) * len(self.glitching)))
+        self.nets = (*self.nets[: self.tested], *[ZERO] * added, *self.nets[self.tested :])
+        self.tested = self.columns.stop
+
+    @cached_property
+    def _simulation(self) -> Simulation:
+        return _GlitchRecorder(self)
+
+
+def glitches_watched(design: Design, scope: str | None, delays: Delays) -> Watched:
+    """The one that is kept between batches."""
+    return loaded(design).keep(
+        (GlitchesWatched, scope, delays), lambda: GlitchesWatched(design, scope, delays)
+    )
+
+
+class _GlitchRecorder(TimedSimulation):
+    """Only cycles that record SHOWN, as the last of their wires, run with delays."""
+
+    def __init__(self, view: GlitchesWatched) -> None:
+        super().__init__(view.netlist, view.timing, widest_lanes(), kept=view.glitching, shown=view.nets)
+        self._columns = view.columns
+        self._signals = np.array([self.waves.index[net] for net in view.glitching], np.int64)
+        cells = map(view.timing.cells.__getitem__, view.glitching)
+        self._spans = np.array([(cell.earliest, cell.latest) for cell in cells], np.int64).reshape(-1, 2)
+        self._levels = np.zeros((len(_EVENTS) * len(self._signals), self.layout.plane_words), np.uint32)
+
+    def load(self, snapshot: Snapshot, lanes: Lanes = ALL) -> None:
+        super().load(snapshot, lanes)
+        self._levels[:] = 0
+
+    def run(
+        self, cycles: int, *, until: str | None = None, record: Sequence[str] = (), toggles: bool = False
+    ) -> RecordedCycles:
+        if SHOWN not in record:
+            self._levels[:] = 0
+            return super().run(cycles, until=until, record=record)
+        self.waves.settle(self.planes[self.sources])
+        recording = super().run(cycles, until=until, record=record)
+        for shown in recording.planes[:, -len(self.layout.wires[SHOWN]) :]:
+            self.waves.settle(shown[-len(self.sources) :])
+            _toggle_on_events(self.waves.planes, self.waves.rows(self._signals), self._spans, self._levels)
+            shown[self._columns] = self._levels
+        return recording
+
+
+@compiled()
+def _toggle_on_events(planes: np.ndarray, waves: np.ndarray, spans: np.ndarray, levels: np.ndarray) -> None:
+    words = planes.shape[1]
+    once, events = np.empty(words, np.uint32), np.empty((1 + _PARTS, words), np.uint32)
+    for net in range(len(waves)):
+        (origin, first, last), (earliest, latest) = waves[net], spans[net]
+        if last == first:
+            continue
+        once[:] = events[:] = 0
+        for plane in range(first + 1, last + 1):
+            part = 1 + min(_PARTS - 1, max(0, plane - origin - earliest) * _PARTS // (latest - earliest + 1))
+            for word in range(words):
+                moved = planes[plane - 1, word] ^ planes[plane, word]
+                events[0, word] |= once[word] & moved
+                events[part, word] |= moved
+                once[word] |= moved
+        for event in range(1 + _PARTS):
+            for word in range(words):
+                levels[event * len(waves) + net, word] ^= events[event, word]

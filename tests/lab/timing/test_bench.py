@@ -1,0 +1,127 @@
+"""`--power timed` through the campaigns, and its refusals."""
+
+import re
+
+import numpy as np
+import pytest
+
+import sidelab as sl
+from sidelab.campaigns.resume import resume
+from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.timing.loading import Delays
+from support.timed_netlists import library, load, random_netlist
+
+#: A masked AND whose every settled value is independent of a and b. `@` marks where registers belong.
+GADGET = """module g(input clk, input [3:0] a0, a1, b0, b1, r, output reg [3:0] c0, c1);
+  reg [3:0] x01, x10, x00, x11;
+  always @ begin x00 = a0 & b0; x11 = a1 & b1; x01 = a0 & b1 ^ r; x10 = a1 & b0 ^ r; end
+  always @(posedge clk) begin c0 <= x00 ^ x01; c1 <= x11 ^ x10; end
+endmodule"""
+DESCRIPTION = """[core]
+files = ["g.v"]
+top = "g"
+clock = "clk"
+cycles = {}
+[ports]
+a = {{role = "secret", shares = ["a0", "a1"]}}
+b = {{role = "secret", shares = ["b0", "b1"]}}
+r = "fresh"
+c = {{role = "output", shares = ["c0", "c1"]}}
+"""
+
+
+def gadget(folder, registered):
+    clocked = re.sub(r"(x\d\d) =", r"\1 <=", GADGET.replace("@ ", "@(posedge clk) "))
+    (folder / "g.v").write_text(clocked if registered else GADGET.replace("@ ", "@* "))
+    (folder / "g.toml").write_text(DESCRIPTION.format(1 + registered))
+    return str(folder / "g.toml")
+
+
+def timed(folder, **settings):
+    (folder / "small.lib").write_text(library())
+    return sl.open_bench(power="timed", liberty=folder / "small.lib", **settings)
+
+
+def test_glitches_leak_where_settled_values_do_not(tmp_path):
+    found = sl.locate(gadget(tmp_path, False), tests="toggles", bench=timed(tmp_path), seed=1, jobs=1)
+    leaking = [signal.name for signal in found.signals if signal.leaks]
+    assert leaking and all(name.endswith(("toggles)", "(glitches)")) for name in leaking)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("registered", "delays", "finding"),
+    [(False, False, "none"), (False, True, "found"), (True, True, "none")],
+)
+def test_only_the_gadget_without_registers_leaks_and_only_with_delays(tmp_path, registered, delays, finding):
+    result = sl.tvla(gadget(tmp_path, registered), bench=timed(tmp_path) if delays else "sim", seed=1, jobs=1)
+    assert result.finding == finding
+    assert not result.net_leak, "the current itself shows it"
+    assert ("glitches and coupling" in result.verdict.not_covered) != delays
+
+
+@pytest.mark.slow
+def test_a_run_is_continued_with_its_own_delays_only(tmp_path):
+    run, bench = tmp_path / "run", timed(tmp_path, samples_per_cycle=5)
+    sl.capture(gadget(tmp_path, False), 64, bench=bench, seed=1, jobs=1, folder=run)
+
+    def traces():
+        return np.array(sl.open_source(run)[:])
+
+    first = traces()
+    assert first.shape == (64, 10) and first.any()
+
+    def again():
+        for shard in run.glob("traces/*"):
+            shard.unlink()
+        resume(run, jobs=1)
+
+    again()
+    assert (traces() == first).all()
+    (tmp_path / "small.lib").write_text(library().replace("0.005", "0.009"))
+    with pytest.raises(SidelabError, match="has changed since"):
+        again()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("(DELAYFILE", "(FILE", "does not begin with"),
+        ("\n)\n", "\n", "cut short"),
+        ("(TIMESCALE 10 ps)", "(TIMESCALE 10 parsec)", "top.sdf:1: .* is no time"),
+        ("(0:", "(x0:x", "top.sdf:2: "),
+        ("(ABSOLUTE", "(RELATIVE", "expected ABSOLUTE or INCREMENT"),
+        ("(INSTANCE r3)", "(INSTANCE other)", "no delay to QN? of r3"),
+        ('"DFF"', '"LATCH"', "of another netlist"),
+    ],
+)
+def test_a_damaged_sdf_file_is_refused_with_the_cause(tmp_path, old, new, cause):
+    verilog, sdf, _ = random_netlist(0)
+    with pytest.raises(SidelabError, match=cause):
+        Delays().time_design(load(tmp_path, verilog, sdf.replace(old, new, 1)))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (library()[:-400], "bad.lib"),
+        (library().replace('"0, 0.1"', '"0.1, 0"'), "must be numbers that rise"),
+        (library().replace('"0, 0.1"', '"0, 0.1, 0.2"'), "4 values, but its indices call for 6"),
+        (library().replace("0.005", "lots"), "capacitance has 'lots'"),
+        (library().replace("lu_table_template (t)", "lu_table_template (u)"), "no table template 't'"),
+        (library().replace('"1ns"', '"1 furlong"'), "time_unit"),
+        (library().replace("cell_rise", "other"), "gives no delays"),
+        (library(("INV", "NAND")), "lacks the cell"),
+    ],
+    ids=lambda text: text[-12:],
+)
+def test_a_damaged_library_is_refused_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "bad.lib").write_text(text)
+    with pytest.raises(SidelabError, match=cause):
+        Delays(tmp_path / "bad.lib").time_design(load(tmp_path, random_netlist(0)[0]))
+
+
+@pytest.mark.parametrize("settings", [{"samples_per_cycle": 0}, {"resolution": -1}, {"power": "cw305"}])
+def test_wrong_settings_are_refused(settings):
+    with pytest.raises(UsageError):
+        sl.open_bench("timed", **settings)
