@@ -1,6 +1,5 @@
 """From Verilog to a netlist, through Yosys."""
 
-import json
 import pickle
 import re
 import zlib
@@ -15,7 +14,7 @@ from sidelab.lab.netlist.graph import CombinationalLoop, Netlist
 from sidelab.lab.netlist.reset import after_reset
 from sidelab.lab.netlist.simplify import build_as_written, simplify
 from sidelab.lab.netlist.unrolling import unroll
-from sidelab.lab.netlist.yosys_json import HAS_SOURCE, TRISTATE, Json, ModuleReader
+from sidelab.lab.netlist.yosys_json import HAS_SOURCE, TRISTATE, ModuleReader, parse_module
 from sidelab.lab.progress import step
 from sidelab.lab.support.cache import cached, digest
 from sidelab.lab.support.collector import collector_paused
@@ -61,11 +60,8 @@ def synthesize(circuit: Circuit) -> Netlist:
 
     def build() -> bytes:
         with step("Synthesizing"):
-            lowered = None if _is_soc(circuit) else reading.read_design(circuit)
-            module = json.loads(_map_to_gates(circuit, lowered).decode())["modules"][circuit.top]
-            cells = expand_library_cells(module, circuit.files)
-            netlist = _read_netlist(module, circuit, lowered)
-        return pickle.dumps(replace(netlist, key=key, labels={}, cells=cells))
+            netlist = _read_netlist(circuit, None if _is_soc(circuit) else reading.read_design(circuit))
+        return pickle.dumps(replace(netlist, key=key, labels={}))
 
     return pickle.loads(cached("netlist", key, build))
 
@@ -104,28 +100,31 @@ def _with_lines(message: str, circuit: Circuit) -> str:
     return "\n".join(re.findall(r"(?m)^.+:\d+: .*", re.sub(_ERROR, quote, message))) or message
 
 
-def _read_netlist(module: Json, circuit: Circuit, lowered: Lowered | None, one_edge: bool = True) -> Netlist:
+def _read_netlist(circuit: Circuit, lowered: Lowered | None, one_edge: bool = True) -> Netlist:
     """A design is read as if it had one clock edge, and again if it proves to need more."""
+    module = parse_module(_map_to_gates(circuit, lowered).decode(), circuit.top)
+    cells = expand_library_cells(module, circuit.files)
     reader = ModuleReader(module, circuit, lowered, one_edge)
     if reader.needs_ticks:
-        return _read_netlist(module, circuit, lowered, one_edge=False)
+        reader = ModuleReader(module, circuit, lowered, one_edge := False)
+    del module  # its cells take more memory than all that follows
     try:
         netlist = reader.netlist if one_edge else unroll(build_as_written(reader.netlist), reader.clocks)
         if lowered:
             reader.refuse_undriven(netlist)
         reader.tie_undriven(netlist)
         if circuit.reset is None:
-            return simplify(netlist, as_written=circuit.as_written)
+            return replace(simplify(netlist, as_written=circuit.as_written), cells=cells)
         if circuit.reset.port not in netlist.inputs:
             raise unknown("reset port", circuit.reset.port, netlist.inputs)
         slowest = max(clock.period for clock in reader.clocks.values()) if netlist.ticks else 1
         reset = replace(circuit.reset, cycles=ceil(circuit.reset.cycles * slowest))
         released = {reset.port: 1 - reset.active}
-        return simplify(after_reset(netlist, reset), released, as_written=circuit.as_written)
+        return replace(simplify(after_reset(netlist, reset), released, circuit.as_written), cells=cells)
     except CombinationalLoop as loop:
         # A register that resets itself is no loop once it keeps its own clocking.
         if one_edge:
-            return _read_netlist(module, circuit, lowered, one_edge=False)
+            return _read_netlist(circuit, lowered, one_edge=False)
         raise reader.loop_error(loop) from None
 
 

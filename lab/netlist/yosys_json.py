@@ -1,10 +1,12 @@
 """Reads the flat module that Yosys wrote, and refuses what the simulator would run wrongly."""
 
+import json
 import re
 from collections import defaultdict
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from itertools import count, product, repeat
+from sys import intern
 from typing import Any
 
 from sidelab.lab.design import Circuit
@@ -28,6 +30,22 @@ _CONSTANTS: dict[Any, int] = {"0": ZERO, "1": ONE, "x": ZERO, "z": ZERO}
 _SHOWN_PROBLEMS, _SHOWN_NAMES = 8, 4
 #: An attribute of the wires that something assigns, as opposed to where an undriven net begins.
 HAS_SOURCE = "has_source"
+
+
+def parse_module(text: str, top: str) -> Json:
+    """Without what each single gate repeats, which would be a third of the memory that a design needs."""
+
+    def compact(found: Json) -> Json:
+        # Wires, ports and attributes may have any name, but only a cell has a type beside its ports.
+        kind = found.get("type")
+        if type(kind) is str and kind in SINGLE_GATES and type(found.get("port_directions")) is dict:
+            found["type"] = intern(kind)
+            del found["port_directions"]
+            if source := found["attributes"].get("src"):
+                found["attributes"]["src"] = intern(source)
+        return found
+
+    return json.loads(text, object_hook=compact)["modules"][top]
 
 
 class ModuleReader:
@@ -92,10 +110,12 @@ class ModuleReader:
             net for name in names if name.endswith(FLOATING) for net in _nets(names[name]["bits"])
         }
         self.buses: dict[int, list[Driver]] = {}
-        self.storage = self._read_storage(self._add_logic(module["cells"]), one_edge)
+        # It refers to this reader. As an attribute, it would keep all of this from being freed.
+        storage = self._read_storage(self._add_logic(module["cells"]), one_edge)
+        self.empty = storage.empty
         self._resolve_buses()
         live = self.netlist.influencing(self.netlist.wire_nets())
-        self.needs_ticks = one_edge and not live.isdisjoint({*self.storage.off_edge, *self.clocks})
+        self.needs_ticks = one_edge and not live.isdisjoint({*storage.off_edge, *self.clocks})
         self._refuse_problems(live)
         self.undriven = self.named.keys() - self.netlist.driven_nets()
 
@@ -236,7 +256,7 @@ class ModuleReader:
     def refuse_undriven(self, netlist: Netlist) -> None:
         net = undriven_net_in_results(netlist, self.undriven - self.clocks.keys(), self.circuit)
         if net is not None:
-            what = self.storage.empty.get(net) or self._aliases(net)
+            what = self.empty.get(net) or self._aliases(net)
             raise SidelabError(f"nothing drives {what}, and it can change an output")
 
     def _aliases(self, net: int) -> str:
