@@ -1,6 +1,6 @@
 """Designs that others wrote, beside Verilator on the same RTL, harness and inputs. One core, CPU time.
 
-python benchmarks/outside.py                        all tables, which takes hours
+python benchmarks/outside.py                        all tables, which takes about an hour
 python benchmarks/outside.py hmac --only capture    one figure, in seconds once the builds are cached
 python benchmarks/outside.py mine.toml --only rates
 
@@ -12,9 +12,11 @@ alone, and its outputs must equal ours. docs/speed.md says what each column hold
 import argparse
 import logging
 import os
+import shutil
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,9 +51,7 @@ FEW = {
     "capture-100": ("capture", 100),
 }
 COMMANDS = ("run", "capture", "tvla", "locate", "faults")
-GROUPS = {"rates": RATES, "few": tuple(FEW), "first": ("first",), "commands": ("commands",)}
-#: "Very many" executions are as many as `capture` stores in this time.
-MANY_SECONDS = 10
+GROUPS = {"first": ("first",), "rates": RATES, "few": tuple(FEW), "commands": ("commands",)}
 COMPARED = 32
 
 
@@ -61,6 +61,8 @@ def description(name):
         return Path(name).resolve()
     folder = cache_folder() / "outside"
     template = Template((Path(__file__).with_name("outside_designs") / f"{name}.toml").read_text())
+    if missing := [package for package in template.get_identifiers() if not find_spec(package)]:
+        sys.exit(f"{name} needs: pip install {' '.join(missing).replace('_', '-')}")
     places = {name: Path(find_spec(name).origin).parent for name in template.get_identifiers()}
     if "logikbench" in places:
         places["logikbench"] /= "benchmarks"
@@ -86,8 +88,14 @@ class Case:
 
     def __init__(self, name, options):
         self.name, self.path, self.options = Path(name).stem, description(name), options
-        self.experiment = Experiment.plan(str(self.path), {"seed": 1})
-        self.design = self.experiment.target.design
+
+    @cached_property
+    def experiment(self):
+        return Experiment.plan(str(self.path), {"seed": 1})
+
+    @property
+    def design(self):
+        return self.experiment.target.design
 
     def simulate(self, count, sink=None):
         executions = self.experiment.executions(range(widest_lanes()))
@@ -138,9 +146,10 @@ class Case:
     def seconds_each(self, kind):
         """Ours and Verilator's. The sides take turns, since a shared machine's speed drifts."""
         measure, lanes = getattr(self, kind), widest_lanes()
-        count = lanes
-        if measure(lanes) < 20 * self.options.seconds:  # this one loads or compiles the kernel
-            count *= max(1, round(self.options.seconds / measure(lanes)))
+        measure(lanes)  # loads or compiles the kernel
+        count = lanes * max(1, round(self.options.seconds / self.simulate(lanes)))
+        if count > lanes:  # a longer run also prepares a pilot
+            count = max(lanes, int(count * self.options.seconds / measure(count)) // lanes * lanes)
         rounds = [(measure(count) / count, self.verilator_seconds()) for _ in range(self.options.rounds)]
         return tuple(map(median, zip(*rounds, strict=True)))
 
@@ -176,30 +185,44 @@ def figure(measured):
     return f"{shown(measured[0])} ({measured[1]:,.0f})" if measured else "–"
 
 
-def first(cases, _):
-    """What sidelab compiles once after it is installed is no part of a design's build."""
-    rows = []
+def cold_and_cached(line, folder):
+    return " / ".join(figure(cost(f"{line} --seed 1", folder)) for _ in range(2))
+
+
+@contextmanager
+def cold_folder(*commands):
+    """Its cache has only the loops that `commands` compile once after installing, whatever the design."""
     with tempfile.TemporaryDirectory() as folder:
+        cache = Path(folder, "cache")
+        if (loops := cache_folder() / "loops").exists():
+            shutil.copytree(loops, cache / "loops")
         cost("new core mine", folder)
-        cost("run mine/mine.toml", folder)
+        for command in commands:
+            cost(f"{command} mine/mine.toml", folder)
+        yield folder
+        # The later tables need not build the same again.
+        shutil.copytree(cache, cache_folder(), dirs_exist_ok=True)
+
+
+def first(cases, _):
+    lines, rows = ("run", f"capture -n {widest_lanes()}"), []
+    with cold_folder(*lines) as folder:
         for case in cases:
-            cold, again = (cost(f"run {case.path}", folder) for _ in range(2))
-            build = shown(case.verilated.build_seconds) if case.verilated else "–"
-            rows.append([case.name, figure(cold), figure(again), build])
+            cells = [cold_and_cached(f"{line} {case.path}", folder) for line in lines]
+            rows.append([case.name, shown(case.verilated.build_seconds) if case.verilated else "–", *cells])
             print(*rows[-1], sep=" | ", file=sys.stderr)
-    print_table(["Seconds (MB)", "From sources to `run`'s result", "Cached", "Verilator's build"], rows)
+    print_table(["Seconds (MB), cold / cached", "Verilator's build", *(f"`{line}`" for line in lines)], rows)
 
 
 def commands(cases, _):
     """A design starts from an empty cache, so a cold figure has only what no command before it built."""
     for case in cases:
-        many = max(1024, round(MANY_SECONDS / case.seconds_each("capture")[0] / 1024) * 1024)
-        sizes, rows = (1, 100, many), []
-        with tempfile.TemporaryDirectory() as folder:
+        sizes, rows = (1, 100, case.options.many), []
+        with cold_folder(*(f"{command} -n 1000" for command in COMMANDS)) as folder:
             for command in COMMANDS:
-                lines = [f"{command} {case.path} -n {size} --seed 1" for size in sizes]
-                cells = (" / ".join(figure(cost(line, folder)) for _ in range(2)) for line in lines)
+                cells = (cold_and_cached(f"{command} {case.path} -n {size}", folder) for size in sizes)
                 rows.append([f"`{command}`", *cells])
+                print(*rows[-1], sep=" | ", file=sys.stderr)
         print_table([f"{case.name}: seconds (MB), cold / cached", *(f"{size:,}" for size in sizes)], rows)
 
 
@@ -209,13 +232,14 @@ def main():
     parser.add_argument("--only", nargs="+", choices=[*GROUPS, *RATES, *FEW], default=list(GROUPS))
     parser.add_argument("--seconds", type=float, default=0.5, help="the least that a round of a rate takes")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--many", type=int, default=100_000, help="the largest -n of the commands")
     parser.add_argument("--native", action="store_true", help="use all that this processor has")
     options = parser.parse_args()
     wanted = [kind for name in options.only for kind in GROUPS.get(name, [name])]
     logging.getLogger("sidelab").setLevel(logging.ERROR)
     print(f"{version()}; {widest_lanes()} lanes\n")
     for names in [options.designs] if options.designs else [DESIGNS, ASIDE]:
-        for table in (rates, few, first, commands):
+        for table in (first, rates, few, commands):
             if kinds := [kind for kind in GROUPS[table.__name__] if kind in wanted]:
                 table((Case(name, options) for name in names), kinds)
 
