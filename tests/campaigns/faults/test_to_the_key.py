@@ -210,7 +210,7 @@ def test_an_alarm_alone_does_not_stop_dfa_and_withholding_does_not_stop_sifa(att
     options = {"inputs": [{"k": KEY}], "seed": 1}
     result = attack(twins, **options)
     assert result.to_json()["recovered"] == {"key": KEY} and "raised the alarm" in str(result.verdict)
-    assert attack(twins, settings={"WITHHOLD": 1}, **options).finding is Finding.NONE
+    assert attack(twins, settings={"WITHHOLD": 1}, scope="all", **options).finding is Finding.NONE
     assert attack(twins, "sifa", settings={"WITHHOLD": 1}, **options).to_json()["recovered"] == {"key": KEY}
 
 
