@@ -16,6 +16,8 @@ MIN_CYCLES = 1000
 MIN_AGREEMENT = 6
 #: A response begins with its first tap of this share of the largest, at most so many cycles before that.
 _ONSET, _EARLIEST = 0.2, 8
+#: A report stores this many cycles of a curve without thinning them.
+_OVERLAID = 1 << 13
 
 
 class Mismatch(ValueError):
@@ -43,7 +45,7 @@ class Comparison:
     data_correlation: float | None
     ceiling: float | None
     data_ceiling: float | None
-    #: (simulated or measured, cycle) of the first scored trace, and of one row's data-dependent part.
+    #: (simulated or measured, cycle) at the start of what was scored, and of its data-dependent part.
     overlay: np.ndarray
     data_overlay: np.ndarray | None
     #: Each class's share of the charge.
@@ -141,7 +143,7 @@ def _scored(parts: Split, found: Fit, sampling: Sampling, lag: int, before: floa
         # No model passes the true ceiling, so a score is a bound on it too.
         ceiling = max(correlation, scoring.ceiling(measured.var(dtype=float), noise))
         data_ceiling = max(data_correlation, scoring.ceiling(theirs.var(axis=0, ddof=1).mean(), noise))
-        data_overlay = np.array([each.ravel()[: 1 << 13] for each in (ours, theirs)])
+        data_overlay = np.array([each.ravel()[:_OVERLAID] for each in (ours, theirs)])
     charges = found.weights * parts.scored.counts[:, :, HISTORY:].sum(axis=(0, 2), dtype=float)
     return Comparison(
         sampling=sampling,
@@ -157,7 +159,7 @@ def _scored(parts: Split, found: Fit, sampling: Sampling, lag: int, before: floa
         data_correlation=data_correlation,
         ceiling=ceiling,
         data_ceiling=data_ceiling,
-        overlay=np.array([simulated[0] + floor, measured[0]]),
+        overlay=np.array([simulated[0] + floor, measured[0]])[:, :_OVERLAID],
         data_overlay=data_overlay,
         shares=charges / charges.sum(),
     )

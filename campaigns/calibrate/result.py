@@ -124,7 +124,7 @@ class CalibrationResult(Result):
         ]
 
 
-_ZOOM = "Double-click to see all of it."
+_ZOOM = "Double-click to see more."
 
 
 def _bound(ceiling: float | None) -> str | None:
