@@ -14,6 +14,8 @@ from sidelab.lab.power.model import MODEL_FILE, PowerModel
 from sidelab.lab.power.net_classes import CLASSES
 
 _FIRST_SHOWN = 500
+#: Of weights that reach 256.
+_NEGLIGIBLE_ERROR = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class CalibrationResult(Result):
             f"traces at {found.correlation:.3f}, on {scored}."
         )
         left_out = ["other designs and set-ups", "glitches within a cycle", "any test for leakage"]
+        fitted = zip(CLASSES, found.fit.weights, found.fit.errors, strict=True)
+        if loose := [name for name, weight, error in fitted if error > max(weight, _NEGLIGIBLE_ERROR)]:
+            left_out.insert(0, f"the weights of {', '.join(loose)}, which these traces do not settle")
         if found.data_correlation is None:
             left_out.insert(0, "the data-dependent part, which takes a loop or four traces with other inputs")
         else:

@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,10 @@ class PowerModel:
                 raise UsageError(
                     f"weights are whole numbers from 1 to {MAX_WEIGHT}, and that of {name} is {weight!r:.40}"
                 )
+        numbers = {"floor_ma": self.floor_ma, "ma_per_weight": self.ma_per_weight, "noise": self.noise or 0}
+        for name, value in numbers.items():
+            if not isinstance(value, Real):
+                raise UsageError(f"{name} must be a number, not {value!r:.40}")
         if not (0 <= self.floor_ma < math.inf and 0 < self.ma_per_weight < math.inf):
             raise UsageError("a power model needs a floor_ma of 0 or more, and an ma_per_weight above 0")
         if not 0 <= (self.noise or 0) < math.inf:
@@ -124,6 +129,9 @@ def as_power_model(given: Any) -> PowerModel:
         return given
     if isinstance(given, str | Path):
         return DEFAULT_POWER if given == "default" else _read_model(given)
+    names = [each.name for each in fields(PowerModel)]
+    if isinstance(given, Mapping) and (stray := [name for name in given if name not in names]):
+        raise unknown("field of a power model", stray[0], names)
     try:
         return PowerModel(**given)
     except (TypeError, ValueError, OverflowError) as error:

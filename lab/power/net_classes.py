@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from functools import cached_property
 
 from sidelab.lab.netlist.cells import BUFFER, MAJORITY, MUX, XOR, XOR3
+from sidelab.lab.netlist.derived import cached_by_netlist
 from sidelab.lab.netlist.graph import ONE, ZERO, Netlist, evaluation_order
 from sidelab.lab.netlist.scopes import nets_in_scope
 from sidelab.lab.netlist.simplify import compose, is_wire
@@ -29,6 +30,7 @@ _GATES_BEFORE_ACCUMULATOR = 3
 _WORD = re.compile(r"(.*)\[-?\d+\]", re.DOTALL)
 
 
+@cached_by_netlist
 def basic_classes(netlist: Netlist, scope: str | None = None) -> dict[int, str]:
     """The class of each net of `netlist.hardware` that draws current within the scope."""
     netlist = netlist.hardware
@@ -53,12 +55,14 @@ def basic_classes(netlist: Netlist, scope: str | None = None) -> dict[int, str]:
     return classes | {net: "memory_port" for net in [*always_read, *holding] if net in physical}
 
 
+@cached_by_netlist
 def finer_classes(netlist: Netlist, scope: str | None = None) -> dict[int, str]:
     """As `basic_classes`, with all of `CLASSES`. A net's class does not depend on the scope."""
     wiring = _Wiring(netlist.hardware)
     return {net: wiring.refine(net, name) for net, name in basic_classes(netlist, scope).items()}
 
 
+@cached_by_netlist
 def find_owners(netlist: Netlist) -> dict[int, str]:
     """The instance that drives each net of `netlist.hardware`, or the memory to whose port it belongs."""
     hardware = netlist.hardware

@@ -50,6 +50,16 @@ def test_weights_response_and_timing_are_recovered(rng, offset, sign, rate, trac
     assert found.data_correlation == pytest.approx(found.data_ceiling, abs=0.01)
 
 
+def test_a_scope_with_a_clock_of_its_own_is_followed(rng):
+    counts, rate = draw_counts(rng, 40, 400), 6.37
+    cycles, phases = np.divmod(np.arange(2500) / rate, 1)
+    pulses = measure(rng, counts, offset=5)[:, cycles.astype(int)] * np.exp(-4 * (phases - 0.4) ** 2)
+    found = fit(counts, pulses)
+    assert found.sampling.samples_per_cycle == pytest.approx(rate, rel=1e-3)
+    assert found.offset == pytest.approx(5 * rate, abs=rate)
+    assert found.data_correlation > 0.85
+
+
 def test_the_noise_keeps_its_spectrum(rng):
     counts, colour = draw_counts(rng, 100, 400), (0.8, 0.6)
     found = fit(counts, measure(rng, counts, colour=colour)).noise.response
