@@ -209,7 +209,7 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     Parameters
     ----------
     name : str
-        `sim`, `chipwhisperer`, `virtual-husky`, `virtual-pro` or `virtual-lite`.
+        `sim`, `timed`, `chipwhisperer`, `virtual-husky`, `virtual-pro` or `virtual-lite`.
     **settings
         For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles), and `power`, which is a model's
         name or file (docs/power-models.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`,
@@ -235,6 +235,8 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     if name in ("sim", "timed") and settings.get("power") == "timed":
         name = "timed"
         del settings["power"]
+    elif name == "sim" and "power" not in settings and settings.keys() & {"liberty", "sdf", "resolution"}:
+        name = "timed"
     bench = bench_class(name)
     if stray := sorted(settings.keys() - {known.name for known in fields(bench)}):
         raise UsageError(f"the bench {name} has no setting `{stray[0]}=`")

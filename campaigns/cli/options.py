@@ -255,7 +255,7 @@ def bench(command: Command, default: str = "sim") -> Command:
         default=default,
         metavar="NAME",
         shell_complete=completion.keys("sidelab.lab.bench:BENCHES"),
-        help=f"sim, chipwhisperer, virtual-husky, virtual-pro or virtual-lite; {default} by default.",
+        help=f"sim, timed, chipwhisperer, virtual-husky, virtual-pro or virtual-lite; {default} by default.",
     )
     options = (
         section(title)(f"--{name.replace('_', '-')}", **form)

@@ -198,8 +198,8 @@ class CompareResult(Result):
             f"Against the first row; costs within {COST_TOLERANCE:.0%} or their sampling error are ties. "
             f"Energy is at {SUPPLY_V:g} V, code in bytes; LUTs have three inputs."
         )
-        if not self.experiment.target.whole_chip:
-            floor = getattr(self.experiment.bench, "power", DEFAULT_POWER).floor_ma
+        floor = getattr(self.experiment.bench, "power", DEFAULT_POWER).floor_ma
+        if floor and not self.experiment.target.whole_chip:
             note += (
                 f" Current includes a whole chip's floor of {floor:g} mA, which dwarfs a small core's own."
             )

@@ -81,7 +81,11 @@ class InstructionsResult(Result):
     def rows(self) -> list[Row]:
         """By processor, and then by falling current."""
         tables = (processor.rows(self.experiment.target.design.clock_hz) for processor in self.processors)
-        return [row for table in tables for row in sorted(table, key=lambda row: -row["over_nop_ma"])]
+        rows = [row for table in tables for row in sorted(table, key=lambda row: -row["over_nop_ma"])]
+        # Only a current gives an energy.
+        return (
+            rows if self.unit == "mA" else [row | {"energy_nj": None, "energy_nj_ci": None} for row in rows]
+        )
 
     def values(self) -> dict[str, Any]:
         return {
@@ -133,7 +137,9 @@ class InstructionsResult(Result):
         return Report("The current of each instruction", self.verdict, sections, self.experiment.bench.caveat)
 
     def _table(self, title: str, rows: list[Row], in_terminal: bool) -> Table:
-        def cell(row: Row, name: str, form: str) -> str:
+        def cell(row: Row, name: str, form: str) -> str | None:
+            if row[name] is None:
+                return None
             spread = f"{row[name + '_ci']:{form.lstrip('+')}}"
             return f"{row[name]:{form}}" + (f" ± {spread}" if float(spread) and not in_terminal else "")
 

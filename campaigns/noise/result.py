@@ -9,6 +9,7 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.plots import BLUE, INK, RED, Axis, Level, Line, Panel, Points
 from sidelab.campaigns.core.report import Plot, Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict, noise_clause
+from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.targets.protections.noise import SETTING, parse_functions
 
 #: One execution. `distance` is the threshold attack's edit distance, as a share of the key's bits.
@@ -51,6 +52,10 @@ class NoiseResult(Result):
     check: np.ndarray
 
     @property
+    def unit(self) -> str:
+        return getattr(self.experiment.bench, "power", DEFAULT_POWER).unit
+
+    @property
     def functions(self) -> str:
         """The value for the setting `noise_functions`."""
         return self.sets[self.best]
@@ -60,7 +65,7 @@ class NoiseResult(Result):
         values, overhead = self.values(), self.overhead
         check, bare = values["check"], values["baseline"]
         summary = (
-            f"The chosen functions add {values['added_ma']:.2f} mA ({overhead['current']:.1%}) and "
+            f"The chosen functions add {values['added_ma']:.2f} {self.unit} ({overhead['current']:.1%}) and "
             f"{overhead['time']:.2%} of time. On fresh keys{noise_clause(self.experiment.bench)}, "
             f"the threshold attack verifies {check['threshold_verified']} of {check['keys']}, "
             f"and subtraction {check['subtract_verified']} of {check['subtract_keys']}. "
@@ -142,7 +147,9 @@ class NoiseResult(Result):
             Points(added[chosen], distance[chosen], symbol="star", colour=RED, size=16, name="Chosen"),
             Level(100 * DEFEATING_DISTANCE, dash="dot", name="Defeated above this"),
         ]
-        return Panel(marks, "Added current (mA)", Axis("Edit distance (% of the key)", limits=(0, 33)))
+        return Panel(
+            marks, f"Added current ({self.unit})", Axis("Edit distance (% of the key)", limits=(0, 33))
+        )
 
 
 def _attacks(records: np.ndarray) -> dict[str, Any]:
