@@ -1,11 +1,15 @@
 """Which kernel the bench takes, and that nothing else depends on it."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
 
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.faults.plan import Plan
+from sidelab.lab.faults.engine import inject
+from sidelab.lab.faults.golden_run import run_reference
+from sidelab.lab.faults.machine import Machine
 from sidelab.lab.power import simulated_bench
 from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim import choosing
@@ -44,6 +48,24 @@ def test_outcomes_and_traces_are_the_same_on_every_kernel(target, second, monkey
         )
     assert results[0] == results[1] == results[2]
     assert len(np.unique(traces, axis=0)) == len(batch)
+
+
+@pytest.fixture(scope="module")
+def faults_on_this_processor():
+    plan = Plan.of(CHI, {"seed": 3})
+    injections = plan.injections(range(1000))
+    return plan, injections, plan.run(injections)[1]
+
+
+@pytest.mark.usefixtures("any_processor")
+def test_faults_have_the_same_effects_on_every_processor(faults_on_this_processor):
+    plan, injections, expected = faults_on_this_processor
+    machine = Machine(replace(plan.experiment.target.design), widest_lanes(), plan.machine.sabotage)
+    reference = run_reference(machine, plan.reference.executions, plan.experiment.operation.max_cycles)
+    found = inject(machine, reference, injections, plan.choices.budget, plan.choices.follow or 0)
+    names = [field.name for field in fields(found) if field.type is np.ndarray]
+    assert all(np.array_equal(getattr(found, name), getattr(expected, name)) for name in names)
+    assert expected.wrong.any() and not expected.wrong.all()
 
 
 @pytest.fixture
