@@ -1,8 +1,7 @@
 """The power model: a floor, plus a charge for each toggle of a net, by the class of the net."""
 
 import json
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from numbers import Real
 from pathlib import Path
@@ -20,6 +19,8 @@ MAX_RESPONSE_CYCLES = 64
 #: Where `calibrate` leaves a model in its run folder.
 MODEL_FILE = "power.json"
 _MAX_FILE_BYTES = 1 << 20
+#: Samples are computed in single precision.
+_LARGEST = 1e18
 _SHIPPED = Path(__file__).with_name("models")
 _DECAY = np.exp(-np.arange(8.0))
 
@@ -57,29 +58,33 @@ class PowerModel:
     description: str = ""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "finer_weights", dict(self.finer_weights))
+        def keep(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+
+        if not isinstance(self.finer_weights, Mapping):
+            raise UsageError(
+                f"finer_weights must give a weight for each name, not {self.finer_weights!r:.40}"
+            )
         if stray := sorted(self.finer_weights.keys() - FINER_CLASSES.keys()):
             raise unknown("class of net", stray[0], FINER_CLASSES)
-        # With a weight of zero, a class of nets could leak unseen.
-        for name in (*BASIC_CLASSES, *self.finer_weights):
-            if type(weight := self.weight(name)) is not int or not 0 < weight <= MAX_WEIGHT:
-                raise UsageError(
-                    f"weights are whole numbers from 1 to {MAX_WEIGHT}, and that of {name} is {weight!r:.40}"
-                )
-        numbers = {"floor_ma": self.floor_ma, "ma_per_weight": self.ma_per_weight, "noise": self.noise or 0}
-        for name, value in numbers.items():
-            if not isinstance(value, Real):
-                raise UsageError(f"{name} must be a number, not {value!r:.40}")
-        if not (0 <= self.floor_ma < math.inf and 0 < self.ma_per_weight < math.inf):
-            raise UsageError("a power model needs a floor_ma of 0 or more, and an ma_per_weight above 0")
-        if not 0 <= (self.noise or 0) < math.inf:
-            raise UsageError(f"a power model's noise must be 0 or more, not {self.noise}")
+        keep("finer_weights", {name: _as_weight(name, each) for name, each in self.finer_weights.items()})
+        for name in BASIC_CLASSES:
+            keep(name, _as_weight(name, getattr(self, name)))
+        for name in ("floor_ma", "ma_per_weight", *([] if self.noise is None else ["noise"])):
+            if not (_is_number(value := getattr(self, name)) and value >= 0):
+                raise UsageError(f"{name} must be a number from 0 to {_LARGEST:g}, not {value!r:.40}")
+            keep(name, float(value))
+        if self.ma_per_weight < 1 / _LARGEST:
+            raise UsageError(f"a power model needs an ma_per_weight of at least {1 / _LARGEST:g}")
         if not (isinstance(self.unit, str) and isinstance(self.description, str)):
             raise UsageError("a power model's unit and description are text")
         for name in ("supply_response", "noise_response"):
-            object.__setattr__(self, name, taps := tuple(map(float, getattr(self, name))))
-            if len(taps) > MAX_RESPONSE_CYCLES or not 0 < sum(map(abs, taps)) < math.inf:
-                raise UsageError(f"a {name} is up to {MAX_RESPONSE_CYCLES} finite numbers, not all zero")
+            taps = tuple(given) if isinstance(given := getattr(self, name), Iterable) else ()
+            if len(taps) > MAX_RESPONSE_CYCLES or not (all(map(_is_number, taps)) and any(taps)):
+                raise UsageError(
+                    f"a {name} is a list of up to {MAX_RESPONSE_CYCLES} finite numbers, not all zero"
+                )
+            keep(name, tuple(map(float, taps)))
 
     def weight(self, name: str) -> int:
         """Of a class of nets."""
@@ -103,6 +108,20 @@ class PowerModel:
         later = ("finer_weights", "noise", "noise_response", "unit", "description")
         stored, plain = asdict(self), asdict(PowerModel())
         return {name: value for name, value in stored.items() if name not in later or value != plain[name]}
+
+
+def _is_number(value: Any) -> bool:
+    is_real = isinstance(value, Real) and not isinstance(value, bool)
+    return is_real and bool(abs(value) <= _LARGEST)
+
+
+def _as_weight(name: str, weight: Any) -> int:
+    """With a weight of zero, a class of nets could leak unseen."""
+    if not (_is_number(weight) and weight == int(weight) and 0 < weight <= MAX_WEIGHT):
+        raise UsageError(
+            f"weights are whole numbers from 1 to {MAX_WEIGHT}, and that of {name} is {weight!r:.40}"
+        )
+    return int(weight)
 
 
 @dataclass(frozen=True)
@@ -129,13 +148,12 @@ def as_power_model(given: Any) -> PowerModel:
         return given
     if isinstance(given, str | Path):
         return DEFAULT_POWER if given == "default" else _read_model(given)
+    if not isinstance(given, Mapping):
+        raise UsageError(f"this is no power model: {given!r:.40}")
     names = [each.name for each in fields(PowerModel)]
-    if isinstance(given, Mapping) and (stray := [name for name in given if name not in names]):
+    if stray := [name for name in given if name not in names]:
         raise unknown("field of a power model", stray[0], names)
-    try:
-        return PowerModel(**given)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f"this is no power model: {error}") from None
+    return PowerModel(**given)
 
 
 def _read_model(name: str | Path) -> PowerModel:

@@ -34,17 +34,27 @@ def test_traces_follow_the_model_and_the_manifest_stores_it(tmp_path):
     assert sl.open_bench(**stored).power == DEFAULT_POWER
 
 
+def test_numbers_may_be_of_any_type():
+    model = PowerModel(logic=3.0, finer_weights={"bus": np.int64(7)}, noise=np.float32(0.5))
+    assert json.dumps(model.to_json()) == json.dumps(
+        PowerModel(logic=3, finer_weights={"bus": 7}, noise=0.5).to_json()
+    )
+
+
 @pytest.mark.parametrize(
     "power",
     [
-        *({"logic": weight} for weight in (0, -1, 257, 1.5)),
-        *({"supply_response": shares} for shares in ([], [0], [float("inf")], [1] * 65, 3, "x")),
+        *({"logic": weight} for weight in (0, -1, 257, 1.5, True, "3", float("nan"))),
+        *({"supply_response": shares} for shares in ([], [0], [float("inf")], [1] * 65, 3, "x", "12")),
         {"ma_per_weight": 0},
         {"floor_ma": float("nan")},
         {"glitches": 1},
         {"finer_weights": {"bus": 0}},
         {"finer_weights": {"wire": 1}},
+        {"finer_weights": [1]},
         {"noise": -1},
+        {"noise": 10**400},
+        3,
         "nothing",
     ],
 )
