@@ -200,6 +200,7 @@
       ...(axis.log && { dtick: "D2", minorloglabels: "complete", tickformat: ",.9~g" }),
       ...(axis.top && { side: "top", tickangle: 0 }),
       ...(limits.some((limit) => limit !== null) && { range: limits }),
+      ...(axis.limits[0] === 0 && { rangemode: "tozero" }),
       ...(axis.ticks && {
         tickvals: axis.ticks.map(([at]) => at), ticktext: axis.ticks.map(([, text]) => plain(short(text))),
         tickfont: { size: 11 }, ticklabelstandoff: 4,
