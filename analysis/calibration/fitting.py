@@ -13,6 +13,8 @@ from sidelab.analysis.calibration.parts import HISTORY, Rows
 DATA_EMPHASIS = 5
 _MOST_TURNS, _CONVERGED = 30, 1e-4
 _CHUNK = 1 << 15
+#: Of weights that reach 256.
+_NEGLIGIBLE_ERROR = 2
 
 
 class Fit(NamedTuple):
@@ -22,6 +24,11 @@ class Fit(NamedTuple):
     response: np.ndarray
     #: The standard error of each weight, were the residuals independent; NaN if it was not fitted.
     errors: np.ndarray
+
+    @property
+    def unsure(self) -> np.ndarray:
+        """Whether each weight is smaller than its error."""
+        return self.errors > np.maximum(self.weights, _NEGLIGIBLE_ERROR)
 
 
 def predict(counts: np.ndarray, weights: np.ndarray, response: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from sidelab.analysis.calibration.comparison import MIN_CYCLES, Comparison, Mismatch, compare
+from sidelab.analysis.calibration.fitting import Fit
 from sidelab.campaigns.calibrate.known_values import as_captured, check_outputs, known_executions
 from sidelab.campaigns.calibrate.result import CalibrationResult
 from sidelab.campaigns.core import provenance
@@ -110,17 +111,20 @@ def calibrate(
     counts = _simulate(experiment, source, count, finer)
     weights, response = np.array([start.weight(name) for name in CLASSES]), np.array(start.supply_response)
     most = MAX_WEIGHT if check is None else None
+    samples, merged = _read(source, len(counts)), list[str]()
     with step("Fitting" if most else "Comparing"), runner.threads(1):
         try:
-            found = compare(counts, _read(source, len(counts)), weights, response, most, samples_per_cycle)
+            found = compare(counts, samples, weights, response, most, samples_per_cycle)
+            while more := _merge_unsure(counts, found.fit):
+                merged += more
+                found = compare(counts, samples, weights, response, most, samples_per_cycle)
         except Mismatch as error:
             raise SidelabError(str(error)) from None
     measured = not source.experiment or not _is_simulated(source.experiment["bench"]["name"])
     described = f"Fitted to {'' if measured else 'simulated '}traces of {experiment.target.name}"
     model = _as_model(found, start, source.unit, described) if most else start
-    result = CalibrationResult(
-        replace(experiment, given=(), bench=open_bench(power=model)), found, model, len(counts), measured
-    )
+    experiment = replace(experiment, given=(), bench=open_bench(power=model))
+    result = CalibrationResult(experiment, found, model, len(counts), measured, tuple(merged))
     invocation = provenance.current()
     manifest = {"command": invocation.command} if invocation else {}
     run = RunFolder.create(
@@ -188,6 +192,23 @@ def _read(source: TraceSet, count: int) -> np.ndarray:
     if not np.ptp(values):
         raise SidelabError("all samples of the traces are the same")
     return values
+
+
+def _merge_unsure(counts: np.ndarray, fit: Fit) -> list[str]:
+    """Counts with its parent each class that the fit cannot tell from it, and names those.
+
+    Noise could otherwise give such a class the least weight, and so hide its leaks.
+    """
+    merged = []
+    for name in reversed(FINER_CLASSES):
+        child, parent = CLASSES.index(name), CLASSES.index(FINER_CLASSES[name])
+        while np.isnan(fit.errors[parent]) and CLASSES[parent] in FINER_CLASSES:
+            parent = CLASSES.index(FINER_CLASSES[CLASSES[parent]])
+        if fit.unsure[child] and abs(fit.weights[child] - fit.weights[parent]) < 3 * fit.errors[child]:
+            counts[:, parent] += counts[:, child]
+            counts[:, child] = 0
+            merged.append(name)
+    return merged
 
 
 def _as_model(found: Comparison, start: PowerModel, unit: str, description: str) -> PowerModel:

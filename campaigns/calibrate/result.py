@@ -1,6 +1,7 @@
 """What `calibrate` reports."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,6 @@ from sidelab.lab.power.model import MODEL_FILE, PowerModel
 from sidelab.lab.power.net_classes import CLASSES
 
 _FIRST_SHOWN = 500
-#: Of weights that reach 256.
-_NEGLIGIBLE_ERROR = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class CalibrationResult(Result):
     traces: int
     #: False if the traces are of a simulated or virtual bench.
     measured: bool
+    #: The classes that were fitted as one with their parents.
+    merged: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -37,9 +38,8 @@ class CalibrationResult(Result):
             f"traces at {found.correlation:.3f}, on {scored}."
         )
         left_out = ["other designs and set-ups", "glitches within a cycle", "any test for leakage"]
-        fitted = zip(CLASSES, found.fit.weights, found.fit.errors, strict=True)
-        if loose := [name for name, weight, error in fitted if error > max(weight, _NEGLIGIBLE_ERROR)]:
-            left_out.insert(0, f"the weights of {', '.join(loose)}, which these traces do not settle")
+        if unsure := [*compress(CLASSES, found.fit.unsure), *self.merged]:
+            left_out.insert(0, f"the weights of {', '.join(unsure)}, which these traces do not settle")
         if found.data_correlation is None:
             left_out.insert(0, "the data-dependent part, which takes a loop or four traces with other inputs")
         else:
@@ -115,6 +115,8 @@ class CalibrationResult(Result):
             if share
         ]
         note = "Classes that never toggled are left out. The errors are lower bounds."
+        if self.merged:
+            note += f" Counted with their parent classes: {', '.join(self.merged)}."
         return Table(
             "Weights", rows, ("Class of net", "Weight", "Standard error", "Share of the charge"), note
         )

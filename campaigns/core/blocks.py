@@ -99,10 +99,12 @@ class BlockTraces:
             {
                 "block": name,
                 "share": charge / (charges.sum() or 1),
-                "mean": charge / (reached.sum() or 1),
+                "mean": total / (reached.sum() or 1),
                 "deviation": (square / freedom) ** 0.5 if freedom else None,
             }
-            for name, charge, square in zip(self.names, charges.tolist(), squares.tolist(), strict=True)
+            for name, charge, total, square in zip(
+                self.names, charges.tolist(), sums[0].sum(axis=1).tolist(), squares.tolist(), strict=True
+            )
         ]
 
     def sections(self) -> list[Section]:

@@ -37,7 +37,11 @@ def test_the_blocks_add_up_to_the_trace(captured):
     assert sum(map(blocks.read, blocks.names)) == pytest.approx(
         traces.to_physical(traces.read()), abs=traces.scale
     )
-    assert sum(row["share"] for row in captured.to_json()["blocks"]) == pytest.approx(1)
+    rows = captured.to_json()["blocks"]
+    assert sum(row["share"] for row in rows) == pytest.approx(1)
+    assert [row["mean"] for row in rows] == pytest.approx(
+        [blocks.read(name).mean() for name in blocks.names], rel=1e-4
+    )
 
 
 def test_an_unknown_block_is_refused_with_those_that_exist(tmp_path):
@@ -56,6 +60,15 @@ def test_a_model_fitted_to_a_file_gives_its_traces_again(captured, measured, tmp
     assert sl.resume("fit").to_json()["correlation"] == found["correlation"]
     again = sl.capture(AES, COUNT, bench=sl.open_bench(power="fit", noise=0), seed=1, jobs=1).traces
     assert np.corrcoef(again.read().ravel(), captured.traces.read().ravel())[0, 1] > 0.995
+
+
+def test_a_class_that_noise_hides_takes_the_weight_of_its_parent(measured, rng):
+    noisy = measured["traces"][:, 11::3] + rng.normal(0, 3, measured["traces"][:, 11::3].shape)
+    np.savez("scope.npz", **measured | {"traces": noisy})
+    found = sl.calibrate(AES, "scope.npz", samples_per_cycle=1, jobs=1, folder="fit")
+    assert "register_fanout_4" in found.merged
+    assert found.model.weight("register_fanout_4") == found.model.register
+    assert "register_fanout_4" in found.verdict.not_covered[0]
 
 
 def test_a_model_is_checked_against_a_run_with_no_fit(captured, tmp_path):
