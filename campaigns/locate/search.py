@@ -135,9 +135,10 @@ class Search:
         covered, not_covered = coverage(self._screened_sets(), self.groups.why_no_second_operation)
         design, tested = self.groups.experiment.target.design, min(self._tested, self.searched)
         view = self.groups.view
-        glitching = len(view.glitching) if isinstance(view, GlitchesWatched) else 0
-        glitches = f" and the glitches of {glitching:,}" if glitching else ""
-        nets = f"the toggles and values of {view.tested - glitching:,} nets{glitches}, one by one,"
+        settled, glitches = view.tested, ""
+        if isinstance(view, GlitchesWatched) and view.glitching:
+            settled, glitches = view.columns.start, f" and the glitches of {len(view.glitching):,}"
+        nets = f"the toggles and values of {settled:,} nets{glitches}, one by one,"
         executions = f"{self.statuses.sum():,} executions"
         covered[0] = f"{nets} in {counted(tested, 'cycle')} of {executions}, with {covered[0]}"
         if rare := self.searched - tested:

@@ -19,9 +19,11 @@ from sidelab.lab.timing.loading import Delays
 from sidelab.lab.timing.simulation import TimedSimulation
 
 #: After a signal's name. The number of toggles can be independent of a secret while their times are not, so
-#: the time from a net's earliest to its latest possible change is cut into three parts.
+#: the time from a net's earliest to its latest possible change is cut into thirds.
 _EVENTS = " (glitches)", " (early toggles)", " (middle toggles)", " (late toggles)"
-_PARTS = len(_EVENTS) - 1
+#: Each third is cut further, down to single time steps, as far as this many columns allow. A leak in a few
+#: steps can cancel against that in their neighbours.
+_COLUMNS = 1 << 13
 
 
 class GlitchesWatched(Watched):
@@ -43,7 +45,12 @@ class GlitchesWatched(Watched):
             for event in _EVENTS
             for signal, nets in groupby(self.glitching, owners.__getitem__)
         ]
-        self.columns = slice(self.tested, self.tested + (added := len(_EVENTS) * len(self.glitching)))
+        steps = [cells[net].latest - cells[net].earliest + 1 for net in self.glitching]
+        #: For each of those nets, the columns of one third.
+        self.parts = (-(-np.array(steps, np.int64) // 3)).clip(1, max(1, _COLUMNS // (3 * len(steps) or 1)))
+        widths = np.concatenate([np.ones(self.tested + len(steps), np.int64), *[self.parts] * 3])
+        self.firsts, self.earlier = widths.cumsum() - widths, np.arange(widths.sum())
+        self.columns = slice(self.tested, self.tested + (added := len(self.earlier) - self.tested))
         self.nets = (*self.nets[: self.tested], *[ZERO] * added, *self.nets[self.tested :])
         self.tested = self.columns.stop
 
@@ -67,8 +74,10 @@ class _GlitchRecorder(TimedSimulation):
         self._columns = view.columns
         self._signals = np.array([self.waves.index[net] for net in view.glitching], np.int64)
         cells = map(view.timing.cells.__getitem__, view.glitching)
-        self._spans = np.array([(cell.earliest, cell.latest) for cell in cells], np.int64).reshape(-1, 2)
-        self._levels = np.zeros((len(_EVENTS) * len(self._signals), self.layout.plane_words), np.uint32)
+        spans = np.array([(cell.earliest, cell.latest) for cell in cells], np.int64).reshape(-1, 2)
+        firsts = view.firsts[view.columns.start :].reshape(len(_EVENTS), -1) - view.columns.start
+        self._spans = np.column_stack([spans, view.parts, *firsts])
+        self._levels = np.zeros((view.columns.stop - view.columns.start, self.layout.plane_words), np.uint32)
 
     def load(self, snapshot: Snapshot, lanes: Lanes = ALL) -> None:
         super().load(snapshot, lanes)
@@ -91,20 +100,22 @@ class _GlitchRecorder(TimedSimulation):
 
 @compiled()
 def _toggle_on_events(planes: np.ndarray, waves: np.ndarray, spans: np.ndarray, levels: np.ndarray) -> None:
+    """A row of `spans` has the earliest and latest step, the parts of a third, and each event's column."""
     words = planes.shape[1]
-    once, events = np.empty(words, np.uint32), np.empty((1 + _PARTS, words), np.uint32)
+    once, events = np.empty(words, np.uint32), np.empty((1 + _COLUMNS, words), np.uint32)
     for net in range(len(waves)):
-        (origin, first, last), (earliest, latest) = waves[net], spans[net]
+        (origin, first, last), (earliest, latest, parts) = waves[net], spans[net, :3]
         if last == first:
             continue
-        once[:] = events[:] = 0
+        once[:] = events[: 1 + 3 * parts] = 0
         for plane in range(first + 1, last + 1):
-            part = 1 + min(_PARTS - 1, max(0, plane - origin - earliest) * _PARTS // (latest - earliest + 1))
+            part = max(0, plane - origin - earliest) * 3 * parts // (latest - earliest + 1)
             for word in range(words):
                 moved = planes[plane - 1, word] ^ planes[plane, word]
                 events[0, word] |= once[word] & moved
-                events[part, word] |= moved
+                events[min(1 + part, 3 * parts), word] |= moved
                 once[word] |= moved
-        for event in range(1 + _PARTS):
+        for event in range(1 + 3 * parts):
+            column = spans[net, 4 + (event - 1) // parts] + (event - 1) % parts if event else spans[net, 3]
             for word in range(words):
-                levels[event * len(waves) + net, word] ^= events[event, word]
+                levels[column, word] ^= events[event, word]

@@ -8,7 +8,12 @@ import pytest
 import sidelab as sl
 from sidelab.campaigns.resume import resume
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.timing.delays import time_structure
 from sidelab.lab.timing.loading import Delays
+from sidelab.lab.timing.sdf import Annotations
+from sidelab.lab.timing.structure import find_structure
+from sidelab.lab.verilog.liberty import Library
+from sidelab.lab.verilog.liberty_timing import Technology
 from support.timed_netlists import library, load, random_netlist
 
 #: A masked AND whose every settled value is independent of a and b. `@` marks where registers belong.
@@ -54,9 +59,10 @@ def test_glitches_leak_where_settled_values_do_not(tmp_path):
     [(False, False, "none"), (False, True, "found"), (True, True, "none")],
 )
 def test_only_the_gadget_without_registers_leaks_and_only_with_delays(tmp_path, registered, delays, finding):
-    result = sl.tvla(gadget(tmp_path, registered), bench=timed(tmp_path) if delays else "sim", seed=1, jobs=1)
+    bench = timed(tmp_path, samples_per_cycle=24) if delays else "sim"
+    result = sl.tvla(gadget(tmp_path, registered), bench=bench, seed=1, jobs=1)
     assert result.finding == finding
-    assert not result.net_leak, "the current itself shows it"
+    assert (result.to_json()["max_t"] > 6) == (finding == "found"), "the current itself shows it"
     assert ("glitches and coupling" in result.verdict.not_covered) != delays
 
 
@@ -125,3 +131,26 @@ def test_a_damaged_library_is_refused_with_the_cause(tmp_path, text, cause):
 def test_wrong_settings_are_refused(settings):
     with pytest.raises(UsageError):
         sl.open_bench("timed", **settings)
+
+
+def time_texts(model, texts):
+    structure = find_structure(model.netlist, model.design.circuit)
+    technology = Technology([Library("small.lib", texts["small.lib"])])
+    return time_structure(structure, technology, Annotations("top.sdf", texts["top.sdf"]), None)
+
+
+@pytest.mark.parametrize("damaged", ["top.sdf", "small.lib"])
+def test_seeded_damage_is_read_or_refused(tmp_path, damaged):
+    verilog, sdf, _ = random_netlist(0, gates=24)
+    model, rng, refused = load(tmp_path, verilog, sdf), np.random.default_rng(0), 0
+    words = re.findall(r"[\w.]+|\s+|.", (tmp_path / damaged).read_text())
+    strays = [*words[:200], "", "-1", "0", "1e30", "1e308", "1e-300", "nan", "9" * 400, "\0", "é"]
+    for _ in range(60):
+        changed = list(words)
+        for place in rng.integers(len(words), size=rng.integers(1, 4)):
+            changed[place] = strays[rng.integers(rng.choice([0, 200]), len(strays))]
+        try:
+            time_texts(model, {"top.sdf": sdf, "small.lib": library(), damaged: "".join(changed)})
+        except SidelabError:
+            refused += 1
+    assert 10 < refused < 60
