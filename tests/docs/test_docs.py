@@ -116,7 +116,8 @@ SMALLER_CAMPAIGNS = {
 def smaller(name, *arguments):
     """Of an option that is given twice, the last counts."""
     given, more = parsed(name, *arguments), []
-    if name in SMALLER_CAMPAIGNS:
+    # Four traces would be too few for `calibrate` to fit.
+    if name in SMALLER_CAMPAIGNS and "measured" not in arguments:
         more += SMALLER_TARGETS.get(given.get("target") or given.get("source"), "").split()
         more += SMALLER_CAMPAIGNS[name].split() * (not given.get("attack"))
     return [name, *arguments, *more, *["--jobs", 1] * ("jobs" in given)]
