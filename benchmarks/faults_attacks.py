@@ -1,4 +1,4 @@
-"""Every directed fault attack against every protection that applies: the table of docs/faults.md.
+"""Each directed fault attack against each protection that applies: the table of docs/fault-attacks.md.
 
 python benchmarks/faults_attacks.py [ATTACK ...]
 """
