@@ -62,7 +62,8 @@ def test_only_the_gadget_without_registers_leaks_and_only_with_delays(tmp_path, 
     bench = timed(tmp_path, samples_per_cycle=24) if delays else "sim"
     result = sl.tvla(gadget(tmp_path, registered), bench=bench, seed=1, jobs=1)
     assert result.finding == finding
-    assert (result.to_json()["max_t"] > 6) == (finding == "found"), "the current itself shows it"
+    values = result.to_json()
+    assert (values["max_t"] > values["threshold"]) == (finding == "found"), "the current itself shows it"
     assert ("glitches and coupling" in result.verdict.not_covered) != delays
 
 

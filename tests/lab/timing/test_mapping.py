@@ -25,11 +25,11 @@ def inputs_behind(timing):
 @pytest.mark.parametrize("cells", [tuple(GATES), ("INV", "NAND"), ("INV", "NOR", "BUF")], ids=len)
 def test_no_shares_meet_and_no_registers_merge(tmp_path, cells):
     model = load(tmp_path, RTL, liberty=library(cells))
-    mapped, wires = Delays().time_design(model), model.netlist.hardware.declared
+    mapped, wires = Delays().time_design(model), model.netlist.hardware.wires
     assert mapped.step_ps and len(mapped.loaded) == 4
     drawing = Counter(cell.net for cell in mapped.cells.values() if cell.weight)
     assert all(drawing[wires[name][0]] for name in ("twin0", "twin1", "m", "p"))
     behind = inputs_behind(mapped)
-    a0, a1, r = (behind[mapped.signals[wires[name][0]]] for name in ("a0", "a1", "r"))
+    a0, a1, r = (behind[mapped.signals[model.netlist.hardware.inputs[name][0]]] for name in ("a0", "a1", "r"))
     joining = [inputs for inputs in behind.values() if a0 | a1 <= inputs]
     assert joining and all(r <= inputs for inputs in joining)
