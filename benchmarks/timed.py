@@ -8,20 +8,29 @@ library's Verilog models and their path delays, as a designer would.
 
 Icarus also gets the least work that gives such transitions: each cell as one primitive with a rise and a fall
 delay, and each flip-flop's recorded values. It then has no clock and no lags at pins. It never makes a trace.
+
+Rates are in CPU time. The machine's speed drifts, so ours is taken around each of Icarus's runs. sidelab is
+held to AVX2 unless --native is given.
 """
 
 import argparse
+import os
 import re
 import resource
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from functools import partial
 from itertools import product
 from pathlib import Path
+from time import process_time
 
 import numpy as np
+
+if "--native" not in sys.argv:
+    os.environ |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.bench import Window
@@ -33,8 +42,6 @@ from sidelab.lab.sim.starting import start_executions
 from sidelab.lab.support.tools import run_yosys
 from sidelab.lab.timing.bench import TimedBench
 from sidelab.lab.timing.waves import Waves
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import timed_icarus
 
 _ICARUS_CYCLES, _CHECKED_CYCLES = 600, 12
@@ -116,6 +123,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--resolution", type=float)
     parser.add_argument("--check", action="store_true", help="compare every net's transitions")
     parser.add_argument("--icarus", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--native", action="store_true", help="allow AVX-512")
     given = parser.parse_args()
     if given.models if given.target else not given.liberty:
         parser.error("give a target, or --liberty to map the example AES to; only that takes --models")
@@ -123,15 +131,16 @@ def main(folder: Path) -> None:
     bench = TimedBench(liberty=given.liberty, resolution=given.resolution)
     experiment, lanes = Experiment.plan(target, {"bench": bench, "seed": 1}), widest_lanes()
     design, executions = experiment.target.design, experiment.executions(range(lanes))
-    model, limit, rates = loaded(design), experiment.operation.max_cycles, []
-    for _ in range(4):
-        start = time.process_time()
-        outcomes = experiment.execute(executions, None, lambda block: None)
-        rates.append(outcomes.cycles.sum() / (time.process_time() - start))
-    timing, ours = bench.time_design(model), float(np.median(rates[1:]))
+    model, limit = loaded(design), experiment.operation.max_cycles
+    outcomes, timing = experiment.execute(executions, None, lambda block: None), bench.time_design(model)
+
+    def our_rates() -> list[float]:
+        run = partial(experiment.execute, executions, None, lambda block: None)
+        return [outcomes.cycles.sum() / each for each in timeit.repeat(run, timer=process_time, number=1)]
+
     cells = sum(cell.rise > 0 for cell in timing.cells.values())
     print(f"{cells:,} cells, {timing.steps} steps of {timing.step_ps or 'one unit; no'} ps, {lanes} lanes")
-    print(f"sidelab: {ours:,.0f} cycles a second")
+    print(f"sidelab: {np.median(our_rates()):,.0f} cycles a second")
 
     simulation = model.boot(bench.counting(model, lanes))
     start_executions(design, simulation, executions, Window(), limit)
@@ -142,7 +151,8 @@ def main(folder: Path) -> None:
     if given.models:
         rivals["the library's models"] = partial(_rate_with_models, given.models, folder)
     for (name, rate), dump in product(rivals.items() if given.icarus else (), (False, True)):
-        theirs = rate(dump)
+        before, theirs = our_rates(), rate(dump)
+        ours = np.median(before + our_rates())
         print(f"Icarus, {name}{', with a VCD' * dump}: {theirs:,.0f} cycles a second; {ours / theirs:,.0f}x")
     if given.check:
         checked = slice(first := max(0, len(recorded) // 2 - _CHECKED_CYCLES), first + _CHECKED_CYCLES)

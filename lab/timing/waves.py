@@ -19,6 +19,7 @@ from sidelab.lab.netlist.graph import ONE, ZERO
 from sidelab.lab.sim.transposing import planes_as_words
 from sidelab.lab.timing.delays import Timing
 from sidelab.lab.timing.loops import (
+    BLOCK,
     COUNTER_BITS,
     FIRST,
     INPUTS,
@@ -43,6 +44,8 @@ _CELL = np.dtype(
 )
 #: A signal is at the address `origin + step × size` in a step, but not outside `lowest` to `highest`.
 _WAVE = np.dtype([(name, np.int64) for name in ("origin", "lowest", "highest")])
+#: The planes around a waveform: those that repeat its ends, and those that fill its last block.
+_PADDING = 3 * BLOCK - 1
 _FULL = (1 << COUNTER_BITS) - 1 - TOGGLES_AT_ONCE
 
 
@@ -56,10 +59,10 @@ class Waves:
         self.index = {signal: i for i, signal in enumerate([ZERO, ONE, *timing.sources, *timing.cells])}
         self.weights = np.array(sorted(set(weights.values())), np.int64)
         counters = {weight: number for number, weight in enumerate(self.weights.tolist())}
-        # Each signal's settled value comes first, and then each source's old and new one.
-        offsets, end = _place_waveforms(timing, set(kept), len(self.index) + 2 * len(timing.sources))
+        # Each signal's settled value comes first, and then each source's waveform.
+        offsets, end = _place_waveforms(timing, set(kept), len(self.index) + _PADDING * len(timing.sources))
         longest = max((max(cell.rise, cell.fall) for cell in timing.cells.values()), default=0)
-        self.scratch, self.room = end, timing.steps + 3 * longest + 4
+        self.scratch, self.room = end + BLOCK, timing.steps + 3 * longest + 4 + _PADDING
         self.counters = self.scratch + 3 * self.room
         planes = self.counters + samples * len(counters) * COUNTER_BITS
         if planes * self.size > MAX_WAVEFORM_BYTES:
@@ -78,7 +81,7 @@ class Waves:
             loop = shapes.setdefault((cell.logic, len(cell.inputs), *delays), len(shapes))
             first, counter = len(inputs), counters.get(weights.get(signal, 0), -1)
             inputs += zip(map(self.index.__getitem__, cell.inputs), cell.lags, strict=True)
-            output = self.base + offsets[signal] * self.size
+            output = self.base + (offsets[signal] + BLOCK - 1) * self.size
             rows.append((loop, output, first, len(inputs), cell.rise, cell.fall, counter))
         self.cells, self.inputs = np.array(rows, _CELL), np.array(inputs, np.int32).reshape(-1, 2)
         self.engine = load_loops(list(shapes), lanes)
@@ -130,7 +133,7 @@ def _place_waveforms(timing: Timing, kept: set[int], end: int) -> tuple[dict[int
     readers = Counter(signal for cell in timing.cells.values() for signal in cell.inputs)
     offsets, sizes, free = dict[int, int](), dict[int, int](), defaultdict[int, list[int]](list)
     for signal, cell in timing.cells.items():
-        needed = cell.latest - cell.earliest + min(cell.rise, cell.fall) + 2
+        needed = cell.latest - cell.earliest + min(cell.rise, cell.fall) + 2 + _PADDING
         # Odd sizes keep waveforms from sharing cache sets.
         sizes[signal] = size = (1 << (needed - 1).bit_length()) + 1
         if not free[size]:
@@ -224,13 +227,17 @@ def _run_cycles(
     for cycle in range(cycles):
         total = np.int64(totals.ctypes.data) + cycle * samples * TOTAL_BITS * size
         for source in range(source_count):
-            pair, moved = len(waves) + 2 * source, np.uint32(0)
+            wave, moved = waves[2 + source], np.uint32(0)
             for word in range(width):
-                old, new = planes[pair + 1, word], sources[cycle, source, word]
-                planes[pair, word], planes[pair + 1, word], moved = old, new, np.uint32(moved | old ^ new)
-            wave = waves[2 + source]
-            wave.origin = wave.highest = base + (pair + 1) * size
-            wave.lowest = wave.highest - (size if moved else 0)
+                moved = np.uint32(moved | planes[2 + source, word] ^ sources[cycle, source, word])
+            wave.lowest = wave.highest = settled = base + (2 + source) * size
+            if moved:
+                new = np.int64(sources.ctypes.data) + (cycle * source_count + source) * size
+                wave.lowest = base + (len(waves) + _PADDING * source + BLOCK - 1) * size
+                wave.origin = wave.highest = wave.lowest + size
+                arguments[STEPS], arguments[OUTPUT], arguments[SETTLED] = BLOCK, wave.lowest, settled
+                arguments[INPUTS] = arguments[INPUTS + 1] = arguments[INPUTS + 2] = new
+                _call(copy, (given,))  # type: ignore[call-arg]
 
         for number in range(len(cells)):
             cell, signal = cells[np.uint64(number)], np.uint64(2 + source_count + number)
@@ -254,7 +261,8 @@ def _run_cycles(
                 arguments[argument + np.uint64(2)] = wave.highest
                 argument += np.uint64(3)
             longest, loop = max(cell.rise, cell.fall), cell.loop
-            arguments[STEPS], arguments[SETTLED] = (end - start >> shift) + max(longest, 1), settled
+            steps = (end - start >> shift) + max(longest, 1)
+            arguments[STEPS], arguments[SETTLED] = steps + -steps % BLOCK, settled
             if longest > LONGEST_DELAY and not everything:
                 arguments[OUTPUT] = logic = base + scratch * size
                 _call(loop, (given,))  # type: ignore[call-arg]
@@ -280,10 +288,8 @@ def _run_cycles(
                 stop = min(highest, origin + last_steps[np.uint64(sample)] * size)
                 slot = np.uint64(cell.counter * samples + sample)
                 counter = counters + np.int64(slot) * COUNTER_BITS * size
-                a, b = min(at + stride, stop), min(at + 2 * stride, stop)
-                c, d = min(at + 3 * stride, stop), min(at + 4 * stride, stop)
-                _call(count, (counter, at, a, b, c, d))
-                at = d
+                _call(count, (counter, at, stride, stop))
+                at = min(at + TOGGLES_AT_ONCE * stride, stop)
                 filled[slot] += TOGGLES_AT_ONCE
                 if filled[slot] > _FULL:
                     into, filled[slot] = total + sample * TOTAL_BITS * size, 0
