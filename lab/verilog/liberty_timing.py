@@ -76,13 +76,13 @@ def _number(group: Group, key: str, default: float) -> float:
 
 
 def _interpolate(axes: Sequence[Sequence[float]], values: Sequence[float], at: Sequence[float]) -> float:
-    """Linear in each axis, also beyond its end. Below its start, the first value holds."""
+    """Linear in each axis, also beyond its ends, as in static timing analysis."""
     if not axes:
         return values[0]
     axis, size = axes[0], len(values) // len(axes[0])
     row = max(0, min(bisect(axis, at[0]), len(axis) - 1) - 1)
     low = _interpolate(axes[1:], values[row * size : (row + 1) * size], at[1:])
-    if len(axis) == 1 or at[0] <= axis[0]:
+    if len(axis) == 1:
         return low
     high = _interpolate(axes[1:], values[(row + 1) * size : (row + 2) * size], at[1:])
     return low + (high - low) * (at[0] - axis[row]) / (axis[row + 1] - axis[row])
