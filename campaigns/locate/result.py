@@ -20,8 +20,8 @@ from sidelab.campaigns.locate.search import blind_spots
 from sidelab.lab.inspect.instruction_leakage import InstructionCounts
 
 _CAVEAT = (
-    "These results are simulated, without noise, delays or coupling, so a clean result does not prove that "
-    "silicon is clean."
+    "These results are simulated, without {} or coupling, so a clean result does not prove that silicon is "
+    "clean."
 )
 _SHOWN_ROWS = 15
 _DRAWN_SIGNALS = 24
@@ -216,7 +216,8 @@ class LocateResult(Result):
             sections.append(Table("Nearest to the threshold", nearest, ("Signal", "|t|", "At cycle")))
         threshold = [("Threshold of |t|", self.threshold)] if self.signals else []
         sections.append(Table("Set-up", [*self.facts, *threshold], in_terminal=False))
-        return Report(f"Where {self.name} leaks", self.verdict, sections, _CAVEAT)
+        caveat = _CAVEAT.format("noise" if self.groups.sees_glitches else "noise, delays")
+        return Report(f"Where {self.name} leaks", self.verdict, sections, caveat)
 
     def _line_tables(self) -> Iterator[Section]:
         if self.lines:

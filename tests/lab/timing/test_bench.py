@@ -51,6 +51,7 @@ def test_glitches_leak_where_settled_values_do_not(tmp_path):
     found = sl.locate(gadget(tmp_path, False), tests="toggles", bench=timed(tmp_path), seed=1, jobs=1)
     leaking = [signal.name for signal in found.signals if signal.leaks]
     assert leaking and all(name.endswith(("toggles)", "(glitches)")) for name in leaking)
+    assert "without noise or coupling" in found.report().caveat
 
 
 @pytest.mark.slow
@@ -126,6 +127,12 @@ def test_a_damaged_library_is_refused_with_the_cause(tmp_path, text, cause):
     (tmp_path / "bad.lib").write_text(text)
     with pytest.raises(SidelabError, match=cause):
         Delays(tmp_path / "bad.lib").time_design(load(tmp_path, random_netlist(0)[0]))
+
+
+def test_a_table_goes_on_beyond_both_its_ends():
+    cell = Technology([Library("small.lib", library().replace('"0, 0.1"', '"0.02, 0.12"'))]).cell("INV")
+    rises = [cell.path("A", "Y", 0, femtofarads).delay.rise for femtofarads in (10, 20, 220)]
+    assert rises == pytest.approx([70, 90, 490])
 
 
 @pytest.mark.parametrize("settings", [{"samples_per_cycle": 0}, {"resolution": -1}, {"power": "cw305"}])
