@@ -1,8 +1,8 @@
 // Faults in Verilator, as fast as we could make them. It follows MODEL of tests/support/fault_oracle.py.
 //
 // With short cuts, a fault starts from the checkpoint before it, and stops at the first later one at which
-// the whole state is the fault-free one again. Signals are public for reading only, so that Verilator does
-// not evaluate the logic again in every call; after a flip, the harness settles it once.
+// the whole state is the fault-free one again. They are INTERVAL cycles apart. Signals are public for reading
+// only, so that Verilator does not evaluate the logic again in every call; after a flip, the harness settles it.
 #include <cstdint>
 
 // As Verilator 5.052 names it.
@@ -10,9 +10,9 @@ bool Vtop___024root___eval_stl(Vtop___024root *, CData first_iteration);
 static void settle() { Vtop___024root___eval_stl(m->rootp, 1); }
 
 enum { MICRO_MASKED, MASKED, TRAP, HANG, CORRUPT, LATENT };
-static const long INTERVAL = 128;
 
-struct Storage { Signal signal; std::string mask; };
+// The storage of a core's sequencer must rejoin too, but does not count in the last state.
+struct Storage { Signal signal; std::string mask; bool counts; };
 struct Progress { long cycle; uint64_t effects[8]; };
 struct Checkpoint { std::string model; Progress progress; };
 
@@ -25,7 +25,7 @@ static long first_triggered;
 static bool finished, trapped;
 
 static void step() {
-    m->clk = 0;
+    m->CLOCK = 0;
     m->eval();
     finished = *done.data;
     trapped = high(traps);
@@ -38,7 +38,7 @@ static void step() {
                     uint64_t mixed = (now.effects[c] ^ word) * 0x9e3779b97f4a7c15 + 1;
                     now.effects[c] = mixed ^ mixed >> 32;
                 }
-    m->clk = 1;
+    m->CLOCK = 1;
     m->eval();
     now.cycle++;
 }
@@ -53,7 +53,8 @@ static const unsigned char *saved(const Checkpoint &in, Signal signal) {
 }
 
 static bool same_state(const Checkpoint &as) {
-    for (auto &[signal, mask] : storage) {
+    for (auto &[signal, mask, counts] : storage) {
+        if (!counts && &as == &last) continue;
         const unsigned char *other = saved(as, signal);
         if (mask.empty() && memcmp(signal.data, other, signal.bytes)) return false;
         for (size_t i = 0; i < mask.size(); i++)
@@ -68,13 +69,14 @@ static int harmless(const Checkpoint &good, bool is_same, bool visible) {
 }
 
 extern "C" {
-void add_storage(Signal signal, const char *mask) {
-    storage.push_back({signal, mask ? std::string(mask, signal.bytes) : ""});
+void add_storage(Signal signal, const char *mask, int counts) {
+    storage.push_back({signal, mask ? std::string(mask, signal.bytes) : "", counts != 0});
 }
 
-void boot(Signal output_buffer) {
+void boot(Signal output_buffer, int idle_cycles) {
     output = output_buffer;
-    do step(); while (!finished);
+    if (idle_cycles < 0) do step(); while (!finished);
+    for (int i = 0; i < idle_cycles; i++) step();
 }
 
 void run_good(int short_cuts) {
@@ -93,7 +95,7 @@ void run_good(int short_cuts) {
     save(last);
 }
 
-int run_fault(int cycle, unsigned char *byte, int bit, int visible, int short_cuts) {
+static int run_fault(int cycle, unsigned char *byte, int bit, int visible, int short_cuts) {
     long at = first_triggered + cycle, end = last.progress.cycle;
     const Checkpoint &start = checkpoints[short_cuts ? at / INTERVAL : 0];
     memcpy(model_address(), start.model.data(), start.model.size());
@@ -114,5 +116,11 @@ int run_fault(int cycle, unsigned char *byte, int bit, int visible, int short_cu
         }
     }
     return HANG;
+}
+
+struct Flip { long cycle; unsigned char *byte; long bit, visible, outcome; };
+
+void run_faults(Flip *flips, int count, int short_cuts) {
+    for (Flip *f = flips; f < flips + count; f++) f->outcome = run_fault(f->cycle, f->byte, f->bit, f->visible, short_cuts);
 }
 }

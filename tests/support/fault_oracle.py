@@ -35,9 +35,9 @@ extern "C" {
 void create() {
     m = new Vtop(new VerilatedContext);
     m->eval();
-    m->rst = 1;
-    for (int i = 0; i < 4; i++) { m->clk = 0; m->eval(); m->clk = 1; m->eval(); }
-    m->rst = 0; m->uart_rx = 1;
+    m->RESET = 1;
+    for (int i = 0; i < RESET_CYCLES; i++) { m->CLOCK = 0; m->eval(); m->CLOCK = 1; m->eval(); }
+    m->RESET = 0; AFTER_RESET;
 }
 Signal find(const char *scope, const char *name) {
     VerilatedVar *variable = m->contextp()->scopeFind(scope)->varFind(name);
@@ -51,6 +51,7 @@ long model_bytes() { return sizeof(Vtop__Syms); }
 void *model_address() { return m->rootp->vlSymsp; }
 }
 """
+SOC_PORTS = "#define CLOCK clk\n#define RESET rst\n#define RESET_CYCLES 4\n#define AFTER_RESET m->uart_rx = 1"
 PLAIN = """
 static std::string logs[16];
 extern "C" {
@@ -95,7 +96,7 @@ class VerilatedSoc:
         sources = with_inline_images(design.circuit.files)
         files = {name: re.sub(r"/\* verilator public \*/", "", text) for name, text in sources.items()}
         self.library = library = verilate(
-            {"access.vlt": f"`verilator_config\n{rules}", **files}, "top", MODEL + harness, *build
+            {"access.vlt": f"`verilator_config\n{rules}", **files}, "top", SOC_PORTS + MODEL + harness, *build
         )
         library.find.restype, library.model_address.restype = Signal, ctypes.c_void_p
         library.create()
