@@ -77,6 +77,9 @@ class Tally:
         self.detected = np.zeros(len(FaultClass), np.int64)
         #: (storage, period of time, class)
         self.map = np.zeros((storages, periods, self.UNDETECTED + 1), np.int64)
+        #: (storage, class), and (class). A netlist of cells has too large a map to add up at every use.
+        self.by_storage = np.zeros((storages, self.UNDETECTED + 1), np.int64)
+        self.totals = self.by_storage.sum(axis=0)
         #: For each kind of label, such as an instruction's address: the counts of each value.
         self.labelled: dict[str, dict[int, np.ndarray]] = {}
 
@@ -99,6 +102,8 @@ class Tally:
         self.detected += np.bincount(classes[detected], minlength=len(FaultClass))
         cells = counted(storage.astype(np.int64) * periods + period, storages * periods)
         self.map += cells.reshape(self.map.shape)
+        self.by_storage += counted(storage.astype(np.int64), storages)
+        self.totals = self.by_storage.sum(axis=0)
         for kind, values in labels.items():
             distinct, keys = np.unique(values, return_inverse=True)
             totals = self.labelled.setdefault(kind, {})
@@ -111,4 +116,4 @@ class Tally:
 
     @property
     def counts(self) -> np.ndarray:
-        return self.map.sum(axis=(0, 1))[: self.UNDETECTED]
+        return self.totals[: self.UNDETECTED]

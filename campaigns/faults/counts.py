@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -95,11 +96,11 @@ class FaultCounts:
     @property
     def undetected_sdc(self) -> int:
         """Without those in the output cone."""
-        return int(self.tally.map[..., Tally.UNDETECTED].sum())
+        return int(self.tally.totals[Tally.UNDETECTED])
 
     @property
     def undetected_apart(self) -> int:
-        return int(self.apart.map[..., Tally.UNDETECTED].sum())
+        return int(self.apart.totals[Tally.UNDETECTED])
 
     @property
     def reached(self) -> int:
@@ -125,29 +126,29 @@ class FaultCounts:
     def _total(self, key: str, *kinds: str) -> int:
         return sum(each[key] for each in self.run.manifest["storage"] if each.get("kind", STORAGE) in kinds)
 
-    @property
+    @cached_property
     def places(self) -> int:
         return self._total("places", STORAGE, LOGIC)
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return self._total("bits", STORAGE)
 
-    @property
+    @cached_property
     def gates(self) -> int:
         """Those that can reach storage."""
         return self._total("bits", LOGIC)
 
-    @property
+    @cached_property
     def output_gates(self) -> int:
         return self._total("bits", OUTPUT_CONE)
 
-    @property
+    @cached_property
     def shares(self) -> dict[str, Share]:
         """For storage and for logic, as far as the scope has them. A sample is uniform within each."""
         kinds, shares = np.array([each.get("kind", STORAGE) for each in self.run.manifest["storage"]]), {}
         for kind in STORAGE, LOGIC:
-            own, aside = (each.map[kinds == kind].sum(axis=(0, 1)) for each in (self.tally, self.apart))
+            own, aside = (each.by_storage[kinds == kind].sum(axis=0) for each in (self.tally, self.apart))
             if places := self._total("places", kind):
                 shares[kind] = Share(places, int((own + aside)[: Tally.UNDETECTED].sum()), int(own[-1]))
         return shares

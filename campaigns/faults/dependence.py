@@ -27,6 +27,8 @@ SWEEP_BUDGET, ATTACK_BUDGET = 1 << 25, 1 << 28
 _REPEATED, _LOOKS = 28, (1, 3, 6)
 _TESTS = _PUBLIC_INPUTS * _REPEATED * len(_LOOKS)
 _LISTED = 5
+#: With so many failures to each alarm a design detects nothing, and a stray store has raised it.
+_STRAY = 100
 
 
 @dataclass(frozen=True)
@@ -97,15 +99,17 @@ def follow_detected(run: RunFolder, planned: Callable[[], Plan]) -> None:
     """The stage of a sweep. A trap or a hang tells as much as an alarm, where nothing escapes."""
 
     def find() -> Dependence:
-        detected, stopped, escaped = np.zeros(0, np.int64), np.zeros(0, np.int64), False
+        detected, stopped, escaped, alarms = np.zeros(0, np.int64), np.zeros(0, np.int64), 0, 0
         for batch, records, evidence in read_first_records(run):
             alarmed, outcomes = records["detected"], records["outcome"]
-            escaped |= bool(evidence["failed"].any())
+            escaped, alarms = escaped + int(evidence["failed"].sum()), alarms + int(alarmed.sum())
             ended = np.isin(outcomes, (FaultClass.UT, FaultClass.H))
             detected = _sample(np.append(detected, batch.start + np.flatnonzero(alarmed)))
             stopped = _sample(np.append(stopped, batch.start + np.flatnonzero(ended)))
         if not len(indices := detected if escaped or len(detected) else stopped):
             return Dependence(obstacle="no fault raised an alarm")
+        if escaped > _STRAY * alarms:
+            return Dependence(obstacle=f"only {counted(alarms, 'fault')} raised an alarm")
         return find_dependence(planned(), indices, SWEEP_BUDGET)
 
     keep_dependence(run, PART, find)
@@ -186,7 +190,7 @@ class _Trial:
             experiment.execution(index, operation.draw(rng, held))
             for index, held in enumerate(self.held, first)
         ]
-        return run_reference(self.plan.machine, executions, operation.max_cycles)
+        return run_reference(self.plan.machine, executions, operation.max_cycles, find_dormant=False)
 
     def _harmless(self, injections: np.ndarray, reference: Reference) -> np.ndarray:
         """(fault, secret). A fault whose time never comes does no harm."""

@@ -41,10 +41,16 @@ def _ranked(counts: Iterable[tuple[str, np.ndarray]]) -> Ranking:
     totals: dict[str, Any] = defaultdict(int)
     for name, each in counts:
         totals[name] += each
-    harm = [FaultClass.SDC, FaultClass.UT, FaultClass.H]
-    return sorted(
-        totals.items(), key=lambda item: (-item[1][Tally.UNDETECTED], -item[1][harm].sum(), item[0])
-    )
+
+    def rank(item: tuple[str, np.ndarray]) -> tuple[int, int, str]:
+        each = item[1].tolist()
+        return (
+            -each[Tally.UNDETECTED],
+            -each[FaultClass.SDC] - each[FaultClass.UT] - each[FaultClass.H],
+            item[0],
+        )
+
+    return sorted(totals.items(), key=rank)
 
 
 def _worst(ranking: Ranking) -> list[tuple[str, int, int]]:
@@ -67,7 +73,7 @@ class FaultsResult(FaultCounts, Result):
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
         """The counts by block, register and phase, and for firmware by function and source line."""
-        storage = list(zip(self.run.manifest["storage"], self.tally.map.sum(axis=1), strict=True))
+        storage = list(zip(self.run.manifest["storage"], self.tally.by_storage, strict=True))
         phases, design = ("(none)", *self.experiment.target.phases), self.experiment.target.design
         rankings = {
             "blocks": _ranked((each["block"], counts) for each, counts in storage),
@@ -225,7 +231,7 @@ class FaultsResult(FaultCounts, Result):
                 )
 
     def _worst_apart(self) -> list[tuple[str, int, int]]:
-        storage = zip(self.run.manifest["storage"], self.apart.map[:, 0], strict=True)
+        storage = zip(self.run.manifest["storage"], self.apart.by_storage, strict=True)
         return _worst(_ranked((each["name"], counts) for each, counts in storage if counts[-1]))
 
     def _published(self) -> Iterator[Table]:

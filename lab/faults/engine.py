@@ -106,6 +106,20 @@ def inject(
     return _Batch(machine, reference, injections, budget, follow).run(keep_replies)
 
 
+def _in_turns(cycles: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The order of time. Within a cycle the inputs take turns, so that each finds a copy of its run free."""
+
+    def by(order: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        short = keys.astype(np.min_scalar_type(keys.max(initial=0)))  # short keys sort by radix
+        return order[np.argsort(short[order], kind="stable")]
+
+    places, turns = np.arange(len(cycles)), np.empty(len(cycles), np.int64)
+    order = by(by(places, inputs), cycles)
+    is_first = (np.diff(cycles[order], prepend=-1) != 0) | (np.diff(inputs[order], prepend=-1) != 0)
+    turns[order] = places - np.maximum.accumulate(places * is_first)
+    return by(by(order, turns), cycles)
+
+
 class _Batch:
     def __init__(
         self, machine: Machine, reference: Reference, injections: np.ndarray, budget: float, follow: int
@@ -115,10 +129,7 @@ class _Batch:
         if machine.sabotage.wires and sets.shape[1] > machine.sabotage.saboteurs:
             raise ValueError(f"sets of {sets.shape[1]} faults need a machine with as many saboteurs")
         sets["cycle"] += reference.triggers[sets["input"]]
-        cycles = sets["cycle"][:, 0].astype(
-            np.min_scalar_type(reference.ends.max())
-        )  # short keys sort by radix
-        self.order = np.argsort(cycles, kind="stable")
+        self.order = _in_turns(sets["cycle"][:, 0], sets["input"][:, 0])
         self.sets = sets.take(self.order, axis=0)
         self.faults, self.further = self.sets[:, 0].copy(), self.sets[:, 1:].copy()
         self.outcomes = np.zeros(len(injections), sweep.OUTCOME)
@@ -172,16 +183,16 @@ class _Batch:
 
     def _sweep_all(self, cycle: int, golden: States, follows: int) -> None:
         """Each pass starts where the one before it ran out of lanes, from the `golden` lanes there."""
-        machine, following = self.machine, 0
+        machine, following, planes = self.machine, 0, None
         while following >= 0:
-            machine.load(golden, self.of_lane)
+            planes = machine.load(golden, self.of_lane, planes)
             run = self._new_pass(machine, cycle, following, self.golden_lanes, no_mark())
             clock = run.clock[0]
             clock["follows"], clock["horizon"] = follows, self.horizon
             clock["retires"] = self._retiring_pays()
             while (event := self._advance(machine, run)) == sweep.FULL:
                 if clock["cycle"] != cycle:
-                    cycle, golden = int(clock["cycle"]), machine.save(range(self.golden_lanes))
+                    cycle, golden, planes = int(clock["cycle"]), machine.save(range(self.golden_lanes)), None
             following = int(clock["deferred"])
             if event == sweep.HORIZON:
                 self._set_aside(machine, run, 0)

@@ -53,9 +53,13 @@ class Reference:
 
 
 def run_reference(
-    machine: Machine, executions: Sequence[Execution], max_cycles: int, follow_memories: bool = False
+    machine: Machine,
+    executions: Sequence[Execution],
+    max_cycles: int,
+    follow_memories: bool = False,
+    find_dormant: bool = True,
 ) -> Reference:
-    """Following the memories takes a little longer, and spares the faults in words that are done with."""
+    """Each option takes a little longer, and spares the faults in spent words or in idle bits a lane."""
     machine = narrowest(machine, len(executions), max_cycles // _LIMIT_MARGIN)
     count, at, layout = len(executions), machine.at, machine.layout
     # The first two words of a plane then hold all inputs, so that one load shows whether it has changed.
@@ -110,7 +114,7 @@ def run_reference(
         raise UsageError("the design reaches that state without any fault; add a condition to `reach=`")
     phases, state_nets = follower.phases(), machine.netlist.state_nets()
     constants = dict(zip(nets.tolist(), (levels != 0).astype(int).tolist(), strict=True))
-    dormant = np.isin(state_nets, dormant_nets(machine.netlist, constants))
+    dormant = np.isin(state_nets, dormant_nets(machine.netlist, constants) if find_dormant else [])
     # A difference that the last comparison would ignore must not count as one.
     dormant &= np.isin(np.arange(len(state_nets)), machine.compared)
     return Reference(

@@ -22,6 +22,7 @@ ALL_MEMORIES = -1
 REGISTER, WIRE = -1, -2
 #: The most faults in one execution.
 MAX_AT_ONCE = 8
+_NEIGHBOURS = 32
 #: A wire has two lists of planes, the first saboteur's rows and columns. `shift` is that one's shield, and
 #: `table_words` the distance to the next.
 #: A register has `copies` lists of planes, one after the other. A transient fault changes the first two.
@@ -172,14 +173,19 @@ def differs_at(buffer: np.ndarray, at: Map, place: int, lane: int, other: int) -
 
 
 @subroutine
-def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int) -> int:
-    """A plane or row in which the design's state differs between the lanes, or -1."""
+def difference(buffer: np.ndarray, at: Map, lane: int, other: int, memories: int, near: int) -> int:
+    """A plane or row in which the design's state differs between the lanes, or -1.
+
+    The search starts just before `near`, where they last differed, as a fault spreads there first.
+    """
     shift, other_shift = np.uint32(lane // at.plane_words), np.uint32(other // at.plane_words)
     word, other_word = np.uint64(lane % at.plane_words), np.uint64(other % at.plane_words)
-    for plane in range(at.state, at.watchers, at.plane_words):
-        here = np.uint64(plane)  # unsigned, or Numba would allow for a negative index
-        if (buffer[here + word] >> shift ^ buffer[here + other_word] >> other_shift) & 1:
-            return plane
+    middle = max(near - _NEIGHBOURS * at.plane_words, at.state) if near < at.watchers else at.state
+    for first, end in (middle, at.watchers), (at.state, middle):
+        for plane in range(first, end, at.plane_words):
+            here = np.uint64(plane)  # unsigned, or Numba would allow for a negative index
+            if (buffer[here + word] >> shift ^ buffer[here + other_word] >> other_shift) & 1:
+                return plane
     for memory in range(len(at.starts) - 1):
         if memories & memory_flag(memory):
             for row in at.rows[at.starts[memory] : at.starts[memory + 1]]:
@@ -264,13 +270,24 @@ def load(buffer: np.ndarray, at: Map, columns: np.ndarray, bits: np.ndarray, wor
 
 @subroutine
 def differs_from_saved(
-    buffer: np.ndarray, at: Map, lane: int, bits: np.ndarray, words: np.ndarray, compared: np.ndarray
+    buffer: np.ndarray,
+    at: Map,
+    lane: int,
+    bits: np.ndarray,
+    words: np.ndarray,
+    compared: np.ndarray,
+    near: int,
 ) -> bool:
-    """Compares a lane with one saved column: the `compared` ones of `bits`, and all of `words`."""
+    """Compares a lane with one saved column: the `compared` ones of `bits`, and all of `words`.
+
+    They ascend, and are taken from the plane `near` on.
+    """
     word, shift = lane % at.plane_words, lane // at.plane_words
-    for plane in compared:
-        if buffer[at.state + plane * at.plane_words + word] >> shift & 1 != bits[plane]:
-            return True
+    middle = np.searchsorted(compared, (near - at.state) // at.plane_words)
+    for planes in compared[middle:], compared[:middle]:
+        for plane in planes:
+            if buffer[at.state + plane * at.plane_words + word] >> shift & 1 != bits[plane]:
+                return True
     for row in range(len(words)):  # noqa: SIM110
         if buffer[at.rows[row] + lane] != words[row]:
             return True

@@ -179,8 +179,14 @@ class Machine:
         lanes.save(self.buffer, self.at, np.array(chosen, np.int64), *states)
         return states
 
-    def load(self, states: States, of_lane: np.ndarray) -> None:
-        lanes.load(self.buffer, self.at, of_lane.astype(np.uint32), *states)
+    def load(self, states: States, of_lane: np.ndarray, planes: np.ndarray | None = None) -> np.ndarray:
+        """Returns the state's planes. Given as `planes`, they make the same load quicker."""
+        bits = states.bits if planes is None else states.bits[:0]
+        lanes.load(self.buffer, self.at, of_lane.astype(np.uint32), bits, states.words)
+        if planes is None:
+            return self.simulation.state.copy()
+        self.simulation.state[:] = planes
+        return planes
 
 
 def machine_for(design: Design, width: int | None = None, sabotage: Sabotage = _NO_SABOTAGE) -> Machine:

@@ -196,8 +196,19 @@ def _inject(buffer: np.ndarray, at: Map, run: Pass) -> bool:
             elif clock.deferred < 0:
                 clock.deferred = clock.next
                 return False
+            elif not clock.free:
+                clock.next = _last_due(run)
         clock.next += 1
     return True
+
+
+@subroutine
+def _last_due(run: Pass) -> int:
+    low, high = run.clock[0].next, len(run.faults)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if run.faults[middle].cycle <= run.clock[0].cycle else (low, middle)
+    return low
 
 
 @subroutine
@@ -370,7 +381,7 @@ def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
         return False
     if lane.witness >= 0 and differs_at(buffer, at, lane.witness, index, lane.input):
         return False
-    lane.witness = difference(buffer, at, index, lane.input, lane.memories)
+    lane.witness = difference(buffer, at, index, lane.input, lane.memories, lane.witness)
     if lane.witness >= 0:
         return False
     for plane in at.effects:
@@ -524,7 +535,9 @@ def end_answered(
         lane = run.lanes[index]
         outcome, bits, words = run.outcomes[lane.fault], last.bits[:, lane.input], last.words[:, lane.input]
         if not wrong[place]:
-            outcome.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], last.effects)
+            outcome.effects_differ = differs_from_saved(buffer, at, index, bits, words[:0], last.effects, 0)
             if not outcome.effects_differ:
-                outcome.state_differs = differs_from_saved(buffer, at, index, bits, words, last.compared)
+                outcome.state_differs = differs_from_saved(
+                    buffer, at, index, bits, words, last.compared, lane.witness
+                )
         _release(buffer, at, run, index, DONE)

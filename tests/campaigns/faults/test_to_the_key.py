@@ -10,7 +10,7 @@ import pytest
 
 import sidelab as sl
 from sidelab.campaigns.core.verdict import Finding
-from sidelab.campaigns.faults import devices
+from sidelab.campaigns.faults import dependence, devices
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.targets.attacks.aes_faults import Differential
 from support import faulty_aes
@@ -191,6 +191,15 @@ def test_a_wrong_output_beside_the_alarm_decides_only_against_a_claim(claims, bl
     assert result.finding is finding and sl.resume(result.folder).to_json() == values
     assert bool(values["released_beside_alarm"]) == ("beside its alarm" in summary) == (blank < 0)
     assert values["secret_dependence"]["faults"] and "depends on the secret" in summary
+
+
+@pytest.mark.parametrize("stray", [0, dependence._STRAY])
+def test_a_sweep_leaves_out_the_dependence_only_where_alarms_are_rare(stray, monkeypatch, tmp_path):
+    monkeypatch.setattr(dependence, "_STRAY", stray)
+    core = str(ROOT / "tests/cases/designs/fault-shared-logic/d.toml")
+    result = sl.faults(core, 1000, seed=1, jobs=1, folder=tmp_path / "run")
+    assert result.undetected_sdc and bool(result.leaks.dependence.tested) == bool(stray)
+    assert any("faults raised an alarm" in each for each in result.verdict.not_covered) == (not stray)
 
 
 @pytest.mark.slow

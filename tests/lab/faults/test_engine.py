@@ -69,6 +69,7 @@ def test_dormant_flips_end_as_they_would_if_simulated(operation):
 
 
 def test_delays_and_retired_golden_lanes_make_no_difference(monkeypatch):
+    monkeypatch.setattr("sidelab.lab.faults.machine.widest_lanes", lambda: 256)  # 512 would not fill up
     plan = Plan.of(TARGET, {"seed": 4, "operation": "reverse", "follow": 0})
     injections, new_pass, passes = plan.injections(range(4000)), engine._Batch._new_pass, []
     monkeypatch.setattr(engine._Batch, "_new_pass", lambda *a: passes.append(new_pass(*a)) or passes[-1])
