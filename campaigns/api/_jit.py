@@ -24,6 +24,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba import config
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from sidelab._cache import cache_folder, code_digest
@@ -104,6 +105,13 @@ def _cache_in(loop: Any, folder: Path) -> None:
         loop.enable_caching()
     finally:
         config.CACHE_LOCATOR_CLASSES = users_locators
+    loop._cache.load_overload = partial(_load, loop._cache)
+
+
+def _load(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba would first import all that compiling needs, SciPy too, which takes a third of a short command."""
+    rtsys.initialize(context)
+    return cache._load_overload(signature, context)
 
 
 def _find_intact(entry: Path) -> Path | None:
