@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -105,7 +105,7 @@ def compile_kernel(
         assert not shown
         return _word_kernel(netlist, counted)
 
-    def write() -> tuple[str, BufferLayout]:
+    def write() -> tuple[Iterable[str], BufferLayout]:
         return generate(netlist, lanes, counted, shown, instructions())
 
     engine, layout = load_machine_code("kernel", _key(netlist, lanes, counted, shown), write)
@@ -113,25 +113,29 @@ def compile_kernel(
 
 
 def load_machine_code(
-    kind: str, key: str, write: Callable[[], tuple[str, _Notes]]
+    kind: str, key: str, write: Callable[[], tuple[Iterable[str], _Notes]]
 ) -> tuple[llvm.ExecutionEngine, _Notes]:
-    """Compiles the LLVM module that `write` gives, and caches it with whatever comes beside it."""
+    """Compiles the LLVM modules that `write` gives, and caches them with whatever comes beside them."""
 
     def machine() -> llvm.TargetMachine:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         # The large code model: the loader may put code and constants more than 2 GiB apart.
         return target.create_target_machine(*_processor(), opt=1, codemodel="jitdefault", jit=True)
 
+    def assemble(text: str) -> bytes:
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            module.triple = llvm.get_process_triple()
+            return machine().emit_object(module)
+
     def build() -> bytes:
         with step("Compiling the simulator"):
-            text, notes = write()
-            module = llvm.parse_assembly(text)
-            module.triple = llvm.get_process_triple()
-            return pickle.dumps((machine().emit_object(module), notes))
+            texts, notes = write()
+            return pickle.dumps((list(map(assemble, texts)), notes))
 
-    machine_code, notes = pickle.loads(cached(kind, _for_processor(key), build))
+    objects, notes = pickle.loads(cached(kind, _for_processor(key), build))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+    for machine_code in objects:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
     return engine, notes
 

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from sidelab._cache import code_digest
 from sidelab.lab.sim.codegen.counters import full_adder
-from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, Instructions
+from sidelab.lab.sim.codegen.ir import ONES, ZEROS, Function, Instructions, write_modules
 from sidelab.lab.sim.kernel import instructions, load_machine_code
 from sidelab.lab.support.cache import digest
 from sidelab.lab.timing.structure import Logic
@@ -29,7 +29,7 @@ _CODE = code_digest(__name__)
 Shape = tuple[Logic, int, int, int]
 
 
-def write_module(shapes: Sequence[Shape], lanes: int, ternary: bool) -> str:
+def write_loops(shapes: Sequence[Shape], lanes: int, ternary: bool) -> Iterator[str]:
     """The functions `count`, `add`, and `cell0` and so on."""
     counting = Function("count", lanes, ternary, "%base", "%at", "%stride", "%stop")
     adding = Function("add", lanes, ternary, "%base", "%counter")
@@ -38,11 +38,7 @@ def write_module(shapes: Sequence[Shape], lanes: int, ternary: bool) -> str:
     _add_counter(adding)
     for function, shape in zip(cells, shapes, strict=True):
         _evaluate_cell(function, *shape)
-    vector = counting.vector
-    pternlog = f"declare {vector} @llvm.x86.avx512.pternlog.d.{lanes}({vector}, {vector}, {vector}, i32)\n"
-    attributes = f'attributes #0 = {{ "min-legal-vector-width"="{lanes}" "prefer-vector-width"="{lanes}" }}\n'
-    functions = "".join(function.text() for function in (counting, adding, *cells))
-    return functions + (pternlog if ternary else "") + attributes
+    return write_modules([counting, adding, *cells])
 
 
 def _evaluate_cell(f: Function, logic: Logic, inputs: int, rise: int, fall: int) -> None:
@@ -191,7 +187,7 @@ def _carry_through(f: Function, carry: str, bits: range) -> None:
 
 
 def load_loops(shapes: Sequence[Shape], lanes: int) -> llvm.ExecutionEngine:
-    def write() -> tuple[str, None]:
-        return write_module(shapes, lanes, instructions() is Instructions.AVX512), None
+    def write() -> tuple[Iterator[str], None]:
+        return write_loops(shapes, lanes, instructions() is Instructions.AVX512), None
 
     return load_machine_code("cells", digest(shapes, lanes, _CODE), write)[0]

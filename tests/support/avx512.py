@@ -21,16 +21,20 @@ def emulate_avx512(monkeypatch):
 
 
 def _generate(netlist, lanes, *rest):
-    text, layout = generate(netlist, lanes, *rest)
+    texts, layout = generate(netlist, lanes, *rest)
+    return (_emulated(text, lanes) for text in texts), layout
+
+
+def _emulated(text, lanes):
     text = re.sub(r'asm sideeffect "(movl [^"]*)"', _assembly, text)
     text = re.sub(r",~\{(k1|xmm1[6-9]|xmm[23]\d)\}", "", text)
     text = re.sub(r"declare .*pternlog.*", _ternary_function(f"<{lanes // 32} x i32>"), text)
-    return re.sub(r"llvm\.x86\.avx512\.pternlog\.d\.\d+", "ternary", text), layout
+    return re.sub(r"llvm\.x86\.avx512\.pternlog\.d\.\d+", "ternary", text)
 
 
 def _ternary_function(vector):
     """Each operand in turn chooses between the halves of the truth table, the last one first."""
-    lines = [f"define {vector} @ternary({vector} %x2, {vector} %x1, {vector} %x0, i32 %code) {{"]
+    lines = [f"define internal {vector} @ternary({vector} %x2, {vector} %x1, {vector} %x0, i32 %code) {{"]
     for row in range(8):
         lines += [f"%m{row} = and i32 %code, {1 << row}", f"%c{row} = icmp ne i32 %m{row}, 0"]
         lines.append(f"%n{8 + row} = select i1 %c{row}, {vector} splat (i32 -1), {vector} zeroinitializer")

@@ -7,7 +7,7 @@ from functools import partial
 from sidelab.lab.netlist.graph import Memory, Netlist, WritePort
 from sidelab.lab.sim.codegen.carries import with_cheap_carries
 from sidelab.lab.sim.codegen.counters import BLOCK, Heap, Sum, split_weights, write_drain
-from sidelab.lab.sim.codegen.ir import ZEROS, Function, Instructions
+from sidelab.lab.sim.codegen.ir import ZEROS, Function, Instructions, write_modules
 from sidelab.lab.sim.codegen.memory_ports import WORK_PLANES, PortWriter
 from sidelab.lab.sim.codegen.polarity import invert_where_cheaper
 from sidelab.lab.sim.codegen.region_writer import Places, RegionWriter
@@ -34,8 +34,8 @@ _IF_DIFFERENT = 0b0010_1000
 
 def generate(
     netlist: Netlist, lanes: int, counted: dict[int, int], shown: tuple[int, ...], instructions: Instructions
-) -> tuple[str, BufferLayout]:
-    """The module's text and its buffer's layout."""
+) -> tuple[Iterator[str], BufferLayout]:
+    """The modules' texts and their buffer's layout."""
     most = by_group(most_toggles(netlist, counted))
     layout = BufferLayout(
         lanes, WAKE_ALL + 1, counter_bits=max(most, default=0).bit_length(), counter_groups=len(most)
@@ -43,7 +43,7 @@ def generate(
     sequences = Sequences()
     if counted or shown:
         netlist, counted, sequences = with_observed_nets(netlist, counted, shown)
-    return _Generator(*with_units(netlist, counted), sequences, layout, instructions).module(), layout
+    return _Generator(*with_units(netlist, counted), sequences, layout, instructions).modules(), layout
 
 
 class _Generator:
@@ -168,7 +168,7 @@ class _Generator:
         caller.call(f.name, "%base")
         return f
 
-    def module(self) -> str:
+    def modules(self) -> Iterator[str]:
         writes = [(memory, port) for memory in self.netlist.memories for port in memory.writes]
         #: Planes for a read of the word that a port replaces: the address, the enable and the data.
         self.replaced = {id(p): self.allocate(len(p.address) + 1 + len(p.data)) for _, p in writes if p.flips}
@@ -193,16 +193,9 @@ class _Generator:
         # The cells that the writes flip count in the next cycle, as flip-flops do.
         for memory in (memory for memory in written if not isinstance(memory, Unit)):
             self._write_memory(cycle, memory)
-        vector, bits = cycle.vector, self.layout.lanes
-        pternlog = f"declare {vector} @llvm.x86.avx512.pternlog.d.{bits}({vector}, {vector}, {vector}, i32)\n"
-        declarations = pternlog if self.ternary else ""
         if self.segment_type is AssemblySegment:
             cycle.line('call void asm sideeffect "vzeroupper", ""()')
-        attributes = (
-            f'attributes #0 = {{ "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}\n'
-        )
-        functions = [cycle, *self.functions, *self.ports.functions.values()]
-        return "".join(function.text() for function in functions) + declarations + attributes
+        return write_modules([cycle, *self.functions, *self.ports.functions.values()])
 
     def _write_segment(self, word: int) -> tuple[Segment, int]:
         """Its function, and the planes that this needs for spills."""

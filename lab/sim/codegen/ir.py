@@ -1,6 +1,6 @@
 """Writes LLVM functions over planes, as text."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache, partial, reduce
@@ -13,6 +13,8 @@ ZEROS, ONES = "zeroinitializer", "splat (i32 -1)"
 #: The codes of the three operands themselves, and of the XOR of each two.
 _A, _B, _C = 0xF0, 0xCC, 0xAA
 XOR_CODES = (_A ^ _B, _A ^ _C, _B ^ _C)
+#: LLVM takes some eight times a module's text in memory, so a large design has several.
+MODULE_BYTES = 1 << 24
 
 
 class Instructions(Enum):
@@ -41,6 +43,9 @@ class Function:
     def text(self) -> str:
         body = "\n".join(self._lines)
         return f"define void @{self.name}({self._signature}) noinline nounwind #0 {{\n{body}\nret void\n}}\n"
+
+    def declaration(self) -> str:
+        return f"declare void @{self.name}({self._signature}) nounwind #0\n"
 
     def line(self, text: str) -> None:
         self._lines.append(text)
@@ -207,3 +212,19 @@ def _last_operations(known: tuple[int, ...]) -> dict[int, tuple[str, int, int] |
                 best.setdefault(apply(a, b), (operation, a, b))
         by_cost.append(list(best)[found:])
     return best
+
+
+def write_modules(functions: Sequence[Function]) -> Iterator[str]:
+    """Texts that define the functions between them, each of which may call all."""
+    vector, bits = functions[0].vector, 32 * functions[0].elements
+    common = [f'attributes #0 = {{ "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}\n']
+    if functions[0].ternary:
+        operands = f"{vector}, {vector}, {vector}, i32"
+        common.append(f"declare {vector} @llvm.x86.avx512.pternlog.d.{bits}({operands})\n")
+    texts, size = list[str](), 0
+    for end, function in enumerate(functions, 1):
+        texts.append(function.text())
+        if (size := size + len(texts[-1])) > MODULE_BYTES or end == len(functions):
+            others = (*functions[: end - len(texts)], *functions[end:])
+            yield "".join([*texts, *(other.declaration() for other in others), *common])
+            texts, size = [], 0

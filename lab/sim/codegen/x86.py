@@ -125,6 +125,9 @@ class AssemblySegment(Segment):
                 else:
                     aside += [f"{other}:", *laid_out(operations), f"jmp {end}"]
             lines += [*([] if shortcuts else laid_out(operations)), f"{end}:"]
+        # They take ten times the memory of their text.
+        self._regions.clear()
+        self._start()
         if aside:
             lines += [f"jmp {(end := next(self._labels))}", *aside, f"{end}:"]
         lines.append(f"movl %r11d,{word}")

@@ -7,6 +7,7 @@ import pytest
 from sidelab.lab.netlist.graph import ONE
 from sidelab.lab.netlist.synthesis import synthesize
 from sidelab.lab.power.model import DEFAULT_POWER
+from sidelab.lab.sim import kernel
 from sidelab.lab.sim.groups import in_group
 from sidelab.lab.sim.kernel import compile_kernel, widest_lanes
 from sidelab.lab.sim.layout import lane_bits
@@ -28,6 +29,14 @@ def test_counts_with_any_weights_equal_those_of_the_written_gates(rng):
         net: 1 + 50 * (net % 5) if net < netlist.hardware.nets else 7
         for net in DEFAULT_POWER.weigh_nets(netlist)
     }
+    assert_naive_counts(netlist, counted, 256, random_stimulus(rng, 256), range(30, 90))
+
+
+def test_code_in_many_modules_counts_the_same(rng, monkeypatch):
+    netlist = written_circuit(1)
+    monkeypatch.setattr("sidelab.lab.sim.codegen.ir.MODULE_BYTES", 2000)
+    monkeypatch.setattr(kernel, "_CODE", (kernel._CODE, "in many modules"))
+    counted = DEFAULT_POWER.weigh_nets(netlist)
     assert_naive_counts(netlist, counted, 256, random_stimulus(rng, 256), range(30, 90))
 
 
