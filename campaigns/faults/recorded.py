@@ -44,7 +44,8 @@ class Recorded(NamedTuple):
         return [len(self.key.order)] if self.key else Aes.key_sizes
 
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(each.tobytes() for each in self.table if each is not None)).hexdigest()
+        arrays = (each.tobytes() for each in self.table if isinstance(each, np.ndarray))
+        return hashlib.sha256(b"".join(arrays)).hexdigest()
 
 
 def _read_run(run: FaultedRun, attack: str) -> Recorded:
@@ -100,12 +101,13 @@ class RecordedAttack(Campaign["RecordedResult"]):
             key, counts = (_differential if self.attack == "dfa" else _ineffective)(recorded)
         written = (recorded.key.arrange(key) if recorded.key else key).hex() if key else None
         counts = {"rows": len(recorded.table.plaintexts), **counts}
-        return RecordedResult(self.source, self.attack, written, len(key or b""), counts, recorded.dependence)
+        beside = recorded.dependence, recorded.table.unread
+        return RecordedResult(self.source, self.attack, written, len(key or b""), counts, *beside)
 
 
 def _readings(recorded: Recorded) -> list[tuple[Faulty, bool]]:
     """The ways to read the rows, and whether each is a decryption; first where `faulty` is like `right`."""
-    plaintexts, ciphertexts, faulty, _ = recorded.table
+    plaintexts, ciphertexts, faulty = recorded.table[:3]
     faulty = ciphertexts if faulty is None else faulty
     forward, backward = Faulty(plaintexts, ciphertexts, faulty), Faulty(ciphertexts, plaintexts, faulty)
     if recorded.key:
@@ -170,6 +172,8 @@ class RecordedResult(Result):
     key_bytes: int
     counts: dict[str, int]
     dependence: Dependence | None
+    #: What the table's reader says of cells that it took for no output.
+    unread: str = ""
 
     @property
     def recovered(self) -> dict[str, bytes] | None:
@@ -182,7 +186,8 @@ class RecordedResult(Result):
     @property
     def verdict(self) -> Verdict:
         dependence = self.dependence or Dependence()
-        summary = " ".join([self._found() if self.key else self._failed(), *dependence.summary()])
+        outcome = self._found() if self.key else f"{self._failed()} {self.unread}".rstrip()
+        summary = " ".join([outcome, *dependence.summary()])
         if self.attack == "dfa":
             models = "faults that leave one wrong byte in a column before the last MixColumns"
             remedy = "Add two faults for each column one round from the end, or two in all a round earlier."

@@ -1,9 +1,10 @@
 """A table of faulted executions of a block cipher: `plaintext`, `ciphertext` and `faulty`, in hex."""
 
+import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,17 +34,20 @@ class FaultTable(NamedTuple):
     faulty: np.ndarray | None
     #: Equal numbers mean the same fault.
     faults: np.ndarray
+    #: A sentence on the cells of `faulty` that hold something other than a block, if there are any.
+    unread: str = ""
 
 
 def read_fault_table(path: Path, needs_faulty: bool) -> FaultTable:
     """No other column is read, so a key in the table stays unseen."""
-    with reading(path), open_text(path) as file:
+    with reading(path, csv.Error), open_text(path) as file:
         lines = enumerate(file, 1)
         separator, titles, columns = _find_titles(path, lines, needs_faulty)
         blocks = {name: bytearray() for name in (*_TEXTS, "faulty") if name in columns}
         names, faults = dict[str, int](), list[int]()
+        unread, example = 0, ""
         for number, line in lines:
-            cells = split(line, separator)
+            cells = _cells(line, lines, separator)
             if not any(cell.strip("-: ") for cell in cells) or is_comment(cells[0]) or cells == titles:
                 continue
             if len(faults) == MAX_ROWS:
@@ -55,13 +59,27 @@ def read_fault_table(path: Path, needs_faulty: bool) -> FaultTable:
                         f"{path}: line {number:,} has {cell[:60]!r} where the {name} belongs, "
                         f"as {_BLOCK} bytes in hex"
                     )
+                if block is None and cell:
+                    unread, example = unread + 1, example or f"{cell[:60]!r} on line {number:,}"
                 column += block or bytes(_BLOCK)
             fault = cell_at(cells, columns["fault"]) if "fault" in columns else ""
             faults.append(names.setdefault(fault, len(names)))
     if not faults:
         raise SidelabError(f"{path} has no rows below its titles")
     arrays = {name: np.frombuffer(column, np.uint8).reshape(-1, _BLOCK) for name, column in blocks.items()}
-    return FaultTable(arrays["plaintext"], arrays["ciphertext"], arrays.get("faulty"), np.array(faults))
+    texts = arrays["plaintext"], arrays["ciphertext"], arrays.get("faulty")
+    remark = (
+        f"In {unread:,} of {len(faults):,} rows `faulty` is not {_BLOCK} bytes in hex, such as {example}."
+    )
+    return FaultTable(*texts, np.array(faults), remark if unread else "")
+
+
+def _cells(line: str, following: Iterator[tuple[int, str]], separator: str | None) -> list[str]:
+    """A spreadsheet puts a cell of several lines in quotes. One that is never closed is an error."""
+    if not separator or line.count('"') % 2 == 0 or is_comment(line):
+        return split(line, separator)
+    lines = chain([line], (each for _, each in following))
+    return list(map(str.strip, next(csv.reader(lines, delimiter=separator, strict=True))))
 
 
 def _find_titles(

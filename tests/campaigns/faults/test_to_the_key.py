@@ -117,8 +117,8 @@ def test_a_table_is_read_as_people_write_it(attack, rng, tmp_path):
         known = f"2,5;{text.hex(' ').upper()};{int.from_bytes(right):#x}"
         lines += [
             f'{known};"{wrong.hex(":")}"',
-            f"{known};timeout",
-            f"{known};{wrong.hex()[:10]}",
+            f'{known};timeout;"reset, and\r\nagain"',
+            f'{known};{wrong.hex()[:10]};a 5" cable',
             ";;;",
             known,
         ]
@@ -136,6 +136,12 @@ def test_a_table_without_enough_usable_faults_says_so(lefts, said, attack, rng, 
     assert result.recovered is None and KEY not in result.json_text()
 
 
+def test_outputs_in_another_notation_are_named_where_there_is_no_key(attack, rng, tmp_path):
+    inputs, right, wrong = faulty_aes.corrupt(rng, bytes.fromhex(KEY), [2, 2])
+    result = attack(write_table(tmp_path / "t.csv", inputs, right, [str(int.from_bytes(w)) for w in wrong]))
+    assert "In 2 of 2 rows `faulty` is not 16 bytes in hex" in result.verdict.summary
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -143,6 +149,7 @@ def test_a_table_without_enough_usable_faults_says_so(lefts, said, attack, rng, 
         ("plaintext,ciphertext\n", "lacks faulty"),
         ("plaintext,ciphertext,faulty\n", "no rows"),
         ("plaintext,ciphertext,faulty,ct\n", "all stand for the column ciphertext"),
+        (f'plaintext,ciphertext,faulty\n{KEY},{KEY},"reset\n{KEY},{KEY},{KEY}\n', "truncated or damaged"),
         (
             f"plaintext,ciphertext,faulty\n{KEY},1.23E+31,{KEY}\n",
             "line 2 has '1.23E.31' where the ciphertext",
