@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from sidelab.lab.netlist.graph import Memory, Netlist, WritePort
+from sidelab.lab.sim.addresses import with_short_addresses
 from sidelab.lab.sim.codegen.carries import with_cheap_carries
 from sidelab.lab.sim.codegen.counters import BLOCK, Heap, Sum, split_weights, write_drain
 from sidelab.lab.sim.codegen.ir import ZEROS, Function, Instructions, write_modules
@@ -43,7 +44,8 @@ def generate(
     sequences = Sequences()
     if counted or shown:
         netlist, counted, sequences = with_observed_nets(netlist, counted, shown)
-    return _Generator(*with_units(netlist, counted), sequences, layout, instructions).modules(), layout
+    netlist, counted = with_units(with_short_addresses(netlist), counted)
+    return _Generator(netlist, counted, sequences, layout, instructions).modules(), layout
 
 
 class _Generator:

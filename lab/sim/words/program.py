@@ -10,6 +10,7 @@ import numpy as np
 
 from sidelab.lab.netlist.cells import BUFFER, XOR3, GateWriter
 from sidelab.lab.netlist.graph import ONE, ZERO, FlipFlop, Memory, Netlist, Origin
+from sidelab.lab.sim.addresses import with_short_addresses
 from sidelab.lab.sim.groups import by_group
 from sidelab.lab.sim.layout import BufferLayout, MemoryPlace
 from sidelab.lab.sim.observing import PASSING, Sequences, most_toggles, with_observed_nets
@@ -49,7 +50,7 @@ def build_program(netlist: Netlist, counted: dict[int, int]) -> Program:
     if counted:
         netlist, counted, sequences = with_observed_nets(netlist, counted, ())
     counted = dict(counted)
-    netlist, products = take_products(netlist, counted)
+    netlist, products = take_products(with_short_addresses(netlist), counted)
     netlist = replace(netlist, gates=dict(netlist.gates), wires=dict(netlist.wires))
     netlist.wires.pop(PASSING, None)
     _lay_out(netlist, layout)

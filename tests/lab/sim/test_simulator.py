@@ -130,6 +130,27 @@ def test_addresses_outside_a_memory_read_zero_and_write_nothing():
     assert simulation.read("word")[:8].tolist() == [0, 0, 3, 3, 3, 3, 3, 0]
 
 
+@pytest.mark.parametrize("lanes", [kernel.WORD_LANES, 128])
+@pytest.mark.parametrize("bits", [33, 100])
+def test_the_highest_bit_of_a_wide_address_counts_in_step_and_out_of_step(bits, lanes):
+    simulation = simulate(
+        f"""module top(input clk, input [{bits - 1}:0] a, input [7:0] d, output [7:0] y);
+        reg [7:0] m [0:39]; always @(posedge clk) m[a] <= d; assign y = m[a]; endmodule""",
+        lanes,
+    )
+    simulation.drive("a", 3)
+    simulation.drive("d", 7)
+    simulation.run(1)
+    simulation.drive("a", 3 + (1 << bits - 1))
+    simulation.drive("d", 9)
+    simulation.run(2)
+    assert not simulation.read("y").any()
+    simulation.drive("a", 3, [1])
+    simulation.run(2)
+    assert simulation.read("y")[:2].tolist() == [0, 9]
+    assert simulation.read_memory("m", 3, 1)[:2, 0].tolist() == [7, 9]
+
+
 def test_redundant_registers_stay_apart():
     simulation = simulate(
         """module top(input clk, input rst, input d, output alarm);
