@@ -11,6 +11,7 @@ from functools import cache
 from itertools import groupby, product
 from typing import NamedTuple
 
+from sidelab.lab.design import HARNESS
 from sidelab.lab.netlist.cells import NOT
 from sidelab.lab.netlist.graph import (
     ZERO,
@@ -95,6 +96,9 @@ class _Finder:
 
     def add_bank(self, block: str, data: tuple[_Literal, ...], rows: list[_Row]) -> None:
         words = self._find_words(rows)
+        # A bank counts what its own writes change, but drivers set the harness between cycles.
+        if block == HARNESS and any(net in self.counted for word in words for net in word.nets):
+            return
         inside = Counter(operand for word in words for operand in {*word.choices[0], *word.choices[1]})
         weights = [self._weight(word) for word in words]
         inside.update(range(len(rows)))

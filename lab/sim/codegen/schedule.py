@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import chain
 
+from sidelab.lab.design import HARNESS
 from sidelab.lab.netlist.cells import BUFFER
 from sidelab.lab.netlist.graph import ONE, Gate, Netlist, Origin, evaluation_order
 from sidelab.lab.sim.codegen.families import find_families
@@ -109,9 +110,9 @@ class _Scheduler:
     def _add_updates(self) -> None:
         netlist, counted = self.netlist, self.counted
         widths = Counter(flip_flop.register for flip_flop in netlist.flip_flops)
-        # Drivers set inputs and flags between cycles, so those are compared with their values a cycle ago.
-        flags = {ff.q for ff in netlist.flip_flops if widths[ff.register] == 1}
-        for net in sorted(counted.keys() & chain(flags, *netlist.inputs.values())):
+        # Drivers set inputs, flags and the harness between cycles, so those are compared with a cycle ago.
+        driven = {ff.q for ff in netlist.flip_flops if widths[ff.register] == 1 or ff.block == HARNESS}
+        for net in sorted(counted.keys() & chain(driven, *netlist.inputs.values())):
             counted[self.copy(net)] = counted.pop(net)
         words = find_words([ff for ff in netlist.flip_flops if ff.d != ff.q], self.gates)
         self.words = [[ff.q for ff in word] for word, _ in words]
@@ -122,7 +123,7 @@ class _Scheduler:
             ff.d: ff.q
             for word, _ in words
             for ff in word
-            if ff.d in self.gates and users[ff.d] == 1 and not (ff.q in flags and ff.d in counted)
+            if ff.d in self.gates and users[ff.d] == 1 and not (ff.q in driven and ff.d in counted)
         }
 
         def updates(word: list) -> Iterator[Update]:

@@ -16,22 +16,13 @@ from sidelab.lab.sim import choosing
 from sidelab.lab.sim.kernel import NARROW_LANES, WORD_LANES, widest_lanes
 from support.paths import EXAMPLES
 from support.software import SoftwareTarget
+from support.stepped_cores import described
 
 CHI, AES, APB = (str(EXAMPLES / path) for path in ("stream/chi.toml", "aes/aes.toml", "bus/aes_apb.toml"))
 
 
-@pytest.mark.parametrize(
-    ("target", "second"),
-    [
-        (CHI, False),
-        (CHI, True),
-        pytest.param(AES, True, marks=pytest.mark.slow),
-        pytest.param(APB, True, marks=pytest.mark.slow),
-        pytest.param(SoftwareTarget(), False, marks=pytest.mark.slow),
-    ],
-)
-def test_outcomes_and_traces_are_the_same_on_every_kernel(target, second, monkeypatch):
-    """On words, this batch takes two passes."""
+def traces_of_every_kernel(target, second, monkeypatch):
+    """They must agree, and so must the outcomes. On words, this batch takes two passes."""
     experiment, batch = Experiment.plan(target, {"seed": 3}), range(WORD_LANES + 3)
     columns = experiment.columns(batch)
     executions = experiment.executions(
@@ -47,7 +38,45 @@ def test_outcomes_and_traces_are_the_same_on_every_kernel(target, second, monkey
             (list(outcomes), traces.tolist(), [each.outputs for each in experiment.execute(executions)])
         )
     assert results[0] == results[1] == results[2]
-    assert len(np.unique(traces, axis=0)) == len(batch)
+    return traces
+
+
+@pytest.mark.parametrize(
+    ("target", "second"),
+    [
+        (CHI, False),
+        (CHI, True),
+        pytest.param(AES, True, marks=pytest.mark.slow),
+        pytest.param(APB, True, marks=pytest.mark.slow),
+        pytest.param(SoftwareTarget(), False, marks=pytest.mark.slow),
+    ],
+)
+def test_outcomes_and_traces_are_the_same_on_every_kernel(target, second, monkeypatch):
+    traces = traces_of_every_kernel(target, second, monkeypatch)
+    assert len(np.unique(traces, axis=0)) == len(traces)
+
+
+# Its inverters follow a register of the harness, which is set from outside before a second operation.
+READER = """module reader(input clk, rst, go, input [7:0] rdata, output addr, cs, done, output reg [7:0] y);
+    reg [2:0] t;
+    always @(posedge clk) begin t <= rst ? 0 : go ? 1 : t + (t != 0); y <= ~rdata; end
+    assign addr = 0, cs = t == 1, done = t == 4;
+endmodule"""
+READER_TABLES = """clock = "clk"
+reset = "rst"
+[ports]
+y = "output"
+[interfaces]
+ram = { type = "memory", fields = "a" }
+[fields]
+a = { role = "secret", bits = 8 }
+[operations]
+run = [{ pulse = "go" }, { wait = "done" }]"""
+
+
+def test_every_kernel_counts_what_follows_from_restarting_the_harness(tmp_path, monkeypatch):
+    target = described(tmp_path, READER, "reader", READER_TABLES)
+    assert len(np.unique(traces_of_every_kernel(target, True, monkeypatch)[:, 0])) > 1
 
 
 @pytest.fixture(scope="module")
