@@ -40,8 +40,8 @@ class Elaboration:
                 )
             raise SidelabError("\n".join(errors))
         self.syntax: Any = self._driver.syntaxTrees[0].root
-        self._compilation = self._driver.createCompilation()
-        self.root = self._compilation.getRoot()
+        self.compilation = self._driver.createCompilation()
+        self.root = self.compilation.getRoot()
         #: The names of the modules that the top instantiates, however deep.
         self.modules: set[str] = set()
         self.visit_all({SymbolKind.Instance: lambda found: self.modules.add(found.definition.name)})
@@ -86,7 +86,7 @@ class Elaboration:
             raise SidelabError("\n".join(errors))
 
     def reports(self, *codes: Any) -> bool:
-        return any(found.code in codes for found in self._compilation.getSemanticDiagnostics())
+        return any(found.code in codes for found in self.compilation.getSemanticDiagnostics())
 
     def reported_at(self, *codes: Any) -> set[Any]:
         """Where these errors, and the ranges that they mark, begin."""
@@ -95,7 +95,7 @@ class Elaboration:
 
     def _diagnostics(self) -> list[Any]:
         """Errors in modules that nothing instantiates, such as test benches, do not count."""
-        return [found for found in self._compilation.getSemanticDiagnostics() if self._is_used(found.symbol)]
+        return [found for found in self.compilation.getSemanticDiagnostics() if self._is_used(found.symbol)]
 
     def _is_used(self, symbol: Any) -> bool:
         if symbol is None:

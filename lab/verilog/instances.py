@@ -17,8 +17,12 @@ def repeated_modules(design: Elaboration) -> dict[str, str]:
     first: dict[Any, str] = {}
     repeated: dict[str, str] = {}
 
+    def is_black_box(definition: Any) -> bool:
+        """Yosys makes no modules for the instances inside one."""
+        return any(each.name == "blackbox" for each in design.compilation.getAttributes(definition))
+
     def enter(instance: Any) -> VisitAction:
-        if design.line(instance.definition.location)[0] == CELL_MODELS:
+        if design.line(instance.definition.location)[0] == CELL_MODELS or is_black_box(instance.definition):
             return VisitAction.Skip
         name, body = f"{instance.definition.name}${instance.hierarchicalPath}", instance.body
         # What an interface is connected to decides whether Yosys keeps the instance.

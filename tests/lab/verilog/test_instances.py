@@ -46,3 +46,10 @@ def test_only_equal_instances_share_a_module(tmp_path):
     assert {"genblk1[0].looped", "genblk1[1].looped", "listed[0]", "listed[1]"} <= shared
     instances = {gate.origin.instance for gate in synthesize(target.design.circuit).hardware.gates.values()}
     assert {"plain.inner", "genblk1[1].looped.inner", "listed[0].inner", "odd.name.inner"} <= instances
+
+
+def test_no_instance_shares_the_module_of_one_in_a_black_box(tmp_path):
+    box = "(* blackbox *) module box(input [7:0] a, output [7:0] y); outer inside_(a, y); endmodule"
+    target = load_target(small_core(tmp_path, "box unused(d, ); outer used(d, y);", ".sv", MODULES + box))
+    (answer,) = run(target, 1, seed=1, jobs=1).results
+    assert answer.outputs == {"y": (answer.inputs["d"] + 33) % 256}
