@@ -80,9 +80,7 @@ class AesFaultAttack(FaultAttack):
 
 class Differential(AesFaultAttack):
     name = "dfa"
-    summary = (
-        "wrong bytes in the last rounds of AES: a right and a wrong output leave few candidates for a key"
-    )
+    summary = "wrong bytes in the last rounds of AES, after which a right and a wrong output leave few keys"
 
     def search(self, own: OwnDevice, rng: np.random.Generator) -> list[Fault]:
         """Random faults, of which the attacker's own key shows the useful ones."""
@@ -147,7 +145,7 @@ class Differential(AesFaultAttack):
 
 class Ineffective(AesFaultAttack):
     name = "sifa"
-    summary = "a bit at an S-box of AES is forced: the outputs that stay right are those in which it was so"
+    summary = "a bit at an S-box of AES is forced, and the outputs stay right only where it was so already"
 
     def search(self, own: OwnDevice, rng: np.random.Generator) -> list[Fault]:
         """Stored bits that follow a bit of an outer S-box, and that matter at that moment."""
