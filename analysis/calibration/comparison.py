@@ -6,7 +6,7 @@ import numpy as np
 
 from sidelab.analysis.calibration import scoring
 from sidelab.analysis.calibration.fitting import Fit, fit, fit_response, predict
-from sidelab.analysis.calibration.parts import HISTORY, Split, overlap, split, varies_by_trace
+from sidelab.analysis.calibration.parts import HISTORY, Split, number_executions, order_traces, overlap, split
 from sidelab.analysis.calibration.scoring import Noise, correlate, data_part
 from sidelab.analysis.calibration.timing import Sampling, find_timing
 
@@ -75,23 +75,30 @@ def compare(
     `counts` is (trace, class, `HISTORY` + cycle). Without a `max_weight`, the given model is scored on all
     samples, with only a gain and a constant fitted. Raises Mismatch.
     """
+    numbers = number_executions(counts)
+    distinct, (order, first_traces) = int(numbers.max()) + 1, order_traces(numbers)
+    counts, traces = counts[order], traces[order]
     simulated, fits = predict(counts, weights, response), max_weight is not None
     charge = weights.astype(np.float32) @ counts[:, :, HISTORY:]
     if not np.ptp(charge):
         raise Mismatch("the design draws the same in every cycle, so there is nothing to fit")
-    by_trace = varies_by_trace(charge)
-    searched = slice(-(-len(traces) // 2) if by_trace else None)
-    reference = charge if fits else simulated
-    timing = find_timing(reference[searched], traces[searched], samples_per_cycle, by_trace)
+    if (cycles := distinct * charge.shape[1]) < MIN_CYCLES:
+        raise Mismatch(
+            f"too few samples to fit and score: traces of the same inputs count once, which leaves "
+            f"{cycles:,} cycles, and {MIN_CYCLES:,} are needed; measure with more different inputs"
+        )
+    searched, reference = slice(first_traces or None), charge if fits else simulated
+    timing = find_timing(reference[searched], traces[searched], samples_per_cycle, first_traces > 0)
     measured, lag = timing.sampling.cycles(traces).astype(np.float32), timing.lag
 
     def split_at(lag: int) -> Split:
-        if (rows := overlap(counts, measured, lag)).measured.size < MIN_CYCLES:
+        rows = overlap(counts, measured, lag)
+        if (shared := distinct * rows.measured.shape[1]) < MIN_CYCLES:
             raise Mismatch(
-                f"where they agree best, the traces and the simulation share {rows.measured.size:,} cycles, "
+                f"where they agree best, the traces and the simulation share {shared:,} cycles, "
                 f"and a fit needs {MIN_CYCLES:,}: they are too few, or not of this design"
             )
-        return split(rows, weights, by_trace, fits)
+        return split(rows, weights, first_traces, fits)
 
     parts = split_at(lag)
     before = correlate(predict(parts.scored.counts, weights, response), parts.scored.measured)
@@ -119,7 +126,8 @@ def _scored(parts: Split, found: Fit, sampling: Sampling, lag: int, before: floa
     noise = scoring.estimate_noise(fitted, parts.fitted.measured, parts.repeats is not None)
     data_correlation = ceiling = data_ceiling = data_overlay = None
     if parts.repeats is None:
-        if scoring.agreement(simulated, measured) < MIN_AGREEMENT:
+        # The traces share their mean, so they are one piece of evidence.
+        if scoring.agreement(simulated.mean(axis=0)[None], measured.mean(axis=0)[None]) < MIN_AGREEMENT:
             raise Mismatch(
                 f"these traces are not of this design and these inputs: at best their correlation with the "
                 f"simulation is {correlation:.2f}, which chance explains"
@@ -130,12 +138,14 @@ def _scored(parts: Split, found: Fit, sampling: Sampling, lag: int, before: floa
         scores = (
             f"the correlation is {correlation:.2f}, and {data_correlation:.2f} for the data-dependent part"
         )
-        if scoring.agreement(ours, theirs) < MIN_AGREEMENT:
+        numbers = number_executions(parts.repeats.counts)
+        evidence = [data_part(scoring.average_repetitions(each, numbers)) for each in (ours, theirs)]
+        if scoring.agreement(*evidence) < MIN_AGREEMENT:
             raise Mismatch(
                 f"these traces are not of this design and these inputs, or too few for their noise: "
                 f"{scores}, which chance explains"
             )
-        if not scoring.agrees_throughout(ours, theirs):
+        if not scoring.agrees_throughout(*evidence):
             raise Mismatch(
                 f"these traces follow the simulation in only a part of the operation, as with a wrong key or "
                 f"another design: {scores}"

@@ -1,5 +1,6 @@
 """Splits the cycles into a part to fit and a part to score, each as rows that repeat with other data."""
 
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -43,18 +44,30 @@ def overlap(counts: np.ndarray, measured: np.ndarray, lag: int) -> Rows:
     return Rows(counts[:, :, first : HISTORY + end], measured[:, first + lag : end + lag])
 
 
-def varies_by_trace(simulated: np.ndarray) -> bool:
-    """Whether each half of (trace, cycle) has traces that differ."""
-    halves = np.array_split(simulated, 2)
-    return len(simulated) >= MIN_TRACES and all((half != half[0]).any() for half in halves)
+def number_executions(counts: np.ndarray) -> np.ndarray:
+    """For each row, from 0 as they come. Rows with the same counts, as of the same inputs, share a number."""
+    numbers: dict[bytes, int] = {}
+    return np.array([numbers.setdefault(sha256(row.tobytes()).digest(), len(numbers)) for row in counts])
 
 
-def split(rows: Rows, weights: np.ndarray, by_trace: bool, fits: bool) -> Split:
-    """Into the first half and the second, of the traces or of time. Unless it `fits`, all is scored."""
+def order_traces(numbers: np.ndarray) -> tuple[np.ndarray | slice, int]:
+    """An order that begins with the traces to fit, and their count, which is 0 if too few differ.
+
+    No execution is in both halves, or its score would be of what was fitted. Its repetitions come last.
+    """
+    if (distinct := int(numbers.max()) + 1) < MIN_TRACES:
+        return slice(None), 0
+    scored, repeated = numbers >= -(-distinct // 2), np.ones(len(numbers), bool)
+    repeated[np.unique(numbers, return_index=True)[1]] = False
+    return np.lexsort((repeated, scored)) if repeated.any() else slice(None), int((~scored).sum())
+
+
+def split(rows: Rows, weights: np.ndarray, first_traces: int, fits: bool) -> Split:
+    """After the `first_traces`, or with none in the middle of time. Unless it `fits`, all is scored."""
     count, cycles = rows.measured.shape
-    if by_trace:
-        scored = rows.select(slice(-(-count // 2) if fits else 0, None))
-        return Split(rows.select(slice(-(-count // 2))), scored, scored)
+    if first_traces:
+        scored = rows.select(slice(first_traces if fits else 0, None))
+        return Split(rows.select(slice(first_traces)), scored, scored)
     halves = rows.between(0, cycles // 2), rows.between(cycles // 2 if fits else 0, cycles)
     if period := find_period(weights @ rows.counts[0, :, HISTORY:]):
         fitted, repeats = (_iterations(half, period, weights) for half in halves)

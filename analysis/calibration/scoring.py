@@ -25,6 +25,13 @@ def data_part(rows: np.ndarray) -> np.ndarray:
     return rows - rows.mean(axis=0, dtype=float)
 
 
+def average_repetitions(rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """One row for each number. Repetitions would make a chance agreement look as many times as sure."""
+    sums = np.zeros((numbers.max() + 1, rows.shape[1]))
+    np.add.at(sums, numbers, rows)
+    return sums / np.bincount(numbers)[:, None]
+
+
 def agreement(simulated: np.ndarray, measured: np.ndarray) -> float:
     """The correlation in standard deviations of its own scatter, which no single spike can make large."""
     products = np.diff(simulated, axis=1, prepend=simulated[:, :1]) * np.diff(

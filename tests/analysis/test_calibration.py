@@ -90,3 +90,25 @@ def test_traces_of_something_else_are_refused(rng, traces, cycles, period):
     for other in others:
         with pytest.raises(Mismatch, match="not of this design"):
             fit(counts, other)
+
+
+@pytest.mark.parametrize(("inputs", "cycles", "period"), [(2, 200, None), (8, 200, None), (1, 6000, 150)])
+def test_repeating_an_input_does_not_make_other_traces_fit(rng, inputs, cycles, period):
+    ours, others = (np.tile(draw_counts(rng, inputs, cycles, period), (30, 1, 1)) for _ in range(2))
+    with pytest.raises(Mismatch, match=r"not of this design|count once"):
+        fit(ours, measure(rng, others))
+
+
+def test_an_input_is_either_fitted_or_scored(rng):
+    """As in a fixed-versus-random set."""
+    counts = draw_counts(rng, 80, 200)
+    counts[::2] = counts[0]
+    found = fit(counts, measure(rng, counts))
+    assert (found.fitted_cycles, found.scored_cycles) == (60 * 200, 20 * 200)
+
+
+def test_wrong_inputs_are_refused_when_the_first_half_has_only_one(rng):
+    ours, others = draw_counts(rng, 40, 200), draw_counts(rng, 40, 200)
+    ours[:20] = others[:20] = ours[0]
+    with pytest.raises(Mismatch, match="not of this design"):
+        fit(ours, measure(rng, others))
