@@ -34,6 +34,7 @@ _DEFAULT_ATTEMPTS = 1000
 #: On a virtual scope, the default sweep is as long as this many simulated cycles allow.
 _VIRTUAL_CYCLES, _VIRTUAL_ATTEMPTS = 12_000_000, (30, 200)
 _SWEEP, _REFINEMENT = "sweep", "refinement"
+_WIDTHS = 2, 48
 _BATCH = 16
 #: A simulated batch has up to so many passes, as long as its lanes run no more than these cycles.
 _PASSES, _BATCH_CYCLES = 16, 1 << 18
@@ -46,7 +47,7 @@ def glitch(
     n: int | None = None,
     *,
     kind: str = "clock",
-    width: Written = (2, 48),
+    width: Written = _WIDTHS,
     offset: Written = (-48, 48),
     cycle: Written | None = None,
     search: str = "random",
@@ -74,7 +75,8 @@ def glitch(
     search : {"random", "grid"}
         How the ranges are covered.
     refine : int, optional
-        Further glitches near those that worked; by default half of `n`.
+        Further glitches near those that worked; by default half of `n`. Unless it is 0, a simulated sweep
+        without a wrong output goes on to cut every cycle to every length.
     repeat : int
         Pulses in consecutive cycles.
     crowbar : {"lp", "hp", "both"}
@@ -176,8 +178,15 @@ class GlitchSweep(Campaign[GlitchResult]):
         if not self._simulated:
             return {}
         self._simulated.check()
-        second = self.experiment.why_no_second_operation
-        return {"longest_path": self._simulated.longest_path, "no_second_operation": second}
+        # The default widths suit a scope, and do not reach the shortest paths.
+        space = self.space.with_all_widths() if self.space.width == _WIDTHS else self.space
+        return {
+            "longest_path": self._simulated.longest_path,
+            "no_second_operation": self.experiment.why_no_second_operation,
+            "shortest_path": self._simulated.shortest_path,
+            "written_memories": self._simulated.written_memories,
+            "every_cycle": self._simulated.plan_pass(space) if self.refine else [],
+        }
 
     def execute(self, run: RunFolder, runner: Runner) -> GlitchResult:
         space, rng = self.space, self.experiment.rng
@@ -197,8 +206,19 @@ class GlitchSweep(Campaign[GlitchResult]):
                 self.refine,
                 lambda index: space.near(worked, rng(_REFINEMENT, index)),
             )
-        simulated = (run.manifest.get(name) for name in ("longest_path", "no_second_operation"))
-        return GlitchResult(self.experiment, self.pulses, space, attempts, *simulated)
+        if (pulses := run.manifest.get("every_cycle")) and all(a.outcome is not Effect.SDC for a in attempts):
+            inputs, (first, last) = len(self.experiment.given) or 1, map(int, space.cycle)
+            done = len(attempts) - self.count
+
+            def in_turn(index: int) -> Glitch:
+                cycle, pulse = divmod((index - done) // inputs, len(pulses))
+                return Glitch(pulses[pulse][0], pulses[pulse][1], first + cycle)
+
+            # These continue the refinement, whose shards are read again.
+            count = done + (last - first + 1) * len(pulses) * inputs
+            attempts[self.count :] = self._stage(run, runner, _REFINEMENT, count, in_turn)
+        names = "longest_path", "no_second_operation", "shortest_path", "written_memories"
+        return GlitchResult(self.experiment, self.pulses, space, attempts, *map(run.manifest.get, names))
 
     def _stage(
         self, run: RunFolder, runner: Runner, part: str, count: int, choose: Chooser

@@ -1,8 +1,9 @@
 """What a glitch sweep found."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from sidelab.analysis.faults import CONFIDENCE
@@ -10,9 +11,11 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.plots import Axis, Panel, Points
 from sidelab.campaigns.core.report import Plot, Report, Result, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.glitch.simulated import FEWEST_IN_A_CYCLE
 from sidelab.campaigns.glitch.space import Space
 from sidelab.lab.chipwhisperer.glitch_effects import Effect
 from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses
+from sidelab.lab.timing.glitches import cycle_lengths
 from sidelab.targets.fields import format_fields, unpack_fields
 
 #: Each effect's meaning, colour and marker.
@@ -35,6 +38,8 @@ _SIMULATED = (
 _SHOWN_ROWS, _LISTED_SDCS = 12, 1000
 #: With fewer attempts, finding nothing allows a success rate of more than 10%.
 _ENOUGH = 30
+#: As a share of the longest path, about the shortest cycle that any width gives.
+_SHORTEST_CYCLE = 0.01
 
 
 class Attempt(NamedTuple):
@@ -57,6 +62,9 @@ class GlitchResult(Result):
     #: Of the simulated bench: the design's longest path, and why no execution could follow a glitched one.
     longest_path: str | None = None
     no_second_operation: str | None = None
+    #: Also of that bench: the shortest path as a share of the longest, and the memories, which never fail.
+    shortest_path: float | None = None
+    written_memories: Sequence[str] | None = None
 
     @property
     def _is_simulated(self) -> bool:
@@ -73,9 +81,12 @@ class GlitchResult(Result):
     @property
     def verdict(self) -> Verdict:
         space, given = self.space, len({attempt.input for attempt in self.attempts})
+        widths = [*space.width, *(attempt.glitch.width for attempt in self.attempts)]
         covered = [
             f"{len(self.attempts):,} {self.pulses.kind} glitches, one at a time",
-            "widths of {:g} to {:g}% and offsets of {:g} to {:g}%".format(*space.width, *space.offset),
+            "widths of {:g} to {:g}% and offsets of {:g} to {:g}%".format(
+                min(widths), max(widths), *space.offset
+            ),
             "cycles {:,.0f} to {:,.0f}".format(*space.cycle),
             "one input" if given == 1 else f"each glitch on one of {given:,} given inputs",
         ]
@@ -90,9 +101,47 @@ class GlitchResult(Result):
             not_covered[-1] = f"damage that only a later execution shows, as {self.no_second_operation}"
         if self._is_simulated:
             not_covered += ["other delays than the simulated ones", "faults in memories, and metastability"]
+        if shortest := self._spared:
+            not_covered.append(f"paths of less than {shortest:.1%} of the longest")
+        if unmet := self._cycles - len({attempt.glitch.cycle for attempt in self.attempts}):
+            not_covered.insert(0, f"{unmet:,} of those cycles, which no glitch met")
         if hung := self.counts()[Effect.H]:
             not_covered.insert(0, f"how {counted(hung, 'execution')} without a timely answer would end")
         return Verdict(self._summary(), bool(self.corruptions), list(self._doubts()), covered, not_covered)
+
+    @property
+    def _cycles(self) -> int:
+        return int(self.space.cycle[1]) - int(self.space.cycle[0]) + 1
+
+    @cached_property
+    def _lengths(self) -> list[float]:
+        """Of each attempt's short cycle, as a share of the longest path."""
+        return [min(cycle_lengths(*each.glitch[:2], self.pulses.kind == "voltage")) for each in self.attempts]
+
+    @property
+    def _spared(self) -> float:
+        """The shortest cycle that was simulated, if some path is shorter still."""
+        return min(self._lengths) if self.shortest_path and min(self._lengths) >= self.shortest_path else 0
+
+    def _doubt_untested_paths(self) -> Iterator[Doubt]:
+        cut = Counter(
+            a.glitch.cycle for a, short in zip(self.attempts, self._lengths, strict=True) if short < 1
+        )
+        if thin := self._cycles - sum(count >= FEWEST_IN_A_CYCLE for count in cut.values()):
+            yield Doubt(
+                f"{thin:,} of {self._cycles:,} cycles were cut short fewer than {FEWEST_IN_A_CYCLE} times.",
+                "Sweep them in parts with `cycle=` or `window=`, or raise `n=` and `refine=`.",
+            )
+        if self._spared > _SHORTEST_CYCLE:
+            yield Doubt(
+                f"No cycle was short enough for paths of less than {self._spared:.0%} of the longest.",
+                "Widen `width=` and `offset=`, and leave `refine=` above 0.",
+            )
+        if self.written_memories:
+            yield Doubt(
+                f"No glitch is simulated on the paths into the memory {self.written_memories[0]}.",
+                "`sidelab faults` injects faults there.",
+            )
 
     def _doubts(self) -> Iterator[Doubt]:
         counts, given = self.counts(), len(self.experiment.given)
@@ -106,6 +155,8 @@ class GlitchResult(Result):
         elif self._is_simulated and (felt := len(self.attempts) - counts[Effect.MASKED]) < _ENOUGH:
             # The paths that data takes can be far shorter than the longest, which sets the period.
             yield Doubt(f"Only {felt} had an effect.", "Raise `n=`, or narrow the ranges to where they lie.")
+        if self.shortest_path and counts[Effect.MASKED] < len(self.attempts):
+            yield from self._doubt_untested_paths()
         if untried := given and given - len({attempt.input for attempt in self.attempts}):
             yield Doubt(f"{untried:,} of the given inputs met no glitch.", "Raise `n=`.")
         if counts[Effect.H]:
@@ -173,7 +224,7 @@ class GlitchResult(Result):
     def report(self) -> Report:
         swept, refined, space, pulses = self.counts(False), self.counts(True), self.space, self.pulses
         rows = [(name, swept[name], refined[name], meaning) for name, (meaning, _, _) in OUTCOMES.items()]
-        note = "Refinement aims at what worked, so only the sweep's counts are rates."
+        note = "Refinement aims at what worked or was missed, so only the sweep's counts are rates."
         sections: list[Table | Plot | str] = [
             Plot("Map of outcomes", self._draw, height=400),
             Table("Outcomes", rows, ("Outcome", "Sweep", "Refinement", "Meaning"), note),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sidelab.campaigns.core.experiment import Experiment
+from sidelab.campaigns.glitch.space import Space
 from sidelab.lab.batches import Executions, Replies
 from sidelab.lab.bench import Window
 from sidelab.lab.chipwhisperer.glitch_effects import Effect, hang_budget
@@ -23,6 +24,10 @@ from sidelab.lab.timing.bench import TimedBench
 from sidelab.lab.timing.glitches import ScheduledGlitches, cycle_lengths
 
 _BLOCK = 1024
+#: A cycle has been tested once so many glitches have cut it short.
+FEWEST_IN_A_CYCLE = 8
+#: The pass over every cycle may take so many attempts, and so many gates times cycles in all.
+_PASS_ATTEMPTS, _PASS_WORK = 200_000, 2e12
 _EFFECTS = {Status.OK: Effect.SDC, Status.TRAP: Effect.UT, Status.HANG: Effect.H}
 Schedule = Sequence[tuple[int, Sequence[float]]]
 
@@ -67,6 +72,33 @@ class SimulatedGlitcher:
         if step := simulation.timing.step_ps:
             return f"{simulation.period * step / 1000:.3g} ns"
         return f"{simulation.period:,} gates of one unit"
+
+    @property
+    def shortest_path(self) -> float:
+        """To a flip-flop, as a share of the longest."""
+        simulation = self._simulation
+        return min(filter(None, simulation.timing.static_arrivals().values())) / simulation.period
+
+    @property
+    def written_memories(self) -> list[str]:
+        hardware = loaded(self.experiment.target.design).netlist.hardware
+        return [each.name for each in hardware.physical_memories(hardware.physical_nets()) if each.writes]
+
+    def plan_pass(self, space: Space) -> list[tuple[float, float]]:
+        """The widths and offsets to try in every cycle: one for each length, as far as the budget goes."""
+        simulation, voltage = self._simulation, self.pulses.kind == "voltage"
+        by_steps = space.one_for_each(
+            lambda width, offset: simulation.steps_in(min(cycle_lengths(width, offset, voltage)))
+        )
+        short = [by_steps[steps] for steps in sorted(by_steps) if steps < simulation.period]
+        netlist = loaded(self.experiment.target.design).netlist
+        work = int(self.golden.cycles.max() + 1) * (len(netlist.gates) + len(netlist.flip_flops))
+        places = (space.cycle[1] - space.cycle[0] + 1) * len(self.executions)
+        affordable = int(min(_PASS_ATTEMPTS, _PASS_WORK / work) / places)
+        if not short or affordable < FEWEST_IN_A_CYCLE:
+            return []
+        count = min(max(len(short), FEWEST_IN_A_CYCLE), affordable)
+        return [short[index] for index in np.linspace(0, len(short) - 1, count).round().astype(int)]
 
     @cached_property
     def golden(self) -> _Ended:

@@ -1,8 +1,8 @@
 """Which glitches a sweep tries: first across the ranges, then around those that worked."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ SEARCHES = ("random", "grid")
 _NEARBY, _NEARBY_CYCLES = 0.08, 2
 #: A grid's least steps in width, offset and cycle.
 _FINEST = 0.4, 0.4, 1
+_NARROWEST = 0.4
 
 Range = tuple[float, float]
 Written = str | float | Range
@@ -42,7 +43,7 @@ class Space:
     def parse(cls, width: Written, offset: Written, cycle: Range, search: str) -> "Space":
         if search not in SEARCHES:
             raise unknown("search", search, SEARCHES)
-        widths = parse_range("width", width, 0.4, MAX_PERCENT)
+        widths = parse_range("width", width, _NARROWEST, MAX_PERCENT)
         return cls(widths, parse_range("offset", offset, -MAX_PERCENT, MAX_PERCENT), cycle, search)
 
     def grid(self, most: int) -> list[int]:
@@ -64,6 +65,18 @@ class Space:
         places = np.unravel_index(index % math.prod(steps), steps)
         shares = [place / (size - 1) if size > 1 else 0.5 for place, size in zip(places, steps, strict=True)]
         return self._glitch(*self._axes[:, 0] + shares * np.ptp(self._axes, axis=1))
+
+    def with_all_widths(self) -> "Space":
+        return replace(self, width=(_NARROWEST, MAX_PERCENT))
+
+    def one_for_each(self, effect: Callable[[float, float], int]) -> dict[int, tuple[float, float]]:
+        """A width and an offset for each effect that those of the finest grid have."""
+        widths, offsets = (
+            np.linspace(low, high, 2 + int((high - low) / step)).round(2).tolist()
+            for (low, high), step in zip((self.width, self.offset), _FINEST, strict=False)
+        )
+        offsets.append(float(np.clip(0, *self.offset)))
+        return {effect(width, offset): (width, offset) for width in widths for offset in offsets}
 
     def drawn(self, rng: np.random.Generator) -> Glitch:
         cycle = rng.integers(int(self.cycle[0]), int(self.cycle[1]) + 1)

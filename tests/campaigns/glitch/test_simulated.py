@@ -23,8 +23,22 @@ assign alarm = done && y != ~twin;
 endmodule"""
 
 
-def write_core(folder, alarm=False):
-    (folder / "core.v").write_text(CORE)
+#: The longest path is a sensor, which is blind in the one cycle that computes the result.
+SENSED = """module core(input clk, start, input [7:0] a, output reg [7:0] y, output done, output reg alarm);
+reg [7:0] c = 0, x; reg t = 0, late = 0, was = 0;
+wire [7:0] m = x & {8{c == 77}}; wire [63:0] w; assign w[0] = t, done = c == 120;
+for (genvar i = 1; i < 64; i = i + 1) assign w[i] = w[i - 1] ^ c[7];
+always @(posedge clk) begin
+  if (start) begin c <= 1; x <= a; alarm <= 0; end else if (c && !done) c <= c + 1;
+  t <= ~t; late <= w[63]; was <= t;
+  if (!start && late != was && c != 78) alarm <= 1;
+  if (c == 77) y <= m * m * m + m;
+end
+endmodule"""
+
+
+def write_core(folder, alarm=False, core=CORE):
+    (folder / "core.v").write_text(core)
     (path := folder / "core.toml").write_text(
         '[core]\nfiles = ["core.v"]\ntop = "core"\nclock = "clk"\nstart = "start"\ndone = "done"\n'
         + 'alarm = "alarm"\n' * alarm
@@ -33,9 +47,9 @@ def write_core(folder, alarm=False):
     return str(path)
 
 
-def sweep(sources, n=128, alarm=False, **options):
+def sweep(sources, n=128, alarm=False, core=CORE, **options):
     return sl.glitch(
-        write_core(sources, alarm), n, **{"inputs": [{"a": 0x6B}], "seed": 1, "jobs": 1} | options
+        write_core(sources, alarm, core), n, **{"inputs": [{"a": 0x6B}], "seed": 1, "jobs": 1} | options
     )
 
 
@@ -60,11 +74,24 @@ def test_glitches_that_leave_every_path_its_time_prove_nothing(tmp_path):
 
 
 def test_a_few_glitches_with_an_effect_are_too_few_to_pass(tmp_path):
-    swept = sweep(tmp_path, refine=0)
+    swept = replace(sweep(tmp_path, refine=0), shortest_path=None)
     harmless = [each._replace(outcome=Effect.MASKED) for each in swept.attempts]
     caught = [each._replace(outcome=Effect.DETECTED) for each in swept.attempts]
     assert "Only 5 had an effect" in str(replace(swept, attempts=caught[:5] + harmless[5:]).verdict)
     assert replace(swept, attempts=caught[:50] + harmless[50:]).finding == "none"
+
+
+def test_no_sweep_passes_before_every_cycle_and_path_was_cut_short(tmp_path):
+    options = {"n": 30, "seed": 2, "alarm": True, "core": SENSED}
+    sampled = sweep(tmp_path, refine=0, **options)
+    assert sampled.finding == "inconclusive" and not sampled.corruptions
+    assert "121 cycles were cut short" in str(sampled.verdict) and "paths of less" in str(sampled.verdict)
+    whole = sweep(tmp_path, refine=1, folder=tmp_path / "run", **options)
+    assert whole.finding == "found" and 77 in {each.glitch.cycle for each in whole.corruptions}
+    assert resume(tmp_path / "run", jobs=1).attempts == whole.attempts
+    guarded = sweep(tmp_path, cycle="20:30", **options)
+    assert guarded.finding == "none"
+    assert replace(guarded, written_memories=["ram"]).finding == "inconclusive"
 
 
 def test_an_attempt_does_not_depend_on_its_batch(tmp_path, monkeypatch):
