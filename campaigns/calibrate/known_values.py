@@ -13,6 +13,9 @@ from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.traces.traceset import TraceSet
 from sidelab.targets.fields import Bytes, Field, Integer, field_columns
 
+#: One output in so many may have been spoiled on its way from the board.
+_SPOILED = 20
+
 
 def as_captured(experiment: Experiment, traces: TraceSet) -> Experiment:
     """A run's own seed gives the randomness that its device got."""
@@ -57,7 +60,7 @@ def check_outputs(experiment: Experiment, traces: TraceSet, replies: Replies) ->
         # Capture scripts leave zeros where they did not read the output.
         if name in known and known[name][:count].any():
             differs = (_in_wire_form(field, known[name][:count], traces) != simulated[field.name]).any(axis=1)
-            if len(wrong := np.flatnonzero(differs & (statuses == Status.OK))) > count // 2:
+            if len(wrong := np.flatnonzero(differs & (statuses == Status.OK))) > count // _SPOILED:
                 raise SidelabError(
                     f"these traces are not of this design and these inputs: the simulation gives another "
                     f"{field.name} for {len(wrong):,} of {count:,}"

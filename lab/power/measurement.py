@@ -18,6 +18,10 @@ MAX_DELAY_CYCLES = 10_000
 _WANDER_CYCLES = 64
 _QUANTILES = 4096
 _ADC_MAX = 32767
+#: In steps of the ADC. With this much noise, rounding shifts a mean by less than 0.0001 steps.
+_DITHER = 0.7
+#: With so many steps for a weight of 1, rounding is too small for a test to see.
+_FINE_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,28 @@ class Chain:
         most = peak_ma * self.power.largest_gain + 8 * self.noise_ma
         return 2.0 ** math.ceil(math.log2(max(most, self.power.ma_per_weight) / _ADC_MAX))
 
+    def least_noise(self, step_ma: float, is_own: bool) -> float:
+        """Rounding a few toggles turns their variance into a mean, and so sound masking into a leak."""
+        lightest = self.power.ma_per_weight * max(map(abs, self.power.supply_response))
+        is_coarse = _FINE_STEPS * step_ma > lightest
+        if self.power == DEFAULT_POWER:
+            # Its gates and registers weigh several steps until then, and the built-in SoC is never quiet.
+            is_coarse = is_own and step_ma > self.power.ma_per_weight
+        return _DITHER * step_ma * is_coarse
+
 
 class Probe:
     """Measures a batch's lanes, one block of cycles after another."""
 
-    def __init__(self, chain: Chain, step_ma: float, seeds: np.ndarray, block_cycles: int) -> None:
+    def __init__(
+        self, chain: Chain, step_ma: float, seeds: np.ndarray, block_cycles: int, is_own: bool = False
+    ) -> None:
         self.chain, self.seeds = chain, seeds
         taps = np.array(chain.power.supply_response) * chain.power.ma_per_weight / step_ma
         # A tuple's length is compiled in, so the filter's loop is unrolled.
         self.taps = tuple(taps.astype(np.float32))
-        self.quantiles = (_quarter_normals() * chain.noise_ma / step_ma).astype(np.float32)
+        noise = max(chain.noise_ma, chain.least_noise(step_ma, is_own))
+        self.quantiles = (_quarter_normals() * noise / step_ma).astype(np.float32)
         colour = np.array(chain.power.noise_response if chain.noise_ma else [1.0])
         self.colour = (colour / np.linalg.norm(colour)).astype(np.float32)
         # One row for each lane: its earlier cycles, then the block.

@@ -35,7 +35,7 @@ def test_the_blocks_add_up_to_the_trace(captured):
     traces, blocks = captured.traces, captured.blocks
     assert "sbox" in blocks.names
     assert sum(map(blocks.read, blocks.names)) == pytest.approx(
-        traces.to_physical(traces.read()), abs=traces.scale
+        traces.to_physical(traces.read()), abs=4 * traces.scale
     )
     rows = captured.to_json()["blocks"]
     assert sum(row["share"] for row in rows) == pytest.approx(1)
@@ -60,6 +60,13 @@ def test_a_model_fitted_to_a_file_gives_its_traces_again(captured, measured, tmp
     assert sl.resume("fit").to_json()["correlation"] == found["correlation"]
     again = sl.capture(AES, COUNT, bench=sl.open_bench(power="fit", noise=0), seed=1, jobs=1).traces
     assert np.corrcoef(again.read().ravel(), captured.traces.read().ravel())[0, 1] > 0.995
+
+
+def test_wrong_inputs_in_a_part_of_the_fitted_half_are_refused(captured, measured):
+    measured["plaintext"][: COUNT // 3] ^= 1
+    np.savez("scope.npz", **measured, ciphertext=np.array(captured.traces.data["output_ciphertext"][:]))
+    with pytest.raises(sl.SidelabError, match="another ciphertext for 40 of 120"):
+        sl.calibrate(AES, "scope.npz", jobs=1, folder="fit")
 
 
 def test_a_class_that_noise_hides_takes_the_weight_of_its_parent(measured, rng):

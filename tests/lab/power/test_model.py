@@ -8,6 +8,7 @@ import pytest
 
 import sidelab as sl
 from sidelab.lab.errors import UsageError
+from sidelab.lab.power.measurement import Chain, Probe
 from sidelab.lab.power.model import DEFAULT_POWER, PowerModel
 from support.paths import EXAMPLES
 
@@ -61,3 +62,18 @@ def test_numbers_may_be_of_any_type():
 def test_a_model_that_makes_no_sense_is_refused(power):
     with pytest.raises(UsageError):
         sl.open_bench(power=power)
+
+
+@pytest.mark.parametrize("power", ["default", "cw305"])
+def test_a_coarse_adc_keeps_the_mean_of_a_few_toggles(power):
+    """Two shares toggle together or singly, by the secret, and as often in the mean."""
+    chain, lanes = Chain(noise=0, power=power), 1 << 16
+    means = []
+    for toggles in ([0, 16], [8, 8]):
+        probe = Probe(chain, 7 * chain.power.ma_per_weight, np.arange(lanes, dtype=np.uint64), 1, is_own=True)
+        probe.feed(np.resize(np.array(toggles, np.uint32), (1, lanes)))
+        samples, spans = np.zeros((lanes, 1), np.int16), np.zeros((lanes, 5), np.int64)
+        spans[:, 0], spans[:, 2] = np.arange(lanes), 1
+        probe.sample(spans, samples, 0)
+        means.append(samples.mean())
+    assert means[0] == pytest.approx(means[1], abs=0.02) and samples.std() > 0.5
