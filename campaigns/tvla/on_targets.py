@@ -17,7 +17,10 @@ from sidelab.campaigns.core.groups import Groups, coverage
 from sidelab.campaigns.core.preconditions import doubt_unused_secret, judge_failures, refuse_failures
 from sidelab.campaigns.core.storing import store_traces
 from sidelab.campaigns.core.verdict import Doubt, noise_clause
+from sidelab.campaigns.locate.choosing import PROBING, choose_tests
 from sidelab.campaigns.locate.counting import WORTH_A_WORKER, Extent, seconds
+from sidelab.campaigns.locate.probing.search import ProbingSearch
+from sidelab.campaigns.locate.probing.setting import ProbingOptions
 from sidelab.campaigns.locate.ranking import name_strongest
 from sidelab.campaigns.locate.screening import FEWEST_SETS, QUICK
 from sidelab.campaigns.locate.search import BUDGET, Search, blind_spots
@@ -31,6 +34,7 @@ from sidelab.lab.bench import Outcome
 from sidelab.lab.design import Status
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
+from sidelab.lab.timing.loading import Delays
 from sidelab.lab.traces.stored import PART
 from sidelab.targets.fields import parse_fields
 
@@ -96,7 +100,7 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             return self._concluded(tests, None, doubts)
         search = None
         if self.simulated:
-            extent = Extent(first.sums.cycles, first.sums.power.samples)
+            extent = Extent(first.sums.cycles, first.sums.power.samples // self.experiment.bench.rate)
             search = Search(run, runner, self.groups, extent, FALSE_ALARM / 4, BUDGET)
             search.search()
         if search and search.leak:
@@ -112,7 +116,22 @@ class TvlaOfTarget(Measurement[TvlaResult]):
         elif search.nearest and not first.sums.power.varies():
             # The first public inputs left the design idle, or outside the window.
             tests.append(t_test(search.nearest.groups, 1, count, share=4))
+        if not (search and search.leak) and not any(test.result.leaks for test in tests):
+            doubts += self._doubt_delays(run, runner)
         return self._concluded(tests, search if search and search.nearest else None, doubts)
+
+    def _doubt_delays(self, run: RunFolder, runner: Runner) -> list[Doubt]:
+        """Estimated delays may just miss the glitch that leaks, so probing must agree before they pass."""
+        bench, groups = self.experiment.bench, self.groups
+        if not (isinstance(bench, Delays) and groups.sees_glitches):
+            return []
+        if bench.is_annotated(self.experiment.target.design) or PROBING not in choose_tests(None, groups):
+            return []
+        probed = ProbingSearch(run, runner, groups, ProbingOptions(), FALSE_ALARM).search(False)
+        if not probed.leaks:
+            return []
+        reason = f"These delays are estimates, and others may leak. {probed.verdict.summary}"
+        return [Doubt(reason, "`locate` shows the flaw; `sdf=` tests the delays of a finished netlist.")]
 
     def _other_sets(self) -> list[Groups]:
         given = len(self.experiment.given)
@@ -202,7 +221,9 @@ class TvlaOfTarget(Measurement[TvlaResult]):
         elif leak:
             net_leak = name_strongest(leak)
         elif not result.leaks:
-            if not any(test.sums.power.varies() for test in tests):
+            # Noise, also the ADC's own, makes the samples of an idle design vary.
+            is_idle = search and not search.left_out and not search.varies
+            if is_idle or not any(test.sums.power.varies() for test in tests):
                 doubts.append(
                     Doubt("No sample varies.", "Check the `window=`, and that the secret is used in it.")
                 )

@@ -43,6 +43,10 @@ class Delays:
     def _files(self, design: Design) -> tuple[list[Path], Path | None]:
         return list(map(Path, self.liberty or design.liberty)), Path(self.sdf) if self.sdf else design.sdf
 
+    def is_annotated(self, design: Design) -> bool:
+        """Whether an SDF file gives the delays. Any others are estimates."""
+        return self._files(design)[1] is not None
+
     def digest_files(self, design: Design) -> str:
         libraries, sdf = self._files(design)
         return digest(*map(_read, libraries), sdf and digest(_read(sdf)))

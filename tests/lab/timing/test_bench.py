@@ -68,6 +68,15 @@ def test_only_the_gadget_without_registers_leaks_and_only_with_delays(tmp_path, 
     assert ("glitches and coupling" in result.verdict.not_covered) != delays
 
 
+@pytest.mark.parametrize(
+    ("registered", "finding"), [(False, "inconclusive"), pytest.param(True, "none", marks=pytest.mark.slow)]
+)
+def test_unit_delays_do_not_pass_a_gadget_that_other_delays_break(tmp_path, registered, finding):
+    verdict = sl.tvla(gadget(tmp_path, registered), 2048, bench="timed", seed=1, jobs=1).verdict
+    assert verdict.finding == finding and ("A probe on" in str(verdict)) != registered
+    assert not any("too few executions reach" in phrase for phrase in verdict.not_covered)
+
+
 @pytest.mark.slow
 def test_a_run_is_continued_with_its_own_delays_only(tmp_path):
     run, bench = tmp_path / "run", timed(tmp_path, samples_per_cycle=5)
@@ -162,3 +171,16 @@ def test_seeded_damage_is_read_or_refused(tmp_path, damaged):
         except SidelabError:
             refused += 1
     assert 10 < refused < 60
+
+
+@pytest.mark.slow
+def test_a_coarse_adc_does_not_make_sound_shares_leak(tmp_path):
+    """The idle multiplier sets the ADC's step, which then rounds the few toggles of the shares."""
+    description = DESCRIPTION.format(1).replace('r = "fresh"', 'r = "fresh"\nz = "output"')
+    (tmp_path / "g.toml").write_text(description)
+    (tmp_path / "g.v").write_text(
+        """module g(input clk, input [3:0] a0, a1, b0, b1, r, output reg [3:0] c0, c1, output reg [31:0] z);
+        always @(posedge clk) begin c0 <= a0; c1 <= a1; z <= z * z * z; end endmodule"""
+    )
+    result = sl.tvla(str(tmp_path / "g.toml"), 40_000, bench="timed", seed=1, jobs=1)
+    assert result.finding == "none"
