@@ -34,7 +34,7 @@ CAMPAIGNS = {
     "spa": (4, f"spa {{branch}} --keys {{n}} {ONE}"),
     "instructions": (16, f"instructions --set cpu=standard -n {{n}} {ONE}"),
     "noise": (2, f"noise --set scalar_bits=64 -n 1 --keys {{n}} {ONE}"),
-    "glitch": (10, f"glitch {{branch}} -n {{n}} {ONE}"),
+    "glitch": (1_000, f"glitch {{branch}} -n {{n}} {ONE}"),
     "import": (40_000, "import {traces} --data {plaintexts}"),
     "export": (40_000, "export {traces} --data {plaintexts} -o out/traces.trs"),
     "cpa-file": (40_000, "cpa {traces} --data {plaintexts}"),

@@ -109,7 +109,7 @@ def _cache_in(loop: Any, folder: Path) -> None:
 
 
 def _load(cache: Any, signature: Any, context: Any) -> Any:
-    """Numba would first import all that compiling needs, SciPy too, which takes a third of a short command."""
+    """Numba would first import all that compiling needs, SciPy too: a third of a short command."""
     rtsys.initialize(context)
     return cache._load_overload(signature, context)
 

@@ -110,7 +110,7 @@ def test_listing_the_targets_loads_no_simulator():
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("ca", "capture"),
+        ("cap", "capture"),
         ("tvla n", "ntt newhope"),
         ("spa --protect ladder,bl", "ladder,blind-scalar"),
         ("capture ecc --set curve = p", "p256 p192 p384"),
