@@ -163,7 +163,9 @@ class CompareResult(Result):
         if len(self.rows) == 1:
             cells = zip(map(_title, self.tests), self.rows[0]["security"].values(), strict=True)
             found = (
-                f" {title}: {each['text']}." for title, each in cells if each["status"] != Status.NOT_RUN
+                f" {title}: {each['text'].removesuffix('.')}."
+                for title, each in cells
+                if each["status"] != Status.NOT_RUN
             )
             return "There is one variant, so nothing to rank." + "".join(found)
         among = f"among {counted(len(self.rows), 'variant')}: {self._front()}."

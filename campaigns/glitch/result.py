@@ -35,7 +35,7 @@ _SIMULATED = (
     "period is twice the longest path, and memories never fail. The map shows which paths fail first, and "
     "not which widths and offsets fault a real chip."
 )
-_SHOWN_ROWS, _LISTED_SDCS = 12, 1000
+_SHOWN_ROWS, _LISTED_SDCS, _DRAWN = 12, 1000, 5000
 #: With fewer attempts, finding nothing allows a success rate of more than 10%.
 _ENOUGH = 30
 #: As a share of the longest path, about the shortest cycle that any width gives.
@@ -207,12 +207,20 @@ class GlitchResult(Result):
             f"Across these ranges, fewer than {bound:.1%} do ({CONFIDENCE:.0%} confidence)."
         )
 
+    def _thinned(self, glitches: list[Glitch]) -> list[Glitch]:
+        """One for each marker's place in either panel, since a browser draws each by itself."""
+        by_offset = {(each.width // 1, each.offset // 2): each for each in glitches}
+        by_cycle = {(each.width // 1, 64 * each.cycle // self._cycles): each for each in glitches}
+        return sorted({*by_offset.values(), *by_cycle.values()})
+
     def _draw(self) -> list[Panel]:
         by_offset, by_cycle = [], []
         # Wrong outputs come last, so that nothing covers them.
         for outcome in sorted(OUTCOMES, key=lambda outcome: outcome is Effect.SDC):
             _, colour, symbol = OUTCOMES[outcome]
             if glitches := sorted({each.glitch for each in self.attempts if each.outcome == outcome}):
+                if len(glitches) > _DRAWN:
+                    glitches = self._thinned(glitches)
                 widths, offsets, cycles = zip(*glitches, strict=True)
                 by_offset.append(Points(offsets, widths, colour=colour, symbol=symbol, name=outcome))
                 by_cycle.append(Points(cycles, widths, colour=colour, symbol=symbol, name=outcome))
