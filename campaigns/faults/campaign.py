@@ -127,7 +127,7 @@ class FaultSweep(Campaign[FaultsResult]):
             _follow_further(run, lambda: planned().following(further))
         follow_latent(run, planned)
         if self.seeks_leaks:
-            follow_detected(run, planned)
+            follow_detected(run, self.experiment.target, planned)
         if "golden" in run.manifest:
             golden = GoldenRuns(**run.manifest["golden"])
         elif self.experiment.has_design_of(run):

@@ -10,6 +10,7 @@ import numpy as np
 from sidelab.analysis.fault_analysis.dependence import dependence_chances
 from sidelab.analysis.faults import FaultClass
 from sidelab.analysis.significance import FALSE_ALARM, SUSPICION
+from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Table, counted
 from sidelab.campaigns.faults.plan import Plan, golden_inputs
 from sidelab.campaigns.faults.records import read_first_records
@@ -18,6 +19,8 @@ from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder, write_shard
 from sidelab.targets.fields import Role, Values, field_columns
+from sidelab.targets.registry import BUILT_IN
+from sidelab.targets.target import Target
 
 PART = "dependence"
 #: Each of some public inputs gets its own faults: as many as fit a budget of executions × cycles.
@@ -27,8 +30,7 @@ SWEEP_BUDGET, ATTACK_BUDGET = 1 << 25, 1 << 28
 _REPEATED, _LOOKS = 28, (1, 3, 6)
 _TESTS = _PUBLIC_INPUTS * _REPEATED * len(_LOOKS)
 _LISTED = 5
-#: With so many failures to each alarm a design detects nothing, and a stray store has raised it.
-_STRAY = 100
+_ON_DEMAND = "`attack=` sifa on this run makes the test"
 
 
 @dataclass(frozen=True)
@@ -95,24 +97,40 @@ def keep_dependence(run: RunFolder, part: str, find: Callable[[], Dependence]) -
     return found
 
 
-def follow_detected(run: RunFolder, planned: Callable[[], Plan]) -> None:
+def follow_detected(run: RunFolder, target: Target, planned: Callable[[], Plan]) -> None:
     """The stage of a sweep. A trap or a hang tells as much as an alarm, where nothing escapes."""
 
     def find() -> Dependence:
-        detected, stopped, escaped, alarms = np.zeros(0, np.int64), np.zeros(0, np.int64), 0, 0
-        for batch, records, evidence in read_first_records(run):
-            alarmed, outcomes = records["detected"], records["outcome"]
-            escaped, alarms = escaped + int(evidence["failed"].sum()), alarms + int(alarmed.sum())
-            ended = np.isin(outcomes, (FaultClass.UT, FaultClass.H))
-            detected = _sample(np.append(detected, batch.start + np.flatnonzero(alarmed)))
-            stopped = _sample(np.append(stopped, batch.start + np.flatnonzero(ended)))
-        if not len(indices := detected if escaped or len(detected) else stopped):
-            return Dependence(obstacle="no fault raised an alarm")
-        if escaped > _STRAY * alarms:
-            return Dependence(obstacle=f"only {counted(alarms, 'fault')} raised an alarm")
+        detected, stopped, escaped = _sample_harmful(run)
+        # Firmware of ours checks nothing unless it is protected: a stray store has raised its alarm.
+        if target.source in BUILT_IN and not target.protect and len(escaped):
+            return Dependence(obstacle=f"the target has no protection; {_ON_DEMAND}")
+        if not len(indices := detected if len(escaped) or len(detected) else stopped):
+            return Dependence(obstacle="no fault raised an alarm" + f"; {_ON_DEMAND}" * bool(len(escaped)))
         return find_dependence(planned(), indices, SWEEP_BUDGET)
 
     keep_dependence(run, PART, find)
+
+
+def find_dependence_in(run: RunFolder) -> Dependence:
+    """For a sweep that has tested no fault: on all that did harm, detected or not."""
+    if not len(harmful := _sample(np.unique(np.concatenate(_sample_harmful(run))))):
+        return Dependence(obstacle="no fault did any harm")
+    try:
+        plan = Plan.resumed(Experiment.resumed(run), run.manifest)
+    except SidelabError as error:
+        return Dependence(obstacle=str(error))
+    return find_dependence(plan, harmful, SWEEP_BUDGET)
+
+
+def _sample_harmful(run: RunFolder) -> list[np.ndarray]:
+    """The numbers of some faults that raised the alarm, of some that trapped or hung, and of failures."""
+    samples = [np.zeros(0, np.int64)] * 3
+    for batch, records, evidence in read_first_records(run):
+        stopped = np.isin(records["outcome"], (FaultClass.UT, FaultClass.H))
+        kinds = zip(samples, (records["detected"], stopped, evidence["failed"]), strict=True)
+        samples = [_sample(np.append(earlier, batch.start + np.flatnonzero(kind))) for earlier, kind in kinds]
+    return samples
 
 
 def _sample(indices: np.ndarray) -> np.ndarray:

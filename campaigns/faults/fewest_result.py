@@ -107,7 +107,10 @@ class FewestResult(Result):
         if self.excluded:
             inputs = min(Judge(step.result).inputs_of_each for step in self.steps if step.excludes)
             some = counted(inputs, "given input" if self.experiment.given else "drawn input")
-            yield f"Every set of {_listed(self.excluded)} was tried, on at least {some}, and none does."
+            sets = _listed(self.excluded)
+            if self.choices.spread is not None and max(self.excluded) > 1:
+                sets += f" within {counted(self.choices.spread + 1, 'cycle')}"
+            yield f"Every set of {sets} was tried, on at least {some}, and none does."
         if self.sampled:
             yield f"Sets of {_listed(self.sampled)} were only sampled."
         if together := [s.size for s in self.steps if s.sets == "together" and s.size in self.sampled]:

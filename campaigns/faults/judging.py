@@ -206,6 +206,11 @@ class Judge:
                 "neither result nor alarm.",
                 f"Start a new campaign with {follow_further(result.choices.follow or 0)}.",
             )
+        if result.choices.exhaustive and (left := result.next_operation.left_out):
+            yield Doubt(
+                f"{counted(left, 'latent fault')} did not fit the budget for the next operation.",
+                "Narrow the `scope=` or the `window=`.",
+            )
 
     def covered(self) -> Iterator[str]:
         result, choices = self.result, self.result.choices
@@ -276,7 +281,7 @@ class Judge:
         if outside := sorted(set(range(1, self.given + 1)) - set(self.faults_by_input)):
             yield f"given inputs that never reach the window ({', '.join(map(str, outside))})"
         latent = int(result.tally.counts[FaultClass.LAT] - result.tally.detected[FaultClass.LAT])
-        latent -= result.next_operation.followed
+        latent -= result.next_operation.followed - result.next_operation.apart
         if result.next_operation.followed:
             yield "a next operation on other inputs, and those after it"
         if latent or not result.next_operation.followed:

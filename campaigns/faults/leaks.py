@@ -33,6 +33,7 @@ class Leaks:
             verdict,
             summary=" ".join([verdict.summary, *sentences]),
             found=verdict.found or released.is_finding,
+            doubts=[*verdict.doubts, *released.doubts()],
             covered=[*verdict.covered, *dependence.covered(), *withheld],
             not_covered=[*verdict.not_covered, *dependence.not_covered()],
         )

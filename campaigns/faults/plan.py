@@ -341,13 +341,15 @@ class Plan:
         cone = gates_of(machine.design).output_cone
         in_cone = np.array([not cone.isdisjoint(each.nets) for each in machine.storage])[sites].any(axis=1)
         if (doubtful := in_cone & ~apart & undetected_sdc).any():
-            shielded = injections[doubtful]
-            shielded["shielded"] = 1
-            classes, seen = self.run(shielded)
+            classes, seen = self.run(shield(injections[doubtful]))
             # An alarm before a later end may have come after the output that the fault released early.
             fails = (classes == FaultClass.SDC) & (~seen.detected | (seen.cycles <= cycles[doubtful]))
             apart[doubtful] = ~(fails | seen.unknown)
         return apart
+
+    @property
+    def follows_latent(self) -> bool:
+        return not self.experiment.target.whole_chip and not self.choices.reach
 
     def following(self, follow: int) -> "Plan":
         return replace(self, choices=replace(self.choices, follow=follow, follow_further=0))
@@ -395,7 +397,7 @@ class Plan:
             "choices": asdict(self.choices),
             "pairing": asdict(self.pairing),
             "golden": asdict(self.golden_runs()),
-            "follows_latent": not self.experiment.target.whole_chip and not self.choices.reach,
+            "follows_latent": self.follows_latent,
             "saboteurs": self.saboteurs,
             **({} if self.listed is None else {"listed": _rows(self.listed).tolist()}),
             "storage": storage,
@@ -408,6 +410,13 @@ class Plan:
 def stored_choices(manifest: Mapping[str, Any]) -> Choices:
     """A run that does not say how far it followed overdue executions stopped at their budget."""
     return Choices(**{"follow": 0, **manifest["choices"]})
+
+
+def shield(injections: np.ndarray, chosen: np.ndarray | bool = True) -> np.ndarray:
+    """A copy, in which the outputs see the faults of these executions through storage alone."""
+    shielded = injections.copy()
+    shielded["shielded"].T[...] = chosen
+    return shielded
 
 
 def _rows(injections: np.ndarray) -> np.ndarray:

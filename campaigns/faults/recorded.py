@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,12 @@ from sidelab.analysis.fault_analysis.round_keys import count_fitting, distinct_r
 from sidelab.campaigns.core.campaign import NOT_STORED, Campaign
 from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.faults.dependence import Dependence, stored_dependence
+from sidelab.campaigns.faults.dependence import (
+    Dependence,
+    find_dependence_in,
+    keep_dependence,
+    stored_dependence,
+)
 from sidelab.campaigns.faults.outputs import FaultedRun
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats.fault_table import MAX_ROWS, FaultTable, read_fault_table
@@ -101,7 +107,10 @@ class RecordedAttack(Campaign["RecordedResult"]):
             key, counts = (_differential if self.attack == "dfa" else _ineffective)(recorded)
         written = (recorded.key.arrange(key) if recorded.key else key).hex() if key else None
         counts = {"rows": len(recorded.table.plaintexts), **counts}
-        beside = recorded.dependence, recorded.table.unread
+        if (dependence := recorded.dependence) and not dependence.tested:
+            find = partial(find_dependence_in, RunFolder(self.source))
+            dependence = None if key else keep_dependence(run, "dependence", find)
+        beside = dependence, recorded.table.unread
         return RecordedResult(self.source, self.attack, written, len(key or b""), counts, *beside)
 
 

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.core.campaign import MAX_TRACES
 from sidelab.campaigns.core.experiment import Experiment
@@ -13,6 +15,7 @@ from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.fewest import step_to_replay
 from sidelab.campaigns.faults.judging import follow_further
+from sidelab.campaigns.faults.latent import find_latent_apart, run_next
 from sidelab.campaigns.faults.plan import FaultOptions, Plan
 from sidelab.campaigns.faults.records import read_first_records
 from sidelab.campaigns.faults.result import CAVEAT
@@ -20,6 +23,7 @@ from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.faults.lanes import as_sets
 from sidelab.lab.faults.models import Fault
+from sidelab.lab.faults.next_operation import CORRUPTED, SKIPPED, UNKNOWN
 from sidelab.lab.faults.propagation import Event, diverge
 from sidelab.lab.inspect import waveform
 from sidelab.lab.runs.folder import MANIFEST, RunFolder
@@ -82,6 +86,11 @@ def replay_fault(
     if seen.unknown[0] and plan.choices.follow_further:
         (outcome,), seen = plan.following(plan.choices.follow_further).run(injection)
     is_apart = bool(plan.find_apart(injection, (outcome == FaultClass.SDC) & ~seen.detected, seen.cycles)[0])
+    latent, ended = (outcome == FaultClass.LAT) & ~seen.detected, seen.cycles
+    if is_apart:
+        latent, ended = find_latent_apart(plan, injection)
+    follows = latent[0] and plan.follows_latent
+    next_operation = int(run_next(plan, injection, ended, np.array([is_apart]))[0]) if follows else SKIPPED
     injection = as_sets(injection)[0]
     (fault, *further), number = map(plan.fault, injection), int(injection["input"][0])
     execution, trigger = reference.executions[number], int(reference.triggers[number])
@@ -104,6 +113,7 @@ def replay_fault(
         apart=is_apart,
         reach=plan.choices.reach,
         reached=bool(seen.reached[0]),
+        next_operation=next_operation,
     )
     if vcd is not None:
         shown = range(max(0, fault.cycle - _CYCLES_BEFORE), max(ends) - trigger + 1)
@@ -226,6 +236,8 @@ class ReplayResult(Result):
     #: The state that the campaign sought, if any, and whether this execution was in it.
     reach: str | None = None
     reached: bool = False
+    #: What it did there, if it is latent: a constant of `lab.faults.next_operation`.
+    next_operation: int = SKIPPED
 
     @property
     def verdict(self) -> Verdict:
@@ -246,21 +258,26 @@ class ReplayResult(Result):
             doubts.append(Doubt("It changed no bit.", "Replay another fault."))
         elif "spread" not in self.steps:
             sentences.append("It reached no other storage.")
-        if self.apart:
+        if corrupts_next := self.next_operation == CORRUPTED:
+            sentences.append("It stays in the core, and corrupts the next operation's output undetected.")
+        elif self.apart:
             sentences.append("It lies between the last register and the outputs, so it decides no verdict.")
+        if self.next_operation == UNKNOWN:
+            remedy = f"Replay it with {follow_further(self.cycles)}."
+            doubts.append(Doubt("The next operation gave neither result nor alarm.", remedy))
         if self.reach:
             sentences.append(f"It {'reaches' if self.reached else 'does not reach'} {self.reach}.")
         if self.redesigned:
             sentences.append("The design has changed since the campaign, but this fault ends as it did.")
         latent = ", which this latent fault may corrupt" if self.outcome is FaultClass.LAT else ""
+        later = f"the next operation{latent}" if self.next_operation == SKIPPED else "later operations"
+        escaped = self.outcome is FaultClass.SDC and not (self.detected or self.apart)
         return Verdict(
             " ".join(sentences),
-            self.reached
-            if self.reach
-            else self.outcome is FaultClass.SDC and not (self.detected or self.apart),
+            self.reached if self.reach else escaped or corrupts_next,
             doubts,
             [f"this one {'set' if self.further else 'fault'} ({named}), on one input"],
-            ["all other faults and inputs", f"the next operation{latent}"],
+            ["all other faults and inputs", later],
         )
 
     def values(self) -> dict[str, Any]:
@@ -271,6 +288,7 @@ class ReplayResult(Result):
             "further": [each.to_json() for each in self.further],
             "output_cone": self.apart,
             "reached": self.reached if self.reach else None,
+            "corrupts_next_operation": self.next_operation == CORRUPTED,
             "class": self.outcome.name,
             "detected": self.detected,
             "cycles": self.cycles,

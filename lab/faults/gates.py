@@ -35,18 +35,34 @@ class Gates:
         registers = {ff.register for ff in netlist.flip_flops}
         unreal = set[str]().union(*(select_names(registers, pattern) for pattern in design.harness))
         stored = [ff for ff in netlist.flip_flops if ff.block != HARNESS and ff.register not in unreal]
-        loads = [net for ff in stored for net in ff.inputs]
-        loads += [net for m in own for port in m.writes for nets in port[:3] for net in nets]
-        self._storing = self._cone(loads)
+        data = [ff.d for ff in stored]
+        data += [net for m in own for port in m.writes for nets in port[:3] for net in nets]
+        controls = [net for ff in stored for net in ff.inputs[1:]]
+        controls += [net for memory in own for net in memory.clocks()]
+        self._storing = self._cone(data + controls)
         #: The nets that the harness reads, and all that reach those within a cycle.
         self.outputs = [net for gate in netlist.gates.values() if gate.in_harness for net in gate.inputs]
         self.outputs += [ff.d for ff in netlist.flip_flops if ff.block == HARNESS]
         self.outputs += [net for m in netlist.memories if m.block == HARNESS for net in m.port_inputs()]
         self.output_cone = self._cone(self.outputs)
 
-        clocks = [net for ff in netlist.flip_flops for net in ff.inputs[1:]]
-        self._clock_trees = self._cone(clocks + [net for memory in own for net in memory.clocks()])
+        self._clock_trees = self._find_trees(controls, data + self.outputs)
         self._storage_names = registers | {memory.name for memory in netlist.memories}
+
+    def _find_trees(self, controls: list[int], data: list[int]) -> set[int]:
+        """What leads to clock and reset pins, but not the logic that enables a clock or also makes data."""
+        if not (ticks := loaded(self.design).netlist.ticks):
+            return set()
+        clocked, enables = set(ticks.clocks), list[int]()
+        for net in evaluation_order(self.feeds, controls):
+            if not clocked.isdisjoint(self.feeds[net]):
+                clocked.add(net)
+                enables += self.feeds[net]
+        # A fault in their phases could open a loop of latches, which has no defined outcome.
+        latches = [ff for ff in self.netlist.flip_flops if ff.is_latch]
+        latched = self._cone([ff.d for ff in latches])
+        phases = self._cone([ff.inputs[1] for ff in latches if ff.q in latched])
+        return self._cone(controls) - self._cone(data + enables) | clocked | phases
 
     def _cone(self, roots: list[int]) -> set[int]:
         inner = evaluation_order(self.feeds, roots)

@@ -26,16 +26,28 @@ _prover_for = lru_cache(maxsize=1)(Prover)
 
 
 def inject_before_next(
-    machine: Machine, reference: Reference, injections: np.ndarray, pause: int, follow: int
+    machine: Machine,
+    reference: Reference,
+    injections: np.ndarray,
+    cycles: np.ndarray,
+    pause: int,
+    follow: int,
 ) -> np.ndarray:
-    """What each fault does to the next operation. Its own must end no later than the longest golden run."""
-    room = machine.width - len(reference.executions)
-    parts = (injections[first : first + room] for first in range(0, len(injections), room))
-    return np.concatenate([_run_both(machine, reference, part, pause, follow) for part in parts])
+    """What each fault does to the next operation. Its own has ended `cycles` after the trigger."""
+    room, longest = machine.width - len(reference.executions), int(reference.ends.max())
+    ends = reference.triggers[as_sets(injections)["input"][:, 0]] + cycles
+    # How long the core idles in between depends on the fault alone, and not on those beside it.
+    waits = longest << np.ceil(np.log2(np.maximum(ends / longest, 1))).astype(np.int64)
+    outcomes = np.empty(len(injections), np.uint8)
+    for wait in np.unique(waits).tolist():
+        alike = np.flatnonzero(waits == wait)
+        for part in np.split(alike, range(room, len(alike), room)):
+            outcomes[part] = _run_both(machine, reference, injections[part], wait, pause, follow)
+    return outcomes
 
 
 def _run_both(
-    machine: Machine, reference: Reference, injections: np.ndarray, pause: int, follow: int
+    machine: Machine, reference: Reference, injections: np.ndarray, wait: int, pause: int, follow: int
 ) -> np.ndarray:
     simulation, design, golden_lanes = machine.simulation, machine.design, len(reference.executions)
     longest, faults = int(reference.ends.max()), as_sets(injections)
@@ -44,8 +56,8 @@ def _run_both(
     of_lane[lanes] = inputs = faults["input"][:, 0]
 
     def run_first() -> None:
-        for first in range(0, longest, _LONGEST_CALL):
-            end, address = min(first + _LONGEST_CALL, longest), simulation.kernel.address
+        for first in range(0, wait, _LONGEST_CALL):
+            end, address = min(first + _LONGEST_CALL, wait), simulation.kernel.address
             _run_with_faults(address, machine.buffer, machine.at, faults, golden_lanes, first, end)
         simulation.run(pause)
 

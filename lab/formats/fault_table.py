@@ -22,7 +22,7 @@ _TEXTS = "plaintext", "ciphertext"
 _FAULTY = re.compile(r"(faulty|faulted|wrong|glitched)(ct|pt|ciphertext|plaintext|output|out)?(hex)?")
 _RIGHT = re.compile(r"^(correct|golden|expected|reference|right)(?=.)|\(hex\)$")
 #: What people and ChipWhisperer's arrays put around hex digits.
-_DECORATION = re.compile(r"^\w*\(?b'|'\)?$|^'|0x|[\s:,_-]", re.I)
+_WRAPPING, _BETWEEN = re.compile(r"^\w*\(?b'|'\)?$|^'"), re.compile(r"(?:0x|[\s:,_'\[\]-])+", re.I)
 
 
 class FaultTable(NamedTuple):
@@ -110,9 +110,20 @@ def _column_name(title: str) -> str | None:
 
 
 def _parse(cell: str) -> bytes | None:
-    """A block that was printed as a number may lack leading zeros."""
-    digits = cell if len(cell) == 2 * _BLOCK and cell[1] not in "xX" else _DECORATION.sub("", cell)
-    if digits and (cell.lower().count("0x") == 1 or len(digits) >= 2 * _BLOCK - 3):
-        with suppress(ValueError):
-            return block if len(block := bytes.fromhex(digits.zfill(2 * _BLOCK))) == _BLOCK else None
+    """A block that was printed as a number, or as its bytes or words, may lack the leading zeros of each."""
+    digits = cell
+    if len(cell) != 2 * _BLOCK or not cell.isalnum() or cell[1] in "xX":
+        parts = list(filter(None, _BETWEEN.split(_WRAPPING.sub("", cell))))
+        digits, marked = "".join(parts), cell.lower().count("0x")
+        if parts and len(digits) < 2 * _BLOCK:
+            size, uneven = divmod(2 * _BLOCK, len(parts))
+            # Without 0x, a part that is much shorter was cut off, and bytes without a letter may be decimal.
+            is_plausible = min(map(len, parts)) >= size - 3 and (len(parts) == 1 or not digits.isdecimal())
+            if uneven or not (marked == len(parts) or is_plausible):
+                return None
+            digits = "".join(part.zfill(size) for part in parts)
+        elif len(parts) == _BLOCK and max(map(len, parts)) > 2:
+            return None
+    with suppress(ValueError):
+        return block if len(block := bytes.fromhex(digits)) == _BLOCK else None
     return None

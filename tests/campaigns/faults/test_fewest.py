@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sidelab.campaigns.core.verdict import Finding
-from sidelab.campaigns.faults import faults, fewest_faults, plan, replay_fault
+from sidelab.campaigns.faults import faults, fewest_faults, latent, plan, replay_fault
 from sidelab.campaigns.resume import resume
 from sidelab.lab.errors import UsageError
 from sidelab.targets.registry import load_target
@@ -61,15 +61,86 @@ def test_one_shared_gate_among_duplicated_ones_is_found(options):
     assert [row["name"] for row in result.values()["registers"]] == ["round_key"]
 
 
-def test_a_gate_that_corrupts_storage_and_silences_the_alarm_is_not_set_apart(options, tmp_path):
-    (tmp_path / "d.v").write_text("""module d(input clk, input start, input [1:0] p, output c, output alarm);
-        reg a = 0, b = 0, x = 0, y = 0; wire bypass = x & y;
-        assign c = a, alarm = !bypass & a != b;
-        always @(posedge clk) {a, b, x, y} <= {p[0] ^ bypass, p[0], p[1], !p[1]}; endmodule""")
-    core = 'files = ["d.v"]\ntop = "d"\nclock = "clk"\nstart = "start"\ncycles = 3\nalarm = "alarm"'
-    (tmp_path / "d.toml").write_text(f'[core]\n{core}\n[ports]\np = "public"\nc = "output"')
-    result = faults(tmp_path / "d.toml", **options(scope="bypass", model="stuck-1", exhaustive=True))
+@pytest.fixture
+def core(tmp_path):
+    def write(body, more="cycles = 3"):
+        ports = "input clk, input start, input [1:0] p, output c, output done, output alarm"
+        (tmp_path / "d.v").write_text(f"module d({ports});\n{body}\nendmodule")
+        keys = f'files = ["d.v"]\ntop = "d"\nclock = "clk"\nstart = "start"\nalarm = "alarm"\n{more}'
+        (tmp_path / "d.toml").write_text(f'[core]\n{keys}\n[ports]\np = "public"\nc = "output"')
+        return tmp_path / "d.toml"
+
+    return write
+
+
+def test_a_gate_that_corrupts_storage_and_silences_the_alarm_is_not_set_apart(options, core):
+    design = core("""reg a = 0, b = 0, x = 0, y = 0; wire bypass = x & y;
+        assign c = a, alarm = !bypass & a != b, done = 0;
+        always @(posedge clk) {a, b, x, y} <= {p[0] ^ bypass, p[0], p[1], !p[1]};""")
+    result = faults(design, **options(scope="bypass", model="stuck-1", exhaustive=True))
     assert result.finding is Finding.FOUND and not result.undetected_apart
+
+
+def test_a_gate_in_the_output_cone_that_corrupts_the_next_operation_is_found(options, core):
+    design = core("""reg a = 0, b = 0; reg [2:0] n = 0;
+        assign c = a ^ p[0], alarm = a != b, done = 0;
+        always @(posedge clk) begin n <= {n, start}; if (n[2]) {a, b} <= {c, c}; end""")
+    result = faults(design, **options(scope="c", exhaustive=True))
+    assert result.finding is Finding.FOUND and result.undetected_apart and not result.undetected_sdc
+    assert replay_fault(result.folder, result.next_operation.corrupting[0]).finding is Finding.FOUND
+
+
+def test_a_latent_fault_that_delays_its_own_operation_is_followed(options, core):
+    design = core(
+        """reg bad = 0, a = 0; reg [3:0] n = 0;
+        assign c = a, alarm = 0, done = bad ? n[3] : n[2];
+        always @(posedge clk) begin n <= {n, start}; if (start) {a, bad} <= {p[0] ^ bad, 1'b0}; end""",
+        'done = "done"',
+    )
+    result = fewest_faults(design, **options(scope="bad", window="1:3"))
+    assert result.fewest == 1 and replay_fault(result.folder, result.index).finding is Finding.FOUND
+
+
+def test_a_number_is_not_excluded_while_latent_faults_are_left_out(options, monkeypatch):
+    given = {"scope": "lfsr", "at_once": 1, "inputs": [{"mode": "0"}], "window": "1:4"}
+    monkeypatch.setattr(latent, "_MOST", 10)
+    assert fewest_faults(case("hangs"), **options(**given)).excluded == [1]
+    monkeypatch.setattr(latent, "_EXHAUSTIVE_CYCLES", 0)
+    result = fewest_faults(case("hangs"), **options(**given))
+    assert (result.excluded, result.unsettled, result.finding) == ([], [1], Finding.INCONCLUSIVE)
+
+
+@pytest.mark.parametrize(
+    "loads",
+    [
+        "wire gated = clk | shared; always @(posedge gated) {a, b} <= {2{p[0]}};",
+        pytest.param("always @* if (!clk & shared) {a, b} <= {2{p[0]}};", marks=slow),
+        "always @(posedge clk) {a, b} <= {2{shared}}; always @(posedge shared) odd <= 0;",
+    ],
+)
+def test_logic_that_also_leads_to_a_clock_pin_takes_faults(options, core, loads):
+    design = core(f"""reg a = 0, b = 0, odd = 0, low = 0; wire shared = p[0] ^ p[1];
+        assign c = a, alarm = a != b || odd || low, done = 0; always @(negedge clk) low <= 0; {loads}""")
+    result = faults(design, **options(model="stuck-1", exhaustive=True))
+    assert "shared" in [row["name"] for row in result.values()["registers"]]
+
+
+def test_the_phases_of_a_loop_of_latches_take_no_faults(options, core):
+    design = core("""reg a = 0, b = 0; reg [1:0] t = 0; wire first = t == 0, second = t == 2;
+        always @(posedge clk) t <= second ? 0 : t + 1; assign c = b, alarm = 0, done = 0;
+        always @* if (first) a <= b ^ p[0]; always @* if (second) b <= a;""")
+    assert faults(design, 100, **options()).gates
+
+
+@pytest.mark.parametrize(("output", "finding"), [("a", Finding.INCONCLUSIVE), ("a | alarm", Finding.NONE)])
+def test_a_wrong_yes_beside_the_alarm_is_not_taken_for_a_withheld_output(options, core, output, finding):
+    design = core(
+        f"""reg a = 0, b = 0, t = 0; assign c = {output}, alarm = a != b, done = 0;
+        always @(posedge clk) begin t <= start; if (t) {{a, b}} <= {{2{{&p}}}}; end""",
+        "cycles = 3\nwithholds_outputs = true",
+    )
+    result = faults(design, **options(scope="a,b", window="2:4", exhaustive=True, inputs=[{"p": "0"}]))
+    assert result.finding is finding and result.detected["SDC"]
 
 
 def test_triple_redundancy_survives_one_flip_and_falls_to_two(options):

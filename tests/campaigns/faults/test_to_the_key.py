@@ -10,8 +10,9 @@ import pytest
 
 import sidelab as sl
 from sidelab.campaigns.core.verdict import Finding
-from sidelab.campaigns.faults import dependence, devices
+from sidelab.campaigns.faults import devices
 from sidelab.lab.errors import SidelabError, UsageError
+from sidelab.lab.formats.fault_table import read_fault_table
 from sidelab.targets.attacks.aes_faults import Differential
 from support import faulty_aes
 from support.command_line import sidelab_json
@@ -127,6 +128,23 @@ def test_a_table_is_read_as_people_write_it(attack, rng, tmp_path):
     assert (values["recovered"], values["rows"], values["wrong_outputs"]) == ({"key": KEY}, 8, 2)
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda block: " ".join(map(hex, block)),
+        lambda block: ":".join(f"{byte:x}" for byte in block),
+        lambda block: f'"{list(map(hex, block))}"',
+        lambda block: " ".join(f"{word:x}" for word in block.view(">u4")),
+        lambda block: f"{int.from_bytes(block):x}",
+    ],
+)
+def test_each_part_of_a_block_may_lack_its_leading_zeros(written, rng, tmp_path):
+    blocks = rng.integers(256, size=(200, 16), dtype=np.uint8)
+    cells, cut_off = list(map(written, blocks)), [bytes(each[:15]).hex(" ") for each in blocks]
+    table = read_fault_table(write_table(tmp_path / "t.csv", cells, cells, cut_off), True)
+    assert (table.plaintexts == blocks).all() and not table.faulty.any()
+
+
 @pytest.mark.parametrize(("lefts", "said"), [([0, 0, 6, 7], "No usable fault"), ([1], "1 of the 4 columns")])
 def test_a_table_without_enough_usable_faults_says_so(lefts, said, attack, rng, tmp_path):
     rows = faulty_aes.corrupt(rng, bytes.fromhex(KEY), lefts)
@@ -200,13 +218,17 @@ def test_a_wrong_output_beside_the_alarm_decides_only_against_a_claim(claims, bl
     assert values["secret_dependence"]["faults"] and "depends on the secret" in summary
 
 
-@pytest.mark.parametrize("stray", [0, dependence._STRAY])
-def test_a_sweep_leaves_out_the_dependence_only_where_alarms_are_rare(stray, monkeypatch, tmp_path):
-    monkeypatch.setattr(dependence, "_STRAY", stray)
-    core = str(ROOT / "tests/cases/designs/fault-shared-logic/d.toml")
-    result = sl.faults(core, 1000, seed=1, jobs=1, folder=tmp_path / "run")
-    assert result.undetected_sdc and bool(result.leaks.dependence.tested) == bool(stray)
-    assert any("faults raised an alarm" in each for each in result.verdict.not_covered) == (not stray)
+@pytest.mark.parametrize("alarm", ["a[0] != b", "0"])
+def test_a_dependence_is_found_however_seldom_the_alarm_rises(alarm, attack, tmp_path):
+    (tmp_path / "d.v").write_text(f"""module d(input clk, start, input [255:0] key, p, output [127:0] c,
+        output alarm); reg [255:0] a = 0; reg b = 0; assign c = a ^ a >> 128 ^ p, alarm = {alarm};
+        always @(posedge clk) if (start) {{a, b}} <= {{key ^ key >> 1, key[0] ^ key[1]}}; endmodule""")
+    core = shutil.copy(ROOT / "tests/cases/designs/fault-shared-logic/d.toml", tmp_path)
+    sweep = sl.faults(str(core), 4000, scope="all", model="reset", seed=1, jobs=1, folder=tmp_path / "run")
+    assert sweep.undetected_sdc > 100 * sum(sweep.detected.values())
+    assert bool(sweep.leaks.dependence.faults) == (alarm != "0")
+    result = attack(sweep.folder, "sifa")
+    assert result.finding is Finding.FOUND and sl.resume(result.folder).to_json() == result.to_json()
 
 
 @pytest.mark.slow
