@@ -351,8 +351,7 @@ class AttackResult(Result):
         return Verdict(summary, self.verified, list(self._doubts()), covered, not_covered)
 
     def _judge_dependence(self, dependence: Dependence) -> Verdict:
-        nothing = f"For none of {counted(dependence.tested, 'fault')} did the outcome depend on the secret."
-        summary = " ".join(["sifa recovered no key.", *(list(dependence.summary()) or [nothing])])
+        summary = f"sifa recovered no key. {dependence.conclusion()}"
         doubts = list(self._doubts()) if self.faults else []
         if dependence.suspected:
             doubts.append(Doubt("That rules out a pass.", "Repeat it with another `seed=`."))

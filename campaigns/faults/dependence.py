@@ -30,7 +30,7 @@ SWEEP_BUDGET, ATTACK_BUDGET = 1 << 25, 1 << 28
 _REPEATED, _LOOKS = 28, (1, 3, 6)
 _TESTS = _PUBLIC_INPUTS * _REPEATED * len(_LOOKS)
 _LISTED = 5
-_ON_DEMAND = "`attack=` sifa on this run makes the test"
+_ON_DEMAND = "the attack sifa on this run makes the test"
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ class Dependence:
             )
         elif self.suspected:
             yield "Whether a fault is harmless may depend on the secret (SIFA), short of significance."
+
+    def conclusion(self) -> str:
+        """Also where there is nothing to report."""
+        nothing = f"For none of {counted(self.tested, 'fault')} did the outcome depend on the secret."
+        return next(self.summary(), nothing)
 
     def covered(self) -> Iterator[str]:
         if self.tested:
@@ -113,7 +118,7 @@ def follow_detected(run: RunFolder, target: Target, planned: Callable[[], Plan])
 
 
 def find_dependence_in(run: RunFolder) -> Dependence:
-    """For a sweep that has tested no fault: on all that did harm, detected or not."""
+    """For a sweep that has found none: on all that did harm, detected or not."""
     if not len(harmful := _sample(np.unique(np.concatenate(_sample_harmful(run))))):
         return Dependence(obstacle="no fault did any harm")
     try:

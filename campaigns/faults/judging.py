@@ -267,6 +267,8 @@ class Judge:
             yield "the gates between the last register and the outputs, which do not decide the verdict"
             yield "clock and reset trees, input ports, and single branches of a wire"
         yield several if choices.at_once == 1 else f"more than {choices.at_once} faults in one execution"
+        if choices.at_once > 1 and choices.spread != 0:
+            yield "faults in the cycles by which an earlier one lengthens the execution"
         if choices.spread is not None:
             yield f"faults more than {counted(choices.spread, 'cycle')} apart"
         if choices.reach:

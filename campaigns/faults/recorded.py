@@ -107,9 +107,9 @@ class RecordedAttack(Campaign["RecordedResult"]):
             key, counts = (_differential if self.attack == "dfa" else _ineffective)(recorded)
         written = (recorded.key.arrange(key) if recorded.key else key).hex() if key else None
         counts = {"rows": len(recorded.table.plaintexts), **counts}
-        if (dependence := recorded.dependence) and not dependence.tested:
+        if (dependence := recorded.dependence) and not dependence.faults and not key:
             find = partial(find_dependence_in, RunFolder(self.source))
-            dependence = None if key else keep_dependence(run, "dependence", find)
+            dependence = keep_dependence(run, "dependence", find) | Dependence(suspected=dependence.suspected)
         beside = dependence, recorded.table.unread
         return RecordedResult(self.source, self.attack, written, len(key or b""), counts, *beside)
 
@@ -195,6 +195,8 @@ class RecordedResult(Result):
     @property
     def verdict(self) -> Verdict:
         dependence = self.dependence or Dependence()
+        if self.dependence and not self.counts["rows"]:
+            return self._judge_dependence(dependence)
         outcome = self._found() if self.key else f"{self._failed()} {self.unread}".rstrip()
         summary = " ".join([outcome, *dependence.summary()])
         if self.attack == "dfa":
@@ -209,6 +211,13 @@ class RecordedResult(Result):
         covered = [counted(self.counts["rows"], "row"), models, *dependence.covered()]
         not_covered = [others, "other ciphers and modes", *dependence.not_covered()]
         return Verdict(summary, self.verified or bool(dependence.faults), [doubt], covered, not_covered)
+
+    def _judge_dependence(self, dependence: Dependence) -> Verdict:
+        """For a sweep of anything but AES."""
+        remedy = "Give `attack=` sifa the target itself, or sweep with `model=` reset."
+        doubt = Doubt("That says nothing of faults that the sweep did not draw.", remedy)
+        extent = list(dependence.covered()), [*dependence.not_covered(), "other fault models"]
+        return Verdict(dependence.conclusion(), bool(dependence.faults), [doubt], *extent)
 
     def _found(self) -> str:
         counts = self.counts

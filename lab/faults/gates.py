@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 from sidelab.lab.design import HARNESS, Design
 from sidelab.lab.faults.models import Storage
@@ -46,7 +47,7 @@ class Gates:
         self.outputs += [net for m in netlist.memories if m.block == HARNESS for net in m.port_inputs()]
         self.output_cone = self._cone(self.outputs)
 
-        self._clock_trees = self._find_trees(controls, data + self.outputs)
+        self._spared = self._find_trees(controls, data + self.outputs) | self._find_latch_loops()
         self._storage_names = registers | {memory.name for memory in netlist.memories}
 
     def _find_trees(self, controls: list[int], data: list[int]) -> set[int]:
@@ -58,11 +59,26 @@ class Gates:
             if not clocked.isdisjoint(self.feeds[net]):
                 clocked.add(net)
                 enables += self.feeds[net]
-        # A fault in their phases could open a loop of latches, which has no defined outcome.
+        return self._cone(controls) - self._cone(data + enables) | clocked
+
+    def _find_latch_loops(self) -> set[int]:
+        """Where a fault could make latches oscillate: in their phases, and where one feeds itself."""
         latches = [ff for ff in self.netlist.flip_flops if ff.is_latch]
-        latched = self._cone([ff.d for ff in latches])
-        phases = self._cone([ff.inputs[1] for ff in latches if ff.q in latched])
-        return self._cone(controls) - self._cone(data + enables) | clocked | phases
+        order = evaluation_order(self.feeds, [ff.d for ff in latches])
+        read = {source for net in order for source in self.feeds[net]} | {ff.d for ff in latches}
+        latches = [ff for ff in latches if ff.q in read]
+        # For each net, a bit for each latch that reaches it, and for each that it reaches.
+        sources, sinks = defaultdict[int, int](int), defaultdict[int, int](int)
+        for number, latch in enumerate(latches):
+            sources[latch.q] |= 1 << number
+            sinks[latch.d] |= 1 << number
+        for net in order:
+            sources[net] = reduce(or_, (sources[source] for source in self.feeds[net]), 0)
+        for net in reversed(order):
+            for source in self.feeds[net]:
+                sinks[source] |= sinks[net]
+        holding = {net for net in order if sources[net] & sinks[net]}
+        return holding | self._cone([ff.inputs[1] for ff in latches])
 
     def _cone(self, roots: list[int]) -> set[int]:
         inner = evaluation_order(self.feeds, roots)
@@ -88,7 +104,7 @@ class Gates:
             elif (
                 not varying
                 or gate.in_harness
-                or net in self._clock_trees
+                or net in self._spared
                 or (overrides and net in self._register_outputs)
             ):
                 continue
@@ -150,7 +166,7 @@ class Gates:
     def on_wires(self, pattern: str) -> dict[int, tuple[str, int]]:
         """A wire that is named in full takes faults whatever drives it, as an input port does."""
         if pattern in self._wires:
-            used = (self._storing | self.output_cone) - self._clock_trees
+            used = (self._storing | self.output_cone) - self._spared
             nets = [(bit, net) for bit, net in enumerate(self._wires[pattern]) if net > ONE]
             # A copy that nothing reads stands for what it copies.
             nets = [(bit, net if net in used else self._drivers.get(net, net)) for bit, net in nets]

@@ -125,10 +125,10 @@ def test_logic_that_also_leads_to_a_clock_pin_takes_faults(options, core, loads)
     assert "shared" in [row["name"] for row in result.values()["registers"]]
 
 
-def test_the_phases_of_a_loop_of_latches_take_no_faults(options, core):
+def test_no_fault_makes_latches_oscillate(options, core):
     design = core("""reg a = 0, b = 0; reg [1:0] t = 0; wire first = t == 0, second = t == 2;
         always @(posedge clk) t <= second ? 0 : t + 1; assign c = b, alarm = 0, done = 0;
-        always @* if (first) a <= b ^ p[0]; always @* if (second) b <= a;""")
+        always @* if (first) a <= p[1] ? b ^ p[0] : a; always @* if (second) b <= a;""")
     assert faults(design, 100, **options()).gates
 
 

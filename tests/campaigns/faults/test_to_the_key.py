@@ -228,6 +228,7 @@ def test_a_dependence_is_found_however_seldom_the_alarm_rises(alarm, attack, tmp
     assert sweep.undetected_sdc > 100 * sum(sweep.detected.values())
     assert bool(sweep.leaks.dependence.faults) == (alarm != "0")
     result = attack(sweep.folder, "sifa")
+    assert "AES" not in str(result.verdict)
     assert result.finding is Finding.FOUND and sl.resume(result.folder).to_json() == result.to_json()
 
 

@@ -84,7 +84,8 @@ EDGES = """module d(input clk, input rst, input start, input [3:0] p, output [3:
     wire [3:0] sum = (start ? p : a) + latch, mixed = {b[2:0], b[3]} ^ (a & p) ^ word;
     assign c = a ^ b;
     always @(posedge clk) if (!rst && a != 0) ram[{latch, p}] <= sum;
-    always @(posedge clk) a <= rst ? 0 : sum;
+    wire idle = !rst & &a[1:0], gated = clk | idle;
+    always @(posedge gated) a <= rst ? 0 : sum;
     always @(EDGE clk) b <= rst ? 0 : mixed;
     always LATCH latch <= rst ? 0 : b;
 endmodule"""
@@ -100,14 +101,19 @@ def test_a_fault_on_a_wire_is_what_force_does_in_icarus(tmp_path, edge, model):
         '[core]\nfiles = ["d.v"]\ntop = "d"\nclock = "clk"\nreset = "rst"\nstart = "start"\ncycles = 4\n'
     )
     (tmp_path / "d.toml").write_text(f'{description}[ports]\np = "public"\nc = "output"')
-    options = {"model": model, "scope": "sum,mixed,word,c,start", "exhaustive": True, "inputs": [{"p": "b"}]}
+    options = {
+        "model": model,
+        "scope": "sum,mixed,word,c,start,idle",
+        "exhaustive": True,
+        "inputs": [{"p": "b"}],
+    }
     plan = Plan.of(str(tmp_path / "d.toml"), options)
     injections, circuit = plan.injections(range(plan.size)), plan.machine.design.circuit
     assert any(memory.name == "ram" for memory in plan.machine.netlist.memories)
     seen, lines = inject(plan.machine, plan.reference, injections, keep_replies=True), []
     for number, fault in enumerate(map(plan.fault, injections)):
         wire = f"u{number}.{circuit.device}.{fault.storage}" + (
-            "" if fault.storage == "start" else f"[{fault.bit}]"
+            "" if fault.storage in ("start", "idle") else f"[{fault.bit}]"
         )
         # The trigger rises at 105, and the first cycle begins there.
         release = f"#10 release {wire};" if model == "set" else ""
@@ -127,7 +133,7 @@ def test_a_fault_on_a_wire_is_what_force_does_in_icarus(tmp_path, edge, model):
         ["vvp", "a.out"], cwd=tmp_path, check=True, capture_output=True, text=True
     ).stdout
     assert [outputs[0] for _, outputs in seen.replies] == list(map(int, printed.split()))
-    assert 10 < seen.wrong.sum() < len(injections) == 17 * 5
+    assert 10 < seen.wrong.sum() < len(injections) == 18 * 5
 
 
 def test_scopes_name_gates_by_instance_wire_and_line():
