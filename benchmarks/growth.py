@@ -3,7 +3,6 @@
 python benchmarks/growth.py [NAME ...]
 
 Each has a fresh process with one worker. A first run, which is not counted, builds and imports what it needs.
-The row `glitch` needs the extra `chipwhisperer`.
 """
 
 import contextlib
