@@ -21,7 +21,9 @@ from sidelab.targets.own.port_driver import PortDriver
 
 FLAGS = (
     "-O3 --x-assign fast --x-initial fast --no-assert --no-timing -Wno-fatal -Wno-lint -Wno-style "
-    "-Wno-BLKANDNBLK -Wno-MULTIDRIVEN -DSYNTHESIS -DSIDELAB --prefix Vtop -CFLAGS -fPIC"
+    "-Wno-BLKANDNBLK -Wno-MULTIDRIVEN -DSYNTHESIS -DSIDELAB --prefix Vtop -CFLAGS -fPIC "
+    # Otherwise g++ inlines nothing in a shared library, which costs a tenth or more.
+    "-CFLAGS -fno-semantic-interposition"
 )
 RAM = f"{HARNESS}.ram"
 ACCESS = "`verilator_config\n" + "".join(

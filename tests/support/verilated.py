@@ -19,7 +19,16 @@ def verilate(files, top, harness, flags=(), optimise="-O1", optimise_runtime="-O
     sources = [name for name in files if name.endswith((".v", ".sv", ".vlt"))]
     command = [
         *["verilator", "--cc", "--exe", "--build", "--top-module", top, "--prefix", "Vtop", *FLAGS, *flags],
-        *["-CFLAGS", "-fPIC", "-LDFLAGS", "-shared", "-o", "model.so"],
+        *[
+            "-CFLAGS",
+            "-fPIC",
+            "-CFLAGS",
+            "-fno-semantic-interposition",
+            "-LDFLAGS",
+            "-shared",
+            "-o",
+            "model.so",
+        ],
         *[
             "-MAKEFLAGS",
             f"OPT_FAST='{optimise}' OPT_SLOW=-O0 OPT_GLOBAL={optimise_runtime}",
