@@ -30,6 +30,7 @@ class Group(Protocol):
     def order(self) -> int: ...
     def add(self, first: Any, second: Any) -> Any: ...
     def multiply(self, scalar: int, point: Any) -> Any: ...
+    def multiply_fixed(self, scalar: int, point: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ class _Sums:
 
     def __init__(self, bits: str, challenge: Challenge) -> None:
         self.bits, self.group, self.point = bits, challenge.group, challenge.point
-        missing = self.group.add(challenge.result, self._multiple(-int(bits, 2), 0, self.point))
+        missing = self.group.add(challenge.result, self._multiple(-int(bits, 2), 0))
         self.remainders = {0: missing}
         self.terms: dict[tuple[Edit, int, int], Any] = {}
 
@@ -205,7 +206,7 @@ class _Sums:
             shift -= edit.growth
             total = self.group.add(total, self._term(edit, shift, -1))
         if shift not in self.remainders:
-            self.remainders[shift] = self._multiple(1, shift, self.remainders[0])
+            self.remainders[shift] = self.group.multiply(pow(2, shift, self.group.order), self.remainders[0])
         return self.group.add(total, self.remainders[shift])
 
     def _term(self, edit: Edit, shift: int, sign: int) -> Any:
@@ -215,9 +216,9 @@ class _Sums:
                 self.terms[key] = self.group.add(below, below)
             else:
                 change = int(edited(self.bits, [edit]) or "0", 2) - int(self.bits, 2)
-                self.terms[key] = self._multiple(sign * change, shift, self.point)
+                self.terms[key] = self._multiple(sign * change, shift)
         return self.terms[key]
 
-    def _multiple(self, scalar: int, shift: int, point: Any) -> Any:
+    def _multiple(self, scalar: int, shift: int) -> Any:
         order = self.group.order
-        return self.group.multiply(scalar * pow(2, shift, order) % order, point)
+        return self.group.multiply_fixed(scalar * pow(2, shift, order) % order, self.point)

@@ -1,7 +1,7 @@
 """The named curves (SEC 2, FIPS 186) and their arithmetic in plain Python. Nothing here is constant-time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, lru_cache, reduce
 
@@ -53,6 +53,11 @@ class Group(ABC):
                 total = self.add(total, point)
         return total
 
+    def multiply_fixed(self, scalar: int, point: Point) -> Point:
+        """For a point that is multiplied many times, by scalars from 0 up: one addition for each byte."""
+        multiple = _window_table(self, point)
+        return self.total([multiple(scalar & 0xFF << at) for at in range(0, scalar.bit_length(), 8)])
+
     def total(self, points: Sequence[Point]) -> Point:
         return reduce(self.add, points, None)
 
@@ -63,18 +68,22 @@ class Group(ABC):
 
 @lru_cache(maxsize=64)
 def public_key(group: Group, scalar: int) -> Point:
-    """That multiple of the generator, as the sum of one remembered multiple for each byte."""
-    scalar %= group.order
-    return group.total([_remembered(group, scalar & 0xFF << at) for at in range(0, scalar.bit_length(), 8)])
+    return group.multiply_fixed(scalar % group.order, group.generator)
 
 
-@cache
-def _remembered(group: Group, scalar: int) -> Point:
-    if scalar < 2:
-        return group.generator if scalar else None
-    lowest = scalar & -scalar
-    part = lowest if lowest < scalar else scalar // 2
-    return group.add(_remembered(group, part), _remembered(group, scalar - part))
+@lru_cache(maxsize=8)
+def _window_table(group: Group, point: Point) -> Callable[[int], Point]:
+    """Multiples of the point, each computed when it is first asked for."""
+
+    @cache
+    def multiple(scalar: int) -> Point:
+        if scalar < 2:
+            return point if scalar else None
+        lowest = scalar & -scalar
+        part = lowest if lowest < scalar else scalar // 2
+        return group.add(multiple(part), multiple(scalar - part))
+
+    return multiple
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class Residues:
     def multiply(self, scalar, point):
         return scalar * (point or 0) % self.order or None
 
+    multiply_fixed = multiply
+
 
 def test_a_constant_reading_shows_nothing_of_a_sparse_secret():
     truth = "1000000000000" * 20
