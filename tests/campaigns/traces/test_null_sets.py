@@ -8,7 +8,7 @@ from support.null_sets import analyses, is_sound_and_large, slower_analyses, sur
 @pytest.mark.parametrize(
     ("sets", "chosen"),
     [
-        (range(40), analyses),
+        (range(24), analyses),
         (range(8, 11), slower_analyses),
         pytest.param(range(1000), analyses, marks=pytest.mark.slow),
         pytest.param(range(150), slower_analyses, marks=pytest.mark.slow),

@@ -226,7 +226,7 @@ def test_a_search_resumes_to_the_same_result_with_other_workers(campaign):
 
 @pytest.mark.parametrize(
     ("language", "seed"),
-    [("verilog", 1), ("verilog", 2), pytest.param("c", 1, marks=pytest.mark.slow)],
+    [("verilog", 1), *(pytest.param(*each, marks=pytest.mark.slow) for each in [("verilog", 2), ("c", 1)])],
 )
 def test_a_planted_flaw_is_found_and_its_original_passes(language, seed):
     pipeline = Pipeline.draw(language, seed)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sidelab._cache import cache_folder
 from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults import faults
@@ -27,7 +28,11 @@ from support.own_designs import AES
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
+    """The workers have no design in their cache. They share only the compiled loops, which serve any."""
+    folder, loops = tmp_path_factory.mktemp("cluster"), cache_folder() / "loops"
+    loops.mkdir(parents=True, exist_ok=True)
+    (folder / "cache").mkdir()
+    (folder / "cache" / "loops").symlink_to(loops)
     with LoopbackCluster(folder, cache=folder / "cache") as cluster:
         yield cluster
         dask_support.connected(cluster.address).client.close()

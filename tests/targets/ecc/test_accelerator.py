@@ -222,7 +222,10 @@ def flint_multiple(group, k, divisor):
     return (int(u[1]), int(u[0]), int(v[1]), int(v[0])) if u.degree() else None
 
 
-@pytest.mark.parametrize("name, protect", [("hecc", []), ("hecc", ["always-add"]), ("hecc-wide", [])])
+@pytest.mark.parametrize(
+    "name, protect",
+    [("hecc", []), ("hecc", ["always-add"]), pytest.param("hecc-wide", [], marks=pytest.mark.slow)],
+)
 def test_genus_2(name, protect, design, rng):
     target = design(name, *protect, "check-point")
     group, bench = target.group, seeded_bench(target, rng)

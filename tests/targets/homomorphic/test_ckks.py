@@ -25,7 +25,7 @@ TWO_PRIMES = Ckks(2048, 2, 27)
     [
         ({}, []),
         ({}, ["dmr", "mask", "noise", "shuffle", "zero-check"]),
-        ({"impl": "sw", "primes": 2}, []),
+        pytest.param({"impl": "sw", "primes": 2}, [], marks=slow),
         pytest.param({"impl": "sw", "primes": 2}, ["mask", "shuffle", "zero-check"], marks=slow),
         pytest.param({"primes": 2, "prime_bits": 20, "cpu": "minimal"}, [], marks=slow),
     ],

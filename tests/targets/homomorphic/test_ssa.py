@@ -34,9 +34,8 @@ def test_a_size_that_fills_no_word_or_digit(rng):
     assert [int(outputs["product"], 16) for _, outputs in results] == [a * b for a, b in pairs]
 
 
-@pytest.mark.parametrize(
-    ("bits", "elements", "lanes"), [(12288, 4, 2), pytest.param(24576, 2, 4, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("bits", "elements", "lanes"), [(12288, 4, 2), (24576, 2, 4)])
 def test_the_core_in_a_hypercube(rng, bits, elements, lanes):
     core = SsaDriver(bits, elements, lanes)
     for a, b in operands(rng, bits):

@@ -96,7 +96,7 @@ def test_measured_decoding_traces_spell_the_published_secret(shared_data):
 @pytest.mark.parametrize(
     ("target", "settings", "attack"),
     [
-        ("newhope", {}, "zero-inverse"),
+        pytest.param("newhope", {}, "zero-inverse", marks=SLOW),
         ("mlkem", SMALL, "nonce-reuse"),
         ("mlkem", SMALL, "skip-compare"),
         pytest.param("newhope", {}, "nonce-reuse", marks=SLOW),
