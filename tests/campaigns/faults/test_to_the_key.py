@@ -24,15 +24,17 @@ CORE = ROOT / "examples/aes/aes.toml"
 DUPLICATED = str(ROOT / "tests/cases/designs/fault-dependence/d.toml")
 KEY = "2b7e151628aed2a6abf7158809cf4f3c"
 TWINS = """
-module twins #(parameter WITHHOLD = 0) (input clk, rst_n, start, input [127:0] k, block,
-                                        output [127:0] result, output done, alarm);
+module twins #(parameter WITHHOLD = 0, CHECK_DONE = 1) (
+  input clk, rst_n, start, input [127:0] k, block, output [127:0] result, output done, alarm);
   function [127:0] reversed(input [127:0] x);
     for (integer i = 0; i < 16; i = i + 1) reversed[8 * i +: 8] = x[120 - 8 * i +: 8];
   endfunction
   wire [127:0] one, other;
+  wire other_done;
   aes a (clk, rst_n, start, reversed(k), reversed(block), one, done);
-  aes b (clk, rst_n, start, reversed(k), reversed(block), other, );
-  assign alarm = done && one != other, result = WITHHOLD && alarm ? 0 : reversed(one);
+  aes b (clk, rst_n, start, reversed(k), reversed(block), other, other_done);
+  assign alarm = done && (one != other || CHECK_DONE && !other_done);
+  assign result = WITHHOLD && alarm ? 0 : reversed(one);
 endmodule
 """
 TWINS_DESCRIPTION = """
@@ -44,7 +46,7 @@ reset = "!rst_n"
 start = "start"
 done = "done"
 alarm = "alarm"
-parameters = { WITHHOLD = 0 }
+parameters = { WITHHOLD = 0, CHECK_DONE = 1 }
 [ports]
 k = "secret"
 block = "public"
@@ -250,6 +252,9 @@ def test_an_alarm_alone_does_not_stop_dfa_and_withholding_does_not_stop_sifa(att
     result = attack(twins, **options)
     assert result.to_json()["recovered"] == {"key": KEY} and "raised the alarm" in str(result.verdict)
     assert attack(twins, settings={"WITHHOLD": 1}, scope="all", **options).finding is Finding.NONE
+    # A flipped `done` releases the state of an earlier round, on which both copies agree.
+    early = attack(twins, settings={"WITHHOLD": 1, "CHECK_DONE": 0}, scope="all", **options)
+    assert early.finding is Finding.INCONCLUSIVE and "had spread" in str(early.verdict)
     assert attack(twins, "sifa", settings={"WITHHOLD": 1}, **options).to_json()["recovered"] == {"key": KEY}
 
 
