@@ -12,6 +12,8 @@ import h5py
 import numpy as np
 import pytest
 import trsfile
+from trsfile.parametermap import TraceParameterMap
+from trsfile.traceparameter import ByteArrayParameter
 
 from sidelab.campaigns.cli import main
 from sidelab.targets.registry import BUILT_IN, load_target
@@ -129,6 +131,13 @@ def readers_files(tmp_path, monkeypatch, rng):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     sidelab("new", "core", "mine")
+    sidelab("new", "firmware", "function")
+    Path("firmware.toml").write_text(
+        Path("function/function.toml").read_text().replace("mix.c", "function/mix.c")
+    )
+    Path("include").mkdir()
+    Path("aes.c").write_text("void AES_ECB_encrypt(const char key[16], char block[16]) { *block ^= *key; }")
+    Path("mine.py").write_text("def model(data, guess, index): return data['plaintext'][:, index] ^ guess")
     gadget = (ROOT / "examples/gadgets/masked.toml").read_text()
     Path("core.toml").write_text(gadget.replace("masked.sv", "examples/gadgets/masked.sv"))
     Path("vectors.json").write_text('[{"key": "01"}]')
@@ -146,6 +155,10 @@ def readers_files(tmp_path, monkeypatch, rng):
         np.savetxt(f"scope_folder/{index}.csv", table, delimiter=",", header="TIME,CH1,CH2", comments="")
     with trsfile.trs_open("capture.trs", "w") as file:
         file.append(trsfile.Trace(trsfile.SampleCoding.FLOAT, traces[0]))
+    with trsfile.trs_open("traces.trs", "w") as file:
+        for trace, plaintext in zip(traces, plaintexts, strict=True):
+            data = TraceParameterMap(INPUT=ByteArrayParameter(plaintext.tobytes()))
+            file.append(trsfile.Trace(trsfile.SampleCoding.FLOAT, trace, data))
     with h5py.File("ASCAD.h5", "w") as file:
         file.create_group("Profiling_traces").update(traces=traces, plaintext=plaintexts)
 
