@@ -227,7 +227,13 @@ class Distinguisher(ABC):
         ghosts = set()
         for at, hypothesis, sample, count, high in peaks:
             leak, values = subkeys[at].leaks[0], columns[sample][:count].astype(np.float64)
-            if leak.public is not None and self._is_ghost(leak, hypothesis, values, high):
+            if leak.public is None:
+                continue
+            # Stronger public data may add to a peak without being most of it, which falsifies its p-value.
+            stronger = min(FALSE_ALARM, rankings[at].chance) if rivals and self.cleans else 0
+            if self._is_ghost(leak, hypothesis, values, high) or (
+                stronger and PublicFit(leak.public[:count]).test(values[:, None])[1][0] < stronger
+            ):
                 ghosts.add(at)
                 if PublicFit(leak.public[:count]).has_both_signs(values - values.mean()):
                     self.keyed.add(subkeys[at].index)

@@ -199,7 +199,7 @@ def test_the_masked_aes_falls_under_the_default_noise(tmp_path):
 
 @pytest.mark.slow
 def test_the_masked_aes_falls_at_the_second_order(tmp_path):
-    options = {"protect": "mask", "noise": 0, "seed": 1}
+    options = {"protect": "mask", "bench": sl.open_bench(noise=0), "seed": 1}
     assert sl.cpa("aes", order=2, folder=tmp_path / "cpa", **options).verified
     result = sl.tvla("aes", multivariate=True, window="0:6000", folder=tmp_path / "tvla", **options)
     assert result.pairs.leaks and not len(result.assessments[0].confirmed)

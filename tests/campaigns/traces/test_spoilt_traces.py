@@ -48,6 +48,13 @@ def test_public_data_gives_no_key(rng, leak):
     assert snr(keyed, model="aes-sbox").finding != "found"
 
 
+def test_public_data_that_only_adds_to_a_peak_of_noise_is_taken_out():
+    plaintext = blocks(rng := np.random.default_rng(4), 5000)
+    traces = (rng.normal(size=(5000, 16)) + hamming_weight(plaintext)).astype("f4")
+    with unsaved():
+        assert cpa(InMemory(traces, plaintext=plaintext)).finding == "none"
+
+
 def test_the_text_xor_the_key_is_not_public_data(rng):
     plaintext = blocks(rng, 2000)
     traces = (rng.normal(size=(2000, 16)) + hamming_weight(plaintext ^ KEY)).astype("f4")
@@ -278,8 +285,10 @@ def test_one_leaking_byte_is_not_nothing(rng):
 
 def test_masking_is_named_as_not_covered(rng):
     traces, plaintext = masked_traces(rng, 5000)
-    verdict = cpa(InMemory(traces, plaintext=plaintext, ciphertext=ciphertexts(plaintext))).to_json()
-    assert verdict["finding"] == "none" and "masking" in verdict["not_covered"][0]
+    result = cpa(InMemory(traces, plaintext=plaintext, ciphertext=ciphertexts(plaintext)))
+    # In one set of 100, luck makes the subkeys stand out together enough for a doubt.
+    assert result.finding == ("none" if result.joint_chance > 0.01 / result.trials else "inconclusive")
+    assert result.joint_chance > 1e-3 and "masking" in result.verdict.not_covered[0]
 
 
 def test_traces_of_unequal_length_are_tested_to_their_ends(rng):
