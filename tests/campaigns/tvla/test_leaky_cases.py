@@ -201,7 +201,7 @@ def test_functions_that_no_execution_reached_are_listed():
         ' { name = "p", role = "public", bits = 32 }]\n'
     )
     result = locate("f.toml", 1024, window="0:4", seed=1, jobs=1)
-    assert "functions that no execution reached: f, rare" in result.verdict.not_covered
+    assert "functions that no execution reached in the window: f, rare" in result.verdict.not_covered
 
 
 def test_a_leak_that_the_chosen_noise_hides_is_a_doubt():
