@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from sidelab.analysis import cpa
-from sidelab.analysis.distinguishers.leaks import is_ghost, without_public
+from sidelab.analysis.distinguishers.leaks import is_ghost, is_raised, without_public
 from sidelab.analysis.distinguishers.passes import PassReader
 from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking
 from sidelab.analysis.moments import PowerSums
@@ -22,6 +22,8 @@ from sidelab.analysis.significance import FALSE_ALARM
 
 #: A peak is checked against public data in as many traces as make it this many standard errors high.
 _CHECKED_HEIGHT = 30
+#: The p-value of a peak of about nine errors. Noise cannot be half of it.
+_BEYOND_NOISE = 1e-15
 
 
 class UnsuitedTracesError(ValueError):
@@ -230,9 +232,10 @@ class Distinguisher(ABC):
             if leak.public is None:
                 continue
             # Stronger public data may add to a peak without being most of it, which falsifies its p-value.
-            stronger = min(FALSE_ALARM, rankings[at].chance) if rivals and self.cleans else 0
+            chance = rankings[at].chance
+            stronger = min(FALSE_ALARM, chance) if rivals and self.cleans and chance > _BEYOND_NOISE else 0
             if self._is_ghost(leak, hypothesis, values, high) or (
-                stronger and PublicFit(leak.public[:count]).test(values[:, None])[1][0] < stronger
+                stronger and is_raised(leak, hypothesis, values, stronger)
             ):
                 ghosts.add(at)
                 if PublicFit(leak.public[:count]).has_both_signs(values - values.mean()):

@@ -28,9 +28,7 @@ def is_ghost(leak: Leak, hypothesis: int, values: np.ndarray, high: bool) -> boo
     """Public bits may explain any peak. Other functions of them are ruled out only for one that is `high`."""
     assert leak.public is not None
     count, values = len(values), values - values.mean(dtype=np.float64)
-    predicted = leak.predict(hypothesis, count)
-    predicted = predicted - predicted.mean()
-    predicted *= inverse_root(predicted @ predicted)
+    predicted = _normalized(leak.predict(hypothesis, count))
     residuals, (chance,) = PublicFit(leak.public[:count]).test(values[:, None])
     if chance < SUSPICION:
         if abs(predicted @ residuals[:, 0]) < abs(predicted @ values) / 2:
@@ -41,6 +39,19 @@ def is_ghost(leak: Leak, hypothesis: int, values: np.ndarray, high: bool) -> boo
     fit = predicted @ values
     (others,) = correlate_values(values - fit * predicted, leak.predictions, [count])
     return is_ghost_peak(float(fit * inverse_root(values @ values)), others, count)
+
+
+def is_raised(leak: Leak, hypothesis: int, values: np.ndarray, level: float) -> bool:
+    """Whether public bits leak with a p-value below `level`, and add over a standard error to the peak."""
+    assert leak.public is not None
+    predicted = _normalized(leak.predict(hypothesis, len(values)))
+    residuals, (chance,) = PublicFit(leak.public[: len(values)]).test(values[:, None])
+    return bool(chance < level and abs(predicted @ values) - abs(predicted @ residuals[:, 0]) > values.std())
+
+
+def _normalized(predicted: np.ndarray) -> np.ndarray:
+    predicted = predicted - predicted.mean()
+    return predicted * inverse_root(predicted @ predicted)
 
 
 def without_public(leak: Leak) -> Leak:
