@@ -168,6 +168,7 @@ def test_withstanding_a_cpa_counts_only_if_it_broke_the_first_variant(first, exp
         assert beside_first({"status": own, "text": ""}, {"status": first})["status"] == shown
 
 
+@pytest.mark.slow
 def test_a_removed_timing_leak_is_credited(tmp_path):
     result = compare(
         str(EXAMPLES / "branch/power.toml"), tests=["spa", "tvla"], seed=1, jobs=1, folder=tmp_path

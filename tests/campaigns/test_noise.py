@@ -67,6 +67,7 @@ def test_a_spreadsheets_csv_reads_the_same_and_a_bad_one_says_why(characterizati
             usable(read_characterization(characterization), "lite")
 
 
+@pytest.mark.slow
 def test_the_search_defeats_thresholds_and_admits_that_subtraction_wins(characterization, tmp_path):
     short = {"settings": {"scalar_bits": 64}, "seed": 1, "jobs": 1}
     result = noise(n=3, instructions=characterization, keys=2, folder=tmp_path / "search", **short)

@@ -48,6 +48,7 @@ def test_pattern_finds_no_key_in_a_ladder(tmp_path):
     assert (result.verified, result.key, result.finding) == (False, None, Finding.NONE)
 
 
+@pytest.mark.slow
 def test_stored_traces_take_a_phase_as_their_window(tmp_path):
     for protect, finding in ([], "found"), (["ladder"], "none"):
         run = spa(protect=protect, folder=tmp_path / finding, **SHORT)
