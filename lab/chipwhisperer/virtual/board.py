@@ -3,10 +3,11 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
+from sidelab.lab.chipwhisperer.virtual.usb_device import UsbDevice
 from sidelab.lab.design import Design
 from sidelab.lab.power.model import DEFAULT_POWER
 from sidelab.lab.sim.kernel import lanes_for
@@ -15,7 +16,12 @@ from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.timing.loading import Delays
 from sidelab.lab.timing.simulation import GlitchSimulation
 
+PINS = ("nrst", "pdic", "pdid", "tio3", "power")
+#: The requests of the scopes' programmers.
+FPGA_PROGRAM, PDI, AVR_ISP, SPI, BULK = 0x16, 0x20, 0x21, 0x35, -1
 _ALL_LANES = 0xFFFF_FFFF
+#: A design that has used its UART within so many cycles may still be at work.
+_BUSY_CYCLES = 1024
 
 
 class Activity(NamedTuple):
@@ -26,37 +32,68 @@ class Activity(NamedTuple):
     current: np.ndarray
 
 
-class Board(Protocol):
-    """What is at the other end of the 20-pin cable."""
+class Board:
+    """What is at the other end of the 20-pin cable. This one is silent, and draws no current."""
 
-    #: The clock cycles of a bit on the scope's UART.
-    cycles_a_bit: float
-    received: bytearray
+    #: The scope keeps these three up to date: the board's clock, and the scope's side of the UART.
+    clock_hz, baud, cycles_a_bit = 7.37e6, 230_400.0, 32.0
+    #: The frequency of a clock that the board makes itself and sends to HS1. At 0 it runs on HS2.
+    own_clock_hz = 0.0
+    #: The board's own USB port, which is plugged in beside the scope.
+    usb: UsbDevice | None = None
 
-    def configure(self) -> None: ...
+    def __init__(self) -> None:
+        #: What the board has sent on the UART. The scope takes it away.
+        self.received = bytearray()
 
-    def reset(self) -> None: ...
+    @property
+    def busy(self) -> bool:
+        """Simulating is slow, so an idle board runs only while the host or the scope waits for it."""
+        return False
 
-    def send(self, data: bytes) -> None: ...
+    def send(self, data: bytes) -> None:
+        """The scope starts to send these on the UART, after all earlier ones."""
 
-    def advance(self, cycles: int, measured: bool) -> Activity: ...
+    def set_pin(self, pin: str, level: bool | None) -> None:
+        """The scope has changed one of `PINS`. None is high impedance, with which all but "power" start."""
+
+    def pin(self, pin: str) -> bool | None:
+        """The level that the board drives on one of `PINS`, if it does."""
+        return None
+
+    def programmer_write(self, request: int, value: int, data: bytes) -> None:
+        """A control transfer to one of the scope's programmers: `PDI`, `AVR_ISP`, `SPI` or `FPGA_PROGRAM`.
+
+        The bulk data that follows an `FPGA_PROGRAM` comes with the request `BULK`.
+        """
+
+    def programmer_read(self, request: int, value: int, size: int) -> bytes:
+        return bytes([0xFF] * size)
+
+    def advance(self, cycles: int, measured: bool) -> Activity:
+        return Activity(np.zeros(cycles, np.uint8), np.zeros(cycles * measured))
 
     def expect_glitches(self) -> None:
         """Comes at least one cycle before `disturb`."""
 
     def disturb(self, lengths: Sequence[float]) -> Activity:
         """One period of the scope's clock, in which the design sees cycles of these `cycle_lengths`."""
+        return self.advance(1, False)
 
 
-class UartPins:
+class UartPins(Board):
     """The scope's end of the UART, as levels in each clock cycle."""
 
     def __init__(self) -> None:
-        self.cycles_a_bit = 32.0
-        self.received = bytearray()
+        super().__init__()
         #: The levels that the scope is still to put on the line, each with its cycles.
         self._sending: deque[list[int]] = deque()
         self._line = np.ones(1, np.uint8)
+        self._quiet_cycles = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._sending) or self._quiet_cycles < _BUSY_CYCLES
 
     def idle(self) -> None:
         self._sending.clear()
@@ -78,6 +115,7 @@ class UartPins:
         while cycles:
             run = self._sending[0] if self._sending else [1, cycles]
             count = min(run[1], cycles)
+            self._quiet_cycles = 0 if self._sending else self._quiet_cycles + count
             yield run[0], count
             cycles, run[1] = cycles - count, run[1] - count
             if self._sending and not run[1]:
@@ -85,6 +123,8 @@ class UartPins:
 
     def listen(self, levels: np.ndarray) -> None:
         """Samples each bit in its middle, from the falling edge of the start bit on."""
+        if not levels.all():
+            self._quiet_cycles = int(levels[::-1].argmin())
         line = np.concatenate([self._line, levels])
         middles = ((np.arange(10) + 0.5) * self.cycles_a_bit).astype(int)
         position = 0

@@ -86,7 +86,7 @@ class VirtualScope:
     def restart_board(self, configure: bool) -> None:
         self.require_cable()
         assert self.board
-        (self.board.configure if configure else self.board.reset)()
+        getattr(self.board, "configure" if configure else "reset")()
         self.counts["configurations" if configure else "resets"] += 1
         self._hung = False
         self._clock_lost |= configure and self._board_makes_clock()
