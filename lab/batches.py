@@ -76,6 +76,14 @@ class Replies(Sequence[tuple[Status, bytes]]):
     statuses: np.ndarray
     #: (lane, byte)
     outputs: np.ndarray
+    #: Where the alarm is the host's alone: the device released an output that belies its checksum.
+    refused: np.ndarray | None = None
+
+    def as_released(self) -> "Replies":
+        """What an attacker gets, who heeds no checksum."""
+        if self.refused is None:
+            return self
+        return Replies(np.where(self.refused, Status.OK.encode(), self.statuses), self.outputs)
 
     @classmethod
     def of(cls, replies: Sequence[tuple[Status, bytes]], size: int) -> "Replies":

@@ -10,6 +10,7 @@ from sidelab.targets.contrasts import Contrast
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.headers import c_array, c_header
+from sidelab.targets.protections.redundancy import dmr
 from sidelab.targets.soc import SocTarget, cpu_setting
 from sidelab.targets.target import Operation, Protection, Recipe, Setting
 
@@ -25,11 +26,7 @@ SHUFFLE = Protection(
     lambda recipe: recipe.adding(SHUFFLE=1),
     randomized=True,
 )
-DMR = Protection(
-    "dmr",
-    "computes twice from separate round keys and tables, and withholds the output unless both agree",
-    lambda recipe: recipe.adding(DMR=1),
-)
+DMR = dmr("computes twice from separate round keys and tables, and withholds the output unless both agree")
 #: Several times what AES-256 takes with every protection.
 _MAX_CYCLES = {"standard": 200_000, "lite": 800_000, "minimal": 2_000_000}
 

@@ -18,6 +18,8 @@ from sidelab.gateware.accelerator import STATUS, WAIT
 from sidelab.gateware.boards import Board
 from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ, CPUS, RAM_BASE, AddressMap, core_base
 from sidelab.lab.batches import Executions, Replies
+from sidelab.lab.checksums import REQUEST_WORDS
+from sidelab.lab.chipwhisperer.checked_link import CheckedLink
 from sidelab.lab.chipwhisperer.device import STATUS_CODES
 from sidelab.lab.chipwhisperer.links import Link, SocLink
 from sidelab.lab.design import (
@@ -40,6 +42,7 @@ from sidelab.lab.support.riscv import NOP
 from sidelab.lab.support.tools import run_zig
 from sidelab.targets.fields import Field
 from sidelab.targets.headers import operations_header, soc_header
+from sidelab.targets.protections.redundancy import Checksums, has_checksums
 from sidelab.targets.target import Recipe, Setting, Target
 
 if TYPE_CHECKING:
@@ -88,18 +91,19 @@ class SocTarget(Target):
 
     def link(self) -> Link:
         """A new connection to the firmware on a board."""
-        return SocLink(self.design.identifier, CLOCK_HZ / BAUD_RATE)
+        kind = CheckedLink if has_checksums(self.recipe) else SocLink
+        return kind(self.design.identifier, CLOCK_HZ / BAUD_RATE)
 
     def build(self) -> Design:
         recipe = self.recipe
         verilog, registers = gateware_of(recipe)
         elf, identifier = self._firmware(registers, digest(sorted(verilog.items())))
         circuit, probes = soc_circuit(recipe, verilog)
-        input_bytes = max(
-            sum(field.padded_size for field in operation.inputs) for operation in self.operations
-        )
-        output_bytes = max(sum(field.padded_size for field in each.outputs) for each in self.operations)
-        driver = CommandBuffer((symbol_address(elf, "command") - RAM_BASE) // 4, input_bytes // 4)
+        taken = tuple(sum(field.padded_size for field in each.inputs) // 4 for each in self.operations)
+        given = tuple(sum(field.padded_size for field in each.outputs) // 4 for each in self.operations)
+        driver = CommandBuffer((symbol_address(elf, "command") - RAM_BASE) // 4, max(taken))
+        if has_checksums(recipe):
+            driver = CommandBuffer(driver.address, max(taken) + REQUEST_WORDS, Checksums(taken, given))
         return Design(
             circuit,
             probes,
@@ -108,7 +112,7 @@ class SocTarget(Target):
             elf,
             identifier,
             architecture=soc_architecture(
-                symbol_address(elf, "_end") - RAM_BASE, driver.reply_words(output_bytes)
+                symbol_address(elf, "_end") - RAM_BASE, driver.reply_words(4 * max(given))
             ),
         )
 
@@ -215,6 +219,7 @@ class CommandBuffer:
 
     address: int
     input_words: int
+    checksums: Checksums | None = None
 
     allows_second = None
 
@@ -237,7 +242,8 @@ class CommandBuffer:
     def reply_words(self, output_bytes: int) -> Sequence[int]:
         """All that `collect` reads."""
         output = range(self.output_address, self.output_address + output_bytes // 4)
-        return (self.address + self._STATUS, *output)
+        checked = self.checksums.words_read() if self.checksums else []
+        return (self.address + self._STATUS, *output, *(self.address + word for word in checked))
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)
@@ -254,6 +260,8 @@ class CommandBuffer:
         commands[:, 0] = batch.operations
         payload = np.concatenate([batch.entropy, batch.inputs], axis=1)
         commands[:, self._STATUS + 1 :].view(np.uint8)[:, : payload.shape[1]] = payload
+        if self.checksums:
+            self.checksums.append_to(commands)
         simulation.write_memory(RAM, self.address, commands)
         simulation.write("control_done", 0)
         simulation.write("control_request", 1)
@@ -279,4 +287,9 @@ class CommandBuffer:
 
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
         words = simulation.read_memory(RAM, self.output_address, size // 4, lanes)
-        return Replies(self.statuses(simulation, lanes), words.view(np.uint8))
+        replies = Replies(self.statuses(simulation, lanes), words.view(np.uint8))
+        if not self.checksums:
+            return replies
+        return self.checksums.verified(
+            replies, lambda first, count: simulation.read_memory(RAM, self.address + first, count, lanes)
+        )

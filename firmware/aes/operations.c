@@ -1,5 +1,5 @@
 #include "cipher.h"
-#include "command.h"
+#include "redundancy.h"
 
 #ifdef DMR
 #define RUNS 2
@@ -24,6 +24,11 @@ void before_trigger(const void *input)
     const struct encrypt_in *in = input;
     for (int run = 0; run < RUNS; run++)
         prepare(ciphers + run, in->key, in->plaintext, command.operation == 1);
+#ifdef DMR
+    /* This was the input's last use, and the bare key must stay out of the trace. */
+    if (input_damage(WORDS_OF(*in)))
+        raise_alarm();
+#endif
 #ifdef MASK
     /* A write to a peripheral reads the cache line that its address selects, which may hold the key. */
     preload(_ram_base, CACHE_BYTES);
@@ -39,10 +44,13 @@ static status_t run(void *output)
     block_t twin;
     presume_fault();
     transform(ciphers + 1, &twin);
+    /* The runs share no data, whose place in the cache keeps their time constant. */
+    empty_instruction_cache();
     transform(ciphers, output);
+    uint32_t wrong = image_damage();
+    seal_output(&twin, WORDS_OF(twin));
     /* It finds the output by its address, since a spoilt pointer would mislead it as it did the work. */
     const volatile block_t *released = (const volatile block_t *)&command.output;
-    uint32_t wrong = 0;
     for (int column = 0; column < 4; column++)
         wrong |= twin.columns[column] ^ released->columns[column];
     return confirm(wrong, STATUS_OK);

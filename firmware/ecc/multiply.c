@@ -1,8 +1,8 @@
 /* The operation `mul`, for any curve that the accelerator has a program for. */
 #include "chain.h"
-#include "command.h"
 #include "driver.h"
 #include "numbers.h"
+#include "redundancy.h"
 
 typedef struct {
     uint32_t coordinate[COORDINATES][FIELD_WORDS];
@@ -112,9 +112,11 @@ static uint32_t check(status_t status)
     /* The two runs share nothing in the accelerator: a fault in its code or constants would spoil both alike. */
     point_t second;
     phase(PHASE_RELOAD);
+    empty_caches();
     curve_load();
     wrong = multiply(&command.input.mul, &second) ^ status;
     phase(PHASE_COMPARE);
+    wrong |= check_buffers(WORDS_OF(struct mul_in), WORDS_OF(struct mul_out));
     for (size_t i = 0; i < COORDINATES && status == STATUS_OK; i++)
         for (size_t j = 0; j < FIELD_WORDS; j++)
             wrong |= result->coordinate[i][j] ^ second.coordinate[i][j];

@@ -57,18 +57,17 @@ INLINE const volatile void *way_back(void *spare, int inverse) {
 
 /* The second computation runs backwards, from the result to the input. It shares no butterfly with the
  * first and meets the twiddles in another order, so a lasting fault in those cannot cancel out.
- * The output is written last and read back, which leaves it exposed for the shortest time. The checks
- * find both buffers by their addresses, since a spoilt pointer would mislead them as it did the work. */
+ * The checks find both buffers by their addresses, since a spoilt pointer would mislead them as it did the work. */
 INLINE status_t checked(const void *in, void *out, int inverse) {
     presume_fault();
     transform(in, result, inverse);
     phase(PHASE_REDUNDANCY);
-    uint32_t sum = checksum(result, POLY_WORDS), found = unreduced(result);
-    found |= difference(way_back(out, inverse), &command.input, POLY_WORDS);
+    uint32_t sum = seal_output(result, POLY_WORDS), wrong = unreduced(result);
+    wrong |= difference(way_back(out, inverse), &command.input, POLY_WORDS);
     poly_copy(out, (word_t *)result);
-    empty_data_cache(); /* it is the RAM's copy that will be released */
-    found |= sum ^ checksum(&command.output, POLY_WORDS);
-    return confirm(found, guard_status());
+    wrong |= input_damage(POLY_WORDS) | image_damage();
+    wrong |= sum ^ seal_output(&command.output, POLY_WORDS);
+    return confirm(wrong, guard_status());
 }
 #else
 INLINE status_t checked(const void *in, void *out, int inverse) {

@@ -7,8 +7,14 @@ struct command {
     uint32_t operation;
     volatile uint32_t status;
     uint32_t entropy[8];
+#ifdef CHECKSUMS /* They follow an operation's own input and output: see redundancy.h. */
+#define INPUT_OF(name) struct name##_in name;
+    union { FOR_EACH_OPERATION(INPUT_OF) uint32_t words[sizeof(union operation_input) / 4 + 2]; } input;
+    union { uint32_t words[sizeof(union operation_output) / 4 + 1]; } output;
+#else
     union operation_input input;
     union operation_output output;
+#endif
 };
 
 extern struct command command;
@@ -22,6 +28,20 @@ static inline status_t confirm(uint32_t wrong, status_t status)
 {
     command.status = wrong;
     return wrong ? raise_alarm() : status;
+}
+
+static inline void empty_instruction_cache(void)
+{
+#ifdef __riscv_mul /* the processors with a multiplier are those with an instruction cache */
+    __asm__ volatile(".word 0x100f" ::: "memory"); /* fence.i */
+#endif
+}
+
+/* Also between redundant runs, or a fault in a cached word would reach both. */
+static inline void empty_caches(void)
+{
+    empty_data_cache();
+    empty_instruction_cache();
 }
 
 /* Runs the buffered command with the trigger raised. */

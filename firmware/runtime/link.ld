@@ -6,7 +6,7 @@ SECTIONS
 {
     . = _ram_base;
     .text : { KEEP(*(.text.start)) *(.text .text.*) }
-    .rodata : { *(.rodata .rodata.* .srodata .srodata.*) }
+    .rodata : { *(.rodata .rodata.* .srodata .srodata.*) . = ALIGN(4); _constants_end = .; }
     .data : { *(.data .data.* .sdata .sdata.*) . = ALIGN(4); }
     .bss (NOLOAD) : { _bss_start = .; *(.bss .bss.* .sbss .sbss.* COMMON) . = ALIGN(4); _bss_end = .; }
     .noinit (NOLOAD) : { *(.noinit .noinit.*) }

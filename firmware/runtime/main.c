@@ -1,7 +1,13 @@
 /* The command loop. */
-#include "command.h"
+#include "redundancy.h"
 
 #define UART_EVENT_RX 2
+
+#ifdef CHECKSUMS
+#define CHECKSUM_BYTES 4
+#else
+#define CHECKSUM_BYTES 0
+#endif
 
 #define DESCRIBE(name) {(status_t (*)(const void *, void *))op_##name, sizeof(struct name##_out)},
 static const struct {
@@ -23,6 +29,9 @@ status_t execute(void)
     /* Not the seed's own bits: the LFSR's output can be read from a trace. */
     LFSR_WORD = (command.entropy[0] ^ command.entropy[7]) | 1;
     random_restart();
+#ifdef CHECKSUMS
+    expect_input();
+#endif
 #ifdef BEFORE_TRIGGER
     before_trigger(&command.input);
 #endif
@@ -39,7 +48,7 @@ status_t execute(void)
     if (CONTROL_ALARM)
         status = STATUS_ALARM;
     if (status == STATUS_OK)
-        released = operations[command.operation].output_bytes;
+        released = operations[command.operation].output_bytes + CHECKSUM_BYTES;
     return status;
 }
 
@@ -59,19 +68,14 @@ _Noreturn void on_trap(void)
     for (;;) {}
 }
 
-/* Every execution starts from the same caches, so that a board takes the cycles that the simulator does. */
-static void empty_caches(void)
-{
-    empty_data_cache();
-#ifdef __riscv_mul /* the processors with a multiplier are those with an instruction cache */
-    __asm__ volatile(".word 0x100f" ::: "memory"); /* fence.i */
-#endif
-}
-
 int main(void)
 {
     bool asked_by_serial = false;
+#ifdef CHECKSUMS
+    expect_image();
+#endif
     target_init();
+    /* Every execution starts from the same caches, so that a board takes the cycles that the simulator does. */
     empty_caches();
     CONTROL_DONE = 1;
     for (;;) {

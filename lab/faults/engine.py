@@ -259,7 +259,7 @@ class _Batch:
         # A jump into the trap handler ends the same way as a trap.
         self.outcomes["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
         if self.replies is not None:
-            self.replies.update(zip(faults.tolist(), replies, strict=True))
+            self.replies.update(zip(faults.tolist(), replies.as_released(), strict=True))
 
     def _set_aside(self, machine: Machine, run: sweep.Pass, stop: int) -> None:
         lanes = np.flatnonzero(run.lanes["fault"] >= 0)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sidelab.targets.protections.noise import NOISE
+from sidelab.targets.protections.redundancy import dmr
 from sidelab.targets.target import Protection, Recipe
 
 CORE = "ecc"
@@ -62,11 +63,7 @@ CHECK_POINT = Protection(
     "rejects an input that is not on the curve, and raises the alarm for such a result",
     lambda recipe: recipe.adding(CHECK_POINT=1),
 )
-DMR = Protection(
-    "dmr",
-    "multiplies twice, reloading the accelerator in between, and compares",
-    lambda recipe: recipe.adding(DMR=1),
-)
+DMR = dmr("multiplies twice, reloading the accelerator in between, and compares")
 FOR_ANY_GROUP = (
     ALWAYS_ADD,
     BLIND_SCALAR,

@@ -1,15 +1,12 @@
 """The countermeasures of the lattice targets. All are firmware, so they share their target's gateware."""
 
+from sidelab.targets.protections.redundancy import dmr
 from sidelab.targets.target import Protection
 
 #: With `mask`, only these phases never hold a secret polynomial whole.
 MASKED_PHASES = ("forward-transform", "pointwise-product", "inverse-transform")
 
-DMR = Protection(
-    "dmr",
-    "computes twice, and withholds the output unless both results agree",
-    lambda recipe: recipe.adding(DMR=1),
-)
+DMR = dmr("computes twice, and withholds the output unless both results agree")
 ZERO_LAST = Protection(
     "zero-last",
     "raises the alarm when a transform wrongly ends in zero; not in decapsulation",

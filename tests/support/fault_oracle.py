@@ -80,6 +80,10 @@ OK, ALARM, TRAP = 0, 17, 18
 Run = namedtuple("Run", "cycles trigger triggered finished trapped alarmed status output effects state")
 
 
+def word_sum(data):
+    return (sum(memoryview(data).cast("I")) % 2**32).to_bytes(4, "little")
+
+
 class Signal(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("bytes", ctypes.c_long))
 
@@ -135,6 +139,8 @@ class VerilatedSoc:
 
     def hand_over(self, execution):
         command = execution.operation.to_bytes(8, "little") + execution.entropy + execution.inputs
+        if self.design.driver.checksums:
+            command += b"CSum" + word_sum(command)
         self.write_bytes("ram", self.design.driver.address, command)
         self.write("control_done", 0)
         self.write("control_request", 1)
@@ -229,6 +235,10 @@ class FaultOracle(VerilatedSoc):
         if not bad.finished:
             return "H", bool(bad.alarmed)
         detected = bool(bad.alarmed) or bad.status == ALARM
+        if self.design.driver.checksums and bad.status == OK:
+            request = execution.operation.to_bytes(4, "little") + execution.entropy + execution.inputs
+            checksum = self.read_bytes("ram", self.design.driver.output_address + len(bad.output) // 4, 4)
+            detected |= checksum != word_sum(request + bad.output)
         spoilt = bad.output != good.output or bad.status not in (OK, ALARM)
         if spoilt if good.status == OK else bad.status == OK:
             return "SDC", detected
