@@ -54,6 +54,8 @@ class Circuit:
     device: str | None = None
     #: Further clock inputs of `top`: the period and the delay of a rising edge, in cycles of `clock`.
     clocks: Mapping[str, tuple[Fraction, Fraction]] = field(default_factory=dict)
+    #: Without `as_written`: the modules that hold shares, whose logic is still not restructured.
+    masked_modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

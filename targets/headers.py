@@ -29,7 +29,7 @@ def operations_header(operations: Sequence[Operation], phases: Sequence[str]) ->
     names = [operation.name for operation in operations]
     return c_header(
         {f"PHASE_{name.upper().replace('-', '_')}": number for number, name in enumerate(phases, 1)},
-        *(_struct(f"{operation.name}_in", operation.inputs) for operation in operations),
+        *(_struct(f"{operation.name}_in", operation.inputs + _masks(operation)) for operation in operations),
         *(_struct(f"{operation.name}_out", operation.outputs) for operation in operations),
         *(f"status_t op_{name}(const struct {name}_in *in, struct {name}_out *out);" for name in names),
         f"union operation_input {{ {' '.join(f'struct {name}_in {name};' for name in names)} }};",
@@ -37,6 +37,10 @@ def operations_header(operations: Sequence[Operation], phases: Sequence[str]) ->
         f"#define OPERATION_COUNT {len(names)}",
         f"#define FOR_EACH_OPERATION(each) {' '.join(f'each({name})' for name in names)}",
     )
+
+
+def _masks(operation: Operation) -> tuple[Field, ...]:
+    return tuple(mask.field for mask in operation.masks)
 
 
 def _struct(name: str, fields: Iterable[Field]) -> str:

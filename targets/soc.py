@@ -43,6 +43,7 @@ from sidelab.lab.support.tools import run_zig
 from sidelab.targets.fields import Field
 from sidelab.targets.headers import operations_header, soc_header
 from sidelab.targets.protections.redundancy import Checksums, has_checksums
+from sidelab.targets.sharing import NO_SHARING, Shared, Sharing, SharingLink, join
 from sidelab.targets.target import Recipe, Setting, Target
 
 if TYPE_CHECKING:
@@ -92,18 +93,27 @@ class SocTarget(Target):
     def link(self) -> Link:
         """A new connection to the firmware on a board."""
         kind = CheckedLink if has_checksums(self.recipe) else SocLink
-        return kind(self.design.identifier, CLOCK_HZ / BAUD_RATE)
+        link = kind(self.design.identifier, CLOCK_HZ / BAUD_RATE)
+        return SharingLink(link, self.sharing) if self.sharing else link
+
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing(tuple(Shared(operation.inputs, operation.masks) for operation in self.operations))
 
     def build(self) -> Design:
         recipe = self.recipe
         verilog, registers = gateware_of(recipe)
         elf, identifier = self._firmware(registers, digest(sorted(verilog.items())))
         circuit, probes = soc_circuit(recipe, verilog)
-        taken = tuple(sum(field.padded_size for field in each.inputs) // 4 for each in self.operations)
+        taken = tuple(each.wire_bytes // 4 for each in self.sharing.operations)
         given = tuple(sum(field.padded_size for field in each.outputs) // 4 for each in self.operations)
-        driver = CommandBuffer((symbol_address(elf, "command") - RAM_BASE) // 4, max(taken))
+        driver = CommandBuffer(
+            (symbol_address(elf, "command") - RAM_BASE) // 4, max(taken), sharing=self.sharing
+        )
         if has_checksums(recipe):
-            driver = CommandBuffer(driver.address, max(taken) + REQUEST_WORDS, Checksums(taken, given))
+            driver = replace(
+                driver, input_words=max(taken) + REQUEST_WORDS, checksums=Checksums(taken, given)
+            )
         return Design(
             circuit,
             probes,
@@ -159,7 +169,8 @@ def soc_circuit(recipe: Recipe, verilog: dict[str, str]) -> tuple[Circuit, Probe
         commits=(*_CPU_COMMITS, *core_commits),
     )
     blocks = {**{name: (f"{name}.*",) for name in ("cpu", *recipe.cores)}, **_BLOCKS}
-    return Circuit(verilog, "top", "clk", Reset("rst"), probes.wires(), recipe.as_written, blocks), probes
+    circuit = Circuit(verilog, "top", "clk", Reset("rst"), probes.wires(), recipe.as_written, blocks)
+    return replace(circuit, masked_modules=tuple(f"{name}_core" for name in recipe.masked_cores)), probes
 
 
 def soc_architecture(allotted_bytes: int, reply_words: Sequence[int]) -> Architecture:
@@ -220,6 +231,7 @@ class CommandBuffer:
     address: int
     input_words: int
     checksums: Checksums | None = None
+    sharing: Sharing = NO_SHARING
 
     allows_second = None
 
@@ -243,7 +255,17 @@ class CommandBuffer:
         """All that `collect` reads."""
         output = range(self.output_address, self.output_address + output_bytes // 4)
         checked = self.checksums.words_read() if self.checksums else []
-        return (self.address + self._STATUS, *output, *(self.address + word for word in checked))
+        return (
+            self.address + self._STATUS,
+            *output,
+            *self._output_mask,
+            *(self.address + word for word in checked),
+        )
+
+    @property
+    def _output_mask(self) -> range:
+        first, place = self.address + self._INPUT, self.sharing.output_mask
+        return range(first + place.start // 4, first + place.stop // 4)
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)
@@ -255,7 +277,7 @@ class CommandBuffer:
             raise SidelabError("the firmware did not reach its command loop: target_init() hung or trapped")
 
     def start(self, simulation: "Simulation", executions: Sequence[Execution]) -> None:
-        batch = Executions.of(executions).from_reset()
+        batch = self.sharing.split(Executions.of(executions).from_reset())
         commands = np.zeros((len(batch), self._INPUT + self.input_words), "<u4")
         commands[:, 0] = batch.operations
         payload = np.concatenate([batch.entropy, batch.inputs], axis=1)
@@ -288,8 +310,11 @@ class CommandBuffer:
     def collect(self, simulation: "Simulation", lanes: np.ndarray, size: int) -> Replies:
         words = simulation.read_memory(RAM, self.output_address, size // 4, lanes)
         replies = Replies(self.statuses(simulation, lanes), words.view(np.uint8))
-        if not self.checksums:
-            return replies
-        return self.checksums.verified(
-            replies, lambda first, count: simulation.read_memory(RAM, self.address + first, count, lanes)
-        )
+        if self.checksums:
+            replies = self.checksums.verified(
+                replies, lambda first, count: simulation.read_memory(RAM, self.address + first, count, lanes)
+            )
+        if mask := self._output_mask:
+            masks = simulation.read_memory(RAM, mask.start, len(mask), lanes)
+            replies = replace(replies, outputs=join(replies.outputs, masks.view(np.uint8)))
+        return replies

@@ -16,6 +16,7 @@ from sidelab.targets.attacks import CorrelationAttack
 from sidelab.targets.contrasts import Contrast, Declassified, contrasts_by_role
 from sidelab.targets.fault_attacks import FaultAttack, PublishedFaults
 from sidelab.targets.fields import Field, Values, format_fields, unpack_fields
+from sidelab.targets.sharing import Mask
 from sidelab.targets.simple_attacks import ScalarLoop, SimpleAttack
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ class Recipe:
     options: Mapping[str, Any] = field(default_factory=dict)
     #: Set when the gateware holds shares of a secret: see `Circuit.as_written`.
     as_written: bool = False
+    #: Or only these cores do.
+    masked_cores: tuple[str, ...] = ()
 
     def adding(self, *sources: str, **defines: int | str) -> "Recipe":
         all_sources = tuple(dict.fromkeys(self.sources + sources))
@@ -99,6 +102,8 @@ class Operation:
     complete: Callable[[np.random.Generator, Values], Values] | None = None
     #: What else everybody knows, such as the public key of a secret input. `complete` may supply it.
     published: tuple[Field, ...] = ()
+    #: The second shares that the host adds to the inputs of firmware on the SoC.
+    masks: tuple[Mask, ...] = ()
 
     def draw(self, rng: np.random.Generator, given: Values | None = None) -> Values:
         """Whole inputs that keep the `given` ones."""

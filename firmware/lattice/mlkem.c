@@ -121,7 +121,7 @@ static void sample_secret(struct seeds *seeds, void (*forward)(unsigned)) {
 
 static void inner_product(void) {
     step(PHASE_POINTWISE_PRODUCT);
-    for (unsigned i = 0; i < RANK; i++) shares_multiply(SUM, PUBLIC(i), SECRET(i), i > 0);
+    shares_multiply(SUM, PUBLIC(0), SECRET(0), RANK);
 }
 
 /* Algorithms 13 and 16. */
@@ -188,40 +188,19 @@ static uint32_t encrypt(uint8_t *c, const uint8_t *ek, const void *message, stru
     return excess;
 }
 
-/* As `pack` with one bit. It runs once, so it is a plain loop. */
-static void decode_message(word_t *message, unsigned slot) {
-    const volatile word_t *pairs = poly_output(slot, NATURAL);
-#pragma nounroll
-    for (unsigned word = 0; word < SEED_WORDS; word++) {
-        uint32_t bits = 0;
-#pragma nounroll
-        for (unsigned shift = 0; shift < 32; shift += 2) {
-            uint32_t pair = *pairs++;
-            bits |= (compress(pair & 0xFFFF, 1) | compress(pair >> 16, 1) << 1) << shift;
-        }
-        message[word] = bits;
-    }
-}
-
-/* Algorithm 15. */
-static void decrypt(word_t *message, const struct decapsulation_key *dk, const uint8_t *c) {
+/* The start of Algorithm 15: leaves the product of the secret vector and u in SUM. */
+static void multiply_by_key(const struct decaps_in *in) {
     phase(PHASE_UNPACKING);
-    for (unsigned i = 0; i < RANK; i++) {
-        unpack_exactly(SECRET(i), dk->secret[i]);
-        shares_split(SECRET(i), NATURAL);
-    }
-    for (unsigned i = 0; i < RANK; i++) unpack(PUBLIC(i), NATURAL, c + i * U_BYTES, DU);
+    for (unsigned i = 0; i < RANK; i++) unpack_exactly(SECRET(i), in->dk + i * POLY_BYTES);
+    for (unsigned i = 0; i < RANK; i++) unpack(PUBLIC(i), NATURAL, in->c + i * U_BYTES, DU);
+#ifdef MASK
+    for (unsigned i = 0; i < RANK; i++) unpack_exactly(SECRET(i) + 1, in->s_mask + i * POLY_BYTES);
+#endif
     phase(PHASE_FORWARD_TRANSFORM);
     for (unsigned i = 0; i < RANK; i++) poly_forward(PUBLIC(i));
     inner_product();
     phase(PHASE_INVERSE_TRANSFORM);
     shares_transform(poly_inverse, SUM);
-    phase(PHASE_UNPACKING);
-    unpack(PUBLIC(0), NATURAL, c + RANK * U_BYTES, DV);
-    shares_join(SUM);
-    poly_subtract(PUBLIC(0), SUM);
-    phase(PHASE_DECODING);
-    decode_message(message, PUBLIC(0));
 }
 
 /* Algorithm 17, with the check of section 7.2. */
@@ -237,19 +216,52 @@ static status_t encaps(const struct encaps_in *in, struct encaps_out *out) {
     return malformed ? STATUS_REJECTED : status;
 }
 
+#if defined(MASK) && defined(NTT_BASE)
+#include "mlkem_masked.h"
+#else
+/* As `pack` with one bit. It runs once, so it is a plain loop. */
+static void decode_message(word_t *message, unsigned slot) {
+    const volatile word_t *pairs = poly_output(slot, NATURAL);
+#pragma nounroll
+    for (unsigned word = 0; word < SEED_WORDS; word++) {
+        uint32_t bits = 0;
+#pragma nounroll
+        for (unsigned shift = 0; shift < 32; shift += 2) {
+            uint32_t pair = *pairs++;
+            bits |= (compress(pair & 0xFFFF, 1) | compress(pair >> 16, 1) << 1) << shift;
+        }
+        message[word] = bits;
+    }
+}
+
+/* Algorithm 15. In software the shares end here. */
+static void decrypt(word_t *message, const struct decaps_in *in) {
+    multiply_by_key(in);
+    phase(SHARES == 1 ? PHASE_UNPACKING : PHASE_DECODING);
+    unpack(PUBLIC(0), NATURAL, in->c + RANK * U_BYTES, DV);
+    shares_join(SUM);
+    poly_subtract(PUBLIC(0), SUM);
+    phase(PHASE_DECODING);
+    decode_message(message, PUBLIC(0));
+}
+
 /* Algorithm 18, with the check of section 7.3. That check follows the decryption, so that a capture of
  * the decryption need not wait for it; nothing is released before it. */
 static status_t decaps(const struct decaps_in *in, struct decaps_out *out) {
     const struct decapsulation_key *dk = (const struct decapsulation_key *)in->dk;
     word_t message[SEED_WORDS], ek_hash[SEED_WORDS], rejection[SEED_WORDS], again[CIPHERTEXT_WORDS];
     struct seeds seeds;
-    decrypt(message, dk, in->c);
+    decrypt(message, in);
     phase(PHASE_HASHING);
     hash_h(ek_hash, dk->ek);
     if (difference(ek_hash, dk->ek_hash, SEED_WORDS)) return STATUS_REJECTED;
     hash_g(&seeds, message, dk->ek_hash);
     hash_start(SHAKE_256);
+#ifdef MASK
+    for (unsigned i = 0; i < SEED_WORDS; i++) hash_absorb_word(dk->z[i] ^ ((const word_t *)in->z_mask)[i]);
+#else
     hash_absorb(dk->z, SEED_WORDS);
+#endif
     hash_absorb(in->c, CIPHERTEXT_WORDS);
     hash_finish(0, 0);
     hash_squeeze(rejection, SEED_WORDS);
@@ -261,8 +273,12 @@ static status_t decaps(const struct decaps_in *in, struct decaps_out *out) {
     uint32_t invalid = nonzero_mask(difference(again, in->c, CIPHERTEXT_WORDS));
     for (unsigned i = 0; i < SEED_WORDS; i++)
         ((word_t *)out->k)[i] = seeds.first[i] ^ (invalid & (seeds.first[i] ^ rejection[i]));
+#ifdef MASK
+    for (unsigned i = 0; i < SEED_WORDS; i++) ((word_t *)out->k)[i] ^= ((const word_t *)in->k_mask)[i];
+#endif
     return STATUS_OK;
 }
+#endif
 
 OPERATION(keygen)
 OPERATION(encaps)

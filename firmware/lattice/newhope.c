@@ -133,7 +133,7 @@ static void make_instance(void *packed, const void *seed, struct seeds *seeds, v
     shares_transform(forward, SECRET);
     expand_public(OTHER, seed);
     phase(PHASE_POINTWISE_PRODUCT);
-    shares_multiply(PRODUCT, OTHER, SECRET, 0);
+    shares_multiply(PRODUCT, OTHER, SECRET, 1);
     phase(PHASE_ADDING_NOISE);
     shares_join(PRODUCT);
     sample(OTHER, REVERSED, seeds);
@@ -147,7 +147,7 @@ static void make_instance(void *packed, const void *seed, struct seeds *seeds, v
 static void multiply_by_secret(const void *packed, void (*inverse)(unsigned)) {
     unpack_transform(OTHER, packed);
     phase(PHASE_POINTWISE_PRODUCT);
-    shares_multiply(PRODUCT, OTHER, SECRET, 0);
+    shares_multiply(PRODUCT, OTHER, SECRET, 1);
     phase(PHASE_INVERSE_TRANSFORM);
     shares_transform(inverse, PRODUCT);
 }
@@ -183,7 +183,9 @@ static status_t encaps(const struct encaps_in *in, struct encaps_out *out) {
 static status_t decaps(const struct decaps_in *in, struct decaps_out *out) {
     word_t message[SEED_WORDS];
     unpack_transform(SECRET, in->sk);
-    shares_split(SECRET, REVERSED);
+#ifdef MASK
+    unpack_transform(SECRET + 1, in->sk_mask);
+#endif
     multiply_by_secret(in->ct, poly_inverse);
     phase(PHASE_UNPACKING);
     unpack(SECRET, NATURAL, in->ct + KEY_BYTES, COMPRESSED_BITS);

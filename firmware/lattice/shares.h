@@ -22,16 +22,34 @@ static inline void shares_split(unsigned slot, order_t order) {
     poly_subtract(slot, slot + 1);
 }
 
+/* Comes between work on one share and on the other. Each bank of the core keeps the last row that it read,
+ * so this reads one of the blank slot from each. */
+static inline void shares_separate(void) {
+#ifdef BLANK_SLOT
+    const volatile word_t *pairs = poly_output(BLANK_SLOT, NATURAL);
+#pragma unroll
+    for (unsigned word = 0; word < 2 * PARTS * BUTTERFLIES; word += (PARTS * BUTTERFLIES + 1) / 2) (void)pairs[word];
+#endif
+}
+
 INLINE void shares_join(unsigned slot) {
     if (SHARES == 2) poly_add(slot, slot + 1);
 }
 
 INLINE void shares_transform(void (*transform)(unsigned), unsigned slot) {
-    for (unsigned share = 0; share < SHARES; share++) transform(slot + share);
+    for (unsigned share = 0; share < SHARES; share++) {
+        shares_separate();
+        transform(slot + share);
+    }
+    shares_separate();
 }
 
-/* Multiplies `secret` by the public `known`, into `result` or on top of it. */
-INLINE void shares_multiply(unsigned result, unsigned known, unsigned secret, int accumulate) {
-    for (unsigned share = 0; share < SHARES; share++)
-        (accumulate ? poly_multiply_add : poly_multiply)(result + share, known, secret + share);
+/* The inner product of `count` public slots and as many secrets. One share is finished before the other
+ * begins, so that no scratch space goes from one share of a polynomial to its other. */
+INLINE void shares_multiply(unsigned result, unsigned known, unsigned secret, unsigned count) {
+    for (unsigned share = 0; share < SHARES; share++) {
+        shares_separate();
+        for (unsigned i = 0; i < count; i++)
+            (i ? poly_multiply_add : poly_multiply)(result + share, known + i, secret + SHARES * i + share);
+    }
 }

@@ -39,16 +39,18 @@ class NttCore(Accelerator):
         sequencer = engine.sequencer
         self.in_window = self.address[-1]
         self.preparing = Signal()
+        self.window_data = Signal(32)
         self.comb += [
             self.busy.eq(sequencer.busy),
             self.stall.eq(self.busy & (self.address >= FIRST_REGISTER) | self.preparing),
             sequencer.word.eq(self.write_data),
             sequencer.start.eq(self.write & (self.address == COMMAND)),
             sequencer.set_order.eq(self.write & (self.address == ORDER)),
+            self.read_data.eq(self.window_data),
             self.commit.eq(x_write.enable),
             self.commit_data.eq(effect),
         ]
-        selected = Signal(1 + len(engine.slot), name_override="selected")
+        self.selected = selected = Signal(1 + len(engine.slot), name_override="selected")
         self.sync += If(self.write & (self.address == SELECT), selected.eq(self.write_data))
         self.comb += Cat(engine.reverse, engine.slot).eq(selected)
 
@@ -80,7 +82,7 @@ class NttCore(Accelerator):
             If(self.write_enable, engine.index.eq(Cat(self.acknowledge, address))).Else(
                 engine.index.eq(Cat(reading, Mux(self.acknowledge, ahead, address)))
             ),
-            self.read_data.eq(Cat(first_half, engine.fetch_data)),
+            self.window_data.eq(Cat(first_half, engine.fetch_data)),
         ]
         self.sync += [
             arriving.eq(self.preparing),
@@ -97,7 +99,7 @@ class NttCore(Accelerator):
             engine.load.eq(self.write & self.in_window),
             engine.fetch.eq(self.read & self.in_window),
             engine.load_data.eq(self.write_data),
-            self.read_data.eq(engine.fetch_data),
+            self.window_data.eq(engine.fetch_data),
         ]
 
     def _two_words_each(self) -> None:
@@ -115,5 +117,5 @@ class NttCore(Accelerator):
             engine.load.eq(self.write & self.in_window & high),
             engine.fetch.eq(self.read & self.in_window),
             engine.load_data.eq(Cat(low_word, self.write_data)),
-            self.read_data.eq(Mux(high_read, engine.fetch_data[32:], engine.fetch_data[:32])),
+            self.window_data.eq(Mux(high_read, engine.fetch_data[32:], engine.fetch_data[:32])),
         ]

@@ -203,6 +203,7 @@ def _as_written_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
 
 
 def _optimising_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
+    masked = "".join(f" {module} %d" for module in circuit.masked_modules)
     return [
         *_reading(circuit, lowered),
         f"hierarchy -check -top {circuit.top}",
@@ -224,7 +225,7 @@ def _optimising_script(circuit: Circuit, lowered: Lowered | None) -> list[str]:
         f"{_OPTIMISE} -fast",
         _TO_GATES,
         # Flattening last keeps each gate in its instance, and idle instances apart from busy ones.
-        f"abc -lut 3 -script {_FEWEST_GATES}",
+        f"abc -lut 3 -script {_FEWEST_GATES}" + (f" *{masked}" if masked else ""),
         "opt_clean",
         "flatten -noscopeinfo",
         "write_json top.json",

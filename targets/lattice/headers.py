@@ -1,6 +1,9 @@
 """The constants of the ring and of both cores, as C headers."""
 
 from sidelab.gateware import keccak
+from sidelab.gateware.curve.isa import SEED_WORDS
+from sidelab.gateware.masking import core as masked
+from sidelab.gateware.masking import lanes
 from sidelab.gateware.ntt import core, sequencer
 from sidelab.gateware.ntt.ring import Ring, reverse_bits
 from sidelab.targets.fields import Polynomial
@@ -76,3 +79,16 @@ def core_headers() -> dict[str, str]:
             c_array("uint64_t", "KECCAK_ROUND_CONSTANTS", keccak.round_constants()),
         ),
     }
+
+
+def gadget_header() -> dict[str, str]:
+    names = ("SEED", "LOW", "HIGH", "PERMUTE", "SAMPLE", "TEST", "EXECUTE", "LANE_BITS")
+    defines = {
+        **{f"MASKED_{name}": getattr(masked, name) for name in names},
+        # One more than the state has, since the generator's output is a cycle behind it.
+        "MASKED_SEED_WORDS": SEED_WORDS + 1,
+        "LANES_STATE": lanes.STATE,
+        "LANES_FREE": lanes.FREE,
+        **{f"LANES_{name.upper()}_SHIFT": shift for name, shift in lanes.SHIFTS.items()},
+    }
+    return {"masked_core.h": c_header(defines)}

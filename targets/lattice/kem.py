@@ -54,6 +54,10 @@ class KemTarget(LatticeTarget):
         return Declassified(functions=functions, restarts={"keccak": START})
 
     @property
+    def is_masked(self) -> bool:
+        return protections.MASK in self.protect
+
+    @property
     def rank(self) -> int:
         return 1
 
@@ -64,17 +68,15 @@ class KemTarget(LatticeTarget):
         cores = {**recipe.cores, "keccak": CoreSpec("sidelab.gateware.keccak:KeccakCore")}
         return replace(recipe, cores=cores).adding(KECCAK_CORE=1)
 
+    def masked_phases(self, operation: Operation) -> tuple[str, ...]:
+        """Those in which `mask` claims that nothing leaks at the first order."""
+        if operation.name != "decaps":
+            return ()
+        return operation.phases[: operation.phases.index("decoding")]
+
     def remarks(self, operation: Operation) -> dict[str, str]:
-        if protections.MASK not in self.protect:
-            return {}
-        secretless_or_masked = (*protections.MASKED_PHASES, "expansion")
-        return {
-            "Unmasked phases": ", ".join(
-                name for name in operation.phases if name not in secretless_or_masked
-            ),
-            "Known leak": "mask leaks at the first order in pointwise-product too, where both shares pass "
-            "through the same registers; `locate` names them",
-        }
+        left = [name for name in operation.phases if name not in self.masked_phases(operation)]
+        return {"Unmasked phases": ", ".join(left)} if self.is_masked and left else {}
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         # It loads the simulator, which listing the targets should not.

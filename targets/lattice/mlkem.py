@@ -7,6 +7,7 @@ from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.lattice import codec, transform
 from sidelab.targets.lattice.attacks.faults import NonceReuse, SkipCompare
+from sidelab.targets.lattice.headers import gadget_header
 from sidelab.targets.lattice.kem import PRODUCT_PHASES, KemTarget
 from sidelab.targets.lattice.mlkem_scheme import (
     BITS,
@@ -20,6 +21,7 @@ from sidelab.targets.lattice.mlkem_scheme import (
     matrix,
     sample,
 )
+from sidelab.targets.sharing import ArithmeticMask, Mask
 from sidelab.targets.simple_attacks import SimpleAttack
 from sidelab.targets.target import Operation, Recipe, Setting
 
@@ -49,7 +51,28 @@ class MlKemTarget(KemTarget):
 
     def base_recipe(self) -> Recipe:
         scheme = self.scheme
-        return super().base_recipe().adding(RANK=scheme.rank, ETA1=scheme.eta1, DU=scheme.du, DV=scheme.dv)
+        recipe = super().base_recipe().choosing(masked_core="sidelab.gateware.masking.core:MaskedNttCore")
+        return recipe.adding(RANK=scheme.rank, ETA1=scheme.eta1, DU=scheme.du, DV=scheme.dv)
+
+    def generated_files(self) -> dict[str, str]:
+        return super().generated_files() | (gadget_header() if self._has_gadgets else {})
+
+    @property
+    def _has_gadgets(self) -> bool:
+        return self.is_masked and self.in_hardware
+
+    def masked_phases(self, operation: Operation) -> tuple[str, ...]:
+        whole = self._has_gadgets and operation.name == "decaps"
+        return operation.phases if whole else super().masked_phases(operation)
+
+    def _masks(self) -> tuple[Mask, ...]:
+        """The output's comes first, and so hides a running checksum of the others."""
+        scheme = self.scheme
+        return (
+            Mask("k_mask", SEED_BYTES),
+            ArithmeticMask("s_mask", scheme.vector_bytes, "dk", bits=BITS, moduli=(Q,)),
+            Mask("z_mask", SEED_BYTES, "dk", scheme.dk_bytes - SEED_BYTES),
+        ) * self.is_masked
 
     def define_operations(self) -> tuple[Operation, ...]:
         scheme, seed = self.scheme, Bytes(SEED_BYTES)
@@ -58,12 +81,24 @@ class MlKemTarget(KemTarget):
         dk, k = Field("dk", Bytes(scheme.dk_bytes), Role.SECRET), Field("k", seed, Role.SECRET)
         limit = self._cycle_limit(_SOFTWARE_CYCLES)
         decryption = ("unpacking", "forward-transform", "pointwise-product", "inverse-transform", "decoding")
-        decaps = self._phases(*decryption, "hashing", "re-encryption", "comparison")
+        decaps = self._phases(
+            *decryption, "hashing", "re-encryption", "comparison", *["selection"] * self._has_gadgets
+        )
         encryption = (*PRODUCT_PHASES, "inverse-transform", "adding-noise", "packing")
         encaps = self._phases("hashing", *encryption, "unpacking", "encoding")
         keygen = self._phases("hashing", *PRODUCT_PHASES, "adding-noise", "packing")
         return (
-            Operation("decaps", (dk, c), (k,), self._decaps, limit, decaps, self._complete_decaps, (ek,)),
+            Operation(
+                "decaps",
+                (dk, c),
+                (k,),
+                self._decaps,
+                limit,
+                decaps,
+                self._complete_decaps,
+                (ek,),
+                self._masks(),
+            ),
             Operation("encaps", (ek, m), (c, k), self._encaps, limit, encaps, self._complete_encaps),
             Operation("keygen", (d, z), (ek, dk), self._keygen, limit, keygen),
         )

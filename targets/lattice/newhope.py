@@ -12,6 +12,7 @@ from sidelab.targets.lattice import newhope_scheme as scheme
 from sidelab.targets.lattice.attacks.faults import NonceReuse, ZeroInverse, ZeroProduct
 from sidelab.targets.lattice.kem import PRODUCT_PHASES, KemTarget
 from sidelab.targets.lattice.newhope_scheme import POLY_BYTES, SEED_BYTES, N, Q
+from sidelab.targets.sharing import ArithmeticMask
 from sidelab.targets.target import Operation
 
 _SOFTWARE_CYCLES = 2_000_000
@@ -64,8 +65,11 @@ class NewHopeTarget(KemTarget):
         instance = ("hashing", *PRODUCT_PHASES, "adding-noise", "packing")
         decaps = self._phases("unpacking", "pointwise-product", "inverse-transform", "decoding", "hashing")
         encaps = self._phases(*instance, "unpacking", "inverse-transform", "encoding")
+        masks = (
+            ArithmeticMask("sk_mask", POLY_BYTES, SK.name, bits=scheme.BITS, moduli=(Q,)),
+        ) * self.is_masked
         return (
-            Operation("decaps", (SK, CT), (SS,), _decaps, limit, decaps, self._complete_decaps, (PK,)),
+            Operation("decaps", (SK, CT), (SS,), _decaps, limit, decaps, self._complete_decaps, (PK,), masks),
             Operation("encaps", (PK, COINS), (CT, SS), _encaps, limit, encaps, self._complete_encaps),
             Operation("keygen", (COINS,), (PK, SK), _keygen, limit, self._phases(*instance)),
         )

@@ -1,10 +1,10 @@
-"""The countermeasures of the lattice targets. All are firmware, so they share their target's gateware."""
+"""The countermeasures of the lattice targets. All but `mask` are firmware alone."""
 
+from dataclasses import replace
+
+from sidelab.gateware.accelerator import CoreSpec
 from sidelab.targets.protections.redundancy import dmr
-from sidelab.targets.target import Protection
-
-#: With `mask`, only these phases never hold a secret polynomial whole.
-MASKED_PHASES = ("forward-transform", "pointwise-product", "inverse-transform")
+from sidelab.targets.target import Protection, Recipe
 
 DMR = dmr("computes twice, and withholds the output unless both results agree")
 ZERO_LAST = Protection(
@@ -23,9 +23,22 @@ SHUFFLE = Protection(
     lambda recipe: recipe.adding("lattice/shuffle.c", SHUFFLE=1),
     randomized=True,
 )
+
+
+def _mask(recipe: Recipe) -> Recipe:
+    """The NTT core gets a slot that never holds a share, and for ML-KEM the masked gadgets."""
+    if (core := recipe.cores.get("ntt")) is None:
+        return recipe.adding(MASK=1)
+    blank, butterflies = core.arguments["slots"], core.arguments["butterflies"]
+    factory = recipe.options.get("masked_core", core.factory)
+    cores = {**recipe.cores, "ntt": CoreSpec(factory, {**core.arguments, "slots": blank + 1})}
+    masked = replace(recipe, cores=cores, masked_cores=("ntt",))
+    return masked.adding(MASK=1, BLANK_SLOT=blank, BUTTERFLIES=butterflies)
+
+
 MASK = Protection(
     "mask",
-    "transforms and multiplies the secret polynomial as two arithmetic shares",
-    lambda recipe: recipe.adding(MASK=1),
+    "decapsulates with the key in two shares; all of it for ML-KEM on the cores",
+    _mask,
     randomized=True,
 )

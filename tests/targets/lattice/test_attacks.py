@@ -61,8 +61,6 @@ def test_a_protection_holds_only_with_its_generator(quiet, protection, generator
         "mlkem", settings=SMALL, protect=[protection], generator=generator, parts=16, n=1024, **quiet
     )
     assert result.parts_correct == (0 if generator else 16)
-    unmasked = "unpacking, decoding, hashing, re-encryption, comparison"
-    assert (unmasked in (quiet["folder"] / "report.html").read_text()) == (protection == "mask")
 
 
 def test_spa_reads_the_secret_from_the_decoding(quiet):

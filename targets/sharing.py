@@ -1,0 +1,182 @@
+"""The host's side of masking on the SoC: it splits inputs into two shares, and joins outputs.
+
+An input's first share takes its place on the wire, and the masks follow the last input. They come from the
+execution's entropy, and so are zero when the generator is off.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from hashlib import shake_128
+from typing import NamedTuple
+
+import numpy as np
+
+from sidelab.lab.batches import Executions, byte_rows
+from sidelab.lab.chipwhisperer.device import Firmware
+from sidelab.lab.chipwhisperer.links import Link, Wiring
+from sidelab.lab.design import Execution, Status
+from sidelab.targets.fields import Bytes, Field, Role, field_columns
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The second share of `size` bytes of the input `of`, from `start` on. Their XOR is the value.
+
+    Without `of`, it is the second share of the first `size` bytes of the outputs.
+    """
+
+    name: str
+    size: int
+    of: str | None = None
+    start: int = 0
+
+    @property
+    def field(self) -> Field:
+        return Field(self.name, Bytes(self.size), Role.RANDOM)
+
+    @property
+    def random_bytes(self) -> int:
+        return self.size
+
+    def split(self, values: np.ndarray, randomness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """All are (execution, byte)."""
+        return values ^ randomness, randomness
+
+
+@dataclass(frozen=True)
+class ArithmeticMask(Mask):
+    """The shares are packed coefficients that add up. Each modulus has an equal part of them."""
+
+    bits: int = 32
+    moduli: tuple[int, ...] = ()
+
+    @property
+    def random_bytes(self) -> int:
+        return 8 * (8 * self.size // self.bits)
+
+    def split(self, values: np.ndarray, randomness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        plain = self._unpacked(values)
+        q = np.repeat(np.array(self.moduli, np.uint64), plain.shape[1] // len(self.moduli))
+        masks = np.ascontiguousarray(randomness).view("<u8") % q
+        return self._packed((plain + q - masks) % q), self._packed(masks)
+
+    def _unpacked(self, rows: np.ndarray) -> np.ndarray:
+        if self.bits == 32:
+            return np.ascontiguousarray(rows).view("<u4")
+        bits = np.unpackbits(rows, axis=1, bitorder="little").reshape(len(rows), -1, self.bits)
+        return bits @ (1 << np.arange(self.bits)).astype(np.uint32)
+
+    def _packed(self, coefficients: np.ndarray) -> np.ndarray:
+        words = coefficients.astype("<u4").view(np.uint8)
+        if self.bits == 32:
+            return words
+        bits = np.unpackbits(words, axis=1, bitorder="little").reshape(len(words), -1, 32)
+        return np.packbits(bits[..., : self.bits].reshape(len(words), -1), axis=1, bitorder="little")
+
+
+class Shared(NamedTuple):
+    """An operation's inputs, and their masks."""
+
+    inputs: tuple[Field, ...]
+    masks: tuple[Mask, ...]
+
+    @property
+    def wire_fields(self) -> tuple[Field, ...]:
+        return (*self.inputs, *(mask.field for mask in self.masks))
+
+    @property
+    def wire_bytes(self) -> int:
+        return sum(field.padded_size for field in self.wire_fields)
+
+    def split(self, rows: np.ndarray, entropy: np.ndarray) -> None:
+        """In place. `rows` have room for the masks."""
+        columns, size = field_columns(self.wire_fields, rows), sum(mask.random_bytes for mask in self.masks)
+        streams = [shake_128(b"shares" + seed.tobytes()).digest(size) * bool(seed.any()) for seed in entropy]
+        randomness = byte_rows(streams, size)
+        for mask in self.masks:
+            own, randomness = randomness[:, : mask.random_bytes], randomness[:, mask.random_bytes :]
+            if mask.of:
+                values = columns[mask.of][:, mask.start : mask.start + mask.size]
+                values[:], own = mask.split(values, own)
+            columns[mask.name][:] = own
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Of all operations of a target."""
+
+    operations: Sequence[Shared] = ()
+
+    def __bool__(self) -> bool:
+        return any(operation.masks for operation in self.operations)
+
+    @property
+    def output_mask(self) -> slice:
+        """Where the wire has it. Other operations' inputs end before, so theirs is zero."""
+        for operation in self.operations:
+            if operation.masks and not operation.masks[0].of:
+                start = Shared(operation.inputs, ()).wire_bytes
+                assert all(other.wire_bytes <= start for other in self.operations if other is not operation)
+                return slice(start, start + operation.masks[0].size)
+        return slice(0, 0)
+
+    def split(self, batch: Executions) -> Executions:
+        """With the inputs as the device takes them."""
+        if not self:
+            return batch
+        numbers = np.unique(batch.operations).tolist()
+        wire = np.zeros((len(batch), max(self.operations[each].wire_bytes for each in numbers)), np.uint8)
+        wire[:, : batch.inputs.shape[1]] = batch.inputs
+        for number in numbers:
+            if self.operations[number].masks:
+                rows = wire[chosen := batch.operations == number]
+                self.operations[number].split(rows, batch.entropy[chosen])
+                wire[chosen] = rows
+        return replace(batch, inputs=wire)
+
+
+NO_SHARING = Sharing()
+
+
+def join(outputs: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Both are (execution, byte), and either may be the shorter."""
+    joined, size = outputs.copy(), min(outputs.shape[1], masks.shape[1])
+    joined[:, :size] ^= masks[:, :size]
+    return joined
+
+
+class SharingLink(Link):
+    """Gives a board the shares that the simulator gets."""
+
+    def __init__(self, wire: Link, sharing: Sharing) -> None:
+        self._wire, self._sharing = wire, sharing
+
+    def open(self, wiring: Wiring) -> None:
+        self._wire.open(wiring)
+
+    def send_firmware(self, firmware: Firmware) -> None:
+        self._wire.send_firmware(firmware)
+
+    def check(self) -> str:
+        return self._wire.check()
+
+    def forget(self) -> None:
+        self._wire.forget()
+
+    def load(self, execution: Execution) -> None:
+        self._wire.load(self._split(execution)[0])
+
+    def start(self, execution: Execution) -> None:
+        self._wire.start(self._split(execution)[0])
+
+    def start_seconds(self) -> float:
+        return self._wire.start_seconds()
+
+    def finish(self, execution: Execution, wait_s: float) -> tuple[Status, bytes]:
+        split = self._split(execution)
+        status, outputs = self._wire.finish(split[0], wait_s)
+        masks = split.inputs[:, self._sharing.output_mask]
+        return status, join(byte_rows([outputs], len(outputs)), masks).tobytes()
+
+    def _split(self, execution: Execution) -> Executions:
+        return self._sharing.split(Executions.of([execution]))
