@@ -126,7 +126,7 @@ def named_values(path: object, entries: Mapping[str, Entry]) -> dict[str, np.nda
             if rows.dtype.hasobject and ours in BYTE_STRINGS and rows.size:
                 rows = _from_objects(path, part, rows)
             if rows.dtype.kind in "SUV" and ours in BYTE_STRINGS and rows.size:
-                rows = _from_strings(path, part, rows)
+                rows = from_strings(path, part, rows)
             if rows.dtype.kind in "biuf":
                 values[ours] = np.ascontiguousarray(rows, rows.dtype.newbyteorder("="))
     return values
@@ -140,7 +140,7 @@ def _from_objects(path: object, name: str, objects: np.ndarray) -> np.ndarray:
     return np.array(items)
 
 
-def _from_strings(path: object, name: str, texts: np.ndarray) -> np.ndarray:
+def from_strings(path: object, name: str, texts: np.ndarray) -> np.ndarray:
     """Hex strings, or Python's `bytes`, which NumPy keeps as strings padded with zeros."""
     texts = np.ascontiguousarray(texts).ravel()
     raw = texts.view(np.uint8).reshape(len(texts), -1)
@@ -280,7 +280,7 @@ def _traces(path: Path, entry: Entry, matrix: Matrix, beside: Mapping[str, Entry
         name, row = value_name(title), np.asarray(value)
         if name in BYTE_STRINGS and row.dtype.kind in "SUV":
             with suppress(SidelabError):
-                row = _from_strings(path, name, row)
+                row = from_strings(path, name, row)
         is_value = row.size >= 8 if name in BYTE_STRINGS else name in SCALARS and row.size == 1
         if name and is_value and row.dtype.kind in "iu" and (traces.count == 1 or name == "key"):
             attach(traces, {name: row}, path)

@@ -10,7 +10,7 @@ import numpy as np
 
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
-from sidelab.lab.formats.names import choose_channel, parse_unit
+from sidelab.lab.formats.names import choose_channel, log, parse_unit
 from sidelab.lab.formats.stored import FileTraces
 
 _FIELDS: Any = {
@@ -20,6 +20,8 @@ _FIELDS: Any = {
     "leading_bytes": ("(6,)u4", 36),
     "sample_bytes": ("u4", 60),
     "samples": ("u4", 116),
+    "first_valid": ("i4", 124),
+    "last_valid": ("i4", 128),
     "segments": ("u4", 144),
     "gain": ("f4", 156),
     "offset": ("f4", 160),
@@ -50,13 +52,25 @@ def read_lecroy(path: Path, channel: str | None = None, profiling: bool = False)
             f"{path} is damaged: it announces {total:,} samples in {segments:,} segments "
             f"and {descriptor['sample_bytes']:,} bytes"
         )
+    # Roll mode and a sequence that was aborted are padded.
+    first, end, length = int(descriptor["first_valid"]), int(descriptor["last_valid"]) + 1, total // segments
+    if 0 <= first < end <= total and 1 < end - first < total:
+        if segments == 1:
+            length = end - first
+        else:
+            first = -(-first // length) * length
+            segments = (end - first) // length
+        if segments < 1:
+            raise SidelabError(f"{path} is a sequence that was stopped before any segment was whole")
+        log.warning("%s: only %s of its %s samples are valid", path, f"{segments * length:,}", f"{total:,}")
+        start += first * dtype.itemsize
     source = f"C{descriptor['source'] + 1}" if descriptor["source"] < _INPUTS else "waveform"
     if channel != "waveform":
         choose_channel(path, [source], channel)
     factor, unit = _unit(descriptor["vertical_unit"])
     timed = _unit(descriptor["horizontal_unit"]) == (1.0, "s")
     traces = FileTraces(
-        FileMatrix.packed(path, start, (segments, total // segments), dtype),
+        FileMatrix.packed(path, start, (segments, length), dtype),
         path,
         scale=float(descriptor["gain"]) * factor,
         offset=-float(descriptor["offset"]) * factor,

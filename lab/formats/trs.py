@@ -14,8 +14,9 @@ from trsfile.parametermap import TraceParameterDefinitionMap
 from trsfile.traceparameter import ParameterType, TraceParameterDefinition
 
 from sidelab.lab.errors import SidelabError
+from sidelab.lab.formats.arrays import from_strings
 from sidelab.lab.formats.matrix import FileMatrix, require_bytes
-from sidelab.lab.formats.names import parse_unit, plain, value_name
+from sidelab.lab.formats.names import BYTE_STRINGS, parse_unit, plain, value_name
 from sidelab.lab.formats.stored import FileTraces, attach
 from sidelab.lab.traces.arrays import reading
 from sidelab.lab.traces.traceset import TraceSet
@@ -28,6 +29,7 @@ _TYPES: dict[ParameterType, np.dtype] = {
     ParameterType.FLOAT: np.dtype("<f4"),
     ParameterType.DOUBLE: np.dtype("<f8"),
     ParameterType.BOOL: np.dtype("u1"),
+    ParameterType.STRING: np.dtype("S1"),
 }
 _STANDARD = {
     "plaintext": ("INPUT", Header.INPUT_OFFSET, Header.INPUT_LENGTH),
@@ -77,7 +79,12 @@ def read_trs(path: Path, channel: str | None = None, profiling: bool = False) ->
             raise SidelabError(
                 f"{path} is damaged: {name} lies outside the {data_bytes} data bytes of a trace"
             )
-        attach(traces, {name: data[:, offset:end].copy().view(dtype)}, path)
+        rows = data[:, offset:end].copy()
+        if dtype.kind != "S":
+            rows = rows.view(dtype)
+        elif name in BYTE_STRINGS:
+            rows = from_strings(path, name, rows.view(f"S{length}"))
+        attach(traces, {name: rows}, path)
     return traces
 
 

@@ -14,13 +14,14 @@ def physical(traces):
     return traces.read() * traces.scale + traces.offset
 
 
-def write_lecroy(path, codes, *, order="<", gain=0.5, offset=1.0, source=0, interval=1e-9):
+def write_lecroy(path, codes, *, order="<", gain=0.5, offset=1.0, source=0, interval=1e-9, valid=None):
     segments = len(codes)
     descriptor = bytearray(b"WAVEDESC".ljust(346, b"\0"))
     trigger_times = bytes(16 * segments * (segments > 1))
     blocks = 346, 0, 0, len(trigger_times), 0, 0, codes.nbytes
     struct.pack_into(f"{order}2h7i", descriptor, 32, codes.itemsize - 1, order == "<", *blocks)
     struct.pack_into(f"{order}i", descriptor, 116, codes.size)
+    struct.pack_into(f"{order}2i", descriptor, 124, *(valid or (0, codes.size - 1)))
     struct.pack_into(f"{order}i", descriptor, 144, segments)
     struct.pack_into(f"{order}2f", descriptor, 156, gain, offset)
     struct.pack_into(f"{order}f", descriptor, 176, interval)

@@ -4,9 +4,12 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+import trsfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from trsfile import Header
+from trsfile.parametermap import TraceParameterMap
+from trsfile.traceparameter import BooleanArrayParameter, StringParameter
 
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.formats import matrix, open_traces
@@ -195,3 +198,35 @@ def test_trs_with_windows_text(tmp_path, encoding):
 def test_trs_with_other_tvla_sets_than_0_and_1(tmp_path, sets, read):
     write_trs(tmp_path / "a.trs", SAMPLES, TVLA_SET_INDEX=np.array(sets, np.uint8))
     assert {name: rows.tolist() for name, rows in open_traces(tmp_path / "a.trs").data.items()} == read
+
+
+def test_trs_with_truth_values_and_strings(tmp_path):
+    with trsfile.open(str(tmp_path / "a.trs"), "w") as file:
+        for index, (trace, text) in enumerate(zip(SAMPLES, TEXTS, strict=True)):
+            values = TraceParameterMap(
+                INPUT=StringParameter(text.tobytes().hex()),
+                valid=BooleanArrayParameter([index == 2]),
+                card=StringParameter(f"no. {index}"),
+            )
+            file.append(trsfile.Trace(trsfile.SampleCoding.SHORT, trace, values))
+    data = open_traces(tmp_path / "a.trs").data
+    assert np.array_equal(data["plaintext"], TEXTS) and np.flatnonzero(data["valid"]).tolist() == [2]
+    assert data["card"][3].tobytes() == b"no. 3"
+
+
+def test_lecroy_padding_is_no_sample(tmp_path):
+    length = SAMPLES.shape[1]
+    write_lecroy(tmp_path / "rolled.trc", SAMPLES[:1], valid=(3, length - 2))
+    assert np.array_equal(open_traces(tmp_path / "rolled.trc").read(), SAMPLES[:1, 3:-1])
+    write_lecroy(tmp_path / "stopped.trc", SAMPLES, valid=(0, 2 * length + 4))
+    assert np.array_equal(open_traces(tmp_path / "stopped.trc").read(), SAMPLES[:2])
+    write_lecroy(tmp_path / "early.trc", SAMPLES, valid=(0, 4))
+    with pytest.raises(SidelabError, match="before any segment was whole"):
+        open_traces(tmp_path / "early.trc")
+
+
+def test_a_project_whose_values_were_bytes(tmp_path):
+    texts = TEXTS * (np.arange(16) < 15)
+    strings = np.array([row.tobytes() for row in texts])
+    project = write_project(tmp_path, (len(texts), {"traces": SAMPLES, "textin": strings}))
+    assert strings.dtype == "S16" and np.array_equal(open_traces(project).data["plaintext"], texts)
