@@ -9,6 +9,7 @@ from litex.build.xilinx import Xilinx7SeriesPlatform, XilinxUSPlatform
 from sidelab.gateware.boards import Board
 
 _PLATFORMS = {"ice40": LatticeiCE40Platform, "xc7": Xilinx7SeriesPlatform, "xcu": XilinxUSPlatform}
+_BUFFERED_CLOCKS = {"xc7": "clk_IBUF", "xcu": "clk_IBUF_inst/O"}
 
 
 def board_platform(board: Board) -> GenericPlatform:
@@ -45,5 +46,9 @@ def pin_constraints(board: Board, platform: GenericPlatform, namespace: Any) -> 
         "set_property PULLUP true [get_ports reset_n]",
         "# HS2 is not on a clock pin of every board.",
         "set_property CLOCK_DEDICATED_ROUTE FALSE [get_nets -of_objects [get_ports clk]]",
+        "# The placer looks at the net after the input buffer, which synthesis adds.",
+        f"set_property -quiet CLOCK_DEDICATED_ROUTE FALSE [get_nets -quiet {_BUFFERED_CLOCKS[board.family]}]",
+        "set_property CFGBVS VCCO [current_design]",
+        "set_property CONFIG_VOLTAGE 3.3 [current_design]",
     ]
     return {"top.xdc": "\n".join(lines) + "\n"}

@@ -83,6 +83,8 @@ def test_a_vivado_project_is_whole_and_runs_when_vivado_is_there(monkeypatch, tm
     assert (tmp_path / "project/top_ram.init").read_text() == target.design.standalone_files()["top_ram.init"]
     for port in re.findall(r"get_ports (\w+)", (tmp_path / "project/top.xdc").read_text()):
         assert re.search(rf"(in|out)put +\w+ +{port}\b", verilog)
+    constraints = (tmp_path / "project/top.xdc").read_text()
+    assert all(word in constraints for word in ("clk_IBUF", "CFGBVS VCCO", "CONFIG_VOLTAGE 3.3"))
     (tools / "vivado").write_text(STAND_IN)
     (tools / "vivado").chmod(0o755)
     result = build(target, "cw305", folder="built").to_json()
