@@ -1,10 +1,8 @@
 /* c0 = p0 u + e0 + m and c1 = p1 u + e1, and back with m = c0 + c1 s. All but m are held as transforms. */
+#include "checks.h"
 #include "datapath.h"
 #include "lattice/arithmetic.h"
 #include "lattice/dmr.h"
-
-/* Of a right product, about 2 N / q values are zero. More than this come less than once in 10^13 times. */
-#define MOST_ZEROS 8
 
 /* The step that encryption and decryption share: B = A * known. */
 static void multiply_by(const uint32_t *known) {
@@ -24,34 +22,23 @@ static void transformed_sample(unsigned slot, sampled_t which, const uint8_t *se
     load_sampled(slot, which, seed, message);
     phase(PHASE_FORWARD_TRANSFORM);
     forward(slot);
-}
-
-/* The product is all that hides the message. */
-static bool product_vanishes(void) {
-#ifdef ZERO_CHECK
-    static NOINIT uint32_t product[N];
-    unsigned zeros = N;
-    phase(PHASE_CHECKING);
-    store(product, SLOT_B);
-#pragma unroll 8
-    for (unsigned i = 0; i < N; i++) zeros += nonzero_mask(product[i]);
-    return zeros > MOST_ZEROS;
-#else
-    return false;
-#endif
+    note_spots(which, slot);
 }
 
 static status_t encrypt(const struct encrypt_in *in, struct encrypt_out *out) {
     for (unsigned prime = 0, limb = 0; prime < PRIME_COUNT; prime++, limb += N) {
         choose_prime(prime);
         for (unsigned half = 0; half < 2; half++) {
+            const uint32_t *known = (half ? in->p1 : in->p0) + limb;
+            uint32_t *result = (half ? out->c1 : out->c0) + limb;
             if (half == 0 || SLOT_ADDEND == SLOT_A) transformed_sample(SLOT_A, EPHEMERAL, in->seed, NULL);
-            multiply_by(half ? in->p1 + limb : in->p0 + limb);
+            multiply_by(known);
             if (product_vanishes()) return raise_alarm();
             transformed_sample(SLOT_ADDEND, ERROR_0 + half, in->seed, half ? NULL : in->m + limb);
             add_addend();
             phase(PHASE_STORING);
-            store(half ? out->c1 + limb : out->c0 + limb, SLOT_B);
+            store(result, SLOT_B);
+            if (half_is_wrong(result, known, ERROR_0 + half, PRIMES[prime])) return raise_alarm();
         }
     }
     return STATUS_OK;

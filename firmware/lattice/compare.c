@@ -9,14 +9,3 @@ uint32_t difference(const volatile void *first, const volatile void *second, uns
     }
     return differing;
 }
-
-/* The two runs' first shares differ by what their second shares do, and that is fresh randomness. The words
- * are taken in order, so no register goes from a share to its partner. */
-uint32_t difference_of_shares(volatile word_t *twin, const volatile word_t *shares, unsigned words) {
-    uint32_t differing = 0;
-#pragma nounroll
-    for (unsigned i = 0; i < 2 * words; i++) twin[i] ^= shares[i];
-#pragma nounroll
-    for (unsigned i = 0; i < words; i++) differing |= twin[i] ^ twin[words + i];
-    return differing;
-}

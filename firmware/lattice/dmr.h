@@ -1,5 +1,5 @@
 /* Dual modular redundancy. OPERATION(name) defines op_name from the function `name`, which must leave its input
- * as it is. MASKED_OPERATION is for an output that ends in two Boolean shares of `size` words each. */
+ * as it is. An output in shares must have the same mask in both runs, and is compared without being joined. */
 #pragma once
 #include "redundancy.h"
 
@@ -16,16 +16,12 @@ static inline uint32_t difference_of_all(const void *first, const void *second, 
     return differing;
 }
 
-/* Zero if the two pairs of shares hide the same value, which is never formed. Overwrites `twin`. */
-uint32_t difference_of_shares(volatile word_t *twin, const volatile word_t *shares, unsigned words);
-
 #ifdef DMR
 /* The second run and the checks find the buffers by their addresses, since a spoilt pointer would mislead them
  * as it did the first. The statuses are compared last, so that neither waits unchecked. */
-#define MASKED_OPERATION(name, size)                                                                    \
+#define OPERATION(name)                                                                                 \
     status_t op_##name(const struct name##_in *in, struct name##_out *out) {                            \
         struct name##_out twin;                                                                         \
-        const unsigned plain = WORDS_OF(twin) - 2 * (size);                                             \
         presume_fault();                                                                                \
         volatile status_t first = name(in, &twin);                                                      \
         empty_caches();                                                                                 \
@@ -33,15 +29,11 @@ uint32_t difference_of_shares(volatile word_t *twin, const volatile word_t *shar
         phase(PHASE_REDUNDANCY);                                                                        \
         uint32_t wrong = check_buffers(WORDS_OF(*in), WORDS_OF(twin));                                  \
         if (first == STATUS_OK)                                                                         \
-            wrong |= difference_of_all(&twin, &command.output, plain);                                  \
-        if (first == STATUS_OK && (size) != 0)                                                          \
-            wrong |= difference_of_shares((word_t *)&twin + plain, command.output.words + plain, size); \
+            wrong |= difference_of_all(&twin, &command.output, WORDS_OF(twin));                         \
         status_t status = second;                                                                       \
         return confirm(wrong | (first ^ status), status);                                               \
     }
 #else
-#define MASKED_OPERATION(name, size) \
+#define OPERATION(name) \
     status_t op_##name(const struct name##_in *in, struct name##_out *out) { return name(in, out); }
 #endif
-
-#define OPERATION(name) MASKED_OPERATION(name, 0)

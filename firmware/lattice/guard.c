@@ -3,12 +3,17 @@
  * its transform: the value at the first point, and the sum of all values. */
 #include "guard.h"
 
+#include "dmr.h"
+#include "spots.h"
+#include "transform.h"
+
 struct invariants {
     number_t first[PARTS], sum[PARTS];
 };
 
 static NOINIT coefficient_t copy[N];
 static status_t status = STATUS_OK;
+static bool watching;
 
 static struct invariants of_coefficients(unsigned slot) {
     struct invariants found;
@@ -65,7 +70,60 @@ void guarded_inverse(unsigned slot) {
     judge(before, of_coefficients(slot));
 }
 
+#ifdef PRODUCT_CHECK
+/* The view in which the KEMs load their factors. Software would have to sort a slot for the other. */
+#define VIEW (PARTS == 1 ? REVERSED : NATURAL)
+
+typedef number_t spots_t[SPOTS][PARTS];
+
+static void read_spots(spots_t values, unsigned slot) {
+    const volatile word_t *pairs = poly_output(slot, VIEW);
+#pragma nounroll
+    for (unsigned j = 0; j < SPOTS; j++) {
+        unsigned first = PARTS * spot(j);
+        uint32_t pair = pairs[first / 2] >> 16 * (first % 2);
+        for (unsigned part = 0; part < PARTS; part++) values[j][part] = pair >> 16 * part & 0xFFFF;
+    }
+}
+
+/* sum += a b, modulo X^PARTS - gamma. */
+INLINE void multiply_at(number_t *sum, const number_t *a, const number_t *b, unsigned point) {
+    factor_t b0 = as_factor(b[0]);
+#if PARTS == 1
+    sum[0] = add_reduced(sum[0], scale(a[0], b0));
+#else
+    factor_t b1 = as_factor(b[1]);
+    number_t gamma_a1 = scale(a[1], twiddle(POINTS / 2 + point / 2));
+    if (point % 2) gamma_a1 = Q - gamma_a1;
+    sum[0] = reduce(add(sum[0], add(scale(a[0], b0), scale(gamma_a1, b1))));
+    sum[1] = reduce(add(sum[1], add(scale(a[0], b1), scale(a[1], b0))));
+#endif
+}
+
+void guarded_multiply(unsigned product, unsigned left, unsigned right, int accumulate) {
+    spots_t a, b, due, found;
+    if (watching) {
+        memset(due, 0, sizeof due);
+        if (accumulate) read_spots(due, product);
+        read_spots(a, left);
+        read_spots(b, right);
+#pragma nounroll
+        for (unsigned j = 0; j < SPOTS; j++) multiply_at(due[j], a[j], b[j], spot(j));
+    }
+    (accumulate ? poly_multiply_add : poly_multiply)(product, left, right);
+    if (!watching) return;
+    read_spots(found, product);
+    if (difference(due, found, SPOTS * PARTS)) status = raise_alarm();
+    /* The other share comes next, and must not overwrite this one. */
+    memset(b, 0, sizeof b), memset(due, 0, sizeof due), memset(found, 0, sizeof found);
+    __asm__ volatile("" : : "r"(b), "r"(due), "r"(found) : "memory");
+}
+
+void guard_products(void) { watching = true; }
+#endif
+
 status_t guard_status(void) {
+    watching = false;
     status_t found = status;
     status = STATUS_OK;
     return found;

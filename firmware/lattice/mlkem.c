@@ -208,6 +208,7 @@ static status_t encaps(const struct encaps_in *in, struct encaps_out *out) {
     word_t ek_hash[SEED_WORDS];
     struct seeds seeds;
     phase(PHASE_HASHING);
+    guard_products();
     hash_h(ek_hash, in->ek);
     hash_g(&seeds, in->m, ek_hash);
     uint32_t malformed = encrypt(out->c, in->ek, in->m, &seeds);

@@ -164,6 +164,7 @@ static status_t keygen(const struct keygen_in *in, struct keygen_out *out) {
 
 static status_t encaps(const struct encaps_in *in, struct encaps_out *out) {
     struct seeds seeds;
+    guard_products();
     expand_coins(&seeds, in->coins, ENCAPS_PREFIX);
     make_instance(out->ct, in->pk + KEY_BYTES, &seeds, guarded_forward);
     multiply_by_secret(in->pk, guarded_inverse);

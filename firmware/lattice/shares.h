@@ -1,5 +1,6 @@
 /* A secret polynomial as the sum of SHARES neighbouring slots: two with `mask`, otherwise one. */
 #pragma once
+#include "guard.h"
 #include "poly.h"
 #include "runtime.h"
 
@@ -50,6 +51,6 @@ INLINE void shares_multiply(unsigned result, unsigned known, unsigned secret, un
     for (unsigned share = 0; share < SHARES; share++) {
         shares_separate();
         for (unsigned i = 0; i < count; i++)
-            (i ? poly_multiply_add : poly_multiply)(result + share, known + i, secret + SHARES * i + share);
+            guarded_multiply(result + share, known + i, secret + SHARES * i + share, i > 0);
     }
 }

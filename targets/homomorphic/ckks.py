@@ -33,6 +33,11 @@ ZERO_CHECK = Protection(
     "raises the alarm when the product that hides a message is zero in more places than chance gives",
     lambda recipe: recipe.adding(ZERO_CHECK=1),
 )
+PRODUCT_CHECK = Protection(
+    "product-check",
+    "zero-check, and each half of a ciphertext is computed again at 16 points",
+    lambda recipe: ZERO_CHECK.apply(recipe).adding(PRODUCT_CHECK=1),
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class CkksTarget(HomomorphicTarget):
         butterflies_setting(1),
         cpu_setting("standard"),
     )
-    protections = (*HomomorphicTarget.protections, SHUFFLE, MASK, ZERO_CHECK)
+    protections = (*HomomorphicTarget.protections, SHUFFLE, MASK, ZERO_CHECK, PRODUCT_CHECK)
 
     @cached_property
     def scheme(self) -> Ckks:
@@ -129,7 +134,7 @@ class CkksTarget(HomomorphicTarget):
         limit = self._cycle_limit(scheme.primes * scheme.n * (200 if self.in_hardware else 3000))
         shared = ("loading", "pointwise-product", "addition")
         masked = ("masking", "unmasking") if MASK in self.protect else ()
-        checked = ("checking",) if ZERO_CHECK in self.protect else ()
+        checked = ("checking",) if "ZERO_CHECK" in self.recipe.defines else ()
         decryption = self._phases(*shared, "inverse-transform", *masked, "storing")
         encryption = self._phases("sampling", "forward-transform", *shared, *checked, "storing")
         return (
@@ -164,9 +169,9 @@ class CkksTarget(HomomorphicTarget):
         return TransformAttack(self), PlaintextAttack(self)
 
     def fault_attacks(self) -> tuple[FaultAttack, ...]:
-        from sidelab.targets.homomorphic.attacks.ckks_zeroing import KnownProduct, ZeroProduct
+        from sidelab.targets.homomorphic.attacks.ckks_zeroing import KnownProduct, SquareProduct, ZeroProduct
 
-        return ZeroProduct(self), KnownProduct(self)
+        return ZeroProduct(self), KnownProduct(self), *[SquareProduct(self)] * self.in_hardware
 
 
 def _core_header() -> str:

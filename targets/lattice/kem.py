@@ -37,6 +37,7 @@ class KemTarget(LatticeTarget):
         protections.DMR,
         protections.ZERO_LAST,
         protections.ZERO_CHECK,
+        protections.PRODUCT_CHECK,
         protections.SHUFFLE,
         protections.MASK,
         NOISE,

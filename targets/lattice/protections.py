@@ -17,6 +17,11 @@ ZERO_CHECK = Protection(
     "raises the alarm when any part of a transform is wrongly zero; not in decapsulation",
     lambda recipe: recipe.adding("lattice/guard.c", ZERO_CHECK=1),
 )
+PRODUCT_CHECK = Protection(
+    "product-check",
+    "zero-check, and each product is computed again at 16 points; not in decapsulation",
+    lambda recipe: ZERO_CHECK.apply(recipe).adding(PRODUCT_CHECK=1),
+)
 SHUFFLE = Protection(
     "shuffle",
     "takes butterflies and pointwise products in a fresh random order",

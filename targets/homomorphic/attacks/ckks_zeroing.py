@@ -15,6 +15,7 @@ from sidelab.lab.design import Status
 from sidelab.lab.faults.models import Fault
 from sidelab.targets.fault_attacks import Device, FaultAttack, OwnDevice, Response
 from sidelab.targets.fields import Values
+from sidelab.targets.homomorphic.ckks_scheme import SEED_BYTES, ternary
 from sidelab.targets.lattice.transform import centred
 
 if TYPE_CHECKING:
@@ -109,3 +110,22 @@ class KnownProduct(ZeroProduct):
 
     def _covers(self, p0: np.ndarray) -> list[np.ndarray]:
         return [p0, p0 * p0]
+
+
+class SquareProduct(ZeroProduct):
+    """The square of u is as small as noise, and its transform has no more zeros than a right product."""
+
+    name = "square-product"
+    summary = "makes the core multiply u by itself, which leaves the message readable and passes zero-check"
+
+    def search(self, own: OwnDevice, rng: np.random.Generator) -> list[Fault]:
+        scheme, m, seed = self.scheme, self._draw_message(rng), rng.bytes(SEED_BYTES)
+        inputs = {"p0": own.known["p0"], "p1": own.known["p1"], "m": m, "seed": seed}
+        u = scheme.forward(ternary(seed, 0, scheme.n))
+        squared = scheme.encrypt(u, u, m, seed)[0][0]
+        faults = list(self._candidates(own, inputs))
+        return [
+            fault
+            for fault, end in zip(faults, own.run(faults, inputs), strict=True)
+            if end.status is Status.OK and np.array_equal(end.outputs["c0"][0], squared)
+        ]

@@ -24,7 +24,7 @@ TWO_PRIMES = Ckks(2048, 2, 27)
     ("settings", "protect"),
     [
         ({}, []),
-        ({}, ["dmr", "mask", "noise", "shuffle", "zero-check"]),
+        ({}, ["dmr", "mask", "noise", "shuffle", "product-check"]),
         pytest.param({"impl": "sw", "primes": 2}, [], marks=slow),
         pytest.param({"impl": "sw", "primes": 2}, ["mask", "shuffle", "zero-check"], marks=slow),
         pytest.param({"primes": 2, "prime_bits": 20, "cpu": "minimal"}, [], marks=slow),
@@ -146,7 +146,7 @@ def test_a_shuffled_command_gives_the_same_result(rng):
 
 
 def test_zero_check_refuses_a_public_key_that_hides_nothing(rng):
-    target = load_target("ckks", protect=["dmr", "mask", "noise", "shuffle", "zero-check"])
+    target = load_target("ckks", protect=["dmr", "mask", "noise", "shuffle", "product-check"])
     inputs = target.operation("encrypt").draw(rng)
     inputs["p0"][0, :9] = 0
     ((outcome, outputs),) = run_together(target, [("encrypt", inputs)])
@@ -166,8 +166,10 @@ def test_cpa_recovers_the_whole_key(tmp_path):
     ("attack", "protect", "works"),
     [
         ("zero-inverse", [], True),
-        # It stops the faults that leave zeros, but not the one that leaves u², which is small.
-        pytest.param("zero-inverse", ["zero-check"], True, marks=slow),
+        pytest.param("square-product", ["zero-check"], True, marks=slow),
+        ("square-product", ["product-check"], False),
+        pytest.param("zero-inverse", ["product-check"], False, marks=slow),
+        pytest.param("known-product", ["product-check"], False, marks=slow),
         pytest.param("known-product", ["zero-check"], True, marks=slow),
         pytest.param("known-product", ["dmr"], False, marks=slow),
     ],

@@ -109,6 +109,7 @@ def test_a_directed_fault_gives_a_verified_secret(options, target, settings, att
     ("target", "settings", "attack", "protection"),
     [
         ("newhope", {}, "zero-inverse", "zero-check"),
+        pytest.param("newhope", {}, "zero-product", "product-check", marks=SLOW),
         pytest.param("mlkem", SMALL, "nonce-reuse", "dmr", marks=SLOW),
     ],
 )

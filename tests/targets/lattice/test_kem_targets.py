@@ -100,7 +100,7 @@ def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, le
     assert len({cycles_outside(target, outcome, "expansion") for outcome in outcomes[-3:]}) == 1
 
 
-ALL = ["dmr", "zero-last", "zero-check", "shuffle", "mask"]
+ALL = ["dmr", "zero-last", "product-check", "shuffle", "mask"]
 
 
 @pytest.mark.parametrize(
