@@ -17,6 +17,8 @@ BENCHES = {
     "timed": "sidelab.lab.timing.bench:TimedBench",
     "chipwhisperer": "sidelab.lab.chipwhisperer.bench:ChipWhispererBench",
     "virtual-husky": "sidelab.lab.chipwhisperer.virtual.bench:VirtualHusky",
+    "virtual-husky-plus": "sidelab.lab.chipwhisperer.virtual.bench:VirtualHuskyPlus",
+    "virtual-nano": "sidelab.lab.chipwhisperer.virtual.bench:VirtualNano",
     "virtual-pro": "sidelab.lab.chipwhisperer.virtual.bench:VirtualPro",
     "virtual-lite": "sidelab.lab.chipwhisperer.virtual.bench:VirtualLite",
 }
@@ -209,7 +211,7 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     Parameters
     ----------
     name : str
-        `sim`, `timed`, `chipwhisperer`, `virtual-husky`, `virtual-pro` or `virtual-lite`.
+        `sim`, `timed`, `chipwhisperer`, or `virtual-` with `nano`, `lite`, `pro`, `husky` or `husky-plus`.
     **settings
         For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles), and `power`, which is a model's
         name or file (docs/power-models.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`,

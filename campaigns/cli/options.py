@@ -236,6 +236,7 @@ _CHIPWHISPERER: dict[str, dict[str, Any]] = {
     "gain": {"type": float, "metavar": "DB", "help": "The scope's gain. By default found by trial."},
     "samples": {"type": int, "help": "Samples of each trace. By default as long as the trigger is high."},
     "samples_per_cycle": {"type": int, "help": "1 by default. Also for --power timed."},
+    "lag": {"type": int, "help": "Samples that the ADC lags behind the trigger, if `doctor` finds others."},
     "retries": {"type": int, "help": "Further attempts at a spoiled trace; 5 by default."},
     "serial_number": {"help": "Chooses among several scopes."},
 }
@@ -255,7 +256,7 @@ def bench(command: Command, default: str = "sim") -> Command:
         default=default,
         metavar="NAME",
         shell_complete=completion.keys("sidelab.lab.bench:BENCHES"),
-        help=f"sim, timed, chipwhisperer, virtual-husky, virtual-pro or virtual-lite; {default} by default.",
+        help=f"sim, timed, chipwhisperer, or virtual-nano, -lite, -pro or -husky; {default} by default.",
     )
     options = (
         section(title)(f"--{name.replace('_', '-')}", **form)

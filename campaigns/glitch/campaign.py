@@ -19,7 +19,7 @@ from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.bench import Bench, Outcome, as_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
 from sidelab.lab.chipwhisperer.glitch_effects import Effect, GlitchTrial, hang_budget
-from sidelab.lab.chipwhisperer.glitcher import Glitch, Pulses, glitching
+from sidelab.lab.chipwhisperer.glitcher import EARLIEST_LITE_OFFSET, Glitch, Pulses, glitching
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
 from sidelab.lab.power.simulated_bench import SimulatedBench
@@ -34,7 +34,7 @@ _DEFAULT_ATTEMPTS = 1000
 #: On a virtual scope, the default sweep is as long as this many simulated cycles allow.
 _VIRTUAL_CYCLES, _VIRTUAL_ATTEMPTS = 12_000_000, (30, 200)
 _SWEEP, _REFINEMENT = "sweep", "refinement"
-_WIDTHS = 2, 48
+_WIDTHS, _OFFSETS = (2, 48), (-48, 48)
 _BATCH = 16
 #: A simulated batch has up to so many passes, as long as its lanes run no more than these cycles.
 _PASSES, _BATCH_CYCLES = 16, 1 << 18
@@ -48,7 +48,7 @@ def glitch(
     *,
     kind: str = "clock",
     width: Written = _WIDTHS,
-    offset: Written = (-48, 48),
+    offset: Written = _OFFSETS,
     cycle: Written | None = None,
     search: str = "random",
     refine: int | None = None,
@@ -112,6 +112,11 @@ def glitch(
     experiment = experiment.narrowed(options.get("window"), 1)
     if isinstance(bench, ChipWhispererBench):
         pulses.require_safe(bench.clock or experiment.target.design.clock_hz)
+        with bench.connected(experiment.target.design) as rig:
+            model = rig.scope.model
+        pulses.require_scope(model)
+        if offset is _OFFSETS and model.fifo:
+            space = replace(space, offset=(EARLIEST_LITE_OFFSET, _OFFSETS[1]))
     cycles = max(golden.cycles for golden in _golden_runs(experiment))
     space = replace(space, cycle=_cycles(experiment, cycle, cycles))
     affordable = int(np.clip(_VIRTUAL_CYCLES // (cycles + 50_000), *_VIRTUAL_ATTEMPTS))

@@ -13,8 +13,15 @@ import numpy as np
 
 from sidelab.lab.bench import Bench, Calibration, Outcome, TraceSink, Trial, Window, open_bench
 from sidelab.lab.chipwhisperer.device import Device
-from sidelab.lab.chipwhisperer.models import plan
-from sidelab.lab.chipwhisperer.package import SetupError, connect_scope, usb_failures
+from sidelab.lab.chipwhisperer.drivers import driver_for
+from sidelab.lab.chipwhisperer.models import MAX_LAG, plan
+from sidelab.lab.chipwhisperer.package import (
+    SetupError,
+    connect_scope,
+    firmware_failure,
+    old_firmware,
+    usb_failures,
+)
 from sidelab.lab.chipwhisperer.programming import Programmer
 from sidelab.lab.chipwhisperer.recorder import MAX_SAMPLES, Recorder
 from sidelab.lab.chipwhisperer.rig import Rig
@@ -74,6 +81,8 @@ class ChipWhispererBench(Bench):
     serial_number: str | None = None
     #: Executions between two writes to disk.
     batch: int | None = None
+    #: Samples to drop before the trigger's own; by default what the scope's design gives.
+    lag: int | None = None
 
     def __post_init__(self) -> None:
         if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
@@ -81,6 +90,7 @@ class ChipWhispererBench(Bench):
         if self.samples is not None:
             check_range("samples", self.samples, 1, MAX_SAMPLES)
         check_range("samples_per_cycle", self.samples_per_cycle, 1, 32)
+        check_range("lag", self.lag or 0, 0, MAX_LAG)
         check_range("retries", self.retries, 0, _MAX_RETRIES)
         if self.bitstream is not None:
             # A run may be resumed from another folder.
@@ -116,16 +126,19 @@ class ChipWhispererBench(Bench):
         design, executions, max_cycles = trial()
         with self.connected(design) as rig:
             recorder = self._recorder(max_cycles)
-            gain = self.gain
+            model = rig.scope.model
+            gain = 0.0 if model.is_nano and self.gain is None else self.gain
             with step("Trying the bench"):
-                timed = executions if gain is None else executions[:1]
+                timed = executions if self.gain is None else executions[:1]
                 lengths = list(map(recorder.length, timed))
                 gain = recorder.best_gain(executions, lengths) if gain is None else gain
-            shots = len(plan(rig.scope.model, [(0, max(lengths))], rig.scope.rate))
+            shots = 1 if model.is_nano else len(plan(model, [(0, max(lengths))], rig.scope.rate))
         moved_bytes = len(executions[0].inputs) + executions[0].output_bytes + _PROTOCOL_BYTES
         cycles = shots * (max(lengths) // self.samples_per_cycle + moved_bytes * _CYCLES_A_BYTE)
         batch = max(1, min(_LARGEST_BATCH, _BATCH_SAMPLES // max(lengths), self.batch_cycles // cycles))
-        tuned = replace(self, gain=gain, batch=self.batch or batch)
+        # The Nano's length comes from the host's clock, and would differ next time.
+        samples = max(lengths) if model.is_nano else self.samples
+        tuned = replace(self, gain=gain, samples=samples, batch=self.batch or batch)
         tuned.incidents.update(self.incidents)
         tuned._devices.extend(self._devices)
         return tuned
@@ -166,16 +179,18 @@ class ChipWhispererBench(Bench):
         outcomes, traces = [], []
         with self.connected(design) as rig, step("Measuring", len(executions)) as advance:
             recorder = self._recorder(max_cycles)
-            for index, execution in enumerate(executions):
-                self.before(rig, execution)
-                if sink is None:
+            if sink is None:
+                for execution in executions:
+                    self.before(rig, execution)
                     outcomes.append(recorder.outcome(execution))
-                else:
-                    spans = window.spans(phases[index] if phases else None)
-                    outcome, trace = recorder.trace(execution, spans)
+                    advance(1)
+            else:
+                spans = [window.spans(phases[n] if phases else None) for n in range(len(executions))]
+                taken = recorder.traces(executions, spans, partial(self.before, rig))
+                for index, (outcome, trace) in enumerate(taken):
                     outcomes.append(replace(outcome, phases=phases[index]) if phases else outcome)
                     traces.append(trace)
-                advance(1)
+                    advance(1)
         if sink is not None:
             _pour(traces, sink)
         return outcomes
@@ -189,11 +204,14 @@ class ChipWhispererBench(Bench):
                     pass
             if self.gain is not None:
                 _open[0].rig.scope.set_gain(self.gain)
+            _open[0].rig.scope.lag = _open[0].rig.scope.model.lag if self.lag is None else self.lag
             yield _open[0].rig
         except BaseException as error:
             disconnect()
             if isinstance(error, OSError | SidelabError) and getattr(error, "filename", None):
                 raise
+            if not isinstance(error, SidelabError) and isinstance(error, firmware_failure()):
+                raise old_firmware(error) from error
             if not isinstance(error, SidelabError) and isinstance(error, usb_failures()):
                 raise SidelabError(
                     f"the connection to the ChipWhisperer was lost ({error}). Check its USB cable; "
@@ -237,12 +255,7 @@ class ChipWhispererBench(Bench):
     # What a virtual scope replaces.
 
     def open_scope(self, device: Device | None) -> Scope:
-        handle = connect_scope(self.serial_number)
-        try:
-            return Scope(handle)
-        except SetupError:
-            handle.dis()
-            raise
+        return driver_for(connect_scope(self.serial_number))
 
     def _board(self) -> str | None:
         if self.board == "sim":

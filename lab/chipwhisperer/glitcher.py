@@ -6,13 +6,15 @@ The crowbar is a transistor that shorts the target's supply. Held on, it can des
 import contextlib
 import signal
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from sidelab.lab.chipwhisperer import clock
 from sidelab.lab.chipwhisperer.incidents import AttemptError
-from sidelab.lab.chipwhisperer.models import FEWEST_SAMPLES, Shot
+from sidelab.lab.chipwhisperer.models import FEWEST_SAMPLES, Model, Shot
 from sidelab.lab.chipwhisperer.package import SetupError, usb_failures
 from sidelab.lab.chipwhisperer.rig import Reply, Rig
 from sidelab.lab.chipwhisperer.scope import settles
@@ -25,6 +27,12 @@ CROWBARS = ("lp", "hp", "both")
 MAX_PERCENT = 49.8
 MAX_REPEAT = 8192
 MAX_CROWBAR_S = 5e-6
+#: At earlier offsets the Lite and the Pro may glitch twice.
+EARLIEST_LITE_OFFSET = -45
+#: The package's own set-up leaves Husky's glitch module this long to start.
+_POWER_UP_S = 0.1
+#: The Nano counts its glitch's delay and width in cycles of its own processor.
+_NANO_HZ = 120e6
 _SIGNALS = [
     getattr(signal, name)
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")
@@ -56,6 +64,13 @@ class Pulses:
             raise unknown("crowbar", self.crowbar, CROWBARS)
         check_range("repeat", self.repeat, 1, MAX_REPEAT)
 
+    def require_scope(self, model: Model) -> None:
+        if model.is_nano and self != Pulses("voltage"):
+            raise UsageError(
+                f"the {model.title} has only single voltage glitches, from one transistor: "
+                "give `kind=` voltage, and leave out `repeat=` and `crowbar=`"
+            )
+
     def require_safe(self, clock_hz: float) -> None:
         if self.kind == "voltage" and self.repeat / clock_hz > MAX_CROWBAR_S:
             raise UsageError(
@@ -65,22 +80,58 @@ class Pulses:
             )
 
 
-class Glitcher:
+class Glitcher(ABC):
     """Made by `glitching`."""
 
     def __init__(self, rig: Rig, pulses: Pulses) -> None:
         self._rig, self._pulses, self._handle = rig, pulses, rig.scope.handle
-        self._husky = rig.scope.model.is_husky
+
+    @abstractmethod
+    def set_up(self) -> None: ...
+
+    @abstractmethod
+    def _aim(self, glitch: Glitch) -> Shot:
+        """Sets all that does no harm yet, and returns what the scope is to be armed with."""
+
+    @abstractmethod
+    def _switch(self, on: bool) -> None: ...
+
+    def fire(self, glitch: Glitch, execution: Execution, max_cycles: int) -> Reply | None:
+        """The reply to one glitched execution, or None if there was no sound one."""
+        if not (0 < glitch.width <= MAX_PERCENT and abs(glitch.offset) <= MAX_PERCENT):
+            raise UsageError(
+                f"a glitch's width and offset must be within {MAX_PERCENT}% of a period, not {glitch}"
+            )
+        shot = self._aim(glitch)
+        try:
+            self._rig.link.load(execution)
+            self._switch(True)
+            reply = self._rig.run(execution, max_cycles, shot)
+        except AttemptError:
+            reply = None
+        # Any other failure is left to `glitching`, which can reach a scope that is halfway through a capture.
+        self._switch(False)
+        return reply
+
+
+class _FpgaGlitcher(Glitcher):
+    @property
+    def _husky(self) -> bool:
+        return self._rig.scope.model.is_husky
 
     def set_up(self) -> None:
-        handle, module = self._handle, self._handle.glitch
+        handle, module, voltage = self._handle, self._handle.glitch, self._pulses.kind == "voltage"
         # The package's `vglitch_setup` would enable the crowbar now, before its settings are known.
         self._switch_crowbar(False)
-        module.output = "clock_xor" if self._pulses.kind == "clock" else "glitch_only"
-        module.trigger_src = "ext_single"
+        module.output = "glitch_only" if voltage else "clock_xor"
+        if voltage or not self._husky:
+            module.trigger_src, module.arm_timing = "ext_single", "after_scope"
         if self._husky:
             module.enabled = True
-            module.clk_src = "pll"
+            clock.sleep(_POWER_UP_S)
+            # Having chosen the clock, the package sets the phases, and refuses unless it has locked by then.
+            with contextlib.suppress(ValueError):
+                module.clk_src = "pll"
             module.num_glitches = 1
             if not settles(lambda: module.mmcm_locked):
                 raise SetupError(
@@ -89,37 +140,32 @@ class Glitcher:
         else:
             module.clk_src = "target" if self._rig.fitting.board_clock else "clkgen"
         module.repeat = self._pulses.repeat
-        if self._pulses.kind == "clock":
+        if not voltage:
             handle.io.hs2 = "glitch"
 
-    def fire(self, glitch: Glitch, execution: Execution, max_cycles: int) -> Reply | None:
-        """The reply to one glitched execution, or None if there was no sound one."""
+    def _aim(self, glitch: Glitch) -> Shot:
         module = self._handle.glitch
-        if not (0 < glitch.width <= MAX_PERCENT and abs(glitch.offset) <= MAX_PERCENT):
-            raise UsageError(
-                f"a glitch's width and offset must be within {MAX_PERCENT}% of a period, not {glitch}"
-            )
         if self._husky and not module.mmcm_locked:
             # It loses its clock while a board that makes its own is programmed again.
             self.set_up()
         module.width, module.offset = self._native(glitch.width), self._native(glitch.offset)
         module.ext_offset = int(glitch.cycle)
-        # The module fires only while the scope is armed, so the capture must last until then.
+        if not self._husky:
+            # Each change of phase resets the module's clocks.
+            settles(lambda: all(module.readStatus()[2:]))
+        # The capture lasts until the glitch is over, which may be after the target has answered.
         last = (glitch.cycle + self._pulses.repeat) * self._rig.scope.samples_per_cycle
-        shot = Shot(last, FEWEST_SAMPLES, self._rig.scope.model.bits)
-        try:
-            self._rig.link.load(execution)
-            if self._pulses.kind == "voltage":
-                self._require_single_pulse()
-                self._switch_crowbar(True)
-            reply = self._rig.run(execution, max_cycles, shot)
-        except AttemptError:
-            reply = None
-        # Any other failure is left to `glitching`, which can reach a scope that is halfway through a capture.
+        return Shot(last, FEWEST_SAMPLES, self._rig.scope.model.bits)
+
+    def _switch(self, on: bool) -> None:
         if self._pulses.kind == "voltage":
+            if on:
+                self._require_single_pulse()
             # Users report a transistor that sticks until it is disabled.
-            self._switch_crowbar(False)
-        return reply
+            self._switch_crowbar(on)
+        elif self._husky:
+            # As a single shot, Husky sometimes leaves the glitch out. Only the crowbar is worth that.
+            self._handle.glitch.trigger_src = "ext_continuous" if on else "manual"
 
     def _native(self, percent: float) -> float:
         if not self._husky:
@@ -143,10 +189,27 @@ class Glitcher:
         self._handle.io.glitch_hp = on and crowbar != "lp"
 
 
+class _NanoGlitcher(Glitcher):
+    """Its firmware fires once for each `arm`, unless the width is 0."""
+
+    def set_up(self) -> None:
+        self._switch(False)
+
+    def _aim(self, glitch: Glitch) -> Shot:
+        ticks = _NANO_HZ / self._rig.scope.clock_hz
+        self._width = max(1, round(glitch.width / 100 * ticks))
+        self._handle.glitch.ext_offset = max(0, round((glitch.cycle + glitch.offset / 100) * ticks))
+        return Shot(0, FEWEST_SAMPLES, self._rig.scope.model.bits)
+
+    def _switch(self, on: bool) -> None:
+        self._handle.glitch.repeat = self._width if on else 0
+
+
 @contextmanager
 def glitching(rig: Rig, pulses: Pulses) -> Iterator[Glitcher]:
     """However the block ends, by a signal too, the crowbar is off and the clock is clean afterwards."""
     pulses.require_safe(rig.scope.clock_hz)
+    pulses.require_scope(rig.scope.model)
     if pulses.kind == "clock" and rig.fitting.board_clock:
         raise UsageError("clock glitches need the scope's clock, and this target runs on its board's")
     in_main_thread = threading.current_thread() is threading.main_thread()
@@ -169,7 +232,7 @@ def glitching(rig: Rig, pulses: Pulses) -> Iterator[Glitcher]:
     try:
         for number in caught:
             signal.signal(number, leave)
-        glitcher = Glitcher(rig, pulses)
+        glitcher = (_NanoGlitcher if rig.scope.model.is_nano else _FpgaGlitcher)(rig, pulses)
         glitcher.set_up()
         yield glitcher
     finally:

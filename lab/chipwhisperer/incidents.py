@@ -5,6 +5,7 @@ from enum import StrEnum
 
 class Incident(StrEnum):
     MISSED_TRIGGER = "missed trigger"
+    EXTRA_TRIGGER = "extra trigger"
     SHORT_READ = "short read"
     CLIPPING = "clipping"
     FIFO_ERROR = "FIFO error"
@@ -19,7 +20,11 @@ class Incident(StrEnum):
 
 
 _REMEDIES = {
-    Incident.MISSED_TRIGGER: "Check that the target's trigger reaches the scope's IO4",
+    Incident.MISSED_TRIGGER: (
+        "Check that the target raises its trigger pin for the operation (in NewAE's firmware, by "
+        "trigger_high), and that this pin reaches the scope's IO4"
+    ),
+    Incident.EXTRA_TRIGGER: "Have the target raise its trigger once for each operation",
     Incident.SHORT_READ: "Connect the scope without a USB hub, or lower `clock=`",
     Incident.CLIPPING: "Start a new run with a lower `gain=`",
     Incident.FIFO_ERROR: "Lower `clock=` or `samples_per_cycle=`, or narrow `window=`",

@@ -30,6 +30,9 @@ class Wiring(NamedTuple):
 class Link(ABC):
     """Every method may raise `AttemptError`."""
 
+    #: Whether `finish` only listens, and so can run while the scope records.
+    answers_by_uart = True
+
     @abstractmethod
     def open(self, wiring: Wiring) -> None: ...
 

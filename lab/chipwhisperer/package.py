@@ -43,6 +43,17 @@ def usb_failures() -> tuple[type[Exception], ...]:
     return OSError, import_module("usb1").USBError
 
 
+def firmware_failure() -> type[Exception]:
+    """What a call raises if the scope's firmware lacks a feature."""
+    chipwhisperer()
+    return import_module("chipwhisperer.hardware.naeusb.naeusb").CWFirmwareError
+
+
+def old_firmware(cause: object) -> SetupError:
+    remedy = 'Upgrade it with: python -c "import chipwhisperer as cw; cw.scope().upgrade_firmware()"'
+    return SetupError("scope", f"the scope's firmware is too old ({cause})", remedy)
+
+
 def connection_failures() -> tuple[type[Exception], ...]:
     """The package raises `Warning` when it finds several devices."""
     return Warning, *usb_failures()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sidelab.lab.chipwhisperer import clock
 from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.incidents import AttemptError
 from sidelab.lab.chipwhisperer.links import SERIAL_REMEDY, Wiring
@@ -15,6 +16,8 @@ from sidelab.lab.chipwhisperer.scope import Scope
 from sidelab.lab.design import Execution, Status
 
 _START_TRIES = 3
+#: Outputs that fit the serial buffer of any scope, in hex too.
+_SHORT_OUTPUT_BYTES = 48
 
 
 class Reply(NamedTuple):
@@ -91,12 +94,20 @@ class Rig:
         recording_s = max(work_s, shot.end / self.scope.rate)
         self.scope.arm(shot, self.link.start_seconds() + recording_s + self.slack_s)
         self.link.start(execution)
-        captured = self.scope.wait()
-        return Reply(*self.link.finish(execution, work_s), captured)
+        # Polling a board's registers would add noise, and a stream needs all of USB.
+        if not self.link.answers_by_uart or (shot.streamed and execution.output_bytes <= _SHORT_OUTPUT_BYTES):
+            captured = self.scope.wait()
+            return Reply(*self.link.finish(execution, work_s), captured)
+        # The samples can wait in the scope, and a long reply cannot.
+        answer = self.link.finish(execution, self.link.start_seconds() + work_s)
+        return Reply(*answer, self.scope.wait(answered=True))
 
-    def run_unarmed(self, execution: Execution, max_cycles: int) -> Reply:
+    def run_unarmed(self, execution: Execution, max_cycles: int, recording_s: float = 0.0) -> Reply:
+        """It leaves the scope as it is, which may be recording a segment for `recording_s`."""
         self.link.load(execution)
         self.link.start(execution)
+        if recording_s and not self.link.answers_by_uart:
+            clock.sleep(recording_s)
         wait_s = self.link.start_seconds() + max_cycles / self.clock_hz
         return Reply(*self.link.finish(execution, wait_s), False)
 

@@ -115,6 +115,8 @@ class SimpleSerialLink(_FieldLink):
 class RegisterLink(_FieldLink):
     """Writes the inputs and 1 to `start_register`, waits for 0 in `busy_register`, and reads the outputs."""
 
+    answers_by_uart = False
+
     start_register: int
     busy_register: int
     setup: Sequence[tuple[int, bytes]]

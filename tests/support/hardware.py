@@ -1,12 +1,14 @@
 """A user's AES design, modelled in Python: quick to run, and with a current that tests can predict."""
 
+from collections import deque
+
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from sidelab.lab.chipwhisperer import bench as real
 from sidelab.lab.chipwhisperer.package import chipwhisperer
-from sidelab.lab.chipwhisperer.virtual.bench import VirtualHusky, VirtualLite, VirtualPro
-from sidelab.lab.chipwhisperer.virtual.board import Activity
+from sidelab.lab.chipwhisperer.virtual.bench import VirtualHusky, VirtualLite, VirtualNano, VirtualPro
+from sidelab.lab.chipwhisperer.virtual.board import Activity, Board
+from sidelab.lab.chipwhisperer.virtual.bus import modelled_scope
 
 KEY, PLAINTEXT, CIPHERTEXT, GO = 0x0A, 0x06, 0x09, 0x05
 _WAYS = {
@@ -44,15 +46,19 @@ def current(plaintext, cycles):
     return np.random.default_rng(int.from_bytes(plaintext)).uniform(-2, 2, cycles)
 
 
-class AesBoard:
-    """It frames its replies with the package's own CRC and stuffing."""
+class AesBoard(Board):
+    """It frames its replies with the package's own CRC and stuffing. Bytes take their time on the line."""
 
-    cycles_a_bit = 32
+    #: Cycles since the trigger's rise in which it is low again.
+    gaps = slice(0)
+    #: For so many cycles it still works after the trigger has fallen.
+    overrun = 0
 
     def __init__(self, protocol, duration, makes_clock=False):
-        self.protocol, self.duration, self.makes_clock = protocol, duration, makes_clock
+        super().__init__()
+        self.protocol, self.duration, self.own_clock_hz = protocol, duration, 7_372_800 * makes_clock
+        self.cycle = 0
         self.coder = chipwhisperer().targets.SimpleSerial2()
-        self.received = bytearray()
         #: Makes this many of the next outputs wrong.
         self.errors = 0
         self.configure()
@@ -62,8 +68,24 @@ class AesBoard:
 
     def reset(self):
         self.request, self.registers, self.left = bytearray(), {KEY: bytes(16)}, np.zeros(0)
+        #: Bytes on their way to the board and from it, each with the cycle of its arrival.
+        self.incoming, self.outgoing = deque(), deque()
+
+    @property
+    def busy(self):
+        return bool(self.incoming or self.outgoing or len(self.left))
+
+    def queue(self, line, data):
+        start = max(line[-1][0] if line else 0, self.cycle)
+        line.extend((start + 10 * self.cycles_a_bit * (n + 1), byte) for n, byte in enumerate(data))
+
+    def arrived(self, line):
+        return bytes(line.popleft()[1] for _ in range(sum(due <= self.cycle for due, _ in line)))
 
     def send(self, data):
+        self.queue(self.incoming, data)
+
+    def hear(self, data):
         ending = b"\n" if self.protocol == "simpleserial-1.1" else b"\0"
         *whole, self.request = (self.request + data).split(ending)
         for request in filter(None, whole):
@@ -85,7 +107,9 @@ class AesBoard:
 
     def start(self):
         plaintext = self.registers[PLAINTEXT]
-        self.left, self.delay = current(plaintext, self.duration(plaintext)), 37
+        self.left, self.delay = current(plaintext, self.duration(plaintext) + self.overrun), 37
+        self.levels = np.arange(len(self.left)) < len(self.left) - self.overrun
+        self.levels[self.gaps] = False
         self.registers[CIPHERTEXT] = (
             encrypt(self.registers[KEY], plaintext) if self.errors <= 0 else bytes(16)
         )
@@ -93,25 +117,30 @@ class AesBoard:
 
     def answer(self, kind, data):
         if self.protocol == "simpleserial-1.1":
-            self.received += (kind.replace("e", "z") + data.hex().upper() + "\n").encode()
+            self.queue(self.outgoing, (kind.replace("e", "z") + data.hex().upper() + "\n").encode())
         elif self.protocol == "simpleserial-2.1":
             body = [ord(kind), len(data), *data]
-            self.received += bytes(self.coder._stuff_data([0, *body, self.coder._calc_crc(body), 0]))
+            self.queue(self.outgoing, self.coder._stuff_data([0, *body, self.coder._calc_crc(body), 0]))
 
     def advance(self, cycles, measured):
+        # It stops early where a request or an operation ends.
+        ends = [self.incoming[-1][0] - self.cycle] if self.incoming else []
+        ends += [self.delay + len(self.left)] if len(self.left) else []
+        cycles = max(1, int(np.ceil(min([cycles, *ends]))))
         trigger, milliamperes = np.zeros(cycles, np.uint8), np.zeros(cycles)
+        self.cycle += cycles
         if len(self.left):
             waited = min(self.delay, cycles)
             now, self.left = self.left[: cycles - waited], self.left[cycles - waited :]
             self.delay -= waited
-            trigger[waited : waited + len(now)], milliamperes[waited : waited + len(now)] = 1, now
+            levels, self.levels = self.levels[: len(now)], self.levels[len(now) :]
+            trigger[waited : waited + len(now)], milliamperes[waited : waited + len(now)] = levels, now
             if not len(self.left):
                 self.answer("r", self.registers[CIPHERTEXT])
                 self.answer("e", b"\0")
+        self.hear(self.arrived(self.incoming))
+        self.received += self.arrived(self.outgoing)
         return Activity(trigger, milliamperes)
-
-    def expect_glitches(self):
-        pass
 
     def disturb(self, lengths):
         """A short cycle corrupts the output, and a shorter one stops the design."""
@@ -122,13 +151,16 @@ class AesBoard:
         return self.advance(1, False)
 
     def fpga_write(self, register, data):
+        modelled_scope().run_board()
         self.registers[register] = bytes(data[::-1])
         if register == GO:
             self.start()
 
     def fpga_read(self, register, size):
+        modelled_scope().elapse(250e-6)
+        modelled_scope().run_board()
         if register == GO:
-            return [int(bool(len(self.left) and self.advance(1000, False)))]
+            return [int(bool(len(self.left)))]
         return list(self.registers[register][::-1][:size])
 
 
@@ -152,6 +184,8 @@ class AesLite(_WithAes, VirtualLite):
     name = "virtual-aes-lite"
 
 
-def connected_scope():
-    """The virtual scope that the bench is using now."""
-    return real._open[0].rig.scope.handle
+class AesNano(_WithAes, VirtualNano):
+    name = "virtual-aes-nano"
+
+
+connected_scope = modelled_scope

@@ -1,19 +1,23 @@
 """The ChipWhisperer bench, with a model in place of the scope and the simulator in place of the board."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from sidelab.lab.chipwhisperer import models
+from sidelab.lab.chipwhisperer import models, usb
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
 from sidelab.lab.chipwhisperer.device import Device
-from sidelab.lab.chipwhisperer.package import chipwhisperer
+from sidelab.lab.chipwhisperer.drivers import driver_for
+from sidelab.lab.chipwhisperer.package import chipwhisperer, connect_scope
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.scope import Scope
-from sidelab.lab.chipwhisperer.virtual.board import SimulatedBoard
-from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
+from sidelab.lab.chipwhisperer.virtual import husky, lite, nano
+from sidelab.lab.chipwhisperer.virtual.board import Board, SimulatedBoard
+from sidelab.lab.chipwhisperer.virtual.bus import ModelledBus, modelled_scope
+from sidelab.lab.chipwhisperer.virtual.scope import ModelledScope
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
 from sidelab.lab.power.measurement import DEFAULT_NOISE_MA
@@ -22,9 +26,10 @@ from sidelab.lab.power.measurement import DEFAULT_NOISE_MA
 @dataclass(frozen=True)
 class VirtualBench(ChipWhispererBench):
     model: ClassVar[models.Model]
+    usb_device: ClassVar[type[ModelledScope]]
     virtual = True
-    # There is no USB to wait for, and simulated time is dear.
-    slack_s = 0.001
+    # No operating system delays the modelled USB, and simulated time is dear.
+    slack_s = 0.002
     batch_cycles = 5_000_000
 
     #: The standard deviation of each sample, in mA.
@@ -50,10 +55,12 @@ class VirtualBench(ChipWhispererBench):
 
     def open_scope(self, device: Device | None) -> Scope:
         chipwhisperer()
-        handle = VirtualScope(self.model, self.noise)
-        if device is not None:
-            handle.board = self._simulated_board(device)
-        return Scope(handle)
+        board = Board() if device is None else self._simulated_board(device)
+        with ExitStack() as stack:
+            stack.enter_context(usb.plugged(ModelledBus(self.usb_device(board, self.noise))))
+            scope = driver_for(connect_scope(None))
+            scope.resources.push(stack.pop_all())
+        return scope
 
     def _simulated_board(self, device: Device) -> Any:
         return SimulatedBoard(device.simulated(self.board or "sim"))
@@ -62,18 +69,18 @@ class VirtualBench(ChipWhispererBench):
         return self.board or "sim"
 
     def _programmer(self, scope: Scope, board: str) -> Any:
-        return _VirtualProgrammer(scope.handle)
+        return _VirtualProgrammer(modelled_scope())
 
     def _bitstream(self, device: Device, board: str, clock_hz: float) -> bytes:
         return b""
 
     def before(self, rig: Rig, execution: Execution) -> None:
-        rig.scope.handle.noise_ma = self.noise
-        rig.scope.handle.rng = np.random.default_rng(execution.noise_seed)
+        scope = modelled_scope()
+        scope.noise_ma, scope.rng = self.noise, np.random.default_rng(execution.noise_seed)
 
 
 class _VirtualProgrammer:
-    def __init__(self, scope: VirtualScope) -> None:
+    def __init__(self, scope: ModelledScope) -> None:
         self._scope, self.handle = scope, scope.board
 
     def program(self, bitstream: bytes) -> None:
@@ -90,12 +97,20 @@ class _VirtualProgrammer:
 
 
 class VirtualHusky(VirtualBench):
-    name, model = "virtual-husky", models.HUSKY
+    name, model, usb_device = "virtual-husky", models.HUSKY, husky.Husky
+
+
+class VirtualHuskyPlus(VirtualBench):
+    name, model, usb_device = "virtual-husky-plus", models.HUSKY_PLUS, husky.HuskyPlus
 
 
 class VirtualPro(VirtualBench):
-    name, model = "virtual-pro", models.PRO
+    name, model, usb_device = "virtual-pro", models.PRO, lite.Pro
 
 
 class VirtualLite(VirtualBench):
-    name, model = "virtual-lite", models.LITE
+    name, model, usb_device = "virtual-lite", models.LITE, lite.Lite
+
+
+class VirtualNano(VirtualBench):
+    name, model, usb_device = "virtual-nano", models.NANO, nano.Nano

@@ -35,8 +35,8 @@ class Activity(NamedTuple):
 class Board:
     """What is at the other end of the 20-pin cable. This one is silent, and draws no current."""
 
-    #: The scope keeps these three up to date: the board's clock, and the scope's side of the UART.
-    clock_hz, baud, cycles_a_bit = 7.37e6, 230_400.0, 32.0
+    #: The scope keeps these up to date: the board's clock, and the scope's side of the UART.
+    clock_hz, baud, parity, cycles_a_bit = 7.37e6, 230_400.0, "none", 32.0
     #: The frequency of a clock that the board makes itself and sends to HS1. At 0 it runs on HS2.
     own_clock_hz = 0.0
     #: The board's own USB port, which is plugged in beside the scope.

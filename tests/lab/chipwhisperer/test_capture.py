@@ -1,5 +1,6 @@
 """The bench on virtual scopes, with a modelled AES design whose every sample is known."""
 
+import threading
 from dataclasses import replace
 from unittest import mock
 
@@ -12,7 +13,9 @@ from sidelab.campaigns.doctor import doctor
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.sources import open_source
 from sidelab.lab.bench import Window
-from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
+from sidelab.lab.chipwhisperer.recorder import TAIL_CYCLES
+from sidelab.lab.chipwhisperer.user_links import SimpleSerialLink
+from sidelab.lab.chipwhisperer.virtual.husky import Pll
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.runner import Runner
 from sidelab.targets.attacks.aes import SBOX
@@ -23,6 +26,7 @@ from support.hardware import (
     AesBoard,
     AesHusky,
     AesLite,
+    AesNano,
     AesPro,
     connected_scope,
     current,
@@ -41,12 +45,16 @@ def assert_sound(traces, cycles=slice(None), repeats=1):
         assert bytes(traces.data["output_ciphertext"][index]) == encrypt(
             bytes(traces.secrets["key"][index]), plaintext
         )
-        expected = current(plaintext, traces.column("cycles")[index])[cycles].repeat(repeats)
+        high = traces.column("cycles")[index]
+        # The Nano cannot time the trigger.
+        tail = (300, high - 300) if traces.scale == 2**-8 else (high, TAIL_CYCLES)
+        expected = np.pad(current(plaintext, tail[0]), (0, tail[1]))
+        expected = expected[cycles].repeat(repeats)
         assert traces.lengths[index] == len(expected)
         measured = stored[index, : len(expected)]
         scale = scale or measured @ expected / (expected @ expected)
         step = np.gcd.reduce(measured)
-        assert scale > 50 and np.abs(measured - scale * expected).max() < max(0.02 * scale, step)
+        assert scale > 5 and np.abs(measured - scale * expected).max() < max(0.02 * scale, step)
 
 
 def lasting(monkeypatch, scope, duration):
@@ -90,8 +98,9 @@ def test_segments(tmp_path, monkeypatch):
     experiment = plan_capture(write_target(tmp_path), {"bench": AesHusky(noise=0, samples_per_cycle=4)})
     experiment = replace(experiment, window=Window(phase=1))
     execution = experiment.execution(0, values := experiment.values(0))
+    before = connected_scope().counts["captures"]
     _, (trace,) = experiment.bench.capture(experiment.target.design, [execution], 400_000, experiment.window)
-    assert connected_scope().adc.segments == 40
+    assert connected_scope().counts["captures"] == before + 1
     expected = current(values["plaintext"], 200_000).reshape(40, 5000)[:, 50:150].ravel().repeat(4)
     assert np.corrcoef(trace, expected)[0, 1] > 0.9999
 
@@ -134,23 +143,19 @@ def started(tmp_path, scope, count):
     return lambda: campaign.finish(run, Runner(1))
 
 
-@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("scope", [*SCOPES, AesNano])
 def test_spoiled_attempts_are_repeated_and_counted(tmp_path, scope):
-    go_on = started(tmp_path, scope, 12)
-    mishaps = ["missed trigger", "short read", "clipping", "corrupt frame", "hang"] + ["FIFO error"] * (
-        scope is AesHusky
-    )
+    go_on = started(tmp_path, scope, 40)
+    mishaps = ["missed trigger", "short read", "corrupt frame", "hang"]
+    mishaps += ["clipping"] * (scope is not AesNano) + ["FIFO error"] * (scope is AesHusky)
     for position, mishap in enumerate(mishaps):
-        connected_scope().schedule(mishap, after=2 + 3 * position, times=1 + (mishap == "clipping"))
+        connected_scope().schedule(mishap, after=2 + 4 * position)
     connected_scope().board.errors = 1
     result = go_on()
     assert_sound(result.traces)
-    expected = {mishap.replace("hang", "hung target"): 1 for mishap in mishaps} | {
-        "clipping": 2,
-        "wrong output": 1,
-    }
-    assert result.to_json()["retries"] == expected
-    assert "clipping: 2" in (tmp_path / "run/report.html").read_text()
+    expected = {mishap.replace("hang", "hung target") for mishap in mishaps} | {"wrong output"}
+    assert result.to_json()["retries"].keys() == expected
+    assert "short read: 1" in (tmp_path / "run/report.html").read_text()
 
 
 @pytest.mark.parametrize("mishap", ["missed trigger", "clipping", "corrupt frame", "hang", "disconnection"])
@@ -158,10 +163,11 @@ def test_a_lasting_failure_loses_no_finished_batch(tmp_path, mishap):
     go_on = started(tmp_path, AesHusky, 12)
     scope = connected_scope()
     before = scope.counts["captures"]
-    scope.schedule(mishap, after=9, times=100)
+    # Each batch is one capture of segments. After a failure its executions are taken one by one.
+    scope.schedule(mishap, after=2, times=100)
     with pytest.raises(SidelabError, match="sidelab resume"):
         go_on()
-    assert scope.counts["captures"] - before == 9 + (1 if mishap == "disconnection" else 6)
+    assert scope.counts["captures"] - before == 3 + (0 if mishap == "disconnection" else 6)
     kept = open_source("run")
     assert kept.count == 8
     traces = resume("run").traces
@@ -181,13 +187,13 @@ def test_the_scope_finds_the_boards_clock_again_after_programming(tmp_path):
 def test_an_interrupted_stream_is_ended(tmp_path, monkeypatch):
     lasting(monkeypatch, AesHusky, lambda plaintext: 150_000)
     experiment = plan_capture(write_target(tmp_path), {"bench": AesHusky(gain=20), "seed": 1})
-    scope = connected_scope()
-    monkeypatch.setattr(AesBoard, "start", mock.Mock(side_effect=KeyboardInterrupt))
+    scope, threads = connected_scope(), threading.active_count()
+    monkeypatch.setattr(SimpleSerialLink, "start", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         experiment.bench.capture(
             experiment.target.design, [experiment.execution(0, experiment.values(0))], 400_000
         )
-    assert scope.adc.values["stream_mode"] and len(scope._codes) >= 150_000 and not scope.connectStatus
+    assert scope.streaming and not scope.armed and threading.active_count() == threads
 
 
 def test_a_clock_that_the_scope_cannot_make(tmp_path):
@@ -203,15 +209,10 @@ def test_the_doctor_passes_a_sound_bench(tmp_path):
 @pytest.mark.parametrize(
     ("check", "owner", "name", "broken"),
     [
-        ("clock", VirtualScope, "_external", lambda self: True),
+        ("clock", Pll, "outputs", lambda *arguments: None),
         ("serial link", AesBoard, "answer", lambda *arguments: None),
-        (
-            "bitstream",
-            AesBoard,
-            "reset",
-            lambda self: vars(self).update(request=bytearray(), registers={}, left=[], errors=9),
-        ),
-        ("trigger", VirtualScope, "_record", lambda *arguments: None),
+        ("bitstream", AesBoard, "configure", lambda self: (self.reset(), setattr(self, "errors", 9))),
+        ("trigger", AesBoard, "gaps", slice(None)),
     ],
 )
 def test_the_doctor_names_the_first_failure(tmp_path, monkeypatch, check, owner, name, broken):

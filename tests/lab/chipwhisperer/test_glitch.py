@@ -14,7 +14,8 @@ from sidelab.campaigns.resume import resume
 from sidelab.lab.chipwhisperer.bench import disconnect
 from sidelab.lab.chipwhisperer.glitcher import Glitcher
 from sidelab.lab.chipwhisperer.rig import Rig
-from sidelab.lab.chipwhisperer.virtual.scope import VirtualScope
+from sidelab.lab.chipwhisperer.virtual import fpga_scope
+from sidelab.lab.chipwhisperer.virtual.husky import Husky
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder, write_shard
 from sidelab.lab.timing.glitches import cycle_lengths
@@ -22,10 +23,7 @@ from support.hardware import KEY, AesBoard, AesHusky, AesLite, connected_scope, 
 from support.paths import ROOT
 
 pytestmark = pytest.mark.chipwhisperer
-
-
-def crowbar(scope):
-    return scope.io.values["glitch_lp"] or scope.io.values["glitch_hp"]
+FIRE = Glitcher.fire
 
 
 @pytest.mark.parametrize("scope", [AesHusky, AesLite])
@@ -58,20 +56,28 @@ def test_glitches_that_only_crash_the_device_leave_a_doubt(tmp_path):
     assert passed["finding"] == "none" and "one input" in passed["covered"]
 
 
+def spoil(monkeypatch, mishap, **when):
+    """Once the sweep has begun."""
+
+    def fire(glitcher, *arguments):
+        if not connected_scope().counts["spoiled"]:
+            connected_scope().counts["spoiled"] = 1
+            connected_scope().schedule(mishap, **when)
+        return FIRE(glitcher, *arguments)
+
+    monkeypatch.setattr(Glitcher, "fire", fire)
+
+
 def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypatch):
-    def captures(missed, set_up=Glitcher.set_up):
-        def spoiled(glitcher):
-            connected_scope().schedule("missed trigger", after=2, times=missed)
-            set_up(glitcher)
-
+    def glitches(missed):
         disconnect()
-        monkeypatch.setattr(Glitcher, "set_up", spoiled)
+        spoil(monkeypatch, "missed trigger", after=2, times=missed)
         glitch(write_target(tmp_path), 5, width="1:5", offset="40:45", bench=AesHusky())
-        return connected_scope().counts["captures"]
+        return connected_scope().counts["glitches"]
 
-    assert captures(2) == captures(0) + 2
+    assert glitches(2) == 5
     with pytest.raises(SidelabError, match="missed the trigger 6 times"):
-        captures(100)
+        glitches(100)
 
 
 def test_a_sweep_resumes(tmp_path):
@@ -129,8 +135,8 @@ def test_the_crowbar_is_off_after_an_exception(tmp_path, monkeypatch, failure):
     seen, run = [], Rig.run
 
     def failing(rig, *arguments):
-        if crowbar(rig.scope.handle):
-            seen.append(rig.scope.handle)
+        if connected_scope().crowbar:
+            seen.append(connected_scope())
             raise failure
         return run(rig, *arguments)
 
@@ -138,30 +144,27 @@ def test_the_crowbar_is_off_after_an_exception(tmp_path, monkeypatch, failure):
     handler = signal.getsignal(signal.SIGTERM)
     with pytest.raises(failure):
         glitch(write_target(tmp_path), 5, kind="voltage", crowbar="both", bench=AesLite())
-    assert seen and not crowbar(seen[0]) and signal.getsignal(signal.SIGTERM) is handler
+    assert seen and not seen[0].crowbar and signal.getsignal(signal.SIGTERM) is handler
 
 
 def test_the_crowbar_is_off_after_an_interrupted_read(tmp_path, monkeypatch):
-    seen, digitized = [], VirtualScope._digitized
+    seen, sample_data = [], Husky.sample_data
 
-    def interrupted(scope, current):
-        if crowbar(scope):
+    def interrupted(scope, size):
+        if scope.crowbar:
             seen.append(scope)
             raise KeyboardInterrupt
-        return digitized(scope, current)
+        return sample_data(scope, size)
 
-    monkeypatch.setattr(VirtualScope, "_digitized", interrupted)
+    monkeypatch.setattr(Husky, "sample_data", interrupted)
     with pytest.raises(KeyboardInterrupt):
         glitch(write_target(tmp_path), 5, kind="voltage", seed=1, bench=AesHusky())
-    assert not crowbar(seen[0])
+    assert not seen[0].crowbar
 
 
 @pytest.mark.parametrize(("kind", "advice"), [("voltage", "unplug the scope"), ("clock", "sidelab resume")])
 def test_a_connection_lost_while_arming(tmp_path, monkeypatch, kind, advice):
-    set_up = Glitcher.set_up
-    monkeypatch.setattr(
-        Glitcher, "set_up", lambda glitcher: (set_up(glitcher), connected_scope().schedule("disconnection"))
-    )
+    spoil(monkeypatch, "disconnection")
     with pytest.raises(SidelabError, match=advice):
         glitch(write_target(tmp_path), 5, kind=kind, seed=1, bench=AesHusky())
 
@@ -174,11 +177,12 @@ def test_a_fixed_length_is_swept_beyond_the_trigger(tmp_path):
 def test_the_crowbar_stays_off_if_the_scope_would_hold_it_on(tmp_path, monkeypatch):
     switched = []
 
-    def stuck(scope, name=""):
-        scope.glitch.values["trigger_src"] = "continuous"
-        switched.append(crowbar(scope))
+    def stuck(scope, address, data, write=Husky.write):
+        write(scope, address, data)
+        scope.registers[fpga_scope.GLITCH][5] &= ~0x04
+        switched.append(scope.crowbar)
 
-    monkeypatch.setattr(VirtualScope, "_touch", stuck)
+    monkeypatch.setattr(Husky, "write", stuck)
     with pytest.raises(SidelabError, match="could hold it on"):
         glitch(write_target(tmp_path), 5, kind="voltage", bench=AesHusky())
     assert not any(switched)
@@ -189,11 +193,11 @@ WAITING_SWEEP = """
 import atexit, sys, time
 from sidelab.campaigns.glitch import glitch
 from sidelab.lab.chipwhisperer.rig import Rig
-from support.hardware import AesHusky
+from support.hardware import AesHusky, connected_scope
 
 def wait_while_on(rig, *arguments, run=Rig.run):
-    if (io := rig.scope.handle.io).glitch_lp:
-        atexit.register(lambda: print("on" if io.values["glitch_lp"] else "off"))
+    if (scope := connected_scope()).crowbar:
+        atexit.register(lambda: print("on" if scope.crowbar else "off"))
         print("on", flush=True)
         time.sleep(60)
     return run(rig, *arguments)

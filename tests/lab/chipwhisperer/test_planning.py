@@ -15,7 +15,7 @@ from sidelab.lab.bench import Window
 from sidelab.lab.chipwhisperer import package
 from sidelab.lab.chipwhisperer.frames import crc8, unstuffed
 from sidelab.lab.chipwhisperer.glitcher import Pulses
-from sidelab.lab.chipwhisperer.models import HUSKY, LITE, MODELS, PRO, plan
+from sidelab.lab.chipwhisperer.models import HUSKY, LITE, MODELS, NANO, PRO, plan
 from sidelab.lab.chipwhisperer.recorder import _gathered
 from sidelab.lab.errors import UsageError
 from sidelab.targets.registry import load_target
@@ -32,7 +32,11 @@ EVEN = st.builds(
 )
 
 
-@given(st.sampled_from(list(MODELS.values())), UNEVEN | EVEN, st.sampled_from([7.37e6, 15e6, 29.5e6]))
+@given(
+    st.sampled_from([model for model in MODELS.values() if model is not NANO]),
+    UNEVEN | EVEN,
+    st.sampled_from([7.37e6, 15e6, 29.5e6]),
+)
 def test_shots_fit_the_scope_and_give_exactly_the_wanted_samples(model, spans, rate):
     shots = plan(model, spans, rate)
     for shot in shots:
