@@ -105,6 +105,8 @@ class Architecture:
     visible: tuple[str, ...] = ()
     #: For a memory that is larger than its use, the words below its stack that are allotted.
     allotted: Mapping[str, int] = field(default_factory=dict)
+    #: How many words behind those are the driver's own, and no part of the device.
+    host_words: Mapping[str, int] = field(default_factory=dict)
     #: The only words that the driver collects from memories, if they are known.
     collected: Mapping[str, Sequence[int]] | None = None
     #: The commit whose data is the address of an instruction that retires.

@@ -107,9 +107,9 @@ class SocTarget(Target):
         circuit, probes = soc_circuit(recipe, verilog)
         taken = tuple(each.wire_bytes // 4 for each in self.sharing.operations)
         given = tuple(sum(field.padded_size for field in each.outputs) // 4 for each in self.operations)
-        driver = CommandBuffer(
-            (symbol_address(elf, "command") - RAM_BASE) // 4, max(taken), sharing=self.sharing
-        )
+        allotted = symbol_address(elf, "_end") - RAM_BASE
+        address = (symbol_address(elf, "command") - RAM_BASE) // 4
+        driver = CommandBuffer(address, max(taken), sharing=self.sharing, notes=-(-allotted // 4))
         if has_checksums(recipe):
             driver = replace(
                 driver, input_words=max(taken) + REQUEST_WORDS, checksums=Checksums(taken, given)
@@ -121,8 +121,9 @@ class SocTarget(Target):
             {RAM: Image(memory_image(elf, RAM_BASE), "top_ram.init")},
             elf,
             identifier,
-            architecture=soc_architecture(
-                symbol_address(elf, "_end") - RAM_BASE, driver.reply_words(4 * max(given))
+            architecture=replace(
+                soc_architecture(allotted, driver.reply_words(4 * max(given))),
+                host_words={RAM: len(driver.noted_mask)},
             ),
         )
 
@@ -232,6 +233,8 @@ class CommandBuffer:
     input_words: int
     checksums: Checksums | None = None
     sharing: Sharing = NO_SHARING
+    #: The first word behind the firmware's. There the host notes an output's mask, where no fault strikes.
+    notes: int = 0
 
     allows_second = None
 
@@ -258,14 +261,14 @@ class CommandBuffer:
         return (
             self.address + self._STATUS,
             *output,
-            *self._output_mask,
+            *self.noted_mask,
             *(self.address + word for word in checked),
         )
 
     @property
-    def _output_mask(self) -> range:
-        first, place = self.address + self._INPUT, self.sharing.output_mask
-        return range(first + place.start // 4, first + place.stop // 4)
+    def noted_mask(self) -> range:
+        place = self.sharing.output_mask
+        return range(self.notes, self.notes + (place.stop - place.start) // 4)
 
     def boot(self, simulation: "Simulation") -> None:
         simulation.drive("uart_rx", 1)
@@ -282,6 +285,9 @@ class CommandBuffer:
         commands[:, 0] = batch.operations
         payload = np.concatenate([batch.entropy, batch.inputs], axis=1)
         commands[:, self._STATUS + 1 :].view(np.uint8)[:, : payload.shape[1]] = payload
+        if self.noted_mask:
+            mask = commands[:, self._INPUT :].view(np.uint8)[:, self.sharing.output_mask]
+            simulation.write_memory(RAM, self.notes, mask.copy().view("<u4"))
         if self.checksums:
             self.checksums.append_to(commands)
         simulation.write_memory(RAM, self.address, commands)
@@ -314,7 +320,7 @@ class CommandBuffer:
             replies = self.checksums.verified(
                 replies, lambda first, count: simulation.read_memory(RAM, self.address + first, count, lanes)
             )
-        if mask := self._output_mask:
+        if mask := self.noted_mask:
             masks = simulation.read_memory(RAM, mask.start, len(mask), lanes)
             replies = replace(replies, outputs=join(replies.outputs, masks.view(np.uint8)))
         return replies

@@ -42,7 +42,8 @@ status_t execute(void)
 
     CONTROL_PHASE = 0;
 #ifdef DMR
-    if (command.status) /* see presume_fault() */
+    /* See presume_fault(). A status that no operation gives is a fault too. */
+    if (command.status || (status != STATUS_OK && status != STATUS_REJECTED))
         raise_alarm();
 #endif
     if (CONTROL_ALARM)

@@ -114,8 +114,9 @@ def in_use(machine: Machine, reference: Reference, storage: Storage) -> Storage:
     if allotted is None:
         return storage
     first = machine.first_rows[machine.slices[storage.name].memory]
-    written = reference.last.words[first + allotted : first + depth].any(axis=1)
-    stack = allotted + int(written.argmax()) if written.any() else depth
+    free = allotted + machine.design.architecture.host_words.get(storage.name, 0)
+    written = reference.last.words[first + free : first + depth].any(axis=1)
+    stack = free + int(written.argmax()) if written.any() else depth
     return storage._replace(words=(*range(allotted), *range(stack, depth)))
 
 

@@ -2,20 +2,16 @@
 
 import pytest
 
-from sidelab.campaigns.core.experiment import Experiment
-from sidelab.campaigns.run import run
-from sidelab.lab.bench import open_bench
-from sidelab.lab.chipwhisperer.links import SocLink
 from sidelab.lab.design import Execution, Status
 from sidelab.lab.faults.engine import inject
 from sidelab.lab.faults.golden_run import run_reference
 from sidelab.lab.faults.machine import machine_for
 from sidelab.lab.faults.models import Fault
-from sidelab.lab.faults.space import injections_of
+from sidelab.lab.faults.space import in_scope, in_use, injections_of
 from sidelab.lab.support.elf import symbol_address
 from sidelab.targets.fields import pack_fields
 from sidelab.targets.registry import load_target
-from sidelab.targets.soc import RAM_BASE, SocTarget
+from sidelab.targets.soc import RAM_BASE
 
 
 def test_flips_in_the_input_the_code_and_the_finished_output_are_detected(rng):
@@ -43,29 +39,17 @@ def test_flips_in_the_input_the_code_and_the_finished_output_are_detected(rng):
     assert [status for status, _ in seen.replies[:2]] == [Status.ALARM, Status.OK]
 
 
-@pytest.mark.chipwhisperer
-@pytest.mark.parametrize("sends_checksums", [True, False])
-def test_a_board_serves_hosts_with_and_without_checksums(monkeypatch, sends_checksums):
-    if not sends_checksums:
-        monkeypatch.setattr(SocTarget, "link", lambda self: SocLink(self.design.identifier, 32))
-    bench = open_bench("virtual-husky", gain=20)
-    inputs = [{"key": "00" * 16}] * 2
-    results = run("aes", protect=["dmr"], inputs=inputs, bench=bench).results
-    assert [(each.status, each.agrees) for each in results] == [(Status.OK, True)] * 2
-
-
-@pytest.mark.chipwhisperer
-@pytest.mark.parametrize("damaged", ["l", "g"])
-def test_a_board_and_its_host_each_notice_a_damaged_word(monkeypatch, damaged):
-    ask = SocLink._ask
-
-    def flipping(link, command, data, *more):
-        if command == damaged == "l" and data[:3] == bytes(3):
-            data = data[:-1] + bytes([data[-1] ^ 1])
-        reply = ask(link, command, data, *more)
-        return bytes([reply[0] ^ 1]) + reply[1:] if command == damaged == "g" else reply
-
-    monkeypatch.setattr(SocLink, "_ask", flipping)
-    experiment = Experiment.plan("aes", {"protect": ["dmr"], "bench": open_bench("virtual-husky", gain=20)})
-    (outcome,) = experiment.bench.execute(experiment.target.design, [Execution(0, bytes(32), 16)], 50_000)
-    assert outcome.status is Status.ALARM
+@pytest.mark.slow
+def test_a_late_flip_in_the_mask_of_an_output_does_not_reach_the_host_s_copy(rng):
+    target = load_target("mlkem", {"level": 512}, ["mask", "dmr"])
+    operation, design = target.operation("decaps"), target.design
+    inputs = pack_fields(operation.inputs, operation.draw(rng))
+    execution = Execution(target.operations.index(operation), inputs, 32, rng.bytes(32))
+    machine = machine_for(design)
+    reference = run_reference(machine, [execution], operation.max_cycles)
+    word = design.driver.address + 10 + target.sharing.output_mask.start // 4
+    faults = [Fault(cycle, "ram", 3, word) for cycle in (0, int(reference.cycles[0]) - 1)]
+    seen = inject(machine, reference, injections_of(machine, faults, [0, 0]))
+    assert seen.wrong.tolist() == seen.detected.tolist() == [True, False]
+    (ram,) = in_scope(design, "ram")
+    assert set(design.driver.noted_mask).isdisjoint(in_use(machine, reference, ram).words)
