@@ -10,7 +10,7 @@ from sidelab.targets.contrasts import Contrast
 from sidelab.targets.fault_attacks import FaultAttack
 from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.headers import c_array, c_header
-from sidelab.targets.protections.redundancy import dmr
+from sidelab.targets.redundancy import dmr
 from sidelab.targets.soc import SocTarget, cpu_setting
 from sidelab.targets.target import Operation, Protection, Recipe, Setting
 

@@ -42,7 +42,7 @@ from sidelab.lab.support.riscv import NOP
 from sidelab.lab.support.tools import run_zig
 from sidelab.targets.fields import Field
 from sidelab.targets.headers import operations_header, soc_header
-from sidelab.targets.protections.redundancy import Checksums, has_checksums
+from sidelab.targets.redundancy import Checksums, has_checksums
 from sidelab.targets.sharing import NO_SHARING, Shared, Sharing, SharingLink, join
 from sidelab.targets.target import Recipe, Setting, Target
 

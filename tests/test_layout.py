@@ -21,10 +21,10 @@ SHARED = {"campaigns.api._cache", "campaigns.api._jit"}
 
 #: In each folder, the parts that all its others may import.
 FOUNDATIONS = {
-    "lab": "errors progress support design bench batches",
+    "lab": "errors progress support design bench batches checksums",
     "targets": (
         "fields ranged_fields target headers contrasts special_values attacks predictions simple_attacks "
-        "fault_attacks"
+        "fault_attacks redundancy sharing"
     ),
     "campaigns": "core sources traces",
 }

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sidelab.targets.protections.noise import NOISE
-from sidelab.targets.protections.redundancy import dmr
+from sidelab.targets.redundancy import dmr
 from sidelab.targets.target import Protection, Recipe
 
 CORE = "ecc"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from sidelab.gateware.accelerator import CoreSpec
-from sidelab.targets.protections.redundancy import dmr
+from sidelab.targets.redundancy import dmr
 from sidelab.targets.target import Protection, Recipe
 
 DMR = dmr("computes twice, and withholds the output unless both results agree")
