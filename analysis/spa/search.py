@@ -31,6 +31,7 @@ class Group(Protocol):
     def add(self, first: Any, second: Any) -> Any: ...
     def multiply(self, scalar: int, point: Any) -> Any: ...
     def multiply_fixed(self, scalar: int, point: Any) -> Any: ...
+    def total(self, points: Sequence[Any]) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,14 @@ def search(reading: Reading, challenge: Challenge, candidates: int = DEFAULT_CAN
         return Found(None, 0)
     # Without a sum to split, each candidate costs a whole multiplication.
     one_by_one = 1 + isqrt(candidates) // 16 if challenge.spelling else 1
-    for count, edits in enumerate(islice(_choices(likely_edits(reading)), one_by_one), 1):
+    likely = likely_edits(reading) if candidates > 1 else []
+    for count, edits in enumerate(islice(_choices(likely), one_by_one), 1):
         if challenge.accepts(scalar := challenge.scalar(edited(bits, edits))):
             return Found(scalar, count, edits)
-    if challenge.spelling:
+    if challenge.spelling or not likely:
         return Found(None, one_by_one)
     sums = _Sums(bits, challenge)
-    upper_edits, lower_edits = _halves(likely_edits(reading))
+    upper_edits, lower_edits = _halves(likely, candidates)
     seen: tuple[dict[Any, tuple[Edit, ...]], ...] = ({}, {})
     counts = [0, 0]
     for choices in zip_longest(_choices(upper_edits), _choices(lower_edits)):
@@ -157,12 +159,19 @@ def likely_edits(reading: Reading) -> list[Edit]:
     return list(distinct.values())[:_EDITS]
 
 
-def _halves(edits: list[Edit]) -> tuple[list[Edit], list[Edit]]:
+def _halves(edits: list[Edit], candidates: int) -> tuple[list[Edit], list[Edit]]:
     """Cuts the edits at a bit that leaves about equal doubt on both sides."""
     ordered = sorted(edits)
     costs = np.array([edit.cost for edit in ordered])
     doubt = np.cumsum(1 / (1 + costs) ** 2)
     middle = int(np.searchsorted(doubt, doubt[-1] / 2)) + 1
+    # Were one side to run out of choices, the other would need a sum for nearly every candidate.
+    places = sorted({edit.first for edit in ordered})
+    fewest = min(candidates.bit_length() // 2, len(places) // 2)
+    if fewest:
+        firsts = [edit.first for edit in ordered]
+        least, most = (firsts.index(places[at]) for at in (fewest, -fewest))
+        middle = min(max(middle, least), most)
     return ordered[:middle], ordered[middle:]
 
 
@@ -194,20 +203,20 @@ class _Sums:
         self.terms: dict[tuple[Edit, int, int], Any] = {}
 
     def upper(self, edits: tuple[Edit, ...]) -> Any:
-        total, shift = None, 0
+        terms, shift = [], 0
         for edit in reversed(edits):
-            total = self.group.add(total, self._term(edit, shift, 1))
+            terms.append(self._term(edit, shift, 1))
             shift += edit.growth
-        return total
+        return self.group.total(terms)
 
     def lower(self, edits: tuple[Edit, ...]) -> Any:
-        total, shift = None, 0
+        terms, shift = [], 0
         for edit in edits:
             shift -= edit.growth
-            total = self.group.add(total, self._term(edit, shift, -1))
+            terms.append(self._term(edit, shift, -1))
         if shift not in self.remainders:
             self.remainders[shift] = self.group.multiply(pow(2, shift, self.group.order), self.remainders[0])
-        return self.group.add(total, self.remainders[shift])
+        return self.group.total([*terms, self.remainders[shift]])
 
     def _term(self, edit: Edit, shift: int, sign: int) -> Any:
         key = (edit, shift, sign)

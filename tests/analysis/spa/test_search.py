@@ -25,6 +25,9 @@ class Residues:
 
     multiply_fixed = multiply
 
+    def total(self, points):
+        return sum(filter(None, points)) % self.order or None
+
 
 def test_a_constant_reading_shows_nothing_of_a_sparse_secret():
     truth = "1000000000000" * 20
@@ -52,6 +55,16 @@ def test_wrong_lost_and_extra_bits_are_mended(k, mistakes):
     reading = doubting("".join(bits), [len("".join(bits[:place])) for place in places])
     found = search(reading, Challenge(Residues(), 12345, k * 12345 % Residues.order))
     assert found.scalar == k == int(edited(reading.bits, found.edits), 2)
+
+
+def test_doubt_in_one_place_still_meets_in_the_middle(rng, monkeypatch):
+    sums, total = [], Residues.total
+    monkeypatch.setattr(Residues, "total", lambda self, points: sums.append(1) or total(self, points))
+    odds = np.full(120, 400.0)
+    odds[60:] = 60
+    reading = Reading("test", "1" + random_bits(rng)[:119], odds, regular=True)
+    found = search(reading, Challenge(Residues(), 12345, 7), 1 << 20)
+    assert found.scalar is None and found.candidates > 1 << 19 and len(sums) < 1 << 12
 
 
 def test_six_wrong_bits_among_sixteen_doubtful_on_a_real_curve(rng):
