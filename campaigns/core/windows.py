@@ -33,10 +33,12 @@ def split_window(text: str) -> tuple[str | None, int | None, Window]:
 def parse_window(
     text: str, operation: Operation, phases: Sequence[str], pilot: Callable[[], Outcome]
 ) -> Window:
-    """`phases` are the whole target's. The pilot is run only once the text makes sense."""
+    """`phases` are the whole target's. The pilot is run only if the window could lie outside it."""
     phase, visit, window = split_window(text)
     if phase and phase not in operation.phases:
         raise unknown(f"phase of {operation.name}", phase, operation.phases)
+    if not phase and not window.start:
+        return window
     length = pilot().cycles
     if phase:
         number = phases.index(phase) + 1
