@@ -8,12 +8,19 @@ from sidelab._jit import compiled
 _NEVER = -1e30
 #: A path that is this many nats behind another adds nothing to their sum.
 _NEGLIGIBLE = 12.0
+#: What the lesser of two paths adds, log(1 + exp(-difference)), in so many steps to a nat. Interpolating
+#: errs by under 10^-6.
+_STEPS = 256
+_ADDED = np.log1p(np.exp(-np.arange(_NEGLIGIBLE * _STEPS + 1) / _STEPS))
+_SLOPES = np.diff(_ADDED)
 
 
 @njit(inline="always")
 def _either(first: float, second: float, soft: bool) -> float:
     if soft and abs(first - second) < _NEGLIGIBLE:
-        return max(first, second) + np.log1p(np.exp(-abs(first - second)))
+        place = abs(first - second) * _STEPS
+        step = np.uint32(place)
+        return max(first, second) + _ADDED[step] + (place - step) * _SLOPES[step]
     return max(first, second)
 
 
