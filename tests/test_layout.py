@@ -70,7 +70,7 @@ PARTS = {
         "snr": "cpa tvla",
         "template": "cpa snr",
         "noise": "instructions spa",
-        "compare": "build capture cpa faults spa tvla",
+        "compare": "build capture cpa faults locate spa tvla",
         "info": "catalogue",
         "view": "export",
         # The command line knows only the root package.

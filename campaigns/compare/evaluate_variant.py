@@ -1,262 +1,152 @@
-"""Runs the campaigns that apply to one variant, and sums each up in a cell."""
+"""Finds the tests that apply to one variant, and runs each when its cell is first asked for."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-
-from sidelab.analysis.levels import mean_interval
-from sidelab.campaigns.capture import capture
-from sidelab.campaigns.compare.cells import (
-    Cell,
-    Status,
-    briefly,
-    cell,
-    near_miss,
-    not_run,
-    with_and_without_noise,
-    worst,
+from sidelab.campaigns.compare.cells import Cell, Damage, Status, Threat, damage, fell, not_needed, not_run
+from sidelab.campaigns.compare.fault_tests import attack_with_faults, computes_aes, flip_at_random
+from sidelab.campaigns.compare.leakage_tests import assess_leakage, assess_probing, assess_timing
+from sidelab.campaigns.compare.power_attacks import (
+    choose_inputs,
+    correlate,
+    correlation_attacks,
+    read_adapted,
+    read_traces,
+    scans_a_secret,
 )
-from sidelab.campaigns.compare.measures import measure_cost
-from sidelab.campaigns.compare.variant import NOISELESS, Variant
-from sidelab.campaigns.core.nested import nested
-from sidelab.campaigns.core.report import counted
-from sidelab.campaigns.core.verdict import Doubt, Verdict
-from sidelab.campaigns.cpa import cpa
-from sidelab.campaigns.cpa.models import Models
-from sidelab.campaigns.faults import fault_attack, faults
-from sidelab.campaigns.spa import spa
-from sidelab.campaigns.spa.victims import scanned_bits
-from sidelab.campaigns.tvla import tvla
-from sidelab.lab.errors import UsageError, with_flags
-from sidelab.lab.runs.folder import RunFolder
-from sidelab.lab.traces.stored import StoredTraces
+from sidelab.campaigns.compare.variant import Variant
+from sidelab.lab.errors import with_flags
 from sidelab.targets.attacks import CorrelationAttack
-from sidelab.targets.fields import format_fields
+from sidelab.targets.attacks.aes_faults import AES_ATTACKS
+from sidelab.targets.fields import Role
 
-TESTS = ("spa", "cpa", "tvla", "fault-attacks", "flips")
-_CAPTURE = "capture"
+TESTS = ("spa", "cpa", "tvla", "probing", "fault-attacks", "flips", "second-order")
 #: A protected variant faces this many times the traces that broke the first.
 _CPA_MARGIN = 3
-#: SPA reads no shorter secret, and no loop that is quicker.
-_FEWEST_BITS, _BIT_CYCLES = 16, 8
-#: Each test's cells by name, with the way to reach each.
-_Plan = Iterator[tuple[str, Callable[[], Cell]]]
+
+
+class Test(NamedTuple):
+    #: In a row's `security`, and among `TESTS`.
+    name: str
+    group: str
+    threat: Threat
+    #: An attack seeks the key. Any other test only shows a weakness.
+    is_attack: bool
+    reach: Callable[[], Cell]
 
 
 class Examination:
-    def __init__(self, variant: Variant) -> None:
-        self.variant, self.target, self.effort = variant, variant.target, variant.effort
-        self.experiment = replace(variant.baseline, target=self.target)
-        loop = self.target.scalar_loop()
-        self.loop = loop if loop and loop.operation == self.experiment.operation_name else None
-        scanned = None if loop else self.target.scanned_secret()
-        #: The input whose bits an SPA seeks.
-        self.scalar = self.loop.secret if self.loop else scanned and scanned.name
+    def __init__(self, variant: Variant, groups: Sequence[str]) -> None:
+        self.variant, self.groups, self._cells = variant, groups, dict[str, Cell]()
 
     @cached_property
-    def traces(self) -> StoredTraces:
-        """One capture serves the costs and the SPA: different inputs, then the first key over again."""
-        count = self.effort.executions
-        arguments: dict[str, Any] = {"operation": self.experiment.operation_name}
-        if self.scalar:
-            key = {self.scalar: self.experiment.values(0)[self.scalar]}
-            again = [format_fields(self.experiment.operation.inputs, key)] * (self.effort.averaged - 1)
-            arguments["inputs"], count = [{}] * count + again, count + len(again)
-        self.variant.on_target(_CAPTURE, capture, n=count, fresh_secrets=True, **arguments)
-        return StoredTraces(RunFolder(self.variant.folder / _CAPTURE))
+    def tests(self) -> dict[str, Test]:
+        plans = self._spa(), self._cpa(), self._leakage(), self._faults(), self._second_order()
+        return {test.name: test for plan in plans for test in plan}
 
-    def cost(self) -> dict[str, Any]:
-        return self.variant.kept(
-            "cost", partial(measure_cost, self.experiment, self.traces, self.effort.executions)
-        )
+    def security(self) -> dict[str, Cell]:
+        return {name: self.cell(name) for name in self.tests}
 
-    def time_ci(self) -> float:
-        """Half the width of the mean duration's 95% confidence interval, as a share of it."""
-        cycles = self.traces.column("cycles")[: self.effort.executions]
-        return float(mean_interval(cycles)[1] / max(1, cycles.mean()))
+    def cell(self, name: str) -> Cell:
+        if name not in self._cells:
+            test, bench = self.tests[name], self.variant.experiment.bench
+            if test.group not in self.groups:
+                found = not_run(with_flags("left out by `tests=`"))
+            elif test.threat is Threat.FAULTS and not bench.injects_faults:
+                found = not_run("only the simulated bench flips bits")
+            elif test.group == "probing" and not bench.sees_netlist:
+                found = not_run("only a simulation can be probed")
+            else:
+                found = test.reach()
+            self._cells[name] = found | {"threat": test.threat, "attack": test.is_attack}
+        return self._cells[name]
 
     def cpa_traces_for_others(self) -> int:
         """Enough that withstanding them is clearly better than this variant, which gets all it needs."""
-        cells = (reach() for _, reach in self._cpa())
-        needed = max((each["traces"] for each in cells if each["status"] == Status.BROKEN), default=0)
-        return max(self.effort.attack_traces, _CPA_MARGIN * needed)
+        found = self.cell("cpa") if "cpa" in self.tests else not_run("")
+        needed = found["traces"] if found["status"] == Status.BROKEN else 0
+        return max(self.variant.effort.attack_traces, _CPA_MARGIN * needed)
 
-    def security(self, tests: Sequence[str]) -> dict[str, Cell]:
-        """Tests get no invented noise, and attacks that fail under it try again without."""
-        noiseless = Examination(self.variant.without_default_noise())
-        again = dict(chain(noiseless._spa(), noiseless._cpa())) if self.variant.default_noise else {}
-        plans = (self._spa(), self._cpa(), self._tvla(), self._fault_attacks(), self._flips())
-        cells = {}
-        for test, plan in zip(TESTS, plans, strict=True):
-            for name, reach in plan:
-                if test not in tests:
-                    cells[name] = not_run(with_flags("left out by `tests=`"))
-                elif test in TESTS[-2:] and not self.experiment.bench.injects_faults:
-                    cells[name] = not_run("only the simulated bench flips bits")
-                else:
-                    cells[name] = reach()
-                    if name in again and cells[name]["status"] in (Status.HELD, Status.INCONCLUSIVE):
-                        cells[name] = with_and_without_noise(cells[name], again[name](), NOISELESS)
-        return cells
+    def _spa(self) -> Iterator[Test]:
+        variant, one, many = self.variant, Threat.ONE_TRACE, Threat.MANY_TRACES
+        if variant.loop:
+            reach = partial(read_traces, variant, "threshold", "threshold", None)
+            yield Test("threshold", "spa", one, True, reach)
+        if variant.loop or scans_a_secret(variant):
+            yield Test("spa", "spa", one, True, self._plain_spa)
+            yield Test("adapted_spa", "spa", many, True, self._adapted_spa)
+        for attack in variant.target.simple_attacks():
+            yield Test(_key(attack.name), "spa", many, True, partial(choose_inputs, variant, attack.name))
 
-    def _spa(self) -> _Plan:
-        if self.loop:
-            yield "threshold", partial(self._reading, "threshold", "threshold", 1)
-            yield "spa", partial(self._reading, "spa", "cluster" if self.loop.regular else "pattern", 1)
-            yield "adapted_spa", partial(self._adapted, "spa-subtract", "subtract")
-        elif self.scalar and self._holds_a_loop():
-            yield "spa", partial(self._reading, "spa", "auto", 1)
-            yield "adapted_spa", partial(self._adapted, "spa", "auto")
-        for attack in self.target.simple_attacks():
-            yield attack.name.replace("-", "_"), partial(self._chosen_inputs, attack.name)
-
-    def _holds_a_loop(self) -> bool:
-        """Whether the operation lasts long enough to go through its secret bit by bit."""
-        scanned = self.target.scanned_secret()
-        assert scanned
-        bits = scanned_bits(scanned)
-        return bits >= _FEWEST_BITS and self.experiment.pilot.cycles >= _BIT_CYCLES * bits
-
-    def _reading(self, name: str, method: str, n: int) -> Cell:
-        keys = self.effort.keys if n == 1 else 1
-        folder, runner = self.variant.folder / name, self.variant.runner
-        found = nested(folder, runner, spa, self.traces.run.path, n=n, keys=keys, method=method)
-        verdict, traces = Verdict.from_json(found), counted(n, "trace")
-        facts: dict[str, Any] = {"brief": str(n), "traces": n, "run": name}
-        if verified := found["keys_verified"]:
-            share = f" ({verified} of {keys} keys)" if verified < keys else ""
-            return cell(
-                verdict, f"broken with {traces}{share}", broken=True, few_keys=2 * verified <= keys, **facts
-            )
-        if not verdict.found:
-            return cell(verdict, f"not broken with {traces}", **facts)
-        trials = (trial for trial in found.get("trials", [found]) if trial["bits_total"])
-        best = min(trials, key=lambda trial: trial["edit_distance"])
-        text = f"no key, but {counted(best['edit_distance'], 'edit')} from it"
-        if "entropy_bits" in best:
-            text = f"{best['digits_known']} digits known, {best['entropy_bits']:.0f} bits left"
-        return cell(verdict, f"{text}, with {traces}", **facts)
-
-    def _adapted(self, name: str, method: str) -> Cell:
-        """The better of `method` on one trace, and of any on a mean."""
-        single = self._reading(name, method, 1)
-        if single["status"] == Status.BROKEN:
-            return single
-        averaged = self._reading("spa-averaged", "auto", self.effort.averaged)
-        return (
-            averaged if averaged["status"] == single["status"] == Status.HELD else worst([single, averaged])
+    def _plain_spa(self) -> Cell:
+        if not (loop := self.variant.loop):
+            return read_traces(self.variant, "spa", "auto", None)
+        return read_traces(
+            self.variant, "spa", "cluster" if loop.regular else "pattern", self.cell("threshold")
         )
 
-    def _chosen_inputs(self, name: str) -> Cell:
-        found = self.variant.on_target(name, spa, n=self.effort.attack_traces, method=name)
-        traces, right = found["traces"], found["bits_correct"] / found["bits_total"]
-        text = f"broken with {counted(traces, 'trace')}"
-        if not found["verified"]:
-            text = f"not {text}; {right:.0%} of the bits right"
-        facts = {"traces": traces, "escalates": True, "run": name}
-        return cell(Verdict.from_json(found), text, briefly(traces), broken=found["verified"], **facts)
+    def _adapted_spa(self) -> Cell:
+        return read_adapted(self.variant, self.cell("spa"), thorough=not self._falls_to("cpa"))
 
-    def _cpa(self) -> _Plan:
-        try:
-            attacks = Models.of_target(self.target, None, None).tried
-        except UsageError:  # None applies.
+    def _falls_to(self, *tests: str) -> bool:
+        return any(fell(self.cell(name)) for name in tests if name in self.tests)
+
+    def _cpa(self) -> Iterator[Test]:
+        if attacks := correlation_attacks(self.variant, 1):
+            yield Test("cpa", "cpa", Threat.MANY_TRACES, True, partial(self._correlate, attacks, 1))
+
+    def _second_order(self) -> Iterator[Test]:
+        if attacks := correlation_attacks(self.variant, 2):
+            reach = partial(self._correlate, attacks, 2)
+            yield Test("second_order_cpa", "second-order", Threat.SECOND_ORDER, True, reach)
+
+    def _correlate(self, attacks: Sequence[CorrelationAttack], order: int) -> Cell:
+        if order > 1 and self._falls_to("cpa"):
+            return not_needed("it falls at the first order")
+        found = correlate(self.variant, attacks, order)
+        if found["status"] != Status.HELD or self.variant.target.correlation_attacks():
+            return found
+        return found | {"other_cipher": not computes_aes(self.variant)}
+
+    def _leakage(self) -> Iterator[Test]:
+        operation, many = self.variant.experiment.operation, Threat.MANY_TRACES
+        if not (contrasts := self.variant.target.contrasts(operation)):
             return
-        yield "cpa", partial(self._correlation, attacks)
-
-    def _correlation(self, attacks: Sequence[CorrelationAttack]) -> Cell:
-        """`cpa` tries the attacks in turn, until one succeeds."""
-        parts = self.effort.parts and min(self.effort.parts, *(attack.parts for attack in attacks))
-        limit = self.variant.cpa_traces and min(self.variant.cpa_traces, max(a.max_traces for a in attacks))
-        found = self.variant.on_target("cpa", cpa, n=limit, parts=parts)
-        attack = next(attack for attack in attacks if attack.name == found["model"])
-        verdict, traces = Verdict.from_json(found), found["traces_to_disclosure"] or found["traces"]
-        facts = {"traces": traces, "escalates": True, "run": "cpa", "model": attack.name}
-        right = f"{found['parts_correct']} of {found['parts_total']} {attack.part_name}s"
-        text = f"broken with {counted(traces, 'trace')}"
-        if verdict.found and len(attacks) > 1:
-            text += f" by the attack {attack.name}"
-        if found["verified"]:
-            return cell(verdict, text, briefly(traces), broken=True, **facts)
-        if found["parts_correct"] == found["parts_total"] < attack.parts:
-            return cell(verdict, f"{text} ({right})", briefly(traces), broken=True, **facts)
-        if near := near_miss(found["parts"]):
-            reason = f"A right guess ranks {near['right_rank']} of {near['guesses']:,}."
-            verdict = replace(verdict, doubts=[*verdict.doubts, Doubt(reason, "Take more traces.")])
-        return cell(verdict, f"not {text}; {right} right", briefly(traces), **facts)
-
-    def _tvla(self) -> _Plan:
-        if contrasts := self.target.contrasts(self.experiment.operation):
-            # An execution is not followed beyond the phase that is tested.
-            if contrasts[0].phase is None:
-                yield "timing", self._timing
-            yield "tvla", self._leakage
-
-    def _t_test(self) -> dict[str, Any]:
-        operation = self.experiment.operation_name
-        bench = self.variant.without_default_noise().baseline.bench
-        return self.variant.on_target(
-            "tvla", tvla, n=self.effort.tvla_traces, operation=operation, bench=bench
-        )
+        # An execution is not followed beyond the phase that is tested.
+        if contrasts[0].phase is None:
+            yield Test("timing", "tvla", many, False, self._timing)
+        yield Test("tvla", "tvla", many, False, partial(assess_leakage, self.variant))
+        if any(field.shares > 1 for field in operation.inputs):
+            yield Test("probing", "probing", many, False, self._probing)
 
     def _timing(self) -> Cell:
-        """What the leakage test sees without a probe. It is apart, so that removing such a leak counts."""
-        found = self._t_test()
-        differing, executions = found["outcome_leaks"], counted(found["traces"], "execution")
-        rare = ["durations that only rare inputs cause"]
-        covered = [f"the duration and the status of {executions}"]
-        text = (
-            f"{' and '.join(differing)} of {executions} differ by group"
-            if differing
-            else f"no difference in {executions}"
+        attacks = (name for name, test in self.tests.items() if test.group in ("spa", "cpa"))
+        return assess_timing(self.variant, thorough=not self._falls_to(*attacks))
+
+    def _probing(self) -> Cell:
+        return (
+            not_needed("the t-test shows a leak") if fell(self.cell("tvla")) else assess_probing(self.variant)
         )
-        verdict = Verdict(text, bool(differing), Verdict.from_json(found).doubts, covered, rare)
-        return cell(verdict, text, briefly(found["traces"]), traces=found["traces"], run="tvla")
 
-    def _leakage(self) -> Cell:
-        found = self._t_test()
-        verdict = Verdict.from_json(found)
-        text = f"{'leaks' if verdict.found else 'no leak'} with {counted(found['traces'], 'trace')}"
-        max_t, in_outcomes = found["max_t"], bool(found["outcome_leaks"])
-        facts = {"traces": found["traces"], "max_t": max_t, "in_outcomes": in_outcomes}
-        return cell(verdict, f"{text}; |t| {max_t:.1f}", f"t {briefly(max_t)}", run="tvla", **facts)
+    def _faults(self) -> Iterator[Test]:
+        variant, threat = self.variant, Threat.FAULTS
+        names = dict.fromkeys(attack.name for attack in variant.target.fault_attacks())
+        if computes_aes(variant):
+            names |= dict.fromkeys(AES_ATTACKS)
+        for name in names:
+            yield Test(_key(name), "fault-attacks", threat, True, partial(attack_with_faults, variant, name))
+        yield Test("flips", "flips", threat, False, partial(flip_at_random, variant))
+        has_secret = any(field.role is Role.SECRET for field in variant.experiment.operation.inputs)
+        if "sifa" not in names and has_secret and variant.target.design.probes.alarm:
+            yield Test("ineffective_faults", "fault-attacks", threat, False, self._ineffective_faults)
 
-    def _fault_attacks(self) -> _Plan:
-        for attack in self.target.fault_attacks():
-            yield attack.name.replace("-", "_"), partial(self._directed, attack.name)
+    def _ineffective_faults(self) -> Cell:
+        """Outside AES, `sifa` tests whether a fault's effect depends on the secret."""
+        if damage(self.cell("flips")) is Damage.FOUND:
+            return not_needed("flips corrupt its output undetected")
+        return attack_with_faults(self.variant, "sifa")
 
-    def _directed(self, name: str) -> Cell:
-        found = self.variant.on_target(name, fault_attack, attack=name, cluster=None)
-        broken = bool(found["verified"])
-        if not (tried := found["injected"] if broken else found["searched"] + found["injected"]):
-            return not_run("this variant has no place to inject its fault", applies=False)
-        text = f"{'broken' if broken else 'not broken'} with {counted(tried, 'fault')}"
-        return cell(Verdict.from_json(found), text, briefly(tried), broken=broken, faults=tried, run=name)
 
-    def _flips(self) -> _Plan:
-        yield "flips", self._random_flips
-
-    def _random_flips(self) -> Cell:
-        count = int(np.clip(self.effort.flip_cycles // max(1, self.cost()["cycles"]), *self.effort.flips))
-        found = self.variant.on_target(
-            "flips", faults, n=count, scope="all", operation=self.experiment.operation_name
-        )
-        failures, (low, high) = found["extrapolated_failures"], found["intervals"]["extrapolated_failures"]
-        verdict = Verdict.from_json(found)
-        seen = f"{found['undetected_sdc']:,} undetected in {found['faults']:,} flips"
-        facts = {
-            "extrapolated_failures": failures,
-            "interval": [low, high],
-            "faults": found["faults"],
-            "run": "flips",
-        }
-        facts |= {"sdc": found["counts"]["SDC"], "detected_sdc": found["detected"]["SDC"]}
-        if found["undetected_sdc"]:
-            text = f"{briefly(failures)} failures ({briefly(low)} to {briefly(high)}); {seen}"
-            return cell(verdict, text, briefly(failures), **facts)
-        if verdict.found:
-            return cell(verdict, f"latent flips corrupt the next operation; {seen}", "latent", **facts)
-        return cell(verdict, f"under {briefly(high)} failures; {seen}", f"< {briefly(high)}", **facts)
+def _key(attack: str) -> str:
+    return attack.replace("-", "_")

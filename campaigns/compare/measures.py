@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.analysis.levels import mean_interval
 from sidelab.campaigns.build.campaign import simulated_size
 from sidelab.campaigns.core.energy import energy_nj
 from sidelab.campaigns.core.experiment import Experiment
@@ -21,15 +22,15 @@ from sidelab.targets.soc import RAM, SocTarget
 _COUNTERS = ("words_drawn", "lfsr_words_drawn")
 
 
-def measure_cost(experiment: Experiment, traces: StoredTraces, count: int) -> dict[str, Any]:
-    """Means over the first `count` traces, which are those of the experiment's first executions."""
+def measure_cost(
+    experiment: Experiment, traces: StoredTraces, count: int
+) -> tuple[dict[str, Any], np.ndarray]:
+    """Means over the traces of the experiment's first `count` executions, and the current of each."""
     design, lengths = experiment.target.design, traces.lengths[:count]
     require_ok(traces.column("status")[:count], f"{traces.run.path} has no cost to compare")
-    total = sum(
-        int(traces.read(slice(row, row + 1))[0, :length].sum(dtype=np.int64))
-        for row, length in enumerate(lengths)
-    )
-    current = total / int(lengths.sum()) * traces.scale + traces.offset
+    means = [traces.read(slice(row, row + 1))[0, :length].mean() for row, length in enumerate(lengths)]
+    currents = np.array(means) * traces.scale + traces.offset
+    current = float(np.average(currents, weights=lengths))
     cycles, size = float(traces.column("cycles")[:count].mean()), simulated_size(design)
     in_ma = traces.unit == "mA"
     return {
@@ -40,7 +41,19 @@ def measure_cost(experiment: Experiment, traces: StoredTraces, count: int) -> di
         "flip_flops": size["flip_flops"],
         "code_bytes": code_size(design.elf) if design.elf else None,
         "random_bits": _random_bits(experiment),
-    }
+    }, currents
+
+
+def measure_intervals(cost: dict[str, Any], traces: StoredTraces, currents: np.ndarray) -> dict[str, Any]:
+    """The 95% confidence intervals of the means that vary with the inputs."""
+    cycles = traces.column("cycles")[: len(currents)].astype(float)
+    shares, intervals = {}, {}
+    for name, values in ("cycles", cycles), ("current_ma", currents), ("energy_uj", cycles * currents):
+        mean, half = mean_interval(values)
+        shares[name] = float(half / abs(mean)) if mean else 0.0
+        if cost[name] is not None:
+            intervals[name] = [cost[name] * (1 - shares[name]), cost[name] * (1 + shares[name])]
+    return {"intervals": intervals, "time_ci": shares["cycles"]}
 
 
 def _random_bits(experiment: Experiment) -> int | None:

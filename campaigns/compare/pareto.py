@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from sidelab.campaigns.compare.cells import DAMAGE, Cell, Status
+from sidelab.campaigns.compare.cells import Cell, Status
 
 Row = Mapping[str, Any]
 #: The layout of code and the order of synthesis alone move a cost by up to about half of this share.
 COST_TOLERANCE = 0.02
 #: Each t varies by 1 from seed to seed, so two that are this close may be of one leak.
 _T_TOLERANCE = 3
+#: How much an attacker gained. The other statuses say nothing.
+_GAIN = {Status.HELD: 0, Status.LEAKS: 1, Status.BROKEN: 2}
 #: The traces that a success takes scatter widely. A failure that showed nothing of the secret says more.
 _TRACES_FACTOR = {Status.BROKEN: 4, Status.LEAKS: 4, Status.HELD: 2}
 
@@ -46,7 +48,7 @@ def _lower(ours: float, theirs: float, margin: float = 0) -> int:
 
 def _lead_in_test(our: Cell, their: Cell) -> int:
     statuses = our["status"], their["status"]
-    if not all(status in DAMAGE for status in statuses):
+    if not all(status in _GAIN for status in statuses):
         return -(their["status"] == Status.HELD)
     noiseless = [bool(each.get("only_without_noise")) for each in (our, their)]
     if noiseless[0] != noiseless[1]:
@@ -70,4 +72,4 @@ def _lead_in_test(our: Cell, their: Cell) -> int:
         marginal = any(each.get("few_keys") for each in (our, their))
     if marginal:
         return 0
-    return _lower(DAMAGE[our["status"]], DAMAGE[their["status"]])
+    return _lower(_GAIN[our["status"]], _GAIN[their["status"]])

@@ -7,6 +7,7 @@ import numpy as np
 
 from sidelab.campaigns.compare.cells import Status
 from sidelab.campaigns.compare.pareto import COST_TOLERANCE, Row
+from sidelab.campaigns.compare.wording import title
 from sidelab.campaigns.core.plots import (
     BLUE,
     GREY,
@@ -25,41 +26,50 @@ from sidelab.campaigns.core.plots import (
 _LOOKS = {
     Status.BROKEN: ("Broken", "#b84c00"),
     Status.LEAKS: ("Leaks or fails", "#f6cfa4"),
-    Status.HELD: ("Not broken", "#b5dcf2"),
+    Status.HELD: ("Withstood", "#b5dcf2"),
     Status.INCONCLUSIVE: ("Inconclusive", "#d5d9dd"),
     Status.NOT_RUN: ("Not run", "#f4f5f6"),
 }
 
 
-def overview(rows: Sequence[Row], titles: Sequence[str]) -> list[Panel]:
-    first = "energy" if rows[0]["overhead"]["energy"] is not None else "time"
+def overview(rows: Sequence[Row], shown: Sequence[str]) -> list[Panel]:
     costs, extent = [], [0.0, 1.0]
-    for offset, key, name, colour in (-0.19, first, first.title(), INK), (0.19, "luts", "LUTs", GREY):
+    for offset, key, name, colour in (-0.19, "time", "Time", INK), (0.19, "area", "Area", GREY):
         shares = [100 * (row["overhead"][key] or 0) for row in rows]
-        labels = [f"{share:+.0f}" if abs(share) >= 0.5 else "" for share in shares]
+        labels = [f"{share:+.0f}%" if abs(share) >= 0.5 else "" for share in shares]
         places = np.arange(len(rows)) + offset
         costs.append(
             Bars(places, shares, width=0.36, horizontal=True, labels=labels, colour=colour, name=name)
         )
         extent += shares
-    margin = 0.2 * float(np.ptp(extent))  # for the labels
+    margin = 0.5 * float(np.ptp(extent))  # for the labels
     limits = min(extent) - (margin if min(extent) <= -0.5 else 0), max(extent) + margin
     classes, colours = zip(*_LOOKS.values(), strict=True)
     tests = Cells(
-        [[list(_LOOKS).index(each["status"]) for each in row["security"].values()] for row in rows],
-        labels=[[each["brief"] for each in row["security"].values()] for row in rows],
+        [[list(_LOOKS).index(row["security"][test]["status"]) for test in shown] for row in rows],
+        labels=[
+            [fill(row["security"][test]["brief"], 13, break_long_words=False) for test in shown]
+            for row in rows
+        ],
         classes=classes,
         colours=colours,
         gaps=(3, 3),
     )
-    variants = label_rows([row["name"] for row in rows])
+    variants = label_rows([_folded(row["name"]) for row in rows])
     columns = Axis(
-        ticks=dict(enumerate(fill(title, 9, break_long_words=False) for title in titles)), top=True
+        ticks=dict(enumerate(fill(title(test), 10, break_long_words=False) for test in shown)), top=True
     )
     return [
-        Panel(costs, Axis("Added cost (%)", limits=limits), variants, size=2.6),
-        Panel([tests], columns, None, size=len(titles)),
+        Panel(costs, Axis("Added cost (%)", limits=limits), variants, size=1.5),
+        Panel([tests], columns, None, size=len(shown)),
     ]
+
+
+def _folded(name: str) -> str:
+    """A stack breaks between its protections."""
+    return fill(name.replace("+", " +"), 24, break_long_words=False, break_on_hyphens=False).replace(
+        " +", "+"
+    )
 
 
 def trade_off(rows: Sequence[Row]) -> list[Panel]:
@@ -79,10 +89,10 @@ def trade_off(rows: Sequence[Row]) -> list[Panel]:
     return panels
 
 
-def _axis(title: str, values: Sequence[float]) -> Axis:
+def _axis(name: str, values: Sequence[float]) -> Axis:
     """With room for labels beyond the highest value."""
     extent = float(np.ptp(values)) or 1
-    return Axis(title, limits=(min(values) - 0.06 * extent, max(values) + 0.25 * extent))
+    return Axis(name, limits=(min(values) - 0.06 * extent, max(values) + 0.25 * extent))
 
 
 def _scatter(rows: Sequence[Row], xs: Sequence[float], ys: Sequence[float]) -> list[Mark]:

@@ -2,18 +2,21 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from sidelab.campaigns.compare import plots
-from sidelab.campaigns.compare.cells import DAMAGE, Status, beside_first, not_run
-from sidelab.campaigns.compare.pareto import COST_TOLERANCE, tied, unbeaten
+from sidelab.campaigns.compare import plots, wording
+from sidelab.campaigns.compare.cells import Cell, Status, Threat, beside_others, fell, not_run
+from sidelab.campaigns.compare.choice import INCLUDES, Standing, choose
+from sidelab.campaigns.compare.pareto import COST_TOLERANCE, Row, tied, unbeaten
 from sidelab.campaigns.compare.published import FIGURES
+from sidelab.campaigns.compare.wording import title
 from sidelab.campaigns.core.energy import SUPPLY_V
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Link, Plot, Report, Result, Section, Table, counted
-from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.campaigns.core.verdict import Doubt, Finding, Verdict
 from sidelab.lab.power.model import DEFAULT_POWER
 
 CSV = "compare.csv"
@@ -26,25 +29,30 @@ _OVERHEADS = {
     "flip_flops": "flip_flops",
     "code": "code_bytes",
 }
-_SHORT_WORDS: dict[str, str] = {Status.HELD: "held", Status.INCONCLUSIVE: "unclear"}
-_FRONT = "The filled marks are the Pareto front: no other variant beats them."
-_TITLES = {
-    "threshold": "Threshold SPA",
-    "spa": "SPA",
-    "adapted_spa": "Adapted SPA",
-    "cpa": "CPA",
-    "timing": "Timing",
-    "tvla": "TVLA",
-    "flips": "Random flips",
-}
-
-
-def _title(test: str) -> str:
-    return _TITLES.get(test, test.replace("_", " ").capitalize())
+_WITH_INTERVALS = "cycles", "current_ma", "energy_uj"
+_FRONT = "The filled marks are the Pareto front: no other variant is better in one respect and worse in none."
 
 
 def _percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:+.1%}" if abs(share) >= 0.0005 else "0"
+    return None if share is None else wording.percent(share)
+
+
+def _area(cost: dict[str, Any]) -> int:
+    return int(cost["luts"] + cost["flip_flops"])
+
+
+def _finding(standing: Standing) -> Finding:
+    if any(map(fell, standing.open.values())):
+        return Finding.FOUND
+    return Finding.NONE if standing.holds else Finding.INCONCLUSIVE
+
+
+def _missing(others: list[Cell]) -> Cell:
+    """An attack with many traces may only be missing from sidelab, which is no sign of safety."""
+    kind = {key: others[0][key] for key in ("threat", "attack")}
+    if kind["threat"] == Threat.MANY_TRACES and any(each.get("escalates") for each in others):
+        return not_run("sidelab has no such attack on this variant") | kind
+    return not_run("it does not apply", applies=False) | kind
 
 
 @dataclass(frozen=True)
@@ -55,168 +63,220 @@ class CompareResult(Result):
     found: list[dict[str, Any]]
     #: The protections that cannot be built with these settings, each with the reason.
     left_out: list[str]
+    #: The names of the designs, of which a single one has none.
+    designs: list[str]
+    #: Each test that a search made.
+    trials: list[dict[str, Any]]
+    searched: bool
 
     @cached_property
     def tests(self) -> list[str]:
-        tests = dict.fromkeys(test for row in self.found for test in row["security"])
-        return sorted(tests, key=lambda test: test == "flips")
+        cells = {test: each for row in self.found for test, each in row["security"].items()}
+        return sorted(
+            cells, key=lambda test: (list(Threat).index(cells[test]["threat"]), not cells[test]["attack"])
+        )
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []
         baseline = self.found[0]["cost"]
+        columns = {
+            test: [row["security"][test] for row in self.found if test in row["security"]]
+            for test in self.tests
+        }
         for row in self.found:
             swept, cost = [f"{name}={value}" for name, value in row["swept"].items()], row["cost"]
-            name = " ".join([*swept, "+".join(row["protect"])]).strip() or "baseline"
+            name = " ".join([self.designs[row["design"]], *swept, "+".join(row["protect"])]).strip()
             overhead = {
-                key: cost[of] / baseline[of] - 1 if baseline[of] else None for key, of in _OVERHEADS.items()
+                key: cost[of] / baseline[of] - 1 if baseline[of] and cost[of] is not None else None
+                for key, of in _OVERHEADS.items()
             }
-            security = {
-                test: row["security"].get(test, not_run("it does not apply", applies=False))
-                for test in self.tests
-            }
-            if rows and "cpa" in security:
-                security["cpa"] = beside_first(security["cpa"], rows[0]["security"]["cpa"])
-            rows.append({"name": name, **row, "overhead": overhead, "security": security})
+            overhead["area"] = _area(cost) / _area(baseline) - 1 if _area(baseline) else None
+            security = {test: row["security"].get(test) or _missing(columns[test]) for test in self.tests}
+            for test in security.keys() & {"cpa", "second_order_cpa"}:
+                is_first = not rows or test != "cpa"
+                security[test] = beside_others(security[test], columns.get("cpa", columns[test]), is_first)
+            rows.append({"name": name or "baseline", **row, "overhead": overhead, "security": security})
         for row, best in zip(rows, unbeaten(rows), strict=True):
             equals = [other["name"] for other in rows if other is not row and tied(row, other)]
-            row |= {"unbeaten": best, "tied_with": equals}
+            row |= {"unbeaten": best, "tied_with": equals, "finding": _finding(Standing(row))}
         return rows
+
+    @cached_property
+    def best(self) -> Standing:
+        return choose(self.rows)
+
+    @property
+    def recommended(self) -> str | None:
+        """The name of the cheapest variant that withstood every attack and test."""
+        return self.best.row["name"] if self.best.holds else None
+
+    @cached_property
+    def by_threat(self) -> dict[Threat, Standing]:
+        """The best variant against each threat of which a test was run."""
+        ran = {each["threat"] for _, _, each in self._cells() if each["status"] != Status.NOT_RUN}
+        return {threat: choose(self.rows, INCLUDES[threat]) for threat in Threat if threat in ran}
+
+    def _cells(self) -> Iterator[tuple[str, str, Cell]]:
+        return ((row["name"], test, each) for row in self.rows for test, each in row["security"].items())
 
     @property
     def verdict(self) -> Verdict:
-        cells = [(row["name"], test, each) for row in self.rows for test, each in row["security"].items()]
+        cells = list(self._cells())
         ran = [(test, each) for _, test, each in cells if each["status"] != Status.NOT_RUN]
         doubts = [
-            Doubt(f"{_title(test)} is inconclusive on {name}.", "Its own report says what would settle it.")
+            Doubt(f"{title(test)} is inconclusive on {name}.", "Its own report says what would settle it.")
             for name, test, each in cells
             if each["status"] == Status.INCONCLUSIVE
         ]
         skipped = (
-            _title(test) for _, test, each in cells if each["status"] == Status.NOT_RUN and each["applies"]
+            title(test) for _, test, each in cells if each["status"] == Status.NOT_RUN and each["applies"]
         )
         if left_out := ", ".join(dict.fromkeys(skipped)):
             doubts.append(Doubt(f"Not run: {left_out}.", "Run all tests, on the simulated bench."))
-        tests = ", ".join(dict.fromkeys(_title(test) for test, _ in ran))
+        tests = ", ".join(dict.fromkeys(title(test) for test, _ in ran))
         covered = [f"the costs of {counted(len(self.rows), 'variant')}"]
         if tests:
             covered.append(
                 f"{tests}, at the effort {self.effort}; each test's own report has what it covered"
             )
-        # Only where a variant withstood a test does it matter what that test leaves out.
-        held = [each for _, each in ran if each["status"] == Status.HELD]
+        # What a test leaves out matters only where the answer rests on it.
+        named = [each for best in (self.best, *self.by_threat.values()) for each in best.cells.values()]
         not_covered = [f"the tests {left_out}"] if left_out else []
-        not_covered += dict.fromkeys(phrase for each in held for phrase in each["not_covered"])
-        found = any(each["status"] in (Status.BROKEN, Status.LEAKS) for _, each in ran)
-        return Verdict(self._summary(), found, doubts, covered, not_covered)
+        not_covered += dict.fromkeys(
+            phrase for each in named if each["status"] == Status.HELD for phrase in each["not_covered"]
+        )
+        could_search = not (self.searched or self.designs[1:]) and len(self.experiment.target.protections) > 1
+        summary = wording.answer(self.best, self.rows, could_search)
+        return Verdict(summary, any(fell(each) for _, each in ran), doubts, covered, not_covered)
 
     def values(self) -> dict[str, Any]:
+        def standing(each: Standing) -> dict[str, Any]:
+            facts = {"holds": each.holds, "withstands_attacks": each.withstands_attacks}
+            return {"name": each.row["name"], **facts, "not_withstood": list(each.open)}
+
         return {
+            "recommended": self.recommended,
+            "best": standing(self.best),
+            "threats": {threat: standing(each) for threat, each in self.by_threat.items()},
             "effort": self.effort,
             "rows": self.rows,
             "left_out": self.left_out,
+            **({"trials": self.trials} if self.searched else {}),
             "seed": self.experiment.seed,
         }
 
     def csv_text(self) -> str:
         writer, first = csv.writer(text := io.StringIO()), self.rows[0]
+        overheads = [f"{key}_overhead" for key in _OVERHEADS]
+        ends = [f"{name}_{end}" for name in _WITH_INTERVALS for end in ("low", "high")]
         writer.writerow(
-            ["variant", *first["cost"], *(f"{key}_overhead" for key in _OVERHEADS), *self.tests, "unbeaten"]
+            ["variant", *first["cost"], *overheads, *self.tests, "unbeaten", "recommended", "finding", *ends]
         )
         for row in self.rows:
             # A spreadsheet would take a name that starts so for a formula.
             name = f"'{row['name']}" if row["name"][0] in "=+-@" else row["name"]
+            figures = *row["cost"].values(), *(row["overhead"][key] for key in _OVERHEADS)
             verdicts = (each["text"] for each in row["security"].values())
-            writer.writerow(
-                [name, *row["cost"].values(), *row["overhead"].values(), *verdicts, row["unbeaten"]]
-            )
+            marks = row["unbeaten"], row["name"] == self.recommended, row["finding"]
+            bounds = (end for each in _WITH_INTERVALS for end in row["intervals"].get(each, (None, None)))
+            writer.writerow([name, *figures, *verdicts, *marks, *bounds])
         return text.getvalue()
 
     def report(self) -> Report:
-        rows, titles = self.rows, list(map(_title, self.tests))
-        note = "A cell gives the traces or faults used, TVLA's highest |t|, or the extrapolated failures."
-        if any(each.get("only_without_noise") for row in rows for each in row["security"].values()):
+        rows, leading = self.rows, [self._threats()] if self.by_threat else []
+        shown = [
+            test for test in self.tests if any(row["security"][test].get("applies", True) for row in rows)
+        ]
+        note = "Traces and faults are medians over the keys; the tables of the tests give their ranges."
+        if any(each.get("only_without_noise") for _, _, each in self._cells()):
             note += " * Only without noise; with the simulator's default, the attack failed."
+        briefs = [(row["name"], *(row["security"][test]["brief"] for test in shown)) for row in rows]
         sections: list[Section] = [
-            Plot("At a glance", partial(plots.overview, rows, titles), note, 160 + 29 * len(rows)),
+            *leading,
+            Plot("Every variant", partial(plots.overview, rows, shown), note, 150 + 40 * len(rows)),
             self._costs(),
-            Table("Security, in brief", self._briefs(), ("Variant", *titles), note),
+            Table("Security, in brief", briefs, ("Variant", *map(title, shown)), note),
             Plot("Cost against security", partial(plots.trade_off, rows), _FRONT, 380),
         ]
-        for test, title in zip(self.tests, titles, strict=True):
-            cells = [(row["name"], row["security"][test]["text"], self._run_of(row, test)) for row in rows]
+        for test in shown:
+            cells = [
+                (row["name"], row["security"][test]["text"], _link(row, row["security"][test]))
+                for row in rows
+            ]
             sections.append(
-                Table(title, cells, ("Variant", "Result", "Its own report"), self._note(test), False)
+                Table(title(test), cells, ("Variant", "Result", "Its own report"), self._note(test), False)
             )
+        if self.trials:
+            tried = [
+                ("+".join(each["protect"]), title(each["test"]), each["text"], _link(each, each))
+                for each in self.trials
+            ]
+            columns = "Stack", "Test", "Result", "Its own report"
+            sections.append(Table("What the search tried", tried, columns, in_terminal=False))
         if published := self._published():
             note = "Theirs are from other designs and other benches."
-            columns = "Protection", "Of", "Ours", "Theirs", "Source"
-            sections.append(Table("Beside the papers", published, columns, note, in_terminal=False))
+            headings = "Protection", "Of", "Ours", "Theirs", "Source"
+            sections.append(Table("Beside the papers", published, headings, note, in_terminal=False))
         facts = ("Effort", self.effort), *(("Left out", reason) for reason in self.left_out), ("Table", CSV)
         sections.append(self.experiment.set_up(*facts, without=["Protections"]))
-        title = f"Variants of {self.experiment.target.name}"
-        return Report(title, self.verdict, sections, self.experiment.bench.caveat)
+        heading = f"Variants of {wording.joined(self.designs) or self.experiment.target.name}"
+        caveat, tone = self.experiment.bench.caveat, _finding(self.best)
+        return Report(heading, self.verdict, sections, caveat, len(leading), tone)
 
-    def _summary(self) -> str:
-        statuses = [{each["status"] for each in row["security"].values()} for row in self.rows]
-        tested = any(each & DAMAGE.keys() for each in statuses)
-        if len(self.rows) == 1:
-            cells = zip(map(_title, self.tests), self.rows[0]["security"].values(), strict=True)
-            found = (
-                f" {title}: {each['text'].removesuffix('.')}."
-                for title, each in cells
-                if each["status"] != Status.NOT_RUN
-            )
-            return "There is one variant, so nothing to rank." + "".join(found)
-        among = f"among {counted(len(self.rows), 'variant')}: {self._front()}."
-        if not tested:
-            return f"No test of security gave a result. Unbeaten in cost alone, {among}"
-        broken = sum(Status.BROKEN in each for each in statuses)
-        fallen = (
-            f" An attack breaks {'all' if broken == len(statuses) else broken} of them." if broken else ""
+    def _threats(self) -> Table:
+        first = self.rows[0]
+        cells = []
+        for threat, best in self.by_threat.items():
+            variant, outcome = wording.against(best)
+            cells.append((wording.THREATS[threat], variant, wording.added_cost(best.row, first), outcome))
+        note = (
+            f"Costs are over {first['name']}, which takes {first['cost']['cycles']:,.0f} cycles, and "
+            f"{_area(first['cost']):,} LUTs and flip-flops of area. The cheapest has the least area × time."
         )
-        return f"Unbeaten in both cost and security, {among}{fallen}"
-
-    def _front(self) -> str:
-        groups: list[list[str]] = []
-        for row in (row for row in self.rows if row["unbeaten"]):
-            if group := next((each for each in groups if set(each) <= set(row["tied_with"])), None):
-                group.append(row["name"])
-            else:
-                groups.append([row["name"]])
-        between = "; " if any(len(group) > 1 for group in groups) else ", "
-        return between.join(" and ".join(group) + (" (a tie)" if group[1:] else "") for group in groups)
+        return Table(
+            "Against each threat",
+            cells,
+            ("The attacker has", "Cheapest that holds", "Its cost", "Result"),
+            note,
+        )
 
     def _costs(self) -> Table:
-        first = self.rows[0]
-        values = [first["cost"][name] for name in _OVERHEADS.values()]
-        cells: list[tuple[object, ...]] = [(first["name"], *values, first["cost"]["random_bits"])]
-        cells += [
-            (row["name"], *map(_percent, row["overhead"].values()), row["cost"]["random_bits"])
-            for row in self.rows[1:]
+        def figure(row: Row, key: str, name: str) -> str | None:
+            if (value := row["cost"][name]) is None:
+                return None
+            places = 0 if name not in _WITH_INTERVALS or abs(value) >= 1000 else 2 if abs(value) >= 1 else 4
+            text = f"{value:,.{places}f}".removesuffix(".00" if name == "cycles" else "")
+            low, high = row["intervals"].get(name, (0, 0))
+            if half := round((high - low) / 2, places):
+                text += f" ± {half:,.{places}f}"
+            share = row["overhead"][key]
+            return f"{text} ({wording.percent(share)})" if share and abs(share) >= 0.0005 else text
+
+        cells = [
+            (row["name"], *(figure(row, *pair) for pair in _OVERHEADS.items()), row["cost"]["random_bits"])
+            for row in self.rows
         ]
-        columns = ("Variant", "Cycles", "mA", "µJ", "LUTs", "FFs", "Code", "Random bits")
+        units = (
+            "Time (cycles)",
+            "Current (mA)",
+            "Energy (µJ)",
+            "LUTs",
+            "Flip-flops",
+            "Code (bytes)",
+            "Random bits",
+        )
         note = (
-            f"Against the first row; costs within {COST_TOLERANCE:.0%} or their sampling error are ties. "
-            f"Energy is at {SUPPLY_V:g} V, code in bytes; LUTs have three inputs."
+            "For one operation: means with 95% intervals over different keys, and in brackets against the "
+            f"first row. Costs within {COST_TOLERANCE:.0%} are ties. Energy is at {SUPPLY_V:g} V; "
+            "LUTs have three inputs."
         )
         floor = getattr(self.experiment.bench, "power", DEFAULT_POWER).floor_ma
         if floor and not self.experiment.target.whole_chip:
             note += (
                 f" Current includes a whole chip's floor of {floor:g} mA, which dwarfs a small core's own."
             )
-        return Table("Cost", cells, columns, note)
-
-    def _briefs(self) -> list[tuple[str, ...]]:
-        def cell(test: str, each: dict[str, Any]) -> str:
-            word = "fails" if (test, each["status"]) == ("flips", Status.LEAKS) else each["status"]
-            return f"{_SHORT_WORDS.get(word, word)} {each['brief']}".strip()
-
-        return [(row["name"], *(cell(*test) for test in row["security"].items())) for row in self.rows]
-
-    def _run_of(self, row: dict[str, Any], test: str) -> str | None:
-        run = row["security"][test].get("run")
-        return run and Link(f"{row['runs']}/{run}")
+        return Table("Cost", cells, ("Variant", *units), note)
 
     def _note(self, test: str) -> str:
         first = self.rows[0]["security"][test]["status"]
@@ -242,3 +302,7 @@ class CompareResult(Result):
                 ("dmr", "wrong outputs detected", ours, ", ".join(detections), paper and paper.source)
             )
         return cells
+
+
+def _link(row: Row, each: Cell) -> Link | None:
+    return Link(f"{row['runs']}/{each['run']}") if each.get("run") else None

@@ -84,6 +84,8 @@ class Campaign(ABC, Generic[R]):
 def _to_json(option: Any) -> Any:
     if hasattr(option, "to_json"):
         return option.to_json()
+    if isinstance(option, list):
+        return list(map(_to_json, option))
     return asdict(option) if is_dataclass(option) and not isinstance(option, type) else option
 
 

@@ -29,7 +29,7 @@
   const plain = (text) =>
     text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("\n", "<br>");
   // A long name keeps its end, which tells signals apart.
-  const short = (name) => (name.length > 44 ? `…${name.slice(-43)}` : name);
+  const short = (name) => name.replace(/^.{2,}(.{43})$/gm, "…$1");
   const list = (value) => (value?.length === undefined ? value : Array.from(value));
 
   // Where a trace's stored value lies. Both extremes of a bin lie in its middle.

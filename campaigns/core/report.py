@@ -146,6 +146,10 @@ class Report:
     sections: Sequence[Section] = ()
     #: What the results cannot show: the bench's caveat.
     caveat: str = ""
+    #: So many sections are part of the answer, and come before what it covers.
+    leading: int = 0
+    #: The finding that colours the answer, where that is of one among several things.
+    tone: Finding | None = None
 
     @property
     def verdict(self) -> str:
@@ -171,7 +175,7 @@ class Report:
         plotted = any(isinstance(section, Plot) for section in self.sections)
         return template.render(
             report=self,
-            finding=finding,
+            finding=self.tone or finding,
             made=made,
             whole_page=whole_page,
             library=library() if plotted else "",
@@ -180,11 +184,18 @@ class Report:
 
     def print(self, console: Console) -> None:
         console.print(Text(self.verdict, "bold"), soft_wrap=True)
+        _print_tables(self.sections[: self.leading], console)
+        if self.leading:
+            console.print()
         for title, phrases in self.coverage().items():
             console.print(Text(f"{title}: {'; '.join(phrases)}."), soft_wrap=True)
-        for section in self.sections:
-            if isinstance(section, Table) and section.in_terminal:
-                section.print(console)
+        _print_tables(self.sections[self.leading :], console)
+
+
+def _print_tables(sections: Sequence[Section], console: Console) -> None:
+    for section in sections:
+        if isinstance(section, Table) and section.in_terminal:
+            section.print(console)
 
 
 @dataclass(frozen=True)

@@ -8,34 +8,57 @@ from sidelab.campaigns.build import build
 from sidelab.campaigns.capture import capture
 from sidelab.campaigns.cli import main
 from sidelab.campaigns.compare import compare
-from sidelab.campaigns.compare.cells import Status, beside_first, near_miss
+from sidelab.campaigns.compare.cells import Status, beside_others, near_miss
 from sidelab.campaigns.compare.pareto import tied, unbeaten
 from sidelab.campaigns.resume import resume
+from support.command_line import sidelab_json
 from support.paths import EXAMPLES
 
 SHORT = {"scalar_bits": 64}
+GADGETS = [str(EXAMPLES / f"gadgets/{name}.toml") for name in ("unmasked", "masked")]
+pytestmark = pytest.mark.usefixtures("without_plots")
 
 
 @pytest.fixture(scope="module")
-def comparison(tmp_path_factory):
-    variants, folder = [["always-add"], ["random-z", "noise"]], tmp_path_factory.mktemp("compare")
-    return compare("ecc", variants, settings=SHORT, tests=["spa"], seed=1, jobs=1, folder=folder)
+def gadgets(tmp_path_factory):
+    return compare(GADGETS, keys=2, seed=1, jobs=1, folder=tmp_path_factory.mktemp("compare"))
 
 
-def test_costs_agree_with_separate_commands(comparison, tmp_path):
-    cost, variant = comparison.rows[1]["cost"], {"settings": SHORT, "protect": ["always-add"]}
-    captured = capture("ecc", 16, fresh_secrets=True, seed=1, jobs=1, folder=tmp_path / "capture", **variant)
-    traces = captured.traces
-    assert cost["cycles"] == captured.cycles
-    assert cost["current_ma"] == pytest.approx(np.mean(traces.read()) * traces.scale + traces.offset)
-    size = build("ecc", folder=tmp_path / "build", **variant).values()
-    assert (cost["luts"], cost["flip_flops"]) == (size["luts"], size["flip_flops"])
+def test_several_designs_are_compared_as_variants(gadgets):
+    bare, masked = gadgets.rows
+    assert (bare["name"], masked["name"]) == ("unmasked", "masked") and masked["overhead"]["area"] > 0
+    assert (bare["security"]["tvla"]["status"], bare["security"]["tvla"]["keys"]) == ("leaks", 2)
+    assert [masked["security"][test]["status"] for test in ("tvla", "probing")] == ["not broken"] * 2
+    stored = json.loads((gadgets.folder / "result.json").read_bytes())
+    assert stored["threats"]["many traces"] == stored["best"] | {"holds": True, "not_withstood": []}
+    assert (stored["recommended"], stored["best"]["not_withstood"]) == (None, ["flips"])
+    assert stored["verdict"].startswith("No variant withstood everything: the best of 2 is masked")
+    page = (gadgets.folder / "report.html").read_text(encoding="utf-8")
+    assert page.index("Against each threat") < page.index("Not covered") < page.index("Every variant")
 
 
-def test_each_variant_is_judged_on_its_own(comparison):
-    bare, regular, noisy = comparison.values()["rows"]
-    assert [row["protect"] for row in (bare, regular, noisy)] == [[], ["always-add"], ["random-z", "noise"]]
-    cells = [row["security"]["adapted_spa"] for row in (bare, regular, noisy)]
+def test_an_interrupted_comparison_resumes_to_the_same_rows(gadgets):
+    for name in ("result.json", "000/tvla-key2/result.json", "001/cost.json"):
+        (gadgets.folder / name).unlink()
+    assert resume(gadgets.folder, jobs=1).rows == gadgets.rows
+
+
+def test_variants_and_sweeps_set_parameters(tmp_path):
+    arguments = "--variant", "REUSE_MASK=1", "--sweep", "WIDTH=8,0x8", "--tests", "tvla", "--keys", 1
+    found = sidelab_json("compare", GADGETS[1], *arguments, "--seed", 1, "--jobs", 1, "-o", tmp_path)
+    assert [(row["name"], row["finding"]) for row in found["rows"]] == [
+        ("WIDTH=8", "inconclusive"),
+        ("WIDTH=8 REUSE_MASK=1", "found"),
+    ]
+    assert found["recommended"] is None and "was not run" in found["summary"]
+
+
+@pytest.mark.slow
+def test_each_variant_of_a_curve_is_judged_on_its_own(tmp_path):
+    variants, options = [["always-add"], ["random-z", "noise"]], {"settings": SHORT, "seed": 1, "jobs": 1}
+    result = compare("ecc", variants, tests=["spa"], folder=tmp_path / "compare", **options)
+    bare, regular, noisy = result.rows
+    cells = [row["security"]["adapted_spa"] for row in result.rows]
     assert [(each["status"], each.get("only_without_noise", False)) for each in cells] == [
         ("broken", False),
         ("broken", True),
@@ -44,32 +67,17 @@ def test_each_variant_is_judged_on_its_own(comparison):
     assert bare["security"]["cpa"]["text"].startswith("not run")
     assert noisy["overhead"]["energy"] < regular["overhead"]["energy"] / 2
     assert bare["cost"]["random_bits"] == 0 and noisy["cost"]["random_bits"] > 256 + 64 * 50
-    assert "Leveugle" in (comparison.folder / "report.html").read_text(encoding="utf-8")
+    assert "Leveugle" in (result.folder / "report.html").read_text(encoding="utf-8")
 
-
-def test_an_interrupted_comparison_resumes_to_the_same_rows(comparison):
-    for name in ("result.json", "001/spa/result.json", "001/cost.json"):
-        (comparison.folder / name).unlink()
-    assert resume(comparison.folder, jobs=1).rows == comparison.rows
-
-
-def test_a_sweep_takes_every_value(tmp_path):
-    arguments = [
-        "compare",
-        "ecc",
-        "--sweep",
-        "scalar_bits=8,16,0x10",
-        "--tests",
-        "none",
-        "--jobs",
-        "1",
-        "--json",
-    ]
-    rows = json.loads(CliRunner().invoke(main, [*arguments, "-o", str(tmp_path)]).stdout)["rows"]
-    assert [(row["name"], row["unbeaten"]) for row in rows] == [
-        ("scalar_bits=8", True),
-        ("scalar_bits=16", False),
-    ]
+    cost, options["protect"] = regular["cost"], ["always-add"]
+    captured = capture("ecc", 16, fresh_secrets=True, folder=tmp_path / "capture", **options)
+    traces = captured.traces
+    assert cost["cycles"] == captured.cycles
+    assert cost["current_ma"] == pytest.approx(np.mean(traces.read()) * traces.scale + traces.offset)
+    size = build("ecc", settings=SHORT, protect=["always-add"], folder=tmp_path / "build").values()
+    assert (cost["luts"], cost["flip_flops"]) == (size["luts"], size["flip_flops"])
+    low, high = bare["intervals"]["cycles"]
+    assert low < bare["cost"]["cycles"] < high and len(set(regular["intervals"]["cycles"])) == 1
 
 
 def row(status="not broken", cycles=100, energy=None, luts=9, time_ci=0, **facts):
@@ -145,6 +153,10 @@ def test_variants_that_beat_each_other_in_a_ring_all_stay():
         (["--sweep", "blocks=1", "--set", "blocks=2"], "no --set of the same name"),
         (["--effort", "some"], "valid: quick, full"),
         (["--tests", "dpa"], "unknown test"),
+        (["--keys", "0"], "keys"),
+        (["--search", "--sweep", "blocks=1,2"], "--search needs one design"),
+        (["--variant", "blocks=1", "--sweep", "blocks=2,4"], "both in a variant and by --sweep"),
+        (["--variant", "wheels=4"], "unknown setting"),
     ],
 )
 def test_bad_requests_are_refused_before_any_work(tmp_path, arguments, cause):
@@ -154,7 +166,7 @@ def test_bad_requests_are_refused_before_any_work(tmp_path, arguments, cause):
 
 @pytest.mark.slow
 def test_every_kind_of_test_runs_on_a_kem(tmp_path):
-    security = compare("newhope", [], seed=1, folder=tmp_path).rows[0]["security"]
+    security = compare("newhope", [], keys=1, seed=1, folder=tmp_path).rows[0]["security"]
     assert {"cpa", "tvla", "zero_inverse", "flips"} <= security.keys()
     assert security["zero_inverse"]["status"] == security["cpa"]["status"] == "broken"
 
@@ -165,7 +177,7 @@ def test_every_kind_of_test_runs_on_a_kem(tmp_path):
 )
 def test_withstanding_a_cpa_counts_only_if_it_broke_the_first_variant(first, expected):
     for own, shown in (Status.HELD, expected), (Status.BROKEN, Status.BROKEN):
-        assert beside_first({"status": own, "text": ""}, {"status": first})["status"] == shown
+        assert beside_others({"status": own, "text": ""}, [{"status": first}], False)["status"] == shown
 
 
 @pytest.mark.slow
@@ -185,7 +197,7 @@ def test_a_removed_timing_leak_is_credited(tmp_path):
 
 @pytest.mark.slow
 def test_every_attack_that_applies_is_run(tmp_path):
-    rows = compare("ckks", [["shuffle"]], tests=["cpa"], seed=1, folder=tmp_path).rows
+    rows = compare("ckks", [["shuffle"]], tests=["cpa"], keys=1, seed=1, folder=tmp_path).rows
     assert [row["security"]["cpa"]["status"] for row in rows] == ["broken", "broken"]
     assert rows[1]["security"]["cpa"]["model"] == "plaintext"
 

@@ -21,14 +21,15 @@ def _sweeps(
 
 
 @options.command
-@options.target
+@click.argument("targets", metavar="TARGET...", nargs=-1, required=True, shell_complete=completion.source)
 @click.option(
     "--protect",
+    "--variant",
     "variants",
     metavar="A,B",
     multiple=True,
     shell_complete=completion.protections,
-    help="One variant, with these stacked. By default each of the target's protections alone.",
+    help="One variant: protections, and settings as NAME=VALUE. By default each protection alone.",
 )
 @click.option(
     "--sweep",
@@ -38,18 +39,22 @@ def _sweeps(
     shell_complete=completion.settings,
     help="Values of a setting; repeatable.",
 )
+@click.option("--search", is_flag=True, help="Also seek the cheapest stacks of protections that hold.")
+@click.option("--keys", type=int, help="Keys on which each attack is made; 3 at the effort quick.")
 @options.choice("--effort", "quick", "full", help="How deep the tests go")
 @click.option(
     "--tests",
     metavar="A,B",
-    shell_complete=completion.words("spa", "cpa", "tvla", "fault-attacks", "flips", "none", listed=True),
-    help="Only some of spa, cpa, tvla, fault-attacks and flips; or none.",
+    shell_complete=completion.words(
+        "spa", "cpa", "tvla", "probing", "fault-attacks", "flips", "second-order", "none", listed=True
+    ),
+    help="Only some of spa, cpa, tvla, probing, fault-attacks, flips and second-order; or none.",
 )
 @options.stacked(options.settings, options.operation, options.bench, options.running)
-def compare(variants: tuple[str, ...], tests: str | None, **arguments: Any) -> Any:
-    """Measure the cost and the security of a target's variants, side by side."""
+def compare(targets: tuple[str, ...], variants: tuple[str, ...], tests: str | None, **arguments: Any) -> Any:
+    """Measure the cost and the security of variants, and name the one to ship."""
     chosen: dict[str, Any] = {} if tests is None else {"tests": tests}
-    return sl.compare(variants=variants or None, **chosen, **arguments)
+    return sl.compare(targets, variants=variants or None, **chosen, **arguments)
 
 
 @options.command

@@ -1,0 +1,134 @@
+"""The choice among variants and the search for stacks, on made-up cells."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from sidelab.campaigns.compare import evaluate_variant, wording
+from sidelab.campaigns.compare.cells import Threat, attacked, not_run, over_keys, roughly
+from sidelab.campaigns.compare.choice import INCLUDES, choose
+from sidelab.campaigns.compare.search import StackSearch
+from sidelab.campaigns.core.verdict import Doubt, Verdict
+
+KINDS = {
+    "spa": (Threat.ONE_TRACE, True),
+    "cpa": (Threat.MANY_TRACES, True),
+    "tvla": (Threat.MANY_TRACES, False),
+    "flips": (Threat.FAULTS, False),
+    "second_order_cpa": (Threat.SECOND_ORDER, True),
+}
+
+
+def attack(outcome, traces=100):
+    doubts = [Doubt("Unsure.", "More.")] * (outcome == "unsure")
+    verdict = Verdict("", outcome in ("broken", "leaks"), doubts, ["all"])
+    return attacked(verdict, traces, "trace", broken=outcome == "broken")
+
+
+HELD, BROKEN, LEAKS, UNSURE = map(attack, ("held", "broken", "leaks", "unsure"))
+
+
+def flips(low, high):
+    return LEAKS | {"interval": [low, high], "undetected": 5, "faults": 512}
+
+
+def row(name, cycles, **cells):
+    security = {
+        test: cells.get(test, HELD) | {"threat": threat, "attack": is_attack}
+        for test, (threat, is_attack) in KINDS.items()
+    }
+    cost, overhead = (
+        {"cycles": cycles, "luts": 9, "flip_flops": 1},
+        {"time": cycles / 100 - 1, "energy": None},
+    )
+    facts = {"cost": cost, "overhead": overhead | {"area": 0}, "security": security}
+    return {"name": name, "protect": name.split("+"), **facts}
+
+
+BARE = row("bare", 100, spa=BROKEN, cpa=BROKEN, tvla=LEAKS, flips=flips(80, 120))
+
+
+def answer(*rows):
+    return wording.answer(choose([BARE, *rows]), [BARE, *rows], False)
+
+
+def test_the_cheapest_that_withstood_everything_is_named_with_its_cost():
+    assert answer(row("dear", 300), row("a+b", 149), row("c", 150), row("cheap", 110, tvla=LEAKS)) == (
+        "Ship c: of 5 variants it is the cheapest that withstood everything, "
+        "and costs +50% time and +0% area over bare."
+    )
+
+
+@pytest.mark.parametrize("test", KINDS)
+@pytest.mark.parametrize(
+    "doubtful",
+    [UNSURE, not_run("left out"), BROKEN | {"only_without_noise": True, "undetected": 1, "faults": 9}],
+)
+def test_only_a_test_that_found_nothing_is_withstood(test, doubtful):
+    assert not answer(row("a", 110, **{test: doubtful})).startswith("Ship a")
+    assert answer(row("a", 110, **{test: doubtful}), row("b", 900)).startswith("Ship b")
+
+
+def test_a_variant_that_no_test_reached_does_not_hold():
+    assert not choose([row("a", 100, **dict.fromkeys(KINDS, not_run("", applies=False)))]).holds
+
+
+def test_where_all_fall_it_says_what_breaks_the_best():
+    spread = over_keys([attack("broken", traces) for traces in (900, 20, 50)] + [HELD])
+    assert spread["text"] == "broken with 50 traces (20 to 900; 3 of 4 keys)"
+    assert answer(row("a", 110, spa=BROKEN), row("b", 150, cpa=spread)).startswith(
+        "Ship none of these 3 variants: even on the best, b, correlation power analysis (CPA) recovers its "
+        "key with 50 traces (20 to 900 over 4 keys)."
+    )
+
+
+def test_a_second_order_break_comes_after_all_else():
+    text = answer(row("hide", 110, tvla=LEAKS), row("mask", 200, second_order_cpa=BROKEN))
+    assert "is mask, which withstood every first-order and single-fault attack" in text
+    assert "accept that second-order correlation power analysis recovers its key with 100 traces" in text
+
+
+def test_each_threat_has_its_own_choice():
+    rows = [BARE, row("z", 101, spa=BROKEN, flips=flips(70, 110)), row("both", 140, flips=flips(90, 130))]
+    rows += [
+        row("twice", 200, spa=BROKEN, flips=flips(0, 9)),
+        row("flat", 130, cpa=BROKEN, flips=flips(90, 99)),
+    ]
+    chosen = [choose(rows, INCLUDES[threat]).row["name"] for threat in list(Threat)[:3]]
+    assert chosen == ["flat", "both", "twice"]
+
+
+def test_a_break_with_one_trace_counts_against_that_threat():
+    adapted = BROKEN | {"threat": Threat.MANY_TRACES, "attack": True}
+    for single, holds in (HELD, True), (BROKEN, False):
+        variant = row("a", 100)
+        variant["security"]["adapted_spa"] = adapted | {"one_trace": single}
+        assert choose([variant], INCLUDES[Threat.ONE_TRACE]).holds == holds
+
+
+def test_figures_are_rounded_to_words():
+    assert list(map(roughly, (0, 0.123, 25, 16_384, 2.41e9))) == ["0", "0.12", "25", "16,000", "2.4 billion"]
+
+
+def test_the_search_finds_protections_that_help_only_together():
+    prices = {"flat": 30, "dummy": 20, "z": 1, "blind": 50, "addresses": 5, "twice": 100, "useless": 2}
+    holds = {
+        "spa": lambda stack: {"flat", "addresses"} <= stack,
+        "cpa": lambda stack: bool(stack & {"z", "blind"}),
+        "tvla": lambda stack: False,
+        "flips": lambda stack: "twice" in stack,
+    }
+
+    def examine(stack):
+        cost = {"cycles": 100 + sum(map(prices.get, stack)), "luts": 1, "flip_flops": 0}
+        return SimpleNamespace(
+            tests={name: evaluate_variant.Test(name, name, *KINDS[name], None) for name in holds},
+            groups=list(holds),
+            variant=SimpleNamespace(costs={"cost": cost}),
+            cell=lambda name: HELD if holds[name](stack) else BROKEN,
+        )
+
+    search = StackSearch(list(prices), lambda stack: not {"flat", "dummy"} <= stack, examine)
+    one = {"flat", "addresses"}
+    assert search.stacks() == [one, one | {"z"}, {"twice"}, one | {"z", "twice"}]
+    assert len({stack for stack, _ in search.trials}) < 30
