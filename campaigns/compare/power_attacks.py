@@ -58,7 +58,10 @@ def read_traces(
 ) -> Cell:
     """If the reading that this comes `after` failed under noise, it starts without."""
     options.setdefault("keys", variant.effort.spa_keys)
-    attack = partial(_reading, name=name, method=method, n=n, **options)
+
+    def attack(each: Variant) -> Cell:
+        return _reading(each, name, method, n, **options)
+
     if after and "only_without_noise" in after and not fell(quiet := attack(variant.noiseless)):
         return with_and_without_noise(None, quiet, NOISELESS)
     if fell(noisy := attack(variant)) or not variant.default_noise:
