@@ -18,9 +18,11 @@ from sidelab.campaigns.faults.dependence import ATTACK_BUDGET, Dependence, find_
 from sidelab.campaigns.faults.devices import Copy, VictimDevice
 from sidelab.campaigns.faults.journal import Journal
 from sidelab.campaigns.faults.judging import BEYOND_THE_MODEL, follow_further
-from sidelab.campaigns.faults.plan import Choices, Plan, plan_experiment, storage_of, with_default_scope
+from sidelab.campaigns.faults.options import Choices
+from sidelab.campaigns.faults.plan import Plan, plan_experiment
 from sidelab.campaigns.faults.recorded import RecordedAttack, RecordedResult
 from sidelab.campaigns.faults.result import CAVEAT
+from sidelab.campaigns.faults.scopes import storage_of, with_default_scope
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults.engine import FURTHER_CYCLES, MAX_FOLLOW, check_follow
 from sidelab.lab.faults.models import Fault

@@ -14,7 +14,8 @@ from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.dependence import follow_detected
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import follow_latent
-from sidelab.campaigns.faults.plan import Choices, FaultOptions, Plan, stored_choices
+from sidelab.campaigns.faults.options import Choices, FaultOptions, stored_choices
+from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import (
     EVIDENCE,
     FOLLOWED,

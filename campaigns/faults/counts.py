@@ -11,7 +11,7 @@ from sidelab.analysis.faults import Estimate, FaultClass, Tally, extrapolated_fa
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.faults.golden import GoldenRuns
 from sidelab.campaigns.faults.latent import NextOperation, read_next_operation
-from sidelab.campaigns.faults.plan import Choices, stored_choices
+from sidelab.campaigns.faults.options import Choices, stored_choices
 from sidelab.campaigns.faults.records import read_records, read_set
 from sidelab.campaigns.faults.sampling import LOGIC, OUTPUT_CONE, STORAGE
 from sidelab.lab.errors import SidelabError

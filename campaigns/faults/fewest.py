@@ -17,7 +17,8 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.faults.campaign import DEFAULT_FAULTS, FaultSweep
 from sidelab.campaigns.faults.fewest_result import FewestResult, Step
-from sidelab.campaigns.faults.plan import MAX_EXHAUSTIVE, Choices, FaultOptions, Pairing, Plan, stored_choices
+from sidelab.campaigns.faults.options import Choices, FaultOptions, Pairing, stored_choices
+from sidelab.campaigns.faults.plan import MAX_EXHAUSTIVE, Plan
 from sidelab.campaigns.faults.records import read_records
 from sidelab.campaigns.faults.result import FaultsResult
 from sidelab.lab.errors import UsageError

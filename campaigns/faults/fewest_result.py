@@ -9,7 +9,7 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Report, Result, Section, Table, counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.judging import Judge, describe_timing
-from sidelab.campaigns.faults.plan import Choices
+from sidelab.campaigns.faults.options import Choices
 from sidelab.campaigns.faults.result import CAVEAT, FaultsResult
 from sidelab.lab.faults.models import Fault
 

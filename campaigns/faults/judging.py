@@ -9,7 +9,7 @@ from sidelab.analysis.faults import FaultClass, Tally, rate
 from sidelab.campaigns.core.report import counted
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.counts import FaultCounts
-from sidelab.campaigns.faults.plan import Choices, Pairing
+from sidelab.campaigns.faults.options import Choices, Pairing
 from sidelab.lab.design import UNMEASURED
 from sidelab.lab.faults.engine import MAX_FOLLOW
 from sidelab.lab.sim.hangs import SteppingDriver

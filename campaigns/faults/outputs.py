@@ -12,7 +12,8 @@ import numpy as np
 from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.core.report import Report, Result, Table, counted
-from sidelab.campaigns.faults.plan import Pairing, golden_inputs
+from sidelab.campaigns.faults.options import Pairing
+from sidelab.campaigns.faults.plan import golden_inputs
 from sidelab.campaigns.faults.records import golden_outputs, read_records
 from sidelab.campaigns.faults.released import read_released
 from sidelab.lab.batches import byte_rows

@@ -10,97 +10,27 @@ import numpy as np
 from sidelab.analysis.faults import FaultClass, classify
 from sidelab.campaigns.core.experiment import Experiment, Options
 from sidelab.campaigns.faults.golden import GoldenRuns, check_golden_runs
+from sidelab.campaigns.faults.options import Choices, FaultOptions, Pairing, stored_choices
 from sidelab.campaigns.faults.records import PLACE, RECORD
 from sidelab.campaigns.faults.sampling import Sampler, kind_of
-from sidelab.lab.errors import UsageError, check_range
+from sidelab.campaigns.faults.scopes import sabotage_of, storage_of, with_default_scope
+from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import engine, sets, space
 from sidelab.lab.faults.gates import gates_of
-from sidelab.lab.faults.goal import parse_goal
-from sidelab.lab.faults.golden_run import MAX_CYCLES, MAX_INPUTS, Reference, run_reference
-from sidelab.lab.faults.lanes import INJECTION, MAX_AT_ONCE, as_sets
+from sidelab.lab.faults.golden_run import MAX_INPUTS, Reference, run_reference
+from sidelab.lab.faults.lanes import INJECTION, as_sets
 from sidelab.lab.faults.machine import Machine, machine_for, matches
 from sidelab.lab.faults.models import MODELS, Fault, Storage
-from sidelab.lab.faults.sabotage import Sabotage
 from sidelab.lab.progress import step
-from sidelab.lab.sim.loaded import loaded
 from sidelab.targets.fields import Values
 from sidelab.targets.target import Target
 
 MAX_EXHAUSTIVE = 10_000_000
-#: Building faults into a gate takes about 10 kB, so the default scope of a larger core has none.
-MAX_DEFAULT_GATES = 250_000
 #: Without given inputs, an exhaustive campaign repeats its faults up to this many, and this many × cycles.
 _REPEATED_FAULTS, _REPEATED_CYCLES = 1 << 18, 1 << 27
 _DRAWN_TOGETHER = 4096
 #: A plot can show only the longest visits to phases.
 _PLOTTED_VISITS = 2000
-
-
-class FaultOptions(Options, total=False):
-    #: Scopes, blocks and patterns, separated by commas. By default the logic that does the target's work.
-    scope: str | None
-    #: One of `MODELS`, and the number of adjacent bits that it covers.
-    model: str
-    width: int
-    #: Every bit in every cycle of the window, on every given input, in place of a sample.
-    exhaustive: bool
-    #: An execution is overdue after this many times its golden run's cycles.
-    budget: float
-    #: If it has raised no alarm, it is then followed up to this cycle.
-    follow: int | None
-    #: The faults in each execution, and the most cycles from the first to the last of them.
-    at_once: int | None
-    spread: int | None
-    #: A state to reach, as `NAME=VALUE,NAME!=VALUE`, in place of an undetected wrong output.
-    reach: str | None
-
-
-@dataclass(frozen=True)
-class Choices:
-    scope: str
-    model: str = "flip"
-    width: int = 1
-    exhaustive: bool = False
-    budget: float = engine.DEFAULT_BUDGET
-    #: None until the golden runs have shown what the default is.
-    follow: int | None = None
-    #: If nothing is found, the executions that are still running are then followed up to this cycle.
-    follow_further: int = 0
-    at_once: int = 1
-    spread: int | None = None
-    reach: str | None = None
-    #: The gates that the default scope leaves out, as they are too many.
-    gates_left_out: int = 0
-
-    def __post_init__(self) -> None:
-        engine.check_follow(self.follow)
-        space.check_model(self.model, self.width)
-        check_range("at_once", self.at_once, 1, MAX_AT_ONCE)
-        if self.spread is not None:
-            check_range("spread", self.spread, 0, MAX_CYCLES)
-            if self.at_once == 1:
-                raise UsageError(
-                    "`spread=` is the time between the faults of one execution, so it needs `at_once=`"
-                )
-        if self.reach is not None:
-            parse_goal(self.reach)
-        if not 1 <= self.budget <= engine.MAX_BUDGET:
-            raise UsageError(f"`budget=` must be between 1 and {engine.MAX_BUDGET:g}, not {self.budget}")
-
-    def fault(self, storage: str, row: np.void) -> Fault:
-        """That of an injection, or of a record."""
-        return Fault(int(row["cycle"]), storage, int(row["bit"]), int(row["word"]), self.model, self.width)
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """Which inputs the faults meet. The defaults are those of a manifest that does not say."""
-
-    #: The golden runs. They take the given inputs in turn.
-    runs: int = MAX_INPUTS
-    #: An exhaustive campaign parts them into groups, in turn, and injects each fault into `repeats` of each.
-    groups: int = 1
-    repeats: int = 1
 
 
 def plan_experiment(target: str | Target, options: Options) -> Experiment:
@@ -179,7 +109,7 @@ class Plan:
         saboteurs: int = 0,
     ) -> "Plan":
         saboteurs, inputs = saboteurs or choices.at_once, golden_inputs(experiment, pairing.runs)
-        machine = machine_for(experiment.target.design, sabotage=_sabotage(choices, storage, saboteurs))
+        machine = machine_for(experiment.target.design, sabotage=sabotage_of(choices, storage, saboteurs))
         executions = [experiment.execution(index, values) for index, values in enumerate(inputs)]
         with step("Running without faults"):
             in_memories = any(each.is_memory for each in storage)
@@ -225,7 +155,7 @@ class Plan:
 
     @property
     def machine(self) -> Machine:
-        sabotage = _sabotage(self.choices, self.storage, self.saboteurs)
+        sabotage = sabotage_of(self.choices, self.storage, self.saboteurs)
         return machine_for(self.experiment.target.design, sabotage=sabotage)
 
     @cached_property
@@ -407,11 +337,6 @@ class Plan:
         }
 
 
-def stored_choices(manifest: Mapping[str, Any]) -> Choices:
-    """A run that does not say how far it followed overdue executions stopped at their budget."""
-    return Choices(**{"follow": 0, **manifest["choices"]})
-
-
 def shield(injections: np.ndarray, chosen: np.ndarray | bool = True) -> np.ndarray:
     """A copy, in which the outputs see the faults of these executions through storage alone."""
     shielded = injections.copy()
@@ -425,39 +350,6 @@ def _rows(injections: np.ndarray) -> np.ndarray:
 
 def _span(spread: int | None, cycles: int) -> int:
     return cycles if spread is None else min(spread + 1, cycles)
-
-
-def _applies_to_gates(choices: Choices) -> bool:
-    return choices.width == 1 and not MODELS[choices.model].whole_word
-
-
-def with_default_scope(target: Target, choices: Choices) -> Choices:
-    """A user's core has its gates too."""
-    scope, design = target.fault_scope(), target.design
-    if scope != "all" or not design.circuit.device or not _applies_to_gates(choices):
-        return replace(choices, scope=scope)
-    if (gates := len(loaded(design).netlist.hardware.gates)) > MAX_DEFAULT_GATES:
-        return replace(choices, scope=scope, gates_left_out=gates)
-    return replace(choices, scope=f"{scope},{space.LOGIC}" if gates_of(design).everything else scope)
-
-
-def storage_of(experiment: Experiment, choices: Choices, most: int) -> list[Storage]:
-    """`most` is the size of the largest set."""
-    design = experiment.target.design
-    storage = space.fixed_sites(design, choices.model) or space.in_scope(design, choices.scope)
-    if any(each.nets for each in storage) and not _applies_to_gates(choices):
-        what = "`width=`" if choices.width > 1 else f"the model {choices.model}"
-        raise UsageError(f"{what} covers adjacent stored bits, and the scope {choices.scope!r} has gates")
-    # One fault there is enough, so it would hide what is asked.
-    if (most > 1 or choices.reach) and not (storage := [each for each in storage if not each.outputs_only]):
-        raise UsageError(f"all of the scope {choices.scope!r} lies between the last register and the outputs")
-    return storage
-
-
-def _sabotage(choices: Choices, storage: list[Storage], saboteurs: int) -> Sabotage:
-    goal = parse_goal(choices.reach) if choices.reach else ()
-    wires = tuple(each for each in storage if each.nets)
-    return Sabotage(wires, choices.model, saboteurs, goal) if wires else Sabotage(goal=goal)
 
 
 def golden_inputs(experiment: Experiment, count: int) -> list[Values]:

@@ -16,7 +16,8 @@ from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.faults.fewest import step_to_replay
 from sidelab.campaigns.faults.judging import follow_further
 from sidelab.campaigns.faults.latent import find_latent_apart, run_next
-from sidelab.campaigns.faults.plan import FaultOptions, Plan
+from sidelab.campaigns.faults.options import FaultOptions
+from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import read_first_records
 from sidelab.campaigns.faults.result import CAVEAT
 from sidelab.lab.design import Design, Execution, Status

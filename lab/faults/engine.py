@@ -9,7 +9,7 @@ import numpy as np
 from sidelab.lab.batches import Replies
 from sidelab.lab.design import Status
 from sidelab.lab.errors import UsageError
-from sidelab.lab.faults import sweep
+from sidelab.lab.faults import passes, sweep
 from sidelab.lab.faults.delays import empty_snapshots
 from sidelab.lab.faults.golden_run import Reference
 from sidelab.lab.faults.lanes import as_sets
@@ -36,7 +36,7 @@ _RUSH = 2
 _PARTED_FAULTS = 12
 #: Retired golden lanes make room for a third more faults, of which at most this share may go to waste.
 _NEEDLESS_SHARE = 1 / 8
-_NO_RESULT = sweep.HUNG, sweep.UNKNOWN
+_NO_RESULT = passes.HUNG, passes.UNKNOWN
 _OK, _REJECTED, _ALARM, _TRAP = map(str.encode, (Status.OK, Status.REJECTED, Status.ALARM, Status.TRAP))
 
 
@@ -132,7 +132,7 @@ class _Batch:
         self.order = _in_turns(sets["cycle"][:, 0], sets["input"][:, 0])
         self.sets = sets.take(self.order, axis=0)
         self.faults, self.further = self.sets[:, 0].copy(), self.sets[:, 1:].copy()
-        self.outcomes = np.zeros(len(injections), sweep.OUTCOME)
+        self.outcomes = np.zeros(len(injections), passes.OUTCOME)
         self.wrong, self.alarmed = np.zeros((2, len(injections)), bool)
         self.wrong_outputs = [(np.zeros(0, np.int64), reference.replies.outputs[:0])]
         self.deadlines = (reference.ends * budget).astype(np.int64)
@@ -164,7 +164,7 @@ class _Batch:
             apart = (golden.words != golden.words[:, :1]).any(axis=1)
             self.varied = np.flatnonzero(apart | self.reference.written)
             for follows in self._stages(first, last):
-                self.outcomes["end"][self.outcomes["end"] == sweep.SURVIVED] = sweep.WAITING
+                self.outcomes["end"][self.outcomes["end"] == passes.SURVIVED] = passes.WAITING
                 self._sweep_all(first, golden, follows)
             for stop in range(len(self.stops)):
                 self._run_overdue(stop)
@@ -174,11 +174,11 @@ class _Batch:
         """A fault that one stage leaves is injected anew in the next, which is cheaper than moving it."""
         machine, count = self.machine, len(self.faults)
         if self.horizon - first <= _SHORT_CYCLES:
-            return [sweep.ALL]
+            return [passes.ALL]
         come_too_fast = count > max(_RUSH * (last - first), machine.width)
         golden_in_step = len(machine.at.retired) > 0 and np.ptp(self.reference.ends) == 0
         worth_parting = golden_in_step and count > _PARTED_FAULTS * machine.width
-        wanted = {sweep.RECENT_ONLY: come_too_fast, sweep.IN_STEP_ONLY: worth_parting, sweep.ALL: True}
+        wanted = {passes.RECENT_ONLY: come_too_fast, passes.IN_STEP_ONLY: worth_parting, passes.ALL: True}
         return [stage for stage in wanted if wanted[stage]]
 
     def _sweep_all(self, cycle: int, golden: States, follows: int) -> None:
@@ -201,17 +201,17 @@ class _Batch:
         """Not if many faults have held a lane to the end, and might have given it back by rejoining."""
         if self.horizon <= _SHORT_CYCLES:
             return False
-        done = self.outcomes["end"] == sweep.DONE
+        done = self.outcomes["end"] == passes.DONE
         in_time = self.outcomes["cycles"] == self.reference.ends[self.faults["input"]]
         needless = done & in_time & ~self.wrong & ~self.outcomes["state_differs"]
         return bool(_NEEDLESS_SHARE * np.count_nonzero(done) >= np.count_nonzero(needless))
 
     def _new_pass(
         self, machine: Machine, cycle: int, following: int, golden_lanes: int, mark: Mark
-    ) -> sweep.Pass:
-        run = sweep.Pass(
-            clock=np.zeros(1, sweep.CLOCK),
-            lanes=np.zeros(machine.width, sweep.LANE),
+    ) -> passes.Pass:
+        run = passes.Pass(
+            clock=np.zeros(1, passes.CLOCK),
+            lanes=np.zeros(machine.width, passes.LANE),
             faults=self.faults,
             outcomes=self.outcomes,
             further=self.further,
@@ -230,10 +230,10 @@ class _Batch:
             dormant=self.reference.dormant,
             last_uses=self.reference.last_uses,
         )
-        sweep.begin(run, cycle, following)
+        passes.begin(run, cycle, following)
         return run
 
-    def _advance(self, machine: Machine, run: sweep.Pass) -> int:
+    def _advance(self, machine: Machine, run: passes.Pass) -> int:
         clock = run.clock[0]
         first, clock["worked"] = int(clock["cycle"]), 0
         address = machine.simulation.kernel.address
@@ -243,7 +243,7 @@ class _Batch:
         self.simulated += (int(clock["cycle"]) - first) * machine.width
         return event
 
-    def _collect(self, machine: Machine, run: sweep.Pass) -> None:
+    def _collect(self, machine: Machine, run: passes.Pass) -> None:
         reference = self.reference
         lanes = np.flatnonzero(lane_bits(machine.buffer[machine.at.ended :][: len(run.busy)] & run.busy))
         faults, inputs = run.lanes["fault"][lanes], run.lanes["input"][lanes]
@@ -257,16 +257,16 @@ class _Batch:
         self.wrong_outputs.append((self.order[faults[kept]], replies.outputs[kept]))
         sweep.end_answered(machine.buffer, machine.at, run, lanes, wrong, self.last)
         # A jump into the trap handler ends the same way as a trap.
-        self.outcomes["end"][faults[statuses == _TRAP]] = sweep.TRAPPED
+        self.outcomes["end"][faults[statuses == _TRAP]] = passes.TRAPPED
         if self.replies is not None:
             self.replies.update(zip(faults.tolist(), replies.as_released(), strict=True))
 
-    def _set_aside(self, machine: Machine, run: sweep.Pass, stop: int) -> None:
+    def _set_aside(self, machine: Machine, run: passes.Pass, stop: int) -> None:
         lanes = np.flatnonzero(run.lanes["fault"] >= 0)
         faults, states = run.lanes["fault"][lanes], machine.save(lanes)
         if len(faults) + sum(len(earlier.faults) for earlier in self.overdue[stop]) > self.machine.width:
             self._run_overdue(stop)
-        self.outcomes["end"][faults] = sweep.OVERDUE
+        self.outcomes["end"][faults] = passes.OVERDUE
         self.overdue[stop].append(_Overdue(faults, states))
 
     def _run_overdue(self, stop: int) -> None:
@@ -288,7 +288,7 @@ class _Batch:
         run = self._new_pass(machine, self.stops[stop], len(self.faults), 0, mark)
         run.clock[0]["horizon"] = self.stops[stop + 1]
         for lane, fault in enumerate(faults.tolist()):
-            sweep.occupy(machine.at, run, lane, fault)
+            passes.occupy(machine.at, run, lane, fault)
         if self._advance(machine, run) == sweep.HORIZON:
             self._set_aside(machine, run, stop + 1)
 
@@ -310,7 +310,7 @@ class _Batch:
         if self.stops[stop] in self._far_stops[::3]:
             endless |= self._prover.prove(states, self.sets[faults], True)
         outcomes, hung = self.outcomes, faults[endless]
-        outcomes["end"][hung] = sweep.HUNG
+        outcomes["end"][hung] = passes.HUNG
         outcomes["cycles"][hung] = self.deadlines[self.faults["input"][hung]]
         at = self.machine.at
         for name, plane in ("alarmed", at.alarmed), ("reached", at.reached), ("changed", at.forced):
@@ -323,7 +323,7 @@ class _Batch:
         outcomes, inputs = self.outcomes[back], self.faults["input"][back]
         replies = []
         if self.replies is not None:
-            unfinished = {sweep.TRAPPED: (Status.TRAP, b""), **dict.fromkeys(_NO_RESULT, (Status.HANG, b""))}
+            unfinished = {passes.TRAPPED: (Status.TRAP, b""), **dict.fromkeys(_NO_RESULT, (Status.HANG, b""))}
             replies = [
                 unfinished.get(end) or self.replies.get(fault) or self.reference.replies[index]
                 for fault, end, index in zip(back.tolist(), outcomes["end"].tolist(), inputs, strict=True)
@@ -331,9 +331,9 @@ class _Batch:
         corrupting, outputs = map(np.concatenate, zip(*self.wrong_outputs, strict=True))
         in_order = np.argsort(corrupting)
         return Observations(
-            trapped=outcomes["end"] == sweep.TRAPPED,
+            trapped=outcomes["end"] == passes.TRAPPED,
             hung=np.isin(outcomes["end"], _NO_RESULT),
-            unknown=outcomes["end"] == sweep.UNKNOWN,
+            unknown=outcomes["end"] == passes.UNKNOWN,
             late=~np.isin(outcomes["end"], _NO_RESULT) & (outcomes["cycles"] > self.deadlines[inputs]),
             wrong=self.wrong[back],
             effects_differ=outcomes["effects_differ"],

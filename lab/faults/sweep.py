@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sidelab.lab.faults.delays import Snapshots, effects_differ, equals_snapshot, take_snapshot
+from sidelab.lab.faults.delays import effects_differ, equals_snapshot, take_snapshot
+from sidelab.lab.faults.hangs import LOOP_CYCLES, end_loops, end_overdue, end_repeats
 from sidelab.lab.faults.lanes import (
     ALL_MEMORIES,
     WIRE,
@@ -20,7 +21,6 @@ from sidelab.lab.faults.lanes import (
     compiled,
     copy_golden,
     copy_lane,
-    copy_planes,
     difference,
     differs_at,
     differs_from_saved,
@@ -31,33 +31,27 @@ from sidelab.lab.faults.lanes import (
     wake,
     written_apart,
 )
-from sidelab.lab.faults.repeats import Mark, memories_repeat, planes_repeat
+from sidelab.lab.faults.passes import (
+    AS_GOLDEN,
+    DONE,
+    IN_STEP_ONLY,
+    NEVER,
+    RECENT_ONLY,
+    SURVIVED,
+    TRAPPED,
+    WAITING,
+    Pass,
+    is_pending,
+    occupy,
+    push,
+    release,
+    release_all,
+)
 from sidelab.lab.sim.codegen.stepping import run_cycle
 
-#: What has become of a fault. SURVIVED and OVERDUE wait for a later pass. HUNG is proved never to end, or
-#: overdue with the alarm raised. UNKNOWN was still running, without alarm, at its limit.
-WAITING, RUNNING, SURVIVED, OVERDUE, AS_GOLDEN, DONE, TRAPPED, HUNG, UNKNOWN = range(9)
 #: Why `advance` returns: nothing is left; the first fault found no lane; lanes are done; the time is up.
 EMPTY, FULL, ANSWERED, HORIZON = range(4)
-#: How long a pass follows a fault: for _RECENT_CYCLES, until its lane runs other instructions than the golden
-#: lanes, or to its end. One that is given up is left as SURVIVED.
-RECENT_ONLY, IN_STEP_ONLY, ALL = range(3)
-NEVER = 1 << 62
 
-OUTCOME = np.dtype(
-    [("end", np.uint8)]
-    + [(name, np.bool_) for name in ("changed", "alarmed", "reached", "effects_differ", "state_differs")]
-    + [("cycles", np.int32), ("address", np.uint32)],
-    align=True,
-)
-#: A lane has had so many `further` faults of its set, and is `held` if any of the set is lasting.
-_LANE_FIELDS = "fault input injected due witness memories further held"
-LANE = np.dtype([(name, np.int64) for name in _LANE_FIELDS.split()])
-_CLOCK_FIELDS = (
-    "cycle next deferred busy recent lasting free deadline marked horizon follows golden worked further "
-    "retires trailing"
-)
-CLOCK = np.dtype([(name, np.int64) for name in _CLOCK_FIELDS.split()])
 
 #: For so many cycles a lane's writes are watched, so that comparing it can leave out most memories.
 _RECENT_CYCLES = 64
@@ -66,45 +60,6 @@ _RECENT_CHECKS = 8
 _OLD_CYCLES = 512
 #: So many golden lanes are never retired. The first tells which lanes are in step.
 _KEPT_GOLDEN = 2
-#: Loops of any length up to 8 come round in this many cycles.
-_LOOP_CYCLES = 840
-#: An overdue lane is checked for its alarm this often.
-_ALARM_CHECKS = 256
-
-
-class Pass(NamedTuple):
-    #: One CLOCK.
-    clock: np.ndarray
-    lanes: np.ndarray
-    #: INJECTIONs in the order of time, and the OUTCOME of each.
-    faults: np.ndarray
-    outcomes: np.ndarray
-    #: (fault, the others of its set), which come no earlier. The clock says when the next of any lane is due.
-    further: np.ndarray
-    #: A stack of free lanes for each golden lane and one of lanes that copy none, and their heights.
-    free: np.ndarray
-    heights: np.ndarray
-    #: The lanes whose fault is less than _RECENT_CYCLES old.
-    recent: np.ndarray
-    #: Rows of a lane and its fault. Until the next snapshots, it is compared with its golden lane's.
-    trailing: np.ndarray
-    snapshots: Snapshots
-    #: For each input, whether its golden lane is retired.
-    retired: np.ndarray
-    #: The plane of lanes that have a fault.
-    busy: np.ndarray
-    #: The design's state when the clock was last `marked`.
-    earlier: np.ndarray
-    #: For each input, the cycle in which its fault-free run ends, that in which a faulty one is overdue, and
-    #: that up to which it is followed.
-    ends: np.ndarray
-    deadlines: np.ndarray
-    limits: np.ndarray
-    #: For a pass of overdue lanes alone: the state in which they began it.
-    mark: Mark
-    #: Those of `Reference`.
-    dormant: np.ndarray
-    last_uses: np.ndarray
 
 
 class LastStates(NamedTuple):
@@ -117,32 +72,12 @@ class LastStates(NamedTuple):
 
 
 @compiled
-def begin(run: Pass, cycle: int, following: int) -> None:
-    """Readies a pass in which each lane copies the golden lane whose number is its own modulo theirs."""
-    clock, golden_lanes = run.clock[0], len(run.heights) - 1
-    clock.cycle, clock.next, clock.golden, clock.follows = cycle, following, golden_lanes, ALL
-    clock.deferred, clock.marked, clock.deadline, clock.horizon = -1, -1, NEVER, NEVER
-    clock.further = NEVER
-    for index in range(len(run.lanes)):
-        run.lanes[index].fault = -1
-        if 0 < golden_lanes <= index:
-            _push(run, index % golden_lanes, index)
-
-
-@subroutine
-def _push(run: Pass, stack: int, index: int) -> None:
-    run.free[stack, run.heights[stack]] = index
-    run.heights[stack] += 1
-    run.clock[0].free += 1
-
-
-@compiled
 def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
     buffer, at, run = borrowed((buffer, at, run))
     clock = run.clock[0]
     while True:
         if clock.cycle >= clock.deadline:
-            _end_hangs(buffer, at, run)
+            end_overdue(buffer, at, run)
         if clock.cycle % _RECENT_CHECKS == 0:
             _check_recent(buffer, at, run)
             if clock.follows == IN_STEP_ONLY:
@@ -151,8 +86,8 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
             _check_long_lived(buffer, at, run)
             if clock.retires and clock.deferred >= 0 and clock.free < _KEPT_GOLDEN:
                 _retire_golden(run)
-        if clock.cycle % _LOOP_CYCLES == 0 and clock.marked != clock.cycle:
-            _end_loops(buffer, at, run)
+        if clock.cycle % LOOP_CYCLES == 0 and clock.marked != clock.cycle:
+            end_loops(buffer, at, run)
         if not _inject(buffer, at, run):
             return FULL
         if clock.cycle >= clock.further:
@@ -175,7 +110,7 @@ def advance(address: int, buffer: np.ndarray, at: Map, run: Pass) -> int:
         if clock.trailing and not ended:
             _end_delayed(buffer, at, run)
         if len(run.mark.planes):
-            _end_repeats(buffer, at, run)
+            end_repeats(buffer, at, run)
         if ended and _end_traps(buffer, at, run):
             return ANSWERED
 
@@ -217,7 +152,7 @@ def _inject_further(buffer: np.ndarray, at: Map, run: Pass) -> None:
     clock.further = NEVER
     for index in range(len(run.lanes)):
         lane = run.lanes[index]
-        while lane.fault >= 0 and _is_pending(run, index):
+        while lane.fault >= 0 and is_pending(run, index):
             fault = run.further[lane.fault, lane.further]
             if fault.cycle > clock.cycle:
                 clock.further = min(clock.further, fault.cycle)
@@ -229,12 +164,6 @@ def _inject_further(buffer: np.ndarray, at: Map, run: Pass) -> None:
             if lane.due != NEVER:
                 lane.due = clock.cycle + _RECENT_CHECKS
     wake(buffer, at)
-
-
-@subroutine
-def _is_pending(run: Pass, index: int) -> bool:
-    """Until its last fault, a lane that has rejoined or repeats a state proves nothing."""
-    return run.lanes[index].further < run.further.shape[1]
 
 
 @subroutine
@@ -291,7 +220,7 @@ def _retire_golden(run: Pass) -> None:
     for golden in range(_KEPT_GOLDEN, clock.golden):
         if wanted and not run.retired[golden] and not needed >> golden & 1:
             run.retired[golden], wanted = True, wanted - 1
-            _push(run, golden, golden)
+            push(run, golden, golden)
 
 
 @subroutine
@@ -311,66 +240,10 @@ def _start(buffer: np.ndarray, at: Map, run: Pass, index: int) -> None:
     wake(buffer, at)
 
 
-@compiled
-def occupy(at: Map, run: Pass, index: int, fault_number: int) -> None:
-    clock, lane, fault = run.clock[0], run.lanes[index], run.faults[fault_number]
-    lane.fault, lane.input, lane.injected = fault_number, fault.input, clock.cycle
-    lane.due, lane.memories = NEVER, ALL_MEMORIES
-    lane.further, lane.held = run.further.shape[1], fault.lasting
-    for column in range(run.further.shape[1]):
-        lane.held |= run.further[fault_number, column].lasting
-    run.outcomes[fault_number].end = RUNNING
-    run.busy[index % at.plane_words] |= 1 << index // at.plane_words
-    clock.busy += 1
-    clock.lasting += lane.held
-    clock.deadline = min(clock.deadline, run.deadlines[fault.input])
-
-
-@subroutine
-def _release(buffer: np.ndarray, at: Map, run: Pass, index: int, end: int) -> None:
-    """Records how a fault ended, and frees its lane."""
-    clock, lane = run.clock[0], run.lanes[index]
-    outcome = run.outcomes[lane.fault]
-    outcome.end, outcome.alarmed = end, level(buffer, at, at.alarmed, index)
-    outcome.reached = level(buffer, at, at.reached, index)
-    outcome.changed |= level(buffer, at, at.forced, index) != 0
-    outcome.cycles = run.ends[lane.input] if end == AS_GOLDEN else clock.cycle
-    if end == HUNG:
-        outcome.cycles = run.deadlines[lane.input]
-    run.busy[index % at.plane_words] ^= 1 << index // at.plane_words
-    clock.busy -= 1
-    clock.lasting -= lane.held
-    lane.fault, stack = -1, lane.input
-    for place in range(clock.recent):
-        if run.recent[place] == index:
-            clock.recent -= 1
-            run.recent[place] = run.recent[clock.recent]
-            break
-    if end == AS_GOLDEN:
-        copy_planes(buffer, at, at.watchers, index, lane.input)
-    elif end == DONE or not clock.golden:
-        stack = len(run.heights) - 1
-    elif run.retired[stack]:
-        stack = 0
-        copy_lane(buffer, at, index, stack, ALL_MEMORIES)
-    else:
-        # Left to itself, the lane would keep blocks awake and scatter the memories' addresses.
-        copy_lane(buffer, at, index, lane.input, lane.memories)
-    _push(run, stack, index)
-
-
-@subroutine
-def _release_all(buffer: np.ndarray, at: Map, run: Pass, word: int, chosen: int, end: int) -> None:
-    """`chosen` has a bit for each lane in one word of a plane."""
-    for shift in range(32 if chosen else 0):
-        if chosen >> shift & 1:
-            _release(buffer, at, run, shift * at.plane_words + word, end)
-
-
 @subroutine
 def _may_rejoin(run: Pass, index: int) -> bool:
     golden = run.lanes[index].input
-    return run.clock[0].cycle < run.ends[golden] and not run.retired[golden] and not _is_pending(run, index)
+    return run.clock[0].cycle < run.ends[golden] and not run.retired[golden] and not is_pending(run, index)
 
 
 @subroutine
@@ -388,7 +261,7 @@ def _check(buffer: np.ndarray, at: Map, run: Pass, index: int) -> bool:
         if differs_at(buffer, at, plane, index, lane.input):
             run.outcomes[lane.fault].effects_differ = True
             break
-    _release(buffer, at, run, index, AS_GOLDEN)
+    release(buffer, at, run, index, AS_GOLDEN)
     return True
 
 
@@ -406,7 +279,7 @@ def _check_recent(buffer: np.ndarray, at: Map, run: Pass) -> None:
             clock.recent -= 1
             run.recent[place] = run.recent[clock.recent]
         else:
-            _release(buffer, at, run, index, SURVIVED)
+            release(buffer, at, run, index, SURVIVED)
 
 
 @subroutine
@@ -435,7 +308,7 @@ def _end_delayed(buffer: np.ndarray, at: Map, run: Pass) -> None:
         is_due = run.lanes[index].fault == fault and _may_rejoin(run, index) and end < run.deadlines[golden]
         if is_due and equals_snapshot(buffer, at, kept, index, golden):
             outcome.effects_differ = effects_differ(buffer, at, kept, index, golden)
-            _release(buffer, at, run, index, AS_GOLDEN)
+            release(buffer, at, run, index, AS_GOLDEN)
             copy_golden(buffer, at, index, golden, kept.varied)
             outcome.cycles = end
 
@@ -447,7 +320,7 @@ def _drop_diverged(buffer: np.ndarray, at: Map, run: Pass) -> None:
         apart = 0
         for plane in at.retired:
             apart |= buffer[plane + word] ^ -np.int64(buffer[plane] & 1)
-        _release_all(buffer, at, run, word, apart & run.busy[word], SURVIVED)
+        release_all(buffer, at, run, word, apart & run.busy[word], SURVIVED)
 
 
 @subroutine
@@ -468,61 +341,8 @@ def _end_traps(buffer: np.ndarray, at: Map, run: Pass) -> bool:
     for word in range(at.plane_words):
         ended, trapped = buffer[at.ended + word] & run.busy[word], buffer[at.trapped + word]
         done |= ended & ~trapped != 0
-        _release_all(buffer, at, run, word, np.int64(ended & trapped), TRAPPED)
+        release_all(buffer, at, run, word, np.int64(ended & trapped), TRAPPED)
     return done
-
-
-@subroutine
-def _end_hangs(buffer: np.ndarray, at: Map, run: Pass) -> None:
-    """Looks at fixed cycles, so that how a lane ends does not depend on the others in its pass."""
-    clock = run.clock[0]
-    clock.deadline = NEVER
-    for index in range(len(run.lanes)):
-        lane = run.lanes[index]
-        if lane.fault < 0:
-            continue
-        deadline, limit = run.deadlines[lane.input], run.limits[lane.input]
-        is_due = clock.cycle in (deadline, limit) or (
-            clock.cycle > deadline and clock.cycle % _ALARM_CHECKS == 0
-        )
-        if is_due and level(buffer, at, at.alarmed, index):
-            _release(buffer, at, run, index, HUNG)
-        elif clock.cycle >= limit:
-            _release(buffer, at, run, index, UNKNOWN)
-        else:
-            later = clock.cycle - clock.cycle % _ALARM_CHECKS + _ALARM_CHECKS
-            clock.deadline = min(clock.deadline, deadline if clock.cycle < deadline else min(later, limit))
-
-
-@subroutine
-def _end_repeats(buffer: np.ndarray, at: Map, run: Pass) -> None:
-    for word in range(at.plane_words):
-        same = planes_repeat(buffer, run.mark, word, run.busy[word] & ~buffer[at.ended + word])
-        for shift in range(32 if same else 0):
-            index = shift * at.plane_words + word
-            if same >> shift & 1 and memories_repeat(buffer, at, run.mark, index):
-                _release(buffer, at, run, index, HUNG)
-
-
-@subroutine
-def _end_loops(buffer: np.ndarray, at: Map, run: Pass) -> None:
-    """A lane that has come back to an earlier state, and written no memory on the way, will never finish."""
-    clock = run.clock[0]
-    for word in range(at.plane_words):
-        moved = 0
-        for offset in range(word, at.watchers - at.state, at.plane_words):
-            moved |= buffer[at.state + offset] ^ run.earlier[offset]
-            run.earlier[offset] = buffer[at.state + offset]
-        for plane in at.wrote:
-            moved |= buffer[plane + word]
-            buffer[plane + word] = 0
-        for shift in range(32):
-            index = shift * at.plane_words + word
-            repeats = (run.busy[word] & ~moved) >> shift & 1 and run.lanes[index].injected < clock.marked
-            if repeats and not _is_pending(run, index):
-                _release(buffer, at, run, index, HUNG)
-    clock.marked = clock.cycle
-    wake(buffer, at)
 
 
 @compiled
@@ -540,4 +360,4 @@ def end_answered(
                 outcome.state_differs = differs_from_saved(
                     buffer, at, index, bits, words, last.compared, lane.witness
                 )
-        _release(buffer, at, run, index, DONE)
+        release(buffer, at, run, index, DONE)

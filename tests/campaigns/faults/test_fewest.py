@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sidelab.campaigns.core.verdict import Finding
-from sidelab.campaigns.faults import faults, fewest_faults, latent, plan, replay_fault
+from sidelab.campaigns.faults import faults, fewest_faults, latent, replay_fault, scopes
 from sidelab.campaigns.resume import resume
 from sidelab.lab.errors import UsageError
 from sidelab.targets.registry import load_target
@@ -49,7 +49,7 @@ def test_a_wholly_duplicated_core_passes_with_its_output_cone_apart(options, mod
 
 
 def test_a_core_too_large_for_faults_in_gates_does_not_pass_without_them(options, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_DEFAULT_GATES", 10)
+    monkeypatch.setattr(scopes, "MAX_DEFAULT_GATES", 10)
     result = faults(case("shared-logic"), **options())
     assert result.finding is Finding.INCONCLUSIVE and "too many for the default scope" in str(result.verdict)
     assert faults(case("shared-logic"), **options(scope="all,logic")).finding is Finding.FOUND

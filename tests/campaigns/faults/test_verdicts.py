@@ -14,7 +14,8 @@ from sidelab.analysis.faults import FaultClass
 from sidelab.campaigns.core.verdict import Finding
 from sidelab.campaigns.faults import campaign, faults, plan, replay_fault
 from sidelab.campaigns.faults.judging import percent
-from sidelab.campaigns.faults.plan import Pairing, Plan
+from sidelab.campaigns.faults.options import Pairing
+from sidelab.campaigns.faults.plan import Plan
 from sidelab.campaigns.faults.records import golden_outputs, read_wrong_outputs
 from sidelab.campaigns.resume import resume
 from sidelab.lab.errors import SidelabError, UsageError

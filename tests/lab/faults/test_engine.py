@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from sidelab.campaigns.faults.plan import Plan
 from sidelab.lab.bench import Window
-from sidelab.lab.faults import engine, sweep
+from sidelab.lab.faults import engine
 from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.engine import inject
 from sidelab.lab.faults.golden_run import run_reference
@@ -77,7 +77,7 @@ def test_delays_and_retired_golden_lanes_make_no_difference(monkeypatch):
     spared = facts(plan.run(injections)[1])
     assert any(each.retired.any() for each in passes)
     outcomes, inputs = passes[0].outcomes, passes[0].faults["input"]
-    assert (outcomes["cycles"] > plan.reference.ends[inputs])[outcomes["end"] == sweep.AS_GOLDEN].sum() > 10
+    assert (outcomes["cycles"] > plan.reference.ends[inputs])[outcomes["end"] == passes.AS_GOLDEN].sum() > 10
     # Without the addresses of instructions, every lane seems to be in step.
     monkeypatch.setattr(plan.machine, "at", plan.machine.at._replace(retired=np.zeros(0, np.int64)))
     monkeypatch.setattr(engine._Batch, "_retiring_pays", lambda _: False)
