@@ -265,7 +265,7 @@ class Judge:
             if terms.isdisjoint(("logic", "all:logic")):
                 yield "gates outside the scope"
             yield "the gates between the last register and the outputs, which do not decide the verdict"
-            yield "clock and reset trees, input ports, and single branches of a wire"
+            yield "clock and reset trees but for their enables, input ports, and single branches of a wire"
         yield several if choices.at_once == 1 else f"more than {choices.at_once} faults in one execution"
         if choices.at_once > 1 and choices.spread != 0:
             yield "faults in the cycles by which an earlier one lengthens the execution"

@@ -99,7 +99,10 @@ class Gates:
             varying = [source for source in gate.inputs if source > ONE]
             # An asynchronous reset shows through a multiplexer, which is part of its flip-flop.
             overrides = gate.table == MUX and gate.inputs[0] in stored and gate.inputs[-1] in resets
-            if varying and resets.issuperset(varying):
+            # It is real hardware, even where its enable is a plain copy or a constant.
+            if net in self.netlist.clock_gates and not gate.in_harness:
+                drivers[net] = net
+            elif varying and resets.issuperset(varying):
                 resets.add(net)
             elif (
                 not varying
@@ -149,7 +152,9 @@ class Gates:
         """The name and the bit of every gate. Those without a wire are counted by instance and line."""
         named, counts = self._named(self._wires), defaultdict[str, int](int)
         for net in sorted(set(self._drivers.values()) - named.keys()):
-            if gate := self.netlist.gates.get(net):
+            if clock := self.netlist.clock_gates.get(net):
+                name = f"{clock}.enable"
+            elif gate := self.netlist.gates.get(net):
                 instance, source = self._instance(net), gate.origin.source
                 name = (f"{instance}.gates" if instance else "gates") + (f"@{source}" if source else "")
             else:

@@ -55,10 +55,14 @@ class Clocks:
             writer = GateWriter(self.netlist, Origin(gate.origin.instance, gate.origin.source))
             if gate.table == OR:
                 # Behind another gate the clock may rest low, and a rising inhibit would then be an edge.
-                return Clock(writer.gate(NOT, control)) if clock.enable == ONE else None
+                return self._gated(net, writer.gate(NOT, control)) if clock.enable == ONE else None
             wanted = self._steady(control, clock, writer)
-            return None if wanted is None else Clock(writer.gate(AND, clock.enable, wanted))
+            return None if wanted is None else self._gated(net, writer.gate(AND, clock.enable, wanted))
         return None
+
+    def _gated(self, net: int, enable: int) -> Clock:
+        self.netlist.clock_gates[enable] = self.netlist.labels.get(net, "clock")
+        return Clock(enable)
 
     def _steady(self, net: int, clock: Clock, writer: GateWriter) -> int | None:
         """What `net` is at the clock's rising edge, if it cannot change while the clock is high."""

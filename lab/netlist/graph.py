@@ -192,6 +192,8 @@ class Netlist:
     ticks: Ticks | None = None
     #: By instance, the type of each Liberty cell and the net of `hardware` at each of its pins.
     cells: dict[str, tuple[str, dict[str, int]]] = field(default_factory=dict)
+    #: For the gates of `hardware` that stand for clock gates and give their enables: the gated clock's name.
+    clock_gates: dict[int, str] = field(default_factory=dict)
 
     @property
     def hardware(self) -> "Netlist":

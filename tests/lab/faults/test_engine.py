@@ -13,6 +13,7 @@ from sidelab.lab.faults.dormancy import dormant_nets
 from sidelab.lab.faults.engine import inject
 from sidelab.lab.faults.golden_run import run_reference
 from sidelab.lab.faults.machine import Machine
+from sidelab.lab.faults.passes import AS_GOLDEN
 from sidelab.lab.faults.space import in_scope, window_spans
 from sidelab.lab.netlist.cells import AND, MUX, NOT, GateWriter
 from sidelab.lab.netlist.graph import FlipFlop, Netlist, Origin
@@ -77,7 +78,7 @@ def test_delays_and_retired_golden_lanes_make_no_difference(monkeypatch):
     spared = facts(plan.run(injections)[1])
     assert any(each.retired.any() for each in passes)
     outcomes, inputs = passes[0].outcomes, passes[0].faults["input"]
-    assert (outcomes["cycles"] > plan.reference.ends[inputs])[outcomes["end"] == passes.AS_GOLDEN].sum() > 10
+    assert (outcomes["cycles"] > plan.reference.ends[inputs])[outcomes["end"] == AS_GOLDEN].sum() > 10
     # Without the addresses of instructions, every lane seems to be in step.
     monkeypatch.setattr(plan.machine, "at", plan.machine.at._replace(retired=np.zeros(0, np.int64)))
     monkeypatch.setattr(engine._Batch, "_retiring_pays", lambda _: False)

@@ -165,3 +165,32 @@ def test_drawn_sets_are_uniform_and_have_no_repeats():
     drawn = draw_different(np.random.default_rng(1).integers(1 << 62, size=(20_000, 3)), np.full(20_000, 5))
     found, counts = np.unique(np.sort(drawn), axis=0, return_counts=True)
     assert list(map(tuple, found.tolist())) == list(combinations(range(5), 3)) and np.ptp(counts) < 250
+
+
+GATED = """module d(input clk, input rst, input start, input [3:0] p, output [3:0] c, output alarm);
+    reg [3:0] a = 0, b = 0; reg odd = 0, held = 0;
+    always @(posedge clk) odd <= !rst & !start & !odd;
+    GATE
+    always @(posedge gated) a <= a + p;
+    always @(posedge gated) b <= b + p;
+    assign c = a, alarm = a != b;
+endmodule"""
+
+
+@pytest.mark.parametrize(
+    "gate", ["always @* if (!clk) held = odd; wire gated = clk & held;", "wire gated = clk | odd;"]
+)
+def test_a_fault_in_a_clock_gate_drops_or_adds_a_pulse_of_both_twins(tmp_path, gate):
+    (tmp_path / "d.v").write_text(GATED.replace("GATE", gate))
+    controls = 'clock = "clk"\nreset = "rst"\nstart = "start"\nalarm = "alarm"\ncycles = 7'
+    (tmp_path / "d.toml").write_text(
+        f'[core]\nfiles = ["d.v"]\ntop = "d"\n{controls}\n[ports]\np = "public"\nc = "output"'
+    )
+    options = {"scope": "logic", "exhaustive": True, "inputs": [{"p": "1"}]}
+    plan = Plan.of(str(tmp_path / "d.toml"), options)
+    faults = [Fault(cycle, "gated.enable") for cycle in range(1, 5)]
+    seen = inject(
+        plan.machine, plan.reference, injections_of(plan.machine, faults, [0] * 4), keep_replies=True
+    )
+    changes = [outputs[0] - plan.reference.replies[0][1][0] for _, outputs in seen.replies]
+    assert changes in ([1, -1, 1, -1], [-1, 1, -1, 1]) and not seen.detected.any()
