@@ -7,18 +7,35 @@ from typing import Any
 
 from sidelab.campaigns.core.experiment import Experiment, target_for
 from sidelab.campaigns.core.report import Report, Result, Table
+from sidelab.campaigns.doctor_timing import timing_checks
 from sidelab.gateware.boards import BOARDS
 from sidelab.lab.bench import Bench, as_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, disconnect
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
 from sidelab.lab.chipwhisperer.models import Shot
-from sidelab.lab.chipwhisperer.package import SetupError, chipwhisperer, usb_failures
+from sidelab.lab.chipwhisperer.package import (
+    SetupError,
+    chipwhisperer,
+    firmware_failure,
+    old_firmware,
+    usb_failures,
+)
 from sidelab.lab.chipwhisperer.recorder import matches
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.errors import SidelabError, UsageError, with_flags
 from sidelab.targets.target import Target
 
-CHECKS = ("driver", "permissions", "scope", "clock", "bitstream", "serial link", "trigger")
+CHECKS = (
+    "driver",
+    "permissions",
+    "scope",
+    "clock",
+    "bitstream",
+    "serial link",
+    "trigger",
+    "late window",
+    "lag",
+)
 _TRIGGER_TRIES = 3
 _SHOT_SAMPLES = 64
 
@@ -67,6 +84,8 @@ def doctor(
     except _failures() as error:
         following = next(check for check in CHECKS if check not in passed)
         failure = error if isinstance(error, SetupError) else SetupError(following, str(error), "")
+        if not isinstance(error, SidelabError) and isinstance(error, firmware_failure()):
+            failure = old_firmware(error)
         passed.pop(failure.check, None)
         return DoctorResult(passed, failure)
     finally:
@@ -76,7 +95,7 @@ def doctor(
 
 def _failures() -> tuple[type[Exception], ...]:
     try:
-        return SidelabError, *usb_failures()
+        return SidelabError, firmware_failure(), *usb_failures()
     except SetupError:
         return (SidelabError,)
 
@@ -89,7 +108,7 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
     scope = bench.open_scope(None)
     try:
         yield "permissions", "the scope opens"
-        yield "scope", scope.model.title
+        yield "scope", scope.title
         if bench.board is None and not bench.virtual and experiment.target.device is None:
             scope.set_clock(bench.clock or experiment.target.design.clock_hz, bench.samples_per_cycle, False)
             yield "clock", "locked"
@@ -98,10 +117,12 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
         scope.close()
     yield from bench.bring_up(experiment.target.design)
     with bench.connected(experiment.target.design) as rig:
-        yield "trigger", _check_trigger(rig, experiment)
+        high = _trigger_samples(rig, experiment)
+    yield "trigger", f"high for {high:,} samples" if high else "rises"
+    yield from timing_checks(bench, experiment, high // bench.samples_per_cycle)
 
 
-def _check_trigger(rig: Rig, experiment: Experiment) -> str:
+def _trigger_samples(rig: Rig, experiment: Experiment) -> int:
     execution = experiment.execution(0)
     shot, expected = Shot(0, _SHOT_SAMPLES, rig.scope.model.bits), rig.device.expected(execution)
     # A scope misses a trigger now and then.
@@ -115,7 +136,7 @@ def _check_trigger(rig: Rig, experiment: Experiment) -> str:
         if expected is not None and not matches(reply, expected):
             raise SetupError("bitstream", "the target's output is wrong", f"{Incident.WRONG_OUTPUT.remedy}.")
         if reply.captured:
-            return f"high for {rig.scope.trigger_samples():,} samples"
+            return rig.scope.trigger_samples()
     raise SetupError(
         "trigger", "the operation runs, but the scope sees no trigger", f"{Incident.MISSED_TRIGGER.remedy}."
     )

@@ -73,6 +73,7 @@ PARTS = {
         "compare": "build capture cpa faults locate spa tvla",
         "info": "catalogue",
         "view": "export",
+        "doctor": "doctor_timing",
         # The command line knows only the root package.
         "cli": "api",
     },

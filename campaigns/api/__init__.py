@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from sidelab.campaigns.tvla import tvla
     from sidelab.campaigns.view import view
     from sidelab.lab.bench import open_bench
+    from sidelab.lab.chipwhisperer.traffic import record_usb, replay_usb
     from sidelab.lab.errors import SidelabError, UsageError
 
 __all__ = [
@@ -61,7 +62,9 @@ __all__ = [
     "noise",
     "open_bench",
     "open_source",
+    "record_usb",
     "replay_fault",
+    "replay_usb",
     "resume",
     "run",
     "snr",
@@ -82,7 +85,9 @@ _HOMES = {
     "list_targets": "campaigns.catalogue:targets",
     "open_bench": "lab.bench",
     "open_source": "campaigns.sources",
+    "record_usb": "lab.chipwhisperer.traffic",
     "replay_fault": "campaigns.faults",
+    "replay_usb": "lab.chipwhisperer.traffic",
 }
 
 

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -240,6 +241,10 @@ _CHIPWHISPERER: dict[str, dict[str, Any]] = {
     "retries": {"type": int, "help": "Further attempts at a spoiled trace; 5 by default."},
     "serial_number": {"help": "Chooses among several scopes."},
 }
+_TRAFFIC: dict[str, dict[str, Any]] = {
+    "record_usb": {"metavar": "FILE", "help": "Keep all USB traffic in this new file."},
+    "replay_usb": {"metavar": "FILE", "help": "Let such a recording answer in the devices' place."},
+}
 
 
 def bench(command: Command, default: str = "sim") -> Command:
@@ -249,7 +254,13 @@ def bench(command: Command, default: str = "sim") -> Command:
     def with_bench(bench: str, **arguments: Any) -> Any:
         names = _SIMULATED | _CHIPWHISPERER
         given = {name: value for name in names if (value := arguments.pop(name)) is not None}
-        return command(bench=sl.open_bench(bench, **given) if given else bench, **arguments)
+        traffic = {name: path for name in _TRAFFIC if (path := arguments.pop(name)) is not None}
+        if traffic and (bench != "chipwhisperer" or len(traffic) > 1):
+            raise click.UsageError("give one of --record-usb and --replay-usb, with --bench chipwhisperer")
+        with ExitStack() as stack:
+            for name, path in traffic.items():
+                stack.enter_context(getattr(sl, name)(path))
+            return command(bench=sl.open_bench(bench, **given) if given else bench, **arguments)
 
     named = section("The bench")(
         "--bench",
@@ -260,7 +271,7 @@ def bench(command: Command, default: str = "sim") -> Command:
     )
     options = (
         section(title)(f"--{name.replace('_', '-')}", **form)
-        for title, forms in (("The bench", _SIMULATED), ("A ChipWhisperer", _CHIPWHISPERER))
+        for title, forms in (("The bench", _SIMULATED), ("A ChipWhisperer", _CHIPWHISPERER | _TRAFFIC))
         for name, form in forms.items()
     )
     return stacked(named, *options)(with_bench)

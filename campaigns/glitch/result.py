@@ -35,6 +35,9 @@ _SIMULATED = (
     "period is twice the longest path, and memories never fail. The map shows which paths fail first, and "
     "not which widths and offsets fault a real chip."
 )
+_LEFT_OUT = (
+    " A Husky sometimes leaves a voltage glitch out, which then counts as masked and lowers the rates."
+)
 _SHOWN_ROWS, _LISTED_SDCS, _DRAWN = 12, 1000, 5000
 #: With fewer attempts, finding nothing allows a success rate of more than 10%.
 _ENOUGH = 30
@@ -254,9 +257,9 @@ class GlitchResult(Result):
             ("Cycles", "{:,.0f} to {:,.0f}".format(*space.cycle)),
             in_terminal=False,
         )
-        caveat = (
-            _SIMULATED.format(_MODELS[pulses.kind]) if self._is_simulated else self.experiment.bench.caveat
-        )
+        caveat = self.experiment.bench.caveat + _LEFT_OUT * (pulses.kind == "voltage")
+        if self._is_simulated:
+            caveat = _SIMULATED.format(_MODELS[pulses.kind])
         return Report(
             f"Glitch sweep of {self.experiment.target.name}", self.verdict, [*sections, set_up], caveat
         )

@@ -23,7 +23,7 @@ from sidelab.lab.chipwhisperer.package import (
     usb_failures,
 )
 from sidelab.lab.chipwhisperer.programming import Programmer
-from sidelab.lab.chipwhisperer.recorder import MAX_SAMPLES, Recorder
+from sidelab.lab.chipwhisperer.recorder import KEPT_CLIPPING, MAX_SAMPLES, Recorder
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.scope import Scope
 from sidelab.lab.design import Design, Execution
@@ -109,8 +109,13 @@ class ChipWhispererBench(Bench):
         return f"Measured with a ChipWhisperer. {self._retry_note()}"
 
     def _retry_note(self) -> str:
-        counts = ", ".join(f"{kind}: {count:,}" for kind, count in self.incidents.most_common())
-        return f"Attempts that this command discarded and repeated: {counts or 'none'}."
+        counts = ", ".join(
+            f"{kind}: {n:,}" for kind, n in self.incidents.most_common() if kind != KEPT_CLIPPING
+        )
+        note = f"Attempts that this command discarded and repeated: {counts or 'none'}."
+        if clipped := self.incidents[KEPT_CLIPPING]:
+            note += f" The Nano has no gain to lower, and traces that clip were kept: {clipped:,}."
+        return note
 
     @cached_property
     def _devices(self) -> list[Device]:
@@ -138,10 +143,14 @@ class ChipWhispererBench(Bench):
         batch = max(1, min(_LARGEST_BATCH, _BATCH_SAMPLES // max(lengths), self.batch_cycles // cycles))
         # The Nano's length comes from the host's clock, and would differ next time.
         samples = max(lengths) if model.is_nano else self.samples
-        tuned = replace(self, gain=gain, samples=samples, batch=self.batch or batch)
-        tuned.incidents.update(self.incidents)
-        tuned._devices.extend(self._devices)
-        return tuned
+        return self.changed(gain=gain, samples=samples, batch=self.batch or batch)
+
+    def changed(self, **settings: Any) -> Self:
+        """With other settings, for the same devices."""
+        changed = replace(self, **settings)
+        changed.incidents.update(self.incidents)
+        changed._devices.extend(self._devices)
+        return changed
 
     def require_scope(self) -> None:
         """Fails at once if there is no scope, before anything is built."""
@@ -236,7 +245,7 @@ class ChipWhispererBench(Bench):
         programmer = self._programmer(scope, fitting.board)
         rig = Rig(scope, programmer, device, fitting, bitstream, self.slack_s, clock_hz)
         _open.append(_Connection(design, (), rig, {}))
-        yield "scope", scope.model.title
+        yield "scope", scope.title
         yield from rig.bring_up(self.samples_per_cycle)
         _open[0].settings = self._wiring
 

@@ -46,6 +46,10 @@ class Scope(ABC):
             raise old_firmware(f"version {handle.fw_version_str} drops bytes of long serial requests")
 
     @property
+    def title(self) -> str:
+        return f"{self.model.title}, firmware {self.handle.fw_version_str}"
+
+    @property
     def rate(self) -> float:
         return self.clock_hz * self.samples_per_cycle
 

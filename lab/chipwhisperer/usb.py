@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from importlib import import_module
-from threading import Thread
+from threading import Thread, current_thread
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -58,10 +58,17 @@ class Bus(ABC):
 
 
 _plugged: list[Bus] = []
+#: Not empty while a stream is read in the caller's thread.
+_reading: list[Thread] = []
 
 
 def plugged_bus() -> Bus | None:
     return _plugged[-1] if _plugged else None
+
+
+def in_stream() -> bool:
+    """Whether the caller is the package's reader of a stream."""
+    return bool(_reading) or type(current_thread()).__name__.startswith("StreamModeCaptureThread")
 
 
 def naeusb() -> ModuleType:
@@ -120,7 +127,6 @@ class _Libusb:
         self.bus, self.monotonic = bus, bus.monotonic
         self.readers: list[Thread] = []
         self.submitted: deque[_AsyncTransfer] = deque()
-        self.streaming = False
 
     def sleep(self, seconds: float, /) -> None:
         self.bus.sleep(seconds)
@@ -128,9 +134,12 @@ class _Libusb:
             self.read_streams()
 
     def read_streams(self) -> None:
-        with replaced(self, "streaming", True):
-            while self.readers:
-                self.readers.pop().run()
+        while self.readers:
+            _reading.append(self.readers.pop())
+            try:
+                _reading[0].run()
+            finally:
+                _reading.clear()
 
     def open(self) -> None:
         pass
@@ -183,7 +192,7 @@ class _Handle:
         # The package's `flushInput` passes 0.01, which ctypes refuses before any transfer.
         if not isinstance(timeout, int):
             raise TypeError("a time-out is a whole number of milliseconds")
-        kind = STREAM_IN if self.host.streaming else BULK_IN
+        kind = STREAM_IN if in_stream() else BULK_IN
         return bytearray(self.host.bus.transfer(self._device, Transfer(kind, size=size)))
 
     def getTransfer(self) -> "_AsyncTransfer":

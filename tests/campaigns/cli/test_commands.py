@@ -127,7 +127,7 @@ def test_listing_the_targets_loads_no_simulator():
             "aes-last-round-distance aes-last-round aes-last-round-sbox-distance",
         ),
         ("compare ecc --effort f", "full"),
-        ("capture ecc --bench virtual-h", "virtual-husky"),
+        ("capture ecc --bench virtual-n", "virtual-nano"),
         ("capture absent.toml --protect l", ""),
         ("capture program.py --protect l", ""),
     ],

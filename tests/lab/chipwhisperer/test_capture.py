@@ -203,7 +203,7 @@ def test_a_clock_that_the_scope_cannot_make(tmp_path):
 
 def test_the_doctor_passes_a_sound_bench(tmp_path):
     result = doctor(write_target(tmp_path), bench=AesPro()).to_json()
-    assert result["ok"] and [check["status"] for check in result["checks"]] == ["ok"] * 7
+    assert result["ok"] and [check["status"] for check in result["checks"]] == ["ok"] * 9
 
 
 @pytest.mark.parametrize(
