@@ -31,9 +31,15 @@ class MaskedNttCore(NttCore):
     """
 
     def __init__(
-        self, n: int, moduli: Sequence[int], butterflies: int = 1, slots: int = 3, incomplete: bool = False
+        self,
+        n: int,
+        moduli: Sequence[int],
+        butterflies: int = 1,
+        slots: int = 3,
+        incomplete: bool = False,
+        masked: bool = True,
     ) -> None:
-        super().__init__(n, moduli, butterflies, slots, incomplete)
+        super().__init__(n, moduli, butterflies, slots, incomplete, masked)
         self.submodules.masking = logic = Logic("masking")
         self.submodules.generator = generator = Trivium(WIDTH)
         self.fresh = logic.signal("fresh", WIDTH, reset_less=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import xor
 
-from migen import NO_CHANGE, Cat, Memory
+from migen import NO_CHANGE, READ_FIRST, Cat, Memory
 
 from sidelab.gateware.ntt.arithmetic import Logic, Value, any_of, gated
 
@@ -35,7 +35,9 @@ class Access:
 class Banks(Logic):
     """`read_data[name]` holds the row in the cycle after its read, and zero otherwise."""
 
-    def __init__(self, parts: int, rows: int, lanes: int, width: int, ports: dict[str, Access]) -> None:
+    def __init__(
+        self, parts: int, rows: int, lanes: int, width: int, ports: dict[str, Access], masked: bool
+    ) -> None:
         super().__init__("bank")
         # A power of two, so that no address lies outside a bank.
         depth = max(2, (1 << (parts - 1).bit_length()) * rows // BANKS)
@@ -51,10 +53,12 @@ class Banks(Logic):
         reads = [name for name in ports if ports[name].data is None]
         writes = [name for name in ports if name not in reads]
 
-        outputs = []
+        # No bank reads and writes at once, so both modes act alike. But unoptimised, NO_CHANGE is a port that
+        # is open whenever it does not write, and would show the share at address 0 between reads.
+        outputs, mode = [], READ_FIRST if masked else NO_CHANGE
         for i in range(BANKS):
             memory = Memory(lanes * width, depth, name=f"bank{i}")
-            port = memory.get_port(write_capable=True, has_re=True, we_granularity=width, mode=NO_CHANGE)
+            port = memory.get_port(write_capable=True, has_re=True, we_granularity=width, mode=mode)
             self.specials += memory, port
             self.comb += [
                 port.adr.eq(any_of([gated(hits[name][i], addresses[name]) for name in ports])),

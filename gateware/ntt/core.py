@@ -24,9 +24,15 @@ class NttCore(Accelerator):
     """
 
     def __init__(
-        self, n: int, moduli: Sequence[int], butterflies: int = 1, slots: int = 1, incomplete: bool = False
+        self,
+        n: int,
+        moduli: Sequence[int],
+        butterflies: int = 1,
+        slots: int = 1,
+        incomplete: bool = False,
+        masked: bool = False,
     ) -> None:
-        engine = Engine([Ring(n, q, incomplete) for q in moduli], butterflies, slots)
+        engine = Engine([Ring(n, q, incomplete) for q in moduli], butterflies, slots, masked)
         x_write, y_write = engine.writes
         effect = Cat(
             x_write.data, Mux(y_write.enable, y_write.data, 0), x_write.lanes, x_write.row, x_write.part

@@ -29,7 +29,7 @@ class Engine(Logic):
     coefficient as `fetch_data` a cycle later. With `reverse`, the index within its part is bit-reversed.
     """
 
-    def __init__(self, rings: Sequence[Ring], butterflies: int, slots: int) -> None:
+    def __init__(self, rings: Sequence[Ring], butterflies: int, slots: int, masked: bool = False) -> None:
         super().__init__("engine")
         if butterflies not in BUTTERFLIES:
             raise ValueError(
@@ -102,7 +102,7 @@ class Engine(Logic):
             "x_result": x_write,
             "y_result": self.writes[1],
         }
-        self.submodules.banks = Banks(mode.parts, ring.points >> lane_bits, butterflies, width, ports)
+        self.submodules.banks = Banks(mode.parts, ring.points >> lane_bits, butterflies, width, ports, masked)
         x, y, w = (
             [self.banks.read_data[name][lane * width : (lane + 1) * width] for lane in range(butterflies)]
             for name in "xyw"

@@ -20,11 +20,14 @@ from sidelab.lab.sim.loaded import loaded
 from sidelab.lab.sim.observing import SHOWN
 from sidelab.lab.sim.simulation import Simulation
 from sidelab.lab.sim.starting import start_executions
+from sidelab.lab.sim.trigger_tracker import TriggerTracker
 
 #: Executions come in multiples of this, which fill whole passes of any kernel.
 EXECUTIONS_STEP = 512
 _BLOCK_BYTES = 1 << 20
 _UNKNOWN = 1 << 62
+#: In cycles: the lead that repays a second kernel, and how long before its end the first takes over.
+_WORTH_SKIPPING, _MARGIN = 1024, 8
 #: In place of the plane of an enable: the row is as recorded, or says whether its net has just toggled.
 _PLAIN, _TOGGLES = -1, -2
 
@@ -113,6 +116,38 @@ class Recorder:
             more |= self._follow(batch, window, max_cycles, rows, planes, word, inside)
         return Recording(planes, inside, more)
 
+    def _start(
+        self, executions: Executions, window: Window, max_cycles: int, first_cycle: int
+    ) -> tuple[TriggerTracker, np.ndarray, np.ndarray]:
+        """Brings `simulation` near to the first cycle that is needed, on a kernel that shows no nets.
+
+        With the tracker come the cycles in which the lanes' windows have opened, and their lengths so far.
+        """
+        model, lanes = loaded(self.design), self.simulation.lanes
+        key = Recorder, int(executions.operations[0]), window, executions.before is None
+        is_late = window.phase is not None or window.start + first_cycle > _WORTH_SKIPPING
+        while True:
+            lead, origins, ends = (
+                model.leads.get(key, max_cycles),
+                np.full(lanes, _UNKNOWN),
+                np.zeros(lanes, int),
+            )
+            quiet = min(max_cycles, lead + first_cycle - _MARGIN) if is_late else 0
+            simulation = model.booted(lanes) if quiet > 0 else model.boot(self.simulation)
+            follower = start_executions(self.design, simulation, executions, window, max_cycles)
+            while (cycle := follower.cycle) < quiet and follower.running.any() and origins.min() >= lead:
+                ran = simulation.run(
+                    min(256, quiet - cycle), until=self.design.probes.done, record=follower.wires
+                )
+                _note_spans(follower.advance(ran.planes), cycle, origins, ends)
+            if origins.min() >= lead:
+                break
+            # This window has opened sooner than any before it.
+            model.leads[key] = int(origins.min())
+        if quiet > 0:
+            self.simulation.copy_state(simulation)
+        return follower, origins, ends
+
     def _follow(
         self,
         executions: Executions,
@@ -123,11 +158,8 @@ class Recorder:
         word: int,
         inside: np.ndarray,
     ) -> bool:
-        simulation = loaded(self.design).boot(self.simulation)
-        follower, layout = (
-            start_executions(self.design, simulation, executions, window, max_cycles),
-            simulation.layout,
-        )
+        simulation, layout = self.simulation, self.simulation.layout
+        follower, origins, ends = self._start(executions, window, max_cycles, rows.first_cycle)
         followed = [plane for wire in follower.wires for plane in layout.wires[wire]]
         planes = np.concatenate([followed, rows.planes])
         offsets, done = (
@@ -138,8 +170,7 @@ class Recorder:
         # Its first cycle is the last of the block before.
         block = np.empty((1 + size, len(planes), layout.plane_words), np.uint32)
         block[0] = simulation.planes[planes]
-        no_counts, origins = np.empty((256, 0), np.uint32), np.full(simulation.lanes, _UNKNOWN)
-        ends, end = np.zeros_like(origins), rows.first_cycle + len(inside)
+        no_counts, end = np.empty((256, 0), np.uint32), rows.first_cycle + len(inside)
         while (cycle := follower.cycle) < max_cycles and (running := follower.running).any():
             opened = origins[running]
             if cycle > opened.max() + end:

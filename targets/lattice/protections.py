@@ -36,7 +36,7 @@ def _mask(recipe: Recipe) -> Recipe:
         return recipe.adding(MASK=1)
     blank, butterflies = core.arguments["slots"], core.arguments["butterflies"]
     factory = recipe.options.get("masked_core", core.factory)
-    cores = {**recipe.cores, "ntt": CoreSpec(factory, {**core.arguments, "slots": blank + 1})}
+    cores = {**recipe.cores, "ntt": CoreSpec(factory, {**core.arguments, "slots": blank + 1, "masked": True})}
     masked = replace(recipe, cores=cores, masked_cores=("ntt",))
     return masked.adding(MASK=1, BLANK_SLOT=blank, BUTTERFLIES=butterflies)
 
