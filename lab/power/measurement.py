@@ -65,7 +65,7 @@ class Chain:
         lightest = self.power.ma_per_weight * max(map(abs, self.power.supply_response))
         is_coarse = _FINE_STEPS * step_ma > lightest
         if self.power == DEFAULT_POWER:
-            # Its gates and registers weigh several steps until then, and the built-in SoC is never quiet.
+            # Gates and registers weigh several steps until then. An unmasked SoC needs none.
             is_coarse = is_own and step_ma > self.power.ma_per_weight
         return _DITHER * step_ma * is_coarse
 

@@ -96,7 +96,8 @@ class SimulatedBench(Chain, Bench):
 
     def probe(self, design: Design, seeds: np.ndarray, block: int) -> Probe:
         """One that takes up to `block` rows of counts at a time."""
-        return Probe(self, self.calibration(design).scale, seeds, block, design.circuit.as_written)
+        may_hold_shares = design.circuit.as_written or bool(design.circuit.masked_modules)
+        return Probe(self, self.calibration(design).scale, seeds, block, may_hold_shares)
 
     def _peak_ma(self, design: Design) -> float:
         """Above the floor, if every net toggles."""
