@@ -6,6 +6,7 @@ execution's entropy, and so are zero when the generator is off.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import shake_128
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from sidelab.lab.batches import Executions, byte_rows
 from sidelab.lab.chipwhisperer.device import Firmware
 from sidelab.lab.chipwhisperer.links import Link, Wiring
 from sidelab.lab.design import Execution, Status
-from sidelab.targets.fields import Bytes, Field, Role, field_columns
+from sidelab.targets.fields import Bytes, Encoding, Field, Polynomial, Role, field_columns
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Mask:
 
     @property
     def field(self) -> Field:
-        return Field(self.name, Bytes(self.size), Role.RANDOM)
+        return Field(self.name, self._encoding, Role.RANDOM)
+
+    @property
+    def _encoding(self) -> Encoding:
+        return Bytes(self.size)
 
     @property
     def random_bytes(self) -> int:
@@ -41,6 +46,9 @@ class Mask:
     def split(self, values: np.ndarray, randomness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """All are (execution, byte)."""
         return values ^ randomness, randomness
+
+    def remove(self, outputs: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        return outputs ^ masks
 
 
 @dataclass(frozen=True)
@@ -55,10 +63,21 @@ class ArithmeticMask(Mask):
         return 8 * (8 * self.size // self.bits)
 
     def split(self, values: np.ndarray, randomness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        plain = self._unpacked(values)
-        q = np.repeat(np.array(self.moduli, np.uint64), plain.shape[1] // len(self.moduli))
+        plain, q = self._unpacked(values), self._q
         masks = np.ascontiguousarray(randomness).view("<u8") % q
         return self._packed((plain + q - masks) % q), self._packed(masks)
+
+    def remove(self, outputs: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """The device has added it."""
+        return self._packed((self._unpacked(outputs) + self._q - self._unpacked(masks)) % self._q)
+
+    @property
+    def _q(self) -> np.ndarray:
+        return np.repeat(np.array(self.moduli, np.uint64), 8 * self.size // self.bits // len(self.moduli))
+
+    @property
+    def _encoding(self) -> Encoding:
+        return Polynomial(self.size // 4, 1 << 32) if self.bits == 32 else Bytes(self.size)
 
     def _unpacked(self, rows: np.ndarray) -> np.ndarray:
         if self.bits == 32:
@@ -95,10 +114,10 @@ class Shared(NamedTuple):
         randomness = byte_rows(streams, size)
         for mask in self.masks:
             own, randomness = randomness[:, : mask.random_bytes], randomness[:, mask.random_bytes :]
-            if mask.of:
-                values = columns[mask.of][:, mask.start : mask.start + mask.size]
-                values[:], own = mask.split(values, own)
-            columns[mask.name][:] = own
+            values = (
+                columns[mask.of][:, mask.start : mask.start + mask.size] if mask.of else columns[mask.name]
+            )
+            values[:], columns[mask.name][:] = mask.split(values, own)
 
 
 @dataclass(frozen=True)
@@ -110,15 +129,26 @@ class Sharing:
     def __bool__(self) -> bool:
         return any(operation.masks for operation in self.operations)
 
+    @cached_property
+    def _output(self) -> tuple[Mask | None, slice]:
+        for inputs, masks in self.operations:
+            for place, mask in enumerate(masks):
+                if not mask.of:
+                    start = Shared(inputs, masks[:place]).wire_bytes
+                    return mask, slice(start, start + mask.size)
+        return None, slice(0, 0)
+
     @property
     def output_mask(self) -> slice:
-        """Where the wire has it. Other operations' inputs end before, so theirs is zero."""
-        for operation in self.operations:
-            if operation.masks and not operation.masks[0].of:
-                start = Shared(operation.inputs, ()).wire_bytes
-                assert all(other.wire_bytes <= start for other in self.operations if other is not operation)
-                return slice(start, start + operation.masks[0].size)
-        return slice(0, 0)
+        """Where the wire has it. Only one operation has one, and the others' inputs must end before it."""
+        return self._output[1]
+
+    def join(self, outputs: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Both are (execution, byte). A mask of zeros leaves any outputs as they are."""
+        mask, joined, masked = self._output[0], outputs.copy(), masks.any(axis=1)
+        if mask and masked.any() and outputs.shape[1] >= mask.size:
+            joined[masked, : mask.size] = mask.remove(outputs[masked, : mask.size], masks[masked])
+        return joined
 
     def split(self, batch: Executions) -> Executions:
         """With the inputs as the device takes them."""
@@ -136,13 +166,6 @@ class Sharing:
 
 
 NO_SHARING = Sharing()
-
-
-def join(outputs: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Both are (execution, byte), and either may be the shorter."""
-    joined, size = outputs.copy(), min(outputs.shape[1], masks.shape[1])
-    joined[:, :size] ^= masks[:, :size]
-    return joined
 
 
 class SharingLink(Link):
@@ -176,7 +199,7 @@ class SharingLink(Link):
         split = self._split(execution)
         status, outputs = self._wire.finish(split[0], wait_s)
         masks = split.inputs[:, self._sharing.output_mask]
-        return status, join(byte_rows([outputs], len(outputs)), masks).tobytes()
+        return status, self._sharing.join(byte_rows([outputs], len(outputs)), masks).tobytes()
 
     def _split(self, execution: Execution) -> Executions:
         return self._sharing.split(Executions.of([execution]))

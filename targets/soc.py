@@ -43,7 +43,7 @@ from sidelab.lab.support.tools import run_zig
 from sidelab.targets.fields import Field
 from sidelab.targets.headers import operations_header, soc_header
 from sidelab.targets.redundancy import Checksums, has_checksums
-from sidelab.targets.sharing import NO_SHARING, Shared, Sharing, SharingLink, join
+from sidelab.targets.sharing import NO_SHARING, Shared, Sharing, SharingLink
 from sidelab.targets.target import Recipe, Setting, Target
 
 if TYPE_CHECKING:
@@ -322,5 +322,5 @@ class CommandBuffer:
             )
         if mask := self.noted_mask:
             masks = simulation.read_memory(RAM, mask.start, len(mask), lanes)
-            replies = replace(replies, outputs=join(replies.outputs, masks.view(np.uint8)))
+            replies = replace(replies, outputs=self.sharing.join(replies.outputs, masks.view(np.uint8)))
         return replies

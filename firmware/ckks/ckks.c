@@ -59,22 +59,18 @@ static void unlock(const uint32_t *key, const uint32_t *c1, const uint32_t *c0) 
 }
 
 #ifdef MASK
-/* The key is split afresh, and its shares meet only as shares of the plaintext. */
-static void unlock_masked(const uint32_t *key, const uint32_t *c1, const uint32_t *c0, uint32_t q) {
-    static NOINIT uint32_t share[N], mask[N];
+/* The host's mask is added to the first share of the plaintext before the second is. `scratch` takes that sum.
+ * The mask passes through A, which would otherwise go from one share of the key to the other. */
+static void unlock_masked(const struct decrypt_in *in, unsigned limb, uint32_t *scratch) {
+    unlock(in->s + limb, in->c1 + limb, in->c0 + limb);
     phase(PHASE_MASKING);
-    for (unsigned i = 0; i < N; i++) {
-        mask[i] = high_product(random_word(), q);
-        uint32_t rest = key[i] - mask[i];
-        share[i] = rest + (opaque((int32_t)rest >> 31) & q);
-    }
-    unlock(share, c1, c0);
-    phase(PHASE_UNMASKING);
-    store(share, SLOT_B);
-    unlock(mask, c1, NULL);
-    phase(PHASE_UNMASKING);
-    load(SLOT_ADDEND, share);
-    add_to(SLOT_B, SLOT_ADDEND);
+    load(SLOT_A, in->m_mask + limb);
+    add_to(SLOT_B, SLOT_A);
+    store(scratch, SLOT_B);
+    unlock(in->s_mask + limb, in->c1 + limb, NULL);
+    phase(PHASE_MASKING);
+    load(SLOT_A, scratch);
+    add_to(SLOT_B, SLOT_A);
 }
 #endif
 
@@ -82,7 +78,7 @@ static status_t decrypt(const struct decrypt_in *in, struct decrypt_out *out) {
     for (unsigned prime = 0, limb = 0; prime < PRIME_COUNT; prime++, limb += N) {
         choose_prime(prime);
 #ifdef MASK
-        unlock_masked(in->s + limb, in->c1 + limb, in->c0 + limb, PRIMES[prime]);
+        unlock_masked(in, limb, out->m + limb);
 #else
         unlock(in->s + limb, in->c1 + limb, in->c0 + limb);
 #endif

@@ -19,12 +19,13 @@ from sidelab.targets.homomorphic.ckks_scheme import LENGTHS, SEED_BYTES, Ckks
 from sidelab.targets.lattice.base import butterflies_setting
 from sidelab.targets.lattice.headers import core_headers, ring_headers
 from sidelab.targets.lattice.protections import SHUFFLE
+from sidelab.targets.sharing import ArithmeticMask
 from sidelab.targets.soc import cpu_setting
 from sidelab.targets.target import Operation, Protection, Recipe, Setting
 
 MASK = Protection(
     "mask",
-    "decrypts with the secret key as two arithmetic shares",
+    "decrypts from a key in two shares to a plaintext in two",
     lambda recipe: recipe.adding(MASK=1),
     randomized=True,
 )
@@ -93,6 +94,8 @@ class CkksTarget(HomomorphicTarget):
         scheme = self.scheme
         # Three inputs, two outputs and their twins under `dmr`; and scratch space for any protection.
         needed = 4 * scheme.n * (7 * scheme.primes + 3)
+        # The two masks, of which that space holds three polynomials.
+        needed += 4 * scheme.n * max(0, 2 * scheme.primes - 3) * self.is_masked
         recipe = Recipe(self.values["cpu"]).adding("ckks/ckks.c", "lattice/compare.c")
         if self.in_hardware:
             arguments = {"n": scheme.n, "moduli": scheme.moduli, "butterflies": self.values["butterflies"]}
@@ -133,13 +136,17 @@ class CkksTarget(HomomorphicTarget):
 
         limit = self._cycle_limit(scheme.primes * scheme.n * (200 if self.in_hardware else 3000))
         shared = ("loading", "pointwise-product", "addition")
-        masked = ("masking", "unmasking") if MASK in self.protect else ()
+        masked = ("masking",) * self.is_masked
+        masks = tuple(
+            ArithmeticMask(name, residues.size, of, moduli=tuple(scheme.moduli))
+            for name, of in (("s_mask", "s"), ("m_mask", None)) * self.is_masked
+        )
         checked = ("checking",) if "ZERO_CHECK" in self.recipe.defines else ()
         decryption = self._phases(*shared, "inverse-transform", *masked, "storing")
         encryption = self._phases("sampling", "forward-transform", *shared, *checked, "storing")
         return (
             Operation(
-                "decrypt", (s, c0, c1), (m,), decrypt, limit, decryption, complete_decryption, (p0, p1)
+                "decrypt", (s, c0, c1), (m,), decrypt, limit, decryption, complete_decryption, (p0, p1), masks
             ),
             Operation(
                 "encrypt", (p0, p1, m, seed), (c0, c1), encrypt, limit, encryption, self.draw_public_key
@@ -157,11 +164,8 @@ class CkksTarget(HomomorphicTarget):
         s = given["s"] if "s" in given else self.scheme.secret_key(rng)
         return dict(zip(("s", "p0", "p1"), (s, *self.scheme.public_key(s, rng)), strict=True))
 
-    def remarks(self, operation: Operation) -> dict[str, str]:
-        if MASK not in self.protect:
-            return {}
-        whole = "masking, unmasking, storing" if operation.name == "decrypt" else "all of encryption"
-        return {"Unmasked phases": whole}
+    def masked_phases(self, operation: Operation) -> tuple[str, ...]:
+        return operation.phases if self.is_masked and operation.name == "decrypt" else ()
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         from sidelab.targets.homomorphic.attacks.ckks_correlation import PlaintextAttack, TransformAttack

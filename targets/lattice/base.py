@@ -11,7 +11,7 @@ from sidelab.gateware.ntt.ring import Ring
 from sidelab.targets.lattice import protections
 from sidelab.targets.lattice.headers import core_headers, ring_headers
 from sidelab.targets.soc import SocTarget
-from sidelab.targets.target import Recipe, Setting
+from sidelab.targets.target import Operation, Recipe, Setting
 
 #: One size for all, so that every software variant runs on the same netlist.
 RAM_BYTES = 64 * 1024
@@ -32,6 +32,18 @@ class PolynomialTarget(SocTarget):
     @property
     def in_hardware(self) -> bool:
         return self.values.get("impl", "hw") == "hw"
+
+    @property
+    def is_masked(self) -> bool:
+        return any(protection.name == protections.MASK.name for protection in self.protect)
+
+    def masked_phases(self, operation: Operation) -> tuple[str, ...]:
+        """Those in which `mask` claims that nothing leaks at the first order."""
+        return ()
+
+    def remarks(self, operation: Operation) -> dict[str, str]:
+        left = [name for name in operation.phases if name not in self.masked_phases(operation)]
+        return {"Unmasked phases": ", ".join(left)} if self.is_masked and left else {}
 
     def _phases(self, *names: str) -> tuple[str, ...]:
         return (*names, "redundancy") if protections.DMR in self.protect else names

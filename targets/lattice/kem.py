@@ -55,10 +55,6 @@ class KemTarget(LatticeTarget):
         return Declassified(functions=functions, restarts={"keccak": START})
 
     @property
-    def is_masked(self) -> bool:
-        return protections.MASK in self.protect
-
-    @property
     def rank(self) -> int:
         return 1
 
@@ -70,14 +66,9 @@ class KemTarget(LatticeTarget):
         return replace(recipe, cores=cores).adding(KECCAK_CORE=1)
 
     def masked_phases(self, operation: Operation) -> tuple[str, ...]:
-        """Those in which `mask` claims that nothing leaks at the first order."""
-        if operation.name != "decaps":
+        if not self.is_masked or operation.name != "decaps":
             return ()
         return operation.phases[: operation.phases.index("decoding")]
-
-    def remarks(self, operation: Operation) -> dict[str, str]:
-        left = [name for name in operation.phases if name not in self.masked_phases(operation)]
-        return {"Unmasked phases": ", ".join(left)} if self.is_masked and left else {}
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         # It loads the simulator, which listing the targets should not.

@@ -66,7 +66,6 @@ class MlKemTarget(KemTarget):
         return operation.phases if whole else super().masked_phases(operation)
 
     def _masks(self) -> tuple[Mask, ...]:
-        """The output's comes first, and so hides a running checksum of the others."""
         scheme = self.scheme
         return (
             Mask("k_mask", SEED_BYTES),

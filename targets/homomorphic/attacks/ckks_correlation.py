@@ -122,7 +122,7 @@ class TransformAttack(CorrelationAttack):
 
 class PlaintextAttack(TransformAttack):
     name = "plaintext"
-    summary = "the plaintext on its way to memory, which is neither shuffled nor masked"
+    summary = "the plaintext on its way to memory, which is not shuffled"
     phase = "storing"
     _OFFSETS = range(-1, 2), range(-8, 0)
 
