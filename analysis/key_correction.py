@@ -1,45 +1,62 @@
-"""Corrects a few wrong subkeys, from the fact that some linear function of the right ones is small."""
+"""Finishes a lattice key from most of its subkeys, since some linear function of the right ones is small."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-_DOUBTFUL, _KEPT = 48, 1 << 15
-#: Wrong hypotheses make this many numbers small by chance less than once in 10^13 times.
-CHECKED = 5
+#: So many of the most doubtful subkeys are solved for, in turn. Beyond that, LLL is too weak.
+_ERASED = (8, 32, 64)
+#: Each erased subkey takes two small numbers.
+CHECKED = 2 * _ERASED[-1]
 
 
 class Smallness(NamedTuple):
-    """For the right subkeys, subkeys @ `effects` + `offset` is at most `bound` in magnitude, modulo `q`."""
+    """For the right subkeys, subkeys @ `effects` + `offset` is at most `bound` in magnitude, modulo `q`.
+
+    `effects` is subkeys × `CHECKED`, and `q` a prime.
+    """
 
     effects: np.ndarray
     offset: np.ndarray | int
     q: int
     bound: int
 
-    def correct(self, candidates: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, int]:
-        """One candidate for each unknown, and how many combinations were tried.
+    def complete(self, guesses: np.ndarray, leads: np.ndarray) -> tuple[np.ndarray | None, int]:
+        """The right subkeys modulo `q` or None, and how many lattices were reduced.
 
-        Both arrays are unknown × candidate, with the best hypothesis first at no cost. It tries the cheapest
-        combinations of the others, and returns the best hypotheses if none fits.
+        It succeeds if the wrong guesses are among those that lead their runners-up by the least.
         """
-        chosen = candidates[:, 0].copy()
-        totals, spent = (chosen @ self.effects + self.offset)[None], np.zeros(1)
-        history, tried = [], 1
-        for unknown in np.argsort(costs[:, 1])[:_DOUBTFUL]:
-            if self._holds(totals).any():
-                break
-            spent = (spent[:, None] + costs[unknown]).ravel()
-            kept = np.argpartition(spent, min(_KEPT, len(spent) - 1))[:_KEPT]
-            parents, picks = np.divmod(kept, costs.shape[1])
-            changes = candidates[unknown, picks] - chosen[unknown]
-            totals, spent = totals[parents] + changes[:, None] * self.effects[unknown], spent[kept]
-            history.append((unknown, parents, picks))
-            tried += int(np.count_nonzero(picks))
-        for found in np.flatnonzero(self._holds(totals))[:1]:
-            for unknown, parents, picks in reversed(history):
-                chosen[unknown], found = candidates[unknown, picks[found]], parents[found]
-        return chosen, tried
+        guesses, doubtful = guesses % self.q, np.argsort(leads, kind="stable")
+        if self._holds(guesses):
+            return guesses, 0
+        for tried, count in enumerate(_ERASED, 1):
+            if (found := self._solve(guesses, doubtful[:count])) is not None:
+                return found, tried
+        return None, len(_ERASED)
 
-    def _holds(self, totals: np.ndarray) -> np.ndarray:
-        return ((totals + self.bound) % self.q <= 2 * self.bound).all(axis=1)
+    def _holds(self, subkeys: np.ndarray) -> bool:
+        return bool(((subkeys @ self.effects + self.offset + self.bound) % self.q <= 2 * self.bound).all())
+
+    def _solve(self, guesses: np.ndarray, erased: np.ndarray) -> np.ndarray | None:
+        """The errors of the erased guesses are the secret of a small LWE problem, in Kannan's embedding."""
+        from flint import fmpz_mat, nmod_mat
+
+        count, q = len(erased), self.q
+        effects, totals = self.effects[erased, : 2 * count], (guesses @ self.effects + self.offset) % q
+        try:
+            inverse = np.array(nmod_mat(effects[:, :count].tolist(), q).inv().tolist(), np.int64)
+        except ZeroDivisionError:
+            return None
+        # The first half of the small numbers gives the errors, and those give the second half.
+        spread = inverse @ effects[:, count:] % q
+        basis = np.zeros((2 * count + 1,) * 2, np.int64)
+        basis[:count, count:-1] = q * np.eye(count)
+        basis[count:-1, :-1] = np.hstack([np.eye(count), spread])
+        basis[-1, count:] = [*(totals[count : 2 * count] - totals[:count] @ spread) % q, 1]
+        reduced = np.array(fmpz_mat(basis.tolist()).lll().tolist(), np.int64)
+        for row in reduced[np.abs(reduced[:, -1]) == 1]:
+            mended = guesses.copy()
+            mended[erased] = (guesses[erased] + (row[:count] * row[-1] - totals[:count]) @ inverse) % q
+            if self._holds(mended):
+                return mended
+        return None

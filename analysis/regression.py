@@ -5,9 +5,6 @@ import numpy as np
 from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.class_sums import ClassSums
 
-#: Keeps the weights from chasing small differences at the price of more noise.
-_RIDGE = 0.003
-
 
 def count_bits(values: np.ndarray) -> int:
     """0 for values that have none: fractions, and negative ones."""
@@ -78,17 +75,18 @@ def regression_chance(basis: np.ndarray, values: np.ndarray) -> float:
     return float(max(chance, 3.0 ** (freedom + 1 - min(count, 600))))
 
 
-def fit_steady_weights(fits: np.ndarray, part: int) -> np.ndarray:
+def fit_steady_weights(fits: np.ndarray, part: int, ridge: float) -> np.ndarray:
     """From a model's fits (step × part × cycle): the cycles in which it fits the same way for every key.
 
     Two things would favour wrong guesses. The fit varies with the key where a value overwrites one that
     depends on the key. And both parts of a point meet the same factor at nearly the same time, so the
-    guess of the other part fits too.
+    guess of the other part fits too. `ridge` keeps the weights from chasing small differences at the price
+    of more noise.
     """
     wanted = fits[:, part].mean(axis=0)
     unwanted = fits.copy()
     unwanted[:, part] -= wanted
     spread = np.einsum("spi,spj->ij", unwanted, unwanted) / len(fits)
     return np.linalg.solve(
-        spread / (wanted @ wanted) + _RIDGE * np.eye(len(wanted)), wanted / np.abs(wanted).max()
+        spread / (wanted @ wanted) + ridge * np.eye(len(wanted)), wanted / np.abs(wanted).max()
     )

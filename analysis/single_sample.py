@@ -1,9 +1,10 @@
 """Correlation of one value a trace with each hypothesis, after each of several rising counts of traces.
 
-Both functions give counts × hypotheses, and 0 where either side is constant.
+The correlations are counts × hypotheses, and 0 where either side is constant.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -43,6 +44,48 @@ def correlations_by_class(
             LOOPS.add_class_moments(table, pivot, sizes[index, top:], sums[index, top:], part)
             moments[:, index] += part
     return _pearson(x, moments, counts)
+
+
+def correlations_of_products(
+    values: np.ndarray, known: np.ndarray, table: np.ndarray, powers: np.ndarray, counts: Sequence[int]
+) -> np.ndarray:
+    """For the predictions table[hypothesis × known mod q], with the `generator_powers` of q.
+
+    Between logarithms a product is a sum, so one cyclic correlation serves all hypotheses.
+    """
+    x, modulus = values[: counts[-1]] - np.mean(values[: counts[0]]), len(table)
+    model = table[powers] - np.float64(table[0])
+    spectra, moments = np.fft.rfft([model, model**2, model]), np.zeros((3, len(counts), modulus))
+    for index, count in enumerate(counts):
+        sizes, sums = (np.bincount(known[:count], each, modulus)[powers] for each in (None, x[:count]))
+        moments[:, index, powers] = np.fft.irfft(
+            np.fft.rfft([sizes, sizes, sums]).conj() * spectra, len(powers)
+        )
+    # The sums of whole numbers are whole again, so that a constant prediction has no variance at all.
+    moments[:2] = moments[:2].round()
+    return _pearson(x, moments, counts)
+
+
+@cache
+def generator_powers(modulus: int) -> np.ndarray | None:
+    """Every residue but 0, as the powers of one of them. None unless the modulus is a prime."""
+    if any(modulus % divisor == 0 for divisor in range(2, int(modulus**0.5) + 1)):
+        return None
+    for generator in range(1, modulus):
+        powers = [1]
+        while (following := powers[-1] * generator % modulus) != 1:
+            powers.append(following)
+        if len(powers) == modulus - 1:
+            break
+    return np.array(powers)
+
+
+def centre_groups(values: np.ndarray, groups: np.ndarray | None, scale: bool = False) -> np.ndarray:
+    """One value a trace, less the mean of its group; with `scale`, over that group's deviation too."""
+    groups = np.zeros(len(values), np.intp) if groups is None else groups[: len(values)].astype(np.intp)
+    sizes = np.maximum(np.bincount(groups), 1)
+    centred = values - (np.bincount(groups, values) / sizes)[groups]
+    return centred * inverse_root(np.bincount(groups, centred**2) / sizes)[groups] if scale else centred
 
 
 def _pearson(x: np.ndarray, moments: np.ndarray, counts: Sequence[int]) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""The power attacks on NewHope and ML-KEM with their controls, and what one flip can zero in the NTT core.
+"""The power attacks on NewHope and ML-KEM, bare and protected, and what one flip can zero in the NTT core.
 
-    python benchmarks/lattice_attacks.py [keys] [controls] [spa] [flips]
+    python benchmarks/lattice_attacks.py [keys] [protected] [spa] [flips]
 
 Times are CPU time on one core, once the designs are built.
 """
@@ -20,9 +20,6 @@ from sidelab.lab.faults.models import Fault
 from sidelab.lab.power.simulated_bench import SimulatedBench
 
 KEMS = list(product(("newhope", "mlkem"), ("hw", "sw")))
-#: A fifth of the default: harder on the protections, and a twenty-fifth of the traces.
-QUIET = SimulatedBench(noise=0.1)
-CONTROL_PARTS = 16
 
 
 def show(campaign, name, impl, keys, seed=1, **options):
@@ -31,28 +28,27 @@ def show(campaign, name, impl, keys, seed=1, **options):
         result = campaign(name, settings={"impl": impl}, seed=seed, jobs=1, folder=f"{folder}/run", **options)
     values = {**vars(result), **result.values()}
     found = {key: values[key] for key in keys}
-    chosen = {key: options[key] for key in ("protect", "generator") if key in options}
+    chosen = {key: options[key] for key in ("protect", "order") if key in options}
     print(name, impl, chosen, found, f"{time.process_time() - start:.0f} s", flush=True)
     return result
 
 
 def whole_keys():
     for name, impl in KEMS:
-        for seed in range(1, 5) if (name, impl) == ("newhope", "hw") else [1]:
-            show(cpa, name, impl, ("verified", "traces", "traces_to_disclosure"), seed)
+        for seed in range(101, 111 if impl == "hw" else 102):
+            show(cpa, name, impl, ("verified", "traces", "parts_correct"), seed)
 
 
-def controls():
-    keys = ("traces", "parts_correct", "traces_to_disclosure")
-    for name, impl in KEMS:
-        bare = show(cpa, name, impl, keys, parts=CONTROL_PARTS, bench=QUIET)
-        for protection, generator in product(("shuffle", "mask"), (True, False)):
-            options = {"n": 10 * bare.traces, "protect": [protection], "generator": generator}
-            show(cpa, name, impl, keys, parts=CONTROL_PARTS, bench=QUIET, **options)
+def protected():
+    """Whole keys on the cores, and the first coefficients in software, whose traces are long."""
+    keys = ("finding", "verified", "traces", "parts_correct")
+    for (name, impl), (protection, order) in product(KEMS, (("shuffle", 1), ("mask", 2))):
+        more = {"parts": 16} if impl == "sw" else {}
+        show(cpa, name, impl, keys, protect=[protection], order=order, bench=SimulatedBench(noise=0), **more)
 
 
 def decoding():
-    for impl, protect in (("hw", []), ("sw", []), ("hw", ["shuffle", "mask"])):
+    for impl, protect in (("hw", []), ("sw", []), ("hw", ["shuffle"])):
         show(spa, "mlkem", impl, ("verified", "traces"), protect=protect)
 
 
@@ -76,6 +72,6 @@ def flips():
 
 
 if __name__ == "__main__":
-    parts = {"keys": whole_keys, "controls": controls, "spa": decoding, "flips": flips}
+    parts = {"keys": whole_keys, "protected": protected, "spa": decoding, "flips": flips}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -49,6 +49,16 @@ def reduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, f
 
 
 @compiled()
+def reduced_lookups(known: np.ndarray, addend: np.ndarray, model: np.ndarray, found: np.ndarray) -> None:
+    modulus = uint32(len(model))
+    for trace in range(len(known)):
+        factor, value = uint32(known[trace]), uint32(addend[trace])
+        for index in range(len(model)):
+            found[trace, index] = model[value]
+            value = _lowered(uint32(value + factor), modulus)
+
+
+@compiled()
 def unreduced_flips(known: np.ndarray, addend: np.ndarray, previous: np.ndarray, flips: np.ndarray) -> None:
     hypotheses = np.arange(flips.shape[1]).astype(np.uint32)
     for trace in range(len(known)):

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -19,11 +19,13 @@ from sidelab.analysis.distinguishers.subkeys import Leak, Part, Ranking
 from sidelab.analysis.moments import PowerSums
 from sidelab.analysis.public_data import PublicFit
 from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.analysis.single_sample import centre_groups
 
 #: A peak is checked against public data in as many traces as make it this many standard errors high.
 _CHECKED_HEIGHT = 30
 #: The p-value of a peak of about nine errors. Noise cannot be half of it.
 _BEYOND_NOISE = 1e-15
+_HELD_SUMS = 6
 
 
 class UnsuitedTracesError(ValueError):
@@ -86,6 +88,7 @@ class Distinguisher(ABC):
         self._tries = Counter[int]()
         #: For the cycles of each merged leak, the hypotheses of each subkey that was ranked on them.
         self._fitted: dict[range | None, dict[int, int]] = defaultdict(dict)
+        self._sums: dict[Hashable, np.ndarray] = {}
 
     def rank(self, subkeys: Sequence[Part]) -> list[Ranking]:
         subkeys, rankings = list(subkeys), self._rankings(subkeys)
@@ -129,7 +132,7 @@ class Distinguisher(ABC):
     def on(self, reader: SampleReader, count: int) -> Self:
         """For `scores` on other traces, or on these in another order. It keeps what it has searched for."""
         other = copy(self)
-        other.reader, other.count = reader, count
+        other.reader, other.count, other._sums = reader, count, {}
         return other
 
     def coverage(self) -> Coverage:
@@ -177,6 +180,10 @@ class Distinguisher(ABC):
     def mean(self, cycles: range | None = None) -> np.ndarray:
         return self._by_cycle(sum_samples(self.reader, self.count, self.samples_of(cycles))[0], cycles)
 
+    def read(self, rows: range, cycles: range) -> np.ndarray:
+        batches = self.reader.batches(rows, self.samples_of(cycles))
+        return np.vstack([self._by_cycle(some, cycles) for _, some in batches])
+
     def samples_of(self, cycles: range | None) -> range:
         if cycles is None:
             return range(self.reader.samples)
@@ -193,13 +200,50 @@ class Distinguisher(ABC):
         return 1 if leak.merged else leak.chosen_from or len(self.samples_of(leak.cycles))
 
     def merged_values(self, leak: Leak, count: int) -> np.ndarray:
-        """The weighted sum of the leak's cycles in each of the first traces."""
+        """The weighted sum of the leak's cycles in each of the first traces, times that of its partner."""
+        values = self._sum(leak, leak.delay, count)
+        if leak.partner is not None:
+            values = centre_groups(values, leak.groups) * self.partner_values(leak, count)
+        # Groups of unequal variance would falsify the p-value of a prediction that varies in only one.
+        return values if leak.groups is None else centre_groups(values, leak.groups, scale=True)
+
+    def centred(self, leak: Leak, samples: range) -> np.ndarray:
+        """Traces × samples, less the mean of each of the leak's groups."""
+        window = self.reader.centred(self.count, samples)
+        return window if leak.groups is None else np.apply_along_axis(centre_groups, 0, window, leak.groups)
+
+    def partner_values(self, leak: Leak, count: int) -> np.ndarray:
+        """The centred sum of the second share's cycles."""
+        assert leak.partner is not None
+        return centre_groups(self._sum(leak, leak.partner, count), leak.groups)
+
+    def _sum(self, leak: Leak, delay: np.ndarray | int, count: int) -> np.ndarray:
         samples = self.samples_of(leak.cycles)
         weights = np.ones(len(samples))
         if leak.weights is not None:
             cycles = (np.array(samples) / self.samples_per_cycle).astype(int) - (leak.cycles or samples).start
             weights = np.take(np.array(leak.weights, np.float64), cycles, mode="clip")
-        return np.concatenate([some @ weights for _, some in self.reader.batches(range(count), samples)])
+        counted = np.flatnonzero(weights) if weights.any() else np.arange(1)
+        points, weights = samples.start + counted, weights[counted]
+        shifts = np.round(np.multiply(delay, self.samples_per_cycle)).astype(int)
+        window = range(points[0] + shifts.min(), points[-1] + shifts.max() + 1)
+        if window.stop > self.reader.samples:
+            needed = int(window.stop / self.samples_per_cycle)
+            raise BeyondTracesError(f"the attack needs {needed} cycles, but the traces hold {self.cycles}")
+        if shifts.ndim:
+            columns = points - window.start + shifts[:, None]
+            batches = self.reader.batches(range(count), window)
+            return np.concatenate(
+                [np.take_along_axis(some, columns[at], 1) @ weights for at, some in batches]
+            )
+        # All subkeys of a shuffled loop have the same sum.
+        if (key := (window, weights.tobytes(), count)) not in self._sums:
+            if leak.partner is not None:
+                self.reader.expect_columns()
+            batches = self.reader.at_points(range(count), points + shifts)
+            self._sums = dict(list(self._sums.items())[1 - _HELD_SUMS :])
+            self._sums[key] = np.concatenate([some @ weights for _, some in batches])
+        return self._sums[key]
 
     def correlations(self, predictions: np.ndarray, samples: range) -> np.ndarray:
         """A few hypotheses' correlations against time, in as many traces as they have predictions."""
@@ -247,8 +291,10 @@ class Distinguisher(ABC):
         wanted, start = np.array(cycles or range(self.cycles)), self.samples_of(cycles).start
         columns = (wanted[:, None] * self.samples_per_cycle).astype(int) - start
         columns = columns + np.arange(max(1, int(self.samples_per_cycle)))
-        inside = np.where((columns >= 0) & (columns < len(values)), values.take(columns, mode="clip"), 0)
-        return inside[np.arange(len(inside)), np.abs(inside).argmax(axis=1)]
+        inside = np.where(
+            (columns >= 0) & (columns < values.shape[-1]), values.take(columns, -1, mode="clip"), 0
+        )
+        return np.take_along_axis(inside, np.abs(inside).argmax(axis=-1)[..., None], -1)[..., 0]
 
 
 class _Moments(PowerSums):

@@ -8,20 +8,28 @@ import numpy as np
 
 from sidelab.analysis.accumulator import inverse_root
 from sidelab.analysis.distinguishers.subkeys import Leak
-from sidelab.analysis.models import Lookup, Predictions, predicted_rows
+from sidelab.analysis.models import Lookup, Predictions, Product, predicted_rows
 from sidelab.analysis.public_data import PublicFit, is_ghost_peak
 from sidelab.analysis.significance import SUSPICION
-from sidelab.analysis.single_sample import correlations_by_class, running_correlations
+from sidelab.analysis.single_sample import (
+    correlations_by_class,
+    correlations_of_products,
+    generator_powers,
+    running_correlations,
+)
 
 
 def correlate_values(values: np.ndarray, predictions: Predictions, counts: Sequence[int]) -> np.ndarray:
     """Counts × hypotheses, with one value a trace."""
     if isinstance(predictions, np.ndarray):
         return running_correlations(values, predictions, counts)
-    if isinstance(predictions, Lookup):
-        table = partial(predicted_rows, predictions.table)
-        return correlations_by_class(values, predictions.known, table, counts)
-    return correlations_by_class(values, np.arange(counts[-1]), predictions, counts)
+    classes = predictions.known if isinstance(predictions, Lookup) else np.arange(counts[-1])
+    table = predictions.table if isinstance(predictions, Lookup) else predictions
+    if isinstance(table, Product) and (powers := generator_powers(table.modulus)) is not None:
+        model, known = table.by_residue, np.asarray(table.known)[classes].astype(np.int64) % table.modulus
+        if model is not None:
+            return correlations_of_products(values, known, model, powers, counts)
+    return correlations_by_class(values, classes, partial(predicted_rows, table), counts)
 
 
 def is_ghost(leak: Leak, hypothesis: int, values: np.ndarray, high: bool) -> bool:

@@ -263,7 +263,7 @@ class TemplateMatching(Distinguisher):
     def _projected(self, leak: Leak, profile: ValueTemplates) -> np.ndarray:
         if not profile.variable.stack:
             return profile.project(self.reader, self.count)
-        window = self.reader.centred(self.count, self.samples_of(leak.cycles))
+        window = self.centred(leak, self.samples_of(leak.cycles))
         return profile.templates.project(window[:, profile.points])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidelab.analysis.models import Lookup, Predictions, predicted_rows
+from sidelab.analysis.models import Lookup, Predictions, Product, predicted_rows
 
 _PREDICTIONS_AT_ONCE = 1 << 22
 
@@ -27,6 +27,12 @@ class Leak:
     values: Predictions | None = None
     #: If a search has chosen its samples, from how many.
     chosen_from: int = 0
+    #: For a merged leak, how many cycles later than `cycles` it lies: one number, or one for each trace.
+    delay: np.ndarray | int = 0
+    #: The delay of a second share. `predictions` are then of the centred product of the two sums.
+    partner: np.ndarray | int | None = None
+    #: For a merged leak, a public class of each trace, from 0. What the classes differ in is left out.
+    groups: np.ndarray | None = None
 
     @property
     def merged(self) -> bool:
@@ -40,6 +46,8 @@ class Leak:
     def predict(self, hypothesis: int | np.ndarray, count: int) -> np.ndarray:
         """What one key hypothesis, or one for each trace, predicts for the first `count` traces."""
         hypotheses, predictions = np.broadcast_to(hypothesis, count), self.predictions
+        if isinstance(predictions, Lookup) and isinstance(predictions.table, Product):
+            return predictions.table.of(predictions.known[:count], hypotheses)
         if isinstance(predictions, Lookup):
             return predicted_rows(predictions.table, slice(None))[predictions.known[:count], hypotheses]
         batches = cut_rows(range(count), rows_at_once(self.hypotheses))

@@ -193,7 +193,7 @@ class Acquisition(Measurement[R]):
             return cls._plan_for_field(device, choice.field, n, options, **more)
         (model, file), parts = choice.make_attack(device.operation(operation)), choice.parts
         n = cls.default_traces if n is None else n
-        attack = Models.of_target(device, model, operation).tried[0]
+        attack = Models.of_target(device, model, operation, more.get("order", 1)).tried[0]
         resumable = bool(file) or isinstance(model, str | None)
         asked = {"model": model and attack.name, "operation": operation, "parts": parts, "n": n}
         parts, limit = _count_subkeys(attack, parts, cls.sampled), attack.max_traces if n is None else n
@@ -238,10 +238,12 @@ class Acquisition(Measurement[R]):
             return load_attack(file, experiment.operation, stored=True)[0]
         return Models.of_target(experiment.target, run.manifest[name], experiment.operation_name).tried[0]
 
-    def models(self) -> Models:
+    def models(self, order: int = 1) -> Models:
         by_name = self.resumable and not self.model_file
         if self.asked and by_name:
-            return Models.of_target(self.experiment.target, self.asked["model"], self.asked["operation"])
+            return Models.of_target(
+                self.experiment.target, self.asked["model"], self.asked["operation"], order
+            )
         assert self.attack
         model = self.attack.name if by_name else self.attack
         return Models.of_target(self.experiment.target, model, self.experiment.operation_name)

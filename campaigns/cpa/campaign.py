@@ -102,7 +102,8 @@ def cpa(
     more = {"distinguisher": distinguisher, "order": order, "effort": Effort(candidates, orderings)}
     if is_target(source):
         plan = CpaOnTarget.plan(source, choice, n, options, **more)
-        return replace(plan, count=plan.count * (_MASKED_LIMIT if order > 1 and n is None else 1)).start(
+        searches = plan.searched_order(plan.attack) > 1
+        return replace(plan, count=plan.count * (_MASKED_LIMIT if searches and n is None else 1)).start(
             options
         )
     return CpaOnTraces.plan(Recording.open(source, n, options), choice, **more).start(options)
@@ -113,11 +114,16 @@ class _Method:
     distinguisher: str = "correlation"
     order: int = 1
 
+    def searched_order(self, attack: CorrelationAttack | None) -> int:
+        return 1 if attack and attack.order > 1 else self.order
+
     def attempt(
         self, attack: CorrelationAttack, parts: int, recording: Recording, limit: int = 0
     ) -> Recovery:
         """`limit` is the count of traces that a capture may still grow to."""
-        new = distinguisher_for(self.distinguisher, self.order, final=2 * recording.count > limit)
+        new = distinguisher_for(
+            self.distinguisher, self.searched_order(attack), final=2 * recording.count > limit
+        )
         return Recovery.run(attack, parts, select_window(recording, attack), new)
 
 
@@ -127,10 +133,10 @@ class CpaOnTarget(Acquisition[RecoveryResult], _Method):
 
     @property
     def first_traces(self) -> int:
-        return super().first_traces * (_MASKED_START if self.order > 1 else 1)
+        return super().first_traces * (_MASKED_START if self.searched_order(self.attack) > 1 else 1)
 
     def execute(self, run: RunFolder, runner: Runner) -> RecoveryResult:
-        models = self.models()
+        models = self.models(self.order)
         shares = models.shares()
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:
@@ -151,7 +157,9 @@ class CpaOnTraces(ModelAnalysis[RecoveryResult], _Method):
     name = "cpa"
 
     def analyse(self, runner: Runner) -> RecoveryResult:
-        models = Models.of_recording(self.recording, self.attack, parts=self.parts, blind=True)
+        models = Models.of_recording(
+            self.recording, self.attack, parts=self.parts, blind=True, order=self.order
+        )
         recording, shares, parts = with_one_key(self.recording), models.shares(), self.count_subkeys
 
         def attempts(attack: CorrelationAttack) -> Iterator[Recovery]:

@@ -70,6 +70,9 @@ class TraceEvidence(Evidence):
     def mean(self, cycles: range | None = None) -> np.ndarray:
         return self.distinguisher.mean(cycles)
 
+    def read(self, traces: range, cycles: range) -> np.ndarray:
+        return self.distinguisher.read(traces, cycles)
+
 
 def phases_of(spans: list[Span], samples_per_cycle: float) -> Phases:
     phases: dict[str, list[range]] = {}

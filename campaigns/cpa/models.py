@@ -105,7 +105,7 @@ class Models:
     left_out: list[str]
 
     @classmethod
-    def of_target(cls, target: Target, name: ChosenAttack, operation: str | None) -> "Models":
+    def of_target(cls, target: Target, name: ChosenAttack, operation: str | None, order: int = 1) -> "Models":
         chosen = target.operation(operation)
         attacks = [attack for attack in target.correlation_attacks() if operation in (None, attack.operation)]
         if isinstance(name, CorrelationAttack):
@@ -114,7 +114,15 @@ class Models:
             if operation not in (None, name.operation):
                 raise UsageError(f"the attack {name.name} is on {name.operation}, not on {operation}")
             return cls([name], [_OTHER_MODELS])
-        if tried := [attack for attack in attacks if name in (None, attack.name)]:
+        named = [attack for attack in attacks if name in (None, attack.name)]
+        if name is None and (of_order := [attack for attack in named if attack.order == order]):
+            left_out = [
+                f"the attack {attack.name}, which `order=` 2 makes"
+                for attack in attacks
+                if attack.order > order
+            ]
+            return cls(of_order, left_out)
+        if tried := named:
             return cls(tried, [f"the attack {attack.name}" for attack in attacks if attack not in tried])
         if name in MODELS:
             others = [f"the attack {attack.name}" for attack in attacks] + _other_models(name)
@@ -143,12 +151,13 @@ class Models:
         *,
         parts: int | None = None,
         blind: bool = False,
+        order: int = 1,
     ) -> "Models":
         """Unless it is `blind`, the analysis knows a key's size: the `profile`'s, if there is one."""
         if recording.target_error:
             raise recording.target_error
         if experiment := recording.experiment:
-            return cls.of_target(experiment.target, name, experiment.operation_name)
+            return cls.of_target(experiment.target, name, experiment.operation_name, order)
         if isinstance(name, CorrelationAttack):
             return cls([name], [_OTHER_MODELS])
         known = recording.stored.data

@@ -11,6 +11,7 @@ from sidelab.analysis.distinguishers.correlation import Correlation
 from sidelab.analysis.distinguishers.disclosure import find_disclosure, leads
 from sidelab.analysis.key_rank import MAX_KEY_BITS, checkpoints, guess_rank, key_rank
 from sidelab.analysis.significance import FALSE_ALARM
+from sidelab.analysis.single_sample import centre_groups
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.cpa.acquisition import require_varying_inputs, victim_of
 from sidelab.campaigns.cpa.curves import LazyCurves, measure_curves
@@ -169,13 +170,16 @@ class Recovery:
             trials=self.trials,
             looks=self.looks,
             noise=self.recording.noise,
-            order=distinguisher.order,
-            combines_samples=distinguisher.order > 1
-            or bool(self.profile and distinguisher.coverage().covered),
+            order=self._order,
+            combines_samples=self._order > 1 or bool(self.profile and distinguisher.coverage().covered),
             candidates_tried=self.searched,
             success_remarks=self._remarks_on_key(),
             scope=self._scope() + self.recording.scope + (self.profile.scope if self.profile else Scope()),
         )
+
+    @property
+    def _order(self) -> int:
+        return max(self.attack.order, self.distinguisher.order)
 
     @property
     def _parts(self) -> int:
@@ -288,6 +292,9 @@ class Recovery:
             doubts.append(Doubt(reason, "Try `align=` or `warp=`."))
         linear = ["leaks that are linear in the public bits, such as of their XOR with the key"]
         covered, not_covered, more = distinguisher.coverage()
+        if self.attack.order > 1:
+            covered = [*covered, "the centred product of the cycles in which the attack expects two shares"]
+            not_covered = [*not_covered, "other pairs of samples, and leaks of the third order and above"]
         return Scope(remarks + more, doubts, covered, not_covered + (linear if cleaned else []))
 
     def result(
@@ -408,8 +415,10 @@ class Recovery:
                 samples = range(start - margin, start + 2 * margin)
                 inside = samples.start >= 0 and samples.stop <= distinguisher.reader.samples
                 if inside and leak.weights == first.weights:
-                    column = leak.predict(chosen[index], self._enough)[:, None]
-                    curves.append(distinguisher.correlations(column, samples))
+                    column = centre_groups(leak.predict(chosen[index], self._enough), leak.groups)
+                    if leak.partner is not None:
+                        column *= distinguisher.partner_values(leak, self._enough)
+                    curves.append(distinguisher.correlations(column[:, None], samples))
         if not curves:
             return None
         return Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))

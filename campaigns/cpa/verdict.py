@@ -87,9 +87,12 @@ class Judgement:
     def verdict(self) -> Verdict:
         which = "all" if self.whole else "the first"
         order = "at the first order" if self.order == 1 else "up to the second order"
-        covered = [f"{which} {self._subkeys} in {self.traces:,} traces{self.noise}, {order}"]
+        subkeys = f"{which} {self._subkeys}"
+        if gave_up := 0 < len(self.findings) < self.parts:
+            subkeys = f"{len(self.findings):,} of {self._subkeys}"
+        covered = [f"{subkeys} in {self.traces:,} traces{self.noise}, {order}"]
         left = [] if self.combines_samples else [HIGHER_ORDERS]
-        left += [] if self.whole else [f"the other {self.part_name}s"]
+        left += [] if self.whole and not gave_up else [f"the other {self.part_name}s"]
         if self.candidates_tried and not self.verified:
             covered.append(f"a search of the likeliest {self.candidates_tried:,} keys")
         scope = (

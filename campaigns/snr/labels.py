@@ -56,8 +56,8 @@ class _Profiling(TraceEvidence):
     def __init__(self, *arguments: Any, right: np.ndarray) -> None:
         super().__init__(*arguments)
         self._right = self.known_subkeys = right
-        #: By `key_of`, then by where it is: the subkey, and its true predictions.
-        self._seen: dict[Hashable, dict[range, tuple[Part, np.ndarray]]] = defaultdict(dict)
+        #: By `key_of`, then by where it is: the subkey, its leak, and the true predictions.
+        self._seen: dict[Hashable, dict[range, tuple[Part, Leak, np.ndarray]]] = defaultdict(dict)
 
     def rank(self, parts: Sequence[Part]) -> list[Ranking]:
         rankings = []
@@ -74,7 +74,7 @@ class _Profiling(TraceEvidence):
                 whole = not cycles or 0 <= cycles.start < cycles.stop <= self.cycles
                 room = min(_POOLED_LEAKS, _POOLED_VALUES // (self.count * len(samples)))
                 if whole and len(seen) < max(1, room):
-                    seen[samples] = subkey, leak.predict(right, self.count)
+                    seen[samples] = subkey, leak, leak.predict(right, self.count)
             scores = 1.0 * (np.arange(subkey.leaks[0].hypotheses) == right[0])
             rankings.append(Ranking(scores, True, self._cycle(subkey.leaks[0], right)))
         return rankings
@@ -83,15 +83,16 @@ class _Profiling(TraceEvidence):
         """`inputs` are the traces' fingerprints, if some repeat."""
         variables = {}
         for key, seen in ((key, seen) for key, seen in self._seen.items() if seen):
-            first, (subkey, _) = next(iter(seen.items()))
+            first, (subkey, _, _) = next(iter(seen.items()))
             # A sampling clock that is no multiple of the device's makes some windows a sample longer.
             windows = [window[: min(map(len, seen))] for window in seen]
-            labels = np.concatenate([column for _, column in seen.values()])
+            labels = np.concatenate([column for _, _, column in seen.values()])
             variable = Labelled.of(f"{part_name} {subkey.index}", labels, windows[0], _CLASS_TRACES)
             if not isinstance(key, tuple):
                 # Each window loses its own mean, which is no leak.
                 pooled = [
-                    self.distinguisher.reader.centred(self.count, at).astype(np.float32) for at in windows
+                    self.distinguisher.centred(leak, at).astype(np.float32)
+                    for (_, leak, _), at in zip(seen.values(), windows, strict=True)
                 ]
                 name = f"{len(seen):,} values of {len(first)} samples, pooled"
                 variable = replace(variable, name=name, stack=ColumnReader(ArrayTraces(np.vstack(pooled))))

@@ -49,6 +49,10 @@ class Evidence(ABC):
     def mean(self, cycles: range | None = None) -> np.ndarray:
         """The mean trace, one value a cycle."""
 
+    @abstractmethod
+    def read(self, traces: range, cycles: range) -> np.ndarray:
+        """Traces × cycles, for what a single trace shows."""
+
 
 class WeighedEvidence(Evidence):
     """What an attack gets outside profiling. It can weigh rankings, and take back those of a dead end."""
@@ -123,6 +127,9 @@ class CorrelationAttack(Attack):
     #: Whether it ranks subkeys again in the light of later ones. Its last rankings then say nothing of how
     #: it would have done with fewer traces.
     revises: bool = False
+    #: With 2 its leaks say where both shares are. It runs only if it is named or the second order is asked
+    #: for, and then takes the place of the target's other attacks, and of the search for pairs of samples.
+    order: int = 1
     #: How many subkeys the secret has, and what one is called.
     parts: int
     part_name: str = "part"

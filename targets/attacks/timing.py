@@ -1,7 +1,7 @@
 """When the device does what, for attacks that must know where to look.
 
 An attacker who has the design can work this out from its code. Here simulated executions do it, on
-inputs of the attacker's own and with the protections' generator off.
+inputs of the attacker's own and by default with the protections' generator off.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,13 @@ _BLOCK = 4096
 
 
 def commits_in_phase(
-    target: Target, operation_name: str, phase: str, commit: str, given: Values | None = None, visits: int = 1
+    target: Target,
+    operation_name: str,
+    phase: str,
+    commit: str,
+    given: Values | None = None,
+    visits: int = 1,
+    entropy: bytes = bytes(32),
 ) -> tuple[np.ndarray, np.ndarray]:
     """The commits in the first visits to a phase, joined end to end: their cycles and last data wire."""
     design, operation = target.design, target.operation(operation_name)
@@ -31,7 +37,7 @@ def commits_in_phase(
     inputs = pack_fields(operation.inputs, operation.draw(np.random.default_rng(0), given))
     simulation = loaded(design).booted(lanes_for(1))
     design.driver.start(
-        simulation, [Execution(target.operations.index(operation), inputs, 0)] * simulation.lanes
+        simulation, [Execution(target.operations.index(operation), inputs, 0, entropy)] * simulation.lanes
     )
     data_start, data_end = np.cumsum([len(simulation.layout.wires[wire]) for wire in wires[:2]])
     visit = np.zeros((0, data_end + len(probe.valid)), np.uint8)
@@ -46,10 +52,15 @@ def commits_in_phase(
     return cycles, as_integers(visit[cycles, data_start:data_end])
 
 
-def noiseless_traces(target: Target, operation_name: str, phase: str, inputs: Sequence[Values]) -> np.ndarray:
+def noiseless_traces(
+    target: Target, operation_name: str, phase: str, inputs: Sequence[Values], entropies: Sequence[bytes] = ()
+) -> np.ndarray:
     """The first visit to a phase, for one batch of whole inputs."""
     operation = target.operation(operation_name)
     index = target.operations.index(operation)
-    executions = [Execution(index, pack_fields(operation.inputs, values), 0) for values in inputs]
+    executions = [
+        Execution(index, pack_fields(operation.inputs, values), 0, entropy)
+        for values, entropy in zip(inputs, entropies or [bytes(32)] * len(inputs), strict=True)
+    ]
     window = Window(target.phases.index(phase) + 1, last_visit=1)
     return SimulatedBench(noise=0).capture(target.design, executions, operation.max_cycles, window)[1]

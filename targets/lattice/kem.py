@@ -72,9 +72,9 @@ class KemTarget(LatticeTarget):
 
     def correlation_attacks(self) -> tuple[CorrelationAttack, ...]:
         # It loads the simulator, which listing the targets should not.
-        from sidelab.targets.lattice.attacks.pointwise import CoreProductAttack, SoftwareProductAttack
+        from sidelab.targets.lattice.attacks.pointwise import MaskedProductAttack, ProductAttack
 
-        return ((CoreProductAttack if self.in_hardware else SoftwareProductAttack)(self),)
+        return (ProductAttack(self), *[MaskedProductAttack(self)] * (protections.MASK in self.protect))
 
     def fault_scope(self) -> str:
         return ",".join(["cpu", *self.recipe.cores])

@@ -76,10 +76,11 @@ class DecodingAttack(SimpleAttack):
             )
             log_odds.append(ones - zeros)
             fits.extend(chosen.spell(ones - zeros, patterns))
-        costs = np.max(fits, axis=1, keepdims=True) - fits
-        small, tried = self._small_noise(known["ek"]).correct(self.values[np.argsort(costs)], np.sort(costs))
+        best, (second, first) = self.values[np.argmax(fits, axis=1)], np.sort(fits)[:, -2:].T
+        small, tried = self._small_noise(known["ek"]).complete(best, first - second)
+        small = best if small is None else small
         key = self.target.secret_key(transform.forward(RING, small.reshape(-1, N)), known["ek"])
-        return Readout(np.ravel(log_odds), key, tried)
+        return Readout(np.ravel(log_odds), key, 1 + tried)
 
     def _small_noise(self, ek: bytes) -> Smallness:
         """The first coefficients of t - A s."""

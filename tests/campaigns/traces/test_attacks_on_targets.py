@@ -12,7 +12,7 @@ from sidelab.campaigns.traces.recording import Recording
 from sidelab.lab.bench import open_bench
 from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks.aes import SBOX
-from sidelab.targets.lattice.attacks import pointwise
+from sidelab.targets.lattice.attacks import dry_run
 from sidelab.targets.registry import BUILT_IN, load_target
 from support.products import ProductAttack
 
@@ -116,7 +116,7 @@ def test_the_lattice_attack_learns_from_as_many_traces_on_every_cpu(monkeypatch)
     def count(target, operation, phase, inputs):
         raise LookupError(len(inputs))
 
-    monkeypatch.setattr(pointwise, "noiseless_traces", count)
+    monkeypatch.setattr(dry_run, "noiseless_traces", count)
     (attack,) = load_target("mlkem").correlation_attacks()
     with pytest.raises(LookupError, match="512"):
-        _ = attack.dry_run
+        _ = dry_run.DryRun(attack.device, sparse=False).mean

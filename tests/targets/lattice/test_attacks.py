@@ -34,6 +34,7 @@ def quiet(options):
     ("target", "settings"),
     [
         ("mlkem", SMALL),
+        pytest.param("newhope", {}, marks=SLOW),
         pytest.param("mlkem", {**SMALL, "impl": "sw"}, marks=SLOW),
         pytest.param("newhope", {"impl": "sw"}, marks=SLOW),
     ],
@@ -43,24 +44,54 @@ def test_cpa_verifies_a_whole_key(quiet, target, settings):
 
 
 @pytest.mark.parametrize("ring", [Ring(256, 3329, incomplete=True), Ring(1024, 12289)])
-def test_a_few_wrong_guesses_are_mended_and_nonsense_is_left_alone(rng, ring):
-    right = transform.forward(ring, rng.integers(-2, 3, size=ring.n))[:: ring.parts]
-    nonsense = rng.integers(ring.q, size=(ring.points, 4))
-    costs = np.sort(rng.uniform(1, 2, size=nonsense.shape)) * (np.arange(4) > 0)
-    assert np.array_equal(smallness_of_inverse(ring, 2).correct(nonsense, costs)[0], nonsense[:, 0])
-    candidates, wrong = nonsense.copy(), rng.choice(ring.points, 5, replace=False)
-    candidates[np.arange(ring.points), 2 * np.isin(np.arange(ring.points), wrong)] = right
-    costs[wrong] /= 4
-    assert np.array_equal(smallness_of_inverse(ring, 2).correct(candidates, costs)[0], right)
+@pytest.mark.parametrize("doubtful", [0, 5, 30, pytest.param(64, marks=SLOW)])
+def test_a_key_is_finished_if_its_wrong_guesses_are_among_the_doubtful(rng, ring, doubtful):
+    right = transform.forward(ring, rng.binomial(4, 0.5, size=ring.n) - 2)[:: ring.parts]
+    leads = rng.permutation(ring.points)
+    guesses = np.where((leads < doubtful) & (leads % 3 != 2), rng.integers(ring.q, size=ring.points), right)
+    assert np.array_equal(smallness_of_inverse(ring, 2).complete(guesses, leads)[0], right)
 
 
-@pytest.mark.parametrize("protection", ["mask", "shuffle"])
-@pytest.mark.parametrize("generator", [True, False])
+def test_no_key_is_made_of_nonsense(rng):
+    ring = Ring(256, 3329, incomplete=True)
+    assert smallness_of_inverse(ring, 2).complete(*rng.integers(ring.q, size=(2, ring.points)))[0] is None
+
+
+@pytest.mark.parametrize(
+    ("protection", "generator"),
+    [("mask", True), ("mask", False), pytest.param("shuffle", False, marks=SLOW)],
+)
 def test_a_protection_holds_only_with_its_generator(quiet, protection, generator):
     result = cpa(
         "mlkem", settings=SMALL, protect=[protection], generator=generator, parts=16, n=1024, **quiet
     )
     assert result.parts_correct == (0 if generator else 16)
+    assert ("masked-product" in str(result.verdict.not_covered)) == (protection == "mask")
+
+
+def test_the_core_s_addresses_give_its_shuffled_order_away(options):
+    bench = SimulatedBench(noise=0)
+    assert cpa("newhope", protect=["shuffle"], parts=8, n=2048, bench=bench, **options).parts_correct == 8
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("target", "settings", "protection", "order"),
+    [
+        ("mlkem", SMALL, "shuffle", 1),
+        ("mlkem", SMALL, "mask", 2),
+        ("newhope", {}, "mask", 2),
+    ],
+)
+def test_without_noise_the_matching_attack_verifies_a_whole_key(options, target, settings, protection, order):
+    bench = SimulatedBench(noise=0)
+    assert cpa(target, settings=settings, protect=[protection], order=order, bench=bench, **options).verified
+
+
+@SLOW
+def test_the_second_order_also_finds_a_generator_that_is_off(quiet):
+    result = cpa("mlkem", settings=SMALL, protect=["mask"], generator=False, order=2, **quiet)
+    assert (result.verified, result.model, result.traces) == (True, "masked-product", 4096)
 
 
 def test_spa_reads_the_secret_from_the_decoding(quiet):
