@@ -121,9 +121,9 @@ def choose(rows: Sequence[Row], threats: Collection[Threat] = tuple(Threat)) -> 
     keep_least(lambda each: sum(map(is_first_order_attack, each.open.values())))
     keep_least(lambda each: [each.damage_in(test) for test in _GRAVEST_FIRST])
     left = [each for each in left if not fails_more_than_others(each)]
-    keep_least(
-        lambda each: [each.damage_in(test) for test in ("flips", "ineffective_faults", "second_order_cpa")]
-    )
+    # Flips without a verdict are no better than those that did harm.
+    keep_least(lambda each: bool(each.damage_in("flips")))
+    keep_least(lambda each: [each.damage_in(test) for test in ("ineffective_faults", "second_order_cpa")])
     # Among equal prices, what needs no luck decides: fewer protections, then the order of the rows.
     least = min(price(each.row["cost"]) for each in left)
     cheapest = (each for each in left if price(each.row["cost"]) <= least * (1 + COST_TOLERANCE))

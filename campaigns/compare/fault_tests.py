@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sidelab.campaigns.build.campaign import simulated_size
 from sidelab.campaigns.compare.cells import Cell, attacked, cell, not_run, over_keys, roughly
 from sidelab.campaigns.compare.variant import Variant
 from sidelab.campaigns.core.report import counted
@@ -61,6 +62,9 @@ def attack_with_faults(variant: Variant, name: str) -> Cell:
 
 def flip_at_random(variant: Variant) -> Cell:
     """A variant that withstands the first flips gets as many as the effort allows."""
+    size = simulated_size(variant.target.design)
+    if not size["flip_flops"] + size["memory_bits"]:
+        return not_run("it has no stored bit to flip")
     least, most = variant.effort.flips
     count = int(np.clip(variant.effort.flip_cycles // max(1, variant.cycles), least, most))
     options: dict[str, Any] = {"scope": "all", "operation": variant.experiment.operation_name}

@@ -48,7 +48,10 @@ def overview(rows: Sequence[Row], shown: Sequence[str]) -> list[Panel]:
     tests = Cells(
         [[list(_LOOKS).index(row["security"][test]["status"]) for test in shown] for row in rows],
         labels=[
-            [fill(row["security"][test]["brief"], 13, break_long_words=False) for test in shown]
+            [
+                fill(row["security"][test]["brief"], 14 if len(shown) > 5 else 20, break_long_words=False)
+                for test in shown
+            ]
             for row in rows
         ],
         classes=classes,

@@ -222,7 +222,7 @@ class CompareResult(Result):
         sections.append(self.experiment.set_up(*facts, without=["Protections"]))
         heading = f"Variants of {wording.joined(self.designs) or self.experiment.target.name}"
         caveat, tone = self.experiment.bench.caveat, _finding(self.best)
-        return Report(heading, self.verdict, sections, caveat, len(leading), tone)
+        return Report(heading, self.verdict, sections, caveat, len(leading) + 1, tone)
 
     def _threats(self) -> Table:
         first = self.rows[0]
@@ -234,6 +234,8 @@ class CompareResult(Result):
             f"Costs are over {first['name']}, which takes {first['cost']['cycles']:,.0f} cycles, and "
             f"{_area(first['cost']):,} LUTs and flip-flops of area. The cheapest has the least area × time."
         )
+        if self.experiment.bench.sees_netlist:
+            note += " All results are simulated."
         return Table(
             "Against each threat",
             cells,

@@ -112,6 +112,8 @@ def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
             f"{opening} withstood every first-order and single-fault attack, and {costs}. "
             f"Ship it only if you can accept that {weaknesses(best)}."
         )
+    if all(falls):
+        return f"{opening} {costs}. Ship it only if you can accept that {weaknesses(best)}."
     return f"{opening} {costs}, but {weaknesses(best)}."
 
 

@@ -13,6 +13,7 @@ from sidelab.campaigns.compare.pareto import tied, unbeaten
 from sidelab.campaigns.resume import resume
 from support.command_line import sidelab_json
 from support.paths import EXAMPLES
+from support.stepped_cores import LOGIKBENCH, described
 
 SHORT = {"scalar_bits": 64}
 GADGETS = [str(EXAMPLES / f"gadgets/{name}.toml") for name in ("unmasked", "masked")]
@@ -206,3 +207,24 @@ def test_every_attack_that_applies_is_run(tmp_path):
 def test_a_leak_near_the_threshold_is_not_called_held(tmp_path):
     rows = compare("ntt", [["shuffle"]], tests=["tvla"], seed=1, folder=tmp_path).rows
     assert rows[1]["security"]["tvla"]["status"] == "leaks"
+
+
+@pytest.mark.slow
+def test_of_opentitans_sboxes_only_dom_holds_against_many_traces(tmp_path):
+    shares = "x = { role = 'secret', shares = ['data_i', 'mask_i'] }\n"
+    shares += "y = { role = 'output', shares = ['data_o', 'mask_o'] }\n"
+    control = "clock = 'clk_i'\nreset = '!rst_ni'\nstart = 'en_i'\nhold_start = true\ndone = 'out_req_o'"
+    sboxes = {
+        "canright": ("cycles = 1", "data_i = 'secret'\ndata_o = 'output'"),
+        "canright_masked": ("cycles = 1", f"{shares}prd_i = 'random'"),
+        "dom": (control, f"{shares}prd_i = 'fresh'\nout_ack_i = 1"),
+    }
+    designs = []
+    for name, (core, ports) in sboxes.items():
+        (folder := tmp_path / name).mkdir()
+        rest = f"{core}\n[ports]\nop_i = 1\n{ports}"
+        designs.append(described(folder, LOGIKBENCH / "large/aes/rtl/aes.sv", f"aes_sbox_{name}", rest))
+    found = compare(designs, keys=1, seed=1, jobs=1, folder=tmp_path / "run").to_json()
+    assert [row["security"]["tvla"]["status"] for row in found["rows"]] == ["leaks", "leaks", "not broken"]
+    assert found["threats"]["many traces"]["name"] == "dom/my" and found["threats"]["many traces"]["holds"]
+    assert found["recommended"] is None
