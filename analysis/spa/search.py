@@ -8,7 +8,8 @@ their likelihood, and met in the middle: n group operations on each side cover n
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, islice, pairwise, zip_longest
+from functools import cache
+from itertools import combinations, groupby, islice, zip_longest
 from math import isqrt
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +21,9 @@ DEFAULT_CANDIDATES = 1 << 24
 MAX_CANDIDATES = 1 << 44
 #: Each edit costs a scalar multiplication, so only the likeliest are used.
 _EDITS, _CHANGES = 96, 24
+#: So many sums at most are formed together.
+_BATCH = 256
+_HALVINGS = 16
 _TURNED = str.maketrans("01", "10")
 #: In nats: how much rarer a lost or extra operation is than a misread one, inside the loop and at its ends.
 _SLIP_COST, _REGULAR_SLIP_COST, _EDGE_COST = 1.5, 12.0, 1.0
@@ -31,7 +35,7 @@ class Group(Protocol):
     def add(self, first: Any, second: Any) -> Any: ...
     def multiply(self, scalar: int, point: Any) -> Any: ...
     def multiply_fixed(self, scalar: int, point: Any) -> Any: ...
-    def total(self, points: Sequence[Any]) -> Any: ...
+    def add_all(self, firsts: Sequence[Any], seconds: Sequence[Any]) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -88,14 +92,14 @@ def search(reading: Reading, challenge: Challenge, candidates: int = DEFAULT_CAN
     upper_edits, lower_edits = _halves(likely, candidates)
     seen: tuple[dict[Any, tuple[Edit, ...]], ...] = ({}, {})
     counts = [0, 0]
-    for choices in zip_longest(_choices(upper_edits), _choices(lower_edits)):
-        for side, edits in enumerate(choices):
-            if edits is None:
+    for choices in zip_longest(sums.of(_choices(upper_edits), 0), sums.of(_choices(lower_edits), 1)):
+        for side, choice in enumerate(choices):
+            if choice is None:
                 continue
             if (counts[side] + 1) * counts[1 - side] > candidates:
                 return Found(None, counts[0] * counts[1])
             counts[side] += 1
-            point = sums.lower(edits) if side else sums.upper(edits)
+            edits, point = choice
             seen[side].setdefault(point, edits)
             if point in seen[1 - side]:
                 chosen = seen[0][point] + seen[1][point]
@@ -178,14 +182,19 @@ def _halves(edits: list[Edit], candidates: int) -> tuple[list[Edit], list[Edit]]
 def _choices(edits: list[Edit]) -> Iterator[tuple[Edit, ...]]:
     """The sets of edits that do not overlap, by rising cost, each in the order of the bits."""
     edits = sorted(edits, key=lambda edit: edit.cost)
+
+    @cache
+    def clashes(index: int) -> set[int]:
+        pairs = (sorted((edit, edits[index])) for edit in edits[:index])
+        return {other for other, (a, b) in enumerate(pairs) if a.end > b.first or a[:2] == b[:2]}
+
     yield ()
     heap: list[tuple[float, tuple[int, ...]]] = [(edits[0].cost, (0,))] if edits else []
     while heap:
         cost, chosen = heapq.heappop(heap)
-        ordered = tuple(sorted(edits[index] for index in chosen))
-        valid = all(a.end <= b.first and a[:2] != b[:2] for a, b in pairwise(ordered))
-        if valid:
-            yield ordered
+        # Only sets without an overlap are extended, so the last edit decides.
+        if valid := clashes(chosen[-1]).isdisjoint(chosen):
+            yield tuple(sorted(map(edits.__getitem__, chosen)))
         if (following := chosen[-1] + 1) < len(edits):
             extra = edits[following].cost
             heapq.heappush(heap, (cost + extra - edits[chosen[-1]].cost, (*chosen[:-1], following)))
@@ -202,21 +211,45 @@ class _Sums:
         self.remainders = {0: missing}
         self.terms: dict[tuple[Edit, int, int], Any] = {}
 
-    def upper(self, edits: tuple[Edit, ...]) -> Any:
-        terms, shift = [], 0
-        for edit in reversed(edits):
-            terms.append(self._term(edit, shift, 1))
-            shift += edit.growth
-        return self.group.total(terms)
+    def of(self, choices: Iterator[tuple[Edit, ...]], side: int) -> Iterator[tuple[tuple[Edit, ...], Any]]:
+        """Each choice of upper (0) or lower (1) edits with its point: an earlier sum and one more term."""
+        known: dict[tuple[Edit, ...], tuple[Any, int]] = {(): (None, 0)}
+        size = _BATCH // 16
+        while batch := list(islice(choices, size)):
+            outwards = batch if side else [edits[::-1] for edits in batch]
+            self._extend(known, outwards, side)
+            points, shifts = zip(*map(known.__getitem__, outwards), strict=True)
+            summed = self.group.add_all(points, list(map(self._remainder, shifts))) if side else points
+            yield from zip(batch, summed, strict=True)
+            size = min(2 * size, _BATCH)
 
-    def lower(self, edits: tuple[Edit, ...]) -> Any:
-        terms, shift = [], 0
-        for edit in edits:
-            shift -= edit.growth
-            terms.append(self._term(edit, shift, -1))
+    def _extend(
+        self, known: dict[tuple[Edit, ...], tuple[Any, int]], wanted: list[tuple[Edit, ...]], side: int
+    ) -> None:
+        """Enters the sum and the shift of each sequence of edits, which runs from the cut outwards."""
+        for _, alike in groupby(sorted((each for each in wanted if each not in known), key=len), len):
+            missing = list(alike)
+            self._extend(known, parents := [edits[:-1] for edits in missing], side)
+            points, before = zip(*map(known.__getitem__, parents), strict=True)
+            terms, shifts = [], []
+            for edits, shift in zip(missing, before, strict=True):
+                edit = edits[-1]
+                shifts.append(shift - edit.growth if side else shift + edit.growth)
+                terms.append(self._term(edit, shifts[-1], -1) if side else self._term(edit, shift, 1))
+            known.update(
+                zip(missing, zip(self.group.add_all(points, terms), shifts, strict=True), strict=True)
+            )
+
+    def _remainder(self, shift: int) -> Any:
+        """Halving takes a whole multiplication, so it goes far at once, and doublings lead back."""
         if shift not in self.remainders:
-            self.remainders[shift] = self.group.multiply(pow(2, shift, self.group.order), self.remainders[0])
-        return self.group.total([*terms, self.remainders[shift]])
+            if shift > min(self.remainders):
+                half = self._remainder(shift - 1)
+                self.remainders[shift] = self.group.add(half, half)
+            else:
+                factor = pow(2, shift - _HALVINGS, self.group.order)
+                self.remainders[shift - _HALVINGS] = self.group.multiply(factor, self.remainders[0])
+        return self.remainders[shift] if shift in self.remainders else self._remainder(shift)
 
     def _term(self, edit: Edit, shift: int, sign: int) -> Any:
         key = (edit, shift, sign)

@@ -58,6 +58,9 @@ class Group(ABC):
         multiple = _window_table(self, point)
         return self.total([multiple(scalar & 0xFF << at) for at in range(0, scalar.bit_length(), 8)])
 
+    def add_all(self, firsts: Sequence[Point], seconds: Sequence[Point]) -> list[Point]:
+        return list(map(self.add, firsts, seconds))
+
     def total(self, points: Sequence[Point]) -> Point:
         return reduce(self.add, points, None)
 
@@ -114,6 +117,24 @@ class PrimeCurve(Group):
             return None
         x3 = (slope * slope - x1 - x2) % p
         return x3, (slope * (x1 - x3) - y1) % p
+
+    def add_all(self, firsts: Sequence[Point], seconds: Sequence[Point]) -> list[Point]:
+        """With one inversion for all, by Montgomery's trick."""
+        p, product, sums, chords = self.field.modulus, 1, list[Point](), []
+        for first, second in zip(firsts, seconds, strict=True):
+            if first and second and first[0] != second[0]:
+                chords.append((len(sums), product, first, second))
+                product = product * (second[0] - first[0]) % p
+                sums.append(None)
+            else:
+                sums.append(self.add(first, second))
+        inverse = pow(product, -1, p)
+        for index, before, (x1, y1), (x2, y2) in reversed(chords):
+            slope = (y2 - y1) * (inverse * before % p) % p
+            inverse = inverse * (x2 - x1) % p
+            x3 = (slope * slope - x1 - x2) % p
+            sums[index] = x3, (slope * (x1 - x3) - y1) % p
+        return sums
 
     def draw(self, rng: np.random.Generator) -> tuple[int, ...]:
         """By a square root. These curves have a prime order, and a modulus that is 3 modulo 4."""

@@ -9,7 +9,7 @@ from sidelab.analysis.spa.reading import Reading
 from sidelab.analysis.spa.scoring import association, edit_distance, score
 from sidelab.analysis.spa.search import Challenge, edited, search
 from sidelab.gateware.curve.recodings import RECODINGS
-from support.loops import challenge_for, random_bits
+from support.loops import CURVE, challenge_for, random_bits
 
 
 class Residues:
@@ -25,8 +25,8 @@ class Residues:
 
     multiply_fixed = multiply
 
-    def total(self, points):
-        return sum(filter(None, points)) % self.order or None
+    def add_all(self, firsts, seconds):
+        return list(map(self.add, firsts, seconds))
 
 
 def test_a_constant_reading_shows_nothing_of_a_sparse_secret():
@@ -58,13 +58,19 @@ def test_wrong_lost_and_extra_bits_are_mended(k, mistakes):
 
 
 def test_doubt_in_one_place_still_meets_in_the_middle(rng, monkeypatch):
-    sums, total = [], Residues.total
-    monkeypatch.setattr(Residues, "total", lambda self, points: sums.append(1) or total(self, points))
+    sums, add = [], Residues.add
+    monkeypatch.setattr(Residues, "add", lambda *arguments: sums.append(1) or add(*arguments))
     odds = np.full(120, 400.0)
     odds[60:] = 60
     reading = Reading("test", "1" + random_bits(rng)[:119], odds, regular=True)
     found = search(reading, Challenge(Residues(), 12345, 7), 1 << 20)
-    assert found.scalar is None and found.candidates > 1 << 19 and len(sums) < 1 << 12
+    assert found.scalar is None and found.candidates > 1 << 19 and len(sums) < 1 << 13
+
+
+@given(st.lists(st.tuples(st.integers(-3, 3), st.integers(-3, 3)), max_size=8))
+def test_sums_in_a_batch_are_those_one_by_one(pairs):
+    firsts, seconds = ([CURVE.multiply(pair[side], CURVE.generator) for pair in pairs] for side in (0, 1))
+    assert CURVE.add_all(firsts, seconds) == [CURVE.multiply(sum(pair), CURVE.generator) for pair in pairs]
 
 
 def test_six_wrong_bits_among_sixteen_doubtful_on_a_real_curve(rng):
