@@ -20,13 +20,16 @@ PICTURES = {
     "spa": ("spa ecc", 2),
     "faults": ("faults ntt", 1),
     "instructions": ("instructions", 1),
-    "compare": ("compare ecc", 1),
+    "compare": ("compare ecc --search", 1),
     "view": ("view aes --window rounds:0:3000 --traces 0", 1),
 }
-_PLOTS_ALONE = """count => {
+#: These also show all that comes before their plots.
+_WITH_ANSWER = ("compare",)
+_PLOTS_ALONE = """([count, withAnswer]) => {
     const figures = [...document.querySelectorAll("figure")].slice(0, count);
     for (const each of document.querySelectorAll("main > *, figcaption")) {
-        if (!figures.includes(each)) each.style.display = "none";
+        const isBefore = each.compareDocumentPosition(figures[0]) & Node.DOCUMENT_POSITION_FOLLOWING;
+        if (!figures.includes(each) && !(withAnswer && isBefore)) each.style.display = "none";
     }
 }"""
 
@@ -46,7 +49,7 @@ def main() -> None:
             subprocess.run([*program, *command.split(), *options], check=True, stdout=subprocess.DEVNULL)
             page.goto((folder / "report.html").as_uri())
             page.wait_for_selector("figure:not([data-state=drawn])", state="detached")
-            page.evaluate(_PLOTS_ALONE, count)
+            page.evaluate(_PLOTS_ALONE, [count, name in _WITH_ANSWER])
             page.locator("main").screenshot(path=IMAGES / f"{name}.png")
 
 

@@ -131,7 +131,7 @@ def correlation_attacks(variant: Variant, order: int) -> list[CorrelationAttack]
         attacks = Models.of_target(variant.target, None, None).tried
     except UsageError:  # None applies.
         return []
-    if chosen := [attack for attack in attacks if getattr(attack, "order", 1) == order]:
+    if chosen := [attack for attack in attacks if attack.order == order]:
         return chosen
     return [attack for attack in attacks if attack.movable] if order > 1 and _is_masked(variant) else []
 
@@ -160,7 +160,7 @@ def correlate(variant: Variant, attacks: Sequence[CorrelationAttack], order: int
 def _correlation(
     run: str, attacks: Sequence[CorrelationAttack], model: str | None, order: int, variant: Variant, key: int
 ) -> Cell:
-    effort, is_own = variant.effort, getattr(attacks[0], "order", 1) == order
+    effort, is_own = variant.effort, attacks[0].order == order
     parts = effort.parts and min(effort.parts, *(attack.parts for attack in attacks))
     limit = variant.cpa_traces and min(variant.cpa_traces, _most_traces(attacks))
     if order > 1 and not variant.default_noise:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -35,13 +36,27 @@ def test_several_designs_are_compared_as_variants(gadgets):
     assert (stored["recommended"], stored["best"]["not_withstood"]) == (None, ["flips"])
     assert stored["verdict"].startswith("No variant withstood everything: the best of 2 is masked")
     page = (gadgets.folder / "report.html").read_text(encoding="utf-8")
-    assert page.index("Against each threat") < page.index("Not covered") < page.index("Every variant")
+    assert page.index("Against each threat") < page.index("Every variant") < page.index("Not covered")
 
 
 def test_an_interrupted_comparison_resumes_to_the_same_rows(gadgets):
     for name in ("result.json", "000/tvla-key2/result.json", "001/cost.json"):
         (gadgets.folder / name).unlink()
     assert resume(gadgets.folder, jobs=1).rows == gadgets.rows
+
+
+def test_a_released_comparison_opens_with_what_its_tests_found(gadgets, tmp_path):
+    folder = shutil.copytree(gadgets.folder, tmp_path / "run")
+    for name, kept in (
+        ("manifest.json", lambda key: key not in ("designs", "search", "keys", "checksum")),
+        ("result.json", lambda key: key in ("effort", "rows", "left_out", "seed")),
+    ):
+        stored = json.loads((folder / name).read_bytes())
+        stored.get("packages", {})["sidelab"] = "0.1.0"
+        (folder / name).write_text(json.dumps({key: stored[key] for key in stored if kept(key)}))
+    opened = resume(folder, jobs=1)
+    assert (opened.finding, opened.to_json()["rows"]) == ("found", gadgets.rows)
+    assert ("masked", "tvla", gadgets.rows[1]["security"]["tvla"]["text"]) in opened.report().sections[1].rows
 
 
 def test_variants_and_sweeps_set_parameters(tmp_path):
