@@ -8,10 +8,10 @@ from typing import Any
 from sidelab.campaigns.core.experiment import Experiment, target_for
 from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.campaigns.doctor_timing import timing_checks
-from sidelab.gateware.boards import BOARDS
 from sidelab.lab.bench import Bench, as_bench
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench, disconnect
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident
+from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.chipwhisperer.models import Shot
 from sidelab.lab.chipwhisperer.package import (
     SetupError,
@@ -23,6 +23,7 @@ from sidelab.lab.chipwhisperer.package import (
 from sidelab.lab.chipwhisperer.recorder import matches
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.errors import SidelabError, UsageError, with_flags
+from sidelab.targets.boards import NAMES
 from sidelab.targets.target import Target
 
 CHECKS = (
@@ -41,7 +42,7 @@ _SHOT_SAMPLES = 64
 
 
 def doctor(
-    target: str | Target = "ecc",
+    target: str | Target | None = None,
     *,
     settings: Mapping[str, object] | None = None,
     protect: Iterable[str] = (),
@@ -51,8 +52,9 @@ def doctor(
 
     Parameters
     ----------
-    target : str or Target
-        The board is programmed with it, and runs its first operation.
+    target : str or Target, optional
+        The board is programmed with it, and runs its first operation. By default `ecc`, and on a
+        microcontroller `aes`.
     settings : mapping, optional
         The target's settings, by name.
     protect : str or iterable of str, optional
@@ -76,21 +78,23 @@ def doctor(
         raise UsageError(
             f"the bench {bench.name} has no equipment to check; use chipwhisperer or a virtual scope"
         )
+    target = target or ("aes" if bench.board in CHIPS else "ecc")
     device = target_for(target, {"settings": settings or {}, "protect": protect, "bench": bench})
     experiment = Experiment(device, device.operation().name, seed=0, bench=bench)
     passed: dict[str, str] = {}
+    checks = tuple(check.replace("bitstream", getattr(device, "image", "bitstream")) for check in CHECKS)
     try:
         passed.update(_checks(bench, experiment))
     except _failures() as error:
-        following = next(check for check in CHECKS if check not in passed)
+        following = next(check for check in checks if check not in passed)
         failure = error if isinstance(error, SetupError) else SetupError(following, str(error), "")
         if not isinstance(error, SidelabError) and isinstance(error, firmware_failure()):
             failure = old_firmware(error)
         passed.pop(failure.check, None)
-        return DoctorResult(passed, failure)
+        return DoctorResult(passed, failure, checks)
     finally:
         disconnect()
-    return DoctorResult(passed, None)
+    return DoctorResult(passed, None, checks)
 
 
 def _failures() -> tuple[type[Exception], ...]:
@@ -112,7 +116,7 @@ def _checks(bench: ChipWhispererBench, experiment: Experiment) -> Iterator[tuple
         if bench.board is None and not bench.virtual and experiment.target.device is None:
             scope.set_clock(bench.clock or experiment.target.design.clock_hz, bench.samples_per_cycle, False)
             yield "clock", "locked"
-            raise SetupError("bitstream", "no board is named", f"Add `board=`, one of {', '.join(BOARDS)}.")
+            raise SetupError("bitstream", "no board is named", f"Add `board=`, one of {', '.join(NAMES)}.")
     finally:
         scope.close()
     yield from bench.bring_up(experiment.target.design)
@@ -134,7 +138,9 @@ def _trigger_samples(rig: Rig, experiment: Experiment) -> int:
                 "serial link", f"an operation failed: {error}", f"{error.incident.remedy}."
             ) from error
         if expected is not None and not matches(reply, expected):
-            raise SetupError("bitstream", "the target's output is wrong", f"{Incident.WRONG_OUTPUT.remedy}.")
+            raise SetupError(
+                rig.fitting.image, "the target's output is wrong", f"{Incident.WRONG_OUTPUT.remedy}."
+            )
         if reply.captured:
             return rig.scope.trigger_samples()
     raise SetupError(
@@ -147,13 +153,14 @@ class DoctorResult(Result):
     #: What each successful check found.
     passed: Mapping[str, str]
     failure: SetupError | None
+    checks: tuple[str, ...] = CHECKS
 
     @property
     def ok(self) -> bool:
         return self.failure is None
 
     def _rows(self) -> list[tuple[str, str, str]]:
-        rows = dict.fromkeys(CHECKS, ("not checked", ""))
+        rows = dict.fromkeys(self.checks, ("not checked", ""))
         rows |= {check: ("ok", found) for check, found in self.passed.items()}
         rows |= {self.failure.check: ("failed", with_flags(self.failure.problem))} if self.failure else {}
         return [(check, *row) for check, row in rows.items()]

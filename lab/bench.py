@@ -127,7 +127,7 @@ class Bench(ABC):
 
     @property
     def board_name(self) -> str | None:
-        """The FPGA board that targets must fit, if one is named."""
+        """The board that targets must fit, if one is named."""
         return None
 
     @property
@@ -215,8 +215,8 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
     **settings
         For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles), and `power`, which is a model's
         name or file (docs/power-models.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`,
-        `bitstream`, `clock`, `gain`, `samples`, `samples_per_cycle`, `retries` and `serial_number`; see
-        docs/hardware.md. A virtual scope also takes `noise`.
+        `firmware`, `simpleserial`, `baud`, `bitstream`, `clock`, `gain`, `samples`, `samples_per_cycle`,
+        `retries` and `serial_number`; see docs/hardware.md. A virtual scope also takes `noise`.
 
     Returns
     -------

@@ -217,14 +217,14 @@ class Design:
 
 def _needs_netlist() -> Any:
     def refuse(_: Design) -> NoReturn:
-        raise SidelabError("a bitstream has no netlist to simulate; measure it with `bench=` chipwhisperer")
+        raise SidelabError("this target has no netlist to simulate; measure it with `bench=` chipwhisperer")
 
     return field(default=property(refuse), init=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Bitstream(Design):
-    """A finished design, which only a board can run. To ask for its insides is an error."""
+    """A bitstream or a microcontroller, as only a board has it. To ask for its insides is an error."""
 
     has_netlist = False
 

@@ -1,10 +1,12 @@
 """The `aes` target: AES in C on the SoC, one byte at a time, as on a microcontroller."""
 
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from sidelab.lab.errors import UsageError
 from sidelab.targets.attacks.aes import SBOX
 from sidelab.targets.contrasts import Contrast
 from sidelab.targets.fault_attacks import FaultAttack
@@ -12,7 +14,7 @@ from sidelab.targets.fields import Bytes, Field, Role, Values
 from sidelab.targets.headers import c_array, c_header
 from sidelab.targets.redundancy import dmr
 from sidelab.targets.soc import SocTarget, cpu_setting
-from sidelab.targets.target import Operation, Protection, Recipe, Setting
+from sidelab.targets.target import Operation, Protection, Recipe, Setting, Target
 
 MASK = Protection(
     "mask",
@@ -56,6 +58,15 @@ class AesTarget(SocTarget):
             Operation("encrypt", (key, plaintext), (ciphertext,), _encrypt, limit, phases),
             Operation("decrypt", (key, ciphertext), (plaintext,), _decrypt, limit, phases),
         )
+
+    def stock_firmware(self) -> Target:
+        """What runs on a microcontroller in place of our C."""
+        if self.protect or self.values != AesTarget().values:
+            raise UsageError(
+                "on a microcontroller, aes is NewAE's simpleserial-aes, which takes neither `settings=` nor "
+                "`protect=`; describe other firmware in a file with a [microcontroller] table"
+            )
+        return resolve_name("sidelab.targets.registry:load_target")("simpleserial-aes")
 
     def fault_attacks(self) -> tuple[FaultAttack, ...]:
         from sidelab.targets.attacks.aes_faults import AES_ATTACKS

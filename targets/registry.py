@@ -22,11 +22,14 @@ BUILT_IN = {
     "polymul": "sidelab.targets.homomorphic.polymul:PolymulTarget",
     "cpu": "sidelab.targets.cpu:CpuTarget",
 }
+#: Descriptions of NewAE's firmware and bitstreams, in `boards/newae`. Only a ChipWhisperer runs them.
+SHIPPED = ("simpleserial-aes", "simpleserial-glitch", "newae-aes", "newae-aes-serial", "newae-ecc")
+NAMES = (*BUILT_IN, *SHIPPED)
 
 
 def is_target(source: object) -> bool:
     """Whether a command's SOURCE is a target, and not a run folder or a trace file."""
-    return isinstance(source, Target) or (isinstance(source, str) and source in BUILT_IN) or _is_own(source)
+    return isinstance(source, Target) or (isinstance(source, str) and source in NAMES) or _is_own(source)
 
 
 def _is_own(source: object) -> bool:
@@ -71,8 +74,12 @@ def load_target(
         from sidelab.targets.own.loading import target_class
 
         return target_class(str(target), stored=stored)(settings, protect)
+    if isinstance(target, str) and target in SHIPPED:
+        from sidelab.targets.own.loading import shipped_class
+
+        return shipped_class(Path(__file__).parent / f"boards/newae/{target}.toml")(settings, protect)
     if not isinstance(target, str) or target not in BUILT_IN:
         refuse_undescribed(target)
-        raise unknown("target", str(target), [*BUILT_IN, "or a .toml or .py file, as `sidelab new` writes"])
+        raise unknown("target", str(target), [*NAMES, "or a .toml or .py file, as `sidelab new` writes"])
     module, _, class_name = BUILT_IN[target].partition(":")
     return getattr(import_module(module), class_name)(settings, protect)

@@ -56,8 +56,10 @@ PARTS = {
         "homomorphic": "soc protections lattice",
         # Boards, and users' designs.
         "boards": "soc",
-        "own": "soc bitstream",
-        "bitstream": "boards own",
+        "own": "soc",
+        "programmed": "boards own ecc",
+        "bitstream": "boards own programmed",
+        "microcontroller": "boards own programmed soc registry",
         "registry": "own",
     },
     "campaigns": {

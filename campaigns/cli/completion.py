@@ -34,7 +34,7 @@ def keys(table: str, *more: str) -> Completer:
 
 
 def source(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    built_in = keys("sidelab.targets.registry:BUILT_IN")(context, parameter, typed)
+    built_in = keys("sidelab.targets.registry:NAMES")(context, parameter, typed)
     return built_in or [CompletionItem(typed, "file")]
 
 

@@ -229,9 +229,12 @@ _SIMULATED: dict[str, dict[str, Any]] = {
 _CHIPWHISPERER: dict[str, dict[str, Any]] = {
     "board": {
         "metavar": "NAME",
-        "shell_complete": completion.keys("sidelab.gateware.boards:BOARDS"),
-        "help": "The FPGA board, such as cw305 or cw312-ice40.",
+        "shell_complete": completion.keys("sidelab.targets.boards:NAMES"),
+        "help": "Such as cwlite-arm, cwlite-xmega, cwnano, cw312-sam4s or cw305.",
     },
+    "firmware": {"metavar": "FILE", "help": "Flash this .hex. By default a chip keeps what it has."},
+    "simpleserial": {"metavar": "VERSION", "help": "1.0, 1.1 or 2.1. By default found by trial."},
+    "baud": {"type": int, "help": "The rate of that SimpleSerial. By default found by trial."},
     "bitstream": {"metavar": "FILE", "help": "Program this, and build none."},
     "clock": {"type": _hertz, "metavar": "HZ", "help": "The board's clock, such as 10e6 or 10MHz."},
     "gain": {"type": float, "metavar": "DB", "help": "The scope's gain. By default found by trial."},

@@ -1,4 +1,4 @@
-"""The bench of a real ChipWhisperer and an FPGA board."""
+"""The bench of a real ChipWhisperer and its target board."""
 
 import atexit
 from collections import Counter
@@ -12,8 +12,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sidelab.lab.bench import Bench, Calibration, Outcome, TraceSink, Trial, Window, open_bench
-from sidelab.lab.chipwhisperer.device import Device
+from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.drivers import driver_for
+from sidelab.lab.chipwhisperer.flashing import Flasher
+from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.chipwhisperer.models import MAX_LAG, plan
 from sidelab.lab.chipwhisperer.package import (
     SetupError,
@@ -26,16 +28,19 @@ from sidelab.lab.chipwhisperer.programming import Programmer
 from sidelab.lab.chipwhisperer.recorder import KEPT_CLIPPING, MAX_SAMPLES, Recorder
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.scope import Scope
+from sidelab.lab.chipwhisperer.user_links import BAUD_RANGE, BAUD_RATES, SimpleSerialLink
 from sidelab.lab.design import Design, Execution
-from sidelab.lab.errors import SidelabError, UsageError, check_range
+from sidelab.lab.errors import SidelabError, UsageError, check_range, unknown
 from sidelab.lab.progress import step
 
-_MAX_BITSTREAM_BYTES = 1 << 28
+_MAX_IMAGE_BYTES = 1 << 28
 _MAX_RETRIES = 100
 #: A batch is what an interruption can lose, and is held in memory.
 _BATCH_SAMPLES, _LARGEST_BATCH = 1 << 25, 128
 _PROTOCOL_BYTES, _CYCLES_A_BYTE = 80, 320
 _SINK_SAMPLES = 1 << 16
+#: It has only a UART to program with.
+_BOARDS_OF_NANO = "sim", "cwnano", "cw308-stm32", "cw308-other"
 
 
 @dataclass
@@ -83,6 +88,11 @@ class ChipWhispererBench(Bench):
     batch: int | None = None
     #: Samples to drop before the trigger's own; by default what the scope's design gives.
     lag: int | None = None
+    #: A hex file to flash a microcontroller with; by default it keeps what it has.
+    firmware: str | None = None
+    #: The version and the rate of a described target's SimpleSerial; by default as it says, or by trial.
+    simpleserial: str | None = None
+    baud: int | None = None
 
     def __post_init__(self) -> None:
         if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
@@ -92,9 +102,16 @@ class ChipWhispererBench(Bench):
         check_range("samples_per_cycle", self.samples_per_cycle, 1, 32)
         check_range("lag", self.lag or 0, 0, MAX_LAG)
         check_range("retries", self.retries, 0, _MAX_RETRIES)
-        if self.bitstream is not None:
-            # A run may be resumed from another folder.
-            object.__setattr__(self, "bitstream", str(Path(self.bitstream).absolute()))
+        if self.baud is not None:
+            check_range("baud", self.baud, *BAUD_RANGE)
+        if self.simpleserial is not None:
+            object.__setattr__(self, "simpleserial", str(self.simpleserial))
+            if self.simpleserial not in BAUD_RATES:
+                raise unknown("version of SimpleSerial", self.simpleserial, sorted(BAUD_RATES))
+        for name in ("bitstream", "firmware"):
+            if (file := getattr(self, name)) is not None:
+                # A run may be resumed from another folder.
+                object.__setattr__(self, name, str(Path(file).absolute()))
 
     @property
     def board_name(self) -> str | None:
@@ -237,21 +254,48 @@ class ChipWhispererBench(Bench):
         scope = self.open_scope(device)
         try:
             fitting = device.fitting(self._board())
+            self._require_fit(scope, device, fitting)
         except BaseException:
             scope.close()
             raise
         clock_hz = self.clock or design.clock_hz
-        bitstream = partial(self._bitstream, device, fitting.board, clock_hz)
+        bitstream = partial(self._bitstream, device, fitting, clock_hz)
         programmer = self._programmer(scope, fitting.board)
-        rig = Rig(scope, programmer, device, fitting, bitstream, self.slack_s, clock_hz)
+        choices = self.simpleserial, self.baud
+        rig = Rig(scope, programmer, device, fitting, bitstream, self.slack_s, clock_hz, *choices)
         _open.append(_Connection(design, (), rig, {}))
         yield "scope", scope.title
         yield from rig.bring_up(self.samples_per_cycle)
         _open[0].settings = self._wiring
 
+    def _require_fit(self, scope: Scope, device: Device, fitting: Fitting) -> None:
+        """Of the scope, the board and the settings."""
+        board, other = fitting.board, "bitstream" if fitting.chip else "firmware"
+        if getattr(self, other) is not None:
+            raise UsageError(f"the board {board} takes `{fitting.image}=`, not `{other}=`")
+        if (self.simpleserial or self.baud) and not isinstance(device.link(), SimpleSerialLink):
+            raise UsageError(
+                "`simpleserial=` and `baud=` are for microcontrollers, and for bitstreams that take "
+                "SimpleSerial commands of their own"
+            )
+        is_nano = scope.model.is_nano
+        if board == "cwnano" and not is_nano:
+            raise SetupError(
+                "scope",
+                f"the cwnano is part of a ChipWhisperer Nano, and this is a {scope.model.title}",
+                "Name its target with `board=`, such as cwlite-arm, cwlite-xmega or cw312-sam4s.",
+            )
+        if is_nano and not board.startswith(_BOARDS_OF_NANO):
+            raise SetupError(
+                "scope",
+                f"a ChipWhisperer Nano cannot drive the {board}",
+                "Its own target is `board=` cwnano; for this one use a Lite, a Pro or a Husky.",
+            )
+
     @property
     def _wiring(self) -> tuple[object, ...]:
-        return type(self), self.board, self.bitstream, self.clock, self.samples_per_cycle, self.serial_number
+        target = self.board, self.bitstream, self.firmware, self.simpleserial, self.baud
+        return type(self), *target, self.clock, self.samples_per_cycle, self.serial_number
 
     def _recorder(self, max_cycles: int) -> Recorder:
         """One for each operation, since it learns how long the executions are."""
@@ -272,22 +316,22 @@ class ChipWhispererBench(Bench):
         return self.board
 
     def _programmer(self, scope: Scope, board: str) -> Any:
-        return Programmer(scope.handle, board)
+        return (Flasher if board in CHIPS else Programmer)(scope.handle, board)
 
-    def _bitstream(self, device: Device, board: str, clock_hz: float) -> bytes:
-        if self.bitstream is None:
-            return device.bitstream(board, clock_hz)
-        return read_bitstream(Path(self.bitstream))
+    def _bitstream(self, device: Device, fitting: Fitting, clock_hz: float) -> bytes:
+        if (file := getattr(self, fitting.image)) is None:
+            return device.bitstream(fitting.board, clock_hz)
+        return read_image(Path(file), fitting.image)
 
     def before(self, rig: Rig, execution: Execution) -> None:
         pass
 
 
-def read_bitstream(path: Path) -> bytes:
-    if not path.is_file() or path.stat().st_size > _MAX_BITSTREAM_BYTES:
-        raise SetupError(
-            "bitstream", f"{path} is missing, or is too large for a bitstream", "Check its path."
-        )
+def read_image(path: Path, kind: str) -> bytes:
+    """Of a "bitstream" or of "firmware"."""
+    if not path.is_file() or not 0 < path.stat().st_size <= _MAX_IMAGE_BYTES:
+        problem = f"the {kind} {path} is missing, empty, or larger than {_MAX_IMAGE_BYTES >> 20} MiB"
+        raise SetupError(kind, problem, "Check its path.")
     return path.read_bytes()
 
 

@@ -140,7 +140,8 @@ class Lite(_FpgaScope):
         return super()._skipped(shot) if shot.first or shot.streamed else 0
 
     def arm(self, shot: Shot, timeout_s: float) -> None:
-        super().arm(shot, timeout_s)
+        # The capture ends only when the whole FIFO is full.
+        super().arm(shot, timeout_s + self.model.fifo / self.rate)
         if not shot.streamed:
             # Arming does not always clear the counter.
             self._high_before = int(self.handle.adc.trig_count)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from sidelab.lab.chipwhisperer.device import LOADER_GREETING, STATUS_CODES, Firmware
-from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, REPLY, Serial
+from sidelab.lab.chipwhisperer.frames import REPLY, Serial
 from sidelab.lab.chipwhisperer.incidents import AttemptError, Incident, corrupt_frame
 from sidelab.lab.chipwhisperer.package import SetupError
 from sidelab.lab.design import Execution, Status
@@ -25,6 +25,9 @@ class Wiring(NamedTuple):
     clock_hz: float
     #: What USB may add to any wait.
     slack_s: float
+    #: The user's choices, which override a description's.
+    simpleserial: str | None = None
+    baud: float | None = None
 
 
 class Link(ABC):
@@ -32,6 +35,11 @@ class Link(ABC):
 
     #: Whether `finish` only listens, and so can run while the scope records.
     answers_by_uart = True
+    #: What to do if `check` keeps failing.
+    remedy = SERIAL_REMEDY
+
+    def configure(self, board: Any) -> None:  # noqa: B027
+        """What a fresh design needs through its board's USB port before it sends its clock."""
 
     @abstractmethod
     def open(self, wiring: Wiring) -> None: ...
@@ -78,7 +86,7 @@ class SocLink(Link):
 
     def open(self, wiring: Wiring) -> None:
         self._clock_hz = wiring.clock_hz
-        self._serial = Serial(wiring.scope, 2, wiring.clock_hz / self._cycles_a_bit, wiring.slack_s)
+        self._serial = Serial(wiring.scope, wiring.clock_hz / self._cycles_a_bit, wiring.slack_s)
 
     def send_firmware(self, firmware: Firmware) -> None:
         serial, image = self._serial, firmware.image
@@ -131,7 +139,7 @@ class SocLink(Link):
         return self._seconds(48)
 
     def finish(self, execution: Execution, wait_s: float) -> tuple[Status, bytes]:
-        code = self._acknowledgement(wait_s + self._seconds(8))
+        code = self._serial.read_acknowledgement(wait_s + self._seconds(8))
         if code not in STATUS_CODES:
             raise corrupt_frame(f"the target answered with code {code}")
         outputs = b""
@@ -143,18 +151,12 @@ class SocLink(Link):
         return size * (self._serial.byte_s + self._CYCLES_A_BYTE / self._clock_hz)
 
     def _ask(self, command: str, data: bytes, reply_bytes: int = 0, extra_cycles: int = 0) -> bytes:
-        self._serial.send_frame(ord(command), 0, data)
+        self._serial.send_frame(ord(command), 0, data, reply_bytes)
         wait_s, reply = self._seconds(len(data) + reply_bytes + 16) + extra_cycles / self._clock_hz, b""
         if reply_bytes:
             kind, reply = self._serial.read_frame(wait_s)
             if kind != REPLY or len(reply) != reply_bytes:
                 raise corrupt_frame(f"the answer to {command!r} was {chr(kind)!r} {reply.hex()}")
-        if code := self._acknowledgement(wait_s):
+        if code := self._serial.read_acknowledgement(wait_s):
             raise corrupt_frame(f"the target answered {command!r} with code {code}")
         return reply
-
-    def _acknowledgement(self, wait_s: float) -> int:
-        kind, payload = self._serial.read_frame(wait_s)
-        if kind != ACKNOWLEDGEMENT or len(payload) != 1:
-            raise corrupt_frame("no acknowledgement")
-        return payload[0]

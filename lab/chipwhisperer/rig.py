@@ -8,10 +8,10 @@ from typing import NamedTuple
 from sidelab.lab.chipwhisperer import clock
 from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.incidents import AttemptError
-from sidelab.lab.chipwhisperer.links import SERIAL_REMEDY, Wiring
+from sidelab.lab.chipwhisperer.links import Wiring
 from sidelab.lab.chipwhisperer.models import Shot
 from sidelab.lab.chipwhisperer.package import SetupError, usb_failures
-from sidelab.lab.chipwhisperer.programming import Programmer
+from sidelab.lab.chipwhisperer.programming import PROGRAMMING_REMEDY, Programmer
 from sidelab.lab.chipwhisperer.scope import Scope
 from sidelab.lab.design import Execution, Status
 
@@ -36,6 +36,9 @@ class Rig:
     bitstream: Callable[[], bytes]
     slack_s: float
     clock_hz: float
+    #: The user's choices, if any.
+    simpleserial: str | None = None
+    baud: float | None = None
 
     def __post_init__(self) -> None:
         self.link = self.device.link()
@@ -45,46 +48,65 @@ class Rig:
         if self.fitting.board_clock:
             yield self._program()
         self.scope.set_clock(self.clock_hz, samples_per_cycle, self.fitting.board_clock)
+        self.clock_hz = self.scope.clock_hz
         yield "clock", f"locked at {self.clock_hz / 1e6:.4g} MHz"
         if not self.fitting.board_clock:
             yield self._program()
         yield "serial link", self._started()
 
     def _program(self) -> tuple[str, str]:
-        self.programmer.program(self.bitstream())
-        if self.fitting.board_clock:
+        fitting, done = self.fitting, "programmed the"
+        if (image := self.bitstream()) or not fitting.chip:
+            self.programmer.program(image)
+        else:
+            done = "kept what is on the"
+        if fitting.board_clock:
             self.programmer.start_clock(self.clock_hz)
-            if self.scope.clock_hz:
-                self.scope.lock(external=True)
+        elif fitting.quiet:
+            self.programmer.stop_clocks()
+        self._restart()
+        return fitting.image, f"{done} {fitting.board}"
+
+    def _restart(self) -> None:
         if self.fitting.scope_resets:
             self.programmer.pulse_reset()
-        return "bitstream", f"programmed the {self.fitting.board}"
+        if self.fitting.board_clock:
+            # A register may be what sends the clock to HS1.
+            self.link.configure(self.programmer.handle)
+            if self.scope.clock_hz:
+                self.scope.lock(external=True)
 
     def _started(self, tries: int = _START_TRIES) -> str:
         """The answer of a freshly programmed device."""
         try:
-            self.link.open(Wiring(self.scope.handle, self.programmer.handle, self.clock_hz, self.slack_s))
+            handles = self.scope.handle, self.programmer.handle
+            self.link.open(Wiring(*handles, self.clock_hz, self.slack_s, self.simpleserial, self.baud))
             if self.fitting.firmware:
                 self.link.send_firmware(self.fitting.firmware)
             return self.link.check()
         except AttemptError as error:
+            if tries == 1 and self.programmer.doubt:
+                problem = f"{self.programmer.doubt}, and the design does not answer"
+                raise SetupError("bitstream", problem, PROGRAMMING_REMEDY) from error
             if tries == 1:
                 problem = f"the target does not answer soundly: {error}"
-                raise SetupError("serial link", problem, SERIAL_REMEDY) from error
-        self._program()
+                raise SetupError("serial link", problem, self.link.remedy) from error
+        # Flashing is slow and wears a chip out, so it is the last resort.
+        (self._restart if self.fitting.chip and tries > 2 else self._program)()
         return self._started(tries - 1)
 
     def reset(self) -> None:
         """By the reset pin if there is one and that is enough, else by programming the FPGA again."""
         if self.fitting.scope_resets:
-            self.programmer.pulse_reset()
+            self._restart()
             with contextlib.suppress(AttemptError, SetupError):
                 self.link.check()
                 return
         self.reprogram()
 
     def reprogram(self) -> None:
-        self._program()
+        """A microcontroller is flashed again only if resets do not bring it back."""
+        (self._restart if self.fitting.chip else self._program)()
         self._started()
 
     def run(self, execution: Execution, max_cycles: int, shot: Shot) -> Reply:

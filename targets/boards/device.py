@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from sidelab.gateware.boards import BOARDS
 from sidelab.gateware.memory_map import BAUD_RATE, CLOCK_HZ
-from sidelab.lab.chipwhisperer.device import Device, Fitting
+from sidelab.lab.chipwhisperer.device import Device, Fitting, StandIn
 from sidelab.lab.chipwhisperer.links import Link, SocLink
+from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.chipwhisperer.package import SetupError
 from sidelab.lab.design import Design, Execution, Status
 from sidelab.lab.errors import UsageError
-from sidelab.targets.boards import board_named
+from sidelab.targets.boards import NAMES, board_named
 from sidelab.targets.fields import pack_fields, unpack_fields
 from sidelab.targets.soc import SocTarget
 from sidelab.targets.target import Target
@@ -21,8 +21,17 @@ if TYPE_CHECKING:
 
 
 def fitted(target: Target, board: str | None, given: set[str]) -> Target:
-    """`target`, with the board's values for the settings that are not among `given`."""
-    defaults = {} if board in (None, "sim") else board_named(str(board)).settings
+    """`target`, with the board's values for the settings that are not among `given`.
+
+    On a microcontroller, its `stock_firmware` takes its place if it has any.
+    """
+    if board is None or board == "sim":
+        return target
+    defaults: dict[str, int | str] = {"board": board} if target.device else {}
+    if board not in CHIPS:
+        defaults |= board_named(board).settings
+    elif stock := getattr(target, "stock_firmware", None):
+        return stock()
     changed = {name: value for name, value in defaults.items() if name in target.values.keys() - given}
     if all(target.values[name] == value for name, value in changed.items()):
         return target
@@ -57,11 +66,11 @@ class TargetDevice:
 
     def fitting(self, board: str | None) -> Fitting:
         if board is None:
-            raise UsageError(f"name the FPGA board with `board=`: {', '.join(BOARDS)}")
+            raise UsageError(f"name the board with `board=`: {', '.join(NAMES)}")
         if board == "sim":
             return Fitting(board, scope_resets=True)
         on_board = _on_board(self.target, board)
-        return Fitting(board, on_board.board.scope_resets, on_board.firmware)
+        return Fitting(board, on_board.board.scope_resets, on_board.firmware, quiet=True)
 
     def bitstream(self, board: str, clock_hz: float) -> bytes:
         if routed := _on_board(self.target, board).routed(clock_hz):
@@ -72,6 +81,9 @@ class TargetDevice:
             f"Run `sidelab build` with --board {board} and the same --set and --protect, "
             "build that project where Vivado is, and give its top.bit as --bitstream.",
         )
+
+    def stand_in(self) -> StandIn:
+        raise NotImplementedError
 
     def simulated(self, board: str) -> Design:
         if board != "sim":

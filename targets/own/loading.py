@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from inspect import isabstract
 from itertools import chain
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
@@ -29,8 +30,14 @@ _TABLES = {
     "firmware": ("firmware",),
     "processor": ("processor", "core", "ports", "firmware", *STEP_TABLES),
     "bitstream": ("bitstream", "inputs", "outputs"),
+    "microcontroller": ("microcontroller", "inputs", "outputs"),
 }
-#: Each kind's class, its summary, and what its protections switch.
+#: The kinds that only a ChipWhisperer runs.
+_PROGRAMMED = {
+    "bitstream": "sidelab.targets.bitstream:BitstreamTarget",
+    "microcontroller": "sidelab.targets.microcontroller:MicrocontrollerTarget",
+}
+#: Each other kind's class, its summary, and what its protections switch.
 _KINDS: dict[str, tuple[type[Target], str, tuple[str, ...]]] = {
     "core": (CoreTarget, "a bare core", ("parameters", "defines")),
     "firmware": (FunctionTarget, "a C function", ("defines",)),
@@ -58,6 +65,13 @@ def target_class(written: str, *, stored: bool = False) -> type[Target]:
     return _python_class(path, contents, class_name)
 
 
+@cache
+def shipped_class(path: Path) -> type[Target]:
+    """That of a description within sidelab, which runs know by its name alone."""
+    kind = _bound(_toml_class(path, path.read_bytes()), path, {}, "")
+    return type(kind.__name__, (kind,), {"_source": path.stem})
+
+
 def _toml_class(path: Path, contents: bytes) -> type[Target]:
     try:
         tables = read_toml(contents.decode("utf-8-sig"), path.name)
@@ -70,11 +84,12 @@ def _toml_class(path: Path, contents: bytes) -> type[Target]:
     if kinds == {"core", "firmware"}:
         whole.fail("it needs either a [core] or a [firmware] table, or else a [processor] that joins the two")
     if len(kinds) != 1:
-        whole.fail("it needs either a [core] table, for RTL, or a [firmware] table, for C, or a [bitstream]")
-    if kinds == {"bitstream"}:
-        from sidelab.targets.bitstream import described_bitstream
-
-        return described_bitstream(path, tables)
+        whole.fail(
+            "it needs either a [core] table, for RTL, or a [firmware] table, for C, "
+            "or a [microcontroller] or a [bitstream]"
+        )
+    if programmed := _PROGRAMMED.get(next(iter(kinds))):
+        return resolve_name(programmed).described(path, tables)
     own = _TABLES[name := kinds.pop()]
     Section(path.name, tables, (*own, "protections", "summary"))
     kind, summary, switches = _KINDS[name]

@@ -165,7 +165,7 @@ def readers_files(tmp_path, monkeypatch, rng):
 
 def quick_or_slow(pages, quick):
     def marks(page):
-        needs_extra = any("virtual-husky" in block for block in blocks(page, "sh"))
+        needs_extra = any("--bench virtual-" in block for block in blocks(page, "sh"))
         return [pytest.mark.slow] * (page not in quick) + [pytest.mark.chipwhisperer] * needs_extra
 
     return [pytest.param(page, marks=marks(page)) for page in pages]

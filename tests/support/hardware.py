@@ -187,5 +187,8 @@ class AesLite(_WithAes, VirtualLite):
 class AesNano(_WithAes, VirtualNano):
     name = "virtual-aes-nano"
 
+    def _require_fit(self, scope, device, fitting):
+        """The design stands for any target, though a Nano drives no FPGA board."""
+
 
 connected_scope = modelled_scope

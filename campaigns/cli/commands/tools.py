@@ -72,7 +72,7 @@ def run(named: str | None, operation: str | None, **arguments: Any) -> Any:
 
 
 @options.command
-@click.argument("target", default="ecc", shell_complete=completion.source)
+@click.argument("target", required=False, shell_complete=completion.source)
 @options.stacked(options.settings, options.protect, partial(options.bench, default="chipwhisperer"))
 def doctor(**arguments: Any) -> Any:
     """Check a ChipWhisperer bench, step by step.

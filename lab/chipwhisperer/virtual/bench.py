@@ -9,14 +9,16 @@ import numpy as np
 
 from sidelab.lab.chipwhisperer import models, usb
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
-from sidelab.lab.chipwhisperer.device import Device
+from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.drivers import driver_for
+from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.chipwhisperer.package import chipwhisperer, connect_scope
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.scope import Scope
 from sidelab.lab.chipwhisperer.virtual import husky, lite, nano
 from sidelab.lab.chipwhisperer.virtual.board import Board, SimulatedBoard
 from sidelab.lab.chipwhisperer.virtual.bus import ModelledBus, modelled_scope
+from sidelab.lab.chipwhisperer.virtual.microcontroller import Microcontroller
 from sidelab.lab.chipwhisperer.virtual.scope import ModelledScope
 from sidelab.lab.design import Execution
 from sidelab.lab.errors import UsageError
@@ -44,10 +46,12 @@ class VirtualBench(ChipWhispererBench):
 
     @property
     def caveat(self) -> str:
+        chip = " The SoC stands in for the microcontroller, whose own code is not run."
+        is_chip = any(device.fitting(self._board()).chip for device in self._devices)
         return (
-            f"These results are simulated, through a model of the {self.model.title}. Zero-delay toggle "
-            "counts show neither glitches nor coupling, so a clean result does not prove that silicon is "
-            f"clean. {self._retry_note()}"
+            f"These results are simulated, through a model of the {self.model.title}.{chip * is_chip} "
+            "Zero-delay toggle counts show neither glitches nor coupling, so a clean result does not prove "
+            f"that silicon is clean. {self._retry_note()}"
         )
 
     def require_scope(self) -> None:
@@ -63,16 +67,20 @@ class VirtualBench(ChipWhispererBench):
         return scope
 
     def _simulated_board(self, device: Device) -> Any:
+        if chip := device.fitting(self._board()).chip:
+            program = device.stand_in()
+            version, baud = self.simpleserial or program.link.version, self.baud or program.link.baud
+            return Microcontroller(chip, program, version or "2.1", baud)
         return SimulatedBoard(device.simulated(self.board or "sim"))
 
     def _board(self) -> str | None:
         return self.board or "sim"
 
     def _programmer(self, scope: Scope, board: str) -> Any:
-        return _VirtualProgrammer(modelled_scope())
+        return super()._programmer(scope, board) if board in CHIPS else _VirtualProgrammer(modelled_scope())
 
-    def _bitstream(self, device: Device, board: str, clock_hz: float) -> bytes:
-        return b""
+    def _bitstream(self, device: Device, fitting: Fitting, clock_hz: float) -> bytes:
+        return super()._bitstream(device, fitting, clock_hz) if fitting.chip else b""
 
     def before(self, rig: Rig, execution: Execution) -> None:
         scope = modelled_scope()
@@ -80,6 +88,8 @@ class VirtualBench(ChipWhispererBench):
 
 
 class _VirtualProgrammer:
+    doubt = ""
+
     def __init__(self, scope: ModelledScope) -> None:
         self._scope, self.handle = scope, scope.board
 
@@ -90,6 +100,9 @@ class _VirtualProgrammer:
         self._scope.restart_board(configure=False)
 
     def start_clock(self, clock_hz: float) -> None:
+        pass
+
+    def stop_clocks(self) -> None:
         pass
 
     def close(self) -> None:

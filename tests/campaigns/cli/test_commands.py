@@ -111,7 +111,7 @@ def test_listing_the_targets_loads_no_simulator():
     ("typed", "offered"),
     [
         ("cap", "capture"),
-        ("tvla n", "ntt newhope"),
+        ("tvla n", "ntt newhope newae-aes newae-aes-serial newae-ecc"),
         ("spa --protect ladder,bl", "ladder,blind-scalar"),
         ("capture ecc --set curve = p", "p256 p192 p384"),
         ("capture ecc --set curve = p192 --window s", "scalar-loop"),

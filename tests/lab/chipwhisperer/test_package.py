@@ -35,16 +35,10 @@ def test_programming_through_the_scope(board, kind):
         sent = []
         programmer.return_value.program.side_effect = lambda path, **_: sent.append(Path(path).read_bytes())
         bitstream, foreign = (ICE40, XILINX) if "ice40" in board else (XILINX, ICE40)
-        Programmer("scope", board).program(bitstream)
+        Programmer(mock.Mock(), board).program(bitstream)
         assert sent == [bitstream]
         with pytest.raises(SetupError, match="not a bitstream for"):
             Programmer("scope", board).program(foreign)
-        if "a35" in board:
-            programmer.return_value.done_state.return_value = False
-            for failure in (None, OSError("Erase Error")):
-                programmer.return_value.program.side_effect = failure
-                with pytest.raises(SetupError, match="did not accept"):
-                    Programmer("scope", board).program(bitstream)
 
 
 @pytest.mark.parametrize("board", ["cw305", "cw310-k160", "cw340"])

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import sidelab as sl
 from sidelab.campaigns.cli import main
 from sidelab.lab.chipwhisperer import usb
+from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
 from sidelab.lab.chipwhisperer.programming import Programmer
 from sidelab.lab.chipwhisperer.virtual import husky, lite, nano
 from sidelab.lab.chipwhisperer.virtual.bus import ModelledBus
@@ -24,6 +25,8 @@ pytestmark = pytest.mark.chipwhisperer
 def target(tmp_path, monkeypatch):
     monkeypatch.setattr(Programmer, "program", lambda *arguments: None)
     monkeypatch.setattr(BitstreamDevice, "bitstream", lambda *arguments: b"")
+    # The design stands for any target, though a Nano drives no FPGA board.
+    monkeypatch.setattr(ChipWhispererBench, "_require_fit", lambda *arguments: None)
     return write_target(tmp_path)
 
 

@@ -1,0 +1,192 @@
+"""Microcontrollers under virtual scopes, through the package's real serial and programmer classes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sidelab as sl
+from sidelab.campaigns.core.experiment import Experiment
+from sidelab.lab.bench import open_bench
+from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
+from sidelab.lab.chipwhisperer.virtual.bench import VirtualBench
+from sidelab.lab.chipwhisperer.virtual.bus import modelled_scope
+from sidelab.lab.chipwhisperer.virtual.microcontroller import Microcontroller
+from support.command_line import sidelab
+from support.kits import write_chip, write_hex
+from support.paths import ROOT
+
+pytestmark = pytest.mark.chipwhisperer
+KITS = {"cwlite-arm": "lite", "cwnano": "nano", "cw312-sam4s": "husky", "cwlite-xmega": "lite"}
+VERSIONS = ("1.1", "1.0", "2.1")
+PROGRAM = np.random.default_rng(0).bytes(1030)
+
+
+def kit(board="cwlite-arm", **settings):
+    return open_bench(f"virtual-{KITS.get(board, 'lite')}", board=board, **settings)
+
+
+def fit_chip(monkeypatch, version="2.1", baud=None, prepare=lambda chip: None, name=None):
+    """A chip that does not follow the bench's settings."""
+
+    def board(bench, device):
+        chip = Microcontroller(CHIPS[name or bench.board], device.stand_in(), version, baud)
+        prepare(chip)
+        return chip
+
+    monkeypatch.setattr(VirtualBench, "_simulated_board", board)
+
+
+def spread(inputs):
+    return bytes((inputs["key"][i % 4] + inputs["data"][i % 2] + i) % 256 for i in range(600))
+
+
+@pytest.mark.parametrize(
+    ("board", "version"),
+    [
+        pytest.param(board, version, marks=[pytest.mark.slow] * ((board, version) != ("cwnano", "1.1")))
+        for board in KITS
+        for version in VERSIONS
+    ],
+)
+def test_cpa_verifies_a_key_of_the_stock_firmware(monkeypatch, board, version):
+    fit_chip(monkeypatch, version)
+    result = sl.cpa("aes", 64, seed=1, orderings=0, bench=kit(board, noise=0.02), folder="run")
+    assert result.verified and result.to_json()["model"] == "aes-sbox"
+    assert sl.open_source("run").experiment["target"] == "simpleserial-aes"
+
+
+@pytest.mark.parametrize(("board", "version"), list(zip(KITS, [*VERSIONS, "1.1"], strict=True)))
+def test_a_hex_file_is_flashed_and_the_chip_is_reset(board, version, capsys):
+    firmware = write_hex("Mine.HEX", CHIPS[board].flash.start, PROGRAM)
+    bench = kit(board, firmware=firmware, simpleserial=version, samples=64)
+    experiment = Experiment.plan("aes", {"bench": bench})
+    scope = modelled_scope()
+    flash, resets = scope.board.bootloader, scope.board.resets
+    assert flash.flash.rstrip(b"\xff") == PROGRAM and not capsys.readouterr().out
+    erasures = flash.erasures
+    scope.board._crashed = True
+    execution = experiment.execution(0, values := experiment.values(0))
+    (outcome,) = experiment.execute([execution])
+    assert experiment.operation.agrees(values, outcome.status, outcome.outputs)
+    assert (scope.board.resets, flash.erasures) == (resets + 1, erasures)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_any_firmware_with_a_long_reply(version):
+    (answer,) = sl.run(write_chip(), bench=kit(simpleserial=version, gain=10, retries=0)).results
+    assert answer.outputs == {"wide": spread(answer.inputs), "tail": spread(answer.inputs)[-1:]}
+
+
+def test_version_1_takes_the_time_of_its_bytes():
+    experiment = Experiment.plan("aes", {"bench": kit(simpleserial="1.1", gain=10)}, one_secret=True)
+    before = modelled_scope().now
+    experiment.execute(experiment.executions(range(4)))
+    # Two lines of 34 bytes and an acknowledgement take 19 ms.
+    assert (modelled_scope().now - before) / 4 < 0.03
+
+
+@pytest.mark.parametrize(
+    ("chip", "settings", "found"),
+    [
+        (("1.0", 115_200), {}, "1.0 at 115,385"),
+        (("1.1", None), {"clock": 12e6}, "1.1 at 62,500"),
+        (("1.1", None), {"simpleserial": "2.1"}, "not 2.1. Give `simpleserial=` 1.1,"),
+        (("1.0", None), {"simpleserial": "1.1"}, "not 1.1. Give `simpleserial=` 1.0,"),
+        (("2.1", None), {"baud": 38_400}, "not at 38,400. Give `baud=` 230400,"),
+        (("2.1", 57_600), {}, "another rate `baud=`"),
+    ],
+)
+def test_the_version_and_the_rate_are_found_or_named(monkeypatch, chip, settings, found):
+    fit_chip(monkeypatch, *chip)
+    result = sl.doctor(bench=kit(**settings))
+    assert found in (result.passed.get("serial link") or str(result.failure))
+    assert result.ok == ("=" not in found)
+
+
+def test_a_blank_chip_and_other_firmware_are_told_apart(monkeypatch):
+    fit_chip(monkeypatch, prepare=lambda chip: chip.bootloader.erase())
+    assert "A blank chip needs `firmware=`" in sl.doctor(bench=kit()).failure.remedy
+    fit_chip(monkeypatch, prepare=lambda chip: setattr(chip._program.link, "loads", []))
+    assert "another program" in sl.doctor(bench=kit()).failure.remedy
+
+
+@pytest.mark.parametrize("board", ["cwlite-arm", "cwlite-xmega", "cw312-sam4s", "cw308-avr"])
+def test_flashing_another_chip_than_is_fitted(monkeypatch, board):
+    fit_chip(monkeypatch, name="cw308-other")
+    firmware = write_hex("a.hex", CHIPS[board].flash.start, PROGRAM)
+    failure = sl.doctor(bench=kit(board, firmware=firmware)).failure
+    assert failure.check == "firmware" and "could not be flashed" in failure.problem
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda text: b"\xef\xbb\xbf" + text.replace(b"\r\n", b" \n\n").lower(), None),
+        (lambda text: b"\x7fELF\xff\0", "it is binary"),
+        (lambda text: text[: text.rindex(b":")], "cut short"),
+        (lambda text: text.replace(b":10", b":11", 1), "not Intel hex"),
+        (lambda text: text.split(b"\n", 1)[1], "lies at 0x0 to 0x405"),
+        (lambda text: b"", "missing, empty"),
+    ],
+)
+def test_a_hex_file_is_checked_before_anything_is_erased(monkeypatch, change, cause):
+    fit_chip(monkeypatch, prepare=(chips := []).append)
+    path = Path(write_hex("a.hex", 0x0800_0000, PROGRAM))
+    path.write_bytes(change(path.read_bytes()))
+    failure = sl.doctor(bench=kit(firmware=path)).failure
+    assert (cause in failure.problem) if cause else not failure
+    assert chips[-1].bootloader.erasures == (not cause)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("aes --bench virtual-husky --board cwnano", "part of a ChipWhisperer Nano"),
+        ("aes --bench virtual-nano --board cwlite-xmega", "Its own target is --board cwnano"),
+        ("aes --bench virtual-lite --board cwlite-arm --protect mask", "takes neither --set nor --protect"),
+        ("ecc --bench virtual-lite --board cwlite-arm", "is a microcontroller"),
+        ("aes --bench virtual-lite --board cw308-stm32", "unknown board"),
+        ("aes --bench virtual-lite --firmware a.hex", "not --firmware"),
+        ("aes --bench virtual-lite --simpleserial 1.1", "are for microcontrollers"),
+        ("aes --bench virtual-lite --board cw308-k82f --firmware a.hex", "has no programmer"),
+        ("simpleserial-aes --bench virtual-lite --board cw305", "runs on a microcontroller"),
+        ("newae-aes --bench virtual-lite --board cwlite-arm", "unknown value of board"),
+    ],
+)
+def test_what_does_not_go_together(arguments, message):
+    write_hex("a.hex", 0, PROGRAM)
+    done = sidelab("capture", *arguments.split(), "-n", 1)
+    assert done.exit_code in (1, 2) and message in " ".join(done.stderr.split())
+
+
+POWER = f"""
+[microcontroller]
+simulate = "{(ROOT / "examples/branch/power.toml").as_posix()}"
+[inputs]
+exponent = {{ bytes = 8, role = "secret", command = "k" }}
+base = {{ bytes = 2, command = "p" }}
+[outputs]
+result = {{ bytes = 2 }}
+"""
+
+
+@pytest.mark.slow
+def test_spa_reads_a_secret_of_a_users_firmware():
+    Path("power.toml").write_text(POWER)
+    result = sl.spa("power.toml", seed=1, bench=kit(noise=0.05)).to_json()
+    assert result["bits_correct"] == result["bits_total"] > 56
+
+
+@pytest.mark.slow
+def test_tvla_and_calibrate_on_the_stock_firmware():
+    assert sl.tvla("aes", 64, seed=1, bench=kit(noise=0.05)).to_json()["leaks"]
+    sl.capture("aes", 8, seed=1, bench=kit(noise=0.05), folder="run")
+    assert sl.calibrate("aes", traces="run").to_json()["correlation"] > 0.9
+
+
+@pytest.mark.slow
+def test_glitches_change_the_count_of_the_stock_firmware():
+    ranges = {"width": "3:8", "offset": "1:6", "cycle": "100:2000", "refine": 0}
+    counts = sl.glitch("simpleserial-glitch", 24, seed=1, bench=kit(simpleserial="1.1"), **ranges).counts()
+    assert counts["SDC"] and counts["H"]
