@@ -315,7 +315,7 @@ class ChipWhispererBench(Bench):
             raise UsageError("`board=` sim is for the virtual scopes; name the board that is connected")
         return self.board
 
-    def _programmer(self, scope: Scope, board: str) -> Any:
+    def _programmer(self, scope: Scope, board: str) -> Programmer:
         return (Flasher if board in CHIPS else Programmer)(scope.handle, board)
 
     def _bitstream(self, device: Device, fitting: Fitting, clock_hz: float) -> bytes:

@@ -10,7 +10,7 @@ from sidelab.lab.chipwhisperer.virtual.bench import VirtualHusky, VirtualLite, V
 from sidelab.lab.chipwhisperer.virtual.board import Activity, Board
 from sidelab.lab.chipwhisperer.virtual.bus import modelled_scope
 
-KEY, PLAINTEXT, CIPHERTEXT, GO = 0x0A, 0x06, 0x09, 0x05
+KEY, PLAINTEXT, CIPHERTEXT, GO, CORE_TYPE = 0x0A, 0x06, 0x09, 0x05, 0x02
 _WAYS = {
     "simpleserial-1.1": ('command = "k"', 'command = "p"', ""),
     "simpleserial-2.1": ("command = 1, subcommand = 2", "command = 1, subcommand = 1", ""),
@@ -28,6 +28,7 @@ reference = "aes"
 max_cycles = {max_cycles}
 {f"start = {GO}" * (protocol == "cw305-registers")}
 {extra}
+{"clock_hz = 10_000_000" * ("clock_source" in extra)}
 [inputs]
 key = {{ bytes = 16, role = "secret", {key} }}
 plaintext = {{ bytes = 16, {plaintext} }}
@@ -54,9 +55,12 @@ class AesBoard(Board):
     #: For so many cycles it still works after the trigger has fallen.
     overrun = 0
 
+    #: The CW305's switch that sends the clock to HS1, and the address bits that count a register's bytes.
+    k16, count_bits = True, 7
+
     def __init__(self, protocol, duration, makes_clock=False):
         super().__init__()
-        self.protocol, self.duration, self.own_clock_hz = protocol, duration, 7_372_800 * makes_clock
+        self.protocol, self.duration, self.makes_clock = protocol, duration, makes_clock
         self.cycle = 0
         self.coder = chipwhisperer().targets.SimpleSerial2()
         #: Makes this many of the next outputs wrong.
@@ -94,6 +98,14 @@ class AesBoard(Board):
                 self.handle(
                     command, bytes.fromhex(request[1:].decode()) if command in (KEY, PLAINTEXT) else b""
                 )
+            elif self.protocol == "ss2-registers":
+                self.coder._unstuff_data(frame := request + b"\0")
+                address = int.from_bytes(frame[4:8], "little")
+                if frame[2] == ord("W"):
+                    self.write_register(address, bytes(frame[8:-2]))
+                else:
+                    self.answer("#", self.read_register(address, frame[8]))
+                self.answer("e", b"\0")
             else:
                 self.coder._unstuff_data(frame := request + b"\0")
                 self.handle({(1, 2): KEY, (1, 1): PLAINTEXT}.get(tuple(frame[1:3])), bytes(frame[4:-2]))
@@ -118,7 +130,7 @@ class AesBoard(Board):
     def answer(self, kind, data):
         if self.protocol == "simpleserial-1.1":
             self.queue(self.outgoing, (kind.replace("e", "z") + data.hex().upper() + "\n").encode())
-        elif self.protocol == "simpleserial-2.1":
+        elif self.protocol != "cw305-registers":
             body = [ord(kind), len(data), *data]
             self.queue(self.outgoing, self.coder._stuff_data([0, *body, self.coder._calc_crc(body), 0]))
 
@@ -135,7 +147,7 @@ class AesBoard(Board):
             self.delay -= waited
             levels, self.levels = self.levels[: len(now)], self.levels[len(now) :]
             trigger[waited : waited + len(now)], milliamperes[waited : waited + len(now)] = levels, now
-            if not len(self.left):
+            if not len(self.left) and "simpleserial" in self.protocol:
                 self.answer("r", self.registers[CIPHERTEXT])
                 self.answer("e", b"\0")
         self.hear(self.arrived(self.incoming))
@@ -150,18 +162,23 @@ class AesBoard(Board):
             self.registers[CIPHERTEXT] = bytes(16)
         return self.advance(1, False)
 
-    def fpga_write(self, register, data):
-        modelled_scope().run_board()
-        self.registers[register] = bytes(data[::-1])
-        if register == GO:
+    @property
+    def sends_clock(self):
+        return self.makes_clock and (self.k16 or self.registers.get(0) == b"\x09")
+
+    def write_register(self, address, data):
+        self.registers[address >> self.count_bits] = data[::-1]
+        if address >> self.count_bits == GO:
             self.start()
 
-    def fpga_read(self, register, size):
-        modelled_scope().elapse(250e-6)
-        modelled_scope().run_board()
+    def usb_trigger(self):
+        self.start()
+
+    def read_register(self, address, size):
+        register = address >> self.count_bits
         if register == GO:
-            return [int(bool(len(self.left)))]
-        return list(self.registers[register][::-1][:size])
+            return bytes([bool(len(self.left))])
+        return b"\2" if register == CORE_TYPE else self.registers[register][::-1][:size]
 
 
 class _WithAes:
@@ -169,7 +186,9 @@ class _WithAes:
     duration = staticmethod(lambda plaintext: 300)
 
     def _simulated_board(self, device):
-        return AesBoard(device.target.protocol, self.duration, device.fitting(None).board_clock)
+        board = AesBoard(device.target.protocol, self.duration, device.fitting(None).board_clock)
+        board.count_bits = device.target.count_bits
+        return board
 
 
 class AesHusky(_WithAes, VirtualHusky):

@@ -11,13 +11,14 @@ from sidelab.lab.chipwhisperer import models, usb
 from sidelab.lab.chipwhisperer.bench import ChipWhispererBench
 from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.drivers import driver_for
-from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.chipwhisperer.package import chipwhisperer, connect_scope
+from sidelab.lab.chipwhisperer.programming import Programmer
 from sidelab.lab.chipwhisperer.rig import Rig
 from sidelab.lab.chipwhisperer.scope import Scope
 from sidelab.lab.chipwhisperer.virtual import husky, lite, nano
 from sidelab.lab.chipwhisperer.virtual.board import Board, SimulatedBoard
 from sidelab.lab.chipwhisperer.virtual.bus import ModelledBus, modelled_scope
+from sidelab.lab.chipwhisperer.virtual.fpga_boards import BITSTREAM, mount
 from sidelab.lab.chipwhisperer.virtual.microcontroller import Microcontroller
 from sidelab.lab.chipwhisperer.virtual.scope import ModelledScope
 from sidelab.lab.design import Execution
@@ -60,6 +61,8 @@ class VirtualBench(ChipWhispererBench):
     def open_scope(self, device: Device | None) -> Scope:
         chipwhisperer()
         board = Board() if device is None else self._simulated_board(device)
+        if device is not None and not (fitting := device.fitting(self._board())).chip:
+            mount(board, fitting.board)
         with ExitStack() as stack:
             stack.enter_context(usb.plugged(ModelledBus(self.usb_device(board, self.noise))))
             scope = driver_for(connect_scope(None))
@@ -76,37 +79,26 @@ class VirtualBench(ChipWhispererBench):
     def _board(self) -> str | None:
         return self.board or "sim"
 
-    def _programmer(self, scope: Scope, board: str) -> Any:
-        return super()._programmer(scope, board) if board in CHIPS else _VirtualProgrammer(modelled_scope())
+    def _programmer(self, scope: Scope, board: str) -> Programmer:
+        return (
+            _SimulatorProgrammer(scope.handle, board) if board == "sim" else super()._programmer(scope, board)
+        )
 
     def _bitstream(self, device: Device, fitting: Fitting, clock_hz: float) -> bytes:
-        return super()._bitstream(device, fitting, clock_hz) if fitting.chip else b""
+        return super()._bitstream(device, fitting, clock_hz) if fitting.chip else BITSTREAM
 
     def before(self, rig: Rig, execution: Execution) -> None:
         scope = modelled_scope()
         scope.noise_ma, scope.rng = self.noise, np.random.default_rng(execution.noise_seed)
 
 
-class _VirtualProgrammer:
-    doubt = ""
-
-    def __init__(self, scope: ModelledScope) -> None:
-        self._scope, self.handle = scope, scope.board
+class _SimulatorProgrammer(Programmer):
+    """For the board `sim`, which has no port to be programmed through."""
 
     def program(self, bitstream: bytes) -> None:
-        self._scope.restart_board(configure=True)
-
-    def pulse_reset(self) -> None:
-        self._scope.restart_board(configure=False)
-
-    def start_clock(self, clock_hz: float) -> None:
-        pass
-
-    def stop_clocks(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        scope = modelled_scope()
+        scope.run_board()
+        scope.board.configure()
 
 
 class VirtualHusky(VirtualBench):

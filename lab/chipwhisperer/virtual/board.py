@@ -32,27 +32,8 @@ class Activity(NamedTuple):
     current: np.ndarray
 
 
-class Board:
-    """What is at the other end of the 20-pin cable. This one is silent, and draws no current."""
-
-    #: The scope keeps these up to date: the board's clock, and the scope's side of the UART.
-    clock_hz, baud, parity, cycles_a_bit = 7.37e6, 230_400.0, "none", 32.0
-    #: The frequency of a clock that the board makes itself and sends to HS1. At 0 it runs on HS2.
-    own_clock_hz = 0.0
-    #: The board's own USB port, which is plugged in beside the scope.
-    usb: UsbDevice | None = None
-
-    def __init__(self) -> None:
-        #: What the board has sent on the UART. The scope takes it away.
-        self.received = bytearray()
-
-    @property
-    def busy(self) -> bool:
-        """Simulating is slow, so an idle board runs only while the host or the scope waits for it."""
-        return False
-
-    def send(self, data: bytes) -> None:
-        """The scope starts to send these on the UART, after all earlier ones."""
+class Mount:
+    """A board's pins and programming port. These lead nowhere."""
 
     def set_pin(self, pin: str, level: bool | None) -> None:
         """The scope has changed one of `PINS`. None is high impedance, with which all but "power" start."""
@@ -69,6 +50,63 @@ class Board:
 
     def programmer_read(self, request: int, value: int, size: int) -> bytes:
         return bytes([0xFF] * size)
+
+
+class Board:
+    """What is at the other end of the 20-pin cable. This one is silent, and draws no current."""
+
+    #: The scope keeps these up to date: the board's clock, and the scope's side of the UART.
+    clock_hz, baud, parity, cycles_a_bit = 7.37e6, 230_400.0, "none", 32.0
+    #: The frequency of a clock that the board makes itself and sends to HS1. At 0 it runs on HS2.
+    own_clock_hz = 0.0
+    #: The board's own USB port, which is plugged in beside the scope.
+    usb: UsbDevice | None = None
+    mount = Mount()
+    #: Whether the design takes its board's PLL for its clock, and sends that to HS1.
+    sends_clock = False
+
+    def __init__(self) -> None:
+        #: What the board has sent on the UART. The scope takes it away.
+        self.received = bytearray()
+
+    @property
+    def busy(self) -> bool:
+        """Simulating is slow, so an idle board runs only while the host or the scope waits for it."""
+        return False
+
+    def send(self, data: bytes) -> None:
+        """The scope starts to send these on the UART, after all earlier ones."""
+
+    def set_pin(self, pin: str, level: bool | None) -> None:
+        self.mount.set_pin(pin, level)
+
+    def pin(self, pin: str) -> bool | None:
+        return self.mount.pin(pin)
+
+    def programmer_write(self, request: int, value: int, data: bytes) -> None:
+        self.mount.programmer_write(request, value, data)
+
+    def programmer_read(self, request: int, value: int, size: int) -> bytes:
+        return self.mount.programmer_read(request, value, size)
+
+    # What an FPGA board does to its design.
+
+    def configure(self) -> None:
+        pass
+
+    def reset(self) -> None:
+        pass
+
+    def write_register(self, address: int, data: bytes) -> None:
+        pass
+
+    def read_register(self, address: int, size: int) -> bytes:
+        return bytes(size)
+
+    def usb_trigger(self) -> None:
+        pass
+
+    # Time.
 
     def advance(self, cycles: int, measured: bool) -> Activity:
         return Activity(np.zeros(cycles, np.uint8), np.zeros(cycles * measured))

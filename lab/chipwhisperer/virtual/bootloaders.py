@@ -6,13 +6,13 @@ from collections.abc import Generator, Mapping
 from functools import reduce
 from operator import xor
 
-from sidelab.lab.chipwhisperer.virtual.board import PDI
+from sidelab.lab.chipwhisperer.virtual.board import PDI, Mount
 
 #: It asks for so many bytes, and is sent them.
 _Dialogue = Generator[int, bytes, None]
 
 
-class Bootloader:
+class Bootloader(Mount):
     """This one lets nobody in. Until it is erased, the memory holds a program that nobody can read."""
 
     def __init__(self, addresses: range) -> None:
@@ -60,15 +60,6 @@ class Bootloader:
     def talk(self) -> _Dialogue:
         while True:
             yield 1
-
-    def set_pin(self, pin: str, level: bool | None) -> None:
-        pass
-
-    def programmer_write(self, request: int, value: int, data: bytes) -> None:
-        pass
-
-    def programmer_read(self, request: int, value: int, size: int) -> bytes:
-        return b"\xff" * size
 
 
 class Stm32(Bootloader):

@@ -59,11 +59,6 @@ class Lite(fpga.FpgaScope):
             self.hs2_hz(generated), source * (1 if settings & 2 else 4) * (self.now >= self._adc_locks_at)
         )
 
-    def restart_board(self, configure: bool) -> None:
-        super().restart_board(configure)
-        if configure and self.board.own_clock_hz:
-            self._adc_locks_at = np.inf
-
     def gain_db(self) -> float:
         high = self.registers[fpga.SETTINGS][0] & fpga.HIGH_GAIN
         return 50 * 3.3 * self.get(fpga.GAIN, 1) / 256 + (5.5 if high else -6.5)

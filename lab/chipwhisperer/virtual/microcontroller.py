@@ -59,7 +59,7 @@ class Microcontroller(Board):
         super().__init__()
         self.version, self._chip, self._program = version, chip, program
         self.own_cycles_a_bit = program.link.nominal_hz / (baud or BAUD_RATES[version])
-        self.bootloader = BOOTLOADERS.get(chip.programmer or "", Bootloader)(chip.flash)
+        self.mount = self.bootloader = BOOTLOADERS.get(chip.programmer or "", Bootloader)(chip.flash)
         self._processor = _Processor(program)
         self._pins: dict[str, bool | None] = {"power": True}
         self._now = 0.0
@@ -92,12 +92,6 @@ class Microcontroller(Board):
         if was_stopped != self._stopped:
             self.resets += was_stopped
             self._restart()
-
-    def programmer_write(self, request: int, value: int, data: bytes) -> None:
-        self.bootloader.programmer_write(request, value, data)
-
-    def programmer_read(self, request: int, value: int, size: int) -> bytes:
-        return self.bootloader.programmer_read(request, value, size)
 
     @property
     def busy(self) -> bool:

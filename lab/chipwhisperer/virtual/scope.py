@@ -117,12 +117,6 @@ class ModelledScope(UsbDevice, ABC):
         first = self.counts["captures"] + after
         self.mishaps |= dict.fromkeys(range(first, first + times), mishap)
 
-    def restart_board(self, configure: bool) -> None:
-        self.run_board()
-        getattr(self.board, "configure" if configure else "reset")()
-        self.counts["configurations" if configure else "resets"] += 1
-        self._hung = False
-
     def start_capture(self) -> None:
         self.mishap = self.mishaps.pop(self.counts["captures"], "")
         self.counts["captures"] += 1

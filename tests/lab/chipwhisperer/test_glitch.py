@@ -37,7 +37,7 @@ def test_the_map_is_the_devices_own(tmp_path, scope, kind, search):
             assert outcome == ("H" if length < 0.3 else "SDC" if length < 0.5 else "masked")
     swept, refined = result.counts(False), result.counts(True)
     assert refined["SDC"] / sum(refined.values()) > 2 * swept["SDC"] / sum(swept.values()) > 0
-    assert connected_scope().counts["resets"] == 1 + result.counts()["H"]
+    assert connected_scope().board.mount.resets == 1 + result.counts()["H"]
     assert result.finding is Finding.FOUND and "twice the longest path" in result.report().caveat
 
 
@@ -108,7 +108,7 @@ def test_lasting_damage_is_not_taken_for_later_faults(tmp_path, monkeypatch):
     monkeypatch.setattr(AesBoard, "configure", lambda board: (board.reset(), setattr(board, "errors", 0)))
     target = write_target(tmp_path, extra="reset = true", board="cw310")
     counts = glitch(target, 40, refine=0, seed=1, cycle=50, bench=AesHusky()).counts()
-    assert counts["SDC"] == 0 and connected_scope().counts["configurations"] == 1 + counts["H"] > 1
+    assert counts["SDC"] == 0 and connected_scope().board.mount.configurations == 1 + counts["H"] > 1
 
 
 def test_damage_that_shows_in_the_next_execution_is_put_down_to_its_own_glitch(tmp_path, monkeypatch):

@@ -134,9 +134,8 @@ def test_a_husky_samples_in_step_with_the_target(external, hertz, samples):
 
 def test_a_sample_rate_that_a_husky_only_logs_is_refused(tmp_path):
     with pytest.raises(SetupError, match="cannot take"):
-        capture(
-            write_target(tmp_path, extra='clock_source = "board"'), 1, bench=AesHusky(samples_per_cycle=16)
-        )
+        bench = AesHusky(samples_per_cycle=16, clock=7_372_800)
+        capture(write_target(tmp_path, extra='clock_source = "board"'), 1, bench=bench)
 
 
 def test_a_trigger_counter_that_arming_does_not_clear(tmp_path, monkeypatch):
