@@ -17,6 +17,7 @@ from sidelab.campaigns.core.experiment import Experiment
 from sidelab.campaigns.run import run
 from sidelab.gateware.accelerator import core_verilog
 from sidelab.gateware.keccak import KeccakCore
+from sidelab.gateware.masking.core import MaskedNttCore
 from sidelab.gateware.ntt.core import NttCore
 from sidelab.gateware.ntt.ring import Ring
 from sidelab.gateware.ntt.sequencer import Opcode
@@ -95,7 +96,11 @@ def cores():
 def area():
     row("core", "LUTs", "flip-flops", "DSPs")
     ntt_cores = {name: NttCore(n, [q], *more) for name, (n, q, *more) in CORES.items()}
-    for name, core in {"Keccak": KeccakCore(), **ntt_cores}.items():
+    for name, core in {
+        "Keccak": KeccakCore(),
+        "masked mlkem": MaskedNttCore(256, [3329], 1, 15, True),
+        **ntt_cores,
+    }.items():
         size = synthesize_for("xc7", core_verilog(core, "top")).size
         row(name, size["luts"], size["flip_flops"], size["multipliers"])
 

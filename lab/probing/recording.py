@@ -27,7 +27,7 @@ EXECUTIONS_STEP = 512
 _BLOCK_BYTES = 1 << 20
 _UNKNOWN = 1 << 62
 #: In cycles: the lead that repays a second kernel, and how long before its end the first takes over.
-_WORTH_SKIPPING, _MARGIN = 1024, 8
+WORTH_SKIPPING, _MARGIN = 1024, 8
 #: In place of the plane of an enable: the row is as recorded, or says whether its net has just toggled.
 _PLAIN, _TOGGLES = -1, -2
 
@@ -125,7 +125,7 @@ class Recorder:
         """
         model, lanes = loaded(self.design), self.simulation.lanes
         key = Recorder, int(executions.operations[0]), window, executions.before is None
-        is_late = window.phase is not None or window.start + first_cycle > _WORTH_SKIPPING
+        is_late = window.phase is not None or window.start + first_cycle > WORTH_SKIPPING
         while True:
             lead, origins, ends = (
                 model.leads.get(key, max_cycles),

@@ -110,7 +110,8 @@ class MlKemTarget(KemTarget):
         if operation.name == "keygen":
             # The seed d makes the public matrix too, which is first used after this phase.
             return (Contrast("secret", by_role[0].summary, by_role[0].inputs, "forward-transform"),)
-        summary = "fixed against random secret vector, with the rest of dk and c the same in both groups"
+        varied = "secret vector and z" if self.is_masked else "secret vector"
+        summary = f"fixed against random {varied}, with the rest of dk and c the same in both groups"
         return (Contrast("secret", summary, self._vary_secret_vector), *by_role[1:])
 
     def declassified(self, operation: Operation) -> Declassified:
@@ -151,7 +152,8 @@ class MlKemTarget(KemTarget):
         scheme, dk = self.scheme, fixed["dk"]
         if group != FIXED:
             secret = transform.forward(RING, sample(rng.bytes(SEED_BYTES), range(scheme.rank), scheme.eta1))
-            dk = codec.pack(secret, BITS) + dk[scheme.vector_bytes :]
+            z = rng.bytes(SEED_BYTES) if self.is_masked else dk[-SEED_BYTES:]
+            dk = codec.pack(secret, BITS) + dk[scheme.vector_bytes : -SEED_BYTES] + z
         return {"dk": dk, "c": fixed["c"]}
 
     def _complete_decaps(self, rng: np.random.Generator, given: Values) -> Values:

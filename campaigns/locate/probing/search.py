@@ -26,7 +26,7 @@ from sidelab.campaigns.locate.proving import judge_gadget, make_prover
 from sidelab.lab.netlist.graph import ONE
 from sidelab.lab.probing.expressions import TRUE
 from sidelab.lab.probing.proofs import Decision, Prover
-from sidelab.lab.probing.recording import EXECUTIONS_STEP
+from sidelab.lab.probing.recording import EXECUTIONS_STEP, WORTH_SKIPPING
 from sidelab.lab.probing.sets import Combinations, ProbingSets
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
@@ -49,6 +49,8 @@ _HINT, _LOOKS = 1e-3, 2
 _PROVABLE = 1 << 22
 #: The executions of each set of inputs whose status is checked.
 _OUTCOMES = 128
+#: The cycles before a late span pass so many times as fast as its own.
+_SKIPPING_GAIN = 24
 #: Far above those of the test of toggles.
 _FIRST_STRETCH = 1 << 20
 
@@ -201,15 +203,10 @@ class ProbingSearch:
 
     def _seconds(self, look: _Look) -> float:
         """Of one execution. A kernel that shows all nets is slower than one that counts their toggles."""
-        window = self.groups.experiment.window
-        lead = (
-            self.groups.experiment.pilot.cycles // 2
-            if window and window.phase
-            else window.start
-            if window
-            else 0
-        )
-        return 3 * seconds(look.survey.prober.groups, lead + look.survey.cycles.stop) + look.seconds
+        prober, cycles = look.survey.prober, look.survey.cycles
+        lead = prober.lead + cycles.start
+        shown = len(cycles) + (lead // _SKIPPING_GAIN if lead > WORTH_SKIPPING else lead)
+        return 3 * seconds(prober.groups, shown) + look.seconds
 
     def _search_span(self, first: Survey, budget: float) -> list[_Look]:
         looks = [self._look(first, _SMALL)]

@@ -53,6 +53,15 @@ class Prober:
     def recorder(self) -> Recorder:
         return recorder(self.graph, self.model.sees_gates or bool(len(self.graph.declassified)))
 
+    @property
+    def lead(self) -> int:
+        """About how many cycles come before the window."""
+        experiment = self.groups.experiment
+        if not (window := experiment.window) or window.phase is None:
+            return window.start if window else 0
+        phases = experiment.pilot.phases
+        return window.start + int(phases[phases[:, 0] == window.phase][window.first_visit - 1 :][:1, 1].sum())
+
     def chunks(self, rows: Rows, executions: range) -> Iterator[Recording]:
         """In their words, the fixed group and the random one take turns."""
         groups, experiment = self.groups, self.groups.experiment

@@ -64,8 +64,9 @@ class Survey:
     def first_from(cls, prober: Prober, start: int, options: ProbingOptions) -> Self:
         """Of as many cycles as fit into memory."""
         graph, limit = prober.graph, prober.groups.experiment.operation.max_cycles
-        cells = _WINDOW_CELLS if options.across_cycles else _SPAN_CELLS
-        count = max(1, cells // (len(graph.surveyed) * graph.ticks))
+        usual, most = (cells // (len(graph.surveyed) * graph.ticks) for cells in (_SPAN_CELLS, _WINDOW_CELLS))
+        # Each span is simulated from the start, so a late one is longer.
+        count = max(1, most if options.across_cycles else min(most, max(usual, (prober.lead + start) // 16)))
         # Most windows are short, whatever their limit.
         for size in (min(count, 64), count):
             cycles = range(start, min(limit, start + size))

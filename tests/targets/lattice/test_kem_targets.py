@@ -66,15 +66,17 @@ def test_newhope_vectors_in_constant_time(shared_data, impl):
 
 
 @pytest.mark.parametrize(
-    ("impl", "level"),
+    ("impl", "level", "protect"),
     [
-        *(("hw", level) for level in (512, 768, 1024)),
-        ("sw", 512),
-        *(pytest.param("sw", level, marks=pytest.mark.slow) for level in (768, 1024)),
+        *(("hw", level, ()) for level in (512, 768, 1024)),
+        ("sw", 512, ()),
+        *(pytest.param("sw", level, (), marks=pytest.mark.slow) for level in (768, 1024)),
+        ("hw", 768, "mask"),
+        *(pytest.param("hw", level, "mask", marks=pytest.mark.slow) for level in (512, 1024)),
     ],
 )
-def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, level):
-    target = MlKemTarget({"impl": impl, "level": level})
+def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, level, protect):
+    target = MlKemTarget({"impl": impl, "level": level}, protect)
     vectors = json.loads((shared_data / f"vectors/mlkem{level}.json").read_text())
     oracle = getattr(ml_kem, f"ML_KEM_{level}")
     d, z, *messages = (rng.bytes(32) for _ in range(5))
@@ -98,6 +100,8 @@ def test_ml_kem_vectors_and_kyber_py_in_constant_time(shared_data, rng, impl, le
     assert len({outcome.cycles for outcome in outcomes[:3]}) == 1
     assert len({outcome.cycles for outcome in outcomes[3:8]}) == 1
     assert len({cycles_outside(target, outcome, "expansion") for outcome in outcomes[-3:]}) == 1
+    if protect and level == 768:
+        assert outcomes[3].cycles <= 2.5 * 133_362
 
 
 ALL = ["dmr", "zero-last", "product-check", "shuffle", "mask"]
