@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sidelab.campaigns.compare.cells import Cell, Damage, Status, Threat, damage, fell, not_needed, not_run
 from sidelab.campaigns.compare.fault_tests import attack_with_faults, computes_aes, flip_at_random
-from sidelab.campaigns.compare.leakage_tests import assess_leakage, assess_probing, assess_timing
+from sidelab.campaigns.compare.leakage_tests import assess_leakage, assess_probing, assess_timing, has_shares
 from sidelab.campaigns.compare.power_attacks import (
     choose_inputs,
     correlate,
@@ -117,7 +117,7 @@ class Examination:
         if contrasts[0].phase is None:
             yield Test("timing", "tvla", many, False, self._timing)
         yield Test("tvla", "tvla", many, False, partial(assess_leakage, self.variant))
-        if any(field.shares > 1 for field in operation.inputs):
+        if has_shares(self.variant):
             yield Test("probing", "probing", many, False, self._probing)
 
     def _timing(self) -> Cell:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sidelab.analysis.significance import FALSE_ALARM
 from sidelab.analysis.ttest import Halves
-from sidelab.campaigns.compare.cells import Cell, cell, fell, over_keys
+from sidelab.campaigns.compare.cells import Cell, cell, fell, not_run, over_keys, worst
 from sidelab.campaigns.compare.variant import Variant
 from sidelab.campaigns.core.groups import Groups
 from sidelab.campaigns.core.report import counted
@@ -17,6 +17,7 @@ from sidelab.campaigns.tvla import tvla
 from sidelab.campaigns.tvla.on_targets import DEFAULT_TRACES
 from sidelab.campaigns.tvla.result import OUTCOME_TESTS, OUTCOMES, differing_outcomes, outcome_rows
 from sidelab.lab.bench import open_bench
+from sidelab.lab.errors import with_flags
 
 #: A long operation gets a short look first, at so many cycles and traces. Most leaks need no more.
 _FIRST_CYCLES, _FIRST_TRACES = 8192, 256
@@ -109,14 +110,33 @@ def _compare_outcomes(variant: Variant, count: int) -> dict[str, Any]:
     return {"traces": count, "outcome_leaks": list(differing_outcomes(halves, 2 * OUTCOME_TESTS))}
 
 
+def has_shares(variant: Variant) -> bool:
+    """Declared in its fields, or made by the host of a SoC."""
+    operation = variant.experiment.operation
+    return bool(operation.masks) or any(field.shares > 1 for field in operation.inputs)
+
+
 def assess_probing(variant: Variant) -> Cell:
-    operation = variant.experiment.operation_name
-    found = variant.on_target("probing", locate, tests=["probing"], operation=operation, bench=open_bench())
+    """On a SoC whose host makes the shares, only the start of each phase can be afforded."""
+    if not variant.experiment.operation.masks:
+        return _probe(variant, "probing", None)
+    if not (cycles := variant.effort.probed_cycles):
+        return not_run(with_flags("it takes minutes for each phase of a SoC, and needs `effort=` full"))
+    cells = []
+    for phase in dict.fromkeys(name for name, _, _ in variant.experiment.phase_spans()):
+        cells.append(_probe(variant, f"probing-{phase}", f"{phase}#1:0:{cycles}"))
+        if fell(cells[-1]):
+            return cells[-1] | {"text": f"{cells[-1]['text']}, in {phase}"}
+    shown = worst(cells)
+    left = [*shown["not_covered"], f"probes after the first {cycles} cycles of each phase"]
+    return shown | {"text": f"{shown['text']}; one of {counted(len(cells), 'phase')}", "not_covered": left}
+
+
+def _probe(variant: Variant, run: str, window: str | None) -> Cell:
+    options = {"operation": variant.experiment.operation_name, "bench": open_bench(), "window": window}
+    found = variant.on_target(run, locate, 0, tests=["probing"], **options)
     verdict, sets = Verdict.from_json(found), counted(found["probing_sets"], "probing set")
     text, brief = f"no leak in {sets}, of which {found['proved']:,} are proved secure", "no probe leaks"
     if verdict.found:
-        text, brief = (
-            f"one probe sees the secret, with glitches and transitions ({sets} tried)",
-            "one probe leaks",
-        )
+        text, brief = f"one probe sees the secret ({sets} tried)", "one probe leaks"
     return cell(verdict, text, brief, run=found["run"])

@@ -42,6 +42,8 @@ class Effort:
     #: Random flips times the operation's cycles, and the bounds on their number.
     flip_cycles: int
     flips: tuple[int, int]
+    #: Of each phase of a masked SoC.
+    probed_cycles: int
 
     def with_keys(self, keys: int | None) -> "Effort":
         if keys is None:
@@ -55,8 +57,8 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(16, 3, 3, 16, 16_384, 16, None, 1 << 27, (512, 4096)),
-    "full": Effort(64, 32, 10, 448, 1 << 18, None, 8192, 1 << 32, (10_000, 100_000)),
+    "quick": Effort(16, 3, 3, 16, 16_384, 16, None, 1 << 27, (512, 4096), 0),
+    "full": Effort(64, 32, 10, 448, 1 << 18, None, 8192, 1 << 32, (10_000, 100_000), 100),
 }
 
 

@@ -35,7 +35,7 @@ THREATS = {
     Threat.SECOND_ORDER: "Second-order attacks",
 }
 #: A sentence names no more weaknesses than this.
-_NAMED = 3
+_NAMED = 4
 
 
 def title(test: str) -> str:
@@ -104,15 +104,12 @@ def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     if attack := _broken_by(best):
         hint = " `search=` tries stacks of protections." * could_search
         return f"Ship none of these {count} variants: even on the best, {name}, {attack}. It {costs}.{hint}"
-    falls = list(map(fell, best.open.values()))
-    opening = "No variant withstood everything" if any(falls) else "No variant can be recommended yet"
+    falls = any(map(fell, best.open.values()))
+    opening = "No variant withstood everything" if falls else "No variant can be recommended yet"
     opening += f": the best of {count} is {name}, which"
-    if all(falls) and best.withstands_attacks:
-        return (
-            f"{opening} withstood every first-order and single-fault attack, and {costs}. "
-            f"Ship it only if you can accept that {weaknesses(best)}."
-        )
-    if all(falls):
+    if best.withstands_attacks:
+        opening += " withstood every first-order and single-fault attack, and"
+    if falls:
         return f"{opening} {costs}. Ship it only if you can accept that {weaknesses(best)}."
     return f"{opening} {costs}, but {weaknesses(best)}."
 

@@ -7,7 +7,9 @@ import pytest
 from sidelab.campaigns.compare import evaluate_variant, wording
 from sidelab.campaigns.compare.cells import Threat, attacked, not_run, over_keys, roughly
 from sidelab.campaigns.compare.choice import INCLUDES, choose
+from sidelab.campaigns.compare.leakage_tests import assess_probing
 from sidelab.campaigns.compare.search import StackSearch
+from sidelab.campaigns.compare.variant import EFFORTS
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 
 KINDS = {
@@ -132,3 +134,27 @@ def test_the_search_finds_protections_that_help_only_together():
     one = {"flat", "addresses"}
     assert search.stacks() == [one, one | {"z"}, {"twice"}, one | {"z", "twice"}]
     assert len({stack for stack, _ in search.trials}) < 30
+
+
+@pytest.mark.parametrize(
+    ("effort", "leaking", "status", "windows"),
+    [("quick", "", "not run", 0), ("full", "", "not broken", 2), ("full", "a#1:0:100", "leaks", 1)],
+)
+def test_a_masked_soc_is_probed_in_each_phase_or_has_not_withstood_it(effort, leaking, status, windows):
+    probed = []
+
+    def on_target(run, campaign, key, window, **options):
+        probed.append(window)
+        verdict = Verdict("", window == leaking, covered=[window])
+        return verdict.to_json() | {"probing_sets": 9, "proved": 0, "run": run}
+
+    experiment = SimpleNamespace(
+        operation=SimpleNamespace(masks=["key"]),
+        operation_name="decaps",
+        phase_spans=lambda: [("a", 0, 500), ("b", 500, 900), ("a", 900, 990)],
+    )
+    found = assess_probing(
+        SimpleNamespace(experiment=experiment, effort=EFFORTS[effort], on_target=on_target)
+    )
+    assert (found["status"], probed) == (status, ["a#1:0:100", "b#1:0:100"][:windows])
+    assert choose([row("a", 100, tvla=found)]).holds == (status == "not broken")
