@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sidelab.campaigns.compare.cells import Cell, Status, Threat, fell, roughly
+from sidelab.campaigns.compare.cells import Cell, Status, Threat, fell
 from sidelab.campaigns.compare.choice import Standing, is_first_order_attack
 from sidelab.campaigns.compare.pareto import Row
 from sidelab.campaigns.core.report import counted
@@ -70,7 +70,7 @@ def weakness(test: str, each: Cell) -> str:
         return _LEAKS[test]
     count = counted(each[f"{each['unit']}s"], each["unit"])
     low, high = each.get("range", (0, 0))
-    remarks = [f"{roughly(low)} to {roughly(high)} over {each['keys']} keys"] if low < high else []
+    remarks = [f"{low:,} to {high:,} over {each['keys']} keys"] if low < high else []
     remarks += ["only without noise"] if each.get("only_without_noise") else []
     gain = "recovers its key" if each["status"] == Status.BROKEN else "shows part of its key"
     return f"{name} {gain} with {count}" + (f" ({'; '.join(remarks)})" if remarks else "")
@@ -78,8 +78,8 @@ def weakness(test: str, each: Cell) -> str:
 
 def weaknesses(standing: Standing, most: int = _NAMED) -> str:
     clauses = list(dict.fromkeys(weakness(*item) for item in standing.open.items()))
-    more = [f"{len(clauses) - most} more in the tables below"] if len(clauses) > most else []
-    return joined([*clauses[:most], *more])
+    more = [f"and {len(clauses) - most} more in the tables below"] if len(clauses) > most else []
+    return "; ".join([*clauses[:most], *more])
 
 
 def _broken_by(standing: Standing) -> str | None:
@@ -110,7 +110,9 @@ def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     if best.withstands_attacks:
         opening += " withstood every first-order and single-fault attack, and"
     if falls:
-        return f"{opening} {costs}. Ship it only if you can accept that {weaknesses(best)}."
+        is_attacked = any(each["attack"] and each["status"] != Status.NOT_RUN for each in best.cells.values())
+        untried = "" if is_attacked else " No attack on its key was made."
+        return f"{opening} {costs}.{untried} Ship it only if you can accept this: {weaknesses(best)}."
     return f"{opening} {costs}, but {weaknesses(best)}."
 
 
