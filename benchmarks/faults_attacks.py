@@ -9,9 +9,10 @@ import time
 
 from sidelab.campaigns.faults import fault_attack
 
-LATTICE = "", "zero-last", "zero-check", "dmr", "shuffle", "mask"
-#: The zero checks guard encapsulation alone.
-NOT_ENCAPS = "", "dmr", "shuffle", "mask"
+LATTICE = "", "zero-last", "zero-check", "product-check", "dmr", "shuffle", "mask", "mask,dmr"
+#: The checks of transforms and products guard encapsulation alone.
+NOT_ENCAPS = "", "dmr", "shuffle", "mask", "mask,dmr"
+CKKS = "", "noise", "shuffle", "mask", "zero-check", "product-check", "dmr"
 STACKED = "check-point", "dmr", "random-z", "random-addresses", "blind-scalar"
 #: (attack, target, settings, the protections of each run)
 CASES = [
@@ -21,6 +22,7 @@ CASES = [
     ("nonce-reuse", "newhope", {}, NOT_ENCAPS),
     ("nonce-reuse", "mlkem", {"level": 512}, NOT_ENCAPS),
     ("skip-compare", "mlkem", {"level": 512}, NOT_ENCAPS),
+    *((attack, "ckks", {}, CKKS) for attack in ("zero-inverse", "known-product", "square-product")),
     (
         "safe-error",
         "ecc",

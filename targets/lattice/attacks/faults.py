@@ -200,7 +200,8 @@ class SkipCompare(FaultAttack):
     summary = "defeats the re-encryption check, and reads the secret vector with chosen ciphertexts"
     operation = "decaps"
     _OPEN_BITS = 12
-    #: The verdict is formed and used within this many cycles of the comparison's end.
+    #: The verdict is formed and used within this many cycles of the comparison's end, or where the
+    #: verdict is masked, of the selection's start.
     _CYCLES = 440
 
     def __init__(self, target: "MlKemTarget") -> None:
@@ -216,8 +217,12 @@ class SkipCompare(FaultAttack):
         scheme, keys = self.scheme, self.target.draw_keys(rng, {})
         # Two ciphertexts weed out the faults that work only for some values.
         trials = [{"dk": keys["dk"], "c": rng.bytes(scheme.ciphertext_bytes)} for _ in range(2)]
-        cycles = len(own.profile(trials[0]).phases["comparison"][0])
-        faults = _instruction_faults(own, "comparison", 1, range(cycles - self._CYCLES, cycles))
+        phases = own.profile(trials[0]).phases
+        if "selection" in phases:
+            faults = _instruction_faults(own, "selection", 1, range(self._CYCLES))
+        else:
+            cycles = len(phases["comparison"][0])
+            faults = _instruction_faults(own, "comparison", 1, range(cycles - self._CYCLES, cycles))
         for inputs in trials:
             key = hash_g(
                 scheme.decrypt(scheme.vector(keys["dk"]), inputs["c"]) + sha3_256(keys["ek"]).digest()

@@ -1,6 +1,7 @@
 """The attacks on the KEMs. The power attacks get a quiet bench, which needs fewer traces."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -134,6 +135,13 @@ def test_measured_decoding_traces_spell_the_published_secret(shared_data):
 )
 def test_a_directed_fault_gives_a_verified_secret(options, target, settings, attack):
     assert fault_attack(target, attack, settings=settings, **options).verified
+
+
+@SLOW
+def test_a_masked_comparison_falls_to_one_fault_unless_it_is_made_twice(options):
+    attack = partial(fault_attack, "mlkem", "skip-compare", settings=SMALL, seed=1)
+    assert attack(protect=["mask"], folder=options["folder"] / "mask").verified
+    assert attack(protect=["mask", "dmr"], folder=options["folder"] / "dmr").blocked
 
 
 @pytest.mark.parametrize(
