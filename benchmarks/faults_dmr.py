@@ -12,19 +12,18 @@ from sidelab.campaigns.faults import faults
 #: Not the seed on which escapes were sought and closed.
 SEED = 60413
 BARE_FAULTS = 3000
-#: By name: the target, its settings, the protections beside `dmr`, and the faults with it.
+#: By name: the target, its settings, and the faults with `dmr`.
 CASES = {
-    "aes": ("aes", {}, [], 50_000),
-    "ecc": ("ecc", {}, [], 5000),
-    "hecc": ("hecc", {}, [], 5000),
-    "ntt": ("ntt", {}, [], 10_000),
-    "ntt-hw": ("ntt", {"impl": "hw"}, [], 10_000),
-    "newhope": ("newhope", {}, [], 6000),
-    "mlkem": ("mlkem", {}, [], 5000),
-    "mlkem-mask": ("mlkem", {}, ["mask"], 5000),
-    "ckks": ("ckks", {}, [], 15_000),
-    "ssa": ("ssa", {}, [], 15_000),
-    "polymul": ("polymul", {}, [], 15_000),
+    "aes": ("aes", {}, 50_000),
+    "ecc": ("ecc", {}, 5000),
+    "hecc": ("hecc", {}, 5000),
+    "ntt": ("ntt", {}, 10_000),
+    "ntt-hw": ("ntt", {"impl": "hw"}, 10_000),
+    "newhope": ("newhope", {}, 6000),
+    "mlkem": ("mlkem", {}, 5000),
+    "ckks": ("ckks", {}, 15_000),
+    "ssa": ("ssa", {}, 15_000),
+    "polymul": ("polymul", {}, 15_000),
 }
 #: An overdue execution without alarm is followed this far. On a bare target it is not, which lowers the cut.
 FOLLOW = 1 << 21
@@ -41,10 +40,10 @@ def beside_the_paper():
 
 
 def cut(name):
-    target, settings, others, count = CASES[name]
+    target, settings, count = CASES[name]
     start, options = time.process_time(), {"settings": settings, "scope": "all"}
-    bare = campaign(target, BARE_FAULTS, protect=others, follow=0, **options)
-    protected = campaign(target, count, protect=[*others, "dmr"], follow=FOLLOW, **options)
+    bare = campaign(target, BARE_FAULTS, follow=0, **options)
+    protected = campaign(target, count, protect=["dmr"], follow=FOLLOW, **options)
     before, after = bare.extrapolated_failures, protected.extrapolated_failures
     estimate = f"{before.value / after.value:,.0f}, " if after.value else ""
     cells = [
