@@ -144,15 +144,15 @@ def test_a_trigger_counter_that_arming_does_not_clear(tmp_path, monkeypatch):
 
 
 def test_a_lite_that_locks_only_once_the_package_has_connected_anew(tmp_path, monkeypatch):
-    def read(scope, address, size, read=lite.Lite.read):
-        scope.counts["connections"] += address == fpga_scope.SAMPLES
-        data = read(scope, address, size)
-        unlocked = address == fpga_scope.CLOCKS and scope.counts["connections"] < 2
-        return bytes([data[0] & ~0x20]) + data[1:] if unlocked else data
+    def write(scope, address, data, write=lite.Lite.write):
+        write(scope, address, data)
+        scope.counts["connections"] += address == fpga_scope.SETTINGS and data[0] & fpga_scope.RESET
+        if scope.counts["connections"] < 2:
+            scope._generator_locks_at = np.inf
 
-    monkeypatch.setattr(lite.Lite, "read", read)
+    monkeypatch.setattr(lite.Lite, "write", write)
     assert agreement(capture(write_target(tmp_path), 2, bench=AesLite(noise=0)).traces, 300) > 0.999
-    assert connected_scope().counts["connections"] >= 2
+    assert connected_scope().counts["connections"] == 2
 
 
 @pytest.mark.parametrize("scope", [AesNano, AesLite])
