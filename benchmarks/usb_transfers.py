@@ -43,6 +43,8 @@ def ours(kind: type, protocol: str, cycles: int) -> tuple[float, float]:
     executions = list(map(experiment.execution, range(TRACES)))
     try:
         design = experiment.target.design
+        # As in the other loop, the gain and the key are set beforehand.
+        experiment.bench.capture(design, executions[:1], 400_000)
         return measured(lambda: experiment.bench.capture(design, executions, 400_000), protocol, cycles)
     finally:
         disconnect()

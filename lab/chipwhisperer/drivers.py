@@ -40,8 +40,7 @@ class _FpgaScope(Scope):
         # An earlier program may have left it armed.
         self._armed, self._streaming = True, False
         self._written: dict[str, object] = {}
-        #: The trigger's length, once the execution has ended, and what the counter started from.
-        self._high: int | None = None
+        #: What the trigger's counter started from.
         self._high_before = 0
         super().__init__(handle, model)
 
@@ -118,13 +117,11 @@ class _FpgaScope(Scope):
         for name, value in (changed | {"timeout": timeout_s + _STREAM_POLL_S * shot.streamed}).items():
             setattr(self.handle.adc, name, value)
             self._written[name] = value
-        self._shot, self._high, self._high_before = shot, None, 0
+        self._shot, self._high_before = shot, 0
         self.handle.arm()
         self._armed, self._streaming = True, shot.streamed
 
     def trigger_samples(self) -> int:
-        if self._high is not None:
-            return self._high
         return (int(self.handle.adc.trig_count) - self._high_before) % 2**32
 
 
@@ -145,8 +142,9 @@ class Lite(_FpgaScope):
         if not shot.streamed:
             # Arming does not always clear the counter.
             self._high_before = int(self.handle.adc.trig_count)
+        self._earliest_end = clock.now() + self.model.fifo / self.rate
 
-    def wait(self, answered: bool = False) -> bool:
+    def wait(self) -> bool:
         """The FPGA always fills its whole FIFO after the offset, and reads as done during the offset.
 
         The package's `capture` waits only for the samples that were asked for. Disarmed so early, the FIFO
@@ -157,9 +155,9 @@ class Lite(_FpgaScope):
             self._decoded, late = True, self.handle.capture()
         else:
             skipped, requested = self._skipped(shot), self._requested(shot)
-            self._high = (self.trigger_samples() or None) if answered else None
-            left = (skipped + self.model.fifo if skipped else requested) - (self._high or 0)
-            late = interface.capture(0, self.rate, max(0, left))
+            # This only saves polls.
+            clock.sleep(max(0.0, self._earliest_end - clock.now()) * (not skipped))
+            late = interface.capture(skipped, self.rate, self.model.fifo if skipped else requested)
             # Without its sync byte the package keeps the last trace.
             self._decoded = len(interface.readData(requested)) > 0
         self._armed = self._streaming = False
@@ -190,7 +188,7 @@ class Husky(_FpgaScope):
             "lo_gain_errors_disabled": True,
         }
 
-    def wait(self, answered: bool = False) -> bool:
+    def wait(self) -> bool:
         failed = self.handle.capture(poll_done=True)
         self._armed = self._streaming = False
         # The package's result does not tell a time-out from a short read, which `samples` finds.
@@ -247,7 +245,7 @@ class Nano(Scope):
         self.handle._timeout = timeout_s
         self.handle.arm()
 
-    def wait(self, answered: bool = False) -> bool:
+    def wait(self) -> bool:
         # Its result does not tell a time-out from a short read, after which the package keeps the last trace.
         self._decoded = not self.handle.capture()
         return self._decoded or self._done()

@@ -149,7 +149,7 @@ class Recorder:
             counted += high
             if high < end:
                 clock.sleep((end - high) / scope.rate)
-        return replies, scope.samples(segmented, scope.wait(answered=True)).reshape(len(executions), -1)
+        return replies, scope.samples(segmented, scope.wait()).reshape(len(executions), -1)
 
     def _outcome(self, reply: Reply, high: int, trace: np.ndarray) -> Outcome:
         return Outcome(reply.status, reply.outputs, round(high / self._rate), len(trace))

@@ -116,13 +116,13 @@ class Rig:
         recording_s = max(work_s, shot.end / self.scope.rate)
         self.scope.arm(shot, self.link.start_seconds() + recording_s + self.slack_s)
         self.link.start(execution)
-        # Polling a board's registers would add noise, and a stream needs all of USB.
-        if not self.link.answers_by_uart or (shot.streamed and execution.output_bytes <= _SHORT_OUTPUT_BYTES):
+        # The samples are read while the reply is on its way. Polling a board's registers would add noise.
+        if execution.output_bytes <= _SHORT_OUTPUT_BYTES or not self.link.answers_by_uart:
             captured = self.scope.wait()
             return Reply(*self.link.finish(execution, work_s), captured)
         # The samples can wait in the scope, and a long reply cannot.
         answer = self.link.finish(execution, self.link.start_seconds() + work_s)
-        return Reply(*answer, self.scope.wait(answered=True))
+        return Reply(*answer, self.scope.wait())
 
     def run_unarmed(self, execution: Execution, max_cycles: int, recording_s: float = 0.0) -> Reply:
         """It leaves the scope as it is, which may be recording a segment for `recording_s`."""

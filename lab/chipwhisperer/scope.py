@@ -99,11 +99,8 @@ class Scope(ABC):
     def arm(self, shot: Shot, timeout_s: float) -> None: ...
 
     @abstractmethod
-    def wait(self, answered: bool = False) -> bool:
-        """Whether the capture ended well. Until it returns, a streaming scope must be left alone.
-
-        It need not wait as long if the target has `answered` already.
-        """
+    def wait(self) -> bool:
+        """Whether the capture ended well. Until it returns, a streaming scope must be left alone."""
 
     @abstractmethod
     def trigger_samples(self) -> int:

@@ -91,6 +91,8 @@ class AesBoard(Board):
 
     def hear(self, data):
         ending = b"\n" if self.protocol == "simpleserial-1.1" else b"\0"
+        # The package starts version 1 with a run of x, which the firmware skips.
+        data = data.replace(b"x", b"") if ending == b"\n" else data
         *whole, self.request = (self.request + data).split(ending)
         for request in filter(None, whole):
             if ending == b"\n":

@@ -32,6 +32,8 @@ class Nano(ModelledScope):
         }
         self._armed = self._glitch_enabled = False
         self._outgoing = b""
+        #: Assumed: the transistor's edges take up to one step off a pulse, and differ each time.
+        self._edges = 0.0
 
     @property
     def crowbar(self) -> bool:
@@ -61,10 +63,10 @@ class Nano(ModelledScope):
         """Delay and width count the microcontroller's own cycles."""
         if not (self._glitch_enabled and self.crowbar):
             return None
-        delay, width = (
-            n * self.clock_hz / self.master_hz for n in struct.unpack("<II", self.settings[_GLITCH])
-        )
-        return Pulse(round(delay - 0.01), 1, cycle_lengths(min(50, 100 * width), 0, voltage=True))
+        delay, width = struct.unpack("<II", self.settings[_GLITCH])
+        share = self.clock_hz / self.master_hz
+        percent = min(50, 100 * (width - self._edges) * share)
+        return Pulse(round(delay * share - 0.01), 1, cycle_lengths(percent, 0, voltage=True))
 
     def trigger_rose(self, cycle: int) -> None:
         self._glitch_enabled &= not self.crowbar
@@ -76,6 +78,7 @@ class Nano(ModelledScope):
         elif request == _ARM:
             self.start_capture()
             self._armed = self._glitch_enabled = True
+            self._edges = self.rng.random() if self.crowbar else 0.0
         elif request in (READ_BULK, READ_CONTROL):
             size = min(_BUFFER, int.from_bytes(data[:4], "little")) >> (self.mishap == "short read")
             codes = self.digitized(self.recordings[0], np.arange(size)) if self.recordings else np.zeros(size)

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from sidelab.campaigns.core.verdict import Finding
+from sidelab.campaigns.faults import fault_attack
 from sidelab.campaigns.glitch import glitch
 from sidelab.campaigns.resume import resume
+from sidelab.lab.bench import open_bench
 from sidelab.lab.chipwhisperer.bench import disconnect
 from sidelab.lab.chipwhisperer.glitcher import Glitcher
 from sidelab.lab.chipwhisperer.rig import Rig
@@ -78,6 +80,23 @@ def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypat
     assert glitches(2) == 5
     with pytest.raises(SidelabError, match="missed the trigger 6 times"):
         glitches(100)
+
+
+CLOCK_GLITCHES = {"width": "2:4", "offset": "0.5:2"}
+
+
+@pytest.mark.parametrize(
+    ("scope", "board", "glitches"),
+    [
+        ("nano", "cwnano", {"kind": "voltage", "width": 49}),
+        pytest.param("lite", "cwlite-arm", CLOCK_GLITCHES, marks=pytest.mark.slow),
+        pytest.param("husky", "cw312-sam4s", CLOCK_GLITCHES, marks=pytest.mark.slow),
+    ],
+)
+def test_a_sweep_on_the_stock_firmware_gives_the_key(scope, board, glitches):
+    bench = open_bench(f"virtual-{scope}", board=board)
+    glitch("aes", 48, cycle="2800:3700", refine=0, seed=1, bench=bench, folder="run", **glitches)
+    assert fault_attack("run", attack="dfa").to_json()["verified"]
 
 
 def test_a_sweep_resumes(tmp_path):

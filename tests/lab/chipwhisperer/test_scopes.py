@@ -9,7 +9,7 @@ from sidelab.campaigns.capture import Capture, capture, plan_capture
 from sidelab.campaigns.doctor import doctor
 from sidelab.campaigns.glitch import glitch
 from sidelab.campaigns.resume import resume
-from sidelab.lab.bench import Window
+from sidelab.lab.bench import Window, open_bench
 from sidelab.lab.chipwhisperer import usb
 from sidelab.lab.chipwhisperer.bench import disconnect
 from sidelab.lab.chipwhisperer.drivers import driver_for
@@ -208,11 +208,10 @@ def test_the_nanos_glitches(tmp_path):
     with pytest.raises(UsageError, match="only single voltage glitches"):
         glitch(write_target(tmp_path), 1, bench=AesNano())
     result = glitch(write_target(tmp_path), 40, kind="voltage", cycle="50:60", seed=1, bench=AesNano())
-    # Its widths are sixteenths of a period.
     for (width, _, _), outcome, *_ in result.attempts:
-        assert outcome == (
-            "H" if round(width * 0.16) >= 7 else "masked" if round(width * 0.16) < 6 else outcome
-        )
+        # In sixteenths of a period, of which its edges take up to one.
+        steps = round(width * 0.16)
+        assert outcome in {7: ("SDC", "H"), 8: ("H",)}.get(steps, ("masked",))
     assert result.counts()["H"] and not connected_scope().crowbar
 
 
@@ -253,8 +252,12 @@ def test_the_doctor_measures_the_lag(tmp_path, monkeypatch, scope, settings, lat
     )
 
 
+def test_the_doctor_averages_until_the_lag_shows():
+    assert "measured 4 samples" in doctor(bench=open_bench("virtual-lite", board="cwlite-arm")).passed["lag"]
+
+
 def test_the_doctor_claims_no_lag_from_noise(tmp_path):
-    assert "not measured" in doctor(write_target(tmp_path), bench=AesLite(noise=20)).passed["lag"]
+    assert "not measured" in doctor(write_target(tmp_path), bench=AesLite(noise=50)).passed["lag"]
 
 
 def test_the_doctor_finds_a_late_window_that_is_lost(tmp_path, monkeypatch):

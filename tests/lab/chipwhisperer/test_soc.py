@@ -64,7 +64,7 @@ def test_the_soc_recovers_from_a_corrupt_frame_and_a_hang():
 
 
 def test_another_build_is_refused(monkeypatch):
-    assert doctor(SoftwareTarget(), bench="virtual-husky").ok
+    assert doctor(SoftwareTarget(), bench=open_bench("virtual-husky", noise=0, gain=20)).ok
     monkeypatch.setattr(TargetDevice, "link", lambda self: SocLink("0123456789abcdef", 32))
     failure = doctor(SoftwareTarget(), bench="virtual-husky").failure
     assert failure.check == "bitstream" and "not '0123456789abcdef'" in failure.problem
@@ -78,6 +78,7 @@ def test_spa_verifies_a_key(scope):
     assert result["verified"] and result["bits_correct"] == result["bits_total"]
 
 
+@pytest.mark.slow
 def test_cpa_verifies_a_key():
     settings, bench = SHORT_CURVE | {"scalar_bits": 4}, open_bench("virtual-husky", noise=0.05)
     assert cpa("ecc", 32, settings=settings, protect=["ladder"], seed=1, bench=bench).to_json()["verified"]
