@@ -46,8 +46,9 @@ def find_sources(target: Target, operation: Operation) -> Sources:
         ]
     else:
         assert isinstance(driver, CommandBuffer)
-        places = driver.input_addresses(operation.inputs)
-        inputs = [(span, name in secrets) for name, span in places.items()]
+        masks = {mask.name: mask.field for mask in operation.masks}
+        places = driver.input_addresses((*operation.inputs, *masks.values()))
+        inputs = [(span, name in secrets or name in masks) for name, span in places.items()]
         inputs += [(places[name][part], False) for name, part in declassified.parts.items()]
     devices = []
     for index, core in enumerate(target.recipe.cores):

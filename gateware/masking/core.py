@@ -26,7 +26,7 @@ _STORING_CYCLES = 4
 class MaskedNttCore(NttCore):
     """An even slot and the next hold the two shares of a polynomial. The last slot must hold none.
 
-    SAMPLE takes 2η cycles a coefficient, and at least 4. TEST takes 35 for a modulus of 12 bits. It shifts
+    SAMPLE takes 2η cycles a coefficient, and at least 4. TEST takes 36 for a modulus of 12 bits. It shifts
     its answer into the lane of that coefficient, so the lanes must be zero before the first.
     """
 
@@ -136,18 +136,19 @@ class MaskedNttCore(NttCore):
         engine, lanes, width = self.engine, self.lanes, self.engine.width
         busy = logic.signal("busy")
         # After each share the same bank reads the blank slot, since its register keeps what it has read.
-        _, *fetches = logic.delays("fetch", self._written(TEST), 4, reset=True)
+        # It does so twice after the first, or the register's input would see that leave as the second comes.
+        _, *fetches = logic.delays("fetch", self._written(TEST), 5, reset=True)
         self.comb += If(
             busy,
             engine.fetch.eq(Cat(fetches) != 0),
-            engine.slot.eq(Mux(fetches[0] | fetches[2], self._slot(fetches[2]), blank)),
+            engine.slot.eq(Mux(fetches[0] | fetches[3], self._slot(fetches[3]), blank)),
             engine.index.eq(self.index),
         )
         bounds = self.operands[LANE_BITS + 1 :]
         self.submodules.interval = interval = IntervalTest(
             engine.moduli,
             engine.fetch_data,
-            [fetches[1], fetches[3]],
+            [fetches[1], fetches[4]],
             [bounds[:width], bounds[width : 2 * width]],
             self.operands[LANE_BITS],
             self.fresh[:2],

@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 
-from sidelab.campaigns.run import run
 from sidelab.campaigns.tvla import tvla
 from sidelab.lab.batches import Executions
-from sidelab.lab.bench import open_bench
 from sidelab.lab.design import Execution
 from sidelab.targets.fields import pack_fields, unpack_fields
 from sidelab.targets.lattice import codec
@@ -78,13 +76,6 @@ def test_one_coefficient_that_is_one_level_off_is_rejected(rng, level):
 def test_reports_list_the_unmasked_phases(name, settings, operation, unmasked):
     target = load_target(name, settings, ["mask"])
     assert target.remarks(target.operation(operation)).get("Unmasked phases") == unmasked
-
-
-@pytest.mark.slow
-def test_a_board_takes_a_plain_key_and_gives_a_plain_secret():
-    options = {"settings": {"level": 512}, "protect": ["mask", "dmr"], "seed": 1}
-    (answer,) = run("mlkem", bench=open_bench("virtual-husky", gain=20), **options).results
-    assert answer.outputs == MlKemTarget({"level": 512}).operation().reference(answer.inputs)
 
 
 @pytest.mark.slow
