@@ -7,7 +7,7 @@ import contextlib
 import signal
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -114,6 +114,12 @@ class Glitcher(ABC):
         return reply
 
 
+def _await_lock(locked: Callable[[], bool]) -> None:
+    """Without its clock the module sends nothing, which would pass for glitches without effect."""
+    if not settles(locked):
+        raise SetupError("clock", "the glitch module's clock does not lock", "Choose another `clock=`.")
+
+
 class _FpgaGlitcher(Glitcher):
     @property
     def _husky(self) -> bool:
@@ -133,10 +139,7 @@ class _FpgaGlitcher(Glitcher):
             with contextlib.suppress(ValueError):
                 module.clk_src = "pll"
             module.num_glitches = 1
-            if not settles(lambda: module.mmcm_locked):
-                raise SetupError(
-                    "clock", "the glitch module's clock does not lock", "Choose another `clock=`."
-                )
+            _await_lock(lambda: module.mmcm_locked)
         else:
             module.clk_src = "target" if self._rig.fitting.board_clock else "clkgen"
         module.repeat = self._pulses.repeat
@@ -152,7 +155,7 @@ class _FpgaGlitcher(Glitcher):
         module.ext_offset = int(glitch.cycle)
         if not self._husky:
             # Each change of phase resets the module's clocks.
-            settles(lambda: all(module.readStatus()[2:]))
+            _await_lock(lambda: all(module.readStatus()[2:]))
         # The capture lasts until the glitch is over, which may be after the target has answered.
         last = (glitch.cycle + self._pulses.repeat) * self._rig.scope.samples_per_cycle
         return Shot(last, FEWEST_SAMPLES, self._rig.scope.model.bits)

@@ -50,6 +50,8 @@ class Programmer:
 
     def _program(self, path: str) -> bool:
         if self._board == "cw312-ice40":
+            # The package's own refusal of old firmware gets lost in its cleaning up.
+            self._scope.check_feature("TARGET_SPI", raise_exception=True)
             ice40 = import_module(_PROGRAMMERS).LatticeICE40(self._scope)
             ice40.erase_and_init()
             ice40.program(path, sck_speed=20e6, start=True, use_fast_usb=False)

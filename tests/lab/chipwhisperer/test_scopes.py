@@ -163,6 +163,20 @@ def test_old_firmware(tmp_path, monkeypatch, scope):
     assert doctor(write_target(tmp_path), bench=scope()).failure.check == "scope"
 
 
+def test_firmware_that_cannot_program_an_ice40(tmp_path, monkeypatch):
+    monkeypatch.setattr(lite.Lite, "firmware", (0, 52, 0))
+    target = write_target(tmp_path, board="cw312-ice40")
+    with pytest.raises(SetupError, match=r"too old .*0\.60.*upgrade_firmware"):
+        capture(target, 1, bench=AesLite())
+    assert "upgrade_firmware" in doctor(target, bench=AesLite()).failure.remedy
+
+
+def test_a_glitch_module_without_its_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(lite.Lite, "glitch_shape", lambda scope: None)
+    with pytest.raises(SetupError, match="glitch module's clock does not lock"):
+        glitch(write_target(tmp_path), 1, bench=AesLite())
+
+
 @pytest.mark.parametrize("scope", ALL)
 def test_a_missing_trigger(tmp_path, monkeypatch, scope):
     monkeypatch.setattr(AesBoard, "gaps", slice(None))
