@@ -194,7 +194,7 @@ class _FromFile(Target):
     @cached_property
     def _pickled(self) -> bytes:
         _ = self.design, self.operations
-        state = {name: value for name, value in vars(self).items() if name != "operations"}
+        state = {name: value for name, value in vars(self).items() if name not in ("operations", "device")}
         return cloudpickle.dumps((type(self), state))
 
 

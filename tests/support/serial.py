@@ -2,16 +2,12 @@
 
 import pytest
 
-from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, crc8, unstuffed
+from sidelab.lab.chipwhisperer.frames import ACKNOWLEDGEMENT, framed, unstuffed
 
 
 def ask(board, command, data=b""):
     """The payloads of the firmware's answer on the UART. The last is the acknowledgement."""
-    plain = bytes([ord(command), 0, len(data)]) + data
-    board.send(
-        b"".join(bytes([len(part) + 1]) + part for part in (plain + bytes([crc8(plain)])).split(b"\0"))
-        + b"\0"
-    )
+    board.send(framed(bytes([ord(command), 0, len(data)]) + data))
     board.received.clear()
     for _ in range(100):
         board.advance(4000, measured=False)

@@ -228,16 +228,19 @@ class Microcontroller(Board):
         """An error is answered as soon as it shows, and the rest of its frame counts as the next."""
         known = {ord("v"), *(command.numbers[0] for command in self._commands)}
         while True:
-            frame, size = bytearray(), 4
-            while len(frame) < size and (byte := (yield)):
-                frame.append(byte)
-                if len(frame) == 4:
-                    head = _unstuffed_head(frame)
-                    size = head[3] + 5 if head[1] in known else size
-            if len(frame) < size:
+            frame = bytearray()
+            if not (yield from _filled(frame, 4)):
                 self._acknowledge(_UNEXPECTED_ZERO)
-            elif size == 4:
+                continue
+            head, next_zero = frame[:], 0
+            while next_zero < len(head):
+                head[next_zero], next_zero = 0, next_zero + frame[next_zero]
+            if head[1] not in known:
                 self._acknowledge(_UNKNOWN_COMMAND)
+            elif next_zero > head[3] + 5:
+                self._acknowledge(_BAD_LENGTH)
+            elif not (yield from _filled(frame, head[3] + 5)):
+                self._acknowledge(_UNEXPECTED_ZERO)
             elif (yield):
                 self._acknowledge(_BAD_LENGTH)
             else:
@@ -259,8 +262,8 @@ class Microcontroller(Board):
             self._run(command, plain[3:-1])
 
 
-def _unstuffed_head(frame: bytearray) -> bytearray:
-    head, position = frame[:4], 0
-    while position < len(head):
-        head[position], position = 0, position + frame[position]
-    return head
+def _filled(frame: bytearray, size: int) -> Generator[None, int, bool]:
+    """False if a zero comes first."""
+    while len(frame) < size and (byte := (yield)):
+        frame.append(byte)
+    return len(frame) == size

@@ -174,7 +174,8 @@ result = {{ bytes = 2 }}
 @pytest.mark.slow
 def test_spa_reads_a_secret_of_a_users_firmware():
     Path("power.toml").write_text(POWER)
-    result = sl.spa("power.toml", seed=1, bench=kit(noise=0.05)).to_json()
+    inputs = [{"exponent": np.random.default_rng(1).bytes(8).hex(), "base": "3412"}]
+    result = sl.spa("power.toml", seed=1, inputs=inputs, bench=kit(noise=0.05)).to_json()
     assert result["bits_correct"] == result["bits_total"] > 56
 
 
