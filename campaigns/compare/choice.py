@@ -123,7 +123,9 @@ def choose(rows: Sequence[Row], threats: Collection[Threat] = tuple(Threat)) -> 
     left = [each for each in left if not fails_more_than_others(each)]
     # Flips without a verdict are no better than those that did harm.
     keep_least(lambda each: bool(each.damage_in("flips")))
-    keep_least(lambda each: [each.damage_in(test) for test in ("ineffective_faults", "second_order_cpa")])
+    if not left[0].damage_in("flips"):
+        keep_least(lambda each: each.damage_in("ineffective_faults"))
+    keep_least(lambda each: each.damage_in("second_order_cpa"))
     # Among equal prices, what needs no luck decides: fewer protections, then the order of the rows.
     least = min(price(each.row["cost"]) for each in left)
     cheapest = (each for each in left if price(each.row["cost"]) <= least * (1 + COST_TOLERANCE))

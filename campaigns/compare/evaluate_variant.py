@@ -4,8 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from sidelab.campaigns.compare.cells import Cell, Damage, Status, Threat, damage, fell, not_needed, not_run
-from sidelab.campaigns.compare.fault_tests import attack_with_faults, computes_aes, flip_at_random
+from sidelab.campaigns.compare.cells import Cell, Status, Threat, fell, not_needed, not_run
+from sidelab.campaigns.compare.fault_tests import (
+    attack_with_faults,
+    computes_aes,
+    flip_at_random,
+    seek_ineffective_faults,
+)
 from sidelab.campaigns.compare.leakage_tests import assess_leakage, assess_probing, assess_timing, has_shares
 from sidelab.campaigns.compare.power_attacks import (
     choose_inputs,
@@ -142,10 +147,7 @@ class Examination:
             yield Test("ineffective_faults", "fault-attacks", threat, False, self._ineffective_faults)
 
     def _ineffective_faults(self) -> Cell:
-        """Outside AES, `sifa` tests whether a fault's effect depends on the secret."""
-        if damage(self.cell("flips")) is Damage.FOUND:
-            return not_needed("flips corrupt its output undetected")
-        return attack_with_faults(self.variant, "sifa")
+        return seek_ineffective_faults(self.variant, self.cell("flips"))
 
 
 def _key(attack: str) -> str:

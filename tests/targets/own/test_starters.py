@@ -30,6 +30,7 @@ def test_compare_takes_the_protections_of_a_description(starter):
     assert (plain["protect"], doubled["protect"]) == ([], ["duplicate"])
     assert doubled["overhead"]["luts"] > 0 == doubled["overhead"]["time"]
     assert plain["security"]["tvla"]["status"] == "leaks"
+    assert doubled["security"]["ineffective_faults"]["status"] == "leaks"
 
 
 def test_duplicated_registers_stay_apart_and_detect_every_fault(starter):
