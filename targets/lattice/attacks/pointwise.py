@@ -30,7 +30,7 @@ from sidelab.targets.predictions import Lookup, hamming_weight
 if TYPE_CHECKING:
     from sidelab.targets.lattice.kem import KemTarget
 
-#: The queries repeat this many ciphertexts, so that traces are summed before any guess is tried.
+#: Where each guess must be tried on each ciphertext, the queries repeat so many, whose traces are summed.
 _CIPHERTEXTS = 2048
 #: Unless two of the first so many coefficients stand out, there are too few traces to go on.
 _FIRST_STEPS = 16
@@ -85,9 +85,9 @@ class ProductAttack(CorrelationAttack):
 
     def query(self, rng: np.random.Generator, known: Values) -> Values:
         name = self.target.ciphertext_name
-        # What else a ciphertext makes the device do does not average out over its repeats, and would
-        # drown a leak as faint as those that a protection leaves.
-        if self._shuffled or MASK in self.target.protect:
+        # What else a ciphertext makes the device do does not average out over its repeats. It would
+        # drown the faint leaks that a protection leaves, and the gap between a guess and its double.
+        if self.device.sparse or self._shuffled or MASK in self.target.protect:
             return {name: self.device.ciphertext(rng)}
         if (index := int(rng.integers(_CIPHERTEXTS))) not in self._ciphertexts:
             self._ciphertexts[index] = self.device.ciphertext(np.random.default_rng(index))

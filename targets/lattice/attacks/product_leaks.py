@@ -71,6 +71,11 @@ class ProductLeaks(ABC):
     @abstractmethod
     def models(self, step: Step, factors: np.ndarray, secret: np.ndarray) -> dict[str, Prediction]: ...
 
+    @property
+    def sparse(self) -> bool:
+        """Whether half of the factors of a `ciphertext` are zero."""
+        return False
+
     def ciphertext(self, rng: np.random.Generator) -> bytes:
         return self.target.probing_ciphertext(rng)
 
@@ -98,11 +103,15 @@ class CoreLeaks(ProductLeaks):
 
     max_traces, ridge = 131072, 0.03
 
+    @property
+    def sparse(self) -> bool:
+        """NewHope's ciphertext holds the transform itself."""
+        return not self.ring.incomplete
+
     def ciphertext(self, rng: np.random.Generator) -> bytes:
-        """NewHope's holds the transform itself. With zeros in every other row, a product flips every
-        register twice, and depends on no neighbour."""
+        """With zeros in every other row, a product flips each register twice and depends on no neighbour."""
         ciphertext, ring = super().ciphertext(rng), self.ring
-        if ring.incomplete:
+        if not self.sparse:
             return ciphertext
         rows = np.arange(ring.n) // self.target.values["butterflies"] + rng.integers(2)
         sparse = self.target.reordered(self.target.factors(ciphertext) * (rows % 2))
