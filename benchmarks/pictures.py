@@ -15,12 +15,16 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
+_STACKS = (
+    "ladder unified always-add blind-scalar random-z random-addresses balanced-multiplier check-point dmr "
+    "noise unified,random-z,check-point"
+)
 #: For each picture: its command, and how many of the report's first plots it shows.
 PICTURES = {
     "spa": ("spa ecc", 2),
     "faults": ("faults ntt", 1),
     "instructions": ("instructions", 1),
-    "compare": ("compare ecc --search", 1),
+    "compare": ("compare ecc " + " ".join(f"--protect {stack}" for stack in _STACKS.split()), 1),
     "view": ("view aes --window rounds:0:3000 --traces 0", 1),
 }
 #: These also show all that comes before their plots.

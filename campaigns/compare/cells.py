@@ -71,12 +71,12 @@ def attacked(
     verdict: Verdict, count: int, unit: str, detail: str = "", *, broken: bool, **facts: Any
 ) -> Cell:
     """The cell of an attack that used `count` traces or faults. `detail` follows its text."""
-    used, short = counted(count, unit), _short(count, unit)
-    text, brief = f"not broken with {used}", f"no key in {short}"
+    used = counted(count, unit)
+    text, brief = f"not broken with {used}", f"no key in {used}"
     if broken:
-        text, brief = f"broken with {used}", f"key from {short}"
+        text, brief = f"broken with {used}", f"key from {used}"
     elif verdict.found:
-        text, brief = f"part of the key shows in {used}", f"partly in {short}"
+        text, brief = f"part of the key shows in {used}", f"partly in {used}"
     return cell(verdict, text + detail, brief, broken=broken, unit=unit, **{f"{unit}s": count}, **facts)
 
 
@@ -155,7 +155,3 @@ def roughly(value: float) -> str:
         if value >= size:
             return f"{value / size:,g} {word}"
     return f"{value:,g}"
-
-
-def _short(count: int, unit: str) -> str:
-    return counted(count, unit).replace(" ", "\N{NO-BREAK SPACE}")

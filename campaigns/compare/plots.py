@@ -1,5 +1,6 @@
 """The pictures of a comparison."""
 
+import re
 from collections.abc import Sequence
 from textwrap import fill
 
@@ -42,18 +43,12 @@ def overview(rows: Sequence[Row], shown: Sequence[str]) -> list[Panel]:
             Bars(places, shares, width=0.36, horizontal=True, labels=labels, colour=colour, name=name)
         )
         extent += shares
-    margin = 0.5 * float(np.ptp(extent))  # for the labels
+    margin = 0.7 * float(np.ptp(extent))  # for the labels
     limits = min(extent) - (margin if min(extent) <= -0.5 else 0), max(extent) + margin
     classes, colours = zip(*_LOOKS.values(), strict=True)
     tests = Cells(
         [[list(_LOOKS).index(row["security"][test]["status"]) for test in shown] for row in rows],
-        labels=[
-            [
-                fill(row["security"][test]["brief"], 14 if len(shown) > 5 else 20, break_long_words=False)
-                for test in shown
-            ]
-            for row in rows
-        ],
+        labels=[[_two_lines(row["security"][test]["brief"]) for test in shown] for row in rows],
         classes=classes,
         colours=colours,
         gaps=(3, 3),
@@ -63,9 +58,15 @@ def overview(rows: Sequence[Row], shown: Sequence[str]) -> list[Panel]:
         ticks=dict(enumerate(fill(title(test), 10, break_long_words=False) for test in shown)), top=True
     )
     return [
-        Panel(costs, Axis("Added cost (%)", limits=limits), variants, size=1.5),
+        Panel(costs, Axis("Added cost (%)", limits=limits), variants, size=1.25),
         Panel([tests], columns, None, size=len(shown)),
     ]
+
+
+def _two_lines(brief: str) -> str:
+    """A figure stays with its unit."""
+    opening = re.match(r"(\D+) (\d.*)", brief)
+    return "\n".join(opening.groups()) if opening else fill(brief, 11, break_long_words=False)
 
 
 def _folded(name: str) -> str:

@@ -99,6 +99,8 @@ def _reading(variant: Variant, name: str, method: str, n: int, keys: int, **opti
         variant.folder / name, variant.runner, spa, source, n=n, keys=keys, method=method, **options
     )
     verdict, verified = Verdict.from_json(found), found["keys_verified"]
+    # The other methods that it names are tests of their own here.
+    verdict = replace(verdict, not_covered=["SPA with templates"])
     facts: dict[str, Any] = {"run": name, "keys": keys, "keys_broken": verified}
     detail = f" ({of_keys(verified or keys, keys)})"
     if verified:

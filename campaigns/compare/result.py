@@ -141,11 +141,12 @@ class CompareResult(Result):
                 f"{tests}, at the effort {self.effort}; each test's own report has what it covered"
             )
         # What a test leaves out matters only where the answer rests on it.
-        named = [each for best in (self.best, *self.by_threat.values()) for each in best.cells.values()]
+        named = [item for best in (self.best, *self.by_threat.values()) for item in best.cells.items()]
+        gaps = {
+            gap: test for test, each in named if each["status"] == Status.HELD for gap in each["not_covered"]
+        }
         not_covered = [f"the tests {left_out}"] if left_out else []
-        not_covered += dict.fromkeys(
-            phrase for each in named if each["status"] == Status.HELD for phrase in each["not_covered"]
-        )
+        not_covered += [f"{gap} ({title(test)})" for gap, test in gaps.items()]
         could_search = not (self.searched or self.designs[1:]) and len(self.experiment.target.protections) > 1
         summary = wording.answer(self.best, self.rows, could_search)
         return Verdict(summary, any(fell(each) for _, each in ran), doubts, covered, not_covered)
@@ -239,7 +240,7 @@ class CompareResult(Result):
         return Table(
             "Against each threat",
             cells,
-            ("The attacker has", "Cheapest that holds", "Its cost", "Result"),
+            ("Threat", "Cheapest that holds", "Its cost", "Result"),
             note,
         )
 

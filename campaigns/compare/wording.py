@@ -108,7 +108,7 @@ def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     opening = "No variant withstood everything" if falls else "No variant can be recommended yet"
     opening += f": the best of {count} is {name}, which"
     if best.withstands_attacks:
-        opening += " withstood every first-order and single-fault attack, and"
+        opening += " withstood every first-order and single-fault attack on its key, and"
     if falls:
         is_attacked = any(each["attack"] and each["status"] != Status.NOT_RUN for each in best.cells.values())
         untried = "" if is_attacked else " No attack on its key was made."

@@ -86,7 +86,7 @@ def test_where_all_fall_it_says_what_breaks_the_best():
 
 def test_a_second_order_break_comes_after_all_else():
     text = answer(row("hide", 110, tvla=LEAKS), row("mask", 200, second_order_cpa=BROKEN))
-    assert "is mask, which withstood every first-order and single-fault attack" in text
+    assert "is mask, which withstood every first-order and single-fault attack on its key" in text
     assert "accept this: second-order correlation power analysis recovers its key with 100 traces" in text
 
 
