@@ -10,6 +10,7 @@ from typing import Any, Unpack
 from sidelab.campaigns.compare.evaluate_variant import TESTS, Examination
 from sidelab.campaigns.compare.plan import Plan, is_same, name_designs, plan_variant, plan_variants
 from sidelab.campaigns.compare.result import CSV, CompareResult
+from sidelab.campaigns.compare.same_function import check_function
 from sidelab.campaigns.compare.search import Stack, StackSearch
 from sidelab.campaigns.compare.variant import EFFORTS, Variant
 from sidelab.campaigns.core.campaign import Campaign
@@ -151,10 +152,9 @@ class Comparison(Campaign[CompareResult]):
         with step("Comparing", len(plans)) as advance:
             traces = Examination(self._variant(run, runner, plans, 0), self.tests).cpa_traces_for_others()
             variants = [self._variant(run, inner, plans, index, traces) for index in range(len(plans))]
-            for plan, found in zip(
-                plans, outer.map(partial(_examine, self.tests, FLAGS.get()), variants), strict=True
-            ):
-                rows.append(plan | found)
+            examined = outer.map(partial(_examine, self.tests, FLAGS.get()), variants)
+            for plan, variant, found in zip(plans, variants, examined, strict=True):
+                rows.append(plan | found | {"function": check_function(variant, variants[0])})
                 advance(1)
         if self.search:
             with step("Searching for stacks"):
@@ -209,7 +209,13 @@ class Comparison(Campaign[CompareResult]):
         names = [each.name for each in device.protections if plan_of(frozenset([each.name]))]
         search = StackSearch(names, lambda stack: bool(plan_of(stack)), examine)
         new = [stack for stack in search.stacks() if index_of(stack) >= len(self.variants)]
-        rows = [plans[index_of(stack)] | _row_of(examine(stack)) for stack in new]
+        first = examine(frozenset()).variant
+        rows = [
+            plans[index_of(stack)]
+            | _row_of(examine(stack))
+            | {"function": check_function(examine(stack).variant, first)}
+            for stack in new
+        ]
         trials = [
             {"protect": plans[index_of(stack)]["protect"], "test": test, "runs": f"{index_of(stack):03}"}
             | {key: each.get(key) for key in ("status", "text", "run")}

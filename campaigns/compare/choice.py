@@ -75,7 +75,7 @@ class Standing:
 
     @property
     def holds(self) -> bool:
-        return self.is_tested and not self.open
+        return self.is_tested and not self.open and bool(self.row["function"]["same"])
 
     @property
     def attack_damage(self) -> list[Damage]:
@@ -100,13 +100,21 @@ class Standing:
         ran = any(each["attack"] and each["status"] == Status.HELD for each in self.cells.values())
         return ran and not any(self.attack_damage)
 
+    @property
+    def faced_faults(self) -> bool:
+        """Whether a fault attack on its key was made. For many designs there is none."""
+        return any(
+            each["attack"] and each["threat"] == Threat.FAULTS and each["status"] != Status.NOT_RUN
+            for each in self.cells.values()
+        )
+
     def damage_in(self, test: str) -> Damage:
         return damage(self.cells[test]) if test in self.cells else Damage.NONE
 
 
 def choose(rows: Sequence[Row], threats: Collection[Threat] = tuple(Threat)) -> Standing:
     """A variant is as strong as its weakest point, so the worst attack counts first."""
-    left = [Standing(row, threats) for row in rows]
+    left = [Standing(row, threats) for row in rows if row["function"]["same"] is not False]
 
     def keep_least(measure: Callable[[Standing], Any]) -> None:
         least = min(map(measure, left))

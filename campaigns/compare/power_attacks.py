@@ -47,7 +47,7 @@ def _on_keys(variant: Variant, attack: Callable[[Variant, int], Cell]) -> Cell:
 
 def scans_a_secret(variant: Variant) -> bool:
     """Whether an operation with no known loop lasts long enough to go through its secret bit by bit."""
-    if variant.target.scalar_loop() or not (scanned := variant.target.scanned_secret()):
+    if variant.target.scalar_loop() or not variant.scalar or not (scanned := variant.target.scanned_secret()):
         return False
     bits = scanned_bits(scanned)
     return bits >= _FEWEST_BITS and variant.cycles >= _BIT_CYCLES * bits
@@ -130,12 +130,17 @@ def choose_inputs(variant: Variant, name: str) -> Cell:
 def correlation_attacks(variant: Variant, order: int) -> list[CorrelationAttack]:
     """At the second order, a masked target without an attack of its own gets the general ones, on pairs."""
     try:
-        attacks = Models.of_target(variant.target, None, None).tried
+        attacks = Models.of_target(variant.target, None, _attacked_operation(variant)).tried
     except UsageError:  # None applies.
         return []
     if chosen := [attack for attack in attacks if attack.order == order]:
         return chosen
     return [attack for attack in attacks if attack.movable] if order > 1 and _is_masked(variant) else []
+
+
+def _attacked_operation(variant: Variant) -> str | None:
+    """A target's own attacks name theirs."""
+    return None if variant.target.correlation_attacks() else variant.experiment.operation_name
 
 
 def _is_masked(variant: Variant) -> bool:
@@ -167,7 +172,8 @@ def _correlation(
     limit = variant.cpa_traces and min(variant.cpa_traces, _most_traces(attacks))
     if order > 1 and not variant.default_noise:
         limit = None
-    found = variant.on_target(run, cpa, key, n=limit, parts=parts, model=model, order=1 if is_own else order)
+    options = {"model": model, "order": 1 if is_own else order, "operation": _attacked_operation(variant)}
+    found = variant.on_target(run, cpa, key, n=limit, parts=parts, **options)
     attack = next(attack for attack in attacks if attack.name == found["model"])
     verdict, traces = Verdict.from_json(found), found["traces_to_disclosure"] or found["traces"]
     facts = {"escalates": True, "run": found["run"], "model": attack.name}

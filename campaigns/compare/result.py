@@ -117,6 +117,11 @@ class CompareResult(Result):
         ran = {each["threat"] for _, _, each in self._cells() if each["status"] != Status.NOT_RUN}
         return {threat: choose(self.rows, INCLUDES[threat]) for threat in Threat if threat in ran}
 
+    @property
+    def _other_operations(self) -> list[str]:
+        names = (each.name for each in self.experiment.target.operations)
+        return [name for name in names if name != self.experiment.operation_name]
+
     def _cells(self) -> Iterator[tuple[str, str, Cell]]:
         return ((row["name"], test, each) for row in self.rows for test, each in row["security"].items())
 
@@ -147,6 +152,7 @@ class CompareResult(Result):
         }
         not_covered = [f"the tests {left_out}"] if left_out else []
         not_covered += [f"{gap} ({title(test)})" for gap, test in gaps.items()]
+        not_covered += [f"the operation {name}" for name in self._other_operations]
         could_search = not (self.searched or self.designs[1:]) and len(self.experiment.target.protections) > 1
         summary = wording.answer(self.best, self.rows, could_search)
         return Verdict(summary, any(fell(each) for _, each in ran), doubts, covered, not_covered)
@@ -208,6 +214,9 @@ class CompareResult(Result):
             sections.append(
                 Table(title(test), cells, ("Variant", "Result", "Its own report"), self._note(test), False)
             )
+        if not all(row["function"]["same"] for row in rows):
+            checks = [(row["name"], row["function"]["text"]) for row in rows[1:]]
+            sections.append(Table("Does it compute the same?", checks, ("Variant", "Result")))
         if self.trials:
             tried = [
                 ("+".join(each["protect"]), title(each["test"]), each["text"], _link(each, each))
@@ -235,6 +244,8 @@ class CompareResult(Result):
             f"Costs are over {first['name']}, which takes {first['cost']['cycles']:,.0f} cycles, and "
             f"{_area(first['cost']):,} LUTs and flip-flops of area. The cheapest has the least area × time."
         )
+        if others := self._other_operations:
+            note += f" This is for {self.experiment.operation_name}, and not for {wording.joined(others)}."
         if self.experiment.bench.sees_netlist:
             note += " All results are simulated."
         return Table(

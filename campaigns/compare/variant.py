@@ -104,7 +104,8 @@ class Variant:
         """The input whose bits an SPA seeks."""
         if self.target.scalar_loop():
             return self.loop.secret if self.loop else None
-        return scanned.name if (scanned := self.target.scanned_secret()) else None
+        scanned = self.target.scanned_secret()
+        return scanned.name if scanned and scanned in self.experiment.operation.inputs else None
 
     @cached_property
     def traces(self) -> StoredTraces:

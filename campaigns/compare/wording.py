@@ -79,7 +79,9 @@ def weakness(test: str, each: Cell) -> str:
 def weaknesses(standing: Standing, most: int = _NAMED) -> str:
     clauses = list(dict.fromkeys(weakness(*item) for item in standing.open.items()))
     more = [f"and {len(clauses) - most} more in the tables below"] if len(clauses) > most else []
-    return "; ".join([*clauses[:most], *more])
+    function = standing.row["function"]
+    unchecked = [] if function["same"] else [f"it may compute something else, as {function['text']}"]
+    return "; ".join([*unchecked, *clauses[:most], *more])
 
 
 def _broken_by(standing: Standing) -> str | None:
@@ -91,6 +93,16 @@ def _broken_by(standing: Standing) -> str | None:
 
 
 def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
+    others = [row for row in rows if row["function"]["same"] is False]
+    sentences = [_choice(best, [row for row in rows if row not in others], could_search)]
+    if others:
+        named = [f"{row['name']} ({row['function']['text']})" for row in others[:2]]
+        named += [f"{len(others) - 2} more"] * (len(others) > 2)
+        sentences.append(f"No substitute for {rows[0]['name']}, and so left out: {joined(named)}.")
+    return " ".join(sentences)
+
+
+def _choice(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     name, cost, count = best.row["name"], added_cost(best.row, rows[0]), len(rows)
     costs = f"costs {cost}" + ("" if best.row is rows[0] else f" over {rows[0]['name']}")
     if not best.is_tested:
@@ -107,8 +119,10 @@ def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     falls = any(map(fell, best.open.values()))
     opening = "No variant withstood everything" if falls else "No variant can be recommended yet"
     opening += f": the best of {count} is {name}, which"
-    if best.withstands_attacks:
+    if best.withstands_attacks and best.faced_faults:
         opening += " withstood every first-order and single-fault attack on its key, and"
+    elif best.withstands_attacks:
+        opening += " withstood every first-order power attack on its key (no fault attack applies), and"
     if falls:
         is_attacked = any(each["attack"] and each["status"] != Status.NOT_RUN for each in best.cells.values())
         untried = "" if is_attacked else " No attack on its key was made."

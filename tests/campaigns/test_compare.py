@@ -59,6 +59,32 @@ def test_a_released_comparison_opens_with_what_its_tests_found(gadgets, tmp_path
     assert ("masked", "tvla", gadgets.rows[1]["security"]["tvla"]["text"]) in opened.report().sections[1].rows
 
 
+def test_a_design_that_computes_something_else_is_never_named(tmp_path):
+    folder = shutil.copytree(EXAMPLES / "gadgets", tmp_path / "gadgets")
+    plain, masked = ((folder / f"{name}.toml").read_text() for name in ("unmasked", "masked"))
+    (folder / "rare.v").write_text(
+        (folder / "unmasked.v").read_text().replace("<= a & b;", "<= a < 8 ? 0 : a & b;")
+    )
+    descriptions = {
+        "rare": (plain.replace("unmasked.v", "rare.v"), False),
+        "public": (plain.replace('a = "secret"', 'a = "public"'), False),
+        "renamed": (masked.replace("\na =", "\nx =").replace("\nc =", "\nz ="), True),
+        "unjoined": (
+            masked.replace(
+                'c = { role = "output", shares = ["c0", "c1"] }', 'c0 = { role = "output", random = true }'
+            ),
+            None,
+        ),
+    }
+    for name, (text, _) in descriptions.items():
+        (folder / f"{name}.toml").write_text(text)
+    designs = [folder / f"{name}.toml" for name in ("masked", *descriptions)]
+    result = compare(designs, tests=[], seed=1, jobs=1, folder=tmp_path / "run")
+    assert [row["function"]["same"] for row in result.rows[1:]] == [same for _, same in descriptions.values()]
+    assert result.best.row["function"]["same"] is not False
+    assert "left out: rare (its c differs for" in result.verdict.summary
+
+
 def test_variants_and_sweeps_set_parameters(tmp_path):
     arguments = "--variant", "REUSE_MASK=1", "--sweep", "WIDTH=8,0x8", "--tests", "tvla", "--keys", 1
     found = sidelab_json("compare", GADGETS[1], *arguments, "--seed", 1, "--jobs", 1, "-o", tmp_path)

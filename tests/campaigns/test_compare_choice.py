@@ -44,6 +44,7 @@ def row(name, cycles, **cells):
         {"time": cycles / 100 - 1, "energy": None},
     )
     facts = {"cost": cost, "overhead": overhead | {"area": 0}, "security": security}
+    facts["function"] = {"same": True}
     return {"name": name, "protect": name.split("+"), **facts}
 
 
@@ -86,8 +87,22 @@ def test_where_all_fall_it_says_what_breaks_the_best():
 
 def test_a_second_order_break_comes_after_all_else():
     text = answer(row("hide", 110, tvla=LEAKS), row("mask", 200, second_order_cpa=BROKEN))
-    assert "is mask, which withstood every first-order and single-fault attack on its key" in text
+    assert "is mask, which withstood every first-order power attack on its key (no fault attack" in text
     assert "accept this: second-order correlation power analysis recovers its key with 100 traces" in text
+
+
+def test_only_fault_attacks_that_were_made_are_called_withstood():
+    for dfa, is_claimed in (HELD, True), (not_run("no place", applies=False), False):
+        variant = row("a", 110, tvla=LEAKS)
+        variant["security"]["dfa"] = dfa | {"threat": Threat.FAULTS, "attack": True}
+        assert ("every first-order and single-fault attack" in answer(variant)) == is_claimed
+
+
+@pytest.mark.parametrize("same", [False, None])
+def test_a_variant_that_is_not_known_to_compute_the_same_is_not_shipped(same):
+    cheap = row("a", 110) | {"function": {"same": same, "text": "its c is odd"}}
+    assert not answer(cheap).startswith("Ship a") and "its c is odd" in answer(cheap)
+    assert answer(cheap, row("b", 900)).startswith("Ship b")
 
 
 def test_each_threat_has_its_own_choice():
