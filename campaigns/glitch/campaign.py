@@ -27,6 +27,7 @@ from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.sim.kernel import widest_lanes
 from sidelab.lab.timing.bench import TimedBench
+from sidelab.lab.timing.glitches import cycle_lengths
 from sidelab.targets.target import Target
 
 MAX_ATTEMPTS = 1_000_000
@@ -36,6 +37,8 @@ _VIRTUAL_CYCLES, _VIRTUAL_ATTEMPTS = 12_000_000, (30, 200)
 _SWEEP, _REFINEMENT = "sweep", "refinement"
 _WIDTHS, _OFFSETS = (2, 48), (-48, 48)
 _BATCH = 16
+#: If a virtual sweep had no effect, each glitch that refines it has the shortest cycle of so many.
+_SHORTEST_OF = 512
 #: A simulated batch has up to so many passes, as long as its lanes run no more than these cycles.
 _PASSES, _BATCH_CYCLES = 16, 1 << 18
 Chooser = Callable[[int], Glitch]
@@ -48,7 +51,7 @@ def glitch(
     *,
     kind: str = "clock",
     width: Written = _WIDTHS,
-    offset: Written = _OFFSETS,
+    offset: Written | None = None,
     cycle: Written | None = None,
     search: str = "random",
     refine: int | None = None,
@@ -69,7 +72,7 @@ def glitch(
     kind : {"clock", "voltage"}
         What is glitched.
     width, offset : range
-        In percent of a clock period.
+        In percent of a clock period. Offsets are -48 to 48 by default, and from -45 on a Lite or a Pro.
     cycle : range, optional
         Counted from the trigger; by default the cycles of the window.
     search : {"random", "grid"}
@@ -101,7 +104,8 @@ def glitch(
     >>> len(sl.glitch("ecc", 2, refine=0, settings={"scalar_bits": 16}, seed=1).attempts)
     2
     """
-    pulses, space = Pulses(kind, crowbar, repeat), Space.parse(width, offset, (0, 0), search)
+    pulses = Pulses(kind, crowbar, repeat)
+    space = Space.parse(width, _OFFSETS if offset is None else offset, (0, 0), search)
     if refine is not None and not 0 <= refine <= MAX_ATTEMPTS:
         raise UsageError(f"`refine=` must be between 0 and {MAX_ATTEMPTS:,}, not {refine:,}")
     if cycle is not None and options.get("window"):
@@ -115,7 +119,7 @@ def glitch(
         with bench.connected(experiment.target.design) as rig:
             model = rig.scope.model
         pulses.require_scope(model)
-        if offset is _OFFSETS and model.fifo:
+        if offset is None and model.fifo:
             space = replace(space, offset=(EARLIEST_LITE_OFFSET, _OFFSETS[1]))
     cycles = max(golden.cycles for golden in _golden_runs(experiment))
     space = replace(space, cycle=_cycles(experiment, cycle, cycles))
@@ -211,6 +215,8 @@ class GlitchSweep(Campaign[GlitchResult]):
                 self.refine,
                 lambda index: space.near(worked, rng(_REFINEMENT, index)),
             )
+        elif self.experiment.bench.virtual:
+            attempts += self._stage(run, runner, _REFINEMENT, self.refine, self._among_shortest)
         if (pulses := run.manifest.get("every_cycle")) and all(a.outcome is not Effect.SDC for a in attempts):
             inputs, (first, last) = len(self.experiment.given) or 1, map(int, space.cycle)
             done = len(attempts) - self.count
@@ -224,6 +230,12 @@ class GlitchSweep(Campaign[GlitchResult]):
             attempts[self.count :] = self._stage(run, runner, _REFINEMENT, count, in_turn)
         names = "longest_path", "no_second_operation", "shortest_path", "written_memories"
         return GlitchResult(self.experiment, self.pulses, space, attempts, *map(run.manifest.get, names))
+
+    def _among_shortest(self, index: int) -> Glitch:
+        """The paths that data takes can be so short that few glitches of the ranges reach them."""
+        rng, voltage = self.experiment.rng(_REFINEMENT, index), self.pulses.kind == "voltage"
+        drawn = (self.space.drawn(rng) for _ in range(_SHORTEST_OF))
+        return min(drawn, key=lambda each: min(cycle_lengths(each.width, each.offset, voltage)))
 
     def _stage(
         self, run: RunFolder, runner: Runner, part: str, count: int, choose: Chooser

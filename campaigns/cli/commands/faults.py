@@ -100,7 +100,7 @@ def _virtual_for_scope_settings(command: options.Command) -> options.Command:
 @options.count("Glitches across the ranges; 1,000 by default, fewer on a virtual scope.")
 @options.choice("--kind", "clock", "voltage", help="What is glitched")
 @click.option("--width", default="2:48", metavar="LOW:HIGH", help="In percent of a period; 2:48 by default.")
-@click.option("--offset", default="-48:48", metavar="LOW:HIGH", help="Likewise; -48:48 by default.")
+@click.option("--offset", metavar="LOW:HIGH", help="Likewise; -48:48 by default, from -45 on a Lite or Pro.")
 @click.option("--cycle", metavar="LOW:HIGH", help="Since the trigger; by default the whole window.")
 @options.choice("--search", "random", "grid", help="How the ranges are covered")
 @click.option("--refine", type=int, help="Further glitches near those that worked; half of -n by default.")

@@ -21,6 +21,7 @@ from sidelab.lab.chipwhisperer.virtual.husky import Husky
 from sidelab.lab.errors import SidelabError
 from sidelab.lab.runs.folder import RunFolder, write_shard
 from sidelab.lab.timing.glitches import cycle_lengths
+from support.command_line import sidelab_json
 from support.hardware import KEY, AesBoard, AesHusky, AesLite, connected_scope, encrypt, write_target
 from support.paths import ROOT
 
@@ -45,7 +46,16 @@ def test_the_map_is_the_devices_own(tmp_path, scope, kind, search):
 
 def test_glitches_too_weak_to_do_anything_prove_nothing(tmp_path):
     result = glitch(write_target(tmp_path), 40, width="1:5", offset="40:45", bench=AesHusky())
-    assert result.counts()["masked"] == len(result.attempts) == 40 and result.finding is Finding.INCONCLUSIVE
+    assert result.counts()["masked"] == len(result.attempts) == 60 and result.finding is Finding.INCONCLUSIVE
+
+
+@pytest.mark.parametrize(("scope", "kind"), [("lite", "clock"), ("nano", "voltage")])
+def test_the_default_ranges_fault_a_virtual_kit(scope, kind):
+    board = {"lite": "cwlite-arm", "nano": "cwnano"}[scope]
+    options = f"--kind {kind} --bench virtual-{scope} --board {board} -n 4 --refine 12 --seed 1"
+    found = sidelab_json("glitch", "aes", *options.split())
+    assert found["sweep"]["masked"] == 4 and found["finding"] == "found"
+    assert f"offsets of {-45 if scope == 'lite' else -48} to 48%" in found["covered"][1]
 
 
 def test_glitches_that_only_crash_the_device_leave_a_doubt(tmp_path):
