@@ -5,12 +5,12 @@ from typing import Any
 
 from sidelab.campaigns.core.report import Report, Result, Table
 from sidelab.targets.fields import Field
-from sidelab.targets.registry import BUILT_IN, load_target
+from sidelab.targets.registry import NAMES, load_target
 from sidelab.targets.target import Target
 
 
 def targets() -> "TargetList":
-    """Lists the built-in targets, with their operations, settings and protections.
+    """Lists the built-in targets and those for NewAE's kits, with their operations, settings and protections.
 
     Returns
     -------
@@ -23,7 +23,7 @@ def targets() -> "TargetList":
     >>> [target.name for target in sl.list_targets().targets][:2]
     ['aes', 'ecc']
     """
-    return TargetList([load_target(name) for name in BUILT_IN])
+    return TargetList([load_target(name) for name in NAMES])
 
 
 @dataclass(frozen=True)

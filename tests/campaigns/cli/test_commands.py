@@ -32,7 +32,7 @@ def test_targets_lists_operations_settings_and_protections():
     assert (
         ecc["operations"] == ["mul"] and ecc["settings"]["curve"] == "p256" and "ladder" in ecc["protections"]
     )
-    assert "--protect ladder" in sidelab("targets").stdout
+    assert all(words in sidelab("targets").stdout for words in ("--protect ladder", "newae-aes:"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
