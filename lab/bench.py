@@ -135,6 +135,11 @@ class Bench(ABC):
         """The attempts that it has discarded and repeated, by their cause."""
         return {}
 
+    @property
+    def blind_spots(self) -> list[str]:
+        """What of an execution its traces and outcomes leave out, for a verdict's `not_covered`."""
+        return []
+
     def attach(self, device: Callable[[], Any]) -> None:  # noqa: B027
         """Offers the target as `chipwhisperer.device.Device`, for a bench that needs more than its design."""
 

@@ -15,10 +15,11 @@ from sidelab.campaigns.calibrate.known_values import as_captured, check_outputs,
 from sidelab.campaigns.calibrate.result import CalibrationResult
 from sidelab.campaigns.core import provenance
 from sidelab.campaigns.core.campaign import check_count
-from sidelab.campaigns.core.experiment import Experiment, Options
+from sidelab.campaigns.core.experiment import Experiment, Options, target_for
 from sidelab.campaigns.core.keywords import checked
 from sidelab.campaigns.sources import Source, open_source
 from sidelab.lab.bench import Window, bench_class, open_bench
+from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.errors import SidelabError, UsageError
 from sidelab.lab.power.model import DEFAULT_POWER, MAX_WEIGHT, MODEL_FILE, PowerModel, as_power_model
 from sidelab.lab.power.net_classes import BASIC_CLASSES, CLASSES, FINER_CLASSES
@@ -27,6 +28,7 @@ from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
 from sidelab.lab.traces.traceset import TraceSet
+from sidelab.targets.microcontroller import MicrocontrollerTarget
 from sidelab.targets.target import Target
 
 #: More would not change a fit of 80 numbers. Traces and cycles beyond these are left out.
@@ -147,10 +149,21 @@ def _plan(target: str | Target, source: TraceSet, given: Any) -> Experiment:
             options["settings"] = {**stored["settings"], **options.get("settings", {})}
             options["protect"] = options.get("protect") or stored["protect"]
         options.setdefault("operation", stored["operation"])
-    experiment = Experiment.plan(target, options)
-    if not experiment.target.design.has_netlist:
-        raise UsageError(f"{experiment.target.name} has no netlist to simulate")
-    return experiment
+    device = target_for(target, options)
+    bench = stored["bench"] if stored else {}
+    is_virtual = bool(stored) and _is_simulated(bench["name"])
+    if not is_virtual and (isinstance(device, MicrocontrollerTarget) or bench.get("board") in CHIPS):
+        raise UsageError(
+            "a power model weighs the toggles of a netlist, and a microcontroller has none here. The SoC "
+            "runs other instructions in other cycles, so weights fitted to it would describe neither. "
+            "`snr` measures what this chip leaks, and `template` profiles it"
+        )
+    if isinstance(device, MicrocontrollerTarget):
+        device, operation = device.simulated
+        options["operation"] = operation.name
+    if not device.design.has_netlist:
+        raise UsageError(f"{device.name} has no netlist to simulate; name the description of its RTL")
+    return Experiment.plan(device, {**options, "settings": {}, "protect": ()})
 
 
 def _check_enough(cycles: int, subject: str) -> None:

@@ -243,6 +243,7 @@ class TvlaOfTarget(Measurement[TvlaResult]):
             remarks.append("The stored traces are those of the first set of fixed inputs, not of this one.")
         if self.simulated:
             not_covered += blind_spots(self.groups)
+        not_covered += experiment.bench.blind_spots
         failures = judge_failures(self.groups, statuses)
         details = shown.groups.values() | {"executions": int(statuses.sum()), "net_leak": net_leak}
         scope = Scope(remarks, [*doubts, *failures.doubts], covered, [*not_covered, *failures.not_covered])

@@ -16,7 +16,7 @@ from sidelab.lab.chipwhisperer.device import Device, Fitting
 from sidelab.lab.chipwhisperer.drivers import driver_for
 from sidelab.lab.chipwhisperer.flashing import Flasher
 from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
-from sidelab.lab.chipwhisperer.models import MAX_LAG, plan
+from sidelab.lab.chipwhisperer.models import MAX_LAG, NANO, plan
 from sidelab.lab.chipwhisperer.package import (
     SetupError,
     connect_scope,
@@ -32,6 +32,7 @@ from sidelab.lab.chipwhisperer.user_links import BAUD_RANGE, BAUD_RATES, SimpleS
 from sidelab.lab.design import Design, Execution
 from sidelab.lab.errors import SidelabError, UsageError, check_range, unknown
 from sidelab.lab.progress import step
+from sidelab.lab.support.cache import digest
 
 _MAX_IMAGE_BYTES = 1 << 28
 _MAX_RETRIES = 100
@@ -93,6 +94,9 @@ class ChipWhispererBench(Bench):
     #: The version and the rate of a described target's SimpleSerial; by default as it says, or by trial.
     simpleserial: str | None = None
     baud: int | None = None
+    #: `tuned` notes the scope and the file to program, so that no run goes on with others.
+    scope_model: str | None = None
+    image_digest: str | None = None
 
     def __post_init__(self) -> None:
         if self.clock is not None and not 1e5 <= self.clock <= 2.5e8:
@@ -125,6 +129,11 @@ class ChipWhispererBench(Bench):
     def caveat(self) -> str:
         return f"Measured with a ChipWhisperer. {self._retry_note()}"
 
+    @property
+    def blind_spots(self) -> list[str]:
+        cut = [f"whatever an execution does after its first {self.samples:,} samples"] if self.samples else []
+        return cut + ["durations, which a Nano cannot time"] * (self.scope_model == NANO.title)
+
     def _retry_note(self) -> str:
         counts = ", ".join(
             f"{kind}: {n:,}" for kind, n in self.incidents.most_common() if kind != KEPT_CLIPPING
@@ -145,10 +154,13 @@ class ChipWhispererBench(Bench):
     def tuned(self, trial: Callable[[], Trial]) -> Self:
         """With its gain and its batches fixed, so that a resumed run has the same."""
         self.require_scope()
+        for kind in ("bitstream", "firmware"):
+            if (file := getattr(self, kind)) and not self.image_digest:
+                return self.changed(image_digest=_short_digest(read_image(Path(file), kind))).tuned(trial)
         design, executions, max_cycles = trial()
         with self.connected(design) as rig:
             recorder = self._recorder(max_cycles)
-            model = rig.scope.model
+            model, lag = rig.scope.model, rig.scope.lag
             gain = 0.0 if model.is_nano and self.gain is None else self.gain
             with step("Trying the bench"):
                 timed = executions if self.gain is None else executions[:1]
@@ -160,7 +172,8 @@ class ChipWhispererBench(Bench):
         batch = max(1, min(_LARGEST_BATCH, _BATCH_SAMPLES // max(lengths), self.batch_cycles // cycles))
         # The Nano's length comes from the host's clock, and would differ next time.
         samples = max(lengths) if model.is_nano else self.samples
-        return self.changed(gain=gain, samples=samples, batch=self.batch or batch)
+        found = {"gain": gain, "samples": samples, "lag": lag, "scope_model": model.title}
+        return self.changed(**found, batch=self.batch or batch)
 
     def changed(self, **settings: Any) -> Self:
         """With other settings, for the same devices."""
@@ -178,6 +191,11 @@ class ChipWhispererBench(Bench):
         return min(executions, self.batch or 1)
 
     def prepare(self, design: Design, batch_size: int, traces: bool) -> None:
+        if traces and self.batch and self.lag is None:
+            raise SidelabError(
+                "sidelab 0.1.0 began this run, and its traces start 4 samples earlier than today's. Its "
+                "finished batches can be read; use that version, or start anew"
+            )
         with self.connected(design):
             if traces and self.gain is None:
                 raise UsageError(
@@ -247,6 +265,7 @@ class ChipWhispererBench(Bench):
 
     def bring_up(self, design: Design) -> Iterator[tuple[str, str]]:
         """Connects afresh. Yields each step that has succeeded, as `sidelab doctor` names it."""
+        only_rate = any(each.design is design and each.settings[:-1] == self._wiring[:-1] for each in _open)
         disconnect()
         device = next((device for device in self._devices if device.design is design), None)
         if device is None:
@@ -263,6 +282,7 @@ class ChipWhispererBench(Bench):
         programmer = self._programmer(scope, fitting.board)
         choices = self.simpleserial, self.baud
         rig = Rig(scope, programmer, device, fitting, bitstream, self.slack_s, clock_hz, *choices)
+        rig.flashed = only_rate and fitting.chip is not None
         _open.append(_Connection(design, (), rig, {}))
         yield "scope", scope.title
         yield from rig.bring_up(self.samples_per_cycle)
@@ -278,6 +298,9 @@ class ChipWhispererBench(Bench):
                 "`simpleserial=` and `baud=` are for microcontrollers, and for bitstreams that take "
                 "SimpleSerial commands of their own"
             )
+        if self.scope_model not in (None, scope.model.title):
+            problem = f"this run was begun on a {self.scope_model}, and this is a {scope.model.title}"
+            raise SetupError("scope", problem, "Their samples differ: connect that scope, or start anew.")
         is_nano = scope.model.is_nano
         if board == "cwnano" and not is_nano:
             raise SetupError(
@@ -294,8 +317,8 @@ class ChipWhispererBench(Bench):
 
     @property
     def _wiring(self) -> tuple[object, ...]:
-        target = self.board, self.bitstream, self.firmware, self.simpleserial, self.baud
-        return type(self), *target, self.clock, self.samples_per_cycle, self.serial_number
+        target = self.board, self.bitstream, self.firmware, self.image_digest, self.simpleserial, self.baud
+        return type(self), *target, self.clock, self.serial_number, self.samples_per_cycle
 
     def _recorder(self, max_cycles: int) -> Recorder:
         """One for each operation, since it learns how long the executions are."""
@@ -321,7 +344,11 @@ class ChipWhispererBench(Bench):
     def _bitstream(self, device: Device, fitting: Fitting, clock_hz: float) -> bytes:
         if (file := getattr(self, fitting.image)) is None:
             return device.bitstream(fitting.board, clock_hz)
-        return read_image(Path(file), fitting.image)
+        image = read_image(Path(file), fitting.image)
+        if self.image_digest not in (None, _short_digest(image)):
+            problem = f"the {fitting.image} {file} has changed since this run was begun"
+            raise SetupError(fitting.image, problem, "Put the earlier file back, or start anew.")
+        return image
 
     def before(self, rig: Rig, execution: Execution) -> None:
         pass
@@ -333,6 +360,10 @@ def read_image(path: Path, kind: str) -> bytes:
         problem = f"the {kind} {path} is missing, empty, or larger than {_MAX_IMAGE_BYTES >> 20} MiB"
         raise SetupError(kind, problem, "Check its path.")
     return path.read_bytes()
+
+
+def _short_digest(image: bytes) -> str:
+    return digest(image)[:12]
 
 
 def simulated_phases(design: Design, executions: Sequence[Execution], max_cycles: int) -> list[np.ndarray]:

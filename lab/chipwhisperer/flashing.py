@@ -13,6 +13,8 @@ from sidelab.lab.chipwhisperer.package import SetupError, chipwhisperer, firmwar
 from sidelab.lab.chipwhisperer.programming import Programmer
 from sidelab.lab.progress import step
 
+_LAST_RECORD = ":00000001FF\n"
+
 
 class Flasher(Programmer):
     def __init__(self, scope: Any, board: str) -> None:
@@ -54,8 +56,10 @@ class Flasher(Programmer):
         try:
             text = "\n".join(image.decode("utf-8-sig").rstrip("\x1a").split()) + "\n"
             records = module.IntelHex(io.StringIO(text))
-            if not (len(records) and text.upper().endswith(":00000001FF\n")):
+            if not (len(records) and text.upper().endswith(_LAST_RECORD)):
                 raise ValueError("it is empty or cut short")
+            if text.upper().count(_LAST_RECORD) > 1:
+                raise ValueError("it is several files in a row, of which only the first would be flashed")
         except (module.IntelHexError, ValueError) as error:
             cause = "it is binary" if isinstance(error, UnicodeDecodeError) else error
             remedy = "Give the .hex file that the build makes, or convert it with objcopy -O ihex."

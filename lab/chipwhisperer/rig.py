@@ -39,6 +39,8 @@ class Rig:
     #: The user's choices, if any.
     simpleserial: str | None = None
     baud: float | None = None
+    #: Whether the chip has its firmware from the last connection.
+    flashed: bool = False
 
     def __post_init__(self) -> None:
         self.link = self.device.link()
@@ -56,7 +58,8 @@ class Rig:
 
     def _program(self) -> tuple[str, str]:
         fitting, done = self.fitting, "programmed the"
-        if (image := self.bitstream()) or not fitting.chip:
+        image, self.flashed = b"" if self.flashed else self.bitstream(), False
+        if image or not fitting.chip:
             self.programmer.program(image)
         else:
             done = "kept what is on the"

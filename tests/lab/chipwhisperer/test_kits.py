@@ -1,5 +1,6 @@
 """Microcontrollers under virtual scopes, through the package's real serial and programmer classes."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,13 @@ import pytest
 import sidelab as sl
 from sidelab.campaigns.core.experiment import Experiment
 from sidelab.lab.bench import open_bench
+from sidelab.lab.chipwhisperer.bench import disconnect
+from sidelab.lab.chipwhisperer.flashing import Flasher
 from sidelab.lab.chipwhisperer.microcontrollers import CHIPS
 from sidelab.lab.chipwhisperer.virtual.bench import VirtualBench
 from sidelab.lab.chipwhisperer.virtual.bus import modelled_scope
 from sidelab.lab.chipwhisperer.virtual.microcontroller import Microcontroller
+from sidelab.targets.registry import load_target
 from support.command_line import sidelab
 from support.kits import write_chip, write_hex
 from support.paths import ROOT
@@ -127,6 +131,7 @@ def test_flashing_another_chip_than_is_fitted(monkeypatch, board):
         (lambda text: text[: text.rindex(b":")], "cut short"),
         (lambda text: text.replace(b":10", b":11", 1), "not Intel hex"),
         (lambda text: text.split(b"\n", 1)[1], "lies at 0x0 to 0x405"),
+        (lambda text: text * 2, "several files in a row"),
         (lambda text: b"", "missing, empty"),
     ],
 )
@@ -136,7 +141,7 @@ def test_a_hex_file_is_checked_before_anything_is_erased(monkeypatch, change, ca
     path.write_bytes(change(path.read_bytes()))
     failure = sl.doctor(bench=kit(firmware=path)).failure
     assert (cause in failure.problem) if cause else not failure
-    assert chips[-1].bootloader.erasures == (not cause)
+    assert sum(chip.bootloader.erasures for chip in chips) == (not cause)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +163,55 @@ def test_what_does_not_go_together(arguments, message):
     write_hex("a.hex", 0, PROGRAM)
     done = sidelab("capture", *arguments.split(), "-n", 1)
     assert done.exit_code in (1, 2) and message in " ".join(done.stderr.split())
+
+
+def test_a_chip_is_flashed_once_for_each_file(monkeypatch):
+    flashed = []
+    monkeypatch.setattr(Flasher, "program", lambda _, image: flashed.append(image))
+    target, firmware = load_target("simpleserial-aes"), Path(write_hex("a.hex", 0x0800_0000, PROGRAM))
+    # It changes the sampling rate to measure the lag.
+    assert "measured" in sl.doctor(target, bench=kit(firmware=firmware, noise=0.02)).passed["lag"]
+    assert len(flashed) == 1
+    for program in (PROGRAM, PROGRAM[::-1]):
+        write_hex("a.hex", 0x0800_0000, program)
+        for _ in range(2):
+            sl.run(target, bench=kit(firmware=firmware, gain=10))
+    assert len(flashed) == 3 and flashed[-1] == firmware.read_bytes()
+
+
+def edit_bench(run, **settings):
+    manifest = json.loads((path := Path(run, "manifest.json")).read_text())
+    del manifest["checksum"]
+    manifest["experiment"]["bench"] |= settings
+    path.write_text(json.dumps(manifest))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda: write_hex("a.hex", 0x0800_0000, PROGRAM[::-1]), "a.hex has changed since"),
+        (lambda: edit_bench("run", name="virtual-husky"), "begun on a ChipWhisperer Lite"),
+        (lambda: edit_bench("run", lag=None, scope_model=None), "4 samples earlier"),
+    ],
+)
+def test_a_run_is_not_continued_with_other_samples(change, message):
+    bench = kit(firmware=write_hex("a.hex", 0x0800_0000, PROGRAM), gain=10, batch=1)
+    sl.capture("aes", 2, bench=bench, folder="run")
+    disconnect()
+    Path("run/result.json").unlink()
+    max(Path("run/traces").iterdir()).unlink()
+    change()
+    with pytest.raises(sl.SidelabError, match=message):
+        sl.resume("run")
+    assert len(list(Path("run/traces").iterdir())) == 1
+
+
+def test_calibrate_says_why_a_real_chip_has_no_power_model():
+    sl.capture("aes", 1, bench=kit(gain=10), folder="run")
+    edit_bench("run", name="chipwhisperer")
+    for target, traces in (("aes", "run"), ("simpleserial-aes", np.eye(99))):
+        with pytest.raises(sl.UsageError, match="`snr` measures what this chip leaks"):
+            sl.calibrate(target, traces)
 
 
 POWER = f"""
@@ -183,7 +237,8 @@ def test_spa_reads_a_secret_of_a_users_firmware():
 def test_tvla_and_calibrate_on_the_stock_firmware():
     assert sl.tvla("aes", 64, seed=1, bench=kit(noise=0.05)).to_json()["leaks"]
     sl.capture("aes", 8, seed=1, bench=kit(noise=0.05), folder="run")
-    assert sl.calibrate("aes", traces="run").to_json()["correlation"] > 0.9
+    for target in ("aes", "simpleserial-aes"):
+        assert sl.calibrate(target, traces="run").to_json()["correlation"] > 0.9
 
 
 @pytest.mark.slow

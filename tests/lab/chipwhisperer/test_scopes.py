@@ -9,6 +9,7 @@ from sidelab.campaigns.capture import Capture, capture, plan_capture
 from sidelab.campaigns.doctor import doctor
 from sidelab.campaigns.glitch import glitch
 from sidelab.campaigns.resume import resume
+from sidelab.campaigns.tvla import tvla
 from sidelab.lab.bench import Window, open_bench
 from sidelab.lab.chipwhisperer import usb
 from sidelab.lab.chipwhisperer.bench import disconnect
@@ -290,3 +291,12 @@ def test_the_lag_of_a_current_that_rings_on(late):
     fast, slow = (each[None] + 0.3 * rng.standard_normal(len(each)) for each in (fast, slow))
     assert remaining_lag(slow, fast, 4) == late
     assert displacement(slow, rng.standard_normal(fast.shape), 4) is None
+
+
+@pytest.mark.parametrize(
+    ("bench", "cut", "untimed"),
+    [(AesLite(), False, False), (AesLite(samples=50), True, False), (AesNano(), True, True)],
+)
+def test_a_leakage_test_names_what_its_traces_leave_out(tmp_path, bench, cut, untimed):
+    left_out = " ".join(tvla(write_target(tmp_path), 32, seed=1, bench=bench).verdict.not_covered)
+    assert ("after its first" in left_out, "duration" in left_out) == (cut, untimed)
