@@ -68,3 +68,10 @@ class SimpleAttack(Attack):
     @abstractmethod
     def true_bits(self, victim: Values, queries: Sequence[Values]) -> np.ndarray:
         """The bits that a perfect reading gives. For the scorer alone."""
+
+    def independent_bits(self, readout: Readout, victim: Values) -> tuple[np.ndarray, np.ndarray] | None:
+        """Read and true bits that agree only if the traces tell, if `true_bits` follow from the queries too.
+
+        For the scorer alone.
+        """
+        return None

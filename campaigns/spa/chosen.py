@@ -77,8 +77,9 @@ class ChosenSpa(Measurement["ChosenResult"]):
             if verified:
                 break
         chosen = self.method != "auto"
+        independent = attack.independent_bits(readout, victim)
         return ChosenResult(
-            experiment, attack, readout, verified, truth, history, mean[0], traces.unit, chosen
+            experiment, attack, readout, verified, truth, history, mean[0], traces.unit, chosen, independent
         )
 
 
@@ -137,6 +138,8 @@ class ChosenResult(Result):
     unit: str
     #: Whether the user named the attack.
     chosen: bool
+    #: As `SimpleAttack.independent_bits` gives them.
+    independent: tuple[np.ndarray, np.ndarray] | None
 
     @property
     def verdict(self) -> Verdict:
@@ -147,7 +150,7 @@ class ChosenResult(Result):
         if self.verified:
             summary = f"The secret was recovered from {traces}, and verified against the public key."
             return Verdict(summary, True, (), covered, not_covered)
-        p_value, doubts = association(self.readout.log_odds > 0, self.truth), []
+        p_value, doubts = association(*(self.independent or (self.readout.log_odds > 0, self.truth))), []
         if p_value < SUSPICION:
             doubts.append(Doubt("The bits follow the secret more than luck often does.", "Raise `n=`."))
         if not self.chosen:
@@ -156,6 +159,8 @@ class ChosenResult(Result):
             f"No secret was verified with {traces}{noise_clause(self.experiment.bench)}, "
             f"which gave {self.history[-1][1]:,} of {len(self.truth):,} bits right."
         )
+        if self.independent and p_value >= SUSPICION:
+            summary += " The chosen inputs alone give as many."
         return Verdict(summary, p_value < FALSE_ALARM, doubts, covered, not_covered)
 
     @property

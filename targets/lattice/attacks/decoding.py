@@ -98,6 +98,15 @@ class DecodingAttack(SimpleAttack):
         messages = (self.scheme.decrypt(secret, query["c"]) for query in queries[: -len(_ORDER)])
         return codec.unpack(b"".join(messages), 1)
 
+    def independent_bits(self, readout: Readout, victim: Values) -> tuple[np.ndarray, np.ndarray]:
+        """Which coefficients are positive. Nine message bits in ten can be guessed from v."""
+        assert readout.secret
+        read, true = (
+            transform.centred(transform.inverse(RING, self.scheme.vector(keys["dk"])), Q).ravel() > 0
+            for keys in (readout.secret, victim)
+        )
+        return read, true
+
     @cached_property
     def _turns(self) -> np.ndarray:
         """The cycles of each turn of the loop. Each keeps its distance from the next instruction to retire,

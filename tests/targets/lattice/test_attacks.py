@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from sidelab.analysis.spa.clusters import split
+from sidelab.analysis.spa.scoring import association
 from sidelab.campaigns.cpa import cpa
 from sidelab.campaigns.faults.attack import fault_attack
 from sidelab.campaigns.spa.campaign import spa
@@ -110,6 +111,9 @@ def test_spa_reads_nothing_from_noise(rng):
         transform.inverse(target.ring, target.vector(keys["dk"])) for keys in (readout.secret, victim)
     )
     assert np.mean(guessed == right) < 0.3
+    # The message bits follow from the queries, so they would pass for a leak.
+    assert association(readout.log_odds > 0, attack.true_bits(victim, queries)) < 1e-5
+    assert association(*attack.independent_bits(readout, victim)) > 1e-3
 
 
 def test_measured_decoding_traces_spell_the_published_secret(shared_data):
