@@ -20,6 +20,7 @@ from sidelab.lab.errors import FLAGS, SidelabError, UsageError, check_range, sho
 from sidelab.lab.progress import step
 from sidelab.lab.runs.folder import RunFolder
 from sidelab.lab.runs.runner import Runner
+from sidelab.targets.programmed import ProgrammedTarget
 from sidelab.targets.target import Target
 
 MAX_KEYS = 1000
@@ -90,6 +91,11 @@ def compare(
         raise UsageError("compare needs a target")
     bare: Any = {**options, "settings": {}}
     devices = [each if isinstance(each, Target) else target_for(each, bare) for each in sources]
+    if programmed := [each.name for each in devices if isinstance(each, ProgrammedTarget)]:
+        raise UsageError(
+            f"compare weighs cycles and logic, and {programmed[0]} has no netlist; "
+            "run `cpa` and `tvla` on each build instead"
+        )
     if search and (sweep or devices[1:] or not tests or not devices[0].protections):
         raise UsageError("`search=` needs one design that has protections, some `tests=`, and no `sweep=`")
     plans, left_out = plan_variants(devices, variants, sweep or {}, options.get("settings") or {})

@@ -131,12 +131,14 @@ def with_and_without_noise(noisy: Cell | None, noiseless: Cell, folder: str) -> 
 
 
 def beside_others(variant: Cell, others: Sequence[Cell], first: bool) -> Cell:
-    """Withstanding a CPA shows nothing if it broke no other variant either."""
+    """Where a CPA broke no variant, one has withstood it only as the first did, with as many traces."""
     if variant["status"] != Status.HELD or any(each["status"] == Status.BROKEN for each in others):
         return variant
     if variant.get("other_cipher"):
         return variant | not_run("the operation is not AES, and the models of AES find nothing", False)
     if first or others[0]["status"] == Status.NOT_RUN:
+        return variant
+    if others[0]["status"] == Status.HELD and variant["traces"] >= others[0]["traces"]:
         return variant
     text = f"{variant['text']}; too few to break the first variant either"
     return variant | {"status": Status.INCONCLUSIVE, "text": text, "brief": "inconclusive"}

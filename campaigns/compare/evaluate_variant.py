@@ -68,10 +68,10 @@ class Examination:
         return self._cells[name]
 
     def cpa_traces_for_others(self) -> int:
-        """Enough that withstanding them is clearly better than this variant, which gets all it needs."""
+        """Clearly more than broke this variant, which gets all it needs; or as many as it withstood."""
         found = self.cell("cpa") if "cpa" in self.tests else not_run("")
-        needed = found["traces"] if found["status"] == Status.BROKEN else 0
-        return max(self.variant.effort.attack_traces, _CPA_MARGIN * needed)
+        margin = {Status.BROKEN: _CPA_MARGIN, Status.HELD: 1}.get(found["status"], 0)
+        return max(self.variant.effort.attack_traces, margin * int(found.get("traces", 0)))
 
     def _spa(self) -> Iterator[Test]:
         variant, one, many = self.variant, Threat.ONE_TRACE, Threat.MANY_TRACES

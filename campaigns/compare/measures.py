@@ -41,6 +41,7 @@ def measure_cost(
         "flip_flops": size["flip_flops"],
         "code_bytes": code_size(design.elf) if design.elf else None,
         "random_bits": _random_bits(experiment),
+        "memory_bits": size["memory_bits"],
     }, currents
 
 

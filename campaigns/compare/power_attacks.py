@@ -118,11 +118,8 @@ def _reading(variant: Variant, name: str, method: str, n: int, keys: int, **opti
 def choose_inputs(variant: Variant, name: str) -> Cell:
     def attack(each: Variant, key: int) -> Cell:
         found = each.on_target(name, spa, key, n=each.effort.attack_traces, method=name)
-        right = f", {found['bits_correct'] / found['bits_total']:.0%} of the bits right" * (
-            not found["verified"]
-        )
         facts = {"broken": found["verified"], "escalates": True, "run": found["run"]}
-        return attacked(Verdict.from_json(found), found["traces"], "trace", right, **facts)
+        return attacked(Verdict.from_json(found), found["traces"], "trace", **facts)
 
     return _on_keys(variant, attack)
 

@@ -29,6 +29,7 @@ _OVERHEADS = {
     "flip_flops": "flip_flops",
     "code": "code_bytes",
 }
+_PLAIN = "random_bits", "memory_bits"
 _WITH_INTERVALS = "cycles", "current_ma", "energy_uj"
 _FRONT = "The filled marks are the Pareto front: no other variant is better in one respect and worse in none."
 
@@ -244,6 +245,8 @@ class CompareResult(Result):
             f"Costs are over {first['name']}, which takes {first['cost']['cycles']:,.0f} cycles, and "
             f"{_area(first['cost']):,} LUTs and flip-flops of area. The cheapest has the least area × time."
         )
+        if len({row["cost"].get("memory_bits") for row in self.rows}) > 1:
+            note += " Area leaves out memories, which differ: see Cost."
         if others := self._other_operations:
             note += f" This is for {self.experiment.operation_name}, and not for {wording.joined(others)}."
         if self.experiment.bench.sees_netlist:
@@ -268,7 +271,7 @@ class CompareResult(Result):
             return f"{text} ({wording.percent(share)})" if share and abs(share) >= 0.0005 else text
 
         cells = [
-            (row["name"], *(figure(row, *pair) for pair in _OVERHEADS.items()), row["cost"]["random_bits"])
+            (row["name"], *(figure(row, *pair) for pair in _OVERHEADS.items()), *map(row["cost"].get, _PLAIN))
             for row in self.rows
         ]
         units = (
@@ -279,6 +282,7 @@ class CompareResult(Result):
             "Flip-flops",
             "Code (bytes)",
             "Random bits",
+            "Memory (bits)",
         )
         note = (
             "For one operation: means with 95% intervals over different keys, and in brackets against the "

@@ -12,6 +12,7 @@ from sidelab.campaigns.compare import compare
 from sidelab.campaigns.compare.cells import Status, beside_others, near_miss
 from sidelab.campaigns.compare.pareto import tied, unbeaten
 from sidelab.campaigns.resume import resume
+from sidelab.lab.errors import UsageError
 from support.command_line import sidelab_json
 from support.paths import EXAMPLES
 from support.stepped_cores import LOGIKBENCH, described
@@ -214,12 +215,31 @@ def test_every_kind_of_test_runs_on_a_kem(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("first", "expected"),
-    [(Status.BROKEN, Status.HELD), (Status.LEAKS, Status.INCONCLUSIVE), (Status.HELD, Status.INCONCLUSIVE)],
+    ("first", "traces", "expected"),
+    [
+        (Status.BROKEN, 50, Status.HELD),
+        (Status.LEAKS, 100, Status.INCONCLUSIVE),
+        (Status.HELD, 200, Status.INCONCLUSIVE),
+        (Status.HELD, 100, Status.HELD),
+    ],
 )
-def test_withstanding_a_cpa_counts_only_if_it_broke_the_first_variant(first, expected):
+def test_a_cpa_is_withstood_if_it_broke_the_first_variant_or_was_as_long(first, traces, expected):
+    others = [{"status": first, "traces": traces}]
     for own, shown in (Status.HELD, expected), (Status.BROKEN, Status.BROKEN):
-        assert beside_others({"status": own, "text": ""}, [{"status": first}], False)["status"] == shown
+        assert beside_others({"status": own, "text": "", "traces": 100}, others, False)["status"] == shown
+
+
+def test_a_target_without_a_netlist_is_refused():
+    with pytest.raises(UsageError, match="no netlist"):
+        compare("simpleserial-aes")
+
+
+@pytest.mark.slow
+def test_cpa_attacks_the_operation_that_is_compared(tmp_path):
+    compare("aes", [], operation="decrypt", tests=["cpa"], keys=1, seed=1, jobs=1, folder=tmp_path)
+    assert (
+        json.loads((tmp_path / "000/cpa/manifest.json").read_bytes())["experiment"]["operation"] == "decrypt"
+    )
 
 
 @pytest.mark.slow
