@@ -30,7 +30,6 @@ from sidelab.targets.fields import Role
 
 #: SPA reads no shorter secret, and no loop that is quicker.
 _FEWEST_BITS, _BIT_CYCLES = 16, 8
-_SHORT_SEARCH = 1 << 10
 
 
 def _on_keys(variant: Variant, attack: Callable[[Variant, int], Cell]) -> Cell:
@@ -81,10 +80,10 @@ def read_adapted(variant: Variant, plain: Cell, thorough: bool) -> Cell:
         return single | {"one_trace": single}
     keys = effort.averaged_keys if thorough else 1
     averaged = read_traces(variant, "spa-averaged", "auto", plain, effort.averaged, keys=keys)
-    if fell(averaged) and not fell(single):
-        # The leak is there, so one trace may show it for a few keys. Their bits tell, with little search.
-        more = {"keys": effort.executions, "search": _SHORT_SEARCH}
-        single = worst([read_traces(variant, "spa-more-keys", "auto", plain, 1, **more), single])
+    if fell(averaged) and single["status"] == Status.HELD:
+        # The leak is there, and one trace of a ladder has shown it for one key among dozens.
+        text = f"inconclusive: {single['text']}. Yet a mean shows the key, so one trace may for other keys."
+        single = single | {"status": Status.INCONCLUSIVE, "text": text, "brief": "inconclusive"}
     both_held = averaged["status"] == single["status"] == Status.HELD
     return (averaged if both_held else worst([single, averaged])) | {"one_trace": single}
 
