@@ -76,7 +76,10 @@ class ProgrammedTarget(DescribedTarget):
 
     @property
     def file(self) -> Path | None:
-        return next(iter(self.table.paths("file", self.folder)), None)
+        files = self.table.paths("file", self.folder)
+        if files[1:]:
+            self.table.at("file").fail(f"file must be one {self.image}, and names {len(files)}")
+        return next(iter(files), None)
 
     def build(self) -> Design:
         checksum = digest(read_image(self.file, self.image)) if self.file else ""

@@ -29,7 +29,9 @@ _REMEDIES = {
     Incident.CLIPPING: "Start a new run with a lower `gain=`",
     Incident.FIFO_ERROR: "Lower `clock=` or `samples_per_cycle=`, or narrow `window=`",
     Incident.CORRUPT_FRAME: "Check the 20-pin cable, and that the target runs at `clock=`",
-    Incident.NO_ANSWER: "Check the target's power and clock; `sidelab doctor` tests them",
+    Incident.NO_ANSWER: (
+        "Check the target's power and clock, which `sidelab doctor` tests, and a description's max_cycles"
+    ),
     Incident.WRONG_OUTPUT: "Lower `clock=`, and check the target's supply and its bitstream",
     Incident.UNEQUAL_REPEATS: "Stitching needs executions that repeat exactly; narrow `window=`",
 }

@@ -110,6 +110,7 @@ class SimpleSerialLink(Link):
     ok_codes: Sequence[int] = ()
     #: What the device holds. A fixed key is sent only once.
     _held: dict[Command, bytes] = field(default_factory=dict, init=False)
+    _keeps_inputs: bool = field(default=True, init=False)
     _proven: Dialect | None = field(default=None, init=False)
 
     def open(self, wiring: Wiring) -> None:
@@ -139,8 +140,14 @@ class SimpleSerialLink(Link):
             self.remedy = _FIRMWARE_REMEDY
             self.forget()
             try:
-                self._run_trial()
+                first = self._run_trial()
+                # Work in place uses an input up, and a command that carries two takes them in their order.
+                distinct = {(each.letter, each.numbers) for each in (*self.loads, self.starter)}
+                self._keeps_inputs = len(distinct) > len(self.loads) and self._run_trial() == first
+                self._held.clear()
             except AttemptError as error:
+                if error.incident is Incident.NO_ANSWER:
+                    self.remedy = f"{self._if_slow} {self.remedy}"
                 detail = f"it speaks {self._dialect}, but the target's commands end in: {error}"
                 raise AttemptError(Incident.WRONG_OUTPUT, detail) from error
             self._proven, self.remedy = self._dialect, SERIAL_REMEDY
@@ -158,8 +165,14 @@ class SimpleSerialLink(Link):
                 return self._dialect
         rates = sorted({round(dialect.baud) for dialect in self._candidates()})
         self.remedy += " A blank chip needs `firmware=`, and another rate `baud=`."
+        if self.version in (None, "1.0"):
+            self.remedy += f" Version 1.0 answers only after the operation. {self._if_slow}"
         tried = ", ".join(f"{rate:,}" for rate in rates[:-1])
         raise AttemptError(Incident.NO_ANSWER, f"in any SimpleSerial, at {tried} or {rates[-1]:,} baud")
+
+    @property
+    def _if_slow(self) -> str:
+        return f"If the operation takes over {self.max_cycles:,} cycles, raise max_cycles in its file."
 
     def _require_stated(self, found: Dialect) -> None:
         stated = Dialect(self.version or found.version, self.baud or found.baud)
@@ -197,10 +210,10 @@ class SimpleSerialLink(Link):
         self._dialect = Dialect(version, baud)
         return False
 
-    def _run_trial(self) -> None:
+    def _run_trial(self) -> tuple[Status, bytes]:
         self.load(self.trial)
         self.start(self.trial)
-        self.finish(self.trial, self._work_s)
+        return self.finish(self.trial, self._work_s)
 
     def forget(self) -> None:
         self._held.clear()
@@ -221,6 +234,8 @@ class SimpleSerialLink(Link):
 
     def start(self, execution: Execution) -> None:
         self._send(self.starter, self.starter.payload(execution.inputs))
+        for command in () if self._keeps_inputs else self.loads:
+            self._held.pop(command, None)
 
     def start_seconds(self) -> float:
         return (2 * self.starter.sent_bytes + 16) * self._serial.byte_s

@@ -82,6 +82,27 @@ def test_any_firmware_with_a_long_reply(version):
     assert answer.outputs == {"wide": spread(answer.inputs), "tail": spread(answer.inputs)[-1:]}
 
 
+def test_firmware_that_uses_its_inputs_up(monkeypatch):
+    def in_place(chip, command, payload, run=Microcontroller._run):
+        run(chip, command, payload)
+        if command is chip._program.link.starter:
+            chip._inputs[0] ^= 1
+
+    monkeypatch.setattr(Microcontroller, "_run", in_place)
+    inputs = [{"key": "01020304", "data": "0506"}]
+    for answer in sl.run(write_chip(), 2, inputs=inputs, bench=kit(gain=10)).results:
+        assert answer.outputs["wide"] == spread(answer.inputs)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.1"])
+def test_an_operation_that_outlasts_its_limit(version):
+    path = Path(write_chip())
+    path.write_text(path.read_text().replace("60_000", "100"))
+    assert "over 100 cycles, raise max_cycles" in str(
+        sl.doctor(path, bench=kit(simpleserial=version)).failure
+    )
+
+
 def test_version_1_takes_the_time_of_its_bytes():
     experiment = Experiment.plan("aes", {"bench": kit(simpleserial="1.1", gain=10)}, one_secret=True)
     before = modelled_scope().now
