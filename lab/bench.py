@@ -221,7 +221,7 @@ def open_bench(name: str = "sim", **settings: Any) -> Bench:
         For `sim`: `noise` (in mA), `jitter` and `trigger_delay` (in cycles), and `power`, which is a model's
         name or file (docs/power-models.md), or "timed" (docs/timing.md). For a ChipWhisperer: `board`,
         `firmware`, `simpleserial`, `baud`, `bitstream`, `clock`, `gain`, `samples`, `samples_per_cycle`,
-        `retries` and `serial_number`; see docs/hardware.md. A virtual scope also takes `noise`.
+        `lag`, `retries` and `serial_number`; see docs/hardware.md. A virtual scope also takes `noise`.
 
     Returns
     -------

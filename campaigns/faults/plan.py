@@ -14,6 +14,7 @@ from sidelab.campaigns.faults.options import Choices, FaultOptions, Pairing, sto
 from sidelab.campaigns.faults.records import PLACE, RECORD
 from sidelab.campaigns.faults.sampling import Sampler, kind_of
 from sidelab.campaigns.faults.scopes import sabotage_of, storage_of, with_default_scope
+from sidelab.lab.bench import as_bench
 from sidelab.lab.errors import UsageError
 from sidelab.lab.faults import engine, sets, space
 from sidelab.lab.faults.gates import gates_of
@@ -35,11 +36,10 @@ _PLOTTED_VISITS = 2000
 
 def plan_experiment(target: str | Target, options: Options) -> Experiment:
     """Checks what it can before anything is built; the window is left for later."""
+    # Planning would already program a board.
+    if not (bench := as_bench(options.get("bench", "sim"))).injects_faults:
+        raise UsageError(f"only the simulated bench flips bits, not {bench.name}; see `sidelab glitch`")
     experiment = Experiment.plan(target, {**options, "window": None})
-    if not experiment.bench.injects_faults:
-        raise UsageError(
-            f"only the simulated bench flips bits, not {experiment.bench.name}; see `sidelab glitch`"
-        )
     if len(experiment.given) > MAX_INPUTS:
         raise UsageError(f"a fault campaign takes at most {MAX_INPUTS} inputs, not {len(experiment.given)}")
     return experiment

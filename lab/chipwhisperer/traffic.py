@@ -26,6 +26,7 @@ _LONGEST_WRITE = 128
 _WRITES = (usb.CONTROL_OUT, usb.BULK_OUT)
 _STREAM_REQUEST = [usb.CONTROL_OUT, 0x14]
 _MAX_LINE, _MAX_BYTES = 1 << 29, 1 << 31
+_LATEST_S = 1e10
 
 
 @contextmanager
@@ -233,7 +234,9 @@ class _Replay(usb.Bus):
                 product_id, product, serial_number = event["device"]
                 self._devices.append(usb.Descriptor(int(product_id), str(product), str(serial_number)))
             elif "time" in event:
-                self._events.append(_Event(number, None, float(event["time"])))
+                if not 0 <= (time := float(event["time"])) < _LATEST_S:
+                    raise ValueError(f"line {number:,} has the time {time:g}")
+                self._events.append(_Event(number, None, time))
             else:
                 request, answer = list(event["transfer"]), bytes.fromhex(event.get("answer", ""))
                 if request[1:3] == _STREAM_REQUEST:

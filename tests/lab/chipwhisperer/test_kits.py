@@ -186,6 +186,11 @@ def test_what_does_not_go_together(arguments, message):
     assert done.exit_code in (1, 2) and message in " ".join(done.stderr.split())
 
 
+def test_bit_flips_are_refused_before_the_chip_is_touched():
+    with pytest.raises(sl.UsageError, match="only the simulated bench flips bits"):
+        sl.fault_attack("aes", attack="dfa", bench=kit(firmware="absent.hex"))
+
+
 def test_a_chip_is_flashed_once_for_each_file(monkeypatch):
     flashed = []
     monkeypatch.setattr(Flasher, "program", lambda _, image: flashed.append(image))

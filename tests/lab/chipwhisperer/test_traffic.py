@@ -108,7 +108,7 @@ HEADER = b'{"format":"sidelab USB traffic","version":1}\n'
         gzip.compress(HEADER * 99)[:-9],
         *(
             gzip.compress(HEADER + line)
-            for line in (b"[]", b"7", b'{"time":[]}', b'{"transfer":[],"answer":"x"}')
+            for line in (b"[]", b"7", b'{"time":[]}', b'{"time":NaN}', b'{"transfer":[],"answer":"x"}')
         ),
     ],
 )
