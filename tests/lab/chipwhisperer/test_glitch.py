@@ -84,7 +84,7 @@ def test_a_missed_trigger_is_not_taken_for_a_harmless_glitch(tmp_path, monkeypat
     def glitches(missed):
         disconnect()
         spoil(monkeypatch, "missed trigger", after=2, times=missed)
-        glitch(write_target(tmp_path), 5, width="1:5", offset="40:45", bench=AesHusky())
+        glitch(write_target(tmp_path), 5, width="1:5", offset="40:45", refine=0, bench=AesHusky())
         return connected_scope().counts["glitches"]
 
     assert glitches(2) == 5
