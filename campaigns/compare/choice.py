@@ -74,6 +74,10 @@ class Standing:
         return any(each["status"] != Status.NOT_RUN for each in self.cells.values())
 
     @property
+    def is_attacked(self) -> bool:
+        return any(each["attack"] and each["status"] != Status.NOT_RUN for each in self.cells.values())
+
+    @property
     def holds(self) -> bool:
         return self.is_tested and not self.open and bool(self.row["function"]["same"])
 

@@ -92,13 +92,17 @@ def _broken_by(standing: Standing) -> str | None:
     return None
 
 
+def _trials(standing: Standing) -> str:
+    return "attack and test" if standing.is_attacked else "test; no attack on its key applies"
+
+
 def answer(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     others = [row for row in rows if row["function"]["same"] is False]
     sentences = [_choice(best, [row for row in rows if row not in others], could_search)]
     if others:
         named = [f"{row['name']} ({row['function']['text']})" for row in others[:2]]
         named += [f"{len(others) - 2} more"] * (len(others) > 2)
-        sentences.append(f"No substitute for {rows[0]['name']}, and so left out: {joined(named)}.")
+        sentences.append(f"Not equivalent to {rows[0]['name']}, and so left out: {joined(named)}.")
     return " ".join(sentences)
 
 
@@ -109,7 +113,7 @@ def _choice(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
         return f"No variant is recommended, as no test was run. The cheapest is {name}, which {costs}."
     if count == 1:
         if best.holds:
-            return f"Ship {name}, the only variant: it withstood every attack and test."
+            return f"Ship {name}, the only variant: it withstood every {_trials(best)}."
         return f"The only variant, {name}, did not withstand everything: {weaknesses(best)}."
     if best.holds:
         return f"Ship {name}: of {count} variants it is the cheapest that withstood everything, and {costs}."
@@ -124,8 +128,7 @@ def _choice(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
     elif best.withstands_attacks:
         opening += " withstood every first-order power attack on its key (no fault attack applies), and"
     if falls:
-        is_attacked = any(each["attack"] and each["status"] != Status.NOT_RUN for each in best.cells.values())
-        untried = "" if is_attacked else " No attack on its key was made."
+        untried = "" if best.is_attacked else " No attack on its key was made."
         return f"{opening} {costs}.{untried} Ship it only if you can accept this: {weaknesses(best)}."
     return f"{opening} {costs}, but {weaknesses(best)}."
 
@@ -133,7 +136,7 @@ def _choice(best: Standing, rows: Sequence[Row], could_search: bool) -> str:
 def against(best: Standing) -> tuple[str, str]:
     """For one threat: the variant, and how it stands."""
     if best.holds:
-        return best.row["name"], "Withstood every attack and test"
+        return best.row["name"], f"Withstood every {_trials(best)}"
     if attack := _broken_by(best):
         return f"None; the best is {best.row['name']}", attack[0].upper() + attack[1:]
     keeps_key = best.withstands_attacks and not any(each["attack"] for each in best.open.values())

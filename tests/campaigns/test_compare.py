@@ -37,6 +37,7 @@ def test_several_designs_are_compared_as_variants(gadgets):
     assert (stored["recommended"], stored["best"]["not_withstood"]) == (None, ["flips"])
     assert stored["verdict"].startswith("No variant withstood everything: the best of 2 is masked")
     page = (gadgets.folder / "report.html").read_text(encoding="utf-8")
+    assert "Withstood every test; no attack on its key applies" in page
     assert page.index("Against each threat") < page.index("Every variant") < page.index("Not covered")
 
 
