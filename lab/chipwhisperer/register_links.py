@@ -1,7 +1,7 @@
 """The CW305's registers: through a board's own USB port, or wrapped in SimpleSerial 2.1 as on the CW312."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from sidelab.lab.chipwhisperer import clock
@@ -34,8 +34,6 @@ class RegisterLink(Link):
     count_bits: int
     #: Starts by the CW305's `usb_trigger` pin, with the noisy clock of its USB interface stopped.
     usb_trigger: bool = False
-    #: What the device holds. A fixed key is sent only once.
-    _held: dict[Transfer, bytes] = field(default_factory=dict, init=False)
 
     def configure(self, board: Any) -> None:
         self._board = board
@@ -65,16 +63,13 @@ class RegisterLink(Link):
         return "its busy register reads 0"
 
     def forget(self) -> None:
-        self._held.clear()
         if self.usb_trigger:
             self._board.usb_clk_setenabled(True)
 
     def load(self, execution: Execution) -> None:
+        # All of them, since a core may work in its input registers.
         for transfer in self.inputs:
-            if self._held.get(transfer) != (data := transfer.taken_from(execution.inputs)):
-                self._held.pop(transfer, None)
-                self._write(transfer.register, data)
-                self._held[transfer] = data
+            self._write(transfer.register, transfer.taken_from(execution.inputs))
 
     def start(self, execution: Execution) -> None:
         if self.usb_trigger:
@@ -129,7 +124,6 @@ class WrappedRegisterLink(RegisterLink):
         self._serial = Serial(wiring.scope, baud, wiring.slack_s)
 
     def forget(self) -> None:
-        self._held.clear()
         self._serial.write(bytes(2))
         self._serial.drain(16 * self._serial.byte_s)
 

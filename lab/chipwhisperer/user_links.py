@@ -147,7 +147,7 @@ class SimpleSerialLink(Link):
                 self._held.clear()
             except AttemptError as error:
                 if error.incident is Incident.NO_ANSWER:
-                    self.remedy = f"{self._if_slow} {self.remedy}"
+                    self.remedy += f" {self._if_slow}"
                 detail = f"it speaks {self._dialect}, but the target's commands end in: {error}"
                 raise AttemptError(Incident.WRONG_OUTPUT, detail) from error
             self._proven, self.remedy = self._dialect, SERIAL_REMEDY

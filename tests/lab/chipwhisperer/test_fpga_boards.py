@@ -12,7 +12,17 @@ from sidelab.lab.chipwhisperer.virtual import fpga_boards
 from sidelab.lab.chipwhisperer.virtual.bench import VirtualBench
 from sidelab.lab.chipwhisperer.virtual.board import Board
 from sidelab.targets.registry import load_target
-from support.hardware import AesBoard, AesHusky, AesLite, AesPro, connected_scope, encrypt, write_target
+from support.hardware import (
+    CIPHERTEXT,
+    PLAINTEXT,
+    AesBoard,
+    AesHusky,
+    AesLite,
+    AesPro,
+    connected_scope,
+    encrypt,
+    write_target,
+)
 from support.software import SoftwareTarget
 
 pytestmark = pytest.mark.chipwhisperer
@@ -79,6 +89,17 @@ def test_our_soc_stops_all_of_the_cw305s_clocks(monkeypatch):
 def test_registers_on_the_larger_boards(tmp_path, board):
     assert_encrypts(write_target(tmp_path, "cw305-registers", 'clock_source = "board"', board), AesHusky())
     assert connected_scope().board.count_bits == (0 if board == "cw340" else 7)
+
+
+def test_a_core_that_works_in_its_input_register(tmp_path, monkeypatch):
+    def in_place(board, start=AesBoard.start):
+        start(board)
+        board.registers[PLAINTEXT] = board.registers[CIPHERTEXT]
+
+    monkeypatch.setattr(AesBoard, "start", in_place)
+    target, inputs = write_target(tmp_path, "cw305-registers"), [{"key": "00" * 16, "plaintext": "00" * 16}]
+    for answer in sl.run(target, 2, inputs=inputs, bench=AesLite(retries=0)).results:
+        assert answer.outputs["ciphertext"] == encrypt(bytes(16), bytes(16))
 
 
 def test_the_a35_is_programmed_with_its_clock_off_and_needs_no_done(tmp_path, monkeypatch):
