@@ -72,7 +72,7 @@ def _sweep(variant: Variant) -> dict[str, Any]:
     count = int(np.clip(variant.effort.flip_cycles // max(1, variant.cycles), least, most))
     options: dict[str, Any] = {"scope": "all", "operation": variant.experiment.operation_name}
     found = variant.on_target("flips", faults, n=count, **options)
-    if not (Verdict.from_json(found).found or found["unknown"]) and count < most:
+    if not Verdict.from_json(found).found and count < most:
         return variant.on_target("more-flips", faults, n=most, **options)
     return found
 

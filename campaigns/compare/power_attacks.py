@@ -126,7 +126,7 @@ def choose_inputs(variant: Variant, name: str) -> Cell:
 def correlation_attacks(variant: Variant, order: int) -> list[CorrelationAttack]:
     """At the second order, a masked target without an attack of its own gets the general ones, on pairs."""
     try:
-        attacks = Models.of_target(variant.target, None, _attacked_operation(variant)).tried
+        attacks = Models.of_target(variant.target, None, _attacked_operation(variant), order).tried
     except UsageError:  # None applies.
         return []
     if chosen := [attack for attack in attacks if attack.order == order]:

@@ -255,7 +255,7 @@ def test_a_removed_timing_leak_is_credited(tmp_path):
     assert [row["unbeaten"] for row in result.rows] == [True, True]
     assert 0 < result.rows[0]["cost"]["code_bytes"] < 8192
     stored = json.loads((tmp_path / "result.json").read_text())
-    assert stored["finding"] == "found" and "the tests Random flips" in stored["not_covered"]
+    assert stored["finding"] == "found" and stored["not_covered"][0].startswith("the tests Random flips")
 
 
 @pytest.mark.slow

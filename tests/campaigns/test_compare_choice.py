@@ -8,9 +8,11 @@ from sidelab.campaigns.compare import evaluate_variant, wording
 from sidelab.campaigns.compare.cells import Threat, attacked, not_run, over_keys, roughly
 from sidelab.campaigns.compare.choice import INCLUDES, choose
 from sidelab.campaigns.compare.leakage_tests import assess_probing
+from sidelab.campaigns.compare.power_attacks import correlation_attacks
 from sidelab.campaigns.compare.search import StackSearch
 from sidelab.campaigns.compare.variant import EFFORTS
 from sidelab.campaigns.core.verdict import Doubt, Verdict
+from sidelab.targets.registry import load_target
 
 KINDS = {
     "spa": (Threat.ONE_TRACE, True),
@@ -173,3 +175,11 @@ def test_a_masked_soc_is_probed_in_each_phase_or_has_not_withstood_it(effort, le
     )
     assert (found["status"], probed) == (status, ["a#1:0:100", "b#1:0:100"][:windows])
     assert choose([row("a", 100, tvla=found)]).holds == (status == "not broken")
+
+
+def test_a_masked_kem_faces_its_attacks_of_both_orders():
+    target = load_target("mlkem", protect=["mask"])
+    experiment = SimpleNamespace(operation=target.operation(), operation_name="decaps")
+    variant = SimpleNamespace(target=target, experiment=experiment)
+    names = [[attack.name for attack in correlation_attacks(variant, order)] for order in (1, 2)]
+    assert names == [["pointwise-product"], ["masked-product"]]
