@@ -152,9 +152,9 @@ class ProductAttack(CorrelationAttack):
         ]
 
     def _anywhere(self, queries: Queries, step: Step, secret: np.ndarray) -> list[Leak]:
-        prediction = self.device.models(step, queries.factors, secret)[WEIGHT]
-        weights = queries.dry_run.weights[step.polynomial, step.part, WEIGHT]
-        return [self._unshuffled(queries, step, self._leak(queries, step, prediction, weights))]
+        """In a shuffled loop, the product before is not known."""
+        leaks = self._in_order(queries, step._replace(follows=None), secret)
+        return [self._unshuffled(queries, step, leak) for leak in leaks]
 
     def _leak(self, queries: Queries, step: Step, prediction: Prediction, weights: np.ndarray) -> Leak:
         table, near = prediction[0], cycles_near(prediction[1])
