@@ -9,18 +9,18 @@ import numpy as np
 from sidelab.analysis.distinguishers.base import Distinguisher
 from sidelab.analysis.distinguishers.correlation import Correlation
 from sidelab.analysis.distinguishers.disclosure import find_disclosure, leads
-from sidelab.analysis.key_rank import MAX_KEY_BITS, checkpoints, guess_rank, key_rank
+from sidelab.analysis.key_rank import MAX_KEY_BITS, guess_rank, key_rank
 from sidelab.analysis.significance import FALSE_ALARM
-from sidelab.analysis.single_sample import centre_groups
 from sidelab.campaigns.core.verdict import Doubt, Verdict
 from sidelab.campaigns.cpa.acquisition import require_varying_inputs, victim_of
 from sidelab.campaigns.cpa.curves import LazyCurves, measure_curves
 from sidelab.campaigns.cpa.evidence import NewDistinguisher, TraceEvidence
 from sidelab.campaigns.cpa.models import Effort
-from sidelab.campaigns.cpa.result import History, RecoveryResult, Timeline
+from sidelab.campaigns.cpa.plot_data import PlotData
+from sidelab.campaigns.cpa.result import RecoveryResult
 from sidelab.campaigns.cpa.verdict import Judgement, SubkeyFinding
 from sidelab.campaigns.traces.coverage import Scope
-from sidelab.campaigns.traces.recording import Recording, clipped
+from sidelab.campaigns.traces.recording import Recording
 from sidelab.lab.errors import UsageError
 from sidelab.lab.progress import step
 from sidelab.targets.attacks import CorrelationAttack, Ranking
@@ -30,8 +30,6 @@ from sidelab.targets.attacks.correlation import Budget, Guess, WeighedEvidence
 from sidelab.targets.attacks.function import FunctionAttack
 from sidelab.targets.fields import Values, format_fields
 
-_PLOTTED_SUBKEYS = 16
-_PLOTTED_TRACES = 20_000
 #: With fewer values of a public byte, too many hypotheses predict alike.
 _FEW_VALUES = 16
 #: Subkeys that stand out together this much get a quick key search at once.
@@ -307,7 +305,8 @@ class Recovery:
             with step("Looking back over fewer traces", None):
                 rankings = distinguisher.rankings
                 weakest = min(chosen, key=lambda index: leads(rankings[index].scores, chosen[index]))
-                history, timeline = self._history(weakest, chosen[weakest]), self._timeline(chosen)
+                plotted = PlotData(distinguisher, self.recording)
+                history, timeline = plotted.history(weakest, chosen[weakest]), plotted.timeline(chosen)
                 if judgement.succeeded and attack.revises:
                     to_disclosure = distinguisher.count
                 elif judgement.succeeded:
@@ -372,53 +371,3 @@ class Recovery:
             return None
         likelihoods = [self.distinguisher.log_likelihoods(ranking) for ranking in rankings.values()]
         return key_rank(likelihoods, [self.right[index] for index in rankings])
-
-    @cached_property
-    def _enough(self) -> int:
-        """Traces for the plots: long after the key is out, reading more of them would show nothing new."""
-        settled = max(map(self.distinguisher.settled_by, self.distinguisher.rankings.values()))
-        return min(self.distinguisher.count, max(2 * settled, _PLOTTED_TRACES))
-
-    def _history(self, index: int, hypothesis: int) -> History:
-        total = self.distinguisher.count
-        counts = [count for count in checkpoints(total) if count <= self._enough]
-        (scores,) = self.distinguisher.scores([self.distinguisher.subkeys[index]], counts)
-        if counts[-1] < total:
-            counts, scores = [*counts, total], np.vstack([scores, self.distinguisher.rankings[index].scores])
-        others = np.delete(scores, hypothesis, axis=1)
-        return History(index, counts, scores[:, hypothesis], others.min(axis=1), others.max(axis=1))
-
-    def _timeline(self, chosen: Mapping[int, int]) -> Timeline:
-        distinguisher, shown = self.distinguisher, sorted(chosen)[:_PLOTTED_SUBKEYS]
-        leaks = [distinguisher.subkeys[index].leaks[0] for index in shown]
-        if leaks[0].merged and (averaged := self._averaged_timeline(chosen, shown)):
-            return averaged
-        windows = [distinguisher.samples_of(leak.cycles) for leak in leaks]
-        first, end = min(window.start for window in windows), max(window.stop for window in windows)
-        margin = (end - first) // 10 + 10
-        samples = range(max(0, first - margin), min(distinguisher.reader.samples, end + margin))
-        curves = distinguisher.time_courses({at: chosen[at] for at in shown}, self._enough, samples)
-        curves = curves.astype(np.float32)
-        placed = self.recording.traces.sample_numbers[samples.start : samples.stop]
-        return Timeline(
-            shown, self._enough, placed.start, curves, clipped(self.recording.shown_spans(), placed)
-        )
-
-    def _averaged_timeline(self, chosen: Mapping[int, int], shown: list[int]) -> Timeline | None:
-        """A leak whose cycles must be summed is lost in noise by itself, so many are laid over each other."""
-        distinguisher, curves = self.distinguisher, list[np.ndarray]()
-        first = distinguisher.subkeys[shown[0]].leaks[0]
-        margin = len(distinguisher.samples_of(first.cycles)) + 8
-        for index in shown:
-            for leak in distinguisher.subkeys[index].leaks[:_PLOTTED_SUBKEYS]:
-                start = distinguisher.samples_of(leak.cycles).start
-                samples = range(start - margin, start + 2 * margin)
-                inside = samples.start >= 0 and samples.stop <= distinguisher.reader.samples
-                if inside and leak.weights == first.weights:
-                    column = centre_groups(leak.predict(chosen[index], self._enough), leak.groups)
-                    if leak.partner is not None:
-                        column *= distinguisher.partner_values(leak, self._enough)
-                    curves.append(distinguisher.correlations(column[:, None], samples))
-        if not curves:
-            return None
-        return Timeline(shown, self._enough, -margin, np.mean(curves, axis=0), [], len(curves))

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from sidelab.analysis.ciphers import Aes
 from sidelab.analysis.key_rank import checkpoints
-from sidelab.campaigns.cpa import cpa, scoring
+from sidelab.campaigns.cpa import cpa, plot_data
 from sidelab.campaigns.resume import resume
 from sidelab.campaigns.snr import snr
 from sidelab.campaigns.template import template
@@ -83,7 +83,7 @@ def test_an_attack_that_goes_astray_after_a_right_start_is_no_clean_result(rng):
 
 def test_plots_stop_reading_once_the_key_is_long_out(rng, monkeypatch):
     whole = cpa(aes_file("set.npz", rng, 2000))
-    monkeypatch.setattr(scoring, "_PLOTTED_TRACES", 1)
+    monkeypatch.setattr(plot_data, "_PLOTTED_TRACES", 1)
     short = cpa("set.npz")
     assert short.values() == whole.values()
     assert short.timeline.traces < 1000 and short.history.counts[-1] == 2000
