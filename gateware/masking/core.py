@@ -30,6 +30,8 @@ class MaskedNttCore(NttCore):
     its answer into the lane of that coefficient, so the lanes must be zero before the first.
     """
 
+    gates_window = True
+
     def __init__(
         self,
         n: int,

@@ -23,6 +23,9 @@ class NttCore(Accelerator):
     Accesses wait until the running command ends.
     """
 
+    #: Whether a subclass stands between `window_data` and the bus.
+    gates_window = False
+
     def __init__(
         self,
         n: int,
@@ -45,14 +48,13 @@ class NttCore(Accelerator):
         sequencer = engine.sequencer
         self.in_window = self.address[-1]
         self.preparing = Signal()
-        self.window_data = Signal(32)
+        self.window_data = Signal(32) if self.gates_window else self.read_data
         self.comb += [
             self.busy.eq(sequencer.busy),
             self.stall.eq(self.busy & (self.address >= FIRST_REGISTER) | self.preparing),
             sequencer.word.eq(self.write_data),
             sequencer.start.eq(self.write & (self.address == COMMAND)),
             sequencer.set_order.eq(self.write & (self.address == ORDER)),
-            self.read_data.eq(self.window_data),
             self.commit.eq(x_write.enable),
             self.commit_data.eq(effect),
         ]
