@@ -29,7 +29,8 @@ NAMES = (*BUILT_IN, *SHIPPED)
 
 def is_target(source: object) -> bool:
     """Whether a command's SOURCE is a target, and not a run folder or a trace file."""
-    return isinstance(source, Target) or (isinstance(source, str) and source in NAMES) or _is_own(source)
+    is_named = isinstance(source, str) and (source in BUILT_IN or source in SHIPPED)
+    return isinstance(source, Target) or is_named or _is_own(source)
 
 
 def _is_own(source: object) -> bool:

@@ -1,5 +1,7 @@
 """Shares, ranges and vectors as a C function's arguments, calls that prepare them, and expected results."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -84,7 +86,9 @@ def test_a_board_gets_shares_too(described):
     for index in (0, 0, 2):
         execution = experiment.execution(index)
         link.load(execution)
-        link._acknowledgement = lambda _, seed=execution.entropy: ask(board, "x", seed)[0][0]
+        link._serial = SimpleNamespace(
+            read_acknowledgement=lambda _, seed=execution.entropy: ask(board, "x", seed)[0][0]
+        )
         (simulated,) = experiment.execute([execution])
         assert link.finish(execution, 0) == (simulated.status, simulated.outputs)
 
