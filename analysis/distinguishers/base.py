@@ -237,7 +237,7 @@ class Distinguisher(ABC):
                 [np.take_along_axis(some, columns[at], 1) @ weights for at, some in batches]
             )
         # All subkeys of a shuffled loop have the same sum.
-        if (key := (window, weights.tobytes(), count)) not in self._sums:
+        if (key := (window, counted.tobytes(), weights.tobytes(), count)) not in self._sums:
             if leak.partner is not None:
                 self.reader.expect_columns()
             batches = self.reader.at_points(range(count), points + shifts)
